@@ -1,0 +1,1 @@
+"""Features, aggregators and the one propagation kernel that every executor calls."""

@@ -1,0 +1,152 @@
+"""The CPU kernel: gather, sum, self term and degree factor in one pass, compiled for the slab's width.
+
+A row's sum stays in vector registers and the rows of later edges are prefetched, so the kernel waits on memory
+alone. It is LLVM IR because that compiles in milliseconds, for this CPU, with no compiler installed.
+`TorchKernel` computes the same thing, and the tests compare the two.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from string import Template
+
+import llvmlite.binding as llvm
+
+SUM_CHUNK = 2048  # edges summed before joining the row's total; a single float32 sum drifts at hubs
+_CACHE_LINE = 64
+_PREFETCH_BYTES = 6144
+
+_SOURCE = Template("""
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
+
+define void @layer(ptr noalias %h, ptr %self, ptr noalias %out, ptr %indptr, ptr %indices, ptr %weights,
+                   ptr %own, ptr %factor, i64 %rows, i64 %last_edge, float %scale) {
+entry:
+  br label %row
+
+row:                                    ; for i in range(rows)
+  %i = phi i64 [0, %entry], [%i.next, %write]
+  %i.next = add i64 %i, 1
+  %begin.at = getelementptr i64, ptr %indptr, i64 %i
+  %begin = load i64, ptr %begin.at
+  %end.at = getelementptr i64, ptr %indptr, i64 %i.next
+  %end = load i64, ptr %end.at
+  %isolated = icmp eq i64 %begin, %end
+  br i1 %isolated, label %write, label %chunk
+
+chunk:                                  ; for first in range(begin, end, SUM_CHUNK)
+  %first = phi i64 [%begin, %row], [%stop, %join]
+  %total = phi $floats [zeroinitializer, %row], [%total.next, %join]
+  %limit = add i64 %first, $chunk
+  %short = icmp slt i64 %end, %limit
+  %stop = select i1 %short, i64 %end, i64 %limit
+  br label %edge
+
+edge:                                   ; for e in range(first, stop): sum += weights[e] * h[indices[e]]
+  %e = phi i64 [%first, %chunk], [%e.next, %edge]
+  %sum = phi $floats [zeroinitializer, %chunk], [%sum.next, %edge]
+  %far = add i64 %e, $lookahead
+  %inside = icmp slt i64 %far, %last_edge
+  %ahead = select i1 %inside, i64 %far, i64 %last_edge
+  %later.at = getelementptr i32, ptr %indices, i64 %ahead
+  %later = load i32, ptr %later.at
+  %later.row = getelementptr $row, ptr %h, i32 %later
+$prefetch
+  %j.at = getelementptr i32, ptr %indices, i64 %e
+  %j = load i32, ptr %j.at
+  %source.at = getelementptr $row, ptr %h, i32 %j
+  %source.stored = load $stored, ptr %source.at, align 2
+  %source = $widen $stored %source.stored to $floats
+$weigh
+  %sum.next = fadd contract $floats %sum, %term
+  %e.next = add i64 %e, 1
+  %more.edges = icmp slt i64 %e.next, %stop
+  br i1 %more.edges, label %edge, label %join
+
+join:
+  %total.next = fadd $floats %total, %sum.next
+  %more.chunks = icmp slt i64 %stop, %end
+  br i1 %more.chunks, label %chunk, label %write
+
+write:                                  ; out[i] = scale * (own[i] * self[i] + factor[i] * total)
+  %neighbours = phi $floats [zeroinitializer, %row], [%total.next, %join]
+  %own.at = getelementptr float, ptr %own, i64 %i
+  %own.plain = load float, ptr %own.at
+  %a = fmul float %own.plain, %scale
+$spread_a
+  %factor.at = getelementptr float, ptr %factor, i64 %i
+  %factor.plain = load float, ptr %factor.at
+  %b = fmul float %factor.plain, %scale
+$spread_b
+  %self.at = getelementptr $row, ptr %self, i64 %i
+  %self.stored = load $stored, ptr %self.at, align 2
+  %self.row = $widen $stored %self.stored to $floats
+  %kept = fmul $floats %a.all, %self.row
+  %gathered = fmul $floats %b.all, %neighbours
+  %result = fadd $floats %kept, %gathered
+  %result.stored = $narrow $floats %result to $stored
+  %out.at = getelementptr $row, ptr %out, i64 %i
+  store $stored %result.stored, ptr %out.at, $store_hints
+  %more.rows = icmp slt i64 %i.next, %rows
+  br i1 %more.rows, label %row, label %done
+
+done:
+  fence seq_cst                         ; orders the stores that bypass the cache
+  ret void
+}
+
+!0 = !{i32 1}
+""")
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 8, ctypes.c_int64, ctypes.c_int64, ctypes.c_float)
+
+
+def _source(width: int, half: bool, weighted: bool) -> str:
+    floats, element = f"<{width} x float>", "half" if half else "float"
+    row_bytes = width * (2 if half else 4)
+
+    def spread(name: str) -> str:
+        return (
+            f"  %{name}.one = insertelement {floats} poison, float %{name}, i32 0\n"
+            f"  %{name}.all = shufflevector {floats} %{name}.one, {floats} poison, <{width} x i32> zeroinitializer"
+        )
+
+    prefetch = "\n".join(
+        f"  %line{offset} = getelementptr i8, ptr %later.row, i64 {offset}\n"
+        f"  call void @llvm.prefetch.p0(ptr %line{offset}, i32 0, i32 3, i32 1)"
+        for offset in range(0, row_bytes, _CACHE_LINE)
+    )
+    weigh = (
+        "  %w.at = getelementptr float, ptr %weights, i64 %e\n  %w = load float, ptr %w.at\n"
+        f"{spread('w')}\n  %term = fmul contract {floats} %source, %w.all"
+    )
+    return _SOURCE.substitute(
+        floats=floats,
+        stored=f"<{width} x {element}>",
+        row=f"[{width} x {element}]",
+        widen="fpext" if half else "bitcast",
+        narrow="fptrunc" if half else "bitcast",
+        chunk=SUM_CHUNK,
+        lookahead=_PREFETCH_BYTES // max(row_bytes, _CACHE_LINE),
+        prefetch=prefetch,
+        weigh=weigh if weighted else f"  %term = bitcast {floats} %source to {floats}",
+        spread_a=spread("a"),
+        spread_b=spread("b"),
+        # Whole cache lines are written past the cache, which saves reading them first.
+        store_hints="align 2" if row_bytes % _CACHE_LINE else f"align {_CACHE_LINE}, !nontemporal !0",
+    )
+
+
+@cache
+def compile_layer(width: int, half: bool, weighted: bool) -> Callable[..., None]:
+    """The kernel for slabs that start on a cache line. It needs rows ≥ 1, checks no bounds and releases the GIL."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=3, jit=True
+    )
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_source(width, half, weighted)), machine)
+    engine.finalize_object()
+    function = _SIGNATURE(engine.get_function_address("layer"))
+    function.engine = engine  # type: ignore[attr-defined]  # the engine owns the machine code
+    return function

@@ -1,0 +1,105 @@
+"""Running a range of columns through every layer, one slab at a time."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphops.embedding.aggregators import Operator
+from graphops.embedding.kernels import CPU_ROW_BYTES, CUDA_WIDTH, allocate, kernel_for, to_tensor
+from graphops.errors import overflow_error
+from graphops.graph import Rows, Table2D, blocks
+
+# Powers of two: a slab is rescaled to the second before a layer could take it past the first.
+# On a GPU a float16 bag is summed before it is scaled, so that range leaves room for the sum.
+_RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
+_FILL_ROWS = 1 << 13
+NARROWEST_SLAB = 8
+
+
+@dataclass(frozen=True)
+class Slab:
+    """Some columns of one layer, valid until the next slab is made. The true values are `self[rows]` · 2^exponent."""
+
+    layer: int
+    columns: slice
+    exponent: int
+    values: Tensor
+    conjugate: np.ndarray | None
+
+    def __getitem__(self, rows: Rows) -> np.ndarray:
+        chosen = self.values[rows] if isinstance(rows, slice) else self.values[to_tensor(rows, self.values.device)]
+        values = chosen.float().cpu().numpy()
+        return values if self.conjugate is None else values / self.conjugate[rows, None]
+
+
+def widest_slab(device_type: str, precision: str) -> int:
+    return CPU_ROW_BYTES // np.dtype(precision).itemsize if device_type == "cpu" else CUDA_WIDTH
+
+
+def propagate(
+    source: Table2D,
+    operator: Operator | None,
+    columns: slice,
+    layers: Collection[int],
+    *,
+    width: int,
+    device: torch.device,
+    precision: str = "float32",
+) -> Iterator[Slab]:
+    """Yields the wanted `layers` of `columns`, holding two slabs of at most `width` columns.
+
+    Each slab keeps itself in range by powers of two. That is exact, so slabs need not agree on a factor.
+    """
+    nodes, dtype = source.shape[0], getattr(torch, precision)
+    width = min(width, widest_slab(device.type, precision), columns.stop - columns.start)
+    ceiling, reset = _RANGES[dtype]
+    buffers = [allocate(nodes * width, dtype, device) for _ in range(2 if max(layers) else 1)]
+    kernel = kernel_for(operator, device) if operator else None
+    growth, conjugate = (math.log2(operator.growth), operator.conjugate) if operator else (0.0, None)
+    for slab_columns in blocks(columns.start, columns.stop, width):
+        shape = (nodes, slab_columns.stop - slab_columns.start)
+        slabs = [buffer[: math.prod(shape)].view(shape) for buffer in buffers]
+        _fill(slabs[0], source, slab_columns, conjugate)
+        exponent, bound = 0, math.inf
+        for layer in range(max(layers) + 1):
+            if layer:
+                assert kernel, "only layer 0 needs no operator"
+                if bound + growth > ceiling:
+                    bound = _log2_of_largest(slabs[0])
+                shift = math.ceil(bound + growth - reset) if bound + growth > ceiling else 0
+                kernel(slabs[0], slabs[1], 2.0**-shift)
+                slabs.reverse()
+                exponent, bound = exponent + shift, bound + growth - shift
+            if layer in layers:
+                yield Slab(layer, slab_columns, exponent, slabs[0], conjugate)
+
+
+def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
+    """Calls `work(width)`, with half the width each time that the GPU runs out of memory. Returns the width used."""
+    while True:
+        try:
+            work(width)
+            return width
+        except torch.OutOfMemoryError:
+            if width <= NARROWEST_SLAB:
+                raise
+        width = max(width // 2, NARROWEST_SLAB)
+        torch.cuda.empty_cache()
+
+
+def _fill(slab: Tensor, source: Table2D, columns: slice, conjugate: np.ndarray | None) -> None:
+    for rows in blocks(0, len(slab), _FILL_ROWS):
+        values = source[rows, columns]
+        slab[rows] = to_tensor(values if conjugate is None else values * conjugate[rows, None])
+
+
+def _log2_of_largest(slab: Tensor) -> float:
+    low, high = torch.aminmax(slab)
+    largest = max(-float(low), float(high))
+    if not math.isfinite(largest):
+        raise overflow_error()
+    return math.log2(largest) if largest else -math.inf

@@ -1,0 +1,169 @@
+"""Graphs as the kernels see them: nodes are dense indices, and edges are grouped by their target."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from graphops.errors import InputError
+
+ROW_BLOCK = 1 << 15
+TRAIN, VALID, TEST, NO_SPLIT = 0, 1, 2, -1
+
+TargetKind = Literal["classes", "multilabel", "real"]
+Rows = slice | np.ndarray
+
+
+def blocks(start: int, stop: int, size: int = ROW_BLOCK) -> Iterator[slice]:
+    """Consecutive slices of at most `size`, which keep temporaries small."""
+    for first in range(start, stop, size):
+        yield slice(first, min(first + size, stop))
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The in-edges of nodes `start`, `start + 1`, … as CSR. Each row's sources ascend."""
+
+    start: int
+    indptr: np.ndarray  # int64, from 0
+    indices: np.ndarray  # int32 node indices over the whole graph
+    weights: np.ndarray | None = None  # float32, positive
+
+    @property
+    def size(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def nodes(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    @property
+    def degrees(self) -> np.ndarray:
+        return np.diff(self.indptr)
+
+    def targets(self) -> np.ndarray:
+        """The target of every edge."""
+        return np.repeat(np.arange(self.start, self.start + self.size, dtype=np.int32), self.degrees)
+
+    def reduce_rows(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Reduces one value for each edge to one for each node; 0 where a node has no edge."""
+        reduced = np.zeros(self.size, values.dtype)
+        linked = self.degrees > 0
+        reduced[linked] = operation.reduceat(values, self.indptr[:-1][linked])
+        return reduced
+
+    def keep(self, mask: np.ndarray) -> "Shard":
+        """The shard with only the edges that `mask` marks."""
+        kept_before = np.concatenate([[0], np.cumsum(mask)])
+        weights = None if self.weights is None else self.weights[mask]
+        return Shard(self.start, kept_before[self.indptr], self.indices[mask], weights)
+
+    def has_edges(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Whether each edge is in this shard, by one binary search for all of them."""
+        found = np.zeros(len(sources), bool)
+        mine = np.flatnonzero((targets >= self.start) & (targets < self.start + self.size))
+        if not len(self.indices):
+            return found
+        rows, wanted, last = targets[mine] - self.start, sources[mine], len(self.indices) - 1
+        low, high = self.indptr[rows], self.indptr[rows + 1]
+        while (searching := low < high).any():
+            middle = (low + high) // 2
+            below = searching & (self.indices[np.minimum(middle, last)] < wanted)
+            low, high = np.where(below, middle + 1, low), np.where(searching & ~below, middle, high)
+        found[mine] = (low < self.indptr[rows + 1]) & (self.indices[np.minimum(low, last)] == wanted)
+        return found
+
+    @staticmethod
+    def from_edges(nodes: int, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> "Shard":
+        """One shard for a whole graph, from distinct directed edges."""
+        order = np.argsort(targets.astype(np.int64) << 32 | sources)
+        indptr = np.concatenate([[0], np.cumsum(np.bincount(targets, minlength=nodes))])
+        return Shard(0, indptr, sources[order].astype(np.int32), None if weights is None else weights[order])
+
+
+Adjacency = Sequence[Shard]
+
+
+class Table2D(Protocol):
+    """A float32 matrix in memory or on disk."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, index: tuple[Rows, slice], /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class NodeInputs:
+    """What layer 0 is made from."""
+
+    keys: np.ndarray
+    features: Table2D | None = None
+    feature_norms: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class GraphSize:
+    """The figures that settings such as `dim: auto` and `epsilon: theory` are derived from."""
+
+    nodes: int
+    max_degree: int
+    feature_width: int
+
+
+def row_norms(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", values, values, dtype=np.float64)).astype(np.float32)
+
+
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    """Classes are integer codes with −1 for unknown; other targets are float rows with NaN."""
+    return labels >= 0 if labels.ndim == 1 else ~np.isnan(labels).any(axis=1)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A whole graph in memory. Row i of every array belongs to `ids[i]`."""
+
+    ids: np.ndarray
+    keys: np.ndarray = field(repr=False)
+    adjacency: Shard = field(repr=False)
+    directed: bool = False
+    features: np.ndarray | None = field(default=None, repr=False)
+    labels: np.ndarray | None = field(default=None, repr=False)
+    classes: Sequence[Any] = ()  # the user's value for each class code or multi-label column
+    target_kind: TargetKind | None = None
+    split: np.ndarray | None = field(default=None, repr=False)
+    summary: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        # The compiled kernel does not check bounds.
+        shard = self.adjacency
+        indices_fit = not len(shard.indices) or 0 <= shard.indices.min() <= shard.indices.max() < self.num_nodes
+        rows_fit = shard.size == self.num_nodes and shard.indptr[0] == 0 and shard.indptr[-1] == len(shard.indices)
+        if not (indices_fit and rows_fit and (shard.degrees >= 0).all()):
+            raise InputError(f"the adjacency does not describe a graph of {self.num_nodes} nodes")
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.ids)
+
+    @property
+    def num_edges(self) -> int:
+        """An undirected edge counts once."""
+        return len(self.adjacency.indices) // (1 if self.directed else 2)
+
+    @property
+    def edge_index(self) -> np.ndarray:
+        """Sources and targets, shape (2, edges), with both directions of an undirected edge."""
+        return np.stack([self.adjacency.indices, self.adjacency.targets()]).astype(np.int64)
+
+    @property
+    def size(self) -> GraphSize:
+        width = 0 if self.features is None else self.features.shape[1]
+        return GraphSize(self.num_nodes, int(self.adjacency.degrees.max(initial=0)), width)
+
+    def inputs(self, *, with_features: bool) -> NodeInputs:
+        if not with_features or self.features is None:
+            return NodeInputs(self.keys)
+        return NodeInputs(self.keys, self.features, row_norms(self.features))

@@ -1,0 +1,1 @@
+"""Users' tables, and graphops' own files."""

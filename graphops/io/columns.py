@@ -1,0 +1,226 @@
+"""Which columns play which role. A guess is made only from a well-known name; otherwise the user is asked."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import pyarrow as pa
+
+from graphops.errors import InputError
+from graphops.io.ids import is_text, value_type
+from graphops.io.settings import ROW_NUMBER, Columns, IdSpaces
+from graphops.io.tables import TableFile
+
+_END_POINTS = [
+    pair.split("/")
+    for pair in [
+        "src/dst",
+        "src/dest",
+        "src/tgt",
+        "source/target",
+        "source/destination",
+        "from/to",
+        "id1/id2",
+        "node1/node2",
+        "startid/endid",
+        "srcid/dstid",
+        "sourceid/targetid",
+        "fromid/toid",
+        "fromnodeid/tonodeid",
+        "sourcenode/targetnode",
+        "u/v",
+    ]
+]
+_IDS = ("id", "nodeid", "node", "vertexid", "vertex", "nid")
+_WEIGHTS = ("weight", "weights", "edgeweight")
+_LABELS = ("label", "labels", "y", "class", "target", "category")
+_FEATURES = ("features", "feature", "feat", "feats", "x", "embedding", "embeddings", "emb", "vector")
+_KNOWN = {name for names in (*_END_POINTS, _IDS, _WEIGHTS, _LABELS, _FEATURES) for name in names}
+_NEO4J_ROLE = re.compile(r".*:(START_ID|END_ID|ID|LABEL)(\(.*\))?", re.IGNORECASE)
+_NEO4J_TYPE = re.compile(r":(int|long|float|double|string|boolean)(\[\])?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class EdgeColumns:
+    source: str
+    target: str
+    weight: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return [self.source, self.target, *filter(None, [self.weight])]
+
+
+@dataclass(frozen=True)
+class NodeColumns:
+    id: str
+    label: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    split: str | None = None
+    space: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [self.id, *self.label, *self.features, *filter(None, [self.split, self.space])]
+
+
+def _bare(name: str) -> str:
+    role = _NEO4J_ROLE.fullmatch(name.strip())
+    return re.sub(r"[\W_]", "", role[1] if role else _NEO4J_TYPE.sub("", name.strip())).casefold()
+
+
+def name_recogniser(columns: Columns) -> Callable[[str], bool]:
+    """Tells the names that mark a row of a text file as its header."""
+    given = [
+        name for value in vars(columns).values() if value for name in ([value] if isinstance(value, str) else value)
+    ]
+    known = _KNOWN | {_bare(name) for name in given if not name.isdigit()}
+    return lambda name: _bare(name) in known
+
+
+def _ask(file: TableFile, problem: str, setting: str) -> InputError:
+    names = list(file.types)
+    listed = ", ".join(map(repr, names[:24])) + ", …" * (len(names) > 24)
+    return InputError(f"{file.name}: {problem}. Its columns are {listed}. Set {setting}")
+
+
+def _named(file: TableFile, name: str, setting: str) -> str:
+    if (column := file.column(name)) is None:
+        raise _ask(file, f"there is no column {name!r}", setting)
+    return column
+
+
+def _by_name(file: TableFile, names: Sequence[str], setting: str, taken: Collection[str] = ()) -> str | None:
+    """The column with the best-known of `names`."""
+    for name in names:
+        matches = [column for column in file.types if _bare(column) == name and column not in taken]
+        if len(matches) > 1:
+            raise _ask(file, f"{matches[0]!r} and {matches[1]!r} could both be meant", setting)
+        if matches:
+            return matches[0]
+    return None
+
+
+def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | None) -> EdgeColumns:
+    both = "graph.columns.source and graph.columns.target"
+    source = wanted.source and _named(file, wanted.source, "graph.columns.source")
+    target = wanted.target and _named(file, wanted.target, "graph.columns.target")
+    if not (source and target):
+        pairs = [
+            (source or _by_name(file, [first], both), target or _by_name(file, [second], both))
+            for first, second in _END_POINTS
+        ]
+        if file.dialect and not file.dialect.has_header:
+            pairs = [(source or file.column("column_1"), target or file.column("column_2"))]
+        found = {pair for pair in pairs if all(pair)}
+        if len(found) != 1:
+            raise _ask(file, "cannot tell which columns hold the source and the target", both)
+        source, target = found.pop()
+    assert source and target
+    if source == target:
+        raise _ask(file, f"{source!r} cannot be both the source and the target", both)
+    groups = {role[2] for end in (source, target) if (role := _NEO4J_ROLE.fullmatch(end))}
+    if len(groups) > 1 and not spaces:
+        raise _ask(file, "sources and targets come from different id groups", "graph.id_spaces")
+    if wanted.weight is None:
+        return EdgeColumns(source, target, _by_name(file, _WEIGHTS, "graph.columns.weight", [source, target]))
+    return EdgeColumns(source, target, _named(file, wanted.weight, "graph.columns.weight") if wanted.weight else None)
+
+
+def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | None, *, outside: bool) -> NodeColumns:
+    """An `outside` table of embeddings has its vectors in the role of features."""
+    prefix = "the candidate's columns" if outside else "graph.columns"
+    vectors = f"{prefix}.{'embedding' if outside else 'features'}"
+    node = _named(file, wanted.id, f"{prefix}.id") if wanted.id else _by_name(file, _IDS, f"{prefix}.id")
+    split = _named(file, wanted.split, "graph.columns.split") if wanted.split else None
+    space = _named(file, spaces.column, "graph.id_spaces.column") if spaces else None
+    taken = {name for name in (node, split, space, *file.index_columns) if name}
+    label = _select(file, wanted.label, "graph.columns.label", taken)
+    features = _select(file, wanted.features, vectors, taken | set(label))
+    if wanted.label is None:
+        single = _by_name(file, _LABELS, "graph.columns.label", taken | set(features))
+        coordinates = single and _bare(single) == "y" and _is_scalar(file, _by_name(file, ["x"], vectors))
+        if coordinates and wanted.features is None:
+            raise _ask(
+                file, "x and y may be a feature and a label, or coordinates", f"graph.columns.label and {vectors}"
+            )
+        label = (single,) if single else _numbered(file, taken | set(features), "graph.columns.label", labels=True)
+    taken |= set(label)
+    if wanted.features is None:
+        single = _by_name(file, _FEATURES, vectors, taken)
+        features = (single,) if single else _numbered(file, taken, vectors, labels=False) or _only_vector(file, taken)
+    if outside and not features:
+        raise _ask(file, "cannot tell which columns hold the vectors", vectors)
+    return NodeColumns(node or _implied_id(file, taken | set(features), f"{prefix}.id"), label, features, split, space)
+
+
+def _is_scalar(file: TableFile, column: str | None) -> bool:
+    return column is not None and not _is_vector(file.types[column])
+
+
+def _is_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_nested(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind)
+
+
+def _natural(name: str) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _select(file: TableFile, wanted: object, setting: str, taken: Collection[str]) -> tuple[str, ...]:
+    """A name, a pattern such as `dim_*`, or a list of those."""
+    chosen: list[str] = []
+    for name in [wanted] if isinstance(wanted, str) else wanted if isinstance(wanted, tuple | list) else []:
+        matches = [column for column in file.types if fnmatchcase(column, name) and column not in taken]
+        chosen += sorted(matches, key=_natural) if matches and not file.column(name) else [_named(file, name, setting)]
+    return tuple(dict.fromkeys(chosen))
+
+
+def _numbered(file: TableFile, taken: Collection[str], setting: str, *, labels: bool) -> tuple[str, ...]:
+    """A family such as dim_0, dim_1, …, in numeric order."""
+    families = defaultdict(list)
+    for column in file.types:
+        if column not in taken and (parts := re.fullmatch(r"(.*?)\d+", column.strip())):
+            stem = _bare(parts[1])
+            if (stem in _LABELS) == labels and stem not in ("column", "unnamed"):
+                families[stem].append(column)
+    found = [family for family in families.values() if len(family) > 1]
+    if len(found) > 1:
+        raise _ask(file, f"{found[0][0]!r}… and {found[1][0]!r}… could both be meant", f"{setting}, such as 'dim_*'")
+    return tuple(sorted(found[0], key=_natural)) if found else ()
+
+
+def _only_vector(file: TableFile, taken: Collection[str]) -> tuple[str, ...]:
+    vectors = [
+        column
+        for column, kind in file.types.items()
+        if column not in taken and _is_vector(kind) and re.search("float|double", str(kind))
+    ]
+    return tuple(vectors) if len(vectors) == 1 else ()
+
+
+def _implied_id(file: TableFile, taken: Collection[str], setting: str) -> str:
+    """pandas' index, unless it is unnamed and some other column could be the id."""
+    rivals = [
+        column
+        for column, kind in file.types.items()
+        if column not in taken
+        and column not in file.found.partition
+        and (pa.types.is_integer(value_type(kind)) or is_text(value_type(kind)))
+    ]
+    if len(file.index_columns) == 1:
+        index = file.index_columns[0]
+        if not rivals or not index.startswith(("__index_level_", "Unnamed: ")):
+            return index
+    id_like = [column for column in rivals if re.search(r"[_ ](?i:id)$|[a-z]I[dD]$", column.strip())]
+    if len(rivals) == 1 and id_like:
+        return id_like[0]
+    raise _ask(file, "cannot tell which column holds the node id", f"{setting} to a column, or to {ROW_NUMBER!r}")
+
+
+def require_columns(files: Sequence[TableFile], names: Sequence[str]) -> None:
+    for file in files:
+        for name in names:
+            if file.column(name) is None:
+                raise _ask(file, f"the column {name!r} of the other files is missing", "the path to files that agree")

@@ -1,0 +1,226 @@
+"""Everything that can be known about a graph's files in seconds, before any costly work."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from graphops.errors import InputError
+from graphops.io import ogb
+from graphops.io.columns import (
+    EdgeColumns,
+    NodeColumns,
+    choose_edge_columns,
+    choose_node_columns,
+    name_recogniser,
+    require_columns,
+)
+from graphops.io.discovery import find_files
+from graphops.io.ids import IdKind, canonical_ids, id_kind, value_type
+from graphops.io.labels import choose_target, read_labels, summarise_labels
+from graphops.io.settings import ROW_NUMBER, Columns, GraphSource
+from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
+from graphops.io.vectors import vector_widths
+from graphops.spec import MAX_CLASSES, MAX_NODES, Candidate
+
+
+@dataclass(frozen=True)
+class Table:
+    """Files with the same columns."""
+
+    key: str  # the setting that named them
+    files: tuple[TableFile, ...]
+    id_types: tuple[pa.DataType, ...]  # as declared; a text file declares none
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def id_kinds(self) -> set[IdKind]:
+        return {id_kind(kind, self.key) for kind in self.id_types}
+
+    def fingerprints(self) -> list[dict[str, Any]]:
+        return [{"path": file.name, "bytes": file.found.size, "fingerprint": file.fingerprint} for file in self.files]
+
+
+@dataclass(frozen=True)
+class EdgeTable(Table):
+    columns: EdgeColumns
+
+
+@dataclass(frozen=True)
+class NodeTable(Table):
+    columns: NodeColumns
+    widths: tuple[int, ...]  # of each feature column
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths)
+
+
+@dataclass(frozen=True)
+class GraphInputs:
+    source: GraphSource
+    edges: EdgeTable | None
+    nodes: NodeTable | None
+    notes: tuple[str, ...]  # the choices that were made, for the user to read
+    id_bytes: float = 8  # that one stored id takes, judging by the first rows
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for table in (self.nodes, self.edges) if table]
+
+    def identity(self) -> Any:
+        """Changes whenever the graph could."""
+        return replace(self.source, edges=None, nodes=None), [table.fingerprints() for table in self.tables]
+
+
+def inspect_graph(source: GraphSource) -> GraphInputs:
+    if not source.edges and not source.nodes:
+        raise InputError("graph.edges is required: give --edges PATH, or a job file that sets it")
+    notes: list[str] = []
+    known, wanted = name_recogniser(source.columns), source.columns
+    edges = nodes = None
+    edge_files = find_files(source.edges, "graph.edges", source, notes) if source.edges else []
+    node_files = find_files(source.nodes, "graph.nodes", source, notes) if source.nodes else []
+    partitioned = {name for file in edge_files + node_files for name in file.partition}
+    for name in source.partitions.keys() - partitioned:
+        raise InputError(f"graph.partitions.{name}: the graph's files have no folders named {name}=…")
+    if edge_files:
+        files = ogb.ogb_edges(edge_files) if ogb.is_ogb(edge_files) else inspect_files(edge_files, source.text, known)
+        edges = _edge_table(files, source, notes)
+    if ogb.is_ogb(node_files or edge_files):
+        files, wanted = ogb.ogb_nodes(node_files or edge_files), replace(wanted, id=ROW_NUMBER)
+    else:
+        files = inspect_files(node_files, source.text, known)
+    if files:
+        nodes = _node_table("graph.nodes", files, wanted, source, notes)
+    elif named := [name for name in ("label", "features", "split") if getattr(wanted, name)]:
+        notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
+    inputs = GraphInputs(source, edges, nodes, tuple(notes))
+    return replace(inputs, id_bytes=_glance_at_ids(inputs))
+
+
+def inspect_embeddings(candidate: Candidate, source: GraphSource, notes: list[str]) -> NodeTable:
+    assert candidate.embeddings
+    key = f"candidate {candidate.name!r}"
+    wanted = Columns(id=candidate.columns.id, features=candidate.columns.embedding, label=False)
+    files = inspect_files(find_files(candidate.embeddings, key, source, notes), source.text, name_recogniser(wanted))
+    return _node_table(key, files, wanted, source, notes)
+
+
+def require_matching_ids(kinds: set[IdKind], not_integer: str | None) -> None:
+    """`not_integer` says where a string id that is no canonical integer was seen."""
+    if not_integer and "integer" in kinds:
+        raise InputError(
+            f"{not_integer}, but other ids are stored as integers, and text matches an integer only in its "
+            "plain spelling. Store all ids in one type"
+        )
+
+
+def _with_rows(key: str, files: Sequence[TableFile]) -> tuple[TableFile, ...]:
+    """Empty parts may have any schema."""
+    if not (kept := tuple(file for file in files if file.rows)):
+        raise InputError(f"{key}: {files[0].name} has no rows, so the graph is empty")
+    return kept
+
+
+def _id_types(files: Sequence[TableFile], columns: Sequence[str]) -> tuple[pa.DataType, ...]:
+    types: dict[pa.DataType, None] = {}
+    for file in files:
+        for column in columns:
+            spelled = file.column(column) or column
+            if spelled == ROW_NUMBER:
+                types[pa.int64()] = None
+            elif not file.dialect and spelled not in file.found.partition:
+                id_kind(file.types[spelled], f"{file.name}, column {spelled!r},")
+                types[value_type(file.types[spelled])] = None
+    return tuple(types)
+
+
+def _note_choices(key: str, files: Sequence[TableFile], roles: dict[str, Any], notes: list[str]) -> None:
+    def some(names: str | Sequence[str]) -> str:
+        if isinstance(names, str):
+            return repr(names)
+        return ", ".join(map(repr, names)) if len(names) < 5 else f"{names[0]!r} … {names[-1]!r} ({len(names)} columns)"
+
+    first = files[0]
+    rows = f"{'about ' * bool(first.dialect)}{sum(file.rows for file in files):,} rows"
+    form = first.dialect.describe() if first.dialect else "Parquet"
+    notes.append(f"{key}: {first.name}{f' and {len(files) - 1} more' * (len(files) > 1)}: {rows}, {form}")
+    used = {name for names in roles.values() if names for name in ([names] if isinstance(names, str) else names)}
+    unused = [name for name in first.types if name not in used and name not in first.index_columns]
+    chosen = [f"{role} = {some(names)}" for role, names in (roles | {"not used": unused}).items() if names]
+    notes.append(f"{key}: {'; '.join(chosen)}")
+
+
+def _edge_table(files: Sequence[TableFile], source: GraphSource, notes: list[str]) -> EdgeTable:
+    files = _with_rows("graph.edges", files)
+    columns = choose_edge_columns(files[0], source.columns, source.id_spaces)
+    require_columns(files, columns.names)
+    if not columns.weight and source.columns.weight is None:
+        for file in (file for file in files if file.column("weight")):
+            raise InputError(f"{file.name} has weights and {files[0].name} has none. Set graph.columns.weight to false")
+    _note_choices("graph.edges", files, vars(columns), notes)
+    if not source.id_spaces and "user" in columns.source.lower() and "user" not in columns.target.lower():
+        notes.append("graph.edges: a source and a target with equal ids are one node, unless you set graph.id_spaces")
+    return EdgeTable("graph.edges", files, _id_types(files, [columns.source, columns.target]), columns)
+
+
+def _node_table(
+    key: str, files: Sequence[TableFile], wanted: Columns, source: GraphSource, notes: list[str]
+) -> NodeTable:
+    files = _with_rows(key, files)
+    columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
+    require_columns(files, columns.names)
+    if columns.id == ROW_NUMBER and len(files) > 1:
+        raise InputError(f"{key}: row numbers can be ids only for a single file, and there are {len(files)}")
+    if sum(file.rows for file in files if not file.dialect) > MAX_NODES:
+        raise InputError(f"{key} has more than {MAX_NODES:,} rows, the limit")
+    _note_choices(key, files, vars(columns), notes)
+    widths: tuple[int, ...] | None = ()
+    if columns.features:
+        found = (vector_widths(batch, columns.features) for batch in _first_batches(files, columns.features, (), 64))
+        if (widths := next(filter(None, found), None)) is None:
+            raise InputError(f"{key}: {columns.features[0]!r} holds no vectors. Set graph.columns.features")
+    if len(columns.label) == 1:
+        batch = next(_first_batches(files, columns.label, (), 4 * MAX_CLASSES), None)
+        if batch:
+            summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
+            choose_target(
+                summary,
+                source,
+                batch.where(columns.label[0]),
+                complete=len(batch.table) >= files[0].rows and len(files) == 1,
+            )
+    return NodeTable(key, files, _id_types(files, [columns.id]), columns, widths or ())
+
+
+def _first_batches(
+    files: Sequence[TableFile], columns: Sequence[str], ids: Sequence[str], rows: int
+) -> Iterator[Batch]:
+    for file in files:
+        yield from read_span(Span(file), columns, ids, rows, Counter())
+
+
+def _glance_at_ids(inputs: GraphInputs) -> float:
+    """The partition checks every row. Most faults show in the first ones, before Ray has started.
+
+    Returns the bytes that an id takes.
+    """
+    kinds = {kind for table in inputs.tables for kind in table.id_kinds}
+    edges, nodes, id_bytes = inputs.edges, inputs.nodes, 8.0
+    for table, columns in ((edges, edges and edges.columns.names[:2]), (nodes, nodes and [nodes.columns.id])):
+        if table is None or not columns:
+            continue
+        if (batch := next(_first_batches(table.files, columns, columns, 4096), None)) is None:
+            raise InputError(f"{table.key}: {table.files[0].name} has no rows, so the graph is empty")
+        for column in columns:
+            ids = canonical_ids(batch.table[column].slice(0, 4096), batch.where(column))
+            id_bytes = max(id_bytes, ids.values.nbytes / len(ids.values))
+            if ids.not_integer is not None and not inputs.source.id_spaces:
+                require_matching_ids(kinds, f"{batch.where(column)} holds the id {ids.not_integer!r}")
+    return id_bytes

@@ -1,0 +1,152 @@
+"""Labels of any type. Tasks summarise what they saw, one decision picks the kind of target, and shards encode it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.errors import InputError
+from graphops.graph import TargetKind
+from graphops.io.ids import is_text, plain
+from graphops.io.settings import GraphSource
+from graphops.io.tables import Batch
+from graphops.io.vectors import is_list, list_lengths, numbers, parse_numbers, split_lists
+from graphops.spec import MAX_CLASSES
+
+_DISTINCT_KEPT = MAX_CLASSES + 16  # room for the sentinel and the words for null
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: TargetKind
+    columns: int
+    classes: tuple[Any, ...] = ()  # what each class code or column stands for; empty if rows are vectors already
+    numeric: bool = True
+    unlabelled: int | float | str | None = None
+
+    def describe(self) -> str:
+        if self.kind == "classes":
+            return f"{self.columns} classes"
+        return f"{'multi-label' if self.kind == 'multilabel' else 'real'} targets with {self.columns} columns"
+
+
+def read_labels(batch: Batch, columns: Sequence[str]) -> pa.Array:
+    """Each row's labels as a list of float64 or of strings; a single label is a list of one."""
+    rows = len(batch.table)
+    if len(columns) > 1:
+        matrix = np.stack([numbers(batch.table[column], batch.where(column)) for column in columns], 1, dtype=float)
+        return pa.LargeListArray.from_arrays(np.arange(rows + 1) * len(columns), pa.array(matrix.reshape(-1)))
+    array = plain(batch.table[columns[0]])
+    if batch.file.dialect:
+        array = split_lists(array, bare=False)
+    values = plain(array.flatten()) if is_list(array.type) else array.drop_null()
+    lengths = list_lengths(array) if is_list(array.type) else array.is_valid().to_numpy(zero_copy_only=False)
+    if pa.types.is_nested(values.type):
+        raise InputError(f"{batch.where(columns[0])} has type {array.type}, which is no label. Set graph.columns.label")
+    try:
+        values = values.cast(pa.string() if is_text(values.type) else pa.float64())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # dates, or integers that a float cannot hold
+        values = values.cast(pa.string())
+    return pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]), values, mask=array.is_null())
+
+
+def summarise_labels(labels: pa.Array, *, untyped: bool) -> dict[str, Any]:
+    """`untyped` text may hold numbers. A string column of a Parquet file never does."""
+    distinct, lengths = labels.flatten().drop_null().unique(), list_lengths(labels.drop_null())
+    parsed = distinct if not is_text(distinct.type) else parse_numbers(distinct) if untyped else None
+    if parsed is not None and is_text(distinct.type) and pc.any(pc.match_substring_regex(distinct, r"^0\d")).as_py():
+        parsed = None  # codes such as 007
+    values = np.empty(0) if parsed is None else parsed.to_numpy(zero_copy_only=False)
+    values = values[np.isfinite(values)]
+    return {
+        "rows": len(lengths),
+        "numeric": parsed is not None or not len(distinct),
+        "whole": bool((values == np.floor(values)).all()),
+        "lengths": np.unique(lengths)[[0, -1]].tolist() if len(lengths) else [],
+        "distinct": distinct[:_DISTINCT_KEPT].cast(pa.string()).to_pylist(),
+    }
+
+
+def merge_label_summaries(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "rows": sum(summary["rows"] for summary in summaries),
+        "numeric": all(summary["numeric"] for summary in summaries),
+        "whole": all(summary["whole"] for summary in summaries),
+        "lengths": sorted({length for summary in summaries for length in summary["lengths"]}),
+        "distinct": sorted({value for summary in summaries for value in summary["distinct"]})[:_DISTINCT_KEPT],
+    }
+
+
+def choose_target(summary: dict[str, Any], source: GraphSource, where: str, *, complete: bool = True) -> Target | None:
+    """None if nothing is labelled. A summary that is not `complete` is checked against the fixed limit only."""
+    numeric, lengths = summary["numeric"], summary["lengths"]
+    sentinel = _sentinel(source.unlabelled, numeric)
+    if numeric:
+        parsed = numbers(pa.array(summary["distinct"], pa.string()), where)
+        classes = [int(value) if value % 1 == 0 else value for value in np.unique(parsed[np.isfinite(parsed)]).tolist()]
+    else:
+        classes = [value for value in summary["distinct"] if value]
+    classes = [value for value in classes if value != sentinel]
+    if not classes:
+        return None
+    single, even, binary = lengths == [1], len(lengths) == 1, numeric and set(classes) <= {0, 1}
+    kind = source.label_kind
+    if kind == "auto":
+        kind = "real" if numeric and not summary["whole"] else "classes" if single else "multilabel"
+        if kind == "multilabel" and numeric and even and not binary and complete:
+            raise InputError(
+                f"{where} holds {lengths[0]} whole numbers in every row. "
+                "Set graph.label_kind to multilabel if they are class ids, or to real"
+            )
+    if kind == "real" and not (numeric and even):
+        raise InputError(f"{where} does not hold the same count of numbers in every row, as real targets must")
+    if kind == "classes" and not single:
+        raise InputError(f"{where} holds several labels in a row. Set graph.label_kind to multilabel")
+    vectors = kind == "real" or (kind == "multilabel" and binary and even)
+    columns = lengths[0] if vectors else len(classes)
+    like_an_id = complete and kind == "classes" and columns > 20 and columns > 0.9 * summary["rows"]
+    if columns > MAX_CLASSES or like_an_id:
+        count = f"over {MAX_CLASSES:,}" if columns > MAX_CLASSES else f"{columns:,}"
+        raise InputError(
+            f"{where} has {count} classes in {summary['rows']:,} rows; the limit is {MAX_CLASSES:,}, or 90% of the "
+            "rows. Set graph.label_kind to real if it is a quantity, or name another graph.columns.label"
+        )
+    return Target(kind, columns, () if vectors else tuple(classes), numeric, sentinel)
+
+
+def _sentinel(value: int | float | str | None, numeric: bool) -> int | float | str | None:
+    if value is None or not numeric:
+        return None if value is None else str(value)
+    parsed = parse_numbers(pa.array([str(value)]))
+    return None if parsed is None else parsed[0].as_py()
+
+
+def unlabelled_rows(target: Target, rows: int) -> np.ndarray:
+    return (
+        np.full(rows, -1, np.int32) if target.kind == "classes" else np.full((rows, target.columns), np.nan, np.float32)
+    )
+
+
+def encode_labels(labels: pa.Array, target: Target) -> np.ndarray:
+    """Class codes with −1 for unknown, or float32 rows with NaN."""
+    encoded = unlabelled_rows(target, len(labels))
+    lengths, values = list_lengths(labels), labels.flatten()
+    if not target.classes:
+        matrix = numbers(values, "the label column").reshape(-1, target.columns)
+        with np.errstate(over="ignore"):
+            known = (np.isfinite(matrix.astype(np.float32)) & (matrix != target.unlabelled)).all(axis=1)
+        encoded[np.flatnonzero(lengths)[known]] = matrix[known]
+        return encoded
+    values = pa.array(numbers(values, "the label column") + 0.0) if target.numeric else values.cast(pa.string())
+    codes = pc.index_in(values, pa.array(target.classes, values.type)).fill_null(-1).to_numpy()
+    rows = np.repeat(np.arange(len(labels)), lengths)
+    if target.kind == "classes":
+        encoded[rows] = codes
+    else:
+        encoded[labels.is_valid().to_numpy(zero_copy_only=False) & (lengths == 0)] = 0  # known to have no label
+        encoded[rows[codes >= 0]] = 0
+        encoded[rows[codes >= 0], codes[codes >= 0]] = 1
+    return encoded

@@ -1,0 +1,73 @@
+"""How to read a user's graph: the `graph` section of a job."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from graphops.errors import InputError
+from graphops.spec import Settings, require_name
+
+Paths = str | tuple[str, ...]
+ROW_NUMBER = "@row"
+
+
+@dataclass(frozen=True)
+class Columns(Settings):
+    """None finds the column by its name; False reads none."""
+
+    source: str | None = None
+    target: str | None = None
+    weight: str | Literal[False] | None = None
+    id: str | None = None
+    label: str | tuple[str, ...] | Literal[False] | None = None
+    features: str | tuple[str, ...] | Literal[False] | None = None
+    split: str | None = None
+
+
+@dataclass(frozen=True)
+class TextFormat(Settings):
+    """None works it out from the start of the file."""
+
+    delimiter: str | None = None  # one character, or "whitespace"
+    header: bool | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ",", None] = None
+    comment: str | None = None  # "" if no line is a comment
+
+
+@dataclass(frozen=True)
+class IdSpaces(Settings):
+    """Keeps sources and targets apart. `column` says which of the two each row of a node table belongs to."""
+
+    source: str
+    target: str
+    column: str = "space"
+
+    def __post_init__(self) -> None:
+        require_name("the id space", self.source)
+        require_name("the id space", self.target)
+
+
+@dataclass(frozen=True)
+class GraphSource(Settings):
+    edges: Paths | None = None
+    nodes: Paths | None = None
+    directed: bool = False
+    columns: Columns = field(default_factory=Columns)
+    partitions: dict[str, int | str | tuple[int | str, ...]] = field(default_factory=dict)
+    text: TextFormat = field(default_factory=TextFormat)
+    id_spaces: IdSpaces | None = None
+    label_kind: Literal["auto", "classes", "multilabel", "real"] = "auto"
+    unlabelled: int | float | str | None = None
+    null_ids: Literal["drop", "stop"] = "drop"
+    missing_nodes: Literal["add", "drop", "stop"] = "add"
+    duplicate_nodes: Literal["stop", "drop"] = "stop"
+    duplicate_edges: Literal["max", "sum", "mean", "stop"] = "max"
+    self_loops: Literal["drop", "stop"] = "drop"
+    bad_weights: Literal["stop", "drop"] = "stop"
+    bad_features: Literal["stop", "zero"] = "stop"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        delimiter = self.text.delimiter
+        if delimiter not in (None, "whitespace") and not (len(delimiter or "") == 1 and (delimiter or "").isascii()):
+            raise InputError(f"text.delimiter is {delimiter!r}; give one ASCII character, or 'whitespace'")

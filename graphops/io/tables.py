@@ -1,0 +1,220 @@
+"""The one place where users' tables are opened, whatever their format."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from graphops.errors import InputError
+from graphops.io.dialect import SAMPLE_BYTES, Dialect, sniff
+from graphops.io.discovery import FoundFile
+from graphops.io.location import is_remote_failure
+from graphops.io.settings import ROW_NUMBER, TextFormat
+from graphops.io.text import open_bytes, read_text
+
+_MAGIC = b"PAR1"
+_EDGE_BYTES = 1 << 16
+_TEXT_COMPRESSION = 3.5  # a guess that only sizes the shards
+
+
+@dataclass(frozen=True)
+class TableFile:
+    found: FoundFile
+    fingerprint: str
+    types: dict[str, pa.DataType]  # Hive partition columns and a pandas range index included
+    rows: int  # an estimate for text
+    row_groups: tuple[int, ...] = ()
+    dialect: Dialect | None = None
+    index_columns: tuple[str, ...] = ()  # pandas'
+    range_index: tuple[str, int, int] | None = None  # name, start, step
+    companions: tuple["TableFile", ...] = ()  # files with more columns of the same rows
+
+    @property
+    def name(self) -> str:
+        return str(self.found.location)
+
+    def column(self, name: str) -> str | None:
+        """This file's spelling of a column."""
+        if name in self.types or name == ROW_NUMBER:
+            return name
+        alike = [column for column in self.types if column.strip().casefold() == name.strip().casefold()]
+        return alike[0] if len(alike) == 1 else None
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some row groups of a Parquet file, or a whole text file."""
+
+    file: TableFile
+    row_groups: tuple[int, ...] | None = None
+    first_row: int = 0
+
+
+@dataclass(frozen=True)
+class Batch:
+    table: pa.Table  # under the names that were asked for
+    file: TableFile
+    first_row: int
+
+    def where(self, column: str, row: int | None = None) -> str:
+        return f"{self.file.name}, column {column!r}," + ("" if row is None else f" row {self.first_row + row + 1:,},")
+
+
+def inspect_files(
+    files: Sequence[FoundFile], text: TextFormat, is_column_name: Callable[[str], bool]
+) -> list[TableFile]:
+    """Reads only footers and first lines."""
+    with ThreadPoolExecutor(16) as pool:
+        tables = list(pool.map(lambda file: _inspect(file, text, is_column_name), files))
+    if len({table.dialect is None for table in tables}) > 1:
+        odd = next(table for table in tables if table.dialect)
+        raise InputError(f"{odd.name} is not Parquet, unlike the files beside it. Remove it, or use a glob or a list")
+    return tables
+
+
+def _inspect(found: FoundFile, text: TextFormat, is_column_name: Callable[[str], bool]) -> TableFile:
+    name = str(found.location)
+    if not found.size:
+        raise InputError(f"{name} is empty (0 bytes); its writer may have failed. Write it again or remove it")
+    with found.location.open() as source:
+        head = source.read(min(_EDGE_BYTES, found.size))
+        tail = source.read_at(len(head), found.size - len(head))
+        fingerprint = xxhash.xxh3_64_hexdigest(head + tail + f"{found.size} {found.modified}".encode())
+        partition_types = dict.fromkeys(found.partition, pa.string())
+        if head.startswith(_MAGIC) or name.endswith(".parquet"):
+            try:
+                parquet = pq.ParquetFile(source)
+                schema, metadata = parquet.schema_arrow, parquet.metadata
+            except (pa.ArrowException, OSError) as error:
+                raise _unreadable(name, error) from None
+            if len(set(schema.names)) < len(schema.names):
+                raise InputError(f"{name} has two columns with the same name; rename one")
+            groups = tuple(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+            types = partition_types | dict(zip(schema.names, schema.types, strict=True))
+            return _with_pandas_index(TableFile(found, fingerprint, types, metadata.num_rows, groups), schema)
+    try:
+        with open_bytes(found.location) as stream:
+            sample, compressed = stream.read(SAMPLE_BYTES), isinstance(stream, pa.CompressedInputStream)
+    except OSError as error:
+        raise _unreadable(name, error) from None
+    dialect = sniff(sample, name, text, is_column_name)
+    size = len(sample) if len(sample) < SAMPLE_BYTES else found.size * (_TEXT_COMPRESSION if compressed else 1)
+    index = tuple(column for column in dialect.names[:1] if column == "Unnamed: 0")
+    types = partition_types | dict.fromkeys(dialect.names, pa.string())
+    return TableFile(found, fingerprint, types, int(size / dialect.bytes_per_row) + 1, (), dialect, index)
+
+
+def _unreadable(name: str, error: Exception) -> Exception:
+    """Damaged data is bad input. A failed disk or connection is worth a retry."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) or is_remote_failure(error):
+        return error
+    return InputError(f"{name} is truncated or damaged: {str(error).splitlines()[0]}")
+
+
+def _with_pandas_index(file: TableFile, schema: pa.Schema) -> TableFile:
+    try:
+        indexes: list[Any] = json.loads(schema.metadata[b"pandas"])["index_columns"]
+    except (TypeError, KeyError, ValueError):
+        indexes = [name for name in schema.names if name.startswith("__index_level_")]
+    for index in (index for index in indexes if isinstance(index, dict) and index.get("kind") == "range"):
+        name = str(index["name"] or "__index_level_0__")
+        # Tools that filter a file may copy its metadata, which then describes other rows.
+        if name not in file.types and len(range(index["start"], index["stop"], index["step"])) == file.rows:
+            types, numbering = file.types | {name: pa.int64()}, (name, index["start"], index["step"])
+            return replace(file, types=types, index_columns=(name,), range_index=numbering)
+    return replace(
+        file, index_columns=tuple(index for index in indexes if isinstance(index, str) and index in file.types)
+    )
+
+
+def group_spans(files: Sequence[TableFile], rows: int) -> list[list[Span]]:
+    """Work for one task each: about `rows` rows, unless a row group or a text file is larger."""
+    tasks: list[list[Span]] = []
+    room = 0
+    for file in files:
+        first_row = 0
+        for group, size in enumerate(file.row_groups if file.dialect is None else [file.rows]):
+            if not size:
+                continue
+            if size > room:
+                tasks.append([])
+                room = rows
+            spans = tasks[-1]
+            if spans and spans[-1].file is file:
+                spans[-1] = replace(spans[-1], row_groups=(*(spans[-1].row_groups or ()), group))
+            else:
+                spans.append(Span(file, None if file.dialect else (group,), first_row))
+            room, first_row = room - size, first_row + size
+    return tasks
+
+
+def read_span(
+    span: Span, columns: Sequence[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
+) -> Iterator[Batch]:
+    """`ids` names the columns that hold ids. Lines of a text file that are no rows are counted in `dropped`."""
+    file, first_row = span.file, span.first_row
+    spelled = {name: file.column(name) or name for name in columns}
+    numbered = {ROW_NUMBER: (0, 1)} | ({file.range_index[0]: file.range_index[1:]} if file.range_index else {})
+    stored = [name for name in dict.fromkeys(spelled.values()) if name not in numbered]
+    for table in _stored_batches(span, stored, {spelled[name] for name in ids}, batch_rows, dropped):
+        arrays = {}
+        for name, column in spelled.items():
+            if column in numbered:
+                start, step = numbered[column]
+                arrays[name] = pa.array(start + step * np.arange(first_row, first_row + len(table)))
+            elif column in table.column_names:
+                arrays[name] = table[column]
+            else:
+                arrays[name] = pa.repeat(pa.scalar(file.found.partition[column], pa.string()), len(table))
+        if len(table):
+            yield Batch(pa.table(arrays), file, first_row)
+        first_row += len(table)
+
+
+def _stored_batches(
+    span: Span, columns: list[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
+) -> Iterator[pa.Table]:
+    file = span.file
+    if file.dialect:
+        own = [name for name in columns if name in file.dialect.names] or list(file.dialect.names[:1])
+        tables = read_text(file.found.location, file.dialect, own, ids, dropped)
+        for companion in file.companions:
+            more = [name for name in columns if name in companion.types]
+            if more:
+                tables = _side_by_side(
+                    tables, _stored_batches(Span(companion), more, (), batch_rows, dropped), companion
+                )
+        yield from tables
+        return
+    try:
+        with file.found.location.open() as source:
+            parquet = pq.ParquetFile(source, buffer_size=4 << 20, pre_buffer=False, page_checksum_verification=True)
+            present = [name for name in columns if name in parquet.schema_arrow.names]
+            for batch in parquet.iter_batches(batch_rows, span.row_groups, present, use_threads=False):
+                yield pa.Table.from_batches([batch])
+    except (pa.ArrowException, OSError) as error:
+        raise _unreadable(file.name, error) from None
+
+
+def _side_by_side(left: Iterator[pa.Table], right: Iterator[pa.Table], companion: TableFile) -> Iterator[pa.Table]:
+    mismatch = InputError(f"{companion.name} does not have one row for each row of the file beside it")
+    if (held := next(right, None)) is None:
+        raise mismatch
+    for table in left:
+        while len(held) < len(table):
+            if (more := next(right, None)) is None:
+                raise mismatch
+            held = pa.concat_tables([held, more])
+        for name in held.column_names:
+            table = table.append_column(name, held[name].slice(0, len(table)))
+        held = held.slice(len(table))
+        yield table
+    if len(held) or any(len(rest) for rest in right):
+        raise mismatch

@@ -1,0 +1,1 @@
+"""Scores of an embedding, each with a standard error."""

@@ -1,0 +1,93 @@
+"""Between graphops and PyG's `Data`."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
+
+from graphops.embedding.features import norf, norf_sphere
+from graphops.embedding.kernels import to_tensor
+from graphops.errors import InputError
+from graphops.graph import NO_SPLIT, TEST, TRAIN, VALID, Graph, Shard, TargetKind
+from graphops.hashing import node_keys
+from graphops.io.ids import canonical_ids
+from graphops.metrics.targets import as_embedding, as_labels
+from graphops.spec import Candidate
+
+_MASKS = {"train_mask": TRAIN, "val_mask": VALID, "test_mask": TEST}
+
+
+def _ids_and_keys(data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """`data.ids` if there are any, else the row numbers."""
+    given: Any = data.ids if "ids" in data else np.arange(data.num_nodes)
+    ids = given.cpu().numpy() if isinstance(given, torch.Tensor) else np.asarray(given)
+    return ids, node_keys(canonical_ids(pa.array(ids), "data.ids").values)
+
+
+class NORF(BaseTransform):
+    """Sets `data.x` to nearly orthogonal random features, a function of the seed and each node's id alone.
+
+    With `concat`, existing features follow them, scaled to unit rows. Shapes: x (nodes, dim [+ features]).
+    """
+
+    def __init__(
+        self, dim: int = 256, *, seed: int = 0, distribution: Literal["sign", "sphere"] = "sign", concat: bool = False
+    ) -> None:
+        Candidate(dim=dim, distribution=distribution)
+        self.dim, self.seed, self.distribution, self.concat = dim, seed, distribution, concat
+
+    def forward(self, data: Data) -> Data:
+        make = norf if self.distribution == "sign" else norf_sphere
+        device = "cpu" if data.edge_index is None else data.edge_index.device
+        x = to_tensor(make(_ids_and_keys(data)[1], self.dim, self.seed), device)
+        keep = self.concat and data.x is not None
+        data.x = torch.cat([x, torch.nn.functional.normalize(data.x.float())], dim=1) if keep else x
+        return data
+
+
+def to_data(graph: Graph) -> Data:
+    """An undirected edge appears in both directions. Unknown classes are −1."""
+    arrays = {"edge_index": graph.edge_index, "edge_weight": graph.adjacency.weights, "x": graph.features}
+    if graph.labels is not None:
+        arrays["y"] = graph.labels.astype(np.int64) if graph.labels.ndim == 1 else graph.labels
+    if graph.split is not None:
+        arrays |= {name: graph.split == code for name, code in _MASKS.items()}
+    tensors = {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+    ids = torch.tensor(graph.ids) if graph.ids.dtype.kind == "i" else graph.ids
+    return Data(**tensors, ids=ids, num_nodes=graph.num_nodes)
+
+
+def from_data(data: Data, *, directed: bool | None = None) -> Graph:
+    """Keeps the order of the nodes. Self-loops are dropped, and repeated edges keep their largest weight.
+
+    Unless `directed` is given, the graph is undirected if every edge has its reverse.
+    """
+    data.validate()
+    nodes, (ids, keys) = data.num_nodes, _ids_and_keys(data)
+    edge_index = torch.empty(2, 0, dtype=torch.long) if data.edge_index is None else data.edge_index.cpu()
+    weights = None if data.edge_weight is None else data.edge_weight.detach().float().cpu()
+    if weights is not None and not (weights.isfinite() & (weights > 0)).all():
+        raise InputError("data.edge_weight must be finite and positive")
+    directed = data.is_directed() if directed is None else directed
+    merge = coalesce if directed else to_undirected
+    edge_index, weights = merge(*remove_self_loops(edge_index, weights), num_nodes=nodes, reduce="max")
+    labels, split = None, None
+    kind: TargetKind | None = None
+    if data.y is not None:
+        one_class = data.y.ndim == 2 and data.y.shape[1] == 1 and not data.y.is_floating_point()  # as OGB stores it
+        labels = as_labels(data.y[:, 0] if one_class else data.y, nodes)
+        kind = (
+            "classes" if labels.ndim == 1 else "multilabel" if np.isin(np.nan_to_num(labels), (0, 1)).all() else "real"
+        )
+    if "train_mask" in data and data.train_mask.ndim == 1:
+        split = np.full(nodes, NO_SPLIT, np.int8)
+        for name in (name for name in _MASKS if name in data):
+            split[data[name].cpu().numpy()] = _MASKS[name]
+    sources, targets = edge_index.numpy()
+    shard = Shard.from_edges(nodes, sources, targets, None if weights is None else weights.numpy())
+    features = None if data.x is None else as_embedding(data.x).detach().float().cpu().numpy()
+    return Graph(ids, keys, shard, directed, features, labels, target_kind=kind, split=split)

@@ -1,0 +1,133 @@
+"""Training a candidate's weights by skip-gram with negative sampling, or on labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from graphops.embedding.kernels import to_tensor
+from graphops.embedding.mixing import LayerWeights, mixing_operator
+from graphops.embedding.theory import Resolved
+from graphops.errors import InputError
+from graphops.graph import TRAIN, Adjacency, Graph, Shard, Table2D, TargetKind, is_labelled
+from graphops.hashing import generator
+from graphops.metrics.probe import target_loss
+from graphops.metrics.sampling import default_split
+from graphops.metrics.targets import count_columns
+from graphops.nn import model
+from graphops.nn.neighbourhoods import NeighbourSampler
+
+Checkpoint = dict[str, np.ndarray]  # the parameters, and Adam's state under "adam/<parameter>/<name>"
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """The labelled training nodes."""
+
+    nodes: np.ndarray
+    labels: np.ndarray
+    kind: TargetKind
+    columns: int
+
+    @staticmethod
+    def of(labels: np.ndarray, kind: TargetKind, split: np.ndarray) -> "Supervision":
+        nodes = np.flatnonzero(is_labelled(labels) & (split == TRAIN))
+        if not len(nodes):
+            raise InputError("supervised training needs labelled training nodes, and the graph has none")
+        return Supervision(nodes, labels[nodes], kind, count_columns(labels))
+
+
+class Trainer:
+    """Each step's randomness comes from the seed and the step's number, so checkpoints do not change the result."""
+
+    def __init__(
+        self,
+        resolved: Resolved,
+        source: Table2D,
+        adjacency: Adjacency,
+        supervision: Supervision | None,
+        device: torch.device,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        candidate = resolved.candidate
+        assert candidate.train
+        self._resolved, self._settings, self._source = resolved, candidate.train, source
+        self._supervision, self._device, self._sampler = supervision, device, NeighbourSampler(adjacency)
+        if not (supervision or self._sampler.edge_count):
+            raise InputError("skip-gram training needs edges, and none is left")
+        self._operator = None if candidate.has_attention else mixing_operator(resolved, adjacency, source.shape[0])
+        initial = model.initial_parameters(resolved, supervision.columns if supervision else None)
+        self.parameters = {
+            name: (torch.tensor(checkpoint[name]) if checkpoint else value).to(device).requires_grad_()
+            for name, value in initial.items()
+        }
+        self._optimiser = torch.optim.Adam(
+            self.parameters.values(), self._settings.learning_rate, weight_decay=self._settings.weight_decay, fused=True
+        )
+        for name, value in (checkpoint or {}).items():
+            if name.startswith("adam/"):
+                _, parameter, moment = name.split("/")
+                self._optimiser.state[self.parameters[parameter]][moment] = torch.tensor(value, device=device)
+
+    def run(self, steps: range) -> float:
+        """Returns the mean loss."""
+        total = 0.0
+        for step in steps:
+            self._optimiser.zero_grad()
+            loss = self._loss(generator(self._resolved.seed, "train", step))
+            if not loss.isfinite():
+                raise InputError(f"the training loss is not finite at step {step}; lower train.learning_rate")
+            loss.backward()
+            self._optimiser.step()
+            total += loss.item()
+        return total / len(steps)
+
+    def checkpoint(self) -> Checkpoint:
+        tensors = dict(self.parameters)
+        for name, parameter in self.parameters.items():
+            tensors |= {f"adam/{name}/{moment}": value for moment, value in self._optimiser.state[parameter].items()}
+        return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+    def embed(self, nodes: np.ndarray, random: np.random.Generator, dropout: model.Dropout) -> Tensor:
+        distinct, positions = np.unique(nodes, return_inverse=True)
+        hops = self._sampler.hops(distinct, self._resolved.candidate.depths[-1], self._settings.fanout, random)
+        h = to_tensor(self._source[hops[0].sources, slice(None)], self._device)
+        h = model.forward(self._resolved, self.parameters, self._operator, h, hops, dropout)
+        return h.index_select(0, to_tensor(positions, self._device))
+
+    def _loss(self, random: np.random.Generator) -> Tensor:
+        settings, size = self._settings, self._settings.batch_size
+
+        def dropout(h: Tensor) -> Tensor:
+            kept = random.random(h.shape, np.float32) >= settings.dropout
+            return h * to_tensor(kept, self._device) / (1 - settings.dropout)
+
+        if given := self._supervision:
+            chosen = random.integers(len(given.nodes), size=size)
+            output = model.classify(self.parameters, self.embed(given.nodes[chosen], random, dropout), dropout)
+            return target_loss(given.kind, output, to_tensor(given.labels[chosen], self._device).float())
+        strangers = random.integers(self._source.shape[0], size=max(size, settings.negatives))
+        h = self.embed(np.concatenate([*self._sampler.edges(size, random), strangers]), random, dropout)
+        neighbours, anchors, others = h.tensor_split([size, 2 * size])
+        bias = self.parameters["skipgram.bias"]  # rows are not negative after ReLU, so their products need an offset
+        linked = logsigmoid((anchors * neighbours).sum(dim=1) + bias)
+        # The batch shares its negatives, which saves sampling a neighbourhood for each.
+        return -(linked.mean() + settings.negatives * logsigmoid(-(anchors @ others.T + bias)).mean())
+
+
+def train_in_memory(
+    resolved: Resolved, source: Table2D, shard: Shard, graph: Graph, device: torch.device
+) -> list[LayerWeights]:
+    candidate, supervision = resolved.candidate, None
+    assert candidate.train
+    if candidate.is_supervised:
+        if graph.labels is None or graph.target_kind is None:
+            raise InputError("supervised training needs labels, and the graph has none")
+        split = default_split(graph.keys, resolved.seed) if graph.split is None else graph.split
+        supervision = Supervision.of(graph.labels, graph.target_kind, split)
+    trainer = Trainer(resolved, source, [shard], supervision, device)
+    trainer.run(range(candidate.train.steps))
+    trained = {name: value.detach() for name, value in trainer.parameters.items()}
+    return [model.layer_weights(trained, layer) for layer in range(1, candidate.depths[-1] + 1)]

@@ -1,0 +1,103 @@
+"""Passes 3 and 4: bucket numbered edges by the shard of their target, then merge each bucket into a CSR."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphops.errors import InputError
+from graphops.graph import Shard
+from graphops.io.settings import GraphSource
+from graphops.io.store import Bundle, BundleRef, BundleWriter
+from graphops.partition.nodes import Scans
+from graphops.partition.scan import Tally
+from graphops.partition.stored import add_shard
+
+HUBS = 5
+
+
+def _sorted(packed: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """An edge is packed as target << 32 | source."""
+    if weights is None:
+        packed.sort()
+        return packed, None
+    order = np.argsort(packed)
+    return packed[order], weights[order]
+
+
+def bucket_edges(
+    writer: BundleWriter,
+    scan: int,
+    scanned: tuple[BundleRef, int],
+    node_refs: Sequence[BundleRef],
+    starts: Sequence[int],
+    directed: bool,
+) -> dict[str, Any]:
+    tally, bundle, shards = Tally(), Bundle(scanned[0]), [Bundle(ref) for ref in node_refs]
+    for piece in range(scanned[1]):
+        answers = (shard.array(f"numbers/{scan}/{piece}") for shard in shards)
+        number = np.concatenate([np.where(a < 0, -1, a + start) for a, start in zip(answers, starts, strict=False)])
+        ends, weights = number[bundle.array(f"{piece}/ends")], bundle.optional(f"{piece}/weights")
+        if (number < 0).any():
+            known = (ends >= 0).all(axis=0)
+            tally.count(tally.dropped, "missing_node", len(known) - known.sum())
+            ends, weights = ends[:, known], None if weights is None else weights[known]
+        sources, targets = ends if directed else (ends.reshape(-1), ends[::-1].reshape(-1))
+        if weights is not None and not directed:
+            weights = np.tile(weights, 2)
+        packed = targets.astype(np.int64)
+        packed <<= 32
+        packed |= sources
+        packed, weights = _sorted(packed, weights)
+        cuts = np.searchsorted(packed, np.array(starts, np.int64) << 32)
+        for shard in range(len(shards)):
+            writer.add(f"{piece}/edges/{shard}", packed[cuts[shard] : cuts[shard + 1]])
+            if weights is not None:
+                writer.add(f"{piece}/weights/{shard}", weights[cuts[shard] : cuts[shard + 1]])
+    return {"tally": tally.to_json()}
+
+
+def build_shard(
+    writer: BundleWriter,
+    shard: int,
+    buckets: Scans,
+    nodes: BundleRef,
+    starts: Sequence[int],
+    source: GraphSource,
+    weighted: bool,
+) -> dict[str, Any]:
+    pieces = [(bundle, piece) for ref, count in buckets for bundle in [Bundle(ref)] for piece in range(count)]
+
+    def gather(kind: str, dtype: type) -> np.ndarray:
+        return np.concatenate(
+            [np.empty(0, dtype), *(bundle.array(f"{piece}/{kind}/{shard}") for bundle, piece in pieces)]
+        )
+
+    packed, weights = _sorted(gather("edges", np.int64), gather("weights", np.float32) if weighted else None)
+    start, ids, tally = starts[shard], Bundle(nodes).table("ids")["id"], Tally()
+    first = np.ones(len(packed), bool)
+    np.not_equal(packed[1:], packed[:-1], out=first[1:])
+    if not first.all():
+        repeats = packed[~first]
+        examples = [f"an edge of {node!r}" for node in ids.take((repeats[:3] >> 32) - start).to_pylist()]
+        if source.duplicate_edges == "stop":
+            raise InputError(f"graph.edges lists {examples[0]} more than once. Set graph.duplicate_edges to merge them")
+        # An undirected edge is in two buckets, and only one of them may count it.
+        counted = len(repeats) if source.directed else ((repeats & 0xFFFFFFFF) < repeats >> 32).sum()
+        tally.count(tally.dropped, "duplicate", counted, examples)
+        packed = packed[first]
+        if weights is not None:
+            weights = _merge_weights(weights, np.flatnonzero(first), source.duplicate_edges)
+    indptr = np.searchsorted(packed, np.arange(start, starts[shard + 1] + 1, dtype=np.int64) << 32)
+    built = Shard(start, indptr, packed.astype(np.int32), weights)
+    largest = np.argsort(-built.degrees, kind="stable")[:HUBS]
+    hubs = zip(built.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
+    return add_shard(writer, built) | {"hubs": list(hubs), "tally": tally.to_json()}
+
+
+def _merge_weights(weights: np.ndarray, firsts: np.ndarray, how: str) -> np.ndarray:
+    if how == "max":
+        return np.maximum.reduceat(weights, firsts)
+    sums = np.add.reduceat(weights.astype(np.float64), firsts)
+    merged = sums if how == "sum" else sums / np.diff(firsts, append=len(weights))
+    return np.minimum(merged, np.finfo(np.float32).max).astype(np.float32)

@@ -1,0 +1,142 @@
+"""Pass 2: number one shard's nodes, and tell every piece of edges the numbers of its ids."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.errors import InputError
+from graphops.graph import NO_SPLIT, blocks, is_labelled, row_norms
+from graphops.hashing import node_keys
+from graphops.io.ids import TEXT, plain
+from graphops.io.labels import Target, encode_labels, unlabelled_rows
+from graphops.io.matrix import add_rows
+from graphops.io.settings import GraphSource
+from graphops.io.store import Bundle, BundleRef, BundleWriter
+from graphops.partition.scan import Tally, join_node_rows, node_piece_rows, one_id_type
+
+Scans = Sequence[tuple[BundleRef, int]]  # each scan's bundle and its number of pieces
+
+
+def _sections(scans: Scans, kind: str, shard: int) -> dict[tuple[int, int], pa.Table]:
+    bundles = [Bundle(ref) for ref, _ in scans]
+    return {
+        (scan, piece): bundles[scan].table(f"{piece}/{kind}/{shard}")
+        for scan, (_, pieces) in enumerate(scans)
+        for piece in range(pieces)
+    }
+
+
+def _distinct_rows(scans: Scans, shard: int, key: str, source: GraphSource, tally: Tally) -> pa.Table | None:
+    """The first row of each id, in the order of the files."""
+    if not (tables := list(_sections(scans, "rows", shard).values())):
+        return None
+    table = join_node_rows(tables)
+    codes = plain(table["id"]).dictionary_encode().indices.to_numpy()  # numbered by first appearance
+    first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+    if first.all():
+        return table
+    repeated = table["id"].filter(~first)[:3].to_pylist()
+    if source.duplicate_nodes == "stop":
+        raise InputError(
+            f"{key} has more than one row for the id {repeated[0]!r}. Set graph.duplicate_nodes to drop to keep "
+            "the first, or graph.partitions if the folder holds several snapshots"
+        )
+    tally.count(tally.dropped, "duplicate", len(first) - first.sum(), repeated)
+    return table.filter(first)
+
+
+def _add_vectors(writer: BundleWriter, lists: pa.Array, rows: np.ndarray) -> np.ndarray:
+    """Stores `lists[rows]`, with zeros where `rows` is −1, and returns their lengths."""
+    width = lists.type.list_size
+    vectors, norms = lists.flatten().to_numpy().reshape(-1, width), np.zeros(len(rows), np.float32)
+    for block in blocks(0, len(rows), node_piece_rows(width)):
+        values = np.zeros((block.stop - block.start, width), np.float32)
+        values[rows[block] >= 0] = vectors[rows[block][rows[block] >= 0]]
+        norms[block] = row_norms(values)
+        add_rows(writer, "features", block.start, values)
+    return norms
+
+
+def number_nodes(
+    writer: BundleWriter,
+    shard: int,
+    node_scans: Scans,
+    edge_scans: Scans,
+    source: GraphSource,
+    target: Target | None,
+    text_ids: bool,
+) -> dict[str, Any]:
+    """Nodes are ordered by key. The key only places a node: ids are compared exactly."""
+    tally, id_type = Tally(), TEXT if text_ids else pa.int64()
+    table = _distinct_rows(node_scans, shard, "graph.nodes", source, tally)
+    listed = 0 if table is None else len(table)
+    mentions = _sections(edge_scans, "ids", shard)
+    parts = [plain(part["id"]).cast(id_type) for part in ([] if table is None else [table]) + list(mentions.values())]
+    encoded = pa.concat_arrays([pa.array([], id_type), *parts]).dictionary_encode()
+    ids, codes = encoded.dictionary, encoded.indices.to_numpy()  # the listed ids come first
+
+    if node_scans and len(ids) > listed:
+        examples = ids[listed : listed + 3].to_pylist()
+        if source.missing_nodes == "stop":
+            raise InputError(
+                f"graph.edges names the node {examples[0]!r}, which graph.nodes lacks. "
+                "Set graph.missing_nodes to add or drop"
+            )
+        if source.missing_nodes == "add":
+            tally.count(tally.mended, "missing_node", len(ids) - listed, examples)
+        else:
+            tally.examples["missing_node"], ids = list(map(str, examples)), ids[:listed]
+    keys = node_keys(ids)
+    order = np.argsort(keys)
+    if (np.diff(keys[order]) == 0).any():  # two strings with one hash
+        by_key_then_id = [("key", "ascending"), ("id", "ascending")]
+        order = pc.sort_indices(pa.table({"key": keys, "id": ids}), by_key_then_id).to_numpy().astype(np.int64)
+    number = np.full(len(encoded.dictionary), -1, np.int32)
+    number[order] = np.arange(len(order), dtype=np.int32)
+    at = listed
+    for (scan, piece), part in mentions.items():
+        writer.add(f"numbers/{scan}/{piece}", number[codes[at : at + len(part)]])
+        at += len(part)
+
+    writer.add("ids", pa.table({"id": ids.take(order)}))
+    writer.add("keys", keys[order])
+    info = {"nodes": len(ids), "linked": bool((codes[listed:] < listed).any()), "tally": tally.to_json()}
+    return info if table is None else info | _add_attributes(writer, table, np.where(order < listed, order, -1), target)
+
+
+def _add_attributes(writer: BundleWriter, table: pa.Table, rows: np.ndarray, target: Target | None) -> dict[str, Any]:
+    """`rows` gives each node's row of `table`, or −1."""
+    info: dict[str, Any] = {}
+    listed = rows >= 0
+    if target:
+        labels = unlabelled_rows(target, len(rows))
+        labels[listed] = encode_labels(plain(table["label"]), target)[rows[listed]]
+        writer.add("labels", labels)
+        info["labelled"] = int(is_labelled(labels).sum())
+    if "split" in table.column_names:
+        split = np.full(len(rows), NO_SPLIT, np.int8)
+        split[listed] = table["split"].to_numpy()[rows[listed]]
+        writer.add("split", split)
+    if "features" in table.column_names:
+        norms = _add_vectors(writer, plain(table["features"]), rows)
+        writer.add("feature_norms", norms)
+        info |= {"zero_features": int((norms == 0).sum()), "feature_norm_sum": float(norms.sum(dtype=np.float64))}
+    return info
+
+
+def join_embeddings(
+    writer: BundleWriter, shard: int, scans: Scans, nodes: BundleRef, key: str, source: GraphSource
+) -> dict[str, Any]:
+    """Puts outside vectors in the order of the shard's nodes. A node without one gets zeros."""
+    tally = Tally()
+    if (table := _distinct_rows(scans, shard, key, source, tally)) is None:
+        return {"covered": 0, "tally": tally.to_json()}
+    ids, given = one_id_type([plain(Bundle(nodes).table("ids")["id"]), plain(table["id"])])
+    rows = pc.index_in(ids, given).fill_null(-1).to_numpy()
+    unknown = given.filter(pc.invert(pc.is_in(given, ids)))
+    tally.count(tally.dropped, "unknown_id", len(unknown), unknown[:3].to_pylist())
+    _add_vectors(writer, plain(table["features"]), rows)
+    return {"covered": int((rows >= 0).sum()), "tally": tally.to_json()}

@@ -1,0 +1,256 @@
+"""Pass 1: read part of a table and bucket its ids by shard, in pieces of bounded size."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.errors import InputError
+from graphops.graph import NO_SPLIT, TEST, TRAIN, VALID
+from graphops.hashing import node_keys, shard_of
+from graphops.io.columns import EdgeColumns, NodeColumns
+from graphops.io.ids import TEXT, canonical_ids, in_space, plain
+from graphops.io.labels import merge_label_summaries, read_labels, summarise_labels
+from graphops.io.settings import GraphSource
+from graphops.io.store import BundleWriter
+from graphops.io.tables import Batch, Span, read_span
+from graphops.io.vectors import as_lists, numbers, read_vectors
+
+PIECE_ROWS = 1 << 21
+_PIECE_VALUES = 1 << 24
+_EXAMPLES = 3
+_SPLITS = {"train": TRAIN, "training": TRAIN, "true": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
+_SPLITS |= {"test": TEST, "false": TEST}
+
+T = TypeVar("T", pa.Array, pa.ChunkedArray)
+
+
+@dataclass
+class Tally:
+    """Rows read, and rows dropped or mended by reason, with a few examples of each."""
+
+    rows: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    mended: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    not_integer: str | None = None
+    text_ids: bool = False  # some id is held as text
+
+    def count(self, counter: Counter[str], reason: str, rows: int, examples: Iterable[Any] = ()) -> None:
+        if rows:
+            counter[reason] += int(rows)
+            self.examples[reason] = [*self.examples[reason], *map(str, examples)][:_EXAMPLES]
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @staticmethod
+    def merge(stored: Iterable[dict[str, Any]]) -> "Tally":
+        total = Tally()
+        for part in stored:
+            total.rows += part["rows"]
+            total.not_integer, total.text_ids = (
+                total.not_integer or part["not_integer"],
+                total.text_ids or part["text_ids"],
+            )
+            for name in ("dropped", "mended"):
+                for reason, rows in part[name].items():
+                    total.count(getattr(total, name), reason, rows, part["examples"].get(reason, ()))
+        return total
+
+
+def node_piece_rows(width: int) -> int:
+    return min(PIECE_ROWS, _PIECE_VALUES // max(width, 1))
+
+
+def one_id_type(arrays: Sequence[T]) -> list[T]:
+    return [array.cast(TEXT) for array in arrays] if any(array.type == TEXT for array in arrays) else list(arrays)
+
+
+def _batches(spans: Sequence[Span], names: list[str], ids: list[str], rows: int, tally: Tally) -> Iterator[Batch]:
+    noise: Counter[str] = Counter()
+    for span in spans:
+        for batch in read_span(span, names, ids, rows, noise):
+            tally.rows += len(batch.table)
+            yield batch
+    tally.rows += noise.total()
+    tally.dropped.update(noise)
+
+
+def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[list[pa.Table]]:
+    held: list[pa.Table] = []
+    for table in tables:
+        if held and sum(map(len, held)) + len(table) > rows:
+            yield held
+            held = []
+        held.append(table)
+    if held:
+        yield held
+
+
+def _ids(batch: Batch, column: str, tally: Tally, space: str | pa.Array | None) -> pa.Array:
+    ids = canonical_ids(batch.table[column], batch.where(column))
+    if ids.not_integer is not None:
+        tally.not_integer = tally.not_integer or f"{batch.where(column)} holds the id {ids.not_integer!r}"
+    values = ids.values if space is None else in_space(space, ids.values)
+    tally.text_ids |= values.type == TEXT
+    return values
+
+
+def _null_ids(batch: Batch, ids: dict[str, pa.Array], source: GraphSource, tally: Tally) -> np.ndarray:
+    missing = np.zeros(len(batch.table), bool)
+    for column, values in ids.items():
+        if values.null_count:
+            here = values.is_null().to_numpy(zero_copy_only=False) & ~missing
+            places = [batch.where(column, int(row)).rstrip(",") for row in np.flatnonzero(here)[:_EXAMPLES]]
+            if source.null_ids == "stop":
+                raise InputError(f"{places[0]}, has no id. Set graph.null_ids to drop to leave such rows out")
+            tally.count(tally.dropped, "null_id", here.sum(), places)
+            missing |= here
+    return missing
+
+
+def _by_shard(ids: pa.Array, shards: int) -> tuple[np.ndarray, np.ndarray]:
+    """An order that groups `ids` by shard, and where each group starts."""
+    homes = shard_of(node_keys(ids), shards)
+    return np.argsort(homes, kind="stable"), np.concatenate([[0], np.cumsum(np.bincount(homes, minlength=shards))])
+
+
+def scan_edges(
+    writer: BundleWriter, spans: Sequence[Span], columns: EdgeColumns, source: GraphSource, shards: int
+) -> dict[str, Any]:
+    """Stores each piece's distinct ids by shard, and its edges as positions among those ids.
+
+    A hub is therefore one id in each piece, however many edges it has.
+    """
+    tally, pieces = Tally(), 0
+    batches = _batches(spans, columns.names, columns.names[:2], PIECE_ROWS // 2, tally)
+    for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), PIECE_ROWS):
+        ends = pa.concat_arrays(one_id_type([plain(table[end]) for end in ("source", "target") for table in tables]))
+        encoded = ends.dictionary_encode()
+        order, starts = _by_shard(encoded.dictionary, shards)
+        distinct, position = encoded.dictionary.take(order), np.empty(len(order), np.int32)
+        position[order] = np.arange(len(order), dtype=np.int32)
+        for shard in range(shards):
+            writer.add(f"{pieces}/ids/{shard}", pa.table({"id": distinct[starts[shard] : starts[shard + 1]]}))
+        positions = position[encoded.indices.to_numpy()].reshape(2, -1)
+        proper = positions[0] != positions[1]
+        loops = distinct.take(positions[0, ~proper][:_EXAMPLES]).to_pylist()
+        if loops and source.self_loops == "stop":
+            raise InputError(f"graph.edges: node {loops[0]!r} has an edge to itself. Set graph.self_loops to drop")
+        tally.count(tally.dropped, "self_loop", len(proper) - proper.sum(), loops)
+        writer.add(f"{pieces}/ends", positions[:, proper] if loops else positions)
+        if columns.weight:
+            writer.add(f"{pieces}/weights", np.concatenate([table["weight"].to_numpy() for table in tables])[proper])
+        pieces += 1
+    return {"pieces": pieces, "tally": tally.to_json()}
+
+
+def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tally) -> pa.Table:
+    spaces = source.id_spaces
+    sources = _ids(batch, columns.source, tally, spaces.source if spaces else None)
+    targets = _ids(batch, columns.target, tally, spaces.target if spaces else None)
+    dropped = _null_ids(batch, {columns.source: sources, columns.target: targets}, source, tally)
+    table = pa.table({"source": sources, "target": targets})
+    if columns.weight:
+        with np.errstate(over="ignore"):
+            weights = numbers(batch.table[columns.weight], batch.where(columns.weight)).astype(np.float32)
+        bad = ~dropped & ~(np.isfinite(weights) & (weights >= 0))
+        rows = np.flatnonzero(bad)[:_EXAMPLES]
+        if len(rows) and source.bad_weights == "stop":
+            raise InputError(
+                f"{batch.where(columns.weight, int(rows[0]))} has the weight {weights[rows[0]]}; weights must be "
+                "finite and not negative. Set graph.bad_weights to drop, or graph.columns.weight to false"
+            )
+        zero = ~dropped & ~bad & (weights < np.finfo(np.float32).tiny)
+        tally.count(tally.dropped, "bad_weight", bad.sum(), (f"{sources[row]} → {targets[row]}" for row in rows))
+        tally.count(tally.dropped, "zero_weight", zero.sum())
+        table, dropped = table.append_column("weight", pa.array(weights)), dropped | bad | zero
+    return table.filter(~dropped) if dropped.any() else table
+
+
+def scan_nodes(
+    writer: BundleWriter,
+    spans: Sequence[Span],
+    columns: NodeColumns,
+    widths: Sequence[int],
+    source: GraphSource,
+    shards: int,
+) -> dict[str, Any]:
+    """Stores each piece's rows by shard. Outside embeddings are read the same way."""
+    tally, pieces, summaries = Tally(), 0, list[dict[str, Any]]()
+    rows = node_piece_rows(sum(widths) + len(columns.label))
+    batches = _batches(spans, columns.names, [columns.id], rows // 4, tally)
+    for tables in _pieces((_clean_nodes(batch, columns, widths, source, tally, summaries) for batch in batches), rows):
+        table = join_node_rows(tables)
+        order, starts = _by_shard(plain(table["id"]), shards)
+        for shard in range(shards):
+            writer.add(f"{pieces}/rows/{shard}", table.take(order[starts[shard] : starts[shard + 1]]))
+        summaries[:] = [merge_label_summaries(summaries)]
+        pieces += 1
+    return {"pieces": pieces, "tally": tally.to_json(), "labels": merge_label_summaries(summaries)}
+
+
+def join_node_rows(tables: Sequence[pa.Table]) -> pa.Table:
+    """Where parts disagree on the type of the ids or the labels, text holds both."""
+    schema = tables[0].schema
+    for number, name in enumerate(schema.names):
+        if len({table[name].type for table in tables}) > 1:
+            schema = schema.set(number, pa.field(name, TEXT if name == "id" else pa.large_list(pa.string())))
+    return pa.concat_tables([table.cast(schema) for table in tables]).combine_chunks()
+
+
+def _clean_nodes(
+    batch: Batch,
+    columns: NodeColumns,
+    widths: Sequence[int],
+    source: GraphSource,
+    tally: Tally,
+    summaries: list[dict[str, Any]],
+) -> pa.Table:
+    ids = _ids(batch, columns.id, tally, _spaces(batch, source) if columns.space else None)
+    dropped = _null_ids(batch, {columns.id: ids}, source, tally)
+    table = {"id": ids}
+    if columns.label:
+        table["label"] = read_labels(batch, columns.label)
+        untyped = bool(batch.file.dialect) or columns.label[0] in batch.file.found.partition
+        summaries.append(summarise_labels(table["label"].filter(~dropped), untyped=untyped))
+    if columns.split:
+        table["split"] = _split_codes(batch, columns.split)
+    if columns.features:
+        matrix = read_vectors(batch, columns.features, widths)
+        finite = np.isfinite(matrix)
+        bad = np.flatnonzero(~finite.all(axis=1) & ~dropped)
+        if len(bad) and source.bad_features == "stop":
+            column = columns.features[np.searchsorted(np.cumsum(widths), finite[bad[0]].argmin(), "right")]
+            raise InputError(
+                f"{batch.where(column)} id {ids[bad[0]].as_py()!r}: expected {sum(widths)} finite numbers, but the "
+                "vector is null, has another length, or holds NaN or infinity. "
+                "Set graph.bad_features to zero to fill it"
+            )
+        tally.count(tally.mended, "bad_features", len(bad), ids.take(bad[:_EXAMPLES]).to_pylist())
+        matrix[~finite] = 0
+        table["features"] = as_lists(matrix)
+    return pa.table(table).filter(~dropped) if dropped.any() else pa.table(table)
+
+
+def _spaces(batch: Batch, source: GraphSource) -> pa.Array:
+    assert source.id_spaces
+    column, known = source.id_spaces.column, [source.id_spaces.source, source.id_spaces.target]
+    name = next(name for name in batch.table.column_names if name == batch.file.column(column) or name == column)
+    spaces = plain(batch.table[name]).cast(pa.string())
+    for odd in set(spaces.unique().to_pylist()) - set(known):
+        raise InputError(f"{batch.where(name)} holds {odd!r}; graph.id_spaces names only {known[0]!r} and {known[1]!r}")
+    return spaces
+
+
+def _split_codes(batch: Batch, column: str) -> pa.Array:
+    words = pc.utf8_lower(plain(batch.table[column]).cast(pa.string()))
+    for odd in set(words.unique().to_pylist()) - {None, "", *_SPLITS}:
+        raise InputError(f"{batch.where(column)} holds {odd!r}; a split is train, valid, test or null")
+    codes = pa.array(list(_SPLITS.values()), pa.int8())
+    return codes.take(pc.index_in(words, pa.array(list(_SPLITS)))).fill_null(NO_SPLIT)

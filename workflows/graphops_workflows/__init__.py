@@ -1,0 +1,28 @@
+"""The graphops job: from files to ranked embeddings, on Ray or in one process."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+__all__ = ["run"]
+
+
+def run(
+    job: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    edges: str | os.PathLike[str] | None = None,
+    nodes: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | Sequence[str] = (),
+    date: str | None = None,
+) -> dict[str, Any]:
+    """Runs or resumes a job, given as a file or a mapping, and returns the content of `metrics.json`.
+
+    The keywords are the flags of `graphops run`; `overrides` is `--set`, such as `{"resources.shards": 8}`.
+    Raises `graphops.InputError` for a bad job or input, and `graphops.GraphopsError` for a failed run.
+    """
+    # Imported here because partition workers import this package too, and should not wait for torch.
+    from graphops_workflows.jobfile import load_job
+    from graphops_workflows.lifecycle import run_job
+
+    return run_job(load_job(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date))

@@ -1,0 +1,179 @@
+"""The `graphops` command. Each subcommand imports what it needs, so that `--help` and bad flags are instant."""
+
+import argparse
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+from graphops import GraphopsError, InputError, __version__
+
+if TYPE_CHECKING:
+    from graphops_workflows.config import Job
+
+DONE, FAILED, BAD_INPUT, REGRESSED, INTERRUPTED = 0, 1, 2, 3, 130
+_EXIT_CODES = """exit codes:
+  0  done
+  1  the run failed, or check found no finished run
+  2  bad job file, flag or input
+  3  check found a regression"""
+_RUN_EXAMPLES = """examples:
+  graphops run --edges edges.parquet --nodes nodes.parquet --out out
+  graphops run job.yaml --set resources.shards=8 --set 'metrics=[recoverability, link_prediction]'
+  graphops run nightly.yaml --date 2026-03-01"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_INPUT, f"error: {message}. See `{self.prog} --help`\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="graphops",
+        description="Embed a graph in many ways, and learn which embedding is good without training a model on each.",
+        epilog=_EXIT_CODES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"graphops {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def command(name: str, function: object, summary: str, epilog: str = _EXIT_CODES) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, formatter_class=parser.formatter_class
+        )
+        sub.set_defaults(function=function)
+        return sub
+
+    run = command("run", _run, "embed, score and rank the candidates; run it again to resume", _RUN_EXAMPLES)
+    plan = command("plan", _plan, "check the job and its files; print size, memory, disk and what is already done")
+    for sub in (run, plan):
+        sub.add_argument("job", nargs="?", metavar="JOB.yaml", help="the job file; without one, the default sweep runs")
+        sub.add_argument("--edges", metavar="PATH", help="the edge table: a Parquet or text file, folder, glob or URI")
+        sub.add_argument("--nodes", metavar="PATH", help="the node table, with labels and features if there are any")
+        sub.add_argument(
+            "--out", metavar="DIR", help="where metrics.json, report.html and embeddings go (default: out)"
+        )
+        sub.add_argument("--date", help="fills {date} in the job's paths: YYYY-MM-DD, today or yesterday, in UTC")
+        sub.add_argument(
+            "--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted key and a YAML value"
+        )
+
+    check = command("check", _check, "did this run finish, and is it as good as the earlier ones?")
+    check.add_argument("out", metavar="DIR", help="the run's output folder")
+    check.add_argument("--history", metavar="DIR", help="compare with the good runs recorded here, and add this one")
+    check.add_argument(
+        "--min-effect", type=float, default=0.02, metavar="X", help="least fall of a score that counts (0.02)"
+    )
+    check.add_argument(
+        "--errors", type=float, default=3.0, metavar="Z", help="standard errors that a fall must exceed (3)"
+    )
+    check.add_argument(
+        "--max-shrink",
+        type=float,
+        default=0.2,
+        metavar="X",
+        help="share of the edges, nodes or labels that may vanish (0.2)",
+    )
+    check.add_argument("--accept", action="store_true", help="make this run the new baseline, whatever its verdict")
+    check.add_argument("--json", action="store_true", help="print the verdict as JSON")
+
+    generate = command("generate", _generate, "write a contextual stochastic block model to DIR/edges and DIR/nodes")
+    generate.add_argument("--nodes", type=int, required=True, metavar="N", help="number of nodes")
+    generate.add_argument("--degree", type=float, required=True, metavar="D", help="mean degree; there are N·D/2 edges")
+    generate.add_argument("--classes", type=int, required=True, metavar="C", help="number of equal classes")
+    generate.add_argument("--homophily", type=float, required=True, metavar="H", help="share of edges within a class")
+    generate.add_argument(
+        "--features", type=int, default=0, metavar="F", help="columns of one-hot label plus noise (0)"
+    )
+    generate.add_argument("--noise", type=float, default=1.0, metavar="SD", help="the features' Gaussian noise (1)")
+    generate.add_argument(
+        "--power-law", type=float, nargs="?", const=2.5, metavar="A", help="degrees with tail exponent A (2.5)"
+    )
+    generate.add_argument("--string-ids", action="store_true", help="ids of 17 characters in place of integers")
+    generate.add_argument("--seed", type=int, default=0, metavar="S", help="the same seed gives the same graph (0)")
+    generate.add_argument("--out", required=True, metavar="DIR", help="a folder or URI")
+    return parser
+
+
+def _job(given: argparse.Namespace) -> "Job":
+    from graphops_workflows.jobfile import load_job
+
+    return load_job(
+        given.job, edges=given.edges, nodes=given.nodes, out=given.out, overrides=given.set, date=given.date
+    )
+
+
+def _run(given: argparse.Namespace) -> int:
+    job = _job(given)
+    from graphops_workflows.lifecycle import run_job
+    from graphops_workflows.terminal import ranked_table
+
+    results = run_job(job)
+    saved = dict.fromkeys(os.path.dirname(name) for name in results["files"])
+    print(f"\n{ranked_table(results)}\nIn {job.out}: {', '.join(['metrics.json', 'report.html', *saved])}")
+    return DONE
+
+
+def _plan(given: argparse.Namespace) -> int:
+    job = _job(given)
+    from graphops_workflows.output import OutputFolder
+    from graphops_workflows.preflight import prepare, refuse_lost_paths
+    from graphops_workflows.terminal import describe_plan
+
+    refuse_lost_paths(job)
+    prepared, folder = prepare(job), OutputFolder(job.out, job.scratch)
+    prepared.check_output(folder)
+    print("\n".join(describe_plan(prepared, folder)))
+    return DONE
+
+
+def _check(given: argparse.Namespace) -> int:
+    from graphops_workflows.check import Thresholds, check
+
+    thresholds = Thresholds(given.min_effect, given.errors, given.max_shrink)
+    verdict = check(given.out, given.history, thresholds, accept=given.accept)
+    print(json.dumps(verdict.to_json(), indent=1) if given.json else verdict.text())
+    return {"fine": DONE, "unfinished": FAILED, "regressed": REGRESSED}.get(verdict.status, BAD_INPUT)
+
+
+def _generate(given: argparse.Namespace) -> int:
+    from graphops.io.location import Location
+    from graphops.synthetic import BlockModel
+    from graphops_workflows.generate import generate
+
+    generate(
+        BlockModel(**{name: getattr(given, name) for name in BlockModel.__dataclass_fields__}), Location.of(given.out)
+    )
+    print(f"wrote {given.out}/edges and {given.out}/nodes")
+    return DONE
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = _parser().parse_args(arguments)
+    log, handler = logging.getLogger("graphops"), logging.StreamHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    on_termination = signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        return given.function(given)
+    except (GraphopsError, OSError) as error:
+        if os.environ.get("GRAPHOPS_TRACEBACK"):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError | PermissionError | NotADirectoryError) else FAILED
+    except KeyboardInterrupt:
+        print("interrupted; run the same command again to resume", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)
+        log.removeHandler(handler)
+        log.setLevel(level)

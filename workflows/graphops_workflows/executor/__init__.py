@@ -1,0 +1,1 @@
+"""Where units run: in this process, or as Ray tasks and actor calls."""

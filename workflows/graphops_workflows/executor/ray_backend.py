@@ -1,0 +1,122 @@
+"""Units as Ray tasks and actor calls.
+
+Ray's own retries are off. Its actor retries can run out before a lost node is declared dead, and its exception
+retries cannot tell bad input from a bad connection, so the scheduler retries and this module replaces actors.
+"""
+
+import time
+from collections import deque
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError
+
+from graphops.errors import RunError
+from graphops.io.store import Receipt
+from graphops_workflows.config import Resources
+from graphops_workflows.executor.scheduler import Ticket
+from graphops_workflows.executor.worker import Actor, WorkerSetup, run_unit
+from graphops_workflows.progress import log
+from graphops_workflows.sizing import PROCESS_BYTES, TASK_BYTES, format_bytes
+
+_TASKS_IN_FLIGHT = 1000
+_IDLE_SECONDS = 60  # an actor without work for this long is released, so that its node can go
+_NOTICE_SECONDS = 60
+
+
+class RayBackend:
+    def __init__(self, resources: Resources, actors: int, setup: WorkerSetup) -> None:
+        self._resources, self._actor_limit, self._setup = resources, actors, setup
+        self._task = ray.remote(run_unit).options(num_cpus=1, memory=TASK_BYTES, max_retries=0)
+        self._actor_class: Any = ray.remote(Actor)
+        self._actor_memory = PROCESS_BYTES
+        self._task_queue: deque[Ticket] = deque()
+        self._actor_queue: deque[Ticket] = deque()
+        self._tasks: dict[Any, Ticket] = {}
+        self._starting: dict[Any, Any] = {}
+        self._busy: dict[Any, tuple[Any, Ticket]] = {}
+        self._idle: list[tuple[Any, float]] = []
+        self._failed_starts = 0
+        self._progressed = self._noticed = time.monotonic()
+
+    def size_actors(self, memory: int) -> None:
+        self._actor_memory = memory
+
+    def submit(self, ticket: Ticket) -> None:
+        (self._actor_queue if ticket.unit.on_actor else self._task_queue).append(ticket)
+        self._progressed = time.monotonic()
+
+    def collect(self) -> list[tuple[Ticket, Receipt | Exception]]:
+        self._dispatch()
+        ready, _ = ray.wait([*self._busy, *self._tasks, *self._starting], num_returns=1, timeout=0.5)
+        if not ready:
+            self._watch_deadline()
+            return []
+        self._progressed, (ref,) = time.monotonic(), ready
+        outcome: Any
+        try:
+            outcome = ray.get(ref)
+        except RayError as error:
+            outcome = error
+        if ref in self._tasks:
+            return [(self._tasks.pop(ref), outcome)]
+        actor, ticket = (self._starting.pop(ref), None) if ref in self._starting else self._busy.pop(ref)
+        if isinstance(outcome, RayActorError if ticket else RayError):
+            ray.kill(actor)
+            if ticket is None:
+                self._note_failed_start(outcome)
+        else:
+            self._idle.append((actor, time.monotonic()))
+            self._failed_starts = 0
+        return [(ticket, outcome)] if ticket else []
+
+    def reset(self) -> None:
+        for ref in self._tasks:
+            ray.cancel(ref, force=True)
+        for actor in [*self._starting.values(), *(pair[0] for pair in (*self._busy.values(), *self._idle))]:
+            ray.kill(actor)
+        for held in (self._task_queue, self._actor_queue, self._tasks, self._starting, self._busy, self._idle):
+            held.clear()
+
+    def _dispatch(self) -> None:
+        """Work goes to the actors that are ready. Those that the cluster cannot place just stay pending."""
+        while self._task_queue and len(self._tasks) < _TASKS_IN_FLIGHT:
+            ticket = self._task_queue.popleft()
+            self._tasks[self._task.remote(ticket.unit, self._setup)] = ticket
+        while self._actor_queue and self._idle:
+            (actor, _), ticket = self._idle.pop(), self._actor_queue.popleft()
+            self._busy[actor.run.remote(ticket.unit, self._setup)] = actor, ticket
+        while self._idle and time.monotonic() - self._idle[0][1] > _IDLE_SECONDS:
+            ray.kill(self._idle.pop(0)[0])
+        while len(self._starting) < min(len(self._actor_queue), self._actor_limit - len(self._busy)):
+            actor = self._actor_class.options(**self._actor_request(), max_restarts=0).remote()
+            self._starting[actor.start.remote(self._resources.threads)] = actor
+
+    def _actor_request(self) -> dict[str, int]:
+        gpus = int(self._resources.device == "cuda")
+        return {"num_cpus": self._resources.threads, "num_gpus": gpus, "memory": self._actor_memory}
+
+    def _note_failed_start(self, error: Exception) -> None:
+        self._failed_starts += 1
+        if self._failed_starts > (self._resources.retries + 1) * self._actor_limit:
+            raise RunError(f"actors keep failing to start: {error}") from error
+
+    def _watch_deadline(self) -> None:
+        """Ray waits for ever for resources that no node has. A busy actor counts as progress."""
+        now = time.monotonic()
+        if self._busy:
+            self._progressed = now
+        overdue = now - self._progressed > self._resources.deadline
+        if not overdue and now - max(self._progressed, self._noticed) < _NOTICE_SECONDS:
+            return
+        request = self._actor_request() if self._starting else {"num_cpus": 1, "num_gpus": 0, "memory": TASK_BYTES}
+        total = ray.cluster_resources()
+        waiting = (
+            f"waiting for {'an actor' if self._starting else 'a task'} with {request['num_cpus']} CPU, "
+            f"{request['num_gpus']} GPU and {format_bytes(request['memory'])} of memory; the cluster has "
+            f"{total.get('CPU', 0):g} CPU, {total.get('GPU', 0):g} GPU and {format_bytes(total.get('memory', 0))}"
+        )
+        if overdue:
+            raise RunError(f"no progress for {self._resources.deadline:g} s (resources.deadline), {waiting}")
+        self._noticed = now
+        log.info("%s", waiting)

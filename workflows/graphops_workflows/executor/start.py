@@ -1,0 +1,52 @@
+"""Opening the executor that a job's resources ask for."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from graphops import __version__
+from graphops.errors import RunError
+from graphops.io.location import Location
+from graphops.io.store import local_copies
+from graphops_workflows.config import Resources
+from graphops_workflows.executor.local_ray import local_ray
+from graphops_workflows.executor.placement import caller_started_ray, cluster_address, is_local
+from graphops_workflows.executor.scheduler import Executor, InlineBackend
+from graphops_workflows.executor.worker import WorkerSetup
+from graphops_workflows.sizing import local_cores
+
+
+@contextmanager
+def open_executor(resources: Resources, actors: int, must_see: tuple[Location, ...]) -> Iterator[Executor]:
+    """Uses the caller's Ray if it has one, attaches to a cluster if there is one, and otherwise starts its own."""
+    if resources.executor == "inline":
+        local_copies.limit = resources.cache
+        yield Executor(InlineBackend(), resources.retries)
+        return
+    with ExitStack() as stack:
+        local = is_local(resources)
+        if local:
+            stack.enter_context(local_ray(max(local_cores(), resources.threads)))
+        elif not caller_started_ray():
+            stack.enter_context(_attached(cluster_address(resources)))
+        from graphops_workflows.executor.ray_backend import RayBackend
+
+        setup = WorkerSetup(__version__, must_see, resources.cache, os.path.expanduser("~") if local else None)
+        backend = RayBackend(resources, actors, setup)
+        stack.callback(backend.reset)
+        yield Executor(backend, resources.retries)
+
+
+@contextmanager
+def _attached(address: str | None) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError) as error:
+        raise RunError(f"cannot attach to the Ray cluster at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()

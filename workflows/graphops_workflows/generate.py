@@ -1,0 +1,31 @@
+"""Writing a generated graph, its parts side by side."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+from graphops.errors import InputError
+from graphops.io.location import Location
+from graphops.io.store import read_checked, write_checked
+from graphops.synthetic import BlockModel
+
+_MAX_THREADS = 8  # each holds about 200 MB
+
+
+def generate(model: BlockModel, out: Location) -> None:
+    """Replaces a graph generated earlier, but never other files. No part appears before all are written."""
+    record, staging = out / "_generated.json", out / "_generating"
+    earlier = set((read_checked(record) or {}).get("files", ()))
+    present = {f"{table}/{name}" for table in ("edges", "nodes") for name in (out / table).files()}
+    for name in sorted(present - earlier):
+        raise InputError(f"{out / name} was not written by `graphops generate`. Move it, or choose another --out")
+    parts = {f"{table}/part-{number:05}.parquet": (table, number, rows) for table, number, rows in model.parts()}
+    # NumPy and Arrow release the GIL, so threads are enough.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        list(pool.map(lambda name: model.write_part(*parts[name], staging / name), parts))
+    for name in present:
+        (out / name).delete()
+    write_checked(record, {"model": asdict(model), "files": list(parts)})
+    for name in parts:
+        (staging / name).move(out / name)
+    staging.delete_tree()

@@ -1,0 +1,125 @@
+"""The output folder. graphops replaces or deletes only files that it has recorded as its own."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from pyarrow import fs
+
+from graphops.errors import InputError
+from graphops.hashing import digest
+from graphops.io.location import Location
+from graphops.io.store import read_checked, write_checked
+
+FORMAT = 1
+METRICS, REPORT = "metrics.json", "report.html"
+
+
+def _read_results(location: Location) -> dict[str, Any] | None:
+    try:
+        found = json.loads(location.read() or b"")
+        if "graphops" not in found["versions"]:
+            return None
+        version = int(found["format"])
+    except (ValueError, KeyError, TypeError, IsADirectoryError):
+        return None
+    if version > FORMAT:
+        raise InputError(f"{location} has format {version}, and this graphops reads up to {FORMAT}. Upgrade it")
+    return found
+
+
+class OutputFolder:
+    def __init__(self, out: str, scratch: str | None = None) -> None:
+        self.root = Location.of(out)
+        self.private = self.root / "_graphops"
+        self.staging = self.private / "staging"
+        # A scratch folder may serve many runs, so each output folder has its own part of it.
+        self.scratch = (
+            Location.of(scratch) / f"graphops-{digest(str(self.root))}" if scratch else self.private / "scratch"
+        )
+        self._ledger, self._failure = self.private / "files.json", self.private / "failure.json"
+
+    def results(self) -> dict[str, Any] | None:
+        """metrics.json, if a run has finished here."""
+        return _read_results(self.root / METRICS)
+
+    def missing_files(self, results: Mapping[str, Any]) -> list[str]:
+        present = (self.root / "embeddings").files()
+        sizes = {f"embeddings/{name}": info.size for name, info in present.items()}
+        return [name for name, size in results["files"].items() if sizes.get(name) != size]
+
+    def check_usable(self, labels: Iterable[str], inputs: Iterable[Location]) -> None:
+        """Refuses a folder in which the results `labels` would replace, or mix with, someone else's files."""
+        for folder in (self.root, self.root / "embeddings"):
+            if folder.info().type == fs.FileType.File:
+                raise InputError(f"{folder} is a file, and the output needs a folder there")
+        owned = self._owned()
+        wanted = [name for name in (METRICS, REPORT) if (self.root / name).exists()]
+        folders = set(labels)
+        for name in (self.root / "embeddings").files():
+            if name.split("/")[0] in folders and name.split("/")[-1][0] not in "._":
+                wanted.append(f"embeddings/{name}")
+        for name in wanted:
+            if name not in owned:
+                raise InputError(f"{self.root / name} was not written by graphops. Move it, or choose another --out")
+        for location in {self.root / name for name in owned}.intersection(inputs):
+            raise InputError(
+                f"the input {location} is an earlier output that this run would replace. Choose another --out"
+            )
+
+    def begin(self) -> None:
+        """From here until `publish` ends, the folder holds no finished run."""
+        if (self.root / METRICS).exists():
+            self._record(self._owned())
+            (self.root / METRICS).move(self.private / "previous-metrics.json")
+        if REPORT in self._owned():
+            (self.root / REPORT).delete()
+        self._failure.delete()
+
+    def publish(self, results: dict[str, Any], staged: Mapping[str, Sequence[Location]], report: str) -> None:
+        """Adds the saved files' sizes to `results`, and writes metrics.json last."""
+        parts = {
+            f"embeddings/{label}/part-{i:05}.parquet": part for label in staged for i, part in enumerate(staged[label])
+        }
+        self.check_usable(staged, ())
+        before = self._owned() - {METRICS, REPORT}
+        self._record({*before, *parts, METRICS, REPORT})
+        with ThreadPoolExecutor(16) as pool:
+            results["files"] = dict(zip(parts, pool.map(lambda part: part.info().size, parts.values()), strict=True))
+            list(pool.map(lambda name: parts[name].move(self.root / name), parts))
+            list(pool.map(lambda name: (self.root / name).delete(), before - parts.keys()))
+        for folder in {(self.root / name).parent for name in before - parts.keys()}:
+            if not folder.files():
+                folder.delete_tree()
+        self._record({*parts, METRICS, REPORT})
+        self.write_report(report)
+        (self.root / METRICS).write(json.dumps(results, indent=1, allow_nan=False).encode())
+
+    def write_report(self, report: str) -> None:
+        (self.root / REPORT).write(report.encode(errors="replace"))
+
+    def clean(self, keep: str, partition: Location) -> None:
+        self.staging.delete_tree()
+        if keep == "none":
+            self.scratch.delete_tree()
+        elif keep == "partitions":
+            for stage in {name.split("/")[0] for name in self.scratch.files()} - {partition.name}:
+                if (self.scratch / stage).info().type == fs.FileType.Directory:
+                    (self.scratch / stage).delete_tree()
+
+    def record_failure(self, message: str, *, bad_input: bool) -> None:
+        """For `check`, since `ray job submit` reduces every failure to one exit code."""
+        write_checked(self._failure, {"message": message, "bad_input": bad_input})
+
+    def failure(self) -> dict[str, Any] | None:
+        return read_checked(self._failure)
+
+    def _owned(self) -> set[str]:
+        names = set((read_checked(self._ledger) or {}).get("files", ()))
+        if results := self.results():
+            names |= {METRICS, REPORT, *results["files"]}
+        return {name for name in names if ".." not in name.split("/")}
+
+    def _record(self, names: set[str]) -> None:
+        write_checked(self._ledger, {"files": sorted(names)})

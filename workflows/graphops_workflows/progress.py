@@ -1,0 +1,50 @@
+"""Progress bars on a terminal, and plain log lines elsewhere."""
+
+import logging
+import sys
+import time
+
+from tqdm import tqdm
+
+log = logging.getLogger("graphops")
+_LOG_EVERY_SECONDS = 15
+
+
+class Progress:
+    """Counts the units of one stage. The total grows as plans reveal their next step."""
+
+    def __init__(self, stage: str) -> None:
+        self._stage, self._started = stage, time.monotonic()
+        self._logged = self._started
+        self.total = self.done = self.reused = 0
+        visible = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+        self._bar = tqdm(desc=stage, unit="unit", leave=False, total=0) if visible else None
+
+    def add(self, units: int) -> None:
+        self.total += units
+        if self._bar is not None:
+            self._bar.total = self.total
+            self._bar.refresh()
+
+    def advance(self, *, reused: bool) -> None:
+        self.done, self.reused = self.done + 1, self.reused + reused
+        if self._bar is not None:
+            self._bar.update()
+        elif time.monotonic() - self._logged > _LOG_EVERY_SECONDS:
+            self._logged = time.monotonic()
+            log.info("%s: %d of %d units", self._stage, self.done, self.total)
+
+    def close(self, *, finished: bool) -> float:
+        """Returns the seconds taken."""
+        if self._bar is not None:
+            self._bar.close()
+        seconds = time.monotonic() - self._started
+        if finished and self.total:
+            log.info(
+                "%s: %d units in %.1f s%s",
+                self._stage,
+                self.total,
+                seconds,
+                f", {self.reused} reused" * bool(self.reused),
+            )
+        return seconds

@@ -1,0 +1,81 @@
+"""The geometry of the report's charts. The template draws them, so all text goes through its escaping."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+WIDTH, HEIGHT = 380, 230
+LEFT, RIGHT, TOP, BOTTOM = 44, WIDTH - 14, 10, HEIGHT - 36
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#7a4fbf", "#6b7280", "#8c564b", "#17808a")
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    error: float = 0.0
+    title: str = ""
+    alarm: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    colour: str
+    points: list[Point]  # in the drawing's coordinates
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    lines: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def round_ticks(low: float, high: float) -> list[float]:
+    """About five round values that span the range."""
+    if high - low < 1e-9 * max(abs(high), 1):
+        margin = abs(high) * 0.01 or 0.01
+        low, high = low - margin, high + margin
+    power = 10 ** math.floor(math.log10((high - low) / 4))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= (high - low) / 5)
+    return [step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
+
+
+def tick_text(value: float) -> str:
+    size, suffix = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if abs(value) >= pair[0]), (1, ""))
+    return f"{round(value / size, 8):.5g}{suffix}"
+
+
+def line_chart(
+    title: str, x_label: str, series: Mapping[str, Sequence[Point]], x_ticks: Mapping[float, str]
+) -> Chart | None:
+    """None if there is nothing to draw. Bars are 95% intervals."""
+    points = [point for some in series.values() for point in some]
+    if not points:
+        return None
+    ticks = round_ticks(min(p.y - 1.96 * p.error for p in points), max(p.y + 1.96 * p.error for p in points))
+    first, last = min(point.x for point in points), max(point.x for point in points)
+    y_scale = (BOTTOM - TOP) / (ticks[-1] - ticks[0])
+
+    def across(x: float) -> float:
+        return round(LEFT + 18 + (RIGHT - LEFT - 36) * ((x - first) / (last - first) if last > first else 0.5), 1)
+
+    def down(y: float) -> float:
+        return round(BOTTOM - (y - ticks[0]) * y_scale, 1)
+
+    def placed(point: Point) -> Point:
+        return Point(across(point.x), down(point.y), round(1.96 * point.error * y_scale, 1), point.title, point.alarm)
+
+    lines = [
+        Line(name, COLOURS[i % len(COLOURS)], [*map(placed, some)]) for i, (name, some) in enumerate(series.items())
+    ]
+    labels: list[tuple[float, str]] = []
+    for x, text in sorted(x_ticks.items(), reverse=True):  # the last one always shows
+        if first <= x <= last and (not labels or labels[-1][0] - across(x) > 8 * len(text) + 8):
+            labels.append((across(x), text))
+    return Chart(
+        title, x_label, [line for line in lines if line.points], labels, [(down(y), tick_text(y)) for y in ticks]
+    )
