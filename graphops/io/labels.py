@@ -65,7 +65,7 @@ def summarise_labels(labels: pa.Array, *, untyped: bool) -> dict[str, Any]:
         "rows": len(lengths),
         "numeric": parsed is not None or not len(distinct),
         "whole": bool((values == np.floor(values)).all()),
-        "lengths": np.unique(lengths)[[0, -1]].tolist() if len(lengths) else [],
+        "lengths": sorted({int(lengths.min()), int(lengths.max())}) if len(lengths) else [],
         "distinct": distinct[:_DISTINCT_KEPT].cast(pa.string()).to_pylist(),
     }
 

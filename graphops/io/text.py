@@ -57,7 +57,7 @@ def read_text(
                 pa.BufferReader(data),
                 csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(data) + 1),
                 csv.ParseOptions(
-                    " " if spaced else dialect.delimiter,
+                    delimiter=" " if spaced else dialect.delimiter,
                     newlines_in_values=True,
                     ignore_empty_lines=not dialect.keeps_blank_rows,
                     invalid_row_handler=on_wrong_width,

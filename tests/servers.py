@@ -1,0 +1,88 @@
+"""Real Ray and S3 servers on loopback. Each is ended by process id."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from graphops_workflows.executor.local_ray import loopback_environment
+
+BIN = Path(sys.executable).parent
+QUICK_FAILURE_DETECTION = {
+    "RAY_health_check_initial_delay_ms": "0",
+    "RAY_health_check_period_ms": "500",
+    "RAY_health_check_failure_threshold": "3",
+}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def marked_processes(environment):
+    """The live processes that were started under `environment`, whose temporary folder is theirs alone."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            mine = process.environ().get("RAY_TMPDIR") == environment["RAY_TMPDIR"]
+            if mine and process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+@contextmanager
+def private_environment(**more):
+    """An environment for Ray that contacts nothing outside. Whatever was started under it ends with it."""
+    with tempfile.TemporaryDirectory(
+        prefix="r", dir="/tmp", ignore_cleanup_errors=True
+    ) as home:  # socket paths are short
+        environment = os.environ | loopback_environment(Path(home)) | more
+        environment |= {"RAY_TMPDIR": home, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "SPT_NOENV": "1"}
+        try:
+            yield environment
+        finally:
+            while left := marked_processes(environment):
+                for process in left:
+                    with suppress(psutil.Error):
+                        process.kill()
+
+
+def start_head(environment, *options, dashboard=False):
+    """Returns the environment of a client of the new head."""
+    port, dashboard_port = free_port(), free_port()
+    command = [
+        "ray",
+        "start",
+        "--head",
+        f"--port={port}",
+        "--node-ip-address=127.0.0.1",
+        "--object-store-memory=100000000",
+    ]
+    command += [f"--include-dashboard={dashboard}", f"--dashboard-port={dashboard_port}", "--dashboard-host=127.0.0.1"]
+    command += [f"--ray-client-server-port={free_port()}", f"--dashboard-agent-listen-port={free_port()}"]
+    subprocess.run([*command, *options], env=environment, check=True, capture_output=True, timeout=120)
+    return environment | {
+        "RAY_ADDRESS": f"127.0.0.1:{port}",
+        "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard_port}",
+    }

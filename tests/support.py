@@ -1,0 +1,86 @@
+"""Small graphs, and shorthand for running jobs on them."""
+
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import graphops
+
+ROOT = Path(__file__).parent.parent
+GRAPHS = ROOT / "examples" / "graphs"
+
+
+@functools.cache
+def public_graph(name):
+    return graphops.read_graph(GRAPHS / name / "edges.parquet", GRAPHS / name / "nodes.parquet")
+
+
+def write(path, columns, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path, **options)
+    return path
+
+
+def random_tables(seed=0, nodes=90, edges=300, *, weighted=False, classes=3):
+    """Edge and node columns with a hub, isolated nodes and labels that follow edges and features."""
+    random = np.random.default_rng(seed)
+    ids, labels = random.choice(10**9, nodes, replace=False), np.arange(nodes) % classes
+    pairs = random.integers(nodes - 3, size=(6 * edges, 2))
+    pairs[: edges // 4, 1] = 0
+    likely = (labels[pairs[:, 0]] == labels[pairs[:, 1]]) | (random.random(len(pairs)) < 0.1)
+    pairs = pairs[likely & (pairs[:, 0] != pairs[:, 1])]
+    pairs = pairs[np.sort(np.unique(np.sort(pairs), axis=0, return_index=True)[1])][:edges]
+    edge_columns = {"src": ids[pairs[:, 0]], "dst": ids[pairs[:, 1]]}
+    if weighted:
+        edge_columns["weight"] = random.uniform(0.2, 2, len(pairs)).astype(np.float32)
+    features = (np.eye(classes, 11)[labels] + random.normal(0, 0.5, (nodes, 11))).astype(np.float32)
+    return edge_columns, {"id": ids, "label": labels, "features": list(features)}
+
+
+def write_graph(folder, edges, nodes=None, **options):
+    """Returns the `graph` section of a job."""
+    graph = {"edges": str(write(folder / "edges.parquet", edges, **options))}
+    return graph | ({"nodes": str(write(folder / "nodes.parquet", nodes, **options))} if nodes else {})
+
+
+def run(out, graph, candidates=None, resources=None, **job):
+    import graphops_workflows  # the CUDA tests must load without it
+
+    job |= {"graph": graph, "resources": {"executor": "inline"} | (resources or {})}
+    return graphops_workflows.run(job | ({"candidates": candidates} if candidates else {}), out=out)
+
+
+def saved(out, label):
+    """A saved embedding's ids and vectors, sorted by id."""
+    table = pq.read_table(f"{out}/embeddings/{label}").sort_by("id")
+    return table["id"].to_pylist(), np.stack(table["embedding"].to_numpy())
+
+
+def values(results):
+    return {
+        (result["candidate"], result["layers"], name): found["value"]
+        for result in results["results"]
+        for name, found in result["metrics"].items()
+    }
+
+
+def assert_same_scores(first, second):
+    assert values(first) == pytest.approx(values(second), abs=1e-4)
+    assert first["best"] == second["best"]
+
+
+def read_results(out):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    return json.loads((Path(out) / "metrics.json").read_text(), parse_constant=refuse)
+
+
+def edge_set(graph):
+    ends = graph.ids[graph.edge_index].T.tolist()
+    return {tuple(pair) for pair in ends} if graph.directed else {tuple(sorted(pair)) for pair in ends}

@@ -1,0 +1,61 @@
+"""These import `graphops` alone, so that they run on a GPU machine without Ray or pydantic."""
+
+import numpy as np
+import pytest
+import torch
+
+import graphops
+from graphops.embedding.aggregators import operator_for
+from graphops.embedding.kernels import TorchKernel
+from graphops.embedding.theory import resolve
+from graphops.spec import Candidate
+from support import public_graph
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_cuda_without_a_gpu_is_an_error():
+    with pytest.raises(graphops.InputError, match="no CUDA GPU"):
+        graphops.embed(public_graph("cornell"), device="cuda")
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("settings", "tolerance"),
+    [
+        ({}, 1e-5),
+        ({"aggregator": "gcn", "features": "norf+contextual"}, 1e-5),
+        ({"aggregator": "gin", "layers": 30}, 1e-4),
+        ({"weights": "max"}, 1e-5),
+        ({"aggregator": "gatv2", "mlp": True}, 1e-4),
+        ({"precision": "float16", "layers": 8}, 5e-3),
+        ({"train": {"steps": 3}}, 1e-2),
+    ],
+    ids=str,
+)
+def test_embeddings_equal_the_cpu(settings, tolerance):
+    on_gpu, on_cpu = (graphops.embed(public_graph("cora"), device=device, **settings) for device in ("cuda", "cpu"))
+    assert on_gpu.is_cuda
+    np.testing.assert_allclose(on_gpu.cpu(), on_cpu, atol=tolerance)
+
+
+@needs_gpu
+def test_a_streamed_graph_equals_a_resident_one():
+    graph, device = public_graph("pubmed"), torch.device("cuda")
+    operator = operator_for(resolve(Candidate(), graph.size, 0), [graph.adjacency], graph.num_nodes)
+    source, streamed, resident = torch.randn(3, graph.num_nodes, 64, device=device)
+    TorchKernel(operator, device, resident=False)(source, streamed, 1)
+    TorchKernel(operator, device, resident=True)(source, resident, 1)
+    torch.testing.assert_close(streamed, resident)
+
+
+@needs_gpu
+@pytest.mark.parametrize("solver", ["lanczos", "exact"])
+def test_scores_equal_the_cpu(solver):
+    graph = public_graph("cora")
+    h = graphops.embed(graph)
+    on_gpu, on_cpu = (graphops.recoverability(x, graph.labels, solver=solver) for x in (h.cuda(), h))
+    assert (on_gpu.rho.value, on_gpu.gain.value) == pytest.approx((on_cpu.rho.value, on_cpu.gain.value), abs=1e-4)
+    losses = [graphops.recoverability_loss(x[:500], graph.labels[:500]).item() for x in (h.cuda(), h)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)

@@ -1,0 +1,58 @@
+# A KubeRay RayJob: `kubectl apply -f workflows/rayjob.yaml`. Replace the image with one that has graphops
+# installed, the service account with one that can use your bucket, and the bucket.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: graphops
+spec:
+  entrypoint: >-
+    graphops run --edges s3://my-bucket/graph/edges --nodes s3://my-bucket/graph/nodes
+    --out s3://my-bucket/graphops/run --set resources.device=cuda --set resources.actors=4
+    --set resources.memory=16GiB
+  shutdownAfterJobFinishes: true
+  backoffLimit: 2 # a second attempt resumes the first
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true
+    headGroupSpec:
+      serviceType: ClusterIP
+      rayStartParams:
+        num-cpus: "0"
+      template:
+        spec:
+          serviceAccountName: graphops # the autoscaler also needs it to manage this cluster's pods
+          containers:
+            - name: head
+              image: registry.example.com/graphops:0.1.0
+              resources:
+                requests: {cpu: "2", memory: 8Gi}
+                limits: {cpu: "2", memory: 8Gi}
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            serviceAccountName: graphops
+            containers:
+              - name: worker
+                image: registry.example.com/graphops:0.1.0
+                resources:
+                  requests: {cpu: "8", memory: 32Gi}
+                  limits: {cpu: "8", memory: 32Gi}
+      - groupName: gpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            serviceAccountName: graphops
+            containers:
+              - name: worker
+                image: registry.example.com/graphops:0.1.0
+                resources:
+                  requests: {cpu: "4", memory: 28Gi, nvidia.com/gpu: 1}
+                  limits: {cpu: "4", memory: 28Gi, nvidia.com/gpu: 1}
