@@ -34,7 +34,7 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
   cpu: # partition tasks
-    resources: {CPU: 16}
+    resources: {CPU: 16, memory: 55000000000} # the autoscaler only matches memory that is declared
     min_workers: 0
     max_workers: 8
     docker:
@@ -45,7 +45,7 @@ available_node_types:
       IamInstanceProfile: {Name: graphops-worker} # needs the bucket
       BlockDeviceMappings: *disk
   gpu: # actors, when resources.device is cuda
-    resources: {CPU: 8, GPU: 1}
+    resources: {CPU: 8, GPU: 1, memory: 27000000000}
     min_workers: 0
     max_workers: 4
     node_config:

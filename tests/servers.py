@@ -68,9 +68,9 @@ def private_environment(**more):
                         process.kill()
 
 
-def start_head(environment, *options, dashboard=False):
+def start_head(environment, *options, dashboard=False, port=None):
     """Returns the environment of a client of the new head."""
-    port, dashboard_port = free_port(), free_port()
+    port, dashboard_port = port or free_port(), free_port()
     command = [
         "ray",
         "start",

@@ -141,6 +141,7 @@ def test_the_library_and_partition_workers_import_no_more_than_they_need():
 
     assert loaded("import graphops; graphops.embed, graphops.recoverability") == {"torch"}
     assert loaded("import graphops.partition.plan, graphops_workflows.executor.worker") == set()
+    assert loaded("import graphops_workflows.lifecycle, graphops_workflows.check") == {"pydantic"}
 
 
 @pytest.mark.servers

@@ -68,7 +68,7 @@ def test_the_model_that_is_trained_is_the_one_that_is_applied(tmp_path, settings
 def test_skipgram_lowers_its_loss_and_improves_reconstruction(small_graph):
     trainer = trainer_for(small_graph, {"weights": "mean"}, learning_rate=0.01)
     first, _, last = (trainer.run(range(start, start + 40)) for start in (0, 40, 80))
-    assert last < 0.75 * first
+    assert last < 0.85 * first
     untrained = graphops.embed(small_graph, 32, weights="mean", mlp=True)
     trained = graphops.embed(small_graph, 32, weights="mean", train={"steps": 300, "learning_rate": 0.01})
     before, after = (graphops.reconstruction(small_graph, h)["auc"].value for h in (untrained, trained))

@@ -184,7 +184,7 @@ def test_a_unit_that_always_crashes_fails_the_run(cluster, tmp_path):
 
     with (
         open_executor(Resources(retries=1), 1, ()) as executor,
-        pytest.raises(RunError, match="stage/unit failed 2 times.*WorkerCrashed"),
+        pytest.raises(RunError, match=r"stage/unit failed 2 times.*WorkerCrashed"),
     ):
         executor.run(plan())
 

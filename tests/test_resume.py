@@ -173,7 +173,7 @@ def test_a_new_job_removes_only_its_own_earlier_files(tmp_path, small_files):
         for name in ("notes", "embeddings/a-1/mine", "embeddings/old/part-00000.parquet")
     ]
     job(tmp_path, small_files, [{"name": "b", "dim": 8}], scratch=tmp_path)
-    left = {path for path in tmp_path.glob("embeddings/*/*")} | {tmp_path / "notes"}
+    left = set(tmp_path.glob("embeddings/*/*")) | {tmp_path / "notes"}
     assert all(path.exists() for path in theirs)
     assert left - set(theirs) == {tmp_path / f"embeddings/b-2/part-0000{i}.parquet" for i in (0, 1)}
     with pytest.raises(InputError, match="earlier output that this run would replace"):

@@ -19,12 +19,13 @@ SMALL = ["--set", "candidates=[{name: a, dim: 16}]"]
 
 
 def call(environment, *command):
-    return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True, timeout=150)
 
 
 class TestJobs:
     @pytest.fixture(scope="class")
-    def head(self):
+    @staticmethod
+    def head():
         with private_environment() as environment:
             yield start_head(environment, "--num-cpus=2", dashboard=True)
 
@@ -87,16 +88,18 @@ def test_the_autoscaler_grows_from_zero_and_shrinks_back(tmp_path, small_files):
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
     def node_type(most, **resources):
-        resources |= {"object_store_memory": 100_000_000, "memory": 4 << 30}
+        resources |= {"object_store_memory": 100_000_000}
         return {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": most}
 
     switches = ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check", "launch_multiple")
     module = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    port = free_port()
     config = {
         "cluster_name": "test",
         "max_workers": 2,
         "idle_timeout_minutes": 0.05,
-        "provider": {"type": "external", "module": module} | dict.fromkeys(switches, True),
+        "provider": {"type": "external", "module": module, "gcs_address": f"127.0.0.1:{port}"}
+        | dict.fromkeys(switches, True),
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": node_type(0, CPU=0),
@@ -115,11 +118,8 @@ def test_the_autoscaler_grows_from_zero_and_shrinks_back(tmp_path, small_files):
     }
     fake |= {"RAY_NODE_TYPE_NAME": "ray.head.default", "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID}
     with private_environment(**fake, AUTOSCALER_METRIC_PORT=str(free_port())) as environment:
-        # The fake provider's workers look for the head on Ray's default port.
-        client = start_head(environment, "--num-cpus=0", "--port=6379", f"--autoscaling-config={tmp_path}/cluster.yaml")
-        done = call(
-            client | {"RAY_ADDRESS": "127.0.0.1:6379"}, sys.executable, "-c", WATCH, json.dumps(small_files), tmp_path
-        )
+        client = start_head(environment, "--num-cpus=0", f"--autoscaling-config={tmp_path}/cluster.yaml", port=port)
+        done = call(client, sys.executable, "-c", WATCH, json.dumps(small_files), tmp_path)
     assert done.returncode == 0, done.stderr
     seen = json.loads(re.search(r'\{"before.*', done.stdout)[0])
     assert (seen["before"], seen["nodes"], seen["after"]) == (0, 90, 0) and seen["grown"] > 0

@@ -16,8 +16,6 @@ from graphops.embedding.compiled import SUM_CHUNK, compile_layer
 from graphops.errors import InputError
 from graphops.graph import Shard, blocks
 
-CPU_ROW_BYTES = 256  # a wider row no longer fits the vector registers
-CUDA_WIDTH = 256
 _THREADED_EDGES = 1 << 17
 
 

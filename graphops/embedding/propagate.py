@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from graphops.embedding.aggregators import Operator
-from graphops.embedding.kernels import CPU_ROW_BYTES, CUDA_WIDTH, allocate, kernel_for, to_tensor
+from graphops.embedding.kernels import allocate, kernel_for, to_tensor
+from graphops.embedding.widths import NARROWEST_SLAB, widest_slab
 from graphops.errors import overflow_error
 from graphops.graph import Rows, Table2D, blocks
 
@@ -17,7 +18,6 @@ from graphops.graph import Rows, Table2D, blocks
 # On a GPU a float16 bag is summed before it is scaled, so that range leaves room for the sum.
 _RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
 _FILL_ROWS = 1 << 13
-NARROWEST_SLAB = 8
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,6 @@ class Slab:
         chosen = self.values[rows] if isinstance(rows, slice) else self.values[to_tensor(rows, self.values.device)]
         values = chosen.float().cpu().numpy()
         return values if self.conjugate is None else values / self.conjugate[rows, None]
-
-
-def widest_slab(device_type: str, precision: str) -> int:
-    return CPU_ROW_BYTES // np.dtype(precision).itemsize if device_type == "cpu" else CUDA_WIDTH
 
 
 def propagate(

@@ -5,8 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from graphops.graph import blocks
+
 _FIRST_CHECK, _WINDOW, _MAX_STEPS = 16, 4, 96
 _SWING = 2.5e-3
+_KERNEL_BLOCK = 256
 
 
 def residual_filter(eigenvalues: Tensor) -> Tensor:
@@ -28,11 +31,14 @@ def gaussian_kernel(h: Tensor, bandwidth: float) -> tuple[Tensor, bool]:
     rate = 1 / (bandwidth * mean_distance)
     # With these two extra columns, one product gives −rate·‖h_i − h_j‖².
     ones, lengths = torch.ones_like(squares)[:, None], -rate * squares[:, None]
-    exponent = torch.cat([2 * rate * centred, lengths, ones], 1) @ torch.cat([centred, ones, lengths], 1).T
-    exponent.fill_diagonal_(0)
-    if exponent.requires_grad:
-        return exponent.clamp_min(-40).exp(), False
-    return exponent.clamp_(-40, 0).exp_(), False  # smaller entries would be denormal in products, and slow
+    left, right = torch.cat([2 * rate * centred, lengths, ones], 1), torch.cat([centred, ones, lengths], 1)
+    if left.requires_grad or h.device.type != "cpu":
+        return (left @ right.T).fill_diagonal_(0).clamp_min(-40).exp(), False
+    kernel = h.new_empty(len(h), len(h))
+    for rows in blocks(0, len(h), _KERNEL_BLOCK):  # K is symmetric, so half of it is computed
+        upper = (left[rows] @ right[rows.start :].T).clamp_(-40, 0).exp_()  # less would be denormal later, and slow
+        kernel[rows.start :, rows], kernel[rows, rows.start :] = upper.T, upper
+    return kernel.fill_diagonal_(1), False
 
 
 def exact_residuals(kernel: Tensor, y: Tensor) -> Tensor:
@@ -60,9 +66,10 @@ def lanczos_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: 
         if step == last_step or (step >= _FIRST_CHECK and step % _WINDOW == 0):
             complete = step == y.shape[1]
             steps = [step] if complete else list(range(step - _WINDOW + 1, step + 1))
-            means = _filtered_first_columns(tridiagonal[:watched], steps).norm(dim=2) @ lengths[:watched]
+            columns = _filtered_first_columns(tridiagonal[:watched], steps)
+            means = columns.norm(dim=2) @ lengths[:watched]
             if means.max() - means.min() <= _SWING * means.mean() + 1e-6 * lengths[:watched].sum():
-                columns = _filtered_first_columns(tridiagonal, steps)
+                columns = torch.cat([columns, _filtered_first_columns(tridiagonal[watched:], steps)], dim=1)
                 residuals = (columns[-1, :, None] @ known)[:, 0]
                 wanted = columns.norm(dim=2).mean(dim=0) * lengths
                 return residuals.mul_((wanted / residuals.norm(dim=1).clamp_min(1e-30))[:, None])

@@ -19,7 +19,7 @@ _CLASSIFIER_LAYERS = 3
 
 
 def initial_parameters(resolved: Resolved, outputs: int | None) -> dict[str, Tensor]:
-    """With `outputs`, a three-layer classifier follows the layers; without, skip-gram's one bias."""
+    """With `outputs`, a three-layer classifier follows the layers."""
     depth = resolved.candidate.depths[-1]
     parameters = {
         f"layer{layer}.{name}": tensor
@@ -27,7 +27,7 @@ def initial_parameters(resolved: Resolved, outputs: int | None) -> dict[str, Ten
         for name, tensor in mixing.initial_weights(resolved, layer).tensors().items()
     }
     if outputs is None:
-        return parameters | {"skipgram.bias": torch.zeros(1)}
+        return parameters
     width, random = resolved.width(depth), generator(resolved.seed, "classifier")
     for layer, size in enumerate([width] * (_CLASSIFIER_LAYERS - 1) + [outputs]):
         parameters[f"classifier{layer}.linear"] = mixing.orthogonal(size, width, random)

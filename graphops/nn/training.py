@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, normalize
 
 from graphops.embedding.kernels import to_tensor
 from graphops.embedding.mixing import LayerWeights, mixing_operator
@@ -18,6 +18,10 @@ from graphops.metrics.sampling import default_split
 from graphops.metrics.targets import count_columns
 from graphops.nn import model
 from graphops.nn.neighbourhoods import NeighbourSampler
+
+# Skip-gram's logit is a scaled cosine. On inner products, which ReLU keeps from being negative, the loss falls
+# fastest by switching units off.
+_SHARPNESS, _EVEN_ODDS = 10.0, 0.5
 
 Checkpoint = dict[str, np.ndarray]  # the parameters, and Adam's state under "adam/<parameter>/<name>"
 
@@ -110,11 +114,11 @@ class Trainer:
             return target_loss(given.kind, output, to_tensor(given.labels[chosen], self._device).float())
         strangers = random.integers(self._source.shape[0], size=max(size, settings.negatives))
         h = self.embed(np.concatenate([*self._sampler.edges(size, random), strangers]), random, dropout)
-        neighbours, anchors, others = h.tensor_split([size, 2 * size])
-        bias = self.parameters["skipgram.bias"]  # rows are not negative after ReLU, so their products need an offset
-        linked = logsigmoid((anchors * neighbours).sum(dim=1) + bias)
+        neighbours, anchors, others = normalize(h).tensor_split([size, 2 * size])
+        linked = logsigmoid(_SHARPNESS * ((anchors * neighbours).sum(dim=1) - _EVEN_ODDS))
         # The batch shares its negatives, which saves sampling a neighbourhood for each.
-        return -(linked.mean() + settings.negatives * logsigmoid(-(anchors @ others.T + bias)).mean())
+        unlinked = logsigmoid(_SHARPNESS * (_EVEN_ODDS - anchors @ others.T))
+        return -(linked.mean() + settings.negatives * unlinked.mean())
 
 
 def train_in_memory(

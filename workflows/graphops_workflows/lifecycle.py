@@ -1,11 +1,17 @@
 """A run from start to end: checks, the lock, the executor, repair of damaged units, and publishing."""
 
+import datetime
+import json
+import platform
 import time
 import uuid
 from collections import Counter
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from importlib import import_module, metadata
 from typing import Any
 
+from graphops import __version__
 from graphops.errors import CorruptUnit, GraphopsError, InputError, RunError
 from graphops.io.location import Location
 from graphops.partition.plan import partition_folder
@@ -13,12 +19,10 @@ from graphops_workflows.config import Job
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.locking import exclusive
-from graphops_workflows.output import OutputFolder
-from graphops_workflows.pipeline import Outcome, run_pipeline
+from graphops_workflows.output import FORMAT, Outcome, OutputFolder
 from graphops_workflows.preflight import Prepared, prepare, refuse_lost_paths
 from graphops_workflows.progress import log
 from graphops_workflows.report import render_report
-from graphops_workflows.results import document
 
 _REPAIRS_OF_ONE_UNIT = 2
 
@@ -46,7 +50,7 @@ def run_job(job: Job) -> dict[str, Any]:
                 except GraphopsError as error:
                     _record_failure(folder, error)
                     raise
-                results = document(prepared, outcome.findings, stages, time.monotonic() - started)
+                results = _document(prepared, outcome.findings, stages, time.monotonic() - started)
                 still_held()
                 folder.publish(results, outcome.staged, render_report(results))
             folder.clean(job.keep, partition_folder(folder.scratch, prepared.inputs))
@@ -66,7 +70,9 @@ def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[st
         probe.write(b"graphops")
     must_see = (*probes, *(table.files[0].found.location for table in prepared.tables))
     try:
-        with open_executor(prepared.job.resources, prepared.actors, must_see) as executor:
+        with ThreadPoolExecutor(1) as importer, ExitStack() as stack:
+            importer.submit(import_module, "graphops_workflows.pipeline")  # torch loads while Ray starts
+            executor = stack.enter_context(open_executor(prepared.job.resources, prepared.actors, must_see))
             return _with_repairs(executor, prepared, folder), executor.stages
     finally:
         for probe in probes:
@@ -76,6 +82,8 @@ def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[st
 
 def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) -> Outcome:
     """Repair is resuming: without its receipt a damaged unit is redone, and all the others are reused."""
+    from graphops_workflows.pipeline import run_pipeline
+
     damaged: Counter[str] = Counter()
     while True:
         try:
@@ -87,3 +95,19 @@ def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) 
             log.warning("%s; computing it again", error)
             executor.backend.reset()
             Location.of(error.receipt).delete()
+
+
+def _document(prepared: Prepared, found: dict[str, Any], stages: dict[str, Any], seconds: float) -> dict[str, Any]:
+    libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray")}
+    record = {
+        "run": {
+            "key": prepared.key,
+            "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
+        },
+        "job": prepared.job.model_dump(mode="json"),
+        "versions": {"graphops": __version__, "python": platform.python_version()} | libraries,
+        "inputs": {table.key: table.fingerprints() for table in prepared.tables},
+        "notes": prepared.notes,
+        "timings": {"total": round(seconds, 3), "stages": stages},
+    }
+    return json.loads(json.dumps({"format": FORMAT} | found | record, allow_nan=False))

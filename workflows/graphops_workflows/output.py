@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from pyarrow import fs
@@ -14,6 +15,12 @@ from graphops.io.store import read_checked, write_checked
 
 FORMAT = 1
 METRICS, REPORT = "metrics.json", "report.html"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: dict[str, Any]  # the sections of metrics.json that were computed
+    staged: dict[str, list[Location]]  # the Parquet parts of each saved result
 
 
 def _read_results(location: Location) -> dict[str, Any] | None:

@@ -1,8 +1,6 @@
 """The whole job: partition, sample, embed, score, rank and save."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from graphops.embedding.theory import Resolved
 from graphops.io.location import Location
@@ -11,6 +9,7 @@ from graphops.partition.plan import default_shards, join_outside, partition
 from graphops.partition.stored import StoredGraph
 from graphops_workflows import results
 from graphops_workflows.executor.scheduler import Executor
+from graphops_workflows.output import Outcome
 from graphops_workflows.preflight import Prepared
 from graphops_workflows.ranking import ResultName, result_label, winners
 from graphops_workflows.stages.context import Context
@@ -20,12 +19,6 @@ from graphops_workflows.stages.save import save
 from graphops_workflows.stages.score import groups_to_score, score_results
 from graphops_workflows.stages.slabs import ALL_ROWS, Source
 from graphops_workflows.stages.views import sparsified, without_held_out
-
-
-@dataclass(frozen=True)
-class Outcome:
-    findings: dict[str, Any]  # the sections of metrics.json that were computed
-    staged: dict[str, list[Location]]  # the Parquet parts of each saved result
 
 
 def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, staging: Location) -> Outcome:

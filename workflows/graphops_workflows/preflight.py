@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from graphops import __version__
-from graphops.embedding.kernels import require_device
 from graphops.embedding.theory import Resolved, resolve
 from graphops.errors import InputError
 from graphops.graph import GraphSize
@@ -99,7 +98,9 @@ def refuse_lost_paths(job: Job) -> None:
 @retrying
 def prepare(job: Job) -> Prepared:
     local = is_local(job.resources)
-    if local:
+    if local and job.resources.device == "cuda":
+        from graphops.embedding.kernels import require_device
+
         require_device(job.resources.device)
     inputs = inspect_graph(job.graph)
     labelled = bool(inputs.nodes and inputs.nodes.columns.label)

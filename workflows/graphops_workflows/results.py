@@ -1,20 +1,13 @@
-"""The content of metrics.json."""
+"""What a run found, as sections of metrics.json."""
 
-import datetime
-import json
-import platform
 from collections.abc import Mapping, Sequence
-from importlib import metadata
 from typing import Any
 
-from graphops import __version__
 from graphops.embedding.theory import Resolved, theorem_status
 from graphops.hashing import digest
 from graphops.metrics.sampling import SAMPLER
 from graphops.partition.plan import Partitioned
 from graphops.partition.profile import describe_account
-from graphops_workflows.output import FORMAT
-from graphops_workflows.preflight import Prepared
 from graphops_workflows.progress import log
 from graphops_workflows.ranking import RANKED, ResultName, rank, winners
 from graphops_workflows.stages.embed import Embedded
@@ -97,19 +90,3 @@ def findings(
         "ranking": rankings,
         "sampling": {"sampler": SAMPLER, "batch_size": samples.batch_size},
     }
-
-
-def document(prepared: Prepared, found: dict[str, Any], stages: Mapping[str, Any], seconds: float) -> dict[str, Any]:
-    libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray")}
-    record = {
-        "run": {
-            "key": prepared.key,
-            "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
-        },
-        "job": prepared.job.model_dump(mode="json"),
-        "versions": {"graphops": __version__, "python": platform.python_version()} | libraries,
-        "inputs": {table.key: table.fingerprints() for table in prepared.tables},
-        "notes": prepared.notes,
-        "timings": {"total": round(seconds, 3), "stages": stages},
-    }
-    return json.loads(json.dumps({"format": FORMAT} | found | record, allow_nan=False))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from graphops.embedding.propagate import NARROWEST_SLAB, widest_slab
 from graphops.embedding.theory import Resolved
+from graphops.embedding.widths import NARROWEST_SLAB, value_bytes, widest_slab
 from graphops.errors import InputError
 from graphops.metrics.sampling import CALIBRATION_ROWS
 from graphops_workflows.config import Job, Resources
@@ -40,7 +40,7 @@ def local_cores() -> int:
 
 
 def slab_memory(nodes: int, width: int, precision: str) -> int:
-    return PROCESS_BYTES + nodes * (2 * width * (2 if precision == "float16" else 4) + _NODE_BYTES)
+    return PROCESS_BYTES + nodes * (2 * width * value_bytes(precision) + _NODE_BYTES)
 
 
 def slab_width(nodes: int, columns: int, precision: str, resources: Resources, actors: int) -> int:

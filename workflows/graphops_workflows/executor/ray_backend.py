@@ -19,15 +19,17 @@ from graphops_workflows.executor.worker import Actor, WorkerSetup, run_unit
 from graphops_workflows.progress import log
 from graphops_workflows.sizing import PROCESS_BYTES, TASK_BYTES, format_bytes
 
+_TASK_REQUEST = {"num_cpus": 1, "num_gpus": 0, "memory": TASK_BYTES}
 _TASKS_IN_FLIGHT = 1000
 _IDLE_SECONDS = 60  # an actor without work for this long is released, so that its node can go
 _NOTICE_SECONDS = 60
+_SCOUT_SECONDS = 3
 
 
 class RayBackend:
     def __init__(self, resources: Resources, actors: int, setup: WorkerSetup) -> None:
         self._resources, self._actor_limit, self._setup = resources, actors, setup
-        self._task = ray.remote(run_unit).options(num_cpus=1, memory=TASK_BYTES, max_retries=0)
+        self._task = ray.remote(run_unit).options(**_TASK_REQUEST, max_retries=0)
         self._actor_class: Any = ray.remote(Actor)
         self._actor_memory = PROCESS_BYTES
         self._task_queue: deque[Ticket] = deque()
@@ -36,6 +38,7 @@ class RayBackend:
         self._starting: dict[Any, Any] = {}
         self._busy: dict[Any, tuple[Any, Ticket]] = {}
         self._idle: list[tuple[Any, float]] = []
+        self._scout: Any = None
         self._failed_starts = 0
         self._progressed = self._noticed = time.monotonic()
 
@@ -50,6 +53,7 @@ class RayBackend:
         self._dispatch()
         ready, _ = ray.wait([*self._busy, *self._tasks, *self._starting], num_returns=1, timeout=0.5)
         if not ready:
+            self._send_scout()
             self._watch_deadline()
             return []
         self._progressed, (ref,) = time.monotonic(), ready
@@ -71,8 +75,9 @@ class RayBackend:
         return [(ticket, outcome)] if ticket else []
 
     def reset(self) -> None:
-        for ref in self._tasks:
+        for ref in filter(None, [*self._tasks, self._scout]):
             ray.cancel(ref, force=True)
+        self._scout = None
         for actor in [*self._starting.values(), *(pair[0] for pair in (*self._busy.values(), *self._idle))]:
             ray.kill(actor)
         for held in (self._task_queue, self._actor_queue, self._tasks, self._starting, self._busy, self._idle):
@@ -101,6 +106,21 @@ class RayBackend:
         if self._failed_starts > (self._resources.retries + 1) * self._actor_limit:
             raise RunError(f"actors keep failing to start: {error}") from error
 
+    def _awaited(self) -> dict[str, int]:
+        return self._actor_request() if self._starting else _TASK_REQUEST
+
+    def _send_scout(self) -> None:
+        """The autoscaler starts no node for a request with memory unless a node type declares its memory.
+
+        An empty task without that part brings up one node, on which the real requests can then be placed.
+        """
+        if self._busy or time.monotonic() - self._progressed < _SCOUT_SECONDS:
+            return
+        request, total = self._awaited(), ray.cluster_resources()
+        lacking = total.get("CPU", 0) < request["num_cpus"] or total.get("GPU", 0) < request["num_gpus"]
+        if lacking and (self._scout is None or ray.wait([self._scout], timeout=0)[0]):
+            self._scout = ray.remote(lambda: None).options(**request | {"memory": 0}).remote()
+
     def _watch_deadline(self) -> None:
         """Ray waits for ever for resources that no node has. A busy actor counts as progress."""
         now = time.monotonic()
@@ -109,8 +129,7 @@ class RayBackend:
         overdue = now - self._progressed > self._resources.deadline
         if not overdue and now - max(self._progressed, self._noticed) < _NOTICE_SECONDS:
             return
-        request = self._actor_request() if self._starting else {"num_cpus": 1, "num_gpus": 0, "memory": TASK_BYTES}
-        total = ray.cluster_resources()
+        request, total = self._awaited(), ray.cluster_resources()
         waiting = (
             f"waiting for {'an actor' if self._starting else 'a task'} with {request['num_cpus']} CPU, "
             f"{request['num_gpus']} GPU and {format_bytes(request['memory'])} of memory; the cluster has "

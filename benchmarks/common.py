@@ -1,0 +1,80 @@
+"""Timing, tables, and writing them into the docs. It imports `graphops` alone, for the GPU benchmark's sake."""
+
+import argparse
+import functools
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+
+import psutil
+import torch
+
+import graphops
+
+ROOT = Path(__file__).parent.parent
+GRAPHS = ROOT / "examples" / "graphs"
+
+
+@functools.cache
+def public_graph(name: str) -> graphops.Graph:
+    return graphops.read_graph(GRAPHS / name / "edges.parquet", GRAPHS / name / "nodes.parquet")
+
+
+def files_of(folder: Path) -> dict[str, str]:
+    return {"edges": str(folder / "edges"), "nodes": str(folder / "nodes")}
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def alternate(repeats: int, *works: Callable[[], object]) -> list[list[float]]:
+    """Each work's times, taken in turn so that a change in the machine's load hits all alike."""
+    return [list(times) for times in zip(*([seconds(work) for work in works] for _ in range(repeats)), strict=True)]
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> str:
+    """The median of the paired ratios, and their range."""
+    ratios = [a / b for a, b in zip(above, below, strict=True)]
+    return f"**{median(ratios):.2f}×**" + f" ({min(ratios):.2f}–{max(ratios):.2f})" * (len(ratios) > 1)
+
+
+def duration(times: Sequence[float]) -> str:
+    middle = median(times)
+    return f"{1000 * middle:.0f} ms" if middle < 1 else f"{middle:.3g} s"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    memory, gpu = psutil.virtual_memory().total / 2**30, torch.cuda.is_available() and torch.cuda.get_device_name()
+    return (
+        f"{os.cpu_count()} cores of {named[1] if named else platform.machine()}, {memory:.0f} GiB, {gpu or 'no GPU'}; "
+        f"Python {platform.python_version()}, torch {torch.__version__}"
+    )
+
+
+def main(page: str, description: str | None, sections: Mapping[str, Callable[[], str]]) -> None:
+    """Runs the sections and prints them. `--write` puts each between its markers in the docs page."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=list(sections), default=list(sections))
+    parser.add_argument("--write", action="store_true", help=f"update docs/{page}")
+    given = parser.parse_args()
+    for name in given.only:
+        text = f"{sections[name]()}\n\nMeasured on {hardware()}."
+        print(f"\n## {name}\n\n{text}", flush=True)
+        if given.write:
+            path, start, end = ROOT / "docs" / page, f"<!-- {name} -->\n", f"\n<!-- /{name} -->"
+            before, rest = path.read_text().split(start)
+            path.write_text(f"{before}{start}{text}{rest[rest.index(end) :]}")

@@ -1,0 +1,55 @@
+"""Whole jobs through the command line, with their time, memory and disk watched from outside."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from graphops_workflows.jobfile import load_job
+from graphops_workflows.preflight import prepare
+from graphops_workflows.sizing import Needs
+
+_POLL_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Watched:
+    seconds: float
+    memory: int  # all processes, with shared pages counted once
+    driver_memory: int
+    disk: int
+    planned: Needs
+    results: dict[str, Any]
+
+    def stage(self, name: str) -> float:
+        return self.results["timings"]["stages"][name]["seconds"]
+
+
+def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
+    """From a clean folder. Watching takes a little of the machine, so plain timings go without."""
+    out, file = work / "out", work / "job.json"
+    shutil.rmtree(out, ignore_errors=True)
+    file.write_text(json.dumps(job | {"out": str(out)}))
+    prepared = prepare(load_job(file))
+    command, started = [sys.executable, "-m", "graphops_workflows", "run", str(file)], time.perf_counter()
+    memory = driver_memory = disk = 0
+    with (work / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as child:
+        driver = psutil.Process(child.pid)
+        while watch and child.poll() is None:
+            with suppress(psutil.Error, OSError):
+                sizes = [process.memory_full_info().pss for process in [driver, *driver.children(recursive=True)]]
+                memory, driver_memory = max(memory, sum(sizes)), max(driver_memory, driver.memory_info().rss)
+                disk = max(disk, sum(path.stat().st_size for path in out.rglob("*")))
+            time.sleep(_POLL_SECONDS)
+        if child.wait():
+            raise RuntimeError((work / "log").read_text())
+    elapsed, results = time.perf_counter() - started, json.loads((out / "metrics.json").read_text())
+    shutil.rmtree(out)
+    return Watched(elapsed, memory, driver_memory, disk, prepared.needs(prepared.expected_size()), results)
