@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -42,7 +43,10 @@ def read_graph(edges: PathArgument, nodes: PathArgument = None, *, directed: boo
     given = {"edges": _paths(edges), "nodes": _paths(nodes), "directed": directed} | settings
     inputs = inspect_graph(build(GraphSource, given, columns=Columns, text=TextFormat, id_spaces=IdSpaces))
     with tempfile.TemporaryDirectory(prefix="graphops-") as scratch:
-        return _load(run_plan(partition(inputs, Location.of(scratch), default_shards(inputs))), inputs.notes)
+        graph = _load(run_plan(partition(inputs, Location.of(scratch), default_shards(inputs))), inputs.notes)
+    for doubt in graph.summary["warnings"]:
+        warnings.warn(doubt, stacklevel=2)
+    return graph
 
 
 def _paths(given: PathArgument) -> Paths | None:

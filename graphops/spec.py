@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -28,7 +29,8 @@ def require_range(name: str, value: float, low: float, high: float = math.inf) -
 
 def require_name(what: str, name: str) -> None:
     """Names become parts of paths."""
-    if not _NAME.fullmatch(name):
+    # Accents and the vowel signs of many scripts are marks, which \w leaves out.
+    if not _NAME.fullmatch("".join("_" if unicodedata.category(c)[0] == "M" else c for c in name)):
         raise InputError(
             f"{what} {name!r} is not allowed: use up to 64 letters, digits, spaces and . _ + -, "
             "and start with a letter or digit"

@@ -99,6 +99,13 @@ def test_a_job_file_reads_the_same_however_it_is_saved(folder, content):
     assert load_job("other.yaml") == load_job("job.yaml")
 
 
+@pytest.mark.parametrize("name", ["cafe\u0301", "हिंदी"])
+def test_a_name_in_any_script_prints_in_an_ascii_locale(folder, name):
+    command = [sys.executable, "-m", "graphops_workflows", "plan", "job.yaml", "--set", f"candidates.0.name={name}"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, text=True)
+    assert done.returncode == 0 and ascii(name)[1:-1] in done.stdout
+
+
 def test_paths_in_a_job_file_are_relative_to_it(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     job = load_job(folder / "job.yaml", nodes="n")

@@ -274,6 +274,27 @@ class TestIds:
         assert sorted(zip(table["space"], table["id"], strict=True)) == [("i", 1), ("u", 1), ("u", 2)]
 
 
+class TestResavedTables:
+    def test_a_negative_in_brackets_is_not_read_as_a_list(self, text_file):
+        with pytest.raises(InputError, match=r"'\(1.25\)', which is not a number"):
+            read_graph(None, text_file("id,dim_1,dim_2\n1,0.5,1\n2,(1.25),2\n"))
+        tuples = read_graph(None, text_file('id,features\n1,"(0.5, 1)"\n2,"(-1.25, 2)"\n'))
+        assert tuples.features.tolist() == [[0.5, 1], [-1.25, 2]]
+
+    def test_a_total_row_is_pointed_out(self, text_file):
+        with pytest.warns(UserWarning, match="holds the id 'Total'"):
+            read_graph(text_file("src,dst\n1,2\n", "e.csv"), text_file("id,features\n1,3\n2,4\nTotal,7\n"))
+
+    @pytest.mark.parametrize("other", ["ROSÉ", "rose\u0301", "rosé."])
+    def test_labels_spelled_in_two_ways_are_pointed_out(self, with_nodes, other):
+        with pytest.warns(UserWarning, match="count as two classes"):
+            assert len(with_nodes({"label": ["rosé", "red", other, "red"]}).classes) == 3
+
+    def test_a_header_alone(self, text_file):
+        with pytest.raises(InputError, match="has no rows"):
+            read_graph(None, text_file("id,dim_1,dim_2\n"))
+
+
 class TestEdgesFeaturesAndLabels:
     def test_duplicates_loops_and_isolated_nodes(self, tmp_path):
         files = write_graph(tmp_path, {"src": [1, 1, 2, 3], "dst": [2, 2, 1, 3], "weight": [1, 2, 6, 1]}, {"id": IDS})

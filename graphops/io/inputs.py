@@ -185,6 +185,8 @@ def _node_table(
     if columns.features:
         found = (vector_widths(batch, columns.features) for batch in _first_batches(files, columns.features, (), 64))
         if (widths := next(filter(None, found), None)) is None:
+            if next(_first_batches(files, columns.features, (), 1), None) is None:
+                raise InputError(f"{key}: {files[0].name} has no rows")
             raise InputError(f"{key}: {columns.features[0]!r} holds no vectors. Set graph.columns.features")
     if len(columns.label) == 1:
         batch = next(_first_batches(files, columns.label, (), 4 * MAX_CLASSES), None)

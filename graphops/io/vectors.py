@@ -53,7 +53,8 @@ def numbers(array: pa.Array | pa.ChunkedArray, where: str) -> np.ndarray:
 
 def split_lists(text: pa.Array, *, bare: bool) -> pa.Array:
     """Text such as "[1, 2]" as lists of strings. With `bare`, "1 2" and "1;2" are lists too."""
-    pattern = r"^\s*[\[({]|\d[ ;|]+[-.\d]" if bare else r"^\[.*\]$"
+    # "(1.5)" is no list: a spreadsheet writes −1.5 that way.
+    pattern = r"^\s*([\[{]|\(.*,[\s)])|\d[ ;|]+[-.\d]" if bare else r"^\[.*\]$"
     if not pc.any(pc.match_substring_regex(text, pattern)).as_py():
         return text
     inner = pc.utf8_trim(text.cast(pa.string()), _BRACKETS + " \n")

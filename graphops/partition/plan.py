@@ -17,6 +17,7 @@ from graphops.io.matrix import Matrix
 from graphops.io.settings import GraphSource
 from graphops.io.store import Plan, Receipt, Unit, fixed_layout, refs, stage_folder, units_for
 from graphops.io.tables import group_spans
+from graphops.partition.doubts import doubts_about_ids, doubts_about_labels
 from graphops.partition.edges import bucket_edges, build_shard
 from graphops.partition.nodes import Scans, join_embeddings, number_nodes
 from graphops.partition.profile import account, profile_graph
@@ -111,7 +112,9 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         edge_tally.examples["missing_node"] = [example for some in examples for example in some][:3]
     if edges and not graph.directed_edges:
         raise InputError(f"graph.edges has no usable edge, so the graph is empty; dropped: {dict(edge_tally.dropped)}")
-    return Partitioned(graph, profile_graph(graph, numbered, built, edge_tally, node_tally))
+    doubts = [*doubts_about_ids(edge_tally, node_tally or Tally())] * (not source.id_spaces)
+    profile = profile_graph(graph, numbered, built, edge_tally, node_tally)
+    return Partitioned(graph, profile | {"warnings": [*doubts, *doubts_about_labels(target)]})
 
 
 def _target(inputs: GraphInputs, node_scans: Sequence[Receipt]) -> Target | None:

@@ -162,8 +162,9 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
         bad = ~dropped & ~(np.isfinite(weights) & (weights >= 0))
         rows = np.flatnonzero(bad)[:_EXAMPLES]
         if len(rows) and source.bad_weights == "stop":
+            found = "an empty or NaN weight" if np.isnan(weights[rows[0]]) else f"the weight {weights[rows[0]]}"
             raise InputError(
-                f"{batch.where(columns.weight, int(rows[0]))} has the weight {weights[rows[0]]}; weights must be "
+                f"{batch.where(columns.weight, int(rows[0]))} has {found}; weights must be "
                 "finite and not negative. Set graph.bad_weights to drop, or graph.columns.weight to false"
             )
         zero = ~dropped & ~bad & (weights < np.finfo(np.float32).tiny)

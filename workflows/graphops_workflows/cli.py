@@ -1,6 +1,7 @@
 """The `graphops` command. Each subcommand imports what it needs, so that `--help` and bad flags are instant."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -157,6 +158,8 @@ def _interrupt(*_: object) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a scheduler's locale may have no "±", or no letters for an id
+        sys.stdout.reconfigure(errors="backslashreplace")
     given = _parser().parse_args(arguments)
     log, handler = logging.getLogger("graphops"), logging.StreamHandler()
     level = log.level

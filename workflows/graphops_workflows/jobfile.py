@@ -249,4 +249,5 @@ def _explain(error: ValidationError, settings: dict[str, Any]) -> str:
         found["msg"].removeprefix("Input should be ") for found in errors if place(found["loc"]) == where
     )
     expected = re.sub(r"a dictionary or an instance of \w+", "keys and values", " or ".join(wanted))
-    return f"{where} is {str(first['input'])[:80]!r}; expected {expected.replace('tuple', 'list')}"
+    given = "empty" if first["input"] is None else repr(str(first["input"])[:80])
+    return f"{where} is {given}; expected {expected.replace('tuple', 'list')}"

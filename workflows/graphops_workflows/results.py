@@ -31,8 +31,8 @@ def log_profile(partitioned: Partitioned, joined: Joined) -> None:
         log.info(
             "labels: %s, on %s of %s nodes", target.describe(), f"{profile['labelled']:,}", f"{profile['nodes']:,}"
         )
-        if target.kind == "classes" and target.classes[0] == -1 and target.classes != (-1, 1):
-            log.warning("the label -1 counts as a class. If it means unknown, set graph.unlabelled to -1")
+    for doubt in profile["warnings"]:
+        log.warning("warning: %s", doubt)
 
 
 def rank_all(scores: Scores, embedded: Mapping[ResultName, Embedded], samples: Samples) -> dict[str, dict[str, Any]]:
