@@ -35,13 +35,11 @@ class Chart:
 
 
 def round_ticks(low: float, high: float) -> list[float]:
-    """About five round values that span the range."""
-    if high - low < 1e-9 * max(abs(high), 1):
-        margin = abs(high) * 0.01 or 0.01
-        low, high = low - margin, high + margin
+    """About five round values that span the range, and at least 2% of the values, so that noise looks flat."""
+    low = min(low, high - (0.02 * abs(high) or 0.02))
     power = 10 ** math.floor(math.log10((high - low) / 4))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= (high - low) / 5)
-    return [step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
+    return [step * count for count in range(math.floor(low / step), math.ceil(high / step - 1e-9) + 1)]
 
 
 def tick_text(value: float) -> str:
@@ -56,7 +54,10 @@ def line_chart(
     points = [point for some in series.values() for point in some]
     if not points:
         return None
-    ticks = round_ticks(min(p.y - 1.96 * p.error for p in points), max(p.y + 1.96 * p.error for p in points))
+    ceiling = 1.0 if all(point.y <= 1 for point in points) else math.inf  # a bar must not stretch a share's axis
+    ticks = round_ticks(
+        min(p.y - 1.96 * p.error for p in points), min(max(p.y + 1.96 * p.error for p in points), ceiling)
+    )
     first, last = min(point.x for point in points), max(point.x for point in points)
     y_scale = (BOTTOM - TOP) / (ticks[-1] - ticks[0])
 
