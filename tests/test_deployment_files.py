@@ -1,11 +1,12 @@
 import copy
 import shlex
 
+import numpy as np
 import yaml
 
-from graphops_workflows.cli import _job, _parser
+from graphops_workflows.cli import _job, _parser, main
 from graphops_workflows.jobfile import load_job
-from support import ROOT
+from support import ROOT, read_results, values
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
 
@@ -41,3 +42,21 @@ def test_the_kuberay_example_is_a_valid_job_that_fits_its_workers():
 def test_the_nightly_job_takes_its_date():
     job = load_job(ROOT / "workflows/nightly.yaml", date="2026-03-01")
     assert job.graph.edges.endswith("day=2026-03-01") and job.out.endswith("runs/2026-03-01")
+
+
+def test_the_ogb_job_runs_on_a_raw_folder(tmp_path, small_graph):
+    tables = {
+        "edge": np.asarray(small_graph.edge_index).T,
+        "num-node-list": [small_graph.num_nodes],
+        "node-label": small_graph.labels,
+        "node-feat": small_graph.features,
+    }
+    (raw := tmp_path / "raw").mkdir()
+    for name, rows in tables.items():
+        np.savetxt(raw / f"{name}.csv.gz", rows, fmt="%g", delimiter=",")
+    quick = ["--set", "resources.executor=inline", "--set", "candidates.trained.train.steps=30"]
+    job = str(ROOT / "workflows/ogb.yaml")
+    assert main(["run", job, "--edges", str(raw), "--out", str(tmp_path / "out"), *quick]) == 0
+    found = values(read_results(tmp_path / "out"))
+    assert {candidate for candidate, _, _ in found} == {"sage", "gcn", "graphconv", "gin", "random", "max-d", "trained"}
+    assert found["sage", 0, "gain"] > 0.1
