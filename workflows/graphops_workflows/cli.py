@@ -1,6 +1,8 @@
 """The `graphops` command. Each subcommand imports what it needs, so that `--help` and bad flags are instant."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import logging
@@ -161,6 +163,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a scheduler's locale may have no "±", or no letters for an id
         sys.stdout.reconfigure(errors="backslashreplace")
     given = _parser().parse_args(arguments)
+    atexit.register(gc.freeze)  # collecting torch's modules on the way out would take most of a second
     log, handler = logging.getLogger("graphops"), logging.StreamHandler()
     level = log.level
     log.addHandler(handler)

@@ -1,5 +1,6 @@
 """What runs in a Ray worker around each unit. It imports no more than the unit itself needs."""
 
+import gc
 import os
 import socket
 import traceback
@@ -53,8 +54,11 @@ def run_unit(unit: Unit, setup: WorkerSetup) -> Receipt | Exception:
 
 class Actor:
     def start(self, threads: int) -> None:
+        gc.disable()  # the import makes many objects and no garbage
         import torch
 
+        gc.freeze()
+        gc.enable()
         torch.set_num_threads(threads)
 
     def run(self, unit: Unit, setup: WorkerSetup) -> Receipt | Exception:
