@@ -135,3 +135,9 @@ def test_ranking_pairs_results_and_calls_ties():
         ("c", False),
     ]
     assert ranking["beats_noise"] and "tied with b-1" in ranking["statement"]
+
+
+def test_a_certain_lead_too_small_to_print_is_a_tie():
+    rows = {"a": np.full(100, 1.0), "b": np.full(100, 0.99998), "c": np.full(100, 0.9995)}
+    ranking = rank("link_auc", {(name, 1): Measured.of(row.mean(), row) for name, row in rows.items()}, [], 1)
+    assert [entry["tied"] for entry in ranking["order"]] == [False, True, False]

@@ -11,6 +11,7 @@ ResultName = tuple[str, int]  # the candidate's name and the depth
 # The metrics that have a winner, with their value for an embedding that knows nothing, where that is fixed.
 RANKED = {"gain": 0.0, "reconstruction_auc": 0.5, "link_auc": 0.5, "accuracy": None, "modularity": 0.0}
 _TIE_ERRORS = 1.96
+_LEAST_LEAD = 1e-4  # a smaller one does not show in the table, however certain it is
 _FALSE_CLAIM_RATE = 0.005  # for beating noise, shared among the results since the best of many is tested
 
 
@@ -22,8 +23,8 @@ def _named(name: ResultName) -> dict[str, Any]:
     return {"candidate": name[0], "layers": name[1]}
 
 
-def _exceeds(difference: Estimate, errors: float) -> bool:
-    return (difference.value or 0) > errors * (difference.stderr or 0) + 1e-9
+def _exceeds(difference: Estimate, errors: float, least: float = 1e-9) -> bool:
+    return (difference.value or 0) > max(errors * (difference.stderr or 0), least)
 
 
 def rank(
@@ -38,7 +39,7 @@ def rank(
     winner = max(order, key=lambda name: len(scored[name]))  # one that was dropped early cannot win on luck
     order = [winner, *(name for name in order if name != winner)]
     leads = {name: paired_difference(scored[winner], scored[name], distinct) for name in order}
-    tied = [name for name in order[1:] if not _exceeds(leads[name], _TIE_ERRORS)]
+    tied = [name for name in order[1:] if not _exceeds(leads[name], _TIE_ERRORS, _LEAST_LEAD)]
 
     top, chance = measured[winner].estimate, RANKED[metric]
     over_noise = [leads[name] for name in controls if name in leads]
