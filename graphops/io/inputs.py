@@ -121,10 +121,14 @@ def require_matching_ids(kinds: set[IdKind], not_integer: str | None) -> None:
         )
 
 
+def _no_rows(key: str, files: Sequence[TableFile]) -> InputError:
+    return InputError(f"{key}: {files[0].name} has no rows, so the graph is empty")
+
+
 def _with_rows(key: str, files: Sequence[TableFile]) -> tuple[TableFile, ...]:
     """Empty parts may have any schema."""
     if not (kept := tuple(file for file in files if file.rows)):
-        raise InputError(f"{key}: {files[0].name} has no rows, so the graph is empty")
+        raise _no_rows(key, files)
     return kept
 
 
@@ -183,29 +187,27 @@ def _node_table(
     _note_choices(key, files, vars(columns), notes)
     widths: tuple[int, ...] | None = ()
     if columns.features:
-        found = (vector_widths(batch, columns.features) for batch in _first_batches(files, columns.features, (), 64))
+        batches = _first_batches(key, files, columns.features, (), 64)
+        found = (vector_widths(batch, columns.features) for batch in batches)
         if (widths := next(filter(None, found), None)) is None:
-            if next(_first_batches(files, columns.features, (), 1), None) is None:
-                raise InputError(f"{key}: {files[0].name} has no rows")
             raise InputError(f"{key}: {columns.features[0]!r} holds no vectors. Set graph.columns.features")
     if len(columns.label) == 1:
-        batch = next(_first_batches(files, columns.label, (), 4 * MAX_CLASSES), None)
-        if batch:
-            summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
-            choose_target(
-                summary,
-                source,
-                batch.where(columns.label[0]),
-                complete=len(batch.table) >= files[0].rows and len(files) == 1,
-            )
+        batch = next(_first_batches(key, files, columns.label, (), 4 * MAX_CLASSES))
+        summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
+        complete = len(batch.table) >= files[0].rows and len(files) == 1
+        choose_target(summary, source, batch.where(columns.label[0]), complete=complete)
     return NodeTable(key, files, _id_types(files, [columns.id]), columns, widths or ())
 
 
 def _first_batches(
-    files: Sequence[TableFile], columns: Sequence[str], ids: Sequence[str], rows: int
+    key: str, files: Sequence[TableFile], columns: Sequence[str], ids: Sequence[str], rows: int
 ) -> Iterator[Batch]:
-    for file in files:
-        yield from read_span(Span(file), columns, ids, rows, Counter())
+    """At least one. A text file's row count is an estimate, so only reading it shows that it is empty."""
+    batches = (batch for file in files for batch in read_span(Span(file), columns, ids, rows, Counter()))
+    if (first := next(batches, None)) is None:
+        raise _no_rows(key, files)
+    yield first
+    yield from batches
 
 
 def _glance_at_ids(inputs: GraphInputs) -> float:
@@ -218,8 +220,7 @@ def _glance_at_ids(inputs: GraphInputs) -> float:
     for table, columns in ((edges, edges and edges.columns.names[:2]), (nodes, nodes and [nodes.columns.id])):
         if table is None or not columns:
             continue
-        if (batch := next(_first_batches(table.files, columns, columns, 4096), None)) is None:
-            raise InputError(f"{table.key}: {table.files[0].name} has no rows, so the graph is empty")
+        batch = next(_first_batches(table.key, table.files, columns, columns, 4096))
         for column in columns:
             ids = canonical_ids(batch.table[column].slice(0, 4096), batch.where(column))
             id_bytes = max(id_bytes, ids.values.nbytes / len(ids.values))

@@ -112,7 +112,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         edge_tally.examples["missing_node"] = [example for some in examples for example in some][:3]
     if edges and not graph.directed_edges:
         raise InputError(f"graph.edges has no usable edge, so the graph is empty; dropped: {dict(edge_tally.dropped)}")
-    doubts = [*doubts_about_ids(edge_tally, node_tally or Tally())] * (not source.id_spaces)
+    doubts = doubts_about_ids(edge_tally, node_tally) if node_tally and not source.id_spaces else ()
     profile = profile_graph(graph, numbered, built, edge_tally, node_tally)
     return Partitioned(graph, profile | {"warnings": [*doubts, *doubts_about_labels(target)]})
 
