@@ -1,0 +1,144 @@
+"""Both promises of docs/compatibility.md, against the record of the release."""
+
+import json
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import graphops
+from graphops_workflows import run
+from graphops_workflows.check import check
+from released import jobs, surface
+from released.record import fingerprint
+from support import read_results, saved, values
+
+RECORD = Path(__file__).parent / "0.1.0"
+RELEASED = json.loads((RECORD / "surface.json").read_text())
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RECORD, tmp_path / "record"))
+    return Path.cwd()
+
+
+def assert_takes_the_same_calls(released, current):
+    """Arguments may be added only where no released call would notice."""
+    positional = [found for found in released if found["kind"].startswith("POSITIONAL")]
+    assert [found["name"] for found in current[: len(positional)]] == [found["name"] for found in positional]
+    by_name = {found["name"]: found for found in current}
+    for parameter in released:
+        now = by_name.pop(parameter["name"])
+        assert now["kind"] == parameter["kind"]
+        assert parameter["default"] in (None, now["default"])
+    assert all(added["default"] or added["kind"].startswith("VAR") for added in by_name.values())
+
+
+@pytest.mark.parametrize("path", RELEASED["public"])
+def test_public_names_keep_their_signatures(path):
+    module, name = path.split(":")
+    released, value = RELEASED["public"][path], getattr(import_module(module), name)
+    current = surface.describe(value)
+    assert_takes_the_same_calls(released["parameters"], current["parameters"])
+    assert set(released.get("bases", ())) <= set(current.get("bases", ()))
+    for member, parameters in released.get("members", {}).items():
+        assert_takes_the_same_calls(parameters, current["members"][member])
+
+
+def test_a_name_that_moved_keeps_its_old_path():
+    still_defined = {name for names in surface.defined_names().values() for name in names}
+    lost = [
+        f"{module}:{name}"
+        for module, names in RELEASED["defined"].items()
+        for name in still_defined.intersection(names)
+        if not hasattr(import_module(module), name)
+    ]
+    assert not lost
+
+
+def test_commands_keep_their_flags():
+    current = surface.commands()
+    for command, flags in RELEASED["commands"].items():
+        assert flags.items() <= current[command].items()
+        assert not [flag for flag, (required, _, _) in current[command].items() if required and flag not in flags]
+
+
+def test_job_keys_keep_their_defaults():
+    assert RELEASED["job_keys"].items() <= surface.job_keys().items()
+
+
+def assert_released_vectors(found, expected, label):
+    loose = "float16" in label or "trained" in label or "supervised" in label or "whiten" in label  # rounding grows
+    errors = np.linalg.norm(fingerprint(found) - expected, axis=1)
+    assert errors.max() <= (2e-3 if loose else 1e-5) * np.linalg.norm(expected, axis=1).max(), label
+
+
+def assert_released_results(job, name):
+    results = run(job, out="out")["results"]
+    digests = {f"{result['candidate']}-{result['layers']}": result["settings"] for result in results}
+    assert digests == RELEASED[name]  # a history finds a result by this digest
+    for label, expected in np.load(f"{name}.npz").items():
+        assert_released_vectors(saved("out", label)[1], expected, label)
+
+
+def test_each_kind_of_candidate_keeps_its_vectors(copy):
+    assert_released_results(jobs.EVERY_KIND, "every_kind")
+
+
+def test_the_released_sweep_keeps_its_vectors(copy):
+    assert_released_results(jobs.DEFAULT_SWEEP, "default_sweep")
+
+
+def test_embed_keeps_its_vectors(copy):
+    graph, expected = graphops.read_graph(**jobs.GRAPH), np.load("every_kind.npz")
+    for settings in jobs.CANDIDATES:
+        if "train" not in settings:  # in memory the nodes have another order, so other edges are drawn
+            (label,) = (label for label in expected if label.rpartition("-")[0] == settings["name"])
+            assert_released_vectors(graphops.embed(graph, seed=3, **settings).numpy(), expected[label], label)
+
+
+def assert_holds(released, current, path="metrics.json"):
+    """Every released key is still there, with a value of the same kind."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert key in current, f"{path}.{key}"
+            assert_holds(value, current[key], f"{path}.{key}")
+    elif isinstance(released, list) and released:
+        assert_holds(released[0], current[0], path)
+    else:
+        assert type(released) is type(current), path
+
+
+def test_a_released_run_opens(copy):
+    before = read_results("run")
+    assert check("run").status == "fine"
+    (copy / "run/report.html").unlink()
+    assert check("run", "history").status == "fine"
+    report = (copy / "run/report.html").read_text()
+    assert all(ranking["statement"] in report for ranking in before["ranking"].values())
+    assert all(f"{value:.4f}" in report for value in values(before).values() if value is not None)
+    assert read_results("run") == before
+    outside = [{"name": "old", "embeddings": next((copy / "run/embeddings").iterdir())}]
+    assert run(jobs.NIGHTLY | {"candidates": outside}, out="again")["results"][0]["coverage"]["share"] == 1
+
+
+def test_the_released_job_gives_the_released_results_and_joins_its_history(copy):
+    before = read_results("run")
+    after = run(jobs.NIGHTLY, out="run", date="2026-01-04")
+    assert_holds(before | {"files": {}}, after)
+    assert after["best"].items() >= before["best"].items() and after["files"].keys() >= before["files"].keys()
+    for key, value in values(before).items():
+        assert values(after)[key] == pytest.approx(value, abs=0.1 if key[2] == "accuracy" else 2e-3), key
+    verdict = check("run", "history")
+    assert (verdict.status, verdict.changes, verdict.baseline) == ("fine", [], ["2026-01-03", "2026-01-02"])
+    assert pd.read_parquet("history")["date"].nunique() == 4
+
+
+def test_a_released_history_still_catches_a_regression(copy):
+    pd.read_parquet(jobs.GRAPH["edges"])[::2].to_parquet(jobs.GRAPH["edges"])
+    run(jobs.NIGHTLY, out="worse", date="2026-01-04")
+    assert "edges down 50% (200 to 100)" in check("worse", "history").regressions
