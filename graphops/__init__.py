@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphops import _moved
 from graphops.errors import GraphopsError, InputError
 
 if TYPE_CHECKING:
-    from graphops.api import embed, read_graph, reconstruction
+    from graphops.api import embed, read_graph, reconstruction, recoverability
     from graphops.graph import Graph
-    from graphops.metrics.estimate import Estimate
-    from graphops.metrics.loss import recoverability_loss
-    from graphops.metrics.recoverability import recoverability
+    from graphops.nn.loss import recoverability_loss
+    from graphops.scoring.estimate import Estimate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,15 +25,17 @@ __all__ = [
     "recoverability_loss",
 ]
 
+_moved.keep_old_paths(__name__, _moved.MOVED)
+
 # Loaded on first use, so that partition tasks and `--help` do not pay for importing torch.
 _HOMES = {
-    "Estimate": "metrics.estimate",
+    "Estimate": "scoring.estimate",
     "Graph": "graph",
     "embed": "api",
     "read_graph": "api",
     "reconstruction": "api",
-    "recoverability": "metrics.recoverability",
-    "recoverability_loss": "metrics.loss",
+    "recoverability": "api",
+    "recoverability_loss": "nn.loss",
 }
 
 

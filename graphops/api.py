@@ -12,25 +12,34 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from graphops.embedding.features import InputMatrix
-from graphops.embedding.kernels import require_device
-from graphops.embedding.memory import compute_layers
-from graphops.embedding.mixing import initial_weights
-from graphops.embedding.readout import Readout
-from graphops.embedding.sparsify import degree_cap, sparsify
-from graphops.embedding.theory import resolve
+from graphops.embedding.candidate import Candidate
+from graphops.embedding.devices import require_device
+from graphops.embedding.plan import embed_recipes
+from graphops.embedding.resolve import recipe_for
 from graphops.errors import InputError
-from graphops.graph import Graph, Shard
+from graphops.graph import Graph, Shard, count_columns, is_labelled
+from graphops.hashing import node_hash, node_keys, smallest
+from graphops.io.ids import canonical_ids
 from graphops.io.inputs import inspect_graph
-from graphops.io.location import Location
 from graphops.io.settings import Columns, GraphSource, IdSpaces, Paths, TextFormat
-from graphops.io.store import run_plan
-from graphops.metrics.edges import score_pairs
-from graphops.metrics.estimate import Estimate
-from graphops.metrics.sampling import calibration_rows, draw_edges, sample_pairs
-from graphops.metrics.targets import as_embedding
+from graphops.metrics.reconstruction import Reconstruction
+from graphops.metrics.recoverability import Score
 from graphops.partition.plan import Partitioned, default_shards, partition
-from graphops.spec import Candidate, Reconstruction, Sparsify, Training, build
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.base import ALL_ROWS
+from graphops.sampling.draws import calibration_rows, draw_edges
+from graphops.sampling.labelled import Batches, why_unscorable
+from graphops.sampling.pairs import sample_pairs
+from graphops.sampling.plan import draw_samples
+from graphops.scoring.batches import EstimatorSettings, reduce_batches
+from graphops.scoring.edges import score_pairs
+from graphops.scoring.estimate import Estimate
+from graphops.scoring.estimator import score_batch
+from graphops.scoring.targets import as_embedding, as_labels
+from graphops.spec import Sparsify, Training, build
+from graphops.store.location import Location
+from graphops.store.units import run_plan
+from graphops.store.workspace import Workspace
 
 PathArgument = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
@@ -76,7 +85,7 @@ def _load(partitioned: Partitioned, notes: Sequence[str]) -> Graph:
         classes=stored.target.classes if stored.target else (),
         target_kind=stored.target.kind if stored.target else None,
         split=stored.column("split")[order] if stored.has_split else None,
-        summary=partitioned.profile | {"notes": list(notes)},
+        summary={**partitioned.profile, "notes": list(notes)},
     )
 
 
@@ -97,24 +106,51 @@ def embed(
     candidate = build(Candidate, {"dim": dim, "layers": layers} | settings, sparsify=Sparsify, train=Training)
     if len(candidate.depths) > 1 or candidate.embeddings:
         raise InputError("embed computes one depth of one candidate; use a job for several, or for outside embeddings")
-    resolved, depth, on = resolve(candidate, graph.size, seed), candidate.depths[0], require_device(device)
-    source, shard = InputMatrix(resolved, graph.inputs(with_features=candidate.uses_features)), graph.adjacency
-    if candidate.sparsify:
-        degrees, nodes = np.unique(shard.degrees, return_counts=True)
-        cap, _ = degree_cap(dict(zip(degrees.tolist(), nodes.tolist(), strict=True)), candidate.sparsify.keep)
-        shard = sparsify(shard, graph.keys, candidate.sparsify, cap=cap, directed=graph.directed, seed=seed)
-    if candidate.train:
-        from graphops.nn.training import train_in_memory
+    recipe = recipe_for(candidate, candidate.depths[0], graph.size)
+    workspace = Workspace(seed=seed, device=str(require_device(device)))
+    context = run_plan(draw_samples(workspace, StoredGraph.of(graph, with_features=candidate.uses_features), []))
+    result = run_plan(embed_recipes(context, [recipe], [ALL_ROWS]))[recipe]
+    return torch.from_numpy(result.rows(ALL_ROWS)).to(device)
 
-        weights = train_in_memory(resolved, source, shard, graph, on)
-    else:
-        weights = [initial_weights(resolved, layer) for layer in range(1, depth + 1)]
-    computed = compute_layers(resolved, source, shard, candidate.terms(depth), on, weights)
 
-    def calibration(layer: int) -> tuple[np.ndarray, int]:
-        return computed[layer][0][calibration_rows(graph.keys, seed)], computed[layer][1]
+def recoverability(
+    h: Any,
+    y: Any,
+    batch_size: int = 1000,
+    *,
+    batches: int | Literal["all"] = 32,
+    bandwidth: float = 1.0,
+    p: float = 2.0,
+    shuffles: int | Literal["auto"] = "auto",
+    solver: Literal["auto", "lanczos", "exact"] = "auto",
+    seed: int = 0,
+    ids: Any = None,
+) -> Score:
+    """How well the targets `y` can be recovered from the rows of `h`, without training.
 
-    return torch.from_numpy(np.ascontiguousarray(Readout(candidate, depth, calibration)(computed.__getitem__))).to(on)
+    For a batch with Gaussian kernel K = UΛUᵀ, ρ is the mean over Y's columns of the p-mean of
+    (I − U·clamp(Λ, 0, 1)·Uᵀ)·Y. Rank by `gain`, since ρ also falls with the width alone.
+
+    Shapes: h (n, d); y (n,) integer classes with negatives unlabelled, or (n,) or (n, k) floats with NaN
+    unlabelled. With `ids=graph.ids` the batches are those of `graphops run`.
+    """
+    settings = EstimatorSettings(batch_size, batches, bandwidth, p, shuffles, solver)
+    wanted = Batches(batch_size, batches)
+    h = as_embedding(h).detach()
+    labels = as_labels(y, len(h))
+    keys = node_keys(pa.array(np.arange(len(h))) if ids is None else canonical_ids(pa.array(ids), "ids").values)
+    if len(keys) != len(h):
+        raise InputError(f"there are {len(keys)} ids for {len(h)} rows")
+    labelled = np.flatnonzero(is_labelled(labels))
+    sample = labelled[smallest(node_hash(keys[labelled], seed, "labels"), wanted.rows_for(len(labelled)))]
+    if reason := why_unscorable(labels[sample]):
+        undefined = Estimate.undefined(reason)
+        return Score(undefined, undefined, undefined)
+    chosen = sample[wanted.positions(len(sample))]
+    columns = count_columns(labels)
+    scores = [score_batch(h[rows], labels[rows], columns, settings, seed, batch) for batch, rows in enumerate(chosen)]
+    found = reduce_batches(scores, len(sample) / chosen.size)
+    return Score(found.rho.estimate, found.rho_null.estimate, found.gain.estimate, len(scores))
 
 
 def reconstruction(
@@ -127,4 +163,4 @@ def reconstruction(
         raise InputError(f"h has {len(h)} rows; expected {graph.num_nodes}, one for each node")
     edges = draw_edges(graph.adjacency, graph.keys, pairs, seed, directed=graph.directed).items
     rows, sample = sample_pairs([graph.adjacency], edges, calibration_rows(graph.keys, seed), pairs, seed).compact()
-    return {name: measured.estimate for name, measured in score_pairs(h[rows], sample, similarity).items()}
+    return {name: measured.estimate for name, measured in score_pairs(h[rows], sample, similarity)._asdict().items()}

@@ -1,6 +1,6 @@
 """Graphs as the kernels see them: nodes are dense indices, and edges are grouped by their target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -41,6 +41,16 @@ class Shard:
     @property
     def degrees(self) -> np.ndarray:
         return np.diff(self.indptr)
+
+    @property
+    def total_weight(self) -> float:
+        return float(len(self.indices) if self.weights is None else self.weights.sum(dtype=np.float64))
+
+    def weight_sums(self, power: int = 1) -> np.ndarray:
+        """Over each node's edges, in float64. An edge without a weight counts as 1."""
+        if self.weights is None:
+            return self.degrees.astype(np.float64)
+        return self.reduce_rows(np.add, self.weights.astype(np.float64) ** power)
 
     def targets(self) -> np.ndarray:
         """The target of every edge."""
@@ -110,15 +120,32 @@ class GraphSize:
     nodes: int
     max_degree: int
     feature_width: int
+    mean_degree: float = 0.0  # with weights, the mean of their sum over a node's edges
 
 
 def row_norms(values: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", values, values, dtype=np.float64)).astype(np.float32)
 
 
+class Generated:
+    """A matrix whose rectangles are made on the spot, from their rows and their columns' bounds."""
+
+    def __init__(self, shape: tuple[int, int], make: Callable[[Rows, slice], np.ndarray]) -> None:
+        self.shape = shape
+        self._make = make
+
+    def __getitem__(self, index: tuple[Rows, slice]) -> np.ndarray:
+        rows, columns = index
+        return self._make(rows, slice(*columns.indices(self.shape[1])[:2]))
+
+
 def is_labelled(labels: np.ndarray) -> np.ndarray:
     """Classes are integer codes with −1 for unknown; other targets are float rows with NaN."""
     return labels >= 0 if labels.ndim == 1 else ~np.isnan(labels).any(axis=1)
+
+
+def count_columns(labels: np.ndarray) -> int:
+    return int(labels.max(initial=0)) + 1 if labels.ndim == 1 else labels.shape[1]
 
 
 @dataclass(frozen=True)
@@ -134,7 +161,7 @@ class Graph:
     classes: Sequence[Any] = ()  # the user's value for each class code or multi-label column
     target_kind: TargetKind | None = None
     split: np.ndarray | None = field(default=None, repr=False)
-    summary: dict[str, Any] = field(default_factory=dict, repr=False)
+    summary: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         # The compiled kernel does not check bounds.
@@ -161,7 +188,8 @@ class Graph:
     @property
     def size(self) -> GraphSize:
         width = 0 if self.features is None else self.features.shape[1]
-        return GraphSize(self.num_nodes, int(self.adjacency.degrees.max(initial=0)), width)
+        max_degree = int(self.adjacency.degrees.max(initial=0))
+        return GraphSize(self.num_nodes, max_degree, width, self.adjacency.total_weight / max(self.num_nodes, 1))
 
     def inputs(self, *, with_features: bool) -> NodeInputs:
         if not with_features or self.features is None:

@@ -75,3 +75,7 @@ def dense_rho(h, y, bandwidth=1.0, p=2):
     eigenvalues, vectors = np.linalg.eigh(np.exp(-distances / (bandwidth * distances.mean())))
     residuals = y - vectors @ np.diag(eigenvalues.clip(0, 1)) @ vectors.T @ y
     return ((np.abs(residuals) ** p).mean(0) ** (1 / p)).mean()
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

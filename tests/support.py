@@ -2,6 +2,7 @@
 
 import functools
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,34 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphops
+from graphops.graph import Graph, Shard
+from graphops.hashing import node_keys
+from graphops.store.location import Location
+from graphops.synthetic import BlockModel
 
 ROOT = Path(__file__).parent.parent
 GRAPHS = ROOT / "examples" / "graphs"
+RAW = {"features": "contextual", "normalize": False}
 
 
 @functools.cache
 def public_graph(name):
     return graphops.read_graph(GRAPHS / name / "edges.parquet", GRAPHS / name / "nodes.parquet")
+
+
+@functools.cache
+def generated_graph(*arguments, **settings):
+    model = BlockModel(*arguments, **settings)
+    with tempfile.TemporaryDirectory() as folder:
+        for table, part, rows in model.parts():
+            model.write_part(table, part, rows, Location.of(folder) / f"{table}/{part}")
+        return graphops.read_graph(f"{folder}/edges", f"{folder}/nodes")
+
+
+def star(leaves, **attributes):
+    ids, hub = np.arange(leaves + 1), np.zeros(leaves, int)
+    shard = Shard.from_edges(leaves + 1, np.r_[hub, ids[1:]], np.r_[ids[1:], hub])
+    return Graph(ids, node_keys(pa.array(ids)), shard, **attributes)
 
 
 def write(path, columns, **options):

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import graphops
-from graphops.embedding.aggregators import operator_for
+from graphops.embedding.candidate import Candidate
 from graphops.embedding.kernels import TorchKernel
-from graphops.embedding.theory import resolve
-from graphops.spec import Candidate
+from graphops.embedding.operator import operator_for
+from graphops.embedding.resolve import propagation_for
 from support import public_graph
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -17,7 +17,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_cuda_without_a_gpu_is_an_error():
     with pytest.raises(graphops.InputError, match="no CUDA GPU"):
-        graphops.embed(public_graph("cornell"), device="cuda")
+        graphops.embed(public_graph("cora"), device="cuda")
 
 
 @needs_gpu
@@ -43,7 +43,7 @@ def test_embeddings_equal_the_cpu(settings, tolerance):
 @needs_gpu
 def test_a_streamed_graph_equals_a_resident_one():
     graph, device = public_graph("pubmed"), torch.device("cuda")
-    operator = operator_for(resolve(Candidate(), graph.size, 0), [graph.adjacency], graph.num_nodes)
+    operator = operator_for(propagation_for(Candidate(), graph.size), [graph.adjacency], graph.num_nodes)
     source, streamed, resident = torch.randn(3, graph.num_nodes, 64, device=device)
     TorchKernel(operator, device, resident=False)(source, streamed, 1)
     TorchKernel(operator, device, resident=True)(source, resident, 1)

@@ -1,1 +1,1 @@
-"""Features, aggregators and the one propagation kernel that every executor calls."""
+"""Recipes, the methods that they are made of, and the plans and kernels that compute them."""

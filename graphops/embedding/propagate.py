@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphops.embedding.aggregators import Operator
-from graphops.embedding.kernels import allocate, kernel_for, to_tensor
-from graphops.embedding.widths import NARROWEST_SLAB, widest_slab
+from graphops.embedding.devices import allocate, to_tensor
+from graphops.embedding.kernels import kernel_for
+from graphops.embedding.operator import Operator
+from graphops.embedding.slabs import NARROWEST_SLAB, widest_slab
 from graphops.errors import overflow_error
 from graphops.graph import Rows, Table2D, blocks
 

@@ -1,1 +1,1 @@
-"""Users' tables, and graphops' own files."""
+"""Users' tables."""

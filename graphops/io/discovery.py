@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from pyarrow import fs
 
 from graphops.errors import InputError
-from graphops.io.location import Location
 from graphops.io.settings import GraphSource, Paths
+from graphops.store.location import Location
 
 _GLOB = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|manifest).*|.*\.(md|json|crc)|.*_\$folder\$")

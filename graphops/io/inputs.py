@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
@@ -20,10 +20,16 @@ from graphops.io.columns import (
 from graphops.io.discovery import find_files
 from graphops.io.ids import IdKind, canonical_ids, id_kind, value_type
 from graphops.io.labels import choose_target, read_labels, summarise_labels
-from graphops.io.settings import ROW_NUMBER, Columns, GraphSource
+from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
 from graphops.io.vectors import vector_widths
-from graphops.spec import MAX_CLASSES, MAX_NODES, Candidate
+from graphops.spec import MAX_CLASSES, MAX_NODES, EmbeddingColumns
+
+
+class Fingerprint(TypedDict):
+    path: str
+    bytes: int
+    fingerprint: str
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Table:
     def id_kinds(self) -> set[IdKind]:
         return {id_kind(kind, self.key) for kind in self.id_types}
 
-    def fingerprints(self) -> list[dict[str, Any]]:
+    def fingerprints(self) -> list[Fingerprint]:
         return [{"path": file.name, "bytes": file.found.size, "fingerprint": file.fingerprint} for file in self.files]
 
 
@@ -104,11 +110,12 @@ def inspect_graph(source: GraphSource) -> GraphInputs:
     return replace(inputs, id_bytes=_glance_at_ids(inputs))
 
 
-def inspect_embeddings(candidate: Candidate, source: GraphSource, notes: list[str]) -> NodeTable:
-    assert candidate.embeddings
-    key = f"candidate {candidate.name!r}"
-    wanted = Columns(id=candidate.columns.id, features=candidate.columns.embedding, label=False)
-    files = inspect_files(find_files(candidate.embeddings, key, source, notes), source.text, name_recogniser(wanted))
+def inspect_embeddings(
+    name: str, paths: Paths, columns: EmbeddingColumns, source: GraphSource, notes: list[str]
+) -> NodeTable:
+    key = f"candidate {name!r}"
+    wanted = Columns(id=columns.id, features=columns.embedding, label=False)
+    files = inspect_files(find_files(paths, key, source, notes), source.text, name_recogniser(wanted))
     return _node_table(key, files, wanted, source, notes)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,14 @@ class Target:
         return f"{'multi-label' if self.kind == 'multilabel' else 'real'} targets with {self.columns} columns"
 
 
+class LabelSummary(TypedDict):
+    rows: int
+    numeric: bool
+    whole: bool
+    lengths: list[int]
+    distinct: list[str]
+
+
 def read_labels(batch: Batch, columns: Sequence[str]) -> pa.Array:
     """Each row's labels as a list of float64 or of strings; a single label is a list of one."""
     rows = len(batch.table)
@@ -53,7 +61,7 @@ def read_labels(batch: Batch, columns: Sequence[str]) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]), values, mask=array.is_null())
 
 
-def summarise_labels(labels: pa.Array, *, untyped: bool) -> dict[str, Any]:
+def summarise_labels(labels: pa.Array, *, untyped: bool) -> LabelSummary:
     """`untyped` text may hold numbers. A string column of a Parquet file never does."""
     distinct, lengths = labels.flatten().drop_null().unique(), list_lengths(labels.drop_null())
     parsed = distinct if not is_text(distinct.type) else parse_numbers(distinct) if untyped else None
@@ -70,7 +78,7 @@ def summarise_labels(labels: pa.Array, *, untyped: bool) -> dict[str, Any]:
     }
 
 
-def merge_label_summaries(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def merge_label_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
     return {
         "rows": sum(summary["rows"] for summary in summaries),
         "numeric": all(summary["numeric"] for summary in summaries),
@@ -80,7 +88,7 @@ def merge_label_summaries(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]
     }
 
 
-def choose_target(summary: dict[str, Any], source: GraphSource, where: str, *, complete: bool = True) -> Target | None:
+def choose_target(summary: LabelSummary, source: GraphSource, where: str, *, complete: bool = True) -> Target | None:
     """None if nothing is labelled. A summary that is not `complete` is checked against the fixed limit only."""
     numeric, lengths = summary["numeric"], summary["lengths"]
     sentinel = _sentinel(source.unlabelled, numeric)

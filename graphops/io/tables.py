@@ -15,9 +15,9 @@ import xxhash
 from graphops.errors import InputError
 from graphops.io.dialect import SAMPLE_BYTES, Dialect, sniff
 from graphops.io.discovery import FoundFile
-from graphops.io.location import is_remote_failure
 from graphops.io.settings import ROW_NUMBER, TextFormat
 from graphops.io.text import open_bytes, read_text
+from graphops.store.location import is_remote_failure
 
 _MAGIC = b"PAR1"
 _EDGE_BYTES = 1 << 16

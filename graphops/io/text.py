@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from graphops.errors import InputError
 from graphops.io.dialect import COMMA_NUMBER, WHITESPACE, Dialect, encoding_error
-from graphops.io.location import Location
+from graphops.store.location import Location
 
 _BLOCK_CHARACTERS = 16 << 20
 _MAX_RECORD_CHARACTERS = 64 << 20

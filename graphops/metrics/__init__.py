@@ -1,1 +1,18 @@
-"""Scores of an embedding, each with a standard error."""
+"""What a job can measure. Each file here, and each entry point, adds a value of `metrics`."""
+
+from graphops.metrics.base import Metric, ScoreInfo
+from graphops.registry import Registry
+
+__all__ = ["METRICS", "Metric", "ScoreInfo", "known_scores", "score_info"]
+
+METRICS = Registry(Metric, "metrics", __name__, "graphops.metrics")
+
+
+def known_scores() -> list[ScoreInfo]:
+    return [score for metric in METRICS for score in metric.scores]
+
+
+def score_info(name: str) -> ScoreInfo:
+    """A stored result may hold a score whose package is not installed here."""
+    unknown = ScoreInfo(name, name, "A score from a package that is not installed.", ranked=False)
+    return next((score for score in known_scores() if score.name == name), unknown)

@@ -1,37 +1,48 @@
-"""Recoverability ρ, its value under shuffled labels, and gain = 1 − ρ/ρ_null."""
+"""How well the labels can be read from the vectors, without training."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import partial
 
-import numpy as np
-import pyarrow as pa
-import torch
-from torch import Tensor
+from graphops.embedding.embedded import Embedded
+from graphops.graph import blocks
+from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
+from graphops.sampling.base import Sample
+from graphops.sampling.labelled import BATCHES_IN_GROUP, NO_LABELS, Batches
+from graphops.sampling.plan import Context
+from graphops.scoring.batches import BatchScore, EstimatorSettings, Reduced, reduce_batches
+from graphops.scoring.estimate import Estimate, Measured, paired_difference
+from graphops.store.bundle import BundleWriter
+from graphops.store.units import PROCESS_BYTES, Plan, Unit, run_units
 
-from graphops.errors import InputError
-from graphops.graph import is_labelled
-from graphops.hashing import generator, node_hash, node_keys, smallest
-from graphops.io.ids import canonical_ids
-from graphops.metrics.estimate import GROUPS, Estimate, Measured, pool, summarise
-from graphops.metrics.sampling import batch_positions, rows_for_batches, why_unscorable
-from graphops.metrics.solvers import exact_residuals, gaussian_kernel, lanczos_residuals
-from graphops.metrics.targets import as_embedding, as_labels, count_columns, target_columns
-from graphops.spec import Recoverability
+_BEHIND_ERRORS, _BEHIND_GAIN = 4.0, 0.01  # a result stops being sampled when it trails the leader by both
 
-COLLAPSED = "the embedding has collapsed: all rows of a batch are equal"
-# Two rows share each kernel entry, so rows taken as independent miss some variance. With this factor the 95%
-# interval of gain covers 0 on noise at least as often as it claims, for few or many classes.
-_PAIR_INFLATION = 1.2
-
-
-@dataclass(frozen=True)
-class BatchScore:
-    """Summaries of one batch. `advantage` is ρ_null − ρ, with the noise that both share removed."""
-
-    rho: list[float]
-    null: list[float]
-    advantage: list[float]
-    collapsed: bool
+GAIN = ScoreInfo(
+    "gain",
+    "Gain",
+    "How much better the true labels can be read from the vectors than shuffled labels. Noise scores 0 "
+    "and a perfect embedding 1.",
+    chance=0.0,
+    shown=("terminal", "by depth", "by sparsifier"),
+)
+RHO = ScoreInfo(
+    "rho",
+    "ρ",
+    "The part of the labels that cannot be read from the vectors. Lower is better, but wider vectors "
+    "lower it too, so rank by gain.",
+    ranked=False,
+    watched=False,
+    higher_is_better=False,
+    shown=GAIN.shown,
+)
+RHO_NULL = ScoreInfo(
+    "rho_null",
+    "ρ, shuffled",
+    "The same with the labels shuffled: what ρ would be if the vectors knew nothing about them.",
+    ranked=False,
+    watched=False,
+    shown=(),
+)
 
 
 @dataclass(frozen=True)
@@ -42,115 +53,77 @@ class Score:
     batches: int = 0
 
 
-def shuffles_for(settings: Recoverability, columns: int) -> int:
-    """Each column averages out some of the null's noise, so many columns need fewer shuffles."""
-    return settings.shuffles if settings.shuffles != "auto" else 4 if columns <= 32 else 2 if columns <= 64 else 1
+@dataclass(frozen=True)
+class Recoverability(EstimatorSettings, Metric):
+    """ρ of batches of labelled nodes, against ρ under shuffled labels."""
+
+    name = "recoverability"
+    order = 0
+    scores = (GAIN, RHO, RHO_NULL)
+    comparable = ("batch_size", "bandwidth", "p")
+    adaptive: bool = True
+
+    @classmethod
+    def is_default(cls, task: Task) -> bool:
+        return task.has_labels
+
+    def samples(self, sections: Sections) -> Sequence[Sample]:
+        return [Batches(self.batch_size, self.batches)]
+
+    def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
+        """Doubles the batches of the results that could still win, until all that were drawn are used."""
+        drawn = context.samples.drawn[Batches.name]
+        if not groups:
+            return {name: self.undefined(drawn["reason"] or NO_LABELS) for name in results}
+        distinct = drawn["distinct"] / sum(drawn["sizes"].values())
+        batches: dict[ResultName, list[BatchScore]] = {name: [] for name in results}
+        reduced: dict[ResultName, Reduced] = {}
+        running = list(results)
+        used = 0
+        while used < len(groups):
+            racing = self.adaptive and self.batches != "all" and len(running) > 1
+            numbers = range(used, min(max(2 * used, 1), len(groups)) if racing else len(groups))
+            work = [(name, number) for name in running for number in numbers]
+            receipts = yield from run_units(self._unit(context, results[name], groups[i], i) for name, i in work)
+            for (name, _), receipt in zip(work, receipts, strict=True):
+                batches[name] += receipt.info
+            for name in running:
+                found = reduce_batches(batches[name], distinct)
+                # A supervised model has seen the labels that gain is measured on.
+                reduced[name] = found._replace(gain=replace(found.gain, competes=not results[name].saw_labels))
+            running = _contenders({name: reduced[name].gain for name in running})
+            used = numbers.stop
+        return {name: found._asdict() for name, found in reduced.items()}
+
+    def _unit(self, context: Context, result: Embedded, group: str, number: int) -> Unit[list[BatchScore]]:
+        rows = context.samples.size(group)
+        return Unit(
+            context.workspace.folder("score", result, replace(self, adaptive=True)) / f"{group}.json",
+            partial(self._score_group, context=context, result=result, group=group, first=number * BATCHES_IN_GROUP),
+            on_actor=True,
+            memory=PROCESS_BYTES + self.memory(result, rows, context) + 12 * min(rows, self.batch_size) ** 2,
+        )
+
+    def _score_group(
+        self, writer: BundleWriter, context: Context, result: Embedded, group: str, first: int
+    ) -> list[BatchScore]:
+        from graphops.embedding.devices import require_device, to_tensor
+        from graphops.scoring.estimator import score_batch
+
+        assert context.graph.target
+        h = to_tensor(result.rows(group), require_device(context.workspace.device))
+        labels, columns = context.samples.known(group)["labels"], context.graph.target.columns
+        return [
+            score_batch(h[rows], labels[rows], columns, self, context.workspace.seed, batch)
+            for batch, rows in enumerate(blocks(0, len(h), self.batch_size), first)
+        ]
 
 
-def score_batch(
-    h: Tensor, labels: np.ndarray, columns: int, settings: Recoverability, seed: int, batch: int
-) -> BatchScore:
-    """Scores m rows against Y's `columns` columns. The shuffles depend on `seed` and `batch` alone."""
-    rows, y = len(h), target_columns(labels)
-    if not len(y):
-        zeros = [0.0] * (1 + GROUPS)
-        return BatchScore(zeros, zeros, zeros, collapsed=False)
-    random = generator(seed, "shuffle", batch)
-    orders = [np.arange(rows), *(random.permutation(rows) for _ in range(shuffles_for(settings, columns)))]
-    scales = np.abs(y).max(axis=1)
-    unit = torch.from_numpy(y / scales[:, None]).to(h.device, h.dtype)
-    stacked = torch.cat([unit.index_select(1, torch.from_numpy(order).to(h.device)) for order in orders])
-    residuals, collapsed = _solve(h, stacked, len(y), settings)
-
-    p = settings.p
-    powers = (residuals.square_() if p == 2 else residuals.double().abs() ** p).view(len(orders), len(y), rows)
-    norms = powers.mean(dim=2) ** (1 / p)
-    weights = torch.from_numpy(scales / columns).to(h.device)
-    values = (norms.double() @ weights).cpu().numpy()
-    slopes = torch.where(norms > 1e-12, weights * norms.double() ** (1 - p) / p, 0)
-    shares = (slopes.to(powers.dtype)[:, None] @ powers)[:, 0].double().cpu().numpy()  # (orders, rows)
-
-    rho, null = float(values[0]), float(values[0] if collapsed else values[1:].mean())
-    by_position = shares[1:].mean(axis=0)
-    by_label = np.mean([share[np.argsort(order)] for share, order in zip(shares[1:], orders[1:], strict=True)], axis=0)
-    # A row's share depends on its label and on its place in the kernel. Shuffling keeps both effects, so they cancel.
-    advantage = np.zeros(rows) if collapsed else by_label + by_position - shares[0]
-    return BatchScore(
-        summarise(rho, shares[0]).tolist(),
-        summarise(null, by_label).tolist(),
-        summarise(null - rho, _PAIR_INFLATION * advantage).tolist(),
-        collapsed,
-    )
-
-
-def _solve(h: Tensor, y: Tensor, unshuffled: int, settings: Recoverability) -> tuple[Tensor, bool]:
-    # Lanczos costs about 40·m² for each column, the eigendecomposition about 12·m³ at the same speed.
-    cheap = settings.p == 2 and len(h) >= 200 and len(y) <= 0.3 * len(h)
-    kernel, collapsed = gaussian_kernel(h, settings.bandwidth)
-    if collapsed:
-        return y - y.mean(dim=1, keepdim=True), True
-    if settings.solver == "lanczos" or (settings.solver == "auto" and cheap):
-        residuals = lanczos_residuals(lambda vectors: vectors @ kernel, y, watched=unshuffled)
-        if residuals is not None:
-            return residuals, False
-    if settings.solver == "exact":
-        kernel, y = gaussian_kernel(h.double(), settings.bandwidth)[0], y.double()
-    return exact_residuals(kernel, y), False
-
-
-def reduce_batches(batches: list[BatchScore], distinct: float = 1.0) -> dict[str, Measured]:
-    """`rho`, `rho_null` and `gain` of the data set."""
-    rho, null, advantage = (np.array([getattr(b, name) for b in batches]) for name in ("rho", "null", "advantage"))
-    note = COLLAPSED if any(batch.collapsed for batch in batches) else None
-    metrics = {
-        "rho": Measured(replace(pool(rho, distinct), reason=note), rho),
-        "rho_null": Measured(pool(null, distinct), null),
-    }
-    mean_null = null[:, 0].mean()
-    if mean_null <= 1e-30:
-        return metrics | {
-            "gain": Measured.undefined("shuffled labels are recovered perfectly too; try a larger bandwidth")
-        }
-    gain = advantage[:, 0].mean() / mean_null
-    linearised = (advantage - gain * null) / mean_null
-    linearised[:, 0] += gain
-    return metrics | {"gain": Measured(replace(pool(linearised, distinct), reason=note), linearised)}
-
-
-def recoverability(
-    h: Any,
-    y: Any,
-    batch_size: int = 1000,
-    *,
-    batches: int | Literal["all"] = 32,
-    bandwidth: float = 1.0,
-    p: float = 2.0,
-    shuffles: int | Literal["auto"] = "auto",
-    solver: Literal["auto", "lanczos", "exact"] = "auto",
-    seed: int = 0,
-    ids: Any = None,
-) -> Score:
-    """How well the targets `y` can be recovered from the rows of `h`, without training.
-
-    For a batch with Gaussian kernel K = UΛUᵀ, ρ is the mean over Y's columns of the p-mean of
-    (I − U·clamp(Λ, 0, 1)·Uᵀ)·Y. Rank by `gain`, since ρ also falls with the width alone.
-
-    Shapes: h (n, d); y (n,) integer classes with negatives unlabelled, or (n,) or (n, k) floats with NaN
-    unlabelled. With `ids=graph.ids` the batches are those of `graphops run`.
-    """
-    settings = Recoverability(batch_size, batches, bandwidth, p, shuffles, solver)
-    h = as_embedding(h).detach()
-    labels = as_labels(y, len(h))
-    keys = node_keys(pa.array(np.arange(len(h))) if ids is None else canonical_ids(pa.array(ids), "ids").values)
-    if len(keys) != len(h):
-        raise InputError(f"there are {len(keys)} ids for {len(h)} rows")
-    labelled = np.flatnonzero(is_labelled(labels))
-    sample = labelled[smallest(node_hash(keys[labelled], seed, "labels"), rows_for_batches(settings, len(labelled)))]
-    if reason := why_unscorable(labels[sample]):
-        undefined = Estimate.undefined(reason)
-        return Score(undefined, undefined, undefined)
-    chosen = sample[batch_positions(settings, len(sample))]
-    columns = count_columns(labels)
-    scores = [score_batch(h[rows], labels[rows], columns, settings, seed, batch) for batch, rows in enumerate(chosen)]
-    metrics = reduce_batches(scores, len(sample) / chosen.size)
-    return Score(metrics["rho"].estimate, metrics["rho_null"].estimate, metrics["gain"].estimate, len(scores))
+def _contenders(gains: Mapping[ResultName, Measured]) -> list[ResultName]:
+    racing = {name: gain.summaries for name, gain in gains.items() if gain.summaries is not None and gain.competes}
+    behind = set()
+    for name, summaries in racing.items():
+        lead = paired_difference(max(racing.values(), key=lambda other: other[:, 0].mean()), summaries)
+        if (lead.value or 0) > max(_BEHIND_ERRORS * (lead.stderr or 0), _BEHIND_GAIN):
+            behind.add(name)
+    return [name for name in gains if name not in behind]

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import degree, scatter, softmax
 
+from graphops.embedding.aggregators.grnn import Grnn
 from graphops.errors import InputError
-from graphops.spec import Candidate
 
 
 class GRNNConv(MessagePassing):
@@ -30,7 +30,7 @@ class GRNNConv(MessagePassing):
         epsilon: float = 0.5,
     ) -> None:
         super().__init__(aggr="max" if weights == "max" else "sum")
-        Candidate(weights=weights, epsilon=epsilon)
+        Grnn(weights, epsilon)
         if (in_channels is None) != (out_channels is None):
             raise InputError("give both in_channels and out_channels for a layer with an MLP, or neither")
         self.weights, self.epsilon = weights, epsilon

@@ -9,14 +9,13 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
-from graphops.embedding.features import norf, norf_sphere
-from graphops.embedding.kernels import to_tensor
+from graphops.embedding.devices import to_tensor
+from graphops.embedding.inputs.norf import Norf, norf, norf_sphere
 from graphops.errors import InputError
 from graphops.graph import NO_SPLIT, TEST, TRAIN, VALID, Graph, Shard, TargetKind
 from graphops.hashing import node_keys
 from graphops.io.ids import canonical_ids
-from graphops.metrics.targets import as_embedding, as_labels
-from graphops.spec import Candidate
+from graphops.scoring.targets import as_embedding, as_labels
 
 _MASKS = {"train_mask": TRAIN, "val_mask": VALID, "test_mask": TEST}
 
@@ -37,7 +36,7 @@ class NORF(BaseTransform):
     def __init__(
         self, dim: int = 256, *, seed: int = 0, distribution: Literal["sign", "sphere"] = "sign", concat: bool = False
     ) -> None:
-        Candidate(dim=dim, distribution=distribution)
+        Norf(dim, distribution)
         self.dim, self.seed, self.distribution, self.concat = dim, seed, distribution, concat
 
     def forward(self, data: Data) -> Data:

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from graphops.io.labels import Target
-from graphops.partition.scan import Tally
+from graphops.partition.tally import Tally
 
 
 def doubts_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:

@@ -1,19 +1,23 @@
 """Passes 3 and 4: bucket numbered edges by the shard of their target, then merge each bucket into a CSR."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from graphops.errors import InputError
 from graphops.graph import Shard
 from graphops.io.settings import GraphSource
-from graphops.io.store import Bundle, BundleRef, BundleWriter
 from graphops.partition.nodes import Scans
-from graphops.partition.scan import Tally
-from graphops.partition.stored import add_shard
+from graphops.partition.stored import ShardSummary, add_shard
+from graphops.partition.tally import Counts, Tally
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
 HUBS = 5
+
+
+class Built(ShardSummary):
+    hubs: list[tuple[int, str]]  # degree and id
+    tally: Counts
 
 
 def _sorted(packed: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -32,7 +36,7 @@ def bucket_edges(
     node_refs: Sequence[BundleRef],
     starts: Sequence[int],
     directed: bool,
-) -> dict[str, Any]:
+) -> Counts:
     tally, bundle, shards = Tally(), Bundle(scanned[0]), [Bundle(ref) for ref in node_refs]
     for piece in range(scanned[1]):
         answers = (shard.array(f"numbers/{scan}/{piece}") for shard in shards)
@@ -54,7 +58,7 @@ def bucket_edges(
             writer.add(f"{piece}/edges/{shard}", packed[cuts[shard] : cuts[shard + 1]])
             if weights is not None:
                 writer.add(f"{piece}/weights/{shard}", weights[cuts[shard] : cuts[shard + 1]])
-    return {"tally": tally.to_json()}
+    return tally.to_json()
 
 
 def build_shard(
@@ -65,7 +69,7 @@ def build_shard(
     starts: Sequence[int],
     source: GraphSource,
     weighted: bool,
-) -> dict[str, Any]:
+) -> Built:
     pieces = [(bundle, piece) for ref, count in buckets for bundle in [Bundle(ref)] for piece in range(count)]
 
     def gather(kind: str, dtype: type) -> np.ndarray:
@@ -92,7 +96,7 @@ def build_shard(
     built = Shard(start, indptr, packed.astype(np.int32), weights)
     largest = np.argsort(-built.degrees, kind="stable")[:HUBS]
     hubs = zip(built.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
-    return add_shard(writer, built) | {"hubs": list(hubs), "tally": tally.to_json()}
+    return Built(**add_shard(writer, built), hubs=list(hubs), tally=tally.to_json())
 
 
 def _merge_weights(weights: np.ndarray, firsts: np.ndarray, how: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Pass 2: number one shard's nodes, and tell every piece of edges the numbers of its ids."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,30 @@ from graphops.graph import NO_SPLIT, blocks, is_labelled, row_norms
 from graphops.hashing import node_keys
 from graphops.io.ids import TEXT, plain
 from graphops.io.labels import Target, encode_labels, unlabelled_rows
-from graphops.io.matrix import add_rows
 from graphops.io.settings import GraphSource
-from graphops.io.store import Bundle, BundleRef, BundleWriter
-from graphops.partition.scan import Tally, join_node_rows, node_piece_rows, one_id_type
+from graphops.partition.scan import join_node_rows, node_piece_rows, one_id_type
+from graphops.partition.tally import Counts, Tally
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.matrix import add_rows
 
 Scans = Sequence[tuple[BundleRef, int]]  # each scan's bundle and its number of pieces
+
+
+class Attributes(TypedDict, total=False):
+    labelled: int
+    zero_features: int
+    feature_norm_sum: float
+
+
+class Numbered(Attributes):
+    nodes: int
+    linked: bool  # some edge names a row of the node table
+    tally: Counts
+
+
+class Joined(TypedDict):
+    covered: int
+    tally: Counts
 
 
 def _sections(scans: Scans, kind: str, shard: int) -> dict[tuple[int, int], pa.Table]:
@@ -68,7 +86,7 @@ def number_nodes(
     source: GraphSource,
     target: Target | None,
     text_ids: bool,
-) -> dict[str, Any]:
+) -> Numbered:
     """Nodes are ordered by key. The key only places a node: ids are compared exactly."""
     tally, id_type = Tally(), TEXT if text_ids else pa.int64()
     table = _distinct_rows(node_scans, shard, "graph.nodes", source, tally)
@@ -103,13 +121,15 @@ def number_nodes(
 
     writer.add("ids", pa.table({"id": ids.take(order)}))
     writer.add("keys", keys[order])
-    info = {"nodes": len(ids), "linked": bool((codes[listed:] < listed).any()), "tally": tally.to_json()}
-    return info if table is None else info | _add_attributes(writer, table, np.where(order < listed, order, -1), target)
+    found = Attributes()
+    if table is not None:
+        found = _add_attributes(writer, table, np.where(order < listed, order, -1), target)
+    return Numbered(**found, nodes=len(ids), linked=bool((codes[listed:] < listed).any()), tally=tally.to_json())
 
 
-def _add_attributes(writer: BundleWriter, table: pa.Table, rows: np.ndarray, target: Target | None) -> dict[str, Any]:
+def _add_attributes(writer: BundleWriter, table: pa.Table, rows: np.ndarray, target: Target | None) -> Attributes:
     """`rows` gives each node's row of `table`, or −1."""
-    info: dict[str, Any] = {}
+    info = Attributes()
     listed = rows >= 0
     if target:
         labels = unlabelled_rows(target, len(rows))
@@ -129,7 +149,7 @@ def _add_attributes(writer: BundleWriter, table: pa.Table, rows: np.ndarray, tar
 
 def join_embeddings(
     writer: BundleWriter, shard: int, scans: Scans, nodes: BundleRef, key: str, source: GraphSource
-) -> dict[str, Any]:
+) -> Joined:
     """Puts outside vectors in the order of the shard's nodes. A node without one gets zeros."""
     tally = Tally()
     if (table := _distinct_rows(scans, shard, key, source, tally)) is None:

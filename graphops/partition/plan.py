@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import TypedDict
 
 import pyarrow as pa
 
@@ -12,18 +13,20 @@ from graphops.errors import InputError
 from graphops.io.ids import is_text
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
 from graphops.io.labels import Target, choose_target, merge_label_summaries
-from graphops.io.location import Location
-from graphops.io.matrix import Matrix
 from graphops.io.settings import GraphSource
-from graphops.io.store import Plan, Receipt, Unit, fixed_layout, refs, stage_folder, units_for
 from graphops.io.tables import group_spans
 from graphops.partition.doubts import doubts_about_ids, doubts_about_labels
 from graphops.partition.edges import bucket_edges, build_shard
-from graphops.partition.nodes import Scans, join_embeddings, number_nodes
-from graphops.partition.profile import account, profile_graph
-from graphops.partition.scan import PIECE_ROWS, Tally, node_piece_rows, scan_edges, scan_nodes
-from graphops.partition.stored import StoredGraph, degree_counts
+from graphops.partition.nodes import Numbered, Scans, join_embeddings, number_nodes
+from graphops.partition.profile import Profile, profile_graph
+from graphops.partition.scan import PIECE_ROWS, Scanned, node_piece_rows, scan_edges, scan_nodes
+from graphops.partition.stored import Edges, StoredGraph
+from graphops.partition.tally import EXAMPLES, Account, Tally, account
 from graphops.spec import MAX_NODES
+from graphops.store.location import Location
+from graphops.store.matrix import Matrix
+from graphops.store.units import Plan, Receipt, Unit, refs, run_units, units_for
+from graphops.store.workspace import fixed_layout, stage_folder
 
 MAX_SHARDS = 4096
 SHARD_EDGE_ROWS = 2_500_000
@@ -33,7 +36,21 @@ SHARD_FEATURE_BYTES = 128 << 20
 @dataclass(frozen=True)
 class Partitioned:
     graph: StoredGraph
-    profile: dict[str, Any]
+    profile: Profile
+
+
+class Coverage(TypedDict):
+    share: float
+    rows: Account
+
+
+@dataclass(frozen=True)
+class Outside:
+    """Vectors made elsewhere, in the graph's node order."""
+
+    key: str
+    matrix: Matrix
+    coverage: Coverage
 
 
 def default_shards(inputs: GraphInputs, outside: Iterable[NodeTable] = ()) -> int:
@@ -47,19 +64,22 @@ def partition_folder(scratch: Location, inputs: GraphInputs) -> Location:
     return stage_folder(scratch, "partition", inputs.identity())
 
 
-def _node_scans(folder: Location, table: NodeTable, source: GraphSource, shards: int) -> list[Unit]:
+def _node_scans(folder: Location, table: NodeTable, source: GraphSource, shards: int) -> list[Unit[Scanned]]:
+    scan = partial(scan_nodes, columns=table.columns, widths=table.widths, source=source, shards=shards)
     tasks = group_spans(table.files, node_piece_rows(table.width))
-    return units_for(
-        folder, "scan-nodes", scan_nodes, ((spans, table.columns, table.widths, source, shards) for spans in tasks)
-    )
+    return units_for(folder, "scan-nodes", (partial(scan, spans=spans) for spans in tasks))
 
 
-def _scans(receipts: Sequence[Receipt]) -> Scans:
+def _edge_scans(folder: Location, inputs: GraphInputs, shards: int) -> list[Unit[Scanned]]:
+    if not inputs.edges:
+        return []
+    scan = partial(scan_edges, columns=inputs.edges.columns, source=inputs.source, shards=shards)
+    tasks = group_spans(inputs.edges.files, PIECE_ROWS)
+    return units_for(folder, "scan-edges", (partial(scan, spans=spans) for spans in tasks))
+
+
+def _scans(receipts: Sequence[Receipt[Scanned]]) -> Scans:
     return [(receipt.ref, receipt.info["pieces"]) for receipt in receipts]
-
-
-def _tally(*groups: Sequence[Receipt]) -> Tally:
-    return Tally.merge(receipt.info["tally"] for receipts in groups for receipt in receipts)
 
 
 def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Partitioned]:
@@ -67,64 +87,66 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     folder = partition_folder(scratch, inputs)
     shards = fixed_layout(folder, {"shards": shards})["shards"]
 
-    node_units, edge_units = _node_scans(folder, nodes, source, shards) if nodes else [], []
-    if edges:
-        tasks = group_spans(edges.files, PIECE_ROWS)
-        edge_units = units_for(
-            folder, "scan-edges", scan_edges, ((spans, edges.columns, source, shards) for spans in tasks)
-        )
-    scanned = yield edge_units + node_units
+    edge_units = _edge_scans(folder, inputs, shards)
+    scanned = yield from run_units(edge_units + (_node_scans(folder, nodes, source, shards) if nodes else []))
     edge_scans, node_scans = scanned[: len(edge_units)], scanned[len(edge_units) :]
-    seen = _tally(scanned)
+    seen = Tally.merge(scan.info["tally"] for scan in scanned)
     if not source.id_spaces:
         require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, seen.not_integer)
     target = _target(inputs, node_scans)
 
-    shared = (_scans(node_scans), _scans(edge_scans), source, target, seen.text_ids)
-    numbered = yield units_for(folder, "nodes", number_nodes, ((shard, *shared) for shard in range(shards)))
+    number = partial(number_nodes, node_scans=_scans(node_scans), edge_scans=_scans(edge_scans), source=source)
+    numbering = (partial(number, shard=shard, target=target, text_ids=seen.text_ids) for shard in range(shards))
+    numbered = yield from run_units(units_for(folder, "nodes", numbering))
     starts = (0, *accumulate(receipt.info["nodes"] for receipt in numbered))
     node_refs = refs(numbered)
     _check_nodes(inputs, starts[-1], numbered)
 
-    tasks_of_scans = ((i, scan, node_refs, starts, source.directed) for i, scan in enumerate(_scans(edge_scans)))
-    bucketed = yield units_for(folder, "buckets", bucket_edges, tasks_of_scans)
+    bucket = partial(bucket_edges, node_refs=node_refs, starts=starts, directed=source.directed)
+    bucketing = (partial(bucket, scan=i, scanned=scan) for i, scan in enumerate(_scans(edge_scans)))
+    bucketed = yield from run_units(units_for(folder, "buckets", bucketing))
     buckets = [(receipt.ref, pieces) for receipt, (_, pieces) in zip(bucketed, _scans(edge_scans), strict=True)]
     weighted = bool(edges and edges.columns.weight)
-    tasks_of_shards = ((shard, buckets, node_refs[shard], starts, source, weighted) for shard in range(shards))
-    built = yield units_for(folder, "shard", build_shard, tasks_of_shards)
+    build = partial(build_shard, buckets=buckets, starts=starts, source=source, weighted=weighted)
+    building = (partial(build, shard=shard, nodes=node_refs[shard]) for shard in range(shards))
+    built = yield from run_units(units_for(folder, "shard", building))
 
     graph = StoredGraph(
         key=f"{folder.name}/{shards}",
         starts=starts,
         node_refs=node_refs,
-        edge_refs=refs(built),
+        edges=Edges.of(built),
         directed=source.directed,
-        degree_counts=degree_counts(built),
         features=Matrix("features", (starts[-1], nodes.width), node_refs, starts) if nodes and nodes.width else None,
         target=target,
         has_split=bool(nodes and nodes.columns.split),
         id_type=_users_id_type(inputs, seen),
         id_spaces=source.id_spaces is not None,
     )
-    edge_tally, node_tally = _tally(edge_scans, bucketed, built), _tally(node_scans, numbered) if nodes else None
+    edge_counts = [scan.info["tally"] for scan in edge_scans] + [bucket.info for bucket in bucketed]
+    edge_tally = Tally.merge(edge_counts + [shard.info["tally"] for shard in built])
+    node_tally = Tally.merge([scan.info["tally"] for scan in node_scans] + [shard.info["tally"] for shard in numbered])
     if edge_tally.dropped["missing_node"]:
         examples = (receipt.info["tally"]["examples"].get("missing_node", []) for receipt in numbered)
-        edge_tally.examples["missing_node"] = [example for some in examples for example in some][:3]
-    if edges and not graph.directed_edges:
+        edge_tally.examples["missing_node"] = [example for some in examples for example in some][:EXAMPLES]
+    if edges and not graph.edges.count:
         raise InputError(f"graph.edges has no usable edge, so the graph is empty; dropped: {dict(edge_tally.dropped)}")
-    doubts = doubts_about_ids(edge_tally, node_tally) if node_tally and not source.id_spaces else ()
-    profile = profile_graph(graph, numbered, built, edge_tally, node_tally)
-    return Partitioned(graph, profile | {"warnings": [*doubts, *doubts_about_labels(target)]})
+    summaries = [shard.info for shard in numbered], [shard.info for shard in built]
+    profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None)
+    if not source.id_spaces:
+        profile["warnings"] += doubts_about_ids(edge_tally, node_tally)
+    profile["warnings"] += doubts_about_labels(target)
+    return Partitioned(graph, profile)
 
 
-def _target(inputs: GraphInputs, node_scans: Sequence[Receipt]) -> Target | None:
+def _target(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Target | None:
     if not (inputs.nodes and inputs.nodes.columns.label):
         return None
     summary = merge_label_summaries([receipt.info["labels"] for receipt in node_scans])
     return choose_target(summary, inputs.source, f"graph.nodes, column {inputs.nodes.columns.label[0]!r},")
 
 
-def _check_nodes(inputs: GraphInputs, nodes: int, numbered: Sequence[Receipt]) -> None:
+def _check_nodes(inputs: GraphInputs, nodes: int, numbered: Sequence[Receipt[Numbered]]) -> None:
     if not nodes:
         raise InputError("no row has usable ids, so the graph is empty")
     if nodes > MAX_NODES:
@@ -147,18 +169,19 @@ def _users_id_type(inputs: GraphInputs, seen: Tally) -> pa.DataType:
     return pa.int64() if not wide else pa.decimal128(38, 0) if declared and all_declared else pa.string()
 
 
-def join_outside(
-    table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location
-) -> Plan[tuple[Matrix, str, dict[str, Any]]]:
-    """Outside vectors in the graph's node order, a name for their content, and their coverage."""
+def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location) -> Plan[Outside]:
     folder = stage_folder(scratch, "outside", graph.key, table.fingerprints(), table.columns)
-    scans = yield _node_scans(folder, table, inputs.source, graph.shards)
+    scans = yield from run_units(_node_scans(folder, table, inputs.source, graph.shards))
+    counts = [scan.info["tally"] for scan in scans]
     if not graph.id_spaces:
-        require_matching_ids({kind for known in inputs.tables for kind in known.id_kinds}, _tally(scans).not_integer)
-    tasks = ((shard, _scans(scans), ref, table.key, inputs.source) for shard, ref in enumerate(graph.node_refs))
-    joined = yield units_for(folder, "join", join_embeddings, tasks)
-    covered, tally = sum(receipt.info["covered"] for receipt in joined), _tally(scans, joined)
+        kinds = {kind for known in inputs.tables for kind in known.id_kinds}
+        require_matching_ids(kinds, Tally.merge(counts).not_integer)
+    join = partial(join_embeddings, scans=_scans(scans), key=table.key, source=inputs.source)
+    joining = (partial(join, shard=shard, nodes=ref) for shard, ref in enumerate(graph.node_refs))
+    joined = yield from run_units(units_for(folder, "join", joining))
+    covered = sum(receipt.info["covered"] for receipt in joined)
+    tally = Tally.merge(counts + [receipt.info["tally"] for receipt in joined])
     if not covered:
         raise InputError(f"{table.key}: none of its ids is a node of the graph; it has {tally.examples['unknown_id']}")
     matrix = Matrix("features", (graph.nodes, table.width), refs(joined), graph.starts)
-    return matrix, folder.name, {"share": covered / graph.nodes, "rows": account(tally, covered)}
+    return Outside(folder.name, matrix, Coverage(share=covered / graph.nodes, rows=account(tally, covered)))

@@ -2,86 +2,101 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from graphops.io.store import Receipt
-from graphops.partition.edges import HUBS
-from graphops.partition.scan import Tally
+from graphops.graph import TargetKind
+from graphops.partition.edges import HUBS, Built
+from graphops.partition.nodes import Numbered
 from graphops.partition.stored import StoredGraph
+from graphops.partition.tally import Account, Tally, account
+
+DegreeBin = TypedDict("DegreeBin", {"from": int, "to": int, "nodes": int})
 
 
-def account(tally: Tally, used: int) -> dict[str, Any]:
-    """Rows read = rows used + rows dropped."""
-    if tally.rows != used + tally.dropped.total():
-        raise AssertionError(f"read {tally.rows} rows, but used {used} and dropped {dict(tally.dropped)}")
-    examples = {reason: examples for reason, examples in tally.examples.items() if examples}
-    return {
-        "read": tally.rows,
-        "used": used,
-        "dropped": dict(tally.dropped),
-        "mended": dict(tally.mended),
-        "examples": examples,
-    }
+class Degrees(TypedDict):
+    mean: float
+    median: int
+    p99: int
+    max: int
+    histogram: list[DegreeBin]
 
 
-def describe_account(name: str, rows: dict[str, Any]) -> str:
-    def reasons(counts: dict[str, int]) -> list[str]:
-        return [
-            f"{count:,} {reason}" + (f" (such as {rows['examples'][reason][0]})" if reason in rows["examples"] else "")
-            for reason, count in counts.items()
-        ]
+class Hub(TypedDict):
+    id: str
+    degree: int
 
-    balance = " + ".join([f"{rows['used']:,} used", *reasons(rows["dropped"])])
-    mended = f"; filled in: {', '.join(reasons(rows['mended']))}" if rows["mended"] else ""
-    return f"{name}: {rows['read']:,} rows read = {balance}{mended}"
+
+class TargetProfile(TypedDict):
+    kind: TargetKind
+    columns: int
+
+
+class FeatureProfile(TypedDict):
+    width: int
+    zero_share: float
+    mean_norm: float
+
+
+class Profile(TypedDict):
+    nodes: int
+    edges: int
+    labelled: int
+    dropped: dict[str, int]
+    directed: bool
+    id_type: str
+    rows: dict[str, Account]
+    degree: Degrees
+    hubs: list[Hub]
+    isolated: int
+    label_coverage: float
+    target: TargetProfile | None
+    features: FeatureProfile | None
+    shards: int
+    shard_skew: float
+    warnings: list[str]
+    homophily: NotRequired[float | None]  # known once the samples are drawn
 
 
 def profile_graph(
-    graph: StoredGraph,
-    numbered: Sequence[Receipt],
-    built: Sequence[Receipt],
-    edge_tally: Tally,
-    node_tally: Tally | None,
-) -> dict[str, Any]:
-    def total(name: str) -> Any:
-        return sum(receipt.info.get(name, 0) for receipt in numbered)
-
-    counts = graph.degree_counts
-    loads = [sum(degree * nodes for degree, nodes in receipt.info["degrees"]) for receipt in built]
-    edges = sum(loads) // (1 if graph.directed else 2)
-    hubs = sorted((hub for receipt in built for hub in receipt.info["hubs"] if hub[0]), key=lambda hub: -hub[0])
-    rows = {"edges": account(edge_tally, edges)}
-    if node_tally:
-        rows["nodes"] = account(node_tally, graph.nodes - node_tally.mended["missing_node"])
-    profile = {
-        "nodes": graph.nodes,
-        "edges": edges,
-        "labelled": total("labelled"),
-        "dropped": {"duplicate": 0, "self_loop": 0} | dict(edge_tally.dropped),
-        "directed": graph.directed,
-        "id_type": str(graph.id_type),
-        "rows": rows,
-        "degree": _degree_profile(counts),
-        "hubs": [{"id": node, "degree": degree} for degree, node in hubs[:HUBS]],
-        "isolated": counts.get(0, 0),
-        "label_coverage": total("labelled") / graph.nodes,
-        "target": graph.target and {"kind": graph.target.kind, "columns": graph.target.columns},
-        "features": None,
-        "shards": graph.shards,
-        "shard_skew": max(loads) * len(loads) / sum(loads) if edges else 1.0,
-    }
+    graph: StoredGraph, numbered: Sequence[Numbered], built: Sequence[Built], edges: Tally, nodes: Tally | None
+) -> Profile:
+    loads = [sum(degree * count for degree, count in shard["degrees"]) for shard in built]
+    edge_count = sum(loads) // (1 if graph.directed else 2)
+    hubs = sorted((hub for shard in built for hub in shard["hubs"] if hub[0]), key=lambda hub: -hub[0])
+    labelled = sum(shard.get("labelled", 0) for shard in numbered)
+    rows = {"edges": account(edges, edge_count)}
+    if nodes:
+        rows["nodes"] = account(nodes, graph.nodes - nodes.mended["missing_node"])
+    features = None
     if graph.features:
-        means = {
-            "zero_share": total("zero_features") / graph.nodes,
-            "mean_norm": total("feature_norm_sum") / graph.nodes,
-        }
-        profile["features"] = {"width": graph.features.shape[1]} | means
-    return profile
+        features = FeatureProfile(
+            width=graph.features.shape[1],
+            zero_share=sum(shard.get("zero_features", 0) for shard in numbered) / graph.nodes,
+            mean_norm=sum(shard.get("feature_norm_sum", 0) for shard in numbered) / graph.nodes,
+        )
+    return Profile(
+        nodes=graph.nodes,
+        edges=edge_count,
+        labelled=labelled,
+        dropped={"duplicate": 0, "self_loop": 0} | dict(edges.dropped),
+        directed=graph.directed,
+        id_type=str(graph.id_type),
+        rows=rows,
+        degree=_degree_profile(graph.edges.degree_counts),
+        hubs=[Hub(id=node, degree=degree) for degree, node in hubs[:HUBS]],
+        isolated=graph.edges.degree_counts.get(0, 0),
+        label_coverage=labelled / graph.nodes,
+        target=TargetProfile(kind=graph.target.kind, columns=graph.target.columns) if graph.target else None,
+        features=features,
+        shards=graph.shards,
+        shard_skew=max(loads) * len(loads) / sum(loads) if edge_count else 1.0,
+        warnings=[],
+    )
 
 
-def _degree_profile(counts: dict[int, int]) -> dict[str, Any]:
+def _degree_profile(counts: dict[int, int]) -> Degrees:
     degrees, nodes = np.array(list(counts)), np.array(list(counts.values()))
     below = np.cumsum(nodes) / nodes.sum()
     bins: Counter[int] = Counter()

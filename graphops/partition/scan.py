@@ -1,9 +1,8 @@
 """Pass 1: read part of a table and bucket its ids by shard, in pieces of bounded size."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,53 +13,25 @@ from graphops.graph import NO_SPLIT, TEST, TRAIN, VALID
 from graphops.hashing import node_keys, shard_of
 from graphops.io.columns import EdgeColumns, NodeColumns
 from graphops.io.ids import TEXT, canonical_ids, in_space, plain
-from graphops.io.labels import merge_label_summaries, read_labels, summarise_labels
+from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
 from graphops.io.settings import GraphSource
-from graphops.io.store import BundleWriter
 from graphops.io.tables import Batch, Span, read_span
 from graphops.io.vectors import as_lists, numbers, read_vectors
+from graphops.partition.tally import EXAMPLES, Counts, Tally
+from graphops.store.bundle import BundleWriter
 
 PIECE_ROWS = 1 << 21
 _PIECE_VALUES = 1 << 24
-_EXAMPLES = 3
 _SPLITS = {"train": TRAIN, "training": TRAIN, "true": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
 _SPLITS |= {"test": TEST, "false": TEST}
 
 T = TypeVar("T", pa.Array, pa.ChunkedArray)
 
 
-@dataclass
-class Tally:
-    """Rows read, and rows dropped or mended by reason, with a few examples of each."""
-
-    rows: int = 0
-    dropped: Counter[str] = field(default_factory=Counter)
-    mended: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    not_integer: str | None = None
-    text_ids: bool = False  # some id is held as text
-
-    def count(self, counter: Counter[str], reason: str, rows: int, examples: Iterable[Any] = ()) -> None:
-        if rows:
-            counter[reason] += int(rows)
-            self.examples[reason] = [*self.examples[reason], *map(str, examples)][:_EXAMPLES]
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @staticmethod
-    def merge(stored: Iterable[dict[str, Any]]) -> "Tally":
-        total = Tally()
-        for part in stored:
-            total.rows += part["rows"]
-            total.not_integer, total.text_ids = (
-                total.not_integer or part["not_integer"],
-                total.text_ids or part["text_ids"],
-            )
-            for name in ("dropped", "mended"):
-                for reason, rows in part[name].items():
-                    total.count(getattr(total, name), reason, rows, part["examples"].get(reason, ()))
-        return total
+class Scanned(TypedDict):
+    pieces: int
+    tally: Counts
+    labels: NotRequired[LabelSummary]
 
 
 def node_piece_rows(width: int) -> int:
@@ -106,7 +77,7 @@ def _null_ids(batch: Batch, ids: dict[str, pa.Array], source: GraphSource, tally
     for column, values in ids.items():
         if values.null_count:
             here = values.is_null().to_numpy(zero_copy_only=False) & ~missing
-            places = [batch.where(column, int(row)).rstrip(",") for row in np.flatnonzero(here)[:_EXAMPLES]]
+            places = [batch.where(column, int(row)).rstrip(",") for row in np.flatnonzero(here)[:EXAMPLES]]
             if source.null_ids == "stop":
                 raise InputError(f"{places[0]}, has no id. Set graph.null_ids to drop to leave such rows out")
             tally.count(tally.dropped, "null_id", here.sum(), places)
@@ -122,7 +93,7 @@ def _by_shard(ids: pa.Array, shards: int) -> tuple[np.ndarray, np.ndarray]:
 
 def scan_edges(
     writer: BundleWriter, spans: Sequence[Span], columns: EdgeColumns, source: GraphSource, shards: int
-) -> dict[str, Any]:
+) -> Scanned:
     """Stores each piece's distinct ids by shard, and its edges as positions among those ids.
 
     A hub is therefore one id in each piece, however many edges it has.
@@ -139,7 +110,7 @@ def scan_edges(
             writer.add(f"{pieces}/ids/{shard}", pa.table({"id": distinct[starts[shard] : starts[shard + 1]]}))
         positions = position[encoded.indices.to_numpy()].reshape(2, -1)
         proper = positions[0] != positions[1]
-        loops = distinct.take(positions[0, ~proper][:_EXAMPLES]).to_pylist()
+        loops = distinct.take(positions[0, ~proper][:EXAMPLES]).to_pylist()
         if loops and source.self_loops == "stop":
             raise InputError(f"graph.edges: node {loops[0]!r} has an edge to itself. Set graph.self_loops to drop")
         tally.count(tally.dropped, "self_loop", len(proper) - proper.sum(), loops)
@@ -160,7 +131,7 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
         with np.errstate(over="ignore"):
             weights = numbers(batch.table[columns.weight], batch.where(columns.weight)).astype(np.float32)
         bad = ~dropped & ~(np.isfinite(weights) & (weights >= 0))
-        rows = np.flatnonzero(bad)[:_EXAMPLES]
+        rows = np.flatnonzero(bad)[:EXAMPLES]
         if len(rows) and source.bad_weights == "stop":
             found = "an empty or NaN weight" if np.isnan(weights[rows[0]]) else f"the weight {weights[rows[0]]}"
             raise InputError(
@@ -181,9 +152,9 @@ def scan_nodes(
     widths: Sequence[int],
     source: GraphSource,
     shards: int,
-) -> dict[str, Any]:
+) -> Scanned:
     """Stores each piece's rows by shard. Outside embeddings are read the same way."""
-    tally, pieces, summaries = Tally(), 0, list[dict[str, Any]]()
+    tally, pieces, summaries = Tally(), 0, list[LabelSummary]()
     rows = node_piece_rows(sum(widths) + len(columns.label))
     batches = _batches(spans, columns.names, [columns.id], rows // 4, tally)
     for tables in _pieces((_clean_nodes(batch, columns, widths, source, tally, summaries) for batch in batches), rows):
@@ -211,7 +182,7 @@ def _clean_nodes(
     widths: Sequence[int],
     source: GraphSource,
     tally: Tally,
-    summaries: list[dict[str, Any]],
+    summaries: list[LabelSummary],
 ) -> pa.Table:
     ids = _ids(batch, columns.id, tally, _spaces(batch, source) if columns.space else None)
     dropped = _null_ids(batch, {columns.id: ids}, source, tally)
@@ -233,7 +204,7 @@ def _clean_nodes(
                 "vector is null, has another length, or holds NaN or infinity. "
                 "Set graph.bad_features to zero to fill it"
             )
-        tally.count(tally.mended, "bad_features", len(bad), ids.take(bad[:_EXAMPLES]).to_pylist())
+        tally.count(tally.mended, "bad_features", len(bad), ids.take(bad[:EXAMPLES]).to_pylist())
         matrix[~finite] = 0
         table["features"] = as_lists(matrix)
     return pa.table(table).filter(~dropped) if dropped.any() else pa.table(table)

@@ -1,35 +1,37 @@
 """A partitioned graph: a small description that workers open for themselves."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypedDict, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from graphops.graph import GraphSize, NodeInputs, Shard
+from graphops.graph import Graph, GraphSize, Shard, count_columns
 from graphops.io.ids import in_users_type, plain, split_space
 from graphops.io.labels import Target
-from graphops.io.matrix import Matrix
-from graphops.io.store import Bundle, BundleRef, BundleWriter, Receipt
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
+from graphops.store.location import IN_MEMORY
+from graphops.store.matrix import Matrix
+from graphops.store.units import Receipt, refs
 
 
-def add_shard(writer: BundleWriter, shard: Shard) -> dict[str, Any]:
-    """Returns what `degree_counts` merges."""
-    writer.add("indptr", shard.indptr)
-    writer.add("indices", shard.indices)
+class ShardSummary(TypedDict):
+    degrees: list[list[int]]  # each in-degree, and how many nodes have it
+    weight: float
+
+
+Summary = TypeVar("Summary", bound=ShardSummary)
+
+
+def add_shard(writer: BundleWriter, shard: Shard) -> ShardSummary:
+    writer.add("indptr", shard.indptr, lasting=True)
+    writer.add("indices", shard.indices, lasting=True)
     if shard.weights is not None:
-        writer.add("weights", shard.weights)
-    return {"degrees": np.stack(np.unique(shard.degrees, return_counts=True), 1).tolist()}
-
-
-def degree_counts(receipts: Iterable[Receipt]) -> dict[int, int]:
-    """How many nodes have each in-degree. E edges allow at most about √(2E) different degrees."""
-    counts: Counter[int] = Counter()
-    for receipt in receipts:
-        counts.update(dict(receipt.info["degrees"]))
-    return dict(sorted(counts.items()))
+        writer.add("weights", shard.weights, lasting=True)
+    degrees = np.stack(np.unique(shard.degrees, return_counts=True), 1)
+    return ShardSummary(degrees=degrees.tolist(), weight=shard.total_weight)
 
 
 class ShardFiles(Sequence[Shard]):
@@ -50,18 +52,69 @@ class ShardFiles(Sequence[Shard]):
 
 
 @dataclass(frozen=True)
+class Edges:
+    refs: tuple[BundleRef, ...]
+    degree_counts: dict[int, int]  # E edges allow at most about √(2E) different degrees
+    weight: float
+
+    @staticmethod
+    def of(receipts: Sequence[Receipt[Summary]]) -> "Edges":
+        counts: Counter[int] = Counter()
+        for receipt in receipts:
+            for degree, nodes in receipt.info["degrees"]:
+                counts[degree] += nodes
+        return Edges(refs(receipts), dict(sorted(counts.items())), sum(receipt.info["weight"] for receipt in receipts))
+
+    @property
+    def count(self) -> int:
+        """An undirected edge counts twice."""
+        return sum(degree * nodes for degree, nodes in self.degree_counts.items())
+
+
+@dataclass(frozen=True, repr=False)
 class StoredGraph:
     key: str  # names the content; stages that read this graph put it in their own names
     starts: tuple[int, ...]  # each shard's first node, then the number of nodes
     node_refs: tuple[BundleRef, ...]
-    edge_refs: tuple[BundleRef, ...]
+    edges: Edges
     directed: bool
-    degree_counts: dict[int, int]
     features: Matrix | None
     target: Target | None
     has_split: bool
     id_type: pa.DataType
     id_spaces: bool
+
+    @staticmethod
+    def of(graph: Graph, *, with_features: bool) -> "StoredGraph":
+        """One shard that shares the arrays of a graph in memory."""
+        writer = BundleWriter(IN_MEMORY)
+        summary = add_shard(writer, graph.adjacency)
+        inputs = graph.inputs(with_features=with_features)
+        columns = {"keys": graph.keys, "labels": graph.labels, "split": graph.split}
+        for name, values in (columns | {"feature_norms": inputs.feature_norms}).items():
+            if values is not None:
+                writer.add(name, values, lasting=True)
+        if graph.features is not None:
+            writer.add("features", graph.features, Tile(matrix="features", row=0, column=0, exponent=0), lasting=True)
+        ref = writer.close()
+        target = None
+        if graph.labels is not None and graph.target_kind:
+            target = Target(graph.target_kind, count_columns(graph.labels))
+        return StoredGraph(
+            key="graph",
+            starts=(0, graph.num_nodes),
+            node_refs=(ref,),
+            edges=Edges.of([Receipt(summary, ref)]),
+            directed=graph.directed,
+            features=None if graph.features is None else Matrix("features", graph.features.shape, (ref,)),
+            target=target,
+            has_split=graph.split is not None,
+            id_type=pa.null(),
+            id_spaces=False,
+        )
+
+    def __repr__(self) -> str:
+        return f"StoredGraph({self.key})"
 
     @property
     def nodes(self) -> int:
@@ -72,15 +125,18 @@ class StoredGraph:
         return len(self.node_refs)
 
     @property
-    def directed_edges(self) -> int:
-        return sum(degree * nodes for degree, nodes in self.degree_counts.items())
-
-    @property
     def size(self) -> GraphSize:
-        return GraphSize(self.nodes, max(self.degree_counts), self.features.shape[1] if self.features else 0)
+        width = self.features.shape[1] if self.features else 0
+        return GraphSize(self.nodes, max(self.edges.degree_counts), width, self.edges.weight / self.nodes)
+
+    def rows_of(self, shard: int) -> slice:
+        return slice(self.starts[shard], self.starts[shard + 1])
+
+    def with_edges(self, key: str, receipts: Sequence[Receipt[ShardSummary]]) -> "StoredGraph":
+        return replace(self, key=key, edges=Edges.of(receipts))
 
     def adjacency(self) -> ShardFiles:
-        return ShardFiles(self.starts, self.edge_refs)
+        return ShardFiles(self.starts, self.edges.refs)
 
     def column(self, name: str, shard: int | None = None) -> np.ndarray:
         """`keys`, `labels`, `split` or `feature_norms`, of one shard or of all."""
@@ -97,11 +153,6 @@ class StoredGraph:
             if not shard or cuts[shard] < cuts[shard + 1]
         ]
         return np.concatenate(parts)[np.argsort(order)]
-
-    def inputs(self, *, with_features: bool) -> NodeInputs:
-        if not (with_features and self.features):
-            return NodeInputs(self.column("keys"))
-        return NodeInputs(self.column("keys"), self.features.open(cache=True), self.column("feature_norms"))
 
     def stored_ids(self, shard: int) -> pa.Array:
         return plain(Bundle(self.node_refs[shard]).table("ids")["id"])

@@ -4,7 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphops._moved import keep_old_paths
+from graphops_workflows._moved import MOVED
+
 __all__ = ["run"]
+
+keep_old_paths(__name__, MOVED)
 
 
 def run(
@@ -22,7 +27,7 @@ def run(
     Raises `graphops.InputError` for a bad job or input, and `graphops.GraphopsError` for a failed run.
     """
     # Imported here because partition workers import this package too, and should not wait for torch.
-    from graphops_workflows.jobfile import load_job
+    from graphops_workflows.job.file import load_job
     from graphops_workflows.lifecycle import run_job
 
-    return run_job(load_job(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date))
+    return dict(run_job(load_job(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date)))

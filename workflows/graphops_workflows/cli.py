@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 from graphops import GraphopsError, InputError, __version__
 
 if TYPE_CHECKING:
-    from graphops_workflows.config import Job
+    from graphops_workflows.job.config import Job
 
 DONE, FAILED, BAD_INPUT, REGRESSED, INTERRUPTED = 0, 1, 2, 3, 130
 _EXIT_CODES = """exit codes:
@@ -103,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _job(given: argparse.Namespace) -> "Job":
-    from graphops_workflows.jobfile import load_job
+    from graphops_workflows.job.file import load_job
 
     return load_job(
         given.job, edges=given.edges, nodes=given.nodes, out=given.out, overrides=given.set, date=given.date
@@ -123,19 +123,20 @@ def _run(given: argparse.Namespace) -> int:
 
 def _plan(given: argparse.Namespace) -> int:
     job = _job(given)
-    from graphops_workflows.output import OutputFolder
-    from graphops_workflows.preflight import prepare, refuse_lost_paths
+    from graphops_workflows.job.preflight import refuse_lost_paths
+    from graphops_workflows.lifecycle import check_output, checked_job
+    from graphops_workflows.results.output import OutputFolder
     from graphops_workflows.terminal import describe_plan
 
     refuse_lost_paths(job)
-    prepared, folder = prepare(job), OutputFolder(job.out, job.scratch)
-    prepared.check_output(folder)
+    prepared, folder = checked_job(job), OutputFolder(job.out, job.scratch)
+    check_output(prepared, folder)
     print("\n".join(describe_plan(prepared, folder)))
     return DONE
 
 
 def _check(given: argparse.Namespace) -> int:
-    from graphops_workflows.check import Thresholds, check
+    from graphops_workflows.nightly.check import Thresholds, check
 
     thresholds = Thresholds(given.min_effect, given.errors, given.max_shrink)
     verdict = check(given.out, given.history, thresholds, accept=given.accept)
@@ -144,7 +145,7 @@ def _check(given: argparse.Namespace) -> int:
 
 
 def _generate(given: argparse.Namespace) -> int:
-    from graphops.io.location import Location
+    from graphops.store.location import Location
     from graphops.synthetic import BlockModel
     from graphops_workflows.generate import generate
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from graphops.errors import InputError
-from graphops.io.location import Location
-from graphops.io.store import read_checked, write_checked
+from graphops.store.checked import read_checked, write_checked
+from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 
 _MAX_THREADS = 8  # each holds about 200 MB

@@ -6,42 +6,43 @@ import platform
 import time
 import uuid
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from importlib import import_module, metadata
-from typing import Any
+from contextlib import suppress
+from importlib import metadata
 
 from graphops import __version__
 from graphops.errors import CorruptUnit, GraphopsError, InputError, RunError
-from graphops.io.location import Location
 from graphops.partition.plan import partition_folder
-from graphops_workflows.config import Job
+from graphops.store.location import Location
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.executor.start import open_executor
-from graphops_workflows.locking import exclusive
-from graphops_workflows.output import FORMAT, Outcome, OutputFolder
-from graphops_workflows.preflight import Prepared, prepare, refuse_lost_paths
+from graphops_workflows.job.config import Job
+from graphops_workflows.job.preflight import Prepared, prepare, refuse_lost_paths
+from graphops_workflows.pipeline import run_pipeline
 from graphops_workflows.progress import log
 from graphops_workflows.report import render_report
+from graphops_workflows.results.document import FORMAT, Document, Findings, Run, StageTime, Timings
+from graphops_workflows.results.locking import exclusive
+from graphops_workflows.results.output import Outcome, OutputFolder
+from graphops_workflows.stages.needs import expected_needs
 
 _REPAIRS_OF_ONE_UNIT = 2
 
 
-def run_job(job: Job) -> dict[str, Any]:
+def run_job(job: Job) -> Document:
     started = time.monotonic()
     refuse_lost_paths(job)
     folder = OutputFolder(job.out, job.scratch)
     try:
-        prepared = prepare(job)
+        prepared = checked_job(job)
     except InputError as error:
         _record_failure(folder, error)
         raise
-    prepared.check_output(folder)
+    check_output(prepared, folder)
     for note in prepared.notes:
         log.info("%s", note)
     try:
         with exclusive(folder.private) as still_held:
-            if (results := prepared.finished_in(folder)) is not None:
+            if (results := finished_in(prepared, folder)) is not None:
                 log.info("%s already holds this job's results for these inputs", folder.root)
             else:
                 folder.begin()
@@ -59,20 +60,41 @@ def run_job(job: Job) -> dict[str, Any]:
     return results
 
 
+def checked_job(job: Job) -> Prepared:
+    """Also refuses a job that cannot fit, but never on a guess of the graph's size."""
+    prepared = prepare(job)
+    nodes = prepared.inputs.nodes
+    expected_needs(prepared, nodes=None if nodes and not nodes.files[0].dialect else 2)
+    return prepared
+
+
+def check_output(prepared: Prepared, folder: OutputFolder) -> None:
+    job = prepared.job
+    files = [file.found.location for table in prepared.tables for file in table.files]
+    folder.check_usable([f"embeddings/{name}" for name in prepared.results if job.save != "none"], files)
+    for path in (job.graph.edges, job.graph.nodes):
+        if isinstance(path, str) and f"{folder.root}/".startswith(f"{Location.of(path)}/"):
+            raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")
+
+
+def finished_in(prepared: Prepared, folder: OutputFolder) -> Document | None:
+    """The results, if the folder holds all of them for this very job and these inputs."""
+    results = folder.results()
+    return results if results and results["run"]["key"] == prepared.key and not folder.missing_files(results) else None
+
+
 def _record_failure(folder: OutputFolder, error: GraphopsError) -> None:
     with suppress(OSError):
         folder.record_failure(str(error), bad_input=isinstance(error, InputError))
 
 
-def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[str, Any]]:
+def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[str, StageTime]]:
     probes = [place / f"probe-{uuid.uuid4().hex}" for place in (folder.scratch, folder.staging)]
     for probe in probes:
         probe.write(b"graphops")
     must_see = (*probes, *(table.files[0].found.location for table in prepared.tables))
     try:
-        with ThreadPoolExecutor(1) as importer, ExitStack() as stack:
-            importer.submit(import_module, "graphops_workflows.pipeline")  # torch loads while Ray starts
-            executor = stack.enter_context(open_executor(prepared.job.resources, prepared.actors, must_see))
+        with open_executor(prepared.job.resources, prepared.actors, must_see) as executor:
             return _with_repairs(executor, prepared, folder), executor.stages
     finally:
         for probe in probes:
@@ -82,8 +104,6 @@ def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[st
 
 def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) -> Outcome:
     """Repair is resuming: without its receipt a damaged unit is redone, and all the others are reused."""
-    from graphops_workflows.pipeline import run_pipeline
-
     damaged: Counter[str] = Counter()
     while True:
         try:
@@ -97,17 +117,17 @@ def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) 
             Location.of(error.receipt).delete()
 
 
-def _document(prepared: Prepared, found: dict[str, Any], stages: dict[str, Any], seconds: float) -> dict[str, Any]:
+def _document(prepared: Prepared, found: Findings, stages: dict[str, StageTime], seconds: float) -> Document:
     libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray")}
-    record = {
-        "run": {
-            "key": prepared.key,
-            "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
-        },
-        "job": prepared.job.model_dump(mode="json"),
-        "versions": {"graphops": __version__, "python": platform.python_version()} | libraries,
-        "inputs": {table.key: table.fingerprints() for table in prepared.tables},
-        "notes": prepared.notes,
-        "timings": {"total": round(seconds, 3), "stages": stages},
-    }
-    return json.loads(json.dumps({"format": FORMAT} | found | record, allow_nan=False))
+    document = Document(
+        format=FORMAT,
+        **found,
+        run=Run(key=prepared.key, finished=datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")),
+        job=prepared.job.model_dump(mode="json"),
+        versions={"graphops": __version__, "python": platform.python_version()} | libraries,
+        inputs={table.key: table.fingerprints() for table in prepared.tables},
+        notes=list(prepared.notes),
+        timings=Timings(total=round(seconds, 3), stages=stages),
+        files={},
+    )
+    return json.loads(json.dumps(document, allow_nan=False))

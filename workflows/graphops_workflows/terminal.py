@@ -3,17 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from graphops.embedding.theory import theorem_status
-from graphops.io.store import read_checked
-from graphops.partition.plan import default_shards, partition_folder
-from graphops_workflows.output import OutputFolder
-from graphops_workflows.preflight import Prepared
-from graphops_workflows.ranking import in_ranked_order
-from graphops_workflows.sizing import format_bytes
-
-_COLUMNS = ("gain", "rho", "reconstruction_auc", "link_auc", "accuracy", "model_accuracy", "nmi", "modularity")
+from graphops.metrics.base import ResultName
+from graphops.partition.expected import expected_size
+from graphops.partition.plan import partition_folder
+from graphops.scoring.estimate import EstimateJson
+from graphops.store.checked import read_checked
+from graphops.store.units import format_bytes
+from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.lifecycle import finished_in
+from graphops_workflows.results.document import Document
+from graphops_workflows.results.output import OutputFolder
+from graphops_workflows.results.ranking import in_ranked_order, scores_in
+from graphops_workflows.stages.needs import expected_needs, expected_outside
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -21,51 +24,49 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 
-def ranked_table(results: dict[str, Any]) -> str:
-    def cell(found: dict[str, Any] | None) -> str:
-        return "-" if not found or found["value"] is None else f"{found['value']: .4f} ±{found['stderr']:.4f}"
+def _cell(found: EstimateJson | None) -> str:
+    return "-" if not found or found["value"] is None else f"{found['value']: .4f} ±{found['stderr']:.4f}"
 
-    ordered = in_ranked_order(results)
-    columns = [name for name in _COLUMNS if any(name in result["metrics"] for result in ordered)]
-    rows = [
-        [r["candidate"], str(r["layers"]), str(r["width"]), *(cell(r["metrics"].get(c)) for c in columns)]
-        for r in ordered
-    ]
-    lines = [*_table([["candidate", "layers", "width", *(f" {name}" for name in columns)], *rows]), ""]
-    lines += ["± is one standard error.", *(ranking["statement"] for ranking in results["ranking"].values())]
-    reasons = {
-        f"{name}: {r['metrics'][name]['reason']}": None
-        for r in ordered
-        for name in columns
-        if "reason" in r["metrics"].get(name, {})
-    }
-    reasons |= {f"{r['candidate']}: {r['sparsify']['note']}": None for r in ordered if "note" in r.get("sparsify", {})}
-    return "\n".join([*lines, *reasons])
+
+def ranked_table(document: Document) -> str:
+    columns = [score.name for score in scores_in(document) if "terminal" in score.shown]
+    rows = [["candidate", "layers", "width", *(f" {name}" for name in columns)]]
+    notes = []
+    for result in in_ranked_order(document):
+        found = [result["metrics"].get(name) for name in columns]
+        rows.append([result["candidate"], str(result["layers"]), str(result["width"]), *map(_cell, found)])
+        notes += [
+            f"{name}: {each['reason']}" for name, each in zip(columns, found, strict=True) if each and "reason" in each
+        ]
+        if "sparsify" in result and "note" in result["sparsify"]:
+            notes.append(f"{result['candidate']}: {result['sparsify']['note']}")
+    statements = [ranking["statement"] for ranking in document["ranking"].values()]
+    return "\n".join([*_table(rows), "", "± is one standard error.", *statements, *dict.fromkeys(notes)])
 
 
 def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
-    inputs, size = prepared.inputs, prepared.expected_size()
-    needs = prepared.needs(size)
+    inputs, size, needs = prepared.inputs, expected_size(prepared.inputs), expected_needs(prepared)
     yield from prepared.notes
     types = dict.fromkeys(str(kind) for table in inputs.tables for kind in table.id_types)
     yield f"ids: {', '.join(types) or 'integers if every id is a plain integer, otherwise strings'}"
     nodes = f"{size.nodes:,} nodes" if inputs.nodes else f"perhaps {size.nodes:,} nodes (a guess, with no node table)"
     yield f"size: {nodes}, {inputs.edges.rows if inputs.edges else 0:,} edge rows, {size.feature_width:,} features"
-    yield f"metrics: {', '.join(prepared.metrics)}"
+    yield f"metrics: {', '.join(prepared.job.metrics or ())}"
     yield ""
+    recipes = prepared.recipes(size, expected_outside(prepared, size.nodes))
     rows = [
         [
-            r.candidate.name,
-            ", ".join(map(str, r.candidate.depths)),
-            str(r.result_width(r.candidate.depths[-1])),
-            theorem_status(r, size, degrees_known=False),
+            candidate.name,
+            ", ".join(map(str, candidate.depths)),
+            str(recipes[ResultName(candidate.name, candidate.depths[-1])].width),
+            theorem_status(candidate, size, degrees_known=False),
         ]
-        for r in prepared.resolve(size)
+        for candidate in prepared.candidates
     ]
     yield from _table([["candidate", "layers", "width", "Theorem 3"], *rows])
     yield ""
     layout = read_checked(partition_folder(folder.scratch, inputs) / "manifest.json") or {}
-    shards = layout.get("shards") or prepared.job.resources.shards or default_shards(inputs, prepared.outside.values())
+    shards = layout.get("shards") or prepared.shards
     device = prepared.job.resources.device
     yield f"shards: {shards}; actors: {prepared.actors} on {device}; slabs of {needs.slab_width} columns"
     yield f"memory: {format_bytes(needs.actor_memory)} for each actor, {format_bytes(needs.total_memory)} in all"
@@ -74,7 +75,7 @@ def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
 
 
 def _already_done(prepared: Prepared, folder: OutputFolder) -> str:
-    if prepared.finished_in(folder):
+    if finished_in(prepared, folder):
         return f"everything; {folder.root} holds the results"
     current = partition_folder(folder.scratch, prepared.inputs).name
     receipts = [name for name in folder.scratch.files() if re.fullmatch(r"[^/]+/(?!manifest)[^.]+\.json", name)]

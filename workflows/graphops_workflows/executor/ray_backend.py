@@ -12,12 +12,11 @@ import ray
 from ray.exceptions import RayActorError, RayError
 
 from graphops.errors import RunError
-from graphops.io.store import Receipt
-from graphops_workflows.config import Resources
+from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Receipt, format_bytes
 from graphops_workflows.executor.scheduler import Ticket
 from graphops_workflows.executor.worker import Actor, WorkerSetup, run_unit
+from graphops_workflows.job.config import Resources
 from graphops_workflows.progress import log
-from graphops_workflows.sizing import PROCESS_BYTES, TASK_BYTES, format_bytes
 
 _TASK_REQUEST = {"num_cpus": 1, "num_gpus": 0, "memory": TASK_BYTES}
 _TASKS_IN_FLIGHT = 1000
@@ -29,7 +28,7 @@ _SCOUT_SECONDS = 3
 class RayBackend:
     def __init__(self, resources: Resources, actors: int, setup: WorkerSetup) -> None:
         self._resources, self._actor_limit, self._setup = resources, actors, setup
-        self._task = ray.remote(run_unit).options(**_TASK_REQUEST, max_retries=0)
+        self._task = ray.remote(num_cpus=1, max_retries=0)(run_unit)
         self._actor_class: Any = ray.remote(Actor)
         self._actor_memory = PROCESS_BYTES
         self._task_queue: deque[Ticket] = deque()
@@ -87,7 +86,7 @@ class RayBackend:
         """Work goes to the actors that are ready. Those that the cluster cannot place just stay pending."""
         while self._task_queue and len(self._tasks) < _TASKS_IN_FLIGHT:
             ticket = self._task_queue.popleft()
-            self._tasks[self._task.remote(ticket.unit, self._setup)] = ticket
+            self._tasks[self._task.options(memory=ticket.unit.memory).remote(ticket.unit, self._setup)] = ticket
         while self._actor_queue and self._idle:
             (actor, _), ticket = self._idle.pop(), self._actor_queue.popleft()
             self._busy[actor.run.remote(ticket.unit, self._setup)] = actor, ticket

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from graphops.errors import GraphopsError, RunError
-from graphops.io.store import Plan, Receipt, Unit
+from graphops.store.units import Fork, Plan, Receipt, Unit, side_by_side
 from graphops_workflows.progress import Progress, log
+from graphops_workflows.results.document import StageTime
 
 T = TypeVar("T")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
@@ -18,10 +19,12 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
 
 @dataclass
 class _Waiting:
-    """A plan, and the receipts that it waits for."""
+    """A plan, and the receipts or results that it waits for."""
 
     plan: Plan[Any]
-    receipts: dict[int, Receipt] = field(default_factory=dict)
+    parent: "_Waiting | None" = None
+    position: int = 0
+    arrived: dict[int, Any] = field(default_factory=dict)
     expected: int = 0
     result: Any = None
 
@@ -71,7 +74,8 @@ class InlineBackend:
 class Executor:
     def __init__(self, backend: Backend, retries: int) -> None:
         self.backend, self._retries = backend, retries
-        self.stages: dict[str, dict[str, float]] = {}
+        self.stages: dict[str, StageTime] = {}
+        self._running = 0
         self._progress = Progress("")
         self._progress.close(finished=False)
 
@@ -84,54 +88,69 @@ class Executor:
             yield
             finished = True
         finally:
-            seconds = self.stages.get(name, {}).get("seconds", 0) + progress.close(finished=finished)
+            seconds = progress.close(finished=finished) + (self.stages[name]["seconds"] if name in self.stages else 0)
             self.stages[name] = {"seconds": round(seconds, 3), "units": progress.total, "reused": progress.reused}
 
-    def run(self, plan: Plan[T]) -> T:
-        return self.run_all([plan])[0]
-
     def run_all(self, plans: Sequence[Plan[T]]) -> list[T]:
-        """The units of all `plans` share the workers, so none idles while another plan has work."""
-        waiting = [_Waiting(plan) for plan in plans]
-        running, paused = sum(self._advance(owner, None) for owner in waiting), list[Ticket]()
-        while running or paused:
+        return self.run(side_by_side(plans))
+
+    def run(self, plan: Plan[T]) -> T:
+        root = _Waiting(plan)
+        self._running, paused = 0, list[Ticket]()
+        self._advance(root, None)
+        while self._running or paused:
             for ticket in [ticket for ticket in paused if ticket.not_before <= time.monotonic()]:
                 paused.remove(ticket)
-                self.backend.submit(ticket)
-                running += 1
-            if not running:
+                self._submit(ticket)
+            if not self._running:
                 time.sleep(0.05)
                 continue
             for ticket, outcome in self.backend.collect():
-                running -= 1
+                self._running -= 1
                 if isinstance(outcome, Exception):
                     paused.append(self._for_retry(ticket, outcome))
-                    continue
-                owner = ticket.owner
-                owner.receipts[ticket.position] = outcome
-                self._progress.advance(reused=False)
-                if len(owner.receipts) == owner.expected:
-                    running += self._advance(owner, [owner.receipts[i] for i in range(owner.expected)])
-        return [owner.result for owner in waiting]
+                else:
+                    self._progress.advance(reused=False)
+                    self._deliver(ticket.owner, ticket.position, outcome)
+        return root.result
 
-    def _advance(self, owner: _Waiting, receipts: list[Receipt] | None) -> int:
-        """Takes the plan to its next unfinished units and submits them. Returns how many there are."""
+    def _submit(self, ticket: Ticket) -> None:
+        self._running += 1
+        self.backend.submit(ticket)
+
+    def _deliver(self, owner: _Waiting, position: int, value: Any) -> None:
+        owner.arrived[position] = value
+        if len(owner.arrived) == owner.expected:
+            finished = self._advance(owner, [owner.arrived[i] for i in range(owner.expected)])
+            if finished and owner.parent:
+                self._deliver(owner.parent, owner.position, owner.result)
+
+    def _advance(self, owner: _Waiting, answer: list[Any] | None) -> bool:
+        """Takes the plan to its next unfinished units and submits them. Returns whether it has ended instead."""
         while True:
             try:
-                units = next(owner.plan) if receipts is None else owner.plan.send(receipts)
+                step = next(owner.plan) if answer is None else owner.plan.send(answer)
             except StopIteration as finished:
                 owner.result = finished.value
-                return 0
-            self._progress.add(len(units))
-            owner.expected, owner.receipts = len(units), _finished(units)
-            for position, unit in enumerate(units):
-                if position in owner.receipts:
-                    self._progress.advance(reused=True)
-                else:
-                    self.backend.submit(Ticket(unit, owner, position))
-            if len(owner.receipts) < len(units):
-                return len(units) - len(owner.receipts)
-            receipts = [owner.receipts[position] for position in range(len(units))]
+                return True
+            if isinstance(step, Fork):
+                branches = [_Waiting(plan, owner, position) for position, plan in enumerate(step.plans)]
+                owner.expected = len(branches)
+                owner.arrived = {each.position: each.result for each in branches if self._advance(each, None)}
+            else:
+                self._start_units(owner, step)
+            if len(owner.arrived) < owner.expected:
+                return False
+            answer = [owner.arrived[position] for position in range(owner.expected)]
+
+    def _start_units(self, owner: _Waiting, units: list[Unit[Any]]) -> None:
+        self._progress.add(len(units))
+        owner.expected, owner.arrived = len(units), _finished(units)
+        for position, unit in enumerate(units):
+            if position in owner.arrived:
+                self._progress.advance(reused=True)
+            else:
+                self._submit(Ticket(unit, owner, position))
 
     def _for_retry(self, ticket: Ticket, error: Exception) -> Ticket:
         if isinstance(error, GraphopsError):

@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager
 
 from graphops import __version__
 from graphops.errors import RunError
-from graphops.io.location import Location
-from graphops.io.store import local_copies
-from graphops_workflows.config import Resources
+from graphops.store.bundle import local_copies
+from graphops.store.location import Location
 from graphops_workflows.executor.local_ray import local_ray
-from graphops_workflows.executor.placement import caller_started_ray, cluster_address, is_local
 from graphops_workflows.executor.scheduler import Executor, InlineBackend
 from graphops_workflows.executor.worker import WorkerSetup
-from graphops_workflows.sizing import local_cores
+from graphops_workflows.job.config import Resources
+from graphops_workflows.job.machine import local_cores
+from graphops_workflows.job.placement import caller_started_ray, cluster_address, is_local
 
 
 @contextmanager

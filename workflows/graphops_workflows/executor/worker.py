@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from graphops import __version__
 from graphops.errors import GraphopsError, InputError
-from graphops.io.location import Location
-from graphops.io.store import Receipt, Unit, local_copies
+from graphops.store.bundle import local_copies
+from graphops.store.location import Location
+from graphops.store.units import Receipt, Unit
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from graphops.scoring.estimate import Z95
+
 WIDTH, HEIGHT = 380, 230
 LEFT, RIGHT, TOP, BOTTOM = 44, WIDTH - 14, 10, HEIGHT - 36
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#7a4fbf", "#6b7280", "#8c564b", "#17808a")
@@ -56,7 +58,7 @@ def line_chart(
         return None
     ceiling = 1.0 if all(point.y <= 1 for point in points) else math.inf  # a bar must not stretch a share's axis
     ticks = round_ticks(
-        min(p.y - 1.96 * p.error for p in points), min(max(p.y + 1.96 * p.error for p in points), ceiling)
+        min(p.y - Z95 * p.error for p in points), min(max(p.y + Z95 * p.error for p in points), ceiling)
     )
     first, last = min(point.x for point in points), max(point.x for point in points)
     y_scale = (BOTTOM - TOP) / (ticks[-1] - ticks[0])
@@ -68,7 +70,7 @@ def line_chart(
         return round(BOTTOM - (y - ticks[0]) * y_scale, 1)
 
     def placed(point: Point) -> Point:
-        return Point(across(point.x), down(point.y), round(1.96 * point.error * y_scale, 1), point.title, point.alarm)
+        return Point(across(point.x), down(point.y), round(Z95 * point.error * y_scale, 1), point.title, point.alarm)
 
     lines = [
         Line(name, COLOURS[i % len(COLOURS)], [*map(placed, some)]) for i, (name, some) in enumerate(series.items())

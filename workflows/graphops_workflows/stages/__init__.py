@@ -1,1 +1,1 @@
-"""Each stage: the plan that the driver follows, and the function that a unit runs."""
+"""The plans that follow the partition. They loop over recipes and metrics, and name none."""

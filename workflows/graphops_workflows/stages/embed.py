@@ -1,109 +1,60 @@
-"""Embedding all candidates. Those that differ only in their readout share one propagation."""
+"""Drawing the metrics' samples, and embedding the candidates on each graph that some metric asks for."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from graphops.embedding.readout import LayerReader, Readout
-from graphops.embedding.theory import Resolved
-from graphops.hashing import digest
-from graphops.io.matrix import Matrix
-from graphops.io.store import BundleRef, Plan
+from graphops.embedding.embedded import Embedded
+from graphops.embedding.inputs import Stored
+from graphops.embedding.plan import embed_recipes
+from graphops.embedding.recipe import Recipe
+from graphops.metrics import Metric
+from graphops.metrics.base import ResultName
 from graphops.partition.stored import StoredGraph
-from graphops.spec import Candidate
-from graphops_workflows.executor.scheduler import Executor
-from graphops_workflows.ranking import ResultName
-from graphops_workflows.stages.context import Context
-from graphops_workflows.stages.mixed import mixed_layer
-from graphops_workflows.stages.sample import CALIBRATION, Samples
-from graphops_workflows.stages.slabs import Source, Tiles, column_pass
-from graphops_workflows.stages.train import train
+from graphops.sampling.base import ALL_ROWS
+from graphops.sampling.plan import Context, draw_samples
+from graphops.store.units import Plan, side_by_side
+from graphops.store.workspace import Workspace
+from graphops_workflows.job.preflight import Prepared
+
+Results = Mapping[ResultName, Embedded]
 
 
 @dataclass(frozen=True)
-class Embedded:
-    """Some groups of rows of one result, as tiles of the layers that it is made of."""
+class Trial:
+    """One graph, the recipes on it, and the metrics that score them there with the groups that each reads."""
 
-    candidate: Candidate
-    depth: int
-    layers: Mapping[int, Tiles]
-    checkpoint: BundleRef | None = None
-    losses: Sequence[float] = ()
-
-    @property
-    def key(self) -> str:
-        tiles = {layer: tiles.key for layer, tiles in self.layers.items()}
-        return digest(replace(self.candidate, name="embedding"), self.depth, tiles)
-
-    def has(self, group: str) -> bool:
-        return all(group in tiles.sizes for tiles in self.layers.values())
-
-    def reader(self, group: str, rows: slice = slice(None)) -> LayerReader:
-        return lambda layer: self.layers[layer].matrix(group).open().scaled(rows)
-
-    def readout(self) -> Readout:
-        return Readout(self.candidate, self.depth, self.reader(CALIBRATION))
-
-    def rows(self, *groups: str) -> list[np.ndarray]:
-        readout = self.readout()
-        return [readout(self.reader(group)) for group in groups]
+    context: Context
+    recipes: Mapping[ResultName, Recipe]
+    metrics: list[tuple[Metric, list[str]]]
 
 
-def source_for(resolved: Resolved, graph: StoredGraph, outside: tuple[Matrix, str] | None) -> Source:
-    """Leaves out the settings that propagation does not depend on, so that equal work gets an equal key."""
-    candidate = resolved.candidate
-    if outside:
-        return Source(outside[1], replace(resolved, candidate=Candidate(layers=0)), graph, outside[0])
-    depth = candidate.depths[-1] if candidate.train else 1
-    bare = replace(
-        candidate,
-        name="embedding",
-        layers=depth,
-        concat=False,
-        whiten=False,
-        normalize=True,
-        depth_weights=(1.0,) * depth,
-    )
-    resolved = replace(resolved, candidate=bare)
-    return Source(digest(resolved, graph.key), resolved, graph)
-
-
-def embed_results(
-    executor: Executor,
-    context: Context,
-    wanted: Iterable[tuple[Candidate, int]],
-    sources: Mapping[str, Source],
-    groups: Sequence[str],
-    samples: Samples,
-) -> dict[ResultName, Embedded]:
-    sharing: dict[str, list[tuple[Candidate, int]]] = defaultdict(list)
-    for candidate, depth in wanted:
-        sharing[sources[candidate.name].key].append((candidate, depth))
-    # The deepest go first, so that short work fills the gaps at the end.
-    families = sorted(sharing.values(), key=lambda results: -max(depth for _, depth in results))
-    plans = [_embed_family(context, results, sources[results[0][0].name], groups, samples) for results in families]
-    return {name: embedded for family in executor.run_all(plans) for name, embedded in family.items()}
-
-
-def _embed_family(
-    context: Context, results: Sequence[tuple[Candidate, int]], source: Source, groups: Sequence[str], samples: Samples
-) -> Plan[dict[ResultName, Embedded]]:
-    layers = sorted({layer for candidate, depth in results for layer in candidate.terms(depth)})
-    groups = sorted({*groups, *(CALIBRATION for candidate, _ in results if candidate.whiten)})
-    checkpoint, losses = (yield from train(context, source)) if source.resolved.candidate.train else (None, [])
-    if not source.resolved.candidate.mixes_columns:
-        tiles = yield from column_pass(context, source, layers, groups, samples)
-    else:
-        tiles = {}
-        for layer in range(layers[-1] + 1):
-            source = (yield from mixed_layer(context, source, layer, checkpoint)) if layer else source
-            if layer in layers:
-                tiles[layer] = (yield from column_pass(context, source, [0], groups, samples))[0]
-    return {
-        (candidate.name, depth): Embedded(
-            candidate, depth, {i: tiles[i] for i in candidate.terms(depth)}, checkpoint, losses
-        )
-        for candidate, depth in results
+def prepare_trials(
+    prepared: Prepared, workspace: Workspace, graph: StoredGraph, outside: Mapping[str, Stored]
+) -> Plan[list[Trial]]:
+    """The first trial has the whole graph."""
+    wanted = [metric.samples(prepared.job) for metric in prepared.metrics]
+    context = yield from draw_samples(workspace, graph, (sample for samples in wanted for sample in samples))
+    views = yield from side_by_side(metric.view(context) for metric in prepared.metrics)
+    trials = {
+        view.key: Trial(replace(context, graph=view), prepared.recipes(view.size, outside), [])
+        for view in (graph, *views)
     }
+    for metric, samples, view in zip(prepared.metrics, wanted, views, strict=True):
+        trials[view.key].metrics.append((metric, context.samples.groups(samples)))
+    return list(trials.values())
+
+
+def embed_trials(trials: list[Trial], *, saves_all: bool) -> Plan[list[Results]]:
+    plans = []
+    for trial in trials:
+        groups = [group for _, groups in trial.metrics for group in groups]
+        if saves_all and trial is trials[0]:
+            groups.append(ALL_ROWS)
+        plans.append(embed_results(trial, trial.recipes, groups))
+    return side_by_side(plans)
+
+
+def embed_results(trial: Trial, names: Iterable[ResultName], groups: list[str]) -> Plan[Results]:
+    recipes = {name: trial.recipes[name] for name in names}
+    embedded = yield from embed_recipes(trial.context, recipes.values(), groups)
+    return {name: embedded[recipe] for name, recipe in recipes.items()}

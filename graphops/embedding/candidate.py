@@ -1,0 +1,169 @@
+"""A candidate, as a job file states it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from graphops.embedding.aggregators import AGGREGATORS, Aggregator
+from graphops.embedding.inputs import INPUTS, Input
+from graphops.errors import InputError, did_you_mean
+from graphops.hashing import digest
+from graphops.registry import Method
+from graphops.spec import (
+    MAX_DEPTH,
+    MAX_EPSILON,
+    MAX_WIDTH,
+    EmbeddingColumns,
+    Settings,
+    Sparsify,
+    Training,
+    build,
+    require_name,
+    require_range,
+)
+
+M = TypeVar("M", bound=Method)
+_ADDED_KEYS = ("options",)  # after the first release; left at their defaults, they must not change a digest
+
+
+def _keys(kind: type[Settings]) -> list[str]:
+    return [setting.name for setting in fields(kind)]
+
+
+@dataclass(frozen=True)
+class Candidate(Settings):
+    """One way to embed the graph. It gives one result for each of its `layers`."""
+
+    name: str = "embedding"
+    features: str = "norf"
+    distribution: Literal["sign", "sphere"] = "sign"
+    dim: int | Literal["auto"] = 256
+    confidence: float = 0.99
+    feature_scale: float = 1.0
+    aggregator: str = "grnn"
+    weights: Literal["sqrt", "mean", "max", "attention"] = "sqrt"
+    epsilon: float | Literal["theory"] | None = None
+    layers: int | tuple[int, ...] | None = None
+    depth_weights: tuple[float, ...] | None = None
+    concat: bool = False
+    renormalize: bool = False
+    whiten: bool = False
+    normalize: bool = True
+    mlp: bool = False
+    hidden: int | None = None
+    train: Training | None = None
+    sparsify: Sparsify | None = None
+    precision: Literal["float32", "float16"] = "float32"
+    embeddings: str | tuple[str, ...] | None = None
+    columns: EmbeddingColumns = field(default_factory=EmbeddingColumns)
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)  # further settings of the input or aggregator
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_name("the candidate name", self.name)
+        self._check_keys()
+        if self.depth_weights is None:
+            object.__setattr__(self, "depth_weights", self.make_aggregator().traits.depth_weights)
+        object.__setattr__(self, "layers", self.depths)
+        self._check_ranges()
+        self._check_combinations()
+
+    @property
+    def depths(self) -> tuple[int, ...]:
+        if self.layers is None:
+            return (0,) if self.embeddings else (len(self.depth_weights),) if self.depth_weights else (2,)
+        return tuple(sorted({int(depth) for depth in np.atleast_1d(self.layers)}))
+
+    @property
+    def has_mlp(self) -> bool:
+        return self.mlp or self.train is not None
+
+    @property
+    def has_attention(self) -> bool:
+        return self.make_aggregator().traits.attention is not None
+
+    @property
+    def mixes_columns(self) -> bool:
+        return self.has_mlp or self.has_attention or self.renormalize
+
+    @property
+    def is_supervised(self) -> bool:
+        return self.train is not None and self.train.objective == "supervised"
+
+    @property
+    def uses_features(self) -> bool:
+        return INPUTS[self.features].uses_features and not self.embeddings
+
+    def terms(self, depth: int) -> dict[int, float]:
+        """The layers that the result at `depth` is made of, with their weights."""
+        if self.depth_weights and depth:
+            return {layer: weight for layer, weight in enumerate(self.depth_weights[:depth], 1) if weight}
+        return dict.fromkeys(range(depth + 1) if self.concat else [depth], 1.0)
+
+    def make_input(self) -> Input:
+        return self._make(INPUTS[self.features])
+
+    def make_aggregator(self) -> Aggregator:
+        return self._make(AGGREGATORS[self.aggregator])
+
+    def settings_digest(self) -> str:
+        """How a history knows this candidate from night to night, whatever its name, depths and paths."""
+        settings = {name: value for name, value in vars(self).items() if name not in _ADDED_KEYS or value}
+        settings |= {"name": None, "layers": None, "embeddings": bool(self.embeddings)}
+        return digest(settings, self.depths[-1] if self.train else None)
+
+    def _make(self, kind: type[M]) -> M:
+        """A method takes the keys and options that it has fields for."""
+        given = vars(self) | dict(self.options)
+        return build(kind, {name: given[name] for name in _keys(kind) if given.get(name) is not None})
+
+    def _is_set(self, name: str) -> bool:
+        value = getattr(self, name)
+        return bool(value) if name in _ADDED_KEYS else value != Candidate.__dataclass_fields__[name].default
+
+    def _check_keys(self) -> None:
+        aggregator = AGGREGATORS[self.aggregator]
+        for name in _keys(Candidate):
+            takers = [kind.name for kind in AGGREGATORS if name in _keys(kind)]
+            if takers and self._is_set(name) and aggregator.name not in takers:
+                raise InputError(f"{name} applies to {' and '.join(takers)}, not to {self.aggregator}")
+        known = [name for name in _keys(aggregator) + _keys(INPUTS[self.features]) if name not in _keys(Candidate)]
+        for name in self.options.keys() - known:
+            hint = did_you_mean(name, known) if known else f"{self.aggregator} over {self.features} has none."
+            raise InputError(f"unknown option {name!r}. {hint}")
+        self.make_input()
+
+    def _check_ranges(self) -> None:
+        if not self.depths:
+            raise InputError("layers is empty; give at least one depth")
+        for depth in self.depths:
+            require_range("layers", depth, 0, MAX_DEPTH)
+        if self.dim != "auto":
+            require_range("dim", self.dim, 1, MAX_WIDTH)
+        if self.hidden is not None:
+            require_range("hidden", self.hidden, 1, MAX_WIDTH)
+        if self.epsilon is not None and self.epsilon != "theory":
+            require_range("epsilon", self.epsilon, -MAX_EPSILON, MAX_EPSILON)
+        for weight in self.depth_weights or ():
+            require_range("depth_weights", weight, -1_000_000, 1_000_000)
+        require_range("confidence", self.confidence, 0, 0.999999999)
+        require_range("feature_scale", self.feature_scale, 0, 1_000_000)
+
+    def _check_combinations(self) -> None:
+        if self.embeddings:
+            free = {"name", "embeddings", "columns", "normalize", "whiten", "layers"}
+            changed = [name for name in _keys(Candidate) if name not in free and self._is_set(name)]
+            if changed or self.depths != (0,):
+                raise InputError(f"{(changed or ['layers'])[0]} does not apply to a candidate with `embeddings`")
+        if self.depth_weights and (self.depths[-1] > len(self.depth_weights) or not all(map(self.terms, self.depths))):
+            raise InputError("depth_weights needs a weight for each of layers 1 to the deepest, and one that is not 0")
+        if self.depth_weights and self.concat:
+            raise InputError("depth_weights sums the layers and concat puts them side by side; choose one")
+        if self.train and not self.depths[-1]:
+            raise InputError("train needs at least one layer")
+        if self.hidden and not self.has_mlp:
+            raise InputError("hidden applies only with `mlp: true` or `train`")
+        if self.precision == "float16" and (self.mixes_columns or self.make_aggregator().traits.is_plain_sum):
+            raise InputError("float16 does not support plain sums, attention, an MLP or renormalize")

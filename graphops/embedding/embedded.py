@@ -1,0 +1,63 @@
+"""A recipe whose layers have been computed and whose readouts have been fitted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphops.embedding.passes import RowReader, Tiles
+from graphops.embedding.readouts import Readout
+from graphops.rows import true_values
+from graphops.sampling.base import Calibration
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.matrix import Scaled
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """Its `repr` names its content."""
+
+    parts: tuple["Tiles | Embedded", ...]
+    readouts: tuple[Readout, ...]
+    width: int = field(repr=False)
+    fitted: BundleRef | None = field(default=None, repr=False)
+
+    @property
+    def read_width(self) -> int:
+        """The columns that are read for one row."""
+        return sum(tiles.width for tiles in self.tiles())
+
+    @property
+    def saw_labels(self) -> bool:
+        return any(tiles.trained and tiles.trained.is_supervised for tiles in self.tiles())
+
+    def tiles(self) -> Iterator[Tiles]:
+        for part in self.parts:
+            yield from part.tiles() if isinstance(part, Embedded) else [part]
+
+    def open(self, group: str) -> RowReader:
+        readers = [part.open(group) for part in self.parts]
+        bundle = Bundle(self.fitted) if self.fitted else None
+        fitted = [bundle.arrays(f"{step}/") if bundle else {} for step in range(len(self.readouts))]
+
+        def read(rows: slice) -> Scaled:
+            blocks = [reader(rows) for reader in readers]
+            for readout, arrays in zip(self.readouts, fitted, strict=True):
+                blocks = readout.apply(blocks, arrays)
+            (block,) = blocks
+            return Scaled(true_values(*block))
+
+        return read
+
+    def rows(self, group: str) -> np.ndarray:
+        """The result for a sampled group, as float32."""
+        return self.open(group)(slice(None)).values
+
+    def fit(self, writer: BundleWriter, seed: int) -> None:
+        blocks = [part.open(Calibration.name)(slice(None)) for part in self.parts]
+        for step, readout in enumerate(self.readouts):
+            arrays = readout.fit(blocks, seed)
+            for name, values in arrays.items():
+                writer.add(f"{step}/{name}", values)
+            if any(later.is_fitted for later in self.readouts[step + 1 :]):
+                blocks = readout.apply(blocks, arrays)

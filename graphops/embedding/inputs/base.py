@@ -1,0 +1,49 @@
+"""What an input says of itself."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+from graphops.graph import GraphSize, Table2D
+from graphops.partition.stored import StoredGraph
+from graphops.registry import Method
+from graphops.sampling.plan import Context
+from graphops.store.matrix import Matrix
+from graphops.store.units import Plan, done
+
+
+@dataclass(frozen=True)
+class Input(Method):
+    """A matrix with a row for each node, of which any rectangle can be had alone."""
+
+    uses_features: ClassVar[bool] = False
+    is_noise: ClassVar[bool] = False  # it knows nothing of the graph or the labels, and so serves as a control
+
+    @property
+    def width(self) -> int:
+        raise NotImplementedError
+
+    def on(self, size: GraphSize) -> Self:
+        """With the settings that depend on the graph turned into numbers. Only then is the width known."""
+        return self
+
+    def prepare(self, context: Context) -> Plan["Input"]:
+        """Any work that must precede `open`."""
+        return done(self)
+
+    def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Stored(Input):
+    """Vectors made elsewhere, or by an earlier pass."""
+
+    key: str
+    matrix: Matrix = field(repr=False, compare=False)
+
+    @property
+    def width(self) -> int:
+        return self.matrix.shape[1]
+
+    def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        return self.matrix.open()

@@ -1,0 +1,41 @@
+"""One column for each node."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from graphops.embedding.inputs.base import Input
+from graphops.errors import InputError
+from graphops.graph import Generated, GraphSize, Rows, Table2D
+from graphops.partition.stored import StoredGraph
+from graphops.spec import MAX_WIDTH
+
+
+@dataclass(frozen=True)
+class Identity(Input):
+    """The identity matrix, which NORF stands in for on graphs that are not tiny."""
+
+    name = "identity"
+    nodes: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.nodes
+
+    def on(self, size: GraphSize) -> Self:
+        if size.nodes > MAX_WIDTH:
+            raise InputError(
+                f"identity features for {size.nodes:,} nodes take {size.nodes**2 * 4 / 2**30:,.1f} GiB; "
+                f"the limit is {MAX_WIDTH:,} nodes. Use `features: norf`"
+            )
+        return replace(self, nodes=size.nodes)
+
+    def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        # By rank of the key, so that a node's column does not depend on the order of the rows.
+        column_of = np.argsort(np.argsort(graph.column("keys"), kind="stable"))
+
+        def make(rows: Rows, columns: slice) -> np.ndarray:
+            return (column_of[rows, None] == np.arange(columns.start, columns.stop)).astype(np.float32)
+
+        return Generated((graph.nodes, self.width), make)

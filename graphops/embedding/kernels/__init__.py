@@ -1,0 +1,24 @@
+"""Applying one operator to one slab, shard by shard."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from graphops.embedding.kernels.bags import TorchKernel
+from graphops.embedding.kernels.cpu import CompiledKernel
+from graphops.embedding.operator import Operator
+
+
+class Kernel(Protocol):
+    def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
+        """target ← scale · operator(source)"""
+
+
+def kernel_for(operator: Operator, device: torch.device) -> Kernel:
+    """Call it once the slabs are allocated: the graph stays on a GPU if it fits in half of what is left."""
+    if device.type == "cpu":
+        return CompiledKernel(operator) if operator.reduce == "sum" else TorchKernel(operator, device, resident=False)
+    graph_bytes = sum(len(shard.indices) * (4 if shard.weights is None else 8) for shard in operator.adjacency)
+    spare = torch.cuda.mem_get_info(device)[0]
+    return TorchKernel(operator, device, resident=graph_bytes + 20 * len(operator.own) < spare / 2)

@@ -1,0 +1,163 @@
+"""Passes over a matrix of nodes × columns: by columns through layers, and by rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from graphops.embedding.inputs import Input, Stored
+from graphops.embedding.operator import Operator
+from graphops.embedding.slabs import slab_memory, slab_width, unit_columns
+from graphops.graph import ROW_BLOCK, blocks
+from graphops.sampling.base import ALL_ROWS
+from graphops.sampling.plan import Context
+from graphops.store.bundle import BundleRef, BundleWriter
+from graphops.store.location import Location
+from graphops.store.matrix import Matrix, Scaled, add_rows, add_tile
+from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_units
+from graphops.store.workspace import fixed_layout
+
+_BLOCK_VALUES = 1 << 23
+
+RowReader = Callable[[slice], Scaled]
+
+
+@dataclass(frozen=True)
+class Trained:
+    checkpoint: BundleRef
+    losses: tuple[float, ...]  # the mean up to each checkpoint
+    depth: int
+    is_supervised: bool
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Some groups of rows of one layer."""
+
+    key: str
+    layer: int
+    width: int = field(repr=False)
+    refs: tuple[BundleRef, ...] = field(repr=False)
+    sizes: dict[str, int] = field(repr=False)
+    edges: int = field(repr=False)  # of the graph that it was made on
+    trained: Trained | None = field(default=None, repr=False)
+    depth: int = field(default=0, repr=False)  # `layer` counts from the pass's start, and this from the input
+
+    def matrix(self, group: str) -> Matrix:
+        return Matrix(f"{self.layer}/{group}", (self.sizes[group], self.width), self.refs)
+
+    def open(self, group: str) -> RowReader:
+        return self.matrix(group).open().scaled
+
+
+def block_rows(width: int) -> int:
+    return max(1, min(ROW_BLOCK, _BLOCK_VALUES // width))
+
+
+def column_units(
+    context: Context, folder: Location, name: str, work: Callable[..., None], *, columns: int, precision: str, rows: int
+) -> list[Unit[None]]:
+    """Units of `work(writer, columns, width)` that write `rows` rows. Slabs fit today's memory, also on resuming."""
+    nodes, workspace = context.graph.nodes, context.workspace
+    width = slab_width(nodes, columns, precision, workspace)
+    size = fixed_layout(folder, {"columns": unit_columns(nodes, columns, width, workspace.actors)})["columns"]
+    return [
+        Unit(
+            folder / f"{name}-{i}.json",
+            partial(work, columns=some, width=width),
+            on_actor=True,
+            memory=slab_memory(nodes, width, precision),
+            disk=4 * rows * (some.stop - some.start),
+            covers=f"columns {some.start} to {some.stop}",
+        )
+        for i, some in enumerate(blocks(0, columns, size))
+    ]
+
+
+def column_pass(
+    context: Context,
+    start: Input,
+    layers: Sequence[int],
+    groups: Sequence[str],
+    *,
+    operator: Callable[[], Operator] | None = None,
+    operator_key: object = None,
+    precision: str = "float32",
+) -> Plan[dict[int, Tiles]]:
+    """Takes slabs of `start` through the layers, shard by shard, and writes the rows of `groups` at each."""
+    samples = None if set(groups) == {ALL_ROWS} else context.samples
+    folder = context.workspace.folder("embed", context.graph, start, operator_key, precision, layers, groups, samples)
+    sizes = {group: context.samples.size(group) for group in groups}
+    work = partial(_embed_columns, context, start, operator if max(layers) else None, layers, groups, precision)
+    rows = len(layers) * sum(sizes.values())
+    units = column_units(context, folder, "slab", work, columns=start.width, precision=precision, rows=rows)
+    written = refs((yield from run_units(units if groups else [])))
+    return {
+        layer: Tiles(folder.name, layer, start.width, written, sizes, context.graph.edges.count) for layer in layers
+    }
+
+
+def _embed_columns(
+    context: Context,
+    start: Input,
+    make_operator: Callable[[], Operator] | None,
+    layers: Sequence[int],
+    groups: Sequence[str],
+    precision: str,
+    writer: BundleWriter,
+    *,
+    columns: slice,
+    width: int,
+) -> None:
+    from graphops.embedding.devices import require_device
+    from graphops.embedding.propagate import narrowing_on_oom, propagate
+
+    device = require_device(context.workspace.device)
+    source = start.open(context.graph, context.workspace.seed)
+    operator = make_operator() if make_operator else None
+    sampled = {group: context.samples.rows(group) for group in groups if group != ALL_ROWS}
+
+    def write(width: int) -> None:
+        writer.discard()
+        for slab in propagate(source, operator, columns, layers, width=width, device=device, precision=precision):
+            for group in groups:
+                for block in blocks(0, context.samples.size(group)):
+                    values = slab[sampled[group][block] if group in sampled else block]
+                    add_tile(writer, f"{slab.layer}/{group}", block.start, slab.columns.start, values, slab.exponent)
+
+    narrowing_on_oom(write, width)
+
+
+def row_pass(
+    context: Context,
+    folder: Location,
+    open_rows: Callable[[], Callable[[slice], np.ndarray]],
+    *,
+    width: int,
+    read_width: int,
+    held_bytes: int = 0,
+) -> Plan[Stored]:
+    """Stores all rows, shard by shard. `open_rows` gives a function that makes them from `read_width` columns."""
+    graph, step = context.graph, block_rows(max(width, read_width))
+    shards = [graph.rows_of(shard) for shard in range(graph.shards)]
+    receipts = yield from run_units(
+        Unit(
+            folder / f"rows-{i}.json",
+            partial(_store_rows, open_rows=open_rows, rows=rows, step=step),
+            on_actor=True,
+            memory=PROCESS_BYTES + held_bytes + 8 * min(step, graph.nodes) * (width + read_width),
+            disk=4 * width * (rows.stop - rows.start),
+            covers=f"rows {rows.start} to {rows.stop}",
+        )
+        for i, rows in enumerate(shards)
+    )
+    return Stored(folder.name, Matrix("rows", (graph.nodes, width), refs(receipts), graph.starts))
+
+
+def _store_rows(
+    writer: BundleWriter, open_rows: Callable[[], Callable[[slice], np.ndarray]], rows: slice, step: int
+) -> None:
+    make = open_rows()
+    for block in blocks(rows.start, rows.stop, step):
+        add_rows(writer, "rows", block.start - rows.start, make(block))

@@ -1,0 +1,22 @@
+"""Blocks side by side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphops.embedding.readouts.base import Fitted, Readout
+from graphops.rows import true_values
+from graphops.store.matrix import Scaled
+
+
+@dataclass(frozen=True)
+class Concat(Readout):
+    """h ← [h₁, h₂, …]."""
+
+    name = "concat"
+
+    def widths(self, widths: list[int]) -> list[int]:
+        return [sum(widths)]
+
+    def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
+        return [Scaled(np.concatenate([true_values(*block) for block in blocks], axis=1))]

@@ -1,0 +1,23 @@
+"""A weighted sum of layers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphops.embedding.readouts.base import Fitted, Readout
+from graphops.rows import unit_rows
+from graphops.store.matrix import Scaled
+
+
+@dataclass(frozen=True)
+class DepthSum(Readout):
+    """h ← Σ_k weights_k·h_k / ‖h_k‖."""
+
+    weights: tuple[float, ...]
+
+    def widths(self, widths: list[int]) -> list[int]:
+        return widths[:1]
+
+    def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
+        terms = (unit_rows(h.values) * np.float32(weight) for h, weight in zip(blocks, self.weights, strict=True))
+        return [Scaled(sum(terms, next(terms)))]

@@ -1,0 +1,54 @@
+"""From a job's flat candidate to recipes on one graph, with every `auto` and `theory` turned into a number."""
+
+from graphops.embedding.candidate import Candidate
+from graphops.embedding.inputs import Stored
+from graphops.embedding.readouts.concat import Concat
+from graphops.embedding.readouts.depth_sum import DepthSum
+from graphops.embedding.readouts.unit import UnitRows
+from graphops.embedding.readouts.whiten import Whiten
+from graphops.embedding.recipe import Layer, Propagation, Recipe
+from graphops.errors import InputError
+from graphops.graph import GraphSize
+from graphops.spec import MAX_WIDTH
+
+
+def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | None = None) -> Propagation:
+    if candidate.uses_features and not size.feature_width:
+        raise InputError(
+            f"candidate {candidate.name!r} needs node features, and the graph has none. "
+            "Give graph.nodes and graph.columns.features, or use `features: norf`"
+        )
+    start = outside or candidate.make_input().on(size)
+    hidden = candidate.hidden or (start.width if candidate.dim == "auto" else candidate.dim)
+    return Propagation(
+        input=start,
+        aggregator=candidate.make_aggregator().on(size),
+        hidden=hidden if candidate.has_mlp else None,
+        renormalize=candidate.renormalize,
+        precision=candidate.precision,
+        sparsify=candidate.sparsify,
+        train=candidate.train,
+        trained_depth=candidate.depths[-1] if candidate.train else 0,
+    )
+
+
+def recipe_for(candidate: Candidate, depth: int, size: GraphSize, outside: Stored | None = None) -> Recipe:
+    """`outside` holds the vectors of a candidate with `embeddings`."""
+    propagation = propagation_for(candidate, size, outside)
+    terms = candidate.terms(depth)
+    recipe = Recipe(tuple(Layer(propagation, layer) for layer in terms))
+    if candidate.concat:
+        recipe = recipe.then(UnitRows(), Concat())
+    elif candidate.depth_weights and depth:
+        recipe = recipe.then(DepthSum(tuple(terms.values())))
+    elif candidate.whiten:
+        recipe = recipe.then(UnitRows())
+    if candidate.whiten:
+        recipe = recipe.then(Whiten())
+    if candidate.normalize:
+        recipe = recipe.then(UnitRows())
+    if recipe.width > 2 * MAX_WIDTH:
+        raise InputError(
+            f"candidate {candidate.name!r} would have {recipe.width:,} columns; the limit is {2 * MAX_WIDTH:,}"
+        )
+    return recipe

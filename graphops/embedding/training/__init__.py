@@ -1,0 +1,1 @@
+"""Fitting the weights of a propagation's layers on sampled neighbourhoods."""

@@ -1,0 +1,111 @@
+"""What a metric says of itself and of its scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Literal, NamedTuple, Protocol, TypeVar
+
+from graphops.embedding.embedded import Embedded
+from graphops.partition.stored import StoredGraph
+from graphops.registry import Method
+from graphops.sampling.base import Calibration, Sample
+from graphops.sampling.plan import Context
+from graphops.scoring.estimate import Measured, MeasuredJson
+from graphops.store.bundle import BundleWriter
+from graphops.store.units import PROCESS_BYTES, Plan, Unit, done, run_units
+
+
+class ResultName(NamedTuple):
+    candidate: str
+    layers: int
+
+    def __str__(self) -> str:
+        return f"{self.candidate}-{self.layers}"
+
+
+Scores = dict[ResultName, dict[str, Measured]]
+M = TypeVar("M", bound="Metric")
+
+
+@dataclass(frozen=True)
+class ScoreInfo:
+    name: str
+    title: str
+    meaning: str  # for someone who has not read the papers
+    ranked: bool = True  # it has a winner
+    watched: bool = True  # `check` fails when it gets worse
+    higher_is_better: bool = True
+    chance: float | None = None  # its value for an embedding that knows nothing, where that is fixed
+    shown: tuple[Literal["terminal", "by depth", "by sparsifier"], ...] = ("terminal",)
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is known of a job before its graph is read."""
+
+    has_edges: bool
+    has_labels: bool
+    has_supervised: bool = False
+
+
+class Sections(Protocol):
+    def section(self, kind: type[M]) -> M:
+        """The job's settings for a metric, whether or not it is asked for."""
+
+
+@dataclass(frozen=True)
+class Metric(Method):
+    """Its fields are the section of the job file that bears its name."""
+
+    scores: ClassVar[tuple[ScoreInfo, ...]]
+    comparable: ClassVar[tuple[str, ...]] = ()  # the settings under which other values give incomparable scores
+    purpose: ClassVar[str | None] = None  # what the vectors are for, where the default sweep has candidates for it
+    selectable: ClassVar[bool] = True  # otherwise it runs whenever `is_default` says so
+
+    @classmethod
+    def is_default(cls, task: Task) -> bool:
+        return False
+
+    def samples(self, sections: Sections) -> Sequence[Sample]:
+        """Only their groups can be read from a result."""
+        return [Calibration()]
+
+    def view(self, context: Context) -> Plan[StoredGraph]:
+        """The graph that the candidates are embedded on."""
+        return done(context.graph)
+
+    def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
+        """Runs on an actor. The keys are the names of `scores`."""
+        raise NotImplementedError
+
+    def memory(self, result: Embedded, rows: int, context: Context) -> int:
+        """What `measure` holds, given the rows of its largest group."""
+        return 4 * rows * (result.read_width + result.width)
+
+    def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
+        """One unit for each different result."""
+        rows = max(map(context.samples.size, groups), default=0)
+        units = {
+            repr(result): Unit(
+                context.workspace.folder("score", result, context.samples, self) / "scores.json",
+                partial(self._measure, result=result, context=context),
+                on_actor=True,
+                memory=PROCESS_BYTES + self.memory(result, rows, context),
+            )
+            for result in results.values()
+        }
+        receipts = dict(zip(units, (yield from run_units(units.values())), strict=True))
+        return {
+            name: {score: Measured.from_json(stored) for score, stored in receipts[repr(result)].info.items()}
+            for name, result in results.items()
+        }
+
+    def undefined(self, reason: str) -> dict[str, Measured]:
+        return {score.name: Measured.undefined(reason) for score in self.scores}
+
+    def _measure(self, writer: BundleWriter, result: Embedded, context: Context) -> dict[str, MeasuredJson]:
+        return {name: measured.to_json() for name, measured in self.measure(result, context).items()}

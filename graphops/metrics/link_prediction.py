@@ -1,0 +1,58 @@
+"""How well the vectors find edges that were hidden from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphops.embedding.embedded import Embedded
+from graphops.metrics.base import ScoreInfo, Sections, Task
+from graphops.metrics.reconstruction import Reconstruction
+from graphops.partition.stored import StoredGraph
+from graphops.partition.views import drop_held_out, view
+from graphops.sampling.base import Sample
+from graphops.sampling.pairs import HeldOutPairs, PairSample
+from graphops.sampling.plan import Context
+from graphops.scoring.edges import score_pairs
+from graphops.scoring.estimate import Measured
+from graphops.spec import require_range
+from graphops.store.units import Plan
+
+LINK_AUC = ScoreInfo(
+    "link_auc",
+    "Held-out links",
+    "How often a hidden edge looks more alike than an unlinked pair, which tests predicting new links. Chance is 0.5.",
+    chance=0.5,
+    shown=("terminal", "by depth"),
+)
+
+
+@dataclass(frozen=True)
+class LinkPrediction(Reconstruction):
+    """Reconstruction of the share `holdout` of the edges, by candidates that are embedded without them."""
+
+    name = "link_prediction"
+    order = 20
+    scores = (LINK_AUC,)
+    comparable = ("similarity", "holdout")
+    purpose = "links"
+    holdout: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("holdout", self.holdout, 0.0001, 0.9)
+
+    @classmethod
+    def is_default(cls, task: Task) -> bool:
+        return False
+
+    def samples(self, sections: Sections) -> Sequence[Sample]:
+        return [HeldOutPairs(self.pairs, self.holdout)]
+
+    def view(self, context: Context) -> Plan[StoredGraph]:
+        return view(context.workspace, context.graph, drop_held_out, share=self.holdout)
+
+    def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
+        group = HeldOutPairs.name
+        if not context.samples.size(group):
+            return self.undefined("no edge was held out; raise link_prediction.holdout")
+        found = score_pairs(result.rows(group), PairSample(**context.samples.known(group)), self.similarity)
+        return {LINK_AUC.name: found.auc}

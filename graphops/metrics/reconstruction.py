@@ -1,0 +1,64 @@
+"""How well the vectors keep the graph's own edges apart from non-edges."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+from graphops.embedding.embedded import Embedded
+from graphops.metrics.base import Metric, ScoreInfo, Sections, Task
+from graphops.sampling.base import Sample
+from graphops.sampling.pairs import Pairs, PairSample
+from graphops.sampling.plan import Context
+from graphops.scoring.edges import score_pairs
+from graphops.scoring.estimate import Measured
+from graphops.spec import MAX_PAIRS, require_range
+
+AUC = ScoreInfo(
+    "reconstruction_auc",
+    "Reconstruction",
+    "How often a linked pair of nodes looks more alike than an unlinked pair. Chance is 0.5. The "
+    "embedding has seen these edges.",
+    chance=0.5,
+    shown=("terminal", "by depth", "by sparsifier"),
+)
+MATCHED = ScoreInfo(
+    "reconstruction_auc_matched",
+    "Reconstruction, matched",
+    "Reconstruction against unlinked pairs of equally popular nodes, so that degree alone earns nothing.",
+    ranked=False,
+    watched=False,
+    shown=(),
+)
+GRR = replace(
+    MATCHED,
+    name="grr",
+    title="GRR",
+    meaning="How often a node looks more like one of its neighbours than like a stranger.",
+)
+
+
+@dataclass(frozen=True)
+class Reconstruction(Metric):
+    """The similarity of `pairs` sampled edges against that of as many non-edges."""
+
+    name = "reconstruction"
+    order = 10
+    scores: ClassVar[tuple[ScoreInfo, ...]] = (AUC, MATCHED, GRR)
+    comparable: ClassVar[tuple[str, ...]] = ("similarity",)
+    pairs: int = 10_000
+    similarity: Literal["cosine", "dot"] = "cosine"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("pairs", self.pairs, 1, MAX_PAIRS)
+
+    @classmethod
+    def is_default(cls, task: Task) -> bool:
+        return task.has_edges
+
+    def samples(self, sections: Sections) -> Sequence[Sample]:
+        return [Pairs(self.pairs)]
+
+    def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
+        found = score_pairs(result.rows(Pairs.name), PairSample(**context.samples.known(Pairs.name)), self.similarity)
+        return {AUC.name: found.auc, MATCHED.name: found.auc_matched, GRR.name: found.grr}

@@ -1,0 +1,53 @@
+"""ρ of one batch as a differentiable loss."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from graphops.errors import InputError
+from graphops.graph import count_columns, is_labelled
+from graphops.scoring.batches import EstimatorSettings
+from graphops.scoring.solvers import gaussian_kernel, residual_filter
+from graphops.scoring.targets import as_embedding, as_labels, target_columns
+
+
+class _Residuals(torch.autograd.Function):
+    """y·f(K), differentiated by divided differences of f (Daleckii–Krein), which stay finite at equal eigenvalues."""
+
+    @staticmethod
+    def forward(ctx: Any, kernel: Tensor, y: Tensor) -> Tensor:
+        eigenvalues, vectors = torch.linalg.eigh(kernel)
+        rotated = y @ vectors
+        ctx.save_for_backward(eigenvalues, vectors, rotated)
+        return (rotated * residual_filter(eigenvalues)) @ vectors.T
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        eigenvalues, vectors, rotated = ctx.saved_tensors
+        filtered, below = residual_filter(eigenvalues), eigenvalues < 1
+        # f has slope −1 below 1 and 0 above, so only pairs on opposite sides need a quotient, and they differ.
+        straddles = below[:, None] != below
+        gaps = torch.where(straddles, eigenvalues[:, None] - eigenvalues, 1)
+        slopes = torch.where(straddles, (filtered[:, None] - filtered) / gaps, -below.to(gaps.dtype))
+        upstream = upstream @ vectors
+        gradient = vectors @ (slopes * (upstream.T @ rotated)) @ vectors.T
+        return (gradient + gradient.T) / 2, (upstream * filtered) @ vectors.T
+
+
+def recoverability_loss(h: Any, y: Any, *, bandwidth: float = 1.0, p: float = 2.0) -> Tensor:
+    """ρ of the rows of `h` taken as one batch, differentiable in `h`. Lower is better.
+
+    Shapes: h (m, d); y as for `recoverability`. Unlabelled rows are left out.
+    """
+    h = as_embedding(h)
+    labels = as_labels(y, len(h))
+    known = is_labelled(labels)
+    if known.sum() < 2:
+        raise InputError(f"the loss needs at least two labelled rows, and got {known.sum()}")
+    EstimatorSettings(batch_size=int(known.sum()), bandwidth=bandwidth, p=p)
+    kernel, _ = gaussian_kernel(h[torch.from_numpy(known).to(h.device)], bandwidth)
+    residuals = _Residuals.apply(kernel, torch.from_numpy(target_columns(labels[known])).to(h.device, h.dtype))
+    return torch.linalg.vector_norm(residuals, p, dim=1).sum() / (len(kernel) ** (1 / p) * count_columns(labels))

@@ -1,0 +1,50 @@
+"""What the partition will make, judged from the files' footers, so that later stages can be sized before it runs."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.graph import GraphSize
+from graphops.io.inputs import GraphInputs
+from graphops.io.labels import Target
+from graphops.partition.stored import Edges, StoredGraph
+from graphops.store.bundle import BundleRef
+from graphops.store.location import IN_MEMORY
+from graphops.store.matrix import Matrix
+
+_ASSUMED_EDGES_PER_NODE = 10
+
+
+def expected_size(inputs: GraphInputs) -> GraphSize:
+    """Without a node table the number of nodes is a guess. The largest degree is a lower bound."""
+    edge_rows = inputs.edges.rows if inputs.edges else 0
+    nodes = inputs.nodes.rows if inputs.nodes else max(edge_rows // _ASSUMED_EDGES_PER_NODE, 2)
+    return GraphSize(nodes, -(-edge_rows // nodes), inputs.nodes.width if inputs.nodes else 0, 2 * edge_rows / nodes)
+
+
+def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredGraph:
+    """A graph of that size without any data, on which plans can be rehearsed."""
+    empty = (BundleRef(IN_MEMORY),) * shards
+    degree = size.max_degree * (1 if inputs.source.directed else 2)
+    return StoredGraph(
+        key="expected",
+        starts=tuple(np.linspace(0, size.nodes, shards + 1).astype(int).tolist()),
+        node_refs=empty,
+        edges=Edges(empty, {degree: size.nodes}, degree * size.nodes),
+        directed=inputs.source.directed,
+        features=Matrix("features", (size.nodes, size.feature_width), empty) if size.feature_width else None,
+        target=Target("classes", 2) if inputs.nodes and inputs.nodes.columns.label else None,
+        has_split=bool(inputs.nodes and inputs.nodes.columns.split),
+        id_type=pa.null(),
+        id_spaces=inputs.source.id_spaces is not None,
+    )
+
+
+def partition_disk(inputs: GraphInputs, nodes: int, features: int) -> int:
+    edge_rows = inputs.edges.rows if inputs.edges else 0
+    directed_edges = edge_rows * (1 if inputs.source.directed else 2)
+    # Edge pieces repeat their distinct ids, and a piece has about 4M end points.
+    mentions = 2 * edge_rows * min(1.0, nodes / 4e6 * (1 - math.exp(-4e6 / nodes)))
+    of_nodes = nodes * (2 * inputs.id_bytes + 36 + 8 * features)
+    return int(8 * edge_rows + 12 * directed_edges + mentions * (inputs.id_bytes + 4) + of_nodes)

@@ -1,0 +1,27 @@
+"""The share of the edges between labelled nodes that stay within one class."""
+
+from functools import partial
+
+import numpy as np
+
+from graphops.partition.stored import StoredGraph
+from graphops.store.bundle import BundleWriter
+from graphops.store.units import Plan, run_units, units_for
+from graphops.store.workspace import Workspace
+
+
+def homophily(workspace: Workspace, graph: StoredGraph) -> Plan[float | None]:
+    if not graph.target or graph.target.kind != "classes":
+        return None
+    work = (partial(_count_alike, graph=graph, number=number) for number in range(graph.shards))
+    counted = yield from run_units(units_for(workspace.folder("homophily", graph), "shard", work))
+    alike, compared = np.sum([receipt.info for receipt in counted], axis=0).tolist()
+    return alike / compared if compared else None
+
+
+def _count_alike(writer: BundleWriter, graph: StoredGraph, number: int) -> tuple[int, int]:
+    shard = graph.adjacency()[number]
+    labels = graph.column("labels").astype(np.int16)  # small enough to stay in the cache for longer
+    sources, targets = labels[shard.indices], np.repeat(labels[shard.nodes], shard.degrees)
+    known = (sources >= 0) & (targets >= 0)
+    return int(np.count_nonzero(known & (sources == targets))), int(np.count_nonzero(known))

@@ -1,0 +1,85 @@
+"""Accounting for every row that is read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+EXAMPLES = 3
+
+
+class Counts(TypedDict):
+    """A tally, as a receipt holds it."""
+
+    rows: int
+    dropped: dict[str, int]
+    mended: dict[str, int]
+    examples: dict[str, list[str]]
+    not_integer: str | None
+    text_ids: bool
+
+
+class Account(TypedDict):
+    read: int
+    used: int
+    dropped: dict[str, int]
+    mended: dict[str, int]
+    examples: dict[str, list[str]]
+
+
+@dataclass
+class Tally:
+    """Rows read, and rows dropped or mended by reason, with a few examples of each."""
+
+    rows: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    mended: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    not_integer: str | None = None
+    text_ids: bool = False  # some id is held as text
+
+    def count(self, counter: Counter[str], reason: str, rows: int, examples: Iterable[object] = ()) -> None:
+        if rows:
+            counter[reason] += int(rows)
+            self.examples[reason] = [*self.examples[reason], *map(str, examples)][:EXAMPLES]
+
+    def to_json(self) -> Counts:
+        return Counts(**vars(self))  # type: ignore[typeddict-item]
+
+    @staticmethod
+    def merge(stored: Iterable[Counts]) -> "Tally":
+        total = Tally()
+        for part in stored:
+            total.rows += part["rows"]
+            total.not_integer = total.not_integer or part["not_integer"]
+            total.text_ids |= part["text_ids"]
+            for counter, counts in ((total.dropped, part["dropped"]), (total.mended, part["mended"])):
+                for reason, rows in counts.items():
+                    total.count(counter, reason, rows, part["examples"].get(reason, ()))
+        return total
+
+
+def account(tally: Tally, used: int) -> Account:
+    """Rows read = rows used + rows dropped."""
+    if tally.rows != used + tally.dropped.total():
+        raise AssertionError(f"read {tally.rows} rows, but used {used} and dropped {dict(tally.dropped)}")
+    examples = {reason: examples for reason, examples in tally.examples.items() if examples}
+    return {
+        "read": tally.rows,
+        "used": used,
+        "dropped": dict(tally.dropped),
+        "mended": dict(tally.mended),
+        "examples": examples,
+    }
+
+
+def describe_account(name: str, rows: Account) -> str:
+    def reasons(counts: dict[str, int]) -> list[str]:
+        return [
+            f"{count:,} {reason}" + (f" (such as {rows['examples'][reason][0]})" if reason in rows["examples"] else "")
+            for reason, count in counts.items()
+        ]
+
+    balance = " + ".join([f"{rows['used']:,} used", *reasons(rows["dropped"])])
+    mended = f"; filled in: {', '.join(reasons(rows['mended']))}" if rows["mended"] else ""
+    return f"{name}: {rows['read']:,} rows read = {balance}{mended}"

@@ -1,0 +1,89 @@
+"""The graph with fewer edges, dropped by a hash of their end points: sparsified, or without held-out ones."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from graphops.graph import Shard
+from graphops.hashing import edge_hash, to_unit
+from graphops.partition.stored import ShardSummary, StoredGraph, add_shard
+from graphops.spec import Sparsify
+from graphops.store.bundle import BundleWriter
+from graphops.store.units import Plan, run_units, units_for
+from graphops.store.workspace import Workspace
+
+
+class Sparsified(TypedDict):
+    method: str
+    kept: float
+    d: NotRequired[int]
+    note: NotRequired[str]
+
+
+def held_out(shard: Shard, keys: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Marks the held-out edges. Both directions go together, in a directed graph too."""
+    return to_unit(edge_hash(keys[shard.indices], keys[shard.targets()], seed, "holdout", ordered=False)) < share
+
+
+def degree_cap(counts: dict[int, int], keep: float) -> tuple[int, bool]:
+    """The largest d with Σ min(d, degree) ≤ keep·|E|, and whether it is within that budget: d is at least 1.
+
+    `counts` says how many nodes have each in-degree.
+    """
+    degrees, nodes = np.array(list(counts)), np.array(list(counts.values()))
+    budget = keep * int(degrees @ nodes)
+    low, high = 0, int(degrees.max(initial=0))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if np.minimum(degrees, middle) @ nodes <= budget else (low, middle - 1)
+    return max(low, 1), low >= 1 or not degrees.any()
+
+
+def sparsify(shard: Shard, keys: np.ndarray, how: Sparsify, *, cap: int, directed: bool, seed: int) -> Shard:
+    """`random` keeps or drops an undirected edge as a whole; `max_d` lets each node choose `cap` in-edges."""
+    targets = shard.targets()
+    hashes = edge_hash(keys[shard.indices], keys[targets], seed, how.method, ordered=directed or how.method == "max_d")
+    if how.method == "random":
+        return shard.keep(to_unit(hashes) < how.keep)
+    rank = np.empty(len(hashes), np.int64)
+    rank[np.lexsort((hashes, targets))] = np.arange(len(hashes)) - np.repeat(shard.indptr[:-1], shard.degrees)
+    return shard.keep(rank < cap)
+
+
+def view(workspace: Workspace, graph: StoredGraph, thin: Callable[..., Shard], **settings: object) -> Plan[StoredGraph]:
+    """The graph of `thin(shard, keys, **settings)`. Whatever uses it sees no other edge, not even in the degrees."""
+    folder = workspace.folder("view", graph, thin.__name__, settings)
+    work = partial(_thin_shard, graph=graph, thin=partial(thin, seed=workspace.seed, **settings))
+    degrees = [[degree, nodes // graph.shards] for degree, nodes in graph.edges.degree_counts.items()]
+    units = units_for(
+        folder,
+        "shard",
+        (partial(work, number=number) for number in range(graph.shards)),
+        disk=(4 * graph.edges.count + 8 * graph.nodes) // graph.shards,
+        expected=ShardSummary(degrees=degrees, weight=graph.edges.weight / graph.shards),
+    )
+    return graph.with_edges(folder.name, (yield from run_units(units)))
+
+
+def _thin_shard(writer: BundleWriter, graph: StoredGraph, number: int, thin: Callable[..., Shard]) -> ShardSummary:
+    return add_shard(writer, thin(graph.adjacency()[number], graph.column("keys")))
+
+
+def drop_held_out(shard: Shard, keys: np.ndarray, share: float, seed: int) -> Shard:
+    return shard.keep(~held_out(shard, keys, share, seed))
+
+
+def sparsified(workspace: Workspace, graph: StoredGraph, how: Sparsify) -> Plan[StoredGraph]:
+    cap, _ = degree_cap(graph.edges.degree_counts, how.keep)
+    return view(workspace, graph, sparsify, how=how, cap=cap, directed=graph.directed)
+
+
+def describe_sparsifier(graph: StoredGraph, kept_edges: int, how: Sparsify) -> Sparsified:
+    described = Sparsified(method=how.method, kept=kept_edges / max(graph.edges.count, 1))
+    if how.method == "max_d":
+        described["d"], within_budget = degree_cap(graph.edges.degree_counts, how.keep)
+        if not within_budget:
+            described["note"] = f"even d = 1 keeps {described['kept']:.0%} of the edges, more than {how.keep:.0%}"
+    return described

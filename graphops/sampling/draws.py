@@ -1,0 +1,69 @@
+"""Drawing nodes and edges by hash, so that a draw is the same for all candidates and for any sharding."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphops.graph import TEST, TRAIN, Shard
+from graphops.hashing import edge_hash, node_hash, smallest, to_unit
+
+SAMPLER = 1  # scores from different samplers are not comparable
+CALIBRATION_ROWS = 16384
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The items with the smallest hashes, in order. Draws from shards merge into the draw from the whole graph."""
+
+    hashes: np.ndarray
+    items: np.ndarray
+
+    def smallest(self, count: int) -> "Draw":
+        chosen = smallest(self.hashes, count)
+        return Draw(self.hashes[chosen], self.items[chosen])
+
+    @staticmethod
+    def merge(draws: Iterable["Draw"], count: int) -> "Draw":
+        remaining = iter(draws)
+        held = [next(remaining)]
+        for draw in remaining:
+            held.append(draw)
+            if sum(len(draw.hashes) for draw in held) > 2 * count:
+                held = [Draw._join(held).smallest(count)]
+        return Draw._join(held).smallest(count)
+
+    @staticmethod
+    def _join(draws: list["Draw"]) -> "Draw":
+        return Draw(np.concatenate([draw.hashes for draw in draws]), np.concatenate([draw.items for draw in draws]))
+
+
+def draw_nodes(
+    keys: np.ndarray, first: int, count: int, seed: int, purpose: str, eligible: np.ndarray | None = None
+) -> Draw:
+    """From the nodes `first`, `first + 1`, … with these keys."""
+    rows = np.arange(len(keys)) if eligible is None else np.flatnonzero(eligible)
+    return Draw(node_hash(keys[rows], seed, purpose), first + rows).smallest(count)
+
+
+def calibration_rows(keys: np.ndarray, seed: int) -> np.ndarray:
+    """The rows that whitening and communities are fitted on."""
+    return draw_nodes(keys, 0, CALIBRATION_ROWS, seed, "nodes").items
+
+
+def draw_edges(shard: Shard, keys: np.ndarray, count: int, seed: int, *, directed: bool) -> Draw:
+    """Items are (source, target). An undirected edge is drawn at most once, in a random direction."""
+    sources, targets = keys[shard.indices], np.repeat(keys[shard.nodes], shard.degrees)
+    eligible = np.arange(len(sources)) if directed else np.flatnonzero(sources < targets)
+    draw = Draw(edge_hash(sources[eligible], targets[eligible], seed, "edges", ordered=True), eligible).smallest(count)
+    pairs = np.stack(
+        [shard.indices[draw.items], shard.start + np.searchsorted(shard.indptr, draw.items, "right") - 1], 1
+    )
+    if not directed:
+        pairs = np.where(draw.hashes[:, None] & np.uint64(1), pairs[:, ::-1], pairs)
+    return Draw(draw.hashes, pairs)
+
+
+def default_split(keys: np.ndarray, seed: int) -> np.ndarray:
+    """80% of the nodes for training and the rest for testing."""
+    return np.where(to_unit(node_hash(keys, seed, "split")) < 0.8, TRAIN, TEST).astype(np.int8)

@@ -1,0 +1,94 @@
+"""Labelled nodes: in equal batches for the estimator, and with their split for a probe."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from graphops.graph import TEST, TRAIN, blocks, is_labelled
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.base import Group, Sample, Unusable
+from graphops.sampling.draws import Draw, default_split, draw_nodes
+
+BATCHES_IN_GROUP = 4
+NO_LABELS = "the graph has no labels"
+
+
+def _draw_labelled(
+    graph: StoredGraph, shard: int, count: int, seed: int, *, purpose: str, splits: tuple[int, ...]
+) -> Draw:
+    keys = graph.column("keys", shard)
+    eligible = is_labelled(graph.column("labels", shard)) if graph.target else np.zeros(len(keys), bool)
+    if graph.has_split:
+        eligible &= np.isin(graph.column("split", shard), splits)
+    return draw_nodes(keys, graph.starts[shard], count, seed, purpose, eligible)
+
+
+def why_unscorable(labels: np.ndarray) -> str | None:
+    """Given the labelled rows of a sample."""
+    if len(labels) < 2:
+        return "fewer than two nodes are labelled"
+    return "all labelled nodes have the same label" if (labels == labels[0]).all() else None
+
+
+@dataclass(frozen=True)
+class Batches(Sample):
+    """Training nodes, as groups of a few batches with their `labels`."""
+
+    name = "batches"
+    size: int
+    batches: int | Literal["all"]
+
+    def rows_for(self, labelled: int) -> int:
+        if self.batches == "all" or labelled <= self.size:
+            return labelled
+        return min(self.batches, labelled // self.size) * self.size
+
+    def batch_size(self, rows: int) -> int:
+        return min(self.size, rows)
+
+    def positions(self, rows: int) -> np.ndarray:
+        """Equal batches over `rows` sampled nodes, shape (batches, m). A short last batch is filled from the first."""
+        size = self.batch_size(rows)
+        return np.arange(-(-rows // size) * size).reshape(-1, size) % rows
+
+    def count(self, graph: StoredGraph) -> int:
+        return self.rows_for(graph.nodes)
+
+    def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
+        return _draw_labelled(graph, shard, self.count(graph), seed, purpose="labels", splits=(TRAIN,))
+
+    def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
+        if not graph.target:
+            raise Unusable(NO_LABELS)
+        rows = items[: self.rows_for(len(items))]
+        labels = graph.take("labels", rows)
+        if reason := why_unscorable(labels):
+            raise Unusable(reason)
+        batches = self.positions(len(rows))
+        chosen = [batches[some].ravel() for some in blocks(0, len(batches), BATCHES_IN_GROUP)]
+        return {f"{self.name}{i}": Group(rows[some], {"labels": labels[some]}) for i, some in enumerate(chosen)}
+
+    def expected_sizes(self, graph: StoredGraph) -> dict[str, int]:
+        groups = blocks(0, self.count(graph) if graph.target else 0, BATCHES_IN_GROUP * self.size)
+        return {f"{self.name}{i}": rows.stop - rows.start for i, rows in enumerate(groups)}
+
+
+@dataclass(frozen=True)
+class Labelled(Sample):
+    """Training and test nodes, with their `labels` and `split`."""
+
+    name = "probe"
+    rows: int
+
+    def count(self, graph: StoredGraph) -> int:
+        return self.rows if graph.target else 0
+
+    def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
+        return _draw_labelled(graph, shard, self.rows, seed, purpose="probe", splits=(TRAIN, TEST))
+
+    def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
+        if not graph.target:
+            raise Unusable(NO_LABELS)
+        split = graph.take("split", items) if graph.has_split else default_split(graph.take("keys", items), seed)
+        return {self.name: Group(items, {"labels": graph.take("labels", items), "split": split})}

@@ -1,0 +1,101 @@
+"""Drawing all samples: each shard offers its smallest hashes, and one unit merges the offers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypedDict
+
+import numpy as np
+
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.base import ALL_ROWS, Calibration, Sample, Unusable
+from graphops.sampling.draws import SAMPLER, Draw
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.units import Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.store.workspace import Workspace
+
+
+class Drawn(TypedDict):
+    sizes: dict[str, int]  # of its groups
+    distinct: int  # rows, not counting repeats
+    batch_size: int  # 0 unless its groups are cut into batches
+    reason: str | None  # why it has no groups
+
+
+@dataclass(frozen=True)
+class Samples:
+    key: str
+    ref: BundleRef = field(repr=False)
+    drawn: dict[str, Drawn] = field(repr=False)
+    nodes: int = field(repr=False)
+
+    def size(self, group: str) -> int:
+        if group == ALL_ROWS:
+            return self.nodes
+        return next(drawn["sizes"][group] for drawn in self.drawn.values() if group in drawn["sizes"])
+
+    def groups(self, samples: Iterable[Sample]) -> list[str]:
+        return [group for sample in samples for group in self.drawn[sample.name]["sizes"]]
+
+    def rows(self, group: str) -> np.ndarray:
+        return Bundle(self.ref).array(f"rows/{group}")
+
+    def known(self, group: str) -> dict[str, np.ndarray]:
+        return Bundle(self.ref).arrays(f"known/{group}/")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every plan after the sampling works on."""
+
+    workspace: Workspace
+    graph: StoredGraph
+    samples: Samples
+
+
+def draw_samples(workspace: Workspace, graph: StoredGraph, wanted: Iterable[Sample]) -> Plan[Context]:
+    samples = list(dict.fromkeys([Calibration(), *wanted]))
+    assert len({sample.name for sample in samples}) == len(samples), "two different samples share a name"
+    folder = workspace.folder("sample", graph, SAMPLER, samples)
+    draw = partial(_draw_from_shard, graph=graph, samples=samples, seed=workspace.seed)
+    offers = yield from run_units(units_for(folder, "shard", (partial(draw, shard=i) for i in range(graph.shards))))
+    sizes = {sample.name: sample.expected_sizes(graph) for sample in samples}
+    expected = {
+        name: Drawn(sizes=some, distinct=sum(some.values()), batch_size=0, reason=None) for name, some in sizes.items()
+    }
+    merge = partial(_merge, graph=graph, offers=refs(offers), samples=samples, seed=workspace.seed)
+    merged = yield from run_unit(Unit(folder / "merged-0.json", merge, expected=expected))
+    return Context(workspace, graph, Samples(folder.name, merged.ref, merged.info, graph.nodes))
+
+
+def _draw_from_shard(writer: BundleWriter, graph: StoredGraph, shard: int, samples: list[Sample], seed: int) -> None:
+    for sample in samples:
+        draw = sample.draw(graph, shard, seed)
+        writer.add(f"{sample.name}/hashes", draw.hashes)
+        writer.add(f"{sample.name}/items", draw.items)
+
+
+def _merge(
+    writer: BundleWriter, graph: StoredGraph, offers: Sequence[BundleRef], samples: list[Sample], seed: int
+) -> dict[str, Drawn]:
+    bundles = [Bundle(ref) for ref in offers]
+
+    def merged(sample: Sample) -> np.ndarray:
+        return Draw.merge((Draw(**bundle.arrays(f"{sample.name}/")) for bundle in bundles), sample.count(graph)).items
+
+    pool = merged(Calibration())
+    drawn = {}
+    for sample in samples:
+        try:
+            groups = sample.groups(graph, merged(sample), pool, seed)
+        except Unusable as reason:
+            drawn[sample.name] = Drawn(sizes={}, distinct=0, batch_size=0, reason=str(reason))
+            continue
+        for name, group in groups.items():
+            writer.add(f"rows/{name}", group.rows)
+            for what, values in group.known.items():
+                writer.add(f"known/{name}/{what}", values)
+        distinct = len(np.unique(np.concatenate([group.rows for group in groups.values()])))
+        sizes = {name: len(group.rows) for name, group in groups.items()}
+        drawn[sample.name] = Drawn(sizes=sizes, distinct=distinct, batch_size=sample.batch_size(distinct), reason=None)
+    return drawn

@@ -1,0 +1,1 @@
+"""The arithmetic of scores: arrays in, and estimates with standard errors out."""

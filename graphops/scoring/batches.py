@@ -1,0 +1,68 @@
+"""The estimator's settings, and its batches reduced to ρ, ρ_null and gain = 1 − ρ/ρ_null."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from graphops.errors import InputError
+from graphops.scoring.estimate import Measured, pool
+from graphops.spec import MAX_BATCH_SIZE, Settings, require_range
+
+COLLAPSED = "the embedding has collapsed: all rows of a batch are equal"
+
+
+@dataclass(frozen=True)
+class EstimatorSettings(Settings):
+    batch_size: int = 1000
+    batches: int | Literal["all"] = 32
+    bandwidth: float = 1.0
+    p: float = 2.0
+    shuffles: int | Literal["auto"] = "auto"
+    solver: Literal["auto", "lanczos", "exact"] = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("batch_size", self.batch_size, 2, MAX_BATCH_SIZE)
+        require_range("bandwidth", self.bandwidth, 1e-6, 1e6)
+        require_range("p", self.p, 1, 16)
+        if self.batches != "all":
+            require_range("batches", self.batches, 1, 100_000)
+        if self.shuffles != "auto":
+            require_range("shuffles", self.shuffles, 1, 256)
+        if self.solver == "lanczos" and self.p != 2:
+            raise InputError("the lanczos solver needs p = 2; use `solver: exact`")
+
+
+class BatchScore(TypedDict):
+    """Summaries of one batch. `advantage` is ρ_null − ρ, with the noise that both share removed."""
+
+    rho: list[float]
+    null: list[float]
+    advantage: list[float]
+    collapsed: bool
+
+
+class Reduced(NamedTuple):
+    rho: Measured
+    rho_null: Measured
+    gain: Measured
+
+
+def reduce_batches(batches: list[BatchScore], distinct: float = 1.0) -> Reduced:
+    rho = np.array([batch["rho"] for batch in batches])
+    null = np.array([batch["null"] for batch in batches])
+    advantage = np.array([batch["advantage"] for batch in batches])
+    note = COLLAPSED if any(batch["collapsed"] for batch in batches) else None
+
+    def measured(summaries: np.ndarray, reason: str | None) -> Measured:
+        return Measured(replace(pool(summaries, distinct), reason=reason), summaries, distinct, batches=len(batches))
+
+    mean_null = null[:, 0].mean()
+    if mean_null <= 1e-30:
+        undefined = Measured.undefined("shuffled labels are recovered perfectly too; try a larger bandwidth")
+        return Reduced(measured(rho, note), measured(null, None), undefined)
+    gain = advantage[:, 0].mean() / mean_null
+    linearised = (advantage - gain * null) / mean_null
+    linearised[:, 0] += gain
+    return Reduced(measured(rho, note), measured(null, None), measured(linearised, note))

@@ -1,0 +1,55 @@
+"""How well an embedding tells linked pairs from unlinked ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphops.graph import blocks
+from graphops.rows import unit_rows
+from graphops.sampling.pairs import PairSample
+from graphops.scoring.estimate import Estimate, Measured, pool, summarise
+
+NO_EDGES = "there are no edges to score"
+NO_NON_EDGES = "no unlinked pair was found: the graph is complete, or nearly so"
+_TIE = 1e-6  # cosines closer than this differ by rounding alone
+
+
+def similarities(h: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    chunks = blocks(0, len(pairs), max(1, (1 << 18) // h.shape[1]))
+    products = [np.einsum("ij,ij->i", h[pairs[chunk, 0]], h[pairs[chunk, 1]], dtype=np.float64) for chunk in chunks]
+    return np.concatenate(products) if products else np.empty(0)
+
+
+def _share_below(values: np.ndarray, others: np.ndarray, tie: float) -> np.ndarray:
+    others = np.sort(others)
+    return (np.searchsorted(others, values - tie) + np.searchsorted(others, values + tie, "right")) / (2 * len(others))
+
+
+def auc(positive: np.ndarray, negative: np.ndarray, tie: float = 0.0) -> Measured:
+    """P(positive > negative), with ties counting half, and DeLong's standard error."""
+    if not len(positive) or not len(negative):
+        return Measured.undefined(NO_NON_EDGES if len(positive) else NO_EDGES)
+    wins, losses = _share_below(positive, negative, tie), _share_below(negative, positive, tie)
+    summaries = (summarise(wins.mean(), wins) - summarise(0, losses))[None]
+    return Measured(pool(summaries), summaries)
+
+
+class PairScores(NamedTuple):
+    auc: Measured
+    auc_matched: Measured
+    grr: Measured
+
+
+def score_pairs(h: np.ndarray, sample: PairSample, similarity: str) -> PairScores:
+    """The sample's entries are rows of `h`, which is overwritten."""
+    h, tie = (unit_rows(h), _TIE) if similarity == "cosine" else (h, 0.0)
+    linked = similarities(h, sample.edges)
+    uniform = auc(linked, similarities(h, sample.uniform), tie)
+    grr = Measured.undefined(NO_NON_EDGES if len(linked) else NO_EDGES)
+    if len(sample.triples):
+        closer = similarities(h, sample.triples[:, :2]) > similarities(h, sample.triples[:, ::2]) + tie
+        grr = Measured.of(closer.mean(), closer.astype(np.float64))
+    if uniform.summaries is not None and (h == h[0]).all():
+        flat = Estimate(0.5, 0.0, "the embedding has collapsed: all sampled rows are equal")
+        uniform = Measured(flat, uniform.summaries)
+    return PairScores(uniform, auc(linked, similarities(h, sample.matched), tie), grr)

@@ -1,0 +1,106 @@
+"""A measured value with its standard error, and the mergeable summaries that it comes from."""
+
+import math
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+GROUPS = 32
+Z95 = 1.96  # standard errors in half of a 95% interval
+_PRIOR_BATCHES = 8  # the within-batch variance counts as this many batches
+
+
+class EstimateJson(TypedDict):
+    value: float | None
+    stderr: float | None
+    reason: NotRequired[str]
+
+
+class MeasuredJson(EstimateJson):
+    summaries: list[list[float]] | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`value` is None when the metric has no meaning; `reason` then says why. It may also qualify a value."""
+
+    value: float | None
+    stderr: float | None = None
+    reason: str | None = None
+
+    @staticmethod
+    def undefined(reason: str) -> "Estimate":
+        return Estimate(None, None, reason)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% interval."""
+        if self.value is None or self.stderr is None:
+            return None
+        return self.value - Z95 * self.stderr, self.value + Z95 * self.stderr
+
+    def to_json(self) -> EstimateJson:
+        found = EstimateJson(value=self.value, stderr=self.stderr)
+        if self.reason:
+            found["reason"] = self.reason
+        return found
+
+
+def summarise(value: float, influence: np.ndarray) -> np.ndarray:
+    """A batch's value, then one deviation for each of GROUPS fixed groups of rows.
+
+    `influence` holds each row's first-order share in the value. The squared deviations sum to the value's
+    variance. Summaries of two results on the same rows can be subtracted, which pairs them.
+    """
+    groups = np.arange(len(influence)) % GROUPS
+    sums = np.bincount(groups, influence - influence.mean(), GROUPS) / len(influence)
+    filled = min(GROUPS, len(influence))
+    return np.concatenate([[value], sums * math.sqrt(filled / max(filled - 1, 1))])
+
+
+def pool(summaries: np.ndarray, distinct: float = 1.0) -> Estimate:
+    """The mean of batches, shape (batches, 1 + GROUPS), of whose rows the share `distinct` is not repeated.
+
+    A few batches say little about their own spread, so it is blended with the variance seen within them.
+    """
+    values, batches = summaries[:, 0], len(summaries)
+    within = float((summaries[:, 1:] ** 2).sum(axis=1).mean())
+    between = float(((values - values.mean()) ** 2).sum())
+    variance = (_PRIOR_BATCHES * within + between) / (_PRIOR_BATCHES + batches - 1)
+    return Estimate(float(values.mean()), math.sqrt(variance / (batches * distinct)))
+
+
+def paired_difference(first: np.ndarray, second: np.ndarray, distinct: float = 1.0) -> Estimate:
+    """first − second, over the batches that both were scored on."""
+    shared = min(len(first), len(second))
+    return pool(first[:shared] - second[:shared], distinct)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """An estimate, and the summaries that let it be compared with another result's."""
+
+    estimate: Estimate
+    summaries: np.ndarray | None = None
+    distinct: float = 1.0  # see `pool`
+    batches: int | None = None
+    competes: bool = True  # False if it is no fair comparison
+
+    @staticmethod
+    def of(value: float, influence: np.ndarray) -> "Measured":
+        summaries = summarise(value, influence)[None]
+        return Measured(pool(summaries), summaries)
+
+    @staticmethod
+    def undefined(reason: str) -> "Measured":
+        return Measured(Estimate.undefined(reason))
+
+    def to_json(self) -> MeasuredJson:
+        summaries = None if self.summaries is None else self.summaries.tolist()
+        return MeasuredJson(**self.estimate.to_json(), summaries=summaries)
+
+    @staticmethod
+    def from_json(stored: MeasuredJson) -> "Measured":
+        summaries = None if stored["summaries"] is None else np.array(stored["summaries"])
+        return Measured(Estimate(stored["value"], stored["stderr"], stored.get("reason")), summaries)

@@ -1,0 +1,77 @@
+"""A small trained classifier or regressor: the costly measure that gain stands in for."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from graphops.graph import TEST, TRAIN, TargetKind, blocks
+from graphops.scoring.estimate import Measured
+
+_HIDDEN, _BATCH, _MAX_EPOCHS, _PATIENCE, _LEAST_STEPS = 256, 256, 200, 5, 8
+
+
+def target_loss(kind: TargetKind, output: Tensor, y: Tensor) -> Tensor:
+    if kind == "classes":
+        return functional.cross_entropy(output, y.long())
+    return (functional.binary_cross_entropy_with_logits if kind == "multilabel" else functional.mse_loss)(output, y)
+
+
+def grade(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> Measured:
+    """Accuracy for classes, micro-F1 for multi-label targets and R² for real ones."""
+    if kind == "classes":
+        right = (output.argmax(axis=1) == y).astype(np.float64)
+        return Measured.of(right.mean(), right)
+    if kind == "multilabel":
+        top, bottom = 2.0 * ((output > 0) & (y > 0)).sum(axis=1), (output > 0).sum(axis=1) + (y > 0).sum(axis=1)
+    else:
+        bottom = ((y - y.mean(axis=0)) ** 2).sum(axis=1, dtype=np.float64)
+        top = bottom - ((y - output) ** 2).sum(axis=1, dtype=np.float64)
+    if not bottom.any():
+        return Measured.undefined("the test nodes' targets do not vary")
+    ratio = top.sum() / bottom.sum()
+    return Measured.of(ratio, (top - ratio * bottom) / bottom.mean())
+
+
+def probe(
+    h: np.ndarray, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, seed: int, device: str = "cpu"
+) -> Measured:
+    """Trains an MLP on the TRAIN rows, a tenth of which decide when to stop, and grades it on the TEST rows."""
+    train, test = np.flatnonzero(split == TRAIN), np.flatnonzero(split == TEST)
+    if len(train) < 2 or len(test) < 2:
+        return Measured.undefined("the probe needs at least two labelled training nodes and two test nodes")
+    centred = h - h[train].mean(axis=0)
+    spread = float(np.sqrt(np.square(centred[train], dtype=np.float64).mean())) or 1.0
+    shift, scale = (y[train].mean(axis=0), float(y[train].std()) or 1.0) if kind == "real" else (0, 1)
+    x, target = torch.from_numpy(centred / np.float32(spread)).to(device), torch.tensor((y - shift) / scale).float()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        model = _fit(x, target.to(device), train, kind, columns)
+    with torch.no_grad():
+        return grade(kind, model(x[test]).cpu().numpy() * scale + shift, y[test])
+
+
+def _fit(x: Tensor, y: Tensor, train: np.ndarray, kind: TargetKind, columns: int) -> nn.Module:
+    shuffled = torch.from_numpy(train)[torch.randperm(len(train))]
+    validation, fitting = shuffled.tensor_split([max(1, len(train) // 10)])
+    model = nn.Sequential(nn.Linear(x.shape[1], _HIDDEN), nn.ReLU(), nn.Dropout(0.5), nn.Linear(_HIDDEN, columns))
+    model.to(x.device)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4, fused=True)
+    best_loss, best_epoch, best_state = float("inf"), 0, model.state_dict()
+    for epoch in range(_MAX_EPOCHS):
+        model.train()
+        order = fitting[torch.randperm(len(fitting))]
+        for batch in blocks(0, len(order), min(_BATCH, -(-len(order) // _LEAST_STEPS))):
+            optimiser.zero_grad()
+            target_loss(kind, model(x[order[batch]]), y[order[batch]]).backward()
+            optimiser.step()
+        model.eval()
+        with torch.no_grad():
+            loss = float(target_loss(kind, model(x[validation]), y[validation]))
+        if loss < best_loss - 1e-4:
+            best_loss, best_epoch = loss, epoch
+            best_state = {name: value.clone() for name, value in model.state_dict().items()}
+        elif epoch - best_epoch >= _PATIENCE:
+            break
+    model.load_state_dict(best_state)
+    return model

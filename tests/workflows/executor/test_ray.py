@@ -1,0 +1,256 @@
+"""The job on real Ray nodes that get killed, and on S3. One cluster serves all of these tests."""
+
+import os
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
+
+import boto3
+import numpy as np
+import psutil
+import pytest
+import yaml
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+from graphops.errors import InputError, RunError
+from graphops.store.bundle import local_copies
+from graphops.store.location import Location
+from graphops.store.units import Unit
+from graphops_workflows.executor.start import open_executor
+from graphops_workflows.executor.worker import WorkerSetup, run_unit
+from graphops_workflows.job.config import Resources
+from graphops_workflows.nightly.check import check
+from graphops_workflows.results import locking
+from servers import QUICK_FAILURE_DETECTION, marked_processes, private_environment, wait_until
+from support import assert_same_scores, random_tables, read_results, run, saved, write_graph
+
+pytestmark = pytest.mark.servers
+
+CANDIDATES = [
+    {"name": "a", "dim": 128, "features": "norf+contextual", "layers": [1, 2, 3]},
+    {"name": "b", "dim": 16, "aggregator": "gatv2", "layers": 1, "train": {"steps": 4, "checkpoint_steps": 2}},
+]
+JOB = {"recoverability": {"batch_size": 30}, "reconstruction": {"pairs": 300}}
+ON_RAY = {"executor": "ray", "shards": 5, "slab_width": 8, "actors": 2}
+NODE = {"num_cpus": 1, "object_store_memory": 100_000_000, "memory": 4 << 30}
+
+
+class FlakyS3:
+    """A moto server that fails bursts of requests, each longer than the S3 client's own retries."""
+
+    def __init__(self):
+        self.application, self.flaky, self.failed, self.requests = (
+            DomainDispatcherApplication(create_backend_app),
+            False,
+            0,
+            count(),
+        )
+        self.server = make_server("127.0.0.1", 0, self, threaded=True)
+        self.url = f"http://127.0.0.1:{self.server.port}"
+        self.remaining = {}
+
+    def __call__(self, environ, start_response):
+        request = environ["REQUEST_METHOD"], environ["PATH_INFO"]
+        if self.flaky and next(self.requests) % 150 == 20:
+            self.remaining.setdefault(request, 4)
+        if self.remaining.get(request):
+            self.remaining[request] -= 1
+            self.failed += 1
+            start_response("500 Internal Server Error", [("Connection", "close")])
+            return [b"<Error><Code>InternalError</Code></Error>"]
+        return self.application(environ, start_response)
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = FlakyS3()
+    threading.Thread(target=server.server.serve_forever, daemon=True).start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "testing")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_ENDPOINT_URL", server.url)
+        boto3.client("s3", endpoint_url=server.url).create_bucket(Bucket="bucket")
+        yield server
+    server.server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def cluster(s3):
+    """A head without CPUs and two workers."""
+    with private_environment(**QUICK_FAILURE_DETECTION) as environment, pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        import ray
+        from ray.cluster_utils import Cluster
+
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        nodes = Cluster(initialize_head=True, head_node_args=NODE | {"num_cpus": 0, "include_dashboard": False})
+        nodes.environment = environment
+        try:
+            for _ in range(2):
+                nodes.add_node(**NODE)
+            ray.init(nodes.address, log_to_driver=False)
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clean")
+    graph = write_graph(folder, *random_tables(nodes=400, edges=1500))
+    return graph, folder / "out", run(folder / "out", graph, CANDIDATES, **JOB)
+
+
+def assert_equals_clean(out, clean):
+    _, clean_out, expected = clean
+    assert_same_scores(read_results(out), expected)
+    for folder in (clean_out / "embeddings").iterdir():
+        (ids, vectors), (clean_ids, clean_vectors) = saved(out, folder.name), saved(clean_out, folder.name)
+        assert ids == clean_ids
+        np.testing.assert_allclose(vectors, clean_vectors, atol=1e-5)
+
+
+@contextmanager
+def running(out, graph):
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(run, out, graph, CANDIDATES, ON_RAY, **JOB)
+        yield future
+        future.result(300)
+
+
+def receipts(out, stage):
+    return [path for path in out.glob(f"_graphops/scratch/{stage}-*/*.json") if path.name != "manifest.json"]
+
+
+def workers(cluster, title):
+    found = []
+    for process in marked_processes(cluster.environment):
+        try:
+            found += [process] * " ".join(process.cmdline()).startswith(title)
+        except psutil.Error:
+            continue
+    return found
+
+
+def test_ray_equals_inline_and_releases_its_actors(cluster, clean, tmp_path):
+    import ray
+
+    run(tmp_path, clean[0], CANDIDATES, ON_RAY, **JOB)
+    assert_equals_clean(tmp_path, clean)
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, "the actors to end")
+
+
+def test_killed_tasks_actors_and_nodes(cluster, clean, tmp_path, caplog):
+    with running(tmp_path, clean[0]):
+        wait_until(lambda: workers(cluster, "ray::run_unit"), "a task")[0].kill()
+        wait_until(lambda: receipts(tmp_path, "embed"), "the first slab")
+        wait_until(lambda: workers(cluster, "ray::Actor.run"), "a busy actor")[0].kill()
+        wait_until(lambda: receipts(tmp_path, "score"), "the first score")
+        for node in list(cluster.worker_nodes):
+            cluster.remove_node(node, allow_graceful=False)
+        for _ in range(2):
+            cluster.add_node(**NODE)
+    assert_equals_clean(tmp_path, clean)
+    assert "again after ActorDiedError" in caplog.text or "again after ActorUnavailableError" in caplog.text
+
+
+def test_a_driver_killed_in_each_stage(cluster, clean, tmp_path):
+    job = tmp_path / "job.yaml"
+    job.write_text(
+        yaml.safe_dump(JOB | {"graph": clean[0], "candidates": CANDIDATES, "resources": ON_RAY, "keep": "all"})
+    )
+    out, finished = tmp_path / "out", {}
+    for stage in ("partition", "sample", "embed", "score", "save"):
+        command = ["graphops", "run", job, "--out", out, "--set", f"resources.address={cluster.address}"]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as driver:
+            wait_until(lambda stage=stage: receipts(out, stage), f"the {stage} stage")
+            driver.kill()
+        if stage != "save":  # so short that the kill may come after its end
+            assert check(out).status == "unfinished"
+        finished |= {path: path.stat().st_mtime_ns for path in receipts(out, stage) if path not in finished}
+    run(out, clean[0], CANDIDATES, {"actors": 1, "shards": 2}, keep="all", **JOB)
+    assert_equals_clean(out, clean)
+    assert {path: path.stat().st_mtime_ns for path in finished} == finished  # nothing finished was redone
+
+
+def test_a_unit_that_always_crashes_fails_the_run(cluster, tmp_path):
+    def plan():
+        yield [Unit(Location.of(tmp_path / "stage/unit.json"), lambda writer: os._exit(1), ())]
+
+    with (
+        open_executor(Resources(retries=1), 1, ()) as executor,
+        pytest.raises(RunError, match=r"stage/unit failed 2 times.*WorkerCrashed"),
+    ):
+        executor.run(plan())
+
+
+def test_the_deadline_names_what_is_waited_for(cluster, clean, tmp_path):
+    with pytest.raises(RunError, match=r"no progress for 8 s.*an actor with 1 CPU, 1 GPU.*has 2 CPU, 0 GPU"):
+        run(tmp_path, clean[0], CANDIDATES, {"executor": "ray", "device": "cuda", "deadline": 8})
+
+
+def test_workers_prove_their_storage_and_version(cluster, tmp_path):
+    unit = Unit(Location.of(tmp_path / "unit.json"), lambda writer: {}, ())
+
+    def plan():
+        yield [unit]
+
+    with (
+        open_executor(Resources(), 1, (Location.of(tmp_path / "unshared"),)) as executor,
+        pytest.raises(InputError, match="cannot see"),
+    ):
+        executor.run(plan())
+    assert "the driver 0.0.1" in str(run_unit(unit, WorkerSetup("0.0.1", (), 0)))
+
+
+def test_everything_on_a_flaky_s3(cluster, s3, clean, tmp_path):
+    graph = {name: f"s3://bucket/my graph/{name}" for name in clean[0]}
+    for name, uri in graph.items():
+        (Location.of(uri) / "part-0").write(Location.of(clean[0][name]).read())
+    s3.flaky = True
+    try:
+        run(
+            "s3://bucket/out",
+            graph,
+            CANDIDATES,
+            ON_RAY | {"shards": 2, "slab_width": 64},
+            scratch="s3://bucket/scratch",
+            **JOB,
+        )
+        assert check("s3://bucket/out", "s3://bucket/history").status == "fine"
+    finally:
+        s3.flaky = False
+        s3.remaining.clear()
+    assert s3.failed >= 12
+    assert not Location.of("s3://bucket/scratch").files() and len(Location.of("s3://bucket/history").files()) == 1
+    for name in Location.of("s3://bucket/out").files():
+        (Location.of(tmp_path) / name).write((Location.of("s3://bucket/out") / name).read())
+    assert_equals_clean(tmp_path, clean)
+
+
+def test_the_cache_of_remote_shards_is_bounded(s3, clean):
+    candidates, limit = [{"name": "a", "dim": 8}], 6000
+    remote = run("s3://bucket/cached", clean[0], candidates, {"shards": 3, "cache": limit}, **JOB)
+    assert 0 < sum(map(len, local_copies.held.values())) <= limit
+    assert_same_scores(remote, run(clean[1].parent / "local", clean[0], candidates, **JOB))
+
+
+def test_leases_on_s3(s3, monkeypatch):
+    monkeypatch.setattr(locking, "HEARTBEAT_SECONDS", 0.1)
+    folder = Location.of("s3://bucket/leased/_graphops")
+    with locking.exclusive(folder), pytest.raises(RunError, match="another run"), locking.exclusive(folder):
+        pass
+    (folder / "leases/dead").write(b"no heartbeat")
+    with locking.exclusive(folder) as still_held:
+        still_held()
+        assert "dead" not in (folder / "leases").files()
+        with pytest.raises(RunError, match="taken over"):
+            for _ in range(20):  # a heartbeat in flight can put the lease back
+                (folder / "leases").delete_tree()
+                still_held()

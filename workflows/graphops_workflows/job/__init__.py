@@ -1,0 +1,1 @@
+"""The job: its file, its checks, and what is known of it before it runs."""

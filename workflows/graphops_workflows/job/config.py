@@ -1,0 +1,78 @@
+"""The keys of a job."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, create_model, model_validator
+
+from graphops.embedding.candidate import Candidate
+from graphops.errors import InputError
+from graphops.io.settings import GraphSource
+from graphops.metrics import METRICS, Metric
+from graphops.partition.plan import MAX_SHARDS
+from graphops.spec import require_name
+
+MAX_RESULTS = 2000
+
+M = TypeVar("M", bound=Metric)
+if TYPE_CHECKING:
+    MetricName = str
+else:
+    MetricName = Literal[tuple(metric.name for metric in METRICS if metric.selectable)]
+Count = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Resources(_Section):
+    """Where and how widely the job runs. None of this changes the result."""
+
+    executor: Literal["ray", "inline"] = "ray"
+    address: str | None = None
+    shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] | None = None
+    actors: Count | None = None
+    threads: Count = 1
+    memory: ByteSize = ByteSize(4 << 30)
+    device: Literal["cpu", "cuda"] = "cpu"
+    slab_width: Count | None = None
+    cache: ByteSize = ByteSize(8 << 30)
+    retries: Annotated[int, Field(ge=0, le=100)] = 4
+    deadline: Annotated[float, Field(gt=0)] = 1800
+
+
+class _Keys(_Section):
+    name: str = "job"
+    date: str | None = None
+    graph: GraphSource = GraphSource()
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    candidates: Annotated[tuple[Candidate, ...], Field(min_length=1)] | None = None
+    metrics: Annotated[tuple[MetricName, ...], Field(min_length=1)] | None = None
+    save: Literal["best", "all", "none"] = "best"
+    out: str = "out"
+    scratch: str | None = None
+    keep: Literal["none", "partitions", "all"] = "none"
+    resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_name("the job name", self.name)
+        names = [candidate.name.casefold() for candidate in self.candidates or ()]  # as some file systems compare
+        for name in (name for name in names if names.count(name) > 1):
+            raise InputError(f"two candidates are called {name!r}; give each its own name")
+        if (results := sum(len(candidate.depths) for candidate in self.candidates or ())) > MAX_RESULTS:
+            raise InputError(f"the candidates give {results:,} results; the limit is {MAX_RESULTS:,}")
+        return self
+
+    def section(self, kind: type[M]) -> M:
+        return getattr(self, kind.name) if kind.selectable else kind()
+
+    def what_to_compute(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"out", "scratch", "keep", "resources"})
+
+
+if TYPE_CHECKING:
+    Job = _Keys
+else:
+    _SECTIONS = {metric.name: (metric, metric()) for metric in METRICS if metric.selectable}
+    Job = create_model("Job", __base__=_Keys, __doc__="The keys above, and a section for each metric.", **_SECTIONS)

@@ -1,0 +1,132 @@
+"""A job with its defaults filled in and its files inspected: all that is known before Ray starts."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphops import __version__
+from graphops.embedding.candidate import Candidate
+from graphops.embedding.inputs import Stored
+from graphops.embedding.recipe import Recipe
+from graphops.embedding.resolve import recipe_for
+from graphops.errors import InputError
+from graphops.graph import GraphSize
+from graphops.hashing import digest
+from graphops.io.inputs import GraphInputs, NodeTable, Table, inspect_embeddings, inspect_graph
+from graphops.metrics import METRICS, Metric
+from graphops.metrics.base import ResultName, Task
+from graphops.partition.plan import default_shards
+from graphops.store.location import Location, retrying
+from graphops.store.workspace import Workspace
+from graphops_workflows.job.config import Job
+from graphops_workflows.job.machine import actor_count
+from graphops_workflows.job.placement import inside_ray_job, is_local
+from graphops_workflows.job.sweep import default_sweep
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    candidates: tuple[Candidate, ...]
+    metrics: tuple[Metric, ...]
+    inputs: GraphInputs
+    outside: dict[str, NodeTable]
+    notes: tuple[str, ...]
+    actors: int
+
+    @property
+    def tables(self) -> list[Table]:
+        return [*self.inputs.tables, *self.outside.values()]
+
+    @property
+    def key(self) -> str:
+        """Equal for two runs only if their results are."""
+        return digest(__version__, self.job.what_to_compute(), [table.fingerprints() for table in self.tables])
+
+    @property
+    def shards(self) -> int:
+        return self.job.resources.shards or default_shards(self.inputs, self.outside.values())
+
+    @property
+    def results(self) -> dict[ResultName, Candidate]:
+        return {ResultName(each.name, depth): each for each in self.candidates for depth in each.depths}
+
+    @property
+    def saves_all(self) -> bool:
+        """If so, one pass serves both scoring and saving."""
+        return self.job.save == "all" or (self.job.save == "best" and len(self.results) == 1)
+
+    def recipes(self, size: GraphSize, outside: Mapping[str, Stored]) -> dict[ResultName, Recipe]:
+        return {
+            name: recipe_for(candidate, name.layers, size, outside.get(name.candidate))
+            for name, candidate in self.results.items()
+        }
+
+    def workspace(self, scratch: Location) -> Workspace:
+        resources = self.job.resources
+        return Workspace(
+            scratch=scratch,
+            seed=self.job.seed,
+            device=resources.device,
+            memory=resources.memory,
+            slab_width=resources.slab_width,
+            actors=self.actors,
+        )
+
+
+def refuse_lost_paths(job: Job) -> None:
+    if not inside_ray_job():
+        return
+    for key, path in {"out": job.out, "scratch": job.scratch}.items():
+        location = Location.of(path) if path else None
+        if path and location and location.is_local:
+            temporary = "runtime_resources" in Path(location.path).parts
+            if temporary or not (os.path.isabs(os.path.expanduser(path)) or path.startswith("file:")):
+                raise InputError(
+                    f"{key} is {path}, inside the Ray job's temporary working folder, and would be lost. "
+                    "Give an absolute path on shared storage, or a URI"
+                )
+
+
+@retrying
+def prepare(job: Job) -> Prepared:
+    local = is_local(job.resources)
+    if local and job.resources.device == "cuda":
+        from graphops.embedding.devices import require_device
+
+        require_device(job.resources.device)
+    inputs = inspect_graph(job.graph)
+    task = Task(
+        has_edges=bool(inputs.edges),
+        has_labels=bool(inputs.nodes and inputs.nodes.columns.label),
+        has_supervised=any(candidate.is_supervised for candidate in job.candidates or ()),
+    )
+    defaults = [kind.name for kind in METRICS if kind.selectable and kind.is_default(task)]
+    if not (names := tuple(dict.fromkeys(job.metrics or defaults))):
+        raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
+    metrics = tuple(
+        job.section(kind) for kind in METRICS if kind.name in names or (not kind.selectable and kind.is_default(task))
+    )
+    candidates = job.candidates or default_sweep(
+        has_edges=task.has_edges,
+        has_features=bool(inputs.nodes and inputs.nodes.width),
+        for_links=any(metric.purpose == "links" for metric in metrics),
+    )
+    notes, outside = list(inputs.notes), {}
+    for candidate in candidates:
+        if candidate.depths[-1] and not task.has_edges:
+            raise InputError(f"candidate {candidate.name!r} has layers, so graph.edges is required")
+        if candidate.is_supervised and not task.has_labels:
+            raise InputError(f"candidate {candidate.name!r} is supervised, and the graph has no labels")
+        if paths := candidate.embeddings:
+            outside[candidate.name] = inspect_embeddings(candidate.name, paths, candidate.columns, job.graph, notes)
+    return Prepared(
+        job=job.model_copy(update={"candidates": candidates, "metrics": names}),
+        candidates=candidates,
+        metrics=metrics,
+        inputs=inputs,
+        outside=outside,
+        notes=tuple(notes),
+        actors=actor_count(job.resources, local=local),
+    )

@@ -1,0 +1,1 @@
+"""Comparing a run with the earlier ones."""

@@ -1,0 +1,190 @@
+"""The history of checked runs: one Parquet file for each, written once, with a row for every score."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from graphops.errors import InputError
+from graphops.hashing import digest
+from graphops.metrics import METRICS
+from graphops.metrics.base import ResultName
+from graphops.store.location import Location
+from graphops_workflows.results.document import Document, name_of
+
+FORMAT = 1
+_SHOWN = 8
+PROFILE = {
+    "nodes": pa.int64(),
+    "edges": pa.int64(),
+    "labelled": pa.int64(),
+    "isolated": pa.int64(),
+    "max_degree": pa.int64(),
+    "homophily": pa.float64(),
+    "feature_zero_share": pa.float64(),
+    "feature_mean_norm": pa.float64(),
+}
+_SCORE = {
+    "candidate": pa.string(),
+    "layers": pa.int64(),
+    "settings": pa.string(),
+    "metric": pa.string(),
+    "value": pa.float64(),
+    "stderr": pa.float64(),
+    "coverage": pa.float64(),
+}
+_RUN = dict.fromkeys(("job", "run", "date", "finished", "status", "scoring", "verdict"), pa.string())
+_SCHEMA = pa.schema({"format": pa.int64()} | _RUN | _SCORE | PROFILE)
+
+
+class ScoreRow(NamedTuple):
+    candidate: str
+    layers: int
+    settings: str
+    metric: str
+    value: float | None
+    stderr: float | None
+    coverage: float | None
+
+    @property
+    def result(self) -> ResultName:
+        return ResultName(self.candidate, self.layers)
+
+    @property
+    def identity(self) -> tuple[ResultName, str, str]:
+        return self.result, self.settings, self.metric
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["fine", "unfinished", "bad_input", "incomparable", "regressed"]
+    summary: str
+    regressions: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)  # what else moved
+    baseline: list[str] = field(default_factory=list)  # the dates of the runs compared with
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def text(self) -> str:
+        lines = self.regressions[:_SHOWN]
+        if len(self.regressions) > _SHOWN:
+            lines.append(f"and {len(self.regressions) - _SHOWN} more")
+        return "\n  ".join([f"{self.status}: {self.summary}", *lines, *(f"also: {line}" for line in self.changes)])
+
+
+@dataclass(frozen=True)
+class Record:
+    job: str
+    run: str
+    date: str
+    finished: str
+    scoring: dict[str, object]  # settings that make scores incomparable when they differ
+    profile: dict[str, float | None]  # the figures of PROFILE
+    scores: list[ScoreRow]
+    verdict: Verdict | None = None
+
+    @staticmethod
+    def of(results: Document) -> "Record":
+        job, graph, finished = results["job"], results["graph"], results["run"]["finished"]
+        features = graph["features"]
+        profile = {
+            "nodes": graph["nodes"],
+            "edges": graph["edges"],
+            "labelled": graph["labelled"],
+            "isolated": graph["isolated"],
+            "max_degree": graph["degree"]["max"],
+            "homophily": graph["homophily"],
+            "feature_zero_share": features["zero_share"] if features else None,
+            "feature_mean_norm": features["mean_norm"] if features else None,
+        }
+        scoring = {
+            f"{metric.name}.{name}": job[metric.name][name]
+            for metric in METRICS
+            for name in metric.comparable
+            if name in job.get(metric.name, ())
+        }
+        scores = [
+            ScoreRow(
+                *name_of(result),
+                settings=result["settings"],
+                metric=metric,
+                value=found["value"],
+                stderr=found["stderr"],
+                coverage=result["coverage"]["share"] if "coverage" in result else None,
+            )
+            for result in results["results"]
+            for metric, found in result["metrics"].items()
+        ]
+        return Record(
+            job=job["name"],
+            run=digest(results["run"]["key"], finished),
+            date=job["date"] or finished[:10],
+            finished=finished,
+            scoring=scoring | {"sampler": results["sampling"]["sampler"]},
+            profile=profile,
+            scores=scores,
+        )
+
+    @property
+    def file_name(self) -> str:
+        """A job's files sort by date, then by the time that the run finished."""
+        return f"{self.job}~{self.date}~{re.sub(r'[^0-9]', '', self.finished)}~{self.run}.parquet"
+
+
+class History:
+    def __init__(self, folder: str) -> None:
+        self._folder = Location.of(folder)
+        if self._folder.info().is_file:
+            raise InputError(f"--history {folder} is a file; it must be a folder")
+        self._names = list(self._folder.files(recursive=False))
+        self._accepted = set((self._folder / "_accepted").files())  # pandas skips names that start with "_"
+
+    def stored(self, record: Record) -> Record | None:
+        return self._read(record.file_name) if record.file_name in self._names else None
+
+    def before(self, record: Record) -> Iterator[Record]:
+        """The job's earlier runs, the latest first. Files are read only as far as they are asked for."""
+        for name in reversed(self._names):
+            if name.startswith(f"{record.job}~") and name.endswith(".parquet") and name < record.file_name:
+                yield self._read(name)
+
+    def is_accepted(self, record: Record) -> bool:
+        return record.run in self._accepted
+
+    def accept(self, record: Record) -> None:
+        if not self.is_accepted(record):
+            (self._folder / "_accepted" / record.run).write(record.file_name.encode())
+            self._accepted.add(record.run)
+
+    def add(self, record: Record) -> None:
+        assert record.verdict
+        run = {name: getattr(record, name) for name in ("job", "run", "date", "finished")} | record.profile
+        run |= {"format": FORMAT, "status": record.verdict.status}
+        run |= {"scoring": json.dumps(record.scoring), "verdict": json.dumps(record.verdict.to_json())}
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.Table.from_pylist([run | score._asdict() for score in record.scores], _SCHEMA), sink)
+        (self._folder / record.file_name).write(sink.getvalue().to_pybytes())
+
+    def _read(self, name: str) -> Record:
+        location = self._folder / name
+        data = location.read() or b""
+        try:
+            rows = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pylist()
+            first = rows[0]
+            version = first["format"]
+        except (pa.ArrowException, OSError, KeyError, IndexError) as error:
+            raise InputError(f"the history file {location} is damaged ({error}). Restore it or remove it") from None
+        if version > FORMAT:
+            raise InputError(f"{location} has format {version}, and this graphops reads up to {FORMAT}. Upgrade it")
+        return Record(
+            **{name: first[name] for name in ("job", "run", "date", "finished")},
+            scoring=json.loads(first["scoring"]),
+            profile={name: first[name] for name in PROFILE},
+            scores=[ScoreRow(*(row[name] for name in _SCORE)) for row in rows],
+            verdict=Verdict(**json.loads(first["verdict"])),
+        )

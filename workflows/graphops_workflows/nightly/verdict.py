@@ -1,0 +1,119 @@
+"""Is a run worse than its baseline, and what else moved?"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
+
+from graphops.metrics import score_info
+from graphops.spec import require_range
+from graphops_workflows.nightly.history import Record, Verdict
+
+_NOTABLE = 0.05
+_SIZES = {"edges": "edges", "nodes": "nodes", "labelled": "labelled nodes"}
+_OTHER_SIZES = {"max_degree": "largest degree", "feature_mean_norm": "mean length of the features"}
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    min_effect: float = 0.02
+    errors: float = 3.0
+    max_shrink: float = 0.2
+
+    def __post_init__(self) -> None:
+        require_range("--min-effect", self.min_effect, 0)
+        require_range("--errors", self.errors, 0)
+        require_range("--max-shrink", self.max_shrink, 0, 1)
+
+
+class Finding(NamedTuple):
+    is_regression: bool
+    text: str
+
+
+def judge(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Verdict:
+    """`baseline` holds good runs, the latest first. Each figure is compared with its median over them."""
+    if not baseline:
+        return Verdict("fine", "this is the job's first run, and it becomes the baseline")
+    restart = "Use --accept to start a new baseline"
+    for name, value in run.scoring.items():
+        if (before := baseline[0].scoring.get(name, value)) != value:
+            return Verdict("incomparable", f"{name} is {value}, and the earlier runs used {before}. {restart}")
+    if not {score.identity for score in run.scores} & {score.identity for old in baseline for score in old.scores}:
+        return Verdict("incomparable", f"no candidate and metric of this run is in the earlier runs. {restart}")
+    findings = [*_profile_findings(run, baseline, thresholds), *_score_findings(run, baseline, thresholds)]
+    regressions = [finding.text for finding in findings if finding.is_regression]
+    changes = [finding.text for finding in findings if not finding.is_regression]
+    against = "the earlier good run" if len(baseline) == 1 else f"the last {len(baseline)} good runs"
+    dates = [old.date for old in baseline]
+    if regressions:
+        return Verdict("regressed", f"worse than {against}", regressions, changes, dates)
+    return Verdict("fine", f"as good as {against}", [], changes, dates)
+
+
+def _usual(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None
+
+
+def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+    """Lost data is a regression by itself: with fewer edges, reconstruction even improves."""
+
+    def then_and_now(name: str) -> tuple[float | None, float | None]:
+        return _usual(old.profile[name] for old in baseline), run.profile[name]
+
+    for name, words in (_SIZES | _OTHER_SIZES).items():
+        before, now = then_and_now(name)
+        if before and now is not None:
+            change = now / before - 1
+            lost = name in _SIZES and -change > thresholds.max_shrink
+            if lost or abs(change) > (_NOTABLE if name in _SIZES else 5 * _NOTABLE):
+                figures = f"{before:,.0f} to {now:,}" if isinstance(now, int) else f"{before:.3g} to {now:.3g}"
+                yield Finding(lost, f"{words} {'up' if change > 0 else 'down'} {abs(change):.0%} ({figures})")
+    before, now = then_and_now("feature_zero_share")
+    if before is not None and now is None:
+        yield Finding(True, "the node features are gone")
+    elif before is not None and now is not None and now - before > min(_NOTABLE, thresholds.max_shrink):
+        text = f"features are all zero on {now:.0%} of the nodes, up from {before:.0%}"
+        yield Finding(now - before > thresholds.max_shrink, text)
+    before, now = then_and_now("homophily")
+    if before is not None and now is not None and abs(now - before) > _NOTABLE:
+        direction, words = ("down", "less") if now < before else ("up", "more")
+        yield Finding(False, f"homophily {direction} from {before:.2f} to {now:.2f}: labels follow the edges {words}")
+    isolated = _usual(map(_isolated_share, baseline)) or 0
+    if _isolated_share(run) - isolated > _NOTABLE:
+        yield Finding(False, f"{_isolated_share(run):.0%} of the nodes are isolated, up from {isolated:.0%}")
+
+
+def _isolated_share(run: Record) -> float:
+    return (run.profile["isolated"] or 0) / (run.profile["nodes"] or 1)
+
+
+def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+    earlier = defaultdict(list)
+    for score in (score for old in baseline for score in old.scores if score.value is not None):
+        earlier[score.identity].append(score)
+    falls, coverage = [], {}
+    for score in run.scores:
+        info, olds = score_info(score.metric), earlier[score.identity]
+        if not (info.watched and olds):
+            continue
+        before = _usual(old.value for old in olds) or 0
+        error = math.hypot(_usual(old.stderr for old in olds) or 0, score.stderr or 0)
+        what = f"{score.metric} of {score.result}"
+        if score.value is None:
+            falls.append((math.inf, f"{what} is undefined, and was {before:.3f}"))
+        elif (fall := info.sign * (before - score.value)) > max(thresholds.min_effect, thresholds.errors * error):
+            verb = "fell" if info.higher_is_better else "rose"
+            falls.append((fall, f"{what} {verb} from {before:.3f} to {score.value:.3f}"))
+        covered = _usual(old.coverage for old in olds)
+        if covered and (loss := 1 - (score.coverage or 0) / covered) > min(_NOTABLE, thresholds.max_shrink):
+            text = f"{score.candidate} covers {score.coverage:.0%} of the nodes, down from {covered:.0%}"
+            coverage[score.candidate] = Finding(loss > thresholds.max_shrink, text)
+    yield from coverage.values()
+    yield from (Finding(True, text) for _, text in sorted(falls, reverse=True))
+    scored = {score.identity for score in run.scores}
+    for name in dict.fromkeys(score.candidate for score in baseline[0].scores if score.identity not in scored):
+        yield Finding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")

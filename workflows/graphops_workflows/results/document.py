@@ -1,0 +1,88 @@
+"""The content of metrics.json, format 1. docs/outputs.md explains each key."""
+
+from typing import Any, NotRequired, TypedDict
+
+from graphops.io.inputs import Fingerprint
+from graphops.metrics.base import ResultName
+from graphops.partition.plan import Coverage
+from graphops.partition.profile import Profile
+from graphops.partition.views import Sparsified
+from graphops.scoring.estimate import EstimateJson
+
+FORMAT = 1
+
+
+class Named(TypedDict):
+    candidate: str
+    layers: int
+
+
+class Result(Named):
+    width: int
+    settings: str
+    metrics: dict[str, EstimateJson]
+    theorem_3: str
+    batches: NotRequired[int]
+    sparsify: NotRequired[Sparsified]
+    coverage: NotRequired[Coverage]
+    training_loss: NotRequired[list[float]]
+
+
+class Place(Named):
+    behind: EstimateJson
+    tied: bool
+
+
+class Ranking(TypedDict):
+    statement: str
+    beats_noise: bool | None
+    order: list[Place]
+
+
+class Sampling(TypedDict):
+    sampler: int
+    batch_size: int
+
+
+class Findings(TypedDict):
+    graph: Profile
+    results: list[Result]
+    best: dict[str, Named]
+    ranking: dict[str, Ranking]
+    sampling: Sampling
+
+
+class Run(TypedDict):
+    key: str
+    finished: str
+
+
+class StageTime(TypedDict):
+    seconds: float
+    units: int
+    reused: int
+
+
+class Timings(TypedDict):
+    total: float
+    stages: dict[str, StageTime]
+
+
+class Document(Findings):
+    format: int
+    run: Run
+    job: dict[str, Any]  # the job's own keys, as `Job` checks them
+    versions: dict[str, str]
+    inputs: dict[str, list[Fingerprint]]
+    notes: list[str]
+    timings: Timings
+    files: dict[str, int]
+
+
+def name_of(named: Named) -> ResultName:
+    return ResultName(named["candidate"], named["layers"])
+
+
+def named(name: ResultName) -> Named:
+    candidate, layers = name
+    return Named(candidate=candidate, layers=layers)

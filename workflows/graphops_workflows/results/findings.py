@@ -1,0 +1,71 @@
+"""What a run found, as sections of metrics.json."""
+
+from collections.abc import Mapping
+
+from graphops.embedding.candidate import Candidate
+from graphops.embedding.embedded import Embedded
+from graphops.embedding.theory import theorem_status
+from graphops.metrics.base import ResultName, Scores
+from graphops.partition.plan import Outside, Partitioned
+from graphops.partition.profile import Profile
+from graphops.partition.tally import describe_account
+from graphops.partition.views import describe_sparsifier
+from graphops.sampling.draws import SAMPLER
+from graphops.sampling.plan import Context
+from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.progress import log
+from graphops_workflows.results.document import Findings, Ranking, Result, Sampling, named
+from graphops_workflows.results.ranking import winners
+
+
+def log_profile(partitioned: Partitioned, joined: Mapping[str, Outside]) -> None:
+    profile, target = partitioned.profile, partitioned.graph.target
+    for table, rows in profile["rows"].items():
+        if rows["read"]:
+            log.info("%s", describe_account(f"graph.{table}", rows))
+    for name, found in joined.items():
+        rows, share = found.coverage["rows"], found.coverage["share"]
+        log.info("%s; it covers %.1f%% of the nodes", describe_account(name, rows), 100 * share)
+    if target:
+        log.info("%s", f"labels: {target.describe()}, on {profile['labelled']:,} of {profile['nodes']:,} nodes")
+    for doubt in profile["warnings"]:
+        log.warning("warning: %s", doubt)
+
+
+def findings(
+    prepared: Prepared,
+    context: Context,
+    profile: Profile,
+    *,
+    joined: Mapping[str, Outside],
+    results: Mapping[ResultName, Embedded],
+    scores: Scores,
+    rankings: dict[str, Ranking],
+) -> Findings:
+    def describe(name: ResultName, candidate: Candidate) -> Result:
+        result = Result(
+            **named(name),
+            width=results[name].width,
+            settings=candidate.settings_digest(),
+            metrics={score: measured.estimate.to_json() for score, measured in scores[name].items()},
+            theorem_3=theorem_status(candidate, context.graph.size),
+        )
+        tiles = next(results[name].tiles())
+        if batches := max((measured.batches or 0 for measured in scores[name].values()), default=0):
+            result["batches"] = batches
+        if candidate.sparsify:
+            result["sparsify"] = describe_sparsifier(context.graph, tiles.edges, candidate.sparsify)
+        if candidate.embeddings:
+            result["coverage"] = joined[candidate.name].coverage
+        if tiles.trained:
+            result["training_loss"] = list(tiles.trained.losses)
+        return result
+
+    batch_size = max(drawn["batch_size"] for drawn in context.samples.drawn.values())
+    return Findings(
+        graph=profile,
+        results=[describe(name, candidate) for name, candidate in prepared.results.items()],
+        best={score: named(name) for score, name in winners(rankings).items()},
+        ranking=rankings,
+        sampling=Sampling(sampler=SAMPLER, batch_size=batch_size),
+    )

@@ -1,0 +1,83 @@
+"""Winners, ties, and whether anything beats noise. Results share their samples, so every comparison is paired."""
+
+from collections.abc import Collection, Mapping
+from statistics import NormalDist
+
+from graphops.metrics import ScoreInfo, known_scores, score_info
+from graphops.metrics.base import ResultName, Scores
+from graphops.scoring.estimate import Z95, Estimate, Measured, paired_difference
+from graphops_workflows.results.document import Document, Place, Ranking, Result, name_of, named
+
+_LEAST_LEAD = 1e-4  # a smaller one does not show in the table, however certain it is
+_FALSE_CLAIM_RATE = 0.005  # for beating noise, shared among the results since the best of many is tested
+_NAMED_TIES = 4
+
+
+def _exceeds(difference: Estimate, errors: float, least: float = 1e-9) -> bool:
+    return (difference.value or 0) > max(errors * (difference.stderr or 0), least)
+
+
+def rank_all(scores: Scores, controls: Collection[ResultName]) -> dict[str, Ranking]:
+    rankings = {}
+    for score in known_scores():
+        measured = {name: found[score.name] for name, found in scores.items() if score.name in found}
+        if score.ranked and (ranking := rank(score.name, measured, controls)):
+            rankings[score.name] = ranking
+    return rankings
+
+
+def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collection[ResultName]) -> Ranking | None:
+    """None if no result has a value. `controls` are the results that are pure noise."""
+    info = score_info(score)
+    scored = {
+        name: info.sign * found.summaries
+        for name, found in measured.items()
+        if found.summaries is not None and found.competes
+    }
+    if not scored:
+        return None
+    # Rounded, so that the job's order rather than the last bits decides between equal results.
+    order = sorted(scored, key=lambda name: -round(float(scored[name][:, 0].mean()), 7))
+    winner = max(order, key=lambda name: len(scored[name]))  # one that was dropped early cannot win on luck
+    order = [winner, *(name for name in order if name != winner)]
+    leads = {name: paired_difference(scored[winner], scored[name], measured[winner].distinct) for name in order}
+    tied = [name for name in order[1:] if not _exceeds(leads[name], Z95, _LEAST_LEAD)]
+
+    top = measured[winner].estimate
+    over_noise = [leads[name] for name in controls if name in leads]
+    if info.chance is not None:
+        over_noise.append(Estimate(info.sign * ((top.value or 0) - info.chance), top.stderr))
+    errors = NormalDist().inv_cdf(1 - _FALSE_CLAIM_RATE / len(order))
+    beats_noise = all(_exceeds(lead, errors) for lead in over_noise) if over_noise else None
+    statement = f"{winner} has the {'highest' if info.higher_is_better else 'lowest'} {score}, {top.value:.4f}"
+    if beats_noise is False:
+        statement = f"Nothing beats noise on {score}: the top score, {top.value:.3f}, is within chance"
+    elif tied:
+        statement += f", tied with {list_names(tied)}"
+    elif len(order) > 1:
+        statement += ", and a clear lead"
+    places = [Place(**named(name), behind=leads[name].to_json(), tied=name in tied) for name in order]
+    return Ranking(statement=f"{statement}.", beats_noise=beats_noise, order=places)
+
+
+def list_names(names: list[ResultName]) -> str:
+    listed = ", ".join(map(str, names[:_NAMED_TIES]))
+    return f"{listed} and {len(names) - _NAMED_TIES} more" if len(names) > _NAMED_TIES else listed
+
+
+def winners(rankings: Mapping[str, Ranking]) -> dict[str, ResultName]:
+    return {score: name_of(ranking["order"][0]) for score, ranking in rankings.items()}
+
+
+def in_ranked_order(document: Document) -> list[Result]:
+    """The results by the first ranking. Those that it leaves out come last."""
+    order: list[Place] = next((ranking["order"] for ranking in document["ranking"].values()), [])
+    places = {name_of(entry): place for place, entry in enumerate(order)}
+    return sorted(document["results"], key=lambda result: places.get(name_of(result), len(places)))
+
+
+def scores_in(document: Document) -> list[ScoreInfo]:
+    """The scores that some result has, in the order of their metrics."""
+    present = dict.fromkeys(name for result in document["results"] for name in result["metrics"])
+    names = dict.fromkeys([*(score.name for score in known_scores() if score.name in present), *present])
+    return [score_info(name) for name in names]

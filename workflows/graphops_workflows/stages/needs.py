@@ -1,0 +1,95 @@
+"""The memory and disk that a job needs: its plans are rehearsed without data, and what their units declare is added."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from graphops.embedding.inputs import Stored
+from graphops.embedding.slabs import slab_width
+from graphops.partition.expected import expected_graph, expected_size, partition_disk
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.base import ALL_ROWS
+from graphops.store.bundle import BundleRef
+from graphops.store.location import IN_MEMORY
+from graphops.store.matrix import Matrix
+from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan
+from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.stages.embed import embed_results, embed_trials, prepare_trials
+from graphops_workflows.stages.save import save
+from graphops_workflows.stages.score import score_plans
+
+RAY_BYTES = 600 << 20  # the driver and Ray's own processes
+_EXPECTED_WINNERS = 2
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Needs:
+    slab_width: int
+    actor_memory: int
+    total_memory: int
+    scratch_disk: int
+    output_disk: int
+
+
+class _Rehearsal:
+    def __init__(self) -> None:
+        self.units: dict[str, Unit[Any]] = {}
+
+    @property
+    def disk(self) -> int:
+        return sum(unit.disk for unit in self.units.values())
+
+    def note(self, unit: Unit[Any]) -> Receipt[Any]:
+        self.units[str(unit.receipt)] = unit
+        return Receipt(unit.expected, BundleRef(unit.receipt))
+
+    def run(self, plan: Plan[T]) -> T:
+        return run_plan(plan, self.note)
+
+    def run_first_step(self, plan: Plan[Any]) -> None:
+        """For plans whose later steps depend on what the first one finds."""
+        if isinstance(step := next(plan, []), list):
+            for unit in step:
+                self.note(unit)
+
+
+def expected_outside(prepared: Prepared, nodes: int) -> dict[str, Stored]:
+    return {name: Stored(name, Matrix(name, (nodes, table.width), ())) for name, table in prepared.outside.items()}
+
+
+def expected_needs(prepared: Prepared, *, nodes: int | None = None) -> Needs:
+    """From the files' footers. `nodes` replaces what they say."""
+    size = expected_size(prepared.inputs)
+    size = replace(size, nodes=nodes) if nodes else size
+    graph = expected_graph(prepared.inputs, size, prepared.shards)
+    return estimate_needs(prepared, graph, expected_outside(prepared, size.nodes))
+
+
+def estimate_needs(prepared: Prepared, graph: StoredGraph, outside: Mapping[str, Stored]) -> Needs:
+    """Peak figures. Raises InputError if an actor's budget is too small."""
+    rehearsal, workspace = _Rehearsal(), prepared.workspace(IN_MEMORY)
+    trials = rehearsal.run(prepare_trials(prepared, workspace, graph, outside))
+    embedded = rehearsal.run(embed_trials(trials, saves_all=prepared.saves_all))
+    for plan in score_plans(trials, embedded):
+        rehearsal.run_first_step(plan)
+    saved = embedded[0]
+    if not prepared.saves_all:
+        widest = sorted(saved, key=lambda name: -saved[name].read_width)[:_EXPECTED_WINNERS]
+        saved = rehearsal.run(embed_results(trials[0], widest if prepared.job.save == "best" else [], [ALL_ROWS]))
+    scratch = rehearsal.disk
+    for name, result in saved.items():
+        rehearsal.run(save(trials[0].context, name, result, IN_MEMORY))
+
+    actor = max((unit.memory for unit in rehearsal.units.values() if unit.on_actor), default=PROCESS_BYTES)
+    features = graph.size.feature_width + sum(stored.width for stored in outside.values())
+    layers = [layer for recipe in trials[0].recipes.values() for layer in recipe.layers()]
+    return Needs(
+        slab_width=max(slab_width(graph.nodes, each.width, each.propagation.precision, workspace) for each in layers),
+        actor_memory=actor,
+        total_memory=prepared.actors * max(actor, TASK_BYTES)
+        + (RAY_BYTES if prepared.job.resources.executor == "ray" else 0),
+        scratch_disk=scratch + partition_disk(prepared.inputs, graph.nodes, features),
+        output_disk=rehearsal.disk - scratch,
+    )
