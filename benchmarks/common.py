@@ -16,12 +16,22 @@ import torch
 import graphops
 
 ROOT = Path(__file__).parent.parent
-GRAPHS = ROOT / "examples" / "graphs"
+GRAPH_FOLDERS = [ROOT / "examples" / "graphs"]  # `--graphs` puts another first
+
+
+def graph_files(name: str) -> dict[str, str]:
+    """The `graph` section of a job; empty if no folder has that graph."""
+    folder = next((folder / name for folder in GRAPH_FOLDERS if (folder / name).is_dir()), None)
+    return {path.stem: str(path) for path in folder.glob("*.parquet") if path.stem != "test"} if folder else {}
+
+
+def at_hand(names: Iterable[str]) -> list[str]:
+    return [name for name in names if graph_files(name)]
 
 
 @functools.cache
 def public_graph(name: str) -> graphops.Graph:
-    return graphops.read_graph(GRAPHS / name / "edges.parquet", GRAPHS / name / "nodes.parquet")
+    return graphops.read_graph(**graph_files(name))
 
 
 def files_of(folder: Path) -> dict[str, str]:
@@ -70,7 +80,12 @@ def main(page: str, description: str | None, sections: Mapping[str, Callable[[],
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=list(sections), default=list(sections))
     parser.add_argument("--write", action="store_true", help=f"update docs/{page}")
+    parser.add_argument(
+        "--graphs", type=Path, help="a folder of further graphs: NAME/edges.parquet, NAME/nodes.parquet"
+    )
     given = parser.parse_args()
+    if given.graphs:
+        GRAPH_FOLDERS.insert(0, given.graphs.absolute())
     for name in given.only:
         text = f"{sections[name]()}\n\nMeasured on {hardware()}."
         print(f"\n## {name}\n\n{text}", flush=True)

@@ -10,8 +10,8 @@ import graphops
 from benchmarks import peers
 from benchmarks.common import alternate, duration, files_of, main, public_graph, ratio, table
 from benchmarks.kernels import WIDTH, our_layer
-from graphops.embedding.kernels import require_device
-from graphops.io.location import Location
+from graphops.embedding.devices import require_device
+from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 
 _BATCHES = 16
@@ -42,8 +42,8 @@ def compare_on(device: str, nodes: int = 1_000_000) -> str:
         device, lambda: graphops.recoverability(h, labels), lambda: peers.rho_by_eigh(h.view(_BATCHES, 1000, -1), y)
     )
     return table(
-        ["Work and peer", "graphops", "Peer", "Ratio (range)", "Target"],
-        [["One layer; `torch.sparse` CSR", *layer, "1.5×"], [f"{_BATCHES} batches; batched `eigh`", *scoring, "30×"]],
+        ["Work and peer", "graphops", "Peer", "Ratio (range)"],
+        [["One layer; `torch.sparse` CSR", *layer], [f"{_BATCHES} batches; batched `eigh`", *scoring]],
     )
 
 

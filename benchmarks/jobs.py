@@ -12,9 +12,9 @@ from typing import Any
 
 import psutil
 
-from graphops_workflows.jobfile import load_job
-from graphops_workflows.preflight import prepare
-from graphops_workflows.sizing import Needs
+from graphops_workflows.job.file import load_job
+from graphops_workflows.job.preflight import prepare
+from graphops_workflows.stages.needs import Needs, expected_needs
 
 _POLL_SECONDS = 1.0
 
@@ -52,4 +52,4 @@ def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
             raise RuntimeError((work / "log").read_text())
     elapsed, results = time.perf_counter() - started, json.loads((out / "metrics.json").read_text())
     shutil.rmtree(out)
-    return Watched(elapsed, memory, driver_memory, disk, prepared.needs(prepared.expected_size()), results)
+    return Watched(elapsed, memory, driver_memory, disk, expected_needs(prepared), results)

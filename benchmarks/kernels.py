@@ -12,11 +12,12 @@ from torch_geometric.utils import spmm
 import graphops
 from benchmarks import peers
 from benchmarks.common import alternate, duration, files_of, public_graph, ratio, seconds
-from graphops.embedding.aggregators import operator_for
-from graphops.embedding.kernels import allocate, kernel_for
-from graphops.embedding.theory import resolve
-from graphops.embedding.widths import widest_slab
-from graphops.spec import Candidate
+from graphops.embedding.candidate import Candidate
+from graphops.embedding.devices import allocate
+from graphops.embedding.kernels import kernel_for
+from graphops.embedding.operator import operator_for
+from graphops.embedding.resolve import propagation_for
+from graphops.embedding.slabs import widest_slab
 
 WIDTH = 256
 Row = list[str]
@@ -29,7 +30,9 @@ def our_layer(graph: graphops.Graph, device: str, precision: str = "float32") ->
         allocate(nodes * width, getattr(torch, precision), on).view(nodes, width).uniform_(-1, 1)
         for _ in range(WIDTH // width + 1)
     ]
-    kernel = kernel_for(operator_for(resolve(Candidate(weights="mean"), graph.size, 0), [graph.adjacency], nodes), on)
+    kernel = kernel_for(
+        operator_for(propagation_for(Candidate(weights="mean"), graph.size), [graph.adjacency], nodes), on
+    )
 
     def layer() -> None:
         for slab in slabs[1:]:
@@ -50,12 +53,12 @@ def layer_rows(name: str, folder: Path, repeats: int, notes: list[str]) -> Itera
     ]
     pyg = min(routes, key=lambda route: min(seconds(route), seconds(route)))
     ours, half, of_pyg = alternate(2 * repeats + 1, our_layer(graph, "cpu"), our_layer(graph, "cpu", "float16"), pyg)
-    yield [f"One layer, {name}", duration(ours), f"PyG on CSR, {duration(of_pyg)}", ratio(of_pyg, ours), "2.5×"]
-    yield [f"One layer, {name}, float16", duration(half), f"PyG on CSR, {duration(of_pyg)}", ratio(of_pyg, half), ""]
+    yield [f"One layer, {name}", duration(ours), f"PyG on CSR, {duration(of_pyg)}", ratio(of_pyg, ours)]
+    yield [f"One layer, {name}, float16", duration(half), f"PyG on CSR, {duration(of_pyg)}", ratio(of_pyg, half)]
     cleora = peers.cleora_graph(peers.write_edge_text(pq.read_table(folder / "edges"), folder / "edges.txt"))
     vectors = x[: cleora.num_entities].numpy()
     again, of_cleora = alternate(repeats, our_layer(graph, "cpu"), lambda: cleora.left_markov_propagate(vectors))
-    yield [f"One layer, {name}", duration(again), f"pycleora, {duration(of_cleora)}", ratio(of_cleora, again), "5×"]
+    yield [f"One layer, {name}", duration(again), f"pycleora, {duration(of_cleora)}", ratio(of_cleora, again)]
 
     edges = len(graph.adjacency.indices)
     moved = 4 * WIDTH * (edges + 2 * graph.num_nodes) + 4 * edges * WIDTH // widest_slab("cpu", "float32")
@@ -77,7 +80,7 @@ def estimator_rows(repeats: int, notes: list[str]) -> Iterator[Row]:
     """On one core, which is what an actor has."""
     threads, errors = torch.get_num_threads(), []
     torch.set_num_threads(1)
-    for rows, columns, target in ((1000, 7, "4×"), (2500, 7, "8×"), (1000, 121, "1×"), (2500, 121, "1×")):
+    for rows, columns in ((1000, 7), (2500, 7), (1000, 121), (2500, 121)):
         h, labels, y = estimator_inputs(rows, columns)
         fast, exact = (graphops.recoverability(h, labels, rows, solver=solver) for solver in ("auto", "exact"))
         errors += [abs(fast.rho.value / exact.rho.value - 1), abs(fast.rho_null.value / exact.rho_null.value - 1)]
@@ -91,7 +94,6 @@ def estimator_rows(repeats: int, notes: list[str]) -> Iterator[Row]:
             duration(ours),
             f"ρ by `eigh`, {duration(peer)}",
             ratio(peer, ours),
-            target,
         ]
     torch.set_num_threads(threads)
     notes.append(

@@ -11,12 +11,12 @@ from scipy.stats import spearmanr
 import graphops
 import graphops_workflows
 from benchmarks import published
-from benchmarks.common import GRAPHS, files_of, main, public_graph, table
+from benchmarks.common import at_hand, files_of, graph_files, main, public_graph, table
 from benchmarks.published import FEATURES
-from graphops.io.location import Location
-from graphops.metrics.probe import probe
-from graphops.metrics.sampling import default_split
+from graphops.sampling.draws import default_split
+from graphops.scoring.probe import probe
 from graphops.spec import MAX_WIDTH
+from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
 
@@ -51,15 +51,16 @@ def _reconstruction(graph: graphops.Graph, **settings: Any) -> float | None:
 
 def table_8() -> str:
     rows, best = [], []
-    for name, methods in published.TABLE_8.items():
-        graph = public_graph(name)
+    for name in at_hand(published.TABLE_8):
+        graph, methods = public_graph(name), published.TABLE_8[name]
         for method, theirs in methods.items():
             ours = [_reconstruction(graph, features=kind, **METHODS[method]) for kind in FEATURES.values()]
             trained = _reconstruction(graph, **METHODS[method], **TRAINED)
             rows.append([name.capitalize(), method, *map(beside, ours, theirs), beside(trained, theirs[2])])
         best.append(beside(_reconstruction(graph, **SHALLOW), max(theirs[2] for theirs in methods.values())))
     headline = table(
-        ["", *map(str.capitalize, published.TABLE_8)], [["`sqrt`, 1 layer, d = 512 (the paper's best NORF)", *best]]
+        ["", *map(str.capitalize, at_hand(published.TABLE_8))],
+        [["`sqrt`, 1 layer, d = 512 (the paper's best NORF)", *best]],
     )
     return f"{headline}\n\n{table(['Graph', 'Method', *FEATURES, 'NORF, trained'], rows)}"
 
@@ -74,8 +75,8 @@ def _accuracy(graph: graphops.Graph, **settings: Any) -> float | None:
 
 def table_7() -> str:
     rows = []
-    for name, methods in published.TABLE_7.items():
-        graph = public_graph(name)
+    for name in at_hand(published.TABLE_7):
+        graph, methods = public_graph(name), published.TABLE_7[name]
         for method, theirs in methods.items():
             ours = [_accuracy(graph, features=kind, **METHODS[method]) for kind in FEATURES.values()]
             trained = _accuracy(graph, **METHODS[method], **TRAINED)
@@ -160,14 +161,13 @@ def _experiments(name: str) -> Scores:
     for variant, settings in variants.items():
         candidates += [raw | settings | {"name": variant}, raw | settings | SUPERVISED | {"name": f"trained {variant}"}]
     candidates.append(raw | SUPERVISED | {"name": "nine", "aggregator": "sage", "layers": list(range(1, 10))})
-    files = {part: str(GRAPHS / name / f"{part}.parquet") for part in ("edges", "nodes")}
-    return _job(files, candidates, "recoverability")
+    return _job(graph_files(name), candidates, "recoverability")
 
 
 def experiments() -> str:
     edges, aggregators, sparsifiers, depths = [], [], [], []
     kinds = ("graphconv", "gcn", "sage", "gin", "gatv2")
-    for name in ("cora", "citeseer", "actor"):
+    for name in at_hand(["cora", "citeseer", "actor"]):
         found, title = _experiments(name), name.capitalize()
 
         def cell(variant: str, found: Scores = found) -> str:

@@ -13,20 +13,21 @@ from scipy.stats import spearmanr
 
 import graphops
 from benchmarks import peers
-from benchmarks.common import files_of, main, public_graph, seconds, table
+from benchmarks.common import at_hand, files_of, main, public_graph, seconds, table
 from benchmarks.jobs import run_job
-from graphops.embedding.sparsify import held_out
+from graphops.embedding.candidate import Candidate
 from graphops.graph import TEST, TRAIN
 from graphops.hashing import node_hash, to_unit
-from graphops.io.location import Location
-from graphops.metrics.edges import score_pairs
-from graphops.metrics.probe import probe
-from graphops.metrics.sampling import calibration_rows, draw_edges, sample_pairs
-from graphops.metrics.solvers import gaussian_kernel
-from graphops.spec import Candidate
+from graphops.partition.views import held_out
+from graphops.sampling.draws import calibration_rows, draw_edges
+from graphops.sampling.pairs import sample_pairs
+from graphops.scoring.edges import score_pairs
+from graphops.scoring.probe import probe
+from graphops.scoring.solvers import gaussian_kernel
+from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
-from graphops_workflows.sweep import default_sweep
+from graphops_workflows.job.sweep import default_sweep
 
 PUBLIC = ("cora", "citeseer", "pubmed", "actor")
 FOLDS = 3  # each tests on its own fifth of the labels
@@ -148,8 +149,8 @@ def _agreement(names: list[str], extra: tuple[Candidate, ...]) -> str:
 
 def agreement() -> str:
     return (
-        f"The default sweep and a mix of other candidates:\n\n{_agreement(list(PUBLIC), OTHERS)}\n\n"
-        f"The default sweep alone:\n\n{_agreement(list(PUBLIC), ())}"
+        f"The default sweep and a mix of other candidates:\n\n{_agreement(at_hand(PUBLIC), OTHERS)}\n\n"
+        f"The default sweep alone:\n\n{_agreement(at_hand(PUBLIC), ())}"
     )
 
 
@@ -163,7 +164,7 @@ def _edge_scores(graph: graphops.Graph, result: Result | None) -> tuple[float, f
     edges = draw_edges(shard.keep(hidden), graph.keys, 10_000, 0, directed=False).items
     sample = sample_pairs([shard], edges, calibration_rows(graph.keys, 0), 10_000, 0)
     blind = embed(replace(graph, adjacency=shard.keep(~hidden)), result)
-    links = score_pairs(blind, sample, "cosine")["auc"].estimate.value
+    links = score_pairs(blind, sample, "cosine").auc.estimate.value
     return graphops.reconstruction(graph, embed(graph, result))["auc"].value, links
 
 
@@ -172,7 +173,7 @@ def picks() -> str:
         return f"{result[0].name}-{result[1]}"
 
     rows, accuracies = defaultdict(list), []
-    for name in PUBLIC:
+    for name in at_hand(PUBLIC):
         graph = graph_named(name)
         for_labels, for_links = (
             results_of(

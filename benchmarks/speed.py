@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 from benchmarks import kernels, peers
 from benchmarks.common import alternate, duration, files_of, main, ratio, table
 from benchmarks.jobs import Watched, run_job
-from graphops.io.location import Location
+from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
 
 REPEATS = 3
-HEADER = ["Work", "graphops", "Compared with", "Ratio (range)", "Target"]
+HEADER = ["Work", "graphops", "Compared with", "Ratio (range)"]
 _CLEORA_JOB = """
 import sys, pycleora
 graph = pycleora.SparseMatrix.from_files([sys.argv[1]], "complex::reflexive::node")
@@ -61,7 +61,7 @@ def _job_rows() -> Iterator[list[str]]:
         lambda: run_job(WORK, job(folder, 8)),
         lambda: subprocess.run([sys.executable, "-c", _CLEORA_JOB, text], check=True),
     )
-    yield ["Whole job, 8 layers, saved", duration(ours), f"pycleora, {duration(cleora)}", ratio(cleora, ours), "2×"]
+    yield ["Whole job, 8 layers, saved", duration(ours), f"pycleora, {duration(cleora)}", ratio(cleora, ours)]
 
     every_batch = {"save": "none", "recoverability": {"adaptive": False}}
     jobs = [job(folder, list(range(1, 10)), **every_batch), job(folder, 9, **every_batch)]
@@ -73,10 +73,9 @@ def _job_rows() -> Iterator[list[str]]:
         duration(swept),
         f"depth 9 alone, {duration(single)}",
         ratio(swept, single),
-        "at most 1.5×",
     ]
     two, one = ([run.stage("embed") for run in runs] for runs in (last, alone))
-    yield ["Embedding stage, two actors", duration(two), f"one actor, {duration(one)}", ratio(one, two), "1.6×"]
+    yield ["Embedding stage, two actors", duration(two), f"one actor, {duration(one)}", ratio(one, two)]
 
 
 def jobs() -> str:
@@ -116,7 +115,7 @@ def scale() -> str:
     growth = ratio([runs[1].seconds], [runs[0].seconds])
     return (
         f"{table([*header, 'Driver GiB', 'Peak disk GiB (`plan`)'], rows)}\n\n"
-        f"Ten times the graph takes {growth} the time; the target is at most 14×, under 10 GiB."
+        f"Ten times the graph takes {growth} the time."
     )
 
 
