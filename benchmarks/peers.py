@@ -1,6 +1,5 @@
 """What users would run instead, each by its own fastest path."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +34,32 @@ def cleora_defaults(shard: Shard) -> np.ndarray:
     return h
 
 
+def prone(
+    shard: Shard, seed: int = 0, width: int = 256, order: int = 10, mu: float = 0.2, theta: float = 0.5
+) -> np.ndarray:
+    """ProNE (Zhang et al. 2019) with its paper's settings: a sparse factorisation, then a Chebyshev band filter."""
+    from scipy import sparse, special
+    from sklearn.preprocessing import normalize
+    from sklearn.utils.extmath import randomized_svd
+
+    links = sparse.csr_matrix((np.ones(len(shard.indices), np.float32), shard.indices, shard.indptr), (shard.size,) * 2)
+    walk = normalize(links, "l1")
+    noise = np.asarray(walk.sum(axis=0)).ravel() ** 0.75
+    walk.data = np.log(walk.data) - np.log(noise[walk.indices] / noise.sum())
+    left, values, _ = randomized_svd(walk, width, n_iter=5, random_state=seed)
+    start = normalize(left * np.sqrt(values))
+
+    looped = links + sparse.identity(shard.size, np.float32)
+    shifted = (1 - mu) * sparse.identity(shard.size, np.float32) - normalize(looped, "l1")
+    before, term = start, 0.5 * (shifted @ (shifted @ start)) - start
+    filtered = special.iv(0, theta) * before - 2 * special.iv(1, theta) * term
+    for degree in range(2, order):
+        before, term = term, shifted @ (shifted @ term) - 2 * term - before
+        filtered += (-1) ** degree * 2 * special.iv(degree, theta) * term
+    left, values, _ = np.linalg.svd(looped @ (start - filtered), full_matrices=False)
+    return normalize(left * np.sqrt(values)).astype(np.float32)
+
+
 def mean_csr(shard: Shard, index_type: torch.dtype, device: str = "cpu") -> Tensor:
     values = torch.tensor(np.repeat(1 / shard.degrees.clip(1), shard.degrees), dtype=torch.float32)
     indptr, indices = (torch.tensor(array, dtype=index_type) for array in (shard.indptr, shard.indices))
@@ -48,28 +73,3 @@ def rho_by_eigh(h: Tensor, y: Tensor) -> float:
     eigenvalues, vectors = torch.linalg.eigh(torch.exp(-distances / distances.mean((-1, -2), keepdim=True)))
     residuals = y - vectors @ (eigenvalues.clamp(0, 1)[..., None] * (vectors.mT @ y))
     return residuals.square().mean(-2).sqrt().mean().item()
-
-
-def logme(h: np.ndarray, classes: np.ndarray) -> float:
-    """LogME (You et al. 2021): the log evidence of a Bayesian linear model for each class, per row."""
-    h, rows = h.astype(np.float64), len(h)
-    if h.shape[1] < rows:
-        squares, right = np.linalg.eigh(h.T @ h)
-        kept = squares > 1e-10 * squares[-1]
-        left = h @ right[:, kept] / np.sqrt(squares[kept])
-    else:
-        squares, left = np.linalg.eigh(h @ h.T)
-        left = left[:, kept := squares > 1e-10 * squares[-1]]
-    squares, evidences = squares[kept], []
-    for y in (np.unique(classes)[:, None] == classes).astype(np.float64):
-        along = (y @ left) ** 2
-        outside, prior, noise = max(y.sum() - along.sum(), 0), 1.0, 1.0
-        for _ in range(100):
-            shrink = noise * squares / (prior + noise * squares)
-            weights, error = (shrink**2 * along / squares).sum(), ((1 - shrink) ** 2 * along).sum() + outside
-            prior, noise = shrink.sum() / (weights + 1e-5), (rows - shrink.sum()) / (error + 1e-5)
-        volume = np.log1p(noise * squares / prior).sum()
-        evidences.append(
-            (rows * math.log(noise / (2 * math.pi)) - volume - noise * error - prior * weights) / (2 * rows)
-        )
-    return float(np.mean(evidences))

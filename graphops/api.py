@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from graphops.embedding.candidate import Candidate
+from graphops.embedding.candidate import as_candidate
 from graphops.embedding.devices import require_device
 from graphops.embedding.plan import embed_recipes
 from graphops.embedding.resolve import recipe_for
@@ -36,7 +36,7 @@ from graphops.scoring.edges import score_pairs
 from graphops.scoring.estimate import Estimate
 from graphops.scoring.estimator import score_batch
 from graphops.scoring.targets import as_embedding, as_labels
-from graphops.spec import Sparsify, Training, build
+from graphops.spec import build
 from graphops.store.location import Location
 from graphops.store.units import run_plan
 from graphops.store.workspace import Workspace
@@ -103,7 +103,7 @@ def embed(
     By default h_i ← 1.5·h_i + Σ_j h_j/√deg(i) over random features, and the rows have unit length.
     `settings` are the other keys of a job's candidate, such as `aggregator="gcn"`.
     """
-    candidate = build(Candidate, {"dim": dim, "layers": layers} | settings, sparsify=Sparsify, train=Training)
+    candidate = as_candidate({"dim": dim, "layers": layers} | settings)
     if len(candidate.depths) > 1 or candidate.embeddings:
         raise InputError("embed computes one depth of one candidate; use a job for several, or for outside embeddings")
     recipe = recipe_for(candidate, candidate.depths[0], graph.size)

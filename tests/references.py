@@ -22,6 +22,10 @@ def dense_layer(graph, aggregator="grnn", weights="sqrt", epsilon=None):
     return own + (mean if weights == "mean" else a / np.where(linked, np.linalg.norm(a, axis=1, keepdims=True), 1))
 
 
+def dense_links(graph):
+    return dense_layer(graph, "graphconv") - np.eye(graph.num_nodes)
+
+
 def pyg_layer(settings, linear, root=None, bias=None, attention=None):
     """The PyG layer with the given weights, as a function of (x, edge_index, edge_weight), without activation."""
     aggregator, (width_out, width_in) = settings.get("aggregator", "grnn"), linear.shape

@@ -3,7 +3,6 @@ import json
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 
 import graphops
@@ -11,7 +10,7 @@ from graphops.embedding.aggregators import AGGREGATORS
 from graphops.embedding.inputs import INPUTS
 from graphops.metrics import METRICS, known_scores
 from graphops_workflows.check import check
-from references import assert_close, dense_layer
+from references import assert_close, dense_links
 from servers import private_environment
 from support import ROOT, read_results, saved, values
 
@@ -41,7 +40,7 @@ def test_an_installed_package_adds_an_aggregator_and_a_metric(tmp_path, small_fi
     assert done.returncode == 0, done.stderr
     assert "mine-1 has the lowest pull" in done.stdout and "missing_module:Nothing" in done.stderr
 
-    links = dense_layer(small_graph, "graphconv") - np.eye(90)
+    links = dense_links(small_graph)
     start = graphops.embed(small_graph, 16, 0).numpy()
     expected = start + links @ start / (3 + links.sum(axis=1, keepdims=True))
     assert_close(saved(tmp_path / "out", "mine-1")[1], expected, 1e-5)

@@ -1,6 +1,5 @@
 """A candidate, as a job file states it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from graphops.embedding.aggregators import AGGREGATORS, Aggregator
 from graphops.embedding.inputs import INPUTS, Input
+from graphops.embedding.readouts import READOUTS, Readout
 from graphops.errors import InputError, did_you_mean
 from graphops.hashing import digest
 from graphops.registry import Method
@@ -25,7 +25,8 @@ from graphops.spec import (
 )
 
 M = TypeVar("M", bound=Method)
-_ADDED_KEYS = ("options",)  # after the first release; left at their defaults, they must not change a digest
+# Added after the first release. Left at their defaults, they must not change a digest.
+_ADDED_KEYS = ("options", "parts", "share", "readout")
 
 
 def _keys(kind: type[Settings]) -> list[str]:
@@ -58,11 +59,15 @@ class Candidate(Settings):
     precision: Literal["float32", "float16"] = "float32"
     embeddings: str | tuple[str, ...] | None = None
     columns: EmbeddingColumns = field(default_factory=EmbeddingColumns)
-    options: Mapping[str, Any] = field(default_factory=dict, hash=False)  # further settings of the input or aggregator
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # further settings of the input or aggregator
+    parts: "tuple[Candidate, ...]" = ()  # their results, side by side, stand in for the input and the layers
+    share: float | None = None  # of a part, the mean length of its rows; 1 unless given
+    readout: tuple[str | dict[str, Any], ...] = field(default=(), hash=False)  # further steps, before `normalize`
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_name("the candidate name", self.name)
+        object.__setattr__(self, "parts", tuple(map(as_candidate, self.parts)))
         self._check_keys()
         if self.depth_weights is None:
             object.__setattr__(self, "depth_weights", self.make_aggregator().traits.depth_weights)
@@ -72,6 +77,8 @@ class Candidate(Settings):
 
     @property
     def depths(self) -> tuple[int, ...]:
+        if self.layers is None and self.parts:
+            return (max(part.depths[-1] for part in self.parts),)
         if self.layers is None:
             return (0,) if self.embeddings else (len(self.depth_weights),) if self.depth_weights else (2,)
         return tuple(sorted({int(depth) for depth in np.atleast_1d(self.layers)}))
@@ -90,11 +97,13 @@ class Candidate(Settings):
 
     @property
     def is_supervised(self) -> bool:
-        return self.train is not None and self.train.objective == "supervised"
+        trained_on_labels = self.train is not None and self.train.objective == "supervised"
+        return trained_on_labels or any(part.is_supervised for part in self.parts)
 
     @property
     def uses_features(self) -> bool:
-        return INPUTS[self.features].uses_features and not self.embeddings
+        own = INPUTS[self.features].uses_features and not self.embeddings
+        return own or any(part.uses_features for part in self.parts)
 
     def terms(self, depth: int) -> dict[int, float]:
         """The layers that the result at `depth` is made of, with their weights."""
@@ -107,6 +116,10 @@ class Candidate(Settings):
 
     def make_aggregator(self) -> Aggregator:
         return self._make(AGGREGATORS[self.aggregator])
+
+    def make_readouts(self) -> list[Readout]:
+        steps = [{"name": step} if isinstance(step, str) else dict(step) for step in self.readout]
+        return [build(READOUTS[step.pop("name", "")], step) for step in steps]
 
     def settings_digest(self) -> str:
         """How a history knows this candidate from night to night, whatever its name, depths and paths."""
@@ -134,6 +147,13 @@ class Candidate(Settings):
             hint = did_you_mean(name, known) if known else f"{self.aggregator} over {self.features} has none."
             raise InputError(f"unknown option {name!r}. {hint}")
         self.make_input()
+        self.make_readouts()
+
+    def _require_alone(self, key: str, depth: int) -> None:
+        free = {key, "name", "columns", "normalize", "whiten", "layers", "share", "readout"}
+        changed = [name for name in _keys(Candidate) if name not in free and self._is_set(name)]
+        if changed or self.depths != (depth,):
+            raise InputError(f"{(changed or ['layers'])[0]} does not apply to a candidate with `{key}`")
 
     def _check_ranges(self) -> None:
         if not self.depths:
@@ -148,15 +168,18 @@ class Candidate(Settings):
             require_range("epsilon", self.epsilon, -MAX_EPSILON, MAX_EPSILON)
         for weight in self.depth_weights or ():
             require_range("depth_weights", weight, -1_000_000, 1_000_000)
+        if self.share is not None:
+            require_range("share", self.share, 0.001, 1000)
         require_range("confidence", self.confidence, 0, 0.999999999)
         require_range("feature_scale", self.feature_scale, 0, 1_000_000)
 
     def _check_combinations(self) -> None:
         if self.embeddings:
-            free = {"name", "embeddings", "columns", "normalize", "whiten", "layers"}
-            changed = [name for name in _keys(Candidate) if name not in free and self._is_set(name)]
-            if changed or self.depths != (0,):
-                raise InputError(f"{(changed or ['layers'])[0]} does not apply to a candidate with `embeddings`")
+            self._require_alone("embeddings", depth=0)
+        if self.parts:
+            self._require_alone("parts", depth=max(part.depths[-1] for part in self.parts))
+        if any(part.embeddings for part in self.parts):
+            raise InputError("a part cannot have `embeddings`")
         if self.depth_weights and (self.depths[-1] > len(self.depth_weights) or not all(map(self.terms, self.depths))):
             raise InputError("depth_weights needs a weight for each of layers 1 to the deepest, and one that is not 0")
         if self.depth_weights and self.concat:
@@ -167,3 +190,9 @@ class Candidate(Settings):
             raise InputError("hidden applies only with `mlp: true` or `train`")
         if self.precision == "float16" and (self.mixes_columns or self.make_aggregator().traits.is_plain_sum):
             raise InputError("float16 does not support plain sums, attention, an MLP or renormalize")
+
+
+def as_candidate(given: Candidate | dict[str, Any]) -> Candidate:
+    if isinstance(given, Candidate):
+        return given
+    return build(Candidate, given, sparsify=Sparsify, train=Training, columns=EmbeddingColumns)

@@ -41,6 +41,7 @@ class Tiles:
     refs: tuple[BundleRef, ...] = field(repr=False)
     sizes: dict[str, int] = field(repr=False)
     edges: int = field(repr=False)  # of the graph that it was made on
+    start: Input = field(repr=False)
     trained: Trained | None = field(default=None, repr=False)
     depth: int = field(default=0, repr=False)  # `layer` counts from the pass's start, and this from the input
 
@@ -94,7 +95,8 @@ def column_pass(
     units = column_units(context, folder, "slab", work, columns=start.width, precision=precision, rows=rows)
     written = refs((yield from run_units(units if groups else [])))
     return {
-        layer: Tiles(folder.name, layer, start.width, written, sizes, context.graph.edges.count) for layer in layers
+        layer: Tiles(folder.name, layer, start.width, written, sizes, context.graph.edges.count, start)
+        for layer in layers
     }
 
 

@@ -53,6 +53,7 @@ def embed_recipes(context: Context, recipes: Collection[Recipe], groups: Iterabl
 def _propagate(
     context: Context, propagation: Propagation, start: Input, depths: Sequence[int], groups: Sequence[str]
 ) -> Plan[dict[Layer, Tiles]]:
+    origin = start
     trained = (yield from train(context, propagation, start)) if propagation.train else None
     if not propagation.mixes_columns:
         tiles = yield from column_pass(
@@ -72,7 +73,9 @@ def _propagate(
                 start = yield from run_layer(propagation, steps, start)
             if depth in depths:
                 tiles[depth] = (yield from column_pass(context, start, [0], groups, operator_key=propagation))[0]
-    return {Layer(propagation, depth): replace(tiles[depth], trained=trained, depth=depth) for depth in depths}
+    return {
+        Layer(propagation, depth): replace(tiles[depth], start=origin, trained=trained, depth=depth) for depth in depths
+    }
 
 
 def _fit(context: Context, recipes: list[Recipe], layers: Mapping[Layer, Tiles]) -> Plan[dict[Recipe, Embedded]]:

@@ -2,6 +2,7 @@
 
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.inputs import Stored
+from graphops.embedding.readouts.balance import Balance
 from graphops.embedding.readouts.concat import Concat
 from graphops.embedding.readouts.depth_sum import DepthSum
 from graphops.embedding.readouts.unit import UnitRows
@@ -34,17 +35,16 @@ def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | Non
 
 def recipe_for(candidate: Candidate, depth: int, size: GraphSize, outside: Stored | None = None) -> Recipe:
     """`outside` holds the vectors of a candidate with `embeddings`."""
-    propagation = propagation_for(candidate, size, outside)
-    terms = candidate.terms(depth)
-    recipe = Recipe(tuple(Layer(propagation, layer) for layer in terms))
-    if candidate.concat:
-        recipe = recipe.then(UnitRows(), Concat())
-    elif candidate.depth_weights and depth:
-        recipe = recipe.then(DepthSum(tuple(terms.values())))
-    elif candidate.whiten:
-        recipe = recipe.then(UnitRows())
+    if candidate.parts:
+        parts = [(part, depth) for part in candidate.parts for depth in part.depths]
+        balance = Balance(tuple(part.share or 1.0 for part, _ in parts))
+        recipe = Recipe(tuple(recipe_for(part, depth, size) for part, depth in parts), (balance, Concat()))
+    else:
+        recipe = _from_layers(candidate, depth, propagation_for(candidate, size, outside))
     if candidate.whiten:
         recipe = recipe.then(Whiten())
+    for readout in candidate.make_readouts():
+        recipe = readout.extend(recipe)
     if candidate.normalize:
         recipe = recipe.then(UnitRows())
     if recipe.width > 2 * MAX_WIDTH:
@@ -52,3 +52,13 @@ def recipe_for(candidate: Candidate, depth: int, size: GraphSize, outside: Store
             f"candidate {candidate.name!r} would have {recipe.width:,} columns; the limit is {2 * MAX_WIDTH:,}"
         )
     return recipe
+
+
+def _from_layers(candidate: Candidate, depth: int, propagation: Propagation) -> Recipe:
+    terms = candidate.terms(depth)
+    recipe = Recipe(tuple(Layer(propagation, layer) for layer in terms))
+    if candidate.concat:
+        return recipe.then(UnitRows(), Concat())
+    if candidate.depth_weights and depth:
+        return recipe.then(DepthSum(tuple(terms.values())))
+    return recipe.then(UnitRows()) if candidate.whiten else recipe

@@ -9,7 +9,7 @@ def theorem_status(candidate: Candidate, size: GraphSize, *, degrees_known: bool
     """Whether Theorem 3 guarantees that one layer tells linked pairs from unlinked ones."""
     start, aggregator = candidate.make_input(), candidate.make_aggregator()
     terms = aggregator.theorem_terms(size.max_degree)
-    if not (terms and start.is_noise and candidate.depths[-1]):
+    if not (terms and start.is_noise and candidate.depths[-1]) or candidate.parts:
         return "does not apply"
     epsilon, norm = terms
     dim = corollary_dim(size.nodes, candidate.confidence, norm)

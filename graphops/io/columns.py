@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 
 from graphops.errors import InputError
+from graphops.io.features import could_be_feature
 from graphops.io.ids import is_text, value_type
 from graphops.io.settings import ROW_NUMBER, Columns, IdSpaces
 from graphops.io.tables import TableFile
@@ -38,6 +39,7 @@ _WEIGHTS = ("weight", "weights", "edgeweight")
 _LABELS = ("label", "labels", "y", "class", "target", "category")
 _FEATURES = ("features", "feature", "feat", "feats", "x", "embedding", "embeddings", "emb", "vector")
 _KNOWN = {name for names in (*_END_POINTS, _IDS, _WEIGHTS, _LABELS, _FEATURES) for name in names}
+_SPLIT = re.compile(r"(data|cv)?(split|fold)s?\d*|(is)?(train|val|valid|validation|test)(mask)?\d*")
 _NEO4J_ROLE = re.compile(r".*:(START_ID|END_ID|ID|LABEL)(\(.*\))?", re.IGNORECASE)
 _NEO4J_TYPE = re.compile(r":(int|long|float|double|string|boolean)(\[\])?$", re.IGNORECASE)
 
@@ -138,7 +140,9 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     space = _named(file, spaces.column, "graph.id_spaces.column") if spaces else None
     taken = {name for name in (node, split, space, *file.index_columns) if name}
     label = _select(file, wanted.label, "graph.columns.label", taken)
-    features = _select(file, wanted.features, vectors, taken | set(label))
+    # A pattern is matched only once the id and the label are known, so that it cannot take them.
+    named = [name for name in _names(wanted.features) if file.column(name)]
+    features = _select(file, tuple(named), vectors, taken)
     if wanted.label is None:
         single = _by_name(file, _LABELS, "graph.columns.label", taken | set(features))
         coordinates = single and _bare(single) == "y" and _is_scalar(file, _by_name(file, ["x"], vectors))
@@ -151,6 +155,11 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     if wanted.features is None:
         single = _by_name(file, _FEATURES, vectors, taken)
         features = (single,) if single else _numbered(file, taken, vectors, labels=False) or _only_vector(file, taken)
+    elif len(named) < len(_names(wanted.features)):
+        if not node:
+            node = _implied_id(file, taken | set(features), f"{prefix}.id")
+        unfit = {name for name, kind in file.types.items() if _has_other_role(name) or not could_be_feature(kind)}
+        features = _select(file, wanted.features, vectors, taken | unfit | {node})
     if outside and not features:
         raise _ask(file, "cannot tell which columns hold the vectors", vectors)
     return NodeColumns(node or _implied_id(file, taken | set(features), f"{prefix}.id"), label, features, split, space)
@@ -168,10 +177,23 @@ def _natural(name: str) -> list[int | str]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
+def _names(wanted: object) -> list[str]:
+    return [wanted] if isinstance(wanted, str) else list(wanted) if isinstance(wanted, tuple | list) else []
+
+
+def _has_other_role(name: str) -> bool:
+    """By its name alone, whether or not the job uses it in that role."""
+    return _bare(name) in (*_IDS, "label", "labels") or is_split_name(name)
+
+
+def is_split_name(name: str) -> bool:
+    return _SPLIT.fullmatch(_bare(name)) is not None
+
+
 def _select(file: TableFile, wanted: object, setting: str, taken: Collection[str]) -> tuple[str, ...]:
     """A name, a pattern such as `dim_*`, or a list of those."""
     chosen: list[str] = []
-    for name in [wanted] if isinstance(wanted, str) else wanted if isinstance(wanted, tuple | list) else []:
+    for name in _names(wanted):
         matches = [column for column in file.types if fnmatchcase(column, name) and column not in taken]
         chosen += sorted(matches, key=_natural) if matches and not file.column(name) else [_named(file, name, setting)]
     return tuple(dict.fromkeys(chosen))
@@ -183,7 +205,7 @@ def _numbered(file: TableFile, taken: Collection[str], setting: str, *, labels: 
     for column in file.types:
         if column not in taken and (parts := re.fullmatch(r"(.*?)\d+", column.strip())):
             stem = _bare(parts[1])
-            if (stem in _LABELS) == labels and stem not in ("column", "unnamed"):
+            if (stem in _LABELS) == labels and stem not in ("column", "unnamed") and not is_split_name(column):
                 families[stem].append(column)
     found = [family for family in families.values() if len(family) > 1]
     if len(found) > 1:
@@ -214,7 +236,7 @@ def _implied_id(file: TableFile, taken: Collection[str], setting: str) -> str:
         if not rivals or not index.startswith(("__index_level_", "Unnamed: ")):
             return index
     id_like = [column for column in rivals if re.search(r"[_ ](?i:id)$|[a-z]I[dD]$", column.strip())]
-    if len(rivals) == 1 and id_like:
+    if len(id_like) == 1 and (len(rivals) == 1 or id_like[0] == next(iter(file.types))):
         return id_like[0]
     raise _ask(file, "cannot tell which column holds the node id", f"{setting} to a column, or to {ROW_NUMBER!r}")
 

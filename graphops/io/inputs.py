@@ -18,11 +18,11 @@ from graphops.io.columns import (
     require_columns,
 )
 from graphops.io.discovery import find_files
+from graphops.io.features import Features, inspect_features
 from graphops.io.ids import IdKind, canonical_ids, id_kind, value_type
 from graphops.io.labels import choose_target, read_labels, summarise_labels
 from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
-from graphops.io.vectors import vector_widths
 from graphops.spec import MAX_CLASSES, MAX_NODES, EmbeddingColumns
 
 
@@ -60,11 +60,11 @@ class EdgeTable(Table):
 @dataclass(frozen=True)
 class NodeTable(Table):
     columns: NodeColumns
-    widths: tuple[int, ...]  # of each feature column
+    features: Features
 
     @property
     def width(self) -> int:
-        return sum(self.widths)
+        return self.features.width
 
 
 @dataclass(frozen=True)
@@ -192,18 +192,22 @@ def _node_table(
     if sum(file.rows for file in files if not file.dialect) > MAX_NODES:
         raise InputError(f"{key} has more than {MAX_NODES:,} rows, the limit")
     _note_choices(key, files, vars(columns), notes)
-    widths: tuple[int, ...] | None = ()
+    features = Features()
     if columns.features:
-        batches = _first_batches(key, files, columns.features, (), 64)
-        found = (vector_widths(batch, columns.features) for batch in batches)
-        if (widths := next(filter(None, found), None)) is None:
+        is_wide = (
+            any(pa.types.is_nested(files[0].types[name]) for name in columns.features) or len(columns.features) > 256
+        )
+        batches = _first_batches(key, files, columns.features, (), 256 if is_wide else 4096)
+        found = (inspect_features(batch, columns.features, numeric_only=key != "graph.nodes") for batch in batches)
+        if (first := next(filter(None, found), None)) is None:
             raise InputError(f"{key}: {columns.features[0]!r} holds no vectors. Set graph.columns.features")
+        features = first
     if len(columns.label) == 1:
         batch = next(_first_batches(key, files, columns.label, (), 4 * MAX_CLASSES))
         summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
         complete = len(batch.table) >= files[0].rows and len(files) == 1
         choose_target(summary, source, batch.where(columns.label[0]), complete=complete)
-    return NodeTable(key, files, _id_types(files, [columns.id]), columns, widths or ())
+    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features)
 
 
 def _first_batches(

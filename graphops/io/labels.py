@@ -26,6 +26,11 @@ class Target:
     classes: tuple[Any, ...] = ()  # what each class code or column stands for; empty if rows are vectors already
     numeric: bool = True
     unlabelled: int | float | str | None = None
+    declared: pa.DataType | None = None  # of a label in the user's file
+
+    def class_values(self) -> pa.Array:
+        values = pa.array(self.classes)
+        return values.cast(self.declared) if self.declared else values
 
     def describe(self) -> str:
         if self.kind == "classes":

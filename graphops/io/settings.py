@@ -64,7 +64,7 @@ class GraphSource(Settings):
     duplicate_edges: Literal["max", "sum", "mean", "stop"] = "max"
     self_loops: Literal["drop", "stop"] = "drop"
     bad_weights: Literal["stop", "drop"] = "stop"
-    bad_features: Literal["stop", "zero"] = "stop"
+    bad_features: Literal["stop", "zero", "impute"] = "stop"
 
     def __post_init__(self) -> None:
         super().__post_init__()

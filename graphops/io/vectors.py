@@ -1,14 +1,11 @@
 """Numbers and vectors in any of their Arrow forms, as NumPy."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError
 from graphops.io.ids import is_text, plain
-from graphops.io.tables import Batch
 from graphops.spec import MAX_WIDTH
 
 _NULL_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
@@ -75,20 +72,27 @@ def _ragged(array: pa.Array | pa.ChunkedArray, where: str) -> tuple[np.ndarray, 
     array = plain(array)
     if is_text(array.type):
         array = split_lists(array, bare=True)
-    if pa.types.is_struct(array.type) and {field.name for field in array.type} >= _SPARK_FIELDS:
-        return _spark_vectors(array, where)
+    if is_spark_vector(array.type):
+        rows, columns, stored, lengths = spark_entries(array, where)
+        values = np.zeros(lengths.sum(), stored.dtype)
+        values[(np.cumsum(lengths) - lengths)[rows] + columns] = stored
+        return values, lengths
     if not is_list(array.type):
         return numbers(array, where), np.ones(len(array), np.int64)
     return numbers(array.flatten(), where), list_lengths(array)
 
 
-def _spark_vectors(array: pa.StructArray, where: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row is sparse (type 0) or dense (type 1)."""
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and {field.name for field in kind} >= _SPARK_FIELDS
+
+
+def spark_entries(array: pa.StructArray, where: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The stored values' rows, columns and values, and each vector's length. A row is sparse (type 0) or dense."""
     fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
     sparse = fields["type"].fill_null(1).to_numpy() == 0
     stored, indexed = list_lengths(fields["values"]), list_lengths(fields["indices"])
     lengths = np.where(sparse, fields["size"].fill_null(0).to_numpy(), stored).astype(np.int64)
-    _require_width(int(lengths.max(initial=0)), where)
+    require_width(int(lengths.max(initial=0)), where)
     rows = np.repeat(np.arange(len(array)), stored)
     columns = np.arange(len(rows)) - np.repeat(np.cumsum(stored) - stored, stored)
     if (stored != indexed)[sparse].any():
@@ -96,41 +100,30 @@ def _spark_vectors(array: pa.StructArray, where: str) -> tuple[np.ndarray, np.nd
     columns[sparse[rows]] = fields["indices"].flatten().to_numpy()[np.repeat(sparse, indexed)]
     if ((columns < 0) | (columns >= lengths[rows])).any():
         raise InputError(f"{where} holds a sparse vector with an index outside its size")
-    values = np.zeros(lengths.sum(), np.float32)
-    values[(np.cumsum(lengths) - lengths)[rows] + columns] = numbers(fields["values"].flatten(), where)
-    return values, lengths
+    return rows, columns, numbers(fields["values"].flatten(), where), lengths
 
 
-def _require_width(width: int, where: str) -> None:
+def require_width(width: int, where: str) -> None:
     if width > MAX_WIDTH:
         raise InputError(f"{where} holds vectors of {width:,} values; the limit is {MAX_WIDTH:,}")
 
 
-def vector_widths(batch: Batch, columns: Sequence[str]) -> tuple[int, ...] | None:
-    """The usual length of each column's vectors; None if this batch has no vector to go by."""
-    widths = []
-    for column in columns:
-        lengths = _ragged(batch.table[column], batch.where(column))[1]
-        if not lengths.any() or (len(columns) == 1 and batch.table[column].null_count == len(lengths)):
-            return None
-        sizes, counts = np.unique(lengths[lengths > 0], return_counts=True)
-        widths.append(int(sizes[counts.argmax()]))
-    _require_width(sum(widths), batch.where(columns[0]))
-    return tuple(widths)
+def vector_width(array: pa.Array, where: str) -> int:
+    """The usual length of the vectors; 0 if there is none to go by."""
+    lengths = _ragged(array, where)[1]
+    sizes, counts = np.unique(lengths[lengths > 0], return_counts=True)
+    return int(sizes[counts.argmax()]) if len(sizes) else 0
 
 
-def read_vectors(batch: Batch, columns: Sequence[str], widths: Sequence[int]) -> np.ndarray:
-    """The columns side by side as float32. A null vector, or one of another length, is all NaN."""
-    matrix = np.empty((len(batch.table), sum(widths)), np.float32)
-    for column, width, stop in zip(columns, widths, np.cumsum(widths), strict=True):
-        values, lengths = _ragged(batch.table[column], batch.where(column))
-        whole = lengths == width
-        with np.errstate(over="ignore"):
-            if whole.all():
-                matrix[:, stop - width : stop] = values.reshape(-1, width)
-            else:
-                matrix[~whole, stop - width : stop] = np.nan
-                matrix[whole, stop - width : stop] = values[np.repeat(whole, lengths)].reshape(-1, width)
+def read_vectors(array: pa.Array, width: int, where: str) -> np.ndarray:
+    """As float32 rows. A null vector, or one of another length, is all NaN."""
+    values, lengths = _ragged(array, where)
+    whole = lengths == width
+    with np.errstate(over="ignore"):
+        if whole.all():
+            return values.reshape(-1, width).astype(np.float32)
+        matrix = np.full((len(array), width), np.nan, np.float32)
+        matrix[whole] = values[np.repeat(whole, lengths)].reshape(-1, width)
     return matrix
 
 

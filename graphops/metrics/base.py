@@ -1,6 +1,6 @@
 """What a metric says of itself and of its scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, Literal, NamedTuple, Protocol, TypeVar
@@ -34,6 +34,7 @@ class ScoreInfo:
     meaning: str  # for someone who has not read the papers
     ranked: bool = True  # it has a winner
     watched: bool = True  # `check` fails when it gets worse
+    decides: bool = False  # its winner is the one to use for its metric's purpose
     higher_is_better: bool = True
     chance: float | None = None  # its value for an embedding that knows nothing, where that is fixed
     shown: tuple[Literal["terminal", "by depth", "by sparsifier"], ...] = ("terminal",)
@@ -50,6 +51,7 @@ class Task:
     has_edges: bool
     has_labels: bool
     has_supervised: bool = False
+    purposes: tuple[str, ...] = ()  # of the metrics that are asked for
 
 
 class Sections(Protocol):
@@ -63,12 +65,17 @@ class Metric(Method):
 
     scores: ClassVar[tuple[ScoreInfo, ...]]
     comparable: ClassVar[tuple[str, ...]] = ()  # the settings under which other values give incomparable scores
-    purpose: ClassVar[str | None] = None  # what the vectors are for, where the default sweep has candidates for it
+    purpose: ClassVar[str | None] = None  # what the vectors are for; the default sweep and the recommendation follow it
+    is_final: ClassVar[bool] = False  # it runs after the others, on its `finalists`
     selectable: ClassVar[bool] = True  # otherwise it runs whenever `is_default` says so
 
     @classmethod
     def is_default(cls, task: Task) -> bool:
         return False
+
+    @classmethod
+    def serves(cls) -> str:
+        return cls.purpose or cls.name
 
     def samples(self, sections: Sections) -> Sequence[Sample]:
         """Only their groups can be read from a result."""
@@ -77,6 +84,9 @@ class Metric(Method):
     def view(self, context: Context) -> Plan[StoredGraph]:
         """The graph that the candidates are embedded on."""
         return done(context.graph)
+
+    def finalists(self, scores: Scores, controls: Collection[ResultName]) -> Collection[ResultName]:
+        return scores
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
         """Runs on an actor. The keys are the names of `scores`."""

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from graphops.embedding.embedded import Embedded
+from graphops.graph import TEST, TargetKind
 from graphops.metrics.base import Metric, ScoreInfo, Sections
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import NO_LABELS, Labelled
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import Measured
+from graphops.scoring.grades import grade, grade_classes
 from graphops.spec import MAX_SAMPLE, require_range
 
 ACCURACY = ScoreInfo(
@@ -18,6 +22,25 @@ ACCURACY = ScoreInfo(
     "R² for quantities.",
     shown=("terminal", "by sparsifier"),
 )
+ROC_AUC = ScoreInfo(
+    "roc_auc",
+    "ROC AUC",
+    "How often that model puts a member of a class above a non-member. Chance is 0.5, however rare the class.",
+    chance=0.5,
+)
+AVERAGE_PRECISION = ScoreInfo(
+    "average_precision",
+    "Average precision",
+    "The share of true members at the top of that model's list, over all its lengths. Chance is the class's share.",
+)
+MACRO_F1 = ScoreInfo(
+    "macro_f1", "Macro-F1", "F1 averaged over the classes, so that rare ones count as much.", ranked=False, shown=()
+)
+
+
+def grade_all(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> dict[str, Measured]:
+    found = {ACCURACY.name: grade(kind, output, y)}
+    return found if kind == "real" else found | grade_classes(kind, output, y)._asdict()
 
 
 @dataclass(frozen=True)
@@ -26,7 +49,8 @@ class Classification(Metric):
 
     name = "classification"
     order = 30
-    scores = (ACCURACY,)
+    scores = (ACCURACY, ROC_AUC, AVERAGE_PRECISION, MACRO_F1)
+    purpose = "labels"
     rows: int = 20_000
 
     def __post_init__(self) -> None:
@@ -37,10 +61,12 @@ class Classification(Metric):
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
         from graphops.embedding.devices import require_device
-        from graphops.scoring.probe import probe
+        from graphops.scoring.probe import TOO_FEW, probe_outputs
 
         if not (target := context.graph.target):
             return self.undefined(NO_LABELS)
         h, known = result.rows(Labelled.name), context.samples.known(Labelled.name)
         seed, device = context.workspace.seed, str(require_device(context.workspace.device))
-        return {ACCURACY.name: probe(h, known["labels"], known["split"], target.kind, target.columns, seed, device)}
+        labels, split = known["labels"], known["split"]
+        output = probe_outputs(h, labels, split, target.kind, target.columns, seed=seed, device=device)
+        return self.undefined(TOO_FEW) if output is None else grade_all(target.kind, output, labels[split == TEST])

@@ -24,6 +24,7 @@ MODULARITY = ScoreInfo(
     "Modularity",
     "How many more edges fall inside the communities found from the vectors than chance would put there. Chance is 0.",
     chance=0.0,
+    decides=True,
 )
 
 
@@ -34,6 +35,7 @@ class Communities(Metric):
     name = "communities"
     order = 50
     scores = (NMI, MODULARITY)
+    purpose = "communities"
     count: int | None = None  # left out: the number of classes, or 16
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ LINK_AUC = ScoreInfo(
     "How often a hidden edge looks more alike than an unlinked pair, which tests predicting new links. Chance is 0.5.",
     chance=0.5,
     shown=("terminal", "by depth"),
+    decides=True,
 )
 
 

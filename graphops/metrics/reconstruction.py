@@ -20,6 +20,7 @@ AUC = ScoreInfo(
     "embedding has seen these edges.",
     chance=0.5,
     shown=("terminal", "by depth", "by sparsifier"),
+    decides=True,
 )
 MATCHED = ScoreInfo(
     "reconstruction_auc_matched",
@@ -45,6 +46,7 @@ class Reconstruction(Metric):
     order = 10
     scores: ClassVar[tuple[ScoreInfo, ...]] = (AUC, MATCHED, GRR)
     comparable: ClassVar[tuple[str, ...]] = ("similarity",)
+    purpose = "edges"
     pairs: int = 10_000
     similarity: Literal["cosine", "dot"] = "cosine"
 

@@ -61,6 +61,7 @@ class Recoverability(EstimatorSettings, Metric):
     order = 0
     scores = (GAIN, RHO, RHO_NULL)
     comparable = ("batch_size", "bandwidth", "p")
+    purpose = "labels"
     adaptive: bool = True
 
     @classmethod

@@ -14,6 +14,7 @@ from graphops.sampling.base import Sample
 from graphops.sampling.labelled import Labelled
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import Measured
+from graphops.scoring.grades import grade
 from graphops.store.units import Plan
 
 MODEL_ACCURACY = ScoreInfo(
@@ -46,7 +47,6 @@ class SupervisedModel(Metric):
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
         from graphops.embedding.devices import to_tensor
         from graphops.embedding.training.model import classify, load_parameters
-        from graphops.scoring.probe import grade
 
         *_, last = result.tiles()
         if not (last.trained and last.depth == last.trained.depth and context.graph.target):

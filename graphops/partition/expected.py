@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.graph import GraphSize
+from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs
 from graphops.io.labels import Target
-from graphops.partition.stored import Edges, StoredGraph
+from graphops.partition.stored import Edges, StoredGraph, feature_matrix
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY
-from graphops.store.matrix import Matrix
 
 _ASSUMED_EDGES_PER_NODE = 10
 
@@ -27,13 +27,16 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
     """A graph of that size without any data, on which plans can be rehearsed."""
     empty = (BundleRef(IN_MEMORY),) * shards
     degree = size.max_degree * (1 if inputs.source.directed else 2)
+    starts = tuple(np.linspace(0, size.nodes, shards + 1).astype(int).tolist())
+    encoding = inputs.nodes.features if inputs.nodes else Features()
     return StoredGraph(
         key="expected",
-        starts=tuple(np.linspace(0, size.nodes, shards + 1).astype(int).tolist()),
+        starts=starts,
         node_refs=empty,
         edges=Edges(empty, {degree: size.nodes}, degree * size.nodes),
         directed=inputs.source.directed,
-        features=Matrix("features", (size.nodes, size.feature_width), empty) if size.feature_width else None,
+        features=feature_matrix(encoding, empty, starts),
+        encoding=encoding,
         target=Target("classes", 2) if inputs.nodes and inputs.nodes.columns.label else None,
         has_split=bool(inputs.nodes and inputs.nodes.columns.split),
         id_type=pa.null(),

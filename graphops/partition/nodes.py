@@ -10,13 +10,16 @@ import pyarrow.compute as pc
 from graphops.errors import InputError
 from graphops.graph import NO_SPLIT, blocks, is_labelled, row_norms
 from graphops.hashing import node_keys
+from graphops.io.features import Features, Numeric, encode_features
 from graphops.io.ids import TEXT, plain
 from graphops.io.labels import Target, encode_labels, unlabelled_rows
 from graphops.io.settings import GraphSource
+from graphops.io.vectors import list_lengths, read_vectors
 from graphops.partition.scan import join_node_rows, node_piece_rows, one_id_type
 from graphops.partition.tally import Counts, Tally
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 from graphops.store.matrix import add_rows
+from graphops.store.sparse import add_sparse_rows
 
 Scans = Sequence[tuple[BundleRef, int]]  # each scan's bundle and its number of pieces
 
@@ -66,13 +69,34 @@ def _distinct_rows(scans: Scans, shard: int, key: str, source: GraphSource, tall
     return table.filter(first)
 
 
-def _add_vectors(writer: BundleWriter, lists: pa.Array, rows: np.ndarray) -> np.ndarray:
-    """Stores `lists[rows]`, with zeros where `rows` is −1, and returns their lengths."""
-    width = lists.type.list_size
-    vectors, norms = lists.flatten().to_numpy().reshape(-1, width), np.zeros(len(rows), np.float32)
-    for block in blocks(0, len(rows), node_piece_rows(width)):
-        values = np.zeros((block.stop - block.start, width), np.float32)
-        values[rows[block] >= 0] = vectors[rows[block][rows[block] >= 0]]
+def _encoded(table: pa.Table, encoding: Features) -> Numeric:
+    """The scanned features of `table`, whose rows are all null for the nodes that the user's table lacks."""
+    width = sum(column.width for column in encoding.numeric)
+    if encoding.entries is None:
+        numeric = np.empty((len(table), 0), np.float32)
+        if width:
+            numeric = read_vectors(plain(table["features"]), width, "the features")
+    else:
+        from scipy.sparse import csr_array
+
+        columns, values = plain(table["entry_columns"]), plain(table["entry_values"])
+        indptr = np.concatenate([[0], np.cumsum(list_lengths(columns))])
+        stored = values.flatten().to_numpy().copy(), columns.flatten().to_numpy().copy(), indptr
+        numeric = csr_array(stored, shape=(len(table), width))
+    return encode_features(numeric, [plain(table[f"words{i}"]) for i in range(len(encoding.categorical))], encoding)
+
+
+def _add_features(writer: BundleWriter, table: pa.Table, rows: np.ndarray, encoding: Features) -> np.ndarray:
+    """Stores the features of `rows`, where −1 is a node without any, and returns their lengths."""
+    table = table.drop_columns([name for name in ("id", "label") if name in table.column_names])
+    positions = pa.array(rows, mask=rows < 0)
+    if encoding.entries is not None:
+        encoded = _encoded(table.take(positions), encoding)
+        add_sparse_rows(writer, "features", encoded)
+        return np.sqrt(encoded.astype(np.float64).power(2).sum(axis=1)).astype(np.float32)
+    norms = np.zeros(len(rows), np.float32)
+    for block in blocks(0, len(rows), node_piece_rows(4 * encoding.width)):
+        values = _encoded(table.take(positions[block]), encoding)
         norms[block] = row_norms(values)
         add_rows(writer, "features", block.start, values)
     return norms
@@ -85,6 +109,7 @@ def number_nodes(
     edge_scans: Scans,
     source: GraphSource,
     target: Target | None,
+    encoding: Features,
     text_ids: bool,
 ) -> Numbered:
     """Nodes are ordered by key. The key only places a node: ids are compared exactly."""
@@ -123,11 +148,13 @@ def number_nodes(
     writer.add("keys", keys[order])
     found = Attributes()
     if table is not None:
-        found = _add_attributes(writer, table, np.where(order < listed, order, -1), target)
+        found = _add_attributes(writer, table, np.where(order < listed, order, -1), target, encoding)
     return Numbered(**found, nodes=len(ids), linked=bool((codes[listed:] < listed).any()), tally=tally.to_json())
 
 
-def _add_attributes(writer: BundleWriter, table: pa.Table, rows: np.ndarray, target: Target | None) -> Attributes:
+def _add_attributes(
+    writer: BundleWriter, table: pa.Table, rows: np.ndarray, target: Target | None, encoding: Features
+) -> Attributes:
     """`rows` gives each node's row of `table`, or −1."""
     info = Attributes()
     listed = rows >= 0
@@ -140,23 +167,24 @@ def _add_attributes(writer: BundleWriter, table: pa.Table, rows: np.ndarray, tar
         split = np.full(len(rows), NO_SPLIT, np.int8)
         split[listed] = table["split"].to_numpy()[rows[listed]]
         writer.add("split", split)
-    if "features" in table.column_names:
-        norms = _add_vectors(writer, plain(table["features"]), rows)
+    if encoding.columns:
+        norms = _add_features(writer, table, rows, encoding)
         writer.add("feature_norms", norms)
         info |= {"zero_features": int((norms == 0).sum()), "feature_norm_sum": float(norms.sum(dtype=np.float64))}
     return info
 
 
 def join_embeddings(
-    writer: BundleWriter, shard: int, scans: Scans, nodes: BundleRef, key: str, source: GraphSource
+    writer: BundleWriter, shard: int, scans: Scans, nodes: BundleRef, key: str, source: GraphSource, vectors: Features
 ) -> Joined:
     """Puts outside vectors in the order of the shard's nodes. A node without one gets zeros."""
     tally = Tally()
     if (table := _distinct_rows(scans, shard, key, source, tally)) is None:
+        add_rows(writer, "features", 0, np.zeros((len(Bundle(nodes).array("keys")), vectors.width), np.float32))
         return {"covered": 0, "tally": tally.to_json()}
     ids, given = one_id_type([plain(Bundle(nodes).table("ids")["id"]), plain(table["id"])])
     rows = pc.index_in(ids, given).fill_null(-1).to_numpy()
     unknown = given.filter(pc.invert(pc.is_in(given, ids)))
     tally.count(tally.dropped, "unknown_id", len(unknown), unknown[:3].to_pylist())
-    _add_vectors(writer, plain(table["features"]), rows)
+    _add_features(writer, table, rows, vectors)
     return {"covered": int((rows >= 0).sum()), "tally": tally.to_json()}

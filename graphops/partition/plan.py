@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import TypedDict
@@ -10,7 +10,8 @@ from typing import TypedDict
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.ids import is_text
+from graphops.io.features import Features, choose_encoding, merge_feature_summaries
+from graphops.io.ids import is_text, value_type
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
 from graphops.io.labels import Target, choose_target, merge_label_summaries
 from graphops.io.settings import GraphSource
@@ -20,7 +21,7 @@ from graphops.partition.edges import bucket_edges, build_shard
 from graphops.partition.nodes import Numbered, Scans, join_embeddings, number_nodes
 from graphops.partition.profile import Profile, profile_graph
 from graphops.partition.scan import PIECE_ROWS, Scanned, node_piece_rows, scan_edges, scan_nodes
-from graphops.partition.stored import Edges, StoredGraph
+from graphops.partition.stored import Edges, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
 from graphops.spec import MAX_NODES
 from graphops.store.location import Location
@@ -56,7 +57,7 @@ class Outside:
 def default_shards(inputs: GraphInputs, outside: Iterable[NodeTable] = ()) -> int:
     """Enough that no task holds more than a few hundred MB, hubs aside."""
     node_tables = [table for table in (inputs.nodes, *outside) if table]
-    needs = [table.rows * (4 * table.width + 64) / SHARD_FEATURE_BYTES for table in node_tables]
+    needs = [table.rows * (4 * table.features.stored_width + 64) / SHARD_FEATURE_BYTES for table in node_tables]
     return min(math.ceil(max([*needs, inputs.edges.rows / SHARD_EDGE_ROWS if inputs.edges else 1])), MAX_SHARDS)
 
 
@@ -65,8 +66,8 @@ def partition_folder(scratch: Location, inputs: GraphInputs) -> Location:
 
 
 def _node_scans(folder: Location, table: NodeTable, source: GraphSource, shards: int) -> list[Unit[Scanned]]:
-    scan = partial(scan_nodes, columns=table.columns, widths=table.widths, source=source, shards=shards)
-    tasks = group_spans(table.files, node_piece_rows(table.width))
+    scan = partial(scan_nodes, columns=table.columns, features=table.features, source=source, shards=shards)
+    tasks = group_spans(table.files, node_piece_rows(table.features.stored_width))
     return units_for(folder, "scan-nodes", (partial(scan, spans=spans) for spans in tasks))
 
 
@@ -93,10 +94,13 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     seen = Tally.merge(scan.info["tally"] for scan in scanned)
     if not source.id_spaces:
         require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, seen.not_integer)
-    target = _target(inputs, node_scans)
+    target, encoding = _target(inputs, node_scans), _encoding(inputs, node_scans)
 
     number = partial(number_nodes, node_scans=_scans(node_scans), edge_scans=_scans(edge_scans), source=source)
-    numbering = (partial(number, shard=shard, target=target, text_ids=seen.text_ids) for shard in range(shards))
+    numbering = (
+        partial(number, shard=shard, target=target, encoding=encoding, text_ids=seen.text_ids)
+        for shard in range(shards)
+    )
     numbered = yield from run_units(units_for(folder, "nodes", numbering))
     starts = (0, *accumulate(receipt.info["nodes"] for receipt in numbered))
     node_refs = refs(numbered)
@@ -117,7 +121,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         node_refs=node_refs,
         edges=Edges.of(built),
         directed=source.directed,
-        features=Matrix("features", (starts[-1], nodes.width), node_refs, starts) if nodes and nodes.width else None,
+        features=feature_matrix(encoding, node_refs, starts),
+        encoding=encoding,
         target=target,
         has_split=bool(nodes and nodes.columns.split),
         id_type=_users_id_type(inputs, seen),
@@ -143,7 +148,20 @@ def _target(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Targ
     if not (inputs.nodes and inputs.nodes.columns.label):
         return None
     summary = merge_label_summaries([receipt.info["labels"] for receipt in node_scans])
-    return choose_target(summary, inputs.source, f"graph.nodes, column {inputs.nodes.columns.label[0]!r},")
+    column, file = inputs.nodes.columns.label[0], inputs.nodes.files[0]
+    target = choose_target(summary, inputs.source, f"graph.nodes, column {column!r},")
+    declared = value_type(file.types[column])
+    is_shared = all(each.types.get(column) == file.types[column] for each in inputs.nodes.files)
+    is_plain = pa.types.is_boolean(declared) or pa.types.is_integer(declared)
+    return replace(target, declared=declared) if target and is_plain and is_shared else target
+
+
+def _encoding(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Features:
+    summaries = [summary for scan in node_scans for summary in scan.info["features"]]
+    if not (inputs.nodes and summaries):
+        return Features()
+    rows = sum(scan.info["rows"] for scan in node_scans)
+    return choose_encoding(inputs.nodes.features, merge_feature_summaries(summaries), rows)
 
 
 def _check_nodes(inputs: GraphInputs, nodes: int, numbered: Sequence[Receipt[Numbered]]) -> None:
@@ -176,7 +194,7 @@ def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scra
     if not graph.id_spaces:
         kinds = {kind for known in inputs.tables for kind in known.id_kinds}
         require_matching_ids(kinds, Tally.merge(counts).not_integer)
-    join = partial(join_embeddings, scans=_scans(scans), key=table.key, source=inputs.source)
+    join = partial(join_embeddings, scans=_scans(scans), key=table.key, source=inputs.source, vectors=table.features)
     joining = (partial(join, shard=shard, nodes=ref) for shard, ref in enumerate(graph.node_refs))
     joined = yield from run_units(units_for(folder, "join", joining))
     covered = sum(receipt.info["covered"] for receipt in joined)

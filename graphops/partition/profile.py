@@ -7,6 +7,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from graphops.graph import TargetKind
+from graphops.io.features import FeatureKind
 from graphops.partition.edges import HUBS, Built
 from graphops.partition.nodes import Numbered
 from graphops.partition.stored import StoredGraph
@@ -33,7 +34,17 @@ class TargetProfile(TypedDict):
     columns: int
 
 
+class ColumnProfile(TypedDict):
+    name: str
+    kind: FeatureKind
+    width: int
+    categories: list[str]
+    missing: str | None  # what was done about missing values
+    scaling: NotRequired[str]  # known once a candidate has scaled it
+
+
 class FeatureProfile(TypedDict):
+    columns: list[ColumnProfile]
     width: int
     zero_share: float
     mean_norm: float
@@ -71,7 +82,18 @@ def profile_graph(
         rows["nodes"] = account(nodes, graph.nodes - nodes.mended["missing_node"])
     features = None
     if graph.features:
+        columns = [
+            ColumnProfile(
+                name=column.name,
+                kind=column.kind,
+                width=column.encoded_width,
+                categories=list(column.categories),
+                missing="replaced by the mean, and flagged in one more column" if column.flagged else None,
+            )
+            for column in graph.encoding.columns
+        ]
         features = FeatureProfile(
+            columns=columns,
             width=graph.features.shape[1],
             zero_share=sum(shard.get("zero_features", 0) for shard in numbered) / graph.nodes,
             mean_norm=sum(shard.get("feature_norm_sum", 0) for shard in numbered) / graph.nodes,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict, TypeVar
 
 import numpy as np
@@ -12,11 +13,20 @@ from graphops.errors import InputError
 from graphops.graph import NO_SPLIT, TEST, TRAIN, VALID
 from graphops.hashing import node_keys, shard_of
 from graphops.io.columns import EdgeColumns, NodeColumns
+from graphops.io.features import (
+    Features,
+    FeatureSummary,
+    category_words,
+    merge_feature_summaries,
+    missing_cells,
+    read_numeric,
+    summarise_features,
+)
 from graphops.io.ids import TEXT, canonical_ids, in_space, plain
 from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
 from graphops.io.settings import GraphSource
 from graphops.io.tables import Batch, Span, read_span
-from graphops.io.vectors import as_lists, numbers, read_vectors
+from graphops.io.vectors import as_lists, numbers
 from graphops.partition.tally import EXAMPLES, Counts, Tally
 from graphops.store.bundle import BundleWriter
 
@@ -32,6 +42,15 @@ class Scanned(TypedDict):
     pieces: int
     tally: Counts
     labels: NotRequired[LabelSummary]
+    features: NotRequired[list[FeatureSummary]]  # one at most
+    rows: NotRequired[int]  # that it covers
+
+
+@dataclass
+class _Seen:
+    labels: list[LabelSummary] = field(default_factory=list)
+    features: list[FeatureSummary] = field(default_factory=list)
+    rows: int = 0
 
 
 def node_piece_rows(width: int) -> int:
@@ -149,22 +168,23 @@ def scan_nodes(
     writer: BundleWriter,
     spans: Sequence[Span],
     columns: NodeColumns,
-    widths: Sequence[int],
+    features: Features,
     source: GraphSource,
     shards: int,
 ) -> Scanned:
     """Stores each piece's rows by shard. Outside embeddings are read the same way."""
-    tally, pieces, summaries = Tally(), 0, list[LabelSummary]()
-    rows = node_piece_rows(sum(widths) + len(columns.label))
-    batches = _batches(spans, columns.names, [columns.id], rows // 4, tally)
-    for tables in _pieces((_clean_nodes(batch, columns, widths, source, tally, summaries) for batch in batches), rows):
+    tally, seen, pieces = Tally(), _Seen(), 0
+    rows = node_piece_rows(features.stored_width + len(columns.label))
+    batches = _batches(spans, columns.names, [columns.id], min(rows, node_piece_rows(features.width)) // 4, tally)
+    for tables in _pieces((_clean_nodes(batch, columns, features, source, tally, seen) for batch in batches), rows):
         table = join_node_rows(tables)
         order, starts = _by_shard(plain(table["id"]), shards)
         for shard in range(shards):
             writer.add(f"{pieces}/rows/{shard}", table.take(order[starts[shard] : starts[shard + 1]]))
-        summaries[:] = [merge_label_summaries(summaries)]
+        seen.labels[:] = [merge_label_summaries(seen.labels)]
         pieces += 1
-    return {"pieces": pieces, "tally": tally.to_json(), "labels": merge_label_summaries(summaries)}
+    labels = merge_label_summaries(seen.labels)
+    return Scanned(pieces=pieces, tally=tally.to_json(), labels=labels, features=seen.features, rows=seen.rows)
 
 
 def join_node_rows(tables: Sequence[pa.Table]) -> pa.Table:
@@ -179,10 +199,10 @@ def join_node_rows(tables: Sequence[pa.Table]) -> pa.Table:
 def _clean_nodes(
     batch: Batch,
     columns: NodeColumns,
-    widths: Sequence[int],
+    features: Features,
     source: GraphSource,
     tally: Tally,
-    summaries: list[LabelSummary],
+    seen: _Seen,
 ) -> pa.Table:
     ids = _ids(batch, columns.id, tally, _spaces(batch, source) if columns.space else None)
     dropped = _null_ids(batch, {columns.id: ids}, source, tally)
@@ -190,24 +210,45 @@ def _clean_nodes(
     if columns.label:
         table["label"] = read_labels(batch, columns.label)
         untyped = bool(batch.file.dialect) or columns.label[0] in batch.file.found.partition
-        summaries.append(summarise_labels(table["label"].filter(~dropped), untyped=untyped))
+        seen.labels.append(summarise_labels(table["label"].filter(~dropped), untyped=untyped))
     if columns.split:
         table["split"] = _split_codes(batch, columns.split)
     if columns.features:
-        matrix = read_vectors(batch, columns.features, widths)
-        finite = np.isfinite(matrix)
-        bad = np.flatnonzero(~finite.all(axis=1) & ~dropped)
-        if len(bad) and source.bad_features == "stop":
-            column = columns.features[np.searchsorted(np.cumsum(widths), finite[bad[0]].argmin(), "right")]
-            raise InputError(
-                f"{batch.where(column)} id {ids[bad[0]].as_py()!r}: expected {sum(widths)} finite numbers, but the "
-                "vector is null, has another length, or holds NaN or infinity. "
-                "Set graph.bad_features to zero to fill it"
-            )
-        tally.count(tally.mended, "bad_features", len(bad), ids.take(bad[:EXAMPLES]).to_pylist())
-        matrix[~finite] = 0
-        table["features"] = as_lists(matrix)
+        table |= _feature_columns(batch, features, ids, ~dropped, source, tally=tally, seen=seen)
     return pa.table(table).filter(~dropped) if dropped.any() else pa.table(table)
+
+
+def _feature_columns(
+    batch: Batch, features: Features, ids: pa.Array, kept: np.ndarray, source: GraphSource, *, tally: Tally, seen: _Seen
+) -> dict[str, pa.Array]:
+    """Numbers keep their NaN and words stay words, until the whole table has been seen."""
+    numeric = read_numeric(batch, features)
+    rows, columns = missing_cells(numeric)
+    rows, columns = rows[kept[rows]], columns[kept[rows]]
+    if len(rows) and source.bad_features == "stop":
+        column = features.columns[features.owners()[columns[0]]]
+        problem = "expected a finite number, but the value is null, NaN or infinite"
+        if column.width > 1:
+            problem = (
+                f"expected {column.width} finite numbers, but the vector is null, has another length, "
+                "or holds NaN or infinity"
+            )
+        raise InputError(
+            f"{batch.where(column.name)} id {ids[rows[0]].as_py()!r}: {problem}. "
+            "Set graph.bad_features to impute or zero to fill it"
+        )
+    bad = np.unique(rows)
+    tally.count(tally.mended, "bad_features", len(bad), ids.take(bad[:EXAMPLES]).to_pylist())
+    summary = summarise_features(batch, features, numeric, impute=source.bad_features == "impute")
+    seen.features[:] = [merge_feature_summaries([*seen.features, summary])]
+    seen.rows += len(ids)
+    found = {f"words{i}": category_words(batch.table[column.name]) for i, column in enumerate(features.categorical)}
+    if not isinstance(numeric, np.ndarray):
+        found["entry_columns"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.indices.astype(np.int32))
+        found["entry_values"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.data)
+    elif numeric.size:
+        found["features"] = as_lists(numeric)
+    return found
 
 
 def _spaces(batch: Batch, source: GraphSource) -> pa.Array:

@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.graph import Graph, GraphSize, Shard, count_columns
+from graphops.io.features import FeatureColumn, Features
 from graphops.io.ids import in_users_type, plain, split_space
 from graphops.io.labels import Target
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.store.location import IN_MEMORY
 from graphops.store.matrix import Matrix
+from graphops.store.sparse import SparseMatrix
 from graphops.store.units import Receipt, refs
 
 
@@ -32,6 +34,13 @@ def add_shard(writer: BundleWriter, shard: Shard) -> ShardSummary:
         writer.add("weights", shard.weights, lasting=True)
     degrees = np.stack(np.unique(shard.degrees, return_counts=True), 1)
     return ShardSummary(degrees=degrees.tolist(), weight=shard.total_weight)
+
+
+def feature_matrix(
+    encoding: Features, parts: tuple[BundleRef, ...], starts: tuple[int, ...]
+) -> Matrix | SparseMatrix | None:
+    kind = Matrix if encoding.entries is None else SparseMatrix
+    return kind("features", (starts[-1], encoding.width), parts, starts) if encoding.width else None
 
 
 class ShardFiles(Sequence[Shard]):
@@ -78,7 +87,8 @@ class StoredGraph:
     node_refs: tuple[BundleRef, ...]
     edges: Edges
     directed: bool
-    features: Matrix | None
+    features: Matrix | SparseMatrix | None
+    encoding: Features
     target: Target | None
     has_split: bool
     id_type: pa.DataType
@@ -107,6 +117,7 @@ class StoredGraph:
             edges=Edges.of([Receipt(summary, ref)]),
             directed=graph.directed,
             features=None if graph.features is None else Matrix("features", graph.features.shape, (ref,)),
+            encoding=Features((FeatureColumn("features", "vector", graph.size.feature_width),)),
             target=target,
             has_split=graph.split is not None,
             id_type=pa.null(),

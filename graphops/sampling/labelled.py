@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphops.graph import TEST, TRAIN, blocks, is_labelled
+from graphops.graph import TEST, TRAIN, VALID, blocks, is_labelled
 from graphops.partition.stored import StoredGraph
 from graphops.sampling.base import Group, Sample, Unusable
 from graphops.sampling.draws import Draw, default_split, draw_nodes
@@ -92,3 +92,42 @@ class Labelled(Sample):
             raise Unusable(NO_LABELS)
         split = graph.take("split", items) if graph.has_split else default_split(graph.take("keys", items), seed)
         return {self.name: Group(items, {"labels": graph.take("labels", items), "split": split})}
+
+
+@dataclass(frozen=True)
+class Known(Sample):
+    """Nodes with their `labels`, but none of a split's test nodes."""
+
+    name = "known"
+    rows: int
+
+    def count(self, graph: StoredGraph) -> int:
+        return self.rows if graph.target else 0
+
+    def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
+        return _draw_labelled(graph, shard, self.rows, seed, purpose="known", splits=(TRAIN, VALID))
+
+    def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
+        if not graph.target:
+            raise Unusable(NO_LABELS)
+        labels = graph.take("labels", items)
+        if reason := why_unscorable(labels):
+            raise Unusable(reason)
+        return {self.name: Group(items, {"labels": labels, "keys": graph.take("keys", items)})}
+
+
+@dataclass(frozen=True)
+class Taught(Known):
+    """Those that predictions are learnt from."""
+
+    name = "taught"
+
+
+@dataclass(frozen=True)
+class Tested(Known):
+    """A split's test nodes."""
+
+    name = "tested"
+
+    def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
+        return _draw_labelled(graph, shard, self.rows if graph.has_split else 0, seed, purpose="tested", splits=(TEST,))

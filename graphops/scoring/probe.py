@@ -7,7 +7,9 @@ from torch.nn import functional
 
 from graphops.graph import TEST, TRAIN, TargetKind, blocks
 from graphops.scoring.estimate import Measured
+from graphops.scoring.grades import grade
 
+TOO_FEW = "the probe needs at least two labelled training nodes and two test nodes"
 _HIDDEN, _BATCH, _MAX_EPOCHS, _PATIENCE, _LEAST_STEPS = 256, 256, 200, 5, 8
 
 
@@ -17,29 +19,21 @@ def target_loss(kind: TargetKind, output: Tensor, y: Tensor) -> Tensor:
     return (functional.binary_cross_entropy_with_logits if kind == "multilabel" else functional.mse_loss)(output, y)
 
 
-def grade(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> Measured:
-    """Accuracy for classes, micro-F1 for multi-label targets and R² for real ones."""
-    if kind == "classes":
-        right = (output.argmax(axis=1) == y).astype(np.float64)
-        return Measured.of(right.mean(), right)
-    if kind == "multilabel":
-        top, bottom = 2.0 * ((output > 0) & (y > 0)).sum(axis=1), (output > 0).sum(axis=1) + (y > 0).sum(axis=1)
-    else:
-        bottom = ((y - y.mean(axis=0)) ** 2).sum(axis=1, dtype=np.float64)
-        top = bottom - ((y - output) ** 2).sum(axis=1, dtype=np.float64)
-    if not bottom.any():
-        return Measured.undefined("the test nodes' targets do not vary")
-    ratio = top.sum() / bottom.sum()
-    return Measured.of(ratio, (top - ratio * bottom) / bottom.mean())
-
-
 def probe(
     h: np.ndarray, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, seed: int, device: str = "cpu"
 ) -> Measured:
     """Trains an MLP on the TRAIN rows, a tenth of which decide when to stop, and grades it on the TEST rows."""
+    output = probe_outputs(h, y, split, kind, columns, seed=seed, device=device)
+    return Measured.undefined(TOO_FEW) if output is None else grade(kind, output, y[split == TEST])
+
+
+def probe_outputs(
+    h: np.ndarray, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, *, seed: int, device: str = "cpu"
+) -> np.ndarray | None:
+    """Its logits or values for the TEST rows; None if there are too few rows."""
     train, test = np.flatnonzero(split == TRAIN), np.flatnonzero(split == TEST)
     if len(train) < 2 or len(test) < 2:
-        return Measured.undefined("the probe needs at least two labelled training nodes and two test nodes")
+        return None
     centred = h - h[train].mean(axis=0)
     spread = float(np.sqrt(np.square(centred[train], dtype=np.float64).mean())) or 1.0
     shift, scale = (y[train].mean(axis=0), float(y[train].std()) or 1.0) if kind == "real" else (0, 1)
@@ -48,7 +42,7 @@ def probe(
         torch.manual_seed(seed)
         model = _fit(x, target.to(device), train, kind, columns)
     with torch.no_grad():
-        return grade(kind, model(x[test]).cpu().numpy() * scale + shift, y[test])
+        return model(x[test]).cpu().numpy() * scale + shift
 
 
 def _fit(x: Tensor, y: Tensor, train: np.ndarray, kind: TargetKind, columns: int) -> nn.Module:

@@ -82,6 +82,9 @@ class MatrixReader:
         with np.errstate(over="ignore"):
             return np.ldexp(values, exponent, out=values) if exponent else values
 
+    def rows(self, rows: Rows) -> np.ndarray:
+        return self[rows, slice(None)]
+
     def scaled(self, rows: Rows = slice(None), columns: slice = slice(None)) -> Scaled:
         left, right, _ = columns.indices(self.shape[1])
         if isinstance(rows, slice):

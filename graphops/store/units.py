@@ -50,7 +50,8 @@ class Unit(Generic[Info]):
     arguments: tuple[Any, ...] = ()
     on_actor: bool = False
     memory: int = TASK_BYTES  # the peak of the process that runs it
-    disk: int = 0
+    disk: int = 0  # in scratch
+    output: int = 0
     covers: str = ""  # its rows or columns, where its name gives only a position
     expected: Info | None = None  # stands in for the summary when a plan is rehearsed
     intact: Callable[[Info], bool] | None = None  # checks what the unit wrote outside its bundle

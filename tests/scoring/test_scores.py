@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
 from graphops.scoring.communities import modularity, nmi
 from graphops.scoring.edges import auc
-from graphops.scoring.probe import grade
+from graphops.scoring.grades import grade, grade_classes
+from graphops.scoring.ridge import leave_one_out
 
 scores = st.lists(st.integers(0, 6), min_size=1, max_size=40).map(np.array)
 
@@ -39,3 +41,46 @@ def test_modularity_matches_networkx(small_graph):
     reference, labels = networkx.Graph(zip(source, target, strict=True)), small_graph.labels
     expected = networkx.community.modularity(reference, [{n for n in reference if labels[n] == c} for c in range(3)])
     assert modularity(labels[source], labels[target], directed=False).estimate.value == pytest.approx(expected)
+
+
+@given(st.integers(0, 99), st.sampled_from([2, 4]))
+def test_class_grades_match_scikit_learn(seed, classes):
+    random = np.random.default_rng(seed)
+    y = np.r_[np.arange(classes), random.choice(classes, 150, p=np.arange(classes, 0, -1) / sum(range(classes + 1)))]
+    logits = random.normal(size=(len(y), classes)) + np.eye(classes)[y]
+    logits = (4 * logits).round() if classes == 2 else logits  # with ties
+    scores = np.log(torch.tensor(logits).softmax(1).numpy())
+    truth, scores = (y, logits[:, 1] - logits[:, 0]) if classes == 2 else (np.eye(classes)[y], scores)
+    found = grade_classes("classes", logits, y)
+    assert found.roc_auc.estimate.value == pytest.approx(metrics.roc_auc_score(truth, scores))
+    assert found.average_precision.estimate.value == pytest.approx(metrics.average_precision_score(truth, scores))
+    assert found.macro_f1.estimate.value == pytest.approx(metrics.f1_score(y, logits.argmax(1), average="macro"))
+
+
+def test_the_error_of_average_precision_matches_its_spread():
+    random, found = np.random.default_rng(0), []
+    for _ in range(150):
+        y = (random.random(1000) < 0.1).astype(int)
+        found.append(
+            grade_classes("classes", random.normal(size=(1000, 2)) + np.eye(2)[y], y).average_precision.estimate
+        )
+    assert np.mean([each.stderr for each in found]) == pytest.approx(np.std([each.value for each in found]), rel=0.2)
+
+
+def test_leave_one_out_equals_refitting_without_each_row():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(40, 6))
+    y = x[:, :2] + random.normal(size=(40, 2))
+    found, x, y = leave_one_out(x, y, 0) - y.mean(axis=0), x - x.mean(axis=0), y - y.mean(axis=0)
+
+    def refitted(penalty):
+        others = [(np.delete(x, row, 0), np.delete(y, row, 0)) for row in range(40)]
+        return np.array(
+            [
+                own @ np.linalg.solve(a.T @ a + penalty * np.eye(6), a.T @ b)
+                for own, (a, b) in zip(x, others, strict=True)
+            ]
+        )
+
+    fits = [refitted(share * (x**2).sum() / 6) for share in np.geomspace(1e-3, 1e4, 15)]
+    np.testing.assert_allclose(found, min(fits, key=lambda fit: ((fit - y) ** 2).sum()), atol=1e-4)

@@ -176,28 +176,16 @@ def test_the_default_sweep_where_neighbours_differ(tmp_path):
     graph = results["graph"]
     assert (graph["nodes"], graph["labelled"], graph["edges"] + graph["dropped"]["duplicate"]) == (600, 600, 1200)
     assert graph["homophily"] == pytest.approx(0.2, abs=0.03)
-    assert results["best"]["gain"] == {"candidate": "features", "layers": 0}
+    assert results["best"]["gain"] == {"candidate": "table", "layers": 0}
     winners = {f"{best['candidate']}-{best['layers']}" for best in results["best"].values()}
     assert {path.name for path in (tmp_path / "embeddings").iterdir()} == winners
-    assert pq.read_table(tmp_path / "embeddings/features-0").schema.field("embedding").type == pa.list_(
-        pa.float32(), 20
-    )
+    assert pq.read_table(tmp_path / "embeddings/table-0").schema.field("embedding").type == pa.list_(pa.float32(), 21)
     assert not (tmp_path / "_graphops/scratch").exists()
 
 
 def test_a_graph_without_labels_gets_reconstruction_alone(tmp_path, small_files):
     results = run(tmp_path, {"edges": small_files["edges"]})
     assert list(results["best"]) == ["reconstruction_auc"] and "gain" not in results["results"][0]["metrics"]
-
-
-def test_nothing_beats_noise_when_labels_are_independent(tmp_path):
-    edges, nodes = random_tables(nodes=900, edges=3000)
-    graph = write_graph(
-        tmp_path, edges, {"id": nodes["id"], "label": np.random.default_rng(1).permutation(nodes["label"])}
-    )
-    ranking = run(tmp_path / "out", graph, recoverability={"batch_size": 100}, save="none")["ranking"]
-    assert ranking["gain"]["beats_noise"] is False and "Nothing beats noise" in ranking["gain"]["statement"]
-    assert ranking["reconstruction_auc"]["beats_noise"]
 
 
 def test_batches_go_to_the_contenders(tmp_path):

@@ -128,7 +128,7 @@ def test_only_what_changed_is_redone(tmp_path):
     assert (redone(more)["partition"], redone(more)["embed"], redone(more)["score"], more["graph"]["shards"]) == (
         0,
         1,
-        2,
+        3,
         2,
     )
     for change in (

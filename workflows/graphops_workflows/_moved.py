@@ -14,6 +14,7 @@ MOVED = {
     "sizing": ["job.machine", "stages.needs", "graphops.embedding.slabs"],
     "stages.context": ["graphops.sampling.plan"],
     "stages.sample": ["graphops.sampling.plan:Samples,draw_samples"],
+    "stages.save": ["graphops.outputs.vectors"],
     "stages.slabs": ["graphops.embedding.passes"],
     "stages.train": ["graphops.embedding.training.plan", "graphops.embedding.training.model"],
     "stages.views": ["graphops.partition.views"],

@@ -71,7 +71,7 @@ def checked_job(job: Job) -> Prepared:
 def check_output(prepared: Prepared, folder: OutputFolder) -> None:
     job = prepared.job
     files = [file.found.location for table in prepared.tables for file in table.files]
-    folder.check_usable([f"embeddings/{name}" for name in prepared.results if job.save != "none"], files)
+    folder.check_usable(prepared.folders, files)
     for path in (job.graph.edges, job.graph.nodes):
         if isinstance(path, str) and f"{folder.root}/".startswith(f"{Location.of(path)}/"):
             raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")

@@ -1,23 +1,25 @@
 """The whole job: partition, sample, embed, score, rank and save."""
 
 from graphops.embedding.inputs import Stored
+from graphops.metrics.base import ResultName, Scores
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
-from graphops.sampling.base import ALL_ROWS
 from graphops.store.location import Location
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.preflight import Prepared
-from graphops_workflows.results.findings import findings, log_profile
+from graphops_workflows.results.document import Ranking, name_of
+from graphops_workflows.results.findings import describe_output, findings, log_profile
 from graphops_workflows.results.output import Outcome
 from graphops_workflows.results.ranking import rank_all, winners
-from graphops_workflows.stages.embed import embed_results, embed_trials, prepare_trials
+from graphops_workflows.results.recommendation import recommend
+from graphops_workflows.stages.embed import embed_trials, prepare_trials
 from graphops_workflows.stages.needs import estimate_needs
-from graphops_workflows.stages.save import save
 from graphops_workflows.stages.score import score_results
+from graphops_workflows.stages.write import Choice, write_results
 
 
 def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, staging: Location) -> Outcome:
-    job, inputs, workspace = prepared.job, prepared.inputs, prepared.workspace(scratch)
+    inputs, workspace = prepared.inputs, prepared.workspace(scratch)
 
     with executor.stage("partition"):
         partitioned = executor.run(partition(inputs, scratch, prepared.shards))
@@ -35,21 +37,32 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
         whole = trials[0]
 
     with executor.stage("embed"):
-        embedded = executor.run(embed_trials(trials, saves_all=prepared.saves_all))
+        embedded = executor.run(embed_trials(prepared, trials))
 
     with executor.stage("score"):
         scores = executor.run(score_results(trials, embedded))
-    rankings = rank_all(scores, [name for name, recipe in whole.recipes.items() if recipe.is_noise])
+    rankings = rank_all(scores, whole.controls)
     found = findings(
         prepared, whole.context, profile, joined=joined, results=embedded[0], scores=scores, rankings=rankings
     )
+    found["recommended"] = recommend(prepared.purposes, scores, rankings, whole.controls)
 
     with executor.stage("save"):
-        saved = embedded[0]
-        if not prepared.saves_all:
-            chosen = winners(rankings).values() if job.save == "best" else []
-            saved = executor.run(embed_results(whole, chosen, [ALL_ROWS]))
-        if job.resources.device == "cuda":
-            executor.backend.reset()
-        parts = executor.run_all([save(whole.context, name, result, staging) for name, result in saved.items()])
-    return Outcome(found, {f"embeddings/{name}": staged for name, staged in zip(saved, parts, strict=True)})
+        choice = _choose(prepared, scores, rankings, whole.controls)
+        staged = executor.run(write_results(prepared, whole, embedded[0], choice, staging))
+    found["outputs"] = {
+        output.folder: describe_output(output, choice.outputs[output], written)
+        for output, written in staged.outputs.items()
+    }
+    return Outcome(found, staged.parts)
+
+
+def _choose(prepared: Prepared, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:
+    def best_for(*purposes: str) -> ResultName:
+        recommended = recommend([*purposes, *prepared.purposes], scores, rankings, controls)
+        return name_of(recommended) if recommended else next(iter(scores))
+
+    saved = list(scores) if prepared.saves_all else []
+    if prepared.job.save == "best" and rankings:
+        saved = list(dict.fromkeys([best_for(), *winners(rankings).values()]))
+    return Choice(saved, {output: best_for(output.purpose) for output in prepared.job.outputs})

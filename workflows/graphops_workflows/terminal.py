@@ -41,7 +41,11 @@ def ranked_table(document: Document) -> str:
         if "sparsify" in result and "note" in result["sparsify"]:
             notes.append(f"{result['candidate']}: {result['sparsify']['note']}")
     statements = [ranking["statement"] for ranking in document["ranking"].values()]
-    return "\n".join([*_table(rows), "", "± is one standard error.", *statements, *dict.fromkeys(notes)])
+    lines = [*_table(rows), "", "± is one standard error.", *statements, *dict.fromkeys(notes)]
+    if recommended := document.get("recommended"):
+        lines += ["", recommended["statement"]]
+    lines += [output["statement"] for output in document.get("outputs", {}).values()]
+    return "\n".join(lines)
 
 
 def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What an input says of itself."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -7,6 +8,7 @@ from graphops.graph import GraphSize, Table2D
 from graphops.partition.stored import StoredGraph
 from graphops.registry import Method
 from graphops.sampling.plan import Context
+from graphops.store.bundle import BundleRef
 from graphops.store.matrix import Matrix
 from graphops.store.units import Plan, done
 
@@ -16,6 +18,7 @@ class Input(Method):
     """A matrix with a row for each node, of which any rectangle can be had alone."""
 
     uses_features: ClassVar[bool] = False
+    is_refitted: ClassVar[bool] = False  # it is fitted to the whole graph, so its axes turn when the graph changes
     is_noise: ClassVar[bool] = False  # it knows nothing of the graph or the labels, and so serves as a control
 
     @property
@@ -40,6 +43,8 @@ class Stored(Input):
 
     key: str
     matrix: Matrix = field(repr=False, compare=False)
+    fitted: Mapping[str, BundleRef] = field(default_factory=dict, repr=False, compare=False)  # what made it, by name
+    treatments: tuple[str, ...] = field(default=(), repr=False, compare=False)  # of each feature column of the table
 
     @property
     def width(self) -> int:

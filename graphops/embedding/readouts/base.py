@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from graphops.registry import Method
 from graphops.store.matrix import Scaled
+
+if TYPE_CHECKING:
+    from graphops.embedding.recipe import Recipe
 
 Fitted = Mapping[str, np.ndarray]
 
@@ -17,6 +20,10 @@ class Readout(Method):
     """A map of each row, given as blocks of columns. A recipe's last readout must leave one block."""
 
     is_fitted: ClassVar[bool] = False
+    is_refitted: ClassVar[bool] = False  # an earlier graph's fit will not do, so its axes turn when the graph changes
+
+    def extend(self, recipe: "Recipe") -> "Recipe":
+        return recipe.then(self)
 
     def widths(self, widths: list[int]) -> list[int]:
         return widths

@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, create_model, model_validator
 
 from graphops.embedding.candidate import Candidate
-from graphops.errors import InputError
+from graphops.errors import InputError, did_you_mean
 from graphops.io.settings import GraphSource
 from graphops.metrics import METRICS, Metric
+from graphops.outputs.base import Output
+from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import MAX_SHARDS
 from graphops.spec import require_name
+from graphops_workflows.job.sweep import Situation, catalogue
 
 MAX_RESULTS = 2000
 
@@ -46,8 +49,9 @@ class _Keys(_Section):
     date: str | None = None
     graph: GraphSource = GraphSource()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    candidates: Annotated[tuple[Candidate, ...], Field(min_length=1)] | None = None
+    candidates: Annotated[tuple[Candidate | str, ...], Field(min_length=1)] | None = None
     metrics: Annotated[tuple[MetricName, ...], Field(min_length=1)] | None = None
+    predict: bool | Predictions = False
     save: Literal["best", "all", "none"] = "best"
     out: str = "out"
     scratch: str | None = None
@@ -57,12 +61,21 @@ class _Keys(_Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         require_name("the job name", self.name)
-        names = [candidate.name.casefold() for candidate in self.candidates or ()]  # as some file systems compare
+        known = catalogue(Situation())
+        for name in (each for each in self.candidates or () if isinstance(each, str) and each not in known):
+            raise InputError(f"the default sweep has no candidate {name!r}. {did_you_mean(name, known)}")
+        candidates = [known[each] if isinstance(each, str) else each for each in self.candidates or ()]
+        names = [candidate.name.casefold() for candidate in candidates]  # as some file systems compare
         for name in (name for name in names if names.count(name) > 1):
             raise InputError(f"two candidates are called {name!r}; give each its own name")
-        if (results := sum(len(candidate.depths) for candidate in self.candidates or ())) > MAX_RESULTS:
+        if (results := sum(len(candidate.depths) for candidate in candidates)) > MAX_RESULTS:
             raise InputError(f"the candidates give {results:,} results; the limit is {MAX_RESULTS:,}")
         return self
+
+    @property
+    def outputs(self) -> list[Output]:
+        predictions = Predictions() if self.predict is True else self.predict
+        return [output for output in (predictions,) if output]
 
     def section(self, kind: type[M]) -> M:
         return getattr(self, kind.name) if kind.selectable else kind()

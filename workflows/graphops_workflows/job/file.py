@@ -5,7 +5,7 @@ import datetime
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -200,7 +200,8 @@ def _fields(annotation: Any) -> dict[str, Any] | None:
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             return {name: field.annotation for name, field in kind.model_fields.items()}
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-            return {field.name: field.type for field in dataclasses.fields(kind)}
+            hints = get_type_hints(kind)
+            return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
     return None
 
 

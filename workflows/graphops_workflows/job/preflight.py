@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphops import __version__
@@ -22,14 +22,15 @@ from graphops.store.workspace import Workspace
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count
 from graphops_workflows.job.placement import inside_ray_job, is_local
-from graphops_workflows.job.sweep import default_sweep
+from graphops_workflows.job.sweep import Situation, catalogue, sweep_for
 
 
 @dataclass(frozen=True)
 class Prepared:
     job: Job
     candidates: tuple[Candidate, ...]
-    metrics: tuple[Metric, ...]
+    purposes: tuple[str, ...]  # what the vectors are for, in the job's order
+    metrics: tuple[Metric, ...]  # with those that come unasked
     inputs: GraphInputs
     outside: dict[str, NodeTable]
     notes: tuple[str, ...]
@@ -56,6 +57,12 @@ class Prepared:
     def saves_all(self) -> bool:
         """If so, one pass serves both scoring and saving."""
         return self.job.save == "all" or (self.job.save == "best" and len(self.results) == 1)
+
+    @property
+    def folders(self) -> list[str]:
+        """Of the output, those that may get parts."""
+        vectors = [f"embeddings/{name}" for name in self.results if self.job.save != "none"]
+        return vectors + [output.folder for output in self.job.outputs]
 
     def recipes(self, size: GraphSize, outside: Mapping[str, Stored]) -> dict[ResultName, Recipe]:
         return {
@@ -100,19 +107,23 @@ def prepare(job: Job) -> Prepared:
     task = Task(
         has_edges=bool(inputs.edges),
         has_labels=bool(inputs.nodes and inputs.nodes.columns.label),
-        has_supervised=any(candidate.is_supervised for candidate in job.candidates or ()),
+        has_supervised=any(
+            candidate.is_supervised for candidate in job.candidates or () if not isinstance(candidate, str)
+        ),
     )
     defaults = [kind.name for kind in METRICS if kind.selectable and kind.is_default(task)]
     if not (names := tuple(dict.fromkeys(job.metrics or defaults))):
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
+    if job.predict and not task.has_labels:
+        raise InputError("predict needs labels: give graph.nodes, and graph.columns.label")
+    purposes = [METRICS[name].serves() for name in names] + [output.purpose for output in job.outputs]
+    task = replace(task, purposes=tuple(purposes))
     metrics = tuple(
         job.section(kind) for kind in METRICS if kind.name in names or (not kind.selectable and kind.is_default(task))
     )
-    candidates = job.candidates or default_sweep(
-        has_edges=task.has_edges,
-        has_features=bool(inputs.nodes and inputs.nodes.width),
-        for_links=any(metric.purpose == "links" for metric in metrics),
-    )
+    situation = Situation(task.has_edges, bool(inputs.nodes and inputs.nodes.features.columns), task.purposes)
+    listed = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
+    candidates = tuple(listed) or sweep_for(situation)
     notes, outside = list(inputs.notes), {}
     for candidate in candidates:
         if candidate.depths[-1] and not task.has_edges:
@@ -124,6 +135,7 @@ def prepare(job: Job) -> Prepared:
     return Prepared(
         job=job.model_copy(update={"candidates": candidates, "metrics": names}),
         candidates=candidates,
+        purposes=task.purposes,
         metrics=metrics,
         inputs=inputs,
         outside=outside,

@@ -1,27 +1,66 @@
-"""The candidates of a job that names none."""
+"""The candidates that have a name of their own, and those of them that a job gets if it names none.
+
+docs/choosing.md gives the reason for each. A released one never changes.
+"""
+
+from dataclasses import dataclass, replace
 
 from graphops.embedding.candidate import Candidate
 
-NOISE = Candidate("noise", layers=0)
+
+@dataclass(frozen=True)
+class Situation:
+    has_edges: bool = True
+    has_features: bool = False
+    purposes: tuple[str, ...] = ()
 
 
-def default_sweep(*, has_edges: bool, has_features: bool, for_links: bool) -> tuple[Candidate, ...]:
-    """Shallow layers keep each node's edges apart; labels and unseen links need depth and a small self weight."""
-    structure = [
+def _with_degree(candidate: Candidate) -> Candidate:
+    return replace(candidate, readout=(*candidate.readout, "unit", "degree"), normalize=False)
+
+
+_DEEP = Candidate("deep", weights="mean", epsilon=-0.7, layers=(4, 8, 16, 32))
+_WHITENED = replace(_DEEP, name="whitened", layers=(16, 32), whiten=True)
+_SMOOTHED = Candidate("smoothed", features="contextual", weights="mean", epsilon=0.0, layers=(1, 2))
+_ROUNDS = Candidate("rounds", features="rounds", dim=255, aggregator="walk", layers=(1, 3))
+_LANDMARKS = Candidate(
+    "landmarks", features="landmarks", dim=255, aggregator="walk", options={"stay": 0.35}, layers=8, readout=("log",)
+)
+_BLEND = Candidate(
+    "blend",
+    parts=(replace(_ROUNDS, layers=2), _LANDMARKS, replace(_WHITENED, layers=16)),
+    readout=({"name": "components", "width": 255},),
+)
+_TABLE = Candidate("table", features="scaled", dim=512, aggregator="walk", layers=0, normalize=False)
+_AROUND = replace(_TABLE, layers=(1, 2), readout=({"name": "components", "width": 128},))
+_CONTEXT = Candidate("context", parts=(replace(_TABLE, share=2.0), _AROUND), normalize=False)
+_JOINED = Candidate("joined", parts=(*_CONTEXT.parts, _with_degree(_BLEND)), normalize=False)
+
+
+def catalogue(situation: Situation) -> dict[str, Candidate]:
+    candidates = (
         Candidate("paper", weights="mean", layers=2),
         Candidate("shallow", dim=512, layers=(1, 2)),
         Candidate("fastrp", aggregator="fastrp"),
-        Candidate("deep", weights="mean", epsilon=-0.7, layers=(4, 8, 16, 32)),
-        # Whitening undoes the pull of the few strongest directions. It shares its propagation with `deep`.
-        Candidate(
-            "whitened", weights="mean", epsilon=-0.7, layers=(16, 32, 64) if for_links else (16, 32), whiten=True
-        ),
-    ]
-    both = [
-        Candidate("smoothed", features="contextual", weights="mean", epsilon=0.0, layers=(1, 2)),
-        # Where neighbours differ from a node, averaging erases its own features. Side by side, they stay.
-        Candidate("hops", features="contextual", weights="mean", epsilon=0.0, layers=2, concat=True),
+        _DEEP,
+        replace(_WHITENED, layers=(16, 32, 64)) if "links" in situation.purposes else _WHITENED,
+        *map(_with_degree, (_ROUNDS, _LANDMARKS, _BLEND)),
+        Candidate("features", features="contextual", layers=0),
+        _SMOOTHED,
+        replace(_SMOOTHED, name="hops", layers=2, concat=True),
         Candidate("mixed", features="norf+contextual", weights="mean", layers=(1, 2)),
-    ]
-    features = [Candidate("features", features="contextual", layers=0)]
-    return (*structure * has_edges, *features * has_features, *both * (has_edges and has_features), NOISE)
+        _TABLE,
+        _CONTEXT,
+        _JOINED,
+        Candidate("noise", layers=0),
+    )
+    return {candidate.name: candidate for candidate in candidates}
+
+
+def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
+    names = []
+    if situation.has_edges:
+        names += ["shallow", "deep", "whitened", "rounds", "landmarks", "blend"]
+    if situation.has_features:
+        names += ["table", "context", "joined"] if situation.has_edges else ["table"]
+    return tuple(catalogue(situation)[name] for name in [*names, "noise"])

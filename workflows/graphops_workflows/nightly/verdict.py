@@ -115,5 +115,9 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
     yield from coverage.values()
     yield from (Finding(True, text) for _, text in sorted(falls, reverse=True))
     scored = {score.identity for score in run.scores}
-    for name in dict.fromkeys(score.candidate for score in baseline[0].scores if score.identity not in scored):
+    for name in dict.fromkeys(
+        score.candidate
+        for score in baseline[0].scores
+        if score.identity not in scored and score_info(score.metric).watched
+    ):
         yield Finding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")

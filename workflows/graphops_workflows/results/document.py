@@ -39,6 +39,16 @@ class Ranking(TypedDict):
     order: list[Place]
 
 
+class Recommended(Named):
+    by: str
+    statement: str
+
+
+class OutputSummary(Named):
+    scores: dict[str, EstimateJson]
+    statement: str
+
+
 class Sampling(TypedDict):
     sampler: int
     batch_size: int
@@ -47,6 +57,8 @@ class Sampling(TypedDict):
 class Findings(TypedDict):
     graph: Profile
     results: list[Result]
+    recommended: NotRequired[Recommended | None]
+    outputs: NotRequired[dict[str, OutputSummary]]
     best: dict[str, Named]
     ranking: dict[str, Ranking]
     sampling: Sampling

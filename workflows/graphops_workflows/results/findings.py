@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.embedded import Embedded
+from graphops.embedding.inputs import Stored
 from graphops.embedding.theory import theorem_status
 from graphops.metrics.base import ResultName, Scores
+from graphops.outputs.base import Output, Written
 from graphops.partition.plan import Outside, Partitioned
 from graphops.partition.profile import Profile
 from graphops.partition.tally import describe_account
@@ -14,7 +16,7 @@ from graphops.sampling.draws import SAMPLER
 from graphops.sampling.plan import Context
 from graphops_workflows.job.preflight import Prepared
 from graphops_workflows.progress import log
-from graphops_workflows.results.document import Findings, Ranking, Result, Sampling, named
+from graphops_workflows.results.document import Findings, OutputSummary, Ranking, Result, Sampling, named
 from graphops_workflows.results.ranking import winners
 
 
@@ -61,6 +63,15 @@ def findings(
             result["training_loss"] = list(tiles.trained.losses)
         return result
 
+    treatments = (
+        tiles.start.treatments
+        for result in results.values()
+        for tiles in result.tiles()
+        if isinstance(tiles.start, Stored)
+    )
+    if profile["features"]:
+        for column, treatment in zip(profile["features"]["columns"], next(filter(None, treatments), ()), strict=False):
+            column["scaling"] = treatment
     batch_size = max(drawn["batch_size"] for drawn in context.samples.drawn.values())
     return Findings(
         graph=profile,
@@ -69,3 +80,10 @@ def findings(
         ranking=rankings,
         sampling=Sampling(sampler=SAMPLER, batch_size=batch_size),
     )
+
+
+def describe_output(output: Output, source: ResultName, written: Written) -> OutputSummary:
+    known = {name: found["value"] for name, found in written.scores.items() if found["value"] is not None}
+    figures = ", ".join(f"{name} {value:.4f}" for name, value in known.items())
+    statement = f"{output.folder}/ is made from {source}: {', '.join(filter(None, [figures, written.statement]))}."
+    return OutputSummary(**named(source), scores=written.scores, statement=statement)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.inputs import Stored
@@ -27,13 +28,18 @@ class Trial:
     recipes: Mapping[ResultName, Recipe]
     metrics: list[tuple[Metric, list[str]]]
 
+    @property
+    def controls(self) -> list[ResultName]:
+        return [name for name, recipe in self.recipes.items() if recipe.is_noise]
+
 
 def prepare_trials(
     prepared: Prepared, workspace: Workspace, graph: StoredGraph, outside: Mapping[str, Stored]
 ) -> Plan[list[Trial]]:
     """The first trial has the whole graph."""
     wanted = [metric.samples(prepared.job) for metric in prepared.metrics]
-    context = yield from draw_samples(workspace, graph, (sample for samples in wanted for sample in samples))
+    for_outputs = [output.samples() for output in prepared.job.outputs]
+    context = yield from draw_samples(workspace, graph, chain(*wanted, *for_outputs))
     views = yield from side_by_side(metric.view(context) for metric in prepared.metrics)
     trials = {
         view.key: Trial(replace(context, graph=view), prepared.recipes(view.size, outside), [])
@@ -44,12 +50,17 @@ def prepare_trials(
     return list(trials.values())
 
 
-def embed_trials(trials: list[Trial], *, saves_all: bool) -> Plan[list[Results]]:
+def output_groups(prepared: Prepared, whole: Trial) -> list[str]:
+    samples = chain(*(output.samples() for output in prepared.job.outputs))
+    return [ALL_ROWS, *whole.context.samples.groups(samples)]
+
+
+def embed_trials(prepared: Prepared, trials: list[Trial]) -> Plan[list[Results]]:
     plans = []
     for trial in trials:
         groups = [group for _, groups in trial.metrics for group in groups]
-        if saves_all and trial is trials[0]:
-            groups.append(ALL_ROWS)
+        if prepared.saves_all and trial is trials[0]:
+            groups += output_groups(prepared, trial)
         plans.append(embed_results(trial, trial.recipes, groups))
     return side_by_side(plans)
 

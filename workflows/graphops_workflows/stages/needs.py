@@ -8,15 +8,14 @@ from graphops.embedding.inputs import Stored
 from graphops.embedding.slabs import slab_width
 from graphops.partition.expected import expected_graph, expected_size, partition_disk
 from graphops.partition.stored import StoredGraph
-from graphops.sampling.base import ALL_ROWS
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY
 from graphops.store.matrix import Matrix
 from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan
 from graphops_workflows.job.preflight import Prepared
-from graphops_workflows.stages.embed import embed_results, embed_trials, prepare_trials
-from graphops_workflows.stages.save import save
+from graphops_workflows.stages.embed import embed_trials, prepare_trials
 from graphops_workflows.stages.score import score_plans
+from graphops_workflows.stages.write import Choice, write_results
 
 RAY_BYTES = 600 << 20  # the driver and Ray's own processes
 _EXPECTED_WINNERS = 2
@@ -36,10 +35,6 @@ class Needs:
 class _Rehearsal:
     def __init__(self) -> None:
         self.units: dict[str, Unit[Any]] = {}
-
-    @property
-    def disk(self) -> int:
-        return sum(unit.disk for unit in self.units.values())
 
     def note(self, unit: Unit[Any]) -> Receipt[Any]:
         self.units[str(unit.receipt)] = unit
@@ -71,25 +66,23 @@ def estimate_needs(prepared: Prepared, graph: StoredGraph, outside: Mapping[str,
     """Peak figures. Raises InputError if an actor's budget is too small."""
     rehearsal, workspace = _Rehearsal(), prepared.workspace(IN_MEMORY)
     trials = rehearsal.run(prepare_trials(prepared, workspace, graph, outside))
-    embedded = rehearsal.run(embed_trials(trials, saves_all=prepared.saves_all))
-    for plan in score_plans(trials, embedded):
+    embedded = rehearsal.run(embed_trials(prepared, trials))
+    for plan in score_plans(trials, embedded, None) + score_plans(trials, embedded, {name: {} for name in embedded[0]}):
         rehearsal.run_first_step(plan)
-    saved = embedded[0]
-    if not prepared.saves_all:
-        widest = sorted(saved, key=lambda name: -saved[name].read_width)[:_EXPECTED_WINNERS]
-        saved = rehearsal.run(embed_results(trials[0], widest if prepared.job.save == "best" else [], [ALL_ROWS]))
-    scratch = rehearsal.disk
-    for name, result in saved.items():
-        rehearsal.run(save(trials[0].context, name, result, IN_MEMORY))
+    widest = sorted(embedded[0], key=lambda name: -embedded[0][name].read_width)
+    saved = {"all": widest, "best": widest[:_EXPECTED_WINNERS], "none": []}[prepared.job.save]
+    choice = Choice(saved, dict.fromkeys(prepared.job.outputs, widest[0]))
+    rehearsal.run(write_results(prepared, trials[0], embedded[0], choice, IN_MEMORY))
 
-    actor = max((unit.memory for unit in rehearsal.units.values() if unit.on_actor), default=PROCESS_BYTES)
-    features = graph.size.feature_width + sum(stored.width for stored in outside.values())
+    units = rehearsal.units.values()
+    actor = max((unit.memory for unit in units if unit.on_actor), default=PROCESS_BYTES)
+    features = graph.encoding.stored_width + sum(stored.width for stored in outside.values())
     layers = [layer for recipe in trials[0].recipes.values() for layer in recipe.layers()]
     return Needs(
         slab_width=max(slab_width(graph.nodes, each.width, each.propagation.precision, workspace) for each in layers),
         actor_memory=actor,
         total_memory=prepared.actors * max(actor, TASK_BYTES)
         + (RAY_BYTES if prepared.job.resources.executor == "ray" else 0),
-        scratch_disk=scratch + partition_disk(prepared.inputs, graph.nodes, features),
-        output_disk=rehearsal.disk - scratch,
+        scratch_disk=sum(unit.disk for unit in units) + partition_disk(prepared.inputs, graph.nodes, features),
+        output_disk=sum(unit.output for unit in units),
     )

@@ -1,0 +1,113 @@
+"""The node table's features on one scale, and at a bounded width."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from graphops.embedding.axes import principal_axes
+from graphops.embedding.inputs.base import Input
+from graphops.embedding.inputs.degree import standard_log_degrees
+from graphops.embedding.passes import row_pass
+from graphops.embedding.scaling import TREATMENTS, apply_scaling, fit_scaling
+from graphops.graph import GraphSize
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.base import Calibration
+from graphops.sampling.plan import Context
+from graphops.spec import MAX_WIDTH, require_range
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.sparse import add_sparse_rows
+from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_unit, run_units, units_for
+
+_FITTED_VALUES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Scaled(Input):
+    """Each column by its own statistics, then the log degree. Past `dim` columns, their principal components."""
+
+    name = "scaled"
+    uses_features = True
+    dim: int = 256
+    feature_width: int = 0
+
+    def __post_init__(self) -> None:
+        require_range("dim", 0 if isinstance(self.dim, str) else self.dim, 2, MAX_WIDTH)
+
+    @property
+    def width(self) -> int:
+        return min(self.dim, self.feature_width + 1)
+
+    def on(self, size: GraphSize) -> Self:
+        return replace(self, feature_width=size.feature_width)
+
+    def prepare(self, context: Context) -> Plan[Input]:
+        graph, stored_width = context.graph, context.graph.encoding.stored_width
+        folder = context.workspace.folder("scale", graph, self)
+        rows = min(context.samples.size(Calibration.name), max(_FITTED_VALUES // stored_width, 4 * self.width))
+        gather = (partial(_gather, context=context, count=rows, shard=shard) for shard in range(graph.shards))
+        gathered = yield from run_units(
+            units_for(folder, "sample", gather, disk=8 * rows * stored_width // graph.shards)
+        )
+        fit = partial(self._fit, graph=graph, parts=refs(gathered), seed=context.workspace.seed)
+        memory = PROCESS_BYTES + 40 * rows * stored_width + 40 * self.feature_width * self.width
+        fitted = yield from run_unit(Unit(folder / "fit.json", fit, on_actor=True, memory=memory, expected=list[str]()))
+        open_rows = partial(_open_scaled, graph, fitted.ref)
+        stored = yield from row_pass(context, folder, open_rows, width=self.width, read_width=2 * stored_width)
+        return replace(stored, fitted={f"scaling {self.width}": fitted.ref}, treatments=tuple(fitted.info))
+
+    def _fit(self, writer: BundleWriter, graph: StoredGraph, parts: Sequence[BundleRef], seed: int) -> list[str]:
+        """Returns what it does to each of the table's columns."""
+        from scipy import sparse
+
+        pieces = []
+        for found in (Bundle(ref).arrays("rows/") for ref in parts):
+            shape = len(found["indptr"]) - 1, self.feature_width
+            pieces.append(sparse.csr_array((found["data"], found["indices"], found["indptr"]), shape=shape))
+        rows = sparse.vstack(pieces, format="csr")
+        fitted = fit_scaling(rows)
+        scaled = apply_scaling(rows, fitted)
+        fitted["mean"] = scaled.mean(axis=0, dtype=np.float64).astype(np.float32)
+        reduced = "; sparse columns are weighted by TF-IDF" if fitted["length"].any() else ""
+        if self.feature_width >= self.width:
+            is_dense = 4 * scaled.nnz > scaled.shape[0] * scaled.shape[1]
+            fitted["axes"] = principal_axes(scaled.toarray() if is_dense else scaled, self.width - 1, seed)
+            reduced += f"; the table is reduced to {self.width - 1} principal components"
+        for name, values in fitted.items():
+            writer.add(name, values)
+        owners, treatments = graph.encoding.owners(), []
+        for position in range(len(graph.encoding.columns)):
+            counts = Counter(TREATMENTS[kind] for kind in fitted["kinds"][owners == position])
+            listed = (words if len(counts) == 1 else f"{count:,} {words}" for words, count in counts.most_common())
+            treatments.append((", ".join(listed) or "left out, as no two nodes share a value") + reduced)
+        return treatments
+
+
+def _gather(writer: BundleWriter, context: Context, count: int, shard: int) -> None:
+    """The shard's share of the first `count` calibration rows."""
+    from scipy.sparse import csr_array
+
+    graph, rows = context.graph, np.sort(context.samples.rows(Calibration.name)[:count])
+    assert graph.features
+    own = rows[slice(*np.searchsorted(rows, graph.starts[shard : shard + 2]))]
+    add_sparse_rows(writer, "rows", csr_array(graph.features.open().rows(own)))
+
+
+def _open_scaled(graph: StoredGraph, ref: BundleRef) -> Callable[[slice], np.ndarray]:
+    assert graph.features
+    features, fitted, adjacency = graph.features.open(), Bundle(ref).arrays(), graph.adjacency()
+
+    def make(rows: slice) -> np.ndarray:
+        scaled = apply_scaling(features.rows(rows), fitted)
+        if "axes" in fitted:
+            values = scaled @ fitted["axes"] - fitted["mean"] @ fitted["axes"]
+        else:
+            values = (scaled if isinstance(scaled, np.ndarray) else scaled.toarray()) - fitted["mean"]
+        shard = adjacency[int(np.searchsorted(graph.starts, rows.start, "right")) - 1]
+        degrees = np.diff(shard.indptr[rows.start - shard.start : rows.stop - shard.start + 1])
+        return np.hstack([values, standard_log_degrees(graph, degrees)])
+
+    return make

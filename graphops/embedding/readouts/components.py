@@ -1,0 +1,38 @@
+"""Fewer columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphops.embedding.axes import principal_axes
+from graphops.embedding.readouts.base import Fitted, Readout
+from graphops.rows import true_values
+from graphops.spec import MAX_WIDTH, require_range
+from graphops.store.matrix import Scaled
+
+
+@dataclass(frozen=True)
+class Components(Readout):
+    """h ← its `width` principal components, if it has more columns than that."""
+
+    name = "components"
+    is_fitted = True
+    width: int = 256
+
+    def __post_init__(self) -> None:
+        require_range("the width of components", self.width, 1, MAX_WIDTH)
+
+    def widths(self, widths: list[int]) -> list[int]:
+        return [min(self.width, *widths)]
+
+    def fit(self, blocks: list[Scaled], seed: int) -> Fitted:
+        rows = true_values(*blocks[0])
+        axes = (
+            principal_axes(rows, self.width, seed)
+            if rows.shape[1] > self.width
+            else np.eye(rows.shape[1], dtype=np.float32)
+        )
+        return {"mean": rows.mean(axis=0, dtype=np.float64).astype(np.float32), "axes": axes}
+
+    def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
+        return [Scaled((true_values(*blocks[0]) - fitted["mean"]) @ fitted["axes"])]

@@ -1,0 +1,34 @@
+"""The degree as one more column."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphops.embedding.aggregators.grnn import Grnn
+from graphops.embedding.inputs.degree import LogDegree
+from graphops.embedding.readouts.base import Fitted, Readout
+from graphops.embedding.recipe import Layer, Propagation, Recipe
+from graphops.rows import true_values
+from graphops.spec import require_range
+from graphops.store.matrix import Scaled
+
+
+@dataclass(frozen=True)
+class Degree(Readout):
+    """h ← [h, scale · the standardised log degree]. The default scale suits rows of unit length."""
+
+    name = "degree"
+    scale: float = 0.15
+
+    def __post_init__(self) -> None:
+        require_range("the scale of degree", self.scale, 0, 1_000_000)
+
+    def extend(self, recipe: Recipe) -> Recipe:
+        return Recipe((recipe, Layer(Propagation(LogDegree(), Grnn()), 0)), (self,))
+
+    def widths(self, widths: list[int]) -> list[int]:
+        return [sum(widths)]
+
+    def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
+        rows, degrees = (true_values(*block) for block in blocks)
+        return [Scaled(np.hstack([rows, np.float32(self.scale) * degrees]))]

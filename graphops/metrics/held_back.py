@@ -1,0 +1,78 @@
+"""The probe that decides among the finalists."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphops.embedding.embedded import Embedded
+from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
+from graphops.metrics.recoverability import GAIN
+from graphops.sampling.base import Sample
+from graphops.sampling.labelled import NO_LABELS, Known
+from graphops.sampling.plan import Context
+from graphops.scoring.estimate import Measured
+from graphops.scoring.grades import grade_ranking
+from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out
+from graphops.store.units import Plan
+
+_ROWS = 20_000
+_LEADERS = 4
+_DEPTHS = 2
+
+HELD_BACK = ScoreInfo(
+    "held_back",
+    "Held-back labels",
+    "How well a linear model predicts each label from all the others, for the finalists: accuracy, or ROC AUC for two "
+    "classes, micro-F1 for several labels, R² for quantities. It sees no test label.",
+    watched=False,  # the finalists change from night to night
+    decides=True,
+)
+
+
+@dataclass(frozen=True)
+class HeldBack(Metric):
+    """Gain is a probe with one batch of labels, and favours smooth vectors over those that need more. This has more."""
+
+    name = "held_back"
+    order = 5
+    scores = (HELD_BACK,)
+    purpose = "labels"
+    selectable = False
+    is_final = True
+
+    @classmethod
+    def is_default(cls, task: Task) -> bool:
+        return task.has_labels and cls.purpose in task.purposes
+
+    def samples(self, sections: Sections) -> Sequence[Sample]:
+        return [Known(_ROWS)]
+
+    def finalists(self, scores: Scores, controls: Collection[ResultName]) -> Collection[ResultName]:
+        """The leaders by gain, the best depths of each candidate, and the controls."""
+        gains = {name: found[GAIN.name].estimate.value for name, found in scores.items() if GAIN.name in found}
+        if not gains or None in gains.values():
+            return scores
+        order = sorted(gains, key=lambda name: -round(gains[name] or 0, 7))
+        families = defaultdict(list)
+        for name in order:
+            families[name.candidate].append(name)
+        return {*order[:_LEADERS], *(name for family in families.values() for name in family[:_DEPTHS]), *controls}
+
+    def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
+        fair = {name: result for name, result in results.items() if not result.saw_labels}
+        return super().plan(context, fair, groups)
+
+    def memory(self, result: Embedded, rows: int, context: Context) -> int:
+        columns, width = context.graph.target.columns if context.graph.target else 0, min(result.width, MAX_COLUMNS)
+        return super().memory(result, rows, context) + rows * (20 * width + 32 * columns) + 40 * width**2
+
+    def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
+        target, reason = context.graph.target, context.samples.drawn[Known.name]["reason"]
+        if reason or not target:
+            return self.undefined(reason or NO_LABELS)
+        labels = context.samples.known(Known.name)["labels"]
+        y = (labels[:, None] == np.arange(target.columns)).astype(np.float32) if labels.ndim == 1 else labels
+        output = leave_one_out(result.rows(Known.name), y, context.workspace.seed)
+        return {HELD_BACK.name: grade_ranking(target.kind, output, labels)}

@@ -1,0 +1,34 @@
+"""What an output besides the vectors says of itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from graphops.embedding.embedded import Embedded
+from graphops.sampling.base import Sample
+from graphops.sampling.plan import Context
+from graphops.scoring.estimate import EstimateJson
+from graphops.spec import Settings
+from graphops.store.location import Location
+from graphops.store.units import Plan
+
+
+class Written(NamedTuple):
+    parts: list[Location]
+    scores: dict[str, EstimateJson]
+    statement: str
+
+
+@dataclass(frozen=True)
+class Output(Settings):
+    """It is made from the result that is recommended for its `purpose`, or else from the job's recommendation."""
+
+    folder: ClassVar[str]
+    purpose: ClassVar[str]
+
+    def samples(self) -> Sequence[Sample]:
+        return []
+
+    def write(self, context: Context, result: Embedded, staging: Location) -> Plan[Written]:
+        """`result` has all rows, and the groups of `samples`."""
+        raise NotImplementedError

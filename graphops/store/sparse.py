@@ -1,0 +1,50 @@
+"""A matrix with few entries, stored as CSR with one part for each range of rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphops.graph import Rows
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+
+
+def add_sparse_rows(writer: BundleWriter, name: str, rows: Any) -> None:
+    for part in ("data", "indices", "indptr"):
+        writer.add(f"{name}/{part}", getattr(rows, part))
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    name: str
+    shape: tuple[int, int]
+    parts: tuple[BundleRef, ...]
+    part_rows: tuple[int, ...]
+
+    def open(self, *, cache: bool = False) -> "SparseReader":
+        return SparseReader(self, cache)
+
+
+class SparseReader:
+    def __init__(self, matrix: SparseMatrix, cache: bool) -> None:
+        self.shape, self._matrix = matrix.shape, matrix
+        self._bundles = [Bundle(ref, cache=cache) for ref in matrix.parts]
+
+    def __getitem__(self, index: tuple[Rows, slice]) -> np.ndarray:
+        rows, columns = index
+        return self.rows(rows)[:, columns].toarray()
+
+    def rows(self, rows: Rows) -> Any:
+        """As a CSR array."""
+        from scipy import sparse
+
+        wanted = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+        order, borders = np.argsort(wanted), self._matrix.part_rows
+        cuts = np.searchsorted(wanted[order], borders)
+        found = [sparse.csr_array((0, self.shape[1]), dtype=np.float32)]
+        for number in np.flatnonzero(np.diff(cuts)):
+            stored = self._bundles[number].arrays(f"{self._matrix.name}/")
+            shape = borders[number + 1] - borders[number], self.shape[1]
+            part = sparse.csr_array((stored["data"], stored["indices"], stored["indptr"]), shape=shape)
+            found.append(part[wanted[order[cuts[number] : cuts[number + 1]]] - borders[number]])
+        return sparse.vstack(found, format="csr")[np.argsort(order)]

@@ -1,0 +1,37 @@
+"""Embedding the chosen results in full, and writing them and the outputs that are made from them."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from graphops.metrics.base import ResultName
+from graphops.outputs.base import Output, Written
+from graphops.outputs.vectors import save
+from graphops.store.location import Location
+from graphops.store.units import Plan, side_by_side
+from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.stages.embed import Results, Trial, embed_results, output_groups
+
+
+class Choice(NamedTuple):
+    saved: Collection[ResultName]
+    outputs: Mapping[Output, ResultName]
+
+
+class Staged(NamedTuple):
+    parts: dict[str, list[Location]]  # by their folder in the output
+    outputs: dict[Output, Written]
+
+
+def write_results(prepared: Prepared, whole: Trial, scored: Results, choice: Choice, staging: Location) -> Plan[Staged]:
+    full, context = scored, whole.context
+    if not prepared.saves_all:
+        full = yield from embed_results(
+            whole, [*choice.saved, *choice.outputs.values()], output_groups(prepared, whole)
+        )
+    written = yield from side_by_side(
+        output.write(context, full[name], staging) for output, name in choice.outputs.items()
+    )
+    vectors = yield from side_by_side(save(context, name, full[name], staging) for name in choice.saved)
+    outputs = dict(zip(choice.outputs, written, strict=True))
+    parts = {f"embeddings/{name}": some for name, some in zip(choice.saved, vectors, strict=True)}
+    return Staged(parts | {output.folder: found.parts for output, found in outputs.items()}, outputs)
