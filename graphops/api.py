@@ -85,6 +85,7 @@ def _load(partitioned: Partitioned, notes: Sequence[str]) -> Graph:
         classes=stored.target.classes if stored.target else (),
         target_kind=stored.target.kind if stored.target else None,
         split=stored.column("split")[order] if stored.has_split else None,
+        sides=stored.column("sides")[order] if stored.sides else None,
         summary={**partitioned.profile, "notes": list(notes)},
     )
 

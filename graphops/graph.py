@@ -10,6 +10,7 @@ from graphops.errors import InputError
 
 ROW_BLOCK = 1 << 15
 TRAIN, VALID, TEST, NO_SPLIT = 0, 1, 2, -1
+SOURCE, TARGET = 1, 2  # bits for the columns of the edge table that a node is in
 
 TargetKind = Literal["classes", "multilabel", "real"]
 Rows = slice | np.ndarray
@@ -68,6 +69,19 @@ class Shard:
         kept_before = np.concatenate([[0], np.cumsum(mask)])
         weights = None if self.weights is None else self.weights[mask]
         return Shard(self.start, kept_before[self.indptr], self.indices[mask], weights)
+
+    def take(self, rows: np.ndarray) -> "Shard":
+        """The edges of some of its rows, without weights, as a shard that starts at 0."""
+        degrees = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = np.concatenate([[0], np.cumsum(degrees)])
+        return Shard(
+            0, indptr, self.indices[np.repeat(self.indptr[rows] - indptr[:-1], degrees) + np.arange(indptr[-1])]
+        )
+
+    @staticmethod
+    def stack(shards: Sequence["Shard"]) -> "Shard":
+        indptr = np.cumsum(np.concatenate([[0], *(shard.degrees for shard in shards)]))
+        return Shard(0, indptr, np.concatenate([shard.indices for shard in shards]))
 
     def has_edges(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whether each edge is in this shard, by one binary search for all of them."""
@@ -162,6 +176,7 @@ class Graph:
     target_kind: TargetKind | None = None
     split: np.ndarray | None = field(default=None, repr=False)
     summary: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    sides: np.ndarray | None = field(default=None, repr=False)  # if no node is both a SOURCE and a TARGET
 
     def __post_init__(self) -> None:
         # The compiled kernel does not check bounds.

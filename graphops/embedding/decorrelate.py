@@ -5,8 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from graphops.embedding.inputs import Stored
-from graphops.embedding.passes import Tiles, block_rows, row_pass
+from graphops.embedding.aggregators import Aggregator
+from graphops.embedding.inputs import Input, Stored
+from graphops.embedding.passes import Tiles, block_rows, column_pass, row_pass
+from graphops.embedding.recipe import Propagation
+from graphops.embedding.sharded_layer import graph_operator
 from graphops.graph import blocks
 from graphops.rows import true_values
 from graphops.sampling.base import ALL_ROWS
@@ -18,7 +21,18 @@ from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_unit, run_
 _FLOOR = 1e-4
 
 
-def decorrelate(context: Context, tiles: Tiles, *, centred: bool) -> Plan[Stored]:
+def in_rounds(
+    context: Context, start: Input, aggregator: Aggregator, *, rounds: int, layers: int, centred: bool
+) -> Plan[Input]:
+    """Subspace iteration. Mixing between rounds keeps the weak directions, which float32 would lose in one go."""
+    operator = partial(graph_operator, Propagation(start, aggregator), context.graph)
+    for _ in range(rounds):
+        tiles = yield from column_pass(context, start, [layers], [ALL_ROWS], operator=operator, operator_key=aggregator)
+        start = yield from _decorrelate(context, tiles[layers], centred=centred)
+    return start
+
+
+def _decorrelate(context: Context, tiles: Tiles, *, centred: bool) -> Plan[Stored]:
     """h ← (h − mean)·C^−½, with C the covariance, or the second moment unless `centred`."""
     graph, width = context.graph, tiles.width
     folder = context.workspace.folder("decorrelate", tiles, centred)

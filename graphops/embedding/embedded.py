@@ -7,6 +7,7 @@ import numpy as np
 
 from graphops.embedding.passes import RowReader, Tiles
 from graphops.embedding.readouts import Readout
+from graphops.graph import Rows
 from graphops.rows import true_values
 from graphops.sampling.base import Calibration
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
@@ -40,7 +41,7 @@ class Embedded:
         bundle = Bundle(self.fitted) if self.fitted else None
         fitted = [bundle.arrays(f"{step}/") if bundle else {} for step in range(len(self.readouts))]
 
-        def read(rows: slice) -> Scaled:
+        def read(rows: Rows) -> Scaled:
             blocks = [reader(rows) for reader in readers]
             for readout, arrays in zip(self.readouts, fitted, strict=True):
                 blocks = readout.apply(blocks, arrays)

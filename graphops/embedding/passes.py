@@ -9,7 +9,7 @@ import numpy as np
 from graphops.embedding.inputs import Input, Stored
 from graphops.embedding.operator import Operator
 from graphops.embedding.slabs import slab_memory, slab_width, unit_columns
-from graphops.graph import ROW_BLOCK, blocks
+from graphops.graph import ROW_BLOCK, Rows, blocks
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 from graphops.store.bundle import BundleRef, BundleWriter
@@ -20,7 +20,7 @@ from graphops.store.workspace import fixed_layout
 
 _BLOCK_VALUES = 1 << 23
 
-RowReader = Callable[[slice], Scaled]
+RowReader = Callable[[Rows], Scaled]
 
 
 @dataclass(frozen=True)

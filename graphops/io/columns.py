@@ -49,10 +49,11 @@ class EdgeColumns:
     source: str
     target: str
     weight: str | None
+    time: str | None = None
 
     @property
     def names(self) -> list[str]:
-        return [self.source, self.target, *filter(None, [self.weight])]
+        return [self.source, self.target, *filter(None, [self.weight, self.time])]
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,10 @@ def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     groups = {role[2] for end in (source, target) if (role := _NEO4J_ROLE.fullmatch(end))}
     if len(groups) > 1 and not spaces:
         raise _ask(file, "sources and targets come from different id groups", "graph.id_spaces")
+    weight = _named(file, wanted.weight, "graph.columns.weight") if wanted.weight else None
     if wanted.weight is None:
-        return EdgeColumns(source, target, _by_name(file, _WEIGHTS, "graph.columns.weight", [source, target]))
-    return EdgeColumns(source, target, _named(file, wanted.weight, "graph.columns.weight") if wanted.weight else None)
+        weight = _by_name(file, _WEIGHTS, "graph.columns.weight", [source, target])
+    return EdgeColumns(source, target, weight, _named(file, wanted.time, "graph.columns.time") if wanted.time else None)
 
 
 def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | None, *, outside: bool) -> NodeColumns:

@@ -18,6 +18,7 @@ from graphops.io.tables import Batch
 from graphops.io.vectors import (
     is_list,
     is_spark_vector,
+    numbers,
     parse_numbers,
     read_vectors,
     require_width,
@@ -145,13 +146,20 @@ def inspect_features(batch: Batch, names: Sequence[str], *, numeric_only: bool) 
     return Features(features.columns, entries) if entries < _SPARSE_SHARE * features.width else features
 
 
+def read_times(values: pa.Array, where: str) -> np.ndarray:
+    """Dates, timestamps or plain numbers as float64 that keep their order, with NaN where one is missing."""
+    if _kind(values) == "time":
+        return _days(values, where).astype(np.float64)
+    return numbers(values, where).astype(np.float64)
+
+
 def _days(values: pa.Array, where: str) -> np.ndarray:
     times = _as_time(values) if is_text(values.type) else values
     if times is None:
         raise InputError(f"{where} mixes dates in ISO 8601 form with other text")
     if pa.types.is_date(times.type) or pa.types.is_timestamp(times.type):
-        seconds = times.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
-        return seconds.to_numpy(zero_copy_only=False) / 86400 - _EPOCH_DAYS
+        microseconds = times.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+        return microseconds.to_numpy(zero_copy_only=False) / 86400e6 - _EPOCH_DAYS
     return times.cast(pa.int32() if times.type.bit_width == 32 else pa.int64()).to_numpy(zero_copy_only=False)
 
 

@@ -97,7 +97,7 @@ def inspect_graph(source: GraphSource) -> GraphInputs:
         raise InputError(f"graph.partitions.{name}: the graph's files have no folders named {name}=…")
     if edge_files:
         files = ogb.ogb_edges(edge_files) if ogb.is_ogb(edge_files) else inspect_files(edge_files, source.text, known)
-        edges = _edge_table(files, source, notes)
+        edges = _edge_table("graph.edges", files, source, notes)
     if ogb.is_ogb(node_files or edge_files):
         files, wanted = ogb.ogb_nodes(node_files or edge_files), replace(wanted, id=ROW_NUMBER)
     else:
@@ -117,6 +117,19 @@ def inspect_embeddings(
     wanted = Columns(id=columns.id, features=columns.embedding, label=False)
     files = inspect_files(find_files(paths, key, source, notes), source.text, name_recogniser(wanted))
     return _node_table(key, files, wanted, source, notes)
+
+
+def inspect_test_edges(paths: Paths, graph: GraphInputs, notes: list[str]) -> GraphInputs:
+    """Read with its ends swapped, so that each query's row of the adjacency holds its test edges."""
+    key, source = "retrieval.test", graph.source
+    plain = Columns(source=source.columns.source, target=source.columns.target, weight=False)
+    spaces = source.id_spaces
+    source = GraphSource(paths, directed=True, columns=plain, text=source.text, id_spaces=spaces)
+    files = inspect_files(find_files(paths, key, source, notes), source.text, name_recogniser(plain))
+    table = _edge_table(key, files, source, notes)
+    swapped = replace(table, columns=EdgeColumns(table.columns.target, table.columns.source, None))
+    spaces = spaces and replace(spaces, source=spaces.target, target=spaces.source)
+    return GraphInputs(replace(source, id_spaces=spaces), swapped, None, ())
 
 
 def require_matching_ids(kinds: set[IdKind], not_integer: str | None) -> None:
@@ -168,17 +181,17 @@ def _note_choices(key: str, files: Sequence[TableFile], roles: dict[str, Any], n
     notes.append(f"{key}: {'; '.join(chosen)}")
 
 
-def _edge_table(files: Sequence[TableFile], source: GraphSource, notes: list[str]) -> EdgeTable:
-    files = _with_rows("graph.edges", files)
+def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes: list[str]) -> EdgeTable:
+    files = _with_rows(key, files)
     columns = choose_edge_columns(files[0], source.columns, source.id_spaces)
     require_columns(files, columns.names)
     if not columns.weight and source.columns.weight is None:
         for file in (file for file in files if file.column("weight")):
             raise InputError(f"{file.name} has weights and {files[0].name} has none. Set graph.columns.weight to false")
-    _note_choices("graph.edges", files, vars(columns), notes)
+    _note_choices(key, files, vars(columns), notes)
     if not source.id_spaces and "user" in columns.source.lower() and "user" not in columns.target.lower():
         notes.append("graph.edges: a source and a target with equal ids are one node, unless you set graph.id_spaces")
-    return EdgeTable("graph.edges", files, _id_types(files, [columns.source, columns.target]), columns)
+    return EdgeTable(key, files, _id_types(files, [columns.source, columns.target]), columns)
 
 
 def _node_table(

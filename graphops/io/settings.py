@@ -21,6 +21,7 @@ class Columns(Settings):
     label: str | tuple[str, ...] | Literal[False] | None = None
     features: str | tuple[str, ...] | Literal[False] | None = None
     split: str | None = None
+    time: str | None = None  # of an edge
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
+from graphops.embedding.candidate import Candidate
 from graphops.embedding.embedded import Embedded
+from graphops.io.settings import Paths
 from graphops.partition.stored import StoredGraph
 from graphops.registry import Method
 from graphops.sampling.base import Calibration, Sample
@@ -37,6 +39,7 @@ class ScoreInfo:
     decides: bool = False  # its winner is the one to use for its metric's purpose
     higher_is_better: bool = True
     chance: float | None = None  # its value for an embedding that knows nothing, where that is fixed
+    control: str = "noise"  # what it takes to beat, in a statement
     shown: tuple[Literal["terminal", "by depth", "by sparsifier"], ...] = ("terminal",)
 
     @property
@@ -66,6 +69,9 @@ class Metric(Method):
     scores: ClassVar[tuple[ScoreInfo, ...]]
     comparable: ClassVar[tuple[str, ...]] = ()  # the settings under which other values give incomparable scores
     purpose: ClassVar[str | None] = None  # what the vectors are for; the default sweep and the recommendation follow it
+    reads_all_rows: ClassVar[bool] = False  # as the group ALL_ROWS
+    by_inner_product: ClassVar[bool] = False  # the lengths of the vectors count, so they are not to be used by cosine
+    control: ClassVar[Candidate | None] = None  # joins the job, and must be beaten like noise
     is_final: ClassVar[bool] = False  # it runs after the others, on its `finalists`
     selectable: ClassVar[bool] = True  # otherwise it runs whenever `is_default` says so
 
@@ -76,6 +82,15 @@ class Metric(Method):
     @classmethod
     def serves(cls) -> str:
         return cls.purpose or cls.name
+
+    @property
+    def test_edges(self) -> Paths | None:
+        """A table to partition beside the graph."""
+        return None
+
+    def companions(self) -> Sequence["Metric"]:
+        """Other metrics that its settings call for."""
+        return []
 
     def samples(self, sections: Sections) -> Sequence[Sample]:
         """Only their groups can be read from a result."""

@@ -29,6 +29,6 @@ class Output(Settings):
     def samples(self) -> Sequence[Sample]:
         return []
 
-    def write(self, context: Context, result: Embedded, staging: Location) -> Plan[Written]:
-        """`result` has all rows, and the groups of `samples`."""
+    def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
+        """`result` has all rows, and the groups of `samples`. Its vectors are meant for `similarity`."""
         raise NotImplementedError

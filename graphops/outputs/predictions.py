@@ -47,7 +47,7 @@ class Predictions(Output):
     def samples(self) -> Sequence[Sample]:
         return [Taught(self.rows), Tested(self.rows)]
 
-    def write(self, context: Context, result: Embedded, staging: Location) -> Plan[Written]:
+    def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
         target, taught = context.graph.target, context.samples.drawn[Taught.name]
         if not target or taught["reason"]:
             raise InputError(f"predict needs labels to learn from, but {taught['reason'] or NO_LABELS}")
@@ -60,7 +60,9 @@ class Predictions(Output):
         has_test = bool(context.samples.drawn[Tested.name]["sizes"])
         group = Tested.name if has_test else Taught.name
         grade = partial(_grade, context=context, result=result, models=models, group=group)
-        graded = yield from run_unit(Unit(folder / "scores.json", grade, on_actor=True, memory=memory))
+        graded = yield from run_unit(
+            Unit(folder / "scores.json", grade, on_actor=True, memory=memory, expected=dict[str, EstimateJson]())
+        )
         parts = yield from write_parts(
             context,
             folder,

@@ -35,11 +35,13 @@ def rows_with_ids(
         yield rows, graph.id_columns(ids[rows.start - first : rows.stop - first]), read(rows).values
 
 
-def save(context: Context, name: ResultName, result: Embedded, staging: Location) -> Plan[list[Location]]:
+def save(
+    context: Context, name: ResultName, result: Embedded, staging: Location, similarity: str
+) -> Plan[list[Location]]:
     return write_parts(
         context,
-        context.workspace.folder("save", result, name, staging),
-        partial(_tables, context.graph, result),
+        context.workspace.folder("save", result, name, staging, similarity),
+        partial(_tables, context.graph, result, similarity),
         staging,
         part_rows=_PART_VALUES // result.read_width,
         row_bytes=4 * result.width,
@@ -47,6 +49,6 @@ def save(context: Context, name: ResultName, result: Embedded, staging: Location
     )
 
 
-def _tables(graph: StoredGraph, result: Embedded, shard: int, part: slice) -> Iterator[pa.Table]:
+def _tables(graph: StoredGraph, result: Embedded, similarity: str, shard: int, part: slice) -> Iterator[pa.Table]:
     for _, ids, vectors in rows_with_ids(graph, result, shard, part):
-        yield pa.table(ids | {"embedding": as_lists(vectors)})
+        yield pa.table(ids | {"embedding": as_lists(vectors)}, metadata={"similarity": similarity})

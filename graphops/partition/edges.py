@@ -13,6 +13,9 @@ from graphops.partition.tally import Counts, Tally
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
 HUBS = 5
+_ATTRIBUTES = {"weights": np.float32, "times": np.float64}
+
+Attributes = dict[str, np.ndarray]  # one value for each edge
 
 
 class Built(ShardSummary):
@@ -20,13 +23,13 @@ class Built(ShardSummary):
     tally: Counts
 
 
-def _sorted(packed: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """An edge is packed as target << 32 | source."""
-    if weights is None:
+def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:
+    """An edge is packed as target << 32 | source. Repeats are in the order of their times, if they have any."""
+    if not attributes:
         packed.sort()
-        return packed, None
-    order = np.argsort(packed)
-    return packed[order], weights[order]
+        return packed, attributes
+    order = np.lexsort((*attributes.values(), packed)) if "times" in attributes else np.argsort(packed)
+    return packed[order], {name: values[order] for name, values in attributes.items()}
 
 
 def bucket_edges(
@@ -41,23 +44,25 @@ def bucket_edges(
     for piece in range(scanned[1]):
         answers = (shard.array(f"numbers/{scan}/{piece}") for shard in shards)
         number = np.concatenate([np.where(a < 0, -1, a + start) for a, start in zip(answers, starts, strict=False)])
-        ends, weights = number[bundle.array(f"{piece}/ends")], bundle.optional(f"{piece}/weights")
+        ends = number[bundle.array(f"{piece}/ends")]
+        attributes = {
+            name: bundle.array(f"{piece}/{name}") for name in _ATTRIBUTES if f"{piece}/{name}" in bundle.index
+        }
         if (number < 0).any():
             known = (ends >= 0).all(axis=0)
             tally.count(tally.dropped, "missing_node", len(known) - known.sum())
-            ends, weights = ends[:, known], None if weights is None else weights[known]
+            ends, attributes = ends[:, known], {name: values[known] for name, values in attributes.items()}
         sources, targets = ends if directed else (ends.reshape(-1), ends[::-1].reshape(-1))
-        if weights is not None and not directed:
-            weights = np.tile(weights, 2)
+        if not directed:
+            attributes = {name: np.tile(values, 2) for name, values in attributes.items()}
         packed = targets.astype(np.int64)
         packed <<= 32
         packed |= sources
-        packed, weights = _sorted(packed, weights)
+        packed, attributes = _sorted(packed, attributes)
         cuts = np.searchsorted(packed, np.array(starts, np.int64) << 32)
         for shard in range(len(shards)):
-            writer.add(f"{piece}/edges/{shard}", packed[cuts[shard] : cuts[shard + 1]])
-            if weights is not None:
-                writer.add(f"{piece}/weights/{shard}", weights[cuts[shard] : cuts[shard + 1]])
+            for name, values in ({"edges": packed} | attributes).items():
+                writer.add(f"{piece}/{name}/{shard}", values[cuts[shard] : cuts[shard + 1]])
     return tally.to_json()
 
 
@@ -68,7 +73,7 @@ def build_shard(
     nodes: BundleRef,
     starts: Sequence[int],
     source: GraphSource,
-    weighted: bool,
+    attributes: Sequence[str],
 ) -> Built:
     pieces = [(bundle, piece) for ref, count in buckets for bundle in [Bundle(ref)] for piece in range(count)]
 
@@ -77,10 +82,15 @@ def build_shard(
             [np.empty(0, dtype), *(bundle.array(f"{piece}/{kind}/{shard}") for bundle, piece in pieces)]
         )
 
-    packed, weights = _sorted(gather("edges", np.int64), gather("weights", np.float32) if weighted else None)
+    packed, values = _sorted(gather("edges", np.int64), {name: gather(name, _ATTRIBUTES[name]) for name in attributes})
     start, ids, tally = starts[shard], Bundle(nodes).table("ids")["id"], Tally()
-    first = np.ones(len(packed), bool)
+    first, weights = np.ones(len(packed), bool), values.get("weights")
     np.not_equal(packed[1:], packed[:-1], out=first[1:])
+    if "times" in values:
+        writer.add("times", values["times"][first])
+        if weights is not None:  # a split by time must not see the weight that later repeats added
+            writer.add("last_times", values["times"][np.roll(first, -1)])
+            writer.add("first_weights", weights[first])
     if not first.all():
         repeats = packed[~first]
         examples = [f"an edge of {node!r}" for node in ids.take((repeats[:3] >> 32) - start).to_pylist()]

@@ -9,7 +9,7 @@ from graphops.graph import GraphSize
 from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs
 from graphops.io.labels import Target
-from graphops.partition.stored import Edges, StoredGraph, feature_matrix
+from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY
 
@@ -29,6 +29,7 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
     degree = size.max_degree * (1 if inputs.source.directed else 2)
     starts = tuple(np.linspace(0, size.nodes, shards + 1).astype(int).tolist())
     encoding = inputs.nodes.features if inputs.nodes else Features()
+    spaces = inputs.source.id_spaces
     return StoredGraph(
         key="expected",
         starts=starts,
@@ -40,6 +41,10 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
         target=Target("classes", 2) if inputs.nodes and inputs.nodes.columns.label else None,
         has_split=bool(inputs.nodes and inputs.nodes.columns.split),
         id_type=pa.null(),
+        sides=Sides(
+            (spaces.source, spaces.target) if spaces else ("source", "target"), size.nodes // 2, size.nodes // 2
+        ),
+        has_times=bool(inputs.edges and inputs.edges.columns.time),
         id_spaces=inputs.source.id_spaces is not None,
     )
 

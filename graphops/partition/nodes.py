@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError
-from graphops.graph import NO_SPLIT, blocks, is_labelled, row_norms
+from graphops.graph import NO_SPLIT, SOURCE, TARGET, blocks, is_labelled, row_norms
 from graphops.hashing import node_keys
 from graphops.io.features import Features, Numeric, encode_features
-from graphops.io.ids import TEXT, plain
+from graphops.io.ids import TEXT, plain, split_space
 from graphops.io.labels import Target, encode_labels, unlabelled_rows
 from graphops.io.settings import GraphSource
 from graphops.io.vectors import list_lengths, read_vectors
@@ -32,6 +32,7 @@ class Attributes(TypedDict, total=False):
 
 class Numbered(Attributes):
     nodes: int
+    sides: list[int]  # the nodes that are neither end, only sources, only targets, and both
     linked: bool  # some edge names a row of the node table
     tally: Counts
 
@@ -139,17 +140,27 @@ def number_nodes(
         order = pc.sort_indices(pa.table({"key": keys, "id": ids}), by_key_then_id).to_numpy().astype(np.int64)
     number = np.full(len(encoded.dictionary), -1, np.int32)
     number[order] = np.arange(len(order), dtype=np.int32)
-    at = listed
+    at, sides = listed, np.zeros(len(encoded.dictionary), np.int8)
     for (scan, piece), part in mentions.items():
         writer.add(f"numbers/{scan}/{piece}", number[codes[at : at + len(part)]])
+        sides[codes[at : at + len(part)]] |= part["side"].to_numpy()
         at += len(part)
+    if (spaces := source.id_spaces) and spaces.source != spaces.target:
+        sides = np.where(pc.equal(split_space(ids)[0], spaces.source), SOURCE, TARGET).astype(np.int8)
+    writer.add("sides", sides[order])
 
     writer.add("ids", pa.table({"id": ids.take(order)}))
     writer.add("keys", keys[order])
     found = Attributes()
     if table is not None:
         found = _add_attributes(writer, table, np.where(order < listed, order, -1), target, encoding)
-    return Numbered(**found, nodes=len(ids), linked=bool((codes[listed:] < listed).any()), tally=tally.to_json())
+    return Numbered(
+        **found,
+        nodes=len(ids),
+        sides=np.bincount(sides[order], minlength=4).tolist(),
+        linked=bool((codes[listed:] < listed).any()),
+        tally=tally.to_json(),
+    )
 
 
 def _add_attributes(

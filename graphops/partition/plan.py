@@ -7,6 +7,7 @@ from functools import partial
 from itertools import accumulate
 from typing import TypedDict
 
+import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
@@ -21,7 +22,7 @@ from graphops.partition.edges import bucket_edges, build_shard
 from graphops.partition.nodes import Numbered, Scans, join_embeddings, number_nodes
 from graphops.partition.profile import Profile, profile_graph
 from graphops.partition.scan import PIECE_ROWS, Scanned, node_piece_rows, scan_edges, scan_nodes
-from graphops.partition.stored import Edges, StoredGraph, feature_matrix
+from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
 from graphops.spec import MAX_NODES
 from graphops.store.location import Location
@@ -110,8 +111,9 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     bucketing = (partial(bucket, scan=i, scanned=scan) for i, scan in enumerate(_scans(edge_scans)))
     bucketed = yield from run_units(units_for(folder, "buckets", bucketing))
     buckets = [(receipt.ref, pieces) for receipt, (_, pieces) in zip(bucketed, _scans(edge_scans), strict=True)]
-    weighted = bool(edges and edges.columns.weight)
-    build = partial(build_shard, buckets=buckets, starts=starts, source=source, weighted=weighted)
+    columns = {"weights": edges.columns.weight, "times": edges.columns.time} if edges else {}
+    attributes = [name for name, column in columns.items() if column]
+    build = partial(build_shard, buckets=buckets, starts=starts, source=source, attributes=attributes)
     building = (partial(build, shard=shard, nodes=node_refs[shard]) for shard in range(shards))
     built = yield from run_units(units_for(folder, "shard", building))
 
@@ -127,6 +129,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         has_split=bool(nodes and nodes.columns.split),
         id_type=_users_id_type(inputs, seen),
         id_spaces=source.id_spaces is not None,
+        sides=Sides.of(np.sum([receipt.info["sides"] for receipt in numbered], axis=0).tolist(), source.id_spaces),
+        has_times="times" in attributes,
     )
     edge_counts = [scan.info["tally"] for scan in edge_scans] + [bucket.info for bucket in bucketed]
     edge_tally = Tally.merge(edge_counts + [shard.info["tally"] for shard in built])

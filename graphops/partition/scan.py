@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError
-from graphops.graph import NO_SPLIT, TEST, TRAIN, VALID
+from graphops.graph import NO_SPLIT, SOURCE, TARGET, TEST, TRAIN, VALID
 from graphops.hashing import node_keys, shard_of
 from graphops.io.columns import EdgeColumns, NodeColumns
 from graphops.io.features import (
@@ -20,6 +20,7 @@ from graphops.io.features import (
     merge_feature_summaries,
     missing_cells,
     read_numeric,
+    read_times,
     summarise_features,
 )
 from graphops.io.ids import TEXT, canonical_ids, in_space, plain
@@ -125,17 +126,21 @@ def scan_edges(
         order, starts = _by_shard(encoded.dictionary, shards)
         distinct, position = encoded.dictionary.take(order), np.empty(len(order), np.int32)
         position[order] = np.arange(len(order), dtype=np.int32)
-        for shard in range(shards):
-            writer.add(f"{pieces}/ids/{shard}", pa.table({"id": distinct[starts[shard] : starts[shard + 1]]}))
         positions = position[encoded.indices.to_numpy()].reshape(2, -1)
         proper = positions[0] != positions[1]
         loops = distinct.take(positions[0, ~proper][:EXAMPLES]).to_pylist()
         if loops and source.self_loops == "stop":
             raise InputError(f"graph.edges: node {loops[0]!r} has an edge to itself. Set graph.self_loops to drop")
         tally.count(tally.dropped, "self_loop", len(proper) - proper.sum(), loops)
-        writer.add(f"{pieces}/ends", positions[:, proper] if loops else positions)
-        if columns.weight:
-            writer.add(f"{pieces}/weights", np.concatenate([table["weight"].to_numpy() for table in tables])[proper])
+        positions = positions[:, proper] if loops else positions
+        writer.add(f"{pieces}/ends", positions)
+        for name in tables[0].column_names[2:]:
+            writer.add(f"{pieces}/{name}", np.concatenate([table[name].to_numpy() for table in tables])[proper])
+        sides = np.zeros((2, len(distinct)), np.int8)
+        sides[0, positions[0]], sides[1, positions[1]] = SOURCE, TARGET
+        mentioned = pa.table({"id": distinct, "side": sides[0] | sides[1]})
+        for shard in range(shards):
+            writer.add(f"{pieces}/ids/{shard}", mentioned[starts[shard] : starts[shard + 1]])
         pieces += 1
     return {"pieces": pieces, "tally": tally.to_json()}
 
@@ -160,7 +165,12 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
         zero = ~dropped & ~bad & (weights < np.finfo(np.float32).tiny)
         tally.count(tally.dropped, "bad_weight", bad.sum(), (f"{sources[row]} → {targets[row]}" for row in rows))
         tally.count(tally.dropped, "zero_weight", zero.sum())
-        table, dropped = table.append_column("weight", pa.array(weights)), dropped | bad | zero
+        table, dropped = table.append_column("weights", pa.array(weights)), dropped | bad | zero
+    if columns.time:
+        times = read_times(plain(batch.table[columns.time]), batch.where(columns.time))
+        for row in np.flatnonzero(np.isnan(times) & ~dropped)[:1]:
+            raise InputError(f"{batch.where(columns.time, int(row))} has no time. Fill it, or unset graph.columns.time")
+        table = table.append_column("times", pa.array(times))
     return table.filter(~dropped) if dropped.any() else table
 
 

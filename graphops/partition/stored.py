@@ -8,10 +8,11 @@ from typing import TypedDict, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from graphops.graph import Graph, GraphSize, Shard, count_columns
+from graphops.graph import SOURCE, TARGET, Graph, GraphSize, Shard, count_columns
 from graphops.io.features import FeatureColumn, Features
 from graphops.io.ids import in_users_type, plain, split_space
 from graphops.io.labels import Target
+from graphops.io.settings import IdSpaces
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.store.location import IN_MEMORY
 from graphops.store.matrix import Matrix
@@ -80,6 +81,21 @@ class Edges:
         return sum(degree * nodes for degree, nodes in self.degree_counts.items())
 
 
+@dataclass(frozen=True)
+class Sides:
+    """Of a graph in which no node is both a source and a target."""
+
+    names: tuple[str, str]
+    sources: int
+    targets: int
+
+    @staticmethod
+    def of(counts: Sequence[int], spaces: IdSpaces | None) -> "Sides | None":
+        if counts[SOURCE | TARGET] or not counts[TARGET]:
+            return None
+        return Sides((spaces.source, spaces.target) if spaces else ("source", "target"), counts[SOURCE], counts[TARGET])
+
+
 @dataclass(frozen=True, repr=False)
 class StoredGraph:
     key: str  # names the content; stages that read this graph put it in their own names
@@ -93,6 +109,9 @@ class StoredGraph:
     has_split: bool
     id_type: pa.DataType
     id_spaces: bool
+    sides: Sides | None = None
+    has_times: bool = False
+    test: "StoredGraph | None" = None  # a table of test edges, numbered on its own, whose rows are the queries
 
     @staticmethod
     def of(graph: Graph, *, with_features: bool) -> "StoredGraph":
@@ -100,7 +119,7 @@ class StoredGraph:
         writer = BundleWriter(IN_MEMORY)
         summary = add_shard(writer, graph.adjacency)
         inputs = graph.inputs(with_features=with_features)
-        columns = {"keys": graph.keys, "labels": graph.labels, "split": graph.split}
+        columns = {"keys": graph.keys, "labels": graph.labels, "split": graph.split, "sides": graph.sides}
         for name, values in (columns | {"feature_norms": inputs.feature_norms}).items():
             if values is not None:
                 writer.add(name, values, lasting=True)
@@ -122,6 +141,7 @@ class StoredGraph:
             has_split=graph.split is not None,
             id_type=pa.null(),
             id_spaces=False,
+            sides=None if graph.sides is None else Sides.of(np.bincount(graph.sides, minlength=4).tolist(), None),
         )
 
     def __repr__(self) -> str:
@@ -150,7 +170,7 @@ class StoredGraph:
         return ShardFiles(self.starts, self.edges.refs)
 
     def column(self, name: str, shard: int | None = None) -> np.ndarray:
-        """`keys`, `labels`, `split` or `feature_norms`, of one shard or of all."""
+        """`keys`, `sides`, `labels`, `split` or `feature_norms`, of one shard or of all."""
         refs = self.node_refs if shard is None else self.node_refs[shard : shard + 1]
         return np.concatenate([Bundle(ref, cache=True).array(name) for ref in refs])
 
@@ -164,6 +184,22 @@ class StoredGraph:
             if not shard or cuts[shard] < cuts[shard + 1]
         ]
         return np.concatenate(parts)[np.argsort(order)]
+
+    def on_side(self, side: int | None, shard: int | None = None) -> np.ndarray:
+        """Marks the nodes of one shard or of all. In a graph without sides, every node is on both."""
+        if self.sides and side:
+            return self.column("sides", shard) == side
+        return np.ones(self.nodes if shard is None else self.starts[shard + 1] - self.starts[shard], bool)
+
+    def take_ids(self, nodes: np.ndarray) -> pa.Array:
+        distinct, positions = np.unique(nodes, return_inverse=True)
+        cuts = np.searchsorted(distinct, self.starts)
+        parts = [
+            self.stored_ids(shard).take(distinct[cuts[shard] : cuts[shard + 1]] - self.starts[shard])
+            for shard in range(self.shards)
+            if not shard or cuts[shard] < cuts[shard + 1]
+        ]
+        return pa.concat_arrays(parts).take(positions)
 
     def stored_ids(self, shard: int) -> pa.Array:
         return plain(Bundle(self.node_refs[shard]).table("ids")["id"])

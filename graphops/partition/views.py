@@ -53,7 +53,7 @@ def sparsify(shard: Shard, keys: np.ndarray, how: Sparsify, *, cap: int, directe
 
 
 def view(workspace: Workspace, graph: StoredGraph, thin: Callable[..., Shard], **settings: object) -> Plan[StoredGraph]:
-    """The graph of `thin(shard, keys, **settings)`. Whatever uses it sees no other edge, not even in the degrees."""
+    """The graph of `thin(graph, shard number, **settings)`. Not even its degrees show the other edges."""
     folder = workspace.folder("view", graph, thin.__name__, settings)
     work = partial(_thin_shard, graph=graph, thin=partial(thin, seed=workspace.seed, **settings))
     degrees = [[degree, nodes // graph.shards] for degree, nodes in graph.edges.degree_counts.items()]
@@ -68,16 +68,21 @@ def view(workspace: Workspace, graph: StoredGraph, thin: Callable[..., Shard], *
 
 
 def _thin_shard(writer: BundleWriter, graph: StoredGraph, number: int, thin: Callable[..., Shard]) -> ShardSummary:
-    return add_shard(writer, thin(graph.adjacency()[number], graph.column("keys")))
+    return add_shard(writer, thin(graph, number))
 
 
-def drop_held_out(shard: Shard, keys: np.ndarray, share: float, seed: int) -> Shard:
-    return shard.keep(~held_out(shard, keys, share, seed))
+def drop_held_out(graph: StoredGraph, number: int, share: float, seed: int) -> Shard:
+    shard = graph.adjacency()[number]
+    return shard.keep(~held_out(shard, graph.column("keys"), share, seed))
+
+
+def _sparsify_shard(graph: StoredGraph, number: int, how: Sparsify, cap: int, seed: int) -> Shard:
+    return sparsify(graph.adjacency()[number], graph.column("keys"), how, cap=cap, directed=graph.directed, seed=seed)
 
 
 def sparsified(workspace: Workspace, graph: StoredGraph, how: Sparsify) -> Plan[StoredGraph]:
     cap, _ = degree_cap(graph.edges.degree_counts, how.keep)
-    return view(workspace, graph, sparsify, how=how, cap=cap, directed=graph.directed)
+    return view(workspace, graph, _sparsify_shard, how=how, cap=cap)
 
 
 def describe_sparsifier(graph: StoredGraph, kept_edges: int, how: Sparsify) -> Sparsified:

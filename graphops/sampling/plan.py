@@ -51,6 +51,7 @@ class Context:
     workspace: Workspace
     graph: StoredGraph
     samples: Samples
+    whole: StoredGraph  # `graph` may be a view of it
 
 
 def draw_samples(workspace: Workspace, graph: StoredGraph, wanted: Iterable[Sample]) -> Plan[Context]:
@@ -65,7 +66,7 @@ def draw_samples(workspace: Workspace, graph: StoredGraph, wanted: Iterable[Samp
     }
     merge = partial(_merge, graph=graph, offers=refs(offers), samples=samples, seed=workspace.seed)
     merged = yield from run_unit(Unit(folder / "merged-0.json", merge, expected=expected))
-    return Context(workspace, graph, Samples(folder.name, merged.ref, merged.info, graph.nodes))
+    return Context(workspace, graph, Samples(folder.name, merged.ref, merged.info, graph.nodes), graph)
 
 
 def _draw_from_shard(writer: BundleWriter, graph: StoredGraph, shard: int, samples: list[Sample], seed: int) -> None:

@@ -1,5 +1,7 @@
 """The whole job: partition, sample, embed, score, rank and save."""
 
+from dataclasses import replace
+
 from graphops.embedding.inputs import Stored
 from graphops.metrics.base import ResultName, Scores
 from graphops.partition.homophily import homophily
@@ -24,6 +26,10 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
     with executor.stage("partition"):
         partitioned = executor.run(partition(inputs, scratch, prepared.shards))
         graph, profile = partitioned.graph, partitioned.profile
+        if prepared.test:
+            graph = replace(
+                graph, test=executor.run(partition(prepared.test, scratch / f"test-{graph.shards}", graph.shards)).graph
+            )
         joined = {
             name: executor.run(join_outside(table, inputs, graph, scratch)) for name, table in prepared.outside.items()
         }

@@ -29,3 +29,13 @@ class LogDegree(Input):
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
         return np.concatenate([standard_log_degrees(graph, shard.degrees) for shard in graph.adjacency()])
+
+
+@dataclass(frozen=True)
+class Popularity(LogDegree):
+    """One column, the in-degree. By inner product, every node then ranks the others by their popularity."""
+
+    name = "popularity"
+
+    def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        return np.concatenate([shard.degrees.astype(np.float32)[:, None] for shard in graph.adjacency()])

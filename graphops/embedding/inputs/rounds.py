@@ -1,16 +1,11 @@
 """NORF, pulled towards the graph's strongest directions."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from graphops.embedding.aggregators.regularised import Regularised
-from graphops.embedding.decorrelate import decorrelate
+from graphops.embedding.decorrelate import in_rounds
 from graphops.embedding.inputs.base import Input
 from graphops.embedding.inputs.norf import Norf
-from graphops.embedding.passes import column_pass
-from graphops.embedding.recipe import Propagation
-from graphops.embedding.sharded_layer import graph_operator
-from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 from graphops.spec import require_range
 from graphops.store.units import Plan
@@ -39,12 +34,5 @@ class Rounds(Norf):
 
     def prepare(self, context: Context) -> Plan[Input]:
         aggregator = Regularised(self.round_self_weight, self.round_damping).on(context.graph.size)
-        start: Input = Norf(self.dim, self.distribution)
-        operator = partial(graph_operator, Propagation(start, aggregator), context.graph)
-        for _ in range(self.rounds):
-            depth = self.round_layers
-            tiles = yield from column_pass(
-                context, start, [depth], [ALL_ROWS], operator=operator, operator_key=aggregator
-            )
-            start = yield from decorrelate(context, tiles[depth], centred=True)
-        return start
+        start = Norf(self.dim, self.distribution)
+        return in_rounds(context, start, aggregator, rounds=self.rounds, layers=self.round_layers, centred=True)

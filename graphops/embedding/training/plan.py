@@ -21,7 +21,9 @@ def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trai
     losses = []
     for steps in blocks(0, settings.steps, settings.checkpoint_steps):
         work = partial(_train_steps, context, propagation, start, checkpoint, range(steps.start, steps.stop))
-        unit = Unit(folder / f"step-{steps.stop}.json", work, on_actor=True, memory=memory, disk=12 * weights)
+        unit = Unit(
+            folder / f"step-{steps.stop}.json", work, on_actor=True, memory=memory, disk=12 * weights, expected=0.0
+        )
         receipt = yield from run_unit(unit)
         checkpoint = receipt.ref
         losses.append(receipt.info)

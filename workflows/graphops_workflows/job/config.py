@@ -9,6 +9,7 @@ from graphops.errors import InputError, did_you_mean
 from graphops.io.settings import GraphSource
 from graphops.metrics import METRICS, Metric
 from graphops.outputs.base import Output
+from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import MAX_SHARDS
 from graphops.spec import require_name
@@ -52,6 +53,7 @@ class _Keys(_Section):
     candidates: Annotated[tuple[Candidate | str, ...], Field(min_length=1)] | None = None
     metrics: Annotated[tuple[MetricName, ...], Field(min_length=1)] | None = None
     predict: bool | Predictions = False
+    neighbours: Neighbours | None = None
     save: Literal["best", "all", "none"] = "best"
     out: str = "out"
     scratch: str | None = None
@@ -75,13 +77,13 @@ class _Keys(_Section):
     @property
     def outputs(self) -> list[Output]:
         predictions = Predictions() if self.predict is True else self.predict
-        return [output for output in (predictions,) if output]
+        return [output for output in (predictions, self.neighbours) if output]
 
     def section(self, kind: type[M]) -> M:
         return getattr(self, kind.name) if kind.selectable else kind()
 
     def what_to_compute(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"out", "scratch", "keep", "resources"})
+        return self.model_dump(mode="json", by_alias=True, exclude={"out", "scratch", "keep", "resources"})
 
 
 if TYPE_CHECKING:

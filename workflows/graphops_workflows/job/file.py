@@ -16,7 +16,7 @@ from graphops_workflows.job.config import Job
 
 MAX_JOB_BYTES = 1 << 20
 _MAX_VALUES = 200_000  # aliases can make a small file expand without bound
-_PATH_KEYS = (("graph", "edges"), ("graph", "nodes"), ("out",), ("scratch",))
+_PATH_KEYS = (("graph", "edges"), ("graph", "nodes"), ("retrieval", "test"), ("out",), ("scratch",))
 
 PathLike = str | os.PathLike[str]
 
@@ -201,7 +201,7 @@ def _fields(annotation: Any) -> dict[str, Any] | None:
             return {name: field.annotation for name, field in kind.model_fields.items()}
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             hints = get_type_hints(kind)
-            return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+            return {field.metadata.get("alias", field.name): hints[field.name] for field in dataclasses.fields(kind)}
     return None
 
 

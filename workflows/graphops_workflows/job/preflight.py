@@ -13,9 +13,10 @@ from graphops.embedding.resolve import recipe_for
 from graphops.errors import InputError
 from graphops.graph import GraphSize
 from graphops.hashing import digest
-from graphops.io.inputs import GraphInputs, NodeTable, Table, inspect_embeddings, inspect_graph
+from graphops.io.inputs import GraphInputs, NodeTable, Table, inspect_embeddings, inspect_graph, inspect_test_edges
 from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import ResultName, Task
+from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import default_shards
 from graphops.store.location import Location, retrying
 from graphops.store.workspace import Workspace
@@ -33,12 +34,13 @@ class Prepared:
     metrics: tuple[Metric, ...]  # with those that come unasked
     inputs: GraphInputs
     outside: dict[str, NodeTable]
+    test: GraphInputs | None
     notes: tuple[str, ...]
     actors: int
 
     @property
     def tables(self) -> list[Table]:
-        return [*self.inputs.tables, *self.outside.values()]
+        return [*self.inputs.tables, *self.outside.values(), *(self.test.tables if self.test else ())]
 
     @property
     def key(self) -> str:
@@ -57,6 +59,10 @@ class Prepared:
     def saves_all(self) -> bool:
         """If so, one pass serves both scoring and saving."""
         return self.job.save == "all" or (self.job.save == "best" and len(self.results) == 1)
+
+    @property
+    def similarity(self) -> str:
+        return "dot" if any(metric.by_inner_product for metric in self.metrics) else "cosine"
 
     @property
     def folders(self) -> list[str]:
@@ -116,15 +122,23 @@ def prepare(job: Job) -> Prepared:
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
     if job.predict and not task.has_labels:
         raise InputError("predict needs labels: give graph.nodes, and graph.columns.label")
-    purposes = [METRICS[name].serves() for name in names] + [output.purpose for output in job.outputs]
+    purposes = [METRICS[name].serves() for name in names]
+    if job.predict:
+        purposes.append(Predictions.purpose)
     task = replace(task, purposes=tuple(purposes))
     metrics = tuple(
         job.section(kind) for kind in METRICS if kind.name in names or (not kind.selectable and kind.is_default(task))
     )
+    metrics += tuple(companion for metric in metrics for companion in metric.companions())
     situation = Situation(task.has_edges, bool(inputs.nodes and inputs.nodes.features.columns), task.purposes)
     listed = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
     candidates = tuple(listed) or sweep_for(situation)
+    taken = {candidate.name for candidate in candidates}
+    candidates += tuple(
+        {m.control.name: m.control for m in metrics if m.control and m.control.name not in taken}.values()
+    )
     notes, outside = list(inputs.notes), {}
+    test = next((inspect_test_edges(metric.test_edges, inputs, notes) for metric in metrics if metric.test_edges), None)
     for candidate in candidates:
         if candidate.depths[-1] and not task.has_edges:
             raise InputError(f"candidate {candidate.name!r} has layers, so graph.edges is required")
@@ -139,6 +153,7 @@ def prepare(job: Job) -> Prepared:
         metrics=metrics,
         inputs=inputs,
         outside=outside,
+        test=test,
         notes=tuple(notes),
         actors=actor_count(job.resources, local=local),
     )

@@ -35,6 +35,13 @@ _TABLE = Candidate("table", features="scaled", dim=512, aggregator="walk", layer
 _AROUND = replace(_TABLE, layers=(1, 2), readout=({"name": "components", "width": 128},))
 _CONTEXT = Candidate("context", parts=(replace(_TABLE, share=2.0), _AROUND), normalize=False)
 _JOINED = Candidate("joined", parts=(*_CONTEXT.parts, _with_degree(_BLEND)), normalize=False)
+_FOR_RETRIEVAL = [
+    Candidate(
+        f"{name}{dim}", "factors", dim=dim, aggregator="history", options={"exponent": a}, layers=1, normalize=False
+    )
+    for name, a in (("factors", 0.5), ("tempered", 0.25), ("level", 0.0))
+    for dim in (256, 512)
+]
 
 
 def catalogue(situation: Situation) -> dict[str, Candidate]:
@@ -52,15 +59,18 @@ def catalogue(situation: Situation) -> dict[str, Candidate]:
         _TABLE,
         _CONTEXT,
         _JOINED,
+        *_FOR_RETRIEVAL,
         Candidate("noise", layers=0),
     )
     return {candidate.name: candidate for candidate in candidates}
 
 
 def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
-    names = []
-    if situation.has_edges:
+    names = [candidate.name for candidate in _FOR_RETRIEVAL] if "retrieval" in situation.purposes else []
+    if set(situation.purposes) == {"retrieval"}:
+        names += ["fastrp"]
+    elif situation.has_edges:
         names += ["shallow", "deep", "whitened", "rounds", "landmarks", "blend"]
-    if situation.has_features:
+    if situation.has_features and set(situation.purposes) != {"retrieval"}:
         names += ["table", "context", "joined"] if situation.has_edges else ["table"]
     return tuple(catalogue(situation)[name] for name in [*names, "noise"])

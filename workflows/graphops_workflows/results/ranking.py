@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from statistics import NormalDist
 
-from graphops.metrics import ScoreInfo, known_scores, score_info
+from graphops.metrics import METRICS, ScoreInfo, known_scores, score_info
 from graphops.metrics.base import ResultName, Scores
 from graphops.scoring.estimate import Z95, Estimate, Measured, paired_difference
 from graphops_workflows.results.document import Document, Place, Ranking, Result, name_of, named
@@ -19,10 +19,12 @@ def _exceeds(difference: Estimate, errors: float, least: float = 1e-9) -> bool:
 
 def rank_all(scores: Scores, controls: Collection[ResultName]) -> dict[str, Ranking]:
     rankings = {}
-    for score in known_scores():
-        measured = {name: found[score.name] for name, found in scores.items() if score.name in found}
-        if score.ranked and (ranking := rank(score.name, measured, controls)):
-            rankings[score.name] = ranking
+    for metric in METRICS:
+        own = [name for name in scores if metric.control and name.candidate == metric.control.name]
+        for score in metric.scores:
+            measured = {name: found[score.name] for name, found in scores.items() if score.name in found}
+            if score.ranked and (ranking := rank(score.name, measured, [*controls, *own])):
+                rankings[score.name] = ranking
     return rankings
 
 
@@ -51,7 +53,7 @@ def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collecti
     beats_noise = all(_exceeds(lead, errors) for lead in over_noise) if over_noise else None
     statement = f"{winner} has the {'highest' if info.higher_is_better else 'lowest'} {score}, {top.value:.4f}"
     if beats_noise is False:
-        statement = f"Nothing beats noise on {score}: the top score, {top.value:.3f}, is within chance"
+        statement = f"Nothing beats {info.control} on {score}: the top score, {top.value:.3f}, is within chance"
     elif tied:
         statement += f", tied with {list_names(tied)}"
     elif len(order) > 1:

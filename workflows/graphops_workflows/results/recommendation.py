@@ -29,7 +29,7 @@ def recommend(
     standing = f"{found.value:.3f} ± {found.stderr:.3f} on {score.title.lower()}"
     tied = [name_of(place) for place in runners_up if place["tied"]]
     if ranking["beats_noise"] is False:
-        statement = f"Nothing beats noise: {choice} leads with {standing}, which is within chance."
+        statement = f"Nothing beats {score.control}: {choice} leads with {standing}, which is within chance."
     elif tied:
         statement = f"Use {choice}: it leads with {standing}, though {list_names(tied)} may be as good."
     elif runners_up:

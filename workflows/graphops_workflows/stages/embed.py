@@ -46,7 +46,8 @@ def prepare_trials(
         for view in (graph, *views)
     }
     for metric, samples, view in zip(prepared.metrics, wanted, views, strict=True):
-        trials[view.key].metrics.append((metric, context.samples.groups(samples)))
+        groups = context.samples.groups(samples) + ([ALL_ROWS] if metric.reads_all_rows else [])
+        trials[view.key].metrics.append((metric, groups))
     return list(trials.values())
 
 

@@ -1,8 +1,9 @@
 """The memory and disk that a job needs: its plans are rehearsed without data, and what their units declare is added."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from graphops.embedding.inputs import Stored
 from graphops.embedding.slabs import slab_width
@@ -32,22 +33,32 @@ class Needs:
     output_disk: int
 
 
+class _Unknown(Exception):
+    """A plan has asked for what only running a unit can tell."""
+
+
+class _Unread:
+    """A receipt whose unit has not said what to expect."""
+
+    def __init__(self, ref: BundleRef) -> None:
+        self.ref = ref
+
+    @property
+    def info(self) -> NoReturn:
+        raise _Unknown
+
+
 class _Rehearsal:
     def __init__(self) -> None:
         self.units: dict[str, Unit[Any]] = {}
 
-    def note(self, unit: Unit[Any]) -> Receipt[Any]:
-        self.units[str(unit.receipt)] = unit
-        return Receipt(unit.expected, BundleRef(unit.receipt))
-
     def run(self, plan: Plan[T]) -> T:
-        return run_plan(plan, self.note)
+        return run_plan(plan, self._note)
 
-    def run_first_step(self, plan: Plan[Any]) -> None:
-        """For plans whose later steps depend on what the first one finds."""
-        if isinstance(step := next(plan, []), list):
-            for unit in step:
-                self.note(unit)
+    def _note(self, unit: Unit[Any]) -> Any:
+        self.units[str(unit.receipt)] = unit
+        ref = BundleRef(unit.receipt)
+        return _Unread(ref) if unit.expected is None else Receipt(unit.expected, ref)
 
 
 def expected_outside(prepared: Prepared, nodes: int) -> dict[str, Stored]:
@@ -68,7 +79,8 @@ def estimate_needs(prepared: Prepared, graph: StoredGraph, outside: Mapping[str,
     trials = rehearsal.run(prepare_trials(prepared, workspace, graph, outside))
     embedded = rehearsal.run(embed_trials(prepared, trials))
     for plan in score_plans(trials, embedded, None) + score_plans(trials, embedded, {name: {} for name in embedded[0]}):
-        rehearsal.run_first_step(plan)
+        with suppress(_Unknown):
+            rehearsal.run(plan)
     widest = sorted(embedded[0], key=lambda name: -embedded[0][name].read_width)
     saved = {"all": widest, "best": widest[:_EXPECTED_WINNERS], "none": []}[prepared.job.save]
     choice = Choice(saved, dict.fromkeys(prepared.job.outputs, widest[0]))

@@ -29,9 +29,11 @@ def write_results(prepared: Prepared, whole: Trial, scored: Results, choice: Cho
             whole, [*choice.saved, *choice.outputs.values()], output_groups(prepared, whole)
         )
     written = yield from side_by_side(
-        output.write(context, full[name], staging) for output, name in choice.outputs.items()
+        output.write(context, full[name], staging, prepared.similarity) for output, name in choice.outputs.items()
     )
-    vectors = yield from side_by_side(save(context, name, full[name], staging) for name in choice.saved)
+    vectors = yield from side_by_side(
+        save(context, name, full[name], staging, prepared.similarity) for name in choice.saved
+    )
     outputs = dict(zip(choice.outputs, written, strict=True))
     parts = {f"embeddings/{name}": some for name, some in zip(choice.saved, vectors, strict=True)}
     return Staged(parts | {output.folder: found.parts for output, found in outputs.items()}, outputs)

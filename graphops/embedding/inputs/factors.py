@@ -1,0 +1,45 @@
+"""The graph's strongest directions, as collaborative filtering uses them."""
+
+from dataclasses import dataclass
+
+from graphops.embedding.aggregators.regularised import Regularised
+from graphops.embedding.decorrelate import in_rounds
+from graphops.embedding.inputs.base import Input
+from graphops.embedding.inputs.norf import Norf
+from graphops.graph import TARGET, Generated, Table2D
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.plan import Context
+from graphops.spec import require_range
+from graphops.store.units import Plan
+
+
+@dataclass(frozen=True)
+class _OnTargets(Norf):
+    def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        random, is_target = super().open(graph, seed), graph.on_side(TARGET)
+        return Generated((graph.nodes, self.width), lambda rows, columns: random[rows, columns] * is_target[rows, None])
+
+
+@dataclass(frozen=True)
+class Factors(Norf):
+    """NORF on the targets; then, `rounds` times over, four regularised layers and orthonormal columns.
+
+    Where every edge goes from one side to the other, the sources' rows stay 0. Elsewhere a self weight of 1 and twice
+    the layers keep out the directions in which neighbours differ.
+    """
+
+    name = "factors"
+    order = 100
+    is_noise = False
+    is_refitted = True
+    rounds: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("options.rounds", self.rounds, 1, 64)
+
+    def prepare(self, context: Context) -> Plan[Input]:
+        has_sides = context.graph.sides is not None
+        aggregator = Regularised(self_weight=0 if has_sides else 1)
+        start = _OnTargets(self.dim, self.distribution)
+        return in_rounds(context, start, aggregator, rounds=self.rounds, layers=4 if has_sides else 8, centred=False)

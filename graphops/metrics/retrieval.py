@@ -1,0 +1,183 @@
+"""How much of what a node will link to is at the top of its list."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from graphops.embedding.candidate import Candidate
+from graphops.embedding.embedded import Embedded
+from graphops.embedding.inputs.degree import Popularity
+from graphops.embedding.search import QUERY_BLOCK, TARGET_BLOCK, locate, score_blocks, target_blocks, with_selves
+from graphops.errors import InputError
+from graphops.graph import TARGET
+from graphops.io.settings import Paths
+from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections
+from graphops.partition.stored import StoredGraph
+from graphops.partition.times import before_latest
+from graphops.partition.views import drop_held_out, view
+from graphops.sampling.base import ALL_ROWS, Sample
+from graphops.sampling.plan import Context
+from graphops.sampling.queries import EdgeCounts, Queries, draw_queries
+from graphops.scoring.estimate import Measured, MeasuredJson
+from graphops.scoring.lists import Top, merge_tops, recall_and_ndcg, top_of
+from graphops.spec import MAX_SAMPLE, require_range
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_units
+
+MAX_K = 1000
+
+T = TypeVar("T")
+
+RECALL = ScoreInfo(
+    "recall",
+    "Recall",
+    "The share of a node's unseen edges that are among its top k of all targets, leaving out those it already has. "
+    "Popularity is the mark to beat.",
+    decides=True,
+    control="popularity",
+)
+NDCG = replace(RECALL, name="ndcg", title="NDCG", meaning="The same, with more credit nearer the top.", decides=False)
+VALIDATION_RECALL = replace(
+    RECALL,
+    name="validation_recall",
+    title="Validation recall",
+    meaning="Recall on edges held out from the training ones. It chooses the winner; the test edges only report.",
+)
+
+
+@dataclass(frozen=True)
+class Retrieval(Metric):
+    """Recall@k and NDCG@k by inner product, over all targets, for a sample of the nodes that have test edges."""
+
+    name = "retrieval"
+    order = 25
+    scores: ClassVar[tuple[ScoreInfo, ...]] = (RECALL, NDCG)
+    comparable = ("k", "holdout")
+    purpose = "retrieval"
+    reads_all_rows = True
+    by_inner_product = True
+    control = Candidate(Popularity.name, features=Popularity.name, layers=0, normalize=False)
+    k: int = 20
+    queries: int = 10_000
+    test: Paths | None = None
+    holdout: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_range("k", self.k, 1, MAX_K)
+        require_range("queries", self.queries, 1, MAX_SAMPLE)
+        require_range("holdout", self.holdout, 0.0001, 0.9)
+
+    @property
+    def test_edges(self) -> Paths | None:
+        return self.test
+
+    def companions(self) -> Sequence[Metric]:
+        return [Validation(self.k, self.queries, None, self.holdout)] if self.test else []
+
+    def samples(self, sections: Sections) -> Sequence[Sample]:
+        return []
+
+    def view(self, context: Context) -> Plan[StoredGraph]:
+        workspace, graph = context.workspace, context.graph
+        if graph.directed:
+            raise InputError("retrieval takes an edge as a link both ways. Set graph.directed to false")
+        if self.test:
+            return super().view(context)
+        if graph.has_times:
+            return before_latest(workspace, graph, self.holdout)
+        return view(workspace, graph, drop_held_out, share=self.holdout)
+
+    def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
+        """Each shard's targets are ranked alone, and the tops are merged."""
+        drawn = yield from draw_queries(context, self.queries, from_table=bool(self.test))
+        note, count, shards = _unscored(drawn.info), drawn.info["queries"], context.graph.shards
+        if not count:
+            return {name: self.undefined(note or "no edge was held out; raise retrieval.holdout") for name in results}
+        folders = {name: context.workspace.folder("score", results[name], self, drawn.ref.receipt) for name in results}
+
+        def unit(name: ResultName, step: str, work: Callable[..., T], **given: object) -> Unit[T]:
+            width = results[name].read_width + results[name].width
+            held = 4 * (count * (width + 4 * self.k) + 2 * TARGET_BLOCK * (width + 2 * QUERY_BLOCK))
+            function = partial(work, queries=drawn.ref, **given)
+            return Unit(folders[name] / f"{step}.json", function, on_actor=True, memory=PROCESS_BYTES + held)
+
+        gathered = yield from run_units(unit(name, "queries", _gather, result=results[name]) for name in results)
+        ranked = yield from run_units(
+            unit(name, f"top-{shard}", self._rank, context=context, result=results[name], vectors=vectors, shard=shard)
+            for name, vectors in zip(results, refs(gathered), strict=True)
+            for shard in range(shards)
+        )
+        reduced = yield from run_units(
+            unit(name, "scores", self._reduce, tops=refs(ranked[at * shards : (at + 1) * shards]), note=note)
+            for at, name in enumerate(results)
+        )
+        return {
+            name: {score: Measured.from_json(stored) for score, stored in receipt.info.items()}
+            for name, receipt in zip(results, reduced, strict=True)
+        }
+
+    def _rank(
+        self,
+        writer: BundleWriter,
+        queries: BundleRef,
+        context: Context,
+        result: Embedded,
+        vectors: BundleRef,
+        shard: int,
+    ) -> None:
+        from graphops.embedding.devices import require_device, to_tensor
+
+        asked = Queries.load(queries)
+        h = to_tensor(Bundle(vectors).array("vectors"), require_device(context.workspace.device))
+        excluded = with_selves(asked.nodes, asked.known)
+        top = Top(np.full((len(h), self.k), -np.inf, np.float32), np.zeros(len(h), int))
+        test_scores = np.full(len(asked.tests.indices), -np.inf, np.float32)
+        for targets in target_blocks(context.graph, result.open(ALL_ROWS), TARGET, range(shard, shard + 1)):
+            for rows, block in score_blocks(h, excluded, targets):
+                scores = block.cpu().numpy()
+                # From the same product as its rivals' scores, so that a test edge ties with itself.
+                tests, at_rows, at_columns = locate(asked.tests, rows, targets)
+                test_scores[tests] = scores[at_rows, at_columns]
+                top.scores[rows], top.more[rows] = merge_tops(
+                    Top(top.scores[rows], top.more[rows]), top_of(scores, self.k)
+                )
+        for name, values in (top._asdict() | {"tests": test_scores}).items():
+            writer.add(name, values)
+
+    def _reduce(
+        self, writer: BundleWriter, queries: BundleRef, tops: Sequence[BundleRef], note: str | None
+    ) -> dict[str, MeasuredJson]:
+        top = reduce(merge_tops, (Top(Bundle(ref).array("scores"), Bundle(ref).array("more")) for ref in tops))
+        test_scores = reduce(np.maximum, (Bundle(ref).array("tests") for ref in tops))
+        found = {}
+        for score, values in zip(
+            self.scores, recall_and_ndcg(top, Queries.load(queries).tests, test_scores), strict=False
+        ):
+            measured = Measured.of(values.mean(), values)
+            found[score.name] = replace(measured, estimate=replace(measured.estimate, reason=note)).to_json()
+        return found
+
+
+@dataclass(frozen=True)
+class Validation(Retrieval):
+    name = "retrieval_validation"
+    order = 24
+    scores = (VALIDATION_RECALL,)
+    selectable = False
+
+
+def _gather(writer: BundleWriter, queries: BundleRef, result: Embedded) -> None:
+    writer.add("vectors", result.open(ALL_ROWS)(Queries.load(queries).nodes).values)
+
+
+def _unscored(counts: EdgeCounts) -> str | None:
+    causes = {"an end is new": counts["new"], "they are among the training edges": counts["known"]}
+    notes = [
+        f"{count:,} of {counts['tests']:,} test edges could not be scored because {cause}"
+        for cause, count in causes.items()
+        if count
+    ]
+    return "; ".join(notes) or None

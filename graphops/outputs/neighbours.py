@@ -1,0 +1,220 @@
+"""The top k for every node: exactly, in blocks, where that is cheap, and otherwise through FAISS."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal, TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.embedding.embedded import Embedded
+from graphops.embedding.readouts.unit import UnitRows
+from graphops.embedding.search import QUERY_BLOCK, TARGET_BLOCK, score_blocks, target_blocks, with_selves
+from graphops.errors import InputError, did_you_mean
+from graphops.graph import SOURCE, TARGET, Shard, blocks
+from graphops.metrics.retrieval import MAX_K
+from graphops.outputs import approximate
+from graphops.outputs.approximate import Found
+from graphops.outputs.base import Output, Written
+from graphops.outputs.parts import write_parts
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.base import ALL_ROWS
+from graphops.sampling.draws import Draw, draw_nodes
+from graphops.sampling.plan import Context
+from graphops.scoring.estimate import EstimateJson, Measured
+from graphops.spec import require_range
+from graphops.store.bundle import BundleRef, BundleWriter
+from graphops.store.location import Location
+from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.store.workspace import fixed_layout
+
+_CHEAP_PRODUCTS = 5e12  # multiplications; a few minutes of one core
+_QUERY_VALUES = 1 << 25
+_CHECKED_QUERIES = 1000
+_TRAINING_VALUES = 1 << 25
+
+
+class _Tuned(TypedDict):
+    probes: int
+    recall: EstimateJson
+
+
+@dataclass(frozen=True)
+class Neighbours(Output):
+    folder = "neighbours"
+    purpose = "retrieval"
+    k: int = 20
+    from_: str | None = field(default=None, metadata={"alias": "from"})
+    to: str | None = None
+    exclude_linked: bool | None = None  # left out: whether it is for retrieval, or from one side to the other
+    similarity: Literal["cosine", "dot", None] = None  # left out: the one that the saved vectors name
+    search: Literal["auto", "exact", "approximate"] = "auto"
+    recall: float = 0.98  # that an approximate search is tuned for
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("neighbours.k", self.k, 1, MAX_K)
+        require_range("neighbours.recall", self.recall, 0, 1)
+
+    def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
+        graph, workspace = context.graph, context.workspace
+        search = self._search(context, result, self.similarity or similarity, for_retrieval=similarity == "dot")
+        folder = workspace.folder("neighbours", result, self, similarity, staging)
+        queries, targets = (_side_size(graph, side) for side in (search.from_side, search.to_side))
+        is_cheap = queries * targets * result.width <= _CHEAP_PRODUCTS or workspace.device != "cpu"
+        part_rows = min(_QUERY_VALUES // (result.read_width + 8 * self.k), graph.nodes)
+        memory = PROCESS_BYTES + 12 * part_rows * (result.read_width + 8 * self.k)
+        memory += 8 * min(TARGET_BLOCK, graph.nodes) * (2 * result.read_width + 2 * QUERY_BLOCK)
+        scores, how = {}, "searched exactly"
+        if self.search == "approximate" or (self.search == "auto" and not is_cheap):
+            approximate.require_faiss(f"{queries:,} lists over {targets:,} nodes call for an approximate search")
+            # An index is held twice while it is written or read.
+            shard_bytes = 2 * (4 * result.width + 8) * targets // graph.shards + 1
+            at_once = int(np.clip(0.8 * (workspace.memory - memory) // shard_bytes, 1, graph.shards))
+            at_once = fixed_layout(folder, {"shards": at_once})["shards"]
+            memory += at_once * shard_bytes
+            search, recall = yield from self._index(search, folder, list(blocks(0, graph.shards, at_once)), memory)
+            scores, how = {"search_recall": recall}, f"searched by FAISS in {search.probes:,} lists for each node"
+        parts = yield from write_parts(
+            context,
+            folder,
+            search.tables,
+            staging,
+            part_rows=part_rows,
+            row_bytes=24 * self.k * queries // graph.nodes,
+            memory=memory,
+        )
+        linked = "leaving out linked nodes" if search.exclude_linked else "linked nodes included"
+        return Written(parts, scores, f"the top {self.k} by {self.similarity or similarity}, {linked}, {how}")
+
+    def _search(self, context: Context, result: Embedded, similarity: str, *, for_retrieval: bool) -> "_Search":
+        graph = context.graph
+        from_side, to_side = _side(graph, "from", self.from_, SOURCE), _side(graph, "to", self.to, TARGET)
+        exclude_linked = (for_retrieval or from_side != to_side) if self.exclude_linked is None else self.exclude_linked
+        if exclude_linked and graph.directed:
+            raise InputError("neighbours can leave out linked nodes only if graph.directed is false. Set one to false")
+        if similarity == "cosine":
+            result = Embedded((result,), (UnitRows(),), result.width)
+        return _Search(context, result, self.k, from_side, to_side, exclude_linked)
+
+    def _index(
+        self, search: "_Search", folder: Location, ranges: Sequence[slice], memory: int
+    ) -> Plan[tuple["_Search", EstimateJson]]:
+        graph, width = search.context.graph, search.result.width
+        centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, memory=memory))
+        building = (partial(search.build, centres=centres.ref, shards=range(some.start, some.stop)) for some in ranges)
+        disk = (4 * width + 8) * _side_size(graph, search.to_side) // len(ranges)
+        built = yield from run_units(units_for(folder, "index", building, on_actor=True, memory=memory, disk=disk))
+        search = replace(search, indexes=refs(built))
+        expected = _Tuned(probes=1, recall=EstimateJson(value=None, stderr=None))
+        tune = partial(search.tune, wanted=self.recall)
+        tuned = yield from run_unit(Unit(folder / "tuned.json", tune, on_actor=True, memory=memory, expected=expected))
+        return replace(search, probes=tuned.info["probes"]), tuned.info["recall"]
+
+
+def _side(graph: StoredGraph, key: str, name: str | None, default: int) -> int | None:
+    """None is every node."""
+    known = dict(zip(graph.sides.names, (SOURCE, TARGET), strict=True)) if graph.sides else {}
+    if name is None:
+        return default if known else None
+    if name not in known and name != "all":
+        raise InputError(
+            f"neighbours.{key} is {name!r}, which is no id space of this graph. {did_you_mean(name, [*known, 'all'])}"
+        )
+    return known.get(name)
+
+
+def _side_size(graph: StoredGraph, side: int | None) -> int:
+    if not (graph.sides and side):
+        return graph.nodes
+    return graph.sides.sources if side == SOURCE else graph.sides.targets
+
+
+@dataclass(frozen=True)
+class _Search:
+    context: Context
+    result: Embedded
+    k: int
+    from_side: int | None
+    to_side: int | None
+    exclude_linked: bool
+    indexes: tuple[BundleRef, ...] = ()
+    probes: int = 0
+
+    def tables(self, shard: int, part: slice) -> Iterator[pa.Table]:
+        graph = self.context.graph
+        on_side = graph.on_side(self.from_side, shard)[
+            part.start - graph.starts[shard] : part.stop - graph.starts[shard]
+        ]
+        nodes = part.start + np.flatnonzero(on_side)
+        queries, excluded = self.result.open(ALL_ROWS)(part).values[on_side], self._excluded(nodes)
+        if self.indexes and len(nodes):
+            found = approximate.search_indexes(self.indexes, queries, excluded, self.k, self.probes)
+        else:
+            found = self._exactly(queries, excluded)
+        rows, ranks = np.nonzero(found.scores > -np.inf)
+        own, others = (graph.id_columns(graph.take_ids(some)) for some in (nodes[rows], found.nodes[rows, ranks]))
+        columns = {"id": own.pop("id"), "neighbour": others.pop("id")}
+        columns |= {"rank": pa.array(ranks + 1, pa.int32()), "score": pa.array(found.scores[rows, ranks])}
+        yield pa.table(columns | own | {f"neighbour_{name}": values for name, values in others.items()})
+
+    def train(self, writer: BundleWriter) -> None:
+        lists = approximate.list_count(_side_size(self.context.graph, self.to_side))
+        nodes = self._sample(self.to_side, min(40 * lists, _TRAINING_VALUES // self.result.read_width))
+        approximate.train_lists(writer, self.result.open(ALL_ROWS)(nodes).values, lists)
+
+    def build(self, writer: BundleWriter, centres: BundleRef, shards: range) -> None:
+        targets = target_blocks(self.context.graph, self.result.open(ALL_ROWS), self.to_side, shards)
+        approximate.build_index(writer, centres, targets)
+
+    def tune(self, writer: BundleWriter, wanted: float) -> _Tuned:
+        """Half of a sample sets how many lists are searched, and the other half measures the outcome."""
+        nodes = self._sample(self.from_side, _CHECKED_QUERIES)
+        queries, excluded = self.result.open(ALL_ROWS)(nodes).values, self._excluded(nodes)
+        exact = self._exactly(queries, excluded).scores
+        listed = exact > -np.inf
+        least = np.where(listed, exact, np.inf).min(axis=1, keepdims=True)
+        least -= 1e-5 * np.abs(np.where(listed, exact, 0)).max(axis=1, keepdims=True)  # an equal score is as good
+        probes, lists = 1, approximate.list_count(_side_size(self.context.graph, self.to_side))
+        while True:
+            found = approximate.search_indexes(self.indexes, queries, excluded, self.k, probes)
+            shares = np.where(listed.any(axis=1), (found.scores >= least).sum(axis=1) / listed.sum(axis=1).clip(1), 1)
+            if shares[::2].mean() >= wanted or probes >= lists:
+                checked = shares[1::2] if len(shares) > 1 else shares
+                return _Tuned(probes=probes, recall=Measured.of(checked.mean(), checked).estimate.to_json())
+            probes = min(probes + (probes + 1) // 2, lists)
+
+    def _sample(self, side: int | None, count: int) -> np.ndarray:
+        graph, seed = self.context.graph, self.context.workspace.seed
+        draws = (
+            draw_nodes(
+                graph.column("keys", shard), graph.starts[shard], count, seed, "search", graph.on_side(side, shard)
+            )
+            for shard in range(graph.shards)
+        )
+        return np.sort(Draw.merge(draws, count).items)
+
+    def _excluded(self, nodes: np.ndarray) -> Shard:
+        """`nodes` ascend."""
+        graph = self.context.graph
+        if not (self.exclude_linked and len(nodes)):
+            return with_selves(nodes, None)
+        cuts, adjacency = np.searchsorted(nodes, graph.starts), graph.adjacency()
+        rows = [
+            adjacency[shard].take(nodes[cuts[shard] : cuts[shard + 1]] - graph.starts[shard])
+            for shard in np.flatnonzero(np.diff(cuts)).tolist()
+        ]
+        return with_selves(nodes, Shard.stack(rows))
+
+    def _exactly(self, queries: np.ndarray, excluded: Shard) -> Found:
+        from graphops.embedding.devices import require_device, to_tensor
+
+        graph, found = self.context.graph, Found.nothing(len(queries), self.k)
+        h = to_tensor(queries, require_device(self.context.workspace.device))
+        shards = range(graph.shards if len(queries) else 0)
+        for targets in target_blocks(graph, self.result.open(ALL_ROWS), self.to_side, shards):
+            for rows, scores in score_blocks(h, excluded, targets):
+                best = scores.topk(min(self.k, len(targets.nodes)))
+                found.add(rows, best.values.cpu().numpy(), targets.nodes[best.indices.cpu().numpy()])
+        return found

@@ -1,0 +1,104 @@
+"""Query nodes, each with the edges that a ranked list should find and those that it must leave out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypedDict
+
+import numpy as np
+
+from graphops.graph import SOURCE, TARGET, Shard
+from graphops.hashing import smallest
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.draws import draw_nodes
+from graphops.sampling.plan import Context
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.units import TASK_BYTES, Plan, Receipt, Unit, refs, run_unit, run_units, units_for
+
+
+class EdgeCounts(TypedDict):
+    queries: int
+    tests: int  # of all nodes, not only of the sampled ones
+    new: int  # of those, with an end that has no edge to learn from
+    known: int  # of those, already among the edges to learn from
+
+
+@dataclass(frozen=True)
+class Queries:
+    nodes: np.ndarray
+    tests: Shard
+    known: Shard
+
+    @staticmethod
+    def load(ref: BundleRef) -> "Queries":
+        bundle = Bundle(ref)
+        return Queries(bundle.array("nodes"), Shard(0, **bundle.arrays("tests/")), Shard(0, **bundle.arrays("known/")))
+
+    def store(self, writer: BundleWriter) -> None:
+        writer.add("nodes", self.nodes)
+        for name, edges in (("tests", self.tests), ("known", self.known)):
+            writer.add(f"{name}/indptr", edges.indptr)
+            writer.add(f"{name}/indices", edges.indices)
+
+
+def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Receipt[EdgeCounts]]:
+    """The test edges are the user's table, or else those of the whole graph that `context.graph` lacks."""
+    graph = context.graph
+    folder = context.workspace.folder("queries", graph, count, graph.test if from_table else None)
+    draws = (partial(_draw, context=context, number=i, count=count, from_table=from_table) for i in range(graph.shards))
+    empty = EdgeCounts(queries=count, tests=0, new=0, known=0)
+    offers = yield from run_units(
+        units_for(folder, "shard", draws, memory=TASK_BYTES + 12 * graph.nodes, expected=empty)
+    )
+    merge = partial(_merge, offers=refs(offers), counts=[offer.info for offer in offers], count=count)
+    return (yield from run_unit(Unit(folder / "merged.json", merge, expected=empty)))
+
+
+def _from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray]:
+    """Queries and targets as the graph numbers them, or −1. Both graphs order their nodes by key."""
+    assert graph.test
+    keys, edges = graph.column("keys"), graph.test.adjacency()[number]
+    wanted = graph.test.column("keys")
+    places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    nodes = np.where(keys[places] == wanted, places, -1)
+    return nodes[edges.targets()], nodes[edges.indices]
+
+
+def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_table: bool) -> EdgeCounts:
+    graph, known = context.graph, context.graph.adjacency()[number]
+    if from_table:
+        queries, targets = _from_table(graph, number)
+    else:
+        whole = context.whole.adjacency()[number]
+        queries, targets = whole.targets(), whole.indices
+        hidden = ~known.has_edges(targets, queries) & graph.on_side(SOURCE, number)[queries - known.start]
+        queries, targets = queries[hidden], targets[hidden]
+    is_linked = np.concatenate([*(shard.degrees > 0 for shard in graph.adjacency()), [False]])
+    is_target = np.append(graph.on_side(TARGET), False)
+    is_new = ~(is_linked[queries] & is_linked[targets] & is_target[targets])
+    is_known = ~is_new & known.has_edges(targets, queries)
+    usable = ~is_new & ~is_known
+    tests = Shard.from_edges(known.size, targets[usable], queries[usable] - known.start)
+    draw = draw_nodes(graph.column("keys", number), 0, count, context.workspace.seed, "queries", tests.degrees > 0)
+    writer.add("hashes", draw.hashes)
+    Queries(known.start + draw.items, tests.take(draw.items), known.take(draw.items)).store(writer)
+    return EdgeCounts(queries=len(draw.items), tests=len(queries), new=int(is_new.sum()), known=int(is_known.sum()))
+
+
+def _merge(writer: BundleWriter, offers: Sequence[BundleRef], counts: Sequence[EdgeCounts], count: int) -> EdgeCounts:
+    hashes = [Bundle(ref).array("hashes") for ref in offers]
+    joined = np.concatenate(hashes)
+    last = joined[smallest(joined, count)].max(initial=0)
+    parts = []
+    for ref, some in zip(offers, hashes, strict=True):
+        offer, rows = Queries.load(ref), np.flatnonzero(some <= last)
+        parts.append(Queries(offer.nodes[rows], offer.tests.take(rows), offer.known.take(rows)))
+    order = np.argsort(joined[joined <= last])
+    tests, known = Shard.stack([part.tests for part in parts]), Shard.stack([part.known for part in parts])
+    Queries(np.concatenate([part.nodes for part in parts])[order], tests.take(order), known.take(order)).store(writer)
+    return EdgeCounts(
+        queries=len(order),
+        tests=sum(each["tests"] for each in counts),
+        new=sum(each["new"] for each in counts),
+        known=sum(each["known"] for each in counts),
+    )

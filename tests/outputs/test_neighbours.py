@@ -1,0 +1,62 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from graphops import InputError
+from graphops.store.location import Location
+from graphops.synthetic import BlockModel
+from graphops_workflows.generate import generate
+from references import unit
+from support import run, saved, write_graph
+
+CANDIDATES = [{"name": "a", "dim": 16, "weights": "mean", "normalize": False}]
+
+
+def lists_of(out):
+    table = pq.read_table(out / "neighbours").to_pandas().sort_values(["id", "rank"])
+    return table, table.groupby("id")["neighbour"].agg(list).to_dict()
+
+
+@pytest.mark.parametrize("settings", [{}, {"exclude_linked": True, "similarity": "dot"}], ids=str)
+def test_exact_lists_in_one_id_space(tmp_path, small_files, small_graph, settings):
+    run(tmp_path, small_files, CANDIDATES, {"shards": 3}, neighbours={"k": 5} | settings)
+    ids, h = saved(tmp_path, "a-2")
+    scores = h @ h.T if settings else unit(h) @ unit(h).T
+    np.fill_diagonal(scores, -np.inf)
+    if settings:
+        scores[tuple(small_graph.edge_index)] = -np.inf
+    table, lists = lists_of(tmp_path)
+    assert lists == {node: [ids[i] for i in np.argsort(-row)[:5]] for node, row in zip(ids, scores, strict=True)}
+    np.testing.assert_allclose(table["score"], -np.sort(-scores)[:, :5].ravel(), rtol=1e-4)
+    assert table["rank"].tolist() == [1, 2, 3, 4, 5] * 90
+
+
+def test_two_id_spaces(tmp_path):
+    edges = {"src": ["a", "a", "a", "b", "c"], "dst": ["a", "b", "x", "x", "y"]}
+    graph = write_graph(tmp_path, edges) | {"id_spaces": {"source": "user", "target": "item"}}
+    run(tmp_path / "out", graph, CANDIDATES, {"shards": 4}, neighbours={})
+    table, lists = lists_of(tmp_path / "out")
+    assert {node: set(found) for node, found in lists.items()} == {
+        "a": {"y"},
+        "b": {"a", "b", "y"},
+        "c": {"a", "b", "x"},
+    }
+    assert (set(table["space"]), set(table["neighbour_space"])) == ({"user"}, {"item"})
+    run(tmp_path / "out", graph, CANDIDATES, neighbours={"from": "user", "to": "user", "k": 1})
+    assert lists_of(tmp_path / "out")[1]["b"] == ["a"]
+    with pytest.raises(InputError, match="Did you mean 'item'"):
+        run(tmp_path / "out", graph, CANDIDATES, neighbours={"to": "items"})
+
+
+def test_the_approximate_search_reports_its_true_recall(tmp_path, monkeypatch):
+    generate(BlockModel(6000, 10, 30, 0.9, power_law=2.5), Location.of(tmp_path))
+    graph, job = {"edges": tmp_path / "edges"}, {"neighbours": {"exclude_linked": True, "k": 10}}
+    run(tmp_path / "exact", graph, CANDIDATES, **job)
+    job["neighbours"] |= {"search": "approximate", "recall": 0.9}
+    reported = run(tmp_path / "near", graph, CANDIDATES, {"shards": 3}, **job)["outputs"]["neighbours"]["scores"]
+    exact, near = (lists_of(tmp_path / name)[1] for name in ("exact", "near"))
+    recall = np.mean([len(set(exact[node]) & set(near[node])) / 10 for node in exact])
+    assert 0.88 < recall < 1 and reported["search_recall"]["value"] == pytest.approx(recall, abs=0.02)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"graphops\[faiss\]"):
+        run(tmp_path / "none", graph, CANDIDATES, **job)
