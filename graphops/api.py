@@ -1,7 +1,5 @@
 """The in-memory API: the job's readers and kernels, for graphs that fit in one process."""
 
-import os
-import tempfile
 import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -21,7 +19,8 @@ from graphops.graph import Graph, Shard, count_columns, is_labelled
 from graphops.hashing import node_hash, node_keys, smallest
 from graphops.io.ids import canonical_ids
 from graphops.io.inputs import inspect_graph
-from graphops.io.settings import Columns, GraphSource, IdSpaces, Paths, TextFormat
+from graphops.io.memory import as_files, as_tables, with_settings, without_folder
+from graphops.io.settings import Columns, GraphSource, IdSpaces, TextFormat
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.metrics.recoverability import Score
 from graphops.partition.plan import Partitioned, default_shards, partition
@@ -41,27 +40,29 @@ from graphops.store.location import Location
 from graphops.store.units import run_plan
 from graphops.store.workspace import Workspace
 
-PathArgument = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
-
-def read_graph(edges: PathArgument, nodes: PathArgument = None, *, directed: bool = False, **settings: Any) -> Graph:
+def read_graph(edges: Any, nodes: Any = None, *, directed: bool = False, **settings: Any) -> Graph:
     """Reads a graph into memory, with its nodes sorted by id.
 
-    `settings` are the other keys of a job's `graph` section, such as `columns={"source": "from_user"}`.
+    Each table is a path, or a pandas, Polars or Arrow table. `edges` may also be a SciPy sparse matrix, a NetworkX
+    graph or PyG data. `settings` are the other keys of a job's `graph` section, such as `columns={...}`.
     """
-    given = {"edges": _paths(edges), "nodes": _paths(nodes), "directed": directed} | settings
-    inputs = inspect_graph(build(GraphSource, given, columns=Columns, text=TextFormat, id_spaces=IdSpaces))
-    with tempfile.TemporaryDirectory(prefix="graphops-") as scratch:
-        graph = _load(run_plan(partition(inputs, Location.of(scratch), default_shards(inputs))), inputs.notes)
+    found = as_tables(edges, nodes)
+    section = with_settings(found, settings) | {"directed": directed or found.get("directed", False)}
+    with as_files(section) as (given, folder):
+        inputs = inspect_graph(build(GraphSource, given, columns=Columns, text=TextFormat, id_spaces=IdSpaces))
+        partitioned = run_plan(partition(inputs, Location.of(folder), default_shards(inputs)))
+        graph = _load(partitioned, [without_folder(note, folder) for note in inputs.notes])
     for doubt in graph.summary["warnings"]:
-        warnings.warn(doubt, stacklevel=2)
+        warnings.warn(without_folder(doubt, folder), stacklevel=2)
     return graph
 
 
-def _paths(given: PathArgument) -> Paths | None:
-    if given is None:
-        return None
-    return os.fspath(given) if isinstance(given, str | os.PathLike) else tuple(os.fspath(path) for path in given)
+def _sortable(kind: pa.DataType) -> pa.DataType:
+    """Arrow lacks kernels for its newer types."""
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
 
 
 def _load(partitioned: Partitioned, notes: Sequence[str]) -> Graph:
@@ -69,6 +70,7 @@ def _load(partitioned: Partitioned, notes: Sequence[str]) -> Graph:
     ids = pa.concat_arrays([stored.stored_ids(shard) for shard in range(stored.shards)])
     if not stored.id_spaces:  # with id spaces, ids keep their "space:" prefix to stay distinct
         ids = stored.id_columns(ids)["id"]
+    ids = ids.cast(_sortable(ids.type))
     order = pc.sort_indices(getattr(ids, "storage", ids)).to_numpy().astype(np.int64)
     row_of = np.argsort(order).astype(np.int32)
     shards = list(stored.adjacency())

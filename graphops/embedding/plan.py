@@ -1,7 +1,7 @@
 """Embedding recipes. Equal inputs, propagations and fits are done once, however many recipes use them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,23 +20,29 @@ from graphops.store.units import PROCESS_BYTES, Plan, Unit, run_units, side_by_s
 Depths = Mapping[Propagation, set[int]]
 
 
-def embed_recipes(context: Context, recipes: Collection[Recipe], groups: Iterable[str]) -> Plan[dict[Recipe, Embedded]]:
+def embed_recipes(
+    context: Context, recipes: Collection[Recipe], groups: Collection[str]
+) -> Plan[dict[Recipe, Embedded]]:
     """Only the rows of `groups` are written."""
     nested = list(dict.fromkeys(inner for recipe in recipes for inner in recipe.recipes()))
-    fitted = [recipe for recipe in nested if any(readout.is_fitted for readout in recipe.readouts)]
+    fitted = [recipe for recipe in nested if recipe.has_fit and recipe not in context.fits]
     calibrated = {layer.propagation for recipe in fitted for layer in recipe.layers()}
     depths: Depths = defaultdict(set)
     # The deepest go first, so that short work fills the gaps at the end.
     for layer in sorted((layer for recipe in recipes for layer in recipe.layers()), key=lambda layer: -layer.depth):
         depths[layer.propagation].add(layer.depth)
-    wanted = {each: sorted({*groups, Calibration.name} if each in calibrated else {*groups}) for each in depths}
+    wanted = {
+        each: sorted({*groups, Calibration.name} if each in calibrated and groups else {*groups}) for each in depths
+    }
 
     sparsifiers = list(dict.fromkeys(each.sparsify for each in depths if each.sparsify))
     views = yield from side_by_side(sparsified(context.workspace, context.graph, how) for how in sparsifiers)
     graphs = {None: context.graph} | dict(zip(sparsifiers, views, strict=True))
 
     def from_input(start: Input) -> Plan[dict[Layer, Tiles]]:
-        prepared = yield from start.prepare(context)
+        prepared = (
+            (yield from start.prepare(context)) if groups or any(each.mixes_columns for each in depths) else start
+        )
         found = yield from side_by_side(
             _propagate(
                 replace(context, graph=graphs[each.sparsify]), each, prepared, sorted(depths[each]), wanted[each]
@@ -47,7 +53,11 @@ def embed_recipes(context: Context, recipes: Collection[Recipe], groups: Iterabl
         return {layer: tiles for some in found for layer, tiles in some.items()}
 
     computed = yield from side_by_side(map(from_input, dict.fromkeys(each.input for each in depths)))
-    return (yield from _fit(context, nested, {layer: tiles for some in computed for layer, tiles in some.items()}))
+    return (
+        yield from _fit(
+            context, nested, bool(groups), {layer: tiles for some in computed for layer, tiles in some.items()}
+        )
+    )
 
 
 def _propagate(
@@ -78,15 +88,17 @@ def _propagate(
     }
 
 
-def _fit(context: Context, recipes: list[Recipe], layers: Mapping[Layer, Tiles]) -> Plan[dict[Recipe, Embedded]]:
+def _fit(
+    context: Context, recipes: list[Recipe], is_read: bool, layers: Mapping[Layer, Tiles]
+) -> Plan[dict[Recipe, Embedded]]:
     """Level by level, since a recipe is fitted on the results of those inside it."""
     embedded: dict[Recipe, Embedded] = {}
     while waiting := [recipe for recipe in recipes if recipe not in embedded]:
         ready = [recipe for recipe in waiting if all(part in layers or part in embedded for part in recipe.parts)]
         for recipe in ready:
             parts = (layers[part] if isinstance(part, Layer) else embedded[part] for part in recipe.parts)
-            embedded[recipe] = Embedded(tuple(parts), recipe.readouts, recipe.width)
-        fitted = [recipe for recipe in ready if any(readout.is_fitted for readout in recipe.readouts)]
+            embedded[recipe] = Embedded(tuple(parts), recipe.readouts, recipe.width, context.fits.get(recipe))
+        fitted = [recipe for recipe in ready if is_read and recipe.has_fit and recipe not in context.fits]
         receipts = yield from run_units(_fit_unit(context, embedded[recipe]) for recipe in fitted)
         for recipe, receipt in zip(fitted, receipts, strict=True):
             embedded[recipe] = replace(embedded[recipe], fitted=receipt.ref)

@@ -67,6 +67,17 @@ class Recipe:
     def is_noise(self) -> bool:
         return all(layer.propagation.input.is_noise and not layer.depth for layer in self.layers())
 
+    @property
+    def has_fit(self) -> bool:
+        """Of its own readouts."""
+        return any(readout.is_fitted for readout in self.readouts)
+
+    @property
+    def is_refitted(self) -> bool:
+        """Whether anything in it must be fitted to each graph anew, which turns its axes."""
+        in_readouts = any(readout.is_refitted for recipe in self.recipes() for readout in recipe.readouts)
+        return in_readouts or any(layer.propagation.input.is_refitted for layer in self.layers())
+
     def then(self, *readouts: Readout) -> "Recipe":
         return replace(self, readouts=self.readouts + readouts)
 

@@ -4,7 +4,7 @@ The encoded matrix has the numeric columns in order, then a column for each cate
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
@@ -57,6 +57,15 @@ class Features:
 
     columns: tuple[FeatureColumn, ...] = ()
     entries: float | None = None  # in a row that are not 0, if they are so few that the rows are stored sparse
+    is_fixed: bool = False  # by a recipe, so that this table has no say in it
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Features":
+        columns = (
+            FeatureColumn(**column | {"categories": tuple(column["categories"]), "fill": tuple(column["fill"])})
+            for column in stored["columns"]
+        )
+        return Features(tuple(columns), stored["entries"], is_fixed=True)
 
     @property
     def width(self) -> int:
@@ -246,6 +255,8 @@ def merge_feature_summaries(summaries: Sequence[FeatureSummary]) -> FeatureSumma
 
 def choose_encoding(features: Features, summary: FeatureSummary, rows: int) -> Features:
     """`rows` is how many the summary covers."""
+    if features.is_fixed:
+        return features
     counted, known = iter(summary["categories"]), np.array(summary["known"])
     means = np.array(summary["sums"]) / np.maximum(known, 1)
     columns, at = [], 0

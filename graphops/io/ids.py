@@ -32,7 +32,9 @@ def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array.type, pa.BaseExtensionType):
         array = array.storage
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    if pa.types.is_dictionary(array.type):
+        array = plain(array.dictionary).take(array.indices)
+    return array.cast(TEXT) if pa.types.is_string_view(array.type) else array
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:

@@ -81,7 +81,8 @@ class GraphInputs:
 
     def identity(self) -> Any:
         """Changes whenever the graph could."""
-        return replace(self.source, edges=None, nodes=None), [table.fingerprints() for table in self.tables]
+        features = self.nodes.features if self.nodes else None
+        return replace(self.source, edges=None, nodes=None), features, [table.fingerprints() for table in self.tables]
 
 
 def inspect_graph(source: GraphSource) -> GraphInputs:
@@ -108,6 +109,23 @@ def inspect_graph(source: GraphSource) -> GraphInputs:
         notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
     inputs = GraphInputs(source, edges, nodes, tuple(notes))
     return replace(inputs, id_bytes=_glance_at_ids(inputs))
+
+
+def with_encoding(inputs: GraphInputs, kept: Features) -> GraphInputs:
+    """Reads the features as an earlier run did: with its categories, and its values for what is missing."""
+    if not inputs.nodes:
+        raise InputError(f"the recipe needs the feature column {kept.columns[0].name!r}; give --nodes")
+    found = {column.name.casefold(): column for column in inputs.nodes.features.columns}
+    for column in kept.columns:
+        if (now := found.get(column.name.casefold())) is None:
+            raise InputError(f"the recipe needs the feature column {column.name!r}; list it in graph.columns.features")
+        if column.width and (now.width, now.kind == "time") != (column.width, column.kind == "time"):
+            raise InputError(
+                f"the recipe was fitted on {column.name!r} as a {column.kind} of width {column.width}, "
+                f"and graph.nodes has a {now.kind} of width {now.width}"
+            )
+    columns = tuple(replace(column, name=found[column.name.casefold()].name) for column in kept.columns)
+    return replace(inputs, nodes=replace(inputs.nodes, features=replace(kept, columns=columns)))
 
 
 def inspect_embeddings(

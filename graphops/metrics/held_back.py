@@ -12,7 +12,7 @@ from graphops.metrics.recoverability import GAIN
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import NO_LABELS, Known
 from graphops.sampling.plan import Context
-from graphops.scoring.estimate import Measured
+from graphops.scoring.estimate import Measured, with_degrees
 from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out
 from graphops.store.units import Plan
@@ -75,4 +75,7 @@ class HeldBack(Metric):
         labels = context.samples.known(Known.name)["labels"]
         y = (labels[:, None] == np.arange(target.columns)).astype(np.float32) if labels.ndim == 1 else labels
         output = leave_one_out(result.rows(Known.name), y, context.workspace.seed)
-        return {HELD_BACK.name: grade_ranking(target.kind, output, labels)}
+        degrees = context.samples.known(Known.name)["degrees"]
+        return {
+            HELD_BACK.name: with_degrees(lambda rows: grade_ranking(target.kind, output[rows], labels[rows]), degrees)
+        }

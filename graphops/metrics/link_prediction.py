@@ -55,5 +55,6 @@ class LinkPrediction(Reconstruction):
         group = HeldOutPairs.name
         if not context.samples.size(group):
             return self.undefined("no edge was held out; raise link_prediction.holdout")
-        found = score_pairs(result.rows(group), PairSample(**context.samples.known(group)), self.similarity)
+        known = context.samples.known(group)
+        found = score_pairs(result.rows(group), PairSample.of(known), self.similarity, known["degrees"])
         return {LINK_AUC.name: found.auc}

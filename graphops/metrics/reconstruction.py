@@ -62,5 +62,6 @@ class Reconstruction(Metric):
         return [Pairs(self.pairs)]
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        found = score_pairs(result.rows(Pairs.name), PairSample(**context.samples.known(Pairs.name)), self.similarity)
+        known = context.samples.known(Pairs.name)
+        found = score_pairs(result.rows(Pairs.name), PairSample.of(known), self.similarity, known["degrees"])
         return {AUC.name: found.auc, MATCHED.name: found.auc_matched, GRR.name: found.grr}

@@ -21,7 +21,7 @@ from graphops.partition.views import drop_held_out, view
 from graphops.sampling.base import ALL_ROWS, Sample
 from graphops.sampling.plan import Context
 from graphops.sampling.queries import EdgeCounts, Queries, draw_queries
-from graphops.scoring.estimate import Measured, MeasuredJson
+from graphops.scoring.estimate import Measured, MeasuredJson, with_degrees
 from graphops.scoring.lists import Top, merge_tops, recall_and_ndcg, top_of
 from graphops.spec import MAX_SAMPLE, require_range
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
@@ -152,11 +152,9 @@ class Retrieval(Metric):
     ) -> dict[str, MeasuredJson]:
         top = reduce(merge_tops, (Top(Bundle(ref).array("scores"), Bundle(ref).array("more")) for ref in tops))
         test_scores = reduce(np.maximum, (Bundle(ref).array("tests") for ref in tops))
-        found = {}
-        for score, values in zip(
-            self.scores, recall_and_ndcg(top, Queries.load(queries).tests, test_scores), strict=False
-        ):
-            measured = Measured.of(values.mean(), values)
+        asked, found = Queries.load(queries), {}
+        for score, values in zip(self.scores, recall_and_ndcg(top, asked.tests, test_scores), strict=False):
+            measured = with_degrees(partial(_mean_of, values), asked.known.degrees)
             found[score.name] = replace(measured, estimate=replace(measured.estimate, reason=note)).to_json()
         return found
 
@@ -167,6 +165,10 @@ class Validation(Retrieval):
     order = 24
     scores = (VALIDATION_RECALL,)
     selectable = False
+
+
+def _mean_of(values: np.ndarray, rows: np.ndarray) -> Measured:
+    return Measured.of(values[rows].mean(), values[rows])
 
 
 def _gather(writer: BundleWriter, queries: BundleRef, result: Embedded) -> None:

@@ -47,14 +47,14 @@ def write_parts(
             output=row_bytes * (rows.stop - rows.start),
             covers=f"rows {rows.start} to {rows.stop}",
             expected=Part(name="", size=0),
-            intact=partial(_is_staged, staging=staging),
+            intact=partial(is_staged, staging=staging),
         )
         for number, (shard, rows) in enumerate(parts)
     )
     return [staging / receipt.info["name"] for receipt in receipts]
 
 
-def _is_staged(part: Part, staging: Location) -> bool:
+def is_staged(part: Part, staging: Location) -> bool:
     return (staging / part["name"]).info().size == part["size"]
 
 

@@ -57,6 +57,10 @@ class ShardFiles(Sequence[Shard]):
         bundle = self._bundles[number]
         return Shard(self._starts[number], bundle.array("indptr"), bundle.array("indices"), bundle.optional("weights"))
 
+    def row_starts(self, number: int) -> np.ndarray:
+        """A shard's `indptr`, without reading its edges."""
+        return self._bundles[number].array("indptr")
+
     def __iter__(self) -> Iterator[Shard]:
         return (self[number] for number in range(len(self)))
 
@@ -184,6 +188,14 @@ class StoredGraph:
             if not shard or cuts[shard] < cuts[shard + 1]
         ]
         return np.concatenate(parts)[np.argsort(order)]
+
+    def degrees_of(self, nodes: np.ndarray) -> np.ndarray:
+        degrees, homes = np.empty(len(nodes), np.int64), np.searchsorted(self.starts, nodes, "right") - 1
+        adjacency = self.adjacency()
+        for home in np.unique(homes).tolist():
+            indptr, rows = adjacency.row_starts(home), nodes[homes == home] - self.starts[home]
+            degrees[homes == home] = indptr[rows + 1] - indptr[rows]
+        return degrees
 
     def on_side(self, side: int | None, shard: int | None = None) -> np.ndarray:
         """Marks the nodes of one shard or of all. In a graph without sides, every node is on both."""

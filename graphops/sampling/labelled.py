@@ -113,7 +113,11 @@ class Known(Sample):
         labels = graph.take("labels", items)
         if reason := why_unscorable(labels):
             raise Unusable(reason)
-        return {self.name: Group(items, {"labels": labels, "keys": graph.take("keys", items)})}
+        return {
+            self.name: Group(
+                items, {"labels": labels, "keys": graph.take("keys", items), "degrees": graph.degrees_of(items)}
+            )
+        }
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Edges, and the non-edges that they are set against."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ _DRAW_ROUNDS = 6
 
 @dataclass(frozen=True)
 class Pairs(Sample):
-    """What is known of the group is a `PairSample`."""
+    """What is known of the group is a `PairSample`, and the `degrees` of its edges' targets."""
 
     name = "pairs"
     pairs: int
@@ -31,7 +32,7 @@ class Pairs(Sample):
     def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
         # Non-edges are checked against the whole graph, so that a held-out edge is never taken for one.
         rows, sample = sample_pairs(graph.adjacency(), items, pool, self.pairs, seed).compact()
-        return {self.name: Group(rows, vars(sample))}
+        return {self.name: Group(rows, vars(sample) | {"degrees": graph.degrees_of(items[:, 1])})}
 
     def expected_sizes(self, graph: StoredGraph) -> dict[str, int]:
         return {self.name: min(4 * self.pairs, graph.nodes)}
@@ -56,6 +57,10 @@ class PairSample:
     uniform: np.ndarray
     matched: np.ndarray  # non-edges whose ends are drawn in proportion to their degrees
     triples: np.ndarray
+
+    @staticmethod
+    def of(known: Mapping[str, np.ndarray]) -> "PairSample":
+        return PairSample(known["edges"], known["uniform"], known["matched"], known["triples"])
 
     def compact(self) -> tuple[np.ndarray, "PairSample"]:
         """The distinct nodes, and the sample with positions among them in place of node indices."""

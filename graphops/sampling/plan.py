@@ -1,6 +1,6 @@
 """Drawing all samples: each shard offers its smallest hashes, and one unit merges the offers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypedDict
@@ -52,6 +52,7 @@ class Context:
     graph: StoredGraph
     samples: Samples
     whole: StoredGraph  # `graph` may be a view of it
+    fits: Mapping[object, BundleRef] = field(default_factory=dict)  # kept ones, by their input, propagation or recipe
 
 
 def draw_samples(workspace: Workspace, graph: StoredGraph, wanted: Iterable[Sample]) -> Plan[Context]:

@@ -7,7 +7,7 @@ import numpy as np
 from graphops.graph import blocks
 from graphops.rows import unit_rows
 from graphops.sampling.pairs import PairSample
-from graphops.scoring.estimate import Estimate, Measured, pool, summarise
+from graphops.scoring.estimate import Estimate, Measured, pool, summarise, with_degrees
 
 NO_EDGES = "there are no edges to score"
 NO_NON_EDGES = "no unlinked pair was found: the graph is complete, or nearly so"
@@ -40,11 +40,16 @@ class PairScores(NamedTuple):
     grr: Measured
 
 
-def score_pairs(h: np.ndarray, sample: PairSample, similarity: str) -> PairScores:
+def score_pairs(h: np.ndarray, sample: PairSample, similarity: str, degrees: np.ndarray | None = None) -> PairScores:
     """The sample's entries are rows of `h`, which is overwritten."""
     h, tie = (unit_rows(h), _TIE) if similarity == "cosine" else (h, 0.0)
     linked = similarities(h, sample.edges)
-    uniform = auc(linked, similarities(h, sample.uniform), tie)
+    unlinked = similarities(h, sample.uniform)
+    uniform = (
+        auc(linked, unlinked, tie)
+        if degrees is None
+        else with_degrees(lambda rows: auc(linked[rows], unlinked, tie), degrees)
+    )
     grr = Measured.undefined(NO_NON_EDGES if len(linked) else NO_EDGES)
     if len(sample.triples):
         closer = similarities(h, sample.triples[:, :2]) > similarities(h, sample.triples[:, ::2]) + tie

@@ -1,13 +1,15 @@
 """A measured value with its standard error, and the mergeable summaries that it comes from."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
 GROUPS = 32
 Z95 = 1.96  # standard errors in half of a 95% interval
+_DEGREE_BINS = 6
 _PRIOR_BATCHES = 8  # the within-batch variance counts as this many batches
 
 
@@ -17,7 +19,13 @@ class EstimateJson(TypedDict):
     reason: NotRequired[str]
 
 
+class DegreeScore(EstimateJson):
+    degrees: list[int]  # the least and the largest
+    rows: int
+
+
 class MeasuredJson(EstimateJson):
+    by_degree: list[DegreeScore]
     summaries: list[list[float]] | None
 
 
@@ -85,6 +93,7 @@ class Measured:
     summaries: np.ndarray | None = None
     distinct: float = 1.0  # see `pool`
     batches: int | None = None
+    by_degree: Sequence[DegreeScore] = ()
     competes: bool = True  # False if it is no fair comparison
 
     @staticmethod
@@ -98,9 +107,24 @@ class Measured:
 
     def to_json(self) -> MeasuredJson:
         summaries = None if self.summaries is None else self.summaries.tolist()
-        return MeasuredJson(**self.estimate.to_json(), summaries=summaries)
+        return MeasuredJson(**self.estimate.to_json(), summaries=summaries, by_degree=list(self.by_degree))
 
     @staticmethod
     def from_json(stored: MeasuredJson) -> "Measured":
         summaries = None if stored["summaries"] is None else np.array(stored["summaries"])
-        return Measured(Estimate(stored["value"], stored["stderr"], stored.get("reason")), summaries)
+        return Measured(
+            Estimate(stored["value"], stored["stderr"], stored.get("reason")), summaries, by_degree=stored["by_degree"]
+        )
+
+
+def with_degrees(measure: Callable[[np.ndarray], Measured], degrees: np.ndarray) -> Measured:
+    """`measure` of all rows, given their positions, and of about equal groups of them by their nodes' degree."""
+    whole = measure(np.arange(len(degrees)))
+    if whole.summaries is None:
+        return whole
+    bins = np.searchsorted(np.unique(np.quantile(degrees, np.arange(1, _DEGREE_BINS) / _DEGREE_BINS)), degrees)
+    found = []
+    for rows in (np.flatnonzero(bins == number) for number in np.unique(bins)):
+        span = [int(degrees[rows].min()), int(degrees[rows].max())]
+        found.append(DegreeScore(**measure(rows).estimate.to_json(), degrees=span, rows=len(rows)))
+    return replace(whole, by_degree=found)

@@ -6,6 +6,7 @@ from typing import Any
 from graphops import __version__
 from graphops.hashing import digest
 from graphops.store.checked import read_checked, write_checked
+from graphops.store.kept import Kept
 from graphops.store.location import IN_MEMORY, Location
 
 # Part of every stage's name. Raise it when stored data or an algorithm changes, and old scratch data is ignored.
@@ -35,7 +36,8 @@ class Workspace:
     memory: int = 1 << 60  # of one actor
     slab_width: int | None = None
     actors: int = 1
+    kept: Kept | None = None  # stands in for fitting
 
     def folder(self, kind: str, *inputs: Any) -> Location:
         """`inputs` are all that the work depends on. They go by their `repr`, which tells classes apart."""
-        return stage_folder(self.scratch, kind, self.seed, repr(inputs))
+        return stage_folder(self.scratch, kind, self.seed, repr((self.kept, inputs)))

@@ -16,6 +16,7 @@ from support import ROOT, read_results, write
 
 JOB = "graph: {edges: e.parquet}\ncandidates:\n  - name: a\n    dim: 8\n    epsilon: 0.001\n"
 INLINE = ["--set", "resources.executor=inline"]
+ON_RAY = ["--set", "resources.executor=ray"]
 
 
 @pytest.fixture
@@ -156,7 +157,7 @@ def test_ctrl_c_on_a_terminal_leaves_no_process(folder):
     with private_environment() as environment:
         terminal, child_end = pty.openpty()
         subprocess.run(["stty", "cols", "100", "rows", "24"], stdin=child_end, check=True)
-        command = ["graphops", "run", "job.yaml", "--set", "candidates.a.train.steps=1000000"]
+        command = ["graphops", "run", "job.yaml", "--set", "candidates.a.train.steps=1000000", *ON_RAY]
         driver = subprocess.Popen(command, env=environment, stderr=child_end, start_new_session=True)
         wait_until(lambda: list(folder.glob("out/_graphops/scratch/train-*")), "training to start")
         assert len(marked_processes(environment)) > 3
@@ -191,7 +192,7 @@ def test_a_built_wheel_runs_on_its_own_ray_and_talks_to_loopback_only(folder):
             "PYTHONPATH": str(site),
             "HOME": str(folder),
         }
-        subprocess.run([*trace, BIN / "graphops", "run", "job.yaml"], env=environment, check=True, timeout=300)
+        subprocess.run([*trace, BIN / "graphops", "run", "job.yaml", *ON_RAY], env=environment, check=True, timeout=300)
         assert not marked_processes(private)
     assert (
         read_results(folder / "out")["job"]["resources"]["executor"] == "ray" and (folder / "out/report.html").exists()

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphops._moved import keep_old_paths
 from graphops_workflows._moved import MOVED
 
-__all__ = ["run"]
+if TYPE_CHECKING:
+    from graphops_workflows.notebook import Ranked
+
+__all__ = ["rank", "run"]
 
 keep_old_paths(__name__, MOVED)
 
@@ -31,3 +34,13 @@ def run(
     from graphops_workflows.lifecycle import run_job
 
     return dict(run_job(load_job(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date)))
+
+
+def rank(edges: Any, nodes: Any = None, **job: Any) -> "Ranked":
+    """Runs the whole job on anything that `graphops.read_graph` takes, and leaves no file behind.
+
+    The keywords are the job's keys, such as `metrics=["retrieval"]`, `predict=True` or `graph={"directed": True}`.
+    """
+    from graphops_workflows.notebook import rank_graph
+
+    return rank_graph(edges, nodes, job)

@@ -117,7 +117,9 @@ def _run(given: argparse.Namespace) -> int:
 
     results = run_job(job)
     saved = dict.fromkeys(os.path.dirname(name) for name in results["files"])
-    print(f"\n{ranked_table(results)}\nIn {job.out}: {', '.join(['metrics.json', 'report.html', *saved])}")
+    print(
+        f"\n{ranked_table(results)}\nIn {job.out}: {', '.join(['metrics.json', 'report.html', 'recipe.yaml', *saved])}"
+    )
     return DONE
 
 

@@ -22,7 +22,7 @@ from graphops_workflows.progress import log
 from graphops_workflows.report import render_report
 from graphops_workflows.results.document import FORMAT, Document, Findings, Run, StageTime, Timings
 from graphops_workflows.results.locking import exclusive
-from graphops_workflows.results.output import Outcome, OutputFolder
+from graphops_workflows.results.output import RECIPE_FOLDER, Outcome, OutputFolder
 from graphops_workflows.stages.needs import expected_needs
 
 _REPAIRS_OF_ONE_UNIT = 2
@@ -53,7 +53,7 @@ def run_job(job: Job) -> Document:
                     raise
                 results = _document(prepared, outcome.findings, stages, time.monotonic() - started)
                 still_held()
-                folder.publish(results, outcome.staged, render_report(results))
+                folder.publish(results, outcome, render_report(results))
             folder.clean(job.keep, partition_folder(folder.scratch, prepared.inputs))
     except OSError as error:
         raise RunError(f"storage failed: {error}") from error
@@ -71,7 +71,7 @@ def checked_job(job: Job) -> Prepared:
 def check_output(prepared: Prepared, folder: OutputFolder) -> None:
     job = prepared.job
     files = [file.found.location for table in prepared.tables for file in table.files]
-    folder.check_usable(prepared.folders, files)
+    folder.check_usable([*prepared.folders, RECIPE_FOLDER], files)
     for path in (job.graph.edges, job.graph.nodes):
         if isinstance(path, str) and f"{folder.root}/".startswith(f"{Location.of(path)}/"):
             raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")

@@ -15,7 +15,9 @@ from graphops_workflows.results.output import Outcome
 from graphops_workflows.results.ranking import rank_all, winners
 from graphops_workflows.results.recommendation import recommend
 from graphops_workflows.stages.embed import embed_trials, prepare_trials
+from graphops_workflows.stages.keep import keep
 from graphops_workflows.stages.needs import estimate_needs
+from graphops_workflows.stages.recipe import recipe_command, stage_recipe
 from graphops_workflows.stages.score import score_results
 from graphops_workflows.stages.write import Choice, write_results
 
@@ -56,11 +58,17 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
     with executor.stage("save"):
         choice = _choose(prepared, scores, rankings, whole.controls)
         staged = executor.run(write_results(prepared, whole, embedded[0], choice, staging))
+        sketched = list(dict.fromkeys([choice.recommended, *choice.saved]))
+        kept = executor.run(keep(whole, staged.results, sketched, choice.recommended, staging))
+    if found["recommended"]:
+        found["recommended"]["picture"] = kept.packed["picture"]
+    found["sketches"], found["recipe"] = kept.sketches, recipe_command(prepared.job)
+    recipe = stage_recipe(prepared, graph, choice.recommended, whole.recipes[choice.recommended], kept.packed, staging)
     found["outputs"] = {
         output.folder: describe_output(output, choice.outputs[output], written)
         for output, written in staged.outputs.items()
     }
-    return Outcome(found, staged.parts)
+    return Outcome(found, staged.parts, recipe)
 
 
 def _choose(prepared: Prepared, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:
@@ -69,6 +77,6 @@ def _choose(prepared: Prepared, scores: Scores, rankings: dict[str, Ranking], co
         return name_of(recommended) if recommended else next(iter(scores))
 
     saved = list(scores) if prepared.saves_all else []
-    if prepared.job.save == "best" and rankings:
+    if prepared.job.save == "best":
         saved = list(dict.fromkeys([best_for(), *winners(rankings).values()]))
-    return Choice(saved, {output: best_for(output.purpose) for output in prepared.job.outputs})
+    return Choice(best_for(), saved, {output: best_for(output.purpose) for output in prepared.job.outputs})

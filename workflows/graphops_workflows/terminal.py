@@ -15,7 +15,7 @@ from graphops_workflows.job.preflight import Prepared
 from graphops_workflows.lifecycle import finished_in
 from graphops_workflows.results.document import Document
 from graphops_workflows.results.output import OutputFolder
-from graphops_workflows.results.ranking import in_ranked_order, scores_in
+from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in
 from graphops_workflows.stages.needs import expected_needs, expected_outside
 
 
@@ -28,24 +28,29 @@ def _cell(found: EstimateJson | None) -> str:
     return "-" if not found or found["value"] is None else f"{found['value']: .4f} ±{found['stderr']:.4f}"
 
 
-def ranked_table(document: Document) -> str:
-    columns = [score.name for score in scores_in(document) if "terminal" in score.shown]
+def _columns(document: Document) -> list[str]:
+    return [score.name for score in scores_in(document) if "terminal" in score.shown]
+
+
+def table_rows(document: Document) -> list[list[str]]:
+    columns = _columns(document)
     rows = [["candidate", "layers", "width", *(f" {name}" for name in columns)]]
-    notes = []
     for result in in_ranked_order(document):
-        found = [result["metrics"].get(name) for name in columns]
-        rows.append([result["candidate"], str(result["layers"]), str(result["width"]), *map(_cell, found)])
-        notes += [
-            f"{name}: {each['reason']}" for name, each in zip(columns, found, strict=True) if each and "reason" in each
-        ]
-        if "sparsify" in result and "note" in result["sparsify"]:
-            notes.append(f"{result['candidate']}: {result['sparsify']['note']}")
-    statements = [ranking["statement"] for ranking in document["ranking"].values()]
-    lines = [*_table(rows), "", "± is one standard error.", *statements, *dict.fromkeys(notes)]
+        cells = [_cell(result["metrics"].get(name)) for name in columns]
+        rows.append([result["candidate"], str(result["layers"]), str(result["width"]), *cells])
+    return rows
+
+
+def table_notes(document: Document) -> list[str]:
+    lines = ["± is one standard error.", *(ranking["statement"] for ranking in document["ranking"].values())]
+    lines += notes_on(document, _columns(document))
     if recommended := document.get("recommended"):
         lines += ["", recommended["statement"]]
-    lines += [output["statement"] for output in document.get("outputs", {}).values()]
-    return "\n".join(lines)
+    return lines + [output["statement"] for output in document.get("outputs", {}).values()]
+
+
+def ranked_table(document: Document) -> str:
+    return "\n".join([*_table(table_rows(document)), "", *table_notes(document)])
 
 
 def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """What an input says of itself."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -43,7 +42,7 @@ class Stored(Input):
 
     key: str
     matrix: Matrix = field(repr=False, compare=False)
-    fitted: Mapping[str, BundleRef] = field(default_factory=dict, repr=False, compare=False)  # what made it, by name
+    fitted: BundleRef | None = field(default=None, repr=False, compare=False)  # to the features, if it was
     treatments: tuple[str, ...] = field(default=(), repr=False, compare=False)  # of each feature column of the table
 
     @property

@@ -19,8 +19,9 @@ from graphops.sampling.base import Calibration
 from graphops.sampling.plan import Context
 from graphops.spec import MAX_WIDTH, require_range
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.location import Location
 from graphops.store.sparse import add_sparse_rows
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.store.units import PROCESS_BYTES, Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 
 _FITTED_VALUES = 1 << 24
 
@@ -45,8 +46,18 @@ class Scaled(Input):
         return replace(self, feature_width=size.feature_width)
 
     def prepare(self, context: Context) -> Plan[Input]:
+        graph, folder = context.graph, context.workspace.folder("scale", context.graph, self)
+        if self in context.fits:
+            fitted = Receipt(["as the recipe has it"] * len(graph.encoding.columns), context.fits[self])
+        else:
+            fitted = yield from self._fit_on_sample(context, folder)
+        open_rows = partial(_open_scaled, graph, fitted.ref)
+        read_width = 2 * graph.encoding.stored_width
+        stored = yield from row_pass(context, folder, open_rows, width=self.width, read_width=read_width)
+        return replace(stored, fitted=fitted.ref, treatments=tuple(fitted.info))
+
+    def _fit_on_sample(self, context: Context, folder: Location) -> Plan[Receipt[list[str]]]:
         graph, stored_width = context.graph, context.graph.encoding.stored_width
-        folder = context.workspace.folder("scale", graph, self)
         rows = min(context.samples.size(Calibration.name), max(_FITTED_VALUES // stored_width, 4 * self.width))
         gather = (partial(_gather, context=context, count=rows, shard=shard) for shard in range(graph.shards))
         gathered = yield from run_units(
@@ -54,10 +65,8 @@ class Scaled(Input):
         )
         fit = partial(self._fit, graph=graph, parts=refs(gathered), seed=context.workspace.seed)
         memory = PROCESS_BYTES + 40 * rows * stored_width + 40 * self.feature_width * self.width
-        fitted = yield from run_unit(Unit(folder / "fit.json", fit, on_actor=True, memory=memory, expected=list[str]()))
-        open_rows = partial(_open_scaled, graph, fitted.ref)
-        stored = yield from row_pass(context, folder, open_rows, width=self.width, read_width=2 * stored_width)
-        return replace(stored, fitted={f"scaling {self.width}": fitted.ref}, treatments=tuple(fitted.info))
+        unit = Unit(folder / "fit.json", fit, on_actor=True, memory=memory, expected=list[str]())
+        return (yield from run_unit(unit))
 
     def _fit(self, writer: BundleWriter, graph: StoredGraph, parts: Sequence[BundleRef], seed: int) -> list[str]:
         """Returns what it does to each of the table's columns."""

@@ -14,6 +14,9 @@ from graphops.store.units import TASK_BYTES, Plan, Unit, run_unit
 def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trained]:
     settings = propagation.train
     assert settings
+    is_supervised = settings.objective == "supervised"
+    if propagation in context.fits:
+        return Trained(context.fits[propagation], (), propagation.trained_depth, is_supervised)
     folder = context.workspace.folder("train", context.graph, propagation)
     weights = sum(propagation.width(i) * propagation.width(i + 1) for i in range(propagation.trained_depth))
     memory = TASK_BYTES + 24 * context.graph.nodes + 48 * weights
@@ -28,7 +31,7 @@ def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trai
         checkpoint = receipt.ref
         losses.append(receipt.info)
     assert checkpoint
-    return Trained(checkpoint, tuple(losses), propagation.trained_depth, settings.objective == "supervised")
+    return Trained(checkpoint, tuple(losses), propagation.trained_depth, is_supervised)
 
 
 def _train_steps(

@@ -7,9 +7,11 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from graphops import InputError
 from graphops_workflows.cli import main
 from graphops_workflows.nightly.check import check
-from support import random_tables, run, write, write_graph
+from graphops_workflows.nightly.history import History, Record
+from support import random_tables, read_results, run, write, write_graph
 
 CANDIDATES = [
     {"name": "shallow", "dim": 64, "layers": 1},
@@ -20,13 +22,14 @@ CANDIDATES = [
 EDGES, NODES = random_tables(nodes=1500, edges=6000)
 
 
-def night(folder, date, edges=EDGES, nodes=NODES, candidates=CANDIDATES, batch_size=250):
+def night(folder, date, edges=EDGES, nodes=NODES, candidates=CANDIDATES, batch_size=250, seed=0):
     graph = write_graph(folder / date, edges, nodes)
     run(
         folder / date / "out",
         graph,
         candidates,
         date=date,
+        seed=seed,
         save="none",
         recoverability={"batch_size": batch_size},
         reconstruction={"pairs": 2000},
@@ -103,6 +106,43 @@ def test_a_regression_becomes_the_baseline_only_when_accepted(tmp_path):
     assert snapshot(history).items() > {item for item in before.items() if history in item[0].parents}
     after = check(night(tmp_path, "2026-01-04", half), history)
     assert (after.status, after.baseline) == ("fine", ["2026-01-03"])
+
+
+def test_a_new_seed_is_a_new_space(month, history, tmp_path):
+    assert "median cosine of 0.9" in month[2][-1].drift[0] or "median cosine of 1.00" in month[2][-1].drift[0]
+    verdict = check(night(tmp_path, "2026-01-31", month[1], seed=1), history)
+    assert verdict.status == "regressed" and "the seed is 1, and was 0" in verdict.regressions[0]
+    assert "no longer apply" in verdict.regressions[1]
+
+
+def test_vectors_that_are_fitted_afresh_point_to_the_recipe(tmp_path):
+    for date in ("2026-01-01", "2026-01-02"):
+        verdict = check(night(tmp_path, date, candidates=["table"]), tmp_path / "history")
+    assert verdict.status == "fine" and "fitted afresh each night; run recipe.yaml" in verdict.drift[0]
+
+
+def test_a_slow_slide_is_caught(tmp_path):
+    labels, verdicts = NODES["label"].copy(), []
+    for day in range(1, 25):
+        labels[4 * day : 4 * day + 4] = (labels[4 * day : 4 * day + 4] + 1) % 3
+        out = night(tmp_path, f"2026-01-{day:02}", nodes=NODES | {"label": labels}, candidates=CANDIDATES[1:2])
+        verdicts.append(check(out, tmp_path / "history"))
+    first = next(verdict for verdict in verdicts if verdict.status != "fine")
+    assert "slowly, since 2026-01-01" in first.regressions[0]
+
+
+def test_any_flipped_bit_of_a_history_file_is_named_or_harmless(history, tmp_path):
+    out, last, random = night(tmp_path, "2026-01-31"), max(history.glob("*.parquet")), np.random.default_rng(0)
+    record, data = Record.of(read_results(out)), last.read_bytes()
+    expected, named = next(History(history).before(record)), 0
+    for bit in random.integers(8 * len(data), size=300):
+        last.write_bytes(data[: bit // 8] + bytes([data[bit // 8] ^ 1 << bit % 8]) + data[bit // 8 + 1 :])
+        try:
+            assert next(History(history).before(record)) == expected
+        except InputError as error:
+            named += 1
+            assert last.name in str(error)
+    assert named > 50
 
 
 def test_scores_made_differently_are_not_compared(history, tmp_path, capsys):

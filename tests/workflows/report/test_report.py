@@ -39,11 +39,27 @@ def test_the_report_in_a_browser(tmp_path):
         page.goto((tmp_path / "2026-01-02/report.html").as_uri())
         assert page.locator("body > :first-child h1").inner_text() == "Fine"
         assert page.locator("img, script").count() == 0
-        for shown in (f"{MARKUP}id", f"{MARKUP}label", f"{MARKUP}path", "max_d", "Stage times", "shuffled labels"):
+        for shown in (
+            f"{MARKUP}id",
+            f"{MARKUP}label",
+            f"{MARKUP}path",
+            "max_d",
+            "Stage times",
+            "shuffled labels",
+            "recipe.yaml",
+        ):
             assert shown in page.inner_text("body")
+        assert f"{MARKUP}0" in page.inner_text("#picture")
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-            for line in ("#depth polyline", "#trend polyline", ".ranking .reach", ".bar"):
+            for line in (
+                "#depth polyline",
+                "#trend polyline",
+                ".ranking .reach",
+                ".bar",
+                "#picture circle",
+                "#by-degree .bar",
+            ):
                 assert page.locator(line).first.bounding_box()["width"] > 1
     assert not problems and len(requests) == 1

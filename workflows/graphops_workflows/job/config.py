@@ -54,6 +54,7 @@ class _Keys(_Section):
     metrics: Annotated[tuple[MetricName, ...], Field(min_length=1)] | None = None
     predict: bool | Predictions = False
     neighbours: Neighbours | None = None
+    recipe: str | None = None  # the folder of what an earlier run fitted
     save: Literal["best", "all", "none"] = "best"
     out: str = "out"
     scratch: str | None = None
@@ -72,6 +73,8 @@ class _Keys(_Section):
             raise InputError(f"two candidates are called {name!r}; give each its own name")
         if (results := sum(len(candidate.depths) for candidate in candidates)) > MAX_RESULTS:
             raise InputError(f"the candidates give {results:,} results; the limit is {MAX_RESULTS:,}")
+        if self.recipe and results != 1:
+            raise InputError("a job with `recipe` makes one candidate at one depth")
         return self
 
     @property
@@ -83,7 +86,7 @@ class _Keys(_Section):
         return getattr(self, kind.name) if kind.selectable else kind()
 
     def what_to_compute(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True, exclude={"out", "scratch", "keep", "resources"})
+        return self.model_dump(mode="json", by_alias=True, exclude={"recipe", "out", "scratch", "keep", "resources"})
 
 
 if TYPE_CHECKING:

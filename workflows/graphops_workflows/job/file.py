@@ -16,7 +16,7 @@ from graphops_workflows.job.config import Job
 
 MAX_JOB_BYTES = 1 << 20
 _MAX_VALUES = 200_000  # aliases can make a small file expand without bound
-_PATH_KEYS = (("graph", "edges"), ("graph", "nodes"), ("retrieval", "test"), ("out",), ("scratch",))
+_PATH_KEYS = (("graph", "edges"), ("graph", "nodes"), ("retrieval", "test"), ("recipe",), ("out",), ("scratch",))
 
 PathLike = str | os.PathLike[str]
 
@@ -132,12 +132,12 @@ def _rewrite_paths(settings: dict[str, Any], rewrite: Callable[[str], str]) -> N
         places += [(candidate, "embeddings") for candidate in candidates]
     for section, key in places:
         if isinstance(section, dict) and isinstance(value := section.get(key), str | list):
-            section[key] = _each_text(value, rewrite)
+            section[key] = each_text(value, rewrite)
 
 
-def _each_text(value: Any, rewrite: Callable[[str], str]) -> Any:
+def each_text(value: Any, rewrite: Callable[[str], str]) -> Any:
     if isinstance(value, list):
-        return [_each_text(item, rewrite) for item in value]
+        return [each_text(item, rewrite) for item in value]
     return rewrite(value) if isinstance(value, str) else value
 
 
@@ -159,7 +159,7 @@ def _fill_date(settings: dict[str, Any]) -> None:
 
     _rewrite_paths(settings, fill)
     if isinstance(graph := settings.get("graph"), dict) and isinstance(filters := graph.get("partitions"), dict):
-        graph["partitions"] = {name: _each_text(value, fill) for name, value in filters.items()}
+        graph["partitions"] = {name: each_text(value, fill) for name, value in filters.items()}
 
 
 def _parse_override(text: str) -> tuple[str, Any]:

@@ -13,22 +13,35 @@ from graphops.embedding.resolve import recipe_for
 from graphops.errors import InputError
 from graphops.graph import GraphSize
 from graphops.hashing import digest
-from graphops.io.inputs import GraphInputs, NodeTable, Table, inspect_embeddings, inspect_graph, inspect_test_edges
+from graphops.io.features import Features
+from graphops.io.inputs import (
+    GraphInputs,
+    NodeTable,
+    Table,
+    inspect_embeddings,
+    inspect_graph,
+    inspect_test_edges,
+    with_encoding,
+)
 from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import ResultName, Task
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import default_shards
+from graphops.sampling.draws import SAMPLER
+from graphops.store.kept import Kept
 from graphops.store.location import Location, retrying
-from graphops.store.workspace import Workspace
+from graphops.store.workspace import SCRATCH_VERSION, Workspace
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count
-from graphops_workflows.job.placement import inside_ray_job, is_local
+from graphops_workflows.job.placement import inside_ray_job, is_local, settle_executor
 from graphops_workflows.job.sweep import Situation, catalogue, sweep_for
 
 
 @dataclass(frozen=True)
 class Prepared:
-    job: Job
+    given: Job
+    job: Job  # with its defaults filled in
+    kept: Kept | None
     candidates: tuple[Candidate, ...]
     purposes: tuple[str, ...]  # what the vectors are for, in the job's order
     metrics: tuple[Metric, ...]  # with those that come unasked
@@ -45,7 +58,14 @@ class Prepared:
     @property
     def key(self) -> str:
         """Equal for two runs only if their results are."""
-        return digest(__version__, self.job.what_to_compute(), [table.fingerprints() for table in self.tables])
+        return digest(
+            __version__,
+            SCRATCH_VERSION,
+            SAMPLER,
+            repr(self.kept),
+            self.job.what_to_compute(),
+            [table.fingerprints() for table in self.tables],
+        )
 
     @property
     def shards(self) -> int:
@@ -85,6 +105,7 @@ class Prepared:
             memory=resources.memory,
             slab_width=resources.slab_width,
             actors=self.actors,
+            kept=self.kept,
         )
 
 
@@ -109,7 +130,11 @@ def prepare(job: Job) -> Prepared:
         from graphops.embedding.devices import require_device
 
         require_device(job.resources.device)
+    kept = Kept.open(Location.of(job.recipe)) if job.recipe else None
     inputs = inspect_graph(job.graph)
+    if kept and kept.description["features"]:
+        inputs = with_encoding(inputs, Features.from_json(kept.description["features"]))
+    resources = settle_executor(job.resources, inputs)
     task = Task(
         has_edges=bool(inputs.edges),
         has_labels=bool(inputs.nodes and inputs.nodes.columns.label),
@@ -135,7 +160,7 @@ def prepare(job: Job) -> Prepared:
     candidates = tuple(listed) or sweep_for(situation)
     taken = {candidate.name for candidate in candidates}
     candidates += tuple(
-        {m.control.name: m.control for m in metrics if m.control and m.control.name not in taken}.values()
+        {m.control.name: m.control for m in metrics if m.control and not kept and m.control.name not in taken}.values()
     )
     notes, outside = list(inputs.notes), {}
     test = next((inspect_test_edges(metric.test_edges, inputs, notes) for metric in metrics if metric.test_edges), None)
@@ -147,7 +172,9 @@ def prepare(job: Job) -> Prepared:
         if paths := candidate.embeddings:
             outside[candidate.name] = inspect_embeddings(candidate.name, paths, candidate.columns, job.graph, notes)
     return Prepared(
-        job=job.model_copy(update={"candidates": candidates, "metrics": names}),
+        given=job,
+        kept=kept,
+        job=job.model_copy(update={"candidates": candidates, "metrics": names, "resources": resources}),
         candidates=candidates,
         purposes=task.purposes,
         metrics=metrics,
@@ -155,5 +182,5 @@ def prepare(job: Job) -> Prepared:
         outside=outside,
         test=test,
         notes=tuple(notes),
-        actors=actor_count(job.resources, local=local),
+        actors=actor_count(resources, local=local),
     )

@@ -39,7 +39,8 @@ def check(
 
     store, run = History(str(history)), Record.of(results)
     if (record := store.stored(run)) is None:
-        verdict = judge(run, _baseline(store, run), thresholds or Thresholds())
+        good = (old for old in store.since_accepted(run) if _standing(store, old).status == "fine")
+        verdict = judge(run, _baseline(store, run), thresholds or Thresholds(), [*islice(good, BASELINE_RUNS)])
         if verdict.status == "incomparable" and not accept:
             return verdict
         record = replace(run, verdict=verdict)
@@ -57,7 +58,14 @@ def _standing(store: History, record: Record) -> Verdict:
     verdict = record.verdict
     if not store.is_accepted(record):
         return verdict
-    return Verdict("fine", "accepted as the new baseline", [], verdict.regressions + verdict.changes, verdict.baseline)
+    return Verdict(
+        "fine",
+        "accepted as the new baseline",
+        [],
+        verdict.regressions + verdict.changes,
+        verdict.baseline,
+        verdict.drift,
+    )
 
 
 def _baseline(store: History, run: Record) -> list[Record]:

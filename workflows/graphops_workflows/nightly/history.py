@@ -13,11 +13,13 @@ from graphops.errors import InputError
 from graphops.hashing import digest
 from graphops.metrics import METRICS
 from graphops.metrics.base import ResultName
+from graphops.outputs.portrait import Sketch
 from graphops.store.location import Location
 from graphops_workflows.results.document import Document, name_of
 
 FORMAT = 1
 _SHOWN = 8
+_EXTRA, _CHECKSUM = b"graphops.run", b"graphops.checksum"  # in a file's metadata, so that its columns stay as they were
 PROFILE = {
     "nodes": pa.int64(),
     "edges": pa.int64(),
@@ -66,6 +68,7 @@ class Verdict:
     regressions: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # what else moved
     baseline: list[str] = field(default_factory=list)  # the dates of the runs compared with
+    drift: list[str] = field(default_factory=list)  # how far each saved embedding moved
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -74,7 +77,9 @@ class Verdict:
         lines = self.regressions[:_SHOWN]
         if len(self.regressions) > _SHOWN:
             lines.append(f"and {len(self.regressions) - _SHOWN} more")
-        return "\n  ".join([f"{self.status}: {self.summary}", *lines, *(f"also: {line}" for line in self.changes)])
+        return "\n  ".join(
+            [f"{self.status}: {self.summary}", *lines, *(f"also: {line}" for line in self.changes + self.drift)]
+        )
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,9 @@ class Record:
     profile: dict[str, float | None]  # the figures of PROFILE
     scores: list[ScoreRow]
     verdict: Verdict | None = None
+    seed: int | None = None  # unknown in the first release's files, like the sketches
+    sketches: dict[str, Sketch] = field(default_factory=dict)  # by result and settings
+    leaders: frozenset[tuple[ResultName, str]] = frozenset()  # with the score that each won; not stored
 
     @staticmethod
     def of(results: Document) -> "Record":
@@ -120,6 +128,7 @@ class Record:
             for result in results["results"]
             for metric, found in result["metrics"].items()
         ]
+        settings = {str(name_of(result)): result["settings"] for result in results["results"]}
         return Record(
             job=job["name"],
             run=digest(results["run"]["key"], finished),
@@ -128,6 +137,9 @@ class Record:
             scoring=scoring | {"sampler": results["sampling"]["sampler"]},
             profile=profile,
             scores=scores,
+            seed=job["seed"],
+            sketches={f"{name} {settings[name]}": found for name, found in results.get("sketches", {}).items()},
+            leaders=frozenset((name_of(winner), score) for score, winner in results["best"].items()),
         )
 
     @property
@@ -149,9 +161,19 @@ class History:
 
     def before(self, record: Record) -> Iterator[Record]:
         """The job's earlier runs, the latest first. Files are read only as far as they are asked for."""
-        for name in reversed(self._names):
-            if name.startswith(f"{record.job}~") and name.endswith(".parquet") and name < record.file_name:
-                yield self._read(name)
+        return map(self._read, reversed(self._earlier(record)))
+
+    def since_accepted(self, record: Record) -> Iterator[Record]:
+        """The job's earlier runs, from the last accepted one or else from its first."""
+        names = self._earlier(record)
+        accepted = [
+            at for at, name in enumerate(names) if name.removesuffix(".parquet").split("~")[-1] in self._accepted
+        ]
+        return map(self._read, names[accepted[-1] if accepted else 0 :])
+
+    def _earlier(self, record: Record) -> list[str]:
+        own = (name for name in self._names if name.startswith(f"{record.job}~") and name.endswith(".parquet"))
+        return [name for name in own if name < record.file_name]
 
     def is_accepted(self, record: Record) -> bool:
         return record.run in self._accepted
@@ -166,25 +188,36 @@ class History:
         run = {name: getattr(record, name) for name in ("job", "run", "date", "finished")} | record.profile
         run |= {"format": FORMAT, "status": record.verdict.status}
         run |= {"scoring": json.dumps(record.scoring), "verdict": json.dumps(record.verdict.to_json())}
+        rows = pa.Table.from_pylist([run | score._asdict() for score in record.scores], _SCHEMA)
+        extra = json.dumps({"seed": record.seed, "sketches": record.sketches})
         sink = pa.BufferOutputStream()
-        pq.write_table(pa.Table.from_pylist([run | score._asdict() for score in record.scores], _SCHEMA), sink)
+        pq.write_table(rows.replace_schema_metadata({_EXTRA: extra, _CHECKSUM: digest(rows.to_pylist(), extra)}), sink)
         (self._folder / record.file_name).write(sink.getvalue().to_pybytes())
 
     def _read(self, name: str) -> Record:
         location = self._folder / name
         data = location.read() or b""
         try:
-            rows = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pylist()
-            first = rows[0]
-            version = first["format"]
-        except (pa.ArrowException, OSError, KeyError, IndexError) as error:
+            table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+            table.validate(full=True)
+            rows, notes = table.to_pylist(), table.schema.metadata or {}
+            first, extra = rows[0], notes.get(_EXTRA, b"{}").decode()
+            if first["format"] > FORMAT:
+                raise InputError(
+                    f"{location} has format {first['format']}, and this graphops reads up to {FORMAT}. Upgrade it"
+                )
+            # The first release wrote neither key. One flipped bit cannot hide both.
+            if (_EXTRA in notes or _CHECKSUM in notes) and notes[_CHECKSUM].decode() != digest(rows, extra):
+                raise ValueError("its checksum does not match")
+            return Record(
+                **{name: first[name] for name in ("job", "run", "date", "finished")},
+                scoring=json.loads(first["scoring"]),
+                profile={name: first[name] for name in PROFILE},
+                scores=[ScoreRow(*(row[name] for name in _SCORE)) for row in rows],
+                verdict=Verdict(**json.loads(first["verdict"])),
+                **json.loads(extra),
+            )
+        except InputError:
+            raise
+        except (pa.ArrowException, OSError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"the history file {location} is damaged ({error}). Restore it or remove it") from None
-        if version > FORMAT:
-            raise InputError(f"{location} has format {version}, and this graphops reads up to {FORMAT}. Upgrade it")
-        return Record(
-            **{name: first[name] for name in ("job", "run", "date", "finished")},
-            scoring=json.loads(first["scoring"]),
-            profile={name: first[name] for name in PROFILE},
-            scores=[ScoreRow(*(row[name] for name in _SCORE)) for row in rows],
-            verdict=Verdict(**json.loads(first["verdict"])),
-        )

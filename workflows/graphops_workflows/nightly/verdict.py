@@ -3,15 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
 from graphops.metrics import score_info
+from graphops.outputs.portrait import likeness
 from graphops.spec import require_range
 from graphops_workflows.nightly.history import Record, Verdict
 
 _NOTABLE = 0.05
+_SAME_SPACE = 0.5  # the median cosine of the same nodes' vectors; unrelated spaces give 0
 _SIZES = {"edges": "edges", "nodes": "nodes", "labelled": "labelled nodes"}
 _OTHER_SIZES = {"max_degree": "largest degree", "feature_mean_norm": "mean length of the features"}
 
@@ -33,8 +35,11 @@ class Finding(NamedTuple):
     text: str
 
 
-def judge(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Verdict:
-    """`baseline` holds good runs, the latest first. Each figure is compared with its median over them."""
+def judge(run: Record, baseline: Sequence[Record], thresholds: Thresholds, first: Sequence[Record] = ()) -> Verdict:
+    """`baseline` holds good runs, the latest first. Each figure is compared with its median over them.
+
+    A slow slide takes that median along, so the winners are also compared with the `first` runs since one was accepted.
+    """
     if not baseline:
         return Verdict("fine", "this is the job's first run, and it becomes the baseline")
     restart = "Use --accept to start a new baseline"
@@ -44,13 +49,18 @@ def judge(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Ve
     if not {score.identity for score in run.scores} & {score.identity for old in baseline for score in old.scores}:
         return Verdict("incomparable", f"no candidate and metric of this run is in the earlier runs. {restart}")
     findings = [*_profile_findings(run, baseline, thresholds), *_score_findings(run, baseline, thresholds)]
+    if not any(finding.is_regression for finding in findings):
+        findings += _slides(run, first, thresholds)
+    moves = list(_moves(run, baseline))
+    findings += [move for move in moves if move.is_regression]
+    drift = [move.text for move in moves if not move.is_regression]
     regressions = [finding.text for finding in findings if finding.is_regression]
     changes = [finding.text for finding in findings if not finding.is_regression]
     against = "the earlier good run" if len(baseline) == 1 else f"the last {len(baseline)} good runs"
     dates = [old.date for old in baseline]
     if regressions:
-        return Verdict("regressed", f"worse than {against}", regressions, changes, dates)
-    return Verdict("fine", f"as good as {against}", [], changes, dates)
+        return Verdict("regressed", f"worse than {against}", regressions, changes, dates, drift)
+    return Verdict("fine", f"as good as {against}", [], changes, dates, drift)
 
 
 def _usual(values: Iterable[float | None]) -> float | None:
@@ -121,3 +131,28 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
         if score.identity not in scored and score_info(score.metric).watched
     ):
         yield Finding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")
+
+
+def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> list[Finding]:
+    winners = replace(run, scores=[score for score in run.scores if (score.result, score.metric) in run.leaders])
+    found = _score_findings(winners, first, thresholds) if first else ()
+    return [Finding(True, f"{each.text}, slowly, since {first[0].date}") for each in found if each.is_regression]
+
+
+def _moves(run: Record, baseline: Sequence[Record]) -> Iterator[Finding]:
+    if baseline[0].seed not in (None, run.seed):
+        yield Finding(True, f"the seed is {run.seed}, and was {baseline[0].seed}, so the vectors are in another space")
+    for key, sketch in run.sketches.items():
+        old = next((old for old in baseline if key in old.sketches), None)
+        if old is None:
+            continue
+        name, cosine = key.rpartition(" ")[0], likeness(old.sketches[key], sketch)
+        if cosine is None:
+            yield Finding(False, f"{name} shares too few nodes with {old.date} to tell how far it moved")
+            continue
+        text = f"the vectors of {name} have a median cosine of {cosine:.2f} with the same nodes' on {old.date}"
+        if sketch["afresh"]:
+            yield Finding(False, f"{text}. It is fitted afresh each night; run recipe.yaml to stay in one space")
+        else:
+            is_lost = cosine < _SAME_SPACE
+            yield Finding(is_lost, f"{text}, so models fitted on those no longer apply" if is_lost else text)

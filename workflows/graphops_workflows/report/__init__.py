@@ -15,7 +15,7 @@ from graphops_workflows.nightly.history import Record, Verdict
 from graphops_workflows.report import charts
 from graphops_workflows.report.charts import Chart, Point, line_chart
 from graphops_workflows.results.document import Document, name_of
-from graphops_workflows.results.ranking import in_ranked_order, scores_in, winners
+from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in, winners
 
 _HEADLINES = {"fine": "Fine", "regressed": "Worse than before", "incomparable": "Not comparable"}
 
@@ -32,6 +32,7 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
     )
     environment.filters["thousands"] = "{:,}".format
     ordered, scores = in_ranked_order(results), scores_in(results)
+    recommended = results.get("recommended")
     sparsified = {result["layers"] for result in ordered if "sparsify" in result}
     return environment.get_template("report.html").render(
         results=results,
@@ -47,6 +48,9 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         outside=[r for r in ordered if "coverage" in r],
         trend_charts=_trends(results, trend),
         accounts=[describe_account(name, rows) for name, rows in results["graph"]["rows"].items()],
+        recommended=recommended,
+        deciding=score_info(recommended["by"]) if recommended else None,
+        notes=notes_on(results, [score.name for score in scores]),
         frame=charts,
         z95=Z95,
     )

@@ -8,7 +8,8 @@ from graphops.scoring.estimate import Z95
 
 WIDTH, HEIGHT = 380, 230
 LEFT, RIGHT, TOP, BOTTOM = 44, WIDTH - 14, 10, HEIGHT - 36
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#7a4fbf", "#6b7280", "#8c564b", "#17808a")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#7a4fbf", "#8c564b", "#17808a", "#6b7280")
+GREY = "#a8b0bb"
 
 
 @dataclass(frozen=True)

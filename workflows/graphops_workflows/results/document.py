@@ -4,10 +4,11 @@ from typing import Any, NotRequired, TypedDict
 
 from graphops.io.inputs import Fingerprint
 from graphops.metrics.base import ResultName
+from graphops.outputs.portrait import Picture, Sketch
 from graphops.partition.plan import Coverage
 from graphops.partition.profile import Profile
 from graphops.partition.views import Sparsified
-from graphops.scoring.estimate import EstimateJson
+from graphops.scoring.estimate import DegreeScore, EstimateJson
 
 FORMAT = 1
 
@@ -42,6 +43,9 @@ class Ranking(TypedDict):
 class Recommended(Named):
     by: str
     statement: str
+    controls: list[str]  # a sentence for each
+    by_degree: list[DegreeScore]
+    picture: NotRequired[Picture]
 
 
 class OutputSummary(Named):
@@ -59,6 +63,8 @@ class Findings(TypedDict):
     results: list[Result]
     recommended: NotRequired[Recommended | None]
     outputs: NotRequired[dict[str, OutputSummary]]
+    sketches: NotRequired[dict[str, Sketch]]
+    recipe: NotRequired[str]  # the command that makes the recommended result again
     best: dict[str, Named]
     ranking: dict[str, Ranking]
     sampling: Sampling
@@ -89,6 +95,7 @@ class Document(Findings):
     notes: list[str]
     timings: Timings
     files: dict[str, int]
+    recipe_files: NotRequired[dict[str, int]]
 
 
 def name_of(named: Named) -> ResultName:

@@ -1,7 +1,7 @@
 """The output folder. graphops replaces or deletes only files that it has recorded as its own."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypedDict
@@ -14,13 +14,14 @@ from graphops.store.checked import read_checked, write_checked
 from graphops.store.location import Location
 from graphops_workflows.results.document import FORMAT, Document, Findings
 
-METRICS, REPORT = "metrics.json", "report.html"
+METRICS, REPORT, RECIPE, RECIPE_FOLDER = "metrics.json", "report.html", "recipe.yaml", "recipe"
 
 
 @dataclass(frozen=True)
 class Outcome:
     findings: Findings
     staged: dict[str, list[Location]]  # the Parquet parts of each folder of the output
+    recipe: dict[str, Location]
 
 
 class Failure(TypedDict):
@@ -68,7 +69,7 @@ class OutputFolder:
             if place.info().type == fs.FileType.File:
                 raise InputError(f"{place} is a file, and the output needs a folder there")
         owned = self._owned()
-        wanted = [name for name in (METRICS, REPORT) if (self.root / name).exists()]
+        wanted = [name for name in (METRICS, REPORT, RECIPE) if (self.root / name).exists()]
         prefixes = tuple(f"{folder}/" for folder in folders)
         for name in (f"{top}/{name}" for top in tops for name in (self.root / top).files()):
             if name.startswith(prefixes) and name.split("/")[-1][0] not in "._":
@@ -90,14 +91,19 @@ class OutputFolder:
             (self.root / REPORT).delete()
         self._failure.delete()
 
-    def publish(self, results: Document, staged: Mapping[str, Sequence[Location]], report: str) -> None:
+    def publish(self, results: Document, outcome: Outcome, report: str) -> None:
         """Adds the saved files' sizes to `results`, and writes metrics.json last."""
+        staged = outcome.staged
         parts = {f"{folder}/part-{i:05}.parquet": part for folder in staged for i, part in enumerate(staged[folder])}
-        self.check_usable(staged, ())
+        self.check_usable([*staged, RECIPE_FOLDER], ())
+        results["files"] = dict.fromkeys(parts, 0)
+        parts |= outcome.recipe
         before = self._owned() - {METRICS, REPORT}
         self._record({*before, *parts, METRICS, REPORT})
         with ThreadPoolExecutor(16) as pool:
-            results["files"] = dict(zip(parts, pool.map(lambda part: part.info().size, parts.values()), strict=True))
+            sizes = dict(zip(parts, pool.map(lambda part: part.info().size, parts.values()), strict=True))
+            results["files"] = {name: sizes[name] for name in results["files"]}
+            results["recipe_files"] = {name: sizes[name] for name in outcome.recipe}
             list(pool.map(lambda name: parts[name].move(self.root / name), parts))
             list(pool.map(lambda name: (self.root / name).delete(), before - parts.keys()))
         for folder in {(self.root / name).parent for name in before - parts.keys()}:
@@ -129,7 +135,7 @@ class OutputFolder:
     def _owned(self) -> set[str]:
         names = set((read_checked(self._ledger) or {}).get("files", ()))
         if results := self.results():
-            names |= {METRICS, REPORT, *results["files"]}
+            names |= {METRICS, REPORT, *results["files"], *results.get("recipe_files", ())}
         return {name for name in names if ".." not in name.split("/")}
 
     def _record(self, names: set[str]) -> None:

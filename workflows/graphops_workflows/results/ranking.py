@@ -1,5 +1,6 @@
 """Winners, ties, and whether anything beats noise. Results share their samples, so every comparison is paired."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from statistics import NormalDist
 
@@ -83,3 +84,20 @@ def scores_in(document: Document) -> list[ScoreInfo]:
     present = dict.fromkeys(name for result in document["results"] for name in result["metrics"])
     names = dict.fromkeys([*(score.name for score in known_scores() if score.name in present), *present])
     return [score_info(name) for name in names]
+
+
+def notes_on(document: Document, scores: Collection[str]) -> list[str]:
+    """Why scores are undefined or qualified. Each note names its results, unless it is true of all."""
+    about: dict[str, dict[ResultName, None]] = defaultdict(dict)
+    for result in in_ranked_order(document):
+        reasons = [
+            found["reason"] for score, found in result["metrics"].items() if score in scores and "reason" in found
+        ]
+        if "sparsify" in result and "note" in result["sparsify"]:
+            reasons.append(result["sparsify"]["note"])
+        for reason in reasons:
+            about[reason][name_of(result)] = None
+    return [
+        f"{'All results' if len(names) == len(document['results']) > 1 else ', '.join(map(str, names))}: {reason}."
+        for reason, names in about.items()
+    ]

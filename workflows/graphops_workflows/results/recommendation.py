@@ -38,4 +38,10 @@ def recommend(
         statement = f"Use {choice}: it has {standing}, a clear lead of {lead}."
     else:
         statement = f"Use {choice}: it has {standing}, and no rival."
-    return Recommended(**named(choice), by=score.name, statement=statement)
+    against = [
+        f"{name}, a control, has {scores[name][score.name].estimate.value:.3f}."
+        for name in map(name_of, ranking["order"])
+        if name != choice and (name in controls or name.candidate == score.control)
+    ]
+    by_degree = list(scores[choice][score.name].by_degree)
+    return Recommended(**named(choice), by=score.name, statement=statement, controls=against, by_degree=by_degree)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
+from graphops.embedding.carry import restore_fits, turn_onto_anchors
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.inputs import Stored
 from graphops.embedding.plan import embed_recipes
@@ -11,6 +13,7 @@ from graphops.embedding.recipe import Recipe
 from graphops.metrics import Metric
 from graphops.metrics.base import ResultName
 from graphops.partition.stored import StoredGraph
+from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context, draw_samples
 from graphops.store.units import Plan, side_by_side
@@ -39,10 +42,15 @@ def prepare_trials(
     """The first trial has the whole graph."""
     wanted = [metric.samples(prepared.job) for metric in prepared.metrics]
     for_outputs = [output.samples() for output in prepared.job.outputs]
-    context = yield from draw_samples(workspace, graph, chain(*wanted, *for_outputs))
+    context = yield from draw_samples(workspace, graph, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))
+    context = yield from restore_fits(context, next(iter(prepared.recipes(graph.size, outside).values())))
     views = yield from side_by_side(metric.view(context) for metric in prepared.metrics)
     trials = {
-        view.key: Trial(replace(context, graph=view), prepared.recipes(view.size, outside), [])
+        view.key: Trial(
+            replace(context, graph=view, fits=context.fits if view is graph else {}),
+            prepared.recipes(view.size, outside),
+            [],
+        )
         for view in (graph, *views)
     }
     for metric, samples, view in zip(prepared.metrics, wanted, views, strict=True):
@@ -53,15 +61,17 @@ def prepare_trials(
 
 def output_groups(prepared: Prepared, whole: Trial) -> list[str]:
     samples = chain(*(output.samples() for output in prepared.job.outputs))
-    return [ALL_ROWS, *whole.context.samples.groups(samples)]
+    return [ALL_ROWS, Anchors.name, *whole.context.samples.groups(samples)]
 
 
 def embed_trials(prepared: Prepared, trials: list[Trial]) -> Plan[list[Results]]:
     plans = []
     for trial in trials:
         groups = [group for _, groups in trial.metrics for group in groups]
-        if prepared.saves_all and trial is trials[0]:
+        if trial is trials[0] and prepared.saves_all:
             groups += output_groups(prepared, trial)
+        elif trial is trials[0] and (groups or prepared.job.save == "none"):  # otherwise they come with the saving
+            groups.append(Anchors.name)
         plans.append(embed_results(trial, trial.recipes, groups))
     return side_by_side(plans)
 
@@ -69,4 +79,7 @@ def embed_trials(prepared: Prepared, trials: list[Trial]) -> Plan[list[Results]]
 def embed_results(trial: Trial, names: Iterable[ResultName], groups: list[str]) -> Plan[Results]:
     recipes = {name: trial.recipes[name] for name in names}
     embedded = yield from embed_recipes(trial.context, recipes.values(), groups)
-    return {name: embedded[recipe] for name, recipe in recipes.items()}
+    results = [embedded[recipe] for recipe in recipes.values()]
+    if Anchors.name in groups:
+        results = yield from side_by_side(map(partial(turn_onto_anchors, trial.context), recipes.values(), results))
+    return dict(zip(recipes, results, strict=True))

@@ -83,7 +83,7 @@ def estimate_needs(prepared: Prepared, graph: StoredGraph, outside: Mapping[str,
             rehearsal.run(plan)
     widest = sorted(embedded[0], key=lambda name: -embedded[0][name].read_width)
     saved = {"all": widest, "best": widest[:_EXPECTED_WINNERS], "none": []}[prepared.job.save]
-    choice = Choice(saved, dict.fromkeys(prepared.job.outputs, widest[0]))
+    choice = Choice(widest[0], saved, dict.fromkeys(prepared.job.outputs, widest[0]))
     rehearsal.run(write_results(prepared, trials[0], embedded[0], choice, IN_MEMORY))
 
     units = rehearsal.units.values()

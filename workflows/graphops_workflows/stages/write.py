@@ -13,6 +13,7 @@ from graphops_workflows.stages.embed import Results, Trial, embed_results, outpu
 
 
 class Choice(NamedTuple):
+    recommended: ResultName
     saved: Collection[ResultName]
     outputs: Mapping[Output, ResultName]
 
@@ -20,14 +21,20 @@ class Choice(NamedTuple):
 class Staged(NamedTuple):
     parts: dict[str, list[Location]]  # by their folder in the output
     outputs: dict[Output, Written]
+    results: Results  # those that have their anchors' rows
 
 
 def write_results(prepared: Prepared, whole: Trial, scored: Results, choice: Choice, staging: Location) -> Plan[Staged]:
     full, context = scored, whole.context
-    if not prepared.saves_all:
-        full = yield from embed_results(
-            whole, [*choice.saved, *choice.outputs.values()], output_groups(prepared, whole)
-        )
+    if not prepared.saves_all and (choice.saved or choice.outputs):
+        full = {
+            **scored,
+            **(
+                yield from embed_results(
+                    whole, [*choice.saved, *choice.outputs.values()], output_groups(prepared, whole)
+                )
+            ),
+        }
     written = yield from side_by_side(
         output.write(context, full[name], staging, prepared.similarity) for output, name in choice.outputs.items()
     )
@@ -36,4 +43,4 @@ def write_results(prepared: Prepared, whole: Trial, scored: Results, choice: Cho
     )
     outputs = dict(zip(choice.outputs, written, strict=True))
     parts = {f"embeddings/{name}": some for name, some in zip(choice.saved, vectors, strict=True)}
-    return Staged(parts | {output.folder: found.parts for output, found in outputs.items()}, outputs)
+    return Staged(parts | {output.folder: found.parts for output, found in outputs.items()}, outputs, full)

@@ -1,0 +1,37 @@
+"""The nodes by which one night's vectors are compared with another's, and turned onto them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphops.hashing import node_hash
+from graphops.partition.stored import StoredGraph
+from graphops.sampling.base import Group, Sample
+from graphops.sampling.draws import Draw
+from graphops.store.kept import Kept
+
+ANCHORS = 4096
+
+
+@dataclass(frozen=True)
+class Anchors(Sample):
+    """The same for any seed. Those that a recipe has kept come first, so that they last as long as their nodes do."""
+
+    name = "anchors"
+    kept: Kept | None = None
+
+    def count(self, graph: StoredGraph) -> int:
+        return ANCHORS
+
+    def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
+        keys = graph.column("keys", shard)
+        hashes = node_hash(keys, 0, "anchors") >> np.uint64(1)
+        if self.kept:
+            hashes[~np.isin(keys, self.kept.arrays("anchors/")["keys"])] |= np.uint64(1 << 63)
+        return Draw(hashes, graph.starts[shard] + np.arange(len(keys))).smallest(ANCHORS)
+
+    def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
+        known = {"keys": graph.take("keys", items)}
+        if graph.target and graph.target.kind == "classes":
+            known["labels"] = graph.take("labels", items)
+        return {self.name: Group(items, known)}

@@ -1,0 +1,109 @@
+"""The whole job on what a user has in memory, leaving no file behind."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from graphops.errors import InputError, did_you_mean
+from graphops.io.memory import as_files, as_tables, with_settings, without_folder
+from graphops_workflows.job.file import load_job
+from graphops_workflows.job.placement import is_small
+from graphops_workflows.job.preflight import prepare
+from graphops_workflows.lifecycle import run_job
+from graphops_workflows.results.document import Document, Recommended, name_of
+from graphops_workflows.results.ranking import in_ranked_order, scores_in
+from graphops_workflows.terminal import ranked_table, table_notes, table_rows
+
+
+@dataclass(frozen=True, repr=False)
+class Ranked:
+    """What `rank` found. `metrics` is the content of metrics.json, and `report` that of report.html."""
+
+    metrics: Document
+    report: str
+    predictions: pa.Table | None
+    neighbours: pa.Table | None
+    _vectors: dict[str, pa.Table]
+    _run_again: Callable[[Mapping[str, Any]], "Ranked"] = field(compare=False)
+
+    @property
+    def recommended(self) -> Recommended | None:
+        return self.metrics["recommended"]
+
+    @property
+    def table(self) -> pa.Table:
+        """One row for each result, with each score beside its standard error."""
+        ordered, chosen = in_ranked_order(self.metrics), self.recommended and name_of(self.recommended)
+        columns: dict[str, list[Any]] = {
+            "name": [str(name_of(result)) for result in ordered],
+            "candidate": [result["candidate"] for result in ordered],
+            "layers": [result["layers"] for result in ordered],
+            "width": [result["width"] for result in ordered],
+            "recommended": [name_of(result) == chosen for result in ordered],
+        }
+        for score in scores_in(self.metrics):
+            found = [result["metrics"].get(score.name) for result in ordered]
+            columns[score.name] = [each and each["value"] for each in found]
+            columns[f"{score.name}_stderr"] = [each and each["stderr"] for each in found]
+        return pa.table(columns)
+
+    def vectors(self, name: str | None = None) -> pa.Table:
+        """`id` and `embedding` of the recommended result, or of one such as "deep-8", which may be computed again."""
+        names = {str(name_of(result)): result["candidate"] for result in self.metrics["results"]}
+        if name is None:
+            name = str(name_of(self.recommended or self.metrics["results"][0]))
+        if name not in names:
+            raise InputError(f"there is no result {name!r}. {did_you_mean(name, names)}")
+        if name not in self._vectors:
+            candidates = [each for each in self.metrics["job"]["candidates"] if each["name"] == names[name]]
+            alone = {"candidates": candidates, "save": "all", "predict": False, "neighbours": None}
+            self._vectors.update(self._run_again(alone)._vectors)
+        return self._vectors[name]
+
+    def __repr__(self) -> str:
+        return ranked_table(self.metrics)
+
+    def _repr_html_(self) -> str:
+        header, *rows = table_rows(self.metrics)
+        lines = ["".join(f"<th>{escape(cell)}</th>" for cell in header)]
+        lines += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows]
+        table = "".join(f"<tr>{line}</tr>" for line in lines)
+        return f"<table>{table}</table>" + "".join(
+            f"<p>{escape(note)}</p>" for note in table_notes(self.metrics) if note
+        )
+
+
+def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
+    if "out" in job:
+        raise InputError("rank leaves no file behind, so it takes no `out`; use `run` for that")
+    section = with_settings(as_tables(edges, nodes), job.get("graph") or {})
+
+    def read(folder: Path) -> pa.Table | None:
+        return pq.read_table(folder) if folder.exists() else None
+
+    def run_with(changes: Mapping[str, Any]) -> Ranked:
+        with as_files(section, job.get("scratch")) as (graph, folder):
+            out = folder / "out"
+            checked = load_job({**job, **changes, "graph": graph, "scratch": None}, out=out)
+            # A small graph has no use for a cluster, which would not even see its temporary files.
+            if not checked.resources.model_fields_set & {"executor", "address"} and is_small(prepare(checked).inputs):
+                checked = checked.model_copy(
+                    update={"resources": checked.resources.model_copy(update={"executor": "inline"})}
+                )
+            document = run_job(checked)
+            document["notes"] = [without_folder(note, folder) for note in document["notes"]]
+            return Ranked(
+                metrics=document,
+                report=without_folder((out / "report.html").read_text("utf-8"), folder),
+                predictions=read(out / "predictions"),
+                neighbours=read(out / "neighbours"),
+                _vectors={saved.name: pq.read_table(saved) for saved in out.glob("embeddings/*")},
+                _run_again=run_with,
+            )
+
+    return run_with({})
