@@ -1,11 +1,33 @@
 """The errors that graphops raises on purpose."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphops.store.location import Location
+
+HIDDEN = "***"
+_URI = re.compile(r"[A-Za-z][\w+.-]*://.*")
+_SECRET = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)|(?<=[?&])(?P<key>[\w.-]+=)[^&\s'\"]+")
+_HARMLESS_KEYS = {"region=", "scheme=", "endpoint_override=", "location=", "project_id=", "user=", "enable_tls="}
+
+
+def redact(text: str) -> str:
+    """Hides the passwords of URIs, and every value in their queries that is not known to be harmless."""
+
+    def hide(found: re.Match[str]) -> str:
+        return found[0] if found["key"] in _HARMLESS_KEYS else f"{found['key'] or ''}{HIDDEN}"
+
+    return _URI.sub(lambda uri: _SECRET.sub(hide, uri[0]), text)
 
 
 class GraphopsError(Exception):
     """A failure whose message names its cause, so that no traceback is needed."""
+
+    def __init__(self, *details: object) -> None:
+        super().__init__(*(redact(each) if isinstance(each, str) else each for each in details))
 
 
 class InputError(GraphopsError, ValueError):
@@ -19,7 +41,7 @@ class RunError(GraphopsError):
 class CorruptUnit(GraphopsError):
     """A unit's stored data no longer matches its receipt, so the unit must be redone."""
 
-    def __init__(self, receipt: str) -> None:
+    def __init__(self, receipt: "Location") -> None:
         super().__init__(receipt)
         self.receipt = receipt
 

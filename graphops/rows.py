@@ -25,3 +25,9 @@ def true_values(rows: np.ndarray, exponent: int) -> np.ndarray:
     if not np.isfinite(rows).all():
         raise overflow_error()
     return rows
+
+
+def has_collapsed(rows: np.ndarray) -> bool:
+    """Whether nearly all rows differ from the first by little more than rounding."""
+    gaps = np.abs(rows - rows[0]).max(axis=1)
+    return bool(np.quantile(gaps, 0.999) <= 2e-5 * np.abs(rows[0]).max())

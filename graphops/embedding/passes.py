@@ -42,6 +42,7 @@ class Tiles:
     sizes: dict[str, int] = field(repr=False)
     edges: int = field(repr=False)  # of the graph that it was made on
     start: Input = field(repr=False)
+    has_mlp: bool = field(default=False, repr=False)
     trained: Trained | None = field(default=None, repr=False)
     depth: int = field(default=0, repr=False)  # `layer` counts from the pass's start, and this from the input
 
@@ -113,14 +114,14 @@ def _embed_columns(
     width: int,
 ) -> None:
     from graphops.embedding.devices import require_device
-    from graphops.embedding.propagate import narrowing_on_oom, propagate
+    from graphops.embedding.propagate import TooLittleRange, narrowing_on_oom, propagate
 
     device = require_device(context.workspace.device)
     source = start.open(context.graph, context.workspace.seed)
     operator = make_operator() if make_operator else None
     sampled = {group: context.samples.rows(group) for group in groups if group != ALL_ROWS}
 
-    def write(width: int) -> None:
+    def write(width: int, precision: str) -> None:
         writer.discard()
         for slab in propagate(source, operator, columns, layers, width=width, device=device, precision=precision):
             for group in groups:
@@ -128,7 +129,10 @@ def _embed_columns(
                     values = slab[sampled[group][block] if group in sampled else block]
                     add_tile(writer, f"{slab.layer}/{group}", block.start, slab.columns.start, values, slab.exponent)
 
-    narrowing_on_oom(write, width)
+    try:
+        narrowing_on_oom(partial(write, precision=precision), width)
+    except TooLittleRange:
+        narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1))
 
 
 def row_pass(
@@ -149,6 +153,7 @@ def row_pass(
             partial(_store_rows, open_rows=open_rows, rows=rows, step=step),
             on_actor=True,
             memory=PROCESS_BYTES + held_bytes + 8 * min(step, graph.nodes) * (width + read_width),
+            advice="lower `dim` or `hidden`",
             disk=4 * width * (rows.stop - rows.start),
             covers=f"rows {rows.start} to {rows.stop}",
         )

@@ -84,7 +84,10 @@ def _propagate(
             if depth in depths:
                 tiles[depth] = (yield from column_pass(context, start, [0], groups, operator_key=propagation))[0]
     return {
-        Layer(propagation, depth): replace(tiles[depth], start=origin, trained=trained, depth=depth) for depth in depths
+        Layer(propagation, depth): replace(
+            tiles[depth], start=origin, has_mlp=bool(propagation.hidden), trained=trained, depth=depth
+        )
+        for depth in depths
     }
 
 
@@ -113,5 +116,6 @@ def _fit_unit(context: Context, result: Embedded) -> Unit[None]:
         on_actor=True,
         # The rows, a float64 copy of them, and an eigendecomposition with its work space.
         memory=PROCESS_BYTES + 4 * rows * (result.read_width + 2 * width) + 40 * width**2,
+        advice="lower `dim`, or leave `whiten` out",
         disk=4 * width * result.width,
     )

@@ -21,6 +21,10 @@ _RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
 _FILL_ROWS = 1 << 13
 
 
+class TooLittleRange(Exception):
+    """The rows of a slab differ too much in size for float16, since they share one power of two."""
+
+
 @dataclass(frozen=True)
 class Slab:
     """Some columns of one layer, valid until the next slab is made. The true values are `self[rows]` · 2^exponent."""
@@ -72,6 +76,8 @@ def propagate(
                 slabs.reverse()
                 exponent, bound = exponent + shift, bound + growth - shift
             if layer in layers:
+                if dtype == torch.float16 and not _is_precise(slabs[0]):
+                    raise TooLittleRange
                 yield Slab(layer, slab_columns, exponent, slabs[0], conjugate)
 
 
@@ -94,9 +100,15 @@ def _fill(slab: Tensor, source: Table2D, columns: slice, conjugate: np.ndarray |
         slab[rows] = to_tensor(values if conjugate is None else values * conjugate[rows, None])
 
 
+def _is_precise(slab: Tensor) -> bool:
+    """Whether every row's largest value is a normal number."""
+    peaks = (slab[rows].abs().amax(dim=1) for rows in blocks(0, len(slab)))
+    return all(bool(((each >= 2 * torch.finfo(slab.dtype).tiny) & each.isfinite()).all()) for each in peaks)
+
+
 def _log2_of_largest(slab: Tensor) -> float:
     low, high = torch.aminmax(slab)
     largest = max(-float(low), float(high))
     if not math.isfinite(largest):
-        raise overflow_error()
+        raise TooLittleRange if slab.dtype == torch.float16 else overflow_error()
     return math.log2(largest) if largest else -math.inf

@@ -20,7 +20,7 @@ from graphops.io.columns import (
 from graphops.io.discovery import find_files
 from graphops.io.features import Features, inspect_features
 from graphops.io.ids import IdKind, canonical_ids, id_kind, value_type
-from graphops.io.labels import choose_target, read_labels, summarise_labels
+from graphops.io.labels import Target, choose_target, read_labels, summarise_labels
 from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
 from graphops.spec import MAX_CLASSES, MAX_NODES, EmbeddingColumns
@@ -49,7 +49,11 @@ class Table:
         return {id_kind(kind, self.key) for kind in self.id_types}
 
     def fingerprints(self) -> list[Fingerprint]:
-        return [{"path": file.name, "bytes": file.found.size, "fingerprint": file.fingerprint} for file in self.files]
+        return [
+            {"path": file.name, "bytes": file.found.size, "fingerprint": file.fingerprint}
+            for main in self.files
+            for file in (main, *main.companions)
+        ]
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class EdgeTable(Table):
 class NodeTable(Table):
     columns: NodeColumns
     features: Features
+    target: Target | None  # as far as the first rows show it
 
     @property
     def width(self) -> int:
@@ -233,12 +238,13 @@ def _node_table(
         if (first := next(filter(None, found), None)) is None:
             raise InputError(f"{key}: {columns.features[0]!r} holds no vectors. Set graph.columns.features")
         features = first
+    target = Target("multilabel", len(columns.label)) if columns.label else None
     if len(columns.label) == 1:
         batch = next(_first_batches(key, files, columns.label, (), 4 * MAX_CLASSES))
         summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
         complete = len(batch.table) >= files[0].rows and len(files) == 1
-        choose_target(summary, source, batch.where(columns.label[0]), complete=complete)
-    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features)
+        target = choose_target(summary, source, batch.where(columns.label[0]), complete=complete) or target
+    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features, target)
 
 
 def _first_batches(

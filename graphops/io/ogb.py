@@ -44,8 +44,7 @@ def ogb_nodes(files: list[FoundFile]) -> list[TableFile]:
     if len(tables) < 2:
         return tables
     features, labels = tables
-    fingerprint = features.fingerprint + labels.fingerprint
-    return [replace(features, types=features.types | labels.types, fingerprint=fingerprint, companions=(labels,))]
+    return [replace(features, types=features.types | labels.types, companions=(labels,))]
 
 
 def _inspect(file: FoundFile) -> list[TableFile]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from graphops.errors import InputError
+from graphops.errors import InputError, RunError
 from graphops.io.dialect import SAMPLE_BYTES, Dialect, sniff
 from graphops.io.discovery import FoundFile
 from graphops.io.settings import ROW_NUMBER, TextFormat
@@ -84,9 +84,7 @@ def _inspect(found: FoundFile, text: TextFormat, is_column_name: Callable[[str],
     if not found.size:
         raise InputError(f"{name} is empty (0 bytes); its writer may have failed. Write it again or remove it")
     with found.location.open() as source:
-        head = source.read(min(_EDGE_BYTES, found.size))
-        tail = source.read_at(len(head), found.size - len(head))
-        fingerprint = xxhash.xxh3_64_hexdigest(head + tail + f"{found.size} {found.modified}".encode())
+        head, fingerprint = source.read_at(len(_MAGIC), 0), _fingerprint(source, found.modified)
         partition_types = dict.fromkeys(found.partition, pa.string())
         if head.startswith(_MAGIC) or name.endswith(".parquet"):
             try:
@@ -98,7 +96,7 @@ def _inspect(found: FoundFile, text: TextFormat, is_column_name: Callable[[str],
                 raise InputError(f"{name} has two columns with the same name; rename one")
             groups = tuple(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
             types = partition_types | dict(zip(schema.names, schema.types, strict=True))
-            return _with_pandas_index(TableFile(found, fingerprint, types, metadata.num_rows, groups), schema)
+            return _with_pandas_index(TableFile(found, fingerprint, types, sum(groups), groups), schema)
     try:
         with open_bytes(found.location) as stream:
             sample, compressed = stream.read(SAMPLE_BYTES), isinstance(stream, pa.CompressedInputStream)
@@ -109,6 +107,22 @@ def _inspect(found: FoundFile, text: TextFormat, is_column_name: Callable[[str],
     index = tuple(column for column in dialect.names[:1] if column == "Unnamed: 0")
     types = partition_types | dict.fromkeys(dialect.names, pa.string())
     return TableFile(found, fingerprint, types, int(size / dialect.bytes_per_row) + 1, (), dialect, index)
+
+
+def _fingerprint(source: pa.NativeFile, modified: int | None) -> str:
+    size = source.size()
+    ends = (source.read_at(min(_EDGE_BYTES, size), at) for at in (0, max(size - _EDGE_BYTES, 0)))
+    return xxhash.xxh3_64_hexdigest(b"".join(ends) + f"{size} {modified}".encode())
+
+
+def _require_unchanged(file: TableFile) -> None:
+    """Row counts, types and the stage's name all come from the version that was inspected."""
+    info = file.found.location.info()
+    if info.is_file:
+        with file.found.location.open() as source:
+            if _fingerprint(source, info.mtime_ns) == file.fingerprint:
+                return
+    raise RunError(f"{file.name} changed while the run was reading it. Run the job again once it is written")
 
 
 def _unreadable(name: str, error: Exception) -> Exception:
@@ -159,6 +173,18 @@ def read_span(
     span: Span, columns: Sequence[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
 ) -> Iterator[Batch]:
     """`ids` names the columns that hold ids. Lines of a text file that are no rows are counted in `dropped`."""
+    try:
+        yield from _read_span(span, columns, ids, batch_rows, dropped)
+    except (InputError, OSError):
+        _require_unchanged(span.file)  # if it has changed, that is the cause
+        raise
+    for file in (span.file, *span.file.companions):
+        _require_unchanged(file)
+
+
+def _read_span(
+    span: Span, columns: Sequence[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
+) -> Iterator[Batch]:
     file, first_row = span.file, span.first_row
     spelled = {name: file.column(name) or name for name in columns}
     numbered = {ROW_NUMBER: (0, 1)} | ({file.range_index[0]: file.range_index[1:]} if file.range_index else {})

@@ -59,6 +59,10 @@ class Classification(Metric):
     def samples(self, sections: Sections) -> Sequence[Sample]:
         return [Labelled(self.rows)]
 
+    def memory(self, result: Embedded, rows: int, context: Context) -> int:
+        columns = context.graph.target.columns if context.graph.target else 0
+        return super().memory(result, rows, context) + rows * (12 * result.width + 6 * columns)
+
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
         from graphops.embedding.devices import require_device
         from graphops.scoring.probe import TOO_FEW, probe_outputs

@@ -8,6 +8,7 @@ from graphops.metrics.base import Metric, ScoreInfo, Sections
 from graphops.metrics.classification import Classification
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.sampling.base import Calibration, Sample
+from graphops.sampling.draws import CALIBRATION_ROWS
 from graphops.sampling.labelled import Labelled
 from graphops.sampling.pairs import Pairs
 from graphops.sampling.plan import Context
@@ -48,6 +49,10 @@ class Communities(Metric):
             Pairs(sections.section(Reconstruction).pairs),
             Labelled(sections.section(Classification).rows),
         ]
+
+    def memory(self, result: Embedded, rows: int, context: Context) -> int:
+        count = self.count or (context.graph.target.columns if context.graph.target else _DEFAULT_COUNT)
+        return super().memory(result, rows, context) + 20 * min(rows, CALIBRATION_ROWS) * count + 12 * count**2
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
         graph, samples = context.graph, context.samples

@@ -9,10 +9,11 @@ import numpy as np
 from graphops.embedding.embedded import Embedded
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
 from graphops.metrics.recoverability import GAIN
+from graphops.rows import has_collapsed
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import NO_LABELS, Known
 from graphops.sampling.plan import Context
-from graphops.scoring.estimate import Measured, with_degrees
+from graphops.scoring.estimate import COLLAPSED, Measured, with_degrees
 from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out
 from graphops.store.units import Plan
@@ -74,8 +75,7 @@ class HeldBack(Metric):
             return self.undefined(reason or NO_LABELS)
         labels = context.samples.known(Known.name)["labels"]
         y = (labels[:, None] == np.arange(target.columns)).astype(np.float32) if labels.ndim == 1 else labels
-        output = leave_one_out(result.rows(Known.name), y, context.workspace.seed)
-        degrees = context.samples.known(Known.name)["degrees"]
-        return {
-            HELD_BACK.name: with_degrees(lambda rows: grade_ranking(target.kind, output[rows], labels[rows]), degrees)
-        }
+        h, degrees = result.rows(Known.name), context.samples.known(Known.name)["degrees"]
+        output = leave_one_out(h, y, context.workspace.seed)
+        found = with_degrees(lambda rows: grade_ranking(target.kind, output[rows], labels[rows]), degrees)
+        return {HELD_BACK.name: found.qualified(COLLAPSED) if has_collapsed(h) else found}

@@ -155,7 +155,7 @@ class Retrieval(Metric):
         asked, found = Queries.load(queries), {}
         for score, values in zip(self.scores, recall_and_ndcg(top, asked.tests, test_scores), strict=False):
             measured = with_degrees(partial(_mean_of, values), asked.known.degrees)
-            found[score.name] = replace(measured, estimate=replace(measured.estimate, reason=note)).to_json()
+            found[score.name] = measured.qualified(note).to_json()
         return found
 
 

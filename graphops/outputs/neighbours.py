@@ -68,7 +68,7 @@ class Neighbours(Output):
         memory += 8 * min(TARGET_BLOCK, graph.nodes) * (2 * result.read_width + 2 * QUERY_BLOCK)
         scores, how = {}, "searched exactly"
         if self.search == "approximate" or (self.search == "auto" and not is_cheap):
-            approximate.require_faiss(f"{queries:,} lists over {targets:,} nodes call for an approximate search")
+            approximate.require_faiss("neighbours calls for an approximate search")
             # An index is held twice while it is written or read.
             shard_bytes = 2 * (4 * result.width + 8) * targets // graph.shards + 1
             at_once = int(np.clip(0.8 * (workspace.memory - memory) // shard_bytes, 1, graph.shards))
@@ -84,6 +84,7 @@ class Neighbours(Output):
             part_rows=part_rows,
             row_bytes=24 * self.k * queries // graph.nodes,
             memory=memory,
+            one_row_each=False,
         )
         linked = "leaving out linked nodes" if search.exclude_linked else "linked nodes included"
         return Written(parts, scores, f"the top {self.k} by {self.similarity or similarity}, {linked}, {how}")

@@ -1,17 +1,24 @@
 """Parquet parts. They wait in a staging folder until all of a run's are done."""
 
+import io
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypedDict
+from itertools import chain
+from typing import Any, TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
+from graphops.errors import RunError
 from graphops.graph import blocks
+from graphops.io.ids import plain
 from graphops.sampling.plan import Context
 from graphops.store.bundle import BundleWriter
 from graphops.store.location import Location
 from graphops.store.units import Plan, Unit, run_units
+
+_CHUNK_BYTES = 16 << 20
 
 # Given a shard and some of its rows, the tables of one part.
 Tables = Callable[[int, slice], Iterator[pa.Table]]
@@ -20,6 +27,7 @@ Tables = Callable[[int, slice], Iterator[pa.Table]]
 class Part(TypedDict):
     name: str  # in the staging folder
     size: int
+    checksum: str
 
 
 def write_parts(
@@ -31,6 +39,7 @@ def write_parts(
     part_rows: int,
     row_bytes: int,
     memory: int,
+    one_row_each: bool = True,
 ) -> Plan[list[Location]]:
     graph = context.graph
     parts = [
@@ -41,12 +50,17 @@ def write_parts(
     receipts = yield from run_units(
         Unit(
             folder / f"part-{number}.json",
-            partial(_write_part, tables=partial(tables, shard, rows), staging=staging),
+            partial(
+                _write_part,
+                tables=partial(tables, shard, rows),
+                staging=staging,
+                rows=rows.stop - rows.start if one_row_each else None,
+            ),
             on_actor=True,
             memory=memory,
             output=row_bytes * (rows.stop - rows.start),
             covers=f"rows {rows.start} to {rows.stop}",
-            expected=Part(name="", size=0),
+            expected=Part(name="", size=0, checksum=""),
             intact=partial(is_staged, staging=staging),
         )
         for number, (shard, rows) in enumerate(parts)
@@ -55,18 +69,48 @@ def write_parts(
 
 
 def is_staged(part: Part, staging: Location) -> bool:
-    return (staging / part["name"]).info().size == part["size"]
+    if (staging / part["name"]).info().size != part["size"]:
+        return False
+    checksum = xxhash.xxh3_64()
+    with (staging / part["name"]).open() as source:
+        while chunk := source.read(_CHUNK_BYTES):
+            checksum.update(chunk)
+    return checksum.hexdigest() == part["checksum"]
 
 
-def _write_part(writer: BundleWriter, tables: Callable[[], Iterator[pa.Table]], staging: Location) -> Part:
+class _Checksummed(io.RawIOBase):
+    def __init__(self, sink: pa.NativeFile) -> None:
+        self._sink = sink
+        self.checksum = xxhash.xxh3_64()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.checksum.update(data)
+        return self._sink.write(data)
+
+
+def _write_part(
+    writer: BundleWriter, tables: Callable[[], Iterator[pa.Table]], staging: Location, rows: int | None
+) -> Part:
     output, remaining = staging / f"{writer.attempt}.parquet", tables()
     head = next(remaining)
     # Random floats neither compress nor repeat, and trying costs most of the time.
     options = {"compression": "none", "use_dictionary": False, "write_statistics": ["id"], "write_batch_size": 1 << 14}
+    ids = []
     with output.create() as sink:
-        with pq.ParquetWriter(sink, head.schema, **options) as parquet:
-            parquet.write_table(head)
-            del head
-            for table in remaining:
+        checked = _Checksummed(sink)
+        with pq.ParquetWriter(checked, head.schema, **options) as parquet:
+            for table in chain([head], remaining):
                 parquet.write_table(table)
-        return Part(name=output.name, size=sink.tell())
+                ids.append(table.select([name for name in ("id", "space") if name in table.column_names]))
+        part = Part(name=output.name, size=sink.tell(), checksum=checked.checksum.hexdigest())
+    if rows is not None and not sum(map(len, ids)) == _count_distinct(pa.concat_tables(ids)) == rows:
+        raise RunError(f"a part of the output does not hold each of its {rows:,} ids once")
+    return part
+
+
+def _count_distinct(ids: pa.Table) -> int:
+    columns = {name: plain(ids[name]) for name in ids.column_names}
+    return len(pa.table(columns).group_by(ids.column_names, use_threads=False).aggregate([]))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.passes import block_rows
+from graphops.errors import InputError
 from graphops.graph import blocks
 from graphops.io.vectors import as_lists
 from graphops.metrics.base import ResultName
@@ -19,6 +20,7 @@ from graphops.store.location import Location
 from graphops.store.units import PROCESS_BYTES, Plan
 
 _PART_VALUES = 1 << 26
+_FULL_WIDTH = 32  # fewer values may cancel by chance
 
 
 def reading_memory(result: Embedded, nodes: int) -> int:
@@ -50,5 +52,20 @@ def save(
 
 
 def _tables(graph: StoredGraph, result: Embedded, similarity: str, shard: int, part: slice) -> Iterator[pa.Table]:
+    # Random features that are only summed leave nothing empty. Features, gaps in outside vectors and a ReLU may.
+    is_full = all(tiles.start.is_noise and tiles.width >= _FULL_WIDTH and not tiles.has_mlp for tiles in result.tiles())
     for _, ids, vectors in rows_with_ids(graph, result, shard, part):
+        if is_full and len(vectors) >= _FULL_WIDTH:
+            _require_full(vectors, ids["id"])
         yield pa.table(ids | {"embedding": as_lists(vectors)}, metadata={"similarity": similarity})
+
+
+def _require_full(vectors: np.ndarray, ids: pa.Array) -> None:
+    suspects = np.flatnonzero(vectors[:, 0] == 0)  # a glance settles nearly every row
+    for row in suspects[~vectors[suspects].any(axis=1)][:1]:
+        raise InputError(
+            f"the vector of node {ids[row].as_py()!r} is all zeros: it is too small beside the others for float32. "
+            "Use fewer layers, an aggregator that averages, or `renormalize: true`"
+        )
+    if not vectors[:, vectors[0] == 0].any(axis=0).all():
+        raise InputError("a column of the embedding is all zeros, which its settings cannot explain")

@@ -1,6 +1,7 @@
 """Passes 3 and 4: bucket numbered edges by the shard of their target, then merge each bucket into a CSR."""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from graphops.partition.nodes import Scans
 from graphops.partition.stored import ShardSummary, add_shard
 from graphops.partition.tally import Counts, Tally
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.units import PROCESS_BYTES
 
 HUBS = 5
 _ATTRIBUTES = {"weights": np.float32, "times": np.float64}
@@ -21,6 +23,16 @@ Attributes = dict[str, np.ndarray]  # one value for each edge
 class Built(ShardSummary):
     hubs: list[tuple[int, str]]  # degree and id
     tally: Counts
+
+
+class Bucketed(TypedDict):
+    tally: Counts
+    loads: list[int]  # the edges for each shard
+
+
+def shard_memory(edges: int, attributes: int) -> int:
+    """A hub's edges cannot be shared among shards."""
+    return PROCESS_BYTES + edges * (18 + 28 * attributes)
 
 
 def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:
@@ -39,8 +51,9 @@ def bucket_edges(
     node_refs: Sequence[BundleRef],
     starts: Sequence[int],
     directed: bool,
-) -> Counts:
+) -> Bucketed:
     tally, bundle, shards = Tally(), Bundle(scanned[0]), [Bundle(ref) for ref in node_refs]
+    loads = np.zeros(len(shards), np.int64)
     for piece in range(scanned[1]):
         answers = (shard.array(f"numbers/{scan}/{piece}") for shard in shards)
         number = np.concatenate([np.where(a < 0, -1, a + start) for a, start in zip(answers, starts, strict=False)])
@@ -60,10 +73,11 @@ def bucket_edges(
         packed |= sources
         packed, attributes = _sorted(packed, attributes)
         cuts = np.searchsorted(packed, np.array(starts, np.int64) << 32)
+        loads += np.diff(cuts)
         for shard in range(len(shards)):
             for name, values in ({"edges": packed} | attributes).items():
                 writer.add(f"{piece}/{name}/{shard}", values[cuts[shard] : cuts[shard + 1]])
-    return tally.to_json()
+    return Bucketed(tally=tally.to_json(), loads=loads.tolist())
 
 
 def build_shard(

@@ -8,7 +8,6 @@ import pyarrow as pa
 from graphops.graph import GraphSize
 from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs
-from graphops.io.labels import Target
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY
@@ -38,7 +37,7 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
         directed=inputs.source.directed,
         features=feature_matrix(encoding, empty, starts),
         encoding=encoding,
-        target=Target("classes", 2) if inputs.nodes and inputs.nodes.columns.label else None,
+        target=inputs.nodes.target if inputs.nodes else None,
         has_split=bool(inputs.nodes and inputs.nodes.columns.split),
         id_type=pa.null(),
         sides=Sides(

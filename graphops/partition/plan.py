@@ -15,13 +15,12 @@ from graphops.io.features import Features, choose_encoding, merge_feature_summar
 from graphops.io.ids import is_text, value_type
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
 from graphops.io.labels import Target, choose_target, merge_label_summaries
-from graphops.io.settings import GraphSource
 from graphops.io.tables import group_spans
 from graphops.partition.doubts import doubts_about_ids, doubts_about_labels
-from graphops.partition.edges import bucket_edges, build_shard
+from graphops.partition.edges import bucket_edges, build_shard, shard_memory
 from graphops.partition.nodes import Numbered, Scans, join_embeddings, number_nodes
 from graphops.partition.profile import Profile, profile_graph
-from graphops.partition.scan import PIECE_ROWS, Scanned, node_piece_rows, scan_edges, scan_nodes
+from graphops.partition.scan import PIECE_ROWS, Scanned, edge_piece_rows, node_piece_rows, scan_edges, scan_nodes
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
 from graphops.spec import MAX_NODES
@@ -58,16 +57,31 @@ class Outside:
 def default_shards(inputs: GraphInputs, outside: Iterable[NodeTable] = ()) -> int:
     """Enough that no task holds more than a few hundred MB, hubs aside."""
     node_tables = [table for table in (inputs.nodes, *outside) if table]
-    needs = [table.rows * (4 * table.features.stored_width + 64) / SHARD_FEATURE_BYTES for table in node_tables]
-    return min(math.ceil(max([*needs, inputs.edges.rows / SHARD_EDGE_ROWS if inputs.edges else 1])), MAX_SHARDS)
+    needs = [
+        table.rows * (4 * table.features.stored_width + 56 + inputs.id_bytes) / SHARD_FEATURE_BYTES
+        for table in node_tables
+    ]
+    return min(
+        math.ceil(
+            max([*needs, inputs.edges.rows * max(1, inputs.id_bytes / 24) / SHARD_EDGE_ROWS if inputs.edges else 1])
+        ),
+        MAX_SHARDS,
+    )
 
 
 def partition_folder(scratch: Location, inputs: GraphInputs) -> Location:
     return stage_folder(scratch, "partition", inputs.identity())
 
 
-def _node_scans(folder: Location, table: NodeTable, source: GraphSource, shards: int) -> list[Unit[Scanned]]:
-    scan = partial(scan_nodes, columns=table.columns, features=table.features, source=source, shards=shards)
+def _node_scans(folder: Location, table: NodeTable, inputs: GraphInputs, shards: int) -> list[Unit[Scanned]]:
+    scan = partial(
+        scan_nodes,
+        columns=table.columns,
+        features=table.features,
+        source=inputs.source,
+        shards=shards,
+        id_bytes=inputs.id_bytes,
+    )
     tasks = group_spans(table.files, node_piece_rows(table.features.stored_width))
     return units_for(folder, "scan-nodes", (partial(scan, spans=spans) for spans in tasks))
 
@@ -75,7 +89,13 @@ def _node_scans(folder: Location, table: NodeTable, source: GraphSource, shards:
 def _edge_scans(folder: Location, inputs: GraphInputs, shards: int) -> list[Unit[Scanned]]:
     if not inputs.edges:
         return []
-    scan = partial(scan_edges, columns=inputs.edges.columns, source=inputs.source, shards=shards)
+    scan = partial(
+        scan_edges,
+        columns=inputs.edges.columns,
+        source=inputs.source,
+        shards=shards,
+        piece_rows=edge_piece_rows(inputs.id_bytes),
+    )
     tasks = group_spans(inputs.edges.files, PIECE_ROWS)
     return units_for(folder, "scan-edges", (partial(scan, spans=spans) for spans in tasks))
 
@@ -90,7 +110,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     shards = fixed_layout(folder, {"shards": shards})["shards"]
 
     edge_units = _edge_scans(folder, inputs, shards)
-    scanned = yield from run_units(edge_units + (_node_scans(folder, nodes, source, shards) if nodes else []))
+    scanned = yield from run_units(edge_units + (_node_scans(folder, nodes, inputs, shards) if nodes else []))
     edge_scans, node_scans = scanned[: len(edge_units)], scanned[len(edge_units) :]
     seen = Tally.merge(scan.info["tally"] for scan in scanned)
     if not source.id_spaces:
@@ -115,7 +135,13 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     attributes = [name for name, column in columns.items() if column]
     build = partial(build_shard, buckets=buckets, starts=starts, source=source, attributes=attributes)
     building = (partial(build, shard=shard, nodes=node_refs[shard]) for shard in range(shards))
-    built = yield from run_units(units_for(folder, "shard", building))
+    loads = np.sum([bucket.info["loads"] for bucket in bucketed] or [[0] * shards], axis=0)
+    built = yield from run_units(
+        replace(
+            unit, memory=max(unit.memory, shard_memory(int(load), len(attributes))), advice="set more resources.shards"
+        )
+        for unit, load in zip(units_for(folder, "shard", building), loads, strict=True)
+    )
 
     graph = StoredGraph(
         key=f"{folder.name}/{shards}",
@@ -132,7 +158,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         sides=Sides.of(np.sum([receipt.info["sides"] for receipt in numbered], axis=0).tolist(), source.id_spaces),
         has_times="times" in attributes,
     )
-    edge_counts = [scan.info["tally"] for scan in edge_scans] + [bucket.info for bucket in bucketed]
+    edge_counts = [scan.info["tally"] for scan in edge_scans] + [bucket.info["tally"] for bucket in bucketed]
     edge_tally = Tally.merge(edge_counts + [shard.info["tally"] for shard in built])
     node_tally = Tally.merge([scan.info["tally"] for scan in node_scans] + [shard.info["tally"] for shard in numbered])
     if edge_tally.dropped["missing_node"]:
@@ -193,7 +219,7 @@ def _users_id_type(inputs: GraphInputs, seen: Tally) -> pa.DataType:
 
 def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location) -> Plan[Outside]:
     folder = stage_folder(scratch, "outside", graph.key, table.fingerprints(), table.columns)
-    scans = yield from run_units(_node_scans(folder, table, inputs.source, graph.shards))
+    scans = yield from run_units(_node_scans(folder, table, inputs, graph.shards))
     counts = [scan.info["tally"] for scan in scans]
     if not graph.id_spaces:
         kinds = {kind for known in inputs.tables for kind in known.id_kinds}

@@ -32,6 +32,8 @@ from graphops.partition.tally import EXAMPLES, Counts, Tally
 from graphops.store.bundle import BundleWriter
 
 PIECE_ROWS = 1 << 21
+_PIECE_BYTES = 64 << 20
+_SHORT_ID_BYTES = 16
 _PIECE_VALUES = 1 << 24
 _SPLITS = {"train": TRAIN, "training": TRAIN, "true": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
 _SPLITS |= {"test": TEST, "false": TEST}
@@ -52,6 +54,11 @@ class _Seen:
     labels: list[LabelSummary] = field(default_factory=list)
     features: list[FeatureSummary] = field(default_factory=list)
     rows: int = 0
+
+
+def edge_piece_rows(id_bytes: float) -> int:
+    """Long ids make a piece shorter, so that its size in bytes is bounded."""
+    return int(PIECE_ROWS * min(1, _SHORT_ID_BYTES / id_bytes))
 
 
 def node_piece_rows(width: int) -> int:
@@ -75,7 +82,8 @@ def _batches(spans: Sequence[Span], names: list[str], ids: list[str], rows: int,
 def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[list[pa.Table]]:
     held: list[pa.Table] = []
     for table in tables:
-        if held and sum(map(len, held)) + len(table) > rows:
+        is_full = sum(map(len, held)) + len(table) > rows or sum(each.nbytes for each in held) >= _PIECE_BYTES
+        if held and is_full:
             yield held
             held = []
         held.append(table)
@@ -112,15 +120,15 @@ def _by_shard(ids: pa.Array, shards: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def scan_edges(
-    writer: BundleWriter, spans: Sequence[Span], columns: EdgeColumns, source: GraphSource, shards: int
+    writer: BundleWriter, spans: Sequence[Span], columns: EdgeColumns, source: GraphSource, shards: int, piece_rows: int
 ) -> Scanned:
     """Stores each piece's distinct ids by shard, and its edges as positions among those ids.
 
     A hub is therefore one id in each piece, however many edges it has.
     """
     tally, pieces = Tally(), 0
-    batches = _batches(spans, columns.names, columns.names[:2], PIECE_ROWS // 2, tally)
-    for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), PIECE_ROWS):
+    batches = _batches(spans, columns.names, columns.names[:2], max(piece_rows // 2, 1), tally)
+    for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), piece_rows):
         ends = pa.concat_arrays(one_id_type([plain(table[end]) for end in ("source", "target") for table in tables]))
         encoded = ends.dictionary_encode()
         order, starts = _by_shard(encoded.dictionary, shards)
@@ -181,10 +189,11 @@ def scan_nodes(
     features: Features,
     source: GraphSource,
     shards: int,
+    id_bytes: float,
 ) -> Scanned:
     """Stores each piece's rows by shard. Outside embeddings are read the same way."""
     tally, seen, pieces = Tally(), _Seen(), 0
-    rows = node_piece_rows(features.stored_width + len(columns.label))
+    rows = node_piece_rows(features.stored_width + len(columns.label) + int(id_bytes) // 4)
     batches = _batches(spans, columns.names, [columns.id], min(rows, node_piece_rows(features.width)) // 4, tally)
     for tables in _pieces((_clean_nodes(batch, columns, features, source, tally, seen) for batch in batches), rows):
         table = join_node_rows(tables)

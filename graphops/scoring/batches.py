@@ -6,10 +6,8 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 
 from graphops.errors import InputError
-from graphops.scoring.estimate import Measured, pool
+from graphops.scoring.estimate import COLLAPSED, Measured, pool
 from graphops.spec import MAX_BATCH_SIZE, Settings, require_range
-
-COLLAPSED = "the embedding has collapsed: all rows of a batch are equal"
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from graphops.graph import blocks
 from graphops.hashing import generator
 from graphops.rows import unit_rows
+from graphops.sampling.draws import CALIBRATION_ROWS
 from graphops.scoring.edges import NO_EDGES
 from graphops.scoring.estimate import Measured
 
@@ -38,11 +40,14 @@ class CommunityModel:
 
     def assign(self, rows: np.ndarray) -> np.ndarray:
         """The community of each row, which is overwritten."""
-        wanted = self._prepare(rows) @ self._projection
-        w = np.zeros_like(wanted)
-        for _ in range(10):
-            _descend(w, wanted, self._gram)
-        return np.where(w.any(axis=1), w.argmax(axis=1), wanted.argmax(axis=1))
+        found = np.empty(len(rows), np.int64)
+        for block in blocks(0, len(rows), CALIBRATION_ROWS):
+            wanted = self._prepare(rows[block]) @ self._projection
+            w = np.zeros_like(wanted)
+            for _ in range(10):
+                _descend(w, wanted, self._gram)
+            found[block] = np.where(w.any(axis=1), w.argmax(axis=1), wanted.argmax(axis=1))
+        return found
 
     def _prepare(self, rows: np.ndarray) -> np.ndarray:
         return unit_rows(unit_rows(rows) - self._mean)

@@ -1,23 +1,32 @@
 """How well an embedding tells linked pairs from unlinked ones."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from graphops.graph import blocks
-from graphops.rows import unit_rows
+from graphops.rows import has_collapsed, unit_rows
 from graphops.sampling.pairs import PairSample
-from graphops.scoring.estimate import Estimate, Measured, pool, summarise, with_degrees
+from graphops.scoring.estimate import COLLAPSED, Measured, pool, summarise, with_degrees
 
 NO_EDGES = "there are no edges to score"
 NO_NON_EDGES = "no unlinked pair was found: the graph is complete, or nearly so"
-_TIE = 1e-6  # cosines closer than this differ by rounding alone
+_TIE = 1e-6  # distances closer than this differ by rounding alone
 
 
-def similarities(h: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    chunks = blocks(0, len(pairs), max(1, (1 << 18) // h.shape[1]))
-    products = [np.einsum("ij,ij->i", h[pairs[chunk, 0]], h[pairs[chunk, 1]], dtype=np.float64) for chunk in chunks]
-    return np.concatenate(products) if products else np.empty(0)
+def similarities(h: np.ndarray, pairs: np.ndarray, similarity: str) -> np.ndarray:
+    """Unit rows go by minus their distance. It orders pairs as the cosine does, and keeps its precision near 1."""
+    found = np.empty(len(pairs))
+    for chunk in blocks(0, len(pairs), max(1, (1 << 18) // h.shape[1])):
+        first, second = h[pairs[chunk, 0]], h[pairs[chunk, 1]]
+        if similarity == "cosine":
+            gaps = first - second
+            distances = np.sqrt(np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64))
+            found[chunk] = -np.where(first.any(axis=1) & second.any(axis=1), distances, np.sqrt(2))
+        else:
+            found[chunk] = np.einsum("ij,ij->i", first, second, dtype=np.float64)
+    return found
 
 
 def _share_below(values: np.ndarray, others: np.ndarray, tie: float) -> np.ndarray:
@@ -43,8 +52,9 @@ class PairScores(NamedTuple):
 def score_pairs(h: np.ndarray, sample: PairSample, similarity: str, degrees: np.ndarray | None = None) -> PairScores:
     """The sample's entries are rows of `h`, which is overwritten."""
     h, tie = (unit_rows(h), _TIE) if similarity == "cosine" else (h, 0.0)
-    linked = similarities(h, sample.edges)
-    unlinked = similarities(h, sample.uniform)
+    scored = partial(similarities, h, similarity=similarity)
+    linked = scored(sample.edges)
+    unlinked = scored(sample.uniform)
     uniform = (
         auc(linked, unlinked, tie)
         if degrees is None
@@ -52,9 +62,8 @@ def score_pairs(h: np.ndarray, sample: PairSample, similarity: str, degrees: np.
     )
     grr = Measured.undefined(NO_NON_EDGES if len(linked) else NO_EDGES)
     if len(sample.triples):
-        closer = similarities(h, sample.triples[:, :2]) > similarities(h, sample.triples[:, ::2]) + tie
+        closer = scored(sample.triples[:, :2]) > scored(sample.triples[:, ::2]) + tie
         grr = Measured.of(closer.mean(), closer.astype(np.float64))
-    if uniform.summaries is not None and (h == h[0]).all():
-        flat = Estimate(0.5, 0.0, "the embedding has collapsed: all sampled rows are equal")
-        uniform = Measured(flat, uniform.summaries)
-    return PairScores(uniform, auc(linked, similarities(h, sample.matched), tie), grr)
+    if uniform.summaries is not None and has_collapsed(h):
+        uniform = uniform.qualified(COLLAPSED)
+    return PairScores(uniform, auc(linked, scored(sample.matched), tie), grr)

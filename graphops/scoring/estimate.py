@@ -9,6 +9,7 @@ import numpy as np
 
 GROUPS = 32
 Z95 = 1.96  # standard errors in half of a 95% interval
+COLLAPSED = "the embedding has collapsed: the sampled rows are equal, or nearly so"
 _DEGREE_BINS = 6
 _PRIOR_BATCHES = 8  # the within-batch variance counts as this many batches
 
@@ -104,6 +105,9 @@ class Measured:
     @staticmethod
     def undefined(reason: str) -> "Measured":
         return Measured(Estimate.undefined(reason))
+
+    def qualified(self, reason: str | None) -> "Measured":
+        return replace(self, estimate=replace(self.estimate, reason=reason))
 
     def to_json(self) -> MeasuredJson:
         summaries = None if self.summaries is None else self.summaries.tolist()

@@ -184,7 +184,7 @@ class Bundle:
         return local_copies.get((str(self._ref.location), entry["at"]), fetch) if self._cache else fetch()
 
     def _read(self, at: int, size: int, checksum: str) -> Any:
-        location, damaged = self._ref.location, CorruptUnit(str(self._ref.receipt))
+        location, damaged = self._ref.location, CorruptUnit(self._ref.receipt)
         try:
             if location.is_local:
                 skip = at % mmap.ALLOCATIONGRANULARITY

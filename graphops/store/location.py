@@ -6,7 +6,7 @@ import posixpath
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import ParamSpec, TypeVar
@@ -14,7 +14,7 @@ from typing import ParamSpec, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from graphops.errors import InputError
+from graphops.errors import HIDDEN, InputError, redact
 
 _URI = re.compile(r"(?P<root>[A-Za-z][A-Za-z0-9+.-]+://[^/?]*)(?P<path>.*?)(?P<query>\?[^/?]*=[^?]*)?$", re.DOTALL)
 _LOCAL = fs.LocalFileSystem()
@@ -50,16 +50,20 @@ def retrying(function: Callable[P, T]) -> Callable[P, T]:
 def _connect(uri: str, endpoint: str | None) -> tuple[fs.FileSystem, str]:
     """`endpoint` is part of the cache key because a client keeps the one that it started with."""
     try:
-        return fs.FileSystem.from_uri(uri)
+        system, path = fs.FileSystem.from_uri(uri)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"cannot open {uri}: {error}") from None
+    if system.type_name == "s3":  # by default, writes queue in memory without limit while the store is slow
+        rebuild, (options,) = system.__reduce__()
+        system = rebuild(options | {"background_writes": False})
+    return system, path
 
 
 def is_uri(text: str) -> bool:
     return _URI.match(text) is not None
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, repr=False)
 class Location:
     root: str  # "s3://bucket", or "" for a local path
     path: str
@@ -76,9 +80,19 @@ class Location:
             return Location.of(_connect(text, None)[1])
         if re.search(r"://[^@]*:[^@]*@", uri["root"]):
             raise InputError("a URI holds a password, which the results would record; put it in the environment")
+        if f"={HIDDEN}" in (uri["query"] or ""):
+            raise InputError(f"the secret of {text} was not stored; give the path again")
         return Location(re.sub("^s3[an]:", "s3:", uri["root"]), uri["path"].rstrip("/"), uri["query"] or "")
 
     def __str__(self) -> str:
+        """Without any secret, so that it is safe to show and to store."""
+        return redact(self.uri)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+    @property
+    def uri(self) -> str:
         return self.root + self.path + self.query
 
     def __truediv__(self, name: str) -> "Location":
@@ -99,8 +113,11 @@ class Location:
     def resolve(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
             return _LOCAL, self.path
-        system, base = _connect(f"{self.root}/{self.query}", os.environ.get("AWS_ENDPOINT_URL"))
-        return system, base.rstrip("/") + self.path
+        # An Azure URI has its container either before an "@" or at the start of the path.
+        in_path = self.root.startswith("abfs") and "@" not in self.root
+        container = self.path.lstrip("/").partition("/")[0] if in_path else ""
+        system, base = _connect(f"{self.root}/{container}{self.query}", os.environ.get("AWS_ENDPOINT_URL"))
+        return system, base.rstrip("/") + (self.path.removeprefix(f"/{container}") if container else self.path)
 
     @retrying
     def info(self) -> fs.FileInfo:
@@ -132,13 +149,15 @@ class Location:
         try:
             with self.open() as source:
                 return source.read()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except OSError as error:
+            if isinstance(error, FileNotFoundError | NotADirectoryError) or not self.exists():
+                return None
+            raise
 
     @retrying
     def write(self, data: bytes) -> None:
         """Publishes a small file whole or not at all. Object stores do that for a single upload."""
-        flat = self.root.startswith(("s3:", "gs:", "gcs:"))
+        flat = self.root.startswith(("s3:", "gs:", "gcs:", "abfs"))
         target = self if flat else self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
         try:
             with target.create() as sink:
@@ -154,23 +173,36 @@ class Location:
     def move(self, target: "Location") -> None:
         system, path = self.resolve()
         target._make_parent()
-        system.move(path, target.resolve()[1])
+        try:
+            system.move(path, target.resolve()[1])
+        except NotImplementedError:  # Azure without a hierarchical namespace
+            system.copy_file(path, target.resolve()[1])
+            system.delete_file(path)
 
     @retrying
     def delete(self) -> None:
         system, path = self.resolve()
-        with contextlib.suppress(FileNotFoundError):
+        with self._unless_missing():
             system.delete_file(path)
 
     @retrying
     def delete_tree(self) -> None:
         system, path = self.resolve()
-        with contextlib.suppress(FileNotFoundError):
+        with self._unless_missing():
             system.delete_dir(path)
+
+    @contextlib.contextmanager
+    def _unless_missing(self) -> Iterator[None]:
+        """Each store reports a missing path by another error."""
+        try:
+            yield
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError) and self.exists():
+                raise
 
     def _make_parent(self) -> None:
         system, path = self.parent.resolve()
-        if system.type_name not in ("s3", "gcs"):
+        if system.type_name not in ("s3", "gcs", "abfs"):
             system.create_dir(path)
 
 

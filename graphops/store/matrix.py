@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphops.errors import RunError
 from graphops.graph import Rows, blocks
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
 
@@ -71,7 +72,7 @@ class _Part:
 
 class MatrixReader:
     def __init__(self, matrix: Matrix, cache: bool) -> None:
-        self.shape, self._part_rows = matrix.shape, matrix.part_rows
+        self.shape, self._name, self._part_rows = matrix.shape, matrix.name, matrix.part_rows
         self._parts = [
             _Part(matrix.name, Bundle(ref, cache=cache), matrix.part_rows[number] if matrix.part_rows else 0)
             for number, ref in enumerate(matrix.parts)
@@ -95,7 +96,7 @@ class MatrixReader:
             top, bottom, ascending = rows.min(initial=self.shape[0]), rows.max(initial=-1) + 1, rows[order]
         tiles = self._overlapping(top, bottom, left, right)
         exponent = max((tile.exponent for tile in tiles), default=0)
-        values = np.zeros((count, right - left), np.float32)
+        values, filled = np.empty((count, right - left), np.float32), 0
         for tile in tiles:
             here: Rows
             there: Rows
@@ -111,6 +112,12 @@ class MatrixReader:
             piece = tile.bundle.array(tile.section)[there, first - tile.left : stop - tile.left]
             shift = tile.exponent - exponent
             values[here, first - left : stop - left] = np.ldexp(piece, shift) if shift else piece
+            filled += piece.size
+        if filled != values.size:
+            raise RunError(
+                f"the stored parts of {self._name!r} hold {filled:,} values where {values.size:,} were asked for. "
+                "Delete the scratch folder, and run the job again"
+            )
         return Scaled(values, exponent)
 
     def _overlapping(self, top: int, bottom: int, left: int, right: int) -> list[_Placed]:

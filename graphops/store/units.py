@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from graphops.errors import InputError
 from graphops.store.bundle import BundleRef, BundleWriter
 from graphops.store.checked import read_checked, write_checked
 from graphops.store.location import Location
@@ -50,11 +51,16 @@ class Unit(Generic[Info]):
     arguments: tuple[Any, ...] = ()
     on_actor: bool = False
     memory: int = TASK_BYTES  # the peak of the process that runs it
+    advice: str = ""  # on lowering that
     disk: int = 0  # in scratch
     output: int = 0
     covers: str = ""  # its rows or columns, where its name gives only a position
     expected: Info | None = None  # stands in for the summary when a plan is rehearsed
     intact: Callable[[Info], bool] | None = None  # checks what the unit wrote outside its bundle
+
+    @property
+    def name(self) -> str:
+        return f"{self.receipt.parent.name}/{self.receipt.name.removesuffix('.json')}"
 
     def finished(self) -> Receipt[Info] | None:
         receipt = Receipt.load(self.receipt)
@@ -126,3 +132,11 @@ def run_plan(plan: Plan[T], run: Callable[[Unit[Any]], Receipt[Any]] = Unit.run)
                 step = plan.send([run(unit) for unit in step])
     except StopIteration as finished:
         return finished.value
+
+
+def too_large(unit: Unit[Any], budget: int) -> InputError:
+    advice = f", or {unit.advice}" if unit.advice else ""
+    return InputError(
+        f"{'an actor' if unit.on_actor else 'a task'} needs {format_bytes(unit.memory)} for {unit.name}, "
+        f"and resources.memory is {format_bytes(budget)}. Raise it{advice}"
+    )

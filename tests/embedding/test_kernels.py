@@ -55,10 +55,10 @@ def test_plain_sums_stay_in_range_or_fail_clearly(small_graph):
 
 
 @pytest.mark.parametrize("settings", [{"weights": "sqrt"}, {"weights": "mean", "epsilon": -0.7}, {"aggregator": "gcn"}])
-def test_float16_slabs_stay_close(settings):
+def test_float16_stays_close_in_its_worst_row(settings):
     graph = public_graph("cora")
-    half, full = (graphops.embed(graph, layers=16, precision=kind, **settings) for kind in ("float16", "float32"))
-    assert (half - full).norm(dim=1).median() < 2e-3
+    half, full = (graphops.embed(graph, layers=32, precision=kind, **settings) for kind in ("float16", "float32"))
+    assert (half - full).norm(dim=1).max() < 5e-3
 
 
 def test_slabs_narrow_until_they_fit():

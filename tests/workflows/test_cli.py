@@ -153,19 +153,22 @@ def test_the_library_and_partition_workers_import_no_more_than_they_need():
 
 
 @pytest.mark.servers
-def test_ctrl_c_on_a_terminal_leaves_no_process(folder):
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_signal_leaves_no_process_and_no_folder(folder, stop, code):
     with private_environment() as environment:
         terminal, child_end = pty.openpty()
         subprocess.run(["stty", "cols", "100", "rows", "24"], stdin=child_end, check=True)
         command = ["graphops", "run", "job.yaml", "--set", "candidates.a.train.steps=1000000", *ON_RAY]
+        command = ["env", "--default-signal=INT", *command]  # a test run in the background inherits it as ignored
         driver = subprocess.Popen(command, env=environment, stderr=child_end, start_new_session=True)
         wait_until(lambda: list(folder.glob("out/_graphops/scratch/train-*")), "training to start")
         assert len(marked_processes(environment)) > 3
-        os.killpg(driver.pid, signal.SIGINT)
-        assert driver.wait(60) == 130
-        wait_until(lambda: not marked_processes(environment), "Ray to end", 5)
+        (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)  # a terminal signals the whole group
+        assert driver.wait(60) == code
+        wait_until(lambda: not marked_processes(environment), "Ray to end", 10)
+        assert os.listdir(environment["RAY_TMPDIR"]) == ["ray_bootstrap_config.yaml"]
         shown = os.read(terminal, 1 << 16).decode(errors="replace")
-        assert "unit/s" in shown and "Traceback" not in shown
+        assert "unit/s" in shown and "Traceback" not in shown and "***" not in shown
 
 
 @pytest.mark.servers

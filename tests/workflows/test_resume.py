@@ -62,8 +62,9 @@ def test_a_crash_at_each_publish(tmp_path, small_files, clean, monkeypatch, afte
             try:
                 job(out, small_files)
                 break
-            except Crash as crash:
-                assert (out / "metrics.json").exists() == (after and str(crash) == "metrics.json")
+            except Crash:
+                if (out / "metrics.json").exists():  # then everything else is there
+                    assert_equals_clean(out, clean)
         job(out, small_files)
         assert_equals_clean(out, clean)
     assert fatal > 30

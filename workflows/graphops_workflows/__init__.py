@@ -30,10 +30,9 @@ def run(
     Raises `graphops.InputError` for a bad job or input, and `graphops.GraphopsError` for a failed run.
     """
     # Imported here because partition workers import this package too, and should not wait for torch.
-    from graphops_workflows.job.file import load_job
-    from graphops_workflows.lifecycle import run_job
+    from graphops_workflows.lifecycle import load_and_run
 
-    return dict(run_job(load_job(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date)))
+    return dict(load_and_run(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date)[1])
 
 
 def rank(edges: Any, nodes: Any = None, **job: Any) -> "Ranked":

@@ -10,19 +10,21 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from graphops import GraphopsError, InputError, __version__
+from graphops.errors import redact
 
 if TYPE_CHECKING:
     from graphops_workflows.job.config import Job
 
-DONE, FAILED, BAD_INPUT, REGRESSED, INTERRUPTED = 0, 1, 2, 3, 130
+DONE, FAILED, BAD_INPUT, REGRESSED, STORAGE_FAILED, INTERRUPTED, TERMINATED = 0, 1, 2, 3, 4, 130, 143
 _EXIT_CODES = """exit codes:
   0  done
   1  the run failed, or check found no finished run
   2  bad job file, flag or input
-  3  check found a regression"""
+  3  check found a regression
+  4  check could not read or write its storage"""
 _RUN_EXAMPLES = """examples:
   graphops run --edges edges.parquet --nodes nodes.parquet --out out
   graphops run job.yaml --set resources.shards=8 --set 'metrics=[recoverability, link_prediction]'
@@ -105,19 +107,29 @@ def _parser() -> argparse.ArgumentParser:
 def _job(given: argparse.Namespace) -> "Job":
     from graphops_workflows.job.file import load_job
 
-    return load_job(
-        given.job, edges=given.edges, nodes=given.nodes, out=given.out, overrides=given.set, date=given.date
-    )
+    return load_job(given.job, **_flags(given))
+
+
+def _flags(given: argparse.Namespace) -> dict[str, Any]:
+    return {"edges": given.edges, "nodes": given.nodes, "out": given.out, "overrides": given.set, "date": given.date}
+
+
+def _say(text: str, stream: TextIO | None = None) -> None:
+    """A closed pipe or a full disk behind the output must not change the exit code."""
+    stream = stream or sys.stdout
+    try:
+        print(redact(text), file=stream, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python fails again as it exits
 
 
 def _run(given: argparse.Namespace) -> int:
-    job = _job(given)
-    from graphops_workflows.lifecycle import run_job
+    from graphops_workflows.lifecycle import load_and_run
     from graphops_workflows.terminal import ranked_table
 
-    results = run_job(job)
+    job, results = load_and_run(given.job, **_flags(given))
     saved = dict.fromkeys(os.path.dirname(name) for name in results["files"])
-    print(
+    _say(
         f"\n{ranked_table(results)}\nIn {job.out}: {', '.join(['metrics.json', 'report.html', 'recipe.yaml', *saved])}"
     )
     return DONE
@@ -133,17 +145,25 @@ def _plan(given: argparse.Namespace) -> int:
     refuse_lost_paths(job)
     prepared, folder = checked_job(job), OutputFolder(job.out, job.scratch)
     check_output(prepared, folder)
-    print("\n".join(describe_plan(prepared, folder)))
+    _say("\n".join(describe_plan(prepared, folder)))
     return DONE
 
 
 def _check(given: argparse.Namespace) -> int:
-    from graphops_workflows.nightly.check import Thresholds, check
+    from graphops_workflows.nightly.check import Thresholds, Unrecorded, check
 
     thresholds = Thresholds(given.min_effect, given.errors, given.max_shrink)
-    verdict = check(given.out, given.history, thresholds, accept=given.accept)
-    print(json.dumps(verdict.to_json(), indent=1) if given.json else verdict.text())
-    return {"fine": DONE, "unfinished": FAILED, "regressed": REGRESSED}.get(verdict.status, BAD_INPUT)
+    fine = DONE
+    try:
+        verdict = check(given.out, given.history, thresholds, accept=given.accept)
+    except Unrecorded as error:
+        _say(f"error: {error}", sys.stderr)
+        verdict, fine = error.verdict, STORAGE_FAILED
+    except OSError as error:
+        _say(f"error: storage failed, so there is no verdict: {error}", sys.stderr)
+        return STORAGE_FAILED
+    _say(json.dumps(verdict.to_json(), indent=1) if given.json else verdict.text())
+    return {"fine": fine, "unfinished": FAILED, "regressed": REGRESSED}.get(verdict.status, BAD_INPUT)
 
 
 def _generate(given: argparse.Namespace) -> int:
@@ -154,11 +174,12 @@ def _generate(given: argparse.Namespace) -> int:
     generate(
         BlockModel(**{name: getattr(given, name) for name in BlockModel.__dataclass_fields__}), Location.of(given.out)
     )
-    print(f"wrote {given.out}/edges and {given.out}/nodes")
+    _say(f"wrote {given.out}/edges and {given.out}/nodes")
     return DONE
 
 
 def _interrupt(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the cleaning up short
     raise KeyboardInterrupt
 
 
@@ -177,11 +198,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (GraphopsError, OSError) as error:
         if os.environ.get("GRAPHOPS_TRACEBACK"):
             raise
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}", sys.stderr)
         return BAD_INPUT if isinstance(error, InputError | PermissionError | NotADirectoryError) else FAILED
     except KeyboardInterrupt:
-        print("interrupted; run the same command again to resume", file=sys.stderr)
-        return INTERRUPTED
+        _say("interrupted; run the same command again to resume", sys.stderr)
+        # Ray raises its own KeyboardInterrupt in place of a handler's, so only the handler's trace tells them apart.
+        return INTERRUPTED if signal.getsignal(signal.SIGTERM) is _interrupt else TERMINATED
     finally:
         signal.signal(signal.SIGTERM, on_termination)
         log.removeHandler(handler)

@@ -2,20 +2,24 @@
 
 import datetime
 import json
+import os
 import platform
 import time
 import uuid
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
+from typing import Any
 
 from graphops import __version__
-from graphops.errors import CorruptUnit, GraphopsError, InputError, RunError
+from graphops.errors import CorruptUnit, InputError, RunError, redact
 from graphops.partition.plan import partition_folder
 from graphops.store.location import Location
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.job.config import Job
+from graphops_workflows.job.file import load_job
 from graphops_workflows.job.preflight import Prepared, prepare, refuse_lost_paths
 from graphops_workflows.pipeline import run_pipeline
 from graphops_workflows.progress import log
@@ -33,31 +37,50 @@ def run_job(job: Job) -> Document:
     refuse_lost_paths(job)
     folder = OutputFolder(job.out, job.scratch)
     try:
-        prepared = checked_job(job)
-    except InputError as error:
-        _record_failure(folder, error)
-        raise
-    check_output(prepared, folder)
-    for note in prepared.notes:
-        log.info("%s", note)
-    try:
+        with _recording_failure(folder):
+            prepared = checked_job(job)
+            check_output(prepared, folder)
+        for note in prepared.notes:
+            log.info("%s", note)
         with exclusive(folder.private) as still_held:
             if (results := finished_in(prepared, folder)) is not None:
                 log.info("%s already holds this job's results for these inputs", folder.root)
             else:
-                folder.begin()
-                try:
+                with _recording_failure(folder):
+                    folder.begin()
                     outcome, stages = _compute(prepared, folder)
-                except GraphopsError as error:
-                    _record_failure(folder, error)
-                    raise
-                results = _document(prepared, outcome.findings, stages, time.monotonic() - started)
-                still_held()
-                folder.publish(results, outcome, render_report(results))
+                    results = _document(prepared, outcome.findings, stages, time.monotonic() - started)
+                    still_held()
+                    folder.publish(results, outcome, render_report(results))
+            folder.end()
             folder.clean(job.keep, partition_folder(folder.scratch, prepared.inputs))
+    except (PermissionError, NotADirectoryError) as error:
+        raise InputError(f"storage refused: {error}") from error
     except OSError as error:
         raise RunError(f"storage failed: {error}") from error
     return results
+
+
+@contextmanager
+def _recording_failure(folder: OutputFolder) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        with suppress(OSError):
+            folder.record_failure(redact(str(error)), bad_input=isinstance(error, InputError))
+        raise
+
+
+def load_and_run(job: Any, **flags: Any) -> tuple[Job, Document]:
+    """A job that cannot even be read must not leave an earlier result in its `out` looking fresh."""
+    try:
+        loaded = load_job(job, **flags)
+    except InputError:
+        if flags.get("out") and (folder := OutputFolder(os.fspath(flags["out"]))).private.exists():
+            with _recording_failure(folder):
+                raise
+        raise
+    return loaded, run_job(loaded)
 
 
 def checked_job(job: Job) -> Prepared:
@@ -83,11 +106,6 @@ def finished_in(prepared: Prepared, folder: OutputFolder) -> Document | None:
     return results if results and results["run"]["key"] == prepared.key and not folder.missing_files(results) else None
 
 
-def _record_failure(folder: OutputFolder, error: GraphopsError) -> None:
-    with suppress(OSError):
-        folder.record_failure(str(error), bad_input=isinstance(error, InputError))
-
-
 def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[str, StageTime]]:
     probes = [place / f"probe-{uuid.uuid4().hex}" for place in (folder.scratch, folder.staging)]
     for probe in probes:
@@ -104,7 +122,7 @@ def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[st
 
 def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) -> Outcome:
     """Repair is resuming: without its receipt a damaged unit is redone, and all the others are reused."""
-    damaged: Counter[str] = Counter()
+    damaged: Counter[Location] = Counter()
     while True:
         try:
             return run_pipeline(executor, prepared, folder.scratch, folder.staging)
@@ -114,7 +132,7 @@ def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) 
                 raise RunError(f"{error}, each time that it is written") from error
             log.warning("%s; computing it again", error)
             executor.backend.reset()
-            Location.of(error.receipt).delete()
+            error.receipt.delete()
 
 
 def _document(prepared: Prepared, found: Findings, stages: dict[str, StageTime], seconds: float) -> Document:
@@ -123,7 +141,7 @@ def _document(prepared: Prepared, found: Findings, stages: dict[str, StageTime],
         format=FORMAT,
         **found,
         run=Run(key=prepared.key, finished=datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")),
-        job=prepared.job.model_dump(mode="json", by_alias=True),
+        job=prepared.job.to_json(),
         versions={"graphops": __version__, "python": platform.python_version()} | libraries,
         inputs={table.key: table.fingerprints() for table in prepared.tables},
         notes=list(prepared.notes),

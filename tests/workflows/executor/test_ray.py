@@ -1,10 +1,12 @@
 """The job on real Ray nodes that get killed, and on S3. One cluster serves all of these tests."""
 
 import os
+import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import boto3
@@ -18,7 +20,7 @@ from werkzeug.serving import make_server
 from graphops.errors import InputError, RunError
 from graphops.store.bundle import local_copies
 from graphops.store.location import Location
-from graphops.store.units import Unit
+from graphops.store.units import Unit, run_units, units_for
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.executor.worker import WorkerSetup, run_unit
 from graphops_workflows.job.config import Resources
@@ -188,6 +190,47 @@ def test_a_unit_that_always_crashes_fails_the_run(cluster, tmp_path):
         pytest.raises(RunError, match=r"stage/unit failed 2 times.*WorkerCrashed"),
     ):
         executor.run(plan())
+
+
+def test_an_actor_that_fails_every_call_is_replaced(cluster, tmp_path):
+    def work(writer):
+        broken = tmp_path / "broken"
+        with suppress(FileExistsError), broken.open("x") as file:
+            file.write(str(os.getpid()))
+        if broken.read_text() == str(os.getpid()):
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        time.sleep(0.2)
+        return 1
+
+    with open_executor(Resources(retries=1), 2, ()) as executor:
+        receipts = executor.run(run_units(units_for(Location.of(tmp_path), "unit", [work] * 8, on_actor=True)))
+    assert [receipt.info for receipt in receipts] == [1] * 8
+
+
+@pytest.mark.parametrize("on_actor", [False, True])
+def test_a_hung_unit_is_tried_elsewhere_and_a_long_one_is_left_alone(cluster, tmp_path, on_actor):
+    deadline = 15 if on_actor else 6  # an actor must have the time to import torch
+
+    def work(writer):
+        if not (tmp_path / "hung").exists():
+            (tmp_path / "hung").write_text(str(os.getpid()))
+            time.sleep(300) if on_actor else os.kill(os.getpid(), signal.SIGSTOP)
+        started = time.monotonic()
+        while time.monotonic() < started + deadline + 1:
+            pass
+        return os.getpid()
+
+    try:
+        with open_executor(Resources(retries=1, deadline=deadline), 1, ()) as executor:
+            (receipt,) = executor.run(run_units(units_for(Location.of(tmp_path), "unit", [work], on_actor=on_actor)))
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(hung := int((tmp_path / "hung").read_text()), signal.SIGKILL)
+    assert receipt.info != hung
+
+
+def test_writes_to_s3_do_not_queue_in_memory(s3):
+    assert Location.of("s3://bucket/any").resolve()[0].__reduce__()[1][0]["background_writes"] is False
 
 
 def test_the_deadline_names_what_is_waited_for(cluster, clean, tmp_path):

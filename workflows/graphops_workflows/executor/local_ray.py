@@ -6,14 +6,17 @@ These switches lean on Ray's internals, so they all live here.
 import logging
 import os
 import secrets
+import signal
 import site
+import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
+from graphops_workflows.executor import janitor
 
 _OBJECT_STORE_BYTES = 100 << 20  # Ray carries only descriptions of work
 
@@ -47,10 +50,36 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """While it starts, Ray takes over SIGTERM, and would end the process without letting the run clean up."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with _environment({"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}):
+            yield
+    except SystemExit:  # from Ray's handlers
+        if callable(handler):
+            handler(signal.SIGTERM, None)
+        raise
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _private_folder() -> Iterator[str]:
+    # Not the system's temporary folder, whose path may be too long for Ray's sockets.
+    folder = tempfile.mkdtemp(prefix="graphops-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+    command = [sys.executable, "-P", janitor.__file__, folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        yield folder
+
+
+@contextmanager
 def local_ray(cpus: int) -> Iterator[None]:
-    with tempfile.TemporaryDirectory(prefix="graphops-", ignore_cleanup_errors=True) as home:
+    with _private_folder() as home:
         switches = loopback_environment(Path(home))
-        starting = {"HOME": switches.pop("HOME")}
+        # The janitor knows Ray's processes by their HOME, which a new process title would otherwise overwrite.
+        starting = {"HOME": switches.pop("HOME"), "SPT_NOENV": "1"}
         with _environment(switches):
             imported_before = "ray" in sys.modules
             import ray
@@ -58,9 +87,8 @@ def local_ray(cpus: int) -> Iterator[None]:
 
             clustered = ray_constants.ENABLE_RAY_CLUSTER if imported_before else sys.platform == "linux"
             ray_constants.ENABLE_RAY_CLUSTER = False  # Ray reads the switch once, on import
-            others = set(psutil.Process().children())
             try:
-                with _environment(starting):
+                with _environment(starting), keeping_signal_handlers():
                     ray.init(
                         "local",
                         num_cpus=cpus,
@@ -68,30 +96,9 @@ def local_ray(cpus: int) -> Iterator[None]:
                         include_dashboard=False,
                         logging_level=logging.ERROR,
                         log_to_driver=False,
+                        _temp_dir=home,
                     )
-                ours = set(psutil.Process().children()) - others
-            except BaseException:
-                _stop(set(psutil.Process().children()) - others)
-                raise
-            try:
                 yield
             finally:
-                _stop(ours)
+                ray.shutdown()
                 ray_constants.ENABLE_RAY_CLUSTER = clustered
-
-
-def _stop(started: set[psutil.Process]) -> None:
-    """Ends the processes that Ray started for us, and their children, by id."""
-    import ray
-
-    processes = set(started)
-    for process in started:
-        with suppress(psutil.Error):
-            processes.update(process.children(recursive=True))
-    try:
-        ray.shutdown()
-    finally:
-        for process in processes:
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(processes, timeout=0.2)

@@ -9,12 +9,12 @@ from collections import deque
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import RayError
 
-from graphops.errors import RunError
+from graphops.errors import GraphopsError, RunError
 from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Receipt, format_bytes
 from graphops_workflows.executor.scheduler import Ticket
-from graphops_workflows.executor.worker import Actor, WorkerSetup, run_unit
+from graphops_workflows.executor.worker import Actor, WorkerSetup, heartbeat_of, run_unit
 from graphops_workflows.job.config import Resources
 from graphops_workflows.progress import log
 
@@ -38,6 +38,7 @@ class RayBackend:
         self._busy: dict[Any, tuple[Any, Ticket]] = {}
         self._idle: list[tuple[Any, float]] = []
         self._scout: Any = None
+        self._beats: dict[str, bytes] = {}
         self._failed_starts = 0
         self._progressed = self._noticed = time.monotonic()
 
@@ -53,8 +54,7 @@ class RayBackend:
         ready, _ = ray.wait([*self._busy, *self._tasks, *self._starting], num_returns=1, timeout=0.5)
         if not ready:
             self._send_scout()
-            self._watch_deadline()
-            return []
+            return self._watch_deadline()
         self._progressed, (ref,) = time.monotonic(), ready
         outcome: Any
         try:
@@ -64,7 +64,8 @@ class RayBackend:
         if ref in self._tasks:
             return [(self._tasks.pop(ref), outcome)]
         actor, ticket = (self._starting.pop(ref), None) if ref in self._starting else self._busy.pop(ref)
-        if isinstance(outcome, RayActorError if ticket else RayError):
+        # After an unexpected error, such as a fatal one of CUDA, an actor may fail every later call too.
+        if isinstance(outcome, Exception) and not isinstance(outcome, GraphopsError | OSError):
             ray.kill(actor)
             if ticket is None:
                 self._note_failed_start(outcome)
@@ -120,15 +121,17 @@ class RayBackend:
         if lacking and (self._scout is None or ray.wait([self._scout], timeout=0)[0]):
             self._scout = ray.remote(lambda: None).options(**request | {"memory": 0}).remote()
 
-    def _watch_deadline(self) -> None:
-        """Ray waits for ever for resources that no node has. A busy actor counts as progress."""
+    def _watch_deadline(self) -> list[tuple[Ticket, Receipt | Exception]]:
+        """Ray waits for ever, both for a hung worker and for resources that no node has."""
         now = time.monotonic()
-        if self._busy:
-            self._progressed = now
         overdue = now - self._progressed > self._resources.deadline
-        if not overdue and now - max(self._progressed, self._noticed) < _NOTICE_SECONDS:
-            return
-        request, total = self._awaited(), ray.cluster_resources()
+        request, is_working = self._awaited(), bool(self._tasks)
+        if not overdue and (self._busy or now - max(self._progressed, self._noticed) < _NOTICE_SECONDS):
+            return []
+        total = ray.cluster_resources()
+        fits = total.get("CPU", 0) >= 1 and total.get("memory", 0) >= TASK_BYTES
+        if self._busy or (is_working and fits):
+            return self._give_up_on_hung() if overdue else []
         waiting = (
             f"waiting for {'an actor' if self._starting else 'a task'} with {request['num_cpus']} CPU, "
             f"{request['num_gpus']} GPU and {format_bytes(request['memory'])} of memory; the cluster has "
@@ -138,3 +141,26 @@ class RayBackend:
             raise RunError(f"no progress for {self._resources.deadline:g} s (resources.deadline), {waiting}")
         self._noticed = now
         log.info("%s", waiting)
+        return []
+
+    def _give_up_on_hung(self) -> list[tuple[Ticket, Receipt | Exception]]:
+        self._progressed = time.monotonic()
+        hung = []
+        for ref, (actor, ticket) in list(self._busy.items()):
+            if not self._has_beaten(ticket):
+                ray.kill(actor)
+                hung.append(self._busy.pop(ref)[1])
+        # A task that has not started is silent too, so tasks are given up only when nothing at all is alive.
+        alive = [ticket for ticket in self._tasks.values() if self._has_beaten(ticket)]
+        for ref in [] if alive or self._busy else list(self._tasks):
+            ray.cancel(ref, force=True)
+            hung.append(self._tasks.pop(ref))
+        silence = f"its worker showed no sign of life for {self._resources.deadline:g} s (resources.deadline)"
+        return [(ticket, TimeoutError(silence)) for ticket in hung]
+
+    def _has_beaten(self, ticket: Ticket) -> bool:
+        before, self._beats[ticket.unit.name] = (
+            self._beats.get(ticket.unit.name, b""),
+            heartbeat_of(ticket.unit).read() or b"",
+        )
+        return before != self._beats[ticket.unit.name]

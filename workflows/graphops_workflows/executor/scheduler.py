@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from graphops.errors import GraphopsError, RunError
-from graphops.store.units import Fork, Plan, Receipt, Unit, side_by_side
+from graphops.errors import GraphopsError, RunError, redact
+from graphops.store.units import TASK_BYTES, Fork, Plan, Receipt, Unit, side_by_side, too_large
 from graphops_workflows.progress import Progress, log
 from graphops_workflows.results.document import StageTime
 
@@ -72,8 +72,8 @@ class InlineBackend:
 
 
 class Executor:
-    def __init__(self, backend: Backend, retries: int) -> None:
-        self.backend, self._retries = backend, retries
+    def __init__(self, backend: Backend, retries: int, memory: int) -> None:
+        self.backend, self._retries, self._memory = backend, retries, memory
         self.stages: dict[str, StageTime] = {}
         self._running = 0
         self._progress = Progress("")
@@ -115,6 +115,8 @@ class Executor:
         return root.result
 
     def _submit(self, ticket: Ticket) -> None:
+        if ticket.unit.memory > max(self._memory, TASK_BYTES):
+            raise too_large(ticket.unit, self._memory)
         self._running += 1
         self.backend.submit(ticket)
 
@@ -155,8 +157,8 @@ class Executor:
     def _for_retry(self, ticket: Ticket, error: Exception) -> Ticket:
         if isinstance(error, GraphopsError):
             raise error
-        name = f"{ticket.unit.receipt.parent.name}/{ticket.unit.receipt.name.removesuffix('.json')}"
-        cause = f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}"
+        name = ticket.unit.name
+        cause = redact(f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}")
         ticket.failures += 1
         if ticket.failures > self._retries:
             raise RunError(f"the unit {name} failed {ticket.failures} times, last with {cause}") from error

@@ -9,7 +9,7 @@ from graphops import __version__
 from graphops.errors import RunError
 from graphops.store.bundle import local_copies
 from graphops.store.location import Location
-from graphops_workflows.executor.local_ray import local_ray
+from graphops_workflows.executor.local_ray import keeping_signal_handlers, local_ray
 from graphops_workflows.executor.scheduler import Executor, InlineBackend
 from graphops_workflows.executor.worker import WorkerSetup
 from graphops_workflows.job.config import Resources
@@ -22,7 +22,7 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
     """Uses the caller's Ray if it has one, attaches to a cluster if there is one, and otherwise starts its own."""
     if resources.executor == "inline":
         local_copies.limit = resources.cache
-        yield Executor(InlineBackend(), resources.retries)
+        yield Executor(InlineBackend(), resources.retries, resources.memory)
         return
     with ExitStack() as stack:
         local = is_local(resources)
@@ -32,10 +32,12 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
             stack.enter_context(_attached(cluster_address(resources)))
         from graphops_workflows.executor.ray_backend import RayBackend
 
-        setup = WorkerSetup(__version__, must_see, resources.cache, os.path.expanduser("~") if local else None)
+        setup = WorkerSetup(
+            __version__, must_see, resources.cache, os.path.expanduser("~") if local else None, resources.deadline / 4
+        )
         backend = RayBackend(resources, actors, setup)
         stack.callback(backend.reset)
-        yield Executor(backend, resources.retries)
+        yield Executor(backend, resources.retries, resources.memory)
 
 
 @contextmanager
@@ -43,7 +45,8 @@ def _attached(address: str | None) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        with keeping_signal_handlers():
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
         raise RunError(f"cannot attach to the Ray cluster at {address}: {error}") from error
     try:

@@ -3,9 +3,15 @@
 import gc
 import os
 import socket
+import threading
+import time
 import traceback
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,6 +28,7 @@ class WorkerSetup:
     must_see: tuple[Location, ...]  # inputs, and files that the driver has just written
     cache_bytes: int
     home: str | None = None  # a local Ray starts under a scratch HOME
+    beat_seconds: float = 450
 
 
 @cache
@@ -40,11 +47,36 @@ def _check(setup: WorkerSetup) -> None:
     local_copies.limit = setup.cache_bytes
 
 
+def heartbeat_of(unit: Unit[Any]) -> Location:
+    return unit.receipt.parent / f"{unit.receipt.name}.beat"
+
+
+@contextmanager
+def _beating(unit: Unit[Any], seconds: float) -> Iterator[None]:
+    """Tells a long unit from a hung one: while its thread computes, a file beside its receipt keeps changing."""
+    ended, clock = threading.Event(), time.pthread_getcpuclockid(threading.get_ident())
+
+    def beat() -> None:
+        used = time.clock_gettime(clock)
+        while not ended.wait(seconds):
+            before, used = used, time.clock_gettime(clock)
+            if used > before:
+                with suppress(OSError):
+                    heartbeat_of(unit).write(uuid.uuid4().bytes)
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
 def run_unit(unit: Unit, setup: WorkerSetup) -> Receipt | Exception:
     """Returns a failure rather than raising it, so that Ray's wrapping does not hide its type."""
     try:
         _check(setup)
-        return unit.run()
+        with _beating(unit, setup.beat_seconds):
+            return unit.run()
     except (GraphopsError, OSError) as error:
         return error
     except Exception as error:

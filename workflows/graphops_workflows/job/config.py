@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, create_model, model_validator
 
 from graphops.embedding.candidate import Candidate
-from graphops.errors import InputError, did_you_mean
+from graphops.errors import InputError, did_you_mean, redact
 from graphops.io.settings import GraphSource
 from graphops.metrics import METRICS, Metric
 from graphops.outputs.base import Output
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 else:
     MetricName = Literal[tuple(metric.name for metric in METRICS if metric.selectable)]
 Count = Annotated[int, Field(ge=1, le=100_000)]
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) else value
 
 
 class _Section(BaseModel):
@@ -85,8 +93,12 @@ class _Keys(_Section):
     def section(self, kind: type[M]) -> M:
         return getattr(self, kind.name) if kind.selectable else kind()
 
+    def to_json(self, **options: Any) -> dict[str, Any]:
+        """Without any secret."""
+        return _redacted(self.model_dump(mode="json", by_alias=True, **options))
+
     def what_to_compute(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True, exclude={"recipe", "out", "scratch", "keep", "resources"})
+        return self.to_json(exclude={"recipe", "out", "scratch", "keep", "resources"})
 
 
 if TYPE_CHECKING:

@@ -118,7 +118,7 @@ def _read(file: Location) -> dict[str, Any]:
 
     def from_job_file(path: str) -> str:
         rooted = not path or is_uri(path) or os.path.isabs(os.path.expanduser(path))
-        return path if rooted else str(Location.of(str(file.parent / path)))
+        return path if rooted else Location.of((file.parent / path).uri).uri
 
     _rewrite_paths(settings, from_job_file)
     return settings

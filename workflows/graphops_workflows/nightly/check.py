@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import islice
 
-from graphops.errors import InputError
+from graphops.errors import GraphopsError, InputError
 from graphops_workflows.nightly.history import History, Record, Verdict
 from graphops_workflows.nightly.verdict import Thresholds, judge
 from graphops_workflows.progress import log
@@ -17,6 +17,14 @@ BASELINE_RUNS = 7
 _TREND_RUNS = 60
 
 
+class Unrecorded(GraphopsError):
+    """The run was judged, but storage failed before its `verdict` was in the history."""
+
+    def __init__(self, verdict: Verdict, message: str) -> None:
+        super().__init__(message)
+        self.verdict = verdict
+
+
 def check(
     out: str, history: str | None = None, thresholds: Thresholds | None = None, *, accept: bool = False
 ) -> Verdict:
@@ -24,7 +32,7 @@ def check(
     if accept and not history:
         raise InputError("--accept needs --history")
     folder = OutputFolder(str(out))
-    if (results := folder.results()) is None:
+    if (results := folder.results()) is None or folder.is_unfinished():
         if failure := folder.failure():
             return Verdict(
                 "bad_input" if failure["bad_input"] else "unfinished", f"no finished run: {failure['message']}"
@@ -44,7 +52,10 @@ def check(
         if verdict.status == "incomparable" and not accept:
             return verdict
         record = replace(run, verdict=verdict)
-        store.add(record)
+        try:
+            store.add(record)
+        except OSError as error:
+            raise Unrecorded(verdict, f"the history cannot be written: {error}") from error
     if accept:
         store.accept(record)
     verdict = _standing(store, record)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from posixpath import dirname
 from typing import TypedDict
 
 from pyarrow import fs
@@ -15,6 +16,7 @@ from graphops.store.location import Location
 from graphops_workflows.results.document import FORMAT, Document, Findings
 
 METRICS, REPORT, RECIPE, RECIPE_FOLDER = "metrics.json", "report.html", "recipe.yaml", "recipe"
+UNFINISHED = "part-UNFINISHED.parquet"
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,18 @@ class OutputFolder:
             Location.of(scratch) / f"graphops-{digest(str(self.root))}" if scratch else self.private / "scratch"
         )
         self._ledger, self._failure = self.private / "files.json", self.private / "failure.json"
+        self._unfinished = self.private / "unfinished"
 
     def results(self) -> Document | None:
         """metrics.json, if a run has finished here."""
         return _read_results(self.root / METRICS)
 
     def missing_files(self, results: Document) -> list[str]:
-        tops = {name.split("/")[0] for name in results["files"]}
+        expected = results["files"] | results.get("recipe_files", {})
+        tops = {name.split("/")[0] for name in expected if "/" in name}
         sizes = {f"{top}/{name}": info.size for top in tops for name, info in (self.root / top).files().items()}
-        return [name for name, size in results["files"].items() if sizes.get(name) != size]
+        sizes[RECIPE] = (self.root / RECIPE).info().size
+        return [name for name, size in expected.items() if sizes.get(name) != size]
 
     def check_usable(self, folders: Collection[str], inputs: Iterable[Location]) -> None:
         """Refuses an output in which parts in `folders` would replace, or mix with, someone else's files."""
@@ -83,35 +88,53 @@ class OutputFolder:
             )
 
     def begin(self) -> None:
-        """From here until `publish` ends, the folder holds no finished run."""
-        if (self.root / METRICS).exists():
-            self._record(self._owned())
-            (self.root / METRICS).move(self.private / "previous-metrics.json")
-        if REPORT in self._owned():
-            (self.root / REPORT).delete()
+        """The last results stay readable, and this mark tells `check` that a later run has not finished."""
+        self._unfinished.write(b"")  # empty, so that even a full disk takes it
         self._failure.delete()
 
+    def end(self) -> None:
+        self._failure.delete()
+        self._unfinished.delete()
+
     def publish(self, results: Document, outcome: Outcome, report: str) -> None:
-        """Adds the saved files' sizes to `results`, and writes metrics.json last."""
+        """Adds the files' sizes to `results`. Everything is written first, so that only moves are left to fail.
+
+        No store can swap many files at once. While a folder changes, it holds a file that stops any Parquet reader.
+        """
         staged = outcome.staged
         parts = {f"{folder}/part-{i:05}.parquet": part for folder in staged for i, part in enumerate(staged[folder])}
         self.check_usable([*staged, RECIPE_FOLDER], ())
-        results["files"] = dict.fromkeys(parts, 0)
-        parts |= outcome.recipe
-        before = self._owned() - {METRICS, REPORT}
-        self._record({*before, *parts, METRICS, REPORT})
         with ThreadPoolExecutor(16) as pool:
-            sizes = dict(zip(parts, pool.map(lambda part: part.info().size, parts.values()), strict=True))
-            results["files"] = {name: sizes[name] for name in results["files"]}
-            results["recipe_files"] = {name: sizes[name] for name in outcome.recipe}
-            list(pool.map(lambda name: parts[name].move(self.root / name), parts))
-            list(pool.map(lambda name: (self.root / name).delete(), before - parts.keys()))
-        for folder in {(self.root / name).parent for name in before - parts.keys()}:
+            results["files"] = dict(zip(parts, pool.map(lambda part: part.info().size, parts.values()), strict=True))
+        results["recipe_files"] = {name: file.info().size for name, file in outcome.recipe.items()}
+        (self.staging / REPORT).write(report.encode(errors="replace"))
+        (self.staging / METRICS).write(json.dumps(results, indent=1, allow_nan=False).encode())
+        files = parts | outcome.recipe | {REPORT: self.staging / REPORT}
+        before = self._owned()
+        signs = {f"{dirname(name)}/{UNFINISHED}" for name in {*before, *parts} if name.endswith(".parquet")}
+        self._record({*before, *files, *signs, METRICS})
+        self._put_up({name for name in signs if not (self.root / name).exists()})
+        if (self.root / METRICS).exists():
+            (self.root / METRICS).move(self.private / "previous-metrics.json")
+        stale = before - files.keys() - signs - {METRICS}
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(lambda name: (self.root / name).delete(), stale | (before & {RECIPE})))
+            list(pool.map(lambda name: files[name].move(self.root / name), files))
+            list(pool.map(lambda name: (self.root / name).delete(), signs))
+        for folder in {(self.root / name).parent for name in stale | signs} - {self.root}:
             if not folder.files():
                 folder.delete_tree()
-        self._record({*parts, METRICS, REPORT})
-        self.write_report(report)
-        (self.root / METRICS).write(json.dumps(results, indent=1, allow_nan=False).encode())
+        (self.staging / METRICS).move(self.root / METRICS)
+        self._record({*files, METRICS})
+
+    def _put_up(self, signs: set[str]) -> None:
+        try:
+            for name in signs:
+                (self.root / name).write(b"graphops is replacing this folder. If it was stopped, run the job again.\n")
+        except OSError:
+            for name in signs:
+                (self.root / name).delete()
+            raise
 
     def write_report(self, report: str) -> None:
         (self.root / REPORT).write(report.encode(errors="replace"))
@@ -127,7 +150,12 @@ class OutputFolder:
 
     def record_failure(self, message: str, *, bad_input: bool) -> None:
         """For `check`, since `ray job submit` reduces every failure to one exit code."""
+        self._unfinished.write(b"")
         write_checked(self._failure, {"message": message, "bad_input": bad_input})
+
+    def is_unfinished(self) -> bool:
+        """Whether a run has begun or failed here since the results were published."""
+        return self._unfinished.exists()
 
     def failure(self) -> Failure | None:
         return read_checked(self._failure)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from graphops.metrics import METRICS, ScoreInfo
 from graphops.metrics.base import ResultName, Scores
+from graphops.scoring.estimate import COLLAPSED
 from graphops_workflows.results.document import Ranking, Recommended, name_of, named
 from graphops_workflows.results.ranking import list_names
 
@@ -19,17 +20,22 @@ def _deciding_score(purposes: Sequence[str], rankings: Collection[str]) -> Score
 def recommend(
     purposes: Sequence[str], scores: Scores, rankings: Mapping[str, Ranking], controls: Collection[ResultName]
 ) -> Recommended | None:
-    """For the first of `purposes` that has a ranking."""
+    """For the first of `purposes` that has a ranking. A result that has collapsed is never chosen."""
     if (score := _deciding_score(purposes, rankings)) is None:
         return None
     ranking = rankings[score.name]
-    places = [place for place in ranking["order"] if name_of(place) not in controls] or ranking["order"]
+    usable = [place for place in ranking["order"] if scores[name_of(place)][score.name].estimate.reason != COLLAPSED]
+    if not (places := [place for place in usable if name_of(place) not in controls] or usable):
+        return None
     choice, runners_up = name_of(places[0]), places[1:]
     found = scores[choice][score.name].estimate
     standing = f"{found.value:.3f} ± {found.stderr:.3f} on {score.title.lower()}"
     tied = [name_of(place) for place in runners_up if place["tied"]]
+    is_first = places[0] is ranking["order"][0]  # the ranking's leads and ties are the first one's
     if ranking["beats_noise"] is False:
         statement = f"Nothing beats {score.control}: {choice} leads with {standing}, which is within chance."
+    elif not is_first:
+        statement = f"Use {choice}: it has {standing}, behind only controls or results that have collapsed."
     elif tied:
         statement = f"Use {choice}: it leads with {standing}, though {list_names(tied)} may be as good."
     elif runners_up:

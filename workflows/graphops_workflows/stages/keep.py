@@ -22,7 +22,6 @@ from graphops_workflows.stages.embed import Results, Trial
 
 
 class Packed(Part):
-    checksum: str
     arrays: list[str]
     picture: Picture
 

@@ -12,7 +12,7 @@ from graphops.partition.stored import StoredGraph
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY
 from graphops.store.matrix import Matrix
-from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan
+from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan, too_large
 from graphops_workflows.job.preflight import Prepared
 from graphops_workflows.stages.embed import embed_trials, prepare_trials
 from graphops_workflows.stages.score import score_plans
@@ -87,13 +87,15 @@ def estimate_needs(prepared: Prepared, graph: StoredGraph, outside: Mapping[str,
     rehearsal.run(write_results(prepared, trials[0], embedded[0], choice, IN_MEMORY))
 
     units = rehearsal.units.values()
+    if (largest := max(units, key=lambda unit: unit.memory)).memory > max(workspace.memory, TASK_BYTES):
+        raise too_large(largest, workspace.memory)
     actor = max((unit.memory for unit in units if unit.on_actor), default=PROCESS_BYTES)
     features = graph.encoding.stored_width + sum(stored.width for stored in outside.values())
     layers = [layer for recipe in trials[0].recipes.values() for layer in recipe.layers()]
     return Needs(
         slab_width=max(slab_width(graph.nodes, each.width, each.propagation.precision, workspace) for each in layers),
         actor_memory=actor,
-        total_memory=prepared.actors * max(actor, TASK_BYTES)
+        total_memory=prepared.actors * max(actor, TASK_BYTES, *(unit.memory for unit in units))
         + (RAY_BYTES if prepared.job.resources.executor == "ray" else 0),
         scratch_disk=sum(unit.disk for unit in units) + partition_disk(prepared.inputs, graph.nodes, features),
         output_disk=sum(unit.output for unit in units),

@@ -12,7 +12,7 @@ from graphops.metrics.base import ResultName
 from graphops.partition.stored import StoredGraph
 from graphops.store.checked import write_checked
 from graphops.store.kept import ARRAYS, DESCRIPTION, FORMAT
-from graphops.store.location import Location
+from graphops.store.location import Location, is_uri
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.file import each_text
 from graphops_workflows.job.preflight import Prepared
@@ -65,16 +65,16 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 def _settings(prepared: Prepared, candidate: Candidate, depth: int, recipe: Recipe) -> dict[str, Any]:
     job, nodes = prepared.job, prepared.inputs.nodes
     dropped = {"predict", "neighbours", "save", "out", "scratch", "keep", "metrics"}
-    settings = job.model_copy(update={"candidates": (candidate,)}).model_dump(
-        mode="json", by_alias=True, exclude_defaults=True, exclude=dropped
-    )
+    settings = job.model_copy(update={"candidates": (candidate,)}).to_json(exclude_defaults=True, exclude=dropped)
     (stated,), graph = settings["candidates"], settings["graph"]
     stated |= {"name": candidate.name, "layers": [depth]}
     if candidate.dim == "auto":  # it would follow the number of nodes
         stated["dim"] = getattr(next(recipe.layers()).propagation.input, "dim", "auto")
     for section, key in ((graph, "edges"), (graph, "nodes"), (stated, "embeddings")):
         if paths := section.get(key):
-            section[key] = each_text(paths, lambda path: _dated(str(Location.of(path)), job.date))
+            section[key] = each_text(
+                paths, lambda path: _dated(path if is_uri(path) else str(Location.of(path)), job.date)
+            )
     if "partitions" in graph:
         graph["partitions"] = {
             key: each_text(value, lambda text: _dated(text, job.date)) for key, value in graph["partitions"].items()
@@ -86,7 +86,7 @@ def _settings(prepared: Prepared, candidate: Candidate, depth: int, recipe: Reci
         if metric.test_edges:
             settings[metric.name] = {key: value for key, value in settings[metric.name].items() if key != "test"}
     asked = prepared.given.model_fields_set
-    resources = prepared.given.resources.model_dump(mode="json", exclude_unset=True)
+    resources = prepared.given.to_json(exclude_unset=True).get("resources", {})
     settings |= {"resources": resources, "recipe": RECIPE_FOLDER} | (
         {"metrics": job.metrics} if "metrics" in asked else {}
     )
