@@ -40,6 +40,6 @@ class Factors(Norf):
 
     def prepare(self, context: Context) -> Plan[Input]:
         has_sides = context.graph.sides is not None
-        aggregator = Regularised(self_weight=0 if has_sides else 1).on(context.graph.size)
+        aggregator = Regularised(self_weight=0 if has_sides else 1, damping=0.5).on(context.graph.size)
         start = _OnTargets(self.dim, self.distribution)
         return in_rounds(context, start, aggregator, rounds=self.rounds, layers=4 if has_sides else 8, centred=False)
