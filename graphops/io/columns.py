@@ -98,7 +98,7 @@ def _named(file: TableFile, name: str, setting: str) -> str:
 def _by_name(file: TableFile, names: Sequence[str], setting: str, taken: Collection[str] = ()) -> str | None:
     """The column with the best-known of `names`."""
     for name in names:
-        matches = [column for column in file.types if _bare(column) == name and column not in taken]
+        matches = [column for column in file.types if _bare(file.known_as(column)) == name and column not in taken]
         if len(matches) > 1:
             raise _ask(file, f"{matches[0]!r} and {matches[1]!r} could both be meant", setting)
         if matches:
@@ -115,7 +115,7 @@ def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
             (source or _by_name(file, [first], both), target or _by_name(file, [second], both))
             for first, second in _END_POINTS
         ]
-        if file.dialect and not file.dialect.has_header:
+        if "column_2" in file.types and file.dialect and not any(map(all, pairs)):
             pairs = [(source or file.column("column_1"), target or file.column("column_2"))]
         found = {pair for pair in pairs if all(pair)}
         if len(found) != 1:
@@ -205,7 +205,7 @@ def _numbered(file: TableFile, taken: Collection[str], setting: str, *, labels: 
     """A family such as dim_0, dim_1, …, in numeric order."""
     families = defaultdict(list)
     for column in file.types:
-        if column not in taken and (parts := re.fullmatch(r"(.*?)\d+", column.strip())):
+        if column not in taken and (parts := re.fullmatch(r"(.*?)\d+", file.known_as(column).strip())):
             stem = _bare(parts[1])
             if (stem in _LABELS) == labels and stem not in ("column", "unnamed") and not is_split_name(column):
                 families[stem].append(column)

@@ -1,175 +1,134 @@
-"""Working out how a text file is written from its first lines."""
+"""How a text file is written. DuckDB finds its delimiter and quoting; this module finds its header."""
 
-import codecs
-import csv
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from graphops.errors import InputError
+from graphops.io.formats import field_format
 from graphops.io.settings import TextFormat
+from graphops.io.text import COMMA_NUMBER, WHITESPACE, Dialect, split_rows
 
-SAMPLE_BYTES = 1 << 20
-WHITESPACE = "whitespace"
-COMMA_NUMBER = r"^([-+]?\d+),(\d+([eE][-+]?\d+)?)$"
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf)")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf)")
 _FLOAT_ID = re.compile(r"-?\d+[.,]0+|-?\d(\.\d+)?[eE]\+\d\d")
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _SAMPLE_LINES, _TITLE_LINES = 500, 30
 
-
-@dataclass(frozen=True)
-class Dialect:
-    encoding: str
-    delimiter: str
-    names: tuple[str, ...]
-    has_header: bool
-    skip_lines: int  # titles, comments and the header
-    comment: str
-    decimal_comma: bool
-    float_columns: tuple[str, ...]  # every value is a whole number written as a float
-    bytes_per_row: float
-    keeps_blank_rows: bool = False  # where the row number is the id, a blank row is a node too
-
-    def describe(self) -> str:
-        delimiter = self.delimiter if self.delimiter == WHITESPACE else repr(self.delimiter)
-        above = self.skip_lines - self.has_header
-        return ", ".join(
-            [f"{self.encoding} text split at {delimiter}", "with a header" if self.has_header else "no header"]
-            + [f"{above} leading lines skipped"] * bool(above)
-            + ["decimal commas"] * self.decimal_comma
-        )
+Recogniser = Callable[[str], bool]
 
 
-def sniff(sample: bytes, name: str, wanted: TextFormat, is_column_name: Callable[[str], bool]) -> Dialect:
-    encoding, text = _decode(sample, name, wanted.encoding)
-    lines = re.split(r"\r\n|\r|\n", text)
-    lines = lines[:-1] if len(sample) == SAMPLE_BYTES and len(lines) > 1 else lines
-    numbered = [(number, line) for number, line in enumerate(lines) if line.strip()]
-    comment = _comment_mark([line for _, line in numbered], name) if wanted.comment is None else wanted.comment
-    numbered = [(number, line) for number, line in numbered if not (comment and line.startswith(comment))]
-    numbered = numbered[:_SAMPLE_LINES]
-    delimiter = wanted.delimiter or _delimiter([line for _, line in numbered], is_column_name)
-    rows = [(number, row) for number, line in numbered if any(row := _fields(line, delimiter))]
-    if not rows:
+def sniff(sample: str, name: str, wanted: TextFormat, is_known: Recogniser, sibling: Dialect | None) -> Dialect:
+    """`sibling` is that of the table's first file, whose header also serves the parts that have none."""
+    dialect = Dialect(wanted.encoding or "utf-8", len(sample) / (sample.count("\n") or 1), null_id=wanted.null_id or "")
+    lines = sample.split("\n")
+    if special := field_format(lines, name, dialect):
+        return special
+    comment = _comment_mark(lines, name) if wanted.comment is None else wanted.comment
+    data = [line for line in lines if line.strip() and not (comment and line.startswith(comment))][:_SAMPLE_LINES]
+    dialect = _with_punctuation(replace(dialect, comment=comment), data, wanted, is_known)
+    numbered = [(line, row) for line, row in split_rows("\n".join(lines[: 2 * _SAMPLE_LINES]), dialect) if any(row)]
+    if not (rows := [row for _, row in numbered]):
         raise InputError(f"{name} holds no rows")
-
-    start = _table_start([row for _, row in rows], is_column_name)
-    first_line, first = rows[start]
-    body = [row for _, row in rows[start + 1 :] if len(row) == len(first)]
-    has_header = _has_header(first, body, name, is_column_name) if wanted.header is None else wanted.header
-    names = [f"column_{number}" for number in range(1, len(first) + 1)]
+    start = _table_start(rows, is_known) if wanted.skip is None else sum(line < wanted.skip for line, _ in numbered)
+    first_line, first = numbered[min(start, len(rows) - 1)]
+    if sum(map(is_known, first)) > 1 and {len(row) for row in rows[start + 1 :]} == {len(first) + 1}:
+        first = ["", *first]  # R, and pandas between spaces, give the column of row names no field in the header
+    body = [row for row in rows[start + 1 :] if len(row) == len(first)]
+    has_header = _has_header(first, body, name, is_known, sibling) if wanted.header is None else wanted.header
+    names = tuple(f"column_{number}" for number in range(1, len(first) + 1))
     if has_header:
-        names = [given or f"Unnamed: {number}" for number, given in enumerate(first)]
+        names = tuple(given or f"Unnamed: {number}" for number, given in enumerate(first))
     else:
         body = [first, *body]
-    if repeated := [column for column, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{name} has two columns called {repeated[0]!r}; rename one")
-    columns = dict(
-        zip(names, ([value for value in column if value] for column in zip(*body, strict=True)), strict=False)
+        names = sibling.names if sibling and len(sibling.names) == len(names) else names
+        dialect = replace(dialect, hints=_hints(lines[:first_line], len(names), is_known))
+    for repeated in (column for column, count in Counter(names).items() if count > 1):
+        raise InputError(f"{name} has two columns called {repeated!r}; rename one")
+    cells = [[value for value in column if value] for column in zip(*body, strict=True)]
+    commas = dialect.delimiter == ";" and any(re.match(COMMA_NUMBER, value) for row in body for value in row)
+    return replace(
+        dialect,
+        names=names,
+        has_header=has_header,
+        leading=tuple(lines[:first_line]),
+        decimal_comma=commas if wanted.decimal is None else wanted.decimal == ",",
+        float_columns=tuple(names[i] for i, some in enumerate(cells) if some and all(map(_FLOAT_ID.fullmatch, some))),
     )
-    commas = delimiter == ";" and any(re.match(COMMA_NUMBER, value) for row in body for value in row)
-    return Dialect(
-        encoding,
-        delimiter,
-        tuple(names),
-        has_header,
-        first_line + has_header,
-        comment,
-        commas if wanted.decimal is None else wanted.decimal == ",",
-        tuple(column for column, values in columns.items() if values and all(map(_FLOAT_ID.fullmatch, values))),
-        len(sample) / len(lines),
-    )
-
-
-def _decode(sample: bytes, name: str, wanted: str | None) -> tuple[str, str]:
-    encoding = next((encoding for mark, encoding in _BOMS.items() if sample.startswith(mark)), wanted or "utf-8")
-    if encoding == "utf-8" and len(sample) >= 8 and sample.count(0) >= len(sample) // 4:
-        encoding = "utf-16-le" if sample[1::2].count(0) > sample[0::2].count(0) else "utf-16-be"
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(sample)
-    except LookupError:
-        raise InputError(f"graph.text.encoding: {encoding!r} is not an encoding that Python knows") from None
-    except UnicodeError:
-        text = None
-    if b"\0" in sample if text is None else re.search(r"[\x00-\x08]", text):
-        raise InputError(f"{name} is neither Parquet nor text; export it as Parquet or CSV")
-    if text is None:
-        raise encoding_error(name, encoding)
-    return encoding, text
-
-
-def encoding_error(name: str, encoding: str) -> InputError:
-    return InputError(f"{name} is not {encoding} text. Set graph.text.encoding, such as cp1252 for Windows")
 
 
 def _comment_mark(lines: list[str], name: str) -> str:
     """Only a file that opens with a comment has any, since ids such as hashtags may start with the mark too."""
-    if not lines or lines[0][0] not in "#%":
+    lines = [line for line in lines if line.strip()]
+    if not lines or (mark := lines[0][0]) not in "#%":
         return ""
-    mark = lines[0][0]
     first_data = next((number for number, line in enumerate(lines) if line[0] != mark), 0)
     if any(re.match(mark + r"\w", line) for line in lines[first_data:]):
-        raise InputError(
-            f"{name} has lines that start with {mark!r} and may be comments or ids. "
-            f"Set graph.text.comment to {mark!r} or to ''"
-        )
+        raise InputError(f"{name}: lines with {mark!r} may be comments or ids. Set graph.text.comment to it, or to ''")
     return mark
 
 
-def _fields(line: str, delimiter: str) -> list[str]:
-    if delimiter == WHITESPACE:
-        line, delimiter = " ".join(line.split()), " "
-    try:
-        return [value.strip() for value in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error:
-        return [line]
+def _with_punctuation(dialect: Dialect, lines: list[str], wanted: TextFormat, is_known: Recogniser) -> Dialect:
+    import duckdb
 
-
-def _delimiter(lines: list[str], is_column_name: Callable[[str], bool]) -> str:
-    """The one that reveals a known header, then the one that splits the most lines alike."""
+    text = "\n".join(lines) + "\n"
+    query = "select Delimiter, Quote, Escape from sniff_csv(?, all_varchar=true, null_padding=true, parallel=false)"
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file, duckdb.connect() as connection:
+        print(text, file=file, end="", flush=True)
+        try:
+            delimiter, quote, escape = connection.execute(query, [file.name]).fetchall()[0]
+        except duckdb.Error:
+            delimiter, quote, escape = ",", '"', ""
+    # A tab needs no quotes around it, so a TSV file may hold them as plain characters.
+    quote = "" if '"' in text and quote != '"' and delimiter == "\t" else '"'
+    dialect = replace(dialect, quote=quote if wanted.quote is None else wanted.quote, is_stated=bool(wanted.quote))
+    dialect = replace(dialect, escape=(escape if escape == "\\" else "") if wanted.escape is None else wanted.escape)
 
     def merit(delimiter: str) -> tuple[bool, int]:
-        rows = [_fields(line, delimiter) for line in lines[:100]]
-        width, alike = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        named = any(len(row) == width and any(map(is_column_name, row)) for row in rows[:_TITLE_LINES])
-        return (named, alike) if width > 1 else (False, 0)
+        """Whether it reveals a known header, and how many rows it splits alike."""
+        rows = [row for _, row in split_rows(text, replace(dialect, delimiter=delimiter)) if len(row) > 1]
+        return any(sum(map(is_known, row)) > 1 for row in rows[:5]), max(Counter(map(len, rows)).values(), default=0)
 
-    merits = {delimiter: merit(delimiter) for delimiter in ("\t", ";", "|", ",", WHITESPACE)}
-    spaced = merits.pop(WHITESPACE)
-    best = max(merits, key=merits.__getitem__)
-    if spaced[1] > 2 * merits[best][1] or (best == "\t" and spaced > merits[best]):
-        return WHITESPACE
-    return best if merits[best][1] else ","
+    # DuckDB knows neither Hive's delimiter nor whitespace, and takes a comma where a tab fits as well.
+    best = max(["\x01", "\t", delimiter], key=merit)
+    (is_named, alike), spaced = merit(best), merit(WHITESPACE)
+    if spaced > (is_named, alike if best == "\t" else 2 * alike) and spaced[1] >= alike:
+        best, alike = WHITESPACE, spaced[1]
+    return replace(dialect, delimiter=wanted.delimiter or (best if alike else ","))
 
 
-def _table_start(rows: list[list[str]], is_column_name: Callable[[str], bool]) -> int:
-    """Skips titles: lines above a known header, or leading lines of words that do not fill the table's width."""
+def _table_start(rows: list[list[str]], is_known: Recogniser) -> int:
+    """Skips titles: lines above a known header, or leading lines of another width that name none of the nodes."""
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
+    for number, row in enumerate(rows[:5]):
+        if sum(map(is_known, row)) > 1:
+            return number
     for number, row in enumerate(rows[:_TITLE_LINES]):
-        if any(map(is_column_name, row)) and (len(row) == width or sum(map(is_column_name, row)) > 1):
-            above_is_data = any(len(above) == width and all(above) for above in rows[:number])
-            if not above_is_data or (sum(map(is_column_name, row)) > 1 and number < 5):
-                return number
-    for number, row in enumerate(rows[:_TITLE_LINES]):
-        if (len(row) == width and sum(map(bool, row)) >= min(2, width)) or _NUMBER.fullmatch(row[0]):
+        fills_the_table = len(row) == width and sum(map(bool, row)) >= min(2, width)
+        if fills_the_table or NUMBER.fullmatch(row[0]) or any(row[0] in later for later in rows[number + 1 :]):
             return number
     return 0
 
 
-def _has_header(first: list[str], body: list[list[str]], name: str, is_column_name: Callable[[str], bool]) -> bool:
-    words = [value for value in first if value and not _NUMBER.fullmatch(value)]
-    if not words:
+def _hints(comments: list[str], width: int, is_known: Recogniser) -> tuple[str, ...]:
+    """The names of a header that is written as the last comment."""
+    names = re.split(r"[\s,;|]+", comments[-1].strip("#% \t")) if comments else []
+    return tuple(names) if len(names) == width and sum(map(is_known, names)) > 1 else ()
+
+
+def _has_header(
+    first: list[str], body: list[list[str]], name: str, is_known: Recogniser, sibling: Dialect | None
+) -> bool:
+    if not (words := [value for value in first if value and not NUMBER.fullmatch(value)]):
         return False
     reappear = {value for row in body for value in row}.intersection(words)
-    known = sum(map(is_column_name, words))
+    known = sum(map(is_known, words))
     word_over_numbers = any(
-        value in words and any(column) and all(_NUMBER.fullmatch(cell) for cell in column if cell)
+        value in words and any(column) and all(NUMBER.fullmatch(cell) for cell in column if cell)
         for value, *column in zip(first, *body, strict=True)
     )
-    if known > 1 or word_over_numbers or (known and not reappear):
+    if known > 1 or word_over_numbers or (known and not reappear) or (sibling and tuple(first) == sibling.names):
         return True
-    if not known and (reappear or (len(words) < len(first) and all(first))):
+    if sibling or (not known and (reappear or (len(words) < len(first) and all(first)))):
         return False
     raise InputError(f"cannot tell whether the first row of {name}, {first[:4]}, is a header. Set graph.text.header")

@@ -68,7 +68,7 @@ def _expand(path: str, key: str, notes: list[str]) -> list[FoundFile]:
         *folders, last = parts = name.split("/")
         if any(part[0] in "_." for part in parts) or not _matches(parts, pattern):
             continue
-        if _NOT_DATA.fullmatch(last):
+        if _NOT_DATA.fullmatch(last) and not (last.startswith("part-") and last.endswith(".json")):
             notes.append(f"{key}: skipped {name}")
             continue
         pairs = (folder.split("=", 1) for folder in folders if "=" in folder)

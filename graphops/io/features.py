@@ -143,7 +143,7 @@ def inspect_features(batch: Batch, names: Sequence[str], *, numeric_only: bool) 
         if kind == "category":
             seen = _count_categories(values)
             columns.append(FeatureColumn(name, kind, 0, _commonest(seen)))
-        elif width := 1 if kind == "time" else vector_width(values, batch.where(name)):
+        elif width := 1 if kind == "time" else vector_width(values, batch.where(name), batch.first_row):
             columns.append(FeatureColumn(name, kind, width))
         else:
             return None
@@ -182,7 +182,7 @@ def read_numeric(batch: Batch, features: Features) -> Numeric:
         elif features.entries is not None and is_spark_vector(values.type):
             parts.append(_sparse_rows(values, column.width, where))
         else:
-            parts.append(read_vectors(values, column.width, where))
+            parts.append(read_vectors(values, column.width, where, batch.first_row))
     return _side_by_side(parts or [np.empty((len(batch.table), 0), np.float32)], sparse=features.entries is not None)
 
 

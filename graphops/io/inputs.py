@@ -18,12 +18,15 @@ from graphops.io.columns import (
     require_columns,
 )
 from graphops.io.discovery import find_files
+from graphops.io.doubts import doubts_about_edges
 from graphops.io.features import Features, inspect_features
 from graphops.io.ids import IdKind, canonical_ids, id_kind, value_type
 from graphops.io.labels import Target, choose_target, read_labels, summarise_labels
 from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
 from graphops.spec import MAX_CLASSES, MAX_NODES, EmbeddingColumns
+
+_GLANCED_ROWS = 4096
 
 
 class Fingerprint(TypedDict):
@@ -59,6 +62,8 @@ class Table:
 @dataclass(frozen=True)
 class EdgeTable(Table):
     columns: EdgeColumns
+    first_rows: tuple[str, ...] = ()  # as they were understood
+    doubts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -212,9 +217,23 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         for file in (file for file in files if file.column("weight")):
             raise InputError(f"{file.name} has weights and {files[0].name} has none. Set graph.columns.weight to false")
     _note_choices(key, files, vars(columns), notes)
-    if not source.id_spaces and "user" in columns.source.lower() and "user" not in columns.target.lower():
-        notes.append("graph.edges: a source and a target with equal ids are one node, unless you set graph.id_spaces")
-    return EdgeTable(key, files, _id_types(files, [columns.source, columns.target]), columns)
+    id_types = _id_types(files, [columns.source, columns.target])
+    is_positional = files[0].dialect and columns.source == "column_1" and len({len(file.types) for file in files}) == 1
+    names = list(dict.fromkeys([*list(files[0].types)[:64] * bool(is_positional), *columns.names]))
+    batch = next(_first_batches(key, files, names, columns.names[:2], _GLANCED_ROWS))
+    rows = {
+        name: ["" if value is None else str(value) for value in batch.table[name].to_pylist()]
+        for name in names
+        if name != columns.time and name not in batch.file.found.partition.keys() - set(columns.names)
+    }
+    is_whole = len(files) == 1 and len(batch.table) < _GLANCED_ROWS
+    doubts = tuple(doubts_about_edges(batch.file, rows, columns, source, is_whole=is_whole))
+    first_rows = tuple(
+        f"{rows[columns.source][i]!r} to {rows[columns.target][i]!r}"
+        + (f", weight {rows[columns.weight][i]}" if columns.weight else "")
+        for i in range(min(3, len(batch.table)))
+    )
+    return EdgeTable(key, files, id_types, columns, first_rows, doubts)
 
 
 def _node_table(

@@ -50,7 +50,9 @@ def read_labels(batch: Batch, columns: Sequence[str]) -> pa.Array:
     """Each row's labels as a list of float64 or of strings; a single label is a list of one."""
     rows = len(batch.table)
     if len(columns) > 1:
-        matrix = np.stack([numbers(batch.table[column], batch.where(column)) for column in columns], 1, dtype=float)
+        matrix = np.stack(
+            [numbers(batch.table[column], batch.where(column), batch.first_row) for column in columns], 1, dtype=float
+        )
         return pa.LargeListArray.from_arrays(np.arange(rows + 1) * len(columns), pa.array(matrix.reshape(-1)))
     array = plain(batch.table[columns[0]])
     if batch.file.dialect:
@@ -125,7 +127,8 @@ def choose_target(summary: LabelSummary, source: GraphSource, where: str, *, com
         count = f"over {MAX_CLASSES:,}" if columns > MAX_CLASSES else f"{columns:,}"
         raise InputError(
             f"{where} has {count} classes in {summary['rows']:,} rows; the limit is {MAX_CLASSES:,}, or 90% of the "
-            "rows. Set graph.label_kind to real if it is a quantity, or name another graph.columns.label"
+            "rows. Set graph.label_kind to real if it is a quantity, or else graph.columns.label to another column "
+            "or to false"
         )
     return Target(kind, columns, () if vectors else tuple(classes), numeric, sentinel)
 

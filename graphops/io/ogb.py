@@ -39,7 +39,7 @@ def ogb_nodes(files: list[FoundFile]) -> list[TableFile]:
             assert table.dialect
             count = len(table.dialect.names)
             names = (prefix,) if count == 1 else tuple(f"{prefix}_{number}" for number in range(1, count + 1))
-            dialect = replace(table.dialect, names=names, skip_lines=0, keeps_blank_rows=True)
+            dialect = replace(table.dialect, names=names, leading=(), keeps_blank_rows=True)
             tables.append(replace(table, types=dict.fromkeys(names, pa.string()), dialect=dialect))
     if len(tables) < 2:
         return tables

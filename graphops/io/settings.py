@@ -1,5 +1,6 @@
 """How to read a user's graph: the `graph` section of a job."""
 
+import codecs
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,6 +34,10 @@ class TextFormat(Settings):
     encoding: str | None = None
     decimal: Literal[".", ",", None] = None
     comment: str | None = None  # "" if no line is a comment
+    quote: Literal['"', "'", "", None] = None
+    escape: Literal["\\", "", None] = None  # "" if a quote inside quotes is doubled
+    null_id: str | None = None  # a word for a missing id, beside the empty field
+    skip: int | None = None  # lines above the header, or above the first row
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,10 @@ class GraphSource(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        try:
+            codecs.lookup(self.text.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"text.encoding: {self.text.encoding!r} is not an encoding that Python knows") from None
         delimiter = self.text.delimiter
         if delimiter not in (None, "whitespace") and not (len(delimiter or "") == 1 and (delimiter or "").isascii()):
             raise InputError(f"text.delimiter is {delimiter!r}; give one ASCII character, or 'whitespace'")

@@ -1,10 +1,12 @@
 """The one place where users' tables are opened, whatever their format."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,17 @@ import pyarrow.parquet as pq
 import xxhash
 
 from graphops.errors import InputError, RunError
-from graphops.io.dialect import SAMPLE_BYTES, Dialect, sniff
+from graphops.io import npy
+from graphops.io.dialect import sniff
 from graphops.io.discovery import FoundFile
 from graphops.io.settings import ROW_NUMBER, TextFormat
-from graphops.io.text import open_bytes, read_text
+from graphops.io.text import Dialect, decoded, open_bytes, read_text
 from graphops.store.location import is_remote_failure
 
 _MAGIC = b"PAR1"
 _EDGE_BYTES = 1 << 16
+_SAMPLE_BYTES = 1 << 20
+_TEXT_PART = re.compile(r"part-[-\w]+(\.(csv|tsv|txt|json))?|\d{6}_\d+")  # Spark's and Hive's
 _TEXT_COMPRESSION = 3.5  # a guess that only sizes the shards
 
 
@@ -35,10 +40,20 @@ class TableFile:
     index_columns: tuple[str, ...] = ()  # pandas'
     range_index: tuple[str, int, int] | None = None  # name, start, step
     companions: tuple["TableFile", ...] = ()  # files with more columns of the same rows
+    is_array: bool = False
 
     @property
     def name(self) -> str:
         return str(self.found.location)
+
+    def known_as(self, column: str) -> str:
+        """What a comment or the format calls a column that has only a number."""
+        dialect = self.dialect
+        return (
+            dialect.hints[dialect.names.index(column)]
+            if dialect and dialect.hints and column in dialect.names
+            else column
+        )
 
     def column(self, name: str) -> str | None:
         """This file's spelling of a column."""
@@ -71,21 +86,54 @@ def inspect_files(
     files: Sequence[FoundFile], text: TextFormat, is_column_name: Callable[[str], bool]
 ) -> list[TableFile]:
     """Reads only footers and first lines."""
+    if len(files) == 2 and any(file.location.name.endswith(".npy") for file in files):
+        return [_vectors_with_ids(files, text, is_column_name)]
+    if not files:
+        return []
+    first = _inspect(next((file for file in files if file.size), files[0]), text, is_column_name)
+    if first.dialect:  # an empty partition leaves an empty text file, but never an empty Parquet file
+        files = [file for file in files if file.size or not _TEXT_PART.fullmatch(file.location.name)]
+
+    def inspect(file: FoundFile) -> TableFile:
+        return first if file is first.found else _inspect(file, text, is_column_name, first.dialect)
+
     with ThreadPoolExecutor(16) as pool:
-        tables = list(pool.map(lambda file: _inspect(file, text, is_column_name), files))
+        tables = list(pool.map(inspect, files))
     if len({table.dialect is None for table in tables}) > 1:
         odd = next(table for table in tables if table.dialect)
         raise InputError(f"{odd.name} is not Parquet, unlike the files beside it. Remove it, or use a glob or a list")
     return tables
 
 
-def _inspect(found: FoundFile, text: TextFormat, is_column_name: Callable[[str], bool]) -> TableFile:
+def _vectors_with_ids(files: Sequence[FoundFile], text: TextFormat, is_column_name: Callable[[str], bool]) -> TableFile:
+    """A .npy matrix beside a file with one id for each of its rows."""
+
+    def inspect(file: FoundFile) -> TableFile:
+        if text.header is not None or file.location.name.endswith(".npy"):
+            return _inspect(file, text, is_column_name)
+        try:
+            return _inspect(file, text, is_column_name)
+        except InputError:  # a list of words has no sign of a header, and the number of rows will show a wrong guess
+            return _inspect(file, replace(text, header=False), is_column_name)
+
+    ids, vectors = sorted(map(inspect, files), key=lambda table: table.is_array and "embedding" in table.types)
+    if ids.dialect and len(ids.types) == 1:
+        ids = replace(ids, dialect=replace(ids.dialect, hints=("id",)))
+    return replace(ids, types=ids.types | vectors.types, companions=(vectors,))
+
+
+def _inspect(
+    found: FoundFile, text: TextFormat, is_column_name: Callable[[str], bool], sibling: Dialect | None = None
+) -> TableFile:
     name = str(found.location)
     if not found.size:
         raise InputError(f"{name} is empty (0 bytes); its writer may have failed. Write it again or remove it")
     with found.location.open() as source:
         head, fingerprint = source.read_at(len(_MAGIC), 0), _fingerprint(source, found.modified)
         partition_types = dict.fromkeys(found.partition, pa.string())
+        if head == npy.MAGIC:
+            rows, schema = npy.inspect_array(source, name)
+            return TableFile(found, fingerprint, {schema[0].name: schema[0].type}, rows, (rows,), is_array=True)
         if head.startswith(_MAGIC) or name.endswith(".parquet"):
             try:
                 parquet = pq.ParquetFile(source)
@@ -97,13 +145,11 @@ def _inspect(found: FoundFile, text: TextFormat, is_column_name: Callable[[str],
             groups = tuple(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
             types = partition_types | dict(zip(schema.names, schema.types, strict=True))
             return _with_pandas_index(TableFile(found, fingerprint, types, sum(groups), groups), schema)
-    try:
-        with open_bytes(found.location) as stream:
-            sample, compressed = stream.read(SAMPLE_BYTES), isinstance(stream, pa.CompressedInputStream)
-    except OSError as error:
-        raise _unreadable(name, error) from None
-    dialect = sniff(sample, name, text, is_column_name)
-    size = len(sample) if len(sample) < SAMPLE_BYTES else found.size * (_TEXT_COMPRESSION if compressed else 1)
+    with open_bytes(found.location) as stream:
+        size = found.size * (_TEXT_COMPRESSION if isinstance(stream, pa.CompressedInputStream) else 1)
+    blocks = list(islice(decoded(found.location, text.encoding or "utf-8", _SAMPLE_BYTES), 3))
+    dialect = sniff(sample := "".join(blocks[:2]), name, text, is_column_name, sibling)
+    size = len(sample) if len(blocks) < 3 else size
     index = tuple(column for column in dialect.names[:1] if column == "Unnamed: 0")
     types = partition_types | dict.fromkeys(dialect.names, pa.string())
     return TableFile(found, fingerprint, types, int(size / dialect.bytes_per_row) + 1, (), dialect, index)
@@ -207,17 +253,25 @@ def _read_span(
 def _stored_batches(
     span: Span, columns: list[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
 ) -> Iterator[pa.Table]:
+    file, joined = span.file, {name for companion in span.file.companions for name in companion.types}
+    tables = _own_batches(span, [name for name in columns if name not in joined], ids, batch_rows, dropped)
+    for companion in file.companions:
+        if more := [name for name in columns if name in companion.types]:
+            tables = _side_by_side(tables, _own_batches(Span(companion), more, (), batch_rows, dropped), companion)
+    return tables
+
+
+def _own_batches(
+    span: Span, columns: list[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
+) -> Iterator[pa.Table]:
     file = span.file
+    if file.is_array:
+        yield from npy.read_array(file.found.location, batch_rows)
+        return
     if file.dialect:
         own = [name for name in columns if name in file.dialect.names] or list(file.dialect.names[:1])
-        tables = read_text(file.found.location, file.dialect, own, ids, dropped)
-        for companion in file.companions:
-            more = [name for name in columns if name in companion.types]
-            if more:
-                tables = _side_by_side(
-                    tables, _stored_batches(Span(companion), more, (), batch_rows, dropped), companion
-                )
-        yield from tables
+        for table in read_text(file.found.location, file.dialect, own, ids, dropped):
+            yield from (table.slice(start, batch_rows) for start in range(0, len(table), batch_rows))
         return
     try:
         with file.found.location.open() as source:

@@ -1,22 +1,57 @@
-"""Reading CSV, TSV and whitespace text in bounded memory. Every value stays a string, or null if empty."""
+"""Reading text in bounded memory. Every value stays a string, or null if empty."""
 
+import codecs
+import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
+from pyarrow import csv as arrow_csv
 
 from graphops.errors import InputError
-from graphops.io.dialect import COMMA_NUMBER, WHITESPACE, Dialect, encoding_error
 from graphops.store.location import Location
 
-_BLOCK_CHARACTERS = 16 << 20
+WHITESPACE = "whitespace"
+COMMA_NUMBER = r"^([-+]?\d+),(\d+([eE][-+]?\d+)?)$"
+_BLOCK_BYTES = 4 << 20
 _MAX_RECORD_CHARACTERS = 64 << 20
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    encoding: str
+    bytes_per_row: float
+    delimiter: str = WHITESPACE
+    quote: str = '"'
+    escape: str = ""
+    is_stated: bool = False  # the quoting, by the user
+    comment: str = ""
+    names: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()  # what a comment or the format calls the columns of a file without a header
+    has_header: bool = False
+    leading: tuple[str, ...] = ()  # the titles and comments above the table
+    null_id: str = ""
+    decimal_comma: bool = False
+    float_columns: tuple[str, ...] = ()  # every value is a whole number written as a float
+    keeps_blank_rows: bool = False  # where the row number is the id, a blank row is a node too
+    format: str = ""  # the name of one of the field's own
+    split_line: Callable[[str], list[str]] | None = None  # for such a format
+
+    def describe(self) -> str:
+        delimiter = self.delimiter if self.delimiter == WHITESPACE else repr(self.delimiter)
+        return ", ".join(
+            [self.format or f"text split at {delimiter}, {'with a' if self.has_header else 'no'} header"]
+            + [f"{len(self.leading)} leading lines skipped"] * bool(self.leading)
+            + ["decimal commas"] * self.decimal_comma
+        )
 
 
 def open_bytes(location: Location) -> pa.NativeFile:
@@ -28,78 +63,124 @@ def open_bytes(location: Location) -> pa.NativeFile:
     return pa.CompressedInputStream(source, codec) if codec else source
 
 
-def read_text(
-    location: Location, dialect: Dialect, columns: Sequence[str], ids: Collection[str], dropped: Counter[str]
-) -> Iterator[pa.Table]:
-    """`ids` are the columns whose spelling matters. Lines that are no rows are counted in `dropped`."""
-    name, spaced = str(location), dialect.delimiter == WHITESPACE
-    malformed: list[str] = []
+def decoded(location: Location, encoding: str, size: int = _BLOCK_BYTES) -> Iterator[str]:
+    """Runs of whole lines, with any line ending as a newline. A byte-order mark overrides `encoding`."""
+    import webencodings
 
-    def on_wrong_width(row: csv.InvalidRow) -> str:
-        if row.text.strip(" \t" + ("" if spaced else dialect.delimiter)):
-            malformed.append(f"the row {row.text[:80]!r} has {row.actual_columns} fields, not {row.expected_columns}")
-            return "error"
-        dropped["blank_row"] += 1
-        return "skip"
-
-    for block in _blocks(location, dialect):
-        if dialect.comment and dialect.comment in block:
-            block = re.sub(f"(?m)^{re.escape(dialect.comment)}.*$", "", block)
-        if spaced and re.search(r"\t|  |\n | \n|^ | $", block):
-            block = re.sub(r"[ \t]+", " ", block).replace("\n ", "\n").replace(" \n", "\n").strip(" ")
-        elif not spaced and f'{dialect.delimiter} "' in block:  # Arrow sees quotes only right after a delimiter
-            block = block.replace(f'{dialect.delimiter} "', f'{dialect.delimiter}"')
-        if not block.strip():
-            continue
-        data = block.encode()
-        try:
-            table = csv.open_csv(
-                pa.BufferReader(data),
-                csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(data) + 1),
-                csv.ParseOptions(
-                    delimiter=" " if spaced else dialect.delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=not dialect.keeps_blank_rows,
-                    invalid_row_handler=on_wrong_width,
-                ),
-                csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string()), include_columns=list(columns)),
-            ).read_all()
-        except pa.ArrowInvalid as error:
-            cause = malformed[0] if malformed else error
-            raise InputError(f"{name}: {cause}. Mend the row, or set graph.text.delimiter") from None
-        yield _tidy(table, dialect, ids, name, dropped)
-
-
-def _blocks(location: Location, dialect: Dialect) -> Iterator[str]:
-    """Whole records, with any line ending as a newline."""
+    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
     try:
-        with io.TextIOWrapper(open_bytes(location), dialect.encoding) as source:
-            for _ in range(dialect.skip_lines):
-                source.readline()
-            while block := source.read(_BLOCK_CHARACTERS) + source.readline(_MAX_RECORD_CHARACTERS):
-                lines, unclosed, added = [block], _ends_inside_quotes(block, dialect), 0
-                while unclosed:
-                    line = source.readline(_MAX_RECORD_CHARACTERS)
-                    added += len(line)
-                    if not line or added > _MAX_RECORD_CHARACTERS:
-                        raise InputError(f"{location} has a quote that is never closed")
-                    lines.append(line)
-                    unclosed = line.count('"') % 2 == 0
-                yield "".join(lines).rstrip("\x1a")
+        with open_bytes(location) as source:
+            fallback = webencodings.Encoding(encoding, codecs.lookup(encoding))
+            for text in webencodings.iter_decode(iter(lambda: source.read(size), b""), fallback, "strict")[0]:
+                if "\0" in text or len(rest) > _MAX_RECORD_CHARACTERS:
+                    raise UnicodeError
+                lines, newline, rest = (rest + newlines.decode(text)).rpartition("\n")
+                if newline:
+                    yield lines + newline
     except UnicodeError:
-        raise encoding_error(str(location), dialect.encoding) from None
+        advice = "If it is text, set graph.text.encoding, such as cp1252 for Windows"
+        raise InputError(f"{location} is neither Parquet nor text in {encoding}. {advice}") from None
     except OSError as error:
         if re.search(r"(?i)compress|zlib|zstd", str(error)):
             raise InputError(f"{location} is truncated or damaged: {error}") from None
         raise
+    if rest := rest.rstrip("\x1a"):
+        yield rest + "\n"
+
+
+def split_rows(text: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    """Each row's fields, after the number of lines above it. A comment has none, and a blank line an empty one."""
+    csv.field_size_limit(_MAX_RECORD_CHARACTERS)
+    is_spaced, lines = dialect.delimiter == WHITESPACE, enumerate(io.StringIO(text))
+    for number, line in lines:
+        if dialect.comment and line.startswith(dialect.comment):
+            yield number, []
+        elif dialect.split_line:
+            yield number, dialect.split_line(line) if line.strip() else [""]
+        elif not (dialect.quote and dialect.quote in line):
+            yield number, [field.strip() for field in line.split(None if is_spaced else dialect.delimiter)] or [""]
+        else:
+            record = chain([line.strip() + "\n" if is_spaced else line], (more for _, more in lines))
+            options: dict[str, Any] = {"quotechar": dialect.quote, "escapechar": dialect.escape or None}
+            reader = csv.reader(
+                record, delimiter=" " if is_spaced else dialect.delimiter, skipinitialspace=True, **options
+            )
+            yield number, [field.strip(" \t") for field in next(reader)]
+
+
+def read_text(
+    location: Location, dialect: Dialect, columns: Sequence[str], ids: Collection[str], dropped: Counter[str]
+) -> Iterator[pa.Table]:
+    """`ids` are the columns whose spelling matters. Lines that are no rows are counted in `dropped`."""
+    above, held = len(dialect.leading) + dialect.has_header, ""
+    to_skip = above
+    for block in decoded(location, dialect.encoding):
+        *skipped, block = (held + block).split("\n", to_skip) if to_skip else [held + block]
+        to_skip, held = to_skip - len(skipped), block if _ends_inside_quotes(block, dialect) else ""
+        if len(held) > _MAX_RECORD_CHARACTERS:
+            break
+        if block and not held:
+            table = _parse_plain(block, dialect, columns) or _parse(block, dialect, columns, location, above, dropped)
+            above += block.count("\n")
+            yield _tidy(table, dialect, ids, str(location), dropped)
+    if held:
+        raise InputError(
+            f"{location} has a quote that is never closed. If it is a character, set graph.text.quote to ''"
+        )
 
 
 def _ends_inside_quotes(block: str, dialect: Dialect) -> bool:
     """A quote opens a value only at the start of a field; elsewhere it is a character, as in 5"."""
-    if block.count('"') % 2 == 0:
+    if dialect.split_line or not dialect.quote or (block.count(dialect.quote) % 2 == 0 and not dialect.escape):
         return False
     border = r"\s" if dialect.delimiter == WHITESPACE else re.escape(dialect.delimiter) + r"\n"
-    return any(not value[1] for value in re.finditer(f'(?<![^{border}])"(?:[^"]++|"")*+("?)', block))
+    quote, escape = re.escape(dialect.quote), re.escape(dialect.escape or dialect.quote)
+    inside = f"[^{quote}{escape}]++|{quote}{quote}" + f"|{escape}." * bool(dialect.escape)
+    return any(not value[1] for value in re.finditer(f"(?s)(?<![^{border}]){quote}(?:{inside})*+({quote}?)", block))
+
+
+def _parse_plain(block: str, dialect: Dialect, columns: Sequence[str]) -> pa.Table | None:
+    """Arrow is fast, but knows no comments, runs of whitespace or spaces before a quote. None where it cannot tell."""
+    delimiter = " " if dialect.delimiter == WHITESPACE else dialect.delimiter
+    unknown = [dialect.comment, dialect.escape, f'{delimiter} "']
+    unknown += ["\t", "  ", " \n", "\n "] if dialect.delimiter == WHITESPACE else []
+    if dialect.split_line or any(mark and mark in block for mark in unknown) or block[0] == " ":
+        return None
+    data = block.encode()
+    try:
+        return arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=dialect.quote or False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string()), include_columns=list(columns)),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _parse(
+    block: str, dialect: Dialect, columns: Sequence[str], location: Location, above: int, dropped: Counter[str]
+) -> pa.Table:
+    width, rows = len(dialect.names), []
+    for number, row in split_rows(block, dialect):
+        if not row:
+            dropped["comment"] += 1
+        elif len(row) == width or not any(row):
+            rows.append(row if any(row) else [""] * width)
+        else:
+            problem = f"is not {dialect.format}" if dialect.split_line else f"has {len(row)} fields, not {width}"
+            text = block.split("\n", number + 1)[number][:80]
+            raise InputError(
+                f"{location}, line {above + number + 1:,}: the row {text!r} {problem}. Mend it, or set "
+                "graph.text.delimiter. For an adjacency list, pass networkx.read_adjlist(path) to read_graph or rank"
+            )
+    places = {name: dialect.names.index(name) for name in columns}
+    return pa.table({name: pa.array([row[place] for row in rows], pa.string()) for name, place in places.items()})
 
 
 def _tidy(table: pa.Table, dialect: Dialect, ids: Collection[str], name: str, dropped: Counter[str]) -> pa.Table:
@@ -119,10 +200,15 @@ def _tidy_column(values: pa.ChunkedArray, column: str, dialect: Dialect, ids: Co
         matches = values.filter(pc.match_substring_regex(values, pattern))
         return matches[0].as_py() if len(matches) else None
 
-    values = pc.if_else(pc.equal(values, ""), None, values)
+    values = pc.if_else(pc.is_in(values, pa.array(["", dialect.null_id * (column in ids)])), None, values)
     where = f"{name}, column {column!r},"
+    if column in ids and column not in dialect.float_columns and pc.all(pc.ascii_is_decimal(values)).as_py():
+        return values  # the usual case needs none of the searches below
     if column in ids and (rounded := first_match(r"^\d([.,]\d{1,5})?E\+\d\d$")):
         raise InputError(f"{where} holds {rounded!r}: a spreadsheet has rounded this id. Export the ids as text")
+    is_quoted = column in ids and dialect.quote and not dialect.split_line
+    if is_quoted and not dialect.is_stated and (garbled := first_match(r'(?s)\n.*\n|\\.*"$')):
+        raise InputError(f"{where} holds {garbled[:60]!r}, so its quotes seem misread. Set graph.text.quote and escape")
     if column in ids and column not in dialect.float_columns:
         return values
     if dialect.decimal_comma:

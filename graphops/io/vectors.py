@@ -31,13 +31,14 @@ def parse_numbers(text: pa.Array) -> pa.Array | None:
         return None
 
 
-def numbers(array: pa.Array | pa.ChunkedArray, where: str) -> np.ndarray:
-    """NaN where a value is missing. float32 stays float32."""
+def numbers(array: pa.Array | pa.ChunkedArray, where: str, first_row: int | None = None) -> np.ndarray:
+    """NaN where a value is missing. float32 stays float32. With `first_row`, an error names the row."""
     array = plain(array)
     if is_text(array.type):
         if (parsed := parse_numbers(array)) is None:
             odd = next(value for value in array.unique() if parse_numbers(pa.array([value])) is None)
             hint = " For decimal commas, set graph.text.decimal to ','." * ("," in odd.as_py())
+            where += "" if first_row is None else f" row {first_row + array.index(odd).as_py() + 1:,},"
             raise InputError(f"{where} holds {odd.as_py()[:60]!r}, which is not a number.{hint}")
         array = parsed
     elif array.type != pa.float32():
@@ -51,7 +52,7 @@ def numbers(array: pa.Array | pa.ChunkedArray, where: str) -> np.ndarray:
 def split_lists(text: pa.Array, *, bare: bool) -> pa.Array:
     """Text such as "[1, 2]" as lists of strings. With `bare`, "1 2" and "1;2" are lists too."""
     # "(1.5)" is no list: a spreadsheet writes −1.5 that way.
-    pattern = r"^\s*([\[{]|\(.*,[\s)])|\d[ ;|]+[-.\d]" if bare else r"^\[.*\]$"
+    pattern = r"^\s*([\[{]|\(.*,[\s)])|\d(,? +|[;|]+)[-.\d]|\.\d+,[-.\d]|,\d\d?," if bare else r"^\[.*\]$"
     if not pc.any(pc.match_substring_regex(text, pattern)).as_py():
         return text
     inner = pc.utf8_trim(text.cast(pa.string()), _BRACKETS + " \n")
@@ -67,7 +68,9 @@ def list_lengths(array: pa.Array) -> np.ndarray:
     return pc.list_value_length(array).fill_null(0).to_numpy()
 
 
-def _ragged(array: pa.Array | pa.ChunkedArray, where: str) -> tuple[np.ndarray, np.ndarray]:
+def _ragged(
+    array: pa.Array | pa.ChunkedArray, where: str, first_row: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """All values in a row, and each vector's length."""
     array = plain(array)
     if is_text(array.type):
@@ -78,7 +81,7 @@ def _ragged(array: pa.Array | pa.ChunkedArray, where: str) -> tuple[np.ndarray, 
         values[(np.cumsum(lengths) - lengths)[rows] + columns] = stored
         return values, lengths
     if not is_list(array.type):
-        return numbers(array, where), np.ones(len(array), np.int64)
+        return numbers(array, where, first_row), np.ones(len(array), np.int64)
     return numbers(array.flatten(), where), list_lengths(array)
 
 
@@ -108,16 +111,16 @@ def require_width(width: int, where: str) -> None:
         raise InputError(f"{where} holds vectors of {width:,} values; the limit is {MAX_WIDTH:,}")
 
 
-def vector_width(array: pa.Array, where: str) -> int:
+def vector_width(array: pa.Array, where: str, first_row: int) -> int:
     """The usual length of the vectors; 0 if there is none to go by."""
-    lengths = _ragged(array, where)[1]
+    lengths = _ragged(array, where, first_row)[1]
     sizes, counts = np.unique(lengths[lengths > 0], return_counts=True)
     return int(sizes[counts.argmax()]) if len(sizes) else 0
 
 
-def read_vectors(array: pa.Array, width: int, where: str) -> np.ndarray:
+def read_vectors(array: pa.Array, width: int, where: str, first_row: int) -> np.ndarray:
     """As float32 rows. A null vector, or one of another length, is all NaN."""
-    values, lengths = _ragged(array, where)
+    values, lengths = _ragged(array, where, first_row)
     whole = lengths == width
     with np.errstate(over="ignore"):
         if whole.all():

@@ -1,10 +1,12 @@
 """Input that is valid as it stands, but probably not what its owner meant."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphops.io.labels import Target
 from graphops.partition.tally import Tally
+
+_NULLS = ("\\N", "NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>")
 
 
 def doubts_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
@@ -14,6 +16,13 @@ def doubts_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
             f"{edges.not_integer or nodes.not_integer}, while the other table has only integers. "
             "All ids are read as strings; remove that row if it does not belong"
         )
+
+
+def doubts_about_nulls(edges: Tally, hubs: Sequence[str]) -> Iterator[str]:
+    """A missing end point that was written as a word joins nodes that have nothing in common."""
+    for word in _NULLS:
+        if word in hubs or (word == _NULLS[0] and (edges.not_integer or "").endswith(f" {word!r}")):
+            yield f"graph.edges: {word} is read as a node. If it means a missing id, set graph.text.null_id to '{word}'"
 
 
 def doubts_about_labels(target: Target | None) -> Iterator[str]:

@@ -76,7 +76,7 @@ def _encoded(table: pa.Table, encoding: Features) -> Numeric:
     if encoding.entries is None:
         numeric = np.empty((len(table), 0), np.float32)
         if width:
-            numeric = read_vectors(plain(table["features"]), width, "the features")
+            numeric = read_vectors(plain(table["features"]), width, "the features", 0)
     else:
         from scipy.sparse import csr_array
 

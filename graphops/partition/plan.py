@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
+from graphops.io.doubts import two_kinds_of_node
 from graphops.io.features import Features, choose_encoding, merge_feature_summaries
 from graphops.io.ids import is_text, value_type
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
 from graphops.io.labels import Target, choose_target, merge_label_summaries
 from graphops.io.tables import group_spans
-from graphops.partition.doubts import doubts_about_ids, doubts_about_labels
+from graphops.partition.doubts import doubts_about_ids, doubts_about_labels, doubts_about_nulls
 from graphops.partition.edges import bucket_edges, build_shard, shard_memory
 from graphops.partition.nodes import Numbered, Scans, join_embeddings, number_nodes
 from graphops.partition.profile import Profile, profile_graph
@@ -113,6 +114,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     scanned = yield from run_units(edge_units + (_node_scans(folder, nodes, inputs, shards) if nodes else []))
     edge_scans, node_scans = scanned[: len(edge_units)], scanned[len(edge_units) :]
     seen = Tally.merge(scan.info["tally"] for scan in scanned)
+    if edges and seen.dropped["zero_weight"] == seen.rows > 0:
+        raise _no_edges(seen)
     if not source.id_spaces:
         require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, seen.not_integer)
     target, encoding = _target(inputs, node_scans), _encoding(inputs, node_scans)
@@ -165,11 +168,15 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         examples = (receipt.info["tally"]["examples"].get("missing_node", []) for receipt in numbered)
         edge_tally.examples["missing_node"] = [example for some in examples for example in some][:EXAMPLES]
     if edges and not graph.edges.count:
-        raise InputError(f"graph.edges has no usable edge, so the graph is empty; dropped: {dict(edge_tally.dropped)}")
+        raise _no_edges(edge_tally)
     summaries = [shard.info for shard in numbered], [shard.info for shard in built]
     profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None)
+    profile["warnings"] += edges.doubts if edges else ()
     if not source.id_spaces:
         profile["warnings"] += doubts_about_ids(edge_tally, node_tally)
+        if edges and graph.sides is None and (reason := two_kinds_of_node(edges.files[0], edges.columns)):
+            profile["warnings"] += [f"{reason}, but ids that they share are read as one node. Set graph.id_spaces"]
+    profile["warnings"] += doubts_about_nulls(edge_tally, [hub["id"] for hub in profile["hubs"] if hub["degree"] > 1])
     profile["warnings"] += doubts_about_labels(target)
     return Partitioned(graph, profile)
 
@@ -192,6 +199,12 @@ def _encoding(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Fe
         return Features()
     rows = sum(scan.info["rows"] for scan in node_scans)
     return choose_encoding(inputs.nodes.features, merge_feature_summaries(summaries), rows)
+
+
+def _no_edges(tally: Tally) -> InputError:
+    advice = ". To ignore the weights, set graph.columns.weight to false" * bool(tally.dropped["zero_weight"])
+    dropped = ", ".join(f"{count:,} {reason}" for reason, count in tally.dropped.items() if count)
+    return InputError(f"graph.edges has no usable edge, so the graph is empty; dropped: {dropped}{advice}")
 
 
 def _check_nodes(inputs: GraphInputs, nodes: int, numbered: Sequence[Receipt[Numbered]]) -> None:

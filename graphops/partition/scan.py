@@ -161,7 +161,9 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
     table = pa.table({"source": sources, "target": targets})
     if columns.weight:
         with np.errstate(over="ignore"):
-            weights = numbers(batch.table[columns.weight], batch.where(columns.weight)).astype(np.float32)
+            weights = numbers(batch.table[columns.weight], batch.where(columns.weight), batch.first_row).astype(
+                np.float32
+            )
         bad = ~dropped & ~(np.isfinite(weights) & (weights >= 0))
         rows = np.flatnonzero(bad)[:EXAMPLES]
         if len(rows) and source.bad_weights == "stop":

@@ -126,7 +126,7 @@ class TestLayout:
     @pytest.mark.parametrize(
         ("content", "message"),
         [
-            ("src,dst\n1,2\n3\n4,5\n", "the row '3' has 1 fields"),
+            ("src,dst\n1,2\n3\n4,5\n", "line 3: the row '3' has 1 fields"),
             ("alice,bob\ncarol,dave\n", r"graph\.text\.header"),
             ("src,dst\né,b\n".encode("cp1252"), r"graph\.text\.encoding"),
             ("src,dst\n1.23457E+11,2\n", "spreadsheet has rounded"),

@@ -56,6 +56,9 @@ def ranked_table(document: Document) -> str:
 def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
     inputs, size, needs = prepared.inputs, expected_size(prepared.inputs), expected_needs(prepared)
     yield from prepared.notes
+    if inputs.edges:
+        yield f"graph.edges: the first edges are {'; '.join(inputs.edges.first_rows)}"
+        yield from (f"warning: {doubt}" for doubt in inputs.edges.doubts)
     types = dict.fromkeys(str(kind) for table in inputs.tables for kind in table.id_types)
     yield f"ids: {', '.join(types) or 'integers if every id is a plain integer, otherwise strings'}"
     nodes = f"{size.nodes:,} nodes" if inputs.nodes else f"perhaps {size.nodes:,} nodes (a guess, with no node table)"

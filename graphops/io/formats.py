@@ -1,0 +1,91 @@
+"""The field's own text formats, each known by how it starts."""
+
+import json
+import re
+from dataclasses import replace
+from functools import partial
+
+from graphops.errors import InputError
+from graphops.io.text import Dialect
+
+_FOR_NETWORKX = {
+    "GEXF": r"<gexf\b",
+    "GraphML": r"<graphml\b",
+    "GML": r"(?m)^\s*graph\s*\[",
+    "Pajek": r"(?im)^\*vertices \d",
+}
+_WITH_ATTRIBUTES = re.compile(r".+?([ \t,;])\{('.*)?\}\s*")
+_WEIGHT = re.compile(r"'weight': (?:np\.\w+\()?([^,})]+)")
+_COUNTS = re.compile(r"\d+ (\d+)\s*")
+
+
+def field_format(lines: list[str], name: str, plain: Dialect) -> Dialect | None:
+    start = "\n".join(lines[:20])
+    for form in (form for form, mark in _FOR_NETWORKX.items() if re.search(mark, start)):
+        raise InputError(
+            f"{name} is {form}. Convert it with two lines of Python:\n  import networkx as nx\n"
+            f"  nx.to_pandas_edgelist(nx.read_{form.lower()}(PATH)).to_parquet('edges.parquet')"
+        )
+    if not (data := [line for line in lines[:500] if line.strip() and not line.startswith("#")]):
+        return None
+    if lines[0].lower().startswith("%%matrixmarket"):
+        return _matrix_market(lines, name, plain)
+    if re.match(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$', lines[0]):
+        return _json_lines(data, name, plain)
+    if attributed := _WITH_ATTRIBUTES.fullmatch(lines[0] if lines[0] in data else data[0]):
+        weight = "weight" if any(map(_WEIGHT.search, data)) else "unweighted"
+        known = _with_columns(plain, "a NetworkX edge list", "source", "target", "attributes", weight)
+        return replace(known, split_line=partial(_split_attributed, attributed[1]))
+    if all(re.fullmatch(r"\w+(::[^:]+)+", line) for line in data):
+        names = [""] * len(data[0].split("::"))
+        return replace(_with_columns(plain, "text split at '::'", *names), split_line=_split_at_colons, hints=())
+    if (counts := _COUNTS.fullmatch(lines[0])) and len(data) > 1 and 2 < len(data[1].split()) == int(counts[1]) + 1:
+        known = _with_columns(plain, "word2vec text", "id", *(f"dim_{i}" for i in range(int(counts[1]))))
+        return replace(known, leading=(lines[0],), quote="")
+    return None
+
+
+def _with_columns(plain: Dialect, form: str, *hints: str) -> Dialect:
+    return replace(plain, format=form, hints=hints, names=tuple(f"column_{i + 1}" for i in range(len(hints))))
+
+
+def _matrix_market(lines: list[str], name: str, plain: Dialect) -> Dialect:
+    """Read as a stream, since SciPy's reader holds the whole matrix."""
+    banner = lines[0].lower().split()
+    sizes = next((number for number, line in enumerate(lines) if line.strip() and not line.startswith("%")), 0)
+    if "coordinate" not in banner or "complex" in banner:
+        raise InputError(f"{name} is no real sparse matrix. Pass scipy.sparse.coo_array(scipy.io.mmread(PATH)) to rank")
+    known = _with_columns(plain, "Matrix Market", "source", "target", *["weight"] * ("pattern" not in banner))
+    return replace(known, leading=tuple(lines[: sizes + 1]), comment="%")
+
+
+def _json_object(line: str) -> dict[str, object] | None:
+    try:
+        found = json.loads(line)
+    except ValueError:
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def _json_lines(lines: list[str], name: str, plain: Dialect) -> Dialect:
+    if not (names := tuple(dict.fromkeys(key for line in lines for key in _json_object(line) or ()))):
+        raise InputError(f"{name} is one JSON document. Write one object on each line, as pandas does with lines=True")
+    return replace(plain, format="JSON lines", names=names, split_line=partial(_split_json, names))
+
+
+def _split_json(names: tuple[str, ...], line: str) -> list[str]:
+    if (found := _json_object(line)) is None:
+        return [line] * (len(names) + 1)  # of the wrong width, so that it is refused
+    values = (found.get(name) for name in names)
+    return ["" if value is None else value if isinstance(value, str) else json.dumps(value) for value in values]
+
+
+def _split_attributed(delimiter: str, line: str) -> list[str]:
+    """An edge without a weight has 1, as in NetworkX."""
+    ends, _, attributes = line.partition(delimiter + "{")
+    weight = _WEIGHT.search(attributes)
+    return [*ends.split(delimiter), "{" + attributes.strip(), weight[1] if weight else "1"]
+
+
+def _split_at_colons(line: str) -> list[str]:
+    return line.strip().split("::")
