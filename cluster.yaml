@@ -29,6 +29,7 @@ available_node_types:
     max_workers: 0
     node_config:
       InstanceType: m6i.large
+      ImageId: &image REPLACE-WITH-AMI # one with Docker and a current NVIDIA driver; docs/cluster.md looks it up
       IamInstanceProfile: {Name: graphops-head} # needs the bucket, and the right to start and stop workers
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
@@ -41,6 +42,7 @@ available_node_types:
       worker_image: rayproject/ray:2.61.0-py311-cpu
     node_config:
       InstanceType: m6i.4xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: graphops-worker} # needs the bucket
       BlockDeviceMappings: *disk
@@ -50,6 +52,7 @@ available_node_types:
     max_workers: 4
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: graphops-worker}
       BlockDeviceMappings: *disk
@@ -58,7 +61,6 @@ file_mounts:
   ~/graphops/graphops: ./graphops
   ~/graphops/workflows: ./workflows
   ~/graphops/pyproject.toml: ./pyproject.toml
-  ~/graphops/constraints.txt: ./constraints.txt
   ~/graphops/README.md: ./README.md
   ~/graphops/LICENSE: ./LICENSE
   ~/.ray/auth_token: ~/.ray/auth_token # make one with `ray get-auth-token --generate`
@@ -69,7 +71,8 @@ rsync_filter: []
 
 initialization_commands: []
 setup_commands:
-  - rm -rf /tmp/graphops && cp -r ~/graphops /tmp/graphops && pip install -c /tmp/graphops/constraints.txt /tmp/graphops
+  - command -v nvidia-smi || pip install torch --index-url https://download.pytorch.org/whl/cpu # no GPU, so no CUDA
+  - rm -rf /tmp/graphops && cp -r ~/graphops /tmp/graphops && pip install /tmp/graphops
 head_setup_commands:
   - pip install "boto3>=1.34"
 worker_setup_commands: []

@@ -33,7 +33,7 @@ from graphops.sampling.plan import draw_samples
 from graphops.scoring.batches import EstimatorSettings, reduce_batches
 from graphops.scoring.edges import score_pairs
 from graphops.scoring.estimate import Estimate
-from graphops.scoring.estimator import score_batch
+from graphops.scoring.estimator import score_batches
 from graphops.scoring.targets import as_embedding, as_labels
 from graphops.spec import build
 from graphops.store.location import Location
@@ -151,7 +151,7 @@ def recoverability(
         return Score(undefined, undefined, undefined)
     chosen = sample[wanted.positions(len(sample))]
     columns = count_columns(labels)
-    scores = [score_batch(h[rows], labels[rows], columns, settings, seed, batch) for batch, rows in enumerate(chosen)]
+    scores = score_batches(h, labels, chosen, columns, settings, seed=seed, first=0)
     found = reduce_batches(scores, len(sample) / chosen.size)
     return Score(found.rho.estimate, found.rho_null.estimate, found.gain.estimate, len(scores))
 

@@ -1,4 +1,4 @@
-# A KubeRay RayJob: `kubectl apply -f workflows/rayjob.yaml`. Replace the image with one that has graphops
+# A RayJob for KubeRay 1.6 or later: `kubectl apply -f workflows/rayjob.yaml`. Replace the image with one that has graphops
 # installed, the service account with one that can use your bucket, and the bucket.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -13,6 +13,7 @@ spec:
   backoffLimit: 2 # a second attempt resumes the first
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token} # Ray's head does not start without a token, and KubeRay then makes one
     enableInTreeAutoscaling: true
     headGroupSpec:
       serviceType: ClusterIP

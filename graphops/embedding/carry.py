@@ -129,7 +129,7 @@ def turn_onto_anchors(context: Context, recipe: Recipe, result: Embedded) -> Pla
     turn = yield from run_unit(
         Unit(context.workspace.folder("turn", result) / "turn.json", fit, on_actor=True, memory=memory)
     )
-    return Embedded((result,), (Turn(),), result.width, turn.ref)
+    return Embedded((result,), (Turn(),), result.width, turn.ref, result.device)
 
 
 def _fit_turn(writer: BundleWriter, context: Context, kept: Kept, result: Embedded) -> None:

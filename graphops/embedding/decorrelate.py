@@ -8,6 +8,7 @@ import numpy as np
 from graphops.embedding.aggregators import Aggregator
 from graphops.embedding.inputs import Input, Stored
 from graphops.embedding.passes import Tiles, block_rows, column_pass, row_pass
+from graphops.embedding.products import product
 from graphops.embedding.recipe import Propagation
 from graphops.embedding.sharded_layer import graph_operator
 from graphops.graph import blocks
@@ -34,25 +35,29 @@ def in_rounds(
 
 def _decorrelate(context: Context, tiles: Tiles, *, centred: bool) -> Plan[Stored]:
     """h ← (h − mean)·C^−½, with C the covariance, or the second moment unless `centred`."""
-    graph, width = context.graph, tiles.width
+    graph, width, device = context.graph, tiles.width, context.workspace.device
     folder = context.workspace.folder("decorrelate", tiles, centred)
     memory = PROCESS_BYTES + 12 * min(block_rows(width), graph.nodes) * width + 40 * width**2
-    measure = (partial(_add_moments, tiles=tiles, rows=graph.rows_of(shard)) for shard in range(graph.shards))
+    measure = (
+        partial(_add_moments, tiles=tiles, rows=graph.rows_of(shard), device=device) for shard in range(graph.shards)
+    )
     moments = yield from run_units(units_for(folder, "moments", measure, on_actor=True, memory=memory))
     solve = partial(_solve, moments=refs(moments), nodes=graph.nodes, centred=centred)
     solved = yield from run_unit(Unit(folder / "matrix.json", solve, on_actor=True, memory=memory))
     return (
-        yield from row_pass(context, folder, partial(_open_mixed, tiles, solved.ref), width=width, read_width=width)
+        yield from row_pass(
+            context, folder, partial(_open_mixed, tiles, solved.ref, device), width=width, read_width=width
+        )
     )
 
 
-def _add_moments(writer: BundleWriter, tiles: Tiles, rows: slice) -> None:
+def _add_moments(writer: BundleWriter, tiles: Tiles, rows: slice, device: str) -> None:
     read = tiles.open(ALL_ROWS)
     sums, products = np.zeros(tiles.width), np.zeros((tiles.width, tiles.width))
     for block in blocks(rows.start, rows.stop, block_rows(tiles.width)):
         values = true_values(*read(block)).astype(np.float64)
         sums += values.sum(axis=0)
-        products += values.T @ values
+        products += product(values.T, values, device)
     writer.add("sums", sums)
     writer.add("products", products)
 
@@ -68,6 +73,6 @@ def _solve(writer: BundleWriter, moments: Sequence[BundleRef], nodes: int, centr
     writer.add("matrix", ((axes / np.sqrt(variances)) @ axes.T).astype(np.float32))
 
 
-def _open_mixed(tiles: Tiles, solved: BundleRef) -> Callable[[slice], np.ndarray]:
+def _open_mixed(tiles: Tiles, solved: BundleRef, device: str) -> Callable[[slice], np.ndarray]:
     read, fitted = tiles.open(ALL_ROWS), Bundle(solved).arrays()
-    return lambda rows: (true_values(*read(rows)) - fitted["mean"]) @ fitted["matrix"]
+    return lambda rows: product(true_values(*read(rows)) - fitted["mean"], fitted["matrix"], device)

@@ -1,5 +1,8 @@
 """Devices, and moving arrays to them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,3 +31,16 @@ def allocate(elements: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     raw = np.empty(elements * dtype.itemsize + 64, np.uint8)  # NumPy asks for huge pages, which random reads need
     skip = -raw.ctypes.data % 64
     return torch.from_numpy(raw[skip : skip + elements * dtype.itemsize]).view(dtype)
+
+
+@contextmanager
+def in_fixed_order(device: torch.device) -> Iterator[None]:
+    """By default `index_add`, and the gradient of `index_select`, sum in no fixed order on a GPU."""
+    if device.type == "cpu" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

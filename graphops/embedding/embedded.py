@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphops.embedding.passes import RowReader, Tiles
+from graphops.embedding.products import on_device
 from graphops.embedding.readouts import Readout
 from graphops.graph import Rows
 from graphops.rows import true_values
@@ -22,6 +23,7 @@ class Embedded:
     readouts: tuple[Readout, ...]
     width: int = field(repr=False)
     fitted: BundleRef | None = field(default=None, repr=False)
+    device: str = field(default="cpu", repr=False)
 
     @property
     def read_width(self) -> int:
@@ -39,7 +41,9 @@ class Embedded:
     def open(self, group: str) -> RowReader:
         readers = [part.open(group) for part in self.parts]
         bundle = Bundle(self.fitted) if self.fitted else None
-        fitted = [bundle.arrays(f"{step}/") if bundle else {} for step in range(len(self.readouts))]
+        fitted = [
+            on_device(bundle.arrays(f"{step}/"), self.device) if bundle else {} for step in range(len(self.readouts))
+        ]
 
         def read(rows: Rows) -> Scaled:
             blocks = [reader(rows) for reader in readers]

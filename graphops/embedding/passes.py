@@ -69,7 +69,7 @@ def column_units(
             folder / f"{name}-{i}.json",
             partial(work, columns=some, width=width),
             on_actor=True,
-            memory=slab_memory(nodes, width, precision),
+            memory=slab_memory(nodes, width, precision, workspace.device),
             disk=4 * rows * (some.stop - some.start),
             covers=f"columns {some.start} to {some.stop}",
         )

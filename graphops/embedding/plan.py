@@ -100,7 +100,9 @@ def _fit(
         ready = [recipe for recipe in waiting if all(part in layers or part in embedded for part in recipe.parts)]
         for recipe in ready:
             parts = (layers[part] if isinstance(part, Layer) else embedded[part] for part in recipe.parts)
-            embedded[recipe] = Embedded(tuple(parts), recipe.readouts, recipe.width, context.fits.get(recipe))
+            embedded[recipe] = Embedded(
+                tuple(parts), recipe.readouts, recipe.width, context.fits.get(recipe), context.workspace.device
+            )
         fitted = [recipe for recipe in ready if is_read and recipe.has_fit and recipe not in context.fits]
         receipts = yield from run_units(_fit_unit(context, embedded[recipe]) for recipe in fitted)
         for recipe, receipt in zip(fitted, receipts, strict=True):

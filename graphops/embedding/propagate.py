@@ -10,19 +10,19 @@ from torch import Tensor
 
 from graphops.embedding.devices import allocate, to_tensor
 from graphops.embedding.kernels import kernel_for
+from graphops.embedding.kernels.llvm import converts_halves
 from graphops.embedding.operator import Operator
-from graphops.embedding.slabs import NARROWEST_SLAB, widest_slab
+from graphops.embedding.slabs import NARROWEST_SLAB, widest_slab, width_on_card
 from graphops.errors import overflow_error
 from graphops.graph import Rows, Table2D, blocks
 
 # Powers of two: a slab is rescaled to the second before a layer could take it past the first.
-# On a GPU a float16 bag is summed before it is scaled, so that range leaves room for the sum.
 _RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
 _FILL_ROWS = 1 << 13
 
 
 class TooLittleRange(Exception):
-    """The rows of a slab differ too much in size for float16, since they share one power of two."""
+    """float16 will not do: the rows of a slab differ too much in size, or this processor lacks it."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ def propagate(
     """
     nodes, dtype = source.shape[0], getattr(torch, precision)
     width = min(width, widest_slab(device.type, precision), columns.stop - columns.start)
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        width = width_on_card(nodes, width, precision, torch.cuda.mem_get_info(device)[0])
+    elif dtype == torch.float16 and not converts_halves():
+        raise TooLittleRange
     ceiling, reset = _RANGES[dtype]
     buffers = [allocate(nodes * width, dtype, device) for _ in range(2 if max(layers) else 1)]
     kernel = kernel_for(operator, device) if operator else None

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from graphops.embedding.embedded import Embedded
-from graphops.graph import blocks
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import BATCHES_IN_GROUP, NO_LABELS, Batches
@@ -109,15 +110,13 @@ class Recoverability(EstimatorSettings, Metric):
         self, writer: BundleWriter, context: Context, result: Embedded, group: str, first: int
     ) -> list[BatchScore]:
         from graphops.embedding.devices import require_device, to_tensor
-        from graphops.scoring.estimator import score_batch
+        from graphops.scoring.estimator import score_batches
 
         assert context.graph.target
         h = to_tensor(result.rows(group), require_device(context.workspace.device))
         labels, columns = context.samples.known(group)["labels"], context.graph.target.columns
-        return [
-            score_batch(h[rows], labels[rows], columns, self, context.workspace.seed, batch)
-            for batch, rows in enumerate(blocks(0, len(h), self.batch_size), first)
-        ]
+        batches = np.arange(len(h)).reshape(-1, min(self.batch_size, len(h)))
+        return score_batches(h, labels, batches, columns, self, seed=context.workspace.seed, first=first)
 
 
 def _contenders(gains: Mapping[ResultName, Measured]) -> list[ResultName]:

@@ -1,11 +1,11 @@
 """GRNN as a PyG layer."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
-from torch_geometric.utils import degree, scatter, softmax
+from torch_geometric.utils import degree, is_sparse, scatter, softmax, to_edge_index
 
 from graphops.embedding.aggregators.grnn import Grnn
 from graphops.errors import InputError
@@ -17,6 +17,8 @@ class GRNNConv(MessagePassing):
     `weights` is `sqrt` (1/√deg), `mean` (1/deg), `attention` (softmax of h_i·h_j) or `max` (the elementwise
     maximum in place of the sum). A node with no in-neighbour enters the MLP unchanged. Given both channel counts,
     the MLP is ReLU(W·h + b) with W orthogonal at first; without them there is none.
+
+    With `in_channels=-1` the first call sets them. x may be a pair of sources and targets, and edge_index a sparse adj_t.
 
     Shapes: x (nodes, in_channels), edge_index (2, edges), edge_weight (edges,) → (nodes, out_channels).
     """
@@ -34,27 +36,49 @@ class GRNNConv(MessagePassing):
         if (in_channels is None) != (out_channels is None):
             raise InputError("give both in_channels and out_channels for a layer with an MLP, or neither")
         self.weights, self.epsilon = weights, epsilon
-        self.lin = nn.Linear(in_channels, out_channels) if in_channels and out_channels else None
+        self.lin: Any = None
+        if in_channels and out_channels:
+            self.lin = nn.LazyLinear(out_channels) if in_channels < 0 else nn.Linear(in_channels, out_channels)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        if self.lin is not None:
+        if self.lin is not None and not isinstance(self.lin.weight, nn.UninitializedParameter):
             nn.init.orthogonal_(self.lin.weight)
             nn.init.zeros_(self.lin.bias)
 
-    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        source, target = edge_index
-        share = x.new_ones(len(source)) if edge_weight is None or self.weights == "max" else edge_weight.to(x.dtype)
+    def forward(
+        self, x: Tensor | tuple[Tensor, Tensor], edge_index: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        x_source, x_target = (x, x) if isinstance(x, Tensor) else x
+        if x_target is None or x_source.shape[1] != x_target.shape[1]:
+            raise InputError("GRNNConv adds sources to targets, so it needs both, with the same number of channels")
+        if is_sparse(edge_index):  # PyG's adj_t, whose rows are the targets
+            edge_index, values = to_edge_index(edge_index)
+            edge_index, edge_weight = edge_index.flip(0), values if edge_weight is None else edge_weight
+        (source, target), nodes = edge_index, len(x_target)
+        exact = torch.promote_types(x_source.dtype, torch.float32)  # half precision cannot count a hub's edges
+        share = (x_source.new_ones(len(source)) if edge_weight is None or self.weights == "max" else edge_weight).to(
+            exact
+        )
         if self.weights == "attention":
-            share = softmax((x[source] * x[target]).sum(dim=1), target, num_nodes=len(x))
+            share = softmax((x_source[source] * x_target[target]).sum(dim=1, dtype=exact), target, num_nodes=nodes)
         elif self.weights != "max":
             power = 2 if self.weights == "sqrt" else 1
-            total = scatter(share**power, target, dim_size=len(x), reduce="sum")
+            total = scatter(share**power, target, dim_size=nodes, reduce="sum")
             share = share / total.masked_fill(total == 0, 1)[target] ** (1 / power)
-        own = 1 + self.epsilon * (degree(target, len(x)) > 0).to(x.dtype)
-        out = own[:, None] * x + self.propagate(edge_index, x=x, share=share)
-        return out if self.lin is None else torch.relu(self.lin(out))
+        own = 1 + self.epsilon * (degree(target, nodes) > 0).to(exact)
+        out = (own[:, None] * x_target + self.propagate(edge_index, x=(x_source, x_target), share=share)).to(
+            x_target.dtype
+        )
+        if self.lin is None:
+            return out
+        if isinstance(self.lin.weight, nn.UninitializedParameter):
+            self.lin.weight.materialize((self.lin.out_features, out.shape[1]))
+            self.lin.in_features = out.shape[1]
+            self.lin.bias.materialize((self.lin.out_features,))
+            self.reset_parameters()
+        return torch.relu(self.lin(out))
 
     def message(self, x_j: Tensor, share: Tensor) -> Tensor:
         return share[:, None] * x_j

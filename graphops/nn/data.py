@@ -21,8 +21,8 @@ _MASKS = {"train_mask": TRAIN, "val_mask": VALID, "test_mask": TEST}
 
 
 def _ids_and_keys(data: Data) -> tuple[np.ndarray, np.ndarray]:
-    """`data.ids` if there are any, else the row numbers."""
-    given: Any = data.ids if "ids" in data else np.arange(data.num_nodes)
+    """`data.ids` if there are any, else a mini-batch's `n_id`, else the row numbers."""
+    given: Any = data.ids if "ids" in data else data.n_id if "n_id" in data else np.arange(data.num_nodes)
     ids = given.cpu().numpy() if isinstance(given, torch.Tensor) else np.asarray(given)
     return ids, node_keys(canonical_ids(pa.array(ids), "data.ids").values)
 
@@ -46,6 +46,10 @@ class NORF(BaseTransform):
         keep = self.concat and data.x is not None
         data.x = torch.cat([x, torch.nn.functional.normalize(data.x.float())], dim=1) if keep else x
         return data
+
+    def __repr__(self) -> str:
+        """PyG's data sets tell by it whether their cache is stale."""
+        return f"NORF({self.dim}, seed={self.seed}, distribution={self.distribution!r}, concat={self.concat})"
 
 
 def to_data(graph: Graph) -> Data:

@@ -48,6 +48,7 @@ def recoverability_loss(h: Any, y: Any, *, bandwidth: float = 1.0, p: float = 2.
     if known.sum() < 2:
         raise InputError(f"the loss needs at least two labelled rows, and got {known.sum()}")
     EstimatorSettings(batch_size=int(known.sum()), bandwidth=bandwidth, p=p)
-    kernel, _ = gaussian_kernel(h[torch.from_numpy(known).to(h.device)], bandwidth)
-    residuals = _Residuals.apply(kernel, torch.from_numpy(target_columns(labels[known])).to(h.device, h.dtype))
+    with torch.autocast(h.device.type, enabled=False):  # an eigendecomposition needs float32
+        kernel, _ = gaussian_kernel(h[torch.from_numpy(known).to(h.device)], bandwidth)
+        residuals = _Residuals.apply(kernel, torch.from_numpy(target_columns(labels[known])).to(h.device, h.dtype))
     return torch.linalg.vector_norm(residuals, p, dim=1).sum() / (len(kernel) ** (1 / p) * count_columns(labels))

@@ -1,18 +1,35 @@
-"""Recoverability ρ of one batch, and its value under shuffled labels."""
+"""Recoverability ρ of batches, and its value under shuffled labels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from graphops.graph import blocks
 from graphops.hashing import generator
 from graphops.scoring.batches import BatchScore, EstimatorSettings
 from graphops.scoring.estimate import GROUPS, summarise
-from graphops.scoring.solvers import exact_residuals, gaussian_kernel, lanczos_residuals
+from graphops.scoring.solvers import (
+    exact_residuals,
+    gaussian_kernel,
+    lanczos_residuals,
+    stacked_kernels,
+    stacked_residuals,
+)
 from graphops.scoring.targets import target_columns
 
 # Two rows share each kernel entry, so rows taken as independent miss some variance. With this factor the 95%
 # interval of gain covers 0 on noise at least as often as it claims, for few or many classes.
 _PAIR_INFLATION = 1.2
+_STACKED_VALUES = 1 << 26  # of the kernels and Lanczos vectors of one call
+
+
+class _Targets(NamedTuple):
+    stacked: Tensor  # the columns of Y in each of the `orders`, as rows whose largest value is 1
+    orders: list[np.ndarray]  # the true one, and then the shuffles
+    scales: np.ndarray
 
 
 def shuffles_for(settings: EstimatorSettings, columns: int) -> int:
@@ -24,21 +41,87 @@ def score_batch(
     h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, batch: int
 ) -> BatchScore:
     """Scores m rows against Y's `columns` columns. The shuffles depend on `seed` and `batch` alone."""
-    rows, y = len(h), target_columns(labels)
-    if not len(y):
+    if (targets := _targets(h, labels, columns, settings, seed, batch)) is None:
         zeros = [0.0] * (1 + GROUPS)
         return BatchScore(rho=zeros, null=zeros, advantage=zeros, collapsed=False)
+    residuals, collapsed = _solve(h, targets.stacked, len(targets.scales), settings)
+    return _summarise(residuals, targets, columns, settings.p, collapsed=collapsed)
+
+
+def score_batches(
+    h: Tensor,
+    labels: np.ndarray,
+    batches: np.ndarray,
+    columns: int,
+    settings: EstimatorSettings,
+    *,
+    seed: int,
+    first: int,
+) -> list[BatchScore]:
+    """`batches` holds the rows of the batches numbered `first`, `first + 1`, … A GPU solves many in one call."""
+    size = batches.shape[1]
+    at_once = max(1, _STACKED_VALUES // (size * (size + 150 * min(columns, size)))) if h.is_cuda else 1
+    scores = []
+    for some in blocks(0, len(batches), at_once):
+        rows = batches[some]
+        scores += score_stack(h[rows], labels[rows], columns, settings, seed, first + some.start)
+    return scores
+
+
+def score_stack(
+    h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, first: int
+) -> list[BatchScore]:
+    """Shapes: h (batches, m, d). A batch that Lanczos cannot take or solve is then scored alone."""
+    solved = {}
+    if len(h) > 1:
+        targets = [_targets(h, some, columns, settings, seed, batch) for batch, some in enumerate(labels, first)]
+        solved = _solve_stack(h, targets, columns, settings)
+    return [solved.get(i) or score_batch(h[i], labels[i], columns, settings, seed, first + i) for i in range(len(h))]
+
+
+def _solve_stack(
+    h: Tensor, targets: Sequence[_Targets | None], columns: int, settings: EstimatorSettings
+) -> dict[int, BatchScore]:
+    usable = {i: each for i, each in enumerate(targets) if each and _wants_lanczos(each.stacked, settings)}
+    if not usable:
+        return {}
+    # A batch may lack a class. Rows of zeros make up for it, and change nothing.
+    widest, orders = max(len(each.scales) for each in usable.values()), 1 + shuffles_for(settings, columns)
+    y = h.new_zeros(len(h), orders, widest, h.shape[1])
+    for i, each in usable.items():
+        y[i, :, : len(each.scales)] = each.stacked.view(orders, len(each.scales), -1)
+    kernels, collapsed = stacked_kernels(h, settings.bandwidth)
+    solved, has_collapsed = (
+        stacked_residuals(lambda vectors: vectors @ kernels, y.flatten(1, 2), widest),
+        collapsed.tolist(),
+    )
+    scores = {}
+    for i, each in usable.items():
+        if i in solved and not has_collapsed[i]:
+            residuals = solved[i].view(orders, widest, -1)[:, : len(each.scales)].contiguous()
+            scores[i] = _summarise(residuals, each, columns, settings.p, collapsed=False)
+    return scores
+
+
+def _targets(
+    h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, batch: int
+) -> _Targets | None:
+    rows, y = len(labels), target_columns(labels)
+    if not len(y):
+        return None
     random = generator(seed, "shuffle", batch)
     orders = [np.arange(rows), *(random.permutation(rows) for _ in range(shuffles_for(settings, columns)))]
     scales = np.abs(y).max(axis=1)
-    unit = torch.from_numpy(y / scales[:, None]).to(h.device, h.dtype)
-    stacked = torch.cat([unit.index_select(1, torch.from_numpy(order).to(h.device)) for order in orders])
-    residuals, collapsed = _solve(h, stacked, len(y), settings)
+    unit = y / scales[:, None]
+    stacked = np.concatenate([unit.take(order, axis=1) for order in orders])
+    return _Targets(torch.from_numpy(stacked).to(h.device, h.dtype), orders, scales)
 
-    p = settings.p
-    powers = (residuals.square_() if p == 2 else residuals.double().abs() ** p).view(len(orders), len(y), rows)
+
+def _summarise(residuals: Tensor, targets: _Targets, columns: int, p: float, *, collapsed: bool) -> BatchScore:
+    orders, rows = targets.orders, residuals.shape[-1]
+    powers = (residuals.square_() if p == 2 else residuals.double().abs() ** p).view(len(orders), -1, rows)
     norms = powers.mean(dim=2) ** (1 / p)
-    weights = torch.from_numpy(scales / columns).to(h.device)
+    weights = torch.from_numpy(targets.scales / columns).to(residuals.device)
     values = (norms.double() @ weights).cpu().numpy()
     slopes = torch.where(norms > 1e-12, weights * norms.double() ** (1 - p) / p, 0)
     shares = (slopes.to(powers.dtype)[:, None] @ powers)[:, 0].double().cpu().numpy()  # (orders, rows)
@@ -56,13 +139,17 @@ def score_batch(
     )
 
 
-def _solve(h: Tensor, y: Tensor, unshuffled: int, settings: EstimatorSettings) -> tuple[Tensor, bool]:
+def _wants_lanczos(y: Tensor, settings: EstimatorSettings) -> bool:
     # Lanczos costs about 40·m² for each column, the eigendecomposition about 12·m³ at the same speed.
-    cheap = settings.p == 2 and len(h) >= 200 and len(y) <= 0.3 * len(h)
+    cheap = settings.p == 2 and y.shape[1] >= 200 and len(y) <= 0.3 * y.shape[1]
+    return settings.solver == "lanczos" or (settings.solver == "auto" and cheap)
+
+
+def _solve(h: Tensor, y: Tensor, unshuffled: int, settings: EstimatorSettings) -> tuple[Tensor, bool]:
     kernel, collapsed = gaussian_kernel(h, settings.bandwidth)
     if collapsed:
         return y - y.mean(dim=1, keepdim=True), True
-    if settings.solver == "lanczos" or (settings.solver == "auto" and cheap):
+    if _wants_lanczos(y, settings):
         residuals = lanczos_residuals(lambda vectors: vectors @ kernel, y, watched=unshuffled)
         if residuals is not None:
             return residuals, False

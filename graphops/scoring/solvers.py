@@ -47,48 +47,101 @@ def exact_residuals(kernel: Tensor, y: Tensor) -> Tensor:
     return ((y @ vectors) * residual_filter(eigenvalues)) @ vectors.T
 
 
-def lanczos_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: int) -> Tensor | None:
-    """Like `exact_residuals`, from products v ↦ v·K alone; None if it does not converge.
+def stacked_kernels(h: Tensor, bandwidth: float) -> tuple[Tensor, Tensor]:
+    """`gaussian_kernel` of each of many batches, with no wait for the host. Shapes: h (batches, m, d)."""
+    h = h / h.abs().amax(dim=(1, 2), keepdim=True).clamp_min(torch.finfo(h.dtype).tiny)
+    centred = h - h[:, :1]
+    centred = centred - centred.mean(dim=1, keepdim=True)
+    squares = centred.square().sum(dim=2)
+    mean_distance = 2 * squares.mean(dim=1)
+    collapsed = mean_distance <= (4 * torch.finfo(h.dtype).eps) ** 2 * h[:, 0].square().sum(dim=1)
+    distances = torch.baddbmm(squares[:, None] + squares[..., None], centred, centred.mT, alpha=-2)
+    kernels = distances.mul_(-1 / (bandwidth * mean_distance.where(~collapsed, 1))[:, None, None]).clamp_(-40, 0).exp_()
+    kernels.diagonal(dim1=1, dim2=2).fill_(1)
+    return kernels, collapsed
+
+
+class _Lanczos:
+    """One recurrence for each row of each problem. Shapes: y (problems, rows, m)."""
+
+    def __init__(self, multiply: Callable[[Tensor], Tensor], y: Tensor) -> None:
+        self._multiply = multiply
+        self._lengths = y.norm(dim=2)
+        self._basis = y.new_empty(_FIRST_CHECK + 2 * _WINDOW, *y.shape)
+        self._basis[0] = y / self._lengths.clamp_min(1e-30)[..., None]
+        self.last_step = min(_MAX_STEPS, y.shape[2])
+        self._tridiagonal = y.new_zeros(*y.shape[:2], self.last_step, self.last_step)  # the lower triangle only
+        self._steps = 0
+        self._product = y
+
+    def advance_to(self, steps: int) -> None:
+        """It never reads a value back from the device."""
+        for step in range(self._steps, steps):
+            if step:
+                self._extend_basis(step)
+            self._product = self._multiply(self._basis[step])
+            if step:
+                self._product.addcmul_(self._basis[step - 1], self._tridiagonal[..., step, step - 1, None], value=-1)
+            self._tridiagonal[..., step, step] = torch.linalg.vecdot(self._product, self._basis[step])
+            self._steps = step + 1
+
+    def _extend_basis(self, step: int) -> None:
+        vector, known = self._product, self._basis[:step].movedim(0, 2)
+        diagonal = self._tridiagonal[..., step - 1, step - 1]
+        vector.addcmul_(self._basis[step - 1], diagonal[..., None], value=-1)
+        vector -= ((vector[:, :, None] @ known.mT) @ known)[:, :, 0]  # or the largest eigenvalue is found again
+        norm = vector.norm(dim=2)
+        # A tiny norm means that the Krylov space is exhausted: that row goes on with zeros.
+        alive = norm > 16 * torch.finfo(vector.dtype).eps * diagonal.abs().clamp_min(1)
+        self._tridiagonal[..., step, step - 1] = norm * alive
+        if step == len(self._basis):
+            self._basis = torch.cat([self._basis, torch.empty_like(self._basis)])
+        torch.mul(vector, (alive / norm.clamp_min(1e-30))[..., None], out=self._basis[step])
+
+    def residuals(self, step: int, watched: int) -> dict[int, Tensor]:
+        """Of the problems whose first `watched` rows had settled after `step` steps."""
+        steps = [step] if step == self._basis.shape[3] else list(range(step - _WINDOW + 1, step + 1))
+        lengths = self._lengths[:, :watched]
+        columns = _filtered_first_columns(self._tridiagonal[:, :watched], steps)
+        means = (columns.norm(dim=3) * lengths).sum(dim=2)
+        is_settled = means.amax(dim=0) - means.amin(dim=0) <= _SWING * means.mean(dim=0) + 1e-6 * lengths.sum(dim=1)
+        if not (settled := is_settled.nonzero()[:, 0].tolist()):
+            return {}
+        columns = torch.cat([columns, _filtered_first_columns(self._tridiagonal[:, watched:], steps)], dim=2)
+        residuals = (columns[-1, :, :, None] @ self._basis[:step].movedim(0, 2))[:, :, 0]
+        wanted = columns.norm(dim=3).mean(dim=0) * self._lengths
+        residuals.mul_((wanted / residuals.norm(dim=2).clamp_min(1e-30))[..., None])
+        return {problem: residuals[problem] for problem in settled}
+
+
+def stacked_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: int) -> dict[int, Tensor]:
+    """`exact_residuals` of the problems that converge, from products v ↦ v·K alone. Shapes: y (problems, rows, m).
 
     A row's length is the Gauss quadrature of yᵀf(K)²y, far more accurate than its single entries. The quadrature
-    swings around the true value from step to step, so the last few are averaged. It stops when the swing of the
-    first `watched` rows' mean length is small.
+    swings around the true value from step to step, so the last few are averaged. A problem is solved when the swing
+    of its first `watched` rows' mean length is small.
     """
-    lengths, last_step = y.norm(dim=1), min(_MAX_STEPS, y.shape[1])
-    basis = y.new_empty(_FIRST_CHECK + 2 * _WINDOW, *y.shape)
-    basis[0] = y / lengths.clamp_min(1e-30)[:, None]
-    tridiagonal = y.new_zeros(len(y), last_step + 1, last_step + 1)  # the lower triangle only
-    for step in range(1, last_step + 1):
-        vector, known = multiply(basis[step - 1]), basis[:step].transpose(0, 1)
-        if step > 1:
-            vector.addcmul_(basis[step - 2], tridiagonal[:, step - 1, step - 2, None], value=-1)
-        diagonal = tridiagonal[:, step - 1, step - 1] = torch.linalg.vecdot(vector, basis[step - 1])
-        if step == last_step or (step >= _FIRST_CHECK and step % _WINDOW == 0):
-            complete = step == y.shape[1]
-            steps = [step] if complete else list(range(step - _WINDOW + 1, step + 1))
-            columns = _filtered_first_columns(tridiagonal[:watched], steps)
-            means = columns.norm(dim=2) @ lengths[:watched]
-            if means.max() - means.min() <= _SWING * means.mean() + 1e-6 * lengths[:watched].sum():
-                columns = torch.cat([columns, _filtered_first_columns(tridiagonal[watched:], steps)], dim=1)
-                residuals = (columns[-1, :, None] @ known)[:, 0]
-                wanted = columns.norm(dim=2).mean(dim=0) * lengths
-                return residuals.mul_((wanted / residuals.norm(dim=1).clamp_min(1e-30))[:, None])
-        vector.addcmul_(basis[step - 1], diagonal[:, None], value=-1)
-        vector -= ((vector[:, None] @ known.mT) @ known)[:, 0]  # or the largest eigenvalue is found again and again
-        norm = vector.norm(dim=1)
-        # A tiny norm means that the Krylov space is exhausted: that row goes on with zeros.
-        alive = norm > 16 * torch.finfo(y.dtype).eps * diagonal.abs().clamp_min(1)
-        tridiagonal[:, step, step - 1] = norm * alive
-        if step == len(basis):
-            basis = torch.cat([basis, torch.empty_like(basis)])
-        torch.mul(vector, (alive / norm.clamp_min(1e-30))[:, None], out=basis[step])
-    return None
+    lanczos = _Lanczos(multiply, y)
+    if y.device.type != "cpu":  # spare steps cost less there than waiting to hear that they are not needed
+        lanczos.advance_to(min(_FIRST_CHECK + 2 * _WINDOW, lanczos.last_step))
+    solved: dict[int, Tensor] = {}
+    for step in [*range(_FIRST_CHECK, lanczos.last_step, _WINDOW), lanczos.last_step]:
+        lanczos.advance_to(step)
+        solved = lanczos.residuals(step, watched) | solved
+        if len(solved) == len(y):
+            break
+    return solved
+
+
+def lanczos_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: int) -> Tensor | None:
+    """Of one problem; None if it does not converge."""
+    return stacked_residuals(multiply, y[None], watched).get(0)
 
 
 def _filtered_first_columns(tridiagonal: Tensor, steps: list[int]) -> Tensor:
-    """f(T)·e₁ after each of `steps`, shape (steps, rows, last step). They are tiny, so the CPU solves them."""
-    on_cpu, columns = tridiagonal.cpu(), torch.zeros(len(steps), len(tridiagonal), steps[-1], dtype=tridiagonal.dtype)
+    """f(T)·e₁ after each of `steps`, shape (steps, problems, rows, last step)."""
+    columns = tridiagonal.new_zeros(len(steps), *tridiagonal.shape[:2], steps[-1])
     for column, step in zip(columns, steps, strict=True):
-        ritz_values, vectors = torch.linalg.eigh(on_cpu[:, :step, :step])
-        column[:, :step] = (vectors * (residual_filter(ritz_values) * vectors[:, 0])[:, None]).sum(dim=2)
-    return columns.to(tridiagonal.device)
+        ritz_values, vectors = torch.linalg.eigh(tridiagonal[..., :step, :step])
+        column[..., :step] = (vectors * (residual_filter(ritz_values) * vectors[..., 0, :])[..., None, :]).sum(dim=3)
+    return columns

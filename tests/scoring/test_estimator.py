@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphops
-from graphops.scoring.solvers import lanczos_residuals
+from graphops.scoring.batches import EstimatorSettings
+from graphops.scoring.estimator import score_batch, score_stack
+from graphops.scoring.solvers import _Lanczos, lanczos_residuals, stacked_kernels
 from references import dense_rho
 from support import public_graph
 
@@ -124,3 +126,24 @@ def test_a_constant_embedding_has_a_finite_gradient():
     h = torch.ones(6, 2, requires_grad=True)
     graphops.recoverability_loss(h, torch.arange(6) % 2).backward()
     assert h.grad.isfinite().all()
+
+
+def test_a_stack_of_batches_equals_each_alone():
+    """One batch lacks a class, and another has collapsed."""
+    graph, settings = public_graph("cora"), EstimatorSettings()
+    h, labels = graphops.embed(graph)[:1600].view(4, 400, -1).clone(), graph.labels[:1600].reshape(4, 400).copy()
+    labels[1, labels[1] == 2], h[2] = 3, 1.0
+    for batch, found in enumerate(score_stack(h, labels, 7, settings, 5, 10)):
+        alone = score_batch(h[batch], labels[batch], 7, settings, 5, 10 + batch)
+        assert found["collapsed"] == alone["collapsed"] == (batch == 2)
+        for name in ("rho", "null", "advantage"):
+            assert found[name] == pytest.approx(alone[name], abs=2e-5)
+
+
+def test_lanczos_reads_nothing_back_from_the_device():
+    """Tensors on the `meta` device have no values, so that any such read fails."""
+    kernels, _ = stacked_kernels(torch.empty(3, 200, 8, device="meta"), 1.0)
+    products = []
+    lanczos = _Lanczos(lambda rows: products.append(1) or rows @ kernels, torch.empty(3, 10, 200, device="meta"))
+    lanczos.advance_to(30)
+    assert len(products) == 30

@@ -28,6 +28,8 @@ def test_what_rays_validation_misses():
     assert sum(kind["max_workers"] for kind in types.values()) <= CLUSTER["max_workers"]
     assert types[CLUSTER["head_node_type"]]["resources"] == {"CPU": 0} and types["gpu"]["resources"]["GPU"] == 1
     assert all((ROOT / source).exists() for source in CLUSTER["file_mounts"].values() if not source.startswith("~"))
+    assert all(kind["node_config"]["ImageId"] for kind in types.values())
+    assert not any("constraints" in line for line in CLUSTER["setup_commands"])  # it would replace the image's torch
     assert "--dashboard-host=127.0.0.1" in CLUSTER["head_start_ray_commands"][-1]
 
 
@@ -36,6 +38,7 @@ def test_the_kuberay_example_is_a_valid_job_that_fits_its_workers():
     job = _job(_parser().parse_args(shlex.split(spec["entrypoint"])[1:]))
     groups = {group["groupName"]: group for group in spec["rayClusterSpec"]["workerGroupSpecs"]}
     assert job.resources.device == "cuda" and job.resources.actors <= groups["gpu"]["maxReplicas"]
+    assert spec["rayClusterSpec"]["authOptions"] == {"mode": "token"}
     assert all(group["minReplicas"] == 0 for group in groups.values())
 
 

@@ -1,5 +1,6 @@
 """Applying one operator to one slab, shard by shard."""
 
+from importlib.util import find_spec
 from typing import Protocol
 
 import torch
@@ -21,4 +22,9 @@ def kernel_for(operator: Operator, device: torch.device) -> Kernel:
         return CompiledKernel(operator) if operator.reduce == "sum" else TorchKernel(operator, device, resident=False)
     graph_bytes = sum(len(shard.indices) * (4 if shard.weights is None else 8) for shard in operator.adjacency)
     spare = torch.cuda.mem_get_info(device)[0]
-    return TorchKernel(operator, device, resident=graph_bytes + 20 * len(operator.own) < spare / 2)
+    resident = graph_bytes + 20 * len(operator.own) < spare / 2
+    if operator.reduce == "sum" and find_spec("triton"):
+        from graphops.embedding.kernels.gpu import TritonKernel
+
+        return TritonKernel(operator, device, resident=resident)
+    return TorchKernel(operator, device, resident=resident)

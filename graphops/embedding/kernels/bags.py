@@ -1,7 +1,8 @@
 """A layer through torch's `embedding_bag`, on any device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,14 +16,16 @@ from graphops.graph import Shard, blocks
 
 
 @dataclass
-class _Bags:
-    """Consecutive rows as `embedding_bag` takes them. A hub is cut into several bags, whose `owners` join them."""
+class Bags:
+    """Consecutive rows as `embedding_bag` takes them. A hub is cut into several bags."""
 
     nodes: slice
     indices: Tensor
-    offsets: Tensor
+    offsets: Tensor  # of each bag's edges, and their end
     weights: Tensor | None
-    owners: Tensor | None
+    firsts: Tensor  # of each row's bags, and their end
+    hub_bags: Tensor  # those of the rows that have several
+    hub_firsts: Tensor  # where each row's bags start among those
     own: Tensor
     factor: Tensor
 
@@ -40,16 +43,20 @@ class TorchKernel:
         self._resident = list(self._stream()) if resident else None
 
     def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
-        for bags in self._stream() if self._resident is None else self._resident:
-            weights = None if bags.weights is None else bags.weights.to(source.dtype)
-            mode = self._operator.reduce
-            total = embedding_bag(bags.indices, source, bags.offsets, mode=mode, per_sample_weights=weights).float()
-            if bags.owners is not None:
-                total = total.new_zeros(len(bags.own), total.shape[1]).index_add_(0, bags.owners, total)
+        mode = self._operator.reduce
+        summed = source.float() if mode == "sum" else source  # in float16, weights and sums would leave its range
+        bag = partial(embedding_bag, mode=mode, include_last_offset=True)
+        for bags in self.blocks():
+            total = bag(bags.indices, summed, bags.offsets, per_sample_weights=bags.weights).float()
+            if len(bags.hub_bags):  # index_add would sum in no fixed order on a GPU
+                total = bag(torch.arange(len(total), dtype=torch.int32, device=total.device), total, bags.firsts)
             total.mul_(bags.factor[:, None] * scale).addcmul_(source[bags.nodes], bags.own[:, None] * scale)
             target[bags.nodes] = total
 
-    def _stream(self) -> Iterator[_Bags]:
+    def blocks(self) -> Iterable[Bags]:
+        return self._stream() if self._resident is None else self._resident
+
+    def _stream(self) -> Iterator[Bags]:
         """Copies run on their own CUDA stream, so a block's copy overlaps the previous block's sums."""
         rows_at_once = 1 << (15 if self._copies is None else 20)
         for shard in self._operator.adjacency:
@@ -65,21 +72,25 @@ class TorchKernel:
                     compute.wait_stream(self._copies)
                 yield bags
 
-    def _bags(self, shard: Shard, rows: slice) -> _Bags:
+    def _bags(self, shard: Shard, rows: slice) -> Bags:
         operator, indptr = self._operator, shard.indptr[rows.start : rows.stop + 1]
         edges, nodes = slice(indptr[0], indptr[-1]), slice(shard.start + rows.start, shard.start + rows.stop)
-        offsets, owners = indptr[:-1] - indptr[0], None
         pieces = np.maximum(-(-np.diff(indptr) // SUM_CHUNK), 1)
-        if operator.reduce == "sum" and pieces.max() > 1:
-            owners = np.repeat(np.arange(len(pieces)), pieces)
-            offsets = offsets[owners] + SUM_CHUNK * (np.arange(len(owners)) - (np.cumsum(pieces) - pieces)[owners])
-        weighted = shard.weights is not None and operator.reduce == "sum"
-        return _Bags(
-            nodes,
-            to_tensor(shard.indices[edges]),
-            to_tensor(offsets.astype(np.int32)),
-            to_tensor(shard.weights[edges]) if weighted and shard.weights is not None else None,
-            None if owners is None else to_tensor(owners),
-            to_tensor(operator.own[nodes]),
-            to_tensor(operator.factor[nodes]),
+        owners, firsts = np.repeat(np.arange(len(pieces)), pieces), np.append(0, np.cumsum(pieces))
+        starts = indptr[owners] + SUM_CHUNK * (np.arange(len(owners)) - firsts[owners])
+        weights = shard.weights if operator.reduce == "sum" else None
+        return Bags(
+            nodes=nodes,
+            indices=to_tensor(shard.indices[edges]),
+            offsets=_positions(np.append(starts, indptr[-1]) - indptr[0]),
+            weights=None if weights is None else to_tensor(weights[edges]),
+            firsts=_positions(firsts),
+            hub_bags=_positions(np.flatnonzero(pieces[owners] > 1)),
+            hub_firsts=_positions(np.append(0, np.cumsum(np.where(pieces > 1, pieces, 0)))),
+            own=to_tensor(operator.own[nodes]),
+            factor=to_tensor(operator.factor[nodes]),
         )
+
+
+def _positions(values: np.ndarray) -> Tensor:
+    return to_tensor(values.astype(np.int32))

@@ -150,3 +150,8 @@ def compile_layer(width: int, half: bool, weighted: bool) -> Callable[..., None]
     function = _SIGNATURE(engine.get_function_address("layer"))
     function.engine = engine  # type: ignore[attr-defined]  # the engine owns the machine code
     return function
+
+
+def converts_halves() -> bool:
+    """Without F16C, x86 code for float16 calls a helper that the JIT does not have. Other processors have no such flag."""
+    return llvm.get_host_cpu_features().get("f16c", True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, normalize
 
-from graphops.embedding.devices import require_device, to_tensor
+from graphops.embedding.devices import in_fixed_order, require_device, to_tensor
 from graphops.embedding.operator import operator_for
 from graphops.embedding.recipe import Propagation
 from graphops.embedding.training import model
@@ -90,10 +90,11 @@ class Trainer:
         total = 0.0
         for step in steps:
             self._optimiser.zero_grad()
-            loss = self._loss(generator(self._seed, "train", step))
-            if not loss.isfinite():
-                raise InputError(f"the training loss is not finite at step {step}; lower train.learning_rate")
-            loss.backward()
+            with in_fixed_order(self._device):
+                loss = self._loss(generator(self._seed, "train", step))
+                if not loss.isfinite():
+                    raise InputError(f"the training loss is not finite at step {step}; lower train.learning_rate")
+                loss.backward()
             self._optimiser.step()
             total += loss.item()
         return total / len(steps)

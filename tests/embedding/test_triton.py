@@ -1,0 +1,116 @@
+"""The GPU kernel without a GPU. Triton reads TRITON_INTERPRET on import, so each half runs in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from graphops.embedding.aggregators import AGGREGATORS
+from graphops.embedding.candidate import Candidate
+from graphops.embedding.kernels import TorchKernel
+from graphops.embedding.operator import Operator, operator_for
+from graphops.embedding.resolve import propagation_for
+from graphops.embedding.slabs import slab_memory, width_on_card
+from graphops.graph import Shard
+from references import assert_close
+from support import generated_graph
+
+CPU = torch.device("cpu")
+
+
+def assert_equals_the_formula(kernel, width, dtype, weight):
+    """Empty rows, a hub and two shards. Every aggregator that sums is some `own` and `factor`."""
+    random, degrees = np.random.default_rng(width), np.array([0, 1, 9000, 17, 0, 16, 3])
+    indptr, nodes = np.r_[0, degrees.cumsum()], len(degrees)
+    indices = random.integers(nodes, size=indptr[-1], dtype=np.int32)
+    weights = weight and weight * random.uniform(0.5, 1, indptr[-1]).astype(np.float32)
+    own, factor = random.random(nodes, np.float32), (1 / (1 + degrees) / (weight or 1)).astype(np.float32)
+    shards = [
+        Shard(a, indptr[a : b + 1] - indptr[a], indices[edges], weight and weights[edges])
+        for a, b in [(0, 2), (2, nodes)]
+        for edges in [slice(indptr[a], indptr[b])]
+    ]
+    source = torch.tensor(random.uniform(0.5, 1, (nodes, width))).to(dtype)
+    target, dense = torch.full_like(source, np.nan), np.zeros((nodes, nodes))
+    np.add.at(dense, (np.repeat(np.arange(nodes), degrees), indices), weights if weight else 1)
+    kernel(Operator(shards, own, factor, 2), CPU, resident=False)(source, target, 0.5)
+    expected = 0.5 * (np.diag(own) + factor[:, None] * dense) @ source.double().numpy()
+    np.testing.assert_allclose(target.double(), expected, rtol=1e-3 if dtype == torch.float16 else 1e-5)
+
+
+CASES = [(1, torch.float32, None), (7, torch.float32, 1e-8), (33, torch.float16, 1e5), (8, torch.float16, 1e-8)]
+
+
+def interpret():
+    from graphops.embedding.kernels.gpu import TritonKernel
+
+    for case in CASES:
+        assert_equals_the_formula(TritonKernel, *case)
+    graph = generated_graph(40, 4, 2, 0.5)
+    source = torch.tensor(np.random.default_rng(0).normal(size=(40, 5)), dtype=torch.float32)
+    for settings in [{"aggregator": each.name} for each in AGGREGATORS] + [{"weights": "mean"}]:
+        operator = operator_for(propagation_for(Candidate(**settings), graph.size), [graph.adjacency], 40)
+        if operator.reduce == "sum":
+            target, dense = torch.empty_like(source), np.zeros((40, 40))
+            dense[graph.adjacency.targets(), graph.adjacency.indices] = 1
+            TritonKernel(operator, CPU, resident=True)(source, target, 1.0)
+            formula = np.diag(operator.own) + operator.factor[:, None] * dense
+            assert_close(target, formula @ source.double().numpy(), 1e-5)
+    # Only the pages that are touched take memory.
+    nodes, width = 2**23 + 1, 256
+    source, target = (torch.from_numpy(np.zeros((nodes, width), np.float16)) for _ in range(2))
+    source[-1], ones = 1, np.ones(nodes, np.float32)
+    last = Shard(nodes - 1, np.array([0, 2]), np.full(2, nodes - 1, np.int32), None)
+    TritonKernel(Operator([last], ones, ones, 3), CPU, resident=False)(source, target, 1.0)
+    assert (target[-1] == 3).all()
+
+
+def compile_for_gpus():
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from graphops.embedding.kernels import gpu
+
+    for capability, stored, weights in [(80, "*fp32", None), (80, "*bf16", "*fp32"), (90, "*fp16", "*fp32")]:
+        types = dict.fromkeys(["sums", "own", "factor"], "*fp32") | {"source": stored, "target": stored}
+        types |= {"first_node": "i32", "width": "i32", "scale": "fp32", "weights": weights}
+        constants = {"COLUMNS": 256, "EDGES": gpu.EDGES_AT_ONCE} | ({} if weights else {"weights": None})
+        for kernel in (gpu.layer, gpu.sum_hub_bags):
+            signature = {
+                name: "constexpr" if name in constants else types.get(name, "*i32") for name in kernel.arg_names
+            }
+            built = triton.compile(ASTSource(kernel, signature, constants), target=GPUTarget("cuda", capability, 32))
+            assert built.asm["cubin"] and "atom." not in built.asm["ptx"]
+
+
+@pytest.mark.parametrize("work", [interpret, compile_for_gpus])
+def test_triton(work, tmp_path):
+    switches = {"TRITON_INTERPRET": str(int(work is interpret)), "TRITON_CACHE_DIR": str(tmp_path)}
+    switches["PYTHONPATH"] = os.pathsep.join(sys.path)
+    done = subprocess.run(
+        [sys.executable, __file__, work.__name__],
+        env=os.environ | switches,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_fallback_for_devices_without_triton(case):
+    assert_equals_the_formula(TorchKernel, *case)
+
+
+def test_slabs_follow_the_card_and_not_the_host():
+    nodes = 30_000_000
+    assert [width_on_card(nodes, 256, "float32", gib << 30) for gib in (80, 24, 1)] == [256, 64, 8]
+    assert slab_memory(nodes, 256, "float32", "cuda") < 2 << 30
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
