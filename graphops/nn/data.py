@@ -60,7 +60,7 @@ def to_data(graph: Graph) -> Data:
     if graph.split is not None:
         arrays |= {name: graph.split == code for name, code in _MASKS.items()}
     tensors = {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
-    ids = torch.tensor(graph.ids) if graph.ids.dtype.kind == "i" else graph.ids
+    ids = torch.tensor(graph.ids) if graph.ids.dtype.kind == "i" else graph.ids.tolist()  # PyG cannot select from NumPy
     return Data(**tensors, ids=ids, num_nodes=graph.num_nodes)
 
 

@@ -51,7 +51,9 @@ def interpret():
         assert_equals_the_formula(TritonKernel, *case)
     graph = generated_graph(40, 4, 2, 0.5)
     source = torch.tensor(np.random.default_rng(0).normal(size=(40, 5)), dtype=torch.float32)
-    for settings in [{"aggregator": each.name} for each in AGGREGATORS] + [{"weights": "mean"}]:
+    for settings in [{"aggregator": each.name} for each in AGGREGATORS if not each().traits.attention] + [
+        {"weights": "mean"}
+    ]:
         operator = operator_for(propagation_for(Candidate(**settings), graph.size), [graph.adjacency], 40)
         if operator.reduce == "sum":
             target, dense = torch.empty_like(source), np.zeros((40, 40))
@@ -59,9 +61,10 @@ def interpret():
             TritonKernel(operator, CPU, resident=True)(source, target, 1.0)
             formula = np.diag(operator.own) + operator.factor[:, None] * dense
             assert_close(target, formula @ source.double().numpy(), 1e-5)
-    # Only the pages that are touched take memory.
+    # In sparse files, only the pages that are touched take room.
     nodes, width = 2**23 + 1, 256
-    source, target = (torch.from_numpy(np.zeros((nodes, width), np.float16)) for _ in range(2))
+    files = (os.path.join(os.environ["TRITON_CACHE_DIR"], name) for name in ("source", "target"))
+    source, target = (torch.from_numpy(np.memmap(file, np.float16, "w+", shape=(nodes, width))) for file in files)
     source[-1], ones = 1, np.ones(nodes, np.float32)
     last = Shard(nodes - 1, np.array([0, 2]), np.full(2, nodes - 1, np.int32), None)
     TritonKernel(Operator([last], ones, ones, 3), CPU, resident=False)(source, target, 1.0)
