@@ -71,17 +71,18 @@ class Shard:
         return Shard(self.start, kept_before[self.indptr], self.indices[mask], weights)
 
     def take(self, rows: np.ndarray) -> "Shard":
-        """The edges of some of its rows, without weights, as a shard that starts at 0."""
+        """The edges of some of its rows, as a shard that starts at 0."""
         degrees = self.indptr[rows + 1] - self.indptr[rows]
         indptr = np.concatenate([[0], np.cumsum(degrees)])
-        return Shard(
-            0, indptr, self.indices[np.repeat(self.indptr[rows] - indptr[:-1], degrees) + np.arange(indptr[-1])]
-        )
+        edges = np.repeat(self.indptr[rows] - indptr[:-1], degrees) + np.arange(indptr[-1])
+        return Shard(0, indptr, self.indices[edges], None if self.weights is None else self.weights[edges])
 
     @staticmethod
     def stack(shards: Sequence["Shard"]) -> "Shard":
         indptr = np.cumsum(np.concatenate([[0], *(shard.degrees for shard in shards)]))
-        return Shard(0, indptr, np.concatenate([shard.indices for shard in shards]))
+        indices = np.concatenate([shard.indices for shard in shards])
+        weights = [shard.weights for shard in shards if shard.weights is not None]
+        return Shard(0, indptr, indices, np.concatenate(weights) if weights else None)
 
     def has_edges(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whether each edge is in this shard, by one binary search for all of them."""
@@ -107,6 +108,16 @@ class Shard:
 
 
 Adjacency = Sequence[Shard]
+
+
+def edges_into(adjacency: Adjacency, nodes: np.ndarray) -> Shard:
+    """One row for each of `nodes`, which ascend."""
+    return Shard.stack(
+        [
+            shard.take(nodes[slice(*np.searchsorted(nodes, [shard.start, shard.nodes.stop]))] - shard.start)
+            for shard in adjacency
+        ]
+    )
 
 
 class Table2D(Protocol):

@@ -13,18 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 CANONICAL_INTEGER = r"^(0|-?[1-9][0-9]*)$"
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MIXING_STEPS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)), (31, np.uint64(1)))
 _TAIL_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], dtype=np.uint64)
 
 
 def mix(values: np.ndarray) -> np.ndarray:
     """SplitMix64's output function, a bijection of uint64."""
-    mixed = values + _GOLDEN
-    mixed ^= mixed >> np.uint64(30)
-    mixed *= np.uint64(0xBF58476D1CE4E5B9)
-    mixed ^= mixed >> np.uint64(27)
-    mixed *= np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
+    mixed = values + GOLDEN
+    for shift, factor in MIXING_STEPS:
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= factor
     return mixed
 
 
@@ -49,7 +48,7 @@ def node_hash(keys: np.ndarray, seed: int, *purpose: str | int) -> np.ndarray:
 
 def edge_hash(sources: np.ndarray, targets: np.ndarray, seed: int, purpose: str, *, ordered: bool) -> np.ndarray:
     """A hash of the end points' keys. Unless `ordered`, both directions of an edge hash alike."""
-    pair = sources * _GOLDEN + targets if ordered else sources + targets
+    pair = sources * GOLDEN + targets if ordered else sources + targets
     return node_hash(pair, seed, purpose)
 
 

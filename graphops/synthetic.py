@@ -31,6 +31,7 @@ class BlockModel:
     power_law: float | None = None  # the exponent of the degree distribution's tail
     string_ids: bool = False
     seed: int = 0
+    reach: int | None = None  # on a ring of all nodes, no edge is longer than about this
 
     def __post_init__(self) -> None:
         require_range("nodes", self.nodes, 2, MAX_NODES)
@@ -42,6 +43,8 @@ class BlockModel:
             raise InputError(
                 f"features is {self.features}; it must be 0, or from the number of classes to {MAX_WIDTH:,}"
             )
+        if self.reach is not None:
+            require_range("reach", self.reach, self.classes, self.nodes)
         if self.power_law is not None:
             require_range("the power-law exponent", self.power_law, 2.01, 10)
 
@@ -59,7 +62,11 @@ class BlockModel:
         random = generator(self.seed, table, part)
         made = self._edges(rows.stop - rows.start, random) if table == "edges" else self._nodes(rows, random)
         with location.create() as sink:
-            pq.write_table(made, sink, row_group_size=_PART_EDGES // 2, use_dictionary=["label"])
+            packed = {
+                name: "DELTA_BINARY_PACKED" for name in ("src", "dst") if table == "edges" and not self.string_ids
+            }
+            options = {"use_dictionary": False, "column_encoding": packed} if packed else {"use_dictionary": ["label"]}
+            pq.write_table(made, sink, row_group_size=_PART_EDGES // 2, **options)
 
     def _ids(self, positions: np.ndarray) -> pa.Array:
         """Position i has class i mod classes. Ids scramble the positions, so that order tells nothing of structure."""
@@ -86,6 +93,9 @@ class BlockModel:
         shift = (random.random(count) >= self.homophily) * random.integers(1, max(self.classes, 2), size=count)
         others = (classes + shift) % self.classes
         sources, targets = self._members(classes, random), self._members(others, random)
+        if self.reach:
+            steps = random.integers(1, self.reach // self.classes + 1, size=count)
+            targets = (sources // self.classes + steps) % (self.nodes // self.classes) * self.classes + others
         while len(loops := np.flatnonzero(sources == targets)):
             sources[loops] = self._members(classes[loops], random)
             stuck = loops[sources[loops] == targets[loops]]  # one hub can hold nearly all of its class's weight

@@ -1,8 +1,9 @@
 """Passes over a matrix of nodes × columns: by columns through layers, and by rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,12 +14,13 @@ from graphops.graph import ROW_BLOCK, Rows, blocks
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 from graphops.store.bundle import BundleRef, BundleWriter
-from graphops.store.location import Location
+from graphops.store.location import IN_MEMORY, Location
 from graphops.store.matrix import Matrix, Scaled, add_rows, add_tile
 from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_units
 from graphops.store.workspace import fixed_layout
 
 _BLOCK_VALUES = 1 << 23
+LEAST_HELD_BYTES = 256 << 20  # a smaller result is written in a moment, and can then be resumed
 
 RowReader = Callable[[Rows], Scaled]
 
@@ -86,6 +88,7 @@ def column_pass(
     operator: Callable[[], Operator] | None = None,
     operator_key: object = None,
     precision: str = "float32",
+    may_hold: bool = False,
 ) -> Plan[dict[int, Tiles]]:
     """Takes slabs of `start` through the layers, shard by shard, and writes the rows of `groups` at each."""
     samples = None if set(groups) == {ALL_ROWS} else context.samples
@@ -93,7 +96,11 @@ def column_pass(
     sizes = {group: context.samples.size(group) for group in groups}
     work = partial(_embed_columns, context, start, operator if max(layers) else None, layers, groups, precision)
     rows = len(layers) * sum(sizes.values())
-    units = column_units(context, folder, "slab", work, columns=start.width, precision=precision, rows=rows)
+    is_held = may_hold and LEAST_HELD_BYTES <= 4 * rows * start.width <= context.workspace.memory // 2
+    place = IN_MEMORY / folder.name if is_held else folder
+    units = column_units(context, place, "slab", work, columns=start.width, precision=precision, rows=rows)
+    if is_held:
+        units = [replace(unit, held=unit.disk, disk=0) for unit in units]
     written = refs((yield from run_units(units if groups else [])))
     return {
         layer: Tiles(folder.name, layer, start.width, written, sizes, context.graph.edges.count, start)
@@ -120,12 +127,15 @@ def _embed_columns(
     source = start.open(context.graph, context.workspace.seed)
     operator = make_operator() if make_operator else None
     sampled = {group: context.samples.rows(group) for group in groups if group != ALL_ROWS}
+    read = None if ALL_ROWS in groups else np.concatenate(list(sampled.values()))
+    by_shard = [block for shard in pairwise(context.graph.starts) for block in blocks(*shard)]  # as they are read
 
     def write(width: int, precision: str) -> None:
         writer.discard()
-        for slab in propagate(source, operator, columns, layers, width=width, device=device, precision=precision):
+        slabs = propagate(source, operator, columns, layers, width=width, device=device, precision=precision, read=read)
+        for slab in slabs:
             for group in groups:
-                for block in blocks(0, context.samples.size(group)):
+                for block in blocks(0, len(sampled[group])) if group in sampled else by_shard:
                     values = slab[sampled[group][block] if group in sampled else block]
                     add_tile(writer, f"{slab.layer}/{group}", block.start, slab.columns.start, values, slab.exponent)
 

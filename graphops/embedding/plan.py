@@ -8,6 +8,7 @@ from functools import partial
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.inputs import Input
 from graphops.embedding.layer import run_layer
+from graphops.embedding.locality import with_locality
 from graphops.embedding.passes import Tiles, column_pass
 from graphops.embedding.recipe import Layer, Propagation, Recipe
 from graphops.embedding.sharded_layer import ShardedSteps, graph_operator
@@ -16,6 +17,8 @@ from graphops.partition.views import sparsified
 from graphops.sampling.base import Calibration
 from graphops.sampling.plan import Context
 from graphops.store.units import PROCESS_BYTES, Plan, Unit, run_units, side_by_side
+
+_LAYERS_OF_A_FIT = 8  # at least, in an input that is fitted to the graph
 
 Depths = Mapping[Propagation, set[int]]
 
@@ -35,6 +38,18 @@ def embed_recipes(
         each: sorted({*groups, Calibration.name} if each in calibrated and groups else {*groups}) for each in depths
     }
 
+    work = sum(
+        each.input.width * (max(depths[each]) + _LAYERS_OF_A_FIT * each.input.is_refitted)
+        for each in depths
+        if groups and not each.sparsify
+    )
+    context = replace(
+        context,
+        graph=(yield from with_locality(context.workspace, context.graph, work)),
+        workspace=replace(
+            context.workspace, may_hold=context.workspace.may_hold and sum(map(len, depths.values())) == 1
+        ),
+    )
     sparsifiers = list(dict.fromkeys(each.sparsify for each in depths if each.sparsify))
     views = yield from side_by_side(sparsified(context.workspace, context.graph, how) for how in sparsifiers)
     graphs = {None: context.graph} | dict(zip(sparsifiers, views, strict=True))
@@ -74,6 +89,7 @@ def _propagate(
             operator=partial(graph_operator, propagation, context.graph),
             operator_key=propagation.aggregator,
             precision=propagation.precision,
+            may_hold=context.workspace.may_hold,
         )
     else:
         tiles = {}

@@ -22,7 +22,7 @@ class _DeviceMatrix(np.ndarray):
     def __array_finalize__(self, parent: Any) -> None:
         self.place = getattr(parent, "place", "cpu")
 
-    def __rmatmul__(self, rows: Any) -> np.ndarray:  # type: ignore[override]
+    def __rmatmul__(self, rows: Any) -> np.ndarray:
         return product(np.asarray(rows), np.asarray(self), self.place)
 
 

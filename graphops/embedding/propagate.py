@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from graphops.embedding.devices import allocate, to_tensor
+from graphops.embedding.fill import as_bits, fill
 from graphops.embedding.kernels import kernel_for
+from graphops.embedding.kernels.cpu import CompiledKernel
 from graphops.embedding.kernels.llvm import converts_halves
-from graphops.embedding.operator import Operator
+from graphops.embedding.operator import Operator, needed_rows
 from graphops.embedding.slabs import NARROWEST_SLAB, widest_slab, width_on_card
 from graphops.errors import overflow_error
 from graphops.graph import Rows, Table2D, blocks
 
 # Powers of two: a slab is rescaled to the second before a layer could take it past the first.
 _RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
-_FILL_ROWS = 1 << 13
 
 
 class TooLittleRange(Exception):
@@ -33,12 +34,16 @@ class Slab:
     columns: slice
     exponent: int
     values: Tensor
-    conjugate: np.ndarray | None
+    operator: Operator | None
 
     def __getitem__(self, rows: Rows) -> np.ndarray:
-        chosen = self.values[rows] if isinstance(rows, slice) else self.values[to_tensor(rows, self.values.device)]
+        conjugate, places = (self.operator.conjugate, self.operator.places) if self.operator else (None, None)
+        at = rows if places is None else places[rows]
+        chosen = (
+            self.values[at] if isinstance(at, slice) else self.values.index_select(0, to_tensor(at, self.values.device))
+        )
         values = chosen.float().cpu().numpy()
-        return values if self.conjugate is None else values / self.conjugate[rows, None]
+        return values if conjugate is None else values / conjugate[rows, None]
 
 
 def propagate(
@@ -50,10 +55,12 @@ def propagate(
     width: int,
     device: torch.device,
     precision: str = "float32",
+    read: np.ndarray | None = None,
 ) -> Iterator[Slab]:
     """Yields the wanted `layers` of `columns`, holding two slabs of at most `width` columns.
 
     Each slab keeps itself in range by powers of two. That is exact, so slabs need not agree on a factor.
+    If only some rows will be `read`, the others may be left out.
     """
     nodes, dtype = source.shape[0], getattr(torch, precision)
     width = min(width, widest_slab(device.type, precision), columns.stop - columns.start)
@@ -65,25 +72,34 @@ def propagate(
     ceiling, reset = _RANGES[dtype]
     buffers = [allocate(nodes * width, dtype, device) for _ in range(2 if max(layers) else 1)]
     kernel = kernel_for(operator, device) if operator else None
-    growth, conjugate = (math.log2(operator.growth), operator.conjugate) if operator else (0.0, None)
+    growth = math.log2(operator.growth) if operator else 0.0
+    compiled = operator if isinstance(kernel, CompiledKernel) else None
+    needed = (
+        needed_rows(compiled, read, max(layers)) if compiled and read is not None and dtype == torch.float32 else {}
+    )
     for slab_columns in blocks(columns.start, columns.stop, width):
         shape = (nodes, slab_columns.stop - slab_columns.start)
         slabs = [buffer[: math.prod(shape)].view(shape) for buffer in buffers]
-        _fill(slabs[0], source, slab_columns, conjugate)
-        exponent, bound = 0, math.inf
+        bits = as_bits(source, slab_columns, compiled, dtype) if compiled else None
+        if not bits or 0 in layers:
+            fill(slabs[0], source, slab_columns, operator)
+        exponent, bound = 0, math.log2(bits.magnitude) if bits else math.inf
         for layer in range(max(layers) + 1):
             if layer:
                 assert kernel, "only layer 0 needs no operator"
-                if bound + growth > ceiling:
-                    bound = _log2_of_largest(slabs[0])
+                if bound + growth > ceiling and not bits:
+                    bound = _log2_of_largest(slabs[0][needed[layer - 1].nodes] if layer - 1 in needed else slabs[0])
                 shift = math.ceil(bound + growth - reset) if bound + growth > ceiling else 0
-                kernel(slabs[0], slabs[1], 2.0**-shift)
+                if isinstance(kernel, CompiledKernel):
+                    kernel(bits or slabs[0], slabs[1], 2.0**-shift, needed.get(layer))
+                else:
+                    kernel(slabs[0], slabs[1], 2.0**-shift)
                 slabs.reverse()
-                exponent, bound = exponent + shift, bound + growth - shift
+                bits, exponent, bound = None, exponent + shift, bound + growth - shift
             if layer in layers:
                 if dtype == torch.float16 and not _is_precise(slabs[0]):
                     raise TooLittleRange
-                yield Slab(layer, slab_columns, exponent, slabs[0], conjugate)
+                yield Slab(layer, slab_columns, exponent, slabs[0], operator)
 
 
 def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
@@ -97,12 +113,6 @@ def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
                 raise
         width = max(width // 2, NARROWEST_SLAB)
         torch.cuda.empty_cache()
-
-
-def _fill(slab: Tensor, source: Table2D, columns: slice, conjugate: np.ndarray | None) -> None:
-    for rows in blocks(0, len(slab), _FILL_ROWS):
-        values = source[rows, columns]
-        slab[rows] = to_tensor(values if conjugate is None else values * conjugate[rows, None])
 
 
 def _is_precise(slab: Tensor) -> bool:

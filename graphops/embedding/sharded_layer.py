@@ -9,6 +9,7 @@ import numpy as np
 
 from graphops.embedding.inputs import Input, Stored
 from graphops.embedding.layer import LayerWeights, initial_weights
+from graphops.embedding.locality import renumbered
 from graphops.embedding.operator import Operator, operator_for
 from graphops.embedding.passes import column_pass, column_units, row_pass
 from graphops.embedding.recipe import Propagation
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 
 
 def graph_operator(propagation: Propagation, graph: StoredGraph) -> Operator:
-    return operator_for(propagation, graph.adjacency(), graph.nodes)
+    operator = operator_for(propagation, graph.adjacency(), graph.nodes)
+    return renumbered(operator, graph.edges.reordered) if graph.edges.reordered else operator
 
 
 def _attention_operator(weighted: StoredGraph) -> Operator:

@@ -116,6 +116,11 @@ def _whole_floats(array: pa.Array, where: str) -> pa.Array:
     return pa.array(np.where(missing, 0, values).astype(np.int64), mask=missing)
 
 
+def is_short(ids: pa.Array) -> bool:
+    """Whether canonical ids fit uint32."""
+    return ids.type != TEXT and not ids.to_numpy().view(np.uint64).max(initial=0) >> 32
+
+
 def in_space(space: str | pa.Array, ids: pa.Array) -> pa.Array:
     """Ids that are unique across id spaces."""
     prefix = pa.scalar(space, TEXT) if isinstance(space, str) else space.cast(TEXT)

@@ -20,7 +20,7 @@ from graphops.io.columns import (
 from graphops.io.discovery import find_files
 from graphops.io.doubts import doubts_about_edges
 from graphops.io.features import Features, inspect_features
-from graphops.io.ids import IdKind, canonical_ids, id_kind, value_type
+from graphops.io.ids import IdKind, canonical_ids, id_kind, is_short, value_type
 from graphops.io.labels import Target, choose_target, read_labels, summarise_labels
 from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
@@ -84,6 +84,7 @@ class GraphInputs:
     nodes: NodeTable | None
     notes: tuple[str, ...]  # the choices that were made, for the user to read
     id_bytes: float = 8  # that one stored id takes, judging by the first rows
+    has_short_ids: bool = False  # integers from 0 to 2³² − 1, likewise
 
     @property
     def tables(self) -> list[Table]:
@@ -117,8 +118,7 @@ def inspect_graph(source: GraphSource) -> GraphInputs:
         nodes = _node_table("graph.nodes", files, wanted, source, notes)
     elif named := [name for name in ("label", "features", "split") if getattr(wanted, name)]:
         notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
-    inputs = GraphInputs(source, edges, nodes, tuple(notes))
-    return replace(inputs, id_bytes=_glance_at_ids(inputs))
+    return _glance_at_ids(GraphInputs(source, edges, nodes, tuple(notes)))
 
 
 def with_encoding(inputs: GraphInputs, kept: Features) -> GraphInputs:
@@ -277,13 +277,11 @@ def _first_batches(
     yield from batches
 
 
-def _glance_at_ids(inputs: GraphInputs) -> float:
-    """The partition checks every row. Most faults show in the first ones, before Ray has started.
-
-    Returns the bytes that an id takes.
-    """
+def _glance_at_ids(inputs: GraphInputs) -> GraphInputs:
+    """The partition checks every row. The first ones show the ids' size and most faults, before Ray has started."""
     kinds = {kind for table in inputs.tables for kind in table.id_kinds}
     edges, nodes, id_bytes = inputs.edges, inputs.nodes, 8.0
+    are_short = not inputs.source.id_spaces
     for table, columns in ((edges, edges and edges.columns.names[:2]), (nodes, nodes and [nodes.columns.id])):
         if table is None or not columns:
             continue
@@ -291,6 +289,7 @@ def _glance_at_ids(inputs: GraphInputs) -> float:
         for column in columns:
             ids = canonical_ids(batch.table[column].slice(0, 4096), batch.where(column))
             id_bytes = max(id_bytes, ids.values.nbytes / len(ids.values))
+            are_short &= is_short(ids.values.drop_null())
             if ids.not_integer is not None and not inputs.source.id_spaces:
                 require_matching_ids(kinds, f"{batch.where(column)} holds the id {ids.not_integer!r}")
-    return id_bytes
+    return replace(inputs, id_bytes=id_bytes, has_short_ids=are_short)

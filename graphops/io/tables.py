@@ -1,5 +1,6 @@
 """The one place where users' tables are opened, whatever their format."""
 
+import codecs
 import json
 import re
 from collections import Counter
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from graphops.errors import InputError, RunError
+from graphops.graph import blocks
 from graphops.io import npy
 from graphops.io.dialect import sniff
 from graphops.io.discovery import FoundFile
@@ -26,6 +28,7 @@ _MAGIC = b"PAR1"
 _EDGE_BYTES = 1 << 16
 _SAMPLE_BYTES = 1 << 20
 _TEXT_PART = re.compile(r"part-[-\w]+(\.(csv|tsv|txt|json))?|\d{6}_\d+")  # Spark's and Hive's
+LEAST_TEXT_BYTES = 8 << 20  # of a task's part, so that the first holds any titles and the header
 _TEXT_COMPRESSION = 3.5  # a guess that only sizes the shards
 
 
@@ -41,6 +44,7 @@ class TableFile:
     range_index: tuple[str, int, int] | None = None  # name, start, step
     companions: tuple["TableFile", ...] = ()  # files with more columns of the same rows
     is_array: bool = False
+    is_plain_text: bool = False  # uncompressed UTF-8, in which a line can be found from any byte
 
     @property
     def name(self) -> str:
@@ -65,11 +69,12 @@ class TableFile:
 
 @dataclass(frozen=True)
 class Span:
-    """Some row groups of a Parquet file, or a whole text file."""
+    """Some row groups of a Parquet file, or the lines of a text file that start in a range of its bytes."""
 
     file: TableFile
     row_groups: tuple[int, ...] | None = None
     first_row: int = 0
+    byte_range: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -146,13 +151,16 @@ def _inspect(
             types = partition_types | dict(zip(schema.names, schema.types, strict=True))
             return _with_pandas_index(TableFile(found, fingerprint, types, sum(groups), groups), schema)
     with open_bytes(found.location) as stream:
-        size = found.size * (_TEXT_COMPRESSION if isinstance(stream, pa.CompressedInputStream) else 1)
-    blocks = list(islice(decoded(found.location, text.encoding or "utf-8", _SAMPLE_BYTES), 3))
-    dialect = sniff(sample := "".join(blocks[:2]), name, text, is_column_name, sibling)
-    size = len(sample) if len(blocks) < 3 else size
+        is_compressed = isinstance(stream, pa.CompressedInputStream)
+    size = found.size * (_TEXT_COMPRESSION if is_compressed else 1)
+    sampled = list(islice(decoded(found.location, text.encoding or "utf-8", _SAMPLE_BYTES), 3))
+    dialect = sniff(sample := "".join(sampled[:2]), name, text, is_column_name, sibling)
+    size = len(sample) if len(sampled) < 3 else size
     index = tuple(column for column in dialect.names[:1] if column == "Unnamed: 0")
     types = partition_types | dict.fromkeys(dialect.names, pa.string())
-    return TableFile(found, fingerprint, types, int(size / dialect.bytes_per_row) + 1, (), dialect, index)
+    is_plain = not (is_compressed or text.encoding or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
+    rows = int(size / dialect.bytes_per_row) + 1
+    return TableFile(found, fingerprint, types, rows, dialect=dialect, index_columns=index, is_plain_text=is_plain)
 
 
 def _fingerprint(source: pa.NativeFile, modified: int | None) -> str:
@@ -194,11 +202,16 @@ def _with_pandas_index(file: TableFile, schema: pa.Schema) -> TableFile:
     )
 
 
-def group_spans(files: Sequence[TableFile], rows: int) -> list[list[Span]]:
-    """Work for one task each: about `rows` rows, unless a row group or a text file is larger."""
+def group_spans(files: Sequence[TableFile], rows: int, *, cut_text: bool) -> list[list[Span]]:
+    """Work for one task each: about `rows` rows, unless a row group or a text file that cannot be cut is larger."""
     tasks: list[list[Span]] = []
     room = 0
     for file in files:
+        part_bytes = max(int(0.9 * rows * file.found.size / max(file.rows, 1)), LEAST_TEXT_BYTES)
+        if cut_text and file.is_plain_text and not file.companions and file.found.size > part_bytes:
+            tasks += [[Span(file, byte_range=(at.start, at.stop))] for at in blocks(0, file.found.size, part_bytes)]
+            room = 0
+            continue
         first_row = 0
         for group, size in enumerate(file.row_groups if file.dialect is None else [file.rows]):
             if not size:
@@ -270,7 +283,7 @@ def _own_batches(
         return
     if file.dialect:
         own = [name for name in columns if name in file.dialect.names] or list(file.dialect.names[:1])
-        for table in read_text(file.found.location, file.dialect, own, ids, dropped):
+        for table in read_text(file.found.location, file.dialect, own, ids, dropped, span.byte_range):
             yield from (table.slice(start, batch_rows) for start in range(0, len(table), batch_rows))
         return
     try:

@@ -63,13 +63,28 @@ def open_bytes(location: Location) -> pa.NativeFile:
     return pa.CompressedInputStream(source, codec) if codec else source
 
 
-def decoded(location: Location, encoding: str, size: int = _BLOCK_BYTES) -> Iterator[str]:
+def _line_start(source: pa.NativeFile, at: int) -> int:
+    """The first at or after that byte."""
+    while 0 < at < source.size():
+        ahead = source.read_at(min(1 << 16, source.size() - at), at - 1)
+        if b"\n" in ahead:
+            return at + ahead.index(b"\n")
+        at += len(ahead)
+    return at
+
+
+def decoded(
+    location: Location, encoding: str, size: int = _BLOCK_BYTES, byte_range: tuple[int, int] | None = None
+) -> Iterator[str]:
     """Runs of whole lines, with any line ending as a newline. A byte-order mark overrides `encoding`."""
     import webencodings
 
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
     try:
         with open_bytes(location) as source:
+            if byte_range:
+                first, stop = (_line_start(source, at) for at in byte_range)
+                source = source.get_stream(first, stop - first)
             fallback = webencodings.Encoding(encoding, codecs.lookup(encoding))
             for text in webencodings.iter_decode(iter(lambda: source.read(size), b""), fallback, "strict")[0]:
                 if "\0" in text or len(rest) > _MAX_RECORD_CHARACTERS:
@@ -109,12 +124,17 @@ def split_rows(text: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
 
 
 def read_text(
-    location: Location, dialect: Dialect, columns: Sequence[str], ids: Collection[str], dropped: Counter[str]
+    location: Location,
+    dialect: Dialect,
+    columns: Sequence[str],
+    ids: Collection[str],
+    dropped: Counter[str],
+    byte_range: tuple[int, int] | None = None,
 ) -> Iterator[pa.Table]:
     """`ids` are the columns whose spelling matters. Lines that are no rows are counted in `dropped`."""
     above, held = len(dialect.leading) + dialect.has_header, ""
-    to_skip = above
-    for block in decoded(location, dialect.encoding):
+    to_skip = 0 if byte_range and byte_range[0] else above
+    for block in decoded(location, dialect.encoding, byte_range=byte_range):
         *skipped, block = (held + block).split("\n", to_skip) if to_skip else [held + block]
         to_skip, held = to_skip - len(skipped), block if _ends_inside_quotes(block, dialect) else ""
         if len(held) > _MAX_RECORD_CHARACTERS:

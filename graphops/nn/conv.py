@@ -18,7 +18,7 @@ class GRNNConv(MessagePassing):
     maximum in place of the sum). A node with no in-neighbour enters the MLP unchanged. Given both channel counts,
     the MLP is ReLU(W·h + b) with W orthogonal at first; without them there is none.
 
-    With `in_channels=-1` the first call sets them. x may be a pair of sources and targets, and edge_index a sparse adj_t.
+    With `in_channels=-1` the first call sets them. x may be a pair (sources, targets), and edge_index a sparse adj_t.
 
     Shapes: x (nodes, in_channels), edge_index (2, edges), edge_weight (edges,) → (nodes, out_channels).
     """

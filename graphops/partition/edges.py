@@ -1,20 +1,23 @@
 """Passes 3 and 4: bucket numbered edges by the shard of their target, then merge each bucket into a CSR."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from graphops.errors import InputError
 from graphops.graph import Shard
 from graphops.io.settings import GraphSource
-from graphops.partition.nodes import Scans
 from graphops.partition.stored import ShardSummary, add_shard
 from graphops.partition.tally import Counts, Tally
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.exchange import Inbox, add_outbox
 from graphops.store.units import PROCESS_BYTES
 
 HUBS = 5
+_HEAVY_SHARDS = 8
 _ATTRIBUTES = {"weights": np.float32, "times": np.float64}
 
 Attributes = dict[str, np.ndarray]  # one value for each edge
@@ -27,7 +30,9 @@ class Built(ShardSummary):
 
 class Bucketed(TypedDict):
     tally: Counts
-    loads: list[int]  # the edges for each shard
+    outboxes: list[int]
+    usual_load: int  # no shard gets more edges from it, but for these:
+    excess: list[tuple[int, int]]  # a shard, and how many more it gets
 
 
 def shard_memory(edges: int, attributes: int) -> int:
@@ -44,25 +49,30 @@ def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Att
     return packed[order], {name: values[order] for name, values in attributes.items()}
 
 
+def shard_loads(bucketed: Sequence[Bucketed], shards: int) -> list[int]:
+    """A bound on each shard's edges."""
+    loads = [sum(each["usual_load"] for each in bucketed)] * shards
+    for shard, edges in (pair for each in bucketed for pair in each["excess"]):
+        loads[shard] += edges
+    return loads
+
+
 def bucket_edges(
-    writer: BundleWriter,
-    scan: int,
-    scanned: tuple[BundleRef, int],
-    node_refs: Sequence[BundleRef],
-    starts: Sequence[int],
-    directed: bool,
+    writer: BundleWriter, scanned: BundleRef, answers: Sequence[Inbox], starts: Sequence[int], directed: bool
 ) -> Bucketed:
-    tally, bundle, shards = Tally(), Bundle(scanned[0]), [Bundle(ref) for ref in node_refs]
-    loads = np.zeros(len(shards), np.int64)
-    for piece in range(scanned[1]):
-        answers = (shard.array(f"numbers/{scan}/{piece}") for shard in shards)
-        number = np.concatenate([np.where(a < 0, -1, a + start) for a, start in zip(answers, starts, strict=False)])
-        ends = number[bundle.array(f"{piece}/ends")]
+    """`answers` has the numbers of each piece's ids."""
+    tally, bundle, outboxes = Tally(), Bundle(scanned), []
+    loads = np.zeros(len(starts) - 1, np.int64)
+    for piece, inbox in enumerate(answers):
+        tables = inbox.tables()
+        number = pa.concat_tables(tables)["number"].to_numpy()
+        number = np.where(number < 0, -1, number + np.repeat(np.array(starts[:-1], np.int32), list(map(len, tables))))
+        ends = number.take(bundle.array(f"{piece}/ends"))
         attributes = {
             name: bundle.array(f"{piece}/{name}") for name in _ATTRIBUTES if f"{piece}/{name}" in bundle.index
         }
         if (number < 0).any():
-            known = (ends >= 0).all(axis=0)
+            known = ends.min(axis=0) >= 0
             tally.count(tally.dropped, "missing_node", len(known) - known.sum())
             ends, attributes = ends[:, known], {name: values[known] for name, values in attributes.items()}
         sources, targets = ends if directed else (ends.reshape(-1), ends[::-1].reshape(-1))
@@ -74,29 +84,24 @@ def bucket_edges(
         packed, attributes = _sorted(packed, attributes)
         cuts = np.searchsorted(packed, np.array(starts, np.int64) << 32)
         loads += np.diff(cuts)
-        for shard in range(len(shards)):
-            for name, values in ({"edges": packed} | attributes).items():
-                writer.add(f"{piece}/{name}/{shard}", values[cuts[shard] : cuts[shard + 1]])
-    return Bucketed(tally=tally.to_json(), loads=loads.tolist())
+        edges = pa.table({"edges": packed} | attributes)
+        outboxes.append(add_outbox(writer, (edges[first:stop] for first, stop in pairwise(cuts.tolist()))))
+    heaviest = np.argsort(-loads)[: _HEAVY_SHARDS + 1].tolist()
+    usual = int(loads[heaviest[-1]])
+    excess = [(shard, int(loads[shard]) - usual) for shard in heaviest]
+    return Bucketed(tally=tally.to_json(), outboxes=outboxes, usual_load=usual, excess=excess)
 
 
 def build_shard(
     writer: BundleWriter,
     shard: int,
-    buckets: Scans,
+    bucket: Inbox,
     nodes: BundleRef,
     starts: Sequence[int],
     source: GraphSource,
     attributes: Sequence[str],
 ) -> Built:
-    pieces = [(bundle, piece) for ref, count in buckets for bundle in [Bundle(ref)] for piece in range(count)]
-
-    def gather(kind: str, dtype: type) -> np.ndarray:
-        return np.concatenate(
-            [np.empty(0, dtype), *(bundle.array(f"{piece}/{kind}/{shard}") for bundle, piece in pieces)]
-        )
-
-    packed, values = _sorted(gather("edges", np.int64), {name: gather(name, _ATTRIBUTES[name]) for name in attributes})
+    packed, values = _sorted(*_gather(bucket, attributes))
     start, ids, tally = starts[shard], Bundle(nodes).table("ids")["id"], Tally()
     first, weights = np.ones(len(packed), bool), values.get("weights")
     np.not_equal(packed[1:], packed[:-1], out=first[1:])
@@ -121,6 +126,15 @@ def build_shard(
     largest = np.argsort(-built.degrees, kind="stable")[:HUBS]
     hubs = zip(built.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
     return Built(**add_shard(writer, built), hubs=list(hubs), tally=tally.to_json())
+
+
+def _gather(bucket: Inbox, attributes: Sequence[str]) -> tuple[np.ndarray, Attributes]:
+    tables = bucket.tables()
+
+    def joined(name: str, dtype: type) -> np.ndarray:
+        return np.concatenate([np.empty(0, dtype), *(table[name].to_numpy() for table in tables)])
+
+    return joined("edges", np.int64), {name: joined(name, _ATTRIBUTES[name]) for name in attributes}
 
 
 def _merge_weights(weights: np.ndarray, firsts: np.ndarray, how: str) -> np.ndarray:

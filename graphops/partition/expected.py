@@ -8,9 +8,11 @@ import pyarrow as pa
 from graphops.graph import GraphSize
 from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs
+from graphops.partition.scan import edge_piece_rows
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.store.bundle import BundleRef
-from graphops.store.location import IN_MEMORY
+from graphops.store.exchange import relay_levels
+from graphops.store.location import IN_MEMORY, Location
 
 _ASSUMED_EDGES_PER_NODE = 10
 
@@ -48,10 +50,13 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
     )
 
 
-def partition_disk(inputs: GraphInputs, nodes: int, features: int) -> int:
-    edge_rows = inputs.edges.rows if inputs.edges else 0
+def partition_disk(inputs: GraphInputs, graph: StoredGraph, features: int, scratch: Location) -> int:
+    edge_rows, nodes = inputs.edges.rows if inputs.edges else 0, graph.nodes
     directed_edges = edge_rows * (1 if inputs.source.directed else 2)
-    # Edge pieces repeat their distinct ids, and a piece has about 4M end points.
-    mentions = 2 * edge_rows * min(1.0, nodes / 4e6 * (1 - math.exp(-4e6 / nodes)))
+    # Edge pieces repeat their distinct ids.
+    ends = 2 * edge_piece_rows(inputs.id_bytes)
+    mentions = 2 * edge_rows * nodes / ends * -math.expm1(-ends / nodes)
+    exchanged = 8 * directed_edges + mentions * (inputs.id_bytes + 5 - 4 * inputs.has_short_ids)
+    copies = 1 + relay_levels(scratch, math.ceil(2 * edge_rows / ends), graph.shards)
     of_nodes = nodes * (2 * inputs.id_bytes + 36 + 8 * features)
-    return int(8 * edge_rows + 12 * directed_edges + mentions * (inputs.id_bytes + 4) + of_nodes)
+    return int(8 * edge_rows + 4 * directed_edges + copies * exchanged + of_nodes)

@@ -14,14 +14,16 @@ def homophily(workspace: Workspace, graph: StoredGraph) -> Plan[float | None]:
     if not graph.target or graph.target.kind != "classes":
         return None
     work = (partial(_count_alike, graph=graph, number=number) for number in range(graph.shards))
-    counted = yield from run_units(units_for(workspace.folder("homophily", graph), "shard", work))
+    folder = workspace.folder("homophily", graph)
+    counted = yield from run_units(units_for(folder, "shard", work, memory=graph.edge_task_memory))
     alike, compared = np.sum([receipt.info for receipt in counted], axis=0).tolist()
     return alike / compared if compared else None
 
 
 def _count_alike(writer: BundleWriter, graph: StoredGraph, number: int) -> tuple[int, int]:
-    shard = graph.adjacency()[number]
-    labels = graph.column("labels").astype(np.int16)  # small enough to stay in the cache for longer
-    sources, targets = labels[shard.indices], np.repeat(labels[shard.nodes], shard.degrees)
+    assert graph.target
+    shard, narrowest = graph.adjacency()[number], np.min_scalar_type(-graph.target.columns)  # for the cache's sake
+    labels = graph.for_all_nodes("classes", lambda each: graph.column("labels", each).astype(narrowest))
+    sources, targets = labels.take(shard.indices), np.repeat(labels[shard.nodes], shard.degrees)
     known = (sources >= 0) & (targets >= 0)
     return int(np.count_nonzero(known & (sources == targets))), int(np.count_nonzero(known))

@@ -1,6 +1,6 @@
 """Pass 2: number one shard's nodes, and tell every piece of edges the numbers of its ids."""
 
-from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import TypedDict
 
 import numpy as np
@@ -18,10 +18,9 @@ from graphops.io.vectors import list_lengths, read_vectors
 from graphops.partition.scan import join_node_rows, node_piece_rows, one_id_type
 from graphops.partition.tally import Counts, Tally
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.exchange import Inbox, add_outbox
 from graphops.store.matrix import add_rows
 from graphops.store.sparse import add_sparse_rows
-
-Scans = Sequence[tuple[BundleRef, int]]  # each scan's bundle and its number of pieces
 
 
 class Attributes(TypedDict, total=False):
@@ -32,6 +31,7 @@ class Attributes(TypedDict, total=False):
 
 class Numbered(Attributes):
     nodes: int
+    outbox: int  # the answers
     sides: list[int]  # the nodes that are neither end, only sources, only targets, and both
     linked: bool  # some edge names a row of the node table
     tally: Counts
@@ -42,18 +42,9 @@ class Joined(TypedDict):
     tally: Counts
 
 
-def _sections(scans: Scans, kind: str, shard: int) -> dict[tuple[int, int], pa.Table]:
-    bundles = [Bundle(ref) for ref, _ in scans]
-    return {
-        (scan, piece): bundles[scan].table(f"{piece}/{kind}/{shard}")
-        for scan, (_, pieces) in enumerate(scans)
-        for piece in range(pieces)
-    }
-
-
-def _distinct_rows(scans: Scans, shard: int, key: str, source: GraphSource, tally: Tally) -> pa.Table | None:
+def _distinct_rows(rows: Inbox, key: str, source: GraphSource, tally: Tally) -> pa.Table | None:
     """The first row of each id, in the order of the files."""
-    if not (tables := list(_sections(scans, "rows", shard).values())):
+    if not (tables := rows.tables()):
         return None
     table = join_node_rows(tables)
     codes = plain(table["id"]).dictionary_encode().indices.to_numpy()  # numbered by first appearance
@@ -105,9 +96,8 @@ def _add_features(writer: BundleWriter, table: pa.Table, rows: np.ndarray, encod
 
 def number_nodes(
     writer: BundleWriter,
-    shard: int,
-    node_scans: Scans,
-    edge_scans: Scans,
+    rows: Inbox | None,
+    named: Inbox,
     source: GraphSource,
     target: Target | None,
     encoding: Features,
@@ -115,14 +105,14 @@ def number_nodes(
 ) -> Numbered:
     """Nodes are ordered by key. The key only places a node: ids are compared exactly."""
     tally, id_type = Tally(), TEXT if text_ids else pa.int64()
-    table = _distinct_rows(node_scans, shard, "graph.nodes", source, tally)
+    table = _distinct_rows(rows, "graph.nodes", source, tally) if rows else None
     listed = 0 if table is None else len(table)
-    mentions = _sections(edge_scans, "ids", shard)
-    parts = [plain(part["id"]).cast(id_type) for part in ([] if table is None else [table]) + list(mentions.values())]
+    mentions = named.tables()
+    parts = [plain(part["id"]).cast(id_type) for part in ([] if table is None else [table]) + mentions]
     encoded = pa.concat_arrays([pa.array([], id_type), *parts]).dictionary_encode()
     ids, codes = encoded.dictionary, encoded.indices.to_numpy()  # the listed ids come first
 
-    if node_scans and len(ids) > listed:
+    if rows and len(ids) > listed:
         examples = ids[listed : listed + 3].to_pylist()
         if source.missing_nodes == "stop":
             raise InputError(
@@ -140,11 +130,11 @@ def number_nodes(
         order = pc.sort_indices(pa.table({"key": keys, "id": ids}), by_key_then_id).to_numpy().astype(np.int64)
     number = np.full(len(encoded.dictionary), -1, np.int32)
     number[order] = np.arange(len(order), dtype=np.int32)
-    at, sides = listed, np.zeros(len(encoded.dictionary), np.int8)
-    for (scan, piece), part in mentions.items():
-        writer.add(f"numbers/{scan}/{piece}", number[codes[at : at + len(part)]])
-        sides[codes[at : at + len(part)]] |= part["side"].to_numpy()
-        at += len(part)
+    answers, borders = pa.table({"number": number.take(codes[listed:])}), accumulate(map(len, mentions), initial=0)
+    outbox = add_outbox(writer, (answers[first:stop] for first, stop in pairwise(borders)))
+    named_as = np.concatenate([np.empty(0, np.int8), *(part["side"].to_numpy() for part in mentions)])
+    sides = np.zeros(len(encoded.dictionary), np.int8)
+    np.bitwise_or.at(sides, codes[listed:], named_as)
     if (spaces := source.id_spaces) and spaces.source != spaces.target:
         sides = np.where(pc.equal(split_space(ids)[0], spaces.source), SOURCE, TARGET).astype(np.int8)
     writer.add("sides", sides[order])
@@ -157,6 +147,7 @@ def number_nodes(
     return Numbered(
         **found,
         nodes=len(ids),
+        outbox=outbox,
         sides=np.bincount(sides[order], minlength=4).tolist(),
         linked=bool((codes[listed:] < listed).any()),
         tally=tally.to_json(),
@@ -186,11 +177,11 @@ def _add_attributes(
 
 
 def join_embeddings(
-    writer: BundleWriter, shard: int, scans: Scans, nodes: BundleRef, key: str, source: GraphSource, vectors: Features
+    writer: BundleWriter, vector_rows: Inbox, nodes: BundleRef, key: str, source: GraphSource, vectors: Features
 ) -> Joined:
     """Puts outside vectors in the order of the shard's nodes. A node without one gets zeros."""
     tally = Tally()
-    if (table := _distinct_rows(scans, shard, key, source, tally)) is None:
+    if (table := _distinct_rows(vector_rows, key, source, tally)) is None:
         add_rows(writer, "features", 0, np.zeros((len(Bundle(nodes).array("keys")), vectors.width), np.float32))
         return {"covered": 0, "tally": tally.to_json()}
     ids, given = one_id_type([plain(Bundle(nodes).table("ids")["id"]), plain(table["id"])])

@@ -16,18 +16,19 @@ from graphops.io.features import Features, choose_encoding, merge_feature_summar
 from graphops.io.ids import is_text, value_type
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
 from graphops.io.labels import Target, choose_target, merge_label_summaries
-from graphops.io.tables import group_spans
 from graphops.partition.doubts import doubts_about_ids, doubts_about_labels, doubts_about_nulls
-from graphops.partition.edges import bucket_edges, build_shard, shard_memory
-from graphops.partition.nodes import Numbered, Scans, join_embeddings, number_nodes
+from graphops.partition.edges import build_shard, shard_loads, shard_memory
+from graphops.partition.nodes import Numbered, join_embeddings, number_nodes
+from graphops.partition.passes import bucket_pieces, number_shards, outboxes_of, scan_edge_table, scan_node_table
 from graphops.partition.profile import Profile, profile_graph
-from graphops.partition.scan import PIECE_ROWS, Scanned, edge_piece_rows, node_piece_rows, scan_edges, scan_nodes
+from graphops.partition.scan import Scanned
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
 from graphops.spec import MAX_NODES
+from graphops.store.exchange import deliver
 from graphops.store.location import Location
 from graphops.store.matrix import Matrix
-from graphops.store.units import Plan, Receipt, Unit, refs, run_units, units_for
+from graphops.store.units import Plan, Receipt, done, refs, run_units, side_by_side, units_for
 from graphops.store.workspace import fixed_layout, stage_folder
 
 MAX_SHARDS = 4096
@@ -74,75 +75,36 @@ def partition_folder(scratch: Location, inputs: GraphInputs) -> Location:
     return stage_folder(scratch, "partition", inputs.identity())
 
 
-def _node_scans(folder: Location, table: NodeTable, inputs: GraphInputs, shards: int) -> list[Unit[Scanned]]:
-    scan = partial(
-        scan_nodes,
-        columns=table.columns,
-        features=table.features,
-        source=inputs.source,
-        shards=shards,
-        id_bytes=inputs.id_bytes,
-    )
-    tasks = group_spans(table.files, node_piece_rows(table.features.stored_width))
-    return units_for(folder, "scan-nodes", (partial(scan, spans=spans) for spans in tasks))
-
-
-def _edge_scans(folder: Location, inputs: GraphInputs, shards: int) -> list[Unit[Scanned]]:
-    if not inputs.edges:
-        return []
-    scan = partial(
-        scan_edges,
-        columns=inputs.edges.columns,
-        source=inputs.source,
-        shards=shards,
-        piece_rows=edge_piece_rows(inputs.id_bytes),
-    )
-    tasks = group_spans(inputs.edges.files, PIECE_ROWS)
-    return units_for(folder, "scan-edges", (partial(scan, spans=spans) for spans in tasks))
-
-
-def _scans(receipts: Sequence[Receipt[Scanned]]) -> Scans:
-    return [(receipt.ref, receipt.info["pieces"]) for receipt in receipts]
-
-
 def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Partitioned]:
     source, edges, nodes = inputs.source, inputs.edges, inputs.nodes
     folder = partition_folder(scratch, inputs)
     shards = fixed_layout(folder, {"shards": shards})["shards"]
 
-    edge_units = _edge_scans(folder, inputs, shards)
-    scanned = yield from run_units(edge_units + (_node_scans(folder, nodes, inputs, shards) if nodes else []))
-    edge_scans, node_scans = scanned[: len(edge_units)], scanned[len(edge_units) :]
-    seen = Tally.merge(scan.info["tally"] for scan in scanned)
+    edge_scans, node_scans = yield from side_by_side(
+        [scan_edge_table(folder, inputs, shards), scan_node_table(folder, nodes, inputs, shards) if nodes else done([])]
+    )
+    seen = Tally.merge(scan.info["tally"] for scan in edge_scans + node_scans)
     if edges and seen.dropped["zero_weight"] == seen.rows > 0:
         raise _no_edges(seen)
     if not source.id_spaces:
         require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, seen.not_integer)
     target, encoding = _target(inputs, node_scans), _encoding(inputs, node_scans)
 
-    number = partial(number_nodes, node_scans=_scans(node_scans), edge_scans=_scans(edge_scans), source=source)
-    numbering = (
-        partial(number, shard=shard, target=target, encoding=encoding, text_ids=seen.text_ids)
-        for shard in range(shards)
-    )
-    numbered = yield from run_units(units_for(folder, "nodes", numbering))
+    number = partial(number_nodes, source=source, target=target, encoding=encoding, text_ids=seen.text_ids)
+    numbered = yield from number_shards(folder, edge_scans, node_scans, shards, number)
     starts = (0, *accumulate(receipt.info["nodes"] for receipt in numbered))
     node_refs = refs(numbered)
     _check_nodes(inputs, starts[-1], numbered)
 
-    bucket = partial(bucket_edges, node_refs=node_refs, starts=starts, directed=source.directed)
-    bucketing = (partial(bucket, scan=i, scanned=scan) for i, scan in enumerate(_scans(edge_scans)))
-    bucketed = yield from run_units(units_for(folder, "buckets", bucketing))
-    buckets = [(receipt.ref, pieces) for receipt, (_, pieces) in zip(bucketed, _scans(edge_scans), strict=True)]
+    bucketed = yield from bucket_pieces(folder, edge_scans, numbered, starts, source.directed)
+    buckets = yield from deliver(folder, "edges", outboxes_of(bucketed), shards)
     columns = {"weights": edges.columns.weight, "times": edges.columns.time} if edges else {}
     attributes = [name for name, column in columns.items() if column]
-    build = partial(build_shard, buckets=buckets, starts=starts, source=source, attributes=attributes)
-    building = (partial(build, shard=shard, nodes=node_refs[shard]) for shard in range(shards))
-    loads = np.sum([bucket.info["loads"] for bucket in bucketed] or [[0] * shards], axis=0)
+    build = partial(build_shard, starts=starts, source=source, attributes=attributes)
+    building = (partial(build, shard=shard, bucket=buckets[shard], nodes=node_refs[shard]) for shard in range(shards))
+    loads = shard_loads([bucket.info for bucket in bucketed], shards)
     built = yield from run_units(
-        replace(
-            unit, memory=max(unit.memory, shard_memory(int(load), len(attributes))), advice="set more resources.shards"
-        )
+        replace(unit, memory=max(unit.memory, shard_memory(load, len(attributes))), advice="set more resources.shards")
         for unit, load in zip(units_for(folder, "shard", building), loads, strict=True)
     )
 
@@ -232,13 +194,14 @@ def _users_id_type(inputs: GraphInputs, seen: Tally) -> pa.DataType:
 
 def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location) -> Plan[Outside]:
     folder = stage_folder(scratch, "outside", graph.key, table.fingerprints(), table.columns)
-    scans = yield from run_units(_node_scans(folder, table, inputs, graph.shards))
+    scans = yield from scan_node_table(folder, table, inputs, graph.shards)
     counts = [scan.info["tally"] for scan in scans]
     if not graph.id_spaces:
         kinds = {kind for known in inputs.tables for kind in known.id_kinds}
         require_matching_ids(kinds, Tally.merge(counts).not_integer)
-    join = partial(join_embeddings, scans=_scans(scans), key=table.key, source=inputs.source, vectors=table.features)
-    joining = (partial(join, shard=shard, nodes=ref) for shard, ref in enumerate(graph.node_refs))
+    rows = yield from deliver(folder, "rows", outboxes_of(scans), graph.shards)
+    join = partial(join_embeddings, key=table.key, source=inputs.source, vectors=table.features)
+    joining = (partial(join, vector_rows=rows[shard], nodes=ref) for shard, ref in enumerate(graph.node_refs))
     joined = yield from run_units(units_for(folder, "join", joining))
     covered = sum(receipt.info["covered"] for receipt in joined)
     tally = Tally.merge(counts + [receipt.info["tally"] for receipt in joined])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NotRequired, TypedDict, TypeVar
 
 import numpy as np
@@ -23,15 +24,17 @@ from graphops.io.features import (
     read_times,
     summarise_features,
 )
-from graphops.io.ids import TEXT, canonical_ids, in_space, plain
+from graphops.io.ids import TEXT, canonical_ids, in_space, is_short, plain
 from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
 from graphops.io.settings import GraphSource
 from graphops.io.tables import Batch, Span, read_span
 from graphops.io.vectors import as_lists, numbers
 from graphops.partition.tally import EXAMPLES, Counts, Tally
 from graphops.store.bundle import BundleWriter
+from graphops.store.exchange import add_outbox
 
 PIECE_ROWS = 1 << 21
+_POSITION_BITS = 22  # for both ends of a piece's edges
 _PIECE_BYTES = 64 << 20
 _SHORT_ID_BYTES = 16
 _PIECE_VALUES = 1 << 24
@@ -42,7 +45,7 @@ T = TypeVar("T", pa.Array, pa.ChunkedArray)
 
 
 class Scanned(TypedDict):
-    pieces: int
+    outboxes: list[int]  # one for each piece
     tally: Counts
     labels: NotRequired[LabelSummary]
     features: NotRequired[list[FeatureSummary]]  # one at most
@@ -126,31 +129,54 @@ def scan_edges(
 
     A hub is therefore one id in each piece, however many edges it has.
     """
-    tally, pieces = Tally(), 0
+    tally, outboxes = Tally(), list[int]()
     batches = _batches(spans, columns.names, columns.names[:2], max(piece_rows // 2, 1), tally)
     for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), piece_rows):
         ends = pa.concat_arrays(one_id_type([plain(table[end]) for end in ("source", "target") for table in tables]))
-        encoded = ends.dictionary_encode()
-        order, starts = _by_shard(encoded.dictionary, shards)
-        distinct, position = encoded.dictionary.take(order), np.empty(len(order), np.int32)
+        distinct, codes = _encode(ends)
+        order, starts = _by_shard(distinct, shards)
+        distinct, position = distinct.take(order), np.empty(len(order), np.int32)
         position[order] = np.arange(len(order), dtype=np.int32)
-        positions = position[encoded.indices.to_numpy()].reshape(2, -1)
+        positions = position.take(codes).reshape(2, -1)
         proper = positions[0] != positions[1]
         loops = distinct.take(positions[0, ~proper][:EXAMPLES]).to_pylist()
         if loops and source.self_loops == "stop":
             raise InputError(f"graph.edges: node {loops[0]!r} has an edge to itself. Set graph.self_loops to drop")
         tally.count(tally.dropped, "self_loop", len(proper) - proper.sum(), loops)
         positions = positions[:, proper] if loops else positions
-        writer.add(f"{pieces}/ends", positions)
+        writer.add(f"{len(outboxes)}/ends", positions)
         for name in tables[0].column_names[2:]:
-            writer.add(f"{pieces}/{name}", np.concatenate([table[name].to_numpy() for table in tables])[proper])
+            writer.add(f"{len(outboxes)}/{name}", np.concatenate([table[name].to_numpy() for table in tables])[proper])
         sides = np.zeros((2, len(distinct)), np.int8)
         sides[0, positions[0]], sides[1, positions[1]] = SOURCE, TARGET
-        mentioned = pa.table({"id": distinct, "side": sides[0] | sides[1]})
-        for shard in range(shards):
-            writer.add(f"{pieces}/ids/{shard}", mentioned[starts[shard] : starts[shard + 1]])
-        pieces += 1
-    return {"pieces": pieces, "tally": tally.to_json()}
+        mentioned = pa.table({"id": _narrowed(distinct), "side": sides[0] | sides[1]})
+        outboxes.append(add_outbox(writer, (mentioned[first:stop] for first, stop in pairwise(starts.tolist()))))
+    return {"outboxes": outboxes, "tally": tally.to_json()}
+
+
+def _encode(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct ids, and each one's position among them. With millions, a sort is faster than a hash table."""
+    if ids.type == TEXT or not len(ids) or np.ptp(ids.to_numpy().view(np.uint64)) >= 1 << (64 - _POSITION_BITS):
+        encoded = ids.dictionary_encode()
+        return encoded.dictionary, encoded.indices.to_numpy()
+    values = ids.to_numpy().view(np.uint64)
+    least = values.min()
+    packed = values - least
+    packed <<= _POSITION_BITS
+    packed |= np.arange(len(ids), dtype=np.uint32)
+    packed.sort()
+    positions = packed.astype(np.uint32)
+    positions &= (1 << _POSITION_BITS) - 1
+    packed >>= _POSITION_BITS
+    is_first = np.concatenate([[True], packed[1:] != packed[:-1]])
+    codes = np.empty(len(ids), np.int32)
+    codes[positions] = np.cumsum(is_first, dtype=np.int32) - 1
+    return pa.array((packed[is_first] + least).view(np.int64)), codes
+
+
+def _narrowed(ids: pa.Array) -> pa.Array:
+    """In a large graph nearly every end point is a distinct id of its piece, so these fill much of the scratch."""
+    return ids.cast(pa.uint32(), safe=False) if is_short(ids) else ids
 
 
 def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tally) -> pa.Table:
@@ -194,18 +220,16 @@ def scan_nodes(
     id_bytes: float,
 ) -> Scanned:
     """Stores each piece's rows by shard. Outside embeddings are read the same way."""
-    tally, seen, pieces = Tally(), _Seen(), 0
+    tally, seen, outboxes = Tally(), _Seen(), []
     rows = node_piece_rows(features.stored_width + len(columns.label) + int(id_bytes) // 4)
     batches = _batches(spans, columns.names, [columns.id], min(rows, node_piece_rows(features.width)) // 4, tally)
     for tables in _pieces((_clean_nodes(batch, columns, features, source, tally, seen) for batch in batches), rows):
         table = join_node_rows(tables)
         order, starts = _by_shard(plain(table["id"]), shards)
-        for shard in range(shards):
-            writer.add(f"{pieces}/rows/{shard}", table.take(order[starts[shard] : starts[shard + 1]]))
+        outboxes.append(add_outbox(writer, (table.take(order[first:stop]) for first, stop in pairwise(starts))))
         seen.labels[:] = [merge_label_summaries(seen.labels)]
-        pieces += 1
     labels = merge_label_summaries(seen.labels)
-    return Scanned(pieces=pieces, tally=tally.to_json(), labels=labels, features=seen.features, rows=seen.rows)
+    return Scanned(outboxes=outboxes, tally=tally.to_json(), labels=labels, features=seen.features, rows=seen.rows)
 
 
 def join_node_rows(tables: Sequence[pa.Table]) -> pa.Table:

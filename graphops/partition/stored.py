@@ -1,7 +1,8 @@
 """A partitioned graph: a small description that workers open for themselves."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypedDict, TypeVar
 
@@ -16,8 +17,9 @@ from graphops.io.settings import IdSpaces
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.store.location import IN_MEMORY
 from graphops.store.matrix import Matrix
+from graphops.store.remembered import remembered
 from graphops.store.sparse import SparseMatrix
-from graphops.store.units import Receipt, refs
+from graphops.store.units import TASK_BYTES, Receipt, refs
 
 
 class ShardSummary(TypedDict):
@@ -48,18 +50,19 @@ class ShardFiles(Sequence[Shard]):
     """Maps a shard only while it is in use."""
 
     def __init__(self, starts: Sequence[int], refs: Sequence[BundleRef]) -> None:
-        self._starts, self._bundles = starts, [Bundle(ref, cache=True) for ref in refs]
+        self._starts, self._refs = starts, refs
+        self._bundle = functools.cache(lambda number: Bundle(refs[number], cache=True))
 
     def __len__(self) -> int:
-        return len(self._bundles)
+        return len(self._refs)
 
     def __getitem__(self, number: int) -> Shard:  # type: ignore[override]
-        bundle = self._bundles[number]
+        bundle = self._bundle(number)
         return Shard(self._starts[number], bundle.array("indptr"), bundle.array("indices"), bundle.optional("weights"))
 
     def row_starts(self, number: int) -> np.ndarray:
         """A shard's `indptr`, without reading its edges."""
-        return self._bundles[number].array("indptr")
+        return self._bundle(number).array("indptr")
 
     def __iter__(self) -> Iterator[Shard]:
         return (self[number] for number in range(len(self)))
@@ -70,6 +73,7 @@ class Edges:
     refs: tuple[BundleRef, ...]
     degree_counts: dict[int, int]  # E edges allow at most about √(2E) different degrees
     weight: float
+    reordered: BundleRef | None = None  # the same edges, between nodes that are renumbered for the cache
 
     @staticmethod
     def of(receipts: Sequence[Receipt[Summary]]) -> "Edges":
@@ -175,8 +179,26 @@ class StoredGraph:
 
     def column(self, name: str, shard: int | None = None) -> np.ndarray:
         """`keys`, `sides`, `labels`, `split` or `feature_norms`, of one shard or of all."""
-        refs = self.node_refs if shard is None else self.node_refs[shard : shard + 1]
-        return np.concatenate([Bundle(ref, cache=True).array(name) for ref in refs])
+        if shard is None:
+            return self.for_all_nodes(name, lambda shard: self.column(name, shard))
+        return Bundle(self.node_refs[shard], cache=True).array(name)
+
+    def for_all_nodes(self, name: str, of_shard: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Read-only. An edge's source may be any node, so a process keeps this for the next shard's unit."""
+
+        def load() -> np.ndarray:
+            first = of_shard(0)
+            values = np.empty((self.nodes, *first.shape[1:]), first.dtype)
+            for shard in range(self.shards):
+                values[self.rows_of(shard)] = of_shard(shard) if shard else first
+            return values
+
+        return load() if self.node_refs[0].held else remembered((self.node_refs[0], name), load)
+
+    @property
+    def edge_task_memory(self) -> int:
+        """Of a task that looks up the sources of a shard's edges."""
+        return TASK_BYTES + 10 * self.nodes
 
     def take(self, name: str, nodes: np.ndarray) -> np.ndarray:
         """`column(name)[nodes]`, one shard at a time."""

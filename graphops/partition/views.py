@@ -24,7 +24,7 @@ class Sparsified(TypedDict):
 
 def held_out(shard: Shard, keys: np.ndarray, share: float, seed: int) -> np.ndarray:
     """Marks the held-out edges. Both directions go together, in a directed graph too."""
-    return to_unit(edge_hash(keys[shard.indices], keys[shard.targets()], seed, "holdout", ordered=False)) < share
+    return to_unit(edge_hash(keys.take(shard.indices), keys[shard.targets()], seed, "holdout", ordered=False)) < share
 
 
 def degree_cap(counts: dict[int, int], keep: float) -> tuple[int, bool]:
@@ -61,6 +61,7 @@ def view(workspace: Workspace, graph: StoredGraph, thin: Callable[..., Shard], *
         folder,
         "shard",
         (partial(work, number=number) for number in range(graph.shards)),
+        memory=graph.edge_task_memory,
         disk=(4 * graph.edges.count + 8 * graph.nodes) // graph.shards,
         expected=ShardSummary(degrees=degrees, weight=graph.edges.weight / graph.shards),
     )

@@ -27,6 +27,7 @@ class Unusable(Exception):
 @dataclass(frozen=True)
 class Sample(ABC):
     name: ClassVar[str]
+    reads_edges: ClassVar[bool] = False
 
     @abstractmethod
     def count(self, graph: StoredGraph) -> int:

@@ -53,7 +53,7 @@ def calibration_rows(keys: np.ndarray, seed: int) -> np.ndarray:
 
 def draw_edges(shard: Shard, keys: np.ndarray, count: int, seed: int, *, directed: bool) -> Draw:
     """Items are (source, target). An undirected edge is drawn at most once, in a random direction."""
-    sources, targets = keys[shard.indices], np.repeat(keys[shard.nodes], shard.degrees)
+    sources, targets = keys.take(shard.indices), np.repeat(keys[shard.nodes], shard.degrees)
     eligible = np.arange(len(sources)) if directed else np.flatnonzero(sources < targets)
     draw = Draw(edge_hash(sources[eligible], targets[eligible], seed, "edges", ordered=True), eligible).smallest(count)
     pairs = np.stack(

@@ -21,6 +21,7 @@ class Pairs(Sample):
     """What is known of the group is a `PairSample`, and the `degrees` of its edges' targets."""
 
     name = "pairs"
+    reads_edges = True
     pairs: int
 
     def count(self, graph: StoredGraph) -> int:
@@ -99,8 +100,11 @@ def sample_pairs(adjacency: Adjacency, edges: np.ndarray, pool: np.ndarray, coun
 
 
 def _unlinked(adjacency: Adjacency, pairs: np.ndarray) -> np.ndarray:
-    first, second = pairs.T
-    free = first != second
+    both_ways = np.concatenate([pairs, pairs[:, ::-1]])
+    order = np.argsort(both_ways[:, 1])
+    sources, targets = np.ascontiguousarray(both_ways[order].T)
+    is_edge = np.zeros(len(both_ways), bool)
     for shard in adjacency:
-        free &= ~(shard.has_edges(first, second) | shard.has_edges(second, first))
-    return free
+        own = slice(*np.searchsorted(targets, [shard.nodes.start, shard.nodes.stop]))
+        is_edge[order[own]] = shard.has_edges(sources[own], targets[own])
+    return (pairs[:, 0] != pairs[:, 1]) & ~is_edge.reshape(2, -1).any(axis=0)

@@ -11,7 +11,7 @@ from graphops.partition.stored import StoredGraph
 from graphops.sampling.base import ALL_ROWS, Calibration, Sample, Unusable
 from graphops.sampling.draws import SAMPLER, Draw
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.units import Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.store.units import TASK_BYTES, Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.store.workspace import Workspace
 
 
@@ -60,7 +60,9 @@ def draw_samples(workspace: Workspace, graph: StoredGraph, wanted: Iterable[Samp
     assert len({sample.name for sample in samples}) == len(samples), "two different samples share a name"
     folder = workspace.folder("sample", graph, SAMPLER, samples)
     draw = partial(_draw_from_shard, graph=graph, samples=samples, seed=workspace.seed)
-    offers = yield from run_units(units_for(folder, "shard", (partial(draw, shard=i) for i in range(graph.shards))))
+    draws = (partial(draw, shard=i) for i in range(graph.shards))
+    memory = graph.edge_task_memory if any(sample.reads_edges for sample in samples) else TASK_BYTES
+    offers = yield from run_units(units_for(folder, "shard", draws, memory=memory))
     sizes = {sample.name: sample.expected_sizes(graph) for sample in samples}
     expected = {
         name: Drawn(sizes=some, distinct=sum(some.values()), batch_size=0, reason=None) for name, some in sizes.items()
@@ -89,7 +91,7 @@ def _merge(
     drawn = {}
     for sample in samples:
         try:
-            groups = sample.groups(graph, merged(sample), pool, seed)
+            groups = sample.groups(graph, pool if sample == Calibration() else merged(sample), pool, seed)
         except Unusable as reason:
             drawn[sample.name] = Drawn(sizes={}, distinct=0, batch_size=0, reason=str(reason))
             continue

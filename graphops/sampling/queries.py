@@ -13,7 +13,7 @@ from graphops.partition.stored import StoredGraph
 from graphops.sampling.draws import draw_nodes
 from graphops.sampling.plan import Context
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.units import TASK_BYTES, Plan, Receipt, Unit, refs, run_unit, run_units, units_for
+from graphops.store.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 
 
 class EdgeCounts(TypedDict):
@@ -48,7 +48,13 @@ def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Rece
     draws = (partial(_draw, context=context, number=i, count=count, from_table=from_table) for i in range(graph.shards))
     empty = EdgeCounts(queries=count, tests=0, new=0, known=0)
     offers = yield from run_units(
-        units_for(folder, "shard", draws, memory=TASK_BYTES + 12 * graph.nodes, expected=empty)
+        units_for(
+            folder,
+            "shard",
+            draws,
+            memory=graph.edge_task_memory + 8 * (graph.test.nodes if graph.test else 0),
+            expected=empty,
+        )
     )
     merge = partial(_merge, offers=refs(offers), counts=[offer.info for offer in offers], count=count)
     return (yield from run_unit(Unit(folder / "merged.json", merge, expected=empty)))
@@ -57,11 +63,19 @@ def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Rece
 def _from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray]:
     """Queries and targets as the graph numbers them, or −1. Both graphs order their nodes by key."""
     assert graph.test
-    keys, edges = graph.column("keys"), graph.test.adjacency()[number]
-    wanted = graph.test.column("keys")
-    places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-    nodes = np.where(keys[places] == wanted, places, -1)
-    return nodes[edges.targets()], nodes[edges.indices]
+    keys, wanted, edges = graph.column("keys"), graph.test.column("keys"), graph.test.adjacency()[number]
+
+    def in_graph(nodes: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(keys, wanted[nodes]).clip(max=len(keys) - 1)
+        return np.where(keys[places] == wanted[nodes], places, -1)
+
+    return in_graph(edges.targets()), in_graph(edges.indices)
+
+
+def _roles(graph: StoredGraph, shard: int) -> np.ndarray:
+    """A node with an edge to learn from can be a query, and also a target if it is on that side."""
+    is_linked = np.diff(graph.adjacency().row_starts(shard)) > 0
+    return (is_linked * (SOURCE + TARGET * graph.on_side(TARGET, shard))).astype(np.int8)
 
 
 def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_table: bool) -> EdgeCounts:
@@ -73,9 +87,8 @@ def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_
         queries, targets = whole.targets(), whole.indices
         hidden = ~known.has_edges(targets, queries) & graph.on_side(SOURCE, number)[queries - known.start]
         queries, targets = queries[hidden], targets[hidden]
-    is_linked = np.concatenate([*(shard.degrees > 0 for shard in graph.adjacency()), [False]])
-    is_target = np.append(graph.on_side(TARGET), False)
-    is_new = ~(is_linked[queries] & is_linked[targets] & is_target[targets])
+    roles = graph.for_all_nodes(f"roles in {graph.key}", partial(_roles, graph))
+    is_new = (queries < 0) | (targets < 0) | (roles[queries] == 0) | (roles[targets] < TARGET)
     is_known = ~is_new & known.has_edges(targets, queries)
     usable = ~is_new & ~is_known
     tests = Shard.from_edges(known.size, targets[usable], queries[usable] - known.start)

@@ -2,13 +2,10 @@
 
 import contextlib
 import json
-import mmap
-import random
-import tempfile
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -16,9 +13,11 @@ import pyarrow as pa
 import xxhash
 
 from graphops.errors import CorruptUnit
+from graphops.store.local_copies import local_copies
 from graphops.store.location import IN_MEMORY, Location
 
 _ALIGNMENT = 64
+_CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
 
 
 class Tile(TypedDict):
@@ -76,10 +75,24 @@ class BundleWriter:
         if self._held is not None:
             self._held[name] = value.copy() if isinstance(value, np.ndarray) and not lasting else value
             return
-        data = _as_buffer(value)
+        data = as_buffer(value)
         self._append(bytes(-self._size % _ALIGNMENT))
         section.update({"at": self._size, "size": len(data), "checksum": xxhash.xxh3_64_hexdigest(data)})
         self._append(data)
+
+    def add_cells(self, cells: Iterable[bytes | pa.Buffer]) -> int:
+        """Numbered sections, of which any run can be read without the index. Returns where their table lies."""
+        if self._held is not None:
+            at = len(self._held)
+            self._held[f"cells@{at}"] = list(cells)
+            return at
+        entries = []
+        for number, cell in enumerate(cells):
+            entries.append((self._size, len(cell), xxhash.xxh3_64_intdigest(cell, number)))
+            self._append(cell)
+        at = self._size
+        self._append(np.array(entries, _CELL_ENTRY).tobytes())
+        return at
 
     def close(self) -> BundleRef:
         if self._held is not None:
@@ -109,7 +122,7 @@ class BundleWriter:
         self._size += len(data)
 
 
-def _as_buffer(value: np.ndarray | pa.Table) -> pa.Buffer:
+def as_buffer(value: np.ndarray | pa.Table) -> pa.Buffer:
     if isinstance(value, np.ndarray):
         return pa.py_buffer(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
     buffer = pa.BufferOutputStream()
@@ -118,36 +131,49 @@ def _as_buffer(value: np.ndarray | pa.Table) -> pa.Buffer:
     return buffer.getvalue()
 
 
-class _LocalCopies:
-    """Remote sections mapped from unlinked temporary files, which vanish with the process however it ends."""
-
-    def __init__(self) -> None:
-        self.limit = 8 << 30
-        self.held: dict[tuple[str, int], mmap.mmap] = {}
-
-    def get(self, key: tuple[str, int], fetch: Callable[[], pa.Buffer]) -> Any:
-        if key in self.held:
-            return self.held[key]
-        data = fetch()
-        if not 0 < len(data) <= self.limit:
-            return data
-        while sum(map(len, self.held.values())) + len(data) > self.limit:
-            del self.held[random.choice(list(self.held))]  # layers sweep in a cycle, which defeats LRU
-        with tempfile.TemporaryFile() as file:
-            file.write(data)
-            file.flush()
-            self.held[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return self.held[key]
+@lru_cache(maxsize=64)
+def _remote_file(ref: BundleRef) -> pa.NativeFile:
+    """Opening costs a request. A bundle's name is never used again, so its handle stays good."""
+    return ref.location.open()
 
 
-local_copies = _LocalCopies()
+def _read(ref: BundleRef, at: int, size: int) -> pa.Buffer:
+    """A local file stays mapped for as long as the buffer lives, but holds no file descriptor."""
+    try:
+        if not ref.location.is_local:
+            return _part_of(_remote_file(ref), ref, at, size)
+        with pa.memory_map(ref.location.path) as file:
+            return _part_of(file, ref, at, size)
+    except FileNotFoundError:
+        raise CorruptUnit(ref.receipt) from None
+    except OSError:
+        if ref.location.info().size != ref.size:  # it was lost or cut short since it was opened
+            raise CorruptUnit(ref.receipt) from None
+        raise
+
+
+def _part_of(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buffer:
+    if file.size() != ref.size or not 0 <= size <= ref.size - at:
+        raise CorruptUnit(ref.receipt)
+    return file.get_stream(at, size).read_buffer(size) if size else pa.py_buffer(b"")
+
+
+def _verified(ref: BundleRef, data: pa.Buffer, checksum: str) -> pa.Buffer:
+    if xxhash.xxh3_64_hexdigest(data) != checksum:
+        raise CorruptUnit(ref.receipt)
+    return data
+
+
+@lru_cache(maxsize=1024)
+def _index(ref: BundleRef) -> dict[str, Section]:
+    return json.loads(bytes(_verified(ref, _read(ref, ref.index_at, ref.size - ref.index_at), ref.checksum)))
 
 
 class Bundle:
     """Reads sections. Local ones are memory-mapped; with `cache`, remote ones are too."""
 
     def __init__(self, ref: BundleRef, *, cache: bool = False) -> None:
-        self._ref, self._cache = ref, cache and not ref.location.is_local
+        self._ref, self._cache = ref, cache
         self._verified: set[int] = set()
 
     @cached_property
@@ -155,14 +181,14 @@ class Bundle:
         ref = self._ref
         if ref.held:
             return ref.held[0]
-        return json.loads(bytes(self._read(ref.index_at, ref.size - ref.index_at, ref.checksum))) if ref.size else {}
+        return _index(ref) if ref.size else {}
 
-    def array(self, name: str) -> np.ndarray:
+    def array(self, name: str, *, cache: bool = False) -> np.ndarray:
         """Read-only."""
         if self._ref.held:
             return self._ref.held[1][name]
         entry = self.index[name]
-        return np.frombuffer(self._section(entry), entry["dtype"]).reshape(entry["shape"])
+        return np.frombuffer(self._section(entry, cache=cache), entry["dtype"]).reshape(entry["shape"])
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): self.array(name) for name in self.index if name.startswith(prefix)}
@@ -173,34 +199,33 @@ class Bundle:
     def table(self, name: str) -> pa.Table:
         if self._ref.held:
             return self._ref.held[1][name]
-        return pa.ipc.open_stream(pa.py_buffer(self._section(self.index[name]))).read_all()
+        return pa.ipc.open_stream(self._section(self.index[name], cache=False)).read_all()
 
-    def _section(self, entry: Section) -> Any:
-        def fetch() -> Any:
-            return self._read(entry["at"], entry["size"], entry["checksum"])
+    def cells(self, at: int, wanted: slice) -> list[pa.Buffer]:
+        """Some of those whose table lies `at`, in two reads."""
+        ref, entry_bytes = self._ref, _CELL_ENTRY.itemsize
+        if ref.held:
+            return ref.held[1][f"cells@{at}"][wanted]
+        table = _read(ref, at + wanted.start * entry_bytes, (wanted.stop - wanted.start) * entry_bytes)
+        entries = np.frombuffer(table, _CELL_ENTRY).tolist()
+        data, cells, start = _read(ref, entries[0][0], sum(size for _, size, _ in entries)), [], 0
+        for number, (_, size, checksum) in enumerate(entries, wanted.start):
+            cells.append(data.slice(start, size))
+            start += size
+            if xxhash.xxh3_64_intdigest(cells[-1], number) != checksum:
+                raise CorruptUnit(ref.receipt)
+        return cells
+
+    def _section(self, entry: Section, *, cache: bool) -> pa.Buffer:
+        ref, at = self._ref, entry["at"]
+
+        def fetch() -> pa.Buffer:
+            return _verified(ref, _read(ref, at, entry["size"]), entry["checksum"])
 
         if not entry["size"]:
-            return b""
-        return local_copies.get((str(self._ref.location), entry["at"]), fetch) if self._cache else fetch()
-
-    def _read(self, at: int, size: int, checksum: str) -> Any:
-        location, damaged = self._ref.location, CorruptUnit(self._ref.receipt)
-        try:
-            if location.is_local:
-                skip = at % mmap.ALLOCATIONGRANULARITY
-                with open(location.path, "rb") as file:
-                    data = memoryview(mmap.mmap(file.fileno(), skip + size, offset=at - skip, access=mmap.ACCESS_READ))
-                data = data[skip:]
-            else:
-                system, path = location.resolve()
-                with system.open_input_file(path) as source:
-                    if source.size() != self._ref.size:
-                        raise damaged
-                    data = source.read_at(size, at)
-        except (FileNotFoundError, ValueError):  # mmap raises ValueError past the end of a truncated file
-            raise damaged from None
-        if at not in self._verified and xxhash.xxh3_64_hexdigest(data) != checksum:
-            raise damaged
-        if location.is_local:
-            self._verified.add(at)
+            return pa.py_buffer(b"")
+        if not ref.location.is_local:
+            return local_copies.get((ref, at), fetch) if cache or self._cache else fetch()
+        data = _read(ref, at, entry["size"]) if at in self._verified else fetch()
+        self._verified.add(at)
         return data

@@ -1,7 +1,8 @@
 """A float32 matrix stored as tiles in bundles, written by slabs or by rows and read either way."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,6 @@ class Matrix:
 
 
 class _Placed(NamedTuple):
-    bundle: Bundle
     section: str
     top: int
     left: int
@@ -52,31 +52,27 @@ class _Placed(NamedTuple):
     exponent: int
 
 
-class _Part:
-    def __init__(self, name: str, bundle: Bundle, first_row: int) -> None:
-        self._name, self._bundle, self._first_row = name, bundle, first_row
+class _Layout(NamedTuple):
+    tiles: list[_Placed]
+    bounds: np.ndarray  # tops, lefts, bottoms and rights
 
-    @cached_property
-    def tiles(self) -> list[_Placed]:
-        placed = []
-        for name, section in self._bundle.index.items():
-            if (tile := section.get("tile")) and tile["matrix"] == self._name:
-                top, left, (height, width) = self._first_row + tile["row"], tile["column"], section["shape"]
-                placed.append(_Placed(self._bundle, name, top, left, top + height, left + width, tile["exponent"]))
-        return placed
 
-    @cached_property
-    def bounds(self) -> np.ndarray:
-        return np.array([(tile.top, tile.left, tile.bottom, tile.right) for tile in self.tiles]).reshape(-1, 4).T
+def _lay_out(ref: BundleRef, matrix: str, first_row: int) -> _Layout:
+    tiles = []
+    for name, section in Bundle(ref).index.items():
+        if (tile := section.get("tile")) and tile["matrix"] == matrix:
+            top, left, (height, width) = first_row + tile["row"], tile["column"], section["shape"]
+            tiles.append(_Placed(name, top, left, top + height, left + width, tile["exponent"]))
+    return _Layout(tiles, np.array([(tile.top, tile.left, tile.bottom, tile.right) for tile in tiles]).reshape(-1, 4).T)
+
+
+_stored_layout = lru_cache(maxsize=256)(_lay_out)  # each shard's unit would otherwise go through every shard's tiles
 
 
 class MatrixReader:
     def __init__(self, matrix: Matrix, cache: bool) -> None:
-        self.shape, self._name, self._part_rows = matrix.shape, matrix.name, matrix.part_rows
-        self._parts = [
-            _Part(matrix.name, Bundle(ref, cache=cache), matrix.part_rows[number] if matrix.part_rows else 0)
-            for number, ref in enumerate(matrix.parts)
-        ]
+        self.shape, self._name, self._matrix, self._cache = matrix.shape, matrix.name, matrix, cache
+        self._opened: dict[int, tuple[Bundle, _Layout]] = {}
 
     def __getitem__(self, index: tuple[Rows, slice]) -> np.ndarray:
         values, exponent = self.scaled(*index)
@@ -95,9 +91,9 @@ class MatrixReader:
             order, count = np.argsort(rows), len(rows)
             top, bottom, ascending = rows.min(initial=self.shape[0]), rows.max(initial=-1) + 1, rows[order]
         tiles = self._overlapping(top, bottom, left, right)
-        exponent = max((tile.exponent for tile in tiles), default=0)
+        exponent = max((tile.exponent for _, tile in tiles), default=0)
         values, filled = np.empty((count, right - left), np.float32), 0
-        for tile in tiles:
+        for bundle, tile in tiles:
             here: Rows
             there: Rows
             if isinstance(rows, slice):
@@ -109,7 +105,11 @@ class MatrixReader:
                 if not len(here):
                     continue
             first, stop = max(left, tile.left), min(right, tile.right)
-            piece = tile.bundle.array(tile.section)[there, first - tile.left : stop - tile.left]
+            # A window's neighbours are read next, and an object store should serve their tile once.
+            is_window = isinstance(rows, slice) and (
+                top > tile.top or bottom < tile.bottom or left > tile.left or right < tile.right
+            )
+            piece = bundle.array(tile.section, cache=is_window)[there, first - tile.left : stop - tile.left]
             shift = tile.exponent - exponent
             values[here, first - left : stop - left] = np.ldexp(piece, shift) if shift else piece
             filled += piece.size
@@ -120,12 +120,19 @@ class MatrixReader:
             )
         return Scaled(values, exponent)
 
-    def _overlapping(self, top: int, bottom: int, left: int, right: int) -> list[_Placed]:
+    def _overlapping(self, top: int, bottom: int, left: int, right: int) -> list[tuple[Bundle, _Placed]]:
+        borders, numbers = self._matrix.part_rows, range(len(self._matrix.parts))
+        if borders:
+            numbers = numbers[bisect_right(borders, top) - 1 : bisect_left(borders, bottom)]
         found = []
-        for number, part in enumerate(self._parts):
-            if self._part_rows and not (self._part_rows[number] < bottom and top < self._part_rows[number + 1]):
-                continue
-            tops, lefts, bottoms, rights = part.bounds
+        for bundle, (tiles, (tops, lefts, bottoms, rights)) in map(self._part, numbers):
             hits = np.flatnonzero((tops < bottom) & (top < bottoms) & (lefts < right) & (left < rights))
-            found += [part.tiles[hit] for hit in hits]
+            found += [(bundle, tiles[hit]) for hit in hits]
         return found
+
+    def _part(self, number: int) -> tuple[Bundle, _Layout]:
+        if number not in self._opened:
+            ref, borders = self._matrix.parts[number], self._matrix.part_rows
+            layout = (_lay_out if ref.held else _stored_layout)(ref, self._name, borders[number] if borders else 0)
+            self._opened[number] = Bundle(ref, cache=self._cache), layout
+        return self._opened[number]

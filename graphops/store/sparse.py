@@ -1,5 +1,6 @@
 """A matrix with few entries, stored as CSR with one part for each range of rows."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,14 +22,15 @@ class SparseMatrix:
     parts: tuple[BundleRef, ...]
     part_rows: tuple[int, ...]
 
-    def open(self, *, cache: bool = False) -> "SparseReader":
+    def open(self, *, cache: bool = True) -> "SparseReader":
+        """A part is read whole for any of its rows, so it is worth a local copy."""
         return SparseReader(self, cache)
 
 
 class SparseReader:
     def __init__(self, matrix: SparseMatrix, cache: bool) -> None:
         self.shape, self._matrix = matrix.shape, matrix
-        self._bundles = [Bundle(ref, cache=cache) for ref in matrix.parts]
+        self._bundle = functools.cache(lambda number: Bundle(matrix.parts[number], cache=cache))
 
     def __getitem__(self, index: tuple[Rows, slice]) -> np.ndarray:
         rows, columns = index
@@ -43,7 +45,7 @@ class SparseReader:
         cuts = np.searchsorted(wanted[order], borders)
         found = [sparse.csr_array((0, self.shape[1]), dtype=np.float32)]
         for number in np.flatnonzero(np.diff(cuts)):
-            stored = self._bundles[number].arrays(f"{self._matrix.name}/")
+            stored = self._bundle(number).arrays(f"{self._matrix.name}/")
             shape = borders[number + 1] - borders[number], self.shape[1]
             part = sparse.csr_array((stored["data"], stored["indices"], stored["indptr"]), shape=shape)
             found.append(part[wanted[order[cuts[number] : cuts[number + 1]]] - borders[number]])

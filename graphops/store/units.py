@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from graphops.errors import InputError
 from graphops.store.bundle import BundleRef, BundleWriter
 from graphops.store.checked import read_checked, write_checked
-from graphops.store.location import Location
+from graphops.store.location import IN_MEMORY, Location
 
 PROCESS_BYTES = 400 << 20  # Python, Ray, Arrow and torch, with one shard and one block of rows in hand
 TASK_BYTES = 600 << 20
@@ -34,7 +34,7 @@ class Receipt(Generic[Info]):
     @staticmethod
     def load(location: Location) -> "Receipt[Any] | None":
         """The receipt of a finished unit whose bundle is still in place."""
-        if (stored := read_checked(location)) is None:
+        if location.root == IN_MEMORY.root or (stored := read_checked(location)) is None:
             return None
         ref = BundleRef(location, *stored["bundle"])
         if ref.size and ref.location.info().size != ref.size:
@@ -54,6 +54,7 @@ class Unit(Generic[Info]):
     advice: str = ""  # on lowering that
     disk: int = 0  # in scratch
     output: int = 0
+    held: int = 0  # memory that its result keeps until the run ends
     covers: str = ""  # its rows or columns, where its name gives only a position
     expected: Info | None = None  # stands in for the summary when a plan is rehearsed
     intact: Callable[[Info], bool] | None = None  # checks what the unit wrote outside its bundle

@@ -10,7 +10,7 @@ from graphops.store.kept import Kept
 from graphops.store.location import IN_MEMORY, Location
 
 # Part of every stage's name. Raise it when stored data or an algorithm changes, and old scratch data is ignored.
-SCRATCH_VERSION = 2
+SCRATCH_VERSION = 3
 
 
 def stage_folder(scratch: Location, kind: str, *inputs: Any) -> Location:
@@ -37,6 +37,7 @@ class Workspace:
     slab_width: int | None = None
     actors: int = 1
     kept: Kept | None = None  # stands in for fitting
+    may_hold: bool = False  # all units run in one process, so a lone result can wait in its memory until it is saved
 
     def folder(self, kind: str, *inputs: Any) -> Location:
         """`inputs` are all that the work depends on. They go by their `repr`, which tells classes apart."""

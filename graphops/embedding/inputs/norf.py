@@ -13,17 +13,30 @@ from graphops.partition.stored import StoredGraph
 from graphops.spec import MAX_WIDTH, require_range
 
 NORF_BLOCK = 64  # columns that one hash yields
-_SIGNS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little") * np.float32(2) - 1
+SIGNS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little") * np.float32(2) - 1
+
+
+def norf_bytes(keys: np.ndarray, seed: int, first: int, stop: int) -> np.ndarray:
+    """The bytes that hold the signs of those columns."""
+    words = np.stack([node_hash(keys, seed, "norf", i) for i in range(first // NORF_BLOCK, -(-stop // NORF_BLOCK))], 1)
+    offset = first % NORF_BLOCK
+    return words.astype("<u8", copy=False).view(np.uint8)[:, offset // 8 : -(-(offset + stop - first) // 8)]
 
 
 def norf(keys: np.ndarray, dim: int, seed: int, columns: slice | None = None) -> np.ndarray:
     """Nearly orthogonal random features: ±1/√dim, one bit of a hash of (seed, key, column ÷ 64) each."""
     first, stop, _ = (columns or slice(dim)).indices(dim)
-    words = np.stack([node_hash(keys, seed, "norf", i) for i in range(first // NORF_BLOCK, -(-stop // NORF_BLOCK))], 1)
-    offset = first % NORF_BLOCK
-    packed = words.astype("<u8", copy=False).view(np.uint8)[:, offset // 8 : -(-(offset + stop - first) // 8)]
-    values = (_SIGNS_OF_BYTE * np.float32(dim**-0.5)).take(packed, axis=0).reshape(len(keys), packed.shape[1] * 8)
-    return values[:, offset % 8 : offset % 8 + stop - first]
+    packed = norf_bytes(keys, seed, first, stop)
+    values = (SIGNS_OF_BYTE * np.float32(dim**-0.5)).take(packed, axis=0).reshape(len(keys), packed.shape[1] * 8)
+    return values[:, first % 8 : first % 8 + stop - first]
+
+
+class Signs(Generated):
+    """`norf` of all nodes. Kernels know it, and have faster ways to it."""
+
+    def __init__(self, keys: np.ndarray, dim: int, seed: int) -> None:
+        super().__init__((len(keys), dim), lambda rows, columns: norf(keys[rows], dim, seed, columns))
+        self.keys, self.seed, self.magnitude = keys, seed, float(np.float32(dim**-0.5))
 
 
 def norf_sphere(keys: np.ndarray, dim: int, seed: int, columns: slice | None = None) -> np.ndarray:
@@ -73,5 +86,6 @@ class Norf(Input):
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
         keys, dim = graph.column("keys"), int(self.dim)
-        make = norf_sphere if self.distribution == "sphere" else norf
-        return Generated((graph.nodes, dim), lambda rows, columns: make(keys[rows], dim, seed, columns))
+        if self.distribution == "sign":
+            return Signs(keys, dim, seed)
+        return Generated((graph.nodes, dim), lambda rows, columns: norf_sphere(keys[rows], dim, seed, columns))

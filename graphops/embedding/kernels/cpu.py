@@ -2,47 +2,70 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graphops.embedding.kernels.llvm import compile_layer
-from graphops.embedding.operator import Operator
+from graphops.embedding.kernels.llvm import Variant, compile_layer
+from graphops.embedding.operator import Operator, SomeRows
 from graphops.graph import Shard
 
 _THREADED_EDGES = 1 << 17
+
+
+class Bits(NamedTuple):
+    """A slab whose values are all ±magnitude. At one bit each, it mostly stays in the cache."""
+
+    packed: Tensor  # uint8
+    magnitude: float
 
 
 class CompiledKernel:
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
 
-    def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
-        assert source.is_contiguous() and target.is_contiguous() and target.data_ptr() % 64 == 0
-        assert source.shape == target.shape and len(source) == len(self._operator.own)
-        for shard in self._operator.adjacency:
-            self._apply(shard, source, target, scale)
+    def __call__(self, source: Tensor | Bits, target: Tensor, scale: float, only: SomeRows | None = None) -> None:
+        values = source.packed if isinstance(source, Bits) else source
+        assert values.is_contiguous() and target.is_contiguous() and target.data_ptr() % 64 == 0
+        assert values.shape == (len(self._operator.own), target.shape[1] / (8 if isinstance(source, Bits) else 1))
+        assert len(values) == len(target)
+        for shard in [only.edges] if only else self._operator.adjacency:
+            self._apply(shard, only.nodes if only else None, source, target, scale)
 
-    def _apply(self, shard: Shard, source: Tensor, target: Tensor, scale: float) -> None:
+    def _apply(
+        self, shard: Shard, nodes: np.ndarray | None, source: Tensor | Bits, target: Tensor, scale: float
+    ) -> None:
         indptr, indices = np.ascontiguousarray(shard.indptr, np.int64), np.ascontiguousarray(shard.indices, np.int32)
         weights = None if shard.weights is None else np.ascontiguousarray(shard.weights, np.float32)
-        layer = compile_layer(source.shape[1], source.dtype == torch.float16, weights is not None)
+        values, magnitude = source if isinstance(source, Bits) else (source, 0.0)
+        layer = compile_layer(
+            Variant(
+                width=target.shape[1],
+                half=target.dtype == torch.float16,
+                weighted=weights is not None,
+                signs=isinstance(source, Bits),
+                listed=nodes is not None,
+            )
+        )
 
         def apply_rows(bounds: tuple[int, int]) -> None:
-            first, node = bounds[0], shard.start + bounds[0]
+            first, stop = bounds
             layer(
-                source.data_ptr(),
-                source[node].data_ptr(),
-                target[node].data_ptr(),
+                values.data_ptr(),
+                target.data_ptr(),
                 indptr[first:].ctypes.data,
                 indices.ctypes.data,
                 None if weights is None else weights.ctypes.data,
-                self._operator.own[node:].ctypes.data,
-                self._operator.factor[node:].ctypes.data,
-                bounds[1] - first,
+                self._operator.own.ctypes.data,
+                self._operator.factor.ctypes.data,
+                None if nodes is None else nodes[first:].ctypes.data,
+                shard.start + first,
+                stop - first,
                 len(indices) - 1,
                 scale,
+                magnitude,
             )
 
         threads = torch.get_num_threads() if len(indices) > _THREADED_EDGES else 1

@@ -6,9 +6,11 @@ alone. It is LLVM IR because that compiles in milliseconds, for this CPU, with n
 """
 
 import ctypes
+import threading
 from collections.abc import Callable
 from functools import cache
 from string import Template
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -19,9 +21,12 @@ _PREFETCH_BYTES = 6144
 _SOURCE = Template("""
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 
-define void @layer(ptr noalias %h, ptr %self, ptr noalias %out, ptr %indptr, ptr %indices, ptr %weights,
-                   ptr %own, ptr %factor, i64 %rows, i64 %last_edge, float %scale) {
+define void @layer(ptr noalias %h, ptr noalias %out, ptr %indptr, ptr %indices, ptr %weights, ptr %own, ptr %factor,
+                   ptr %nodes, i64 %first_node, i64 %rows, i64 %last_edge, float %scale, float %plus) {
 entry:
+  %minus = fneg float %plus
+$spread_plus
+$spread_minus
   br label %row
 
 row:                                    ; for i in range(rows)
@@ -50,13 +55,12 @@ edge:                                   ; for e in range(first, stop): sum += we
   %ahead = select i1 %inside, i64 %far, i64 %last_edge
   %later.at = getelementptr i32, ptr %indices, i64 %ahead
   %later = load i32, ptr %later.at
-  %later.row = getelementptr $row, ptr %h, i32 %later
+  %later.row = getelementptr $source_row, ptr %h, i32 %later
 $prefetch
   %j.at = getelementptr i32, ptr %indices, i64 %e
   %j = load i32, ptr %j.at
-  %source.at = getelementptr $row, ptr %h, i32 %j
-  %source.stored = load $stored, ptr %source.at, align 2
-  %source = $widen $stored %source.stored to $floats
+  %source.at = getelementptr $source_row, ptr %h, i32 %j
+$load_source
 $weigh
   %sum.next = fadd contract $floats %sum, %term
   %e.next = add i64 %e, 1
@@ -68,24 +72,24 @@ join:
   %more.chunks = icmp slt i64 %stop, %end
   br i1 %more.chunks, label %chunk, label %write
 
-write:                                  ; out[i] = scale * (own[i] * self[i] + factor[i] * total)
+write:                                  ; out[node] = scale * (own[node] * h[node] + factor[node] * total)
   %neighbours = phi $floats [zeroinitializer, %row], [%total.next, %join]
-  %own.at = getelementptr float, ptr %own, i64 %i
+$find_node
+  %own.at = getelementptr float, ptr %own, i64 %node
   %own.plain = load float, ptr %own.at
   %a = fmul float %own.plain, %scale
 $spread_a
-  %factor.at = getelementptr float, ptr %factor, i64 %i
+  %factor.at = getelementptr float, ptr %factor, i64 %node
   %factor.plain = load float, ptr %factor.at
   %b = fmul float %factor.plain, %scale
 $spread_b
-  %self.at = getelementptr $row, ptr %self, i64 %i
-  %self.stored = load $stored, ptr %self.at, align 2
-  %self.row = $widen $stored %self.stored to $floats
-  %kept = fmul $floats %a.all, %self.row
+  %self.at = getelementptr $source_row, ptr %h, i64 %node
+$load_self
+  %kept = fmul $floats %a.all, %self
   %gathered = fmul $floats %b.all, %neighbours
   %result = fadd $floats %kept, %gathered
   %result.stored = $narrow $floats %result to $stored
-  %out.at = getelementptr $row, ptr %out, i64 %i
+  %out.at = getelementptr $row, ptr %out, i64 %node
   store $stored %result.stored, ptr %out.at, $store_hints
   %more.rows = icmp slt i64 %i.next, %rows
   br i1 %more.rows, label %row, label %done
@@ -98,12 +102,35 @@ done:
 !0 = !{i32 1}
 """)
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 8, ctypes.c_int64, ctypes.c_int64, ctypes.c_float)
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 8, *[ctypes.c_int64] * 3, *[ctypes.c_float] * 2)
+_compiling = threading.Lock()
 
 
-def _source(width: int, half: bool, weighted: bool) -> str:
+class Variant(NamedTuple):
+    width: int
+    half: bool
+    weighted: bool
+    signs: bool  # the source has one bit for each value, which is ±plus
+    listed: bool  # row i is that of nodes[i], rather than of first_node + i
+
+
+def _source(variant: Variant) -> str:
+    width, half, weighted, signs, listed = variant
     floats, element = f"<{width} x float>", "half" if half else "float"
     row_bytes = width * (2 if half else 4)
+    source_bytes = width // 8 if signs else row_bytes
+
+    def load(name: str) -> str:
+        if signs:
+            return (
+                f"  %{name}.bits = load i{width}, ptr %{name}.at, align 1\n"
+                f"  %{name}.signs = bitcast i{width} %{name}.bits to <{width} x i1>\n"
+                f"  %{name} = select <{width} x i1> %{name}.signs, {floats} %plus.all, {floats} %minus.all"
+            )
+        return (
+            f"  %{name}.stored = load <{width} x {element}>, ptr %{name}.at, align 2\n"
+            f"  %{name} = {'fpext' if half else 'bitcast'} <{width} x {element}> %{name}.stored to {floats}"
+        )
 
     def spread(name: str) -> str:
         return (
@@ -114,17 +141,23 @@ def _source(width: int, half: bool, weighted: bool) -> str:
     prefetch = "\n".join(
         f"  %line{offset} = getelementptr i8, ptr %later.row, i64 {offset}\n"
         f"  call void @llvm.prefetch.p0(ptr %line{offset}, i32 0, i32 3, i32 1)"
-        for offset in range(0, row_bytes, _CACHE_LINE)
+        for offset in range(0, source_bytes, _CACHE_LINE)
     )
     weigh = (
         "  %w.at = getelementptr float, ptr %weights, i64 %e\n  %w = load float, ptr %w.at\n"
         f"{spread('w')}\n  %term = fmul contract {floats} %source, %w.all"
     )
+    in_list = "  %node.at = getelementptr i64, ptr %nodes, i64 %i\n  %node = load i64, ptr %node.at"
     return _SOURCE.substitute(
         floats=floats,
         stored=f"<{width} x {element}>",
         row=f"[{width} x {element}]",
-        widen="fpext" if half else "bitcast",
+        source_row=f"[{source_bytes} x i8]",
+        load_source=load("source"),
+        load_self=load("self"),
+        find_node=in_list if listed else "  %node = add i64 %first_node, %i",
+        spread_plus=spread("plus"),
+        spread_minus=spread("minus"),
         narrow="fptrunc" if half else "bitcast",
         chunk=SUM_CHUNK,
         lookahead=_PREFETCH_BYTES // max(row_bytes, _CACHE_LINE),
@@ -138,20 +171,21 @@ def _source(width: int, half: bool, weighted: bool) -> str:
 
 
 @cache
-def compile_layer(width: int, half: bool, weighted: bool) -> Callable[..., None]:
+def compile_layer(variant: Variant) -> Callable[..., None]:
     """The kernel for slabs that start on a cache line. It needs rows ≥ 1, checks no bounds and releases the GIL."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=3, jit=True
-    )
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_source(width, half, weighted)), machine)
-    engine.finalize_object()
-    function = _SIGNATURE(engine.get_function_address("layer"))
+    with _compiling:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=3, jit=True
+        )
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_source(variant)), machine)
+        engine.finalize_object()
+        function = _SIGNATURE(engine.get_function_address("layer"))
     function.engine = engine  # type: ignore[attr-defined]  # the engine owns the machine code
     return function
 
 
 def converts_halves() -> bool:
-    """Without F16C, x86 code for float16 calls a helper that the JIT does not have. Other processors have no such flag."""
+    """Without F16C, x86 code for float16 calls a helper that the JIT lacks. Other processors have no such flag."""
     return llvm.get_host_cpu_features().get("f16c", True)

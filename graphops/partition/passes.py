@@ -1,0 +1,105 @@
+"""The units of the first three passes, and the exchanges between them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import cast
+
+from graphops.errors import InputError
+from graphops.io.inputs import EdgeTable, GraphInputs, NodeTable
+from graphops.io.settings import ROW_NUMBER
+from graphops.io.tables import Span, group_spans
+from graphops.partition.edges import Bucketed, bucket_edges
+from graphops.partition.nodes import Numbered
+from graphops.partition.scan import PIECE_ROWS, Scanned, edge_piece_rows, node_piece_rows, scan_edges, scan_nodes
+from graphops.store.bundle import BundleWriter
+from graphops.store.exchange import Outbox, deliver
+from graphops.store.location import Location
+from graphops.store.units import Plan, Receipt, done, run_units, side_by_side, units_for
+
+
+def scan_node_table(
+    folder: Location, table: NodeTable, inputs: GraphInputs, shards: int
+) -> Plan[list[Receipt[Scanned]]]:
+    scan = partial(
+        scan_nodes,
+        columns=table.columns,
+        features=table.features,
+        source=inputs.source,
+        shards=shards,
+        id_bytes=inputs.id_bytes,
+    )
+    return _scan(folder, "scan-nodes", scan, table, node_piece_rows(table.features.stored_width))
+
+
+def scan_edge_table(folder: Location, inputs: GraphInputs, shards: int) -> Plan[list[Receipt[Scanned]]]:
+    if not inputs.edges:
+        return done([])
+    scan = partial(
+        scan_edges,
+        columns=inputs.edges.columns,
+        source=inputs.source,
+        shards=shards,
+        piece_rows=edge_piece_rows(inputs.id_bytes),
+    )
+    return _scan(folder, "scan-edges", scan, inputs.edges, PIECE_ROWS)
+
+
+def _scan(
+    folder: Location, name: str, scan: Callable[..., Scanned], table: EdgeTable | NodeTable, rows: int
+) -> Plan[list[Receipt[Scanned]]]:
+    """Text is cut at line ends on trust. If a part fails, only a reading from the top can say why, and where."""
+    tasks = group_spans(table.files, rows, cut_text=ROW_NUMBER not in table.columns.names)
+    found = yield from run_units(units_for(folder, name, (partial(_try_scan, scan, spans) for spans in tasks)))
+    if all(receipt.info is not None for receipt in found):
+        return cast(list[Receipt[Scanned]], found)
+    tasks = group_spans(table.files, rows, cut_text=False)
+    return (yield from run_units(units_for(folder, f"{name}-whole", (partial(scan, spans=spans) for spans in tasks))))
+
+
+def _try_scan(scan: Callable[..., Scanned], spans: Sequence[Span], writer: BundleWriter) -> Scanned | None:
+    try:
+        return scan(writer, spans=spans)
+    except InputError:
+        if not any(span.byte_range for span in spans):
+            raise
+        writer.discard()
+        return None
+
+
+def outboxes_of(receipts: Sequence[Receipt[Scanned]] | Sequence[Receipt[Bucketed]]) -> list[Outbox]:
+    return [Outbox(receipt.ref, at) for receipt in receipts for at in receipt.info["outboxes"]]
+
+
+def number_shards(
+    folder: Location,
+    edge_scans: Sequence[Receipt[Scanned]],
+    node_scans: Sequence[Receipt[Scanned]],
+    shards: int,
+    number: Callable[..., Numbered],
+) -> Plan[list[Receipt[Numbered]]]:
+    named, rows = yield from side_by_side(
+        deliver(folder, name, outboxes_of(scans), shards) for name, scans in (("ids", edge_scans), ("rows", node_scans))
+    )
+    numbering = (
+        partial(number, rows=rows[shard] if node_scans else None, named=named[shard]) for shard in range(shards)
+    )
+    return (yield from run_units(units_for(folder, "nodes", numbering)))
+
+
+def bucket_pieces(
+    folder: Location,
+    edge_scans: Sequence[Receipt[Scanned]],
+    numbered: Sequence[Receipt[Numbered]],
+    starts: Sequence[int],
+    directed: bool,
+) -> Plan[list[Receipt[Bucketed]]]:
+    firsts = [0, *accumulate(len(scan.info["outboxes"]) for scan in edge_scans)]
+    answers = yield from deliver(
+        folder, "numbers", [Outbox(shard.ref, shard.info["outbox"]) for shard in numbered], firsts[-1]
+    )
+    bucketing = (
+        partial(bucket_edges, scanned=scan.ref, answers=answers[first:stop], starts=starts, directed=directed)
+        for scan, (first, stop) in zip(edge_scans, pairwise(firsts), strict=True)
+    )
+    return (yield from run_units(units_for(folder, "buckets", bucketing)))
