@@ -98,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument(
         "--power-law", type=float, nargs="?", const=2.5, metavar="A", help="degrees with tail exponent A (2.5)"
     )
+    generate.add_argument("--reach", type=int, metavar="R", help="locality: edges span at most R nodes of a ring")
     generate.add_argument("--string-ids", action="store_true", help="ids of 17 characters in place of integers")
     generate.add_argument("--seed", type=int, default=0, metavar="S", help="the same seed gives the same graph (0)")
     generate.add_argument("--out", required=True, metavar="DIR", help="a folder or URI")

@@ -18,7 +18,7 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 from graphops.errors import InputError, RunError
-from graphops.store.bundle import local_copies
+from graphops.store.local_copies import local_copies
 from graphops.store.location import Location
 from graphops.store.units import Unit, run_units, units_for
 from graphops_workflows.executor.start import open_executor

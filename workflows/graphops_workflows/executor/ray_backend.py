@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 
 from graphops.errors import GraphopsError, RunError
 from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Receipt, format_bytes
+from graphops_workflows.executor.parcels import Packer
 from graphops_workflows.executor.scheduler import Ticket
 from graphops_workflows.executor.worker import Actor, WorkerSetup, heartbeat_of, run_unit
 from graphops_workflows.job.config import Resources
@@ -23,10 +24,13 @@ _TASKS_IN_FLIGHT = 1000
 _IDLE_SECONDS = 60  # an actor without work for this long is released, so that its node can go
 _NOTICE_SECONDS = 60
 _SCOUT_SECONDS = 3
+_STARVED_SECONDS = 2
 
 
 class RayBackend:
-    def __init__(self, resources: Resources, actors: int, setup: WorkerSetup) -> None:
+    def __init__(self, resources: Resources, actors: int, setup: WorkerSetup, cores: int | None) -> None:
+        """`cores` are those of a Ray of the run's own, which has room for the actors besides."""
+        self._cores, self._packer = cores, Packer()
         self._resources, self._actor_limit, self._setup = resources, actors, setup
         self._task = ray.remote(num_cpus=1, max_retries=0)(run_unit)
         self._actor_class: Any = ray.remote(Actor)
@@ -44,6 +48,8 @@ class RayBackend:
 
     def size_actors(self, memory: int) -> None:
         self._actor_memory = memory
+        if self._cores:
+            self._start_actors(self._actor_limit - len(self._idle))
 
     def submit(self, ticket: Ticket) -> None:
         (self._actor_queue if ticket.unit.on_actor else self._task_queue).append(ticket)
@@ -54,6 +60,7 @@ class RayBackend:
         ready, _ = ray.wait([*self._busy, *self._tasks, *self._starting], num_returns=1, timeout=0.5)
         if not ready:
             self._send_scout()
+            self._make_room_for_tasks()
             return self._watch_deadline()
         self._progressed, (ref,) = time.monotonic(), ready
         outcome: Any
@@ -85,15 +92,19 @@ class RayBackend:
 
     def _dispatch(self) -> None:
         """Work goes to the actors that are ready. Those that the cluster cannot place just stay pending."""
-        while self._task_queue and len(self._tasks) < _TASKS_IN_FLIGHT:
+        while self._task_queue and len(self._tasks) < (self._cores or _TASKS_IN_FLIGHT):
             ticket = self._task_queue.popleft()
-            self._tasks[self._task.options(memory=ticket.unit.memory).remote(ticket.unit, self._setup)] = ticket
+            task = self._task.options(memory=ticket.unit.memory)
+            self._tasks[task.remote(self._packer.pack(ticket.unit), self._setup)] = ticket
         while self._actor_queue and self._idle:
             (actor, _), ticket = self._idle.pop(), self._actor_queue.popleft()
-            self._busy[actor.run.remote(ticket.unit, self._setup)] = actor, ticket
+            self._busy[actor.run.remote(self._packer.pack(ticket.unit), self._setup)] = actor, ticket
         while self._idle and time.monotonic() - self._idle[0][1] > _IDLE_SECONDS:
             ray.kill(self._idle.pop(0)[0])
-        while len(self._starting) < min(len(self._actor_queue), self._actor_limit - len(self._busy)):
+        self._start_actors(min(len(self._actor_queue), self._actor_limit - len(self._busy)))
+
+    def _start_actors(self, count: int) -> None:
+        while len(self._starting) < count:
             actor = self._actor_class.options(**self._actor_request(), max_restarts=0).remote()
             self._starting[actor.start.remote(self._resources.threads)] = actor
 
@@ -120,6 +131,15 @@ class RayBackend:
         lacking = total.get("CPU", 0) < request["num_cpus"] or total.get("GPU", 0) < request["num_gpus"]
         if lacking and (self._scout is None or ray.wait([self._scout], timeout=0)[0]):
             self._scout = ray.remote(lambda: None).options(**request | {"memory": 0}).remote()
+
+    def _make_room_for_tasks(self) -> None:
+        """On a cluster that cannot grow, idle actors may hold all that a task needs."""
+        if not (self._tasks and self._idle) or time.monotonic() - self._progressed < _STARVED_SECONDS:
+            return
+        used = ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0)
+        if used <= self._resources.threads * (len(self._idle) + len(self._busy)):
+            ray.kill(self._idle.pop(0)[0])
+            self._progressed = time.monotonic()
 
     def _watch_deadline(self) -> list[tuple[Ticket, Receipt | Exception]]:
         """Ray waits for ever, both for a hung worker and for resources that no node has."""

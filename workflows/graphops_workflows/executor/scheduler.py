@@ -170,7 +170,7 @@ class Executor:
 
 
 def _finished(units: Sequence[Unit]) -> dict[int, Receipt]:
-    if all(unit.receipt.is_local for unit in units):
+    if all(unit.receipt.is_local or unit.held for unit in units):
         receipts = [unit.finished() for unit in units]
     else:
         with ThreadPoolExecutor(16) as pool:

@@ -3,14 +3,16 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from graphops import __version__
 from graphops.errors import RunError
-from graphops.store.bundle import local_copies
+from graphops.store.local_copies import local_copies
 from graphops.store.location import Location
+from graphops.store.remembered import forget
 from graphops_workflows.executor.local_ray import keeping_signal_handlers, local_ray
 from graphops_workflows.executor.scheduler import Executor, InlineBackend
+from graphops_workflows.executor.threads import on_threads
 from graphops_workflows.executor.worker import WorkerSetup
 from graphops_workflows.job.config import Resources
 from graphops_workflows.job.machine import local_cores
@@ -22,12 +24,17 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
     """Uses the caller's Ray if it has one, attaches to a cluster if there is one, and otherwise starts its own."""
     if resources.executor == "inline":
         local_copies.limit = resources.cache
-        yield Executor(InlineBackend(), resources.retries, resources.memory)
+        try:
+            with on_threads(actors, resources.threads) if actors > 1 else nullcontext(InlineBackend()) as inline:
+                yield Executor(inline, resources.retries, resources.memory)
+        finally:
+            forget()
         return
     with ExitStack() as stack:
         local = is_local(resources)
         if local:
-            stack.enter_context(local_ray(max(local_cores(), resources.threads)))
+            # Stages have either tasks or actors at work, so the actors can start while tasks use the cores.
+            stack.enter_context(local_ray(local_cores() + actors * resources.threads))
         elif not caller_started_ray():
             stack.enter_context(_attached(cluster_address(resources)))
         from graphops_workflows.executor.ray_backend import RayBackend
@@ -35,7 +42,7 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
         setup = WorkerSetup(
             __version__, must_see, resources.cache, os.path.expanduser("~") if local else None, resources.deadline / 4
         )
-        backend = RayBackend(resources, actors, setup)
+        backend = RayBackend(resources, actors, setup, local_cores() if local else None)
         stack.callback(backend.reset)
         yield Executor(backend, resources.retries, resources.memory)
 

@@ -11,15 +11,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from graphops import __version__
 from graphops.errors import GraphopsError, InputError
-from graphops.store.bundle import local_copies
+from graphops.store.local_copies import local_copies
 from graphops.store.location import Location
+from graphops.store.remembered import forget
 from graphops.store.units import Receipt, Unit
+
+if TYPE_CHECKING:
+    from graphops_workflows.executor.parcels import Parcel
+
+_IDLE_SECONDS = 1
+_forgetting: threading.Timer | None = None
 
 
 @dataclass(frozen=True)
@@ -71,11 +78,26 @@ def _beating(unit: Unit[Any], seconds: float) -> Iterator[None]:
         ended.set()
 
 
-def run_unit(unit: Unit, setup: WorkerSetup) -> Receipt | Exception:
+@contextmanager
+def _forgetting_when_idle() -> Iterator[None]:
+    """Ray keeps an idle worker for long, and what it remembered would stay in memory beside the actors."""
+    global _forgetting
+    if _forgetting:
+        _forgetting.cancel()
+    try:
+        yield
+    finally:
+        _forgetting = threading.Timer(_IDLE_SECONDS, forget)
+        _forgetting.daemon = True
+        _forgetting.start()
+
+
+def run_unit(parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
     """Returns a failure rather than raising it, so that Ray's wrapping does not hide its type."""
     try:
         _check(setup)
-        with _beating(unit, setup.beat_seconds):
+        unit = parcel.open()
+        with _beating(unit, setup.beat_seconds), _forgetting_when_idle():
             return unit.run()
     except (GraphopsError, OSError) as error:
         return error
@@ -94,5 +116,5 @@ class Actor:
         gc.enable()
         torch.set_num_threads(threads)
 
-    def run(self, unit: Unit, setup: WorkerSetup) -> Receipt | Exception:
-        return run_unit(unit, setup)
+    def run(self, parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
+        return run_unit(parcel, setup)

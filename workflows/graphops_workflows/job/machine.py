@@ -12,7 +12,7 @@ _CLUSTER_ACTORS = 4
 def actor_count(resources: Resources, *, local: bool) -> int:
     """A cluster that has not grown yet shows no CPUs, so nothing is detected there."""
     if resources.executor == "inline":
-        return 1
+        return resources.actors or 1
     if resources.actors or not local:
         return resources.actors or _CLUSTER_ACTORS
     by_memory = psutil.virtual_memory().total * 0.75 // resources.memory

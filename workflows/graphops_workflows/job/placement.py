@@ -5,9 +5,11 @@ import sys
 
 from graphops.io.inputs import GraphInputs
 from graphops_workflows.job.config import Resources
+from graphops_workflows.job.machine import actor_count
 
 _SMALL_EDGES = 1_000_000
 _SMALL_VALUES = 50_000_000
+_THREADED_TIMES = 16  # up to this many times that size, Ray's start and exit would be a quarter of a run or more
 
 
 def inside_ray_job() -> bool:
@@ -27,14 +29,18 @@ def is_local(resources: Resources) -> bool:
     return resources.executor == "inline" or not (caller_started_ray() or cluster_address(resources))
 
 
-def is_small(inputs: GraphInputs) -> bool:
+def is_small(inputs: GraphInputs, times: int = 1) -> bool:
     """Whether starting Ray and its actors would take longer than they could save."""
     values = inputs.nodes.rows * (inputs.nodes.features.stored_width + 256) if inputs.nodes else 0
-    return values <= _SMALL_VALUES and (inputs.edges.rows if inputs.edges else 0) <= _SMALL_EDGES
+    return values <= times * _SMALL_VALUES and (inputs.edges.rows if inputs.edges else 0) <= times * _SMALL_EDGES
 
 
 def settle_executor(resources: Resources, inputs: GraphInputs) -> Resources:
     """A small graph runs in this process, unless the job asks for Ray, for actors, or has a cluster."""
-    if is_local(resources) and not resources.model_fields_set & {"executor", "actors", "address"} and is_small(inputs):
+    if not is_local(resources) or resources.model_fields_set & {"executor", "actors", "address"}:
+        return resources
+    if is_small(inputs):
         return resources.model_copy(update={"executor": "inline"})
+    if is_small(inputs, _THREADED_TIMES):
+        return resources.model_copy(update={"executor": "inline", "actors": actor_count(resources, local=True)})
     return resources

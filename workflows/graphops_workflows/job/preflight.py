@@ -106,6 +106,7 @@ class Prepared:
             slab_width=resources.slab_width,
             actors=self.actors,
             kept=self.kept,
+            may_hold=resources.executor == "inline" and self.saves_all and self.job.keep != "all",
         )
 
 

@@ -10,7 +10,7 @@ from graphops.embedding.slabs import slab_width
 from graphops.partition.expected import expected_graph, expected_size, partition_disk
 from graphops.partition.stored import StoredGraph
 from graphops.store.bundle import BundleRef
-from graphops.store.location import IN_MEMORY
+from graphops.store.location import IN_MEMORY, Location
 from graphops.store.matrix import Matrix
 from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan, too_large
 from graphops_workflows.job.preflight import Prepared
@@ -92,11 +92,13 @@ def estimate_needs(prepared: Prepared, graph: StoredGraph, outside: Mapping[str,
     actor = max((unit.memory for unit in units if unit.on_actor), default=PROCESS_BYTES)
     features = graph.encoding.stored_width + sum(stored.width for stored in outside.values())
     layers = [layer for recipe in trials[0].recipes.values() for layer in recipe.layers()]
+    scratch = Location.of(prepared.job.scratch or prepared.job.out)
+    # Threads share one process.
+    shared = RAY_BYTES if prepared.job.resources.executor == "ray" else (1 - prepared.actors) * PROCESS_BYTES
     return Needs(
         slab_width=max(slab_width(graph.nodes, each.width, each.propagation.precision, workspace) for each in layers),
         actor_memory=actor,
-        total_memory=prepared.actors * max(actor, TASK_BYTES, *(unit.memory for unit in units))
-        + (RAY_BYTES if prepared.job.resources.executor == "ray" else 0),
-        scratch_disk=sum(unit.disk for unit in units) + partition_disk(prepared.inputs, graph.nodes, features),
+        total_memory=prepared.actors * max(largest.memory, TASK_BYTES) + shared + sum(unit.held for unit in units),
+        scratch_disk=sum(unit.disk for unit in units) + partition_disk(prepared.inputs, graph, features, scratch),
         output_disk=sum(unit.output for unit in units),
     )
