@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch_geometric import nn
 
+from graphops.embedding.operator import Operator
+from graphops.graph import Shard
 from graphops.nn import GRNNConv
 
 
@@ -83,3 +85,32 @@ def dense_rho(h, y, bandwidth=1.0, p=2):
 
 def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def assert_equals_the_formula(kernel, width, dtype, weight, device="cpu"):
+    """Empty rows, a hub and two shards. Every aggregator that sums is some `own` and `factor`."""
+    random, degrees = np.random.default_rng(width), np.array([0, 1, 9000, 17, 0, 16, 3])
+    indptr, nodes = np.r_[0, degrees.cumsum()], len(degrees)
+    indices = random.integers(nodes, size=indptr[-1], dtype=np.int32)
+    weights = weight and weight * random.uniform(0.5, 1, indptr[-1]).astype(np.float32)
+    own, factor = random.random(nodes, np.float32), (1 / (1 + degrees) / (weight or 1)).astype(np.float32)
+    shards = [
+        Shard(a, indptr[a : b + 1] - indptr[a], indices[edges], weight and weights[edges])
+        for a, b in [(0, 2), (2, nodes)]
+        for edges in [slice(indptr[a], indptr[b])]
+    ]
+    source = torch.tensor(random.uniform(0.5, 1, (nodes, width))).to(device, dtype)
+    target, dense = torch.full_like(source, np.nan), np.zeros((nodes, nodes))
+    np.add.at(dense, (np.repeat(np.arange(nodes), degrees), indices), weights if weight else 1)
+    kernel(Operator(shards, own, factor, 2), torch.device(device), resident=False)(source, target, 0.5)
+    expected = 0.5 * (np.diag(own) + factor[:, None] * dense) @ source.double().cpu().numpy()
+    np.testing.assert_allclose(target.double().cpu(), expected, rtol=max(torch.finfo(dtype).eps, 1e-5))
+
+
+KERNEL_CASES = [
+    (1, torch.float32, None),
+    (7, torch.float32, 1e-8),
+    (33, torch.float16, 1e5),
+    (8, torch.float16, 1e-8),
+    (64, torch.bfloat16, 1.0),
+]

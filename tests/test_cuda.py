@@ -6,10 +6,13 @@ import torch
 
 import graphops
 from graphops.embedding.candidate import Candidate
+from graphops.embedding.fill import signs_on
+from graphops.embedding.inputs.norf import Signs, norf
 from graphops.embedding.kernels import TorchKernel
 from graphops.embedding.operator import operator_for
 from graphops.embedding.resolve import propagation_for
-from support import public_graph
+from references import KERNEL_CASES, assert_equals_the_formula
+from support import public_graph, star
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -40,14 +43,34 @@ def test_embeddings_equal_the_cpu(settings, tolerance):
     np.testing.assert_allclose(on_gpu.cpu(), on_cpu, atol=tolerance)
 
 
+@pytest.fixture(params=["triton", "embedding_bag"])
+def kernel(request):
+    if request.param == "embedding_bag":
+        return TorchKernel
+    return pytest.importorskip("graphops.embedding.kernels.gpu").TritonKernel
+
+
 @needs_gpu
-def test_a_streamed_graph_equals_a_resident_one():
-    graph, device = public_graph("pubmed"), torch.device("cuda")
+@pytest.mark.parametrize("case", KERNEL_CASES, ids=str)
+def test_a_layer_equals_the_formula(kernel, case):
+    assert_equals_the_formula(kernel, *case, device="cuda")
+
+
+@needs_gpu
+def test_a_streamed_graph_equals_a_resident_one_to_the_last_bit(kernel):
+    graph, device = star(1_500_000), torch.device("cuda")
     operator = operator_for(propagation_for(Candidate(), graph.size), [graph.adjacency], graph.num_nodes)
     source, streamed, resident = torch.randn(3, graph.num_nodes, 64, device=device)
-    TorchKernel(operator, device, resident=False)(source, streamed, 1)
-    TorchKernel(operator, device, resident=True)(source, resident, 1)
-    torch.testing.assert_close(streamed, resident)
+    kernel(operator, device, resident=False)(source, streamed, 1.0)
+    kernel(operator, device, resident=True)(source, resident, 1.0)
+    assert torch.equal(streamed, resident)
+
+
+@needs_gpu
+def test_norf_on_the_device():
+    keys = public_graph("cora").keys
+    found = signs_on(torch.device("cuda"), Signs(keys, 200, 1), slice(0, len(keys)), slice(3, 150))
+    np.testing.assert_array_equal(found.cpu(), norf(keys, 200, 1)[:, 3:150])
 
 
 @needs_gpu

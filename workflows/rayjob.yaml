@@ -21,7 +21,7 @@ spec:
         num-cpus: "0"
       template:
         spec:
-          serviceAccountName: graphops # the autoscaler also needs it to manage this cluster's pods
+          serviceAccountName: graphops # KubeRay gives it the autoscaler's rights
           containers:
             - name: head
               image: registry.example.com/graphops:0.1.0

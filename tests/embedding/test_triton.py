@@ -15,39 +15,16 @@ from graphops.embedding.operator import Operator, operator_for
 from graphops.embedding.resolve import propagation_for
 from graphops.embedding.slabs import slab_memory, width_on_card
 from graphops.graph import Shard
-from references import assert_close
+from references import KERNEL_CASES, assert_close, assert_equals_the_formula
 from support import generated_graph
 
 CPU = torch.device("cpu")
 
 
-def assert_equals_the_formula(kernel, width, dtype, weight):
-    """Empty rows, a hub and two shards. Every aggregator that sums is some `own` and `factor`."""
-    random, degrees = np.random.default_rng(width), np.array([0, 1, 9000, 17, 0, 16, 3])
-    indptr, nodes = np.r_[0, degrees.cumsum()], len(degrees)
-    indices = random.integers(nodes, size=indptr[-1], dtype=np.int32)
-    weights = weight and weight * random.uniform(0.5, 1, indptr[-1]).astype(np.float32)
-    own, factor = random.random(nodes, np.float32), (1 / (1 + degrees) / (weight or 1)).astype(np.float32)
-    shards = [
-        Shard(a, indptr[a : b + 1] - indptr[a], indices[edges], weight and weights[edges])
-        for a, b in [(0, 2), (2, nodes)]
-        for edges in [slice(indptr[a], indptr[b])]
-    ]
-    source = torch.tensor(random.uniform(0.5, 1, (nodes, width))).to(dtype)
-    target, dense = torch.full_like(source, np.nan), np.zeros((nodes, nodes))
-    np.add.at(dense, (np.repeat(np.arange(nodes), degrees), indices), weights if weight else 1)
-    kernel(Operator(shards, own, factor, 2), CPU, resident=False)(source, target, 0.5)
-    expected = 0.5 * (np.diag(own) + factor[:, None] * dense) @ source.double().numpy()
-    np.testing.assert_allclose(target.double(), expected, rtol=1e-3 if dtype == torch.float16 else 1e-5)
-
-
-CASES = [(1, torch.float32, None), (7, torch.float32, 1e-8), (33, torch.float16, 1e5), (8, torch.float16, 1e-8)]
-
-
 def interpret():
     from graphops.embedding.kernels.gpu import TritonKernel
 
-    for case in CASES:
+    for case in KERNEL_CASES:
         assert_equals_the_formula(TritonKernel, *case)
     graph = generated_graph(40, 4, 2, 0.5)
     source = torch.tensor(np.random.default_rng(0).normal(size=(40, 5)), dtype=torch.float32)
@@ -104,7 +81,7 @@ def test_triton(work, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", KERNEL_CASES, ids=str)
 def test_the_fallback_for_devices_without_triton(case):
     assert_equals_the_formula(TorchKernel, *case)
 

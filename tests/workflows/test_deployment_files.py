@@ -1,14 +1,18 @@
 import copy
+import re
 import shlex
 
 import numpy as np
 import yaml
+from packaging.version import Version
 
 from graphops_workflows.cli import _job, _parser, main
 from graphops_workflows.job.file import load_job
 from support import ROOT, read_results, values
 
 CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+
+RAY_JOB = yaml.safe_load((ROOT / "workflows/rayjob.yaml").read_text())
 
 
 def test_cluster_yaml_passes_rays_validation_and_inherits_no_command():
@@ -33,13 +37,38 @@ def test_what_rays_validation_misses():
     assert "--dashboard-host=127.0.0.1" in CLUSTER["head_start_ray_commands"][-1]
 
 
-def test_the_kuberay_example_is_a_valid_job_that_fits_its_workers():
-    spec = yaml.safe_load((ROOT / "workflows/rayjob.yaml").read_text())["spec"]
-    job = _job(_parser().parse_args(shlex.split(spec["entrypoint"])[1:]))
-    groups = {group["groupName"]: group for group in spec["rayClusterSpec"]["workerGroupSpecs"]}
-    assert job.resources.device == "cuda" and job.resources.actors <= groups["gpu"]["maxReplicas"]
-    assert spec["rayClusterSpec"]["authOptions"] == {"mode": "token"}
-    assert all(group["minReplicas"] == 0 for group in groups.values())
+def test_the_kuberay_example_meets_the_operators_rules():
+    """KubeRay 1.6 drops unknown fields in silence, and checks the rest before it makes a pod."""
+    spec, cluster = RAY_JOB["spec"], RAY_JOB["spec"]["rayClusterSpec"]
+    head, groups = cluster["headGroupSpec"], cluster["workerGroupSpecs"]
+    assert (RAY_JOB["apiVersion"], RAY_JOB["kind"]) == ("ray.io/v1", "RayJob")
+    assert re.fullmatch("[a-z]([-a-z0-9]{0,45}[a-z0-9])?", RAY_JOB["metadata"]["name"])
+    assert spec.keys() <= {"entrypoint", "shutdownAfterJobFinishes", "backoffLimit", "rayClusterSpec"}
+    assert cluster.keys() == {
+        "rayVersion",
+        "authOptions",
+        "enableInTreeAutoscaling",
+        "headGroupSpec",
+        "workerGroupSpecs",
+    }
+    assert cluster["authOptions"] == {"mode": "token"} and Version(cluster["rayVersion"]) >= Version("2.52")
+    assert head.keys() <= {"serviceType", "rayStartParams", "template"}
+    for group in groups:
+        assert group.keys() == {"groupName", "replicas", "minReplicas", "maxReplicas", "rayStartParams", "template"}
+        assert 0 == group["minReplicas"] <= group["replicas"] <= group["maxReplicas"]
+    for group in (head, *groups):
+        assert all(isinstance(value, str) for value in group["rayStartParams"].values())
+        assert group["template"]["spec"]["containers"] and "restartPolicy" not in group["template"]["spec"]
+
+
+def test_rays_autoscaler_accepts_the_kuberay_example_and_the_job_fits_its_workers():
+    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+
+    cluster = {"metadata": {"name": "graphops", "namespace": "default"}, "spec": RAY_JOB["spec"]["rayClusterSpec"]}
+    gpu = _derive_autoscaling_config_from_ray_cr(copy.deepcopy(cluster))["available_node_types"]["gpu"]
+    wanted = _job(_parser().parse_args(shlex.split(RAY_JOB["spec"]["entrypoint"])[1:])).resources
+    assert wanted.device == "cuda" and wanted.actors <= gpu["max_workers"] and gpu["resources"]["GPU"] == 1
+    assert wanted.memory <= gpu["resources"]["memory"] and wanted.threads <= gpu["resources"]["CPU"]
 
 
 def test_the_nightly_job_takes_its_date():

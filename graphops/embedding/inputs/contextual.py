@@ -52,7 +52,7 @@ class NorfAndContextual(Norf):
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
         random, features = super().open(graph, seed), Contextual().open(graph, seed)
         norms, border = graph.column("feature_norms"), random.shape[1]
-        norms[norms == 0] = 1
+        norms = np.where(norms == 0, np.float32(1), norms)
 
         def make(rows: Rows, columns: slice) -> np.ndarray:
             parts = []

@@ -44,12 +44,8 @@ class FlakyS3:
     """A moto server that fails bursts of requests, each longer than the S3 client's own retries."""
 
     def __init__(self):
-        self.application, self.flaky, self.failed, self.requests = (
-            DomainDispatcherApplication(create_backend_app),
-            False,
-            0,
-            count(),
-        )
+        self.application = DomainDispatcherApplication(create_backend_app)
+        self.flaky, self.failed, self.requests = False, 0, count()
         self.server = make_server("127.0.0.1", 0, self, threaded=True)
         self.url = f"http://127.0.0.1:{self.server.port}"
         self.remaining = {}
@@ -146,6 +142,30 @@ def test_ray_equals_inline_and_releases_its_actors(cluster, clean, tmp_path):
     run(tmp_path, clean[0], CANDIDATES, ON_RAY, **JOB)
     assert_equals_clean(tmp_path, clean)
     wait_until(lambda: ray.available_resources().get("CPU") == 2, "the actors to end")
+
+
+def test_a_long_list_of_shards_travels_apart_from_its_units(cluster, tmp_path):
+    from graphops_workflows.executor.parcels import Packer  # it imports Ray, which must see the cluster's switches
+
+    shards = tuple(f"shard {i} " * 20 for i in range(500))
+    works = [lambda writer, i=i: shards[i] for i in (0, 499)]
+    units = units_for(Location.of(tmp_path), "unit", works)
+    assert len(Packer().pack(units[0]).data) < 5000
+    with open_executor(Resources(), 1, ()) as executor:
+        assert [receipt.info for receipt in executor.run(run_units(units))] == [shards[0], shards[499]]
+
+
+def test_idle_actors_make_room_for_tasks(cluster, tmp_path):
+    def meet(writer):
+        (tmp_path / f"actor-{os.getpid()}").touch()
+        return bool(wait_until(lambda: len(list(tmp_path.glob("actor-*"))) == 2, "the other actor"))
+
+    def plan():
+        yield units_for(Location.of(tmp_path), "actors", [meet] * 2, on_actor=True)
+        return (yield units_for(Location.of(tmp_path), "task", [lambda writer: 7]))
+
+    with open_executor(Resources(deadline=45, retries=0), 2, ()) as executor:
+        assert executor.run(plan())[0].info == 7
 
 
 def test_killed_tasks_actors_and_nodes(cluster, clean, tmp_path, caplog):

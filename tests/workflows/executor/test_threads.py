@@ -1,0 +1,54 @@
+import threading
+
+import numpy as np
+import pytest
+
+from graphops import InputError
+from graphops.embedding import passes
+from graphops.store.location import Location
+from graphops.store.units import run_units, units_for
+from graphops_workflows.executor.start import open_executor
+from graphops_workflows.job.config import Resources
+from support import assert_same_scores, run, saved
+
+CANDIDATES = [{"name": "a", "dim": 64, "layers": 3}]
+
+
+def run_on_threads(folder, works):
+    with open_executor(Resources(executor="inline", retries=1), 2, ()) as executor:
+        return [receipt.info for receipt in executor.run(run_units(units_for(Location.of(folder), "unit", works)))]
+
+
+def test_units_run_side_by_side(tmp_path):
+    meeting = threading.Barrier(2, timeout=60)
+    assert sorted(run_on_threads(tmp_path, [lambda writer: meeting.wait()] * 2)) == [0, 1]
+
+
+def test_a_failure_stops_the_other_threads_and_drops_their_files(tmp_path):
+    started = threading.Event()
+
+    def endless(writer):
+        writer.add("half", np.zeros(3))
+        started.set()
+        while True:
+            pass
+
+    def failing(writer):
+        started.wait(60)
+        raise InputError("a bad row")
+
+    with pytest.raises(InputError, match="a bad row"):
+        run_on_threads(tmp_path, [endless, failing])
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_lone_result_is_written_once(tmp_path, small_files, monkeypatch):
+    created, create = [], Location.create
+    monkeypatch.setattr(Location, "create", lambda location: created.append(str(location)) or create(location))
+    plain = run(tmp_path / "plain", small_files, CANDIDATES)
+    assert any("/slab-" in name for name in created)
+    created.clear()
+    monkeypatch.setattr(passes, "LEAST_HELD_BYTES", 0)
+    assert_same_scores(plain, run(tmp_path / "held", small_files, CANDIDATES, {"actors": 2, "shards": 3}))
+    np.testing.assert_array_equal(saved(tmp_path / "plain", "a-3")[1], saved(tmp_path / "held", "a-3")[1])
+    assert not any("/slab-" in name for name in created)
