@@ -1,51 +1,83 @@
-"""One layer and the estimator on a CUDA GPU. It needs neither Ray nor pydantic."""
+"""The CUDA tests, and then one layer and the estimator on the GPU. It needs neither Ray nor pydantic."""
 
-import tempfile
+import subprocess
+import sys
 from collections.abc import Callable
-from pathlib import Path
+from statistics import median
 
+import numpy as np
 import torch
+from torch_geometric.utils import spmm
 
 import graphops
 from benchmarks import peers
-from benchmarks.common import alternate, duration, files_of, main, public_graph, ratio, table
+from benchmarks.common import ROOT, alternate, duration, main, public_graph, ratio, table
 from benchmarks.kernels import WIDTH, our_layer
 from graphops.embedding.devices import require_device
-from graphops.store.location import Location
-from graphops.synthetic import BlockModel
+from graphops.graph import Graph, Shard
 
 _BATCHES = 16
+_DEGREE = 20
 
 
-def _compare(device: str, ours: Callable[[], object], peer: Callable[[], object]) -> list[str]:
+def _times(device: str, *works: Callable[[], object]) -> list[list[float]]:
+    """The first round warms up, and does not count."""
+
     def finished(work: Callable[[], object]) -> Callable[[], object]:
         return lambda: (work(), device == "cuda" and torch.cuda.synchronize())
 
-    our_times, peer_times = (times[1:] for times in alternate(8, finished(ours), finished(peer)))
-    return [duration(our_times), duration(peer_times), ratio(peer_times, our_times)]
+    return [times[1:] for times in alternate(6, *map(finished, works))]
 
 
-def compare_on(device: str, nodes: int = 1_000_000) -> str:
-    require_device(device)
-    model = BlockModel(nodes, 20, 7, 0.8)
-    with tempfile.TemporaryDirectory() as folder:
-        for name, part, rows in model.parts():
-            model.write_part(name, part, rows, Location.of(folder) / f"{name}/{part}")
-        graph = graphops.read_graph(**files_of(Path(folder)))
-    matrix, x = peers.mean_csr(graph.adjacency, torch.int32, device), torch.randn(nodes, WIDTH, device=device)
-    layer = _compare(device, our_layer(graph, device), lambda: matrix @ x)
+def _random_graph(edges: int) -> Graph:
+    nodes, random = edges // _DEGREE, np.random.default_rng(0)
+    sources = np.sort(random.integers(nodes, size=(nodes, _DEGREE), dtype=np.int32)).ravel()
+    adjacency = Shard(0, np.arange(nodes + 1) * _DEGREE, sources, None)
+    return Graph(np.arange(nodes), np.arange(nodes, dtype=np.uint64), adjacency, directed=True)
 
+
+def compare_layers(device: str, edges: int) -> tuple[list[list[str]], str]:
+    graph = _random_graph(edges)
+    matrix, x = peers.mean_csr(graph.adjacency, torch.int32, device), torch.randn(graph.num_nodes, WIDTH, device=device)
+    ours, sparse, pyg, copy = _times(
+        device, our_layer(graph, device), lambda: matrix @ x, lambda: spmm(matrix, x, "sum"), x.clone
+    )
+    moved = (4 * WIDTH * (edges + 2 * graph.num_nodes) + 4 * edges) / median(ours)
+    copied = 2 * x.nbytes / median(copy)
+    rows = [
+        [f"One layer over {edges:,} edges", duration(ours), f"{name}, {duration(peer)}", ratio(peer, ours)]
+        for name, peer in (("`torch.sparse` CSR", sparse), ("PyG on CSR", pyg))
+    ]
+    return rows, f"The layer moves {moved / 1e9:,.0f} GB/s, which is {moved / copied:.0%} of what a plain copy reaches."
+
+
+def _estimator(device: str) -> list[list[str]]:
     pubmed, rows = public_graph("pubmed"), 1000 * _BATCHES
-    h, labels = graphops.embed(pubmed)[:rows].to(device), torch.tensor(pubmed.labels[:rows]).long()
-    y = torch.nn.functional.one_hot(labels).float().to(device).view(_BATCHES, 1000, -1)
-    scoring = _compare(
-        device, lambda: graphops.recoverability(h, labels), lambda: peers.rho_by_eigh(h.view(_BATCHES, 1000, -1), y)
+    h, labels = graphops.embed(pubmed)[:rows], torch.tensor(pubmed.labels[:rows]).long()
+    batched = h.view(_BATCHES, 1000, -1), torch.nn.functional.one_hot(labels).float().view(_BATCHES, 1000, -1)
+    moved_h, moved = h.to(device), [each.to(device) for each in batched]
+    ours, on_cpu, on_device = _times(
+        device,
+        lambda: graphops.recoverability(moved_h, labels),
+        lambda: peers.rho_by_eigh(*batched),
+        lambda: peers.rho_by_eigh(*moved),
     )
-    return table(
-        ["Work and peer", "graphops", "Peer", "Ratio (range)"],
-        [["One layer; `torch.sparse` CSR", *layer], [f"{_BATCHES} batches; batched `eigh`", *scoring]],
-    )
+    return [
+        [f"{_BATCHES} batches, m = 1000", duration(ours), f"`eigh` on the {name}, {duration(peer)}", ratio(peer, ours)]
+        for name, peer in (("CPU", on_cpu), ("device", on_device))
+    ]
+
+
+def compare_on(device: str, edges: int = 100_000_000) -> str:
+    rows, bandwidth = compare_layers(device, edges)
+    return f"{table(['Work', 'graphops', 'Compared with', 'Ratio (range)'], rows + _estimator(device))}\n\n{bandwidth}"
+
+
+def gpu() -> str:
+    require_device("cuda")
+    subprocess.run([sys.executable, "-m", "pytest", "tests/test_cuda.py"], cwd=ROOT, check=True)
+    return compare_on("cuda")
 
 
 if __name__ == "__main__":
-    main("performance.md", __doc__, {"gpu": lambda: compare_on("cuda")})
+    main("performance.md", __doc__, {"gpu": gpu})

@@ -1,10 +1,12 @@
 """Whole jobs through the command line, with their time, memory and disk watched from outside."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +18,15 @@ from graphops_workflows.job.file import load_job
 from graphops_workflows.job.preflight import prepare
 from graphops_workflows.stages.needs import Needs, expected_needs
 
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 0.2
+_WATCHING_SHARE = 0.05  # of one core, at most
 
 
 @dataclass(frozen=True)
 class Watched:
     seconds: float
     memory: int  # all processes, with shared pages counted once
-    driver_memory: int
+    stage_memory: list[int]
     disk: int
     planned: Needs
     results: dict[str, Any]
@@ -37,19 +40,22 @@ def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
     out, file = work / "out", work / "job.json"
     shutil.rmtree(out, ignore_errors=True)
     file.write_text(json.dumps(job | {"out": str(out)}))
-    prepared = prepare(load_job(file))
     command, started = [sys.executable, "-m", "graphops_workflows", "run", str(file)], time.perf_counter()
-    memory = driver_memory = disk = 0
+    memory, disk = defaultdict[int, int](int), 0
     with (work / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as child:
         driver = psutil.Process(child.pid)
         while watch and child.poll() is None:
+            before = time.process_time()
             with suppress(psutil.Error, OSError):
+                stage = len(re.findall(r"\d+ units in", (work / "log").read_text()))
                 sizes = [process.memory_full_info().pss for process in [driver, *driver.children(recursive=True)]]
-                memory, driver_memory = max(memory, sum(sizes)), max(driver_memory, driver.memory_info().rss)
+                memory[stage] = max(memory[stage], sum(sizes))
                 disk = max(disk, sum(path.stat().st_size for path in out.rglob("*")))
-            time.sleep(_POLL_SECONDS)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(max(_POLL_SECONDS, (time.process_time() - before) / _WATCHING_SHARE))
         if child.wait():
             raise RuntimeError((work / "log").read_text())
     elapsed, results = time.perf_counter() - started, json.loads((out / "metrics.json").read_text())
     shutil.rmtree(out)
-    return Watched(elapsed, memory, driver_memory, disk, expected_needs(prepared), results)
+    by_stage = [memory[stage] for stage in range(len(results["timings"]["stages"]))]
+    return Watched(elapsed, max(memory.values()), by_stage, disk, expected_needs(prepare(load_job(file))), results)

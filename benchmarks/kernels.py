@@ -1,8 +1,10 @@
 """One layer and the estimator, in one process, beside their peers."""
 
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -15,24 +17,40 @@ from benchmarks.common import alternate, duration, files_of, public_graph, ratio
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.devices import allocate
 from graphops.embedding.kernels import kernel_for
-from graphops.embedding.operator import operator_for
+from graphops.embedding.locality import REPAYING_WORK, with_locality
+from graphops.embedding.operator import Operator, operator_for
+from graphops.embedding.recipe import Propagation
 from graphops.embedding.resolve import propagation_for
+from graphops.embedding.sharded_layer import graph_operator
 from graphops.embedding.slabs import widest_slab
+from graphops.graph import GraphSize
+from graphops.io.inputs import inspect_graph
+from graphops.io.settings import GraphSource
+from graphops.partition.plan import default_shards, partition
+from graphops.store.location import Location
+from graphops.store.units import run_plan
+from graphops.store.workspace import Workspace
 
 WIDTH = 256
 Row = list[str]
 
 
 def our_layer(graph: graphops.Graph, device: str, precision: str = "float32") -> Callable[[], None]:
+    return _layer_of(operator_for(_mean(graph.size), [graph.adjacency], graph.num_nodes), device, precision)
+
+
+def _mean(size: GraphSize) -> Propagation:
+    return propagation_for(Candidate(weights="mean"), size)
+
+
+def _layer_of(operator: Operator, device: str = "cpu", precision: str = "float32") -> Callable[[], None]:
     """All 256 columns, as slabs that do not share memory, with the self term and degree factors."""
-    on, width, nodes = torch.device(device), widest_slab(device, precision), graph.num_nodes
+    on, width, nodes = torch.device(device), widest_slab(device, precision), len(operator.own)
     slabs = [
         allocate(nodes * width, getattr(torch, precision), on).view(nodes, width).uniform_(-1, 1)
         for _ in range(WIDTH // width + 1)
     ]
-    kernel = kernel_for(
-        operator_for(propagation_for(Candidate(weights="mean"), graph.size), [graph.adjacency], nodes), on
-    )
+    kernel = kernel_for(operator, on)
 
     def layer() -> None:
         for slab in slabs[1:]:
@@ -67,6 +85,15 @@ def layer_rows(name: str, folder: Path, repeats: int, notes: list[str]) -> Itera
         f"With {name} the kernel moves {moved / median(ours) / 1e9:.1f} GB/s in random rows of 256 bytes; "
         f"a sequential read reaches {streamed / 1e9:.1f} GB/s."
     )
+
+
+def locality_row(name: str, files: dict[str, Any], work: Path) -> Row:
+    inputs, scratch = inspect_graph(GraphSource(**files)), Location.of(work / "scratch")
+    hashed, started = run_plan(partition(inputs, scratch, default_shards(inputs))).graph, time.perf_counter()
+    moved = run_plan(with_locality(Workspace(scratch), hashed, REPAYING_WORK))
+    cost = duration([time.perf_counter() - started]) + ("" if moved.edges.reordered else ", and declined")
+    after, before = alternate(7, *(_layer_of(graph_operator(_mean(each.size), each)) for each in (moved, hashed)))
+    return [name, cost, duration(after), duration(before), ratio(before, after)]
 
 
 def estimator_inputs(rows: int, columns: int) -> tuple[torch.Tensor, np.ndarray, torch.Tensor]:

@@ -1,4 +1,4 @@
-"""graphops beside its peers, on the same data and cores. It needs about 40 GB in the temporary folder."""
+"""graphops beside its peers, on the same data and cores. It needs about 5 GB in the temporary folder."""
 
 import functools
 import subprocess
@@ -6,14 +6,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import kernels, peers
-from benchmarks.common import alternate, duration, files_of, main, ratio, table
-from benchmarks.jobs import Watched, run_job
+from benchmarks.common import alternate, at_hand, duration, files_of, graph_files, main, ratio, table
+from benchmarks.jobs import run_job
 from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
@@ -25,14 +24,21 @@ import sys, pycleora
 graph = pycleora.SparseMatrix.from_files([sys.argv[1]], "complex::reflexive::node")
 pycleora.embed(graph, feature_dim=256, num_iterations=8, whiten=False)
 """
+_FASTRP_JOB = """
+import sys, fastrp, numpy, pyarrow.parquet, scipy.sparse
+ends = [column.to_numpy() for column in pyarrow.parquet.read_table(sys.argv[1]).columns]
+nodes = int(max(map(numpy.max, ends))) + 1
+links = scipy.sparse.csr_array((numpy.ones(len(ends[0])), ends), (nodes, nodes))
+fastrp.FastRP(256, weights=[0.0] * 8 + [1.0], seed=0).fit_transform(links)
+"""
 _work = tempfile.TemporaryDirectory(prefix="graphops-benchmark-")
 WORK = Path(_work.name)
 
 
 @functools.cache
-def generated(nodes: int = 1_000_000, power_law: float | None = None, string_ids: bool = False) -> Path:
-    folder = WORK / f"{nodes}-{power_law}-{string_ids}"
-    generate(BlockModel(nodes, 20, 7, 0.8, power_law=power_law, string_ids=string_ids), Location.of(folder))
+def generated(**settings: Any) -> Path:
+    folder = Path(tempfile.mkdtemp(dir=WORK))
+    generate(BlockModel(1_000_000, 20, 7, 0.8, **settings), Location.of(folder))
     return folder
 
 
@@ -56,68 +62,36 @@ def estimator() -> str:
 def _job_rows() -> Iterator[list[str]]:
     folder = generated()
     text = peers.write_edge_text(pq.read_table(folder / "edges"), folder / "edges.txt")
-    ours, cleora = alternate(
+    ours, on_ray, cleora, fastrp = alternate(
         REPEATS,
         lambda: run_job(WORK, job(folder, 8)),
+        lambda: run_job(WORK, job(folder, 8, resources={"executor": "ray"})),
         lambda: subprocess.run([sys.executable, "-c", _CLEORA_JOB, text], check=True),
+        lambda: subprocess.run([sys.executable, "-c", _FASTRP_JOB, folder / "edges"], check=True),
     )
-    yield ["Whole job, 8 layers, saved", duration(ours), f"pycleora, {duration(cleora)}", ratio(cleora, ours)]
+    for work, times in (("Whole job, 8 layers, saved", ours), ("The same with `executor: ray`", on_ray)):
+        for name, peer in (("pycleora", cleora), ("fastrp", fastrp)):
+            yield [work, duration(times), f"{name}, {duration(peer)}", ratio(peer, times)]
 
     every_batch = {"save": "none", "recoverability": {"adaptive": False}}
-    jobs = [job(folder, list(range(1, 10)), **every_batch), job(folder, 9, **every_batch)]
-    jobs.append(job(folder, 9, **every_batch, resources={"actors": 1}))
-    nine, last, alone = zip(*([run_job(WORK, each) for each in jobs] for _ in range(REPEATS)), strict=True)
-    swept, single = ([run.seconds for run in runs] for runs in (nine, last))
-    yield [
-        "Depths 1 to 9, nothing saved",
-        duration(swept),
-        f"depth 9 alone, {duration(single)}",
-        ratio(swept, single),
-    ]
-    two, one = ([run.stage("embed") for run in runs] for runs in (last, alone))
-    yield ["Embedding stage, two actors", duration(two), f"one actor, {duration(one)}", ratio(one, two)]
+    swept, single = alternate(
+        REPEATS,
+        lambda: run_job(WORK, job(folder, list(range(1, 10)), **every_batch)),
+        lambda: run_job(WORK, job(folder, 9, **every_batch)),
+    )
+    yield ["Depths 1 to 9, unsaved", duration(swept), f"depth 9 alone, {duration(single)}", ratio(swept, single)]
 
 
 def jobs() -> str:
     return table(HEADER, list(_job_rows()))
 
 
-def _star(leaves: int) -> Path:
-    folder = WORK / "star"
-    folder.mkdir()
-    pq.write_table(pa.table({"src": np.zeros(leaves, np.int64), "dst": np.arange(1, leaves + 1)}), folder / "edges")
-    pq.write_table(pa.table({"id": np.arange(leaves + 1), "label": np.arange(leaves + 1) % 7}), folder / "nodes")
-    return folder
-
-
-def scale() -> str:
-    def gib(count: float) -> str:
-        return f"{count / 2**30:.2f}"
-
-    def row(name: str, run: Watched) -> list[str]:
-        stages = " / ".join(f"{stage['seconds']:.0f}" for stage in run.results["timings"]["stages"].values())
-        memory = f"{gib(run.memory)} ({gib(run.planned.total_memory)})"
-        disk = f"{gib(run.disk)} ({gib(run.planned.scratch_disk + run.planned.output_disk)})"
-        print(name, f"{run.seconds:.0f}", stages, memory, disk, file=sys.stderr)
-        return [name, f"{run.seconds:.0f}", stages, memory, gib(run.driver_memory), disk]
-
-    graphs = {
-        "1M nodes, 10M edges": generated,
-        "10M nodes, 100M edges": lambda: generated(10_000_000),
-        "The same with string ids": lambda: generated(10_000_000, string_ids=True),
-        "A star with 10M leaves": lambda: _star(10_000_000),
-    }
-    runs, rows = [], []
-    for name, make in graphs.items():
-        runs.append(run_job(WORK, job(make(), 8), watch=True))
-        rows.append(row(name, runs[-1]))
-    header = ["Graph", "Seconds", "Partition / sample / embed / score / save", "Peak GiB, all processes (`plan`)"]
-    growth = ratio([runs[1].seconds], [runs[0].seconds])
-    return (
-        f"{table([*header, 'Driver GiB', 'Peak disk GiB (`plan`)'], rows)}\n\n"
-        f"Ten times the graph takes {growth} the time."
-    )
+def locality() -> str:
+    graphs = {"Generated, `--reach 1000`": files_of(generated(reach=1000)), "Generated": files_of(generated())}
+    graphs |= {name: graph_files(name) | {"directed": True} for name in at_hand(["web-cnr-2000"])}
+    rows = [kernels.locality_row(name, files, WORK) for name, files in graphs.items()]
+    return table(["Graph", "Renumbering", "One layer", "In the order of the hash", "Ratio (range)"], rows)
 
 
 if __name__ == "__main__":
-    main("performance.md", __doc__, {"layers": layers, "estimator": estimator, "jobs": jobs, "scale": scale})
+    main("performance.md", __doc__, {"layers": layers, "locality": locality, "estimator": estimator, "jobs": jobs})

@@ -1,5 +1,8 @@
 """These import `graphops` alone, so that they run on a GPU machine without Ray or pydantic."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +15,7 @@ from graphops.embedding.kernels import TorchKernel
 from graphops.embedding.operator import operator_for
 from graphops.embedding.resolve import propagation_for
 from references import KERNEL_CASES, assert_equals_the_formula
-from support import public_graph, star
+from support import ROOT, public_graph, star
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -82,3 +85,9 @@ def test_scores_equal_the_cpu(solver):
     assert (on_gpu.rho.value, on_gpu.gain.value) == pytest.approx((on_cpu.rho.value, on_cpu.gain.value), abs=1e-4)
     losses = [graphops.recoverability_loss(x[:500], graph.labels[:500]).item() for x in (h.cuda(), h)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+
+
+def test_the_gpu_benchmark_needs_neither_ray_nor_pydantic():
+    script = "import sys; sys.modules['ray'] = sys.modules['pydantic'] = None\n"
+    script += "from benchmarks import gpu; print(*gpu.compare_layers('cpu', 20_000), sep='')"
+    assert "PyG on CSR" in subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
