@@ -1,7 +1,7 @@
 """Input that is valid as it stands, but probably not what its owner meant."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 from graphops.io.labels import Target
 from graphops.partition.tally import Tally
@@ -18,10 +18,10 @@ def doubts_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
         )
 
 
-def doubts_about_nulls(edges: Tally, hubs: Sequence[str]) -> Iterator[str]:
+def doubts_about_nulls(edges: Tally, hub_degrees: Mapping[str, int]) -> Iterator[str]:
     """A missing end point that was written as a word joins nodes that have nothing in common."""
     for word in _NULLS:
-        if word in hubs or (word == _NULLS[0] and (edges.not_integer or "").endswith(f" {word!r}")):
+        if hub_degrees.get(word, 0) > 1 or (word == _NULLS[0] and (edges.not_integer or "").endswith(f" {word!r}")):
             yield f"graph.edges: {word} is read as a node. If it means a missing id, set graph.text.null_id to '{word}'"
 
 

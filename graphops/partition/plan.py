@@ -138,7 +138,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         profile["warnings"] += doubts_about_ids(edge_tally, node_tally)
         if edges and graph.sides is None and (reason := two_kinds_of_node(edges.files[0], edges.columns)):
             profile["warnings"] += [f"{reason}, but ids that they share are read as one node. Set graph.id_spaces"]
-    profile["warnings"] += doubts_about_nulls(edge_tally, [hub["id"] for hub in profile["hubs"] if hub["degree"] > 1])
+    profile["warnings"] += doubts_about_nulls(edge_tally, {hub["id"]: hub["degree"] for hub in profile["hubs"]})
     profile["warnings"] += doubts_about_labels(target)
     return Partitioned(graph, profile)
 

@@ -173,7 +173,7 @@ def test_parts(file, tmp_path):
 
 
 def test_every_line_is_accounted_for_across_blocks(file, monkeypatch):
-    monkeypatch.setattr(text.decoded, "__defaults__", (7,))
+    monkeypatch.setattr(text.decoded, "__defaults__", (7, None))
     graph = read_graph(file('# a\n# title\nsrc,dst\n1,"two\nlines"\n\n# note\n3,3\n' + lines("{a},{b}")))
     rows = graph.summary["rows"]["edges"]
     assert (rows["read"], rows["used"]) == (11, 8)
