@@ -12,7 +12,7 @@ from graphops.embedding.operator import Operator
 from graphops.embedding.propagate import narrowing_on_oom
 from graphops.graph import Shard
 from references import assert_close, dense_layer, unit
-from support import RAW, public_graph, star
+from support import RAW, generated_graph, public_graph, star
 
 CPU = torch.device("cpu")
 
@@ -42,6 +42,14 @@ def test_compiled_kernel_equals_the_torch_kernel(width, weighted, half, seed):
 def test_a_hub_is_averaged_without_drift():
     graph = star(1_000_000, features=np.full((1_000_001, 1), 0.1, np.float32))
     assert graphops.embed(graph, layers=1, aggregator="sage", **RAW)[0, 0] == pytest.approx(0.2, rel=5e-5)
+
+
+def test_threads_change_no_bit(monkeypatch):
+    graph, results = generated_graph(20_000, 20, 5, 0.8, power_law=2.3), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(graphops.embed(graph, 16))
+    assert torch.equal(*results)
 
 
 def test_plain_sums_stay_in_range_or_fail_clearly(small_graph):

@@ -161,4 +161,4 @@ def test_long_ids_make_short_pieces(tmp_path):
     edges = {"src": pa.array(ids).take(np.arange(150_000) % 2000), "dst": pa.array(ids).take(np.arange(150_000) // 75)}
     run(tmp_path / "out", write_graph(tmp_path, edges), TINY, keep="all", save="none")
     (receipt,) = tmp_path.glob("out/_graphops/scratch/partition-*/scan-edges-0.json")
-    assert json.loads(receipt.read_text())["content"]["info"]["pieces"] >= 3
+    assert len(json.loads(receipt.read_text())["content"]["info"]["outboxes"]) >= 3

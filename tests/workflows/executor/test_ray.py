@@ -158,7 +158,8 @@ def test_a_long_list_of_shards_travels_apart_from_its_units(cluster, tmp_path):
 def test_idle_actors_make_room_for_tasks(cluster, tmp_path):
     def meet(writer):
         (tmp_path / f"actor-{os.getpid()}").touch()
-        return bool(wait_until(lambda: len(list(tmp_path.glob("actor-*"))) == 2, "the other actor"))
+        while len(list(tmp_path.glob("actor-*"))) < 2:
+            time.sleep(0.05)
 
     def plan():
         yield units_for(Location.of(tmp_path), "actors", [meet] * 2, on_actor=True)
