@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 
 SUM_CHUNK = 2048  # edges summed before joining the row's total; a single float32 sum drifts at hubs
 _CACHE_LINE = 64
-_PREFETCH_BYTES = 6144
+_EDGES_AHEAD = 48  # fetched into the second-level cache, which can wait for more lines at once than the first
 
 _SOURCE = Template("""
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
@@ -140,7 +140,7 @@ def _source(variant: Variant) -> str:
 
     prefetch = "\n".join(
         f"  %line{offset} = getelementptr i8, ptr %later.row, i64 {offset}\n"
-        f"  call void @llvm.prefetch.p0(ptr %line{offset}, i32 0, i32 3, i32 1)"
+        f"  call void @llvm.prefetch.p0(ptr %line{offset}, i32 0, i32 2, i32 1)"
         for offset in range(0, source_bytes, _CACHE_LINE)
     )
     weigh = (
@@ -160,7 +160,7 @@ def _source(variant: Variant) -> str:
         spread_minus=spread("minus"),
         narrow="fptrunc" if half else "bitcast",
         chunk=SUM_CHUNK,
-        lookahead=_PREFETCH_BYTES // max(row_bytes, _CACHE_LINE),
+        lookahead=_EDGES_AHEAD,
         prefetch=prefetch,
         weigh=weigh if weighted else f"  %term = bitcast {floats} %source to {floats}",
         spread_a=spread("a"),
