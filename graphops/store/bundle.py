@@ -131,7 +131,7 @@ def as_buffer(value: np.ndarray | pa.Table) -> pa.Buffer:
     return buffer.getvalue()
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def _remote_file(ref: BundleRef) -> pa.NativeFile:
     """Opening costs a request. A bundle's name is never used again, so its handle stays good."""
     return ref.location.open()
