@@ -75,11 +75,11 @@ def hardware() -> str:
     )
 
 
-def main(page: str, description: str | None, sections: Mapping[str, Callable[[], str]]) -> None:
-    """Runs the sections and prints them. `--write` puts each between its markers in the docs page."""
+def main(description: str | None, sections: Mapping[str, Callable[[], str]]) -> None:
+    """Runs the sections and prints them. `--write` puts each between its markers in the docs."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=list(sections), default=list(sections))
-    parser.add_argument("--write", action="store_true", help=f"update docs/{page}")
+    parser.add_argument("--write", action="store_true", help="update the docs")
     parser.add_argument(
         "--graphs", type=Path, help="a folder of further graphs: NAME/edges.parquet, NAME/nodes.parquet"
     )
@@ -90,6 +90,7 @@ def main(page: str, description: str | None, sections: Mapping[str, Callable[[],
         text = f"{sections[name]()}\n\nMeasured on {hardware()}."
         print(f"\n## {name}\n\n{text}", flush=True)
         if given.write:
-            path, start, end = ROOT / "docs" / page, f"<!-- {name} -->\n", f"\n<!-- /{name} -->"
+            start, end = f"<!-- {name} -->\n", f"\n<!-- /{name} -->"
+            (path,) = (page for page in ROOT.glob("docs/*.md") if start in page.read_text())
             before, rest = path.read_text().split(start)
             path.write_text(f"{before}{start}{text}{rest[rest.index(end) :]}")

@@ -80,4 +80,4 @@ def gpu() -> str:
 
 
 if __name__ == "__main__":
-    main("performance.md", __doc__, {"gpu": gpu})
+    main(__doc__, {"gpu": gpu})

@@ -35,6 +35,10 @@ class Watched:
         return self.results["timings"]["stages"][name]["seconds"]
 
 
+def gib(count: float) -> str:
+    return f"{count / 2**30:.1f}"
+
+
 def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
     """From a clean folder. Watching takes a little of the machine, so plain timings go without."""
     out, file = work / "out", work / "job.json"
@@ -56,6 +60,5 @@ def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
         if child.wait():
             raise RuntimeError((work / "log").read_text())
     elapsed, results = time.perf_counter() - started, json.loads((out / "metrics.json").read_text())
-    shutil.rmtree(out)
     by_stage = [memory[stage] for stage in range(len(results["timings"]["stages"]))]
     return Watched(elapsed, max(memory.values()), by_stage, disk, expected_needs(prepare(load_job(file))), results)

@@ -80,4 +80,4 @@ def notebook() -> str:
 
 
 if __name__ == "__main__":
-    main("nightly.md", __doc__, {"recipes": recipes, "notebook": notebook})
+    main(__doc__, {"recipes": recipes, "notebook": notebook})

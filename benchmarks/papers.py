@@ -219,4 +219,4 @@ if __name__ == "__main__":
         "synthetic": synthetic,
         "experiments": experiments,
     }
-    main("papers.md", __doc__, sections)
+    main(__doc__, sections)

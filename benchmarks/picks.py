@@ -160,4 +160,4 @@ def million() -> str:
 
 
 if __name__ == "__main__":
-    main("choosing.md", __doc__, {"structure": structure, "features": features, "million": million})
+    main(__doc__, {"structure": structure, "features": features, "million": million})

@@ -16,7 +16,7 @@ from werkzeug.serving import make_server
 
 import graphops_workflows
 from benchmarks.common import files_of, graph_files, main, seconds, table
-from benchmarks.jobs import Watched, run_job
+from benchmarks.jobs import Watched, gib, run_job
 from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
@@ -24,10 +24,6 @@ from graphops_workflows.generate import generate
 _SIZES = {"0.5M, 10M": 500_000, "5M, 100M": 5_000_000, "50M, 1B": 50_000_000}
 _CANDIDATE = {"name": "deep", "weights": "mean", "epsilon": -0.7, "dim": 32, "layers": 8}
 _RESOURCES = {"executor": "ray", "actors": 1, "threads": 2, "memory": "14GiB"}
-
-
-def _gib(count: float) -> str:
-    return f"{count / 2**30:.1f}"
 
 
 def _run(nodes: int) -> Watched:
@@ -42,9 +38,9 @@ def scale() -> str:
     for name, nodes in _SIZES.items():
         runs.append(run := _run(nodes))
         stages = zip(run.results["timings"]["stages"], run.stage_memory, strict=True)
-        rows.append([name, *(f"{run.stage(stage):.1f} s, {_gib(memory)}" for stage, memory in stages)])
-        rows[-1] += [f"{run.seconds:.0f} s, {_gib(run.memory)} ({_gib(run.planned.total_memory)})"]
-        rows[-1] += [f"{_gib(run.disk)} ({_gib(run.planned.scratch_disk + run.planned.output_disk)})"]
+        rows.append([name, *(f"{run.stage(stage):.1f} s, {gib(memory)}" for stage, memory in stages)])
+        rows[-1] += [f"{run.seconds:.0f} s, {gib(run.memory)} ({gib(run.planned.total_memory)})"]
+        rows[-1] += [f"{gib(run.disk)} ({gib(run.planned.scratch_disk + run.planned.output_disk)})"]
         print(rows[-1], file=sys.stderr)
     names = list(runs[0].results["timings"]["stages"])
     growth = [max(large.stage(name) / small.stage(name) for small, large in pairwise(runs)) for name in names]
@@ -86,4 +82,4 @@ def shards() -> str:
 
 
 if __name__ == "__main__":
-    main("performance.md", __doc__, {"shards": shards, "scale": scale})
+    main(__doc__, {"shards": shards, "scale": scale})

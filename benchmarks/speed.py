@@ -94,4 +94,4 @@ def locality() -> str:
 
 
 if __name__ == "__main__":
-    main("performance.md", __doc__, {"layers": layers, "locality": locality, "estimator": estimator, "jobs": jobs})
+    main(__doc__, {"layers": layers, "locality": locality, "estimator": estimator, "jobs": jobs})
