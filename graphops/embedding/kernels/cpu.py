@@ -1,5 +1,6 @@
 """Running the compiled kernel over shards and threads."""
 
+from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from graphops.embedding.operator import Operator, SomeRows
 from graphops.graph import Shard
 
 _THREADED_EDGES = 1 << 17
+_EDGES_FOR_A_ROW = 8  # reading and writing a row costs about as much as this many cached edges
 
 
 class Bits(NamedTuple):
@@ -69,10 +71,20 @@ class CompiledKernel:
             )
 
         threads = torch.get_num_threads() if len(indices) > _THREADED_EDGES else 1
-        cuts = np.searchsorted(indptr, np.linspace(0, len(indices), threads, endpoint=False))
-        ranges = list(pairwise(sorted({*cuts.tolist(), shard.size})))
+        ranges = _even_ranges(indptr, threads)
         if len(ranges) > 1:
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(apply_rows, ranges))
         elif ranges:
             apply_rows(ranges[0])
+
+
+def _even_ranges(indptr: np.ndarray, count: int) -> list[tuple[int, int]]:
+    """Ranges of rows with about the same work in each. None is empty."""
+
+    def work_before(row: int) -> int:
+        return int(indptr[row]) + _EDGES_FOR_A_ROW * row
+
+    rows = len(indptr) - 1
+    cuts = {bisect_left(range(rows), work_before(rows) * part / count, key=work_before) for part in range(count)}
+    return list(pairwise(sorted({*cuts, rows})))

@@ -16,7 +16,8 @@ import llvmlite.binding as llvm
 
 SUM_CHUNK = 2048  # edges summed before joining the row's total; a single float32 sum drifts at hubs
 _CACHE_LINE = 64
-_EDGES_AHEAD = 48  # fetched into the second-level cache, which can wait for more lines at once than the first
+_EDGES_AHEAD = 48
+_INTO_FIRST_LEVEL, _INTO_SECOND_LEVEL = 3, 2
 
 _SOURCE = Template("""
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
@@ -138,9 +139,11 @@ def _source(variant: Variant) -> str:
             f"  %{name}.all = shufflevector {floats} %{name}.one, {floats} poison, <{width} x i32> zeroinitializer"
         )
 
+    # A Xeon's second-level cache can wait for more lines at once than its first. On AMD's Zen that detour only costs.
+    level = _INTO_FIRST_LEVEL if llvm.get_host_cpu_name().startswith("znver") else _INTO_SECOND_LEVEL
     prefetch = "\n".join(
         f"  %line{offset} = getelementptr i8, ptr %later.row, i64 {offset}\n"
-        f"  call void @llvm.prefetch.p0(ptr %line{offset}, i32 0, i32 2, i32 1)"
+        f"  call void @llvm.prefetch.p0(ptr %line{offset}, i32 0, i32 {level}, i32 1)"
         for offset in range(0, source_bytes, _CACHE_LINE)
     )
     weigh = (
