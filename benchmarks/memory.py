@@ -1,5 +1,6 @@
 """Peak memory and disk on awkward graphs, beside what `plan` expects."""
 
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -73,8 +74,9 @@ def awkward() -> str:
             job = {key: value for key, value in (_DEFAULTS | make(Path(folder))).items() if value}
             run = run_job(Path(folder), job, watch=True)
         sizes = (run.memory, run.planned.total_memory, run.disk, run.planned.scratch_disk + run.planned.output_disk)
-        rows.append([name, *(f"{size >> 20:,}" for size in sizes)])
-    return table(["Case", "Memory, MiB", "`plan`", "Disk, MiB", "`plan`"], rows)
+        rows.append([name, *(f"{size >> 20:,}" for size in sizes), f"{run.seconds:.0f}"])
+        print(rows[-1], file=sys.stderr)
+    return table(["Case", "Memory, MiB", "`plan`", "Disk, MiB", "`plan`", "Seconds"], rows)
 
 
 if __name__ == "__main__":

@@ -120,7 +120,7 @@ class Metric(Method):
                 partial(self._measure, result=result, context=context),
                 on_actor=True,
                 memory=PROCESS_BYTES + self.memory(result, rows, context),
-                advice=f"lower `dim`, or the sample of {self.name}",
+                advice="lower `dim`" + f", or the sample of {self.name}" * self.selectable,
             )
             for result in results.values()
         }

@@ -66,15 +66,16 @@ class HeldBack(Metric):
         return super().plan(context, fair, groups)
 
     def memory(self, result: Embedded, rows: int, context: Context) -> int:
-        columns, width = context.graph.target.columns if context.graph.target else 0, min(result.width, MAX_COLUMNS)
-        return super().memory(result, rows, context) + rows * (20 * width + 32 * columns) + 40 * width**2
+        target, width = context.graph.target, min(result.width, MAX_COLUMNS)
+        label_bytes = target.columns * (9 if target.kind == "classes" else 32) if target else 0
+        return super().memory(result, rows, context) + rows * (20 * width + label_bytes) + 40 * width**2
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
         target, reason = context.graph.target, context.samples.drawn[Known.name]["reason"]
         if reason or not target:
             return self.undefined(reason or NO_LABELS)
         labels = context.samples.known(Known.name)["labels"]
-        y = (labels[:, None] == np.arange(target.columns)).astype(np.float32) if labels.ndim == 1 else labels
+        y = labels[:, None] == np.arange(target.columns) if labels.ndim == 1 else labels
         h, degrees = result.rows(Known.name), context.samples.known(Known.name)["degrees"]
         output = leave_one_out(h, y, context.workspace.seed)
         found = with_degrees(lambda rows: grade_ranking(target.kind, output[rows], labels[rows]), degrees)

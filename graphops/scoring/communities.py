@@ -10,6 +10,7 @@ from graphops.scoring.edges import NO_EDGES
 from graphops.scoring.estimate import Measured
 
 _SWEEPS = 60
+_BLOCK_COLUMNS = 128
 
 
 class CommunityModel:
@@ -55,9 +56,13 @@ class CommunityModel:
 
 def _descend(w: np.ndarray, wanted: np.ndarray, gram: np.ndarray) -> None:
     """One sweep of coordinate descent towards w·gram = wanted with w ≥ 0."""
-    for column in range(w.shape[1]):
-        step = (wanted[:, column] - w @ gram[:, column]) / gram[column, column]
-        w[:, column] = np.maximum(w[:, column] + step, 0)
+    for some in blocks(0, w.shape[1], _BLOCK_COLUMNS):  # one pass over w serves a whole block
+        left, before = np.asfortranarray(wanted[:, some] - w @ gram[:, some]), np.asfortranarray(w[:, some])
+        steps, within = np.zeros_like(left), gram[some, some]
+        for column in range(left.shape[1]):
+            step = (left[:, column] - steps[:, :column] @ within[:column, column]) / within[column, column]
+            steps[:, column] = np.maximum(step, -before[:, column])
+        w[:, some] += steps
 
 
 def modularity(sources: np.ndarray, targets: np.ndarray, *, directed: bool) -> Measured:

@@ -3,9 +3,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import nnls
 from sklearn import metrics
 
-from graphops.scoring.communities import modularity, nmi
+from graphops.scoring.communities import _descend, modularity, nmi
 from graphops.scoring.edges import auc
 from graphops.scoring.grades import grade, grade_classes
 from graphops.scoring.ridge import leave_one_out
@@ -84,3 +85,19 @@ def test_leave_one_out_equals_refitting_without_each_row():
 
     fits = [refitted(share * (x**2).sum() / 6) for share in np.geomspace(1e-3, 1e4, 15)]
     np.testing.assert_allclose(found, min(fits, key=lambda fit: ((fit - y) ** 2).sum()), atol=1e-4)
+
+
+def test_coordinate_descent_reaches_the_non_negative_solution():
+    random = np.random.default_rng(0)
+    basis, targets = random.normal(size=(600, 150)), random.normal(size=(3, 600))
+    w = np.zeros((3, 150))
+    for _ in range(40):
+        _descend(w, targets @ basis, basis.T @ basis)
+    np.testing.assert_allclose(w, [nnls(basis, target)[0] for target in targets], atol=1e-8)
+
+
+def test_leave_one_out_is_the_same_in_blocks_of_rows(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(50, 6))
+    whole = leave_one_out(x, x[:, :3] > 0, 0)
+    monkeypatch.setattr("graphops.scoring.ridge._BLOCK_VALUES", 21)
+    np.testing.assert_allclose(leave_one_out(x, x[:, :3] > 0, 0), whole, atol=1e-5)
