@@ -185,7 +185,8 @@ def _names(wanted: object) -> list[str]:
 
 def _has_other_role(name: str) -> bool:
     """By its name alone, whether or not the job uses it in that role."""
-    return _bare(name) in (*_IDS, "label", "labels") or is_split_name(name)
+    is_nameless = name.startswith("Unnamed: ")  # an old index, or what follows a trailing delimiter
+    return _bare(name) in (*_IDS, "label", "labels") or is_split_name(name) or is_nameless
 
 
 def is_split_name(name: str) -> bool:

@@ -170,7 +170,7 @@ def require_matching_ids(kinds: set[IdKind], not_integer: str | None) -> None:
 
 
 def _no_rows(key: str, files: Sequence[TableFile]) -> InputError:
-    return InputError(f"{key}: {files[0].name} has no rows, so the graph is empty")
+    return InputError(f"{key}: {files[0].name} has no rows with an id, so the graph is empty")
 
 
 def _with_rows(key: str, files: Sequence[TableFile]) -> tuple[TableFile, ...]:

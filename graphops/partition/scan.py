@@ -36,7 +36,7 @@ from graphops.store.exchange import add_outbox
 PIECE_ROWS = 1 << 21
 _POSITION_BITS = 22  # for both ends of a piece's edges
 _PIECE_BYTES = 64 << 20
-_SHORT_ID_BYTES = 16
+_SHORT_ID_BYTES = 8
 _PIECE_VALUES = 1 << 24
 _SPLITS = {"train": TRAIN, "training": TRAIN, "true": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
 _SPLITS |= {"test": TEST, "false": TEST}

@@ -44,6 +44,12 @@ def test_a_table_as_it_is(tmp_path, form):
         read_graph(**files, columns={"features": "*"})
 
 
+def test_a_trailing_delimiter_adds_no_feature(tmp_path):
+    (tmp_path / "nodes.csv").write_text("id,size,\n1,5,\n2,6,\n3,7,\n4,8,\n")
+    graph = read_graph(write_graph(tmp_path, PATH)["edges"], tmp_path / "nodes.csv", columns={"features": "*"})
+    assert graph.features.tolist() == [[5], [6], [7], [8]]
+
+
 def test_an_unused_label_and_an_implied_id_are_no_features(tmp_path):
     files = write_graph(tmp_path, PATH, {"user_id": [1, 2, 3, 4], "size": [5, 6, 7, 8], "label": [0, 1, 0, 1]})
     assert read_graph(**files, columns={"features": "*", "label": False}).features.tolist() == [[5], [6], [7], [8]]
