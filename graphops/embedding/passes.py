@@ -12,7 +12,7 @@ from graphops.embedding.operator import Operator
 from graphops.embedding.slabs import slab_memory, slab_width, unit_columns
 from graphops.graph import ROW_BLOCK, Rows, blocks
 from graphops.sampling.base import ALL_ROWS
-from graphops.sampling.plan import Context
+from graphops.sampling.plan import Context, Samples
 from graphops.store.bundle import BundleRef, BundleWriter
 from graphops.store.location import IN_MEMORY, Location
 from graphops.store.matrix import Matrix, Scaled, add_rows, add_tile
@@ -20,6 +20,7 @@ from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_units
 from graphops.store.workspace import fixed_layout
 
 _BLOCK_VALUES = 1 << 23
+_SMALL_GRAPH_NODES = 1 << 16  # past this, picking a group out of all rows reads too much
 LEAST_HELD_BYTES = 256 << 20  # a smaller result is written in a moment, and can then be resumed
 
 RowReader = Callable[[Rows], Scaled]
@@ -41,7 +42,8 @@ class Tiles:
     layer: int
     width: int = field(repr=False)
     refs: tuple[BundleRef, ...] = field(repr=False)
-    sizes: dict[str, int] = field(repr=False)
+    groups: tuple[str, ...] = field(repr=False)  # that are stored; any other is picked out of all rows
+    samples: Samples = field(repr=False)
     edges: int = field(repr=False)  # of the graph that it was made on
     start: Input = field(repr=False)
     has_mlp: bool = field(default=False, repr=False)
@@ -49,10 +51,13 @@ class Tiles:
     depth: int = field(default=0, repr=False)  # `layer` counts from the pass's start, and this from the input
 
     def matrix(self, group: str) -> Matrix:
-        return Matrix(f"{self.layer}/{group}", (self.sizes[group], self.width), self.refs)
+        return Matrix(f"{self.layer}/{group}", (self.samples.size(group), self.width), self.refs)
 
     def open(self, group: str) -> RowReader:
-        return self.matrix(group).open().scaled
+        if group in self.groups:
+            return self.matrix(group).open().scaled
+        whole, nodes = self.matrix(ALL_ROWS).open(), self.samples.rows(group)
+        return lambda rows: whole.scaled(nodes[rows])
 
 
 def block_rows(width: int) -> int:
@@ -92,18 +97,21 @@ def column_pass(
 ) -> Plan[dict[int, Tiles]]:
     """Takes slabs of `start` through the layers, shard by shard, and writes the rows of `groups` at each."""
     samples = None if set(groups) == {ALL_ROWS} else context.samples
+    sampled_rows = sum(context.samples.size(group) for group in groups if group != ALL_ROWS)
+    if context.graph.shards == 1 and context.graph.nodes <= min(sampled_rows, _SMALL_GRAPH_NODES):
+        groups = [ALL_ROWS]  # the samples overlap, and would hold each row several times
     folder = context.workspace.folder("embed", context.graph, start, operator_key, precision, layers, groups, samples)
-    sizes = {group: context.samples.size(group) for group in groups}
     work = partial(_embed_columns, context, start, operator if max(layers) else None, layers, groups, precision)
-    rows = len(layers) * sum(sizes.values())
+    rows = len(layers) * sum(map(context.samples.size, groups))
     is_held = may_hold and LEAST_HELD_BYTES <= 4 * rows * start.width <= context.workspace.memory // 2
     place = IN_MEMORY / folder.name if is_held else folder
     units = column_units(context, place, "slab", work, columns=start.width, precision=precision, rows=rows)
     if is_held:
         units = [replace(unit, held=unit.disk, disk=0) for unit in units]
     written = refs((yield from run_units(units if groups else [])))
+    edges = context.graph.edges.count
     return {
-        layer: Tiles(folder.name, layer, start.width, written, sizes, context.graph.edges.count, start)
+        layer: Tiles(folder.name, layer, start.width, written, tuple(groups), context.samples, edges, start)
         for layer in layers
     }
 

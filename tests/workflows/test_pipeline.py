@@ -215,3 +215,9 @@ def test_outside_embeddings_need_no_edges(tmp_path, small_files, small_graph):
     assert (whole["coverage"]["share"], part["coverage"]["share"]) == (1, 0.5)
     assert part["coverage"]["rows"]["dropped"] == {"unknown_id": 1}
     assert flat["metrics"]["gain"]["value"] == 0 and "collapsed" in flat["metrics"]["gain"]["reason"]
+
+
+def test_overlapping_samples_store_each_row_once(tmp_path, small_files):
+    run(tmp_path, small_files, [{"name": "a", "dim": 512}], {"shards": 1}, keep="all", save="none")
+    stored = sum(path.stat().st_size for path in tmp_path.glob("_graphops/scratch/embed-*/*.bundle"))
+    assert 1 <= stored / (90 * 512 * 4) < 1.2
