@@ -62,13 +62,15 @@ def _search_row(name: str, edges: pd.DataFrame, dim: int) -> list[str]:
         run = run_job(Path(folder), job, watch=True)
         share = _share_of_exact(Path(folder) / "out", edges)
     sides = " × ".join(f"{edges[end].nunique():,}" for end in ("src", "dst"))
-    return [name, sides, str(dim), f"{share:.3f}", f"{run.seconds:.0f}", gib(run.memory)]
+    how = "FAISS" if run.results["outputs"]["neighbours"]["scores"] else "exact"
+    return [name, sides, str(dim), how, f"{share:.3f}", f"{run.seconds:.0f}", gib(run.memory)]
 
 
 def search() -> str:
     rows = [_search_row(name, pd.read_parquet(graph_files(name)["edges"]), 256) for name in at_hand(["gene-pubmed"])]
     rows.append(_search_row("Generated", _purchases(1_000_000), 64))
-    return table(["Graph", "Sources × targets", "Columns", "Share of the exact top 20", "Seconds", "Peak GiB"], rows)
+    names = ["Graph", "Sources × targets", "Columns", "Search", "Share of the exact top 20", "Seconds", "Peak GiB"]
+    return table(names, rows)
 
 
 if __name__ == "__main__":

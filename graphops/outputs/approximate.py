@@ -1,18 +1,25 @@
-"""Approximate search by FAISS: inverted lists over ranges of shards, each small enough for an actor."""
+"""Approximate search by FAISS, over ranges of shards that each fit an actor.
+
+Targets go into inverted lists by their direction. The longest are searched exactly instead, since they can have the
+highest inner product with a query that points elsewhere.
+"""
 
 from collections.abc import Iterable, Sequence
 from importlib import util
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphops.embedding.search import Targets
 from graphops.errors import InputError
-from graphops.graph import Shard, blocks
+from graphops.graph import Shard, blocks, row_norms
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
 _ROWS_FOR_A_LIST = 40  # what FAISS wants for training
 _RESULT_VALUES = 1 << 22
+_LONG_LISTS = 32  # the longest targets would fill this many lists,
+_LONG_SHARE = 0.05  # but are no more than this share of all
 
 
 class Found(NamedTuple):
@@ -54,8 +61,9 @@ def list_count(targets: int) -> int:
 
 
 def train_lists(writer: BundleWriter, vectors: np.ndarray, lists: int) -> None:
-    """Lists are by direction, since a query's best targets point its way at any length."""
     faiss = _faiss()
+    length = np.quantile(row_norms(vectors), 1 - min(_LONG_LISTS / lists, _LONG_SHARE))
+    writer.add("long_above", np.array([1.001 * length]))  # the margin leaves no unit row long by rounding
     vectors = vectors[vectors.any(axis=1)] if vectors.any() else vectors + 1
     faiss.normalize_L2(vectors)
     means = faiss.Kmeans(vectors.shape[1], min(lists, len(vectors)), niter=8, spherical=True, min_points_per_centroid=1)
@@ -68,9 +76,13 @@ def build_index(writer: BundleWriter, centres: BundleRef, targets: Iterable[Targ
     chooser = faiss.IndexFlatIP(directions.shape[1])
     chooser.add(directions)
     index = faiss.IndexIVFFlat(chooser, chooser.d, len(directions), faiss.METRIC_INNER_PRODUCT)
+    longest, long_above = faiss.IndexIDMap(faiss.IndexFlatIP(chooser.d)), Bundle(centres).array("long_above")
     for block in targets:
-        index.add_with_ids(block.vectors, block.nodes)
-    writer.add("index", faiss.serialize_index(index))
+        is_long = row_norms(block.vectors) > long_above
+        longest.add_with_ids(block.vectors[is_long], block.nodes[is_long])
+        index.add_with_ids(block.vectors[~is_long], block.nodes[~is_long])
+    writer.add("longest", faiss.serialize_index(longest))
+    writer.add("lists", faiss.serialize_index(index))
 
 
 def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: Shard, k: int, probes: int) -> Found:
@@ -79,9 +91,10 @@ def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: 
     depths = 2 ** np.ceil(np.log2(k + excluded.degrees)).astype(int)
     banned = excluded.targets().astype(np.int64) << 32 | excluded.indices
     banned.sort()
-    for ref in indexes:
-        index = faiss.deserialize_index(Bundle(ref, cache=True).array("index"))
-        index.nprobe = probes
+    for ref, name in product(indexes, ("longest", "lists")):
+        index = faiss.deserialize_index(Bundle(ref, cache=True).array(name))
+        if name == "lists":
+            index.nprobe = probes
         for depth in np.unique(depths).tolist() if index.ntotal else []:
             alike = np.flatnonzero(depths == depth)
             for block in blocks(0, len(alike), max(1, _RESULT_VALUES // (depth + 4 * probes))):

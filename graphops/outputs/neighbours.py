@@ -30,6 +30,7 @@ from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_unit, run_
 from graphops.store.workspace import fixed_layout
 
 _CHEAP_PRODUCTS = 5e12  # multiplications; a few minutes of one core
+_WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than the exact search's matrix products
 _QUERY_VALUES = 1 << 25
 _CHECKED_QUERIES = 1000
 _TRAINING_VALUES = 1 << 25
@@ -38,6 +39,7 @@ _TRAINING_VALUES = 1 << 25
 class _Tuned(TypedDict):
     probes: int
     recall: EstimateJson
+    reached: bool
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,10 @@ class Neighbours(Output):
             at_once = int(np.clip(0.8 * (workspace.memory - memory) // shard_bytes, 1, graph.shards))
             at_once = fixed_layout(folder, {"shards": at_once})["shards"]
             memory += at_once * shard_bytes
-            search, recall = yield from self._index(search, folder, list(blocks(0, graph.shards, at_once)), memory)
-            scores, how = {"search_recall": recall}, f"searched by FAISS in {search.probes:,} lists for each node"
+            indexed, tuned = yield from self._index(search, folder, list(blocks(0, graph.shards, at_once)), memory)
+            if tuned["reached"] or self.search == "approximate":
+                search, scores = replace(indexed, probes=tuned["probes"]), {"search_recall": tuned["recall"]}
+                how = f"searched by FAISS in {search.probes:,} of its lists for each node"
         parts = yield from write_parts(
             context,
             folder,
@@ -101,17 +105,17 @@ class Neighbours(Output):
 
     def _index(
         self, search: "_Search", folder: Location, ranges: Sequence[slice], memory: int
-    ) -> Plan[tuple["_Search", EstimateJson]]:
+    ) -> Plan[tuple["_Search", _Tuned]]:
         graph, width = search.context.graph, search.result.width
         centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, memory=memory))
         building = (partial(search.build, centres=centres.ref, shards=range(some.start, some.stop)) for some in ranges)
         disk = (4 * width + 8) * _side_size(graph, search.to_side) // len(ranges)
         built = yield from run_units(units_for(folder, "index", building, on_actor=True, memory=memory, disk=disk))
         search = replace(search, indexes=refs(built))
-        expected = _Tuned(probes=1, recall=EstimateJson(value=None, stderr=None))
-        tune = partial(search.tune, wanted=self.recall)
+        expected = _Tuned(probes=1, recall=EstimateJson(value=None, stderr=None), reached=True)
+        tune = partial(search.tune, wanted=self.recall, most=_WORTHWHILE_LISTS if self.search == "auto" else 1)
         tuned = yield from run_unit(Unit(folder / "tuned.json", tune, on_actor=True, memory=memory, expected=expected))
-        return replace(search, probes=tuned.info["probes"]), tuned.info["recall"]
+        return search, tuned.info
 
 
 def _side(graph: StoredGraph, key: str, name: str | None, default: int) -> int | None:
@@ -169,8 +173,8 @@ class _Search:
         targets = target_blocks(self.context.graph, self.result.open(ALL_ROWS), self.to_side, shards)
         approximate.build_index(writer, centres, targets)
 
-    def tune(self, writer: BundleWriter, wanted: float) -> _Tuned:
-        """Half of a sample sets how many lists are searched, and the other half measures the outcome."""
+    def tune(self, writer: BundleWriter, wanted: float, most: float) -> _Tuned:
+        """Half of a sample sets how many lists are searched, up to the share `most`. The rest measures the outcome."""
         nodes = self._sample(self.from_side, _CHECKED_QUERIES)
         queries, excluded = self.result.open(ALL_ROWS)(nodes).values, self._excluded(nodes)
         exact = self._exactly(queries, excluded).scores
@@ -181,9 +185,11 @@ class _Search:
         while True:
             found = approximate.search_indexes(self.indexes, queries, excluded, self.k, probes)
             shares = np.where(listed.any(axis=1), (found.scores >= least).sum(axis=1) / listed.sum(axis=1).clip(1), 1)
-            if shares[::2].mean() >= wanted or probes >= lists:
+            reached = bool(shares[::2].mean() >= wanted)
+            if reached or probes >= most * lists:
                 checked = shares[1::2] if len(shares) > 1 else shares
-                return _Tuned(probes=probes, recall=Measured.of(checked.mean(), checked).estimate.to_json())
+                recall = Measured.of(checked.mean(), checked).estimate.to_json()
+                return _Tuned(probes=probes, recall=recall, reached=reached)
             probes = min(probes + (probes + 1) // 2, lists)
 
     def _sample(self, side: int | None, count: int) -> np.ndarray:

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -60,3 +61,28 @@ def test_the_approximate_search_reports_its_true_recall(tmp_path, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"graphops\[faiss\]"):
         run(tmp_path / "none", graph, CANDIDATES, **job)
+
+
+def outside_job(folder, vectors):
+    ids = np.arange(len(vectors))
+    pq.write_table(pa.table({"id": ids, "embedding": list(vectors)}), folder / "vectors.parquet")
+    candidate = {"name": "a", "embeddings": str(folder / "vectors.parquet"), "normalize": False}
+    return write_graph(folder, {"src": ids, "dst": np.roll(ids, 1)}), [candidate]
+
+
+def test_long_targets_are_found_without_scanning_many_lists(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(4000, 32)).astype(np.float32)
+    vectors[:100] *= 50
+    settings = {"k": 5, "similarity": "dot", "search": "approximate"}
+    written = run(tmp_path / "out", *outside_job(tmp_path, vectors), neighbours=settings)["outputs"]["neighbours"]
+    scores = vectors @ vectors.T
+    np.fill_diagonal(scores, -np.inf)
+    assert lists_of(tmp_path / "out")[1] == dict(enumerate(np.argsort(-scores)[:, :5].tolist()))
+    assert "FAISS in 1 of its lists" in str(written)
+
+
+def test_vectors_without_clusters_are_searched_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphops.outputs.neighbours._CHEAP_PRODUCTS", 0)
+    vectors = np.random.default_rng(0).normal(size=(4000, 32)).astype(np.float32)
+    written = run(tmp_path / "out", *outside_job(tmp_path, vectors), neighbours={"k": 5})["outputs"]["neighbours"]
+    assert "searched exactly" in str(written) and not written["scores"]
