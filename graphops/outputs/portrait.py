@@ -15,6 +15,7 @@ _SKETCH_WIDTH = 32
 _LEAST_SHARED = 8
 _PICTURED_NODES = 900
 _PICTURED_CLASSES = 9
+_OWN_SHARE = 0.1
 
 
 class Sketch(TypedDict):
@@ -53,16 +54,29 @@ def likeness(first: Sketch, second: Sketch) -> float | None:
     return float(np.median(cosines)) if len(cosines) >= min(_LEAST_SHARED, len(keys[0])) else None
 
 
+def _towards_class_means(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A little of each row stays, since two classes give only one direction."""
+    moved = _OWN_SHARE * rows
+    for code in np.unique(labels):
+        moved[labels == code] += (1 - _OWN_SHARE) * rows[labels == code].mean(axis=0)
+    return moved
+
+
 def picture(rows: np.ndarray, labels: np.ndarray | None, target: Target | None) -> Picture:
-    """The two strongest directions of the unit rows. The labels only colour them."""
-    chosen = np.arange(len(rows)) if labels is None else np.argsort(labels < 0, kind="stable")
-    rows = unit_rows(rows[chosen[:_PICTURED_NODES]])
-    plane = np.zeros((len(rows), 2))
-    plane[:, : rows.shape[1]] = rows @ principal_axes(rows, 2, 0) if rows.shape[1] > 2 else rows
+    """Where there are classes, half of the labelled nodes choose the view, and are not shown: they would flatter it."""
+    rows = unit_rows(rows)
+    if labels is not None and len(guiding := np.flatnonzero(labels >= 0)[1::2]) > 1:
+        guide = _towards_class_means(rows[guiding], labels[guiding])
+        others = np.setdiff1d(np.arange(len(rows)), guiding)
+        shown = others[np.argsort(labels[others] < 0, kind="stable")[:_PICTURED_NODES]]
+    else:
+        guide, shown = rows, np.arange(min(len(rows), _PICTURED_NODES))
+    plane = np.zeros((len(shown), 2))
+    plane[:, : rows.shape[1]] = rows[shown] @ principal_axes(guide, 2, 0) if rows.shape[1] > 2 else rows[shown]
     plane = (plane - plane.min(axis=0)) / np.ptp(plane, axis=0).clip(1e-6)
-    groups, names = np.full(len(rows), -1), []
+    groups, names = np.full(len(shown), -1), []
     if labels is not None and target:
-        labels = labels[chosen[:_PICTURED_NODES]]
+        labels = labels[shown]
         classes, counts = np.unique(labels[labels >= 0], return_counts=True)
         for place, code in enumerate(classes[np.argsort(-counts, kind="stable")][:_PICTURED_CLASSES]):
             groups[labels == code] = place

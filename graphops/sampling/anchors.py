@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphops.graph import TEST
 from graphops.hashing import node_hash
 from graphops.partition.stored import StoredGraph
 from graphops.sampling.base import Group, Sample
@@ -34,4 +35,6 @@ class Anchors(Sample):
         known = {"keys": graph.take("keys", items)}
         if graph.target and graph.target.kind == "classes":
             known["labels"] = graph.take("labels", items)
+            if graph.has_split:
+                known["labels"] = np.where(graph.take("split", items) == TEST, -1, known["labels"])
         return {self.name: Group(items, known)}

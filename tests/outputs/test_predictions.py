@@ -50,7 +50,6 @@ def test_no_label_reaches_its_own_prediction_and_no_test_label_reaches_any(tmp_p
     def with_labels(name, labels):
         nodes = {"label": labels, "x": list(X), "part": SPLIT}
         results, table = predict(tmp_path / name, nodes, columns={"split": "part"})
-        del results["recommended"]["picture"]["groups"], results["recommended"]["picture"]["names"]  # its colours
         return results["recommended"], np.stack(table["probabilities"].to_numpy())
 
     recommended, before = with_labels("before", NODES["label"])
