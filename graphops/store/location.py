@@ -169,15 +169,16 @@ class Location:
                 target.delete()
             raise
 
-    @retrying
     def move(self, target: "Location") -> None:
         system, path = self.resolve()
         target._make_parent()
-        try:
-            system.move(path, target.resolve()[1])
-        except NotImplementedError:  # Azure without a hierarchical namespace
-            system.copy_file(path, target.resolve()[1])
-            system.delete_file(path)
+        # Arrow's move there is a copy and a delete. If it fails after the delete, its retry finds no file to copy.
+        if system.type_name not in ("s3", "gcs"):
+            with contextlib.suppress(NotImplementedError):  # Azure without a hierarchical namespace
+                retrying(system.move)(path, target.resolve()[1])
+                return
+        retrying(system.copy_file)(path, target.resolve()[1])
+        self.delete()
 
     @retrying
     def delete(self) -> None:

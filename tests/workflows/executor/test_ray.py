@@ -298,6 +298,18 @@ def test_everything_on_a_flaky_s3(cluster, s3, clean, tmp_path):
     assert_equals_clean(tmp_path, clean)
 
 
+@pytest.mark.parametrize("failing", [("PUT", "/bucket/to"), ("DELETE", "/bucket/from/a"), ("PUT", "/bucket/from/")])
+def test_a_move_on_s3_survives_a_failure_of_each_request(s3, failing):
+    source, target = Location.of("s3://bucket/from/a"), Location.of("s3://bucket/to")
+    source.write(str(failing).encode())
+    s3.remaining[failing], before = 4, s3.failed
+    source.move(target)
+    s3.remaining.clear()
+    assert s3.failed > before and target.read() == str(failing).encode() and not source.exists()
+    with pytest.raises(OSError):
+        source.move(target)
+
+
 def test_the_cache_of_remote_shards_is_bounded(s3, clean):
     candidates, limit = [{"name": "a", "dim": 8}], 6000
     remote = run("s3://bucket/cached", clean[0], candidates, {"shards": 3, "cache": limit}, **JOB)
