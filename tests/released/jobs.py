@@ -46,3 +46,33 @@ NIGHTLY = {
     "recoverability": {"batch_size": 20},
     "resources": INLINE,
 }
+
+# From the second release on.
+NAMED = {
+    "graph": GRAPH,
+    "candidates": [
+        *("paper", "shallow", "fastrp", "deep", "whitened", "rounds", "landmarks", "blend", "noise"),
+        *("features", "smoothed", "hops", "mixed", "table", "context", "joined"),
+        *(f"{name}{dim}" for name in ("factors", "tempered", "level") for dim in (256, 512)),
+    ],
+    "metrics": ["reconstruction"],
+    "save": "all",
+    "resources": INLINE,
+}
+
+_FITTED = {
+    "name": "fitted",
+    "parts": [
+        {"features": "scaled", "dim": 8, "layers": [0, 1]},
+        {"features": "rounds", "dim": 12, "aggregator": "walk", "layers": 1},
+    ],
+    "readout": [{"name": "components", "width": 16}],
+}
+WITH_RECIPE = {
+    "name": "nightly",
+    "graph": GRAPH,
+    "candidates": [_FITTED, {"name": "noise", "dim": 8, "layers": 0}],
+    "predict": True,
+    "neighbours": {"k": 3},
+    "resources": INLINE,
+}

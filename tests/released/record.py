@@ -1,6 +1,6 @@
 """Records what the importable graphops offers and stores. Run it once for each release, from `tests`:
 
-python -m released.record released/0.1.0
+python -m released.record released/NAME
 """
 
 import json
@@ -11,18 +11,20 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
-from graphops_workflows import run
+from graphops_workflows import rank, run
 from graphops_workflows.check import check
 from released import jobs, surface
 from support import random_tables, saved, write_graph
 
 KEPT_COLUMNS = 16
+KEPT_ROWS = 60
 
 
 def fingerprint(vectors):
     """Wide vectors are kept as a fixed projection, which any changed entry moves."""
-    width = vectors.shape[1]
+    vectors, width = vectors[:KEPT_ROWS], vectors.shape[1]
     if width <= KEPT_COLUMNS:
         return vectors
     return (vectors @ np.cos(np.outer(np.arange(1, width + 1), np.arange(1, KEPT_COLUMNS + 1)))).astype(np.float32)
@@ -36,21 +38,40 @@ def record_vectors(job, name):
     return {label: result["settings"] for label, result in zip(labels, results["results"], strict=True)}
 
 
+def ranked_in_memory():
+    """The columns and types of all that `rank` returns."""
+    ranked = rank(*map(pq.read_table, jobs.GRAPH.values()), **jobs.WITH_RECIPE | {"graph": {}})
+    tables = {name: getattr(ranked, name) for name in ("table", "predictions", "neighbours")}
+    tables["vectors"] = ranked.vectors()
+    return {name: {field.name: str(field.type) for field in table.schema} for name, table in tables.items()}
+
+
+def night_from_recipe(out):
+    """On a graph that has lost some edges, and whose features have moved."""
+    edges, nodes = (pq.read_table(path) for path in jobs.GRAPH.values())
+    shifted = list(1 + 2 * np.stack(nodes["features"].to_numpy()))
+    later = write_graph(Path("later"), edges[50:], {"id": nodes["id"], "label": nodes["label"], "features": shifted})
+    results = run("run/recipe.yaml", out=out, **later)
+    return results, fingerprint(saved(out, "fitted-1")[1])
+
+
 def record():
-    write_graph(Path("graph"), *random_tables(nodes=60, edges=200, weighted=True))
+    write_graph(Path("graph"), *random_tables(nodes=700, edges=2500, weighted=True))
     offered = {
         "public": surface.public_names(),
-        "defined": surface.defined_names(),
         "commands": surface.commands(),
         "job_keys": surface.job_keys(),
-        "every_kind": record_vectors(jobs.EVERY_KIND, "every_kind"),
-        "default_sweep": record_vectors(jobs.DEFAULT_SWEEP, "default_sweep"),
+        "named": record_vectors(jobs.NAMED, "named"),
+        "rank": ranked_in_memory(),
     }
     Path("surface.json").write_text(json.dumps(offered, indent=1) + "\n")
-    for day in (1, 2, 3):
+    for day in (1, 2):
         shutil.rmtree("run", ignore_errors=True)
-        run(jobs.NIGHTLY, out="run", date=f"2026-01-0{day}")
-        check("run", "history", accept=day == 2)
+        run(jobs.WITH_RECIPE, out="run", date=f"2026-01-0{day}")
+        check("run", "history")
+    np.save("from_recipe.npy", night_from_recipe("next")[1])
+    for folder in ("next", "later"):
+        shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

@@ -31,10 +31,14 @@ PUBLIC = {
     "graphops.metrics.recoverability": ["Score"],
     "graphops.synthetic": ["BlockModel"],
     "graphops_workflows": None,
-    "graphops_workflows.check": None,
+    "graphops_workflows.check": ["Thresholds", "Verdict", "check"],
     "graphops_workflows.cli": ["main"],
     "graphops_workflows.generate": ["generate"],
     "graphops_workflows.jobfile": ["load_job"],
+    "graphops_workflows.notebook": ["Ranked"],
+    "graphops.embedding.aggregators": None,
+    "graphops.metrics": None,
+    "graphops.scoring.estimate": ["Measured"],
 }
 
 
@@ -47,6 +51,8 @@ def parameters(function):
 
 
 def describe(value):
+    if not callable(value):
+        return {"parameters": []}
     if not inspect.isclass(value):
         return {"parameters": parameters(value)}
     ours = [base for base in value.__mro__ if base.__module__.startswith("graphops")]

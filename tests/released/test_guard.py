@@ -1,4 +1,4 @@
-"""Both promises of docs/compatibility.md, against the record of the release."""
+"""Both promises of docs/compatibility.md, against the record of each release."""
 
 import json
 import shutil
@@ -13,17 +13,27 @@ import graphops
 from graphops_workflows import run
 from graphops_workflows.check import check
 from released import jobs, surface
-from released.record import fingerprint
+from released.record import fingerprint, night_from_recipe, ranked_in_memory
 from support import read_results, saved, values
 
-RECORD = Path(__file__).parent / "0.1.0"
-RELEASED = json.loads((RECORD / "surface.json").read_text())
+FIRST, SECOND = "0.1.0", "fca6117"
+RECORDS = {name: json.loads((Path(__file__).parent / name / "surface.json").read_text()) for name in (FIRST, SECOND)}
+RELEASED = RECORDS[FIRST]
+
+
+def work_in_copy(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / release, tmp_path / "record"))
+    return Path.cwd()
 
 
 @pytest.fixture
 def copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RECORD, tmp_path / "record"))
-    return Path.cwd()
+    return work_in_copy(FIRST, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    return work_in_copy(SECOND, tmp_path, monkeypatch)
 
 
 def assert_takes_the_same_calls(released, current):
@@ -38,10 +48,10 @@ def assert_takes_the_same_calls(released, current):
     assert all(added["default"] or added["kind"].startswith("VAR") for added in by_name.values())
 
 
-@pytest.mark.parametrize("path", RELEASED["public"])
-def test_public_names_keep_their_signatures(path):
+@pytest.mark.parametrize(("release", "path"), [(name, path) for name in RECORDS for path in RECORDS[name]["public"]])
+def test_public_names_keep_their_signatures(release, path):
     module, name = path.split(":")
-    released, value = RELEASED["public"][path], getattr(import_module(module), name)
+    released, value = RECORDS[release]["public"][path], getattr(import_module(module), name)
     current = surface.describe(value)
     assert_takes_the_same_calls(released["parameters"], current["parameters"])
     assert set(released.get("bases", ())) <= set(current.get("bases", ()))
@@ -60,29 +70,32 @@ def test_a_name_that_moved_keeps_its_old_path():
     assert not lost
 
 
-def test_commands_keep_their_flags():
+@pytest.mark.parametrize("release", RECORDS)
+def test_commands_keep_their_flags(release):
     current = surface.commands()
-    for command, flags in RELEASED["commands"].items():
+    for command, flags in RECORDS[release]["commands"].items():
         assert flags.items() <= current[command].items()
         assert not [flag for flag, (required, _, _) in current[command].items() if required and flag not in flags]
 
 
-def test_job_keys_keep_their_defaults():
-    assert RELEASED["job_keys"].items() <= surface.job_keys().items()
+@pytest.mark.parametrize("release", RECORDS)
+def test_job_keys_keep_their_defaults(release):
+    assert RECORDS[release]["job_keys"].items() <= surface.job_keys().items()
 
 
 def assert_released_vectors(found, expected, label):
-    tolerance = 2e-3 if any(word in label for word in ("float16", "trained", "supervised", "whiten")) else 1e-5
+    amplified = ("float16", "trained", "supervised", "whiten", "rounds", "blend", "joined", "256", "512", "fitted")
+    tolerance = 2e-3 if any(word in label for word in amplified) else 1e-5
     if label.startswith("whitened"):  # with one thread for two, the release itself misses its record by 2.6e-3
         tolerance = 1e-2
     errors = np.linalg.norm(fingerprint(found) - expected, axis=1)
     assert errors.max() <= tolerance * np.linalg.norm(expected, axis=1).max(), label
 
 
-def assert_released_results(job, name):
+def assert_released_results(job, name, release=FIRST):
     results = run(job, out="out")["results"]
     digests = {f"{result['candidate']}-{result['layers']}": result["settings"] for result in results}
-    assert digests == RELEASED[name]  # a history finds a result by this digest
+    assert digests == RECORDS[release][name]  # a history finds a result by this digest
     for label, expected in np.load(f"{name}.npz").items():
         assert_released_vectors(saved("out", label)[1], expected, label)
 
@@ -145,3 +158,29 @@ def test_a_released_history_still_catches_a_regression(copy):
     pd.read_parquet(jobs.GRAPH["edges"])[::2].to_parquet(jobs.GRAPH["edges"])
     run(jobs.NIGHTLY, out="worse", date="2026-01-04")
     assert "edges down 50% (200 to 100)" in check("worse", "history").regressions
+
+
+def test_every_named_candidate_keeps_its_vectors(second):
+    assert_released_results(jobs.NAMED, "named", SECOND)
+
+
+def test_rank_keeps_its_tables(second):
+    for name, columns in ranked_in_memory().items():
+        assert RECORDS[SECOND]["rank"][name].items() <= columns.items()
+
+
+def test_a_recipe_of_format_1_runs_as_it_did(second):
+    results, vectors = night_from_recipe("next")
+    assert_released_vectors(vectors, np.load("from_recipe.npy"), "fitted")
+    assert results["outputs"] == {}
+
+
+def test_the_second_releases_run_opens_and_its_history_goes_on(second):
+    before = read_results("run")
+    (second / "run/report.html").unlink()
+    assert check("run", "history").status == "fine"
+    assert before["recommended"]["statement"] in (second / "run/report.html").read_text()
+    after = run(jobs.WITH_RECIPE, out="run", date="2026-01-03")
+    assert_holds(before, after)
+    verdict = check("run", "history")
+    assert (verdict.status, verdict.changes, verdict.baseline) == ("fine", [], ["2026-01-02", "2026-01-01"])
