@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from graphops.nn.loss import recoverability_loss
     from graphops.scoring.estimate import Estimate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Estimate",
     "Graph",

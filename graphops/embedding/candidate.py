@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from graphops.embedding.aggregators import AGGREGATORS, Aggregator
+from graphops.embedding.identity import candidate_digest, default_of
 from graphops.embedding.inputs import INPUTS, Input
 from graphops.embedding.readouts import READOUTS, Readout
 from graphops.errors import InputError, did_you_mean
-from graphops.hashing import digest
 from graphops.registry import Method
 from graphops.spec import (
     MAX_DEPTH,
@@ -25,8 +25,6 @@ from graphops.spec import (
 )
 
 M = TypeVar("M", bound=Method)
-# Added after the first release. Left at their defaults, they must not change a digest.
-_ADDED_KEYS = ("options", "parts", "share", "readout")
 
 
 def _keys(kind: type[Settings]) -> list[str]:
@@ -123,9 +121,7 @@ class Candidate(Settings):
 
     def settings_digest(self) -> str:
         """How a history knows this candidate from night to night, whatever its name, depths and paths."""
-        settings = {name: value for name, value in vars(self).items() if name not in _ADDED_KEYS or value}
-        settings |= {"name": None, "layers": None, "embeddings": bool(self.embeddings)}
-        return digest(settings, self.depths[-1] if self.train else None)
+        return candidate_digest(self)
 
     def _make(self, kind: type[M]) -> M:
         """A method takes the keys and options that it has fields for."""
@@ -133,8 +129,7 @@ class Candidate(Settings):
         return build(kind, {name: given[name] for name in _keys(kind) if given.get(name) is not None})
 
     def _is_set(self, name: str) -> bool:
-        value = getattr(self, name)
-        return bool(value) if name in _ADDED_KEYS else value != Candidate.__dataclass_fields__[name].default
+        return getattr(self, name) != default_of(Candidate.__dataclass_fields__[name])
 
     def _check_keys(self) -> None:
         aggregator = AGGREGATORS[self.aggregator]

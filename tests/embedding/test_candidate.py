@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import pytest
 
 import graphops
@@ -6,6 +8,7 @@ from graphops.embedding.inputs.norf import corollary_dim
 from graphops.embedding.resolve import propagation_for
 from graphops.embedding.theory import theorem_status
 from graphops.graph import GraphSize
+from graphops.spec import Training
 
 
 def test_theory_settings():
@@ -34,3 +37,19 @@ def test_theory_settings():
 def test_bad_settings_are_named(small_graph, settings, message):
     with pytest.raises(graphops.InputError, match=message):
         graphops.embed(small_graph, **settings)
+
+
+def test_a_field_added_later_changes_no_digest_until_it_is_set():
+    @dataclass(frozen=True)
+    class LaterTraining(Training):
+        warm_up: int = 0
+
+    @dataclass(frozen=True)
+    class Later(Candidate):
+        unused: bool = False
+
+    def digest(kind, training, **inner):
+        return kind(parts=(kind(parts=(kind(train=training, **inner),)),)).settings_digest()
+
+    assert digest(Later, LaterTraining()) == digest(Candidate, Training())
+    assert len({digest(Later, LaterTraining(warm_up=n), unused=u) for n in (0, 1) for u in (False, True)}) == 4
