@@ -107,9 +107,10 @@ def build_shard(
     np.not_equal(packed[1:], packed[:-1], out=first[1:])
     if "times" in values:
         writer.add("times", values["times"][first])
-        if weights is not None:  # a split by time must not see the weight that later repeats added
-            writer.add("last_times", values["times"][np.roll(first, -1)])
-            writer.add("first_weights", weights[first])
+        if weights is not None:  # a split by time must merge the earlier repeats alone
+            writer.add("repeats/times", values["times"])
+            writer.add("repeats/weights", weights)
+            writer.add("repeats/is_first", first)
     if not first.all():
         repeats = packed[~first]
         examples = [f"an edge of {node!r}" for node in ids.take((repeats[:3] >> 32) - start).to_pylist()]
@@ -120,7 +121,7 @@ def build_shard(
         tally.count(tally.dropped, "duplicate", counted, examples)
         packed = packed[first]
         if weights is not None:
-            weights = _merge_weights(weights, np.flatnonzero(first), source.duplicate_edges)
+            weights = merge_weights(weights, np.flatnonzero(first), source.duplicate_edges)
     indptr = np.searchsorted(packed, np.arange(start, starts[shard + 1] + 1, dtype=np.int64) << 32)
     built = Shard(start, indptr, packed.astype(np.int32), weights)
     largest = np.argsort(-built.degrees, kind="stable")[:HUBS]
@@ -137,7 +138,7 @@ def _gather(bucket: Inbox, attributes: Sequence[str]) -> tuple[np.ndarray, Attri
     return joined("edges", np.int64), {name: joined(name, _ATTRIBUTES[name]) for name in attributes}
 
 
-def _merge_weights(weights: np.ndarray, firsts: np.ndarray, how: str) -> np.ndarray:
+def merge_weights(weights: np.ndarray, firsts: np.ndarray, how: str) -> np.ndarray:
     if how == "max":
         return np.maximum.reduceat(weights, firsts)
     sums = np.add.reduceat(weights.astype(np.float64), firsts)

@@ -122,6 +122,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         id_spaces=source.id_spaces is not None,
         sides=Sides.of(np.sum([receipt.info["sides"] for receipt in numbered], axis=0).tolist(), source.id_spaces),
         has_times="times" in attributes,
+        duplicate_edges=source.duplicate_edges,
     )
     edge_counts = [scan.info["tally"] for scan in edge_scans] + [bucket.info["tally"] for bucket in bucketed]
     edge_tally = Tally.merge(edge_counts + [shard.info["tally"] for shard in built])
@@ -133,7 +134,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         raise _no_edges(edge_tally)
     summaries = [shard.info for shard in numbered], [shard.info for shard in built]
     profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None)
-    profile["warnings"] += edges.doubts if edges else ()
+    profile["warnings"] += [doubt for table in (edges, nodes) if table for doubt in table.doubts]
     if not source.id_spaces:
         profile["warnings"] += doubts_about_ids(edge_tally, node_tally)
         if edges and graph.sides is None and (reason := two_kinds_of_node(edges.files[0], edges.columns)):

@@ -204,8 +204,9 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
         table, dropped = table.append_column("weights", pa.array(weights)), dropped | bad | zero
     if columns.time:
         times = read_times(plain(batch.table[columns.time]), batch.where(columns.time))
-        for row in np.flatnonzero(np.isnan(times) & ~dropped)[:1]:
-            raise InputError(f"{batch.where(columns.time, int(row))} has no time. Fill it, or unset graph.columns.time")
+        for row in np.flatnonzero(~np.isfinite(times) & ~dropped)[:1]:
+            found = "no time" if np.isnan(times[row]) else "an infinite time"
+            raise InputError(f"{batch.where(columns.time, int(row))} has {found}. Mend it, or unset graph.columns.time")
         table = table.append_column("times", pa.array(times))
     return table.filter(~dropped) if dropped.any() else table
 

@@ -119,6 +119,7 @@ class StoredGraph:
     id_spaces: bool
     sides: Sides | None = None
     has_times: bool = False
+    duplicate_edges: str = "max"  # how the weights of repeats were merged
     test: "StoredGraph | None" = None  # a table of test edges, numbered on its own, whose rows are the queries
 
     @staticmethod

@@ -9,6 +9,7 @@ import numpy as np
 from graphops.errors import InputError
 from graphops.graph import Shard
 from graphops.hashing import mix, to_unit
+from graphops.partition.edges import merge_weights
 from graphops.partition.stored import StoredGraph
 from graphops.partition.views import view
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
@@ -46,7 +47,10 @@ def _cutoff(writer: BundleWriter, parts: Sequence[BundleRef], share: float) -> f
 
 def _drop_latest(graph: StoredGraph, number: int, cutoff: float, seed: int) -> Shard:
     shard, bundle = graph.adjacency()[number], Bundle(graph.edges.refs[number])
-    if shard.weights is not None:
-        is_final = bundle.array("last_times") < cutoff
-        shard = replace(shard, weights=np.where(is_final, shard.weights, bundle.array("first_weights")))
-    return shard.keep(bundle.array("times") < cutoff)
+    earlier = shard.keep(bundle.array("times") < cutoff)
+    if shard.weights is None or not len(earlier.indices):
+        return earlier
+    rows = bundle.arrays("repeats/")
+    is_early = rows["times"] < cutoff
+    firsts = np.flatnonzero(rows["is_first"][is_early])
+    return replace(earlier, weights=merge_weights(rows["weights"][is_early], firsts, graph.duplicate_edges))

@@ -10,7 +10,7 @@ from graphops.store.kept import Kept
 from graphops.store.location import IN_MEMORY, Location
 
 # Part of every stage's name. Raise it when stored data or an algorithm changes, and old scratch data is ignored.
-SCRATCH_VERSION = 3
+SCRATCH_VERSION = 4
 
 
 def stage_folder(scratch: Location, kind: str, *inputs: Any) -> Location:

@@ -109,8 +109,8 @@ def test_an_edge_that_only_a_leak_would_find_is_not_found(tmp_path):
     assert values(retrieve(tmp_path / "again", graph, leaked, retrieval=settings))["leaked", 0, "recall"] == 1
 
 
-@given(st.integers(0, 99), st.sampled_from([0.05, 0.5]))
-def test_a_time_split_never_trains_on_what_is_later_than_a_test(tmp_path_factory, seed, share):
+@given(st.integers(0, 99), st.sampled_from([0.05, 0.5]), st.sampled_from(["sum", "max", "mean"]))
+def test_a_time_split_trains_on_exactly_the_earlier_rows(tmp_path_factory, seed, share, merge):
     from graphops.io.inputs import inspect_graph
     from graphops.io.settings import Columns, GraphSource
     from graphops.partition.plan import partition
@@ -123,8 +123,9 @@ def test_a_time_split_never_trains_on_what_is_later_than_a_test(tmp_path_factory
         100 + random.integers(12, size=200),
         random.integers(30, size=200),
     )
-    edges = {"src": users, "dst": items, "weight": np.ones(200), "at": np.datetime64("2026-01-01") + days}
-    source = GraphSource(**write_graph(folder, edges), columns=Columns(time="at"), duplicate_edges="sum")
+    weights = random.uniform(1, 9, 200)
+    edges = {"src": users, "dst": items, "weight": weights, "at": np.datetime64("2026-01-01") + days}
+    source = GraphSource(**write_graph(folder, edges), columns=Columns(time="at"), duplicate_edges=merge)
     graph = run_plan(partition(inspect_graph(source), Location.of(folder / "scratch"), 2)).graph
     view, ids = run_plan(before_latest(Workspace(), graph, share)), graph.take_ids(np.arange(graph.nodes)).to_numpy()
     trained = {
@@ -135,4 +136,11 @@ def test_a_time_split_never_trains_on_what_is_later_than_a_test(tmp_path_factory
     first_test = min(day for *pair, day in zip(users, items, days, strict=True) if tuple(pair) not in trained)
     for (user, item), weight in trained.items():
         user, item = sorted((user, item))
-        assert weight <= ((users == user) & (items == item) & (days < first_test)).sum()
+        earlier = weights[(users == user) & (items == item) & (days < first_test)]
+        assert weight == pytest.approx(getattr(np, merge)(earlier), rel=1e-5)
+
+
+def test_an_infinite_time_is_refused_by_its_row(tmp_path):
+    edges = {"src": range(10), "dst": range(1, 11), "at": [1.0, 2.0, *[np.inf] * 8]}
+    with pytest.raises(InputError, match="row 3, has an infinite time"):
+        retrieve(tmp_path / "out", write_graph(tmp_path, edges) | {"columns": {"time": "at"}}, ["paper"])
