@@ -18,6 +18,7 @@ from graphops.errors import HIDDEN, InputError, redact
 
 _URI = re.compile(r"(?P<root>[A-Za-z][A-Za-z0-9+.-]+://[^/?]*)(?P<path>.*?)(?P<query>\?[^/?]*=[^?]*)?$", re.DOTALL)
 _LOCAL = fs.LocalFileSystem()
+_PLACEHOLDER = "placeholder"
 _PAUSES_SECONDS = (0.2, 1.0, 3.0)
 
 P = ParamSpec("P")
@@ -113,11 +114,12 @@ class Location:
     def resolve(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
             return _LOCAL, self.path
-        # An Azure URI has its container either before an "@" or at the start of the path.
-        in_path = self.root.startswith("abfs") and "@" not in self.root
-        container = self.path.lstrip("/").partition("/")[0] if in_path else ""
-        system, base = _connect(f"{self.root}/{container}{self.query}", os.environ.get("AWS_ENDPOINT_URL"))
-        return system, base.rstrip("/") + (self.path.removeprefix(f"/{container}") if container else self.path)
+        endpoint = os.environ.get("AWS_ENDPOINT_URL")
+        if self.root.startswith("abfs"):  # only Arrow knows whether the container is in the root or starts the path
+            system, base = _connect(f"{self.root}/{_PLACEHOLDER}{self.query}", endpoint)
+            return system, (base.removesuffix(_PLACEHOLDER) + self.path.lstrip("/")).rstrip("/")
+        system, base = _connect(f"{self.root}/{self.query}", endpoint)
+        return system, base.rstrip("/") + self.path
 
     @retrying
     def info(self) -> fs.FileInfo:

@@ -97,6 +97,14 @@ def test_no_secret_is_shown_or_stored(stores, tmp_path, small_files, capsys, cap
     assert not [path for path in stores.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
 
 
-def test_azure_uris_as_arrow_parses_them():
-    for uri in ("abfs://account.blob.core.windows.net/box/a/b", "abfss://box@account.dfs.core.windows.net/a/b"):
-        assert Location.of(uri).resolve()[1] == "box/a/b"
+@pytest.mark.parametrize(
+    "container",
+    [
+        "abfs://account.blob.core.windows.net/box",
+        "abfss://box@account.dfs.core.windows.net",
+        "abfs://account@127.0.0.1:10000/box",
+        "abfs://account@box",
+    ],
+)
+def test_azure_uris_as_arrow_parses_them(container):
+    assert Location.of(f"{container}/a b/c%20").resolve()[1] == "box/a b/c%20"

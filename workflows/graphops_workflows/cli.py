@@ -184,11 +184,17 @@ def _interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+def _skip_last_collection() -> None:
+    """Collecting torch's modules would take most of a second. Triton reports a leak unless its own are collected."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a scheduler's locale may have no "±", or no letters for an id
         sys.stdout.reconfigure(errors="backslashreplace")
     given = _parser().parse_args(arguments)
-    atexit.register(gc.freeze)  # collecting torch's modules on the way out would take most of a second
+    atexit.register(_skip_last_collection)
     log, handler = logging.getLogger("graphops"), logging.StreamHandler()
     level = log.level
     log.addHandler(handler)
