@@ -34,6 +34,11 @@ class Embedded:
     def saw_labels(self) -> bool:
         return any(tiles.trained and tiles.trained.is_supervised for tiles in self.tiles())
 
+    @property
+    def uses_columns(self) -> bool:
+        """Whether it knows more of a node than its edges."""
+        return any(tiles.uses_columns for tiles in self.tiles())
+
     def tiles(self) -> Iterator[Tiles]:
         for part in self.parts:
             yield from part.tiles() if isinstance(part, Embedded) else [part]

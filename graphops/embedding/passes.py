@@ -47,6 +47,7 @@ class Tiles:
     edges: int = field(repr=False)  # of the graph that it was made on
     start: Input = field(repr=False)
     has_mlp: bool = field(default=False, repr=False)
+    uses_columns: bool = field(default=False, repr=False)  # the user's features, or vectors made elsewhere
     trained: Trained | None = field(default=None, repr=False)
     depth: int = field(default=0, repr=False)  # `layer` counts from the pass's start, and this from the input
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from graphops.embedding.embedded import Embedded
-from graphops.embedding.inputs import Input
+from graphops.embedding.inputs import Input, Stored
 from graphops.embedding.layer import run_layer
 from graphops.embedding.locality import with_locality
 from graphops.embedding.passes import Tiles, column_pass
@@ -101,7 +101,12 @@ def _propagate(
                 tiles[depth] = (yield from column_pass(context, start, [0], groups, operator_key=propagation))[0]
     return {
         Layer(propagation, depth): replace(
-            tiles[depth], start=origin, has_mlp=bool(propagation.hidden), trained=trained, depth=depth
+            tiles[depth],
+            uses_columns=propagation.input.uses_features or isinstance(propagation.input, Stored),
+            start=origin,
+            has_mlp=bool(propagation.hidden),
+            trained=trained,
+            depth=depth,
         )
         for depth in depths
     }

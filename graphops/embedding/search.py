@@ -58,3 +58,12 @@ def score_blocks(queries: "Tensor", excluded: Shard, targets: Targets) -> Iterat
         _, at_rows, at_columns = locate(excluded, rows, targets)
         scores[to_tensor(at_rows, scores.device), to_tensor(at_columns, scores.device)] = -np.inf
         yield rows, scores
+
+
+def top_scores(scores: "Tensor", k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The k best of each row, and their columns. Of equal ones the first are taken, so that blocks change nothing."""
+    values, columns = scores.topk(min(k + 1, scores.shape[1]))
+    if scores.shape[1] > k:
+        tied = (values[:, k] == values[:, k - 1]).nonzero()[:, 0]
+        columns[tied] = scores[tied].sort(descending=True, stable=True).indices[:, : k + 1]
+    return values[:, :k].cpu().numpy(), columns[:, :k].cpu().numpy()

@@ -23,7 +23,7 @@ _LONG_SHARE = 0.05  # but are no more than this share of all
 
 
 class Found(NamedTuple):
-    """For each query, in falling order. A short list ends in −∞."""
+    """For each query, in falling order, and among equals by node. A short list ends in −∞."""
 
     scores: np.ndarray
     nodes: np.ndarray
@@ -34,7 +34,7 @@ class Found(NamedTuple):
 
     def add(self, rows: slice | np.ndarray, scores: np.ndarray, nodes: np.ndarray) -> None:
         scores, nodes = np.hstack([self.scores[rows], scores]), np.hstack([self.nodes[rows], nodes])
-        best = np.argsort(-scores, axis=1, kind="stable")[:, : self.scores.shape[1]]
+        best = np.lexsort((nodes, -scores), axis=1)[:, : self.scores.shape[1]]
         self.scores[rows], self.nodes[rows] = np.take_along_axis(scores, best, 1), np.take_along_axis(nodes, best, 1)
 
 

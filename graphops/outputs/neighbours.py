@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.readouts.unit import UnitRows
-from graphops.embedding.search import QUERY_BLOCK, TARGET_BLOCK, score_blocks, target_blocks, with_selves
+from graphops.embedding.search import QUERY_BLOCK, TARGET_BLOCK, score_blocks, target_blocks, top_scores, with_selves
 from graphops.errors import InputError, did_you_mean
 from graphops.graph import SOURCE, TARGET, Shard, blocks
 from graphops.metrics.retrieval import MAX_K
@@ -18,6 +18,7 @@ from graphops.outputs import approximate
 from graphops.outputs.approximate import Found
 from graphops.outputs.base import Output, Written
 from graphops.outputs.parts import write_parts
+from graphops.outputs.popular import most_linked
 from graphops.partition.stored import StoredGraph
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.draws import Draw, draw_nodes
@@ -101,7 +102,8 @@ class Neighbours(Output):
             raise InputError("neighbours can leave out linked nodes only if graph.directed is false. Set one to false")
         if similarity == "cosine":
             result = Embedded((result,), (UnitRows(),), result.width)
-        return _Search(context, result, self.k, from_side, to_side, exclude_linked)
+        needs_edges = (for_retrieval or from_side != to_side) and not result.uses_columns
+        return _Search(context, result, self.k, from_side, to_side, exclude_linked, needs_edges)
 
     def _index(
         self, search: "_Search", folder: Location, ranges: Sequence[slice], memory: int
@@ -144,6 +146,7 @@ class _Search:
     from_side: int | None
     to_side: int | None
     exclude_linked: bool
+    needs_edges: bool  # the vector of a node without any says nothing about what it will link to
     indexes: tuple[BundleRef, ...] = ()
     probes: int = 0
 
@@ -158,11 +161,15 @@ class _Search:
             found = approximate.search_indexes(self.indexes, queries, excluded, self.k, self.probes)
         else:
             found = self._exactly(queries, excluded)
+        is_cold = ~queries.any(axis=1) | (self.needs_edges & (graph.degrees_of(nodes) == 0))
+        if len(cold := np.flatnonzero(is_cold)):
+            found.scores[cold], found.nodes[cold] = most_linked(graph, self.to_side, excluded.take(cold), self.k)
         rows, ranks = np.nonzero(found.scores > -np.inf)
         own, others = (graph.id_columns(graph.take_ids(some)) for some in (nodes[rows], found.nodes[rows, ranks]))
         columns = {"id": own.pop("id"), "neighbour": others.pop("id")}
         columns |= {"rank": pa.array(ranks + 1, pa.int32()), "score": pa.array(found.scores[rows, ranks])}
-        yield pa.table(columns | own | {f"neighbour_{name}": values for name, values in others.items()})
+        columns |= own | {f"neighbour_{name}": values for name, values in others.items()}
+        yield pa.table(columns | {"fallback": pa.array(is_cold[rows])})
 
     def train(self, writer: BundleWriter) -> None:
         lists = approximate.list_count(_side_size(self.context.graph, self.to_side))
@@ -222,6 +229,6 @@ class _Search:
         shards = range(graph.shards if len(queries) else 0)
         for targets in target_blocks(graph, self.result.open(ALL_ROWS), self.to_side, shards):
             for rows, scores in score_blocks(h, excluded, targets):
-                best = scores.topk(min(self.k, len(targets.nodes)))
-                found.add(rows, best.values.cpu().numpy(), targets.nodes[best.indices.cpu().numpy()])
+                best, places = top_scores(scores, self.k)
+                found.add(rows, best, targets.nodes[places])
         return found

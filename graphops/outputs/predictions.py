@@ -125,7 +125,7 @@ def _grade(
     if target.kind != "real":
         output = np.log(output.clip(1e-30)) if target.kind == "classes" else output - 0.5
     grades = grade_all(target.kind, output, context.samples.known(group)["labels"])
-    return {name: measured.estimate.to_json() for name, measured in grades.items()}
+    return {name: measured.reported() for name, measured in grades.items()}
 
 
 def _tables(

@@ -86,3 +86,29 @@ def test_vectors_without_clusters_are_searched_exactly(tmp_path, monkeypatch):
     vectors = np.random.default_rng(0).normal(size=(4000, 32)).astype(np.float32)
     written = run(tmp_path / "out", *outside_job(tmp_path, vectors), neighbours={"k": 5})["outputs"]["neighbours"]
     assert "searched exactly" in str(written) and not written["scores"]
+
+
+@pytest.mark.parametrize("candidate", ["level256", "fastrp"])
+def test_a_user_without_edges_gets_the_popular_items_marked_as_a_fallback(tmp_path, candidate):
+    random = np.random.default_rng(0)
+    edges = pa.table({"src": random.integers(60, size=500), "dst": random.geometric(0.1, 500) % 30}).group_by(
+        ["src", "dst"]
+    )
+    edges = edges.aggregate([])
+    nodes = {"id": [*range(61), *range(30)], "space": ["user"] * 61 + ["item"] * 30}
+    graph = write_graph(tmp_path, edges, nodes) | {"id_spaces": {"source": "user", "target": "item"}}
+    found = []
+    for shards in (1, 5):
+        run(tmp_path / str(shards), graph, [candidate], {"shards": shards}, neighbours=True)
+        table, lists = lists_of(tmp_path / str(shards))
+        assert (table["fallback"] == (table["id"] == 60)).all()
+        found.append(lists[60])
+    degrees = np.bincount(edges["dst"])
+    assert found[0] == found[1] and degrees[found[0]].tolist() == sorted(degrees, reverse=True)[:10]
+
+
+def test_equal_scores_are_listed_alike_on_any_sharding(tmp_path):
+    job = outside_job(tmp_path, np.repeat(np.eye(3, dtype=np.float32), 40, axis=0))
+    for shards in (1, 4):
+        run(tmp_path / str(shards), *job, {"shards": shards}, neighbours={"k": 5})
+    assert lists_of(tmp_path / "1")[1] == lists_of(tmp_path / "4")[1]

@@ -61,7 +61,7 @@ class _Keys(_Section):
     candidates: Annotated[tuple[Candidate | str, ...], Field(min_length=1)] | None = None
     metrics: Annotated[tuple[MetricName, ...], Field(min_length=1)] | None = None
     predict: bool | Predictions = False
-    neighbours: Neighbours | None = None
+    neighbours: bool | Neighbours | None = None
     recipe: str | None = None  # the folder of what an earlier run fitted
     save: Literal["best", "all", "none"] = "best"
     out: str = "out"
@@ -88,7 +88,8 @@ class _Keys(_Section):
     @property
     def outputs(self) -> list[Output]:
         predictions = Predictions() if self.predict is True else self.predict
-        return [output for output in (predictions, self.neighbours) if output]
+        neighbours = Neighbours(k=10) if self.neighbours is True else self.neighbours
+        return [output for output in (predictions, neighbours) if output]
 
     def section(self, kind: type[M]) -> M:
         return getattr(self, kind.name) if kind.selectable else kind()
