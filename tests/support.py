@@ -63,6 +63,15 @@ def random_tables(seed=0, nodes=90, edges=300, *, weighted=False, classes=3):
     return edge_columns, {"id": ids, "label": labels, "features": list(features)}
 
 
+def random_labels(kind, count, seed):
+    random = np.random.default_rng(seed)
+    if kind == "multilabel":
+        return [["abcd"[i] for i in np.flatnonzero(row)] for row in random.random((count, 4)) < 0.3]
+    if kind == "rare":
+        return random.permutation(np.arange(count) < 0.12 * count)
+    return random.normal(5, 2, count) if kind == "real" else random.integers(4, size=count)
+
+
 def write_graph(folder, edges, nodes=None, **options):
     """Returns the `graph` section of a job."""
     graph = {"edges": str(write(folder / "edges.parquet", edges, **options))}

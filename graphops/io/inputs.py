@@ -71,6 +71,7 @@ class NodeTable(Table):
     columns: NodeColumns
     features: Features
     target: Target | None  # as far as the first rows show it
+    doubts: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
@@ -241,6 +242,8 @@ def _node_table(
 ) -> NodeTable:
     files = _with_rows(key, files)
     columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
+    doubts = [f"{name!r} is the label, so it is no feature" for name in columns.label if name in columns.features]
+    columns = replace(columns, features=tuple(name for name in columns.features if name not in columns.label))
     require_columns(files, columns.names)
     if columns.id == ROW_NUMBER and len(files) > 1:
         raise InputError(f"{key}: row numbers can be ids only for a single file, and there are {len(files)}")
@@ -263,7 +266,7 @@ def _node_table(
         summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
         complete = len(batch.table) >= files[0].rows and len(files) == 1
         target = choose_target(summary, source, batch.where(columns.label[0]), complete=complete) or target
-    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features, target)
+    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features, target, tuple(doubts))
 
 
 def _first_batches(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphops.embedding.embedded import Embedded
+from graphops.graph import TEST
 from graphops.metrics.base import Metric, ScoreInfo, Sections
 from graphops.metrics.classification import Classification
 from graphops.metrics.reconstruction import Reconstruction
@@ -67,5 +68,7 @@ class Communities(Metric):
             ends = model.assign(result.rows(Pairs.name))[samples.known(Pairs.name)["edges"]]
             found[MODULARITY.name] = modularity(ends[:, 0], ends[:, 1], directed=graph.directed)
         if classes:
-            found[NMI.name] = nmi(model.assign(result.rows(Labelled.name)), samples.known(Labelled.name)["labels"])
+            known = samples.known(Labelled.name)
+            fair = known["split"] == TEST if result.saw_labels else slice(None)
+            found[NMI.name] = nmi(model.assign(result.rows(Labelled.name))[fair], known["labels"][fair])
         return found

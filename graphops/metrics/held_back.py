@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphops.embedding.embedded import Embedded
+from graphops.graph import TargetKind
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
 from graphops.metrics.recoverability import GAIN
 from graphops.rows import has_collapsed
@@ -15,7 +16,7 @@ from graphops.sampling.labelled import NO_LABELS, Known
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import COLLAPSED, Measured, with_degrees
 from graphops.scoring.grades import grade_ranking
-from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out
+from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out, without_share_bias
 from graphops.store.units import Plan
 
 _ROWS = 20_000
@@ -24,7 +25,7 @@ _DEPTHS = 2
 
 HELD_BACK = ScoreInfo(
     "held_back",
-    "Held-back labels",
+    "Cross-validated",
     "How well a linear model predicts each label from all the others, for the finalists: accuracy, or ROC AUC for two "
     "classes, micro-F1 for several labels, R² for quantities. It sees no test label.",
     watched=False,  # the finalists change from night to night
@@ -78,5 +79,14 @@ class HeldBack(Metric):
         y = labels[:, None] == np.arange(target.columns) if labels.ndim == 1 else labels
         h, degrees = result.rows(Known.name), context.samples.known(Known.name)["degrees"]
         output = leave_one_out(h, y, context.workspace.seed)
-        found = with_degrees(lambda rows: grade_ranking(target.kind, output[rows], labels[rows]), degrees)
+        found = grade_left_out(target.kind, output, labels, degrees)
         return {HELD_BACK.name: found.qualified(COLLAPSED) if has_collapsed(h) else found}
+
+
+def grade_left_out(kind: TargetKind, output: np.ndarray, labels: np.ndarray, degrees: np.ndarray) -> Measured:
+    output = without_share_bias(output, labels) if kind == "classes" else output
+    found = with_degrees(lambda rows: grade_ranking(kind, output[rows], labels[rows]), degrees)
+    if not found.chance:
+        return found
+    # Two rows each predict the other, so luck counts twice.
+    return replace(found, chance=replace(found.chance, stderr=2**0.5 * (found.chance.stderr or 0)))

@@ -168,7 +168,7 @@ class Validation(Retrieval):
 
 
 def _mean_of(values: np.ndarray, rows: np.ndarray) -> Measured:
-    return Measured.of(values[rows].mean(), values[rows])
+    return Measured.of(values[rows].mean(), values[rows]).of_trials(len(rows))
 
 
 def _gather(writer: BundleWriter, queries: BundleRef, result: Embedded) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from graphops.graph import blocks
 from graphops.rows import has_collapsed, unit_rows
 from graphops.sampling.pairs import PairSample
-from graphops.scoring.estimate import COLLAPSED, Measured, pool, summarise, with_degrees
+from graphops.scoring.estimate import COLLAPSED, Estimate, Measured, pool, summarise, with_degrees
 
 NO_EDGES = "there are no edges to score"
 NO_NON_EDGES = "no unlinked pair was found: the graph is complete, or nearly so"
@@ -40,7 +40,8 @@ def auc(positive: np.ndarray, negative: np.ndarray, tie: float = 0.0) -> Measure
         return Measured.undefined(NO_NON_EDGES if len(positive) else NO_EDGES)
     wins, losses = _share_below(positive, negative, tie), _share_below(negative, positive, tie)
     summaries = (summarise(wins.mean(), wins) - summarise(0, losses))[None]
-    return Measured(pool(summaries), summaries)
+    by_luck = ((len(wins) + len(losses) + 1) / (12 * len(wins) * len(losses))) ** 0.5  # of Mann and Whitney's U
+    return Measured(pool(summaries), summaries, chance=Estimate(0.5, by_luck)).of_trials(min(len(wins), len(losses)))
 
 
 class PairScores(NamedTuple):
@@ -63,7 +64,7 @@ def score_pairs(h: np.ndarray, sample: PairSample, similarity: str, degrees: np.
     grr = Measured.undefined(NO_NON_EDGES if len(linked) else NO_EDGES)
     if len(sample.triples):
         closer = scored(sample.triples[:, :2]) > scored(sample.triples[:, ::2]) + tie
-        grr = Measured.of(closer.mean(), closer.astype(np.float64))
+        grr = Measured.of(closer.mean(), closer.astype(np.float64)).of_trials(len(closer))
     if uniform.summaries is not None and has_collapsed(h):
         uniform = uniform.qualified(COLLAPSED)
     return PairScores(uniform, auc(linked, scored(sample.matched), tie), grr)

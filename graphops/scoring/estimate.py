@@ -18,6 +18,7 @@ class EstimateJson(TypedDict):
     value: float | None
     stderr: float | None
     reason: NotRequired[str]
+    measure: NotRequired[str]
 
 
 class DegreeScore(EstimateJson):
@@ -28,6 +29,7 @@ class DegreeScore(EstimateJson):
 class MeasuredJson(EstimateJson):
     by_degree: list[DegreeScore]
     summaries: list[list[float]] | None
+    chance: EstimateJson | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,15 @@ class Estimate:
         if self.value is None or self.stderr is None:
             return None
         return self.value - Z95 * self.stderr, self.value + Z95 * self.stderr
+
+    def text(self, digits: int = 3) -> str:
+        """With half of its 95% interval, which is rounded up so that it never reads as 0."""
+        reach = max(math.ceil(Z95 * (self.stderr or 0) * 10**digits - 1e-9), 1) / 10**digits
+        return "undefined" if self.value is None else f"{self.value:.{digits}f} ± {reach:.{digits}f}"
+
+    @staticmethod
+    def from_json(stored: EstimateJson) -> "Estimate":
+        return Estimate(stored["value"], stored["stderr"], stored.get("reason"))
 
     def to_json(self) -> EstimateJson:
         found = EstimateJson(value=self.value, stderr=self.stderr)
@@ -96,6 +107,8 @@ class Measured:
     batches: int | None = None
     by_degree: Sequence[DegreeScore] = ()
     competes: bool = True  # False if it is no fair comparison
+    chance: Estimate | None = None  # what knowing nothing scores on these rows, and how far luck moves that
+    measure: str | None = None  # such as "accuracy", where the score's meaning follows the kind of label
 
     @staticmethod
     def of(value: float, influence: np.ndarray) -> "Measured":
@@ -109,15 +122,30 @@ class Measured:
     def qualified(self, reason: str | None) -> "Measured":
         return replace(self, estimate=replace(self.estimate, reason=reason))
 
+    def of_trials(self, trials: int) -> "Measured":
+        """A share of `trials`. With no failure among them, a rate of 3 / trials is still within its 95% interval."""
+        least = min(3 / max(trials, 1), 1) / Z95
+        return replace(self, estimate=replace(self.estimate, stderr=max(self.estimate.stderr or 0, least)))
+
+    def reported(self) -> EstimateJson:
+        found = self.estimate.to_json()
+        if self.measure:
+            found["measure"] = self.measure
+        return found
+
     def to_json(self) -> MeasuredJson:
         summaries = None if self.summaries is None else self.summaries.tolist()
-        return MeasuredJson(**self.estimate.to_json(), summaries=summaries, by_degree=list(self.by_degree))
+        chance = self.chance.to_json() if self.chance else None
+        return MeasuredJson(**self.reported(), summaries=summaries, by_degree=list(self.by_degree), chance=chance)
 
     @staticmethod
     def from_json(stored: MeasuredJson) -> "Measured":
-        summaries = None if stored["summaries"] is None else np.array(stored["summaries"])
         return Measured(
-            Estimate(stored["value"], stored["stderr"], stored.get("reason")), summaries, by_degree=stored["by_degree"]
+            Estimate.from_json(stored),
+            None if stored["summaries"] is None else np.array(stored["summaries"]),
+            by_degree=stored["by_degree"],
+            chance=Estimate.from_json(stored["chance"]) if stored["chance"] else None,
+            measure=stored.get("measure"),
         )
 
 

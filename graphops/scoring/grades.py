@@ -1,13 +1,14 @@
 """Grades of a model's outputs against known targets. Outputs are scores for each column, the higher the likelier."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from graphops.graph import TargetKind
 from graphops.scoring.edges import auc
-from graphops.scoring.estimate import GROUPS, Measured, pool
+from graphops.scoring.estimate import GROUPS, Estimate, Measured, pool
 
 _ONE_CLASS = "the test nodes have one class"
 
@@ -15,17 +16,26 @@ _ONE_CLASS = "the test nodes have one class"
 def grade(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> Measured:
     """Accuracy for classes, micro-F1 for multi-label targets and R² for real ones."""
     if kind == "classes":
-        right = (output.argmax(axis=1) == y).astype(np.float64)
-        return Measured.of(right.mean(), right)
+        right, commonest = (output.argmax(axis=1) == y).astype(np.float64), np.bincount(y).max() / len(y)
+        found = Measured.of(right.mean(), right).of_trials(len(y))
+        return replace(found, chance=_by_luck(commonest, len(y)), measure="accuracy")
     if kind == "multilabel":
         top, bottom = 2.0 * ((output > 0) & (y > 0)).sum(axis=1), (output > 0).sum(axis=1) + (y > 0).sum(axis=1)
+        # As many labels for each node, drawn as the model's own are, but with no regard to the node.
+        blind = 2 * len(y) * (output > 0).mean(axis=0) @ (y > 0).mean(axis=0) / max(bottom.sum(), 1)
+        chance = _by_luck(blind, int((y > 0).sum()))
     else:
         bottom = ((y - y.mean(axis=0)) ** 2).sum(axis=1, dtype=np.float64)
-        top = bottom - ((y - output) ** 2).sum(axis=1, dtype=np.float64)
+        top, chance = bottom - ((y - output) ** 2).sum(axis=1, dtype=np.float64), Estimate(0.0, 2 / len(y))
     if not bottom.any():
         return Measured.undefined("the test nodes' targets do not vary")
     ratio = top.sum() / bottom.sum()
-    return Measured.of(ratio, (top - ratio * bottom) / bottom.mean())
+    found = replace(Measured.of(ratio, (top - ratio * bottom) / bottom.mean()), chance=chance)
+    return replace(found, measure="R²") if kind == "real" else replace(found.of_trials(len(y)), measure="micro-F1")
+
+
+def _by_luck(share: float, trials: int) -> Estimate:
+    return Estimate(float(share), float(np.sqrt(share * (1 - share) / max(trials, 1))))
 
 
 class ClassGrades(NamedTuple):
@@ -49,18 +59,38 @@ def grade_classes(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> ClassG
         output = output - output[:, ::-1]
     aucs = [auc(output[truth[:, column], column], output[~truth[:, column], column]) for column in columns]
     precisions = [_average_precision(output[:, column], truth[:, column]) for column in columns]
-    return ClassGrades(_mean(aucs), _mean(precisions), f1)
+    rarest = int(np.minimum(truth[:, columns].sum(axis=0), (~truth[:, columns]).sum(axis=0)).sum())
+    mean_auc = aucs[0] if len(aucs) == 1 else _mean(aucs).of_trials(rarest)
+    precision = replace(_mean(precisions).of_trials(rarest), chance=_blind_precision(truth[:, columns]))
+    return ClassGrades(mean_auc, precision, f1.of_trials(len(y)))
 
 
 def grade_ranking(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> Measured:
     """For outputs that have no threshold: ROC AUC for two classes, and for several labels each node's top ones."""
     if kind == "classes" and output.shape[1] == 2:
         margins = output[:, 1] - output[:, 0]
-        return auc(margins[y == 1], margins[y == 0]) if y.min() < y.max() else Measured.undefined(_ONE_CLASS)
-    if kind == "multilabel":
-        places = np.argsort(np.argsort(-output, axis=1), axis=1)
-        output = (y > 0).sum(axis=1, keepdims=True) - places  # positive for as many labels as the node has
-    return grade(kind, output, y)
+        if y.min() == y.max():
+            return Measured.undefined(_ONE_CLASS)
+        return replace(auc(margins[y == 1], margins[y == 0]), measure="ROC AUC")
+    if kind != "multilabel":
+        return grade(kind, output, y)
+    found = grade(kind, _top_labels(output, y), y)
+    commonest = grade(kind, _top_labels(np.broadcast_to(y.mean(axis=0), y.shape), y), y).estimate
+    return replace(found, chance=_by_luck(commonest.value or 0, int((y > 0).sum())))
+
+
+def _top_labels(output: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Positive for as many labels as the node has."""
+    return (y > 0).sum(axis=1, keepdims=True) - np.argsort(np.argsort(-output, axis=1), axis=1)
+
+
+def _blind_precision(truth: np.ndarray) -> Estimate:
+    """The mean over random orders, which exceeds the class's share. One lucky row at the top adds 1 / positives."""
+    rows, positives = len(truth), truth.sum(axis=0)
+    from_itself = (1 / np.arange(1, rows + 1)).mean()
+    means = from_itself + (positives - 1) / (rows - 1) * (1 - from_itself)
+    spreads = np.sqrt(means * (1 - means) / positives) + 0.5 / positives
+    return Estimate(float(means.mean()), float(np.linalg.norm(spreads) / len(spreads)))
 
 
 def _one_hot(classes: np.ndarray, columns: int) -> np.ndarray:

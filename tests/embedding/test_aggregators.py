@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import graphops
-from references import assert_close, dense_layer, pyg_model
+from references import assert_close, dense_layer, dense_links, pyg_model
 from support import RAW, random_tables, write_graph
 
 LINEAR = [
@@ -38,3 +38,13 @@ def test_max_and_attention_match_a_loop_over_nodes(small_graph, weights):
         shares = np.exp(neighbours @ x[node])
         expected[node] = 1.5 * x[node] + (neighbours.max(0) if weights == "max" else shares @ neighbours / shares.sum())
     assert_close(graphops.embed(small_graph, layers=1, weights=weights, **RAW), expected, 1e-5)
+
+
+@pytest.mark.parametrize("exponent", [0.5, 0.25, 0.0, -1.0])
+def test_history_matches_its_dense_formula(tmp_path, exponent):
+    graph = graphops.read_graph(**write_graph(tmp_path, *random_tables(weighted=True)))
+    links = dense_links(graph)
+    powers = np.where(links.any(axis=1), links.sum(axis=1), 1) ** exponent
+    layer = np.diag(powers * links.any(axis=1)) + links / powers
+    h = graphops.embed(graph, layers=2, aggregator="history", options={"exponent": exponent}, **RAW)
+    assert_close(h, layer @ layer @ graph.features, 1e-5)

@@ -4,12 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import nnls
-from sklearn import metrics
+from sklearn import linear_model, metrics, model_selection
 
 from graphops.scoring.communities import _descend, modularity, nmi
 from graphops.scoring.edges import auc
+from graphops.scoring.estimate import Estimate
 from graphops.scoring.grades import grade, grade_classes
-from graphops.scoring.ridge import leave_one_out
+from graphops.scoring.ridge import PENALTIES, Ridge, leave_one_out
 
 scores = st.lists(st.integers(0, 6), min_size=1, max_size=40).map(np.array)
 
@@ -68,23 +69,29 @@ def test_the_error_of_average_precision_matches_its_spread():
     assert np.mean([each.stderr for each in found]) == pytest.approx(np.std([each.value for each in found]), rel=0.2)
 
 
-def test_leave_one_out_equals_refitting_without_each_row():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(40, 6))
-    y = x[:, :2] + random.normal(size=(40, 2))
-    found, x, y = leave_one_out(x, y, 0) - y.mean(axis=0), x - x.mean(axis=0), y - y.mean(axis=0)
+@pytest.mark.parametrize("rows", [8, 19, 20, 21, 60])
+@pytest.mark.parametrize("outlier", [1, 1000])
+def test_leave_one_out_equals_refitting_without_each_row(rows, outlier):
+    random = np.random.default_rng(rows)
+    x = 3 + random.normal(size=(rows, 20))
+    y = 5 + x[:, :2] + random.normal(size=(rows, 2))
+    x[0] *= outlier
+    ridge = Ridge(x, y)
 
-    def refitted(penalty):
-        others = [(np.delete(x, row, 0), np.delete(y, row, 0)) for row in range(40)]
-        return np.array(
-            [
-                own @ np.linalg.solve(a.T @ a + penalty * np.eye(6), a.T @ b)
-                for own, (a, b) in zip(x, others, strict=True)
-            ]
-        )
+    def model(share):
+        return linear_model.Ridge(share * x.var(axis=0).mean() * rows, solver="svd")
 
-    fits = [refitted(share * (x**2).sum() / 6) for share in np.geomspace(1e-3, 1e4, 15)]
-    np.testing.assert_allclose(found, min(fits, key=lambda fit: ((fit - y) ** 2).sum()), atol=1e-4)
+    fits = [model_selection.cross_val_predict(model(share), x, y, cv=rows) for share in PENALTIES]
+    best = min(fits, key=lambda fit: ((fit - y) ** 2).sum())
+    np.testing.assert_allclose(leave_one_out(x, y, 0), best, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(ridge.coefficients().T, model(ridge.penalty).fit(x, y).coef_, atol=1e-8)
+
+
+def test_a_perfect_score_is_not_certain():
+    y = np.arange(30) % 3
+    found = grade("classes", np.eye(3)[y], y).estimate
+    assert found.value == 1 and found.interval[0] == pytest.approx(0.9)
+    assert Estimate(1.0, 0.0).text() == "1.000 ± 0.001"
 
 
 def test_coordinate_descent_reaches_the_non_negative_solution():

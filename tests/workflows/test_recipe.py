@@ -97,3 +97,26 @@ def test_a_dated_job_gives_a_recipe_that_takes_a_date(tmp_path):
     graph = {"edges": tmp_path / "edges", "partitions": {"day": "{date}"}}
     run(tmp_path / "first", graph, ["paper"], date="2026-01-01")
     assert again(tmp_path / "first", tmp_path / "second", date="2026-01-02")["graph"]["edges"] == 2000
+
+
+def test_a_recipe_keeps_its_scales_when_the_features_move(tmp_path):
+    moved = np.where(np.arange(500)[:, None] < 250, X, 3 * X + 4)
+    run(tmp_path / "first", write_graph(tmp_path / "old", EDGES, NODES), ["table"])
+    again(
+        tmp_path / "first",
+        tmp_path / "second",
+        **write_graph(tmp_path / "new", EDGES, NODES | {"features": list(moved)}),
+    )
+    (ids, before), (_, after) = (saved(tmp_path / name, "table-0") for name in ("first", "second"))
+    is_same = np.isin(ids, NODES["id"][:250])
+    np.testing.assert_allclose(after[is_same], before[is_same], atol=1e-5)
+    assert abs(after - before)[~is_same].max(axis=1).min() > 1
+
+
+def test_a_known_rotation_is_undone(tmp_path):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(11, 11)))[0]
+    candidate = {"name": "w", "features": "contextual", "layers": 1, "whiten": True}
+    run(tmp_path / "first", write_graph(tmp_path / "old", EDGES, NODES), [candidate])
+    rotated = write_graph(tmp_path / "new", EDGES, NODES | {"features": list(X @ rotation)})
+    again(tmp_path / "first", tmp_path / "second", **rotated)
+    np.testing.assert_allclose(saved(tmp_path / "second", "w-1")[1], saved(tmp_path / "first", "w-1")[1], atol=1e-3)

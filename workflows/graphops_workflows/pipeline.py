@@ -6,9 +6,11 @@ from graphops.embedding.inputs import Stored
 from graphops.metrics.base import ResultName, Scores
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
+from graphops.sampling.giveaway import giveaways
 from graphops.store.location import Location
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.progress import log
 from graphops_workflows.results.document import Ranking, name_of
 from graphops_workflows.results.findings import describe_output, findings, log_profile
 from graphops_workflows.results.output import Outcome
@@ -43,6 +45,9 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
         profile["homophily"] = executor.run(homophily(workspace, graph))
         trials = executor.run(prepare_trials(prepared, workspace, graph, outside))
         whole = trials[0]
+        for warning in executor.run(giveaways(whole.context)):
+            log.warning("warning: %s", warning)
+            profile["warnings"].append(warning)
 
     with executor.stage("embed"):
         embedded = executor.run(embed_trials(prepared, trials))
@@ -53,7 +58,7 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
     found = findings(
         prepared, whole.context, profile, joined=joined, results=embedded[0], scores=scores, rankings=rankings
     )
-    found["recommended"] = recommend(prepared.purposes, scores, rankings, whole.controls)
+    found["recommended"] = recommend(prepared.purposes, scores, rankings, whole.controls, prepared.sound_defaults)
 
     with executor.stage("save"):
         choice = _choose(prepared, scores, rankings, whole.controls)
@@ -73,7 +78,7 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
 
 def _choose(prepared: Prepared, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:
     def best_for(*purposes: str) -> ResultName:
-        recommended = recommend([*purposes, *prepared.purposes], scores, rankings, controls)
+        recommended = recommend([*purposes, *prepared.purposes], scores, rankings, controls, prepared.sound_defaults)
         return name_of(recommended) if recommended else next(iter(scores))
 
     saved = list(scores) if prepared.saves_all else []

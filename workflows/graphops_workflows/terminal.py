@@ -8,7 +8,7 @@ from graphops.embedding.theory import theorem_status
 from graphops.metrics.base import ResultName
 from graphops.partition.expected import expected_size
 from graphops.partition.plan import partition_folder
-from graphops.scoring.estimate import EstimateJson
+from graphops.scoring.estimate import Estimate, EstimateJson
 from graphops.store.checked import read_checked
 from graphops.store.units import format_bytes
 from graphops_workflows.job.preflight import Prepared
@@ -25,7 +25,7 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _cell(found: EstimateJson | None) -> str:
-    return "-" if not found or found["value"] is None else f"{found['value']: .4f} ±{found['stderr']:.4f}"
+    return "-" if not found or found["value"] is None else Estimate.from_json(found).text(4)
 
 
 def _columns(document: Document) -> list[str]:
@@ -34,7 +34,7 @@ def _columns(document: Document) -> list[str]:
 
 def table_rows(document: Document) -> list[list[str]]:
     columns = _columns(document)
-    rows = [["candidate", "layers", "width", *(f" {name}" for name in columns)]]
+    rows = [["candidate", "layers", "width", *columns]]
     for result in in_ranked_order(document):
         cells = [_cell(result["metrics"].get(name)) for name in columns]
         rows.append([result["candidate"], str(result["layers"]), str(result["width"]), *cells])
@@ -42,7 +42,7 @@ def table_rows(document: Document) -> list[list[str]]:
 
 
 def table_notes(document: Document) -> list[str]:
-    lines = ["± is one standard error.", *(ranking["statement"] for ranking in document["ranking"].values())]
+    lines = ["± is half of the 95% interval.", *(ranking["statement"] for ranking in document["ranking"].values())]
     lines += notes_on(document, _columns(document))
     if recommended := document.get("recommended"):
         lines += ["", recommended["statement"]]

@@ -34,7 +34,7 @@ from graphops.store.workspace import SCRATCH_VERSION, Workspace
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count
 from graphops_workflows.job.placement import inside_ray_job, is_local, settle_executor
-from graphops_workflows.job.sweep import Situation, catalogue, sweep_for
+from graphops_workflows.job.sweep import SOUND_DEFAULTS, Situation, catalogue, sweep_for
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,12 @@ class Prepared:
     @property
     def results(self) -> dict[ResultName, Candidate]:
         return {ResultName(each.name, depth): each for each in self.candidates for depth in each.depths}
+
+    @property
+    def sound_defaults(self) -> list[ResultName]:
+        """A candidate that the job defines itself may have any name."""
+        own = {each.name for each in self.given.candidates or () if not isinstance(each, str)}
+        return [name for each in SOUND_DEFAULTS for name in self.results if name.candidate == each and each not in own]
 
     @property
     def saves_all(self) -> bool:

@@ -35,6 +35,10 @@ _TABLE = Candidate("table", features="scaled", dim=512, aggregator="walk", layer
 _AROUND = replace(_TABLE, layers=(1, 2), readout=({"name": "components", "width": 128},))
 _CONTEXT = Candidate("context", parts=(replace(_TABLE, share=2.0), _AROUND), normalize=False)
 _JOINED = Candidate("joined", parts=(*_CONTEXT.parts, _with_degree(_BLEND)), normalize=False)
+_DIFFUSED = Candidate("diffused", features="scaled", dim=128, aggregator="gcn", layers=4)
+# Where the labels are too few to decide, the first of these that a job has is recommended.
+SOUND_DEFAULTS = ("diffused", "joined", "blend", "table")
+
 _FOR_RETRIEVAL = [
     Candidate(
         f"{name}{dim}", "factors", dim=dim, aggregator="history", options={"exponent": a}, layers=1, normalize=False
@@ -58,6 +62,7 @@ def catalogue(situation: Situation) -> dict[str, Candidate]:
         Candidate("mixed", features="norf+contextual", weights="mean", layers=(1, 2)),
         _TABLE,
         _CONTEXT,
+        _DIFFUSED,
         _JOINED,
         *_FOR_RETRIEVAL,
         Candidate("noise", layers=0),
@@ -72,5 +77,5 @@ def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
     elif situation.has_edges:
         names += ["shallow", "deep", "whitened", "rounds", "landmarks", "blend"]
     if situation.has_features and set(situation.purposes) != {"retrieval"}:
-        names += ["table", "context", "joined"] if situation.has_edges else ["table"]
+        names += ["table", "context", "diffused", "joined"] if situation.has_edges else ["table"]
     return tuple(catalogue(situation)[name] for name in [*names, "noise"])

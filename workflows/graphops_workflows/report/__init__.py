@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from graphops.metrics import ScoreInfo, score_info
 from graphops.metrics.base import ResultName
 from graphops.partition.tally import describe_account
-from graphops.scoring.estimate import Z95
+from graphops.scoring.estimate import Z95, Estimate
 from graphops_workflows.nightly.history import Record, Verdict
 from graphops_workflows.report import charts
 from graphops_workflows.report.charts import Chart, Point, line_chart
@@ -31,6 +31,7 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         lstrip_blocks=True,
     )
     environment.filters["thousands"] = "{:,}".format
+    environment.filters["estimate"] = lambda found, digits: Estimate.from_json(found).text(digits)
     ordered, scores = in_ranked_order(results), scores_in(results)
     recommended = results.get("recommended")
     sparsified = {result["layers"] for result in ordered if "sparsify" in result}
@@ -52,7 +53,6 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         deciding=score_info(recommended["by"]) if recommended else None,
         notes=notes_on(results, [score.name for score in scores]),
         frame=charts,
-        z95=Z95,
     )
 
 

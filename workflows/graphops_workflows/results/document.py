@@ -43,6 +43,8 @@ class Ranking(TypedDict):
 class Recommended(Named):
     by: str
     statement: str
+    expected: NotRequired[EstimateJson]  # its score, allowing for its being the best of many
+    is_fallback: NotRequired[bool]  # another result scored higher, but by too little for so few labels
     controls: list[str]  # a sentence for each
     by_degree: list[DegreeScore]
     picture: NotRequired[Picture]

@@ -49,7 +49,7 @@ def findings(
             **named(name),
             width=results[name].width,
             settings=candidate.settings_digest(),
-            metrics={score: measured.estimate.to_json() for score, measured in scores[name].items()},
+            metrics={score: measured.reported() for score, measured in scores[name].items()},
             theorem_3=theorem_status(candidate, context.graph.size),
         )
         tiles = next(results[name].tiles())

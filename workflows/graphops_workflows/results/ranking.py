@@ -48,8 +48,9 @@ def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collecti
 
     top = measured[winner].estimate
     over_noise = [leads[name] for name in controls if name in leads]
-    if info.chance is not None:
-        over_noise.append(Estimate(info.sign * ((top.value or 0) - info.chance), top.stderr))
+    if chance := measured[winner].chance or (None if info.chance is None else Estimate(info.chance)):
+        lead = info.sign * ((top.value or 0) - (chance.value or 0))
+        over_noise.append(Estimate(lead, max(top.stderr or 0, chance.stderr or 0)))
     errors = NormalDist().inv_cdf(1 - _FALSE_CLAIM_RATE / len(order))
     beats_noise = all(_exceeds(lead, errors) for lead in over_noise) if over_noise else None
     statement = f"{winner} has the {'highest' if info.higher_is_better else 'lowest'} {score}, {top.value:.4f}"

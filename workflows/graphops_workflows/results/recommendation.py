@@ -4,50 +4,89 @@ from collections.abc import Collection, Mapping, Sequence
 
 from graphops.metrics import METRICS, ScoreInfo
 from graphops.metrics.base import ResultName, Scores
-from graphops.scoring.estimate import COLLAPSED
+from graphops.scoring.estimate import COLLAPSED, Estimate, Measured, paired_difference
+from graphops_workflows.results.choice import choose
 from graphops_workflows.results.document import Ranking, Recommended, name_of, named
 from graphops_workflows.results.ranking import list_names
 
 
-def _deciding_score(purposes: Sequence[str], rankings: Collection[str]) -> ScoreInfo | None:
+def _scores_for(purpose: str) -> dict[str, ScoreInfo]:
+    return {score.name: score for metric in METRICS if metric.serves() == purpose for score in metric.scores}
+
+
+def deciding_score(purposes: Sequence[str], rankings: Collection[str]) -> ScoreInfo | None:
     for purpose in purposes:
-        offered = (score for metric in METRICS if metric.serves() == purpose for score in metric.scores)
-        if ranked := [score for score in offered if score.name in rankings]:
+        if ranked := [score for name, score in _scores_for(purpose).items() if name in rankings]:
             return next((score for score in ranked if score.decides), ranked[0])
     return None
 
 
 def recommend(
-    purposes: Sequence[str], scores: Scores, rankings: Mapping[str, Ranking], controls: Collection[ResultName]
+    purposes: Sequence[str],
+    scores: Scores,
+    rankings: Mapping[str, Ranking],
+    controls: Collection[ResultName],
+    defaults: Sequence[ResultName] = (),
 ) -> Recommended | None:
-    """For the first of `purposes` that has a ranking. A result that has collapsed is never chosen."""
-    if (score := _deciding_score(purposes, rankings)) is None:
+    """For the first of `purposes` that has a ranking. A result that has collapsed is never chosen.
+
+    Where the labels cannot decide, it is the first of `defaults` that was scored.
+    """
+    if (score := deciding_score(purposes, rankings)) is None:
         return None
     ranking = rankings[score.name]
-    usable = [place for place in ranking["order"] if scores[name_of(place)][score.name].estimate.reason != COLLAPSED]
-    if not (places := [place for place in usable if name_of(place) not in controls] or usable):
+    ranked = {name: scores[name][score.name] for name in map(name_of, ranking["order"])}
+    usable = {name: found for name, found in ranked.items() if found.estimate.reason != COLLAPSED}
+    if not (rivals := {name: found for name, found in usable.items() if name not in controls} or usable):
         return None
-    choice, runners_up = name_of(places[0]), places[1:]
-    found = scores[choice][score.name].estimate
-    standing = f"{found.value:.3f} ± {found.stderr:.3f} on {score.title.lower()}"
-    tied = [name_of(place) for place in runners_up if place["tied"]]
-    is_first = places[0] is ranking["order"][0]  # the ranking's leads and ties are the first one's
+    default = next((name for name in defaults if name in rivals and score.name in _scores_for("labels")), None)
+    choice, expected = choose(rivals, score.sign, default)
+    return Recommended(
+        **named(choice),
+        by=score.name,
+        statement=_statement(score, ranking, rivals, choice, expected),
+        expected=expected.to_json(),
+        is_fallback=choice != next(iter(rivals)),
+        controls=_controls(score, ranked, choice, controls),
+        by_degree=list(ranked[choice].by_degree),
+    )
+
+
+def _statement(
+    score: ScoreInfo, ranking: Ranking, rivals: Mapping[ResultName, Measured], choice: ResultName, expected: Estimate
+) -> str:
+    measure, title = rivals[choice].measure, score.title.lower()
+    standing = f"{expected.text()} " + (f"in {measure} ({title})" if measure else f"on {title}")
+    leader = next(iter(rivals))
     if ranking["beats_noise"] is False:
-        statement = f"Nothing beats {score.control}: {choice} leads with {standing}, which is within chance."
-    elif not is_first:
-        statement = f"Use {choice}: it has {standing}, behind only controls or results that have collapsed."
-    elif tied:
-        statement = f"Use {choice}: it leads with {standing}, though {list_names(tied)} may be as good."
-    elif runners_up:
-        behind = runners_up[0]["behind"]
-        lead = f"{behind['value']:.3f} ± {behind['stderr']:.3f} over {name_of(runners_up[0])}"
-        statement = f"Use {choice}: it has {standing}, a clear lead of {lead}."
-    else:
-        statement = f"Use {choice}: it has {standing}, and no rival."
-    against = [
-        f"{name}, a control, has {scores[name][score.name].estimate.value:.3f}."
-        for name in map(name_of, ranking["order"])
+        return f"Nothing beats {score.control}: {choice} has {standing}, which is within chance."
+    if choice != leader:
+        ahead, chosen = rivals[leader].summaries, rivals[choice].summaries
+        assert ahead is not None and chosen is not None
+        lead = paired_difference(score.sign * ahead, score.sign * chosen).text()
+        return (
+            f"Use {choice}, the sound default: expect {standing}. "
+            f"The labels are too few to decide for {leader}, which leads by {lead}."
+        )
+    if choice != name_of(ranking["order"][0]):  # the ranking's leads and ties are the first one's
+        return f"Use {choice}: expect {standing}. It is behind only controls or results that have collapsed."
+    runners_up = [place for place in ranking["order"][1:] if name_of(place) in rivals]
+    if tied := [name_of(place) for place in runners_up if place["tied"]]:
+        return f"Use {choice}: expect {standing}, though {list_names(tied)} may be as good."
+    if runners_up:
+        lead = Estimate.from_json(runners_up[0]["behind"]).text()
+        return f"Use {choice}: expect {standing}. It has a clear lead of {lead} over {name_of(runners_up[0])}."
+    return f"Use {choice}: expect {standing}. It has no rival."
+
+
+def _controls(
+    score: ScoreInfo, ranked: Mapping[ResultName, Measured], choice: ResultName, controls: Collection[ResultName]
+) -> list[str]:
+    lines = [
+        f"{name}, a control, has {found.estimate.value:.3f}."
+        for name, found in ranked.items()
         if name != choice and (name in controls or name.candidate == score.control)
     ]
-    by_degree = list(scores[choice][score.name].by_degree)
-    return Recommended(**named(choice), by=score.name, statement=statement, controls=against, by_degree=by_degree)
+    if chance := ranked[choice].chance:
+        lines.append(f"Knowing nothing of the nodes gives {chance.value:.3f}.")
+    return lines
