@@ -13,8 +13,8 @@ import graphops
 from benchmarks import peers
 from benchmarks.common import ROOT, alternate, duration, main, public_graph, ratio, table
 from benchmarks.kernels import WIDTH, our_layer
-from graphops.embedding.devices import require_device
 from graphops.graph import Graph, Shard
+from graphops.matrix.devices import require_device
 
 _BATCHES = 16
 _DEGREE = 20

@@ -15,21 +15,21 @@ import graphops
 from benchmarks import peers
 from benchmarks.common import alternate, duration, files_of, public_graph, ratio, seconds
 from graphops.embedding.candidate import Candidate
-from graphops.embedding.devices import allocate
-from graphops.embedding.kernels import kernel_for
-from graphops.embedding.locality import REPAYING_WORK, with_locality
-from graphops.embedding.operator import Operator, operator_for
-from graphops.embedding.recipe import Propagation
+from graphops.embedding.expression import Propagation
+from graphops.embedding.operators import graph_operator, operator_for
 from graphops.embedding.resolve import propagation_for
-from graphops.embedding.sharded_layer import graph_operator
-from graphops.embedding.slabs import widest_slab
 from graphops.graph import GraphSize
 from graphops.io.inputs import inspect_graph
 from graphops.io.settings import GraphSource
+from graphops.matrix.devices import allocate
 from graphops.partition.plan import default_shards, partition
+from graphops.propagate.kernels import kernel_for
+from graphops.propagate.locality import REPAYING_WORK, with_locality
+from graphops.propagate.operator import Operator
+from graphops.propagate.slabs import widest_slab
+from graphops.run.units import run_plan
+from graphops.run.workspace import Workspace
 from graphops.store.location import Location
-from graphops.store.units import run_plan
-from graphops.store.workspace import Workspace
 
 WIDTH = 256
 Row = list[str]

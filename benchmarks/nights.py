@@ -12,7 +12,7 @@ from sklearn.linear_model import RidgeClassifierCV
 
 import graphops_workflows
 from benchmarks.common import at_hand, duration, graph_files, main, table
-from graphops_workflows.nightly.check import check
+from graphops_workflows.check import check
 
 NIGHTS = 30
 _RANK = """

@@ -10,17 +10,17 @@ from typing import Any
 
 # For each old module, where its names are now: `module` offers all of its own, and `module:a,b` just those.
 MOVED = {
-    "embedding.aggregators": ["embedding.operator:Operator,operator_for"],
-    "embedding.compiled": ["embedding.kernels.llvm"],
-    "embedding.features": ["embedding.inputs.norf"],
-    "embedding.kernels": ["embedding.devices:allocate,require_device,to_tensor"],
-    "embedding.mixing": ["embedding.layer"],
-    "embedding.readout": ["rows", "embedding.readouts"],
+    "embedding.aggregators": ["propagate.operator:Operator", "embedding.operators:operator_for"],
+    "embedding.compiled": ["propagate.kernels.llvm"],
+    "embedding.features": ["embedding.inputs.norf", "matrix.norf"],
+    "embedding.kernels": ["propagate.kernels", "matrix.devices:allocate,require_device,to_tensor"],
+    "embedding.mixing": ["embedding.neural.layer"],
+    "embedding.readout": ["matrix.rows", "embedding.readouts"],
     "embedding.sparsify": ["partition.views"],
-    "embedding.widths": ["embedding.slabs"],
+    "embedding.widths": ["propagate.slabs"],
     "io.location": ["store.location"],
-    "io.matrix": ["store.matrix"],
-    "io.store": ["store.bundle", "store.checked", "store.units", "store.workspace"],
+    "io.matrix": ["matrix.tiled"],
+    "io.store": ["store.bundle", "store.checked", "run.units", "run.workspace"],
     "metrics.communities": ["scoring.communities"],
     "metrics.edges": ["scoring.edges"],
     "metrics.estimate": ["scoring.estimate"],
@@ -30,9 +30,9 @@ MOVED = {
     "metrics.sampling": ["sampling.draws", "sampling.labelled", "sampling.pairs"],
     "metrics.solvers": ["scoring.solvers"],
     "metrics.targets": ["scoring.targets", "graph:count_columns"],
-    "nn.model": ["embedding.training.model"],
-    "nn.neighbourhoods": ["embedding.training.neighbourhoods"],
-    "nn.training": ["embedding.training.trainer"],
+    "nn.model": ["embedding.neural.model"],
+    "nn.neighbourhoods": ["embedding.neural.neighbourhoods"],
+    "nn.training": ["embedding.neural.trainer"],
     "partition.profile": ["partition.tally:describe_account"],
     "spec": [
         "embedding.candidate:Candidate",
@@ -42,6 +42,45 @@ MOVED = {
         "metrics.reconstruction:Reconstruction",
         "metrics.recoverability:Recoverability",
     ],
+    "embedding.axes": ["matrix.axes"],
+    "embedding.carry": ["embedding.model"],
+    "embedding.decorrelate": ["embedding.subspace"],
+    "embedding.devices": ["matrix.devices"],
+    "embedding.fill": ["propagate.fill"],
+    "embedding.inputs.base": ["embedding.source"],
+    "embedding.inputs.norf": ["matrix.norf"],
+    "embedding.kernels.bags": ["propagate.kernels.bags"],
+    "embedding.kernels.cpu": ["propagate.kernels.cpu"],
+    "embedding.kernels.gpu": ["propagate.kernels.gpu"],
+    "embedding.kernels.llvm": ["propagate.kernels.llvm"],
+    "embedding.layer": ["embedding.neural.layer"],
+    "embedding.locality": ["propagate.locality"],
+    "embedding.operator": ["propagate.operator", "embedding.operators:operator_for"],
+    "embedding.plan": ["embedding.evaluate"],
+    "embedding.products": ["matrix.products"],
+    "embedding.propagate": ["propagate.layers"],
+    "embedding.readouts.base": ["embedding.expression:Fitted,Readout"],
+    "embedding.recipe": ["embedding.expression"],
+    "embedding.scaling": ["embedding.inputs.scaling"],
+    "embedding.search": ["scoring.search"],
+    "embedding.sharded_layer": ["embedding.neural.sharded_layer"],
+    "embedding.slabs": ["propagate.slabs"],
+    "embedding.training": [],
+    "embedding.training.model": ["embedding.neural.model"],
+    "embedding.training.neighbourhoods": ["embedding.neural.neighbourhoods"],
+    "embedding.training.plan": ["embedding.neural.training"],
+    "embedding.training.trainer": ["embedding.neural.trainer"],
+    "io.doubts": ["io.warnings"],
+    "outputs.portrait": ["outputs.summary"],
+    "partition.doubts": ["partition.warnings"],
+    "rows": ["matrix.rows"],
+    "store.exchange": ["run.exchange"],
+    "store.kept": ["store.model"],
+    "store.matrix": ["matrix.tiled"],
+    "store.remembered": ["run.remembered"],
+    "store.sparse": ["matrix.sparse"],
+    "store.units": ["run.units"],
+    "store.workspace": ["run.workspace"],
 }
 
 
@@ -73,7 +112,8 @@ class _Finder(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self._moved:
             return None
-        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+        is_package = any(other.startswith(f"{name}.") for other in self._moved)
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=is_package)
         spec.loader = _Forwarding(spec.loader, self._moved[name])
         return spec
 

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from graphops.embedding.candidate import as_candidate
-from graphops.embedding.devices import require_device
-from graphops.embedding.plan import embed_recipes
-from graphops.embedding.resolve import recipe_for
+from graphops.embedding.evaluate import Evaluator
+from graphops.embedding.resolve import expression_for
 from graphops.errors import InputError
 from graphops.graph import Graph, Shard, count_columns, is_labelled
 from graphops.hashing import node_hash, node_keys, smallest
@@ -21,10 +20,13 @@ from graphops.io.ids import canonical_ids
 from graphops.io.inputs import inspect_graph
 from graphops.io.memory import as_files, as_tables, with_settings, without_folder
 from graphops.io.settings import Columns, GraphSource, IdSpaces, TextFormat
+from graphops.matrix.devices import require_device
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.metrics.recoverability import Score
 from graphops.partition.plan import Partitioned, default_shards, partition
 from graphops.partition.stored import StoredGraph
+from graphops.run.units import run_plan
+from graphops.run.workspace import Workspace
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.draws import calibration_rows, draw_edges
 from graphops.sampling.labelled import Batches, why_unscorable
@@ -37,8 +39,6 @@ from graphops.scoring.estimator import score_batches
 from graphops.scoring.targets import as_embedding, as_labels
 from graphops.spec import build
 from graphops.store.location import Location
-from graphops.store.units import run_plan
-from graphops.store.workspace import Workspace
 
 
 def read_graph(edges: Any, nodes: Any = None, *, directed: bool = False, **settings: Any) -> Graph:
@@ -53,8 +53,8 @@ def read_graph(edges: Any, nodes: Any = None, *, directed: bool = False, **setti
         inputs = inspect_graph(build(GraphSource, given, columns=Columns, text=TextFormat, id_spaces=IdSpaces))
         partitioned = run_plan(partition(inputs, Location.of(folder), default_shards(inputs)))
         graph = _load(partitioned, [without_folder(note, folder) for note in inputs.notes])
-    for doubt in graph.summary["warnings"]:
-        warnings.warn(without_folder(doubt, folder), stacklevel=2)
+    for warning in graph.summary["warnings"]:
+        warnings.warn(without_folder(warning, folder), stacklevel=2)
     return graph
 
 
@@ -109,10 +109,12 @@ def embed(
     candidate = as_candidate({"dim": dim, "layers": layers} | settings)
     if len(candidate.depths) > 1 or candidate.embeddings:
         raise InputError("embed computes one depth of one candidate; use a job for several, or for outside embeddings")
-    recipe = recipe_for(candidate, candidate.depths[0], graph.size)
+    expr = expression_for(candidate, candidate.depths[0], graph.size)
     workspace = Workspace(seed=seed, device=str(require_device(device)))
     context = run_plan(draw_samples(workspace, StoredGraph.of(graph, with_features=candidate.uses_features), []))
-    result = run_plan(embed_recipes(context, [recipe], [ALL_ROWS]))[recipe]
+    evaluator = Evaluator(context)
+    run_plan(evaluator.expect([expr]))
+    result = run_plan(evaluator.evaluate([expr], [ALL_ROWS]))[expr]
     return torch.from_numpy(result.rows(ALL_ROWS)).to(device)
 
 

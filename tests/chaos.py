@@ -19,8 +19,8 @@ import pytest
 
 from graphops import GraphopsError
 from graphops.store.location import Location
+from graphops_workflows.check import check
 from graphops_workflows.executor import scheduler
-from graphops_workflows.nightly.check import check
 from support import random_tables, read_results, run, values, write_graph
 
 CANDIDATES = [

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch_geometric import nn
 
-from graphops.embedding.operator import Operator
 from graphops.graph import Shard
 from graphops.nn import GRNNConv
+from graphops.propagate.operator import Operator
 
 
 def dense_layer(graph, aggregator="grnn", weights="sqrt", epsilon=None):

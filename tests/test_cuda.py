@@ -9,11 +9,11 @@ import torch
 
 import graphops
 from graphops.embedding.candidate import Candidate
-from graphops.embedding.fill import signs_on
-from graphops.embedding.inputs.norf import Signs, norf
-from graphops.embedding.kernels import TorchKernel
-from graphops.embedding.operator import operator_for
+from graphops.embedding.operators import operator_for
 from graphops.embedding.resolve import propagation_for
+from graphops.matrix.norf import Signs, norf
+from graphops.propagate.fill import signs_on
+from graphops.propagate.kernels import TorchKernel
 from references import KERNEL_CASES, assert_equals_the_formula
 from support import ROOT, public_graph, star
 
@@ -50,7 +50,7 @@ def test_embeddings_equal_the_cpu(settings, tolerance):
 def kernel(request):
     if request.param == "embedding_bag":
         return TorchKernel
-    return pytest.importorskip("graphops.embedding.kernels.gpu").TritonKernel
+    return pytest.importorskip("graphops.propagate.kernels.gpu").TritonKernel
 
 
 @needs_gpu

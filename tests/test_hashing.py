@@ -3,8 +3,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphops.embedding.inputs.norf import norf
 from graphops.hashing import mix, node_keys
+from graphops.matrix.norf import norf
 
 
 def test_hashes_never_change():

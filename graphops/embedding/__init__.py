@@ -1,1 +1,1 @@
-"""Recipes, the methods that they are made of, and the plans and kernels that compute them."""
+"""Candidates, the expressions that they stand for, and the evaluation of those."""

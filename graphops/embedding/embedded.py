@@ -1,18 +1,18 @@
-"""A recipe whose layers have been computed and whose readouts have been fitted."""
+"""An expression whose layers have been computed and whose readouts have been fitted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphops.embedding.passes import RowReader, Tiles
-from graphops.embedding.products import on_device
-from graphops.embedding.readouts import Readout
+from graphops.embedding.expression import Readout
+from graphops.embedding.passes import Tiles
 from graphops.graph import Rows
-from graphops.rows import true_values
+from graphops.matrix.products import on_device
+from graphops.matrix.rows import true_values
+from graphops.matrix.tiled import RowReader, Scaled
 from graphops.sampling.base import Calibration
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.matrix import Scaled
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,27 @@
 """Passes over a matrix of nodes × columns: by columns through layers, and by rows."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from graphops.embedding.inputs import Input, Stored
-from graphops.embedding.operator import Operator
-from graphops.embedding.slabs import slab_memory, slab_width, unit_columns
-from graphops.graph import ROW_BLOCK, Rows, blocks
+from graphops.embedding.source import Input, Stored
+from graphops.graph import ROW_BLOCK, blocks
+from graphops.matrix.tiled import Matrix, RowReader, add_rows, add_tile
+from graphops.propagate.operator import Operator
+from graphops.propagate.slabs import slab_memory, slab_width, unit_columns, value_bytes
+from graphops.run.units import Plan, Unit, refs, run_units
+from graphops.run.workspace import fixed_layout
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context, Samples
 from graphops.store.bundle import BundleRef, BundleWriter
-from graphops.store.location import IN_MEMORY, Location
-from graphops.store.matrix import Matrix, Scaled, add_rows, add_tile
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_units
-from graphops.store.workspace import fixed_layout
+from graphops.store.location import Location
 
 _BLOCK_VALUES = 1 << 23
-_SMALL_GRAPH_NODES = 1 << 16  # past this, picking a group out of all rows reads too much
-LEAST_HELD_BYTES = 256 << 20  # a smaller result is written in a moment, and can then be resumed
 
-RowReader = Callable[[Rows], Scaled]
+Groups = Mapping[int, Sequence[str]]  # for each layer, the groups of rows to write
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class Tiles:
-    """Some groups of rows of one layer."""
+    """Some groups of rows of one layer. Its `repr` names the values, however and wherever they were made."""
 
     key: str
     layer: int
@@ -49,7 +47,13 @@ class Tiles:
     has_mlp: bool = field(default=False, repr=False)
     uses_columns: bool = field(default=False, repr=False)  # the user's features, or vectors made elsewhere
     trained: Trained | None = field(default=None, repr=False)
-    depth: int = field(default=0, repr=False)  # `layer` counts from the pass's start, and this from the input
+
+    @property
+    def is_whole(self) -> bool:
+        return ALL_ROWS in self.groups
+
+    def has(self, groups: Iterable[str]) -> bool:
+        return self.is_whole or set(groups) <= set(self.groups)
 
     def matrix(self, group: str) -> Matrix:
         return Matrix(f"{self.layer}/{group}", (self.samples.size(group), self.width), self.refs)
@@ -68,7 +72,7 @@ def block_rows(width: int) -> int:
 def column_units(
     context: Context, folder: Location, name: str, work: Callable[..., None], *, columns: int, precision: str, rows: int
 ) -> list[Unit[None]]:
-    """Units of `work(writer, columns, width)` that write `rows` rows. Slabs fit today's memory, also on resuming."""
+    """Units of `work(writer, columns, width)` that write `rows` rows. Slabs fit today's holds, also on resuming."""
     nodes, workspace = context.graph.nodes, context.workspace
     width = slab_width(nodes, columns, precision, workspace)
     size = fixed_layout(folder, {"columns": unit_columns(nodes, columns, width, workspace.actors)})["columns"]
@@ -77,108 +81,119 @@ def column_units(
             folder / f"{name}-{i}.json",
             partial(work, columns=some, width=width),
             on_actor=True,
-            memory=slab_memory(nodes, width, precision, workspace.device),
-            disk=4 * rows * (some.stop - some.start),
+            holds=slab_memory(nodes, width, precision, workspace.device),
+            disk=value_bytes(precision) * rows * (some.stop - some.start),
             covers=f"columns {some.start} to {some.stop}",
         )
         for i, some in enumerate(blocks(0, columns, size))
     ]
 
 
-def column_pass(
-    context: Context,
-    start: Input,
-    layers: Sequence[int],
-    groups: Sequence[str],
-    *,
-    operator: Callable[[], Operator] | None = None,
-    operator_key: object = None,
-    precision: str = "float32",
-    may_hold: bool = False,
-) -> Plan[dict[int, Tiles]]:
-    """Takes slabs of `start` through the layers, shard by shard, and writes the rows of `groups` at each."""
-    samples = None if set(groups) == {ALL_ROWS} else context.samples
-    sampled_rows = sum(context.samples.size(group) for group in groups if group != ALL_ROWS)
-    if context.graph.shards == 1 and context.graph.nodes <= min(sampled_rows, _SMALL_GRAPH_NODES):
-        groups = [ALL_ROWS]  # the samples overlap, and would hold each row several times
-    folder = context.workspace.folder("embed", context.graph, start, operator_key, precision, layers, groups, samples)
-    work = partial(_embed_columns, context, start, operator if max(layers) else None, layers, groups, precision)
-    rows = len(layers) * sum(map(context.samples.size, groups))
-    is_held = may_hold and LEAST_HELD_BYTES <= 4 * rows * start.width <= context.workspace.memory // 2
-    place = IN_MEMORY / folder.name if is_held else folder
-    units = column_units(context, place, "slab", work, columns=start.width, precision=precision, rows=rows)
-    if is_held:
-        units = [replace(unit, held=unit.disk, disk=0) for unit in units]
-    written = refs((yield from run_units(units if groups else [])))
-    edges = context.graph.edges.count
-    return {
-        layer: Tiles(folder.name, layer, start.width, written, tuple(groups), context.samples, edges, start)
-        for layer in layers
-    }
+@dataclass(frozen=True)
+class ColumnPass:
+    """Takes slabs of `start`, which is layer `first`, through further layers, and writes some rows of some of them."""
 
+    context: Context
+    start: Input
+    groups: Groups
+    operator: Callable[[], Operator] | None = None
+    precision: str = "float32"
+    first: int = 0
+    every_row_counts: bool = True
 
-def _embed_columns(
-    context: Context,
-    start: Input,
-    make_operator: Callable[[], Operator] | None,
-    layers: Sequence[int],
-    groups: Sequence[str],
-    precision: str,
-    writer: BundleWriter,
-    *,
-    columns: slice,
-    width: int,
-) -> None:
-    from graphops.embedding.devices import require_device
-    from graphops.embedding.propagate import TooLittleRange, narrowing_on_oom, propagate
+    @property
+    def rows(self) -> int:
+        return sum(self.context.samples.size(group) for groups in self.groups.values() for group in groups)
 
-    device = require_device(context.workspace.device)
-    source = start.open(context.graph, context.workspace.seed)
-    operator = make_operator() if make_operator else None
-    sampled = {group: context.samples.rows(group) for group in groups if group != ALL_ROWS}
-    read = None if ALL_ROWS in groups else np.concatenate(list(sampled.values()))
-    by_shard = [block for shard in pairwise(context.graph.starts) for block in blocks(*shard)]  # as they are read
+    @property
+    def size(self) -> int:
+        return value_bytes(self.precision) * self.rows * self.start.width
 
-    def write(width: int, precision: str) -> None:
-        writer.discard()
-        slabs = propagate(source, operator, columns, layers, width=width, device=device, precision=precision, read=read)
-        for slab in slabs:
-            for group in groups:
-                for block in blocks(0, len(sampled[group])) if group in sampled else by_shard:
-                    values = slab[sampled[group][block] if group in sampled else block]
-                    add_tile(writer, f"{slab.layer}/{group}", block.start, slab.columns.start, values, slab.exponent)
+    def units(self, folder: Location) -> list[Unit[None]]:
+        sizes = {"columns": self.start.width, "rows": self.rows}
+        return column_units(self.context, folder, "slab", self._run, precision=self.precision, **sizes)
 
-    try:
-        narrowing_on_oom(partial(write, precision=precision), width)
-    except TooLittleRange:
-        narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1))
+    def whole(self, key: str, parts: tuple[BundleRef, ...]) -> Stored:
+        """All rows of its last layer."""
+        shape = self.context.graph.nodes, self.start.width
+        return Stored(key, Matrix(f"{max(self.groups)}/{ALL_ROWS}", shape, parts))
 
+    def _run(self, writer: BundleWriter, *, columns: slice, width: int) -> None:
+        from graphops.matrix.devices import require_device
+        from graphops.propagate.layers import TooLittleRange, narrowing_on_oom, propagate
 
-def row_pass(
-    context: Context,
-    folder: Location,
-    open_rows: Callable[[], Callable[[slice], np.ndarray]],
-    *,
-    width: int,
-    read_width: int,
-    held_bytes: int = 0,
-) -> Plan[Stored]:
-    """Stores all rows, shard by shard. `open_rows` gives a function that makes them from `read_width` columns."""
-    graph, step = context.graph, block_rows(max(width, read_width))
-    shards = [graph.rows_of(shard) for shard in range(graph.shards)]
-    receipts = yield from run_units(
-        Unit(
-            folder / f"rows-{i}.json",
-            partial(_store_rows, open_rows=open_rows, rows=rows, step=step),
-            on_actor=True,
-            memory=PROCESS_BYTES + held_bytes + 8 * min(step, graph.nodes) * (width + read_width),
-            advice="lower `dim` or `hidden`",
-            disk=4 * width * (rows.stop - rows.start),
-            covers=f"rows {rows.start} to {rows.stop}",
+        context, steps = self.context, [layer - self.first for layer in self.groups]
+        source = self.start.open(context.graph, context.workspace.seed)
+        operator = self.operator() if self.operator and max(steps) else None
+        names = {group for groups in self.groups.values() for group in groups}
+        sampled = {group: context.samples.rows(group) for group in names - {ALL_ROWS}}
+        by_shard = [block for shard in pairwise(context.graph.starts) for block in blocks(*shard)]  # as they are read
+        slabs = partial(
+            propagate,
+            device=require_device(context.workspace.device),
+            read=None if ALL_ROWS in names else np.concatenate(list(sampled.values())),
+            every_row_counts=self.every_row_counts,
         )
-        for i, rows in enumerate(shards)
-    )
-    return Stored(folder.name, Matrix("rows", (graph.nodes, width), refs(receipts), graph.starts))
+
+        def write(width: int, precision: str) -> None:
+            writer.discard()
+            for slab in slabs(source, operator, columns, steps, width=width, precision=precision):
+                layer = self.first + slab.layer
+                for group in self.groups[layer]:
+                    for block in blocks(0, len(sampled[group])) if group in sampled else by_shard:
+                        values = slab[sampled[group][block] if group in sampled else block]
+                        add_tile(writer, f"{layer}/{group}", block.start, slab.columns.start, values, slab.exponent)
+
+        try:
+            narrowing_on_oom(partial(write, precision=self.precision), width)
+        except TooLittleRange:
+            narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1))
+
+
+def propagated(
+    context: Context, folder: Location, start: Input, operator: Callable[[], Operator], layers: int = 1
+) -> Plan[Stored]:
+    """All rows of `start` after some layers, in files."""
+    columns = ColumnPass(context, start, {layers: [ALL_ROWS]}, operator)
+    return columns.whole(folder.name, refs((yield from run_units(columns.units(folder)))))
+
+
+@dataclass(frozen=True)
+class RowPass:
+    """Stores all rows, shard by shard. `open_rows` gives a function that makes them from `read_width` columns."""
+
+    context: Context
+    open_rows: Callable[[], Callable[[slice], np.ndarray]]
+    width: int
+    read_width: int
+    held_bytes: int = 0
+    precision: str = "float32"  # in which the rows come
+
+    @property
+    def size(self) -> int:
+        return value_bytes(self.precision) * self.context.graph.nodes * self.width
+
+    def units(self, folder: Location) -> list[Unit[None]]:
+        graph, step = self.context.graph, block_rows(max(self.width, self.read_width))
+        return [
+            Unit(
+                folder / f"rows-{shard}.json",
+                partial(_store_rows, open_rows=self.open_rows, rows=rows, step=step),
+                on_actor=True,
+                holds=self.held_bytes + 8 * min(step, graph.nodes) * (self.width + self.read_width),
+                advice="lower `dim` or `hidden`",
+                disk=value_bytes(self.precision) * self.width * (rows.stop - rows.start),
+                covers=f"rows {rows.start} to {rows.stop}",
+            )
+            for shard, rows in enumerate(map(graph.rows_of, range(graph.shards)))
+        ]
+
+    def whole(self, key: str, parts: tuple[BundleRef, ...]) -> Stored:
+        graph = self.context.graph
+        return Stored(key, Matrix("rows", (graph.nodes, self.width), parts, graph.starts))
+
+    def stored_in(self, folder: Location) -> Plan[Stored]:
+        return self.whole(folder.name, refs((yield from run_units(self.units(folder)))))
 
 
 def _store_rows(

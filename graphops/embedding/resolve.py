@@ -1,13 +1,13 @@
-"""From a job's flat candidate to recipes on one graph, with every `auto` and `theory` turned into a number."""
+"""From a job's flat candidate to exprs on one graph, with every `auto` and `theory` turned into a number."""
 
 from graphops.embedding.candidate import Candidate
-from graphops.embedding.inputs import Stored
+from graphops.embedding.expression import Expr, Layer, Propagation
 from graphops.embedding.readouts.balance import Balance
 from graphops.embedding.readouts.concat import Concat
 from graphops.embedding.readouts.depth_sum import DepthSum
 from graphops.embedding.readouts.unit import UnitRows
 from graphops.embedding.readouts.whiten import Whiten
-from graphops.embedding.recipe import Layer, Propagation, Recipe
+from graphops.embedding.source import Stored
 from graphops.errors import InputError
 from graphops.graph import GraphSize
 from graphops.spec import MAX_WIDTH
@@ -33,32 +33,32 @@ def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | Non
     )
 
 
-def recipe_for(candidate: Candidate, depth: int, size: GraphSize, outside: Stored | None = None) -> Recipe:
+def expression_for(candidate: Candidate, depth: int, size: GraphSize, outside: Stored | None = None) -> Expr:
     """`outside` holds the vectors of a candidate with `embeddings`."""
     if candidate.parts:
         parts = [(part, depth) for part in candidate.parts for depth in part.depths]
         balance = Balance(tuple(part.share or 1.0 for part, _ in parts))
-        recipe = Recipe(tuple(recipe_for(part, depth, size) for part, depth in parts), (balance, Concat()))
+        expr = Expr(tuple(expression_for(part, depth, size) for part, depth in parts), (balance, Concat()))
     else:
-        recipe = _from_layers(candidate, depth, propagation_for(candidate, size, outside))
+        expr = _from_layers(candidate, depth, propagation_for(candidate, size, outside))
     if candidate.whiten:
-        recipe = recipe.then(Whiten())
+        expr = expr.then(Whiten())
     for readout in candidate.make_readouts():
-        recipe = readout.extend(recipe)
+        expr = readout.extend(expr)
     if candidate.normalize:
-        recipe = recipe.then(UnitRows())
-    if recipe.width > 2 * MAX_WIDTH:
+        expr = expr.then(UnitRows())
+    if expr.width > 2 * MAX_WIDTH:
         raise InputError(
-            f"candidate {candidate.name!r} would have {recipe.width:,} columns; the limit is {2 * MAX_WIDTH:,}"
+            f"candidate {candidate.name!r} would have {expr.width:,} columns; the limit is {2 * MAX_WIDTH:,}"
         )
-    return recipe
+    return expr
 
 
-def _from_layers(candidate: Candidate, depth: int, propagation: Propagation) -> Recipe:
+def _from_layers(candidate: Candidate, depth: int, propagation: Propagation) -> Expr:
     terms = candidate.terms(depth)
-    recipe = Recipe(tuple(Layer(propagation, layer) for layer in terms))
+    expr = Expr(tuple(Layer(propagation, layer) for layer in terms))
     if candidate.concat:
-        return recipe.then(UnitRows(), Concat())
+        return expr.then(UnitRows(), Concat())
     if candidate.depth_weights and depth:
-        return recipe.then(DepthSum(tuple(terms.values())))
-    return recipe.then(UnitRows()) if candidate.whiten else recipe
+        return expr.then(DepthSum(tuple(terms.values())))
+    return expr.then(UnitRows()) if candidate.whiten else expr

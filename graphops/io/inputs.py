@@ -18,12 +18,12 @@ from graphops.io.columns import (
     require_columns,
 )
 from graphops.io.discovery import find_files
-from graphops.io.doubts import doubts_about_edges
 from graphops.io.features import Features, inspect_features
 from graphops.io.ids import IdKind, canonical_ids, id_kind, is_short, value_type
 from graphops.io.labels import Target, choose_target, read_labels, summarise_labels
 from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
+from graphops.io.warnings import warnings_about_edges
 from graphops.spec import MAX_CLASSES, MAX_NODES, EmbeddingColumns
 
 _GLANCED_ROWS = 4096
@@ -63,7 +63,7 @@ class Table:
 class EdgeTable(Table):
     columns: EdgeColumns
     first_rows: tuple[str, ...] = ()  # as they were understood
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class NodeTable(Table):
     columns: NodeColumns
     features: Features
     target: Target | None  # as far as the first rows show it
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
@@ -228,13 +228,13 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         if name != columns.time and name not in batch.file.found.partition.keys() - set(columns.names)
     }
     is_whole = len(files) == 1 and len(batch.table) < _GLANCED_ROWS
-    doubts = tuple(doubts_about_edges(batch.file, rows, columns, source, is_whole=is_whole))
+    warnings = tuple(warnings_about_edges(batch.file, rows, columns, source, is_whole=is_whole))
     first_rows = tuple(
         f"{rows[columns.source][i]!r} to {rows[columns.target][i]!r}"
         + (f", weight {rows[columns.weight][i]}" if columns.weight else "")
         for i in range(min(3, len(batch.table)))
     )
-    return EdgeTable(key, files, id_types, columns, first_rows, doubts)
+    return EdgeTable(key, files, id_types, columns, first_rows, warnings)
 
 
 def _node_table(
@@ -242,7 +242,7 @@ def _node_table(
 ) -> NodeTable:
     files = _with_rows(key, files)
     columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
-    doubts = [f"{name!r} is the label, so it is no feature" for name in columns.label if name in columns.features]
+    warnings = [f"{name!r} is the label, so it is no feature" for name in columns.label if name in columns.features]
     columns = replace(columns, features=tuple(name for name in columns.features if name not in columns.label))
     require_columns(files, columns.names)
     if columns.id == ROW_NUMBER and len(files) > 1:
@@ -266,7 +266,7 @@ def _node_table(
         summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
         complete = len(batch.table) >= files[0].rows and len(files) == 1
         target = choose_target(summary, source, batch.where(columns.label[0]), complete=complete) or target
-    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features, target, tuple(doubts))
+    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features, target, tuple(warnings))
 
 
 def _first_batches(

@@ -10,11 +10,11 @@ from graphops.embedding.embedded import Embedded
 from graphops.io.settings import Paths
 from graphops.partition.stored import StoredGraph
 from graphops.registry import Method
+from graphops.run.units import Plan, Unit, done, run_units
 from graphops.sampling.base import Calibration, Sample
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import Measured, MeasuredJson
 from graphops.store.bundle import BundleWriter
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, done, run_units
 
 
 class ResultName(NamedTuple):
@@ -41,6 +41,7 @@ class ScoreInfo:
     chance: float | None = None  # its value for an embedding that knows nothing, where that is fixed
     control: str = "noise"  # what it takes to beat, in a statement
     shown: tuple[Literal["terminal", "by depth", "by sparsifier"], ...] = ("terminal",)
+    perfect: float | None = None  # its greatest value, near which a race stops
 
     @property
     def sign(self) -> int:
@@ -119,7 +120,7 @@ class Metric(Method):
                 context.workspace.folder("score", result, context.samples, self) / "scores.json",
                 partial(self._measure, result=result, context=context),
                 on_actor=True,
-                memory=PROCESS_BYTES + self.memory(result, rows, context),
+                holds=self.memory(result, rows, context),
                 advice="lower `dim`" + f", or the sample of {self.name}" * self.selectable,
             )
             for result in results.values()

@@ -64,7 +64,7 @@ class Classification(Metric):
         return super().memory(result, rows, context) + rows * (12 * result.width + 6 * columns)
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        from graphops.embedding.devices import require_device
+        from graphops.matrix.devices import require_device
         from graphops.scoring.probe import TOO_FEW, probe_outputs
 
         if not (target := context.graph.target):

@@ -8,16 +8,16 @@ import numpy as np
 
 from graphops.embedding.embedded import Embedded
 from graphops.graph import TargetKind
+from graphops.matrix.rows import has_collapsed
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
 from graphops.metrics.recoverability import GAIN
-from graphops.rows import has_collapsed
+from graphops.run.units import Plan
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import NO_LABELS, Known
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import COLLAPSED, Measured, with_degrees
 from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out, without_share_bias
-from graphops.store.units import Plan
 
 _ROWS = 20_000
 _LEADERS = 4
@@ -30,6 +30,7 @@ HELD_BACK = ScoreInfo(
     "classes, micro-F1 for several labels, R² for quantities. It sees no test label.",
     watched=False,  # the finalists change from night to night
     decides=True,
+    perfect=1.0,
 )
 
 

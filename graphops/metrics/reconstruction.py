@@ -21,6 +21,7 @@ AUC = ScoreInfo(
     chance=0.5,
     shown=("terminal", "by depth", "by sparsifier"),
     decides=True,
+    perfect=1.0,
 )
 MATCHED = ScoreInfo(
     "reconstruction_auc_matched",

@@ -8,13 +8,13 @@ import numpy as np
 
 from graphops.embedding.embedded import Embedded
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
+from graphops.run.units import Plan, Unit, run_units
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import BATCHES_IN_GROUP, NO_LABELS, Batches
 from graphops.sampling.plan import Context
 from graphops.scoring.batches import BatchScore, EstimatorSettings, Reduced, reduce_batches
 from graphops.scoring.estimate import Estimate, Measured, paired_difference
 from graphops.store.bundle import BundleWriter
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, run_units
 
 _BEHIND_ERRORS, _BEHIND_GAIN = 4.0, 0.01  # a result stops being sampled when it trails the leader by both
 
@@ -103,13 +103,13 @@ class Recoverability(EstimatorSettings, Metric):
             context.workspace.folder("score", result, replace(self, adaptive=True)) / f"{group}.json",
             partial(self._score_group, context=context, result=result, group=group, first=number * BATCHES_IN_GROUP),
             on_actor=True,
-            memory=PROCESS_BYTES + self.memory(result, rows, context) + 12 * min(rows, self.batch_size) ** 2,
+            holds=self.memory(result, rows, context) + 12 * min(rows, self.batch_size) ** 2,
         )
 
     def _score_group(
         self, writer: BundleWriter, context: Context, result: Embedded, group: str, first: int
     ) -> list[BatchScore]:
-        from graphops.embedding.devices import require_device, to_tensor
+        from graphops.matrix.devices import require_device, to_tensor
         from graphops.scoring.estimator import score_batches
 
         assert context.graph.target

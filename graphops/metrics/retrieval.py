@@ -10,7 +10,6 @@ import numpy as np
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.inputs.degree import Popularity
-from graphops.embedding.search import QUERY_BLOCK, TARGET_BLOCK, locate, score_blocks, target_blocks, with_selves
 from graphops.errors import InputError
 from graphops.graph import TARGET
 from graphops.io.settings import Paths
@@ -18,14 +17,15 @@ from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Section
 from graphops.partition.stored import StoredGraph
 from graphops.partition.times import before_latest
 from graphops.partition.views import drop_held_out, view
+from graphops.run.units import Plan, Unit, refs, run_units
 from graphops.sampling.base import ALL_ROWS, Sample
 from graphops.sampling.plan import Context
 from graphops.sampling.queries import EdgeCounts, Queries, draw_queries
 from graphops.scoring.estimate import Measured, MeasuredJson, with_degrees
 from graphops.scoring.lists import Top, merge_tops, recall_and_ndcg, top_of
+from graphops.scoring.search import QUERY_BLOCK, TARGET_BLOCK, locate, score_blocks, target_blocks, with_selves
 from graphops.spec import MAX_SAMPLE, require_range
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_units
 
 MAX_K = 1000
 
@@ -102,7 +102,7 @@ class Retrieval(Metric):
             width = results[name].read_width + results[name].width
             held = 4 * (count * (width + 4 * self.k) + 2 * TARGET_BLOCK * (width + 2 * QUERY_BLOCK))
             function = partial(work, queries=drawn.ref, **given)
-            return Unit(folders[name] / f"{step}.json", function, on_actor=True, memory=PROCESS_BYTES + held)
+            return Unit(folders[name] / f"{step}.json", function, on_actor=True, holds=held)
 
         gathered = yield from run_units(unit(name, "queries", _gather, result=results[name]) for name in results)
         ranked = yield from run_units(
@@ -128,7 +128,7 @@ class Retrieval(Metric):
         vectors: BundleRef,
         shard: int,
     ) -> None:
-        from graphops.embedding.devices import require_device, to_tensor
+        from graphops.matrix.devices import require_device, to_tensor
 
         asked = Queries.load(queries)
         h = to_tensor(Bundle(vectors).array("vectors"), require_device(context.workspace.device))

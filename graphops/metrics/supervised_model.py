@@ -7,15 +7,15 @@ import numpy as np
 
 from graphops.embedding.embedded import Embedded
 from graphops.graph import TEST
+from graphops.matrix.rows import true_values
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
 from graphops.metrics.classification import Classification
-from graphops.rows import true_values
+from graphops.run.units import Plan
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import Labelled
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import Measured
 from graphops.scoring.grades import grade
-from graphops.store.units import Plan
 
 MODEL_ACCURACY = ScoreInfo(
     "model_accuracy",
@@ -45,11 +45,11 @@ class SupervisedModel(Metric):
         return super().plan(context, {name: result for name, result in results.items() if result.saw_labels}, groups)
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        from graphops.embedding.devices import to_tensor
-        from graphops.embedding.training.model import classify, load_parameters
+        from graphops.embedding.neural.model import classify, load_parameters
+        from graphops.matrix.devices import to_tensor
 
         *_, last = result.tiles()
-        if not (last.trained and last.depth == last.trained.depth and context.graph.target):
+        if not (last.trained and last.layer == last.trained.depth and context.graph.target):
             return {}
         known = context.samples.known(Labelled.name)
         test = np.flatnonzero(known["split"] == TEST)

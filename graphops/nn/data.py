@@ -9,12 +9,13 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
-from graphops.embedding.devices import to_tensor
-from graphops.embedding.inputs.norf import Norf, norf, norf_sphere
+from graphops.embedding.inputs.norf import Norf
 from graphops.errors import InputError
 from graphops.graph import NO_SPLIT, TEST, TRAIN, VALID, Graph, Shard, TargetKind
 from graphops.hashing import node_keys
 from graphops.io.ids import canonical_ids
+from graphops.matrix.devices import to_tensor
+from graphops.matrix.norf import norf, norf_sphere
 from graphops.scoring.targets import as_embedding, as_labels
 
 _MASKS = {"train_mask": TRAIN, "val_mask": VALID, "test_mask": TEST}

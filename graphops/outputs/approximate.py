@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphops.embedding.search import Targets
 from graphops.errors import InputError
 from graphops.graph import Shard, blocks, row_norms
+from graphops.scoring.search import Targets
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
 _ROWS_FOR_A_LIST = 40  # what FAISS wants for training

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from graphops.embedding.embedded import Embedded
+from graphops.run.units import Plan
 from graphops.sampling.base import Sample
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import EstimateJson
 from graphops.spec import Settings
 from graphops.store.location import Location
-from graphops.store.units import Plan
 
 
 class Written(NamedTuple):

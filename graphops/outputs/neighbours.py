@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.readouts.unit import UnitRows
-from graphops.embedding.search import QUERY_BLOCK, TARGET_BLOCK, score_blocks, target_blocks, top_scores, with_selves
 from graphops.errors import InputError, did_you_mean
 from graphops.graph import SOURCE, TARGET, Shard, blocks
 from graphops.metrics.retrieval import MAX_K
@@ -20,15 +19,16 @@ from graphops.outputs.base import Output, Written
 from graphops.outputs.parts import write_parts
 from graphops.outputs.popular import most_linked
 from graphops.partition.stored import StoredGraph
+from graphops.run.units import Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.run.workspace import fixed_layout
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.draws import Draw, draw_nodes
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import EstimateJson, Measured
+from graphops.scoring.search import QUERY_BLOCK, TARGET_BLOCK, score_blocks, target_blocks, top_scores, with_selves
 from graphops.spec import require_range
 from graphops.store.bundle import BundleRef, BundleWriter
 from graphops.store.location import Location
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_unit, run_units, units_for
-from graphops.store.workspace import fixed_layout
 
 _CHEAP_PRODUCTS = 5e12  # multiplications; a few minutes of one core
 _WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than the exact search's matrix products
@@ -67,17 +67,17 @@ class Neighbours(Output):
         queries, targets = (_side_size(graph, side) for side in (search.from_side, search.to_side))
         is_cheap = queries * targets * result.width <= _CHEAP_PRODUCTS or workspace.device != "cpu"
         part_rows = min(_QUERY_VALUES // (result.read_width + 8 * self.k), graph.nodes)
-        memory = PROCESS_BYTES + 12 * part_rows * (result.read_width + 8 * self.k)
-        memory += 8 * min(TARGET_BLOCK, graph.nodes) * (2 * result.read_width + 2 * QUERY_BLOCK)
+        holds = 12 * part_rows * (result.read_width + 8 * self.k)
+        holds += 8 * min(TARGET_BLOCK, graph.nodes) * (2 * result.read_width + 2 * QUERY_BLOCK)
         scores, how = {}, "searched exactly"
         if self.search == "approximate" or (self.search == "auto" and not is_cheap):
             approximate.require_faiss("neighbours calls for an approximate search")
             # An index is held twice while it is written or read.
             shard_bytes = 2 * (4 * result.width + 8) * targets // graph.shards + 1
-            at_once = int(np.clip(0.8 * (workspace.memory - memory) // shard_bytes, 1, graph.shards))
+            at_once = int(np.clip(0.8 * (workspace.room - holds) // shard_bytes, 1, graph.shards))
             at_once = fixed_layout(folder, {"shards": at_once})["shards"]
-            memory += at_once * shard_bytes
-            indexed, tuned = yield from self._index(search, folder, list(blocks(0, graph.shards, at_once)), memory)
+            holds += at_once * shard_bytes
+            indexed, tuned = yield from self._index(search, folder, list(blocks(0, graph.shards, at_once)), holds)
             if tuned["reached"] or self.search == "approximate":
                 search, scores = replace(indexed, probes=tuned["probes"]), {"search_recall": tuned["recall"]}
                 how = f"searched by FAISS in {search.probes:,} of its lists for each node"
@@ -88,7 +88,7 @@ class Neighbours(Output):
             staging,
             part_rows=part_rows,
             row_bytes=24 * self.k * queries // graph.nodes,
-            memory=memory,
+            holds=holds,
             one_row_each=False,
         )
         linked = "leaving out linked nodes" if search.exclude_linked else "linked nodes included"
@@ -106,17 +106,17 @@ class Neighbours(Output):
         return _Search(context, result, self.k, from_side, to_side, exclude_linked, needs_edges)
 
     def _index(
-        self, search: "_Search", folder: Location, ranges: Sequence[slice], memory: int
+        self, search: "_Search", folder: Location, ranges: Sequence[slice], holds: int
     ) -> Plan[tuple["_Search", _Tuned]]:
         graph, width = search.context.graph, search.result.width
-        centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, memory=memory))
+        centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, holds=holds))
         building = (partial(search.build, centres=centres.ref, shards=range(some.start, some.stop)) for some in ranges)
         disk = (4 * width + 8) * _side_size(graph, search.to_side) // len(ranges)
-        built = yield from run_units(units_for(folder, "index", building, on_actor=True, memory=memory, disk=disk))
+        built = yield from run_units(units_for(folder, "index", building, on_actor=True, holds=holds, disk=disk))
         search = replace(search, indexes=refs(built))
         expected = _Tuned(probes=1, recall=EstimateJson(value=None, stderr=None), reached=True)
         tune = partial(search.tune, wanted=self.recall, most=_WORTHWHILE_LISTS if self.search == "auto" else 1)
-        tuned = yield from run_unit(Unit(folder / "tuned.json", tune, on_actor=True, memory=memory, expected=expected))
+        tuned = yield from run_unit(Unit(folder / "tuned.json", tune, on_actor=True, holds=holds, expected=expected))
         return search, tuned.info
 
 
@@ -222,7 +222,7 @@ class _Search:
         return with_selves(nodes, Shard.stack(rows))
 
     def _exactly(self, queries: np.ndarray, excluded: Shard) -> Found:
-        from graphops.embedding.devices import require_device, to_tensor
+        from graphops.matrix.devices import require_device, to_tensor
 
         graph, found = self.context.graph, Found.nothing(len(queries), self.k)
         h = to_tensor(queries, require_device(self.context.workspace.device))

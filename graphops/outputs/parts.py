@@ -13,10 +13,10 @@ import xxhash
 from graphops.errors import RunError
 from graphops.graph import blocks
 from graphops.io.ids import plain
+from graphops.run.units import Plan, Unit, run_units
 from graphops.sampling.plan import Context
 from graphops.store.bundle import BundleWriter
 from graphops.store.location import Location
-from graphops.store.units import Plan, Unit, run_units
 
 _CHUNK_BYTES = 16 << 20
 
@@ -38,7 +38,7 @@ def write_parts(
     *,
     part_rows: int,
     row_bytes: int,
-    memory: int,
+    holds: int,
     one_row_each: bool = True,
 ) -> Plan[list[Location]]:
     graph = context.graph
@@ -57,7 +57,7 @@ def write_parts(
                 rows=rows.stop - rows.start if one_row_each else None,
             ),
             on_actor=True,
-            memory=memory,
+            holds=holds,
             output=row_bytes * (rows.stop - rows.start),
             covers=f"rows {rows.start} to {rows.stop}",
             expected=Part(name="", size=0, checksum=""),

@@ -21,6 +21,7 @@ from graphops.metrics.classification import grade_all
 from graphops.outputs.base import Output, Written
 from graphops.outputs.parts import write_parts
 from graphops.outputs.vectors import reading_memory, rows_with_ids
+from graphops.run.units import Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import NO_LABELS, Taught, Tested
 from graphops.sampling.plan import Context
@@ -28,7 +29,6 @@ from graphops.scoring.estimate import EstimateJson
 from graphops.spec import MAX_SAMPLE, require_range
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 from graphops.store.location import Location
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, refs, run_unit, run_units, units_for
 
 FOLDS = 5
 _LEAST_LABELS = 10
@@ -52,16 +52,14 @@ class Predictions(Output):
         if not target or taught["reason"]:
             raise InputError(f"predict needs labels to learn from, but {taught['reason'] or NO_LABELS}")
         folder = context.workspace.folder("predict", result, context.samples, staging)
-        memory = PROCESS_BYTES + 4 * taught["distinct"] * (
-            2 * result.read_width + 2 * result.width + 6 * target.columns
-        )
+        holds = 4 * taught["distinct"] * (2 * result.read_width + 2 * result.width + 6 * target.columns)
         fits = (partial(_fit, context=context, result=result, fold=fold) for fold in range(FOLDS))
-        models = refs((yield from run_units(units_for(folder, "model", fits, on_actor=True, memory=memory))))
+        models = refs((yield from run_units(units_for(folder, "model", fits, on_actor=True, holds=holds))))
         has_test = bool(context.samples.drawn[Tested.name]["sizes"])
         group = Tested.name if has_test else Taught.name
         grade = partial(_grade, context=context, result=result, models=models, group=group)
         graded = yield from run_unit(
-            Unit(folder / "scores.json", grade, on_actor=True, memory=memory, expected=dict[str, EstimateJson]())
+            Unit(folder / "scores.json", grade, on_actor=True, holds=holds, expected=dict[str, EstimateJson]())
         )
         parts = yield from write_parts(
             context,
@@ -70,8 +68,7 @@ class Predictions(Output):
             staging,
             part_rows=_PART_ROWS,
             row_bytes=8 + 4 * target.columns,
-            memory=reading_memory(result, context.graph.nodes)
-            + 16 * min(context.graph.nodes, 1 << 15) * target.columns,
+            holds=reading_memory(result, context.graph.nodes) + 16 * min(context.graph.nodes, 1 << 15) * target.columns,
         )
         on = "test nodes" if has_test else "labelled nodes, each by the model that did not see it"
         return Written(parts, graded.info, f"scored on {context.samples.size(group):,} {on}")
@@ -83,7 +80,7 @@ def _folds(context: Context) -> np.ndarray:
 
 
 def _fit(writer: BundleWriter, context: Context, result: Embedded, fold: int) -> None:
-    from graphops.embedding.devices import require_device
+    from graphops.matrix.devices import require_device
     from graphops.scoring.predictor import fit_predictor
 
     target, workspace, others = context.graph.target, context.workspace, _folds(context) != fold

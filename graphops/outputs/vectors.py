@@ -14,10 +14,10 @@ from graphops.io.vectors import as_lists
 from graphops.metrics.base import ResultName
 from graphops.outputs.parts import write_parts
 from graphops.partition.stored import StoredGraph
+from graphops.run.units import Plan
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 from graphops.store.location import Location
-from graphops.store.units import PROCESS_BYTES, Plan
 
 _PART_VALUES = 1 << 26
 _FULL_WIDTH = 32  # fewer values may cancel by chance
@@ -25,7 +25,7 @@ _FULL_WIDTH = 32  # fewer values may cancel by chance
 
 def reading_memory(result: Embedded, nodes: int) -> int:
     """Of a process that goes through a result block by block."""
-    return PROCESS_BYTES + 16 * min(block_rows(result.read_width), nodes) * result.read_width
+    return 16 * min(block_rows(result.read_width), nodes) * result.read_width
 
 
 def rows_with_ids(
@@ -47,7 +47,7 @@ def save(
         staging,
         part_rows=_PART_VALUES // result.read_width,
         row_bytes=4 * result.width,
-        memory=reading_memory(result, context.graph.nodes),
+        holds=reading_memory(result, context.graph.nodes),
     )
 
 

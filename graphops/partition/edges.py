@@ -12,9 +12,8 @@ from graphops.graph import Shard
 from graphops.io.settings import GraphSource
 from graphops.partition.stored import ShardSummary, add_shard
 from graphops.partition.tally import Counts, Tally
+from graphops.run.exchange import Inbox, add_outbox
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.exchange import Inbox, add_outbox
-from graphops.store.units import PROCESS_BYTES
 
 HUBS = 5
 _HEAVY_SHARDS = 8
@@ -37,7 +36,7 @@ class Bucketed(TypedDict):
 
 def shard_memory(edges: int, attributes: int) -> int:
     """A hub's edges cannot be shared among shards."""
-    return PROCESS_BYTES + edges * (18 + 28 * attributes)
+    return edges * (18 + 28 * attributes)
 
 
 def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:

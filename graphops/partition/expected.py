@@ -10,8 +10,8 @@ from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs
 from graphops.partition.scan import edge_piece_rows
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
+from graphops.run.exchange import relay_levels
 from graphops.store.bundle import BundleRef
-from graphops.store.exchange import relay_levels
 from graphops.store.location import IN_MEMORY, Location
 
 _ASSUMED_EDGES_PER_NODE = 10

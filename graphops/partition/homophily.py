@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from graphops.partition.stored import StoredGraph
+from graphops.run.units import Plan, run_units, units_for
+from graphops.run.workspace import Workspace
 from graphops.store.bundle import BundleWriter
-from graphops.store.units import Plan, run_units, units_for
-from graphops.store.workspace import Workspace
 
 
 def homophily(workspace: Workspace, graph: StoredGraph) -> Plan[float | None]:
@@ -15,7 +15,7 @@ def homophily(workspace: Workspace, graph: StoredGraph) -> Plan[float | None]:
         return None
     work = (partial(_count_alike, graph=graph, number=number) for number in range(graph.shards))
     folder = workspace.folder("homophily", graph)
-    counted = yield from run_units(units_for(folder, "shard", work, memory=graph.edge_task_memory))
+    counted = yield from run_units(units_for(folder, "shard", work, holds=graph.edge_task_holdings))
     alike, compared = np.sum([receipt.info for receipt in counted], axis=0).tolist()
     return alike / compared if compared else None
 

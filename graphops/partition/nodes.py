@@ -15,12 +15,12 @@ from graphops.io.ids import TEXT, plain, split_space
 from graphops.io.labels import Target, encode_labels, unlabelled_rows
 from graphops.io.settings import GraphSource
 from graphops.io.vectors import list_lengths, read_vectors
+from graphops.matrix.sparse import add_sparse_rows
+from graphops.matrix.tiled import add_rows
 from graphops.partition.scan import join_node_rows, node_piece_rows, one_id_type
 from graphops.partition.tally import Counts, Tally
+from graphops.run.exchange import Inbox, add_outbox
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.exchange import Inbox, add_outbox
-from graphops.store.matrix import add_rows
-from graphops.store.sparse import add_sparse_rows
 
 
 class Attributes(TypedDict, total=False):

@@ -12,10 +12,10 @@ from graphops.io.tables import Span, group_spans
 from graphops.partition.edges import Bucketed, bucket_edges
 from graphops.partition.nodes import Numbered
 from graphops.partition.scan import PIECE_ROWS, Scanned, edge_piece_rows, node_piece_rows, scan_edges, scan_nodes
+from graphops.run.exchange import Outbox, deliver
+from graphops.run.units import Plan, Receipt, done, run_units, side_by_side, units_for
 from graphops.store.bundle import BundleWriter
-from graphops.store.exchange import Outbox, deliver
 from graphops.store.location import Location
-from graphops.store.units import Plan, Receipt, done, run_units, side_by_side, units_for
 
 
 def scan_node_table(

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.doubts import two_kinds_of_node
 from graphops.io.features import Features, choose_encoding, merge_feature_summaries
 from graphops.io.ids import is_text, value_type
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
 from graphops.io.labels import Target, choose_target, merge_label_summaries
-from graphops.partition.doubts import doubts_about_ids, doubts_about_labels, doubts_about_nulls
+from graphops.io.warnings import two_kinds_of_node
+from graphops.matrix.tiled import Matrix
 from graphops.partition.edges import build_shard, shard_loads, shard_memory
 from graphops.partition.nodes import Numbered, join_embeddings, number_nodes
 from graphops.partition.passes import bucket_pieces, number_shards, outboxes_of, scan_edge_table, scan_node_table
@@ -24,12 +24,12 @@ from graphops.partition.profile import Profile, profile_graph
 from graphops.partition.scan import Scanned
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
+from graphops.partition.warnings import warnings_about_ids, warnings_about_labels, warnings_about_nulls
+from graphops.run.exchange import deliver
+from graphops.run.units import Plan, Receipt, done, refs, run_units, side_by_side, units_for
+from graphops.run.workspace import fixed_layout, stage_folder
 from graphops.spec import MAX_NODES
-from graphops.store.exchange import deliver
 from graphops.store.location import Location
-from graphops.store.matrix import Matrix
-from graphops.store.units import Plan, Receipt, done, refs, run_units, side_by_side, units_for
-from graphops.store.workspace import fixed_layout, stage_folder
 
 MAX_SHARDS = 4096
 SHARD_EDGE_ROWS = 2_500_000
@@ -104,7 +104,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     building = (partial(build, shard=shard, bucket=buckets[shard], nodes=node_refs[shard]) for shard in range(shards))
     loads = shard_loads([bucket.info for bucket in bucketed], shards)
     built = yield from run_units(
-        replace(unit, memory=max(unit.memory, shard_memory(load, len(attributes))), advice="set more resources.shards")
+        replace(unit, holds=max(unit.holds, shard_memory(load, len(attributes))), advice="set more resources.shards")
         for unit, load in zip(units_for(folder, "shard", building), loads, strict=True)
     )
 
@@ -134,13 +134,13 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         raise _no_edges(edge_tally)
     summaries = [shard.info for shard in numbered], [shard.info for shard in built]
     profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None)
-    profile["warnings"] += [doubt for table in (edges, nodes) if table for doubt in table.doubts]
+    profile["warnings"] += [warning for table in (edges, nodes) if table for warning in table.warnings]
     if not source.id_spaces:
-        profile["warnings"] += doubts_about_ids(edge_tally, node_tally)
+        profile["warnings"] += warnings_about_ids(edge_tally, node_tally)
         if edges and graph.sides is None and (reason := two_kinds_of_node(edges.files[0], edges.columns)):
             profile["warnings"] += [f"{reason}, but ids that they share are read as one node. Set graph.id_spaces"]
-    profile["warnings"] += doubts_about_nulls(edge_tally, {hub["id"]: hub["degree"] for hub in profile["hubs"]})
-    profile["warnings"] += doubts_about_labels(target)
+    profile["warnings"] += warnings_about_nulls(edge_tally, {hub["id"]: hub["degree"] for hub in profile["hubs"]})
+    profile["warnings"] += warnings_about_labels(target)
     return Partitioned(graph, profile)
 
 

@@ -30,8 +30,8 @@ from graphops.io.settings import GraphSource
 from graphops.io.tables import Batch, Span, read_span
 from graphops.io.vectors import as_lists, numbers
 from graphops.partition.tally import EXAMPLES, Counts, Tally
+from graphops.run.exchange import add_outbox
 from graphops.store.bundle import BundleWriter
-from graphops.store.exchange import add_outbox
 
 PIECE_ROWS = 1 << 21
 _POSITION_BITS = 22  # for both ends of a piece's edges

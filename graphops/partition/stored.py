@@ -14,12 +14,12 @@ from graphops.io.features import FeatureColumn, Features
 from graphops.io.ids import in_users_type, plain, split_space
 from graphops.io.labels import Target
 from graphops.io.settings import IdSpaces
+from graphops.matrix.sparse import SparseMatrix
+from graphops.matrix.tiled import Matrix
+from graphops.run.remembered import remembered
+from graphops.run.units import USUAL_HOLDINGS, Receipt, refs
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.store.location import IN_MEMORY
-from graphops.store.matrix import Matrix
-from graphops.store.remembered import remembered
-from graphops.store.sparse import SparseMatrix
-from graphops.store.units import TASK_BYTES, Receipt, refs
 
 
 class ShardSummary(TypedDict):
@@ -197,9 +197,9 @@ class StoredGraph:
         return load() if self.node_refs[0].held else remembered((self.node_refs[0], name), load)
 
     @property
-    def edge_task_memory(self) -> int:
+    def edge_task_holdings(self) -> int:
         """Of a task that looks up the sources of a shard's edges."""
-        return TASK_BYTES + 10 * self.nodes
+        return USUAL_HOLDINGS + 10 * self.nodes
 
     def take(self, name: str, nodes: np.ndarray) -> np.ndarray:
         """`column(name)[nodes]`, one shard at a time."""

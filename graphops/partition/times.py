@@ -12,9 +12,9 @@ from graphops.hashing import mix, to_unit
 from graphops.partition.edges import merge_weights
 from graphops.partition.stored import StoredGraph
 from graphops.partition.views import view
+from graphops.run.units import Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.run.workspace import Workspace
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.units import Plan, Unit, refs, run_unit, run_units, units_for
-from graphops.store.workspace import Workspace
 
 _SAMPLED_EDGES = 1_000_000
 

@@ -9,10 +9,10 @@ import numpy as np
 from graphops.graph import Shard
 from graphops.hashing import edge_hash, to_unit
 from graphops.partition.stored import ShardSummary, StoredGraph, add_shard
+from graphops.run.units import Plan, run_units, units_for
+from graphops.run.workspace import Workspace
 from graphops.spec import Sparsify
 from graphops.store.bundle import BundleWriter
-from graphops.store.units import Plan, run_units, units_for
-from graphops.store.workspace import Workspace
 
 
 class Sparsified(TypedDict):
@@ -61,7 +61,7 @@ def view(workspace: Workspace, graph: StoredGraph, thin: Callable[..., Shard], *
         folder,
         "shard",
         (partial(work, number=number) for number in range(graph.shards)),
-        memory=graph.edge_task_memory,
+        holds=graph.edge_task_holdings,
         disk=(4 * graph.edges.count + 8 * graph.nodes) // graph.shards,
         expected=ShardSummary(degrees=degrees, weight=graph.edges.weight / graph.shards),
     )

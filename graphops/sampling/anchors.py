@@ -9,7 +9,7 @@ from graphops.hashing import node_hash
 from graphops.partition.stored import StoredGraph
 from graphops.sampling.base import Group, Sample
 from graphops.sampling.draws import Draw
-from graphops.store.kept import Kept
+from graphops.store.model import FittedModel
 
 ANCHORS = 4096
 
@@ -19,7 +19,7 @@ class Anchors(Sample):
     """The same for any seed. Those that a recipe has kept come first, so that they last as long as their nodes do."""
 
     name = "anchors"
-    kept: Kept | None = None
+    kept: FittedModel | None = None
 
     def count(self, graph: StoredGraph) -> int:
         return ANCHORS

@@ -8,11 +8,11 @@ from typing import TypedDict
 import numpy as np
 
 from graphops.partition.stored import StoredGraph
+from graphops.run.units import USUAL_HOLDINGS, Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.run.workspace import Workspace
 from graphops.sampling.base import ALL_ROWS, Calibration, Sample, Unusable
 from graphops.sampling.draws import SAMPLER, Draw
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.units import TASK_BYTES, Plan, Unit, refs, run_unit, run_units, units_for
-from graphops.store.workspace import Workspace
 
 
 class Drawn(TypedDict):
@@ -61,8 +61,8 @@ def draw_samples(workspace: Workspace, graph: StoredGraph, wanted: Iterable[Samp
     folder = workspace.folder("sample", graph, SAMPLER, samples)
     draw = partial(_draw_from_shard, graph=graph, samples=samples, seed=workspace.seed)
     draws = (partial(draw, shard=i) for i in range(graph.shards))
-    memory = graph.edge_task_memory if any(sample.reads_edges for sample in samples) else TASK_BYTES
-    offers = yield from run_units(units_for(folder, "shard", draws, memory=memory))
+    holds = graph.edge_task_holdings if any(sample.reads_edges for sample in samples) else USUAL_HOLDINGS
+    offers = yield from run_units(units_for(folder, "shard", draws, holds=holds))
     sizes = {sample.name: sample.expected_sizes(graph) for sample in samples}
     expected = {
         name: Drawn(sizes=some, distinct=sum(some.values()), batch_size=0, reason=None) for name, some in sizes.items()

@@ -10,10 +10,10 @@ import numpy as np
 from graphops.graph import SOURCE, TARGET, Shard
 from graphops.hashing import smallest
 from graphops.partition.stored import StoredGraph
+from graphops.run.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 from graphops.sampling.draws import draw_nodes
 from graphops.sampling.plan import Context
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
-from graphops.store.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 
 
 class EdgeCounts(TypedDict):
@@ -52,7 +52,7 @@ def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Rece
             folder,
             "shard",
             draws,
-            memory=graph.edge_task_memory + 8 * (graph.test.nodes if graph.test else 0),
+            holds=graph.edge_task_holdings + 8 * (graph.test.nodes if graph.test else 0),
             expected=empty,
         )
     )

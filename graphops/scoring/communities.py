@@ -4,7 +4,7 @@ import numpy as np
 
 from graphops.graph import blocks
 from graphops.hashing import generator
-from graphops.rows import unit_rows
+from graphops.matrix.rows import unit_rows
 from graphops.sampling.draws import CALIBRATION_ROWS
 from graphops.scoring.edges import NO_EDGES
 from graphops.scoring.estimate import Measured

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.graph import blocks
-from graphops.rows import has_collapsed, unit_rows
+from graphops.matrix.rows import has_collapsed, unit_rows
 from graphops.sampling.pairs import PairSample
 from graphops.scoring.estimate import COLLAPSED, Estimate, Measured, pool, summarise, with_degrees
 
@@ -18,20 +18,23 @@ _TIE = 1e-6  # distances closer than this differ by rounding alone
 def similarities(h: np.ndarray, pairs: np.ndarray, similarity: str) -> np.ndarray:
     """Unit rows go by minus their distance. It orders pairs as the cosine does, and keeps its precision near 1."""
     found = np.empty(len(pairs))
-    for chunk in blocks(0, len(pairs), max(1, (1 << 18) // h.shape[1])):
+    for chunk in blocks(0, len(pairs), max(1, (1 << 16) // h.shape[1])):
         first, second = h[pairs[chunk, 0]], h[pairs[chunk, 1]]
         if similarity == "cosine":
-            gaps = first - second
-            distances = np.sqrt(np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64))
-            found[chunk] = -np.where(first.any(axis=1) & second.any(axis=1), distances, np.sqrt(2))
+            first -= second
+            found[chunk] = -np.sqrt(np.einsum("ij,ij->i", first, first))
         else:
             found[chunk] = np.einsum("ij,ij->i", first, second, dtype=np.float64)
+    if similarity == "cosine":
+        found[~h.any(axis=1)[pairs].all(axis=1)] = -np.sqrt(2)  # a zero row is like nothing
     return found
 
 
 def _share_below(values: np.ndarray, others: np.ndarray, tie: float) -> np.ndarray:
-    others = np.sort(others)
-    return (np.searchsorted(others, values - tie) + np.searchsorted(others, values + tie, "right")) / (2 * len(others))
+    others, order, shares = np.sort(others), np.argsort(values), np.empty(len(values))
+    ascending = values[order]  # in order, the searches stay in the cache
+    shares[order] = np.searchsorted(others, ascending - tie) + np.searchsorted(others, ascending + tie, "right")
+    return shares / (2 * len(others))
 
 
 def auc(positive: np.ndarray, negative: np.ndarray, tie: float = 0.0) -> Measured:

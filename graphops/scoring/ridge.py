@@ -29,7 +29,9 @@ class Ridge:
             self._rotated = self._x @ vectors
         self._eigenvalues = eigenvalues.clip(0)
         self._blocks = list(blocks(0, rows, max(1, _BLOCK_VALUES // (y.shape[1] + width))))
-        self._along = sum(self._rotated[some].T @ (y[some] - self.intercept) for some in self._blocks)
+        self._along = np.zeros((len(eigenvalues), y.shape[1]))
+        for some in self._blocks:
+            self._along += self._rotated[some].T @ (y[some] - self.intercept)
         self.penalty = self._best_penalty()
 
     def left_out(self) -> np.ndarray:

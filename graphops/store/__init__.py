@@ -1,1 +1,1 @@
-"""graphops' own files: locations, bundles, matrices, and the units of work that write them."""
+"""graphops' own files: locations, and bundles with their checksums."""

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphops.embedding.inputs.norf import norf, norf_sphere
 from graphops.hashing import node_keys
+from graphops.matrix.norf import norf, norf_sphere
 
 
 @pytest.mark.parametrize("make", [norf, norf_sphere])

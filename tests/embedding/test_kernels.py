@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphops
-from graphops.embedding.devices import allocate
-from graphops.embedding.inputs.norf import norf
-from graphops.embedding.kernels import CompiledKernel, TorchKernel
-from graphops.embedding.operator import Operator
-from graphops.embedding.propagate import narrowing_on_oom
 from graphops.graph import Shard
+from graphops.matrix.devices import allocate
+from graphops.matrix.norf import norf
+from graphops.propagate.kernels import CompiledKernel, TorchKernel
+from graphops.propagate.layers import narrowing_on_oom
+from graphops.propagate.operator import Operator
 from references import assert_close, dense_layer, unit
 from support import RAW, generated_graph, public_graph, star
 

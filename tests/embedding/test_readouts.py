@@ -2,8 +2,8 @@ import numpy as np
 import torch
 
 import graphops
-from graphops.embedding.inputs.norf import norf
-from graphops.embedding.products import on_device
+from graphops.matrix.norf import norf
+from graphops.matrix.products import on_device
 from references import assert_close, dense_layer, unit
 from support import RAW
 

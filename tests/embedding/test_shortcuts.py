@@ -7,14 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphops
-from graphops.embedding import locality
 from graphops.embedding.candidate import Candidate
-from graphops.embedding.fill import as_bits, signs_on
-from graphops.embedding.inputs.norf import Signs, norf
-from graphops.embedding.operator import needed_rows, operator_for
-from graphops.embedding.propagate import propagate
+from graphops.embedding.operators import operator_for
 from graphops.embedding.resolve import propagation_for
 from graphops.graph import Generated
+from graphops.matrix.norf import Signs, norf
+from graphops.propagate import locality
+from graphops.propagate.fill import as_bits, signs_on
+from graphops.propagate.layers import propagate
+from graphops.propagate.operator import needed_rows
 from references import assert_close, dense_layer
 from support import assert_same_scores, generated_graph, public_graph, run, saved, write_graph
 
@@ -30,7 +31,7 @@ def propagated(source, operator, layers, rows=EVERY_ROW, **options):
     return np.hstack([np.ldexp(slab[rows].astype(float), slab.exponent) for slab in slabs])
 
 
-@given(st.sampled_from([8, 24, 64]), st.integers(8, 150), st.sampled_from(["float32", "float16"]))
+@given(st.sampled_from([8, 24, 40, 64]), st.integers(8, 150), st.sampled_from(["float32", "float16"]))
 def test_a_first_layer_over_bits(small_graph, width, dim, precision):
     operator, signs = operator_on(small_graph), Signs(small_graph.keys, dim, 3)
     plain = Generated(signs.shape, lambda rows, columns: signs[rows, columns])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphops
-from graphops.embedding.inputs.norf import norf
+from graphops.matrix.norf import norf
 from references import assert_close, dense_layer, dense_links, unit
 from support import RAW, generated_graph, random_tables, run, saved, write_graph
 

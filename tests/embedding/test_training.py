@@ -3,11 +3,11 @@ import pytest
 
 import graphops
 from graphops.embedding.candidate import Candidate
+from graphops.embedding.neural.trainer import Trainer
 from graphops.embedding.resolve import propagation_for
-from graphops.embedding.training.trainer import Trainer
 from graphops.partition.stored import StoredGraph
+from graphops.run.workspace import Workspace
 from graphops.spec import Training
-from graphops.store.workspace import Workspace
 from references import assert_close
 from support import random_tables, write_graph
 

@@ -10,11 +10,12 @@ import torch
 
 from graphops.embedding.aggregators import AGGREGATORS
 from graphops.embedding.candidate import Candidate
-from graphops.embedding.kernels import TorchKernel
-from graphops.embedding.operator import Operator, operator_for
+from graphops.embedding.operators import operator_for
 from graphops.embedding.resolve import propagation_for
-from graphops.embedding.slabs import slab_memory, width_on_card
 from graphops.graph import Shard
+from graphops.propagate.kernels import TorchKernel
+from graphops.propagate.operator import Operator
+from graphops.propagate.slabs import slab_memory, width_on_gpu
 from references import KERNEL_CASES, assert_close, assert_equals_the_formula
 from support import generated_graph
 
@@ -22,7 +23,7 @@ CPU = torch.device("cpu")
 
 
 def interpret():
-    from graphops.embedding.kernels.gpu import TritonKernel
+    from graphops.propagate.kernels.gpu import TritonKernel
 
     for case in KERNEL_CASES:
         assert_equals_the_formula(TritonKernel, *case)
@@ -53,7 +54,7 @@ def compile_for_gpus():
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from graphops.embedding.kernels import gpu
+    from graphops.propagate.kernels import gpu
 
     for capability, stored, weights in [(80, "*fp32", None), (80, "*bf16", "*fp32"), (90, "*fp16", "*fp32")]:
         types = dict.fromkeys(["sums", "own", "factor"], "*fp32") | {"source": stored, "target": stored}
@@ -88,7 +89,7 @@ def test_the_fallback_for_devices_without_triton(case):
 
 def test_slabs_follow_the_card_and_not_the_host():
     nodes = 30_000_000
-    assert [width_on_card(nodes, 256, "float32", gib << 30) for gib in (80, 24, 1)] == [256, 64, 8]
+    assert [width_on_gpu(nodes, 256, "float32", gib << 30) for gib in (80, 24, 1)] == [256, 64, 8]
     assert slab_memory(nodes, 256, "float32", "cuda") < 2 << 30
 
 

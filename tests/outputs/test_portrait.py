@@ -4,7 +4,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from graphops.io.labels import Target
-from graphops.outputs.portrait import picture
+from graphops.outputs.summary import picture
 
 
 @pytest.mark.parametrize(("signal", "low", "high"), [(6, 0.9, 1), (0, 0.25, 0.42)])

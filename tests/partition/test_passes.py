@@ -9,7 +9,7 @@ import pytest
 from graphops import InputError, read_graph
 from graphops.io import tables
 from graphops.partition import passes, scan
-from graphops.store import exchange
+from graphops.run import exchange
 from support import assert_same_scores, edge_set, random_tables, read_results, run, saved, write_graph
 
 CANDIDATES = [{"name": "a", "dim": 16, "features": "norf+contextual"}]

@@ -11,8 +11,8 @@ import chaos
 from graphops import InputError
 from graphops.store import location
 from graphops.store.location import Location
+from graphops_workflows.check import check
 from graphops_workflows.cli import main
-from graphops_workflows.nightly.check import check
 from graphops_workflows.results import locking
 from support import assert_same_scores, run
 

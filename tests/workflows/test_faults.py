@@ -13,13 +13,13 @@ import chaos
 import graphops
 from graphops import InputError
 from graphops.errors import RunError
-from graphops.store import matrix
+from graphops.matrix import tiled as matrix
 from graphops.store.bundle import BundleWriter
 from graphops.store.location import IN_MEMORY, Location
 from graphops_workflows import pipeline
+from graphops_workflows.check import check
 from graphops_workflows.cli import main
 from graphops_workflows.job import preflight
-from graphops_workflows.nightly.check import check
 from graphops_workflows.results.output import OutputFolder
 from references import dense_layer, unit
 from support import random_tables, read_results, run, saved, values, write, write_graph

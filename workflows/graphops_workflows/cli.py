@@ -151,7 +151,7 @@ def _plan(given: argparse.Namespace) -> int:
 
 
 def _check(given: argparse.Namespace) -> int:
-    from graphops_workflows.nightly.check import Thresholds, Unrecorded, check
+    from graphops_workflows.check import Thresholds, Unrecorded, check
 
     thresholds = Thresholds(given.min_effect, given.errors, given.max_shrink)
     fine = DONE

@@ -15,12 +15,13 @@ from typing import Any
 from graphops import __version__
 from graphops.errors import CorruptUnit, InputError, RunError, redact
 from graphops.partition.plan import partition_folder
+from graphops.run.units import forget_unit
 from graphops.store.location import Location
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.file import load_job
-from graphops_workflows.job.preflight import Prepared, prepare, refuse_lost_paths
+from graphops_workflows.job.preflight import ResolvedJob, prepare, refuse_lost_paths
 from graphops_workflows.pipeline import run_pipeline
 from graphops_workflows.progress import log
 from graphops_workflows.report import render_report
@@ -83,7 +84,7 @@ def load_and_run(job: Any, **flags: Any) -> tuple[Job, Document]:
     return loaded, run_job(loaded)
 
 
-def checked_job(job: Job) -> Prepared:
+def checked_job(job: Job) -> ResolvedJob:
     """Also refuses a job that cannot fit, but never on a guess of the graph's size."""
     prepared = prepare(job)
     nodes = prepared.inputs.nodes
@@ -91,7 +92,7 @@ def checked_job(job: Job) -> Prepared:
     return prepared
 
 
-def check_output(prepared: Prepared, folder: OutputFolder) -> None:
+def check_output(prepared: ResolvedJob, folder: OutputFolder) -> None:
     job = prepared.job
     files = [file.found.location for table in prepared.tables for file in table.files]
     folder.check_usable([*prepared.folders, RECIPE_FOLDER], files)
@@ -100,13 +101,13 @@ def check_output(prepared: Prepared, folder: OutputFolder) -> None:
             raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")
 
 
-def finished_in(prepared: Prepared, folder: OutputFolder) -> Document | None:
+def finished_in(prepared: ResolvedJob, folder: OutputFolder) -> Document | None:
     """The results, if the folder holds all of them for this very job and these inputs."""
     results = folder.results()
     return results if results and results["run"]["key"] == prepared.key and not folder.missing_files(results) else None
 
 
-def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[str, StageTime]]:
+def _compute(prepared: ResolvedJob, folder: OutputFolder) -> tuple[Outcome, dict[str, StageTime]]:
     probes = [place / f"probe-{uuid.uuid4().hex}" for place in (folder.scratch, folder.staging)]
     for probe in probes:
         probe.write(b"graphops")
@@ -120,7 +121,7 @@ def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[st
                 probe.delete()
 
 
-def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) -> Outcome:
+def _with_repairs(executor: Executor, prepared: ResolvedJob, folder: OutputFolder) -> Outcome:
     """Repair is resuming: without its receipt a damaged unit is redone, and all the others are reused."""
     damaged: Counter[Location] = Counter()
     while True:
@@ -132,10 +133,10 @@ def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) 
                 raise RunError(f"{error}, each time that it is written") from error
             log.warning("%s; computing it again", error)
             executor.backend.reset()
-            error.receipt.delete()
+            forget_unit(error.receipt)
 
 
-def _document(prepared: Prepared, found: Findings, stages: dict[str, StageTime], seconds: float) -> Document:
+def _document(prepared: ResolvedJob, found: Findings, stages: dict[str, StageTime], seconds: float) -> Document:
     libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray")}
     document = Document(
         format=FORMAT,

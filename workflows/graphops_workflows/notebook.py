@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from graphops.errors import InputError, did_you_mean
 from graphops.io.memory import as_files, as_tables, with_settings, without_folder
 from graphops_workflows.job.file import load_job
-from graphops_workflows.job.placement import is_small
+from graphops_workflows.job.placement import in_this_process, is_small
 from graphops_workflows.job.preflight import prepare
 from graphops_workflows.lifecycle import run_job
 from graphops_workflows.results.document import Document, Recommended, name_of
@@ -54,7 +54,8 @@ class Ranked:
 
     def vectors(self, name: str | None = None) -> pa.Table:
         """`id` and `embedding` of the recommended result, or of one such as "deep-8", which may be computed again."""
-        names = {str(name_of(result)): result["candidate"] for result in self.metrics["results"]}
+        known = [*self.metrics["results"], *self.metrics.get("dropped", ())]
+        names = {str(name_of(result)): result["candidate"] for result in known}
         if name is None:
             name = str(name_of(self.recommended or self.metrics["results"][0]))
         if name not in names:
@@ -92,9 +93,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
             checked = load_job({**job, **changes, "graph": graph, "scratch": None}, out=out)
             # A small graph has no use for a cluster, which would not even see its temporary files.
             if not checked.resources.model_fields_set & {"executor", "address"} and is_small(prepare(checked).inputs):
-                checked = checked.model_copy(
-                    update={"resources": checked.resources.model_copy(update={"executor": "inline"})}
-                )
+                checked = checked.model_copy(update={"resources": in_this_process(checked.resources)})
             document = run_job(checked)
             document["notes"] = [without_folder(note, folder) for note in document["notes"]]
             return Ranked(

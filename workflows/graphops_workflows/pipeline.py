@@ -1,6 +1,7 @@
-"""The whole job: partition, sample, embed, score, rank and save."""
+"""The whole job: partition, sample, race, rank and save."""
 
 from dataclasses import replace
+from functools import partial
 
 from graphops.embedding.inputs import Stored
 from graphops.metrics.base import ResultName, Scores
@@ -9,22 +10,22 @@ from graphops.partition.plan import join_outside, partition
 from graphops.sampling.giveaway import giveaways
 from graphops.store.location import Location
 from graphops_workflows.executor.scheduler import Executor
-from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.progress import log
-from graphops_workflows.results.document import Ranking, name_of
+from graphops_workflows.results.document import Dropped, Ranking, named
 from graphops_workflows.results.findings import describe_output, findings, log_profile
 from graphops_workflows.results.output import Outcome
 from graphops_workflows.results.ranking import rank_all, winners
-from graphops_workflows.results.recommendation import recommend
-from graphops_workflows.stages.embed import embed_trials, prepare_trials
+from graphops_workflows.results.recommendation import recommend, recommended_for
 from graphops_workflows.stages.keep import keep
 from graphops_workflows.stages.needs import estimate_needs
+from graphops_workflows.stages.race import Race
 from graphops_workflows.stages.recipe import recipe_command, stage_recipe
-from graphops_workflows.stages.score import score_results
+from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
 
 
-def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, staging: Location) -> Outcome:
+def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, staging: Location) -> Outcome:
     inputs, workspace = prepared.inputs, prepared.workspace(scratch)
 
     with executor.stage("partition"):
@@ -43,32 +44,34 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
 
     with executor.stage("sample"):
         profile["homophily"] = executor.run(homophily(workspace, graph))
-        trials = executor.run(prepare_trials(prepared, workspace, graph, outside))
-        whole = trials[0]
+        race = Race(prepared, executor.run(prepare_variants(prepared, workspace, graph, outside)))
+        whole = race.whole
         for warning in executor.run(giveaways(whole.context)):
             log.warning("warning: %s", warning)
             profile["warnings"].append(warning)
+    for due in race.rungs():
+        with executor.stage("embed"):
+            executor.run(race.embed(due))
+        with executor.stage("score"):
+            executor.run(race.score())
+        if not prepared.saves_all:
+            executor.run(race.retain(race.judge()))
 
-    with executor.stage("embed"):
-        embedded = executor.run(embed_trials(prepared, trials))
-
-    with executor.stage("score"):
-        scores = executor.run(score_results(trials, embedded))
-    rankings = rank_all(scores, whole.controls)
+    scores, rankings = race.scores, rank_all(race.scores, whole.controls)
     found = findings(
-        prepared, whole.context, profile, joined=joined, results=embedded[0], scores=scores, rankings=rankings
+        prepared, whole.context, profile, joined=joined, results=race.results, scores=scores, rankings=rankings
     )
+    found["dropped"] = [Dropped(**named(name), reason=reason) for name, reason in race.dropped.items()]
     found["recommended"] = recommend(prepared.purposes, scores, rankings, whole.controls, prepared.sound_defaults)
-
     with executor.stage("save"):
         choice = _choose(prepared, scores, rankings, whole.controls)
-        staged = executor.run(write_results(prepared, whole, embedded[0], choice, staging))
+        staged = executor.run(write_results(prepared, whole, race.results, choice, staging))
         sketched = list(dict.fromkeys([choice.recommended, *choice.saved]))
         kept = executor.run(keep(whole, staged.results, sketched, choice.recommended, staging))
     if found["recommended"]:
         found["recommended"]["picture"] = kept.packed["picture"]
     found["sketches"], found["recipe"] = kept.sketches, recipe_command(prepared.job)
-    recipe = stage_recipe(prepared, graph, choice.recommended, whole.recipes[choice.recommended], kept.packed, staging)
+    recipe = stage_recipe(prepared, graph, choice.recommended, whole.exprs[choice.recommended], kept.packed, staging)
     found["outputs"] = {
         output.folder: describe_output(output, choice.outputs[output], written)
         for output, written in staged.outputs.items()
@@ -76,12 +79,9 @@ def run_pipeline(executor: Executor, prepared: Prepared, scratch: Location, stag
     return Outcome(found, staged.parts, recipe)
 
 
-def _choose(prepared: Prepared, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:
-    def best_for(*purposes: str) -> ResultName:
-        recommended = recommend([*purposes, *prepared.purposes], scores, rankings, controls, prepared.sound_defaults)
-        return name_of(recommended) if recommended else next(iter(scores))
-
-    saved = list(scores) if prepared.saves_all else []
+def _choose(prepared: ResolvedJob, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:
+    best_for = partial(recommended_for, prepared, scores, rankings, controls)
+    recommended, saved = best_for(prepared.purposes[0]), list(scores) if prepared.saves_all else []
     if prepared.job.save == "best":
-        saved = list(dict.fromkeys([best_for(), *winners(rankings).values()]))
-    return Choice(best_for(), saved, {output: best_for(output.purpose) for output in prepared.job.outputs})
+        saved = list(dict.fromkeys([recommended, *winners(rankings).values()]))
+    return Choice(recommended, saved, {output: best_for(output.purpose) for output in prepared.job.outputs})

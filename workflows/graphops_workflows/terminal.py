@@ -8,10 +8,10 @@ from graphops.embedding.theory import theorem_status
 from graphops.metrics.base import ResultName
 from graphops.partition.expected import expected_size
 from graphops.partition.plan import partition_folder
+from graphops.run.units import format_bytes
 from graphops.scoring.estimate import Estimate, EstimateJson
 from graphops.store.checked import read_checked
-from graphops.store.units import format_bytes
-from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.lifecycle import finished_in
 from graphops_workflows.results.document import Document
 from graphops_workflows.results.output import OutputFolder
@@ -53,24 +53,24 @@ def ranked_table(document: Document) -> str:
     return "\n".join([*_table(table_rows(document)), "", *table_notes(document)])
 
 
-def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
+def describe_plan(prepared: ResolvedJob, folder: OutputFolder) -> Iterator[str]:
     inputs, size, needs = prepared.inputs, expected_size(prepared.inputs), expected_needs(prepared)
     yield from prepared.notes
     if inputs.edges:
         yield f"graph.edges: the first edges are {'; '.join(inputs.edges.first_rows)}"
-        yield from (f"warning: {doubt}" for doubt in inputs.edges.doubts)
+        yield from (f"warning: {warning}" for warning in inputs.edges.warnings)
     types = dict.fromkeys(str(kind) for table in inputs.tables for kind in table.id_types)
     yield f"ids: {', '.join(types) or 'integers if every id is a plain integer, otherwise strings'}"
     nodes = f"{size.nodes:,} nodes" if inputs.nodes else f"perhaps {size.nodes:,} nodes (a guess, with no node table)"
     yield f"size: {nodes}, {inputs.edges.rows if inputs.edges else 0:,} edge rows, {size.feature_width:,} features"
     yield f"metrics: {', '.join(prepared.job.metrics or ())}"
     yield ""
-    recipes = prepared.recipes(size, expected_outside(prepared, size.nodes))
+    exprs = prepared.exprs(size, expected_outside(prepared, size.nodes))
     rows = [
         [
             candidate.name,
             ", ".join(map(str, candidate.depths)),
-            str(recipes[ResultName(candidate.name, candidate.depths[-1])].width),
+            str(exprs[ResultName(candidate.name, candidate.depths[-1])].width),
             theorem_status(candidate, size, degrees_known=False),
         ]
         for candidate in prepared.candidates
@@ -86,7 +86,7 @@ def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
     yield f"already done: {_already_done(prepared, folder)}"
 
 
-def _already_done(prepared: Prepared, folder: OutputFolder) -> str:
+def _already_done(prepared: ResolvedJob, folder: OutputFolder) -> str:
     if finished_in(prepared, folder):
         return f"everything; {folder.root} holds the results"
     current = partition_folder(folder.scratch, prepared.inputs).name

@@ -11,7 +11,7 @@ from graphops.registry import Method
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from graphops.embedding.layer import LayerWeights
+    from graphops.embedding.neural.layer import LayerWeights
 
 
 class Coefficients(NamedTuple):

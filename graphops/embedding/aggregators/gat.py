@@ -8,7 +8,7 @@ from graphops.embedding.aggregators.base import Aggregator, Attention, Traits
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from graphops.embedding.layer import LayerWeights
+    from graphops.embedding.neural.layer import LayerWeights
 
 
 def _leaky_relu(values: "Tensor") -> "Tensor":

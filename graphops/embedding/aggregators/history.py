@@ -10,7 +10,7 @@ from graphops.spec import require_range
 
 
 @dataclass(frozen=True)
-class History(Aggregator):
+class UserHistory(Aggregator):
     """h_i ← deg(i)^a·h_i + Σ_j h_j / deg(j)^a, where a is the `exponent`. The larger it is, the more popularity counts.
 
     Over `factors`, a target keeps the first term, and a source becomes the sum of the targets in its history.

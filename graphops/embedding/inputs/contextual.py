@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from graphops.embedding.inputs.base import Input
 from graphops.embedding.inputs.norf import Norf
+from graphops.embedding.source import Input
 from graphops.graph import Generated, GraphSize, Rows, Table2D
 from graphops.partition.stored import StoredGraph
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphops.embedding.inputs.base import Input
+from graphops.embedding.source import Input
 from graphops.graph import Table2D
 from graphops.partition.stored import StoredGraph
 

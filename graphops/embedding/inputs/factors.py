@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 
 from graphops.embedding.aggregators.regularised import Regularised
-from graphops.embedding.decorrelate import in_rounds
-from graphops.embedding.inputs.base import Input
 from graphops.embedding.inputs.norf import Norf
+from graphops.embedding.source import Input, SubspaceIteration
 from graphops.graph import TARGET, Generated, Table2D
 from graphops.partition.stored import StoredGraph
-from graphops.sampling.plan import Context
 from graphops.spec import require_range
-from graphops.store.units import Plan
 
 
 @dataclass(frozen=True)
@@ -38,8 +35,8 @@ class Factors(Norf):
         super().__post_init__()
         require_range("options.rounds", self.rounds, 1, 64)
 
-    def prepare(self, context: Context) -> Plan[Input]:
-        has_sides = context.graph.sides is not None
-        aggregator = Regularised(self_weight=0 if has_sides else 1, damping=0.5).on(context.graph.size)
+    def define(self, graph: StoredGraph) -> Input:
+        has_sides = graph.sides is not None
+        aggregator = Regularised(self_weight=0 if has_sides else 1, damping=0.5).on(graph.size)
         start = _OnTargets(self.dim, self.distribution)
-        return in_rounds(context, start, aggregator, rounds=self.rounds, layers=4 if has_sides else 8, centred=False)
+        return SubspaceIteration(start, aggregator, self.rounds, layers=4 if has_sides else 8, centred=False)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from graphops.embedding.inputs.base import Input
+from graphops.embedding.source import Input
 from graphops.errors import InputError
 from graphops.graph import Generated, GraphSize, Rows, Table2D
 from graphops.partition.stored import StoredGraph

@@ -1,14 +1,13 @@
 """NORF, pulled towards the graph's strongest directions."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from graphops.embedding.aggregators.regularised import Regularised
-from graphops.embedding.decorrelate import in_rounds
-from graphops.embedding.inputs.base import Input
 from graphops.embedding.inputs.norf import Norf
-from graphops.sampling.plan import Context
+from graphops.embedding.source import Input, SubspaceIteration
+from graphops.partition.stored import StoredGraph
 from graphops.spec import require_range
-from graphops.store.units import Plan
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,14 @@ class Rounds(Norf):
     round_layers: int = 4
     round_self_weight: float = 0.1
     round_damping: float = 3.0
+    round_precision: Literal["float32", "float16"] = "float32"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("options.rounds", self.rounds, 1, 64)
         require_range("options.round_layers", self.round_layers, 1, 16)
 
-    def prepare(self, context: Context) -> Plan[Input]:
-        aggregator = Regularised(self.round_self_weight, self.round_damping).on(context.graph.size)
+    def define(self, graph: StoredGraph) -> Input:
+        aggregator = Regularised(self.round_self_weight, self.round_damping).on(graph.size)
         start = Norf(self.dim, self.distribution)
-        return in_rounds(context, start, aggregator, rounds=self.rounds, layers=self.round_layers, centred=True)
+        return SubspaceIteration(start, aggregator, self.rounds, self.round_layers, True, self.round_precision)

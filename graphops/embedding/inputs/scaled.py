@@ -8,26 +8,26 @@ from typing import Self
 
 import numpy as np
 
-from graphops.embedding.axes import principal_axes
-from graphops.embedding.inputs.base import Input
 from graphops.embedding.inputs.degree import standard_log_degrees
-from graphops.embedding.passes import row_pass
-from graphops.embedding.scaling import TREATMENTS, apply_scaling, fit_scaling
+from graphops.embedding.inputs.scaling import TREATMENTS, apply_scaling, fit_scaling
+from graphops.embedding.passes import RowPass
+from graphops.embedding.source import Input
 from graphops.graph import GraphSize
+from graphops.matrix.axes import principal_axes
+from graphops.matrix.sparse import add_sparse_rows
 from graphops.partition.stored import StoredGraph
+from graphops.run.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 from graphops.sampling.base import Calibration
 from graphops.sampling.plan import Context
 from graphops.spec import MAX_WIDTH, require_range
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 from graphops.store.location import Location
-from graphops.store.sparse import add_sparse_rows
-from graphops.store.units import PROCESS_BYTES, Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 
 _FITTED_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
-class Scaled(Input):
+class ScaledFeatures(Input):
     """Each column by its own statistics, then the log degree. Past `dim` columns, their principal components."""
 
     name = "scaled"
@@ -53,7 +53,7 @@ class Scaled(Input):
             fitted = yield from self._fit_on_sample(context, folder)
         open_rows = partial(_open_scaled, graph, fitted.ref)
         read_width = 2 * graph.encoding.stored_width
-        stored = yield from row_pass(context, folder, open_rows, width=self.width, read_width=read_width)
+        stored = yield from RowPass(context, open_rows, self.width, read_width).stored_in(folder)
         return replace(stored, fitted=fitted.ref, treatments=tuple(fitted.info))
 
     def _fit_on_sample(self, context: Context, folder: Location) -> Plan[Receipt[list[str]]]:
@@ -64,8 +64,8 @@ class Scaled(Input):
             units_for(folder, "sample", gather, disk=8 * rows * stored_width // graph.shards)
         )
         fit = partial(self._fit, graph=graph, parts=refs(gathered), seed=context.workspace.seed)
-        memory = PROCESS_BYTES + 40 * rows * stored_width + 40 * self.feature_width * self.width
-        unit = Unit(folder / "fit.json", fit, on_actor=True, memory=memory, expected=list[str]())
+        holds = 40 * rows * stored_width + 40 * self.feature_width * self.width
+        unit = Unit(folder / "fit.json", fit, on_actor=True, holds=holds, expected=list[str]())
         return (yield from run_unit(unit))
 
     def _fit(self, writer: BundleWriter, graph: StoredGraph, parts: Sequence[BundleRef], seed: int) -> list[str]:

@@ -1,6 +1,6 @@
 """Steps from whole rows of layers to the rows of a result. Each file here adds one."""
 
-from graphops.embedding.readouts.base import Fitted, Readout
+from graphops.embedding.expression import Fitted, Readout
 from graphops.registry import Registry
 
 __all__ = ["READOUTS", "Fitted", "Readout"]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphops.embedding.readouts.base import Fitted, Readout
-from graphops.rows import true_values
-from graphops.store.matrix import Scaled
+from graphops.embedding.expression import Fitted, Readout
+from graphops.matrix.rows import true_values
+from graphops.matrix.tiled import Scaled
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphops.embedding.axes import principal_axes
-from graphops.embedding.readouts.base import Fitted, Readout
-from graphops.rows import true_values
+from graphops.embedding.expression import Fitted, Readout
+from graphops.matrix.axes import principal_axes
+from graphops.matrix.rows import true_values
+from graphops.matrix.tiled import Scaled
 from graphops.spec import MAX_WIDTH, require_range
-from graphops.store.matrix import Scaled
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.embedding.aggregators.grnn import Grnn
+from graphops.embedding.expression import Expr, Fitted, Layer, Propagation, Readout
 from graphops.embedding.inputs.degree import LogDegree
-from graphops.embedding.readouts.base import Fitted, Readout
-from graphops.embedding.recipe import Layer, Propagation, Recipe
-from graphops.rows import true_values
+from graphops.matrix.rows import true_values
+from graphops.matrix.tiled import Scaled
 from graphops.spec import require_range
-from graphops.store.matrix import Scaled
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,8 @@ class Degree(Readout):
     def __post_init__(self) -> None:
         require_range("the scale of degree", self.scale, 0, 1_000_000)
 
-    def extend(self, recipe: Recipe) -> Recipe:
-        return Recipe((recipe, Layer(Propagation(LogDegree(), Grnn()), 0)), (self,))
+    def extend(self, expr: Expr) -> Expr:
+        return Expr((expr, Layer(Propagation(LogDegree(), Grnn()), 0)), (self,))
 
     def widths(self, widths: list[int]) -> list[int]:
         return [sum(widths)]

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from graphops.embedding.readouts.base import Fitted, Readout
-from graphops.rows import unit_rows
-from graphops.store.matrix import Scaled
+from graphops.embedding.expression import Fitted, Readout
+from graphops.matrix.rows import unit_rows
+from graphops.matrix.tiled import Scaled
 
 
 @dataclass(frozen=True)

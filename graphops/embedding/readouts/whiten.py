@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphops.embedding.readouts.base import Fitted, Readout
+from graphops.embedding.expression import Fitted, Readout
 from graphops.graph import blocks as row_blocks
-from graphops.rows import true_values
-from graphops.store.matrix import Scaled
+from graphops.matrix.rows import true_values
+from graphops.matrix.tiled import Scaled
+from graphops.matrix.whitening import inverse_root
 
 _FLOOR = 1e-6  # of the mean variance; weaker directions are mostly rounding error
 
@@ -24,9 +25,8 @@ class Whiten(Readout):
         rows = true_values(*blocks[0])
         mean = rows.mean(axis=0, dtype=np.float64)
         centred = rows - mean
-        variances, axes = np.linalg.eigh(centred.T @ centred / len(rows))
-        variances = variances.clip(0) + _FLOOR * variances.mean() + 1e-12
-        return {"mean": mean.astype(np.float32), "matrix": ((axes / np.sqrt(variances)) @ axes.T).astype(np.float32)}
+        matrix = inverse_root(centred.T @ centred / len(rows), _FLOOR, 1e-12)
+        return {"mean": mean.astype(np.float32), "matrix": matrix}
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
         rows = true_values(*blocks[0])

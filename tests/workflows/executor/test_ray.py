@@ -18,13 +18,13 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 from graphops.errors import InputError, RunError
+from graphops.run.units import Unit, run_units, units_for
 from graphops.store.local_copies import local_copies
 from graphops.store.location import Location
-from graphops.store.units import Unit, run_units, units_for
+from graphops_workflows.check import check
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.executor.worker import WorkerSetup, run_unit
 from graphops_workflows.job.config import Resources
-from graphops_workflows.nightly.check import check
 from graphops_workflows.results import locking
 from servers import QUICK_FAILURE_DETECTION, marked_processes, private_environment, wait_until
 from support import assert_same_scores, random_tables, read_results, run, saved, write_graph

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from graphops import InputError
-from graphops.embedding import passes
+from graphops.matrix import residency
+from graphops.run.units import run_units, units_for
 from graphops.store.location import Location
-from graphops.store.units import run_units, units_for
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.job.config import Resources
 from support import assert_same_scores, run, saved
@@ -48,7 +48,7 @@ def test_a_lone_result_is_written_once(tmp_path, small_files, monkeypatch):
     plain = run(tmp_path / "plain", small_files, CANDIDATES)
     assert any("/slab-" in name for name in created)
     created.clear()
-    monkeypatch.setattr(passes, "LEAST_HELD_BYTES", 0)
+    monkeypatch.setattr(residency, "LEAST_RESIDENT_BYTES", 0)
     assert_same_scores(plain, run(tmp_path / "held", small_files, CANDIDATES, {"actors": 2, "shards": 3}))
     np.testing.assert_array_equal(saved(tmp_path / "plain", "a-3")[1], saved(tmp_path / "held", "a-3")[1])
     assert not any("/slab-" in name for name in created)

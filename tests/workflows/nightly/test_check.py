@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphops import InputError
+from graphops_workflows.check import check
 from graphops_workflows.cli import main
-from graphops_workflows.nightly.check import check
 from graphops_workflows.nightly.history import History, Record
 from support import random_tables, read_results, run, write, write_graph
 

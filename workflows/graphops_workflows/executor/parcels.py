@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.cloudpickle import CloudPickler
 
-from graphops.store.units import Unit
+from graphops.run.units import Unit
 
 _LONG = 64
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from graphops.errors import GraphopsError, RunError, redact
-from graphops.store.units import TASK_BYTES, Fork, Plan, Receipt, Unit, side_by_side, too_large
+from graphops.run.units import TASK_BYTES, Fork, Plan, Receipt, Unit, side_by_side, too_large
 from graphops_workflows.progress import Progress, log
 from graphops_workflows.results.document import StageTime
 
@@ -88,8 +88,12 @@ class Executor:
             yield
             finished = True
         finally:
-            seconds = progress.close(finished=finished) + (self.stages[name]["seconds"] if name in self.stages else 0)
-            self.stages[name] = {"seconds": round(seconds, 3), "units": progress.total, "reused": progress.reused}
+            before = self.stages.get(name, StageTime(seconds=0, units=0, reused=0))
+            self.stages[name] = StageTime(
+                seconds=round(before["seconds"] + progress.close(finished=finished), 3),
+                units=before["units"] + progress.total,
+                reused=before["reused"] + progress.reused,
+            )
 
     def run_all(self, plans: Sequence[Plan[T]]) -> list[T]:
         return self.run(side_by_side(plans))
@@ -170,7 +174,7 @@ class Executor:
 
 
 def _finished(units: Sequence[Unit]) -> dict[int, Receipt]:
-    if all(unit.receipt.is_local or unit.held for unit in units):
+    if all(unit.receipt.is_local or unit.resident for unit in units):
         receipts = [unit.finished() for unit in units]
     else:
         with ThreadPoolExecutor(16) as pool:

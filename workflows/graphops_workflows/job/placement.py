@@ -5,10 +5,11 @@ import sys
 
 from graphops.io.inputs import GraphInputs
 from graphops_workflows.job.config import Resources
-from graphops_workflows.job.machine import actor_count
+from graphops_workflows.job.machine import actor_count, local_cores
 
 _SMALL_EDGES = 1_000_000
 _SMALL_VALUES = 50_000_000
+_MOST_THREADS = 8
 _THREADED_TIMES = 16  # up to this many times that size, Ray's start and exit would be a quarter of a run or more
 
 
@@ -35,12 +36,18 @@ def is_small(inputs: GraphInputs, times: int = 1) -> bool:
     return values <= times * _SMALL_VALUES and (inputs.edges.rows if inputs.edges else 0) <= times * _SMALL_EDGES
 
 
+def in_this_process(resources: Resources) -> Resources:
+    """For a small graph. Its matrices are too small for BLAS to share out, so each core takes units of its own."""
+    cores = 1 if resources.device == "cuda" else min(local_cores() // resources.threads, _MOST_THREADS)
+    return resources.model_copy(update={"executor": "inline", "actors": resources.actors or max(cores, 1)})
+
+
 def settle_executor(resources: Resources, inputs: GraphInputs) -> Resources:
     """A small graph runs in this process, unless the job asks for Ray, for actors, or has a cluster."""
     if not is_local(resources) or resources.model_fields_set & {"executor", "actors", "address"}:
         return resources
     if is_small(inputs):
-        return resources.model_copy(update={"executor": "inline"})
+        return in_this_process(resources)
     if is_small(inputs, _THREADED_TIMES):
         return resources.model_copy(update={"executor": "inline", "actors": actor_count(resources, local=True)})
     return resources

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from graphops import __version__
 from graphops.embedding.candidate import Candidate
+from graphops.embedding.expression import Expr
 from graphops.embedding.inputs import Stored
-from graphops.embedding.recipe import Recipe
-from graphops.embedding.resolve import recipe_for
+from graphops.embedding.resolve import expression_for
 from graphops.errors import InputError
 from graphops.graph import GraphSize
 from graphops.hashing import digest
@@ -27,10 +27,10 @@ from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import ResultName, Task
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import default_shards
+from graphops.run.workspace import SCRATCH_VERSION, Workspace
 from graphops.sampling.draws import SAMPLER
-from graphops.store.kept import Kept
 from graphops.store.location import Location, retrying
-from graphops.store.workspace import SCRATCH_VERSION, Workspace
+from graphops.store.model import FittedModel
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count
 from graphops_workflows.job.placement import inside_ray_job, is_local, settle_executor
@@ -38,10 +38,10 @@ from graphops_workflows.job.sweep import SOUND_DEFAULTS, Situation, catalogue, s
 
 
 @dataclass(frozen=True)
-class Prepared:
+class ResolvedJob:
     given: Job
     job: Job  # with its defaults filled in
-    kept: Kept | None
+    kept: FittedModel | None
     candidates: tuple[Candidate, ...]
     purposes: tuple[str, ...]  # what the vectors are for, in the job's order
     metrics: tuple[Metric, ...]  # with those that come unasked
@@ -87,6 +87,20 @@ class Prepared:
         return self.job.save == "all" or (self.job.save == "best" and len(self.results) == 1)
 
     @property
+    def writes_rows(self) -> bool:
+        return self.job.save != "none" or bool(self.job.outputs)
+
+    @property
+    def is_raced(self) -> bool:
+        """Results that a job names, or saves, are always computed."""
+        return not self.given.candidates and not self.saves_all
+
+    @property
+    def asked_purposes(self) -> tuple[str, ...]:
+        """Of the default metrics, only the first says what the vectors are for."""
+        return self.purposes if self.given.metrics else self.purposes[:1]
+
+    @property
     def similarity(self) -> str:
         return "dot" if any(metric.by_inner_product for metric in self.metrics) else "cosine"
 
@@ -96,9 +110,9 @@ class Prepared:
         vectors = [f"embeddings/{name}" for name in self.results if self.job.save != "none"]
         return vectors + [output.folder for output in self.job.outputs]
 
-    def recipes(self, size: GraphSize, outside: Mapping[str, Stored]) -> dict[ResultName, Recipe]:
+    def exprs(self, size: GraphSize, outside: Mapping[str, Stored]) -> dict[ResultName, Expr]:
         return {
-            name: recipe_for(candidate, name.layers, size, outside.get(name.candidate))
+            name: expression_for(candidate, name.layers, size, outside.get(name.candidate))
             for name, candidate in self.results.items()
         }
 
@@ -112,7 +126,8 @@ class Prepared:
             slab_width=resources.slab_width,
             actors=self.actors,
             kept=self.kept,
-            may_hold=resources.executor == "inline" and self.saves_all and self.job.keep != "all",
+            resident=resources.memory // 2 if resources.executor == "inline" and self.job.keep != "all" else 0,
+            keeps_all=self.job.keep == "all",
         )
 
 
@@ -131,13 +146,13 @@ def refuse_lost_paths(job: Job) -> None:
 
 
 @retrying
-def prepare(job: Job) -> Prepared:
+def prepare(job: Job) -> ResolvedJob:
     local = is_local(job.resources)
     if local and job.resources.device == "cuda":
-        from graphops.embedding.devices import require_device
+        from graphops.matrix.devices import require_device
 
         require_device(job.resources.device)
-    kept = Kept.open(Location.of(job.recipe)) if job.recipe else None
+    kept = FittedModel.open(Location.of(job.recipe)) if job.recipe else None
     inputs = inspect_graph(job.graph)
     if kept and kept.description["features"]:
         inputs = with_encoding(inputs, Features.from_json(kept.description["features"]))
@@ -162,7 +177,8 @@ def prepare(job: Job) -> Prepared:
         job.section(kind) for kind in METRICS if kind.name in names or (not kind.selectable and kind.is_default(task))
     )
     metrics += tuple(companion for metric in metrics for companion in metric.companions())
-    situation = Situation(task.has_edges, bool(inputs.nodes and inputs.nodes.features.columns), task.purposes)
+    has_features = bool(inputs.nodes and inputs.nodes.features.columns)
+    situation = Situation(task.has_edges, has_features, task.purposes, inputs.edges.rows if inputs.edges else 0)
     listed = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
     candidates = tuple(listed) or sweep_for(situation)
     taken = {candidate.name for candidate in candidates}
@@ -178,7 +194,7 @@ def prepare(job: Job) -> Prepared:
             raise InputError(f"candidate {candidate.name!r} is supervised, and the graph has no labels")
         if paths := candidate.embeddings:
             outside[candidate.name] = inspect_embeddings(candidate.name, paths, candidate.columns, job.graph, notes)
-    return Prepared(
+    return ResolvedJob(
         given=job,
         kept=kept,
         job=job.model_copy(update={"candidates": candidates, "metrics": names, "resources": resources}),

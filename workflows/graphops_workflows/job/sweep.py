@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 
 from graphops.embedding.candidate import Candidate
 
+_LARGE_EDGE_ROWS = 1_000_000  # past this, the layers take most of a job's time
+
 
 @dataclass(frozen=True)
 class Situation:
     has_edges: bool = True
     has_features: bool = False
     purposes: tuple[str, ...] = ()
+    edge_rows: int = 0
 
 
 def _with_degree(candidate: Candidate) -> Candidate:
@@ -35,9 +38,19 @@ _TABLE = Candidate("table", features="scaled", dim=512, aggregator="walk", layer
 _AROUND = replace(_TABLE, layers=(1, 2), readout=({"name": "components", "width": 128},))
 _CONTEXT = Candidate("context", parts=(replace(_TABLE, share=2.0), _AROUND), normalize=False)
 _JOINED = Candidate("joined", parts=(*_CONTEXT.parts, _with_degree(_BLEND)), normalize=False)
+
+# The same in float16, which halves the time and the memory of a layer.
+_DEEP_HALF = replace(_DEEP, name="deep_half", precision="float16")
+_WHITENED_HALF = replace(_WHITENED, name="whitened_half", precision="float16")
+_ROUNDS_HALF = replace(_ROUNDS, name="rounds_half", precision="float16", options={"round_precision": "float16"})
+_BLEND_HALF = replace(
+    _BLEND, name="blend_half", parts=(replace(_ROUNDS_HALF, layers=2), _LANDMARKS, replace(_WHITENED_HALF, layers=16))
+)
+_JOINED_HALF = replace(_JOINED, name="joined_half", parts=(*_CONTEXT.parts, _with_degree(_BLEND_HALF)))
+
 _DIFFUSED = Candidate("diffused", features="scaled", dim=128, aggregator="gcn", layers=4)
 # Where the labels are too few to decide, the first of these that a job has is recommended.
-SOUND_DEFAULTS = ("diffused", "joined", "blend", "table")
+SOUND_DEFAULTS = ("diffused", "joined", "joined_half", "blend", "blend_half", "table")
 
 _FOR_RETRIEVAL = [
     Candidate(
@@ -49,13 +62,16 @@ _FOR_RETRIEVAL = [
 
 
 def catalogue(situation: Situation) -> dict[str, Candidate]:
+    whitened_depths = (16, 32, 64) if "links" in situation.purposes else (16, 32)
     candidates = (
         Candidate("paper", weights="mean", layers=2),
         Candidate("shallow", dim=512, layers=(1, 2)),
+        Candidate("narrow", layers=(1, 2)),
         Candidate("fastrp", aggregator="fastrp"),
         _DEEP,
-        replace(_WHITENED, layers=(16, 32, 64)) if "links" in situation.purposes else _WHITENED,
-        *map(_with_degree, (_ROUNDS, _LANDMARKS, _BLEND)),
+        _DEEP_HALF,
+        *(replace(each, layers=whitened_depths) for each in (_WHITENED, _WHITENED_HALF)),
+        *map(_with_degree, (_ROUNDS, _ROUNDS_HALF, _LANDMARKS, _BLEND, _BLEND_HALF)),
         Candidate("features", features="contextual", layers=0),
         _SMOOTHED,
         replace(_SMOOTHED, name="hops", layers=2, concat=True),
@@ -64,6 +80,7 @@ def catalogue(situation: Situation) -> dict[str, Candidate]:
         _CONTEXT,
         _DIFFUSED,
         _JOINED,
+        _JOINED_HALF,
         *_FOR_RETRIEVAL,
         Candidate("noise", layers=0),
     )
@@ -78,4 +95,9 @@ def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
         names += ["shallow", "deep", "whitened", "rounds", "landmarks", "blend"]
     if situation.has_features and set(situation.purposes) != {"retrieval"}:
         names += ["table", "context", "diffused", "joined"] if situation.has_edges else ["table"]
-    return tuple(catalogue(situation)[name] for name in [*names, "noise"])
+    known = catalogue(situation)
+    if situation.edge_rows > _LARGE_EDGE_ROWS:
+        names = [f"{name}_half" if f"{name}_half" in known else name for name in names]
+        if situation.purposes[:1] == ("labels",):  # the second half of `shallow` serves reconstruction alone
+            names = ["narrow" if name == "shallow" else name for name in names]
+    return tuple(known[name] for name in [*names, "noise"])

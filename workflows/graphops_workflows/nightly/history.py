@@ -13,7 +13,7 @@ from graphops.errors import InputError
 from graphops.hashing import digest
 from graphops.metrics import METRICS
 from graphops.metrics.base import ResultName
-from graphops.outputs.portrait import Sketch
+from graphops.outputs.summary import Sketch
 from graphops.store.location import Location
 from graphops_workflows.results.document import Document, name_of
 
@@ -95,6 +95,7 @@ class Record:
     seed: int | None = None  # unknown in the first release's files, like the sketches
     sketches: dict[str, Sketch] = field(default_factory=dict)  # by result and settings
     leaders: frozenset[tuple[ResultName, str]] = frozenset()  # with the score that each won; not stored
+    dropped: frozenset[ResultName] = frozenset()  # by the race; not stored
 
     @staticmethod
     def of(results: Document) -> "Record":
@@ -140,6 +141,7 @@ class Record:
             seed=job["seed"],
             sketches={f"{name} {settings[name]}": found for name, found in results.get("sketches", {}).items()},
             leaders=frozenset((name_of(winner), score) for score, winner in results["best"].items()),
+            dropped=frozenset(map(name_of, results.get("dropped", ()))),
         )
 
     @property

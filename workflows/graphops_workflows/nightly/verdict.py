@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from graphops.metrics import score_info
-from graphops.outputs.portrait import likeness
+from graphops.outputs.summary import likeness
 from graphops.spec import require_range
 from graphops_workflows.nightly.history import Record, Verdict
 
@@ -128,7 +128,7 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
     for name in dict.fromkeys(
         score.candidate
         for score in baseline[0].scores
-        if score.identity not in scored and score_info(score.metric).watched
+        if score.identity not in scored and score.result not in run.dropped and score_info(score.metric).watched
     ):
         yield Finding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")
 

@@ -28,7 +28,7 @@ def choose(measured: Mapping[ResultName, Measured], sign: int, default: ResultNa
     names, found = list(measured), list(measured.values())
     summaries = [sign * each.summaries for each in found if each.summaries is not None]
     values = np.array([sign * (each.estimate.value or 0) for each in found])
-    if default in measured:
+    if default and default in measured:
         errors = [paired_difference(each, summaries[names.index(default)]).stderr or 0 for each in summaries]
         values -= np.square(errors) / _USUAL_GAP
     best = int(values.round(7).argmax()) if default in measured else 0

@@ -4,7 +4,7 @@ from typing import Any, NotRequired, TypedDict
 
 from graphops.io.inputs import Fingerprint
 from graphops.metrics.base import ResultName
-from graphops.outputs.portrait import Picture, Sketch
+from graphops.outputs.summary import Picture, Sketch
 from graphops.partition.plan import Coverage
 from graphops.partition.profile import Profile
 from graphops.partition.views import Sparsified
@@ -27,6 +27,10 @@ class Result(Named):
     sparsify: NotRequired[Sparsified]
     coverage: NotRequired[Coverage]
     training_loss: NotRequired[list[float]]
+
+
+class Dropped(Named):
+    reason: str
 
 
 class Place(Named):
@@ -63,6 +67,7 @@ class Sampling(TypedDict):
 class Findings(TypedDict):
     graph: Profile
     results: list[Result]
+    dropped: NotRequired[list[Dropped]]  # results of the default sweep that were never computed
     recommended: NotRequired[Recommended | None]
     outputs: NotRequired[dict[str, OutputSummary]]
     sketches: NotRequired[dict[str, Sketch]]

@@ -14,7 +14,7 @@ from graphops.partition.tally import describe_account
 from graphops.partition.views import describe_sparsifier
 from graphops.sampling.draws import SAMPLER
 from graphops.sampling.plan import Context
-from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.progress import log
 from graphops_workflows.results.document import Findings, OutputSummary, Ranking, Result, Sampling, named
 from graphops_workflows.results.ranking import winners
@@ -30,12 +30,12 @@ def log_profile(partitioned: Partitioned, joined: Mapping[str, Outside]) -> None
         log.info("%s; it covers %.1f%% of the nodes", describe_account(name, rows), 100 * share)
     if target:
         log.info("%s", f"labels: {target.describe()}, on {profile['labelled']:,} of {profile['nodes']:,} nodes")
-    for doubt in profile["warnings"]:
-        log.warning("warning: %s", doubt)
+    for warning in profile["warnings"]:
+        log.warning("warning: %s", warning)
 
 
 def findings(
-    prepared: Prepared,
+    prepared: ResolvedJob,
     context: Context,
     profile: Profile,
     *,
@@ -75,7 +75,7 @@ def findings(
     batch_size = max(drawn["batch_size"] for drawn in context.samples.drawn.values())
     return Findings(
         graph=profile,
-        results=[describe(name, candidate) for name, candidate in prepared.results.items()],
+        results=[describe(name, candidate) for name, candidate in prepared.results.items() if name in scores],
         best={score: named(name) for score, name in winners(rankings).items()},
         ranking=rankings,
         sampling=Sampling(sampler=SAMPLER, batch_size=batch_size),

@@ -98,7 +98,10 @@ def notes_on(document: Document, scores: Collection[str]) -> list[str]:
             reasons.append(result["sparsify"]["note"])
         for reason in reasons:
             about[reason][name_of(result)] = None
+    computed = set(map(name_of, document["results"]))
+    for dropped in document.get("dropped", ()):
+        about[f"not computed, since {dropped['reason']}"][name_of(dropped)] = None
     return [
-        f"{'All results' if len(names) == len(document['results']) > 1 else ', '.join(map(str, names))}: {reason}."
+        f"{'All results' if names.keys() == computed and len(names) > 1 else ', '.join(map(str, names))}: {reason}."
         for reason, names in about.items()
     ]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from graphops.metrics import METRICS, ScoreInfo
 from graphops.metrics.base import ResultName, Scores
 from graphops.scoring.estimate import COLLAPSED, Estimate, Measured, paired_difference
+from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.results.choice import choose
 from graphops_workflows.results.document import Ranking, Recommended, name_of, named
 from graphops_workflows.results.ranking import list_names
@@ -90,3 +91,11 @@ def _controls(
     if chance := ranked[choice].chance:
         lines.append(f"Knowing nothing of the nodes gives {chance.value:.3f}.")
     return lines
+
+
+def recommended_for(
+    job: ResolvedJob, scores: Scores, rankings: Mapping[str, Ranking], controls: Collection[ResultName], purpose: str
+) -> ResultName:
+    """If nothing was ranked for that purpose, the job's own purposes decide, or else its order."""
+    found = recommend([purpose, *job.purposes], scores, rankings, controls, job.sound_defaults)
+    return name_of(found) if found else next(iter(scores))

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import xxhash
 
-from graphops.embedding.carry import arrays_to_keep, is_fitted_afresh
 from graphops.embedding.embedded import Embedded
-from graphops.embedding.recipe import Recipe
+from graphops.embedding.expression import Expr
+from graphops.embedding.model import arrays_to_keep, is_fitted_afresh
 from graphops.metrics.base import ResultName
 from graphops.outputs.parts import Part, is_staged
-from graphops.outputs.portrait import Picture, Sketch, picture, sketch
+from graphops.outputs.summary import Picture, Sketch, picture, sketch
+from graphops.run.units import Plan, Unit, run_unit, run_units
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.plan import Context
 from graphops.store.bundle import BundleWriter
-from graphops.store.kept import pack
 from graphops.store.location import Location
-from graphops.store.units import PROCESS_BYTES, Plan, Unit, run_unit, run_units
-from graphops_workflows.stages.embed import Results, Trial
+from graphops.store.model import pack
+from graphops_workflows.stages.variants import GraphVariant, Results
 
 
 class Packed(Part):
@@ -26,18 +26,18 @@ class Packed(Part):
     picture: Picture
 
 
-class Keepsakes(NamedTuple):
+class Artifacts(NamedTuple):
     sketches: dict[str, Sketch]
     packed: Packed
 
 
 def keep(
-    whole: Trial, results: Results, names: Collection[ResultName], chosen: ResultName, staging: Location
-) -> Plan[Keepsakes]:
+    whole: GraphVariant, results: Results, names: Collection[ResultName], chosen: ResultName, staging: Location
+) -> Plan[Artifacts]:
     context = whole.context
 
-    def memory(name: ResultName) -> int:
-        return PROCESS_BYTES + 16 * context.samples.size(Anchors.name) * results[name].read_width
+    def holds(name: ResultName) -> int:
+        return 16 * context.samples.size(Anchors.name) * results[name].read_width
 
     def folder(name: ResultName) -> Location:
         return context.workspace.folder("keep", results[name], name, staging)
@@ -45,31 +45,31 @@ def keep(
     sketching = (
         Unit(
             folder(name) / "sketch.json",
-            partial(_sketch, context, whole.recipes[name], results[name]),
+            partial(_sketch, context, whole.exprs[name], results[name]),
             on_actor=True,
-            memory=memory(name),
+            holds=holds(name),
         )
         for name in names
     )
     sketches = yield from run_units(sketching)
     packing = Unit(
         folder(chosen) / "recipe.json",
-        partial(_pack, context, whole.recipes[chosen], results[chosen], staging),
+        partial(_pack, context, whole.exprs[chosen], results[chosen], staging),
         on_actor=True,
-        memory=memory(chosen),
+        holds=holds(chosen),
         intact=partial(is_staged, staging=staging),
     )
     packed = yield from run_unit(packing)
-    return Keepsakes({str(name): receipt.info for name, receipt in zip(names, sketches, strict=True)}, packed.info)
+    return Artifacts({str(name): receipt.info for name, receipt in zip(names, sketches, strict=True)}, packed.info)
 
 
-def _sketch(context: Context, recipe: Recipe, result: Embedded, writer: BundleWriter) -> Sketch:
+def _sketch(context: Context, expr: Expr, result: Embedded, writer: BundleWriter) -> Sketch:
     keys = context.samples.known(Anchors.name)["keys"]
-    return sketch(keys, result.rows(Anchors.name), afresh=is_fitted_afresh(context, recipe, result))
+    return sketch(keys, result.rows(Anchors.name), afresh=is_fitted_afresh(context, expr, result))
 
 
-def _pack(context: Context, recipe: Recipe, result: Embedded, staging: Location, writer: BundleWriter) -> Packed:
-    arrays = arrays_to_keep(context, recipe, result)
+def _pack(context: Context, expr: Expr, result: Embedded, staging: Location, writer: BundleWriter) -> Packed:
+    arrays = arrays_to_keep(context, expr, result)
     data, name = pack(arrays), f"{writer.attempt}.npz"
     (staging / name).write(data)
     labels = context.samples.known(Anchors.name).get("labels")

@@ -3,19 +3,22 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, NoReturn, TypeVar
 
+from graphops.embedding.evaluate import layers_of
 from graphops.embedding.inputs import Stored
-from graphops.embedding.slabs import slab_width
+from graphops.matrix.tiled import Matrix
+from graphops.metrics.base import ResultName
 from graphops.partition.expected import expected_graph, expected_size, partition_disk
 from graphops.partition.stored import StoredGraph
+from graphops.propagate.slabs import slab_width
+from graphops.run.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan, too_large
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY, Location
-from graphops.store.matrix import Matrix
-from graphops.store.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan, too_large
-from graphops_workflows.job.preflight import Prepared
-from graphops_workflows.stages.embed import embed_trials, prepare_trials
-from graphops_workflows.stages.score import score_plans
+from graphops_workflows.job.preflight import ResolvedJob
+from graphops_workflows.stages.race import Race
+from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
 
 RAY_BYTES = 600 << 20  # the driver and Ray's own processes
@@ -61,11 +64,11 @@ class _Rehearsal:
         return _Unread(ref) if unit.expected is None else Receipt(unit.expected, ref)
 
 
-def expected_outside(prepared: Prepared, nodes: int) -> dict[str, Stored]:
+def expected_outside(prepared: ResolvedJob, nodes: int) -> dict[str, Stored]:
     return {name: Stored(name, Matrix(name, (nodes, table.width), ())) for name, table in prepared.outside.items()}
 
 
-def expected_needs(prepared: Prepared, *, nodes: int | None = None) -> Needs:
+def expected_needs(prepared: ResolvedJob, *, nodes: int | None = None) -> Needs:
     """From the files' footers. `nodes` replaces what they say."""
     size = expected_size(prepared.inputs)
     size = replace(size, nodes=nodes) if nodes else size
@@ -73,32 +76,40 @@ def expected_needs(prepared: Prepared, *, nodes: int | None = None) -> Needs:
     return estimate_needs(prepared, graph, expected_outside(prepared, size.nodes))
 
 
-def estimate_needs(prepared: Prepared, graph: StoredGraph, outside: Mapping[str, Stored]) -> Needs:
+def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[str, Stored]) -> Needs:
     """Peak figures. Raises InputError if an actor's budget is too small."""
     rehearsal, workspace = _Rehearsal(), prepared.workspace(IN_MEMORY)
-    trials = rehearsal.run(prepare_trials(prepared, workspace, graph, outside))
-    embedded = rehearsal.run(embed_trials(prepared, trials))
-    for plan in score_plans(trials, embedded, None) + score_plans(trials, embedded, {name: {} for name in embedded[0]}):
-        with suppress(_Unknown):
-            rehearsal.run(plan)
-    widest = sorted(embedded[0], key=lambda name: -embedded[0][name].read_width)
+    race = Race(prepared, rehearsal.run(prepare_variants(prepared, workspace, graph, outside)))
+    widest: list[ResultName] = []
+    for due in race.rungs():  # as if nothing were dropped, and the widest and dearest results were leading
+        rehearsal.run(race.embed(due))
+        for plan in race.score_plans(final=False) + race.score_plans(final=True):
+            with suppress(_Unknown):
+                rehearsal.run(plan)
+        widest = sorted(race.results, key=lambda name: race.results[name].width)[::-1]
+        if not prepared.saves_all:
+            rehearsal.run(race.retain(widest[:_EXPECTED_WINNERS]))
     saved = {"all": widest, "best": widest[:_EXPECTED_WINNERS], "none": []}[prepared.job.save]
     choice = Choice(widest[0], saved, dict.fromkeys(prepared.job.outputs, widest[0]))
-    rehearsal.run(write_results(prepared, trials[0], embedded[0], choice, IN_MEMORY))
+    rehearsal.run(write_results(prepared, race.whole, race.results, choice, IN_MEMORY))
 
     units = rehearsal.units.values()
     if (largest := max(units, key=lambda unit: unit.memory)).memory > max(workspace.memory, TASK_BYTES):
         raise too_large(largest, workspace.memory)
     actor = max((unit.memory for unit in units if unit.on_actor), default=PROCESS_BYTES)
     features = graph.encoding.stored_width + sum(stored.width for stored in outside.values())
-    layers = [layer for recipe in trials[0].recipes.values() for layer in recipe.layers()]
+    layers = layers_of(race.whole.exprs.values())
     scratch = Location.of(prepared.job.scratch or prepared.job.out)
     # Threads share one process.
     shared = RAY_BYTES if prepared.job.resources.executor == "ray" else (1 - prepared.actors) * PROCESS_BYTES
+    most_disk = max(accumulate(unit.disk + unit.output for unit in units))
+    output = sum(unit.output for unit in units)
     return Needs(
         slab_width=max(slab_width(graph.nodes, each.width, each.propagation.precision, workspace) for each in layers),
         actor_memory=actor,
-        total_memory=prepared.actors * max(largest.memory, TASK_BYTES) + shared + sum(unit.held for unit in units),
-        scratch_disk=sum(unit.disk for unit in units) + partition_disk(prepared.inputs, graph, features, scratch),
-        output_disk=sum(unit.output for unit in units),
+        total_memory=prepared.actors * max(largest.memory, TASK_BYTES)
+        + shared
+        + max(accumulate(unit.resident for unit in units)),
+        scratch_disk=most_disk - output + partition_disk(prepared.inputs, graph, features, scratch),
+        output_disk=output,
     )

@@ -7,15 +7,15 @@ from typing import Any
 import yaml
 
 from graphops.embedding.candidate import Candidate
-from graphops.embedding.recipe import Recipe
+from graphops.embedding.expression import Expr
 from graphops.metrics.base import ResultName
 from graphops.partition.stored import StoredGraph
 from graphops.store.checked import write_checked
-from graphops.store.kept import ARRAYS, DESCRIPTION, FORMAT
 from graphops.store.location import Location, is_uri
+from graphops.store.model import ARRAYS, DESCRIPTION, FORMAT
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.file import each_text
-from graphops_workflows.job.preflight import Prepared
+from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.results.output import RECIPE, RECIPE_FOLDER
 from graphops_workflows.stages.keep import Packed
 
@@ -31,7 +31,7 @@ def recipe_command(job: Job) -> str:
 
 
 def stage_recipe(
-    prepared: Prepared, graph: StoredGraph, name: ResultName, recipe: Recipe, packed: Packed, staging: Location
+    prepared: ResolvedJob, graph: StoredGraph, name: ResultName, expr: Expr, packed: Packed, staging: Location
 ) -> dict[str, Location]:
     """The staged files, by their names in the output."""
     candidate = prepared.results[name]
@@ -39,11 +39,11 @@ def stage_recipe(
         "format": FORMAT,
         "checksum": packed["checksum"],
         "arrays": packed["arrays"],
-        "width": recipe.width,
+        "width": expr.width,
         "features": asdict(graph.encoding) if candidate.uses_features else None,
     }
     write_checked(staging / DESCRIPTION, description)
-    settings = _settings(prepared, candidate, name.layers, recipe)
+    settings = _settings(prepared, candidate, name.layers, expr)
     # Texts are quoted, since this writer and the job's reader differ on what else could be a number.
     text = yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
     (staging / RECIPE).write((_HEADER + text).encode())
@@ -62,14 +62,14 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def _settings(prepared: Prepared, candidate: Candidate, depth: int, recipe: Recipe) -> dict[str, Any]:
+def _settings(prepared: ResolvedJob, candidate: Candidate, depth: int, expr: Expr) -> dict[str, Any]:
     job, nodes = prepared.job, prepared.inputs.nodes
     dropped = {"predict", "neighbours", "save", "out", "scratch", "keep", "metrics"}
     settings = job.model_copy(update={"candidates": (candidate,)}).to_json(exclude_defaults=True, exclude=dropped)
     (stated,), graph = settings["candidates"], settings["graph"]
     stated |= {"name": candidate.name, "layers": [depth]}
     if candidate.dim == "auto":  # it would follow the number of nodes
-        stated["dim"] = getattr(next(recipe.layers()).propagation.input, "dim", "auto")
+        stated["dim"] = getattr(next(expr.layers()).propagation.input, "dim", "auto")
     for section, key in ((graph, "edges"), (graph, "nodes"), (stated, "embeddings")):
         if paths := section.get(key):
             section[key] = each_text(

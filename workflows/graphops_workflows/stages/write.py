@@ -6,10 +6,12 @@ from typing import NamedTuple
 from graphops.metrics.base import ResultName
 from graphops.outputs.base import Output, Written
 from graphops.outputs.vectors import save
+from graphops.run.units import Plan, side_by_side
+from graphops.sampling.anchors import Anchors
+from graphops.sampling.base import ALL_ROWS
 from graphops.store.location import Location
-from graphops.store.units import Plan, side_by_side
-from graphops_workflows.job.preflight import Prepared
-from graphops_workflows.stages.embed import Results, Trial, embed_results, output_groups
+from graphops_workflows.job.preflight import ResolvedJob
+from graphops_workflows.stages.variants import GraphVariant, Results
 
 
 class Choice(NamedTuple):
@@ -24,17 +26,11 @@ class Staged(NamedTuple):
     results: Results  # those that have their anchors' rows
 
 
-def write_results(prepared: Prepared, whole: Trial, scored: Results, choice: Choice, staging: Location) -> Plan[Staged]:
-    full, context = scored, whole.context
-    if not prepared.saves_all and (choice.saved or choice.outputs):
-        full = {
-            **scored,
-            **(
-                yield from embed_results(
-                    whole, [*choice.saved, *choice.outputs.values()], output_groups(prepared, whole)
-                )
-            ),
-        }
+def write_results(
+    prepared: ResolvedJob, whole: GraphVariant, scored: Results, choice: Choice, staging: Location
+) -> Plan[Staged]:
+    context, wanted = whole.context, dict.fromkeys([*choice.saved, *choice.outputs.values()])
+    full = {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
     written = yield from side_by_side(
         output.write(context, full[name], staging, prepared.similarity) for output, name in choice.outputs.items()
     )

@@ -1,0 +1,22 @@
+"""All layers of a propagation that mixes columns, each of which is stored whole."""
+
+from graphops.embedding.expression import Propagation
+from graphops.embedding.neural.layer import run_layer
+from graphops.embedding.neural.sharded_layer import ShardedSteps
+from graphops.embedding.neural.training import train
+from graphops.embedding.passes import Trained
+from graphops.embedding.source import Input
+from graphops.run.units import Plan
+from graphops.sampling.plan import Context
+
+
+def neural_layers(
+    context: Context, propagation: Propagation, start: Input, depth: int
+) -> Plan[tuple[list[Input], Trained | None]]:
+    """Layers 0 to `depth`, and the weights if they were trained."""
+    trained = (yield from train(context, propagation, start)) if propagation.train else None
+    layers = [start]
+    for number in range(1, depth + 1):
+        steps = ShardedSteps(context, propagation, number, trained.checkpoint if trained else None)
+        layers.append((yield from run_layer(propagation, steps, layers[-1])))
+    return layers, trained

@@ -1,0 +1,47 @@
+"""Training as a chain of units, each of which is a checkpoint."""
+
+from functools import partial
+
+from graphops.embedding.expression import Propagation
+from graphops.embedding.passes import Trained
+from graphops.embedding.source import Input
+from graphops.graph import blocks
+from graphops.run.units import USUAL_HOLDINGS, Plan, Unit, run_unit
+from graphops.sampling.plan import Context
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+
+
+def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trained]:
+    settings = propagation.train
+    assert settings
+    is_supervised = settings.objective == "supervised"
+    if propagation in context.fits:
+        return Trained(context.fits[propagation], (), propagation.trained_depth, is_supervised)
+    folder = context.workspace.folder("train", context.graph, propagation)
+    weights = sum(propagation.width(i) * propagation.width(i + 1) for i in range(propagation.trained_depth))
+    holds = USUAL_HOLDINGS + 24 * context.graph.nodes + 48 * weights
+    checkpoint = None
+    losses = []
+    for steps in blocks(0, settings.steps, settings.checkpoint_steps):
+        work = partial(_train_steps, context, propagation, start, checkpoint, range(steps.start, steps.stop))
+        unit = Unit(
+            folder / f"step-{steps.stop}.json", work, on_actor=True, holds=holds, disk=12 * weights, expected=0.0
+        )
+        receipt = yield from run_unit(unit)
+        checkpoint = receipt.ref
+        losses.append(receipt.info)
+    assert checkpoint
+    return Trained(checkpoint, tuple(losses), propagation.trained_depth, is_supervised)
+
+
+def _train_steps(
+    context: Context, propagation: Propagation, start: Input, last: BundleRef | None, steps: range, writer: BundleWriter
+) -> float:
+    from graphops.embedding.neural.trainer import Trainer
+
+    source = start.open(context.graph, context.workspace.seed)
+    trainer = Trainer(propagation, source, context.graph, context.workspace, Bundle(last).arrays() if last else None)
+    loss = trainer.run(steps)
+    for name, values in trainer.checkpoint().items():
+        writer.add(name, values)
+    return loss

@@ -1,1 +1,0 @@
-"""Fitting the weights of a propagation's layers on sampled neighbourhoods."""

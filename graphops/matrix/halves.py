@@ -1,0 +1,15 @@
+"""Between float16 and float32. NumPy takes several times as long as torch, which uses the processor's instruction."""
+
+import numpy as np
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    import torch
+
+    return torch.from_numpy(np.require(values, requirements="W")).float().numpy()
+
+
+def halved(values: np.ndarray) -> np.ndarray:
+    import torch
+
+    return torch.from_numpy(values).half().numpy()

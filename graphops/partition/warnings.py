@@ -1,0 +1,38 @@
+"""Input that is valid as it stands, but probably not what its owner meant."""
+
+import unicodedata
+from collections.abc import Iterator, Mapping
+
+from graphops.io.labels import Target
+from graphops.partition.tally import Tally
+
+_NULLS = ("\\N", "NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>")
+
+
+def warnings_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
+    """Typed tables that disagree are refused. Text has no types, and a stray row such as a total looks like this."""
+    if edges.rows and nodes.rows and bool(edges.not_integer) != bool(nodes.not_integer):
+        yield (
+            f"{edges.not_integer or nodes.not_integer}, while the other table has only integers. "
+            "All ids are read as strings; remove that row if it does not belong"
+        )
+
+
+def warnings_about_nulls(edges: Tally, hub_degrees: Mapping[str, int]) -> Iterator[str]:
+    """A missing end point that was written as a word joins nodes that have nothing in common."""
+    for word in _NULLS:
+        if hub_degrees.get(word, 0) > 1 or (word == _NULLS[0] and (edges.not_integer or "").endswith(f" {word!r}")):
+            yield f"graph.edges: {word} is read as a node. If it means a missing id, set graph.text.null_id to '{word}'"
+
+
+def warnings_about_labels(target: Target | None) -> Iterator[str]:
+    if not (target and target.classes):
+        return
+    if target.kind == "classes" and target.classes[0] == -1 and target.classes != (-1, 1):
+        yield "the label -1 counts as a class. If it means unknown, set graph.unlabelled to -1"
+    spelled: dict[str, str] = {}
+    for label in () if target.numeric else target.classes:
+        first = spelled.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(" ."), label)
+        if first != label:
+            yield f"the labels {first!a} and {label!a} count as two classes. If they are one, spell them alike"
+            return

@@ -1,0 +1,90 @@
+"""Running the compiled kernel over shards and threads."""
+
+from bisect import bisect_left
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphops.graph import Shard
+from graphops.propagate.kernels.llvm import Variant, compile_layer
+from graphops.propagate.operator import Operator, SomeRows
+
+_THREADED_EDGES = 1 << 17
+_EDGES_FOR_A_ROW = 8  # reading and writing a row costs about as much as this many cached edges
+
+
+class Bits(NamedTuple):
+    """A slab whose values are all ±magnitude. At one bit each, it mostly stays in the cache."""
+
+    packed: Tensor  # uint8
+    magnitude: float
+
+
+class CompiledKernel:
+    def __init__(self, operator: Operator) -> None:
+        self._operator = operator
+
+    def __call__(self, source: Tensor | Bits, target: Tensor, scale: float, only: SomeRows | None = None) -> None:
+        values = source.packed if isinstance(source, Bits) else source
+        assert values.is_contiguous() and target.is_contiguous() and target.data_ptr() % 64 == 0
+        assert values.shape == (len(self._operator.own), target.shape[1] / (8 if isinstance(source, Bits) else 1))
+        assert len(values) == len(target)
+        for shard in [only.edges] if only else self._operator.adjacency:
+            self._apply(shard, only.nodes if only else None, source, target, scale)
+
+    def _apply(
+        self, shard: Shard, nodes: np.ndarray | None, source: Tensor | Bits, target: Tensor, scale: float
+    ) -> None:
+        indptr, indices = np.ascontiguousarray(shard.indptr, np.int64), np.ascontiguousarray(shard.indices, np.int32)
+        weights = None if shard.weights is None else np.ascontiguousarray(shard.weights, np.float32)
+        values, magnitude = source if isinstance(source, Bits) else (source, 0.0)
+        layer = compile_layer(
+            Variant(
+                width=target.shape[1],
+                half=target.dtype == torch.float16,
+                weighted=weights is not None,
+                signs=isinstance(source, Bits),
+                listed=nodes is not None,
+            )
+        )
+
+        def apply_rows(bounds: tuple[int, int]) -> None:
+            first, stop = bounds
+            layer(
+                values.data_ptr(),
+                target.data_ptr(),
+                indptr[first:].ctypes.data,
+                indices.ctypes.data,
+                None if weights is None else weights.ctypes.data,
+                self._operator.own.ctypes.data,
+                self._operator.factor.ctypes.data,
+                None if nodes is None else nodes[first:].ctypes.data,
+                shard.start + first,
+                stop - first,
+                len(indices) - 1,
+                scale,
+                magnitude,
+            )
+
+        threads = torch.get_num_threads() if len(indices) > _THREADED_EDGES else 1
+        ranges = _even_ranges(indptr, threads)
+        if len(ranges) > 1:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(apply_rows, ranges))
+        elif ranges:
+            apply_rows(ranges[0])
+
+
+def _even_ranges(indptr: np.ndarray, count: int) -> list[tuple[int, int]]:
+    """Ranges of rows with about the same work in each. None is empty."""
+
+    def work_before(row: int) -> int:
+        return int(indptr[row]) + _EDGES_FOR_A_ROW * row
+
+    rows = len(indptr) - 1
+    cuts = {bisect_left(range(rows), work_before(rows) * part / count, key=work_before) for part in range(count)}
+    return list(pairwise(sorted({*cuts, rows})))

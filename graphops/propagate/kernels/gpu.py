@@ -1,0 +1,74 @@
+"""A layer in Triton: gather, weigh, sum and add the self term in one pass, with sums in float32.
+
+One program makes one row, and nothing is atomic, so a run repeats. A hub's bags are summed side by side beforehand,
+so that it cannot stall the rest.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from graphops.propagate.kernels.bags import TorchKernel
+
+EDGES_AT_ONCE = 16
+
+
+@triton.jit
+def _sum_bag(source, indices, weights, offsets, bag, width, COLUMNS: tl.constexpr, EDGES: tl.constexpr):
+    columns = tl.arange(0, COLUMNS)
+    position, end = tl.load(offsets + bag), tl.load(offsets + bag + 1)
+    total = tl.zeros([EDGES, COLUMNS], tl.float32)
+    while position < end:
+        edges = position + tl.arange(0, EDGES)
+        rows = tl.load(indices + edges, mask=edges < end, other=0).to(tl.int64)  # a slab may pass 2³¹ values
+        present = (edges < end)[:, None] & (columns < width)[None, :]
+        values = tl.load(source + rows[:, None] * width + columns[None, :], mask=present, other=0.0).to(tl.float32)
+        if weights is not None:
+            values *= tl.load(weights + edges, mask=edges < end, other=0.0)[:, None]
+        total += values
+        position += EDGES
+    return tl.sum(total, axis=0)
+
+
+@triton.jit
+def sum_hub_bags(source, indices, weights, offsets, hub_bags, sums, width, COLUMNS: tl.constexpr, EDGES: tl.constexpr):
+    slot = tl.program_id(0).to(tl.int64)
+    total = _sum_bag(source, indices, weights, offsets, tl.load(hub_bags + slot), width, COLUMNS, EDGES)
+    tl.store(sums + slot * COLUMNS + tl.arange(0, COLUMNS), total)
+
+
+@triton.jit
+def layer(
+    source, target, indices, weights, offsets, firsts, hub_firsts, sums, own, factor, first_node, width, scale,
+    COLUMNS: tl.constexpr, EDGES: tl.constexpr,
+):  # fmt: skip
+    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+    slot, end = tl.load(hub_firsts + row).to(tl.int64), tl.load(hub_firsts + row + 1).to(tl.int64)
+    total = tl.zeros([COLUMNS], tl.float32)
+    if slot == end:
+        total = _sum_bag(source, indices, weights, offsets, tl.load(firsts + row), width, COLUMNS, EDGES)
+    while slot < end:
+        total += tl.load(sums + slot * COLUMNS + columns)
+        slot += 1
+    places = (first_node + row) * width + columns
+    itself = tl.load(source + places, mask=columns < width, other=0.0).to(tl.float32)
+    result = total * (tl.load(factor + row) * scale) + itself * (tl.load(own + row) * scale)
+    tl.store(target + places, result.to(target.dtype.element_ty), mask=columns < width)
+
+
+class TritonKernel(TorchKernel):
+    """For sums. It holds or streams the graph as its base does."""
+
+    def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
+        assert source.is_contiguous() and target.is_contiguous() and source.shape == target.shape
+        width = source.shape[1]
+        sizes = {"COLUMNS": triton.next_power_of_2(width), "EDGES": EDGES_AT_ONCE}
+        with torch.cuda.device(source.device if source.is_cuda else -1):  # Triton launches on the current device
+            for bags in self.blocks():
+                edges, hubs = (bags.indices, bags.weights, bags.offsets), len(bags.hub_bags)
+                sums = source.new_empty(max(hubs, 1), sizes["COLUMNS"], dtype=torch.float32)
+                if hubs:
+                    sum_hub_bags[hubs,](source, *edges, bags.hub_bags, sums, width, **sizes)
+                rows = bags.firsts, bags.hub_firsts, sums, bags.own, bags.factor, bags.nodes.start
+                layer[len(bags.own),](source, target, *edges, *rows, width, scale, **sizes)

@@ -1,0 +1,58 @@
+"""How wide a slab of columns may be, and the memory that it takes."""
+
+from graphops.errors import InputError
+from graphops.run.units import PROCESS_BYTES, format_bytes
+from graphops.run.workspace import Workspace
+
+NARROWEST_SLAB = 8
+_CPU_ROW_BYTES = 256  # a wider row no longer fits the vector registers
+_CUDA_COLUMNS = 256
+_GPU_SHARE = 0.75  # of its free memory, for slabs; the rest is for the graph
+_NODE_BYTES = 24  # keys, coefficients and norms
+_UNIT_VALUES = 1 << 24  # on a small graph one unit takes several slabs
+
+
+def value_bytes(precision: str) -> int:
+    return 2 if precision == "float16" else 4
+
+
+def widest_slab(device_type: str, precision: str) -> int:
+    return _CPU_ROW_BYTES // value_bytes(precision) if device_type == "cpu" else _CUDA_COLUMNS
+
+
+def padded(width: int) -> int:
+    """Rows of an odd width compile to scalar loads, on a CPU as on a GPU, and take several times as long."""
+    return -(-width // NARROWEST_SLAB) * NARROWEST_SLAB if width > NARROWEST_SLAB // 2 else width
+
+
+def slab_memory(nodes: int, width: int, precision: str, device: str = "cpu") -> int:
+    """On the host. A GPU holds its slabs itself."""
+    return nodes * (2 * padded(width) * value_bytes(precision) * (device == "cpu") + _NODE_BYTES)
+
+
+def width_on_gpu(nodes: int, width: int, precision: str, free_bytes: int) -> int:
+    while width > NARROWEST_SLAB and 2 * nodes * width * value_bytes(precision) > _GPU_SHARE * free_bytes:
+        width = max(width // 2, NARROWEST_SLAB)
+    return width
+
+
+def slab_width(nodes: int, columns: int, precision: str, workspace: Workspace) -> int:
+    """The widest power of two that fits the budget and leaves a slab for each actor."""
+    width = workspace.slab_width or widest_slab(workspace.device.partition(":")[0], precision)
+    while not workspace.slab_width and width > 16 and width * workspace.actors > columns:
+        width //= 2
+    while (
+        width > NARROWEST_SLAB and slab_memory(nodes, min(width, columns), precision, workspace.device) > workspace.room
+    ):
+        width = max(width // 2, NARROWEST_SLAB)
+    width = min(width, columns)
+    if (needed := slab_memory(nodes, width, precision, workspace.device)) > workspace.room:
+        raise InputError(
+            f"an actor needs {format_bytes(PROCESS_BYTES + needed)} for {width} columns of {nodes:,} nodes, "
+            f"and resources.memory is {format_bytes(workspace.memory)}. Raise it"
+        )
+    return width
+
+
+def unit_columns(nodes: int, columns: int, width: int, actors: int) -> int:
+    return width * max(1, min(_UNIT_VALUES // (nodes * width), columns // (width * actors)))

@@ -1,0 +1,114 @@
+"""Embedding and scoring together, cheapest first, so that results which cannot win are never computed.
+
+Only the default sweep is raced. The order follows the arithmetic and the drops follow the scores, so neither depends
+on timing or on resources.
+"""
+
+from collections.abc import Iterator
+
+from graphops.embedding.embedded import Embedded
+from graphops.embedding.evaluate import layers_of, work_of
+from graphops.metrics.base import ResultName, Scores
+from graphops.run.units import Plan, side_by_side
+from graphops.sampling.anchors import Anchors
+from graphops.sampling.base import ALL_ROWS
+from graphops_workflows.job.preflight import ResolvedJob
+from graphops_workflows.results.drops import hopeless
+from graphops_workflows.results.ranking import rank_all, winners
+from graphops_workflows.results.recommendation import deciding_score, recommended_for
+from graphops_workflows.stages.variants import GraphVariant, Results
+
+_SLIGHT_WORK = 512  # columns × layers; results that add less than this to a rung go with it
+
+
+class Race:
+    def __init__(self, job: ResolvedJob, variants: list[GraphVariant]) -> None:
+        self._job, self._variants, self.whole = job, variants, variants[0]
+        self._waiting = list(self.whole.exprs)
+        self._leaders: list[ResultName] = []
+        self._embedded: list[Results] = []
+        self.results: dict[ResultName, Embedded] = {}
+        self.scores: Scores = {}
+        self.dropped: dict[ResultName, str] = {}
+
+    def rungs(self) -> Iterator[list[ResultName]]:
+        while self._waiting:
+            due = self._cheapest() if self._job.is_raced else self._waiting
+            self._waiting = [name for name in self._waiting if name not in due]
+            yield due
+
+    def embed(self, due: list[ResultName]) -> Plan[None]:
+        """The leaders so far run along, since some metrics spend their effort on what could still win."""
+        if not self.results:
+            scored = (variant for variant in self._variants if variant.metrics or self._job.job.save != "none")
+            yield from side_by_side(variant.evaluator.expect(variant.exprs.values()) for variant in scored)
+        names = [name for name in self.whole.exprs if name in due or name in self._leaders]
+        self._embedded = yield from side_by_side(
+            variant.embed(
+                names, self._groups(variant), self._waiting, saved=variant is self.whole and self._job.writes_rows
+            )
+            for variant in self._variants
+        )
+        self.results |= self._embedded[0]
+
+    def score_plans(self, *, final: bool) -> list[Plan[Scores]]:
+        plans = []
+        for variant, results in zip(self._variants, self._embedded, strict=True):
+            for metric, groups in variant.metrics:
+                if metric.is_final == final:
+                    so_far = {name: self.scores.get(name, {}) for name in results}
+                    chosen = metric.finalists(so_far, variant.controls) if final else results
+                    some = {name: result for name, result in results.items() if name in chosen}
+                    plans.append(metric.plan(variant.context, some, groups))
+        return plans
+
+    def score(self) -> Plan[None]:
+        """Every result by every metric, and then the finalists by the metrics that wait for them."""
+        names = [name for name in self.whole.exprs if name in self.results]
+        self.scores = {name: self.scores.get(name, {}) for name in names}
+        for final in (False, True):
+            for found in (yield from side_by_side(self.score_plans(final=final))):
+                for name, measured in found.items():
+                    known = self.scores[name]
+                    for score, new in measured.items():  # a leader that is overtaken keeps its many batches
+                        if score not in known or (new.batches or 0) > (known[score].batches or 0):
+                            known[score] = new
+
+    def judge(self) -> list[ResultName]:
+        """Drops what cannot win any more, and returns the results that would be written if the race ended now."""
+        job, controls = self._job, self.whole.controls
+        rankings = rank_all(self.scores, controls)
+        deciding = [score for purpose in job.asked_purposes if (score := deciding_score([purpose], rankings))]
+        if deciding:
+            verdicts = [hopeless(self._waiting, self.whole.exprs, self.scores, score, controls) for score in deciding]
+            self.dropped |= {name: why for name, why in verdicts[0].items() if all(name in each for each in verdicts)}
+            self._waiting = [name for name in self._waiting if name not in self.dropped]
+        chosen = [recommended_for(job, self.scores, rankings, controls, purpose) for purpose in job.purposes]
+        return [*chosen, *winners(rankings).values()]
+
+    def retain(self, leaders: list[ResultName]) -> Plan[None]:
+        """Frees the rest. After the last rung, only the whole graph's results are read again."""
+        self._leaders = leaders
+        yield from side_by_side(
+            variant.evaluator.retain(
+                variant.exprs[name] for name in (*leaders, *self._waiting) if self._waiting or variant is self.whole
+            )
+            for variant in self._variants
+        )
+
+    def _groups(self, variant: GraphVariant) -> list[str]:
+        groups = [group for _, groups in variant.metrics for group in groups]
+        if variant is self.whole and self._job.saves_all:
+            return [*groups, ALL_ROWS, Anchors.name]
+        if variant is self.whole and (groups or self._job.job.save == "none"):  # otherwise they come with the saving
+            groups.append(Anchors.name)
+        return groups
+
+    def _cheapest(self) -> list[ResultName]:
+        exprs, graph = self.whole.exprs, self.whole.context.graph
+
+        def work_with(*names: ResultName) -> int:
+            return work_of(layers_of(exprs[name] for name in (*self.results, *names)), graph)
+
+        first = min(self._waiting, key=work_with)
+        return [name for name in self._waiting if work_with(first, name) - work_with(first) < _SLIGHT_WORK]

@@ -1,0 +1,76 @@
+"""The graphs on which candidates are embedded: the whole one, and each view that some metric asks for."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+from graphops.embedding.embedded import Embedded
+from graphops.embedding.evaluate import Evaluator
+from graphops.embedding.expression import Expr
+from graphops.embedding.model import align_onto_anchors, restore_fits
+from graphops.embedding.source import Stored
+from graphops.matrix.residency import Residency
+from graphops.metrics import Metric
+from graphops.metrics.base import ResultName
+from graphops.partition.stored import StoredGraph
+from graphops.run.units import Plan, side_by_side
+from graphops.run.workspace import Workspace
+from graphops.sampling.anchors import Anchors
+from graphops.sampling.base import ALL_ROWS
+from graphops.sampling.plan import Context, draw_samples
+from graphops_workflows.job.preflight import ResolvedJob
+
+Results = Mapping[ResultName, Embedded]
+
+
+@dataclass(frozen=True)
+class GraphVariant:
+    """One graph, the results' expressions on it, and the metrics that score them there with the groups each reads."""
+
+    evaluator: Evaluator
+    exprs: Mapping[ResultName, Expr]
+    metrics: list[tuple[Metric, list[str]]]
+
+    @property
+    def context(self) -> Context:
+        return self.evaluator.context
+
+    @property
+    def controls(self) -> list[ResultName]:
+        return [name for name, expr in self.exprs.items() if expr.is_noise]
+
+    def embed(
+        self,
+        names: Iterable[ResultName],
+        groups: Collection[str],
+        later: Iterable[ResultName] = (),
+        *,
+        saved: bool = False,
+    ) -> Plan[Results]:
+        exprs = {name: self.exprs[name] for name in names}
+        coming = [self.exprs[name] for name in later]
+        embedded = yield from self.evaluator.evaluate(exprs.values(), groups, later=coming, saved=saved)
+        results = [embedded[expr] for expr in exprs.values()]
+        if Anchors.name in groups:
+            results = yield from side_by_side(map(partial(align_onto_anchors, self.context), exprs.values(), results))
+        return dict(zip(exprs, results, strict=True))
+
+
+def prepare_variants(
+    job: ResolvedJob, workspace: Workspace, graph: StoredGraph, outside: Mapping[str, Stored]
+) -> Plan[list[GraphVariant]]:
+    """The first has the whole graph."""
+    wanted = [metric.samples(job.job) for metric in job.metrics]
+    for_outputs = [output.samples() for output in job.job.outputs]
+    context = yield from draw_samples(workspace, graph, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))
+    context = yield from restore_fits(context, next(iter(job.exprs(graph.size, outside).values())))
+    views = yield from side_by_side(metric.view(context) for metric in job.metrics)
+    residency, variants = Residency(workspace), {}
+    for view in (graph, *views):
+        on_view = replace(context, graph=view, fits=context.fits if view is graph else {})
+        variants[view.key] = GraphVariant(Evaluator(on_view, residency), job.exprs(view.size, outside), [])
+    for metric, samples, view in zip(job.metrics, wanted, views, strict=True):
+        groups = context.samples.groups(samples) + ([ALL_ROWS] if metric.reads_all_rows else [])
+        variants[view.key].metrics.append((metric, groups))
+    return list(variants.values())
