@@ -19,7 +19,7 @@ from graphops.hashing import node_hash, node_keys, smallest
 from graphops.io.ids import canonical_ids
 from graphops.io.inputs import inspect_graph
 from graphops.io.memory import as_files, as_tables, with_settings, without_folder
-from graphops.io.settings import Columns, GraphSource, IdSpaces, TextFormat
+from graphops.io.settings import graph_source
 from graphops.matrix.devices import require_device
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.metrics.recoverability import Score
@@ -37,7 +37,6 @@ from graphops.scoring.edges import score_pairs
 from graphops.scoring.estimate import Estimate
 from graphops.scoring.estimator import score_batches
 from graphops.scoring.targets import as_embedding, as_labels
-from graphops.spec import build
 from graphops.store.location import Location
 
 
@@ -50,7 +49,7 @@ def read_graph(edges: Any, nodes: Any = None, *, directed: bool = False, **setti
     found = as_tables(edges, nodes)
     section = with_settings(found, settings) | {"directed": directed or found.get("directed", False)}
     with as_files(section) as (given, folder):
-        inputs = inspect_graph(build(GraphSource, given, columns=Columns, text=TextFormat, id_spaces=IdSpaces))
+        inputs = inspect_graph(graph_source(given))
         partitioned = run_plan(partition(inputs, Location.of(folder), default_shards(inputs)))
         graph = _load(partitioned, [without_folder(note, folder) for note in inputs.notes])
     for warning in graph.summary["warnings"]:

@@ -91,15 +91,17 @@ def arrays_to_keep(context: Context, expr: Expr, result: Embedded) -> dict[str, 
 def restore_fits(context: Context, expr: Expr) -> Plan[Context]:
     if not (kept := context.workspace.kept):
         return context
-    names, folder = kept.description["arrays"], context.workspace.folder("kept", context.samples)
-    parts = [(prefix, part) for prefix, part in _fitted_parts(expr) if any(name.startswith(prefix) for name in names)]
-    units = [Unit(folder / f"fit-{i}.json", partial(_copy, kept=kept, prefix=part[0])) for i, part in enumerate(parts)]
+    folder = context.workspace.folder("kept", context.samples)
+    parts = [(prefix, part) for prefix, part in _fitted_parts(expr) if kept.has(prefix)]
+    units = [
+        Unit(folder / f"fit-{i}.json", partial(copy_arrays, kept=kept, prefix=part[0])) for i, part in enumerate(parts)
+    ]
     check = Unit(folder / "anchors.json", partial(_require_anchors, context=context, kept=kept, expr=expr))
     *receipts, _ = yield from run_units([*units, check])
     return replace(context, fits={part: receipt.ref for (_, part), receipt in zip(parts, receipts, strict=True)})
 
 
-def _copy(writer: BundleWriter, kept: FittedModel, prefix: str) -> None:
+def copy_arrays(writer: BundleWriter, kept: FittedModel, prefix: str) -> None:
     for name, values in kept.arrays(prefix).items():
         writer.add(name, values)
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import pyarrow as pa
@@ -249,3 +249,12 @@ def require_columns(files: Sequence[TableFile], names: Sequence[str]) -> None:
         for name in names:
             if file.column(name) is None:
                 raise _ask(file, f"the column {name!r} of the other files is missing", "the path to files that agree")
+
+
+def without_missing_labels(file: TableFile, wanted: Columns) -> Columns:
+    """A later night's table may lack the label and the split that the first one had."""
+    is_there = any(
+        file.column(name) or any(fnmatchcase(column, name) for column in file.types) for name in _names(wanted.label)
+    )
+    label = wanted.label if is_there or not wanted.label else False
+    return replace(wanted, label=label, split=wanted.split if wanted.split and file.column(wanted.split) else None)

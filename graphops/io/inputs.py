@@ -16,6 +16,7 @@ from graphops.io.columns import (
     choose_node_columns,
     name_recogniser,
     require_columns,
+    without_missing_labels,
 )
 from graphops.io.discovery import find_files
 from graphops.io.features import Features, inspect_features
@@ -86,6 +87,7 @@ class GraphInputs:
     notes: tuple[str, ...]  # the choices that were made, for the user to read
     id_bytes: float = 8  # that one stored id takes, judging by the first rows
     has_short_ids: bool = False  # integers from 0 to 2³² − 1, likewise
+    is_fragment: bool = False  # of a larger graph, so it may have no usable edge, or none that joins its listed nodes
 
     @property
     def tables(self) -> list[Table]:
@@ -97,7 +99,10 @@ class GraphInputs:
         return replace(self.source, edges=None, nodes=None), features, [table.fingerprints() for table in self.tables]
 
 
-def inspect_graph(source: GraphSource) -> GraphInputs:
+def inspect_graph(
+    source: GraphSource, encoding: Features | None = None, *, labels_optional: bool = False
+) -> GraphInputs:
+    """With an `encoding`, the features are read as an earlier run read them."""
     if not source.edges and not source.nodes:
         raise InputError("graph.edges is required: give --edges PATH, or a job file that sets it")
     notes: list[str] = []
@@ -115,11 +120,14 @@ def inspect_graph(source: GraphSource) -> GraphInputs:
         files, wanted = ogb.ogb_nodes(node_files or edge_files), replace(wanted, id=ROW_NUMBER)
     else:
         files = inspect_files(node_files, source.text, known)
+    if files and labels_optional:
+        wanted = without_missing_labels(next((file for file in files if file.rows), files[0]), wanted)
     if files:
         nodes = _node_table("graph.nodes", files, wanted, source, notes)
     elif named := [name for name in ("label", "features", "split") if getattr(wanted, name)]:
         notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
-    return _glance_at_ids(GraphInputs(source, edges, nodes, tuple(notes)))
+    inputs = _glance_at_ids(GraphInputs(source, edges, nodes, tuple(notes)))
+    return with_encoding(inputs, encoding) if encoding else inputs
 
 
 def with_encoding(inputs: GraphInputs, kept: Features) -> GraphInputs:

@@ -27,6 +27,7 @@ class Target:
     numeric: bool = True
     unlabelled: int | float | str | None = None
     declared: pa.DataType | None = None  # of a label in the user's file
+    names: tuple[str, ...] = ()  # of the user's columns, where each holds one of the labels
 
     def class_values(self) -> pa.Array:
         values = pa.array(self.classes)

@@ -2,10 +2,10 @@
 
 import codecs
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from graphops.errors import InputError
-from graphops.spec import Settings, require_name
+from graphops.spec import Settings, build, require_name
 
 Paths = str | tuple[str, ...]
 ROW_NUMBER = "@row"
@@ -81,3 +81,7 @@ class GraphSource(Settings):
         delimiter = self.text.delimiter
         if delimiter not in (None, "whitespace") and not (len(delimiter or "") == 1 and (delimiter or "").isascii()):
             raise InputError(f"text.delimiter is {delimiter!r}; give one ASCII character, or 'whitespace'")
+
+
+def graph_source(section: dict[str, Any]) -> GraphSource:
+    return build(GraphSource, section, columns=Columns, text=TextFormat, id_spaces=IdSpaces)

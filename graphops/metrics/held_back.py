@@ -13,8 +13,9 @@ from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Section
 from graphops.metrics.recoverability import GAIN
 from graphops.run.units import Plan
 from graphops.sampling.base import Sample
-from graphops.sampling.labelled import NO_LABELS, Known
+from graphops.sampling.labelled import KNOWN, NO_LABELS, LabelSample
 from graphops.sampling.plan import Context
+from graphops.scoring.calibration import as_matrix
 from graphops.scoring.estimate import COLLAPSED, Measured, with_degrees
 from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out, without_share_bias
@@ -50,7 +51,7 @@ class HeldBack(Metric):
         return task.has_labels and cls.purpose in task.purposes
 
     def samples(self, sections: Sections) -> Sequence[Sample]:
-        return [Known(_ROWS)]
+        return [LabelSample(KNOWN, _ROWS)]
 
     def finalists(self, scores: Scores, controls: Collection[ResultName]) -> Collection[ResultName]:
         """The leaders by gain, the best depths of each candidate, and the controls."""
@@ -73,12 +74,12 @@ class HeldBack(Metric):
         return super().memory(result, rows, context) + rows * (20 * width + label_bytes) + 40 * width**2
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        target, reason = context.graph.target, context.samples.drawn[Known.name]["reason"]
+        target, reason = context.graph.target, context.samples.drawn[KNOWN]["reason"]
         if reason or not target:
             return self.undefined(reason or NO_LABELS)
-        labels = context.samples.known(Known.name)["labels"]
-        y = labels[:, None] == np.arange(target.columns) if labels.ndim == 1 else labels
-        h, degrees = result.rows(Known.name), context.samples.known(Known.name)["degrees"]
+        labels = context.samples.known(KNOWN)["labels"]
+        y = as_matrix(labels, target.columns)
+        h, degrees = result.rows(KNOWN), context.samples.known(KNOWN)["degrees"]
         output = leave_one_out(h, y, context.workspace.seed)
         found = grade_left_out(target.kind, output, labels, degrees)
         return {HELD_BACK.name: found.qualified(COLLAPSED) if has_collapsed(h) else found}

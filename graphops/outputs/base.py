@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from graphops.embedding.embedded import Embedded
+from graphops.prediction.assessment import Assessment
+from graphops.prediction.training import Models
 from graphops.run.units import Plan
 from graphops.sampling.base import Sample
 from graphops.sampling.plan import Context
-from graphops.scoring.estimate import EstimateJson
 from graphops.spec import Settings
 from graphops.store.location import Location
+from graphops.store.model import FittedModel
 
 
 class Written(NamedTuple):
     parts: list[Location]
-    scores: dict[str, EstimateJson]
+    assessment: Assessment
     statement: str
+    models: Models | None = None
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,9 @@ class Output(Settings):
     folder: ClassVar[str]
     purpose: ClassVar[str]
 
-    def samples(self) -> Sequence[Sample]:
+    def samples(self, kept: FittedModel | None) -> Sequence[Sample]:
         return []
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
-        """`result` has all rows, and the groups of `samples`. Its vectors are meant for `similarity`."""
+        """`result` has all rows. Its vectors are meant for `similarity`."""
         raise NotImplementedError

@@ -1,9 +1,9 @@
 """The top k for every node: exactly, in blocks, where that is cheap, and otherwise through FAISS."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,9 @@ _WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than t
 _QUERY_VALUES = 1 << 25
 _CHECKED_QUERIES = 1000
 _TRAINING_VALUES = 1 << 25
+
+
+IdsOf = Callable[[np.ndarray], dict[str, pa.Array]]
 
 
 class _Tuned(TypedDict):
@@ -92,7 +95,16 @@ class Neighbours(Output):
             one_row_each=False,
         )
         linked = "leaving out linked nodes" if search.exclude_linked else "linked nodes included"
-        return Written(parts, scores, f"the top {self.k} by {self.similarity or similarity}, {linked}, {how}")
+        found = "".join(f", finding {each['value'] or 0:.1%} of the exact lists" for each in scores.values())
+        statement = f"the top {self.k} by {self.similarity or similarity}, {linked}, {how}{found}"
+        return Written(parts, {"scores": scores}, statement)
+
+    def as_saved(self, context: Context, result: Embedded, similarity: str) -> dict[str, Any]:
+        """Its settings as they fall out on this graph."""
+        chosen = self.similarity or similarity
+        search = self._search(context, result, chosen, for_retrieval=similarity == "dot")
+        settled = {name: getattr(search, name) for name in ("k", "from_side", "to_side", "exclude_linked")}
+        return settled | {"similarity": chosen, "uses_columns": result.uses_columns}
 
     def _search(self, context: Context, result: Embedded, similarity: str, *, for_retrieval: bool) -> "_Search":
         graph = context.graph
@@ -118,6 +130,16 @@ class Neighbours(Output):
         tune = partial(search.tune, wanted=self.recall, most=_WORTHWHILE_LISTS if self.search == "auto" else 1)
         tuned = yield from run_unit(Unit(folder / "tuned.json", tune, on_actor=True, holds=holds, expected=expected))
         return search, tuned.info
+
+
+def list_table(found: Found, is_fallback: np.ndarray, own_ids: IdsOf, listed_ids: IdsOf) -> pa.Table:
+    """`own_ids` names rows of `found`, and `listed_ids` the nodes in it."""
+    rows, ranks = np.nonzero(found.scores > -np.inf)
+    own, others = own_ids(rows), listed_ids(found.nodes[rows, ranks])
+    columns = {"id": own.pop("id"), "neighbour": others.pop("id")}
+    columns |= {"rank": pa.array(ranks + 1, pa.int32()), "score": pa.array(found.scores[rows, ranks])}
+    columns |= own | {f"neighbour_{name}": values for name, values in others.items()}
+    return pa.table(columns | {"fallback": pa.array(is_fallback[rows])})
 
 
 def _side(graph: StoredGraph, key: str, name: str | None, default: int) -> int | None:
@@ -164,12 +186,12 @@ class _Search:
         is_cold = ~queries.any(axis=1) | (self.needs_edges & (graph.degrees_of(nodes) == 0))
         if len(cold := np.flatnonzero(is_cold)):
             found.scores[cold], found.nodes[cold] = most_linked(graph, self.to_side, excluded.take(cold), self.k)
-        rows, ranks = np.nonzero(found.scores > -np.inf)
-        own, others = (graph.id_columns(graph.take_ids(some)) for some in (nodes[rows], found.nodes[rows, ranks]))
-        columns = {"id": own.pop("id"), "neighbour": others.pop("id")}
-        columns |= {"rank": pa.array(ranks + 1, pa.int32()), "score": pa.array(found.scores[rows, ranks])}
-        columns |= own | {f"neighbour_{name}": values for name, values in others.items()}
-        yield pa.table(columns | {"fallback": pa.array(is_cold[rows])})
+        yield list_table(
+            found,
+            is_cold,
+            lambda rows: graph.id_columns(graph.take_ids(nodes[rows])),
+            lambda listed: graph.id_columns(graph.take_ids(listed)),
+        )
 
     def train(self, writer: BundleWriter) -> None:
         lists = approximate.list_count(_side_size(self.context.graph, self.to_side))

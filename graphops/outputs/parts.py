@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +13,7 @@ import xxhash
 from graphops.errors import RunError
 from graphops.graph import blocks
 from graphops.io.ids import plain
+from graphops.partition.stored import StoredGraph
 from graphops.run.units import Plan, Unit, run_units
 from graphops.sampling.plan import Context
 from graphops.store.bundle import BundleWriter
@@ -28,43 +29,48 @@ class Part(TypedDict):
     name: str  # in the staging folder
     size: int
     checksum: str
+    beside: NotRequired["Part"]  # a second file from the same rows
 
 
-def write_parts(
-    context: Context,
+def part_units(
+    graph: StoredGraph,
     folder: Location,
-    tables: Tables,
+    work: Callable[[BundleWriter, int, slice], Part],
     staging: Location,
     *,
     part_rows: int,
     row_bytes: int,
     holds: int,
-    one_row_each: bool = True,
-) -> Plan[list[Location]]:
-    graph = context.graph
+) -> list[Unit[Part]]:
+    """One unit of `work(writer, shard, rows)` for each part."""
     parts = [
         (shard, rows)
         for shard in range(graph.shards)
         for rows in blocks(graph.starts[shard], graph.starts[shard + 1], part_rows)
     ]
-    receipts = yield from run_units(
+    empty = Part(name="", size=0, checksum="")
+    return [
         Unit(
             folder / f"part-{number}.json",
-            partial(
-                _write_part,
-                tables=partial(tables, shard, rows),
-                staging=staging,
-                rows=rows.stop - rows.start if one_row_each else None,
-            ),
+            work,
+            (shard, rows),
             on_actor=True,
             holds=holds,
             output=row_bytes * (rows.stop - rows.start),
             covers=f"rows {rows.start} to {rows.stop}",
-            expected=Part(name="", size=0, checksum=""),
+            expected=Part(name="", size=0, checksum="", beside=empty),
             intact=partial(is_staged, staging=staging),
         )
         for number, (shard, rows) in enumerate(parts)
-    )
+    ]
+
+
+def write_parts(
+    context: Context, folder: Location, tables: Tables, staging: Location, *, one_row_each: bool = True, **sizes: int
+) -> Plan[list[Location]]:
+    """`sizes` are those of `part_units`."""
+    work = partial(write_part, tables=tables, staging=staging, one_row_each=one_row_each)
+    receipts = yield from run_units(part_units(context.graph, folder, work, staging, **sizes))
     return [staging / receipt.info["name"] for receipt in receipts]
 
 
@@ -75,7 +81,7 @@ def is_staged(part: Part, staging: Location) -> bool:
     with (staging / part["name"]).open() as source:
         while chunk := source.read(_CHUNK_BYTES):
             checksum.update(chunk)
-    return checksum.hexdigest() == part["checksum"]
+    return checksum.hexdigest() == part["checksum"] and ("beside" not in part or is_staged(part["beside"], staging))
 
 
 class _Checksummed(io.RawIOBase):
@@ -91,10 +97,10 @@ class _Checksummed(io.RawIOBase):
         return self._sink.write(data)
 
 
-def _write_part(
-    writer: BundleWriter, tables: Callable[[], Iterator[pa.Table]], staging: Location, rows: int | None
+def write_part(
+    writer: BundleWriter, shard: int, rows: slice, *, tables: Tables, staging: Location, one_row_each: bool = True
 ) -> Part:
-    output, remaining = staging / f"{writer.attempt}.parquet", tables()
+    output, remaining, count = staging / f"{writer.attempt}.parquet", tables(shard, rows), rows.stop - rows.start
     head = next(remaining)
     # Random floats neither compress nor repeat, and trying costs most of the time.
     options = {"compression": "none", "use_dictionary": False, "write_statistics": ["id"], "write_batch_size": 1 << 14}
@@ -106,8 +112,8 @@ def _write_part(
                 parquet.write_table(table)
                 ids.append(table.select([name for name in ("id", "space") if name in table.column_names]))
         part = Part(name=output.name, size=sink.tell(), checksum=checked.checksum.hexdigest())
-    if rows is not None and not sum(map(len, ids)) == _count_distinct(pa.concat_tables(ids)) == rows:
-        raise RunError(f"a part of the output does not hold each of its {rows:,} ids once")
+    if one_row_each and not sum(map(len, ids)) == _count_distinct(pa.concat_tables(ids)) == count:
+        raise RunError(f"a part of the output does not hold each of its {count:,} ids once")
     return part
 
 

@@ -1,10 +1,5 @@
-"""A prediction for every node.
+"""A prediction for every node, with the score of those whose labels their models did not see."""
 
-The known labels are cut into folds, and a model is trained without each. A node whose label was used gets the model
-that never saw it, and every other node gets the mean of all. So no node's label reaches its own prediction.
-"""
-
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,136 +8,145 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.embedding.embedded import Embedded
+from graphops.embedding.passes import block_rows
 from graphops.errors import InputError
-from graphops.hashing import node_hash
-from graphops.io.labels import Target
-from graphops.io.vectors import as_lists
-from graphops.metrics.classification import grade_all
+from graphops.graph import TEST, blocks
 from graphops.outputs.base import Output, Written
 from graphops.outputs.parts import write_parts
-from graphops.outputs.vectors import reading_memory, rows_with_ids
-from graphops.run.units import Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.prediction.assessment import Assessment, assess, describe, distribution
+from graphops.prediction.reasons import MOST_REASONS, effects, importance, strongest
+from graphops.prediction.saving import Unseen, restore
+from graphops.prediction.table import class_metadata, prediction_columns
+from graphops.prediction.training import LEAST_LABELS, Answerer, Models, train
+from graphops.predictors import PREDICTORS
+from graphops.run.units import Plan, Unit, run_unit
+from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import Sample
-from graphops.sampling.labelled import NO_LABELS, Taught, Tested
+from graphops.sampling.labelled import NO_LABELS, TAUGHT, TESTED, LabelSample
 from graphops.sampling.plan import Context
-from graphops.scoring.estimate import EstimateJson
 from graphops.spec import MAX_SAMPLE, require_range
-from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.bundle import Bundle, BundleWriter
 from graphops.store.location import Location
+from graphops.store.model import FittedModel
 
-FOLDS = 5
-_LEAST_LABELS = 10
+_SCORED_ON = {
+    TESTED: "test nodes",
+    TAUGHT: "labelled nodes, each by a model that did not see it",
+    Unseen.name: "labels that the saved predictor has not seen",
+}
 _PART_ROWS = 1 << 18
+_EXPLAINED_ROWS, _EXPLAINED_VALUES = 1000, 40_000  # rows, and rows × groups, behind the overall importance
 
 
 @dataclass(frozen=True)
 class Predictions(Output):
     folder = "predictions"
     purpose = "labels"
+
     rows: int = 50_000  # the most labels to learn from
+    model: str = "auto"
+    reasons: int = 0  # for each row
+    refit: bool = False  # learn again, though the recipe has a predictor
 
     def __post_init__(self) -> None:
-        require_range("predict.rows", self.rows, _LEAST_LABELS, MAX_SAMPLE)
+        require_range("predict.rows", self.rows, LEAST_LABELS, MAX_SAMPLE)
+        require_range("predict.reasons", self.reasons, 0, MOST_REASONS)
+        if self.model != "auto":
+            PREDICTORS[self.model]
 
-    def samples(self) -> Sequence[Sample]:
-        return [Taught(self.rows), Tested(self.rows)]
+    def is_saved_in(self, kept: FittedModel | None) -> bool:
+        return bool(kept and kept.description.get("predictor") and not self.refit)
+
+    def named_reasons(self, assessment: Assessment) -> list[str]:
+        """Each costs one more pass of the predictor, so a row's reasons are among the most important overall."""
+        return [each["name"] for each in assessment.get("importance", ())][: MOST_REASONS if self.reasons else 0]
+
+    def samples(self, kept: FittedModel | None) -> Sequence[Sample]:
+        if kept and self.is_saved_in(kept):
+            return [Unseen(self.rows, kept)]
+        return [LabelSample(TAUGHT, self.rows), LabelSample(TESTED, self.rows, (TEST,))]
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
-        target, taught = context.graph.target, context.samples.drawn[Taught.name]
-        if not target or taught["reason"]:
-            raise InputError(f"predict needs labels to learn from, but {taught['reason'] or NO_LABELS}")
-        folder = context.workspace.folder("predict", result, context.samples, staging)
-        holds = 4 * taught["distinct"] * (2 * result.read_width + 2 * result.width + 6 * target.columns)
-        fits = (partial(_fit, context=context, result=result, fold=fold) for fold in range(FOLDS))
-        models = refs((yield from run_units(units_for(folder, "model", fits, on_actor=True, holds=holds))))
-        has_test = bool(context.samples.drawn[Tested.name]["sizes"])
-        group = Tested.name if has_test else Taught.name
-        grade = partial(_grade, context=context, result=result, models=models, group=group)
+        drawn, kept = context.samples.drawn, context.workspace.kept
+        if kept and self.is_saved_in(kept):
+            models, group = (yield from restore(context, result, kept)), Unseen.name
+        elif reason := drawn[TAUGHT]["reason"] or (None if context.graph.target else NO_LABELS):
+            raise InputError(f"predict needs labels to learn from, but {reason}")
+        else:
+            models, group = (
+                (yield from train(context, result, self.model)),
+                TESTED if drawn[TESTED]["sizes"] else TAUGHT,
+            )
+        scored = drawn[group]["distinct"]
+        folder = context.workspace.folder("predictions", models.key, context.samples, self.reasons, staging)
+        row_values = 4 * (3 * models.inputs.layout.width + result.read_width + 12 * models.target.columns)
+        grade = partial(_assess, context=context, models=models, group=group)
+        holds = row_values * max(scored, context.samples.size(Anchors.name))
         graded = yield from run_unit(
-            Unit(folder / "scores.json", grade, on_actor=True, holds=holds, expected=dict[str, EstimateJson]())
+            Unit(folder / "scores.json", grade, on_actor=True, holds=holds, expected=Assessment(scores={}))
         )
+        assessment = graded.info
         parts = yield from write_parts(
             context,
             folder,
-            partial(_tables, context, result, models),
+            partial(_tables, context, models, self.named_reasons(assessment), self.reasons),
             staging,
             part_rows=_PART_ROWS,
-            row_bytes=8 + 4 * target.columns,
-            holds=reading_memory(result, context.graph.nodes) + 16 * min(context.graph.nodes, 1 << 15) * target.columns,
+            row_bytes=8 + 4 * models.target.columns + 24 * self.reasons,
+            holds=row_values * min(context.graph.nodes, _block_rows(models)),
         )
-        on = "test nodes" if has_test else "labelled nodes, each by the model that did not see it"
-        return Written(parts, graded.info, f"scored on {context.samples.size(group):,} {on}")
+        statement = f"by the saved predictor, and not scored, since {drawn[group]['reason']}"
+        if assessment["scores"]:
+            statement = f"{describe(assessment)}, on {scored:,} {_SCORED_ON[group]}"
+        if assessment.get("beats_baseline") is False:
+            statement += ". That is no better than knowing nothing, so do not act on them"
+        if result.saw_labels:
+            statement += ". Its vectors were trained on the labels, so the predictor does not read them"
+        return Written(parts, assessment, statement, models)
 
 
-def _folds(context: Context) -> np.ndarray:
-    keys = context.samples.known(Taught.name)["keys"]
-    return node_hash(keys, context.workspace.seed, "folds") % FOLDS
+def _block_rows(models: Models) -> int:
+    return block_rows(models.inputs.layout.width + models.target.columns)
 
 
-def _fit(writer: BundleWriter, context: Context, result: Embedded, fold: int) -> None:
-    from graphops.matrix.devices import require_device
-    from graphops.scoring.predictor import fit_predictor
-
-    target, workspace, others = context.graph.target, context.workspace, _folds(context) != fold
-    assert target
-    if len(others) < _LEAST_LABELS or others.sum() < 2:
-        raise InputError(f"predict needs at least {_LEAST_LABELS} labels to learn from, and has {len(others)}")
-    h, y = result.rows(Taught.name)[others], context.samples.known(Taught.name)["labels"][others]
-    device = str(require_device(workspace.device))
-    weights = fit_predictor(h, y, target.kind, target.columns, seed=workspace.seed ^ fold, device=device)
-    for name, values in weights.items():
-        writer.add(name, values)
+def _explain(models: Models, answerer: Answerer, nodes: np.ndarray, x: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    groups, typical = models.inputs.layout.groups(), Bundle(models.stacks[-1]).array("typical")
+    found = np.empty((len(nodes), len(names)), np.float32)
+    for at, rows, stack in answerer.rows(nodes, x):
+        found[at] = effects(stack, rows, typical, {name: groups[name] for name in names}, models.target.kind)
+    return found
 
 
-class _Models:
-    def __init__(self, context: Context, models: Sequence[BundleRef]) -> None:
-        assert context.graph.target
-        self._kind = context.graph.target.kind
-        self._weights = [Bundle(ref).arrays() for ref in models]
-        taught, folds = context.samples.rows(Taught.name), _folds(context)
-        self._unseen = [taught[folds == fold] for fold in range(FOLDS)]
+def _assess(writer: BundleWriter, context: Context, models: Models, group: str) -> Assessment:
+    answerer, samples, assessment = models.open(), context.samples, Assessment(scores={})
+    if samples.drawn[group]["sizes"]:
+        nodes, y = samples.rows(group), samples.known(group)["labels"]
+        x, shares = answerer.reader.label_free(nodes), Bundle(models.stacks[-1]).array("shares")
+        baselines = {"shares": np.broadcast_to(shares, (len(y), len(shares)))}
+        if (own := models.open("own/")).stacks[-1].arrays:
+            baselines["own_columns"] = own(nodes, x)
+        assessment = assess(models.target.kind, y, answerer(nodes, x), baselines)
 
-    def __call__(self, nodes: np.ndarray, h: np.ndarray) -> np.ndarray:
-        from graphops.scoring.predictor import predict
-
-        outputs = [predict(weights, h, self._kind) for weights in self._weights]
-        mean = sum(outputs[1:], outputs[0]) / np.float32(FOLDS)
-        for output, unseen in zip(outputs, self._unseen, strict=True):
-            own = np.isin(nodes, unseen)
-            mean[own] = output[own]
-        return mean
-
-
-def _grade(
-    writer: BundleWriter, context: Context, result: Embedded, models: Sequence[BundleRef], group: str
-) -> dict[str, EstimateJson]:
-    target = context.graph.target
-    assert target
-    output = _Models(context, models)(context.samples.rows(group), result.rows(group)).astype(np.float64)
-    if target.kind != "real":
-        output = np.log(output.clip(1e-30)) if target.kind == "classes" else output - 0.5
-    grades = grade_all(target.kind, output, context.samples.known(group)["labels"])
-    return {name: measured.reported() for name, measured in grades.items()}
+    nodes, names = samples.rows(Anchors.name), list(models.inputs.layout.groups())
+    x, some = (
+        answerer.reader.label_free(nodes),
+        slice(int(np.clip(_EXPLAINED_VALUES // len(names), 50, _EXPLAINED_ROWS))),
+    )
+    assessment["model"] = "+".join(answerer.stacks[-1].used)
+    assessment["importance"] = importance(_explain(models, answerer, nodes[some], x[some], names), names)
+    assessment["distribution"] = distribution(answerer(nodes, x))
+    return assessment
 
 
 def _tables(
-    context: Context, result: Embedded, models: Sequence[BundleRef], shard: int, part: slice
+    context: Context, models: Models, names: list[str], reasons: int, shard: int, part: slice
 ) -> Iterator[pa.Table]:
-    target, model = context.graph.target, _Models(context, models)
-    assert target
-    metadata = {"classes": json.dumps(target.class_values().to_pylist(), default=str)} if target.classes else None
-    for rows, ids, vectors in rows_with_ids(context.graph, result, shard, part):
-        yield pa.table(ids | _columns(target, model(np.arange(rows.start, rows.stop), vectors)), metadata=metadata)
-
-
-def _columns(target: Target, output: np.ndarray) -> dict[str, pa.Array]:
-    if target.kind == "real":
-        return {"prediction": as_lists(output) if target.columns > 1 else pa.array(output[:, 0])}
-    if target.kind == "classes":
-        prediction = target.class_values().take(output.argmax(axis=1))
-    elif target.classes:
-        offsets = np.concatenate([[0], np.cumsum((output > 0.5).sum(axis=1))])
-        prediction = pa.ListArray.from_arrays(offsets, target.class_values().take(np.nonzero(output > 0.5)[1]))
-    else:
-        prediction = as_lists((output > 0.5).astype(np.int8))
-    return {"prediction": prediction, "probabilities": as_lists(output)}
+    graph, answerer = context.graph, models.open()
+    ids, first = graph.stored_ids(shard), graph.starts[shard]
+    for rows in blocks(part.start, part.stop, _block_rows(models)):
+        nodes, x = np.arange(rows.start, rows.stop), answerer.reader.label_free(rows)
+        columns = graph.id_columns(ids[rows.start - first : rows.stop - first])
+        columns |= prediction_columns(models.target, answerer(nodes, x))
+        if reasons:
+            columns["reasons"] = strongest(_explain(models, answerer, nodes, x, names), names, reasons)
+        yield pa.table(columns, metadata=class_metadata(models.target))

@@ -12,52 +12,83 @@ from graphops.errors import InputError
 from graphops.graph import blocks
 from graphops.io.vectors import as_lists
 from graphops.metrics.base import ResultName
-from graphops.outputs.parts import write_parts
+from graphops.outputs.node_rows import RowWriter, StagedRows
+from graphops.outputs.parts import Part, part_units, write_part, write_parts
 from graphops.partition.stored import StoredGraph
-from graphops.run.units import Plan
+from graphops.prediction.saved_rows import vector_fields, vector_values
+from graphops.run.units import Plan, run_units
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
+from graphops.store.bundle import BundleWriter
 from graphops.store.location import Location
 
 _PART_VALUES = 1 << 26
 _FULL_WIDTH = 32  # fewer values may cancel by chance
 
 
-def reading_memory(result: Embedded, nodes: int) -> int:
-    """Of a process that goes through a result block by block."""
-    return 16 * min(block_rows(result.read_width), nodes) * result.read_width
-
-
-def rows_with_ids(
-    graph: StoredGraph, result: Embedded, shard: int, part: slice
-) -> Iterator[tuple[slice, dict[str, pa.Array], np.ndarray]]:
-    """Block by block: the rows, their id columns and their vectors."""
-    read, ids, first = result.open(ALL_ROWS), graph.stored_ids(shard), graph.starts[shard]
-    for rows in blocks(part.start, part.stop, block_rows(result.read_width)):
-        yield rows, graph.id_columns(ids[rows.start - first : rows.stop - first]), read(rows).values
-
-
 def save(
-    context: Context, name: ResultName, result: Embedded, staging: Location, similarity: str
-) -> Plan[list[Location]]:
-    return write_parts(
-        context,
-        context.workspace.folder("save", result, name, staging, similarity),
-        partial(_tables, context.graph, result, similarity),
+    context: Context, name: ResultName, result: Embedded, staging: Location, similarity: str, *, with_rows: bool
+) -> Plan[tuple[list[Location], StagedRows | None]]:
+    """`with_rows`, the same pass also writes the saved model's copy, in which a node can be looked up."""
+    graph, fields = context.graph, vector_fields(result.width)
+    units = part_units(
+        graph,
+        context.workspace.folder("save", result, name, staging, similarity, with_rows),
+        partial(_write, graph=graph, result=result, staging=staging, similarity=similarity, with_rows=with_rows),
         staging,
         part_rows=_PART_VALUES // result.read_width,
-        row_bytes=4 * result.width,
-        holds=reading_memory(result, context.graph.nodes),
+        row_bytes=4 * result.width + with_rows * (2 * result.width + 32),
+        holds=16 * min(block_rows(result.read_width), graph.nodes) * result.read_width,
+    )
+    receipts = yield from run_units(units)
+    rows = StagedRows(fields, [receipt.info["beside"] for receipt in receipts], receipts) if with_rows else None
+    return [staging / receipt.info["name"] for receipt in receipts], rows
+
+
+def save_ids(context: Context, staging: Location, read_width: int) -> Plan[list[Location]]:
+    """In the parts that `save` makes, so that a saved model can name the old nodes that it lists."""
+    folder, tables = context.workspace.folder("ids", context.graph, staging, read_width), partial(_ids, context.graph)
+    return write_parts(
+        context, folder, tables, staging, part_rows=_PART_VALUES // read_width, row_bytes=16, holds=1 << 27
     )
 
 
-def _tables(graph: StoredGraph, result: Embedded, similarity: str, shard: int, part: slice) -> Iterator[pa.Table]:
+def _ids(graph: StoredGraph, shard: int, part: slice) -> Iterator[pa.Table]:
+    yield pa.table(graph.id_columns(graph.take_ids(np.arange(part.start, part.stop))))
+
+
+def _write(
+    writer: BundleWriter,
+    shard: int,
+    part: slice,
+    *,
+    graph: StoredGraph,
+    result: Embedded,
+    staging: Location,
+    similarity: str,
+    with_rows: bool,
+) -> Part:
+    model_rows = RowWriter(writer, vector_fields(result.width), staging) if with_rows else None
     # Random features that are only summed leave nothing empty. Features, gaps in outside vectors and a ReLU may.
     is_full = all(tiles.start.is_noise and tiles.width >= _FULL_WIDTH and not tiles.has_mlp for tiles in result.tiles())
-    for _, ids, vectors in rows_with_ids(graph, result, shard, part):
-        if is_full and len(vectors) >= _FULL_WIDTH:
-            _require_full(vectors, ids["id"])
-        yield pa.table(ids | {"embedding": as_lists(vectors)}, metadata={"similarity": similarity})
+
+    def tables(shard: int, part: slice) -> Iterator[pa.Table]:
+        read, ids, first = result.open(ALL_ROWS), graph.stored_ids(shard), graph.starts[shard]
+        keys, degrees = graph.column("keys", shard), np.diff(graph.adjacency().row_starts(shard))
+        sides = graph.column("sides", shard)
+        for rows in blocks(part.start, part.stop, block_rows(result.read_width)):
+            own = slice(rows.start - first, rows.stop - first)
+            columns, vectors = graph.id_columns(ids[own]), read(rows).values
+            if is_full and len(vectors) >= _FULL_WIDTH:
+                _require_full(vectors, columns["id"])
+            if model_rows:
+                model_rows.add(keys[own], vector_values(vectors) | {"degree": degrees[own], "side": sides[own]})
+            yield pa.table(columns | {"embedding": as_lists(vectors)}, metadata={"similarity": similarity})
+
+    written = write_part(writer, shard, part, tables=tables, staging=staging)
+    if model_rows:
+        written["beside"] = model_rows.close()
+    return written
 
 
 def _require_full(vectors: np.ndarray, ids: pa.Array) -> None:

@@ -130,7 +130,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     if edge_tally.dropped["missing_node"]:
         examples = (receipt.info["tally"]["examples"].get("missing_node", []) for receipt in numbered)
         edge_tally.examples["missing_node"] = [example for some in examples for example in some][:EXAMPLES]
-    if edges and not graph.edges.count:
+    if edges and not graph.edges.count and not inputs.is_fragment:
         raise _no_edges(edge_tally)
     summaries = [shard.info for shard in numbered], [shard.info for shard in built]
     profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None)
@@ -150,6 +150,8 @@ def _target(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Targ
     summary = merge_label_summaries([receipt.info["labels"] for receipt in node_scans])
     column, file = inputs.nodes.columns.label[0], inputs.nodes.files[0]
     target = choose_target(summary, inputs.source, f"graph.nodes, column {column!r},")
+    if target and len(inputs.nodes.columns.label) > 1:
+        target = replace(target, names=inputs.nodes.columns.label)
     declared = value_type(file.types[column])
     is_shared = all(each.types.get(column) == file.types[column] for each in inputs.nodes.files)
     is_plain = pa.types.is_boolean(declared) or pa.types.is_integer(declared)
@@ -175,7 +177,12 @@ def _check_nodes(inputs: GraphInputs, nodes: int, numbered: Sequence[Receipt[Num
         raise InputError("no row has usable ids, so the graph is empty")
     if nodes > MAX_NODES:
         raise InputError(f"the graph has {nodes:,} nodes; the limit is {MAX_NODES:,}")
-    if inputs.edges and inputs.nodes and not any(receipt.info["linked"] for receipt in numbered):
+    if (
+        inputs.edges
+        and inputs.nodes
+        and not inputs.is_fragment
+        and not any(receipt.info["linked"] for receipt in numbered)
+    ):
         raise InputError(
             "graph.edges and graph.nodes have no id in common. Check graph.columns.id and the ids' spelling"
         )

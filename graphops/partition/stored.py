@@ -169,6 +169,13 @@ class StoredGraph:
         width = self.features.shape[1] if self.features else 0
         return GraphSize(self.nodes, max(self.edges.degree_counts), width, self.edges.weight / self.nodes)
 
+    @property
+    def log_degree_scale(self) -> tuple[float, float]:
+        """The mean and deviation of log(1 + degree)."""
+        logs, nodes = np.log1p(list(self.edges.degree_counts)), list(self.edges.degree_counts.values())
+        mean = np.average(logs, weights=nodes)
+        return float(mean), max(float(np.sqrt(np.average((logs - mean) ** 2, weights=nodes))), 1e-6)
+
     def rows_of(self, shard: int) -> slice:
         return slice(self.starts[shard], self.starts[shard + 1])
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from graphops.run.units import Plan, Unit, run_unit
-from graphops.sampling.labelled import Known
+from graphops.sampling.labelled import KNOWN
 from graphops.sampling.plan import Context
 from graphops.store.bundle import BundleWriter
 
@@ -16,7 +16,7 @@ _UNEXPLAINED = 0.06  # of the labels' variation; a column that leaves less has a
 
 def giveaways(context: Context) -> Plan[list[str]]:
     """A warning for each such column."""
-    drawn = context.samples.drawn.get(Known.name)
+    drawn = context.samples.drawn.get(KNOWN)
     if not (context.graph.features and drawn and drawn["distinct"] >= _LEAST_ROWS):
         return []
     receipt = context.workspace.folder("giveaway", context.samples) / "columns.json"
@@ -41,7 +41,7 @@ def unexplained(values: np.ndarray, labels: np.ndarray) -> float:
 def _search(writer: BundleWriter, context: Context) -> list[str]:
     graph = context.graph
     assert graph.features
-    nodes, labels = context.samples.rows(Known.name)[:_ROWS], context.samples.known(Known.name)["labels"][:_ROWS]
+    nodes, labels = context.samples.rows(KNOWN)[:_ROWS], context.samples.known(KNOWN)["labels"][:_ROWS]
     owners, reader, found = graph.encoding.owners(), graph.features.open(), []
     rows = reader[nodes, slice(0, _MOST_COLUMNS)]
     for position, column in enumerate(graph.encoding.columns):

@@ -12,6 +12,7 @@ from graphops.sampling.draws import Draw, default_split, draw_nodes
 
 BATCHES_IN_GROUP = 4
 NO_LABELS = "the graph has no labels"
+KNOWN, TAUGHT, TESTED = "known", "taught", "tested"  # the labels that choose a result, teach a predictor, and test it
 
 
 def _draw_labelled(
@@ -95,17 +96,19 @@ class Labelled(Sample):
 
 
 @dataclass(frozen=True)
-class Known(Sample):
-    """Nodes with their `labels`, but none of a split's test nodes."""
+class LabelSample(Sample):
+    """Nodes with their `labels`, `keys` and `degrees`. In a graph with a split, only those of `splits`."""
 
-    name = "known"
+    name: str  # type: ignore[misc]
     rows: int
+    splits: tuple[int, ...] = (TRAIN, VALID)
 
     def count(self, graph: StoredGraph) -> int:
-        return self.rows if graph.target else 0
+        return self.rows if graph.target and (graph.has_split or TRAIN in self.splits) else 0
 
     def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
-        return _draw_labelled(graph, shard, self.rows, seed, purpose="known", splits=(TRAIN, VALID))
+        purpose = TESTED if self.name == TESTED else KNOWN  # the labels that choose are among those that teach
+        return _draw_labelled(graph, shard, self.count(graph), seed, purpose=purpose, splits=self.splits)
 
     def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
         if not graph.target:
@@ -113,25 +116,5 @@ class Known(Sample):
         labels = graph.take("labels", items)
         if reason := why_unscorable(labels):
             raise Unusable(reason)
-        return {
-            self.name: Group(
-                items, {"labels": labels, "keys": graph.take("keys", items), "degrees": graph.degrees_of(items)}
-            )
-        }
-
-
-@dataclass(frozen=True)
-class Taught(Known):
-    """Those that predictions are learnt from."""
-
-    name = "taught"
-
-
-@dataclass(frozen=True)
-class Tested(Known):
-    """A split's test nodes."""
-
-    name = "tested"
-
-    def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
-        return _draw_labelled(graph, shard, self.rows if graph.has_split else 0, seed, purpose="tested", splits=(TEST,))
+        known = {"labels": labels, "keys": graph.take("keys", items), "degrees": graph.degrees_of(items)}
+        return {self.name: Group(items, known)}

@@ -26,7 +26,7 @@ def similarities(h: np.ndarray, pairs: np.ndarray, similarity: str) -> np.ndarra
         else:
             found[chunk] = np.einsum("ij,ij->i", first, second, dtype=np.float64)
     if similarity == "cosine":
-        found[~h.any(axis=1)[pairs].all(axis=1)] = -np.sqrt(2)  # a zero row is like nothing
+        found[~np.take(h.any(axis=1), pairs).all(axis=1)] = -np.sqrt(2)  # a zero row is like nothing
     return found
 
 

@@ -1,22 +1,22 @@
-"""A small trained classifier or regressor: the costly measure that gain stands in for."""
+"""A small trained classifier or regressor: the costly measure that gain stands in for.
+
+It keeps a trainer of its own, since a history compares its scores with those of earlier releases.
+"""
+
+import threading
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from graphops.graph import TEST, TRAIN, TargetKind, blocks
 from graphops.scoring.estimate import Measured
 from graphops.scoring.grades import grade
+from graphops.scoring.mlp import target_loss
 
 TOO_FEW = "the probe needs at least two labelled training nodes and two test nodes"
+_torch_generator = threading.Lock()  # all threads share it
 _HIDDEN, _BATCH, _MAX_EPOCHS, _PATIENCE, _LEAST_STEPS = 256, 256, 200, 5, 8
-
-
-def target_loss(kind: TargetKind, output: Tensor, y: Tensor) -> Tensor:
-    if kind == "classes":
-        return functional.cross_entropy(output, y.long())
-    return (functional.binary_cross_entropy_with_logits if kind == "multilabel" else functional.mse_loss)(output, y)
 
 
 def probe(
@@ -38,7 +38,7 @@ def probe_outputs(
     spread = float(np.sqrt(np.square(centred[train], dtype=np.float64).mean())) or 1.0
     shift, scale = (y[train].mean(axis=0), float(y[train].std()) or 1.0) if kind == "real" else (0, 1)
     x, target = torch.from_numpy(centred / np.float32(spread)).to(device), torch.tensor((y - shift) / scale).float()
-    with torch.random.fork_rng(devices=[]):
+    with _torch_generator, torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = _fit(x, target.to(device), train, kind, columns)
     with torch.no_grad():

@@ -25,7 +25,7 @@ def test_readouts(small_graph):
 
 def test_readouts_and_rounds_multiply_on_the_device(small_graph, monkeypatch):
     """To all but torch, "cpu:0" is another device."""
-    from graphops.embedding import devices
+    from graphops.matrix import devices
 
     rows, fitted = np.ones((3, 4), np.float32), {"matrix": np.eye(4, 2, dtype=np.float32)}
     moved, to_tensor = [], devices.to_tensor

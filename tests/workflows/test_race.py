@@ -101,7 +101,7 @@ class Killed(BaseException):
 def killed_after_the_race(out, graph, monkeypatch):
     def retain(race, leaders):
         yield from original(race, leaders)
-        if not race._waiting:
+        if race.scores and not race._waiting:  # a rehearsal has no scores
             raise Killed
 
     original = Race.retain

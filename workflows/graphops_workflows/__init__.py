@@ -8,9 +8,10 @@ from graphops._moved import keep_old_paths
 from graphops_workflows._moved import MOVED
 
 if TYPE_CHECKING:
+    from graphops.new_nodes.model import Model
     from graphops_workflows.notebook import Ranked
 
-__all__ = ["rank", "run"]
+__all__ = ["load", "rank", "run"]
 
 keep_old_paths(__name__, MOVED)
 
@@ -43,3 +44,10 @@ def rank(edges: Any, nodes: Any = None, **job: Any) -> "Ranked":
     from graphops_workflows.notebook import rank_graph
 
     return rank_graph(edges, nodes, job)
+
+
+def load(folder: str | os.PathLike[str]) -> "Model":
+    """The saved model in a run's output folder, which gives new nodes their vectors and predictions."""
+    from graphops.new_nodes.model import Model
+
+    return Model(folder)

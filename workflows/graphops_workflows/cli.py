@@ -67,6 +67,12 @@ def _parser() -> argparse.ArgumentParser:
             "--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted key and a YAML value"
         )
 
+    apply = command("apply", _apply, "vectors, predictions and neighbours for new nodes alone, from a saved model")
+    apply.add_argument("model", metavar="DIR", help="the output folder of a run")
+    apply.add_argument("--edges", metavar="PATH", help="the new nodes' edges, to old nodes and to each other")
+    apply.add_argument("--nodes", metavar="PATH", help="the new nodes' rows, if the model uses their columns")
+    apply.add_argument("--out", required=True, metavar="DIR", help="a folder or URI")
+
     check = command("check", _check, "did this run finish, and is it as good as the earlier ones?")
     check.add_argument("out", metavar="DIR", help="the run's output folder")
     check.add_argument("--history", metavar="DIR", help="compare with the good runs recorded here, and add this one")
@@ -147,6 +153,16 @@ def _plan(given: argparse.Namespace) -> int:
     prepared, folder = checked_job(job), OutputFolder(job.out, job.scratch)
     check_output(prepared, folder)
     _say("\n".join(describe_plan(prepared, folder)))
+    return DONE
+
+
+def _apply(given: argparse.Namespace) -> int:
+    from graphops_workflows.apply import apply
+
+    tables = apply(given.model, given.edges, given.nodes, given.out)
+    fallbacks = next(iter(tables.values()))["fallback"].to_pylist()
+    _say(f"{len(fallbacks):,} new nodes, of which {sum(fallbacks):,} have no known neighbour")
+    _say(f"In {given.out}: {', '.join(tables)}")
     return DONE
 
 

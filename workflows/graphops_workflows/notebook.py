@@ -1,7 +1,11 @@
 """The whole job on what a user has in memory, leaving no file behind."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -11,6 +15,8 @@ import pyarrow.parquet as pq
 
 from graphops.errors import InputError, did_you_mean
 from graphops.io.memory import as_files, as_tables, with_settings, without_folder
+from graphops.new_nodes.model import Model
+from graphops.store.location import Location
 from graphops_workflows.job.file import load_job
 from graphops_workflows.job.placement import in_this_process, is_small
 from graphops_workflows.job.preflight import prepare
@@ -30,6 +36,17 @@ class Ranked:
     neighbours: pa.Table | None
     _vectors: dict[str, pa.Table]
     _run_again: Callable[[Mapping[str, Any]], "Ranked"] = field(compare=False)
+    _model_files: dict[str, bytes] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def model(self) -> Model:
+        """For new nodes. It works from a temporary folder that goes when it does; `model.save(folder)` keeps it."""
+        folder = tempfile.mkdtemp(prefix="graphops-")
+        for name, data in self._model_files.items():
+            (Location.of(folder) / name).write(data)
+        model = Model(folder)
+        weakref.finalize(model, shutil.rmtree, folder, ignore_errors=True)
+        return model
 
     @property
     def recommended(self) -> Recommended | None:
@@ -103,6 +120,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
                 neighbours=read(out / "neighbours"),
                 _vectors={saved.name: pq.read_table(saved) for saved in out.glob("embeddings/*")},
                 _run_again=run_with,
+                _model_files={name: (out / name).read_bytes() for name in document["recipe_files"]},
             )
 
     return run_with({})

@@ -66,12 +66,12 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
     with executor.stage("save"):
         choice = _choose(prepared, scores, rankings, whole.controls)
         staged = executor.run(write_results(prepared, whole, race.results, choice, staging))
-        sketched = list(dict.fromkeys([choice.recommended, *choice.saved]))
-        kept = executor.run(keep(whole, staged.results, sketched, choice.recommended, staging))
+        artifacts = executor.run(keep(whole, staged, choice, staging))
     if found["recommended"]:
-        found["recommended"]["picture"] = kept.packed["picture"]
-    found["sketches"], found["recipe"] = kept.sketches, recipe_command(prepared.job)
-    recipe = stage_recipe(prepared, graph, choice.recommended, whole.exprs[choice.recommended], kept.packed, staging)
+        found["recommended"]["picture"] = artifacts.packed["picture"]
+    found["sketches"], found["recipe"] = artifacts.sketches, recipe_command(prepared.job)
+    found["new_nodes"] = artifacts.packed["shortcut"]
+    recipe = stage_recipe(prepared, whole, staged, choice.recommended, artifacts, staging)
     found["outputs"] = {
         output.folder: describe_output(output, choice.outputs[output], written)
         for output, written in staged.outputs.items()

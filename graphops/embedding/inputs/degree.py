@@ -9,12 +9,8 @@ from graphops.graph import Table2D
 from graphops.partition.stored import StoredGraph
 
 
-def standard_log_degrees(graph: StoredGraph, degrees: np.ndarray) -> np.ndarray:
-    """log(1 + degree) as a column, with mean 0 and variance 1 over the whole graph."""
-    logs, nodes = np.log1p(list(graph.edges.degree_counts)), list(graph.edges.degree_counts.values())
-    mean = np.average(logs, weights=nodes)
-    spread = np.sqrt(np.average((logs - mean) ** 2, weights=nodes))
-    return ((np.log1p(degrees) - mean) / max(spread, 1e-6)).astype(np.float32)[:, None]
+def standard_log_degrees(scale: tuple[float, float], degrees: np.ndarray) -> np.ndarray:
+    return ((np.log1p(degrees) - scale[0]) / scale[1]).astype(np.float32)[:, None]
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,8 @@ class LogDegree(Input):
         return 1
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        return np.concatenate([standard_log_degrees(graph, shard.degrees) for shard in graph.adjacency()])
+        scale = graph.log_degree_scale
+        return np.concatenate([standard_log_degrees(scale, shard.degrees) for shard in graph.adjacency()])
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from typing import Self
 import numpy as np
 
 from graphops.embedding.inputs.degree import standard_log_degrees
-from graphops.embedding.inputs.scaling import TREATMENTS, apply_scaling, fit_scaling
+from graphops.embedding.inputs.scaling import TREATMENTS, Scaling, apply_scaling, fit_scaling
 from graphops.embedding.passes import RowPass
-from graphops.embedding.source import Input
+from graphops.embedding.source import Input, Stored
 from graphops.graph import GraphSize
+from graphops.io.features import Numeric
 from graphops.matrix.axes import principal_axes
 from graphops.matrix.sparse import add_sparse_rows
 from graphops.partition.stored import StoredGraph
@@ -45,7 +46,7 @@ class ScaledFeatures(Input):
     def on(self, size: GraphSize) -> Self:
         return replace(self, feature_width=size.feature_width)
 
-    def prepare(self, context: Context) -> Plan[Input]:
+    def prepare(self, context: Context) -> Plan[Stored]:
         graph, folder = context.graph, context.workspace.folder("scale", context.graph, self)
         if self in context.fits:
             fitted = Receipt(["as the recipe has it"] * len(graph.encoding.columns), context.fits[self])
@@ -105,18 +106,22 @@ def _gather(writer: BundleWriter, context: Context, count: int, shard: int) -> N
     add_sparse_rows(writer, "rows", csr_array(graph.features.open().rows(own)))
 
 
+def scaled_rows(features: Numeric, fitted: Scaling, degrees: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
+    scaled = apply_scaling(features, fitted)
+    if "axes" in fitted:
+        values = scaled @ fitted["axes"] - fitted["mean"] @ fitted["axes"]
+    else:
+        values = (scaled if isinstance(scaled, np.ndarray) else scaled.toarray()) - fitted["mean"]
+    return np.hstack([values, standard_log_degrees(scale, degrees)])
+
+
 def _open_scaled(graph: StoredGraph, ref: BundleRef) -> Callable[[slice], np.ndarray]:
     assert graph.features
     features, fitted, adjacency = graph.features.open(), Bundle(ref).arrays(), graph.adjacency()
 
     def make(rows: slice) -> np.ndarray:
-        scaled = apply_scaling(features.rows(rows), fitted)
-        if "axes" in fitted:
-            values = scaled @ fitted["axes"] - fitted["mean"] @ fitted["axes"]
-        else:
-            values = (scaled if isinstance(scaled, np.ndarray) else scaled.toarray()) - fitted["mean"]
         shard = adjacency[int(np.searchsorted(graph.starts, rows.start, "right")) - 1]
         degrees = np.diff(shard.indptr[rows.start - shard.start : rows.stop - shard.start + 1])
-        return np.hstack([values, standard_log_degrees(graph, degrees)])
+        return scaled_rows(features.rows(rows), fitted, degrees, graph.log_degree_scale)
 
     return make

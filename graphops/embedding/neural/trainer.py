@@ -18,7 +18,7 @@ from graphops.matrix.devices import in_fixed_order, require_device, to_tensor
 from graphops.partition.stored import StoredGraph
 from graphops.run.workspace import Workspace
 from graphops.sampling.draws import default_split
-from graphops.scoring.probe import target_loss
+from graphops.scoring.mlp import target_loss
 
 # Skip-gram's logit is a scaled cosine. On inner products, which ReLU keeps from being negative, the loss falls
 # fastest by switching units off.

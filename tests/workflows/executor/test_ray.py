@@ -12,6 +12,8 @@ from itertools import count
 import boto3
 import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from moto.server import DomainDispatcherApplication, create_backend_app
@@ -21,6 +23,7 @@ from graphops.errors import InputError, RunError
 from graphops.run.units import Unit, run_units, units_for
 from graphops.store.local_copies import local_copies
 from graphops.store.location import Location
+from graphops_workflows import load
 from graphops_workflows.check import check
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.executor.worker import WorkerSetup, run_unit
@@ -296,6 +299,12 @@ def test_everything_on_a_flaky_s3(cluster, s3, clean, tmp_path):
     for name in Location.of("s3://bucket/out").files():
         (Location.of(tmp_path) / name).write((Location.of("s3://bucket/out") / name).read())
     assert_equals_clean(tmp_path, clean)
+    old = pq.read_table(clean[0]["edges"])[:50]
+    new = pa.table(
+        {"src": -1 - np.arange(50) % 7, "dst": old["dst"]} | {name: old[name] for name in old.column_names[2:]}
+    )
+    nodes = pq.read_table(clean[0]["nodes"])[:7].set_column(0, "id", pa.array(-1 - np.arange(7)))
+    assert load("s3://bucket/out").transform(new, nodes) == load(tmp_path).transform(new, nodes)
 
 
 @pytest.mark.parametrize("failing", [("PUT", "/bucket/to"), ("DELETE", "/bucket/from/a"), ("PUT", "/bucket/from/")])

@@ -21,7 +21,6 @@ from graphops.io.inputs import (
     inspect_embeddings,
     inspect_graph,
     inspect_test_edges,
-    with_encoding,
 )
 from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import ResultName, Task
@@ -153,9 +152,9 @@ def prepare(job: Job) -> ResolvedJob:
 
         require_device(job.resources.device)
     kept = FittedModel.open(Location.of(job.recipe)) if job.recipe else None
-    inputs = inspect_graph(job.graph)
-    if kept and kept.description["features"]:
-        inputs = with_encoding(inputs, Features.from_json(kept.description["features"]))
+    encoding = Features.from_json(kept.description["features"]) if kept and kept.description["features"] else None
+    has_predictor = any(isinstance(output, Predictions) and output.is_saved_in(kept) for output in job.outputs)
+    inputs = inspect_graph(job.graph, encoding, labels_optional=bool(kept))
     resources = settle_executor(job.resources, inputs)
     task = Task(
         has_edges=bool(inputs.edges),
@@ -165,9 +164,9 @@ def prepare(job: Job) -> ResolvedJob:
         ),
     )
     defaults = [kind.name for kind in METRICS if kind.selectable and kind.is_default(task)]
-    if not (names := tuple(dict.fromkeys(job.metrics or defaults))):
+    if not (names := tuple(dict.fromkeys(job.metrics or defaults))) and not has_predictor:
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
-    if job.predict and not task.has_labels:
+    if job.predict and not (task.has_labels or has_predictor):
         raise InputError("predict needs labels: give graph.nodes, and graph.columns.label")
     purposes = [METRICS[name].serves() for name in names]
     if job.predict:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,8 +14,9 @@ from graphops.hashing import digest
 from graphops.metrics import METRICS
 from graphops.metrics.base import ResultName
 from graphops.outputs.summary import Sketch
+from graphops.scoring.estimate import EstimateJson
 from graphops.store.location import Location
-from graphops_workflows.results.document import Document, name_of
+from graphops_workflows.results.document import Document, OutputSummary, name_of
 
 FORMAT = 1
 _SHOWN = 8
@@ -61,6 +62,19 @@ class ScoreRow(NamedTuple):
         return self.result, self.settings, self.metric
 
 
+class Watched(TypedDict):
+    """What `check` compares of an output."""
+
+    score: EstimateJson | None  # its headline
+    measure: str | None
+    distribution: list[list[float]]
+
+
+def _watched(output: OutputSummary) -> Watched:
+    name = output.get("headline")
+    return Watched(score=output["scores"].get(name or ""), measure=name, distribution=output.get("distribution", []))
+
+
 @dataclass(frozen=True)
 class Verdict:
     status: Literal["fine", "unfinished", "bad_input", "incomparable", "regressed"]
@@ -94,8 +108,10 @@ class Record:
     verdict: Verdict | None = None
     seed: int | None = None  # unknown in the first release's files, like the sketches
     sketches: dict[str, Sketch] = field(default_factory=dict)  # by result and settings
+    outputs: dict[str, Watched] = field(default_factory=dict)  # by folder; unknown in earlier releases' files
     leaders: frozenset[tuple[ResultName, str]] = frozenset()  # with the score that each won; not stored
     dropped: frozenset[ResultName] = frozenset()  # by the race; not stored
+    needs_no_labels: bool = False  # it ran from a recipe; not stored
 
     @staticmethod
     def of(results: Document) -> "Record":
@@ -140,6 +156,8 @@ class Record:
             scores=scores,
             seed=job["seed"],
             sketches={f"{name} {settings[name]}": found for name, found in results.get("sketches", {}).items()},
+            outputs={name: _watched(output) for name, output in results.get("outputs", {}).items()},
+            needs_no_labels=bool(job.get("recipe")),
             leaders=frozenset((name_of(winner), score) for score, winner in results["best"].items()),
             dropped=frozenset(map(name_of, results.get("dropped", ()))),
         )
@@ -190,8 +208,8 @@ class History:
         run = {name: getattr(record, name) for name in ("job", "run", "date", "finished")} | record.profile
         run |= {"format": FORMAT, "status": record.verdict.status}
         run |= {"scoring": json.dumps(record.scoring), "verdict": json.dumps(record.verdict.to_json())}
-        rows = pa.Table.from_pylist([run | score._asdict() for score in record.scores], _SCHEMA)
-        extra = json.dumps({"seed": record.seed, "sketches": record.sketches})
+        rows = pa.Table.from_pylist([run | score._asdict() for score in record.scores] or [run], _SCHEMA)
+        extra = json.dumps({"seed": record.seed, "sketches": record.sketches, "outputs": record.outputs})
         sink = pa.BufferOutputStream()
         pq.write_table(rows.replace_schema_metadata({_EXTRA: extra, _CHECKSUM: digest(rows.to_pylist(), extra)}), sink)
         (self._folder / record.file_name).write(sink.getvalue().to_pybytes())
@@ -215,7 +233,7 @@ class History:
                 **{name: first[name] for name in ("job", "run", "date", "finished")},
                 scoring=json.loads(first["scoring"]),
                 profile={name: first[name] for name in PROFILE},
-                scores=[ScoreRow(*(row[name] for name in _SCORE)) for row in rows],
+                scores=[ScoreRow(*(row[name] for name in _SCORE)) for row in rows if row["metric"]],
                 verdict=Verdict(**json.loads(first["verdict"])),
                 **json.loads(extra),
             )

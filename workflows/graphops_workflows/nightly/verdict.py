@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
 from graphops.metrics import score_info
 from graphops.outputs.summary import likeness
 from graphops.spec import require_range
 from graphops_workflows.nightly.history import Record, Verdict
 
 _NOTABLE = 0.05
+_SHIFT = 0.3
 _SAME_SPACE = 0.5  # the median cosine of the same nodes' vectors; unrelated spaces give 0
 _SIZES = {"edges": "edges", "nodes": "nodes", "labelled": "labelled nodes"}
 _OTHER_SIZES = {"max_degree": "largest degree", "feature_mean_norm": "mean length of the features"}
@@ -46,9 +49,11 @@ def judge(run: Record, baseline: Sequence[Record], thresholds: Thresholds, first
     for name, value in run.scoring.items():
         if (before := baseline[0].scoring.get(name, value)) != value:
             return Verdict("incomparable", f"{name} is {value}, and the earlier runs used {before}. {restart}")
-    if not {score.identity for score in run.scores} & {score.identity for old in baseline for score in old.scores}:
+    shared = {score.identity for score in run.scores} & {score.identity for old in baseline for score in old.scores}
+    if not shared and not run.outputs.keys() & baseline[0].outputs.keys():
         return Verdict("incomparable", f"no candidate and metric of this run is in the earlier runs. {restart}")
     findings = [*_profile_findings(run, baseline, thresholds), *_score_findings(run, baseline, thresholds)]
+    findings += _output_findings(run, baseline, thresholds)
     if not any(finding.is_regression for finding in findings):
         findings += _slides(run, first, thresholds)
     moves = list(_moves(run, baseline))
@@ -76,7 +81,7 @@ def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thres
 
     for name, words in (_SIZES | _OTHER_SIZES).items():
         before, now = then_and_now(name)
-        if before and now is not None:
+        if before and now is not None and not (name == "labelled" and run.needs_no_labels):
             change = now / before - 1
             lost = name in _SIZES and -change > thresholds.max_shrink
             if lost or abs(change) > (_NOTABLE if name in _SIZES else 5 * _NOTABLE):
@@ -108,7 +113,7 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
     falls, coverage = [], {}
     for score in run.scores:
         info, olds = score_info(score.metric), earlier[score.identity]
-        if not (info.watched and olds):
+        if not (info.watched and olds) or (score.value is None and run.needs_no_labels and not run.profile["labelled"]):
             continue
         before = _usual(old.value for old in olds) or 0
         error = math.hypot(_usual(old.stderr for old in olds) or 0, score.stderr or 0)
@@ -125,12 +130,36 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
     yield from coverage.values()
     yield from (Finding(True, text) for _, text in sorted(falls, reverse=True))
     scored = {score.identity for score in run.scores}
+    if run.needs_no_labels:  # a recipe makes one of the first run's results, and may have no labels to score it on
+        return
     for name in dict.fromkeys(
         score.candidate
         for score in baseline[0].scores
         if score.identity not in scored and score.result not in run.dropped and score_info(score.metric).watched
     ):
         yield Finding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")
+
+
+def _output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+    for name in baseline[0].outputs.keys() - run.outputs.keys():
+        yield Finding(True, f"{name}/ was not written, as it was on {baseline[0].date}")
+    for name, now in run.outputs.items():
+        olds = [old.outputs[name] for old in baseline if name in old.outputs]
+        alike = [old["distribution"] for old in olds if np.shape(old["distribution"]) == np.shape(now["distribution"])]
+        if alike and now["distribution"] and (shift := _shift(np.median(alike, axis=0), now["distribution"])) > _SHIFT:
+            yield Finding(True, f"the distribution of {name}/ has moved by {shift:.2f} standard deviations")
+        scores = [old["score"] for old in olds if old["score"] and old["measure"] == now["measure"]]
+        if now["score"] and now["score"]["value"] is not None and (before := _usual(old["value"] for old in scores)):
+            error = math.hypot(_usual(old["stderr"] for old in scores) or 0, now["score"]["stderr"] or 0)
+            if before - now["score"]["value"] > max(thresholds.min_effect, thresholds.errors * error):
+                yield Finding(
+                    True, f"{now['measure']} of {name}/ fell from {before:.3f} to {now['score']['value']:.3f}"
+                )
+
+
+def _shift(before: np.ndarray, now: list[list[float]]) -> float:
+    """The earth mover's distance between each column's quantiles, over their earlier spread."""
+    return float(np.abs(before - now).mean(axis=1).sum() / max(before.std(axis=1).sum(), 1e-12))
 
 
 def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> list[Finding]:

@@ -14,7 +14,7 @@ from graphops.scoring.estimate import Z95, Estimate
 from graphops_workflows.nightly.history import Record, Verdict
 from graphops_workflows.report import charts
 from graphops_workflows.report.charts import Chart, Point, line_chart
-from graphops_workflows.results.document import Document, name_of
+from graphops_workflows.results.document import Document, OutputSummary, name_of
 from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in, winners
 
 _HEADLINES = {"fine": "Fine", "regressed": "Worse than before", "incomparable": "Not comparable"}
@@ -50,6 +50,8 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         trend_charts=_trends(results, trend),
         accounts=[describe_account(name, rows) for name, rows in results["graph"]["rows"].items()],
         recommended=recommended,
+        predictions=(predictions := results.get("outputs", {}).get("predictions")),
+        prediction_charts=_prediction_charts(predictions) if predictions else [],
         deciding=score_info(recommended["by"]) if recommended else None,
         notes=notes_on(results, [score.name for score in scores]),
         frame=charts,
@@ -93,6 +95,21 @@ def _by_depth(results: Document, score: ScoreInfo) -> Chart | None:
             series[result["candidate"]].append(point)
     ticks = {math.log1p(result["layers"]): str(result["layers"]) for result in results["results"]}
     return line_chart(score.title, "layers", series, ticks)
+
+
+def _prediction_charts(found: OutputSummary) -> list[Chart]:
+    ticks = {share / 100: f"{share}%" for share in (1, 2, 5, *range(0, 101, 10))}
+
+    def points(pairs: list[list[float]]) -> list[Point]:
+        return [Point(x, y, title=f"{x:.1%}, {y:.1%}") for x, y in pairs]
+
+    curve, ranked = found.get("calibration", []), found.get("precision_recall", [])
+    calibration = {"how often it came true": points(curve), "perfect": points([[x, x] for x, _ in curve])}
+    drawn = [
+        line_chart("Calibration", "stated probability", calibration, ticks),
+        line_chart("Precision against recall", "recall of the rare class", {"precision": points(ranked)}, ticks),
+    ]
+    return [chart for chart in drawn if chart]
 
 
 def _trends(results: Document, trend: Trend) -> list[Chart]:

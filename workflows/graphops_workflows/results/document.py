@@ -8,6 +8,8 @@ from graphops.outputs.summary import Picture, Sketch
 from graphops.partition.plan import Coverage
 from graphops.partition.profile import Profile
 from graphops.partition.views import Sparsified
+from graphops.prediction.assessment import Assessment
+from graphops.prediction.shortcut import Closeness
 from graphops.scoring.estimate import DegreeScore, EstimateJson
 
 FORMAT = 1
@@ -54,8 +56,7 @@ class Recommended(Named):
     picture: NotRequired[Picture]
 
 
-class OutputSummary(Named):
-    scores: dict[str, EstimateJson]
+class OutputSummary(Named, Assessment):
     statement: str
 
 
@@ -72,6 +73,7 @@ class Findings(TypedDict):
     outputs: NotRequired[dict[str, OutputSummary]]
     sketches: NotRequired[dict[str, Sketch]]
     recipe: NotRequired[str]  # the command that makes the recommended result again
+    new_nodes: NotRequired[Closeness | None]  # how close `apply` comes
     best: dict[str, Named]
     ranking: dict[str, Ranking]
     sampling: Sampling

@@ -83,7 +83,5 @@ def findings(
 
 
 def describe_output(output: Output, source: ResultName, written: Written) -> OutputSummary:
-    known = {name: found["value"] for name, found in written.scores.items() if found["value"] is not None}
-    figures = ", ".join(f"{name} {value:.4f}" for name, value in known.items())
-    statement = f"{output.folder}/ is made from {source}: {', '.join(filter(None, [figures, written.statement]))}."
-    return OutputSummary(**named(source), scores=written.scores, statement=statement)
+    statement = f"{output.folder}/ is made from {source}: {written.statement}."
+    return OutputSummary(**named(source), **written.assessment, statement=statement)

@@ -13,9 +13,10 @@ from graphops.errors import InputError
 from graphops.hashing import digest
 from graphops.store.checked import read_checked, write_checked
 from graphops.store.location import Location
+from graphops.store.model import RECIPE, RECIPE_FOLDER
 from graphops_workflows.results.document import FORMAT, Document, Findings
 
-METRICS, REPORT, RECIPE, RECIPE_FOLDER = "metrics.json", "report.html", "recipe.yaml", "recipe"
+METRICS, REPORT = "metrics.json", "report.html"
 UNFINISHED = "part-UNFINISHED.parquet"
 
 
@@ -126,6 +127,16 @@ class OutputFolder:
                 folder.delete_tree()
         (self.staging / METRICS).move(self.root / METRICS)
         self._record({*files, METRICS})
+
+    def replace_files(self, files: dict[str, bytes]) -> None:
+        """For a few small files in place of its earlier ones."""
+        before = self._owned()
+        self._record(before | files.keys())
+        for name, data in files.items():
+            (self.root / name).write(data)
+        for name in before - files.keys():
+            (self.root / name).delete()
+        self._record(set(files))
 
     def _put_up(self, signs: set[str]) -> None:
         try:

@@ -1,66 +1,104 @@
-"""What is kept of the chosen results for later nights: their sketches, and the recommended one's recipe."""
+"""What a run keeps for later: sketches of the chosen results, and the saved model of the recommended one."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.expression import Expr
 from graphops.embedding.model import arrays_to_keep, is_fitted_afresh
-from graphops.metrics.base import ResultName
+from graphops.outputs.neighbours import Neighbours
+from graphops.outputs.node_rows import StagedRows, write_rows
 from graphops.outputs.parts import Part, is_staged
 from graphops.outputs.summary import Picture, Sketch, picture, sketch
-from graphops.run.units import Plan, Unit, run_unit, run_units
+from graphops.outputs.vectors import save_ids
+from graphops.prediction.own_columns import OwnColumns, own_columns
+from graphops.prediction.saved_rows import LABELS, PASSED_ON, VECTORS, label_fields, passed_on_fields
+from graphops.prediction.saving import model_arrays, open_labels, open_passed_on
+from graphops.prediction.shortcut import READ_VALUES, Closeness, fit_shortcut
+from graphops.prediction.stack import prefixed
+from graphops.prediction.training import Models
+from graphops.run.units import Plan, Unit
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.plan import Context
-from graphops.store.bundle import BundleWriter
+from graphops.store.bundle import Bundle, BundleWriter
 from graphops.store.location import Location
 from graphops.store.model import pack
-from graphops_workflows.stages.variants import GraphVariant, Results
+from graphops_workflows.stages.variants import GraphVariant
+from graphops_workflows.stages.write import Choice, Staged
+
+_WIDEST_SHORTCUT = 4096
 
 
 class Packed(Part):
     arrays: list[str]
     picture: Picture
+    shortcut: Closeness | None
 
 
 class Artifacts(NamedTuple):
     sketches: dict[str, Sketch]
     packed: Packed
+    rows: Mapping[str, StagedRows]
+    ids: list[Location]  # of the old nodes, if the model makes lists
+    models: Models | None
 
 
-def keep(
-    whole: GraphVariant, results: Results, names: Collection[ResultName], chosen: ResultName, staging: Location
-) -> Plan[Artifacts]:
-    context = whole.context
+def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location) -> Plan[Artifacts]:
+    context, chosen, results = whole.context, choice.recommended, staged.results
+    made = {output: written for output, written in staged.outputs.items() if choice.outputs[output] == chosen}
+    models = next((written.models for written in made.values() if written.models), None)
+    rows = (yield from _predictor_rows(context, models, staging)) if models else {}
+    own, ids = models.inputs.own if models else OwnColumns(), []
+    if staged.vector_rows:
+        rows[VECTORS] = staged.vector_rows
+        if not models and any(layer.propagation.input.uses_features for layer in whole.exprs[chosen].layers()):
+            own = yield from own_columns(context, with_brief=False)
+        if any(isinstance(output, Neighbours) for output in made):
+            ids = yield from save_ids(context, staging, results[chosen].read_width)
 
-    def holds(name: ResultName) -> int:
-        return 16 * context.samples.size(Anchors.name) * results[name].read_width
-
-    def folder(name: ResultName) -> Location:
-        return context.workspace.folder("keep", results[name], name, staging)
-
-    sketching = (
-        Unit(
-            folder(name) / "sketch.json",
-            partial(_sketch, context, whole.exprs[name], results[name]),
-            on_actor=True,
-            holds=holds(name),
-        )
-        for name in names
-    )
-    sketches = yield from run_units(sketching)
+    names = list(dict.fromkeys([chosen, *choice.saved]))
+    holds = {name: 16 * context.samples.size(Anchors.name) * results[name].read_width for name in names}
+    key = [[part["checksum"] for part in each.parts] for each in rows.values()], models and models.key
+    width = min(results[chosen].width, _WIDEST_SHORTCUT) + (own.full.width if own.full else 0)
     packing = Unit(
-        folder(chosen) / "recipe.json",
-        partial(_pack, context, whole.exprs[chosen], results[chosen], staging),
+        context.workspace.folder("keep", results[chosen], chosen, staging, key) / "recipe.json",
+        partial(_pack, context, whole.exprs[chosen], results[chosen], (models, own, rows), staging),
         on_actor=True,
-        holds=holds(chosen),
+        holds=holds[chosen]
+        + bool(staged.vector_rows) * (8 * min(READ_VALUES, context.graph.nodes * width) + 24 * width**2),
+        expected=Packed(
+            name="", size=0, checksum="", arrays=[], picture=Picture(x=[], y=[], groups=[], names=[]), shortcut=None
+        ),
         intact=partial(is_staged, staging=staging),
     )
-    packed = yield from run_unit(packing)
-    return Artifacts({str(name): receipt.info for name, receipt in zip(names, sketches, strict=True)}, packed.info)
+    sketching = [
+        Unit(
+            context.workspace.folder("keep", results[name], name) / "sketch.json",
+            partial(_sketch, context, whole.exprs[name], results[name]),
+            on_actor=True,
+            holds=holds[name],
+            expected=Sketch(keys="", vectors="", afresh=False),
+        )
+        for name in names
+    ]
+    packed, *sketches = yield [packing, *sketching]
+    by_name = {str(name): receipt.info for name, receipt in zip(names, sketches, strict=True)}
+    return Artifacts(by_name, packed.info, rows, ids, models)
+
+
+def _predictor_rows(context: Context, models: Models, staging: Location) -> Plan[dict[str, StagedRows]]:
+    tables = {LABELS: (label_fields(models.target), partial(open_labels, models))}
+    if models.inputs.messages:
+        tables[PASSED_ON] = passed_on_fields(models.inputs.layout), partial(open_passed_on, context.graph, models)
+    rows = {}
+    for name, (fields, open_values) in tables.items():
+        folder = context.workspace.folder("rows", name, models.key, staging)
+        rows[name] = yield from write_rows(context, folder, fields, open_values, staging)
+    return rows
 
 
 def _sketch(context: Context, expr: Expr, result: Embedded, writer: BundleWriter) -> Sketch:
@@ -68,8 +106,22 @@ def _sketch(context: Context, expr: Expr, result: Embedded, writer: BundleWriter
     return sketch(keys, result.rows(Anchors.name), afresh=is_fitted_afresh(context, expr, result))
 
 
-def _pack(context: Context, expr: Expr, result: Embedded, staging: Location, writer: BundleWriter) -> Packed:
-    arrays = arrays_to_keep(context, expr, result)
+def _pack(
+    context: Context,
+    expr: Expr,
+    result: Embedded,
+    fitted: tuple[Models | None, OwnColumns, Mapping[str, StagedRows]],
+    staging: Location,
+    writer: BundleWriter,
+) -> Packed:
+    models, own, rows = fitted
+    arrays = arrays_to_keep(context, expr, result) | own.arrays() | (model_arrays(models) if models else {})
+    for table, staged in rows.items():
+        arrays[f"fences/{table}"] = np.concatenate([Bundle(each.ref).array("fences") for each in staged.receipts])
+    closeness = None
+    if VECTORS in rows and result.width <= _WIDEST_SHORTCUT:
+        shortcut, closeness = fit_shortcut(context, result, own)
+        arrays |= prefixed("shortcut/", shortcut)
     data, name = pack(arrays), f"{writer.attempt}.npz"
     (staging / name).write(data)
     labels = context.samples.known(Anchors.name).get("labels")
@@ -79,4 +131,5 @@ def _pack(context: Context, expr: Expr, result: Embedded, staging: Location, wri
         checksum=xxhash.xxh3_64_hexdigest(data),
         arrays=list(arrays),
         picture=picture(result.rows(Anchors.name), labels, context.graph.target),
+        shortcut=closeness,
     )

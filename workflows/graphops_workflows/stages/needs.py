@@ -17,6 +17,7 @@ from graphops.run.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, r
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY, Location
 from graphops_workflows.job.preflight import ResolvedJob
+from graphops_workflows.stages.keep import keep
 from graphops_workflows.stages.race import Race
 from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
@@ -91,7 +92,8 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
             rehearsal.run(race.retain(widest[:_EXPECTED_WINNERS]))
     saved = {"all": widest, "best": widest[:_EXPECTED_WINNERS], "none": []}[prepared.job.save]
     choice = Choice(widest[0], saved, dict.fromkeys(prepared.job.outputs, widest[0]))
-    rehearsal.run(write_results(prepared, race.whole, race.results, choice, IN_MEMORY))
+    staged = rehearsal.run(write_results(prepared, race.whole, race.results, choice, IN_MEMORY))
+    rehearsal.run(keep(race.whole, staged, choice, IN_MEMORY))
 
     units = rehearsal.units.values()
     if (largest := max(units, key=lambda unit: unit.memory)).memory > max(workspace.memory, TASK_BYTES):

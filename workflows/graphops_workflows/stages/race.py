@@ -89,10 +89,9 @@ class Race:
     def retain(self, leaders: list[ResultName]) -> Plan[None]:
         """Frees the rest. After the last rung, only the whole graph's results are read again."""
         self._leaders = leaders
+        names = [*leaders, *self._waiting]
         yield from side_by_side(
-            variant.evaluator.retain(
-                variant.exprs[name] for name in (*leaders, *self._waiting) if self._waiting or variant is self.whole
-            )
+            variant.evaluator.retain([variant.exprs[name] for name in names if self._waiting or variant is self.whole])
             for variant in self._variants
         )
 

@@ -4,23 +4,28 @@ import shlex
 from dataclasses import asdict
 from typing import Any
 
+import pyarrow as pa
 import yaml
 
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.expression import Expr
 from graphops.metrics.base import ResultName
-from graphops.partition.stored import StoredGraph
+from graphops.outputs.neighbours import Neighbours
+from graphops.outputs.predictions import Predictions
+from graphops.prediction.saving import describe_models
 from graphops.store.checked import write_checked
+from graphops.store.keyed_rows import row_type
 from graphops.store.location import Location, is_uri
-from graphops.store.model import ARRAYS, DESCRIPTION, FORMAT
+from graphops.store.model import ARRAYS, DESCRIPTION, FORMAT, RECIPE, RECIPE_FOLDER
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.file import each_text
 from graphops_workflows.job.preflight import ResolvedJob
-from graphops_workflows.results.output import RECIPE, RECIPE_FOLDER
-from graphops_workflows.stages.keep import Packed
+from graphops_workflows.stages.keep import Artifacts
+from graphops_workflows.stages.variants import GraphVariant
+from graphops_workflows.stages.write import Staged
 
 _HEADER = """\
-# Makes the recommended embedding alone, in the same space. Keep it beside the folder `recipe`.
+# Makes the recommended embedding alone, in the same space, and its outputs. Keep it beside the folder `recipe`.
 #   graphops run recipe.yaml --edges EDGES --nodes NODES --out NEXT
 """
 
@@ -31,27 +36,57 @@ def recipe_command(job: Job) -> str:
 
 
 def stage_recipe(
-    prepared: ResolvedJob, graph: StoredGraph, name: ResultName, expr: Expr, packed: Packed, staging: Location
+    job: ResolvedJob, whole: GraphVariant, staged: Staged, name: ResultName, artifacts: Artifacts, staging: Location
 ) -> dict[str, Location]:
     """The staged files, by their names in the output."""
-    candidate = prepared.results[name]
+    candidate, expr, graph = job.results[name], whole.exprs[name], whole.context.graph
+    uses_features = bool(graph.features) and (candidate.uses_features or bool(job.job.predict))
+    settings = _settings(job, candidate, name.layers, expr, uses_features=uses_features)
+    if job.job.predict and not artifacts.models:  # it was made from another result, which the recipe does not have
+        settings["predict"] = (settings["predict"] if isinstance(settings["predict"], dict) else {}) | {"refit": True}
+    files = {ARRAYS: staging / artifacts.packed["name"], DESCRIPTION: staging / DESCRIPTION}
+    rows = {}
+    for table, found in artifacts.rows.items():
+        names = [f"{table}-{number:05}.rows" for number in range(len(found.parts))]
+        files |= {name: staging / part["name"] for name, part in zip(names, found.parts, strict=True)}
+        counts = [part["size"] // (row_type(found.fields).itemsize + 8) for part in found.parts]
+        rows[table] = {"fields": found.fields, "parts": list(zip(names, counts, strict=True))}
+    ids = {f"ids-{number:05}.pq": part for number, part in enumerate(artifacts.ids)}
     description = {
         "format": FORMAT,
-        "checksum": packed["checksum"],
-        "arrays": packed["arrays"],
+        "checksum": artifacts.packed["checksum"],
+        "arrays": artifacts.packed["arrays"],
+        "name": str(name),
         "width": expr.width,
-        "features": asdict(graph.encoding) if candidate.uses_features else None,
+        "similarity": job.similarity,
+        "features": asdict(graph.encoding) if uses_features else None,
+        "graph": _for_new_nodes(job, settings["graph"]),
+        "text_ids": not (pa.types.is_integer(graph.id_type) or pa.types.is_decimal(graph.id_type)),
+        "log_degree": graph.log_degree_scale,
+        "rows": rows,
+        "predictor": None,
+        "neighbours": None,
     }
+    for output, written in staged.outputs.items():
+        if isinstance(output, Predictions) and artifacts.models:
+            explained = {"reasons": output.reasons, "named": output.named_reasons(written.assessment)}
+            description["predictor"] = describe_models(artifacts.models) | explained
+        if isinstance(output, Neighbours) and ids:
+            search = output.as_saved(whole.context, staged.results[name], job.similarity)
+            description["neighbours"] = search | {"ids": list(ids)}
     write_checked(staging / DESCRIPTION, description)
-    settings = _settings(prepared, candidate, name.layers, expr)
     # Texts are quoted, since this writer and the job's reader differ on what else could be a number.
     text = yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
     (staging / RECIPE).write((_HEADER + text).encode())
-    return {
-        f"{RECIPE_FOLDER}/{ARRAYS}": staging / packed["name"],
-        f"{RECIPE_FOLDER}/{DESCRIPTION}": staging / DESCRIPTION,
-        RECIPE: staging / RECIPE,
-    }
+    return {f"{RECIPE_FOLDER}/{name}": file for name, file in (files | ids).items()} | {RECIPE: staging / RECIPE}
+
+
+def _for_new_nodes(job: ResolvedJob, graph: dict[str, Any]) -> dict[str, Any]:
+    """How `apply` reads its tables. Their edges lead to old nodes, which their node table lacks."""
+    weight = job.inputs.edges.columns.weight if job.inputs.edges else None
+    columns = graph.get("columns", {}) | {"label": False, "split": None, "time": None, "weight": weight or False}
+    unused = ("edges", "nodes", "partitions", "missing_nodes", "as_of")
+    return {key: value for key, value in graph.items() if key not in unused} | {"columns": columns}
 
 
 class _Dumper(yaml.SafeDumper):
@@ -62,9 +97,11 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def _settings(prepared: ResolvedJob, candidate: Candidate, depth: int, expr: Expr) -> dict[str, Any]:
+def _settings(
+    prepared: ResolvedJob, candidate: Candidate, depth: int, expr: Expr, *, uses_features: bool
+) -> dict[str, Any]:
     job, nodes = prepared.job, prepared.inputs.nodes
-    dropped = {"predict", "neighbours", "save", "out", "scratch", "keep", "metrics"}
+    dropped = {"save", "out", "scratch", "keep", "metrics"}
     settings = job.model_copy(update={"candidates": (candidate,)}).to_json(exclude_defaults=True, exclude=dropped)
     (stated,), graph = settings["candidates"], settings["graph"]
     stated |= {"name": candidate.name, "layers": [depth]}
@@ -80,11 +117,14 @@ def _settings(prepared: ResolvedJob, candidate: Candidate, depth: int, expr: Exp
             key: each_text(value, lambda text: _dated(text, job.date)) for key, value in graph["partitions"].items()
         }
     if nodes:
-        features = list(nodes.columns.features) if candidate.uses_features else False
+        features = list(nodes.columns.features) if uses_features else False
         graph["columns"] = graph.get("columns", {}) | {"features": features, "id": nodes.columns.id}
     for metric in prepared.metrics:  # the next graph has other test edges
         if metric.test_edges:
             settings[metric.name] = {key: value for key, value in settings[metric.name].items() if key != "test"}
+    for output in ("predict", "neighbours"):  # one that has only defaults would be left out as empty
+        if settings.get(output) == {}:
+            settings[output] = True if output == "predict" else {"k": Neighbours().k}
     asked = prepared.given.model_fields_set
     resources = prepared.given.to_json(exclude_unset=True).get("resources", {})
     settings |= {"resources": resources, "recipe": RECIPE_FOLDER} | (

@@ -62,7 +62,7 @@ def prepare_variants(
 ) -> Plan[list[GraphVariant]]:
     """The first has the whole graph."""
     wanted = [metric.samples(job.job) for metric in job.metrics]
-    for_outputs = [output.samples() for output in job.job.outputs]
+    for_outputs = [output.samples(workspace.kept) for output in job.job.outputs]
     context = yield from draw_samples(workspace, graph, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))
     context = yield from restore_fits(context, next(iter(job.exprs(graph.size, outside).values())))
     views = yield from side_by_side(metric.view(context) for metric in job.metrics)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from graphops.metrics.base import ResultName
 from graphops.outputs.base import Output, Written
+from graphops.outputs.node_rows import StagedRows
 from graphops.outputs.vectors import save
 from graphops.run.units import Plan, side_by_side
 from graphops.sampling.anchors import Anchors
@@ -24,19 +25,23 @@ class Staged(NamedTuple):
     parts: dict[str, list[Location]]  # by their folder in the output
     outputs: dict[Output, Written]
     results: Results  # those that have their anchors' rows
+    vector_rows: StagedRows | None  # of the recommended result, for the saved model
 
 
 def write_results(
-    prepared: ResolvedJob, whole: GraphVariant, scored: Results, choice: Choice, staging: Location
+    job: ResolvedJob, whole: GraphVariant, scored: Results, choice: Choice, staging: Location
 ) -> Plan[Staged]:
-    context, wanted = whole.context, dict.fromkeys([*choice.saved, *choice.outputs.values()])
-    full = {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
+    wanted = dict.fromkeys([*choice.saved, *choice.outputs.values()])
+    context, full = whole.context, {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
     written = yield from side_by_side(
-        output.write(context, full[name], staging, prepared.similarity) for output, name in choice.outputs.items()
+        output.write(context, full[name], staging, job.similarity) for output, name in choice.outputs.items()
     )
-    vectors = yield from side_by_side(
-        save(context, name, full[name], staging, prepared.similarity) for name in choice.saved
+    saving = (
+        save(context, name, full[name], staging, job.similarity, with_rows=name == choice.recommended)
+        for name in choice.saved
     )
+    vectors = dict(zip(choice.saved, (yield from side_by_side(saving)), strict=True))
     outputs = dict(zip(choice.outputs, written, strict=True))
-    parts = {f"embeddings/{name}": some for name, some in zip(choice.saved, vectors, strict=True)}
-    return Staged(parts | {output.folder: found.parts for output, found in outputs.items()}, outputs, full)
+    parts = {f"embeddings/{name}": some for name, (some, _) in vectors.items()}
+    parts |= {output.folder: found.parts for output, found in outputs.items()}
+    return Staged(parts, outputs, full, vectors[choice.recommended][1] if choice.recommended in vectors else None)

@@ -1,0 +1,81 @@
+"""The rows by which a saved model looks its old nodes up."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from graphops.graph import blocks
+from graphops.outputs.parts import Part, part_units
+from graphops.run.units import Plan, Receipt, run_units
+from graphops.sampling.plan import Context
+from graphops.store.bundle import BundleWriter
+from graphops.store.keyed_rows import Fields, fences_of, packed_rows
+from graphops.store.location import Location
+
+_PART_ROWS = 1 << 18
+
+Values = tuple[np.ndarray, Mapping[str, np.ndarray]]  # some keys, and each field for those
+
+
+class StagedRows(NamedTuple):
+    fields: Fields
+    parts: Sequence[Part]
+    receipts: Sequence[Receipt[Part]]  # whose bundles hold the fences
+
+
+class RowWriter:
+    """One part. It takes rows in the order of their keys."""
+
+    def __init__(self, writer: BundleWriter, fields: Fields, staging: Location) -> None:
+        self._writer, self._fields, self._name = writer, fields, f"{writer.attempt}.rows"
+        self._sink, self._checksum = (staging / self._name).create(), xxhash.xxh3_64()
+        self._keys = [np.empty(0, np.uint64)]
+
+    def add(self, keys: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+        self._keys.append(keys)
+        self._write(packed_rows(self._fields, keys, values))
+
+    def close(self) -> Part:
+        keys = np.concatenate(self._keys)
+        self._write(keys.astype("<u8"))
+        self._writer.add("fences", fences_of(keys))
+        with self._sink:
+            return Part(name=self._name, size=self._sink.tell(), checksum=self._checksum.hexdigest())
+
+    def _write(self, values: np.ndarray) -> None:
+        data = values.view(np.uint8)
+        self._checksum.update(data.data)
+        self._sink.write(data)
+
+
+def write_rows(
+    context: Context,
+    folder: Location,
+    fields: Fields,
+    open_values: Callable[[], Callable[[slice], Values]],
+    staging: Location,
+) -> Plan[StagedRows]:
+    row_bytes = 20 + sum(count * np.dtype(kind).itemsize for _, kind, count in fields)
+    work = partial(_write_rows, fields=fields, open_values=open_values, staging=staging, step=(1 << 23) // row_bytes)
+    units = part_units(context.graph, folder, work, staging, part_rows=_PART_ROWS, row_bytes=row_bytes, holds=1 << 27)
+    receipts = yield from run_units(units)
+    return StagedRows(fields, [receipt.info for receipt in receipts], receipts)
+
+
+def _write_rows(
+    writer: BundleWriter,
+    shard: int,
+    part: slice,
+    *,
+    fields: Fields,
+    open_values: Callable[[], Callable[[slice], Values]],
+    staging: Location,
+    step: int,
+) -> Part:
+    values_of, rows = open_values(), RowWriter(writer, fields, staging)
+    for block in blocks(part.start, part.stop, step):
+        rows.add(*values_of(block))
+    return rows.close()

@@ -1,0 +1,28 @@
+"""Predictions as the columns of a table, in the user's own classes."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.io.labels import Target
+from graphops.io.vectors import as_lists
+
+
+def class_metadata(target: Target) -> dict[str, str] | None:
+    """What each of a row's `probabilities` is for."""
+    names = target.class_values().to_pylist() if target.classes else list(target.names)
+    return {"classes": json.dumps(names, default=str)} if names else None
+
+
+def prediction_columns(target: Target, output: np.ndarray) -> dict[str, pa.Array]:
+    if target.kind == "real":
+        return {"prediction": as_lists(output) if target.columns > 1 else pa.array(output[:, 0])}
+    if target.kind == "classes":
+        prediction = target.class_values().take(output.argmax(axis=1))
+    elif target.classes:
+        offsets = np.concatenate([[0], np.cumsum((output > 0.5).sum(axis=1))])
+        prediction = pa.ListArray.from_arrays(offsets, target.class_values().take(np.nonzero(output > 0.5)[1]))
+    else:
+        prediction = as_lists((output > 0.5).astype(np.int8))
+    return {"prediction": prediction, "probabilities": as_lists(output)}

@@ -1,0 +1,92 @@
+"""What a predictor is given, and what it must offer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import IntFlag
+from typing import NamedTuple
+
+import numpy as np
+
+from graphops.graph import TargetKind
+from graphops.registry import Method
+
+_ROWS_FOR_A_COLUMN = 8
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Role(IntFlag):
+    """What an input column is. A predictor takes those that suit it."""
+
+    EMBEDDING = 1  # their distances mean something, so they are scaled together
+    OWN = 2  # the node's own columns, likewise
+    AROUND = 4  # single figures about its neighbours, each with a scale of its own
+    NARROW = 8  # few enough, and each meaningful enough, to split on
+    COPY = 16  # a column of the embedding that repeats an own one
+    LABELS = 32  # it is made from the neighbours' labels
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Real targets are standardised. The rows that `held` marks must not be fitted, but may say when to stop."""
+
+    x: np.ndarray
+    roles: np.ndarray
+    y: np.ndarray
+    kind: TargetKind
+    columns: int
+    held: np.ndarray
+    seed: int
+    device: str = "cpu"
+
+    def having(self, role: Role, *, but: Role | None = None) -> np.ndarray:
+        return np.flatnonzero((self.roles & role > 0) & (self.roles & (but or 0) == 0))
+
+    def only(self, role: Role) -> "Examples":
+        return replace(self, roles=np.where(self.roles & role, self.roles, 0))
+
+    def without(self, role: Role) -> "Examples":
+        return replace(self, roles=np.where(self.roles & role, 0, self.roles))
+
+    @property
+    def can_memorise(self) -> bool:
+        """Whether the embedding is so wide that a model can store its rows' labels in it.
+
+        Such a model must not read the neighbours' labels too. It would store each label in the neighbours' vectors
+        and subtract theirs again, which fits the known rows, even left-out ones, and no other.
+        """
+        return len(self.y) < _ROWS_FOR_A_COLUMN * len(self.having(Role.EMBEDDING, but=Role.COPY))
+
+    def scaling(self, shares: Mapping[Role, float], *, with_copies: bool = False) -> tuple[np.ndarray, ...]:
+        """The columns, means and factors that give each role's centred block a typical length of its share."""
+        mean, spread = self.x.mean(axis=0, dtype=np.float64), self.x.std(axis=0, dtype=np.float64)
+        factors = np.zeros(len(mean))
+        for role, share in shares.items():
+            block = self.having(role, but=None if with_copies else Role.COPY)
+            block = block[spread[block] > 1e-6 * np.abs(mean[block])]
+            if len(block):
+                lengths = spread[block] * len(block) ** 0.5 if role == Role.AROUND else np.linalg.norm(spread[block])
+                factors[block] = share / lengths
+        used = np.flatnonzero(factors)
+        return used, mean[used].astype(np.float32), factors[used].astype(np.float32)
+
+
+class Fit(NamedTuple):
+    arrays: Arrays
+    held_logits: np.ndarray  # for the rows that were held
+    effort: int = 0  # the epochs or rounds that it stopped at
+
+
+@dataclass(frozen=True)
+class Predictor(Method):
+    def suits(self, examples: Examples) -> bool:
+        """Whether `auto` should try it. It goes by the sizes alone, never by the labels."""
+        return True
+
+    def fit(self, examples: Examples, effort: int | None = None) -> Fit:
+        """Without held rows it runs for `effort`."""
+        raise NotImplementedError
+
+    def logits(self, fitted: Arrays, x: np.ndarray) -> np.ndarray:
+        """Or the values of real targets."""
+        raise NotImplementedError

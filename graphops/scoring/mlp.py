@@ -1,0 +1,128 @@
+"""Training a perceptron with one hidden layer for predictions. Its weights are plain arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.optim.adamw import adamw
+
+from graphops.graph import TargetKind
+from graphops.matrix.devices import to_tensor
+from graphops.scoring.calibration import prior_logits
+
+_BATCH = 256
+_PATIENCE = 5
+
+
+@dataclass(frozen=True)
+class MlpSettings:
+    learning_rate: float
+    epochs: int  # at most
+    least_steps: int  # in an epoch
+    hidden: int = 256
+    input_dropout: float = 0.0
+    dropout: float = 0.5
+    averaging: float = 0.0  # the weights that are kept are a moving average with this decay
+
+
+def target_loss(kind: TargetKind, output: Tensor, y: Tensor) -> Tensor:
+    if kind == "classes":
+        return functional.cross_entropy(output, y.long())
+    return (functional.binary_cross_entropy_with_logits if kind == "multilabel" else functional.mse_loss)(output, y)
+
+
+class _Dropout:
+    """Windows on one long random mask. Drawing a new one at each step would take longer than the step."""
+
+    def __init__(self, rate: float, width: int, random: np.random.Generator, device: str) -> None:
+        self._random, self._rate = random, rate
+        kept = random.random(4 * _BATCH * width if rate else 0, np.float32) >= rate
+        self._mask = to_tensor(kept / np.float32(1 - rate), device)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        if not self._rate:
+            return values
+        start = int(self._random.integers(len(self._mask) - values.numel()))
+        return values * self._mask[start : start + values.numel()].view(values.shape)
+
+
+class _Network:
+    """Every random choice comes from `random`, since torch's own generator is shared by all threads."""
+
+    def __init__(
+        self, inputs: int, bias: np.ndarray, settings: MlpSettings, random: np.random.Generator, device: str
+    ) -> None:
+        def uniform(rows: int, columns: int) -> np.ndarray:
+            return random.uniform(-(rows**-0.5), rows**-0.5, (rows, columns))
+
+        start = uniform(inputs, settings.hidden), np.zeros(settings.hidden), uniform(settings.hidden, len(bias)), bias
+        self._settings = settings
+        self._parameters = [to_tensor(values.astype(np.float32), device).requires_grad_() for values in start]
+        self.averaged = [values.detach().clone() for values in self._parameters]
+        self._moments = [[torch.zeros_like(values) for values in self._parameters] for _ in range(2)]
+        self._steps = [torch.zeros((), device=device) for _ in self._parameters]
+        self._drop_inputs = _Dropout(settings.input_dropout, inputs, random, device)
+        self._drop_hidden = _Dropout(settings.dropout, settings.hidden, random, device)
+
+    def step(self, x: Tensor, y: Tensor, kind: TargetKind) -> None:
+        first, first_bias, last, last_bias = self._parameters
+        hidden = self._drop_hidden(torch.addmm(first_bias, self._drop_inputs(x), first).relu())
+        gradients = torch.autograd.grad(target_loss(kind, torch.addmm(last_bias, hidden, last), y), self._parameters)
+        with torch.no_grad():  # the optimiser's class would import torch's compiler, which takes seconds
+            adamw(
+                self._parameters,
+                [gradient.contiguous() for gradient in gradients],
+                self._moments[0],
+                self._moments[1],
+                [],
+                self._steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=self._settings.learning_rate,
+                weight_decay=0.01,
+                eps=1e-8,
+                maximize=False,
+            )
+            for mean, values in zip(self.averaged, self._parameters, strict=True):
+                mean.lerp_(values, 1 - self._settings.averaging)
+
+    def loss(self, x: Tensor, y: Tensor, kind: TargetKind) -> float:
+        first, first_bias, last, last_bias = self.averaged
+        return float(target_loss(kind, torch.addmm(first_bias, x, first).relu() @ last + last_bias, y))
+
+
+def train_mlp(
+    x: np.ndarray,
+    y: np.ndarray,
+    kind: TargetKind,
+    columns: int,
+    settings: MlpSettings,
+    *,
+    stopping: np.ndarray,
+    random: np.random.Generator,
+    device: str = "cpu",
+) -> tuple[dict[str, np.ndarray], int]:
+    """The weights, and the epochs that they took. The rows that `stopping` marks only decide when to stop.
+
+    `x`, and a real `y`, are centred and of order one.
+    """
+    fitting, judging = np.flatnonzero(~stopping), to_tensor(np.flatnonzero(stopping), device)
+    network = _Network(x.shape[1], prior_logits(y[fitting], kind, columns), settings, random, device)
+    inputs, targets = to_tensor(x, device), to_tensor(y.astype(np.float32), device)
+    size = min(_BATCH, -(-len(fitting) // settings.least_steps))
+    best, best_loss, best_epoch = network.averaged, float("inf"), settings.epochs
+    for epoch in range(1, settings.epochs + 1):
+        for batch in to_tensor(random.permutation(fitting), device).split(size):
+            network.step(inputs[batch], targets[batch], kind)
+        if not len(judging):
+            continue
+        if (loss := network.loss(inputs[judging], targets[judging], kind)) < best_loss * (1 - 1e-3):
+            best, best_loss, best_epoch = [values.clone() for values in network.averaged], loss, epoch
+        elif epoch - best_epoch >= _PATIENCE:
+            break
+    names = ("first", "first_bias", "last", "last_bias")
+    return {name: values.cpu().numpy() for name, values in zip(names, best, strict=True)}, best_epoch
