@@ -70,10 +70,8 @@ def hardware() -> str:
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     cores = len(os.sched_getaffinity(0))
     memory, gpu = psutil.virtual_memory().total / 2**30, torch.cuda.is_available() and torch.cuda.get_device_name()
-    return (
-        f"{cores} core{'s' * (cores > 1)} of {named[1] if named else platform.machine()}, {memory:.0f} GiB, {gpu or 'no GPU'}; "
-        f"Python {platform.python_version()}, torch {torch.__version__}"
-    )
+    processor = f"{cores} core{'s' * (cores > 1)} of {named[1] if named else platform.machine()}"
+    return f"{processor}, {memory:.0f} GiB, {gpu or 'no GPU'}; torch {torch.__version__}"
 
 
 def main(description: str | None, sections: Mapping[str, Callable[[], str]]) -> None:

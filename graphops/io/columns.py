@@ -50,6 +50,7 @@ class EdgeColumns:
     target: str
     weight: str | None
     time: str | None = None
+    time_form: str = ""  # how its text is written
 
     @property
     def names(self) -> list[str]:
@@ -76,9 +77,7 @@ def _bare(name: str) -> str:
 
 def name_recogniser(columns: Columns) -> Callable[[str], bool]:
     """Tells the names that mark a row of a text file as its header."""
-    given = [
-        name for value in vars(columns).values() if value for name in ([value] if isinstance(value, str) else value)
-    ]
+    given = [name for value in vars(columns).values() for name in _names(value)]
     known = _KNOWN | {_bare(name) for name in given if not name.isdigit()}
     return lambda name: _bare(name) in known
 
@@ -117,6 +116,8 @@ def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
         ]
         if "column_2" in file.types and file.dialect and not any(map(all, pairs)):
             pairs = [(source or file.column("column_1"), target or file.column("column_2"))]
+        elif not any(map(all, pairs)) and [name for name in file.types if name not in file.index_columns] == ["0", "1"]:
+            pairs = [("0", "1")]  # pandas' own names
         found = {pair for pair in pairs if all(pair)}
         if len(found) != 1:
             raise _ask(file, "cannot tell which columns hold the source and the target", both)
@@ -139,7 +140,9 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     vectors = f"{prefix}.{'embedding' if outside else 'features'}"
     node = _named(file, wanted.id, f"{prefix}.id") if wanted.id else _by_name(file, _IDS, f"{prefix}.id")
     split = _named(file, wanted.split, "graph.columns.split") if wanted.split else None
-    space = _named(file, spaces.column, "graph.id_spaces.column") if spaces else None
+    space = None
+    if spaces and not spaces.nodes:
+        space = _named(file, spaces.column, "graph.id_spaces.column, or graph.id_spaces.nodes to the space of all rows")
     taken = {name for name in (node, split, space, *file.index_columns) if name}
     label = _select(file, wanted.label, "graph.columns.label", taken)
     # A pattern is matched only once the id and the label are known, so that it cannot take them.
@@ -162,6 +165,11 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
             node = _implied_id(file, taken | set(features), f"{prefix}.id")
         unfit = {name for name, kind in file.types.items() if _has_other_role(name) or not could_be_feature(kind)}
         features = _select(file, wanted.features, vectors, taken | unfit | {node})
+    kinds = [_named(file, name, "graph.columns.kinds") for name, kind in wanted.kinds.items() if kind != "ignore"]
+    if wanted.features is None:  # giving a column a kind says that it is wanted
+        features = tuple(dict.fromkeys([*features, *(name for name in kinds if name not in taken)]))
+    ignored = {file.column(name) for name, kind in wanted.kinds.items() if kind == "ignore"}
+    features = tuple(name for name in features if name not in ignored)
     if outside and not features:
         raise _ask(file, "cannot tell which columns hold the vectors", vectors)
     return NodeColumns(node or _implied_id(file, taken | set(features), f"{prefix}.id"), label, features, split, space)

@@ -119,6 +119,8 @@ def _hints(comments: list[str], width: int, is_known: Recogniser) -> tuple[str, 
 def _has_header(
     first: list[str], body: list[list[str]], name: str, is_known: Recogniser, sibling: Dialect | None
 ) -> bool:
+    if first == ["", *map(str, range(len(first) - 1))] and all(row[0] for row in body):
+        return True  # pandas' index, and its names for columns that have none
     if not (words := [value for value in first if value and not NUMBER.fullmatch(value)]):
         return False
     reappear = {value for row in body for value in row}.intersection(words)

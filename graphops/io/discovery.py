@@ -1,6 +1,7 @@
 """Which files a path, folder, glob or list stands for."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
@@ -8,7 +9,8 @@ from urllib.parse import unquote
 from pyarrow import fs
 
 from graphops.errors import InputError
-from graphops.io.settings import GraphSource, Paths
+from graphops.io.lake import LakeFile, list_version
+from graphops.io.settings import GraphSource, LakeTable, Paths
 from graphops.store.location import Location
 
 _GLOB = re.compile(r"[*?\[]")
@@ -21,12 +23,22 @@ class FoundFile:
     location: Location
     size: int
     modified: int | None
-    partition: dict[str, str | None] = field(default_factory=dict)  # from Hive folders
+    partition: dict[str, str | None] = field(default_factory=dict)  # from Hive folders, or a lake table
+    lake: LakeFile | None = None
 
 
 def find_files(paths: Paths, key: str, source: GraphSource, notes: list[str]) -> list[FoundFile]:
     """`key` is the setting that named `paths`."""
-    files = [file for path in ([paths] if isinstance(paths, str) else paths) for file in _expand(path, key, notes)]
+    if (
+        isinstance(paths, str)
+        and not Location.of(paths).info().is_file
+        and (Location.of(paths) / "_delta_log").exists()
+    ):
+        paths = LakeTable(delta=paths)
+    if isinstance(paths, LakeTable):
+        files = _lake_files(paths, key, notes)
+    else:
+        files = [file for path in ([paths] if isinstance(paths, str) else paths) for file in _expand(path, key, notes)]
     files = list({file.location: file for file in files}.values())
     if not files:
         raise InputError(f"{key}: {paths or 'the empty list'} holds no data files")
@@ -41,6 +53,20 @@ def find_files(paths: Paths, key: str, source: GraphSource, notes: list[str]) ->
         hint = f"; they are read as one graph, unless you set graph.partitions.{name}" * (len(taken) > 1 and not wanted)
         notes.append(f"{key}: {len(taken)} of {len(present)} partitions by {name}: {_some(taken)}{hint}")
     return files
+
+
+def _lake_files(table: LakeTable, key: str, notes: list[str]) -> list[FoundFile]:
+    listed, version = list_version(table, key)
+    notes.append(f"{key}: {version}")
+    with ThreadPoolExecutor(16) as pool:
+        infos = list(pool.map(Location.info, (each.location for each in listed)))
+    for each in (each for each, info in zip(listed, infos, strict=True) if not info.is_file):
+        raise InputError(f"{key}: {version} needs {each.location}, which is gone")
+    found = (
+        FoundFile(each.location, info.size, info.mtime_ns, each.partition, each.lake)
+        for each, info in zip(listed, infos, strict=True)
+    )
+    return sorted(found, key=lambda file: file.location)
 
 
 def _some(values: list[str]) -> str:
@@ -100,8 +126,9 @@ def _refuse_table_formats(root: Location, folders: set[Location], key: str) -> N
             name.endswith(".metadata.json") for name in metadata.files(recursive=False)
         )
         marks = {"Delta": (folder / "_delta_log").exists(), "Hudi": (folder / ".hoodie").exists(), "Iceberg": iceberg}
+        advice = {"Delta": "that folder itself, with graph.partitions", "Iceberg": "{iceberg: its metadata file}"}
         for name in (name for name, marked in marks.items() if marked):
             raise InputError(
                 f"{key}: {folder} holds a table in {name} format, whose folder keeps superseded files beside the "
-                f"current ones. Set {key} to the list of the current snapshot's files, or export plain Parquet"
+                f"current ones. Set {key} to {advice.get(name, 'the list of the current files')}"
             )

@@ -4,9 +4,9 @@ The encoded matrix has the numeric columns in order, then a column for each cate
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +14,15 @@ import pyarrow.compute as pc
 
 from graphops.errors import InputError
 from graphops.io.ids import is_text, plain, value_type
+from graphops.io.kinds import Decision, Kind, read_scalars, read_words
 from graphops.io.tables import Batch
 from graphops.io.vectors import (
     is_list,
     is_spark_vector,
-    numbers,
-    parse_numbers,
+    list_lengths,
     read_vectors,
     require_width,
     spark_entries,
-    split_lists,
     vector_width,
 )
 
@@ -31,20 +30,20 @@ MAX_CATEGORIES = 256
 _COUNTED_CATEGORIES = 4096  # by one task
 _SPARSE_WIDTH = 512
 _SPARSE_SHARE = 0.2
-_EPOCH_DAYS = 18262  # 2020: from near today, float32 days resolve about a minute
 
-FeatureKind = Literal["number", "vector", "time", "category"]
 Numeric = Any  # float32 rows, as a NumPy array or a SciPy CSR array
 
 
 @dataclass(frozen=True)
 class FeatureColumn:
     name: str
-    kind: FeatureKind
+    kind: Kind
     width: int  # numeric columns
     categories: tuple[str, ...] = ()
     fill: tuple[float, ...] = ()  # what replaces a missing value; empty for zeros
     flagged: bool = False  # one more column marks the rows with a missing value
+    form: str = ""  # how its text is written
+    example: str = field(default="", compare=False)
 
     @property
     def encoded_width(self) -> int:
@@ -94,82 +93,34 @@ class FeatureSummary(TypedDict):
     sums: list[float]  # of each numeric column, if values are imputed
     known: list[int]
     categories: list[dict[str, int]]
+    words: list[int]  # in each of those columns, rare ones too
 
 
 def could_be_feature(kind: pa.DataType) -> bool:
     kind = value_type(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind)
     if is_list(kind):
-        return not is_text(kind.value_type) and not pa.types.is_nested(kind.value_type)
+        return not pa.types.is_nested(kind.value_type)
     return is_spark_vector(kind) or is_text(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind)
 
 
-def _as_time(values: pa.Array) -> pa.Array | None:
-    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
-        try:
-            return values.cast(pa.string()).cast(kind)
-        except pa.ArrowInvalid:
-            continue
-    return None
-
-
-def _kind(values: pa.Array) -> FeatureKind:
-    if pa.types.is_temporal(values.type):
-        return "time"
-    if is_text(values.type):
-        values = split_lists(values.drop_null(), bare=True) if _as_time(values) is None else values
-    if pa.types.is_nested(values.type):
-        words = is_list(values.type) and is_text(values.type.value_type) and not _mostly_numbers(values.flatten())
-        return "category" if words else "vector"
-    if not is_text(values.type) or _mostly_numbers(values):
-        return "number"
-    return "category" if _as_time(values) is None else "time"
-
-
-def _mostly_numbers(text: pa.Array) -> bool:
-    """A few words among numbers are faults to be named, not categories."""
-    parsed = [parse_numbers(pa.array([value], pa.string())) for value in text.drop_null().unique()[:64].to_pylist()]
-    words = sum(number is None for number in parsed)
-    return words <= sum(number is not None and not number.null_count for number in parsed)
-
-
-def inspect_features(batch: Batch, names: Sequence[str], *, numeric_only: bool) -> Features | None:
-    """None if this batch has no value to go by."""
+def inspect_features(batch: Batch, decisions: Mapping[str, Decision], *, numeric_only: bool) -> Features | None:
+    """None if this batch has no vector to go by."""
     columns = []
-    for name in names:
-        values = plain(batch.table[name])
-        kind = "vector" if numeric_only else _kind(values)
-        if values.null_count == len(values) and (len(names) == 1 or pa.types.is_nested(values.type)):
+    for name, (kind, form, example) in decisions.items():
+        values, width, categories = plain(batch.table[name]), 1, tuple[str, ...]()
+        if kind in ("category", "tags"):
+            width, categories = 0, _commonest(_count_words(read_words(values, kind, form)))
+        elif (kind == "vector" and not (width := vector_width(values, batch.where(name), batch.first_row))) or (
+            values.null_count == len(values) and len(decisions) == 1
+        ):
             return None
-        if kind == "category":
-            seen = _count_categories(values)
-            columns.append(FeatureColumn(name, kind, 0, _commonest(seen)))
-        elif width := 1 if kind == "time" else vector_width(values, batch.where(name), batch.first_row):
-            columns.append(FeatureColumn(name, kind, width))
-        else:
-            return None
+        columns.append(FeatureColumn(name, kind, width, categories, form=form, example=example))
     features = Features(tuple(columns))
-    require_width(features.width, batch.where(names[0]))
+    require_width(features.width, batch.where(columns[0].name))
     if features.width < _SPARSE_WIDTH or numeric_only:
         return features
     entries = read_numeric(batch, Features(features.columns, 0)).nnz / len(batch.table) + len(features.categorical)
     return Features(features.columns, entries) if entries < _SPARSE_SHARE * features.width else features
-
-
-def read_times(values: pa.Array, where: str) -> np.ndarray:
-    """Dates, timestamps or plain numbers as float64 that keep their order, with NaN where one is missing."""
-    if _kind(values) == "time":
-        return _days(values, where).astype(np.float64)
-    return numbers(values, where).astype(np.float64)
-
-
-def _days(values: pa.Array, where: str) -> np.ndarray:
-    times = _as_time(values) if is_text(values.type) else values
-    if times is None:
-        raise InputError(f"{where} mixes dates in ISO 8601 form with other text")
-    if pa.types.is_date(times.type) or pa.types.is_timestamp(times.type):
-        microseconds = times.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-        return microseconds.to_numpy(zero_copy_only=False) / 86400e6 - _EPOCH_DAYS
-    return times.cast(pa.int32() if times.type.bit_width == 32 else pa.int64()).to_numpy(zero_copy_only=False)
 
 
 def read_numeric(batch: Batch, features: Features) -> Numeric:
@@ -177,8 +128,12 @@ def read_numeric(batch: Batch, features: Features) -> Numeric:
     parts = []
     for column in features.numeric:
         values, where = plain(batch.table[column.name]), batch.where(column.name)
-        if column.kind == "time":
-            parts.append(_days(values, where).astype(np.float32)[:, None])
+        if column.kind != "vector" and not pa.types.is_nested(values.type):
+            advice = f" Mend it, or set graph.columns.kinds.{column.name} to category or ignore"
+            with np.errstate(over="ignore"):
+                parts.append(
+                    read_scalars(batch, column.name, column.kind, column.form, advice).astype(np.float32)[:, None]
+                )
         elif features.entries is not None and is_spark_vector(values.type):
             parts.append(_sparse_rows(values, column.width, where))
         else:
@@ -215,12 +170,16 @@ def missing_cells(rows: Numeric) -> tuple[np.ndarray, np.ndarray]:
     return np.searchsorted(rows.indptr, entries, "right") - 1, rows.indices[entries]
 
 
-def category_words(values: pa.Array) -> pa.Array:
-    return plain(values).cast(pa.string())
+def column_words(batch: Batch, column: FeatureColumn) -> pa.Array:
+    return read_words(batch.table[column.name], column.kind, column.form)
 
 
-def _count_categories(values: pa.Array) -> Counter[str]:
-    counts = pc.value_counts(category_words(values).drop_null())
+def _each_word(words: pa.Array) -> pa.Array:
+    return (words.flatten() if is_list(words.type) else words).drop_null()
+
+
+def _count_words(words: pa.Array) -> Counter[str]:
+    counts = pc.value_counts(_each_word(words))
     top = counts.take(pc.select_k_unstable(counts.field("counts"), _COUNTED_CATEGORIES, [("", "descending")]))
     return Counter(dict(zip(top.field("values").to_pylist(), top.field("counts").to_pylist(), strict=True)))
 
@@ -232,14 +191,16 @@ def _commonest(counts: Counter[str]) -> tuple[str, ...]:
 
 
 def summarise_features(batch: Batch, features: Features, numeric: Numeric, *, impute: bool) -> FeatureSummary:
-    counted = [dict(_count_categories(batch.table[column.name])) for column in features.categorical]
+    words = [column_words(batch, column) for column in features.categorical]
+    counted, totals = [dict(_count_words(each)) for each in words], [len(_each_word(each)) for each in words]
     if not impute:
-        return FeatureSummary(sums=[], known=[], categories=counted)
+        return FeatureSummary(sums=[], known=[], categories=counted, words=totals)
     cells = missing_cells(numeric)
     finite = numeric.copy()
     finite[cells] = 0
     known = numeric.shape[0] - np.bincount(cells[1], minlength=numeric.shape[1])
-    return FeatureSummary(sums=finite.sum(axis=0, dtype=np.float64).tolist(), known=known.tolist(), categories=counted)
+    sums = finite.sum(axis=0, dtype=np.float64).tolist()
+    return FeatureSummary(sums=sums, known=known.tolist(), categories=counted, words=totals)
 
 
 def merge_feature_summaries(summaries: Sequence[FeatureSummary]) -> FeatureSummary:
@@ -250,6 +211,7 @@ def merge_feature_summaries(summaries: Sequence[FeatureSummary]) -> FeatureSumma
         sums=np.sum([summary["sums"] for summary in summaries], axis=0).tolist(),
         known=np.sum([summary["known"] for summary in summaries], axis=0).tolist(),
         categories=categories,
+        words=np.sum([summary["words"] for summary in summaries], axis=0).tolist(),
     )
 
 
@@ -264,10 +226,8 @@ def choose_encoding(features: Features, summary: FeatureSummary, rows: int) -> F
         own = slice(at, at + column.width)
         at = own.stop
         columns.append(
-            FeatureColumn(
-                column.name,
-                column.kind,
-                column.width,
+            replace(
+                column,
                 categories=() if column.width else _commonest(Counter(next(counted))),
                 fill=tuple(means[own].astype(np.float32).tolist()),
                 flagged=bool((known[own] < rows).any()),
@@ -280,6 +240,17 @@ def choose_encoding(features: Features, summary: FeatureSummary, rows: int) -> F
     return encoding
 
 
+def lost_columns(encoding: Features, summary: FeatureSummary) -> Iterator[str]:
+    """A warning for each column of which most words are too rare to be kept."""
+    for column, counts, total in zip(encoding.categorical, summary["categories"], summary["words"], strict=True):
+        if (kept := sum(counts.get(word, 0) for word in column.categories)) < total / 2:
+            lost = f"{total - kept:,} of the {total:,} values of {column.name!r} are too rare to keep"
+            yield (
+                f"{lost if kept else f'{column.name!r} is left out, as its values do not recur'}. If it is not a "
+                f"{'list of tags' if column.kind == 'tags' else 'category'}, or not wanted, set graph.columns.kinds"
+            )
+
+
 def encode_features(numeric: Numeric, words: Sequence[pa.Array], encoding: Features) -> Numeric:
     """`numeric` is overwritten. A word that is null or rare has no column."""
     count, (rows, columns) = numeric.shape[0], missing_cells(numeric)
@@ -288,8 +259,12 @@ def encode_features(numeric: Numeric, words: Sequence[pa.Array], encoding: Featu
         numeric[rows, columns] = fills[columns]
     parts = [numeric]
     for column, values in zip(encoding.categorical, words, strict=True):
-        codes = pc.index_in(values, pa.array(column.categories, pa.string())).fill_null(-1).to_numpy()
-        parts.append((codes[:, None] == np.arange(len(column.categories))).astype(np.float32))
+        has_tags, marks = is_list(values.type), np.zeros((count, len(column.categories)), np.float32)
+        places = np.repeat(np.arange(count), list_lengths(values)) if has_tags else np.arange(count)
+        codes = pc.index_in(values.flatten() if has_tags else values, pa.array(column.categories, pa.string()))
+        codes = codes.fill_null(-1).to_numpy()
+        marks[places[codes >= 0], codes[codes >= 0]] = 1
+        parts.append(marks)
     owners = encoding.owners()[columns]
     for position, column in enumerate(encoding.columns):
         if column.flagged:

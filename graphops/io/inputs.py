@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypedDict
 
 import pyarrow as pa
@@ -19,12 +20,14 @@ from graphops.io.columns import (
     without_missing_labels,
 )
 from graphops.io.discovery import find_files
-from graphops.io.features import Features, inspect_features
+from graphops.io.features import Features, could_be_feature
+from graphops.io.first_rows import as_kept, describe_kinds, first_features
 from graphops.io.ids import IdKind, canonical_ids, id_kind, is_short, value_type
+from graphops.io.kinds import decide, read_scalars
 from graphops.io.labels import Target, choose_target, read_labels, summarise_labels
 from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
-from graphops.io.warnings import warnings_about_edges
+from graphops.io.warnings import warnings_about_edges, warnings_about_times
 from graphops.spec import MAX_CLASSES, MAX_NODES, EmbeddingColumns
 
 _GLANCED_ROWS = 4096
@@ -54,7 +57,11 @@ class Table:
 
     def fingerprints(self) -> list[Fingerprint]:
         return [
-            {"path": file.name, "bytes": file.found.size, "fingerprint": file.fingerprint}
+            {
+                "path": file.name,
+                "bytes": file.found.size,
+                "fingerprint": file.fingerprint + (file.found.lake.digest if file.found.lake else ""),
+            }
             for main in self.files
             for file in (main, *main.companions)
         ]
@@ -123,28 +130,12 @@ def inspect_graph(
     if files and labels_optional:
         wanted = without_missing_labels(next((file for file in files if file.rows), files[0]), wanted)
     if files:
-        nodes = _node_table("graph.nodes", files, wanted, source, notes)
+        nodes = _node_table("graph.nodes", files, wanted, source, notes, encoding)
     elif named := [name for name in ("label", "features", "split") if getattr(wanted, name)]:
         notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
-    inputs = _glance_at_ids(GraphInputs(source, edges, nodes, tuple(notes)))
-    return with_encoding(inputs, encoding) if encoding else inputs
-
-
-def with_encoding(inputs: GraphInputs, kept: Features) -> GraphInputs:
-    """Reads the features as an earlier run did: with its categories, and its values for what is missing."""
-    if not inputs.nodes:
-        raise InputError(f"the recipe needs the feature column {kept.columns[0].name!r}; give --nodes")
-    found = {column.name.casefold(): column for column in inputs.nodes.features.columns}
-    for column in kept.columns:
-        if (now := found.get(column.name.casefold())) is None:
-            raise InputError(f"the recipe needs the feature column {column.name!r}; list it in graph.columns.features")
-        if column.width and (now.width, now.kind == "time") != (column.width, column.kind == "time"):
-            raise InputError(
-                f"the recipe was fitted on {column.name!r} as a {column.kind} of width {column.width}, "
-                f"and graph.nodes has a {now.kind} of width {now.width}"
-            )
-    columns = tuple(replace(column, name=found[column.name.casefold()].name) for column in kept.columns)
-    return replace(inputs, nodes=replace(inputs.nodes, features=replace(kept, columns=columns)))
+    if encoding and not nodes:
+        raise InputError(f"the recipe needs the feature column {encoding.columns[0].name!r}; give --nodes")
+    return _glance_at_ids(GraphInputs(source, edges, nodes, tuple(notes)))
 
 
 def inspect_embeddings(
@@ -242,11 +233,20 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         + (f", weight {rows[columns.weight][i]}" if columns.weight else "")
         for i in range(min(3, len(batch.table)))
     )
+    if time := columns.time:
+        batches = _first_batches(key, files, [time], (), _GLANCED_ROWS)
+        columns = replace(columns, time_form=decide(time, batches, source.text, "time").form)
+        warnings += tuple(warnings_about_times(read_scalars(batch, time, "time", columns.time_form), time))
     return EdgeTable(key, files, id_types, columns, first_rows, warnings)
 
 
 def _node_table(
-    key: str, files: Sequence[TableFile], wanted: Columns, source: GraphSource, notes: list[str]
+    key: str,
+    files: Sequence[TableFile],
+    wanted: Columns,
+    source: GraphSource,
+    notes: list[str],
+    kept: Features | None = None,
 ) -> NodeTable:
     files = _with_rows(key, files)
     columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
@@ -258,20 +258,26 @@ def _node_table(
     if sum(file.rows for file in files if not file.dialect) > MAX_NODES:
         raise InputError(f"{key} has more than {MAX_NODES:,} rows, the limit")
     _note_choices(key, files, vars(columns), notes)
-    features = Features()
-    if columns.features:
-        is_wide = (
-            any(pa.types.is_nested(files[0].types[name]) for name in columns.features) or len(columns.features) > 256
+    read = partial(_first_batches, key, files)
+    features = as_kept(files[0], columns.features, read, source.text, kept) if kept else Features()
+    if columns.features and not kept:
+        features = first_features(
+            files[0], columns.features, read, source.text, wanted.kinds, numeric_only=key != "graph.nodes"
         )
-        batches = _first_batches(key, files, columns.features, (), 256 if is_wide else 4096)
-        found = (inspect_features(batch, columns.features, numeric_only=key != "graph.nodes") for batch in batches)
-        if (first := next(filter(None, found), None)) is None:
-            raise InputError(f"{key}: {columns.features[0]!r} holds no vectors. Set graph.columns.features")
-        features = first
+        notes += [f"{key}: {line}" for line in describe_kinds(files[0], features)]
+    if wanted.features == "*":
+        unfit = [
+            name for name, kind in files[0].types.items() if not could_be_feature(kind) and name not in columns.names
+        ]
+        warnings += [
+            f"{name!r} is left out: its type, {files[0].types[name]}, is no feature"
+            for name in unfit
+            if name not in wanted.kinds
+        ]
     target = Target("multilabel", len(columns.label)) if columns.label else None
     if len(columns.label) == 1:
         batch = next(_first_batches(key, files, columns.label, (), 4 * MAX_CLASSES))
-        summary = summarise_labels(read_labels(batch, columns.label), untyped=bool(batch.file.dialect))
+        summary = summarise_labels(read_labels(batch, columns.label, source), untyped=bool(batch.file.dialect))
         complete = len(batch.table) >= files[0].rows and len(files) == 1
         target = choose_target(summary, source, batch.where(columns.label[0]), complete=complete) or target
     return NodeTable(key, files, _id_types(files, [columns.id]), columns, features, target, tuple(warnings))

@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 
 from graphops.errors import InputError
 from graphops.graph import TargetKind
+from graphops.io.cells import split_words
 from graphops.io.ids import is_text, plain
+from graphops.io.kinds import decide, read_scalars
 from graphops.io.settings import GraphSource
 from graphops.io.tables import Batch
 from graphops.io.vectors import is_list, list_lengths, numbers, parse_numbers, split_lists
@@ -45,9 +47,10 @@ class LabelSummary(TypedDict):
     whole: bool
     lengths: list[int]
     distinct: list[str]
+    partial: int  # rows that have some of their numbers and lack others
 
 
-def read_labels(batch: Batch, columns: Sequence[str]) -> pa.Array:
+def read_labels(batch: Batch, columns: Sequence[str], source: GraphSource) -> pa.Array:
     """Each row's labels as a list of float64 or of strings; a single label is a list of one."""
     rows = len(batch.table)
     if len(columns) > 1:
@@ -57,7 +60,12 @@ def read_labels(batch: Batch, columns: Sequence[str]) -> pa.Array:
         return pa.LargeListArray.from_arrays(np.arange(rows + 1) * len(columns), pa.array(matrix.reshape(-1)))
     array = plain(batch.table[columns[0]])
     if batch.file.dialect:
-        array = split_lists(array, bare=False)
+        array = split_lists(pc.if_else(pc.equal(array, "\\N"), None, array), bare=False)
+    if is_text(array.type) and source.label_kind == "multilabel":
+        array = split_words(array, decide(columns[0], [batch], source.text, "tags").form)
+    elif is_text(array.type) and source.label_kind == "real" and source.unlabelled is None:
+        values = read_scalars(batch, columns[0], "number", decide(columns[0], [batch], source.text, "number").form)
+        array = pa.array(values, from_pandas=True)
     values = plain(array.flatten()) if is_list(array.type) else array.drop_null()
     lengths = list_lengths(array) if is_list(array.type) else array.is_valid().to_numpy(zero_copy_only=False)
     if pa.types.is_nested(values.type):
@@ -83,7 +91,16 @@ def summarise_labels(labels: pa.Array, *, untyped: bool) -> LabelSummary:
         "whole": bool((values == np.floor(values)).all()),
         "lengths": sorted({int(lengths.min()), int(lengths.max())}) if len(lengths) else [],
         "distinct": distinct[:_DISTINCT_KEPT].cast(pa.string()).to_pylist(),
+        "partial": _partly_filled(labels),
     }
+
+
+def _partly_filled(labels: pa.Array) -> int:
+    if not pa.types.is_floating(labels.type.value_type):
+        return 0
+    lengths, is_missing = list_lengths(labels), np.isnan(labels.flatten().to_numpy(zero_copy_only=False))
+    missing = np.bincount(np.repeat(np.arange(len(labels)), lengths), is_missing, len(labels))
+    return int(((missing > 0) & (missing < lengths)).sum())
 
 
 def merge_label_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
@@ -93,6 +110,7 @@ def merge_label_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
         "whole": all(summary["whole"] for summary in summaries),
         "lengths": sorted({length for summary in summaries for length in summary["lengths"]}),
         "distinct": sorted({value for summary in summaries for value in summary["distinct"]})[:_DISTINCT_KEPT],
+        "partial": sum(summary["partial"] for summary in summaries),
     }
 
 

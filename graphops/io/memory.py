@@ -1,41 +1,42 @@
-"""Graphs and tables that are in memory. They go through temporary Parquet files, so that the same rules read them.
-
-No library is imported to recognise its objects: a user who has one has imported it.
-"""
+"""Graphs and tables that are in memory. They go through temporary Parquet files, so that the same rules read them."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from graphops.errors import InputError
+from graphops.io.columns import choose_edge_columns, choose_node_columns
+from graphops.io.frames import Choose, as_frame, is_a, write_frame
+from graphops.io.settings import GraphSource, LakeTable, graph_source
+from graphops.io.tables import TableFile
 from graphops.io.vectors import as_lists
 
-
-def _is(value: object, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+_IMPLIED_NODES = "implied nodes"  # of a square matrix, unless its rows and columns are different things
 
 
 def is_path(value: object) -> bool:
+    """Or a list of paths, or a lake table."""
+    if isinstance(value, Mapping):
+        return any(isinstance(value.get(key), str | os.PathLike) for key in ("delta", "iceberg"))
     items = value if isinstance(value, list | tuple) else [value]
-    return all(isinstance(item, str | os.PathLike) for item in items)
+    return all(isinstance(item, str | os.PathLike | LakeTable) for item in items)
 
 
 def as_tables(edges: Any, nodes: Any) -> dict[str, Any]:
-    """The keys of a job's `graph` section, with Arrow tables in place of what is no path."""
+    """The keys of a job's `graph` section, with frames in place of what is no path."""
     try:
-        if _is(edges, "networkx", "Graph"):
+        if is_a(edges, "networkx", "Graph"):
             found = _from_networkx(edges)
-        elif _is(edges, "torch_geometric.data", "Data"):
+        elif is_a(edges, "torch_geometric.data", "Data"):
             found = _from_pyg(edges)
-        elif _is(edges, "scipy.sparse", "sparray") or _is(edges, "scipy.sparse", "spmatrix"):
+        elif is_a(edges, "scipy.sparse", "sparray") or is_a(edges, "scipy.sparse", "spmatrix"):
             found = _from_matrix(edges.tocoo())
         else:
             found = {"edges": _as_table(edges, "edges")}
@@ -45,11 +46,7 @@ def as_tables(edges: Any, nodes: Any) -> dict[str, Any]:
 
 
 def _as_table(value: Any, what: str) -> Any:
-    if value is None or is_path(value):
-        return value
-    if not (hasattr(value, "__arrow_c_stream__") or isinstance(value, Mapping) or _is(value, "pandas", "DataFrame")):
-        raise InputError(f"{what} is a {type(value).__name__}; give a path, a table, a sparse matrix or a graph")
-    return pa.table(value)
+    return value if value is None or is_path(value) else as_frame(value, what)
 
 
 def _from_matrix(matrix: Any) -> dict[str, Any]:
@@ -61,7 +58,7 @@ def _from_matrix(matrix: Any) -> dict[str, Any]:
         edges = edges.append_column("weight", pa.array(matrix.data))
     rows, columns = matrix.shape
     if rows == columns:
-        return {"edges": edges, "nodes": pa.table({"id": np.arange(rows, dtype=matrix.row.dtype)})}
+        return {"edges": edges, _IMPLIED_NODES: pa.table({"id": np.arange(rows, dtype=matrix.row.dtype)})}
     return {"edges": edges, "id_spaces": {"source": "row", "target": "column"}}
 
 
@@ -107,6 +104,8 @@ def _from_pyg(data: Any) -> dict[str, Any]:
 def with_settings(found: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """What the user set goes before what the object implies."""
     merged = found | dict(given)
+    if (implied := merged.pop(_IMPLIED_NODES, None)) is not None and not merged.get("id_spaces"):
+        merged.setdefault("nodes", implied)
     if isinstance(given.get("columns"), Mapping):
         merged["columns"] = found.get("columns", {}) | dict(given["columns"])
     return merged
@@ -117,16 +116,32 @@ def as_files(graph: Mapping[str, Any], parent: str | None = None) -> Iterator[tu
     """The `graph` section with paths alone, and their temporary folder, which errors do not mention."""
     with tempfile.TemporaryDirectory(prefix="graphops-", dir=parent) as name:
         folder, paths = Path(name), dict[str, Any]()
-        for key in ("edges", "nodes"):
-            if isinstance(value := graph.get(key), pa.Table):
-                value = folder / f"the {key[:-1]} table"
-                pq.write_table(graph[key], value, compression="none")
-            if value is not None:
-                paths[key] = os.fspath(value) if isinstance(value, str | os.PathLike) else tuple(map(os.fspath, value))
         try:
+            source = graph_source({key: value for key, value in graph.items() if key not in ("edges", "nodes")})
+            for key in (key for key in ("edges", "nodes") if graph.get(key) is not None):
+                choose = partial(_used_columns, source=source, is_edges=key == "edges")
+                paths[key] = as_path(graph[key], folder / f"the {key[:-1]} table", choose)
             yield dict(graph) | paths, folder
         except InputError as error:
             raise InputError(without_folder(str(error), folder)) from None
+
+
+def as_path(value: Any, path: Path, choose: Choose) -> Any:
+    """What a job takes in its place. A frame is written to `path`."""
+    if not is_path(value):
+        write_frame(as_frame(value, path.name), path, choose)
+        return os.fspath(path)
+    if isinstance(value, Mapping):
+        return {key: os.fspath(item) if isinstance(item, os.PathLike) else item for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(os.fspath, value))
+    return value if isinstance(value, LakeTable) else os.fspath(value)
+
+
+def _used_columns(file: TableFile, source: GraphSource, *, is_edges: bool) -> list[str]:
+    if is_edges:
+        return choose_edge_columns(file, source.columns, source.id_spaces).names
+    return choose_node_columns(file, source.columns, source.id_spaces, outside=False).names
 
 
 def without_folder(text: str, folder: Path) -> str:

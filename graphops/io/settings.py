@@ -2,13 +2,30 @@
 
 import codecs
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from graphops.errors import InputError
+from graphops.errors import InputError, did_you_mean
 from graphops.spec import Settings, build, require_name
 
-Paths = str | tuple[str, ...]
+ColumnKind = Literal["number", "category", "time", "tags", "vector", "ignore"]
 ROW_NUMBER = "@row"
+
+
+@dataclass(frozen=True)
+class LakeTable(Settings):
+    """A Delta or an Iceberg table. Without a `version`, the one that is current when the run starts is read."""
+
+    delta: str | None = None
+    iceberg: str | None = None  # a metadata file, or the table's name in the `catalog`
+    version: int | None = None  # Delta's, or the id of an Iceberg snapshot
+    catalog: str | None = None  # as PyIceberg's own configuration names it
+
+    def __post_init__(self) -> None:
+        if bool(self.delta) == bool(self.iceberg) or (self.delta and self.catalog):
+            raise InputError("a table is either {delta: URI} or {iceberg: URI}, and only the second takes a catalog")
+
+
+Paths = str | tuple[str, ...] | LakeTable
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,14 @@ class Columns(Settings):
     features: str | tuple[str, ...] | Literal[False] | None = None
     split: str | None = None
     time: str | None = None  # of an edge
+    kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)  # of feature columns, by name
+
+    def __post_init__(self) -> None:
+        for name, kind in self.kinds.items():
+            if kind not in get_args(ColumnKind):
+                raise InputError(
+                    f"columns.kinds.{name} cannot be {kind!r}. {did_you_mean(str(kind), get_args(ColumnKind))}"
+                )
 
 
 @dataclass(frozen=True)
@@ -38,6 +63,7 @@ class TextFormat(Settings):
     escape: Literal["\\", "", None] = None  # "" if a quote inside quotes is doubled
     null_id: str | None = None  # a word for a missing id, beside the empty field
     skip: int | None = None  # lines above the header, or above the first row
+    date_format: str | None = None  # as for strptime
 
 
 @dataclass(frozen=True)
@@ -47,10 +73,13 @@ class IdSpaces(Settings):
     source: str
     target: str
     column: str = "space"
+    nodes: str | None = None  # the space of all its rows, in place of that column
 
     def __post_init__(self) -> None:
         require_name("the id space", self.source)
         require_name("the id space", self.target)
+        if self.nodes not in (None, self.source, self.target):
+            raise InputError(f"id_spaces.nodes is {self.nodes!r}; it must be {self.source!r} or {self.target!r}")
 
 
 @dataclass(frozen=True)
@@ -84,4 +113,6 @@ class GraphSource(Settings):
 
 
 def graph_source(section: dict[str, Any]) -> GraphSource:
-    return build(GraphSource, section, columns=Columns, text=TextFormat, id_spaces=IdSpaces)
+    return build(
+        GraphSource, section, columns=Columns, text=TextFormat, id_spaces=IdSpaces, edges=LakeTable, nodes=LakeTable
+    )

@@ -20,6 +20,8 @@ from graphops.graph import blocks
 from graphops.io import npy
 from graphops.io.dialect import sniff
 from graphops.io.discovery import FoundFile
+from graphops.io.ids import value_type
+from graphops.io.lake import LakeFile
 from graphops.io.settings import ROW_NUMBER, TextFormat
 from graphops.io.text import Dialect, decoded, open_bytes, read_text
 from graphops.store.location import is_remote_failure
@@ -45,6 +47,7 @@ class TableFile:
     companions: tuple["TableFile", ...] = ()  # files with more columns of the same rows
     is_array: bool = False
     is_plain_text: bool = False  # uncompressed UTF-8, in which a line can be found from any byte
+    stored_as: dict[str, str] | None = None  # in a lake table: the file's own name for each column that it has
 
     @property
     def name(self) -> str:
@@ -149,7 +152,8 @@ def _inspect(
                 raise InputError(f"{name} has two columns with the same name; rename one")
             groups = tuple(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
             types = partition_types | dict(zip(schema.names, schema.types, strict=True))
-            return _with_pandas_index(TableFile(found, fingerprint, types, sum(groups), groups), schema)
+            file = TableFile(found, fingerprint, types | _pandas_categories(schema), sum(groups), groups)
+            return _as_in_lake(file, schema, found.lake) if found.lake else _with_pandas_index(file, schema)
     with open_bytes(found.location) as stream:
         is_compressed = isinstance(stream, pa.CompressedInputStream)
     size = found.size * (_TEXT_COMPRESSION if is_compressed else 1)
@@ -184,6 +188,40 @@ def _unreadable(name: str, error: Exception) -> Exception:
     if isinstance(error, MemoryError) or getattr(error, "errno", None) or is_remote_failure(error):
         return error
     return InputError(f"{name} is truncated or damaged: {str(error).splitlines()[0]}")
+
+
+def _pandas_categories(schema: pa.Schema) -> dict[str, pa.DataType]:
+    """Parquet gives a category of numbers back as plain numbers. Only pandas' own record says what it was."""
+    try:
+        names = [
+            each["field_name"] for each in schema.pandas_metadata["columns"] if each["pandas_type"] == "categorical"
+        ]
+    except (TypeError, KeyError, ValueError):
+        return {}
+    return {field.name: pa.dictionary(pa.int32(), value_type(field.type)) for field in schema if field.name in names}
+
+
+def _as_in_lake(file: TableFile, schema: pa.Schema, lake: LakeFile) -> TableFile:
+    """Under the table's present names, of which an older file may lack some, and without its deleted rows."""
+    by_id = {
+        field.metadata[b"PARQUET:field_id"].decode(): field
+        for field in schema
+        if b"PARQUET:field_id" in (field.metadata or ())
+    }
+    types, stored_as = dict.fromkeys(file.found.partition, pa.string()), {}
+    for name, field_id, stored_name, kind in lake.columns:
+        stored = (
+            by_id.get(field_id)
+            if by_id and field_id
+            else schema.field(stored_name)
+            if stored_name in schema.names
+            else None
+        )
+        if stored is not None:
+            types[name], stored_as[name] = stored.type, stored.name
+        elif name not in types:
+            types[name] = kind
+    return replace(file, types=types, stored_as=stored_as, rows=file.rows - len(lake.deleted_rows()))
 
 
 def _with_pandas_index(file: TableFile, schema: pa.Schema) -> TableFile:
@@ -289,11 +327,26 @@ def _own_batches(
     try:
         with file.found.location.open() as source:
             parquet = pq.ParquetFile(source, buffer_size=4 << 20, pre_buffer=False, page_checksum_verification=True)
-            present = [name for name in columns if name in parquet.schema_arrow.names]
-            for batch in parquet.iter_batches(batch_rows, span.row_groups, present, use_threads=False):
-                yield pa.Table.from_batches([batch])
+            stored = file.stored_as or dict(zip(*[parquet.schema_arrow.names] * 2, strict=True))
+            present, first = {name: stored[name] for name in columns if name in stored}, span.first_row
+            for batch in parquet.iter_batches(batch_rows, span.row_groups, list(present.values()), use_threads=False):
+                table = pa.Table.from_batches([batch])
+                yield _live_rows(table, file, columns, first) if file.found.lake else table
+                first += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise _unreadable(file.name, error) from None
+
+
+def _live_rows(table: pa.Table, file: TableFile, columns: Sequence[str], first: int) -> pa.Table:
+    assert file.found.lake and file.stored_as is not None
+    stored, rows = file.stored_as, len(table)
+    named = {
+        name: table[stored[name]] if name in stored else pa.nulls(rows, file.types[name])
+        for name in columns
+        if name in stored or name not in file.found.partition
+    }
+    is_live = ~np.isin(np.arange(first, first + rows), file.found.lake.deleted_rows())
+    return pa.table(named or {"": pa.nulls(rows)}).filter(is_live)
 
 
 def _side_by_side(left: Iterator[pa.Table], right: Iterator[pa.Table], companion: TableFile) -> Iterator[pa.Table]:

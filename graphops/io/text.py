@@ -232,8 +232,13 @@ def _tidy_column(values: pa.ChunkedArray, column: str, dialect: Dialect, ids: Co
     if column in ids and column not in dialect.float_columns:
         return values
     if dialect.decimal_comma:
-        if grouped := first_match(r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"):
-            raise InputError(f"{where} holds {grouped!r} among decimal commas; remove the thousands separators")
+        grouped = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
+        if example := first_match(grouped):
+            if not first_match(r"^[-+]?[1-9]\d{0,2}(\.\d{3})+[.,]\d+$"):
+                raise InputError(f"{where} holds {example!r} among decimal commas; remove the thousands separators")
+            values = pc.if_else(
+                pc.match_substring_regex(values, grouped), pc.replace_substring(values, ".", ""), values
+            )
         values = pc.replace_substring_regex(values, COMMA_NUMBER, r"\1.\2")
     if column not in ids:
         return values

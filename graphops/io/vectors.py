@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError
+from graphops.io.cells import NULL_WORDS
 from graphops.io.ids import is_text, plain
 from graphops.spec import MAX_WIDTH
 
-_NULL_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 _BRACKETS = "[](){}"
 
@@ -26,7 +26,7 @@ def parse_numbers(text: pa.Array) -> pa.Array | None:
     for word, digit in (("true", "1"), ("false", "0")):
         lower = pc.if_else(pc.equal(lower, word), digit, lower)
     try:
-        return pc.if_else(pc.is_in(lower, _NULL_WORDS), None, lower).cast(pa.float64())
+        return pc.if_else(pc.is_in(lower, NULL_WORDS), None, lower).cast(pa.float64())
     except pa.ArrowInvalid:
         return None
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from graphops.errors import InputError
 from graphops.io.columns import EdgeColumns
 from graphops.io.dialect import NUMBER
@@ -13,7 +15,7 @@ from graphops.io.text import WHITESPACE
 FirstRows = Mapping[str, list[str]]
 _ENDS = "graph.columns.source and graph.columns.target"
 _ACTOR = re.compile(r"(?i)user|customer|member|buyer|author|reviewer")
-_THING = re.compile(r"(?i)item|product|movie|book|song|track|article|paper|business|venue|sku|asin")
+_PEER = re.compile(r"(?i)friend|follow|contact|refer|invit|send|recipient|peer|other|src|dst|source|target|^to|^from")
 _TIMESTAMP = 1e8  # seconds since 1973
 
 
@@ -67,7 +69,7 @@ def two_kinds_of_node(file: TableFile, columns: EdgeColumns) -> str | None:
     if file.dialect and file.dialect.format == "Matrix Market" and len(set(leading[-1].split()[:2])) > 1:
         return f"{file.name} is not square"
     for actor, thing in ((columns.source, columns.target), (columns.target, columns.source)):
-        if _ACTOR.search(actor) and _THING.search(thing) and not _ACTOR.search(thing):
+        if _ACTOR.search(actor) and not _ACTOR.search(thing) and not _PEER.search(thing):
             return f"{actor!r} and {thing!r} seem to be two kinds of node"
     return None
 
@@ -122,3 +124,11 @@ def _edges_taken_for_comments(file: TableFile, ids: set[str]) -> Iterator[str]:
         if re.match(r"[#%]\w", line) and not file.dialect.hints and (ids & {*words} or len(words) == len(file.types)):
             yield f"{file.name}: {line[:60]!r} is read as a comment. If it is an edge, set graph.text.comment to ''"
             return
+
+
+def warnings_about_times(times: np.ndarray, name: str) -> Iterator[str]:
+    """A count of seconds since 1970 has ten digits, and one of milliseconds thirteen."""
+    digits = set(np.ceil(np.log10(times[times > 0])).tolist())
+    if len(digits & {10, 13, 16, 19}) > 1 and not digits - {10, 13, 16, 19}:
+        low, high = times[times > 0].min(), np.nanmax(times)
+        yield f"graph.edges: {name!r} seems to mix units such as seconds and milliseconds ({low:.2g} and {high:.2g})"

@@ -17,7 +17,7 @@ from graphops.spec import MAX_SAMPLE, require_range
 
 ACCURACY = ScoreInfo(
     "accuracy",
-    "Probe accuracy",
+    "Probe",
     "How well a small trained model predicts unseen labels: accuracy, or micro-F1 for several labels, or "
     "R² for quantities.",
     shown=("terminal", "by sparsifier"),

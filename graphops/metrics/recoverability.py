@@ -34,7 +34,7 @@ RHO = ScoreInfo(
     ranked=False,
     watched=False,
     higher_is_better=False,
-    shown=GAIN.shown,
+    shown=("by depth", "by sparsifier"),
 )
 RHO_NULL = ScoreInfo(
     "rho_null",

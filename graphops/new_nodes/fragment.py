@@ -8,9 +8,10 @@ import numpy as np
 from graphops.errors import InputError
 from graphops.graph import Shard
 from graphops.io.features import Features
+from graphops.io.frames import count_rows
 from graphops.io.ids import canonical_ids, is_text
 from graphops.io.inputs import inspect_graph
-from graphops.io.memory import as_files, as_tables
+from graphops.io.memory import as_files, as_tables, is_path
 from graphops.io.settings import graph_source
 from graphops.partition.plan import partition
 from graphops.partition.stored import StoredGraph
@@ -34,10 +35,9 @@ class Fragment:
 
 
 def read_fragment(kept: FittedModel, edges: Any, nodes: Any) -> Fragment:
-    tables = {key: value for key, value in as_tables(edges, nodes).items() if key in ("edges", "nodes")}
-    tables = {
-        key: value for key, value in tables.items() if value is not None and getattr(value, "num_rows", None) != 0
-    }
+    given = as_tables(edges, nodes)
+    tables = {key: given[key] for key in ("edges", "nodes") if given.get(key) is not None}
+    tables = {key: table for key, table in tables.items() if is_path(table) or count_rows(table)}
     if not tables:
         raise InputError("there is nothing new: give edges, nodes or both")
     encoding = Features.from_json(kept.description["features"]) if kept.description["features"] else None

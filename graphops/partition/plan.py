@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.features import Features, choose_encoding, merge_feature_summaries
+from graphops.io.features import Features, choose_encoding, lost_columns, merge_feature_summaries
 from graphops.io.ids import is_text, value_type
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
 from graphops.io.labels import Target, choose_target, merge_label_summaries
@@ -140,7 +140,14 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         if edges and graph.sides is None and (reason := two_kinds_of_node(edges.files[0], edges.columns)):
             profile["warnings"] += [f"{reason}, but ids that they share are read as one node. Set graph.id_spaces"]
     profile["warnings"] += warnings_about_nulls(edge_tally, {hub["id"]: hub["degree"] for hub in profile["hubs"]})
-    profile["warnings"] += warnings_about_labels(target)
+    if target:
+        profile["warnings"] += warnings_about_labels(
+            target, merge_label_summaries([each.info["labels"] for each in node_scans])
+        )
+    if summaries_seen := [summary for scan in node_scans for summary in scan.info["features"]]:
+        profile["warnings"] += (
+            () if encoding.is_fixed else lost_columns(encoding, merge_feature_summaries(summaries_seen))
+        )
     return Partitioned(graph, profile)
 
 

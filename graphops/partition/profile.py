@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from graphops.graph import TargetKind
-from graphops.io.features import FeatureKind
+from graphops.io.kinds import Kind
 from graphops.partition.edges import HUBS, Built
 from graphops.partition.nodes import Numbered
 from graphops.partition.stored import StoredGraph
@@ -36,7 +36,8 @@ class TargetProfile(TypedDict):
 
 class ColumnProfile(TypedDict):
     name: str
-    kind: FeatureKind
+    kind: Kind
+    example: NotRequired[str]
     width: int
     categories: list[str]
     missing: str | None  # what was done about missing values
@@ -86,6 +87,7 @@ def profile_graph(
             ColumnProfile(
                 name=column.name,
                 kind=column.kind,
+                example=column.example,
                 width=column.encoded_width,
                 categories=list(column.categories),
                 missing="replaced by the mean, and flagged in one more column" if column.flagged else None,

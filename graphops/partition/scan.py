@@ -17,14 +17,14 @@ from graphops.io.columns import EdgeColumns, NodeColumns
 from graphops.io.features import (
     Features,
     FeatureSummary,
-    category_words,
+    column_words,
     merge_feature_summaries,
     missing_cells,
     read_numeric,
-    read_times,
     summarise_features,
 )
 from graphops.io.ids import TEXT, canonical_ids, in_space, is_short, plain
+from graphops.io.kinds import read_scalars
 from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
 from graphops.io.settings import GraphSource
 from graphops.io.tables import Batch, Span, read_span
@@ -203,7 +203,7 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
         tally.count(tally.dropped, "zero_weight", zero.sum())
         table, dropped = table.append_column("weights", pa.array(weights)), dropped | bad | zero
     if columns.time:
-        times = read_times(plain(batch.table[columns.time]), batch.where(columns.time))
+        times = read_scalars(batch, columns.time, "time", columns.time_form).astype(np.float64)
         for row in np.flatnonzero(~np.isfinite(times) & ~dropped)[:1]:
             found = "no time" if np.isnan(times[row]) else "an infinite time"
             raise InputError(f"{batch.where(columns.time, int(row))} has {found}. Mend it, or unset graph.columns.time")
@@ -250,11 +250,16 @@ def _clean_nodes(
     tally: Tally,
     seen: _Seen,
 ) -> pa.Table:
-    ids = _ids(batch, columns.id, tally, _spaces(batch, source) if columns.space else None)
+    ids = _ids(
+        batch,
+        columns.id,
+        tally,
+        _spaces(batch, source) if columns.space else source.id_spaces and source.id_spaces.nodes,
+    )
     dropped = _null_ids(batch, {columns.id: ids}, source, tally)
     table = {"id": ids}
     if columns.label:
-        table["label"] = read_labels(batch, columns.label)
+        table["label"] = read_labels(batch, columns.label, source)
         untyped = bool(batch.file.dialect) or columns.label[0] in batch.file.found.partition
         seen.labels.append(summarise_labels(table["label"].filter(~dropped), untyped=untyped))
     if columns.split:
@@ -288,7 +293,7 @@ def _feature_columns(
     summary = summarise_features(batch, features, numeric, impute=source.bad_features == "impute")
     seen.features[:] = [merge_feature_summaries([*seen.features, summary])]
     seen.rows += len(ids)
-    found = {f"words{i}": category_words(batch.table[column.name]) for i, column in enumerate(features.categorical)}
+    found = {f"words{i}": column_words(batch, column) for i, column in enumerate(features.categorical)}
     if not isinstance(numeric, np.ndarray):
         found["entry_columns"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.indices.astype(np.int32))
         found["entry_values"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.data)

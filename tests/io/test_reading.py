@@ -88,7 +88,7 @@ class TestLayout:
 
     @pytest.mark.parametrize(
         ("mark", "name"),
-        [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")],
+        [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")],
     )
     def test_table_formats_are_refused(self, tmp_path, mark, name):
         part = write(tmp_path / "data/day=1/part-0.parquet", PATH)
@@ -276,8 +276,8 @@ class TestIds:
 
 class TestResavedTables:
     def test_a_negative_in_brackets_is_not_read_as_a_list(self, text_file):
-        with pytest.raises(InputError, match=r"'\(1.25\)', which is not a number"):
-            read_graph(None, text_file("id,dim_1,dim_2\n1,0.5,1\n2,(1.25),2\n"))
+        amounts = read_graph(None, text_file("id,dim_1,dim_2\n1,0.5,1\n2,(1.25),2\n"))
+        assert amounts.features.tolist() == [[0.5, 1], [-1.25, 2]]
         tuples = read_graph(None, text_file('id,features\n1,"(0.5, 1)"\n2,"(-1.25, 2)"\n'))
         assert tuples.features.tolist() == [[0.5, 1], [-1.25, 2]]
 

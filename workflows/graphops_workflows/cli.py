@@ -136,8 +136,10 @@ def _run(given: argparse.Namespace) -> int:
 
     job, results = load_and_run(given.job, **_flags(given))
     saved = dict.fromkeys(os.path.dirname(name) for name in results["files"])
+    written = ", ".join(["metrics.json", "report.html", "recipe.yaml", *saved])
     _say(
-        f"\n{ranked_table(results)}\nIn {job.out}: {', '.join(['metrics.json', 'report.html', 'recipe.yaml', *saved])}"
+        f"\n{ranked_table(results)}\nIn {job.out}: {written}\n"
+        f"Next, open report.html. For a later graph: {results.get('recipe', 'run recipe.yaml')}"
     )
     return DONE
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphops.errors import InputError, did_you_mean
-from graphops.io.memory import as_files, as_tables, with_settings, without_folder
+from graphops.io.memory import as_files, as_path, as_tables, with_settings, without_folder
 from graphops.new_nodes.model import Model
 from graphops.store.location import Location
 from graphops_workflows.job.file import load_job
@@ -23,7 +23,7 @@ from graphops_workflows.job.preflight import prepare
 from graphops_workflows.lifecycle import run_job
 from graphops_workflows.results.document import Document, Recommended, name_of
 from graphops_workflows.results.ranking import in_ranked_order, scores_in
-from graphops_workflows.terminal import ranked_table, table_notes, table_rows
+from graphops_workflows.terminal import answer, ranked_table, table_notes, table_rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +36,7 @@ class Ranked:
     neighbours: pa.Table | None
     _vectors: dict[str, pa.Table]
     _run_again: Callable[[Mapping[str, Any]], "Ranked"] = field(compare=False)
+    _stated: Sequence[Any] = field(default=(), compare=False)  # the candidates as they were given
     _model_files: dict[str, bytes] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -78,7 +79,8 @@ class Ranked:
         if name not in names:
             raise InputError(f"there is no result {name!r}. {did_you_mean(name, names)}")
         if name not in self._vectors:
-            candidates = [each for each in self.metrics["job"]["candidates"] if each["name"] == names[name]]
+            stated = [each for each in self._stated if isinstance(each, Mapping) and each.get("name") == names[name]]
+            candidates = stated or [each for each in self.metrics["job"]["candidates"] if each["name"] == names[name]]
             alone = {"candidates": candidates, "save": "all", "predict": False, "neighbours": None}
             self._vectors.update(self._run_again(alone)._vectors)
         return self._vectors[name]
@@ -91,9 +93,26 @@ class Ranked:
         lines = ["".join(f"<th>{escape(cell)}</th>" for cell in header)]
         lines += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows]
         table = "".join(f"<tr>{line}</tr>" for line in lines)
-        return f"<table>{table}</table>" + "".join(
-            f"<p>{escape(note)}</p>" for note in table_notes(self.metrics) if note
+        above, below = (
+            "".join(f"<p>{escape(line)}</p>" for line in part(self.metrics)) for part in (answer, table_notes)
         )
+        return f"{above}<table>{table}</table>{below}"
+
+
+def _with_frames_as_files(job: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Test edges and outside embeddings may be frames too."""
+
+    def written(section: Any, key: str, name: str) -> Any:
+        if not isinstance(section, Mapping) or section.get(key) is None:
+            return section
+        return {**section, key: as_path(section[key], folder / name, lambda file: list(file.types))}
+
+    changed = {"retrieval": written(job.get("retrieval"), "test", "the test edges")}
+    if isinstance(candidates := job.get("candidates"), list | tuple):
+        changed["candidates"] = [
+            written(each, "embeddings", f"the vectors of candidate {i}") for i, each in enumerate(candidates)
+        ]
+    return job | {key: value for key, value in changed.items() if value is not None}
 
 
 def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
@@ -107,7 +126,8 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
     def run_with(changes: Mapping[str, Any]) -> Ranked:
         with as_files(section, job.get("scratch")) as (graph, folder):
             out = folder / "out"
-            checked = load_job({**job, **changes, "graph": graph, "scratch": None}, out=out)
+            settings = {**job, **changes, "graph": graph, "scratch": None}
+            checked = load_job(_with_frames_as_files(settings, folder), out=out)
             # A small graph has no use for a cluster, which would not even see its temporary files.
             if not checked.resources.model_fields_set & {"executor", "address"} and is_small(prepare(checked).inputs):
                 checked = checked.model_copy(update={"resources": in_this_process(checked.resources)})
@@ -120,6 +140,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
                 neighbours=read(out / "neighbours"),
                 _vectors={saved.name: pq.read_table(saved) for saved in out.glob("embeddings/*")},
                 _run_again=run_with,
+                _stated=job.get("candidates") or (),
                 _model_files={name: (out / name).read_bytes() for name in document["recipe_files"]},
             )
 

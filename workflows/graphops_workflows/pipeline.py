@@ -5,6 +5,7 @@ from functools import partial
 
 from graphops.embedding.inputs import Stored
 from graphops.metrics.base import ResultName, Scores
+from graphops.outputs.neighbours import Neighbours
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
 from graphops.sampling.giveaway import giveaways
@@ -76,6 +77,8 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
         output.folder: describe_output(output, choice.outputs[output], written)
         for output, written in staged.outputs.items()
     }
+    if (zeros := profile["dropped"].get("zero_weight")) and (lists := found["outputs"].get(Neighbours.folder)):
+        lists["statement"] += f" The {zeros:,} pairs of weight 0 are no edges, so they are not left out of the lists."
     return Outcome(found, staged.parts, recipe)
 
 

@@ -32,7 +32,9 @@ class Progress:
             self._bar.update()
         elif time.monotonic() - self._logged > _LOG_EVERY_SECONDS:
             self._logged = time.monotonic()
-            log.info("%s: %d of %d units", self._stage, self.done, self.total)
+            pace = (self._logged - self._started) / max(self.done - self.reused, 1)
+            left = tqdm.format_interval(pace * (self.total - self.done))
+            log.info("%s: %d of %d units; about %s for the rest of those", self._stage, self.done, self.total, left)
 
     def close(self, *, finished: bool) -> float:
         """Returns the seconds taken."""

@@ -13,7 +13,7 @@ from graphops.scoring.estimate import Estimate, EstimateJson
 from graphops.store.checked import read_checked
 from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.lifecycle import finished_in
-from graphops_workflows.results.document import Document
+from graphops_workflows.results.document import Document, name_of
 from graphops_workflows.results.output import OutputFolder
 from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in
 from graphops_workflows.stages.needs import expected_needs, expected_outside
@@ -29,28 +29,46 @@ def _cell(found: EstimateJson | None) -> str:
 
 
 def _columns(document: Document) -> list[str]:
-    return [score.name for score in scores_in(document) if "terminal" in score.shown]
+    """The deciding score comes first."""
+    shown = [score.name for score in scores_in(document) if "terminal" in score.shown]
+    deciding = recommended["by"] if (recommended := document.get("recommended")) else None
+    return sorted(shown, key=lambda name: name != deciding)
+
+
+def _heading(document: Document, score: str) -> str:
+    """With the measure that it stands for on these labels, such as R²."""
+    found = (result["metrics"].get(score, {}).get("measure") for result in document["results"])
+    measure = next((name for name in found if name), score)
+    return score if measure == score else f"{score} ({measure})"
 
 
 def table_rows(document: Document) -> list[list[str]]:
     columns = _columns(document)
-    rows = [["candidate", "layers", "width", *columns]]
+    rows = [["candidate", "layers", "width", *(_heading(document, name) for name in columns)]]
     for result in in_ranked_order(document):
         cells = [_cell(result["metrics"].get(name)) for name in columns]
         rows.append([result["candidate"], str(result["layers"]), str(result["width"]), *cells])
     return rows
 
 
+def answer(document: Document) -> list[str]:
+    """What to use, how good it is beside knowing nothing, and what else was written."""
+    recommended = document.get("recommended")
+    lines = [recommended["statement"], " ".join(recommended["controls"])] if recommended else []
+    return [*filter(None, lines), *(output["statement"] for output in document.get("outputs", {}).values())]
+
+
 def table_notes(document: Document) -> list[str]:
-    lines = ["± is half of the 95% interval.", *(ranking["statement"] for ranking in document["ranking"].values())]
-    lines += notes_on(document, _columns(document))
-    if recommended := document.get("recommended"):
-        lines += ["", recommended["statement"]]
-    return lines + [output["statement"] for output in document.get("outputs", {}).values()]
+    """The other scores get a line only where they would lead to another result."""
+    recommended, lines = document.get("recommended"), ["± is half of the 95% interval."]
+    for score, ranking in document["ranking"].items():
+        if not recommended or (score != recommended["by"] and name_of(ranking["order"][0]) != name_of(recommended)):
+            lines.append(ranking["statement"])
+    return lines + notes_on(document, _columns(document))
 
 
 def ranked_table(document: Document) -> str:
-    return "\n".join([*_table(table_rows(document)), "", *table_notes(document)])
+    return "\n".join([*answer(document), "", *_table(table_rows(document)), "", *table_notes(document)]).strip("\n")
 
 
 def describe_plan(prepared: ResolvedJob, folder: OutputFolder) -> Iterator[str]:
@@ -71,11 +89,12 @@ def describe_plan(prepared: ResolvedJob, folder: OutputFolder) -> Iterator[str]:
             candidate.name,
             ", ".join(map(str, candidate.depths)),
             str(exprs[ResultName(candidate.name, candidate.depths[-1])].width),
-            theorem_status(candidate, size, degrees_known=False),
         ]
         for candidate in prepared.candidates
     ]
-    yield from _table([["candidate", "layers", "width", "Theorem 3"], *rows])
+    yield from _table([["candidate", "layers", "width"], *rows])
+    for candidate in (each for each in prepared.candidates if each.dim == "auto" or each.epsilon == "theory"):
+        yield f"Theorem 3 for {candidate.name}: {theorem_status(candidate, size, degrees_known=False)}"
     yield ""
     layout = read_checked(partition_folder(folder.scratch, inputs) / "manifest.json") or {}
     shards = layout.get("shards") or prepared.shards

@@ -131,13 +131,15 @@ def _rewrite_paths(settings: dict[str, Any], rewrite: Callable[[str], str]) -> N
     if isinstance(candidates := settings.get("candidates"), list):
         places += [(candidate, "embeddings") for candidate in candidates]
     for section, key in places:
-        if isinstance(section, dict) and isinstance(value := section.get(key), str | list):
+        if isinstance(section, dict) and isinstance(value := section.get(key), str | list | dict):
             section[key] = each_text(value, rewrite)
 
 
 def each_text(value: Any, rewrite: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [each_text(item, rewrite) for item in value]
+    if isinstance(value, dict) and not value.get("catalog"):  # a lake table
+        return {key: each_text(item, rewrite) if key in ("delta", "iceberg") else item for key, item in value.items()}
     return rewrite(value) if isinstance(value, str) else value
 
 

@@ -54,6 +54,9 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         prediction_charts=_prediction_charts(predictions) if predictions else [],
         deciding=score_info(recommended["by"]) if recommended else None,
         notes=notes_on(results, [score.name for score in scores]),
+        measures={
+            name: found["measure"] for each in ordered for name, found in each["metrics"].items() if "measure" in found
+        },
         frame=charts,
     )
 

@@ -74,9 +74,14 @@ def winners(rankings: Mapping[str, Ranking]) -> dict[str, ResultName]:
 
 
 def in_ranked_order(document: Document) -> list[Result]:
-    """The results by the first ranking. Those that it leaves out come last."""
-    order: list[Place] = next((ranking["order"] for ranking in document["ranking"].values()), [])
-    places = {name_of(entry): place for place, entry in enumerate(order)}
+    """The recommended result, and then the rest by the score that chose it. Those that it leaves out come last."""
+    recommended, rankings = document.get("recommended"), document["ranking"]
+    scores = sorted(rankings, key=lambda score: not recommended or score != recommended["by"])
+    order = [
+        *([recommended] if recommended else []),
+        *(place for score in scores for place in rankings[score]["order"]),
+    ]
+    places = {name: place for place, name in enumerate(dict.fromkeys(map(name_of, order)))}
     return sorted(document["results"], key=lambda result: places.get(name_of(result), len(places)))
 
 

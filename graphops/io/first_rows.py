@@ -1,0 +1,96 @@
+"""A table's feature columns, as far as its first rows show them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+import pyarrow as pa
+
+from graphops.errors import InputError
+from graphops.io.features import FeatureColumn, Features, inspect_features
+from graphops.io.ids import is_text, plain, value_type
+from graphops.io.kinds import Decision, decide
+from graphops.io.settings import ColumnKind, TextFormat
+from graphops.io.tables import Batch, TableFile
+from graphops.io.vectors import vector_width
+
+_DESCRIBED = 30
+
+Read = Callable[[Sequence[str], Sequence[str], int], Iterator[Batch]]  # of some columns, some ids, and so many rows
+
+
+def _first_rows(file: TableFile, names: Sequence[str], read: Read) -> Iterator[Batch]:
+    is_wide = any(pa.types.is_nested(file.types[name]) for name in names) or len(names) > 256
+    return read(names, (), 256 if is_wide else 4096)
+
+
+def _column_batches(first: Batch, name: str, read: Read) -> Iterator[Batch]:
+    """Nearly always the first batch settles it, and the column is never read alone."""
+    yield first
+    yield from (
+        batch for batch in read([name], (), len(first.table)) if (batch.file, batch.first_row) != (first.file, 0)
+    )
+
+
+def first_features(
+    file: TableFile,
+    names: Sequence[str],
+    read: Read,
+    text: TextFormat,
+    kinds: Mapping[str, ColumnKind],
+    *,
+    numeric_only: bool = False,
+) -> Features:
+    batches, stated = _first_rows(file, names, read), {file.column(name): kind for name, kind in kinds.items()}
+    first, decisions = next(batches), dict.fromkeys(names, Decision("vector"))
+    for name in () if numeric_only else names:
+        kind = stated.get(name)
+        decisions[name] = decide(name, _column_batches(first, name, read), text, None if kind == "ignore" else kind)
+    found = (inspect_features(batch, decisions, numeric_only=numeric_only) for batch in chain([first], batches))
+    if (features := next(filter(None, found), None)) is None:
+        raise InputError(f"{file.name}: {names[0]!r} holds no values. Set graph.columns.features")
+    return features
+
+
+def as_kept(file: TableFile, names: Sequence[str], read: Read, text: TextFormat, kept: Features) -> Features:
+    """An earlier run's kinds, categories and values for what is missing, under this file's spelling of the names."""
+    spelled = {name.casefold(): name for name in names}
+    for column in (column for column in kept.columns if column.name.casefold() not in spelled):
+        raise InputError(f"the recipe needs the feature column {column.name!r}; list it in graph.columns.features")
+    columns = [replace(column, name=spelled[column.name.casefold()]) for column in kept.columns]
+    first = next(_first_rows(file, [column.name for column in columns], read))
+    return replace(kept, columns=tuple(_as_written_now(column, first, read, text) for column in columns))
+
+
+def _as_written_now(column: FeatureColumn, first: Batch, read: Read, text: TextFormat) -> FeatureColumn:
+    """A table that was typed may come as text, whose form the earlier run had no need to find."""
+    values, where = plain(first.table[column.name]), first.where(column.name)
+    if column.kind == "vector" or (column.width and pa.types.is_nested(values.type)):
+        if (width := vector_width(values, where, first.first_row)) not in (0, column.width):
+            raise InputError(
+                f"the recipe was fitted on {column.name!r} as a {column.kind} of width {column.width}, "
+                f"and graph.nodes has a vector of width {width}"
+            )
+    elif column.kind == "number" and pa.types.is_temporal(values.type):
+        raise InputError(f"the recipe was fitted on {column.name!r} as a number, and graph.nodes has a time")
+    elif is_text(values.type) and not column.form and column.kind != "category":
+        return replace(
+            column, form=decide(column.name, _column_batches(first, column.name, read), text, column.kind).form
+        )
+    return column
+
+
+def describe_kinds(file: TableFile, features: Features) -> Iterator[str]:
+    """Where there are many columns, only those whose kind was not declared."""
+    is_few = len(features.columns) <= _DESCRIBED
+    shown = [
+        each
+        for each in features.columns
+        if is_few or (is_text(value_type(file.types[each.name])) and each.kind != "number")
+    ]
+    for column in islice(shown, _DESCRIBED):
+        what = {"vector": f"a vector of {column.width:,}", "tags": "a list of tags"}.get(
+            column.kind, f"a {column.kind}"
+        )
+        form = f" written as {column.form}" if column.width and column.form else ""
+        yield f"{column.name!r} is {what}{form}" + f", such as {column.example!r}" * bool(column.example)

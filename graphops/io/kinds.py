@@ -1,0 +1,199 @@
+"""What kind of thing a column holds. It is decided here, once, and every reader follows.
+
+A setting wins, and then the type that the file declares. Text goes by its first values: see docs/inputs.md.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.errors import InputError
+from graphops.io import cells
+from graphops.io.ids import is_text, plain
+from graphops.io.settings import TextFormat
+from graphops.io.tables import Batch
+from graphops.io.vectors import is_list, numbers, parse_numbers, split_lists
+
+Kind = Literal["number", "vector", "time", "category", "tags"]
+
+_SAMPLE = 2048  # distinct values
+_MOST_ROWS = 1 << 21  # that are read in search of them
+_FEW_WORDS = 32
+
+
+class Decision(NamedTuple):
+    kind: Kind
+    form: str = ""  # how its text is written: a form of numbers or of dates, or what separates tags
+    example: str = ""
+
+
+class _Ambiguous(InputError):
+    """Later rows may settle it."""
+
+
+def decide(name: str, batches: Iterable[Batch], text: TextFormat, stated: Kind | None = None) -> Decision:
+    """`batches` are read only as far as is needed."""
+    seen, found, ambiguity, rows, filled = pa.array([], pa.string()), Decision(stated or "number"), None, 0, 0
+    for batch in batches:
+        values, where = plain(batch.table[name]).drop_null(), batch.where(name)
+        if not is_text(values.type) and not pa.types.is_null(values.type):
+            return _by_type(values, batch.file.types.get(batch.file.column(name) or name), stated, where)
+        is_declared = pa.types.is_dictionary(batch.file.types.get(batch.file.column(name) or name, pa.null()))
+        values = cells.without_null_words(values).drop_null()
+        rows, filled = rows + len(batch.table), filled + len(values)
+        fresh = values.unique()
+        seen = pa.concat_arrays([fresh[-_SAMPLE:], seen] if ambiguity else [seen, fresh]).unique()[:_SAMPLE]
+        if len(seen):
+            try:
+                wanted = stated or ("category" if is_declared else None)
+                found, ambiguity = (
+                    _by_text(seen, filled, text, wanted, where)._replace(example=seen[0].as_py()[:40]),
+                    None,
+                )
+                if filled >= 64:
+                    break
+            except _Ambiguous as error:
+                ambiguity = error
+        if rows > _MOST_ROWS:
+            break
+    if ambiguity:
+        raise InputError(str(ambiguity))
+    return found
+
+
+def _by_type(values: pa.Array, declared: pa.DataType | None, stated: Kind | None, where: str) -> Decision:
+    kind: Kind = "time" if pa.types.is_temporal(values.type) else "number"
+    if pa.types.is_nested(values.type):
+        has_words = is_list(values.type) and is_text(plain(values.flatten()).type)
+        kind = "tags" if has_words and parse_numbers(plain(values.flatten())) is None else "vector"
+    elif declared is not None and pa.types.is_dictionary(declared):
+        kind = "category"
+    fits = {"tags": is_list(values.type), "vector": True}.get(stated or "", not pa.types.is_nested(values.type))
+    if stated and not fits:
+        raise InputError(f"{where} has type {values.type}, which cannot be read as {stated}. Mend graph.columns.kinds")
+    example = "" if pa.types.is_nested(values.type) or not len(values) else str(values[0].cast(pa.string()))[:40]
+    return Decision(stated or kind, example=example)
+
+
+def _by_text(values: pa.Array, cells_seen: int, text: TextFormat, stated: Kind | None, where: str) -> Decision:
+    """`values` are distinct. A kind that most of them have is chosen, and its reader then names the odd ones."""
+    if stated in ("category", "vector"):
+        return Decision(stated)
+    if stated == "tags":
+        return Decision(stated, _separator(values) or next((mark for mark in "|;," if _any(values, mark)), "|"))
+    is_repetitive = len(values) <= min(_FEW_WORDS, cells_seen / 2)
+    if stated != "time":
+        form, share = _number_form(values, text, where)
+        is_code = _any(values, r"^0\d+$")
+        if stated or (share >= (1 if is_repetitive else 0.5) and not is_code):
+            return Decision("number", form)
+    form, share = _date_form(values, text, where)
+    if stated == "time" and not share and parse_numbers(values) is not None:
+        return Decision("time")
+    if stated or share >= 0.5:
+        return Decision("time", form)
+    lists = split_lists(values, bare=True)
+    if is_list(lists.type) and _share(lists.flatten().unique(), _plain_numbers) > 0.9:
+        return Decision("vector")
+    return Decision("tags", separator) if (separator := _separator(values)) else Decision("category")
+
+
+def _any(values: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(values, pattern if len(pattern) > 1 else re.escape(pattern))).as_py())
+
+
+def _share(values: pa.Array, parse: Callable[[pa.Array], pa.Array]) -> float:
+    return 1 - parse(values).null_count / len(values) if len(values) else 0.0
+
+
+def _plain_numbers(values: pa.Array) -> pa.Array:
+    parsed = parse_numbers(values)
+    return cells.parse_written_numbers(values, cells.POINT) if parsed is None else parsed
+
+
+def _number_form(values: pa.Array, text: TextFormat, where: str) -> tuple[str, float]:
+    """The form that reads the most, and the share that it reads."""
+    if parse_numbers(values) is not None:
+        return "", 1.0
+    point, comma = (cells.parse_written_numbers(values, form) for form in (cells.POINT, cells.COMMA))
+    reads_both = point.null_count == comma.null_count < len(values) / 2 and not point.equals(comma)
+    if reads_both and text.decimal is None and not _any(values, "[$£¥]"):
+        odd = values.filter(pc.fill_null(pc.not_equal(point, comma), True))[0].as_py()
+        raise _Ambiguous(f"{where} holds {odd!r}, which may be in thousands or have decimals. Set graph.text.decimal")
+    is_comma = comma.null_count < point.null_count or (comma.null_count == point.null_count and text.decimal == ",")
+    return cells.COMMA if is_comma else cells.POINT, 1 - min(point.null_count, comma.null_count) / len(values)
+
+
+def _date_form(values: pa.Array, text: TextFormat, where: str) -> tuple[str, float]:
+    could_be = pc.match_substring_regex(values, r"^(\d{1,4}[-/. ]\w+[-/. ]\d|[A-Za-z]{3,9} \d\d?, \d)")
+    if not text.date_format and not pc.any(could_be).as_py():
+        return cells.ISO, 0.0
+    parsed = {}
+    for form in (text.date_format, cells.ISO) if text.date_format else cells.DATE_FORMS:
+        parsed[form] = _times_in(values, form)
+        if not parsed[form].null_count and form in (cells.ISO, text.date_format):
+            break
+    best = min(parsed, key=lambda form: parsed[form].null_count)
+    for other, times in parsed.items():
+        if times.null_count == parsed[best].null_count < len(values) / 2 and not times.equals(parsed[best]):
+            odd = values.filter(pc.fill_null(pc.not_equal(times, parsed[best]), True))[0].as_py()
+            raise _Ambiguous(
+                f"{where} holds dates such as {odd!r}, and none shows whether the day or the month comes first. "
+                f"Set graph.text.date_format to {best!r} or {other!r}"
+            )
+    return best, 1 - parsed[best].null_count / len(values)
+
+
+def _times_in(values: pa.Array, form: str) -> pa.Array:
+    import duckdb
+
+    try:
+        return cells.parse_times(values, form)
+    except duckdb.Error as error:
+        raise InputError(f"graph.text.date_format is {form!r}: {str(error).splitlines()[0]}") from None
+
+
+def _separator(values: pa.Array) -> str:
+    """Of tags. A comma or a semicolon may be prose, so it counts only if the words between them recur."""
+    if _any(values, "|"):
+        return "|"
+    if pc.all(pc.match_substring_regex(values, r"^[\[{].*[\]}]$")).as_py():
+        return ","
+    for mark in (mark for mark in ";," if _any(values, mark)):
+        if 2 * len(cells.split_words(values, mark).flatten().unique()) <= len(values):
+            return mark
+    return ""
+
+
+def read_scalars(batch: Batch, name: str, kind: Kind, form: str, advice: str = "") -> np.ndarray:
+    """A column of numbers or times as float, with NaN where one is missing. Times are in days, if they are dates."""
+    values, where = plain(batch.table[name]), batch.where(name)
+    if pa.types.is_temporal(values.type):
+        return cells.as_days(values)
+    if not (is_text(values.type) and (form or parse_numbers(values) is None)):
+        return numbers(values, where, batch.first_row)
+    text = cells.without_null_words(values)
+    if is_date := kind == "time" and bool(form):
+        parsed = cells.parse_times(text, form)
+    else:
+        parsed = cells.parse_written_numbers(text, form or cells.POINT)
+        if not form:  # the first rows did not show what a lone comma means
+            parsed = pc.if_else(pc.match_substring_regex(text, r"^[^.,]*,[^.,]*$"), None, parsed)
+    for row in pc.indices_nonzero(pc.and_(text.is_valid(), parsed.is_null()))[:1].to_pylist():
+        expected = f"a time in the form {form}" if is_date else "a number"
+        raise InputError(f"{batch.where(name, row)} holds {text[row].as_py()[:60]!r}, which is not {expected}.{advice}")
+    return cells.as_days(parsed) if is_date else parsed.to_numpy(zero_copy_only=False)
+
+
+def read_words(values: pa.Array, kind: Kind, form: str) -> pa.Array:
+    """A category as text, or tags as lists of text."""
+    values = plain(values)
+    if kind != "tags":
+        return values.cast(pa.string())
+    if is_list(values.type):
+        return values.cast(pa.list_(pa.string()))
+    return cells.split_words(cells.without_null_words(values), form or "|")
