@@ -109,7 +109,7 @@ def inspect_features(batch: Batch, decisions: Mapping[str, Decision], *, numeric
     for name, (kind, form, example) in decisions.items():
         values, width, categories = plain(batch.table[name]), 1, tuple[str, ...]()
         if kind in ("category", "tags"):
-            width, categories = 0, _commonest(_count_words(read_words(values, kind, form)))
+            width, categories = 0, _commonest(count_words(read_words(values, kind, form)))
         elif (kind == "vector" and not (width := vector_width(values, batch.where(name), batch.first_row))) or (
             values.null_count == len(values) and len(decisions) == 1
         ):
@@ -178,7 +178,7 @@ def _each_word(words: pa.Array) -> pa.Array:
     return (words.flatten() if is_list(words.type) else words).drop_null()
 
 
-def _count_words(words: pa.Array) -> Counter[str]:
+def count_words(words: pa.Array) -> Counter[str]:
     counts = pc.value_counts(_each_word(words))
     top = counts.take(pc.select_k_unstable(counts.field("counts"), _COUNTED_CATEGORIES, [("", "descending")]))
     return Counter(dict(zip(top.field("values").to_pylist(), top.field("counts").to_pylist(), strict=True)))
@@ -192,7 +192,7 @@ def _commonest(counts: Counter[str]) -> tuple[str, ...]:
 
 def summarise_features(batch: Batch, features: Features, numeric: Numeric, *, impute: bool) -> FeatureSummary:
     words = [column_words(batch, column) for column in features.categorical]
-    counted, totals = [dict(_count_words(each)) for each in words], [len(_each_word(each)) for each in words]
+    counted, totals = [dict(count_words(each)) for each in words], [len(_each_word(each)) for each in words]
     if not impute:
         return FeatureSummary(sums=[], known=[], categories=counted, words=totals)
     cells = missing_cells(numeric)

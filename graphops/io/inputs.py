@@ -173,14 +173,14 @@ def _no_rows(key: str, files: Sequence[TableFile]) -> InputError:
     return InputError(f"{key}: {files[0].name} has no rows with an id, so the graph is empty")
 
 
-def _with_rows(key: str, files: Sequence[TableFile]) -> tuple[TableFile, ...]:
+def with_rows(key: str, files: Sequence[TableFile]) -> tuple[TableFile, ...]:
     """Empty parts may have any schema."""
     if not (kept := tuple(file for file in files if file.rows)):
         raise _no_rows(key, files)
     return kept
 
 
-def _id_types(files: Sequence[TableFile], columns: Sequence[str]) -> tuple[pa.DataType, ...]:
+def id_types_of(files: Sequence[TableFile], columns: Sequence[str]) -> tuple[pa.DataType, ...]:
     types: dict[pa.DataType, None] = {}
     for file in files:
         for column in columns:
@@ -210,17 +210,17 @@ def _note_choices(key: str, files: Sequence[TableFile], roles: dict[str, Any], n
 
 
 def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes: list[str]) -> EdgeTable:
-    files = _with_rows(key, files)
+    files = with_rows(key, files)
     columns = choose_edge_columns(files[0], source.columns, source.id_spaces)
     require_columns(files, columns.names)
     if not columns.weight and source.columns.weight is None:
         for file in (file for file in files if file.column("weight")):
             raise InputError(f"{file.name} has weights and {files[0].name} has none. Set graph.columns.weight to false")
     _note_choices(key, files, vars(columns), notes)
-    id_types = _id_types(files, [columns.source, columns.target])
+    id_types = id_types_of(files, [columns.source, columns.target])
     is_positional = files[0].dialect and columns.source == "column_1" and len({len(file.types) for file in files}) == 1
     names = list(dict.fromkeys([*list(files[0].types)[:64] * bool(is_positional), *columns.names]))
-    batch = next(_first_batches(key, files, names, columns.names[:2], _GLANCED_ROWS))
+    batch = next(first_batches(key, files, names, columns.names[:2], _GLANCED_ROWS))
     rows = {
         name: ["" if value is None else str(value) for value in batch.table[name].to_pylist()]
         for name in names
@@ -234,7 +234,7 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         for i in range(min(3, len(batch.table)))
     )
     if time := columns.time:
-        batches = _first_batches(key, files, [time], (), _GLANCED_ROWS)
+        batches = first_batches(key, files, [time], (), _GLANCED_ROWS)
         columns = replace(columns, time_form=decide(time, batches, source.text, "time").form)
         warnings += tuple(warnings_about_times(read_scalars(batch, time, "time", columns.time_form), time))
     return EdgeTable(key, files, id_types, columns, first_rows, warnings)
@@ -248,7 +248,7 @@ def _node_table(
     notes: list[str],
     kept: Features | None = None,
 ) -> NodeTable:
-    files = _with_rows(key, files)
+    files = with_rows(key, files)
     columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
     warnings = [f"{name!r} is the label, so it is no feature" for name in columns.label if name in columns.features]
     columns = replace(columns, features=tuple(name for name in columns.features if name not in columns.label))
@@ -258,7 +258,7 @@ def _node_table(
     if sum(file.rows for file in files if not file.dialect) > MAX_NODES:
         raise InputError(f"{key} has more than {MAX_NODES:,} rows, the limit")
     _note_choices(key, files, vars(columns), notes)
-    read = partial(_first_batches, key, files)
+    read = partial(first_batches, key, files)
     features = as_kept(files[0], columns.features, read, source.text, kept) if kept else Features()
     if columns.features and not kept:
         features = first_features(
@@ -276,14 +276,14 @@ def _node_table(
         ]
     target = Target("multilabel", len(columns.label)) if columns.label else None
     if len(columns.label) == 1:
-        batch = next(_first_batches(key, files, columns.label, (), 4 * MAX_CLASSES))
+        batch = next(first_batches(key, files, columns.label, (), 4 * MAX_CLASSES))
         summary = summarise_labels(read_labels(batch, columns.label, source), untyped=bool(batch.file.dialect))
         complete = len(batch.table) >= files[0].rows and len(files) == 1
         target = choose_target(summary, source, batch.where(columns.label[0]), complete=complete) or target
-    return NodeTable(key, files, _id_types(files, [columns.id]), columns, features, target, tuple(warnings))
+    return NodeTable(key, files, id_types_of(files, [columns.id]), columns, features, target, tuple(warnings))
 
 
-def _first_batches(
+def first_batches(
     key: str, files: Sequence[TableFile], columns: Sequence[str], ids: Sequence[str], rows: int
 ) -> Iterator[Batch]:
     """At least one. A text file's row count is an estimate, so only reading it shows that it is empty."""
@@ -302,7 +302,7 @@ def _glance_at_ids(inputs: GraphInputs) -> GraphInputs:
     for table, columns in ((edges, edges and edges.columns.names[:2]), (nodes, nodes and [nodes.columns.id])):
         if table is None or not columns:
             continue
-        batch = next(_first_batches(table.key, table.files, columns, columns, 4096))
+        batch = next(first_batches(table.key, table.files, columns, columns, 4096))
         for column in columns:
             ids = canonical_ids(batch.table[column].slice(0, 4096), batch.where(column))
             id_bytes = max(id_bytes, ids.values.nbytes / len(ids.values))

@@ -189,6 +189,29 @@ def read_scalars(batch: Batch, name: str, kind: Kind, form: str, advice: str = "
     return cells.as_days(parsed) if is_date else parsed.to_numpy(zero_copy_only=False)
 
 
+def read_moments(batch: Batch, name: str, form: str) -> pa.Array:
+    """A column of times, exactly: dates as whole microseconds, and numbers as they are."""
+    values = plain(batch.table[name])
+    if is_text(values.type):
+        days = read_scalars(batch, name, "time", form)  # which names a cell that is no time
+        if not form:
+            return pa.array(days, from_pandas=True)
+        values = cells.parse_times(cells.without_null_words(values), form)
+    if pa.types.is_temporal(values.type):
+        return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+    return values if pa.types.is_integer(values.type) else values.cast(pa.float64())
+
+
+def moment_of(given: str | float, *, is_dated: bool) -> float:
+    """`graph.as_of`, in the unit of `read_moments`."""
+    text = pa.array([str(given)])
+    found = cells.parse_times(text, cells.ISO).cast(pa.int64()) if is_dated else _plain_numbers(text)
+    if found.null_count:
+        wanted = "a date such as 2026-03-01, as the times are dates" if is_dated else "a number, as the times are"
+        raise InputError(f"graph.as_of is {given!r}; give {wanted}")
+    return float(found[0].as_py())
+
+
 def read_words(values: pa.Array, kind: Kind, form: str) -> pa.Array:
     """A category as text, or tags as lists of text."""
     values = plain(values)

@@ -140,7 +140,9 @@ def as_path(value: Any, path: Path, choose: Choose) -> Any:
 
 def _used_columns(file: TableFile, source: GraphSource, *, is_edges: bool) -> list[str]:
     if is_edges:
-        return choose_edge_columns(file, source.columns, source.id_spaces).names
+        wanted = source.columns.edge_features or ()
+        attributes = list(file.types) if wanted == "*" else [wanted] if isinstance(wanted, str) else wanted
+        return [*choose_edge_columns(file, source.columns, source.id_spaces).names, *attributes]
     return choose_node_columns(file, source.columns, source.id_spaces, outside=False).names
 
 

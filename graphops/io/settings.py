@@ -41,13 +41,47 @@ class Columns(Settings):
     split: str | None = None
     time: str | None = None  # of an edge
     kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)  # of feature columns, by name
+    edge_features: str | tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in self.kinds.items():
-            if kind not in get_args(ColumnKind):
-                raise InputError(
-                    f"columns.kinds.{name} cannot be {kind!r}. {did_you_mean(str(kind), get_args(ColumnKind))}"
-                )
+        _require_kinds(self.kinds)
+
+
+def _require_kinds(kinds: dict[str, ColumnKind]) -> None:
+    for name, kind in kinds.items():
+        if kind not in get_args(ColumnKind):
+            raise InputError(f"kinds.{name} cannot be {kind!r}. {did_you_mean(str(kind), get_args(ColumnKind))}")
+
+
+@dataclass(frozen=True)
+class TableSource(Settings):
+    """One of several linked tables. Every column without a role is a feature."""
+
+    path: Paths
+    id: str | None = None  # its primary key
+    time: str | None = None  # from which a row exists
+    links: dict[str, str] = field(default_factory=dict, hash=False)  # the table that each foreign key points to
+    kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        _require_kinds(self.kinds)
+
+
+@dataclass(frozen=True)
+class LabelSource(Settings):
+    """A row is a question about one id, with its answer if there is one yet."""
+
+    path: Paths
+    of: str | None = None  # a table, or an id space
+    id: str = "id"
+    label: str | tuple[str, ...] = "label"
+    time: str | None = None  # only rows strictly before it may answer the question
+    known: str | None = None  # when the answer became known
+    split: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.known and not self.time:
+            raise InputError("labels.known needs labels.time")
 
 
 @dataclass(frozen=True)
@@ -100,9 +134,22 @@ class GraphSource(Settings):
     self_loops: Literal["drop", "stop"] = "drop"
     bad_weights: Literal["stop", "drop"] = "stop"
     bad_features: Literal["stop", "zero", "impute"] = "stop"
+    tables: dict[str, TableSource] = field(default_factory=dict)
+    labels: LabelSource | None = None
+    as_of: str | float | None = None  # no later row is used
+
+    @property
+    def is_relational(self) -> bool:
+        return bool(self.tables or self.labels or self.columns.edge_features)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.tables and (self.edges or self.nodes):
+            raise InputError("graph.tables stands in place of graph.edges and graph.nodes; give one or the other")
+        for name in self.tables:
+            require_name("the table", name)
+        if self.as_of is not None and not (self.is_relational or self.columns.time):
+            raise InputError("graph.as_of needs the edges' times: set graph.columns.time")
         try:
             codecs.lookup(self.text.encoding or "utf-8")
         except LookupError:
@@ -113,6 +160,9 @@ class GraphSource(Settings):
 
 
 def graph_source(section: dict[str, Any]) -> GraphSource:
+    """For a graph of edges and nodes. Linked tables and label tables need a job."""
+    if any(section.get(key) for key in ("tables", "labels")):
+        raise InputError("graph.tables and graph.labels need a whole job: use `rank` or `run`")
     return build(
         GraphSource, section, columns=Columns, text=TextFormat, id_spaces=IdSpaces, edges=LakeTable, nodes=LakeTable
     )

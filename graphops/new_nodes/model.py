@@ -56,6 +56,8 @@ class Model:
         if not (self._root / RECIPE_FOLDER).exists():
             raise InputError(f"{self._root} holds no saved model. Give the output folder of a run")
         self._kept = kept = FittedModel.open(self._root / RECIPE_FOLDER)
+        if kept.description.get("tables"):
+            raise InputError(f"{self._root} was fitted on linked tables. Run its recipe.yaml with the new questions")
         if (vectors := kept.rows(VECTORS)) is None:
             cause = "was written by an earlier release" if kept.description["format"] < 2 else "ran with `save: none`"
             raise InputError(f"{self._root} {cause}, and has no rows to look old nodes up in. Run its recipe once")

@@ -110,7 +110,7 @@ def write_part(
         with pq.ParquetWriter(checked, head.schema, **options) as parquet:
             for table in chain([head], remaining):
                 parquet.write_table(table)
-                ids.append(table.select([name for name in ("id", "space") if name in table.column_names]))
+                ids.append(table.select([name for name in ("id", "space", "time") if name in table.column_names]))
         part = Part(name=output.name, size=sink.tell(), checksum=checked.checksum.hexdigest())
     if one_row_each and not sum(map(len, ids)) == _count_distinct(pa.concat_tables(ids)) == count:
         raise RunError(f"a part of the output does not hold each of its {count:,} ids once")

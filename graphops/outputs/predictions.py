@@ -13,11 +13,13 @@ from graphops.errors import InputError
 from graphops.graph import TEST, blocks
 from graphops.outputs.base import Output, Written
 from graphops.outputs.parts import write_parts
+from graphops.partition.stored import StoredGraph
 from graphops.prediction.assessment import Assessment, assess, describe, distribution
+from graphops.prediction.folds import LEAST_LABELS
 from graphops.prediction.reasons import MOST_REASONS, effects, importance, strongest
 from graphops.prediction.saving import Unseen, restore
 from graphops.prediction.table import class_metadata, prediction_columns
-from graphops.prediction.training import LEAST_LABELS, Answerer, Models, train
+from graphops.prediction.training import Answerer, Models, train
 from graphops.predictors import PREDICTORS
 from graphops.run.units import Plan, Unit, run_unit
 from graphops.sampling.anchors import Anchors
@@ -34,6 +36,9 @@ _SCORED_ON = {
     TAUGHT: "labelled nodes, each by a model that did not see it",
     Unseen.name: "labels that the saved predictor has not seen",
 }
+_FORWARD = ", forward in time: each knew only the labels that were known before"
+_NOT_FORWARD = ". That is no forecast, since no label was asked after others were known. Add labels of an earlier date"
+_RECENT_ROWS = 500
 _PART_ROWS = 1 << 18
 _EXPLAINED_ROWS, _EXPLAINED_VALUES = 1000, 40_000  # rows, and rows × groups, behind the overall importance
 
@@ -91,13 +96,16 @@ class Predictions(Output):
             folder,
             partial(_tables, context, models, self.named_reasons(assessment), self.reasons),
             staging,
+            one_row_each=context.graph.has_questions or not context.graph.subject,
             part_rows=_PART_ROWS,
             row_bytes=8 + 4 * models.target.columns + 24 * self.reasons,
             holds=row_values * min(context.graph.nodes, _block_rows(models)),
         )
         statement = f"by the saved predictor, and not scored, since {drawn[group]['reason']}"
         if assessment["scores"]:
-            statement = f"{describe(assessment)}, on {scored:,} {_SCORED_ON[group]}"
+            statement = f"{describe(assessment)}, on {assessment['scored']:,} {_SCORED_ON[group]}"
+            if context.graph.has_questions:
+                statement += _FORWARD if models.folds.starts else _NOT_FORWARD
         if assessment.get("beats_baseline") is False:
             statement += ". That is no better than knowing nothing, so do not act on them"
         if result.saw_labels:
@@ -111,31 +119,48 @@ def _block_rows(models: Models) -> int:
 
 def _explain(models: Models, answerer: Answerer, nodes: np.ndarray, x: np.ndarray, names: Sequence[str]) -> np.ndarray:
     groups, typical = models.inputs.layout.groups(), Bundle(models.stacks[-1]).array("typical")
-    found = np.empty((len(nodes), len(names)), np.float32)
+    found = np.zeros((len(nodes), len(names)), np.float32)
     for at, rows, stack in answerer.rows(nodes, x):
         found[at] = effects(stack, rows, typical, {name: groups[name] for name in names}, models.target.kind)
     return found
 
 
+def _is_scored(models: Models, nodes: np.ndarray, group: str) -> np.ndarray:
+    """Going forward, the latest periods say most about the next, so earlier ones count only if those are few."""
+    if not (models.folds.starts and group == TAUGHT):
+        return models.has_model(nodes)
+    periods = models.folds.answered_by(models.labels(nodes))
+    return periods >= max(np.sort(periods)[-_RECENT_ROWS:][0], 0)
+
+
 def _assess(writer: BundleWriter, context: Context, models: Models, group: str) -> Assessment:
     answerer, samples, assessment = models.open(), context.samples, Assessment(scores={})
-    if samples.drawn[group]["sizes"]:
-        nodes, y = samples.rows(group), samples.known(group)["labels"]
+    if samples.drawn[group]["sizes"] and (is_scored := _is_scored(models, samples.rows(group), group)).sum() > 1:
+        nodes, y = samples.rows(group)[is_scored], samples.known(group)["labels"][is_scored]
         x, shares = answerer.reader.label_free(nodes), Bundle(models.stacks[-1]).array("shares")
         baselines = {"shares": np.broadcast_to(shares, (len(y), len(shares)))}
         if (own := models.open("own/")).stacks[-1].arrays:
             baselines["own_columns"] = own(nodes, x)
         assessment = assess(models.target.kind, y, answerer(nodes, x), baselines)
+        assessment["scored"] = len(nodes)
 
     nodes, names = samples.rows(Anchors.name), list(models.inputs.layout.groups())
+    if (is_answered := _is_asked(context.graph, nodes) & models.has_model(nodes)).any():
+        nodes = nodes[is_answered]
     x, some = (
         answerer.reader.label_free(nodes),
         slice(int(np.clip(_EXPLAINED_VALUES // len(names), 50, _EXPLAINED_ROWS))),
     )
     assessment["model"] = "+".join(answerer.stacks[-1].used)
     assessment["importance"] = importance(_explain(models, answerer, nodes[some], x[some], names), names)
-    assessment["distribution"] = distribution(answerer(nodes, x))
+    assessment["distribution"] = distribution(np.nan_to_num(answerer(nodes, x)))
     return assessment
+
+
+def _is_asked(graph: StoredGraph, nodes: np.ndarray) -> np.ndarray:
+    if graph.subject is None:
+        return np.ones(len(nodes), bool)
+    return graph.subject.is_asked(graph.take_ids(nodes)).to_numpy(zero_copy_only=False)
 
 
 def _tables(
@@ -145,8 +170,14 @@ def _tables(
     ids, first = graph.stored_ids(shard), graph.starts[shard]
     for rows in blocks(part.start, part.stop, _block_rows(models)):
         nodes, x = np.arange(rows.start, rows.stop), answerer.reader.label_free(rows)
-        columns = graph.id_columns(ids[rows.start - first : rows.stop - first])
+        own_ids = ids[rows.start - first : rows.stop - first]
+        if graph.subject:
+            is_asked = _is_asked(graph, nodes)
+            nodes, x, own_ids = nodes[is_asked], x[is_asked], own_ids.filter(is_asked)
+        columns = graph.subject.columns(own_ids) if graph.subject else graph.id_columns(own_ids)
         columns |= prediction_columns(models.target, answerer(nodes, x))
+        if graph.has_questions:
+            columns["fallback"] = pa.array(~models.has_model(nodes))
         if reasons:
             columns["reasons"] = strongest(_explain(models, answerer, nodes, x, names), names, reasons)
         yield pa.table(columns, metadata=class_metadata(models.target))

@@ -24,7 +24,7 @@ from graphops.partition.profile import Profile, profile_graph
 from graphops.partition.scan import Scanned
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
-from graphops.partition.warnings import warnings_about_ids, warnings_about_labels, warnings_about_nulls
+from graphops.partition.warnings import LATER_EDGES, warnings_about_ids, warnings_about_labels, warnings_about_nulls
 from graphops.run.exchange import deliver
 from graphops.run.units import Plan, Receipt, done, refs, run_units, side_by_side, units_for
 from graphops.run.workspace import fixed_layout, stage_folder
@@ -140,6 +140,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         if edges and graph.sides is None and (reason := two_kinds_of_node(edges.files[0], edges.columns)):
             profile["warnings"] += [f"{reason}, but ids that they share are read as one node. Set graph.id_spaces"]
     profile["warnings"] += warnings_about_nulls(edge_tally, {hub["id"]: hub["degree"] for hub in profile["hubs"]})
+    if target and graph.has_times and source.as_of is None:
+        profile["warnings"].append(LATER_EDGES)
     if target:
         profile["warnings"] += warnings_about_labels(
             target, merge_label_summaries([each.info["labels"] for each in node_scans])

@@ -24,7 +24,7 @@ from graphops.io.features import (
     summarise_features,
 )
 from graphops.io.ids import TEXT, canonical_ids, in_space, is_short, plain
-from graphops.io.kinds import read_scalars
+from graphops.io.kinds import moment_of, read_moments, read_scalars
 from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
 from graphops.io.settings import GraphSource
 from graphops.io.tables import Batch, Span, read_span
@@ -208,6 +208,12 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
             found = "no time" if np.isnan(times[row]) else "an infinite time"
             raise InputError(f"{batch.where(columns.time, int(row))} has {found}. Mend it, or unset graph.columns.time")
         table = table.append_column("times", pa.array(times))
+        if source.as_of is not None:
+            is_dated = bool(columns.time_form) or pa.types.is_temporal(plain(batch.table[columns.time]).type)
+            moments = read_moments(batch, columns.time, columns.time_form).to_numpy(zero_copy_only=False)
+            is_later = ~dropped & (moments > moment_of(source.as_of, is_dated=is_dated))
+            tally.count(tally.dropped, "after_as_of", is_later.sum())
+            dropped |= is_later
     return table.filter(~dropped) if dropped.any() else table
 
 
@@ -318,3 +324,7 @@ def _split_codes(batch: Batch, column: str) -> pa.Array:
         raise InputError(f"{batch.where(column)} holds {odd!r}; a split is train, valid, test or null")
     codes = pa.array(list(_SPLITS.values()), pa.int8())
     return codes.take(pc.index_in(words, pa.array(list(_SPLITS)))).fill_null(NO_SPLIT)
+
+
+def is_test(batch: Batch, column: str) -> np.ndarray:
+    return _split_codes(batch, column).to_numpy() == TEST

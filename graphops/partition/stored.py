@@ -16,6 +16,7 @@ from graphops.io.labels import Target
 from graphops.io.settings import IdSpaces
 from graphops.matrix.sparse import SparseMatrix
 from graphops.matrix.tiled import Matrix
+from graphops.partition.subject import Subject
 from graphops.run.remembered import remembered
 from graphops.run.units import USUAL_HOLDINGS, Receipt, refs
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
@@ -121,6 +122,7 @@ class StoredGraph:
     has_times: bool = False
     duplicate_edges: str = "max"  # how the weights of repeats were merged
     test: "StoredGraph | None" = None  # a table of test edges, numbered on its own, whose rows are the queries
+    subject: Subject | None = None  # if its nodes come from linked tables
 
     @staticmethod
     def of(graph: Graph, *, with_features: bool) -> "StoredGraph":
@@ -246,8 +248,18 @@ class StoredGraph:
     def stored_ids(self, shard: int) -> pa.Array:
         return plain(Bundle(self.node_refs[shard]).table("ids")["id"])
 
+    @property
+    def has_questions(self) -> bool:
+        """Whether each node is a question about some id at some moment."""
+        return bool(self.subject and self.subject.time_type)
+
+    def moments(self, nodes: np.ndarray) -> dict[str, np.ndarray]:
+        return self.subject.moments(self.take_ids(nodes)) if self.subject and self.has_questions else {}
+
     def id_columns(self, stored_ids: pa.Array) -> dict[str, pa.Array]:
         """Ids in the user's own values and type."""
+        if self.subject and self.has_questions:
+            return self.subject.columns(stored_ids)
         if not self.id_spaces:
             return {"id": in_users_type(stored_ids, self.id_type)}
         spaces, ids = split_space(stored_ids)

@@ -11,6 +11,11 @@ _NULLS = ("\\N", "NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>")
 _UNKNOWNS = ("unknown", "unlabelled", "unlabeled", "?", "-")
 _MANY_CLASSES = 20
 
+LATER_EDGES = (
+    "the edges have times and the labels have none, so an edge from after a label may give it away. "
+    "Set graph.as_of, or give each label its time in graph.labels"
+)
+
 
 def warnings_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
     """Typed tables that disagree are refused. Text has no types, and a stray row such as a total looks like this."""

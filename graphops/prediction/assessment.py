@@ -20,6 +20,7 @@ Grades = dict[str, EstimateJson]
 class Assessment(TypedDict):
     scores: Grades
     model: NotRequired[str]
+    scored: NotRequired[int]
     headline: NotRequired[str]  # which of the scores to go by
     baseline: NotRequired[dict[str, Grades]]  # `shares`, and `own_columns` where there are any
     beats_baseline: NotRequired[bool]

@@ -10,7 +10,7 @@ import numpy as np
 from graphops.embedding.embedded import Embedded
 from graphops.errors import InputError
 from graphops.io.labels import Target
-from graphops.prediction.folds import Folds
+from graphops.prediction.folds import LEAST_LABELS, NO_MODEL, Folds, Known, period_starts
 from graphops.prediction.inputs import InputReader, Inputs, label_free_inputs
 from graphops.prediction.messages import GraphLabels, Labels, fit_belief, with_messages
 from graphops.prediction.stack import Stack, Trial, fit_stack, predictors_for, prefixed, refit_stack, try_stack, under
@@ -24,7 +24,6 @@ from graphops.scoring.ridge import leave_one_out
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 from graphops.store.location import Location
 
-LEAST_LABELS = 10
 _SCREENED_ROWS, _AS_GOOD_AS_PERFECT = 5000, 0.997
 
 
@@ -40,6 +39,9 @@ class Models:
     stacks: tuple[BundleRef, ...]  # one for each of the folds' models: its `main/` stack, and one of `own/` columns
     beliefs: tuple[BundleRef, ...] = ()
 
+    def has_model(self, nodes: np.ndarray) -> np.ndarray:
+        return self.folds.answered_by(self.labels(nodes)) != NO_MODEL
+
     def open(self, part: str = "main/") -> "Answerer":
         return Answerer(self, part)
 
@@ -52,11 +54,13 @@ class Answerer:
     def rows(self, nodes: np.ndarray, label_free: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, Stack]]:
         """For each model that answers some of `nodes`: their positions, their inputs, and its stack."""
         models = self._models.folds.answered_by(self._models.labels(nodes))
-        own = [(np.flatnonzero(models == model), model) for model in np.unique(models).tolist()]
+        own = [(np.flatnonzero(models == model), model) for model in np.unique(models[models != NO_MODEL]).tolist()]
         return [(at, self.reader.complete(label_free[at], nodes[at], i), self.stacks[i]) for at, i in own]
 
     def __call__(self, nodes: np.ndarray, label_free: np.ndarray) -> np.ndarray:
-        output = np.empty((len(nodes), self._models.target.columns), np.float32)
+        target = self._models.target
+        knowing_nothing = {"classes": 1 / target.columns, "multilabel": 0.5, "real": np.nan}[target.kind]
+        output = np.full((len(nodes), target.columns), knowing_nothing, np.float32)
         for at, x, stack in self.rows(nodes, label_free):
             output[at] = stack(x)
         return output
@@ -67,6 +71,10 @@ def train(context: Context, result: Embedded, model: str) -> Plan[Models]:
     assert target
     folder = workspace.folder("predict", result, context.samples, model)
     folds, labels = Folds.for_labels(count, workspace.seed), GraphLabels(context.graph)
+    if context.graph.has_questions:
+        periods = Unit(folder / "periods.json", partial(_periods, context=context), expected=list[float]())
+        if starts := (yield from run_unit(periods)).info:
+            folds = Folds(len(starts) - 1, workspace.seed, starts)
     is_settled = yield from _is_settled(context, folder, result)
     inputs = yield from label_free_inputs(context, result, target, with_neighbours=not is_settled)
     model = "linear" if is_settled and model == "auto" else model
@@ -89,6 +97,14 @@ def train(context: Context, result: Embedded, model: str) -> Plan[Models]:
     by_fold = refs((yield from run_units(units_for(folder, "model", fitting, **declared))))
     last = yield from run_unit(Unit(folder / "model-all.json", partial(lesson.fit_all, by_fold=by_fold), **declared))
     return Models(folder.name, target, folds, inputs, labels, (*by_fold, last.ref), beliefs)
+
+
+def _taught(context: Context) -> Known:
+    return {**context.samples.known(TAUGHT), **context.graph.moments(context.samples.rows(TAUGHT))}
+
+
+def _periods(writer: BundleWriter, context: Context) -> list[float]:
+    return period_starts(_taught(context))
 
 
 def _is_settled(context: Context, folder: Location, result: Embedded) -> Plan[bool]:
@@ -129,7 +145,7 @@ class _Lesson:
             writer.add(f"belief/{name}", values)
 
     def fit_fold(self, writer: BundleWriter, model: int) -> None:
-        x, known = self._rows(model), self.context.samples.known(TAUGHT)
+        x, known = self._rows(model), _taught(self.context)
         examples, unseen = self._examples(x, model), self.folds.answered_by(known) == model
         for part, given in self._parts(examples).items():
             if part == "main/":
@@ -153,7 +169,8 @@ class _Lesson:
 
     def _parts(self, examples: Examples) -> dict[str, Examples]:
         """The stack that predicts, and for comparison one that has the node's own columns alone."""
-        if not (self.inputs.layout.own and self.context.graph.edges.count):
+        graph = self.context.graph
+        if graph.subject or not (self.inputs.layout.own and graph.edges.count):
             return {"main/": examples}
         own = examples.only(Role.OWN)
         own.roles[own.having(Role.OWN)[-1]] = 0  # the degree
@@ -164,7 +181,7 @@ class _Lesson:
         return InputReader(self.inputs).complete(label_free, self.context.samples.rows(TAUGHT), model)
 
     def _examples(self, x: np.ndarray, model: int) -> Examples:
-        workspace, known = self.context.workspace, self.context.samples.known(TAUGHT)
+        workspace, known = self.context.workspace, _taught(self.context)
         rows = self.folds.known_to(known, model)
         if len(rows) < LEAST_LABELS or rows.sum() < 3:
             raise InputError(f"predict needs at least {LEAST_LABELS} labels to learn from, and has {len(rows)}")

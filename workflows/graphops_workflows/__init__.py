@@ -36,14 +36,17 @@ def run(
     return dict(load_and_run(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date)[1])
 
 
-def rank(edges: Any, nodes: Any = None, **job: Any) -> "Ranked":
+def rank(
+    edges: Any = None, nodes: Any = None, *, tables: Mapping[str, Any] | None = None, labels: Any = None, **job: Any
+) -> "Ranked":
     """Runs the whole job on anything that `graphops.read_graph` takes, and leaves no file behind.
 
     The keywords are the job's keys, such as `metrics=["retrieval"]`, `predict=True` or `graph={"directed": True}`.
+    `tables` and `labels` are frames, in place of the paths in `graph.tables` and `graph.labels`.
     """
     from graphops_workflows.notebook import rank_graph
 
-    return rank_graph(edges, nodes, job)
+    return rank_graph(edges, nodes, job, tables or {}, labels)
 
 
 def load(folder: str | os.PathLike[str]) -> "Model":

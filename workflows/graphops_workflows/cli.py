@@ -92,11 +92,14 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--accept", action="store_true", help="make this run the new baseline, whatever its verdict")
     check.add_argument("--json", action="store_true", help="print the verdict as JSON")
 
-    generate = command("generate", _generate, "write a contextual stochastic block model to DIR/edges and DIR/nodes")
-    generate.add_argument("--nodes", type=int, required=True, metavar="N", help="number of nodes")
-    generate.add_argument("--degree", type=float, required=True, metavar="D", help="mean degree; there are N·D/2 edges")
-    generate.add_argument("--classes", type=int, required=True, metavar="C", help="number of equal classes")
-    generate.add_argument("--homophily", type=float, required=True, metavar="H", help="share of edges within a class")
+    generate = command("generate", _generate, "write a block model to DIR/edges and DIR/nodes, or the tables of a shop")
+    generate.add_argument(
+        "--shop", type=int, metavar="N", help="a shop with N customers and its job.yaml, and no graph"
+    )
+    generate.add_argument("--nodes", type=int, metavar="N", help="number of nodes")
+    generate.add_argument("--degree", type=float, metavar="D", help="mean degree; there are N·D/2 edges")
+    generate.add_argument("--classes", type=int, metavar="C", help="number of equal classes")
+    generate.add_argument("--homophily", type=float, metavar="H", help="share of edges within a class")
     generate.add_argument(
         "--features", type=int, default=0, metavar="F", help="columns of one-hot label plus noise (0)"
     )
@@ -186,10 +189,17 @@ def _check(given: argparse.Namespace) -> int:
 
 
 def _generate(given: argparse.Namespace) -> int:
+    from graphops.relational.shop import Shop
     from graphops.store.location import Location
     from graphops.synthetic import BlockModel
     from graphops_workflows.generate import generate
 
+    if given.shop is not None:
+        generate(Shop(given.shop, seed=given.seed), Location.of(given.out))
+        _say(f"wrote the tables of a shop, and {given.out}/job.yaml")
+        return DONE
+    if missing := [f"--{name}" for name in ("nodes", "degree", "classes", "homophily") if getattr(given, name) is None]:
+        raise InputError(f"the following arguments are required: {', '.join(missing)}. See `graphops generate --help`")
     generate(
         BlockModel(**{name: getattr(given, name) for name in BlockModel.__dataclass_fields__}), Location.of(given.out)
     )

@@ -4,19 +4,26 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
+import yaml
+
 from graphops.errors import InputError
+from graphops.relational.shop import Shop
 from graphops.store.checked import read_checked, write_checked
 from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 
 _MAX_THREADS = 8  # each holds about 200 MB
+_JOB = "job.yaml"
 
 
-def generate(model: BlockModel, out: Location) -> None:
+def generate(model: BlockModel | Shop, out: Location) -> None:
     """Replaces a graph generated earlier, but never other files. No part appears before all are written."""
     record, staging = out / "_generated.json", out / "_generating"
     earlier = set((read_checked(record) or {}).get("files", ()))
-    present = {f"{table}/{name}" for table in ("edges", "nodes") for name in (out / table).files()}
+    tables = {table for table, _, _ in model.parts()}
+    present = {f"{table}/{name}" for table in tables for name in (out / table).files()}
+    job = [_JOB] if isinstance(model, Shop) else []
+    present |= {name for name in job if (out / name).exists()}
     for name in sorted(present - earlier):
         raise InputError(f"{out / name} was not written by `graphops generate`. Move it, or choose another --out")
     parts = {f"{table}/part-{number:05}.parquet": (table, number, rows) for table, number, rows in model.parts()}
@@ -25,7 +32,9 @@ def generate(model: BlockModel, out: Location) -> None:
         list(pool.map(lambda name: model.write_part(*parts[name], staging / name), parts))
     for name in present:
         (out / name).delete()
-    write_checked(record, {"model": asdict(model), "files": list(parts)})
+    write_checked(record, {"model": asdict(model), "files": [*parts, *job]})
     for name in parts:
         (staging / name).move(out / name)
     staging.delete_tree()
+    for name in job:
+        (out / name).write(yaml.safe_dump(Shop.job(), sort_keys=False, default_flow_style=None).encode())

@@ -96,7 +96,7 @@ def check_output(prepared: ResolvedJob, folder: OutputFolder) -> None:
     job = prepared.job
     files = [file.found.location for table in prepared.tables for file in table.files]
     folder.check_usable([*prepared.folders, RECIPE_FOLDER], files)
-    for path in (job.graph.edges, job.graph.nodes):
+    for path in (job.graph.edges, job.graph.nodes, *(table.path for table in job.graph.tables.values())):
         if isinstance(path, str) and f"{folder.root}/".startswith(f"{Location.of(path)}/"):
             raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")
 

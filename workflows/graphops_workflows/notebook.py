@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphops.errors import InputError, did_you_mean
-from graphops.io.memory import as_files, as_path, as_tables, with_settings, without_folder
+from graphops.io.memory import as_files, as_path, as_tables, is_path, with_settings, without_folder
 from graphops.new_nodes.model import Model
+from graphops.spec import require_name
 from graphops.store.location import Location
 from graphops_workflows.job.file import load_job
 from graphops_workflows.job.placement import in_this_process, is_small
@@ -115,7 +116,24 @@ def _with_frames_as_files(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     return job | {key: value for key, value in changed.items() if value is not None}
 
 
-def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
+def _linked_tables(graph: Mapping[str, Any], frames: Mapping[str, Any], labels: Any, folder: Path) -> dict[str, Any]:
+    """The settings of `tables` and `labels`, with a file for each frame."""
+
+    def written(settings: Mapping[str, Any], frame: Any, name: str) -> dict[str, Any]:
+        ignored = [column for column, kind in settings.get("kinds", {}).items() if kind == "ignore"]
+        kinds = {column: kind for column, kind in settings.get("kinds", {}).items() if column not in ignored}
+        path = as_path(frame, folder / name, lambda file: [column for column in file.types if column not in ignored])
+        return {**settings, "path": path} | ({"kinds": kinds} if ignored and not is_path(frame) else {})
+
+    tables = dict(graph.get("tables") or {})
+    for name, frame in frames.items():
+        require_name("the table", name)
+        tables[name] = written(tables.get(name, {}), frame, f"the table {name}")
+    found = {"tables": tables, "labels": graph.get("labels")}
+    return found | ({} if labels is None else {"labels": written(graph.get("labels") or {}, labels, "the label table")})
+
+
+def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Mapping[str, Any], labels: Any) -> Ranked:
     if "out" in job:
         raise InputError("rank leaves no file behind, so it takes no `out`; use `run` for that")
     section = with_settings(as_tables(edges, nodes), job.get("graph") or {})
@@ -124,12 +142,17 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any]) -> Ranked:
         return pq.read_table(folder) if folder.exists() else None
 
     def run_with(changes: Mapping[str, Any]) -> Ranked:
-        with as_files(section, job.get("scratch")) as (graph, folder):
+        plain = {key: value for key, value in section.items() if key not in ("tables", "labels", "as_of")}
+        with as_files(plain, job.get("scratch")) as (graph, folder):
+            graph = section | graph | _linked_tables(section, tables, labels, folder)
             out = folder / "out"
             settings = {**job, **changes, "graph": graph, "scratch": None}
             checked = load_job(_with_frames_as_files(settings, folder), out=out)
             # A small graph has no use for a cluster, which would not even see its temporary files.
-            if not checked.resources.model_fields_set & {"executor", "address"} and is_small(prepare(checked).inputs):
+            prepared = prepare(checked)
+            if not checked.resources.model_fields_set & {"executor", "address"} and is_small(
+                prepared.inputs, prepared.schema
+            ):
                 checked = checked.model_copy(update={"resources": in_this_process(checked.resources)})
             document = run_job(checked)
             document["notes"] = [without_folder(note, folder) for note in document["notes"]]

@@ -1,19 +1,24 @@
 """The whole job: partition, sample, race, rank and save."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from graphops.embedding.inputs import Stored
 from graphops.metrics.base import ResultName, Scores
 from graphops.outputs.neighbours import Neighbours
+from graphops.outputs.predictions import Predictions
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
+from graphops.relational.as_graph import subject_of, written_inputs
+from graphops.relational.flatten import flatten
 from graphops.sampling.giveaway import giveaways
 from graphops.store.location import Location
 from graphops_workflows.executor.scheduler import Executor
-from graphops_workflows.job.preflight import ResolvedJob
+from graphops_workflows.job.preflight import ResolvedJob, kept_encoding
 from graphops_workflows.progress import log
-from graphops_workflows.results.document import Dropped, Ranking, named
+from graphops_workflows.results.document import Dropped, Ranking, Recommended, name_of, named
 from graphops_workflows.results.findings import describe_output, findings, log_profile
 from graphops_workflows.results.output import Outcome
 from graphops_workflows.results.ranking import rank_all, winners
@@ -27,11 +32,21 @@ from graphops_workflows.stages.write import Choice, write_results
 
 
 def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, staging: Location) -> Outcome:
+    warnings: list[str] = []
+    if prepared.schema:
+        with executor.stage("tables"):
+            flat = executor.run(flatten(prepared.schema, scratch, prepared.job.resources.shards))
+        warnings = flat.warnings
+        prepared = replace(prepared, schema=flat.schema, inputs=written_inputs(flat, kept_encoding(prepared.kept)))
     inputs, workspace = prepared.inputs, prepared.workspace(scratch)
 
     with executor.stage("partition"):
         partitioned = executor.run(partition(inputs, scratch, prepared.shards))
         graph, profile = partitioned.graph, partitioned.profile
+        if prepared.schema:
+            graph = replace(graph, id_spaces=True, subject=subject_of(prepared.schema))
+            profile["warnings"] = warnings + profile["warnings"]
+            profile["rows"]["nodes"]["mended"] = {}  # a path with no events is no fault
         if prepared.test:
             graph = replace(
                 graph, test=executor.run(partition(prepared.test, scratch / f"test-{graph.shards}", graph.shards)).graph
@@ -79,7 +94,18 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
     }
     if (zeros := profile["dropped"].get("zero_weight")) and (lists := found["outputs"].get(Neighbours.folder)):
         lists["statement"] += f" The {zeros:,} pairs of weight 0 are no edges, so they are not left out of the lists."
+    if graph.has_questions and found["recommended"]:
+        _go_by_forward_score(found["recommended"], found["outputs"].get(Predictions.folder))
     return Outcome(found, staged.parts, recipe)
+
+
+def _go_by_forward_score(recommended: Recommended, predictions: Mapping[str, Any] | None) -> None:
+    """The race's scores mix all times, so they promise too much about tomorrow."""
+    recommended["statement"] = f"The questions are described in {name_of(recommended)}. Its scores below mix all times."
+    recommended["controls"] = []
+    if predictions and predictions["scores"]:
+        recommended["expected"] = predictions["scores"][predictions["headline"]]
+        recommended["statement"] += " Go by the predictions' own."
 
 
 def _choose(prepared: ResolvedJob, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:

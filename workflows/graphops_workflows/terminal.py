@@ -37,7 +37,7 @@ def _columns(document: Document) -> list[str]:
 
 def _heading(document: Document, score: str) -> str:
     """With the measure that it stands for on these labels, such as R²."""
-    found = (result["metrics"].get(score, {}).get("measure") for result in document["results"])
+    found = (result["metrics"][score].get("measure") for result in document["results"] if score in result["metrics"])
     measure = next((name for name in found if name), score)
     return score if measure == score else f"{score} ({measure})"
 
@@ -74,10 +74,10 @@ def ranked_table(document: Document) -> str:
 def describe_plan(prepared: ResolvedJob, folder: OutputFolder) -> Iterator[str]:
     inputs, size, needs = prepared.inputs, expected_size(prepared.inputs), expected_needs(prepared)
     yield from prepared.notes
-    if inputs.edges:
+    if inputs.edges and not prepared.schema:
         yield f"graph.edges: the first edges are {'; '.join(inputs.edges.first_rows)}"
         yield from (f"warning: {warning}" for warning in inputs.edges.warnings)
-    types = dict.fromkeys(str(kind) for table in inputs.tables for kind in table.id_types)
+    types = dict.fromkeys(str(kind) for table in prepared.tables for kind in table.id_types)
     yield f"ids: {', '.join(types) or 'integers if every id is a plain integer, otherwise strings'}"
     nodes = f"{size.nodes:,} nodes" if inputs.nodes else f"perhaps {size.nodes:,} nodes (a guess, with no node table)"
     yield f"size: {nodes}, {inputs.edges.rows if inputs.edges else 0:,} edge rows, {size.feature_width:,} features"

@@ -5,7 +5,7 @@ import datetime
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -130,6 +130,9 @@ def _rewrite_paths(settings: dict[str, Any], rewrite: Callable[[str], str]) -> N
     ]
     if isinstance(candidates := settings.get("candidates"), list):
         places += [(candidate, "embeddings") for candidate in candidates]
+    if isinstance(graph := settings.get("graph"), dict):
+        tables = graph["tables"].values() if isinstance(graph.get("tables"), dict) else ()
+        places += [(table, "path") for table in (*tables, graph.get("labels"))]
     for section, key in places:
         if isinstance(section, dict) and isinstance(value := section.get(key), str | list | dict):
             section[key] = each_text(value, rewrite)
@@ -160,6 +163,8 @@ def _fill_date(settings: dict[str, Any]) -> None:
         return text.replace("{date}", date or "")
 
     _rewrite_paths(settings, fill)
+    if isinstance(graph := settings.get("graph"), dict) and isinstance(graph.get("as_of"), str | datetime.date):
+        graph["as_of"] = fill(str(graph["as_of"]))
     if isinstance(graph := settings.get("graph"), dict) and isinstance(filters := graph.get("partitions"), dict):
         graph["partitions"] = {name: each_text(value, fill) for name, value in filters.items()}
 
@@ -212,6 +217,9 @@ def _check_keys(value: Any, annotation: Any, path: str) -> None:
     if isinstance(value, list):
         for number, item in enumerate(value):
             _check_keys(item, annotation, f"{path}{number}.")
+    elif isinstance(value, dict) and get_origin(annotation) is dict:
+        for key, item in value.items():
+            _check_keys(item, get_args(annotation)[1], f"{path}{key}.")
     elif isinstance(value, dict) and (fields := _fields(annotation)):
         for key, item in list(value.items()):
             if key not in fields:

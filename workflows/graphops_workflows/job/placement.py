@@ -4,6 +4,7 @@ import os
 import sys
 
 from graphops.io.inputs import GraphInputs
+from graphops.relational.schema import Schema
 from graphops_workflows.job.config import Resources
 from graphops_workflows.job.machine import actor_count, local_cores
 
@@ -30,10 +31,11 @@ def is_local(resources: Resources) -> bool:
     return resources.executor == "inline" or not (caller_started_ray() or cluster_address(resources))
 
 
-def is_small(inputs: GraphInputs, times: int = 1) -> bool:
+def is_small(inputs: GraphInputs, schema: Schema | None, times: int = 1) -> bool:
     """Whether starting Ray and its actors would take longer than they could save."""
     values = inputs.nodes.rows * (inputs.nodes.features.stored_width + 256) if inputs.nodes else 0
-    return values <= times * _SMALL_VALUES and (inputs.edges.rows if inputs.edges else 0) <= times * _SMALL_EDGES
+    rows = sum(table.rows for table in schema.inputs) if schema else inputs.edges.rows if inputs.edges else 0
+    return values <= times * _SMALL_VALUES and rows <= times * _SMALL_EDGES
 
 
 def in_this_process(resources: Resources) -> Resources:
@@ -42,12 +44,12 @@ def in_this_process(resources: Resources) -> Resources:
     return resources.model_copy(update={"executor": "inline", "actors": resources.actors or max(cores, 1)})
 
 
-def settle_executor(resources: Resources, inputs: GraphInputs) -> Resources:
+def settle_executor(resources: Resources, inputs: GraphInputs, schema: Schema | None = None) -> Resources:
     """A small graph runs in this process, unless the job asks for Ray, for actors, or has a cluster."""
     if not is_local(resources) or resources.model_fields_set & {"executor", "actors", "address"}:
         return resources
-    if is_small(inputs):
+    if is_small(inputs, schema):
         return in_this_process(resources)
-    if is_small(inputs, _THREADED_TIMES):
+    if is_small(inputs, schema, _THREADED_TIMES):
         return resources.model_copy(update={"executor": "inline", "actors": actor_count(resources, local=True)})
     return resources

@@ -26,6 +26,8 @@ from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import ResultName, Task
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import default_shards
+from graphops.relational.as_graph import expected_inputs, inspect_schema
+from graphops.relational.schema import Schema
 from graphops.run.workspace import SCRATCH_VERSION, Workspace
 from graphops.sampling.draws import SAMPLER
 from graphops.store.location import Location, retrying
@@ -49,10 +51,12 @@ class ResolvedJob:
     test: GraphInputs | None
     notes: tuple[str, ...]
     actors: int
+    schema: Schema | None = None  # of linked tables. Until they are flattened, `inputs` are only expected
 
     @property
     def tables(self) -> list[Table]:
-        return [*self.inputs.tables, *self.outside.values(), *(self.test.tables if self.test else ())]
+        given = self.schema.inputs if self.schema else self.inputs.tables
+        return [*given, *self.outside.values(), *(self.test.tables if self.test else ())]
 
     @property
     def key(self) -> str:
@@ -144,6 +148,23 @@ def refuse_lost_paths(job: Job) -> None:
                 )
 
 
+def kept_encoding(kept: FittedModel | None) -> Features | None:
+    return Features.from_json(kept.description["features"]) if kept and kept.description["features"] else None
+
+
+def _for_tables(job: Job, schema: Schema) -> Job:
+    """Only the predictions are scored forward in time, so timed questions get them unasked."""
+    if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
+        raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
+    if job.neighbours and schema.labels.clock:
+        raise InputError("neighbours are between nodes, and with graph.labels.time there are only questions")
+    return (
+        job.model_copy(update={"predict": True})
+        if schema.labels.clock and "predict" not in job.model_fields_set
+        else job
+    )
+
+
 @retrying
 def prepare(job: Job) -> ResolvedJob:
     local = is_local(job.resources)
@@ -152,10 +173,17 @@ def prepare(job: Job) -> ResolvedJob:
 
         require_device(job.resources.device)
     kept = FittedModel.open(Location.of(job.recipe)) if job.recipe else None
-    encoding = Features.from_json(kept.description["features"]) if kept and kept.description["features"] else None
+    schema = None
+    if job.graph.is_relational:
+        schema = inspect_schema(job.graph, kept.description.get("tables") if kept else None)
+        job = _for_tables(job, schema)
+    if kept and bool(kept.description.get("tables")) != bool(schema):
+        raise InputError(f"the recipe was fitted {'without' if schema else 'on'} linked tables, unlike this job")
     has_predictor = any(isinstance(output, Predictions) and output.is_saved_in(kept) for output in job.outputs)
-    inputs = inspect_graph(job.graph, encoding, labels_optional=bool(kept))
-    resources = settle_executor(job.resources, inputs)
+    inputs = (
+        expected_inputs(schema) if schema else inspect_graph(job.graph, kept_encoding(kept), labels_optional=bool(kept))
+    )
+    resources = settle_executor(job.resources, inputs, schema)
     task = Task(
         has_edges=bool(inputs.edges),
         has_labels=bool(inputs.nodes and inputs.nodes.columns.label),
@@ -164,6 +192,8 @@ def prepare(job: Job) -> ResolvedJob:
         ),
     )
     defaults = [kind.name for kind in METRICS if kind.selectable and kind.is_default(task)]
+    if schema and not job.metrics:  # how well the links between tables can be rebuilt is of no use to anyone
+        defaults = [name for name in defaults if METRICS[name].serves() == Predictions.purpose] or defaults
     if not (names := tuple(dict.fromkeys(job.metrics or defaults))) and not has_predictor:
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
     if job.predict and not (task.has_labels or has_predictor):
@@ -205,4 +235,5 @@ def prepare(job: Job) -> ResolvedJob:
         test=test,
         notes=tuple(notes),
         actors=actor_count(resources, local=local),
+        schema=schema,
     )

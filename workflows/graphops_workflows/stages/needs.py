@@ -13,6 +13,7 @@ from graphops.metrics.base import ResultName
 from graphops.partition.expected import expected_graph, expected_size, partition_disk
 from graphops.partition.stored import StoredGraph
 from graphops.propagate.slabs import slab_width
+from graphops.relational.as_graph import flat_disk
 from graphops.run.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan, too_large
 from graphops.store.bundle import BundleRef
 from graphops.store.location import IN_MEMORY, Location
@@ -112,6 +113,9 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
         total_memory=prepared.actors * max(largest.memory, TASK_BYTES)
         + shared
         + max(accumulate(unit.resident for unit in units)),
-        scratch_disk=most_disk - output + partition_disk(prepared.inputs, graph, features, scratch),
+        scratch_disk=most_disk
+        - output
+        + partition_disk(prepared.inputs, graph, features, scratch)
+        + (flat_disk(prepared.schema) if prepared.schema else 0),
         output_disk=output,
     )

@@ -13,6 +13,7 @@ from graphops.metrics.base import ResultName
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.prediction.saving import describe_models
+from graphops.relational.as_graph import describe_schema
 from graphops.store.checked import write_checked
 from graphops.store.keyed_rows import row_type
 from graphops.store.location import Location, is_uri
@@ -32,6 +33,7 @@ _HEADER = """\
 
 def recipe_command(job: Job) -> str:
     tables = [f"--{table} {table.upper()}" for table in ("edges", "nodes") if getattr(job.graph, table)]
+    tables += ["--set graph.labels.path=QUESTIONS"] if job.graph.labels else []
     return " ".join(["graphops run", shlex.quote(str(Location.of(job.out) / RECIPE)), *tables, "--out NEXT"])
 
 
@@ -64,6 +66,7 @@ def stage_recipe(
         "text_ids": not (pa.types.is_integer(graph.id_type) or pa.types.is_decimal(graph.id_type)),
         "log_degree": graph.log_degree_scale,
         "rows": rows,
+        "tables": describe_schema(job.schema) if job.schema else None,
         "predictor": None,
         "neighbours": None,
     }
@@ -107,7 +110,8 @@ def _settings(
     stated |= {"name": candidate.name, "layers": [depth]}
     if candidate.dim == "auto":  # it would follow the number of nodes
         stated["dim"] = getattr(next(expr.layers()).propagation.input, "dim", "auto")
-    for section, key in ((graph, "edges"), (graph, "nodes"), (stated, "embeddings")):
+    linked = [(table, "path") for table in (*graph.get("tables", {}).values(), graph.get("labels", {}))]
+    for section, key in ((graph, "edges"), (graph, "nodes"), (stated, "embeddings"), *linked):
         if paths := section.get(key):
             section[key] = each_text(
                 paths, lambda path: _dated(path if is_uri(path) else str(Location.of(path)), job.date)
@@ -116,7 +120,9 @@ def _settings(
         graph["partitions"] = {
             key: each_text(value, lambda text: _dated(text, job.date)) for key, value in graph["partitions"].items()
         }
-    if nodes:
+    if "as_of" in graph:
+        graph["as_of"] = each_text(graph["as_of"], lambda text: _dated(text, job.date))
+    if nodes and not prepared.schema:
         features = list(nodes.columns.features) if uses_features else False
         graph["columns"] = graph.get("columns", {}) | {"features": features, "id": nodes.columns.id}
     for metric in prepared.metrics:  # the next graph has other test edges
