@@ -51,7 +51,7 @@ def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
         while watch and child.poll() is None:
             before = time.process_time()
             with suppress(psutil.Error, OSError):
-                stage = len(re.findall(r"\d+ units in", (work / "log").read_text()))
+                stage = len(set(re.findall(r"(\w+): [\d,]+ units? in", (work / "log").read_text())))
                 sizes = [process.memory_full_info().pss for process in [driver, *driver.children(recursive=True)]]
                 memory[stage] = max(memory[stage], sum(sizes))
                 disk = max(disk, sum(path.stat().st_size for path in out.rglob("*")))

@@ -13,13 +13,9 @@ import pyarrow.parquet as pq
 import graphops
 import graphops_workflows
 from benchmarks import peers
-from benchmarks.common import at_hand, files_of, graph_files, main, public_graph, table
-from benchmarks.jobs import run_job
-from benchmarks.probes import ridge, score
+from benchmarks.common import at_hand, graph_files, main, public_graph, table
+from benchmarks.probes import ridge
 from graphops.graph import TEST, TRAIN, is_labelled
-from graphops.store.location import Location
-from graphops.synthetic import BlockModel
-from graphops_workflows.generate import generate
 
 SEEDS = (0, 1, 2)
 STRUCTURE = [
@@ -33,27 +29,18 @@ STRUCTURE = [
     "dblp-prone",
     "youtube-groups",
 ]
-PUBLISHED = {
-    "tolokers": ".838, GAT",
-    "amazon-photo": ".968, GraphSAGE",
-    "coauthor-cs": ".964, GraphSAGE",
-    "pubmed": ".911, GRNN",
-    "actor": ".381, GRNN",
-    "cora": "",
-    "citeseer": "",
-    "reddit-banned": "",
-}
+FEATURED = ["tolokers", "amazon-photo", "pubmed", "actor", "cora", "citeseer"]
 
 
 @dataclass(frozen=True)
 class Trial:
     choice: str
     scores: dict[str, float]  # of the probe on each saved result
-    predicted: float | None
+    raced: str  # the choice of the default job, which drops results as it goes
 
     @property
     def loss(self) -> float:
-        return max(self.scores.values()) - self.scores[self.choice]
+        return max(self.scores.values()) - self.scores[self.raced]
 
 
 def split_of(name: str, seed: int, share: float, *, published: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -84,23 +71,22 @@ def trial(name: str, seed: int, train: np.ndarray, test: np.ndarray, *, features
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         pq.write_table(pa.table(kept | ({"features": nodes["features"]} if features else {})), work / "nodes")
-        job = {"graph": files | {"nodes": work / "nodes"}, "seed": seed, "save": "all", "predict": features}
-        results = graphops_workflows.run(job | {"resources": {"executor": "inline"}}, out=work / "out")
+        job = {"graph": files | {"nodes": work / "nodes"}, "seed": seed, "save": "all"}
+        results = graphops_workflows.run(job, out=work / "out")
+        raced = graphops_workflows.run(job | {"save": "none"}, out=work / "raced")
         scores = {
             saved.name: ridge(_column(saved, "embedding"), graph.labels, train, test)
             for saved in (work / "out/embeddings").iterdir()
         }
-        predicted = None
-        if features:
-            predicted = score(_column(work / "out/predictions", "probabilities")[test], graph.labels[test])
-    found = Trial("{candidate}-{layers}".format(**results["recommended"]), scores, predicted)
-    print(name, seed, found.choice, predicted, {key: round(scores[key], 4) for key in sorted(scores)}, file=sys.stderr)
+    full, chosen = ("{candidate}-{layers}".format(**each["recommended"]) for each in (results, raced))
+    found = Trial(full, scores, chosen)
+    print(name, seed, full, chosen, {key: round(scores[key], 4) for key in sorted(scores)}, file=sys.stderr)
     return found
 
 
 def _summary(trials: list[Trial]) -> tuple[str, float, float]:
-    choices = ", ".join(dict.fromkeys(f"`{each.choice}`" for each in trials))
-    return choices, np.mean([each.scores[each.choice] for each in trials]), np.mean([each.loss for each in trials])
+    choices = ", ".join(dict.fromkeys(f"`{each.raced}`" for each in trials))
+    return choices, np.mean([each.scores[each.raced] for each in trials]), np.mean([each.loss for each in trials])
 
 
 def structure() -> str:
@@ -124,40 +110,21 @@ def structure() -> str:
     return table(["Graph", "Recommended", "graphops", "ProNE", "pycleora", "Lead", "Loss to the sweep's best"], body)
 
 
-def features() -> str:
-    rows = []
-    for name in at_hand(PUBLISHED):
-        trials = [trial(name, seed, *split_of(name, seed, 0.8, published=True), features=True) for seed in SEEDS]
-        choices, probed, loss = _summary(trials)
-        predicted = [each.predicted for each in trials]
-        spread = f"{np.mean(predicted):.3f} ({min(predicted):.3f}–{max(predicted):.3f})"
-        rows.append([name, choices, spread, PUBLISHED[name], f"{probed:.3f}", f"{100 * loss:.1f}"])
-    header = ["Graph", "Recommended", "Predictions (range)", "Published GNN", "Ridge probe", "Loss to the sweep's best"]
-    return table(header, rows)
-
-
-def million() -> str:
-    released = ["paper", "shallow", "fastrp", "deep", "whitened", "noise"]
-    rows = []
-    for name, share, job in (
-        ("Homophily 0.8", 0.8, {}),
-        ("The same, with the sweep of version 0.1", 0.8, {"candidates": released}),
-        ("Labels independent of the edges", 1 / 7, {}),
-    ):
-        with tempfile.TemporaryDirectory() as folder:
-            generate(BlockModel(1_000_000, 20, 7, share), Location.of(folder))
-            run = run_job(Path(folder), job | {"graph": files_of(Path(folder))}, watch=True)
-        rows.append(
-            [
-                name,
-                run.results["recommended"]["statement"],
-                f"{run.seconds:.0f}",
-                f"{run.memory / 2**30:.1f}",
-                f"{run.disk / 2**30:.1f}",
-            ]
-        )
-    return table(["Graph", "What the run says", "Seconds", "Memory, GiB", "Disk, GiB"], rows)
+def race() -> str:
+    """What dropping results early costs, on the first seed."""
+    rows, losses = [], []
+    for name, features in [
+        *((name, False) for name in at_hand(STRUCTURE[:5])),
+        *((name, True) for name in at_hand(FEATURED)),
+    ]:
+        found = trial(name, 0, *split_of(name, 0, 0.5, published=False), features=features)
+        losses.append(100 * (found.scores[found.choice] - found.scores[found.raced]))
+        rows += [f"{name} {losses[-1]:.1f}"] * (found.choice != found.raced)
+    return (
+        f"On {len(losses)} graphs and half their labels, the race's pick loses {np.mean(losses):.2f} points on average "
+        f"to that of the full sweep. It differs on: {', '.join(rows) or 'none'}."
+    )
 
 
 if __name__ == "__main__":
-    main(__doc__, {"structure": structure, "features": features, "million": million})
+    main(__doc__, {"structure": structure, "race": race})

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import kernels, peers
 from benchmarks.common import alternate, at_hand, duration, files_of, graph_files, main, ratio, table
-from benchmarks.jobs import run_job
+from benchmarks.jobs import Watched, gib, run_job
 from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
@@ -38,7 +38,7 @@ WORK = Path(_work.name)
 @functools.cache
 def generated(**settings: Any) -> Path:
     folder = Path(tempfile.mkdtemp(dir=WORK))
-    generate(BlockModel(1_000_000, 20, 7, 0.8, **settings), Location.of(folder))
+    generate(BlockModel(1_000_000, 20, 7, **{"homophily": 0.8} | settings), Location.of(folder))
     return folder
 
 
@@ -86,6 +86,62 @@ def jobs() -> str:
     return table(HEADER, list(_job_rows()))
 
 
+def _quality(run: Watched) -> str:
+    expected = run.results["recommended"]["expected"]
+    return f"{expected['value']:.3f} {expected.get('measure', run.results['recommended']['by'])}"
+
+
+def default_job() -> str:
+    graphs = {
+        "Labels": generated(),
+        "And 64 features": generated(features=64),
+        "Random labels": generated(homophily=1 / 7),
+    }
+    jobs = {name: job(folder, 8) for name, folder in graphs.items()}
+    jobs |= {name: job(WORK, 8) | {"graph": graph_files(name)} for name in at_hand(["gene-pubmed"])}
+    rows = []
+    for name, one in jobs.items():
+        alone, swept = run_job(WORK, one), run_job(WORK, {"graph": one["graph"]}, watch=True)
+        planned = swept.planned
+        rows.append(
+            [
+                name,
+                f"{swept.seconds:.0f} s, {_quality(swept)}",
+                f"{alone.seconds:.0f} s, {_quality(alone)}",
+                ratio([swept.seconds], [alone.seconds]),
+                f"{gib(swept.memory)} ({gib(planned.total_memory)})",
+                f"{gib(swept.disk)} ({gib(planned.scratch_disk + planned.output_disk)})",
+            ]
+        )
+        print(rows[-1], file=sys.stderr, flush=True)
+    return table(
+        ["Graph", "Default job", "One candidate", "Ratio", "Memory, GiB (planned)", "Disk, GiB (planned)"], rows
+    )
+
+
+def default_peers() -> str:
+    folder = generated()
+    text, job = (
+        peers.write_edge_text(pq.read_table(folder / "edges"), folder / "edges.txt"),
+        {"graph": files_of(folder)},
+    )
+    ours, predicting, fastrp, cleora = alternate(
+        1,
+        lambda: run_job(WORK, job),
+        lambda: run_job(WORK, job | {"predict": True}),
+        lambda: subprocess.run([sys.executable, "-c", _FASTRP_JOB, folder / "edges"], check=True),
+        lambda: subprocess.run([sys.executable, "-c", _CLEORA_JOB, text], check=True),
+    )
+    others = {"the same with `predict`": predicting, "fastrp": fastrp, "pycleora": cleora}
+    return table(
+        HEADER,
+        (
+            ["Default job", duration(ours), f"{name}, {duration(times)}", ratio(times, ours)]
+            for name, times in others.items()
+        ),
+    )
+
+
 def locality() -> str:
     graphs = {"Generated, `--reach 1000`": files_of(generated(reach=1000)), "Generated": files_of(generated())}
     graphs |= {name: graph_files(name) | {"directed": True} for name in at_hand(["web-cnr-2000"])}
@@ -94,4 +150,14 @@ def locality() -> str:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"layers": layers, "locality": locality, "estimator": estimator, "jobs": jobs})
+    main(
+        __doc__,
+        {
+            "layers": layers,
+            "locality": locality,
+            "estimator": estimator,
+            "jobs": jobs,
+            "default_job": default_job,
+            "default_peers": default_peers,
+        },
+    )

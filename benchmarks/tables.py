@@ -1,0 +1,128 @@
+"""Predictions from linked tables, and how reading them scales.
+
+`--graphs` is a folder of databases. Each has NAME.parquet for its tables and labels, and a schema.json with the
+labelled `target` and the `links`.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import duckdb
+import lightgbm
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.common import GRAPH_FOLDERS, at_hand, main, table
+from benchmarks.jobs import Watched, gib, run_job
+from graphops.relational.shop import Shop
+from graphops.store.location import Location
+from graphops_workflows import rank
+from graphops_workflows.generate import generate
+
+_FROZEN = "2010-01-01"
+_BY_HAND = """
+select any_value(label) as label, any_value(split) as split, count(r.time), date_diff('day', max(r.time), q.time),
+    avg(grid), avg(position), avg(points), avg((statusId != 1)::int), arg_max(grid, r.time),
+    count(r.time) filter (recent), avg(grid) filter (recent), avg(position) filter (recent),
+    avg(points) filter (recent), avg((statusId != 1)::int) filter (recent)
+from questions as q left join results as r on driverId = q.id and r.time < q.time and r.time <= ?::timestamp,
+    lateral (select r.time > least(q.time, ?::timestamp) - interval 180 day as recent)
+group by q.id, q.time order by q.id, q.time
+"""
+
+
+def _scores(name: str, labels: str, as_of: str | None = None) -> dict[str, float]:
+    def with_roles(path: Path, roles: tuple[str, ...]) -> dict[str, object]:
+        return {"path": path} | {role: role for role in roles if role in pq.read_schema(path).names}
+
+    folder = GRAPH_FOLDERS[0] / name
+    schema = json.loads((folder / "schema.json").read_text())
+    tables = {
+        path.stem: with_roles(path, ("id", "time")) | {"links": schema["links"].get(path.stem, {})}
+        for path in sorted(folder.glob("*.parquet"))
+        if not path.stem.startswith("labels")
+    }
+    questions = with_roles(folder / f"{labels}.parquet", ("time", "known", "split")) | {"of": schema["target"]}
+    ranked = rank(graph={"tables": tables, "labels": questions, "as_of": as_of}, predict=True)
+    return {score: found["value"] for score, found in ranked.metrics["outputs"]["predictions"]["scores"].items()}
+
+
+def _by_hand(labels: str, as_of: str | None) -> float:
+    database = duckdb.connect()
+    for view, file in (("questions", labels), ("results", "results")):
+        database.register(view, pd.read_parquet(GRAPH_FOLDERS[0] / "f1" / f"{file}.parquet"))
+    rows = database.execute(_BY_HAND, [as_of or "9999-01-01"] * 2).df()
+    x, y, is_test = rows.iloc[:, 2:].to_numpy(float, na_value=np.nan), rows["label"], rows["split"] == "test"
+    model = lightgbm.LGBMClassifier(n_estimators=200, learning_rate=0.03, num_leaves=8, verbose=-1)
+    return roc_auc_score(y[is_test], model.fit(x[~is_test], y[~is_test]).predict_proba(x[is_test])[:, 1])
+
+
+def databases() -> str:
+    rows = []
+    for when, as_of in (("as of each question", None), ("frozen at 2010", _FROZEN)) if at_hand(["f1"]) else ():
+        for task in ("top3", "dnf"):
+            found = _scores("f1", f"labels_{task}", as_of)["roc_auc"], _by_hand(f"labels_{task}", as_of)
+            rows.append([f"f1 {task}, {when}, ROC AUC", *(f"{value:.3f}" for value in found)])
+    rows += [
+        [f"{name}, macro-F1", f"{_scores(name, 'labels')['macro_f1']:.3f}", ""] for name in at_hand(["imdb", "acm"])
+    ]
+    return table(["Task", "graphops", "LightGBM on hand-written aggregates"], rows)
+
+
+def _row(size: str, run: Watched, stage: str) -> list[str]:
+    row = [size, f"{run.stage(stage):.0f} s", f"{run.seconds:.0f} s", gib(run.memory), gib(run.disk)]
+    print(row, file=sys.stderr, flush=True)
+    return row
+
+
+def events() -> str:
+    rows = []
+    for customers in (65_000, 650_000):
+        with tempfile.TemporaryDirectory() as folder:
+            generate(Shop(customers, orders=173, months=2), Location.of(folder))
+            orders, questions = (
+                pq.ParquetDataset(f"{folder}/{name}").read([]).num_rows for name in ("orders", "churn")
+            )
+            run = run_job(Path(folder), Shop.job() | {"predict": {"rows": 5000}}, watch=True)
+        rows.append(_row(f"{orders:,} orders, {questions:,} questions", run, "tables"))
+    return table(["Shop", "Reading the tables", "Whole job", "Memory, GiB", "Disk, GiB"], rows)
+
+
+def _written_columns(first: int, count: int) -> pa.Table:
+    """Five each of amounts, dates, categories and tags, all as text."""
+    random = np.random.default_rng(first)
+    spellings = {
+        "amount": [f"${amount:,.2f}" for amount in random.lognormal(7, 1, 100_000)],
+        "date": list(pd.date_range("2015-01-01", periods=4000).strftime("%m/%d/%Y")),
+        "category": ["north", "south", "east"],
+        "tags": ["a|b", "b", "a|c"],
+    }
+    columns = {
+        f"{kind}{i}": pc.take(words, random.integers(len(words), size=count))
+        for kind, words in spellings.items()
+        for i in range(5)
+    }
+    return pa.table({"id": first + np.arange(count), "label": random.integers(2, size=count)} | columns)
+
+
+def text_columns() -> str:
+    rows = []
+    for parts in (4, 40):
+        with tempfile.TemporaryDirectory() as folder:
+            (nodes := Path(folder) / "nodes").mkdir()
+            for part in range(parts):
+                pq.write_table(_written_columns(part * 250_000, 250_000), nodes / f"{part}.parquet")
+            job = {"graph": {"nodes": str(nodes), "columns": {"features": "*"}}, "save": "none"}
+            job |= {"candidates": [{"name": "none", "dim": 8, "layers": 0}]}
+            rows.append(_row(f"{parts * 250_000:,}", run_job(Path(folder), job, watch=True), "partition"))
+    return table(["Rows", "Reading", "Whole job", "Memory, GiB", "Disk, GiB"], rows)
+
+
+if __name__ == "__main__":
+    main(__doc__, {"databases": databases, "events": events, "text_columns": text_columns})
