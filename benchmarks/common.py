@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
-import psutil
 import torch
 
 import graphops
@@ -66,12 +65,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def hardware() -> str:
+    """docs/performance.md describes the machines in full."""
     cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    cores = len(os.sched_getaffinity(0))
-    memory, gpu = psutil.virtual_memory().total / 2**30, torch.cuda.is_available() and torch.cuda.get_device_name()
-    processor = f"{cores} core{'s' * (cores > 1)} of {named[1] if named else platform.machine()}"
-    return f"{processor}, {memory:.0f} GiB, {gpu or 'no GPU'}; torch {torch.__version__}"
+    named = re.search(r"EPYC|Xeon|Ryzen|Core", cpuinfo.read_text()) if cpuinfo.exists() else None
+    cores, gpu = len(os.sched_getaffinity(0)), torch.cuda.is_available() and torch.cuda.get_device_name()
+    return f"{cores} {named[0] if named else platform.machine()} core{'s' * (cores > 1)}" + f" and {gpu}" * bool(gpu)
 
 
 def main(description: str | None, sections: Mapping[str, Callable[[], str]]) -> None:
@@ -86,7 +84,7 @@ def main(description: str | None, sections: Mapping[str, Callable[[], str]]) -> 
     if given.graphs:
         GRAPH_FOLDERS.insert(0, given.graphs.absolute())
     for name in given.only:
-        text = f"{sections[name]()}\n\nMeasured on {hardware()}."
+        text = f"{sections[name]()}\n\nVersion {graphops.__version__} on {hardware()}."
         print(f"\n## {name}\n\n{text}", flush=True)
         if given.write:
             start, end = f"<!-- {name} -->\n", f"\n<!-- /{name} -->"

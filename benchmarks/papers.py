@@ -1,6 +1,7 @@
 """The two papers' tables, with our figures beside theirs."""
 
 import functools
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,12 @@ def _reconstruction(graph: graphops.Graph, **settings: Any) -> float | None:
     return graphops.reconstruction(graph, graphops.embed(graph, **settings))["auc"].value
 
 
+def _shown(rows: list[list[str]]) -> list[list[str]]:
+    """The docs keep the paper's own method and the one that differs most from it. All are printed."""
+    print(*rows, sep="\n", file=sys.stderr)
+    return [row for row in rows if row[1] not in ("GCN", "GAT", "SGC", "GRNN max", "GRNN attention")]
+
+
 def table_8() -> str:
     rows, best = [], []
     for name in at_hand(published.TABLE_8):
@@ -62,7 +69,7 @@ def table_8() -> str:
         ["", *map(str.capitalize, at_hand(published.TABLE_8))],
         [["`sqrt`, 1 layer, d = 512 (the paper's best NORF)", *best]],
     )
-    return f"{headline}\n\n{table(['Graph', 'Method', *FEATURES, 'NORF, trained'], rows)}"
+    return f"{headline}\n\n{table(['Graph', 'Method', *FEATURES, 'NORF, trained'], _shown(rows))}"
 
 
 def _accuracy(graph: graphops.Graph, **settings: Any) -> float | None:
@@ -83,7 +90,7 @@ def table_7() -> str:
             rows.append([name.capitalize(), method, *map(beside, ours, theirs), beside(trained, theirs[2])])
         deep = beside(_accuracy(graph, **DEEP), max(theirs[2] for theirs in methods.values()))
         rows.append([name.capitalize(), "`mean`, ε = −0.7, 16 layers", "", "", deep, "", ""])
-    return table(["Graph", "Method", *FEATURES, "NORF, trained"], rows)
+    return table(["Graph", "Method", *FEATURES, "NORF, trained"], _shown(rows))
 
 
 def _job(graph: dict[str, str], candidates: list[dict[str, Any]], metric: str) -> Scores:

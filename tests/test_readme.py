@@ -34,16 +34,19 @@ def test_the_first_command(clone):
     assert results["job"]["resources"]["executor"] == "ray" and results["ranking"]["held_back"]["beats_noise"]
 
 
-def test_the_other_commands(clone):
+def test_the_other_examples_need_no_checkout(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     for line in "".join(snippets("README.md", "sh")[1:]).splitlines():
         program, *arguments = shlex.split(line, comments=True)
         assert (program, main(arguments)) == ("graphops", 0)
-    assert len(pd.read_parquet("first/predictions")) == 3000 and len(list(clone.glob("history/*.parquet"))) == 1
+    assert len(pd.read_parquet("next/predictions")) == 3000 and len(list(tmp_path.glob("history/*.parquet"))) == 1
+    assert read_results(tmp_path / "churn")["outputs"]["predictions"]["beats_baseline"]
+    exec("".join(snippets("README.md", "python")), {})
+    assert "neighbour: " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("pages", [["README.md"], ["docs/python.md", "docs/outputs.md"]], ids=str)
-def test_the_python_snippets(clone, capsys, pages):
-    exec("".join(snippet for page in pages for snippet in snippets(page, "python")), {})
+def test_the_python_snippets(clone, capsys):
+    exec("".join(snippet for page in ("docs/python.md", "docs/outputs.md") for snippet in snippets(page, "python")), {})
     assert "Use " in capsys.readouterr().out
 
 

@@ -13,13 +13,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from graphops_workflows import rank, run
+from graphops_workflows import load, rank, run
 from graphops_workflows.check import check
 from released import jobs, surface
 from support import random_tables, saved, write_graph
 
 KEPT_COLUMNS = 16
 KEPT_ROWS = 60
+NARROW = {"edges": "narrow/edges.parquet", "nodes": "narrow/nodes.parquet"}
 
 
 def fingerprint(vectors):
@@ -55,6 +56,28 @@ def night_from_recipe(out):
     return results, fingerprint(saved(out, "fitted-1")[1])
 
 
+def answers_of_saved_model(out):
+    """A night without labels, and one new node."""
+    run("model/recipe.yaml", out=out, **NARROW, overrides={"graph.columns.label": False})
+    nodes = pq.read_table(NARROW["nodes"])
+    edges, new = (
+        {"src": [-1] * 3, "dst": nodes["id"][:3], "weight": [1.0] * 3},
+        {"id": [-1], "features": nodes["features"][:1]},
+    )
+    tables = [pq.read_table(f"{out}/predictions").sort_by("id"), load("model").predict(edges, new)]
+    return np.vstack([np.stack(table["probabilities"].to_numpy()) for table in tables])
+
+
+def record_saved_model():
+    """With every predictor in it, and narrow, so that it stays small."""
+    edges, nodes = random_tables(nodes=400, edges=1200, weighted=True, classes=2)
+    write_graph(Path("narrow"), edges, nodes | {"features": [row[:2] for row in nodes["features"]]})
+    job = {"candidates": [{"name": "fitted", "features": "scaled", "layers": 1}], "predict": True}
+    rank(*NARROW.values(), **job).model.save("model")
+    np.save("from_model.npy", answers_of_saved_model("next"))
+    shutil.rmtree("next")
+
+
 def record():
     write_graph(Path("graph"), *random_tables(nodes=700, edges=2500, weighted=True))
     offered = {
@@ -72,6 +95,7 @@ def record():
     np.save("from_recipe.npy", night_from_recipe("next")[1])
     for folder in ("next", "later"):
         shutil.rmtree(folder)
+    record_saved_model()
 
 
 if __name__ == "__main__":

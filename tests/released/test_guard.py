@@ -13,7 +13,7 @@ import graphops
 from graphops_workflows import run
 from graphops_workflows.check import check
 from released import jobs, surface
-from released.record import fingerprint, night_from_recipe, ranked_in_memory
+from released.record import answers_of_saved_model, fingerprint, night_from_recipe, ranked_in_memory
 from support import read_results, saved, values
 
 FIRST, SECOND = "0.1.0", "fca6117"
@@ -174,6 +174,11 @@ def test_a_recipe_of_format_1_runs_as_it_did(second):
     results, vectors = night_from_recipe("next")
     assert_released_vectors(vectors, np.load("from_recipe.npy"), "fitted")
     assert results["outputs"] == {}
+
+
+def test_a_recipe_of_format_2_answers_as_it_did(tmp_path, monkeypatch):
+    work_in_copy("recipe-2", tmp_path, monkeypatch)
+    np.testing.assert_allclose(answers_of_saved_model("next"), np.load("from_model.npy"), atol=2e-3)
 
 
 def test_the_second_releases_run_opens_and_its_history_goes_on(second):

@@ -19,7 +19,7 @@ from graphops.new_nodes.model import Model
 from graphops.spec import require_name
 from graphops.store.location import Location
 from graphops_workflows.job.file import load_job
-from graphops_workflows.job.placement import in_this_process, is_small
+from graphops_workflows.job.placement import in_this_process, is_local, is_small
 from graphops_workflows.job.preflight import prepare
 from graphops_workflows.lifecycle import run_job
 from graphops_workflows.results.document import Document, Recommended, name_of
@@ -149,11 +149,11 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Mapping[str,
             settings = {**job, **changes, "graph": graph, "scratch": None}
             checked = load_job(_with_frames_as_files(settings, folder), out=out)
             # A small graph has no use for a cluster, which would not even see its temporary files.
-            prepared = prepare(checked)
-            if not checked.resources.model_fields_set & {"executor", "address"} and is_small(
-                prepared.inputs, prepared.schema
-            ):
-                checked = checked.model_copy(update={"resources": in_this_process(checked.resources)})
+            given = checked.resources.model_fields_set
+            if not given & {"executor", "address"} and ("actors" in given or not is_local(checked.resources)):
+                prepared = prepare(checked)
+                if is_small(prepared.inputs, prepared.schema):
+                    checked = checked.model_copy(update={"resources": in_this_process(checked.resources)})
             document = run_job(checked)
             document["notes"] = [without_folder(note, folder) for note in document["notes"]]
             return Ranked(
