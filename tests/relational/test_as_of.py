@@ -141,3 +141,16 @@ def test_a_huge_value_of_another_key_does_not_round_this_one_away():
 def test_no_events_at_all():
     history = History(np.empty(0, int), np.empty(0), np.empty(0, int), np.array([2]), np.array([5.0]))
     np.testing.assert_equal([history.count(), *history.statistics(np.empty(0), ["max"])], [[0], [np.nan]])
+
+
+def test_a_date_is_an_age_and_one_yet_to_come_is_hidden():
+    def dated(days):
+        return pd.Timestamp("2026-01-01") + pd.to_timedelta(days, "D")
+
+    frames = shop(0)
+    frames["users"] = frames["users"].assign(time=0, closed=dated(MOMENT - 7))
+    for frame in frames.values():
+        for name in {"time", "known"} & set(frame):
+            frame[name] = dated(frame[name])
+    ages = [found["closed"] for _, found in sorted(described(frames, hops=1).items())]
+    np.testing.assert_allclose(ages[::6], [[np.nan], [7], [37]])

@@ -113,9 +113,8 @@ def job_keys():
 
     def walk(kind, path):
         for name, (annotation, default) in defaults(kind).items():
-            if defaults(annotation):
-                yield from walk(annotation, f"{path}{name}.")
-            else:
+            yield from walk(annotation, f"{path}{name}.")
+            if not dataclasses.is_dataclass(default) and not isinstance(default, BaseModel):  # no mere section
                 yield f"{path}{name}", "required" if default is dataclasses.MISSING else repr(default)
 
     return dict(walk(Job, ""))
