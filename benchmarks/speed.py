@@ -4,7 +4,6 @@ import functools
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +41,8 @@ def generated(**settings: Any) -> Path:
     return folder
 
 
-def job(folder: Path, layers: int | list[int], **settings: object) -> dict[str, object]:
-    candidate = {"name": "deep", "weights": "mean", "epsilon": -0.7, "dim": 256, "layers": layers}
-    return {"graph": files_of(folder), "candidates": [candidate]} | settings
+def one_candidate(files: dict[str, str]) -> dict[str, object]:
+    return {"graph": files, "candidates": [{"name": "deep", "weights": "mean", "epsilon": -0.7, "layers": 8}]}
 
 
 def layers() -> str:
@@ -59,33 +57,6 @@ def estimator() -> str:
     return "\n\n".join([table(HEADER, list(kernels.estimator_rows(REPEATS, notes))), *notes])
 
 
-def _job_rows() -> Iterator[list[str]]:
-    folder = generated()
-    text = peers.write_edge_text(pq.read_table(folder / "edges"), folder / "edges.txt")
-    ours, on_ray, cleora, fastrp = alternate(
-        REPEATS,
-        lambda: run_job(WORK, job(folder, 8)),
-        lambda: run_job(WORK, job(folder, 8, resources={"executor": "ray"})),
-        lambda: subprocess.run([sys.executable, "-c", _CLEORA_JOB, text], check=True),
-        lambda: subprocess.run([sys.executable, "-c", _FASTRP_JOB, folder / "edges"], check=True),
-    )
-    for work, times in (("Whole job, 8 layers, saved", ours), ("The same with `executor: ray`", on_ray)):
-        for name, peer in (("pycleora", cleora), ("fastrp", fastrp)):
-            yield [work, duration(times), f"{name}, {duration(peer)}", ratio(peer, times)]
-
-    every_batch = {"save": "none", "recoverability": {"adaptive": False}}
-    swept, single = alternate(
-        REPEATS,
-        lambda: run_job(WORK, job(folder, list(range(1, 10)), **every_batch)),
-        lambda: run_job(WORK, job(folder, 9, **every_batch)),
-    )
-    yield ["Depths 1 to 9, unsaved", duration(swept), f"depth 9 alone, {duration(single)}", ratio(swept, single)]
-
-
-def jobs() -> str:
-    return table(HEADER, list(_job_rows()))
-
-
 def _quality(run: Watched) -> str:
     expected = run.results["recommended"]["expected"]
     return f"{expected['value']:.3f} {expected.get('measure', run.results['recommended']['by'])}"
@@ -97,8 +68,8 @@ def default_job() -> str:
         "And 64 features": generated(features=64),
         "Random labels": generated(homophily=1 / 7),
     }
-    jobs = {name: job(folder, 8) for name, folder in graphs.items()}
-    jobs |= {name: job(WORK, 8) | {"graph": graph_files(name)} for name in at_hand(["gene-pubmed"])}
+    jobs = {name: one_candidate(files_of(folder)) for name, folder in graphs.items()}
+    jobs |= {name: one_candidate(graph_files(name)) for name in at_hand(["gene-pubmed"])}
     rows = []
     for name, one in jobs.items():
         alone, swept = run_job(WORK, one), run_job(WORK, {"graph": one["graph"]}, watch=True)
@@ -156,7 +127,6 @@ if __name__ == "__main__":
             "layers": layers,
             "locality": locality,
             "estimator": estimator,
-            "jobs": jobs,
             "default_job": default_job,
             "default_peers": default_peers,
         },
