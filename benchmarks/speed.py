@@ -58,8 +58,7 @@ def estimator() -> str:
 
 
 def _quality(run: Watched) -> str:
-    expected = run.results["recommended"]["expected"]
-    return f"{expected['value']:.3f} {expected.get('measure', run.results['recommended']['by'])}"
+    return f"{run.results['recommended']['expected']['value']:.3f}"
 
 
 def default_job() -> str:

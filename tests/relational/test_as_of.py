@@ -40,7 +40,7 @@ def shop(seed):
     asked = np.repeat([20, MOMENT, 80], 6)
     return {
         "users": pd.DataFrame(
-            {"id": range(6), "time": times(6) // 2, "age": random.random(6), "friend": random.permutation(6)}
+            {"id": range(6), "time": times(6), "age": random.random(6), "friend": random.permutation(6)}
         ),
         "items": pd.DataFrame({"id": range(5), "price": random.random(5)}),
         "orders": pd.DataFrame(

@@ -122,10 +122,12 @@ def test_plan_then_run_then_plan(folder, capsys):
         "3 edge rows",
         "for each actor",
         "of scratch",
-        "not met",
         "done: nothing",
     ):
         assert part in planned
+    assert "Theorem 3" not in planned
+    assert main(["plan", "job.yaml", "--set", "candidates.a.epsilon=theory"]) == 0
+    assert "Theorem 3 for a: " in capsys.readouterr().out
     assert not (folder / "out").exists()
     assert main(["run", "job.yaml", *INLINE]) == 0
     printed = capsys.readouterr()

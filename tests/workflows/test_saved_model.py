@@ -103,7 +103,8 @@ def test_new_nodes_get_nearly_what_a_whole_run_gives_them(first, tmp_path):
     assert list(vectors.index) == sorted(NEW)
     cosines = (np.stack(vectors["embedding"]) * whole[np.isin(ids, NEW)]).sum(axis=1)
     of_old_nodes = (saved(first, "both-1")[1] * whole[~np.isin(ids, NEW)]).sum(axis=1)  # which a rerun moves too
-    assert np.median(cosines) > np.median(of_old_nodes) - 0.04 and cosines.min() > of_old_nodes.min() - 0.15
+    assert np.median(cosines) > np.median(of_old_nodes) - 0.04
+    assert cosines[~vectors["fallback"]].min() > of_old_nodes.min()  # without edges, `rounds` is a node's own noise
     found = model.predict(NEW_EDGES, NEW_NODES).to_pandas().set_index("id")
     assert (found["prediction"] == predictions(tmp_path / "out")["prediction"][found.index]).mean() > 0.96
     assert (found["fallback"] == ~found.index.isin([*EDGES["src"], *EDGES["dst"]])).all() and found["fallback"].any()
