@@ -1,5 +1,8 @@
 """Numbers, times and lists of words as people write them in text. Each parser leaves null what it cannot read."""
 
+import unicodedata
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -75,3 +78,12 @@ def split_words(text: pa.Array, separator: str) -> pa.Array:
     before = np.concatenate([[0], np.cumsum(is_word.to_numpy(zero_copy_only=False))])
     offsets = before[items.offsets.to_numpy() - items.offsets[0].as_py()].astype(np.int32)
     return pa.ListArray.from_arrays(offsets, words.filter(is_word), mask=text.is_null())
+
+
+def spelled_alike(words: Iterable[str]) -> tuple[str, str] | None:
+    """The first two that differ only in case, Unicode form or a full stop."""
+    spelled: dict[str, str] = {}
+    for word in words:
+        if (first := spelled.setdefault(unicodedata.normalize("NFKC", word).casefold().strip(" ."), word)) != word:
+            return first, word
+    return None

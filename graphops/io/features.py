@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError
+from graphops.io.cells import spelled_alike
 from graphops.io.ids import is_text, plain, value_type
 from graphops.io.kinds import Decision, Kind, read_scalars, read_words
 from graphops.io.tables import Batch
@@ -241,8 +242,10 @@ def choose_encoding(features: Features, summary: FeatureSummary, rows: int) -> F
 
 
 def lost_columns(encoding: Features, summary: FeatureSummary) -> Iterator[str]:
-    """A warning for each column of which most words are too rare to be kept."""
+    """A warning for each column of which most words are too rare to be kept, or some are spelled in two ways."""
     for column, counts, total in zip(encoding.categorical, summary["categories"], summary["words"], strict=True):
+        if alike := spelled_alike(sorted(counts)):
+            yield f"{column.name!r} has both {alike[0]!a} and {alike[1]!a}. If they are one value, spell them alike"
         if (kept := sum(counts.get(word, 0) for word in column.categories)) < total / 2:
             lost = f"{total - kept:,} of the {total:,} values of {column.name!r} are too rare to keep"
             yield (

@@ -287,7 +287,12 @@ def first_batches(
     key: str, files: Sequence[TableFile], columns: Sequence[str], ids: Sequence[str], rows: int
 ) -> Iterator[Batch]:
     """At least one. A text file's row count is an estimate, so only reading it shows that it is empty."""
-    batches = (batch for file in files for batch in read_span(Span(file), columns, ids, rows, Counter()))
+
+    def read(file: TableFile) -> Iterator[Batch]:
+        beside = list(file.types)[:1] if file.dialect and not ids else []  # or an empty cell passes for a blank line
+        return read_span(Span(file), list(dict.fromkeys([*columns, *beside])), ids, rows, Counter())
+
+    batches = (batch for file in files for batch in read(file))
     if (first := next(batches, None)) is None:
         raise _no_rows(key, files)
     yield first

@@ -240,6 +240,7 @@ def _tidy_column(values: pa.ChunkedArray, column: str, dialect: Dialect, ids: Co
                 pc.match_substring_regex(values, grouped), pc.replace_substring(values, ".", ""), values
             )
         values = pc.replace_substring_regex(values, COMMA_NUMBER, r"\1.\2")
+        values = pc.replace_substring_regex(values, r"^([-+]?\d{1,3}(?:[\p{Zs}'’]\d{3})+),(\d+)$", r"\1.\2")
     if column not in ids:
         return values
     try:

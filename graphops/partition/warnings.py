@@ -1,9 +1,9 @@
 """Input that is valid as it stands, but probably not what its owner meant."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 
+from graphops.io.cells import spelled_alike
 from graphops.io.labels import LabelSummary, Target
 from graphops.partition.tally import Tally
 
@@ -53,9 +53,5 @@ def warnings_about_labels(target: Target, summary: LabelSummary) -> Iterator[str
         yield f"the label {joined!r} counts as one class. If it is several, set graph.label_kind to multilabel"
     if target.kind == "classes" and target.classes[0] == -1 and target.classes != (-1, 1):
         yield "the label -1 counts as a class. If it means unknown, set graph.unlabelled to -1"
-    spelled: dict[str, str] = {}
-    for label in () if target.numeric else target.classes:
-        first = spelled.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(" ."), label)
-        if first != label:
-            yield f"the labels {first!a} and {label!a} count as two classes. If they are one, spell them alike"
-            return
+    if not target.numeric and (alike := spelled_alike(target.classes)):
+        yield f"the labels {alike[0]!a} and {alike[1]!a} count as two classes. If they are one, spell them alike"

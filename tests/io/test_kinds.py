@@ -95,6 +95,17 @@ def test_a_word_among_numbers_is_named(encoded):
         encoded(["twelve" if row == 5 else str(amount) for row, amount in enumerate(AMOUNTS)])
 
 
+def test_a_category_spelled_in_two_ways_is_pointed_out(encoded):
+    with pytest.warns(UserWarning, match="both 'North' and 'north'"):
+        encoded(["North", *["north", "south", "south"] * 13])
+
+
+def test_a_european_export_with_an_empty_column(tmp_path):
+    (tmp_path / "nodes.csv").write_text("id;amount;note\n1;5 734,47;\n2;373,56;\n")
+    graph = read_graph(None, tmp_path / "nodes.csv", columns={"features": "*"}, bad_features="zero")
+    np.testing.assert_allclose(np.sort(graph.features[:, 0]), [373.56, 5734.47])
+
+
 def test_a_warehouses_null_is_no_class(tmp_path):
     (tmp_path / "nodes.csv").write_text("id,label\n1,a\n2,\\N\n3,b\n")
     graph = read_graph(None, tmp_path / "nodes.csv")
