@@ -86,7 +86,7 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
     if found["recommended"]:
         found["recommended"]["picture"] = artifacts.packed["picture"]
     found["sketches"], found["recipe"] = artifacts.sketches, recipe_command(prepared.job)
-    found["new_nodes"] = artifacts.packed["shortcut"]
+    found["new_nodes"] = None if prepared.schema else artifacts.packed["shortcut"]  # `apply` takes no tables
     recipe = stage_recipe(prepared, whole, staged, choice.recommended, artifacts, staging)
     found["outputs"] = {
         output.folder: describe_output(output, choice.outputs[output], written)
