@@ -42,7 +42,8 @@ def test_the_other_examples_need_no_checkout(tmp_path, monkeypatch, capsys):
     assert len(pd.read_parquet("next/predictions")) == 3000 and len(list(tmp_path.glob("history/*.parquet"))) == 1
     assert read_results(tmp_path / "churn")["outputs"]["predictions"]["beats_baseline"]
     exec("".join(snippets("README.md", "python")), {})
-    assert "neighbour: " in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "neighbour: " in printed and "Nothing beats popularity" not in printed
 
 
 def test_the_python_snippets(clone, capsys):

@@ -18,6 +18,7 @@ from graphops.store.location import Location
 
 _START, _DAYS, _MONTH, _PRODUCTS, _PART_ORDERS = np.datetime64("2025-01-01", "s"), 360, 30, 500, 1 << 20
 _UNHAPPY_DAYS = 60
+_TASTES = 10  # each customer favours every tenth product, which recommendations can find
 
 
 def _moments(days: np.ndarray) -> pa.Array:
@@ -77,6 +78,8 @@ class Shop:
             "placed_at": _moments(days),
             "returned": random.random(len(days)) < np.where(is_unhappy, 0.4, 0.05),
         }
+        is_to_taste = generator(self.seed, "tastes", number).random(len(days)) < 0.7
+        orders["product_id"] += is_to_taste * (ids[buyers] % _TASTES - orders["product_id"] % _TASTES)
         questions = []
         for day in range(_DAYS - _MONTH * (self.months - 1), _DAYS + 1, _MONTH):
             asked, is_open = np.flatnonzero(leaves > day - _MONTH), day == _DAYS

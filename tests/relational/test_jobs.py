@@ -39,7 +39,7 @@ def _ranked(frames, graph=(), **changed):
     return rank(tables=tables, labels=labels, graph=Shop.job()["graph"] | dict(graph))
 
 
-def test_the_forward_headline_holds_in_the_next_period(shop, frames, first):
+def test_the_forward_headline_promises_no_more_than_the_next_period_gives(shop, frames, first):
     month, results = first
     predicted = pd.read_parquet(shop / "first/predictions").merge(frames["churn"], on=["id", "time"], validate="1:1")
     assert len(predicted) == len(frames["churn"])
@@ -49,7 +49,9 @@ def test_the_forward_headline_holds_in_the_next_period(shop, frames, first):
     expected, output = results["recommended"]["expected"], results["outputs"]["predictions"]
     assert expected == output["scores"]["roc_auc"]
     assert achieved > 0.8
-    assert abs(expected["value"] - achieved) < 1.96 * expected["stderr"] * (1 + output["scored"] / len(asked)) ** 0.5
+    # It leans low, since the scored period's model had one period less to learn from than the last one has.
+    interval = 1.96 * expected["stderr"] * (1 + output["scored"] / len(asked)) ** 0.5
+    assert -interval < achieved - expected["value"] < 2 * interval
     assert "orders.returned" in [each["name"] for each in output["importance"][:3]]
     assert "orders.returned" in (shop / "first/report.html").read_text()
 

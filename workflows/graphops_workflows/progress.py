@@ -30,7 +30,7 @@ class Progress:
         self.done, self.reused = self.done + 1, self.reused + reused
         if self._bar is not None:
             self._bar.update()
-        elif time.monotonic() - self._logged > _LOG_EVERY_SECONDS:
+        elif self.done < self.total and time.monotonic() - self._logged > _LOG_EVERY_SECONDS:
             self._logged = time.monotonic()
             pace = (self._logged - self._started) / max(self.done - self.reused, 1)
             left = tqdm.format_interval(pace * (self.total - self.done))
