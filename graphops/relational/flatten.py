@@ -20,6 +20,7 @@ from graphops.io.ids import TEXT, in_space, plain
 from graphops.io.kinds import moment_of, read_moments
 from graphops.io.tables import Batch
 from graphops.io.vectors import as_lists
+from graphops.partition.plan import MAX_SHARDS
 from graphops.partition.scan import is_test
 from graphops.partition.warnings import LATER_EDGES
 from graphops.relational.describe import HIDDEN, Describer
@@ -48,7 +49,6 @@ from graphops.store.bundle import BundleWriter
 from graphops.store.location import Location
 
 NODE, SPLIT, SOURCE, TARGET, WEIGHT = "@node", "@split", "@source", "@target", "@weight"
-_MOST_SHARDS = 4096
 _GROUP_VALUES = 1 << 22  # in a row group
 
 
@@ -101,7 +101,7 @@ def flatten(schema: Schema, scratch: Location, shards: int | None = None) -> Pla
         as_of = moment_of(source.as_of, is_dated=schema.clocks[0].is_dated)
     folder = stage_folder(scratch, "tables", schema.identity())
     largest = max(shuffled_bytes(schema, choose_view(schema)[0], question_count(schema)))
-    proposal = shards or min(math.ceil(largest / SHARD_BYTES), _MOST_SHARDS)
+    proposal = shards or min(math.ceil(largest / SHARD_BYTES), MAX_SHARDS)
     joins = Joins(folder, fixed_layout(folder, {"shards": proposal})["shards"])
 
     schema = yield from with_categories(schema, joins)
