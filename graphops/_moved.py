@@ -57,7 +57,7 @@ MOVED = {
     "embedding.locality": ["propagate.locality"],
     "embedding.operator": ["propagate.operator", "embedding.operators:operator_for"],
     "embedding.plan": ["embedding.evaluate"],
-    "embedding.products": ["matrix.products"],
+    "embedding.products": ["matrix.arrays"],
     "embedding.propagate": ["propagate.layers"],
     "embedding.readouts.base": ["embedding.expression:Fitted,Readout"],
     "embedding.recipe": ["embedding.expression"],

@@ -20,7 +20,7 @@ from graphops.io.ids import canonical_ids
 from graphops.io.inputs import inspect_graph
 from graphops.io.memory import as_files, as_tables, with_settings, without_folder
 from graphops.io.settings import graph_source
-from graphops.matrix.devices import require_device
+from graphops.matrix.devices import require_device, to_tensor
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.metrics.recoverability import Score
 from graphops.partition.plan import Partitioned, default_shards, partition
@@ -114,7 +114,7 @@ def embed(
     evaluator = Evaluator(context)
     run_plan(evaluator.expect([expr]))
     result = run_plan(evaluator.evaluate([expr], [ALL_ROWS]))[expr]
-    return torch.from_numpy(result.rows(ALL_ROWS)).to(device)
+    return to_tensor(result.device_rows(ALL_ROWS), device)
 
 
 def recoverability(

@@ -8,11 +8,12 @@ import numpy as np
 from graphops.embedding.expression import Readout
 from graphops.embedding.passes import Tiles
 from graphops.graph import Rows
-from graphops.matrix.products import on_device
+from graphops.matrix.arrays import Array, all_on_host, on_host
+from graphops.matrix.device_copies import stored_arrays
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import RowReader, Scaled
 from graphops.sampling.base import Calibration
-from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.bundle import BundleRef, BundleWriter
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,14 @@ class Embedded:
             yield from part.tiles() if isinstance(part, Embedded) else [part]
 
     def open(self, group: str) -> RowReader:
-        readers = [part.open(group) for part in self.parts]
-        bundle = Bundle(self.fitted) if self.fitted else None
+        """Its rows as NumPy arrays, wherever they are made."""
+        read = self.open_on(self.device, group)
+        return lambda rows: Scaled(on_host(read(rows).values))
+
+    def open_on(self, device: str, group: str) -> RowReader:
+        readers = [part.open_on(device, group) for part in self.parts]
         fitted = [
-            on_device(bundle.arrays(f"{step}/"), self.device) if bundle else {} for step in range(len(self.readouts))
+            stored_arrays(device, self.fitted, f"{step}/") if self.fitted else {} for step in range(len(self.readouts))
         ]
 
         def read(rows: Rows) -> Scaled:
@@ -63,11 +68,19 @@ class Embedded:
         """The result for a sampled group, as float32."""
         return self.open(group)(slice(None)).values
 
+    def device_rows(self, group: str) -> Array:
+        """`rows`, left on the device."""
+        return self.open_on(self.device, group)(slice(None)).values
+
     def fit(self, writer: BundleWriter, seed: int) -> None:
-        blocks = [part.open(Calibration.name)(slice(None)) for part in self.parts]
+        blocks, fitted = (
+            [part.open_on(self.device, Calibration.name)(slice(None)) for part in self.parts],
+            dict[str, Array](),
+        )
         for step, readout in enumerate(self.readouts):
             arrays = readout.fit(blocks, seed)
-            for name, values in arrays.items():
-                writer.add(f"{step}/{name}", values)
+            fitted |= {f"{step}/{name}": values for name, values in arrays.items()}
             if any(later.is_fitted for later in self.readouts[step + 1 :]):
                 blocks = readout.apply(blocks, arrays)
+        for name, values in zip(fitted, all_on_host(fitted.values()), strict=True):
+            writer.add(name, values)

@@ -10,20 +10,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
-
 from graphops.embedding.aggregators import Aggregator, Attention
 from graphops.embedding.source import Input
+from graphops.matrix.arrays import Array
 from graphops.matrix.tiled import Scaled
 from graphops.registry import Method
 from graphops.spec import Sparsify, Training
 
-Fitted = Mapping[str, np.ndarray]
+Fitted = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
 class Readout(Method):
-    """A map of each row, given as blocks of columns. An expression's last readout must leave one block."""
+    """A map of each row, given as blocks of columns. An expression's last readout must leave one block.
+
+    Blocks and fitted arrays are on the job's device: see `matrix/arrays.py`.
+    """
 
     is_fitted: ClassVar[bool] = False
     is_refitted: ClassVar[bool] = False  # an earlier graph's fit will not do, so its axes turn when the graph changes

@@ -1,6 +1,6 @@
 """Passes over a matrix of nodes × columns: by columns through layers, and by rows."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -9,9 +9,10 @@ import numpy as np
 
 from graphops.embedding.source import Input, Stored
 from graphops.graph import ROW_BLOCK, blocks
-from graphops.matrix.tiled import Matrix, RowReader, add_rows, add_tile
+from graphops.matrix.arrays import Array
+from graphops.matrix.tiled import Corner, Matrix, RowReader, add_tiles, row_tiles
 from graphops.propagate.operator import Operator
-from graphops.propagate.slabs import slab_memory, slab_width, unit_columns, value_bytes
+from graphops.propagate.slabs import NARROWEST_SLAB, slab_memory, slab_width, unit_columns, value_bytes
 from graphops.run.units import Plan, Unit, refs, run_units
 from graphops.run.workspace import fixed_layout
 from graphops.sampling.base import ALL_ROWS
@@ -58,10 +59,10 @@ class Tiles:
     def matrix(self, group: str) -> Matrix:
         return Matrix(f"{self.layer}/{group}", (self.samples.size(group), self.width), self.refs)
 
-    def open(self, group: str) -> RowReader:
+    def open_on(self, device: str, group: str) -> RowReader:
         if group in self.groups:
-            return self.matrix(group).open().scaled
-        whole, nodes = self.matrix(ALL_ROWS).open(), self.samples.rows(group)
+            return self.matrix(group).open(device=device).scaled
+        whole, nodes = self.matrix(ALL_ROWS).open(device=device), self.samples.rows(group)
         return lambda rows: whole.scaled(nodes[rows])
 
 
@@ -75,7 +76,7 @@ def column_units(
     """Units of `work(writer, columns, width)` that write `rows` rows. Slabs fit today's holds, also on resuming."""
     nodes, workspace = context.graph.nodes, context.workspace
     width = slab_width(nodes, columns, precision, workspace)
-    size = fixed_layout(folder, {"columns": unit_columns(nodes, columns, width, workspace.actors)})["columns"]
+    size = fixed_layout(folder, {"columns": unit_columns(nodes, columns, width, workspace.devices)})["columns"]
     return [
         Unit(
             folder / f"{name}-{i}.json",
@@ -119,15 +120,19 @@ class ColumnPass:
         return Stored(key, Matrix(f"{max(self.groups)}/{ALL_ROWS}", shape, parts))
 
     def _run(self, writer: BundleWriter, *, columns: slice, width: int) -> None:
-        from graphops.matrix.devices import require_device
-        from graphops.propagate.layers import TooLittleRange, narrowing_on_oom, propagate
+        from graphops.matrix.devices import narrowing_on_oom, require_device
+        from graphops.propagate.layers import TooLittleRange, propagate
 
         context, steps = self.context, [layer - self.first for layer in self.groups]
         source = self.start.open(context.graph, context.workspace.seed)
         operator = self.operator() if self.operator and max(steps) else None
         names = {group for groups in self.groups.values() for group in groups}
         sampled = {group: context.samples.rows(group) for group in names - {ALL_ROWS}}
-        by_shard = [block for shard in pairwise(context.graph.starts) for block in blocks(*shard)]  # as they are read
+        step = (
+            context.graph.nodes + ROW_BLOCK if writer.is_in_memory and context.workspace.device != "cpu" else ROW_BLOCK
+        )
+        borders = (0, context.graph.nodes) if step > ROW_BLOCK else context.graph.starts  # as they are read
+        by_shard = [block for shard in pairwise(borders) for block in blocks(*shard, step)]
         slabs = partial(
             propagate,
             device=require_device(context.workspace.device),
@@ -135,19 +140,22 @@ class ColumnPass:
             every_row_counts=self.every_row_counts,
         )
 
-        def write(width: int, precision: str) -> None:
-            writer.discard()
+        def tiles(width: int, precision: str) -> Iterator[tuple[Corner, Array]]:
             for slab in slabs(source, operator, columns, steps, width=width, precision=precision):
                 layer = self.first + slab.layer
                 for group in self.groups[layer]:
-                    for block in blocks(0, len(sampled[group])) if group in sampled else by_shard:
-                        values = slab[sampled[group][block] if group in sampled else block]
-                        add_tile(writer, f"{layer}/{group}", block.start, slab.columns.start, values, slab.exponent)
+                    for block in blocks(0, len(sampled[group]), step) if group in sampled else by_shard:
+                        corner = Corner(f"{layer}/{group}", block.start, slab.columns.start, slab.exponent)
+                        yield corner, slab[sampled[group][block] if group in sampled else block]
+
+        def write(width: int, precision: str) -> None:
+            writer.discard()
+            add_tiles(writer, tiles(width, precision))
 
         try:
-            narrowing_on_oom(partial(write, precision=self.precision), width)
+            narrowing_on_oom(partial(write, precision=self.precision), width, NARROWEST_SLAB)
         except TooLittleRange:
-            narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1))
+            narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1), NARROWEST_SLAB)
 
 
 def propagated(
@@ -163,7 +171,7 @@ class RowPass:
     """Stores all rows, shard by shard. `open_rows` gives a function that makes them from `read_width` columns."""
 
     context: Context
-    open_rows: Callable[[], Callable[[slice], np.ndarray]]
+    open_rows: Callable[[], Callable[[slice], Array]]
     width: int
     read_width: int
     held_bytes: int = 0
@@ -197,8 +205,8 @@ class RowPass:
 
 
 def _store_rows(
-    writer: BundleWriter, open_rows: Callable[[], Callable[[slice], np.ndarray]], rows: slice, step: int
+    writer: BundleWriter, open_rows: Callable[[], Callable[[slice], Array]], rows: slice, step: int
 ) -> None:
     make = open_rows()
-    for block in blocks(rows.start, rows.stop, step):
-        add_rows(writer, "rows", block.start - rows.start, make(block))
+    starts_and_rows = ((block.start - rows.start, make(block)) for block in blocks(rows.start, rows.stop, step))
+    add_tiles(writer, (tile for start, values in starts_and_rows for tile in row_tiles("rows", start, values)))

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from graphops.embedding.expression import Propagation
 from graphops.embedding.operators import graph_operator
 from graphops.embedding.passes import ColumnPass, RowPass, block_rows
 from graphops.embedding.source import Input, Stored, SubspaceIteration
 from graphops.graph import blocks
+from graphops.matrix.arrays import Array, cast, namespace, zeros
+from graphops.matrix.device_copies import add_array, stored_arrays
 from graphops.matrix.halves import halved
-from graphops.matrix.products import product
 from graphops.matrix.residency import Residency
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Matrix
@@ -48,39 +47,40 @@ def iterate(context: Context, residency: Residency, iteration: SubspaceIteration
 def _fit_whitening(context: Context, folder: Location, h: Matrix, iteration: SubspaceIteration) -> Plan[BundleRef]:
     graph, width = context.graph, h.shape[1]
     holds = 12 * min(block_rows(width), graph.nodes) * width + 40 * width**2
-    dtype = np.float64 if iteration.precision == "float32" else np.float32
+    dtype = "float64" if iteration.precision == "float32" else "float32"
     measure = partial(_add_moments, h=h, dtype=dtype, device=context.workspace.device)
     by_shard = (partial(measure, rows=graph.rows_of(shard)) for shard in range(graph.shards))
+    folder = context.workspace.beside_embedding(folder, 8 * graph.shards * width**2)
     moments = yield from run_units(units_for(folder, "shard", by_shard, on_actor=True, holds=holds))
     solve = partial(_solve, moments=refs(moments), nodes=graph.nodes, centred=iteration.centred)
     return (yield from run_unit(Unit(folder / "matrix.json", solve, on_actor=True, holds=holds))).ref
 
 
-def _add_moments(writer: BundleWriter, h: Matrix, rows: slice, dtype: type[np.floating], device: str) -> None:
-    reader, width = h.open(), h.shape[1]
-    sums, products = np.zeros(width), np.zeros((width, width))
+def _add_moments(writer: BundleWriter, h: Matrix, rows: slice, dtype: str, device: str) -> None:
+    reader, width = h.open(device=device), h.shape[1]
+    sums, products = zeros(width, "float64", device), zeros((width, width), "float64", device)
     for block in blocks(rows.start, rows.stop, block_rows(width)):
-        values = true_values(*reader.scaled(block)).astype(dtype, copy=False)
-        sums += values.sum(axis=0, dtype=np.float64)
-        products += product(values.T, values, device)
-    writer.add("sums", sums)
-    writer.add("products", products)
+        values = cast(true_values(*reader.scaled(block)), dtype)
+        sums += values.sum(axis=0, dtype=namespace(values).float64)
+        products += values.T @ values
+    add_array(writer, "sums", sums)
+    add_array(writer, "products", products)
 
 
 def _solve(writer: BundleWriter, moments: Sequence[BundleRef], nodes: int, centred: bool) -> None:
-    def mean_of(name: str) -> np.ndarray:
-        return sum((Bundle(ref).array(name) for ref in moments), np.zeros(1)) / nodes
+    def mean_of(name: str) -> Array:
+        return sum(Bundle(ref).array(name) for ref in moments) / nodes
 
     mean = mean_of("sums") * centred
-    writer.add("mean", mean.astype(np.float32))
-    writer.add("matrix", inverse_root(mean_of("products") - np.outer(mean, mean), _FLOOR))
+    add_array(writer, "mean", cast(mean, "float32"))
+    add_array(writer, "matrix", inverse_root(mean_of("products") - mean[:, None] * mean, _FLOOR))
 
 
-def _open_whitened(h: Matrix, fitted: BundleRef, device: str, precision: str) -> Callable[[slice], np.ndarray]:
-    reader, arrays = h.open(), Bundle(fitted).arrays()
+def _open_whitened(h: Matrix, fitted: BundleRef, device: str, precision: str) -> Callable[[slice], Array]:
+    reader, arrays = h.open(device=device), stored_arrays(device, fitted)
 
-    def whitened(rows: slice) -> np.ndarray:
-        values = product(true_values(*reader.scaled(rows)) - arrays["mean"], arrays["matrix"], device)
+    def whitened(rows: slice) -> Array:
+        values = (true_values(*reader.scaled(rows)) - arrays["mean"]) @ arrays["matrix"]
         return halved(values) if precision == "float16" else values
 
     return whitened

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from graphops.matrix.arrays import Array, is_on_host
+
 
 def widened(values: np.ndarray) -> np.ndarray:
     import torch
@@ -9,7 +11,7 @@ def widened(values: np.ndarray) -> np.ndarray:
     return torch.from_numpy(np.require(values, requirements="W")).float().numpy()
 
 
-def halved(values: np.ndarray) -> np.ndarray:
+def halved(values: Array) -> Array:
     import torch
 
-    return torch.from_numpy(values).half().numpy()
+    return torch.from_numpy(values).half().numpy() if is_on_host(values) else values.half()

@@ -3,7 +3,8 @@
 import numpy as np
 
 from graphops.graph import Generated, blocks
-from graphops.hashing import mix, node_hash, salt
+from graphops.hashing import GOLDEN, MIXING_STEPS, mix, node_hash, salt
+from graphops.matrix.arrays import Array, namespace, on_device
 
 NORF_BLOCK = 64  # columns that one hash yields
 SIGNS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little") * np.float32(2) - 1
@@ -30,6 +31,19 @@ class Signs(Generated):
     def __init__(self, keys: np.ndarray, dim: int, seed: int) -> None:
         super().__init__((len(keys), dim), lambda rows, columns: norf(keys[rows], dim, seed, columns))
         self.keys, self.seed, self.magnitude = keys, seed, float(np.float32(dim**-0.5))
+
+    def read_on(self, device: str, rows: slice, columns: slice) -> Array:
+        """Only the keys cross to the GPU. Signed integers wrap as unsigned ones do."""
+        words = range(columns.start // NORF_BLOCK, -(-columns.stop // NORF_BLOCK))
+        salts = np.array([salt(self.seed, "norf", word) for word in words]).view(np.int64)
+        mixed = on_device(self.keys[rows, None].view(np.int64), device) ^ on_device(salts, device)
+        mixed += int(GOLDEN.view(np.int64))
+        for shift, factor in MIXING_STEPS:
+            mixed ^= (mixed >> shift) & ((1 << 64 - shift) - 1)
+            mixed *= int(factor.view(np.int64))
+        signs = on_device(SIGNS_OF_BYTE * np.float32(self.magnitude), device)
+        values, first = signs[mixed.view(namespace(mixed).uint8).int()].flatten(1), columns.start % NORF_BLOCK
+        return values[:, first : first + columns.stop - columns.start]
 
 
 def norf_sphere(keys: np.ndarray, dim: int, seed: int, columns: slice | None = None) -> np.ndarray:

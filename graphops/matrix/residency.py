@@ -1,4 +1,4 @@
-"""Where each matrix of a run lives, in memory or in files, and freeing those that nothing will read."""
+"""Where each matrix of a run lives, in its device's memory or in files, and freeing those that nothing will read."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -11,7 +11,7 @@ from graphops.run.workspace import Workspace
 from graphops.store.bundle import BundleRef, BundleWriter
 from graphops.store.location import IN_MEMORY, Location
 
-LEAST_RESIDENT_BYTES = 128 << 20  # a smaller matrix is written in a moment, and can then be resumed
+LEAST_RESIDENT_BYTES = 128 << 20  # on a CPU, a smaller matrix is written in a moment, and can then be resumed
 
 
 Parts = tuple[BundleRef, ...]
@@ -38,7 +38,7 @@ class Residency:
 
     def write(self, folder: Location, size: int, units_in: Callable[[Location], list[Unit[Any]]]) -> Plan[Parts]:
         """Runs the units that write a matrix of `size` bytes. A folder that was released is not used again."""
-        is_resident = size >= LEAST_RESIDENT_BYTES and self.fits(size)
+        is_resident = self.fits(size) and (size >= LEAST_RESIDENT_BYTES or self._workspace.device != "cpu")
         place = (IN_MEMORY if is_resident else folder.parent) / (folder.name + "-again" * self._releases[folder.name])
         units = units_in(place)
         if is_resident:

@@ -7,12 +7,23 @@ from typing import Any
 import numpy as np
 
 from graphops.graph import Rows
+from graphops.matrix.arrays import Array, on_device, zeros
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
 
 def add_sparse_rows(writer: BundleWriter, name: str, rows: Any) -> None:
     for part in ("data", "indices", "indptr"):
         writer.add(f"{name}/{part}", getattr(rows, part))
+
+
+def dense_on(device: str, rows: Any) -> Array:
+    """Of a CSR array, only the entries cross to a GPU, unless it has many."""
+    if device == "cpu" or 4 * rows.nnz > rows.shape[0] * rows.shape[1]:
+        return on_device(rows.toarray(), device)
+    entries, dense = rows.tocoo(), zeros(rows.shape, "float32", device)
+    at_rows, at_columns = on_device(np.array(entries.coords, np.int32), device)
+    dense[at_rows, at_columns] = on_device(entries.data, device)
+    return dense
 
 
 @dataclass(frozen=True)

@@ -64,13 +64,11 @@ class Classification(Metric):
         return super().memory(result, rows, context) + rows * (12 * result.width + 6 * columns)
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        from graphops.matrix.devices import require_device
         from graphops.scoring.probe import TOO_FEW, probe_outputs
 
         if not (target := context.graph.target):
             return self.undefined(NO_LABELS)
-        h, known = result.rows(Labelled.name), context.samples.known(Labelled.name)
-        seed, device = context.workspace.seed, str(require_device(context.workspace.device))
+        h, known = result.device_rows(Labelled.name), context.samples.known(Labelled.name)
         labels, split = known["labels"], known["split"]
-        output = probe_outputs(h, labels, split, target.kind, target.columns, seed=seed, device=device)
+        output = probe_outputs(h, labels, split, target.kind, target.columns, seed=context.workspace.seed)
         return self.undefined(TOO_FEW) if output is None else grade_all(target.kind, output, labels[split == TEST])

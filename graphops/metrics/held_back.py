@@ -8,6 +8,7 @@ import numpy as np
 
 from graphops.embedding.embedded import Embedded
 from graphops.graph import TargetKind
+from graphops.matrix.arrays import all_on_host
 from graphops.matrix.rows import has_collapsed
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
 from graphops.metrics.recoverability import GAIN
@@ -79,10 +80,10 @@ class HeldBack(Metric):
             return self.undefined(reason or NO_LABELS)
         labels = context.samples.known(KNOWN)["labels"]
         y = as_matrix(labels, target.columns)
-        h, degrees = result.rows(KNOWN), context.samples.known(KNOWN)["degrees"]
-        output = leave_one_out(h, y, context.workspace.seed)
+        h, degrees = result.device_rows(KNOWN), context.samples.known(KNOWN)["degrees"]
+        output, is_collapsed = all_on_host([leave_one_out(h, y, context.workspace.seed), has_collapsed(h)])
         found = grade_left_out(target.kind, output, labels, degrees)
-        return {HELD_BACK.name: found.qualified(COLLAPSED) if has_collapsed(h) else found}
+        return {HELD_BACK.name: found.qualified(COLLAPSED) if is_collapsed else found}
 
 
 def grade_left_out(kind: TargetKind, output: np.ndarray, labels: np.ndarray, degrees: np.ndarray) -> Measured:

@@ -10,9 +10,8 @@ from graphops.partition.stored import StoredGraph
 from graphops.partition.views import drop_held_out, view
 from graphops.run.units import Plan
 from graphops.sampling.base import Sample
-from graphops.sampling.pairs import HeldOutPairs, PairSample
+from graphops.sampling.pairs import HeldOutPairs
 from graphops.sampling.plan import Context
-from graphops.scoring.edges import score_pairs
 from graphops.scoring.estimate import Measured
 from graphops.spec import require_range
 
@@ -55,6 +54,4 @@ class LinkPrediction(Reconstruction):
         group = HeldOutPairs.name
         if not context.samples.size(group):
             return self.undefined("no edge was held out; raise link_prediction.holdout")
-        known = context.samples.known(group)
-        found = score_pairs(result.rows(group), PairSample.of(known), self.similarity, known["degrees"])
-        return {LINK_AUC.name: found.auc}
+        return {LINK_AUC.name: self._score(result, context, group).auc}

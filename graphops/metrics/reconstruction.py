@@ -9,7 +9,7 @@ from graphops.metrics.base import Metric, ScoreInfo, Sections, Task
 from graphops.sampling.base import Sample
 from graphops.sampling.pairs import Pairs, PairSample
 from graphops.sampling.plan import Context
-from graphops.scoring.edges import score_pairs
+from graphops.scoring.edges import PairScores, score_pairs
 from graphops.scoring.estimate import Measured
 from graphops.spec import MAX_PAIRS, require_range
 
@@ -63,6 +63,9 @@ class Reconstruction(Metric):
         return [Pairs(self.pairs)]
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        known = context.samples.known(Pairs.name)
-        found = score_pairs(result.rows(Pairs.name), PairSample.of(known), self.similarity, known["degrees"])
+        found = self._score(result, context, Pairs.name)
         return {AUC.name: found.auc, MATCHED.name: found.auc_matched, GRR.name: found.grr}
+
+    def _score(self, result: Embedded, context: Context, group: str) -> PairScores:
+        sample = PairSample.of(context.samples.known_on(result.device, group))
+        return score_pairs(result.device_rows(group), sample, self.similarity, context.samples.known(group)["degrees"])

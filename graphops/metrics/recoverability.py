@@ -109,11 +109,11 @@ class Recoverability(EstimatorSettings, Metric):
     def _score_group(
         self, writer: BundleWriter, context: Context, result: Embedded, group: str, first: int
     ) -> list[BatchScore]:
-        from graphops.matrix.devices import require_device, to_tensor
+        from graphops.matrix.devices import to_tensor
         from graphops.scoring.estimator import score_batches
 
         assert context.graph.target
-        h = to_tensor(result.rows(group), require_device(context.workspace.device))
+        h = to_tensor(result.device_rows(group), result.device)
         labels, columns = context.samples.known(group)["labels"], context.graph.target.columns
         batches = np.arange(len(h)).reshape(-1, min(self.batch_size, len(h)))
         return score_batches(h, labels, batches, columns, self, seed=context.workspace.seed, first=first)

@@ -13,6 +13,8 @@ from graphops.embedding.inputs.degree import Popularity
 from graphops.errors import InputError
 from graphops.graph import TARGET
 from graphops.io.settings import Paths
+from graphops.matrix.arrays import Array, all_on_host, on_device, zeros
+from graphops.matrix.device_copies import add_array, stored_array
 from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections
 from graphops.partition.stored import StoredGraph
 from graphops.partition.times import before_latest
@@ -23,7 +25,15 @@ from graphops.sampling.plan import Context
 from graphops.sampling.queries import EdgeCounts, Queries, draw_queries
 from graphops.scoring.estimate import Measured, MeasuredJson, with_degrees
 from graphops.scoring.lists import Top, merge_tops, recall_and_ndcg, top_of
-from graphops.scoring.search import QUERY_BLOCK, TARGET_BLOCK, locate, score_blocks, target_blocks, with_selves
+from graphops.scoring.search import (
+    QUERY_BLOCK,
+    TARGET_BLOCK,
+    in_blocks_that_fit,
+    locate,
+    score_blocks,
+    target_blocks,
+    with_selves,
+)
 from graphops.spec import MAX_SAMPLE, require_range
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
@@ -104,7 +114,11 @@ class Retrieval(Metric):
             function = partial(work, queries=drawn.ref, **given)
             return Unit(folders[name] / f"{step}.json", function, on_actor=True, holds=held)
 
-        gathered = yield from run_units(unit(name, "queries", _gather, result=results[name]) for name in results)
+        def gathering(name: ResultName) -> Unit[None]:
+            place = context.workspace.beside_embedding(folders[name], 4 * count * results[name].width * len(results))
+            return replace(unit(name, "queries", _gather, result=results[name]), receipt=place / "queries.json")
+
+        gathered = yield from run_units(map(gathering, results))
         ranked = yield from run_units(
             unit(name, f"top-{shard}", self._rank, context=context, result=results[name], vectors=vectors, shard=shard)
             for name, vectors in zip(results, refs(gathered), strict=True)
@@ -128,24 +142,31 @@ class Retrieval(Metric):
         vectors: BundleRef,
         shard: int,
     ) -> None:
-        from graphops.matrix.devices import require_device, to_tensor
-
         asked = Queries.load(queries)
-        h = to_tensor(Bundle(vectors).array("vectors"), require_device(context.workspace.device))
-        excluded = with_selves(asked.nodes, asked.known)
-        top = Top(np.full((len(h), self.k), -np.inf, np.float32), np.zeros(len(h), int))
-        test_scores = np.full(len(asked.tests.indices), -np.inf, np.float32)
-        for targets in target_blocks(context.graph, result.open(ALL_ROWS), TARGET, range(shard, shard + 1)):
-            for rows, block in score_blocks(h, excluded, targets):
-                scores = block.cpu().numpy()
-                # From the same product as its rivals' scores, so that a test edge ties with itself.
-                tests, at_rows, at_columns = locate(asked.tests, rows, targets)
-                test_scores[tests] = scores[at_rows, at_columns]
-                top.scores[rows], top.more[rows] = merge_tops(
-                    Top(top.scores[rows], top.more[rows]), top_of(scores, self.k)
-                )
-        for name, values in (top._asdict() | {"tests": test_scores}).items():
+        rank = partial(self._top, asked, stored_array(result.device, vectors, "vectors"), context, result, shard)
+        found = all_on_host(in_blocks_that_fit(rank, result.device))
+        for name, values in zip(("scores", "more", "tests"), found, strict=True):
             writer.add(name, values)
+
+    def _top(
+        self, asked: Queries, vectors: Array, context: Context, result: Embedded, shard: int, at_once: int
+    ) -> list[Array]:
+        """The queries' `Top` among one shard's targets, and the scores of their test edges."""
+        from graphops.matrix.devices import as_array, to_tensor
+
+        device, excluded = result.device, with_selves(asked.nodes, asked.known)
+        h, read = to_tensor(vectors, device), result.open_on(device, ALL_ROWS)
+        top = Top(zeros((len(h), self.k), "float32", device) - np.inf, zeros(len(h), "int64", device))
+        test_scores = zeros(len(asked.tests.indices), "float32", device) - np.inf
+        for targets in target_blocks(context.graph, read, TARGET, range(shard, shard + 1), device):
+            for rows, block in score_blocks(h, excluded, targets, at_once):
+                scores = as_array(block)
+                # From the same product as its rivals' scores, so that a test edge ties with itself.
+                tests, at_rows, at_columns = on_device(np.stack(locate(asked.tests, rows, targets)), device)
+                test_scores[tests] = scores[at_rows, at_columns]
+                before = Top(top.scores[rows], top.more[rows])
+                top.scores[rows], top.more[rows] = merge_tops(before, top_of(scores, self.k))
+        return [*top, test_scores]
 
     def _reduce(
         self, writer: BundleWriter, queries: BundleRef, tops: Sequence[BundleRef], note: str | None
@@ -172,7 +193,7 @@ def _mean_of(values: np.ndarray, rows: np.ndarray) -> Measured:
 
 
 def _gather(writer: BundleWriter, queries: BundleRef, result: Embedded) -> None:
-    writer.add("vectors", result.open(ALL_ROWS)(Queries.load(queries).nodes).values)
+    add_array(writer, "vectors", result.open_on(result.device, ALL_ROWS)(Queries.load(queries).nodes).values)
 
 
 def _unscored(counts: EdgeCounts) -> str | None:

@@ -55,6 +55,6 @@ class SupervisedModel(Metric):
         test = np.flatnonzero(known["split"] == TEST)
         if len(test) < 2:
             return self.undefined("fewer than two labelled nodes are test nodes")
-        h = true_values(*last.open(Labelled.name)(slice(None)))[test]
+        h = true_values(*last.open_on("cpu", Labelled.name)(slice(None)))[test]
         output = classify(load_parameters(last.trained.checkpoint), to_tensor(h)).numpy()
         return {MODEL_ACCURACY.name: grade(context.graph.target.kind, output, known["labels"][test])}

@@ -12,6 +12,7 @@ from graphops.embedding.embedded import Embedded
 from graphops.embedding.readouts.unit import UnitRows
 from graphops.errors import InputError, did_you_mean
 from graphops.graph import SOURCE, TARGET, Shard, blocks
+from graphops.matrix.arrays import Array, on_host, take_rows
 from graphops.metrics.retrieval import MAX_K
 from graphops.outputs import approximate
 from graphops.outputs.approximate import Found
@@ -25,7 +26,15 @@ from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.draws import Draw, draw_nodes
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import EstimateJson, Measured
-from graphops.scoring.search import QUERY_BLOCK, TARGET_BLOCK, score_blocks, target_blocks, top_scores, with_selves
+from graphops.scoring.search import (
+    QUERY_BLOCK,
+    TARGET_BLOCK,
+    in_blocks_that_fit,
+    score_blocks,
+    target_blocks,
+    top_scores,
+    with_selves,
+)
 from graphops.spec import require_range
 from graphops.store.bundle import BundleRef, BundleWriter
 from graphops.store.location import Location
@@ -113,7 +122,7 @@ class Neighbours(Output):
         if exclude_linked and graph.directed:
             raise InputError("neighbours can leave out linked nodes only if graph.directed is false. Set one to false")
         if similarity == "cosine":
-            result = Embedded((result,), (UnitRows(),), result.width)
+            result = Embedded((result,), (UnitRows(),), result.width, device=result.device)
         needs_edges = (for_retrieval or from_side != to_side) and not result.uses_columns
         return _Search(context, result, self.k, from_side, to_side, exclude_linked, needs_edges)
 
@@ -178,12 +187,13 @@ class _Search:
             part.start - graph.starts[shard] : part.stop - graph.starts[shard]
         ]
         nodes = part.start + np.flatnonzero(on_side)
-        queries, excluded = self.result.open(ALL_ROWS)(part).values[on_side], self._excluded(nodes)
+        queries = take_rows(self.result.open_on(self.result.device, ALL_ROWS)(part).values, on_side)
+        excluded = self._excluded(nodes)
         if self.indexes and len(nodes):
-            found = approximate.search_indexes(self.indexes, queries, excluded, self.k, self.probes)
+            found = approximate.search_indexes(self.indexes, on_host(queries), excluded, self.k, self.probes)
         else:
             found = self._exactly(queries, excluded)
-        is_cold = ~queries.any(axis=1) | (self.needs_edges & (graph.degrees_of(nodes) == 0))
+        is_cold = ~on_host(queries.any(axis=1)) | (self.needs_edges & (graph.degrees_of(nodes) == 0))
         if len(cold := np.flatnonzero(is_cold)):
             found.scores[cold], found.nodes[cold] = most_linked(graph, self.to_side, excluded.take(cold), self.k)
         yield list_table(
@@ -243,14 +253,21 @@ class _Search:
         ]
         return with_selves(nodes, Shard.stack(rows))
 
-    def _exactly(self, queries: np.ndarray, excluded: Shard) -> Found:
-        from graphops.matrix.devices import require_device, to_tensor
+    def _exactly(self, queries: Array, excluded: Shard) -> Found:
+        return in_blocks_that_fit(partial(self._search_blocks, queries, excluded), self.result.device)
 
-        graph, found = self.context.graph, Found.nothing(len(queries), self.k)
-        h = to_tensor(queries, require_device(self.context.workspace.device))
-        shards = range(graph.shards if len(queries) else 0)
-        for targets in target_blocks(graph, self.result.open(ALL_ROWS), self.to_side, shards):
-            for rows, scores in score_blocks(h, excluded, targets):
-                best, places = top_scores(scores, self.k)
-                found.add(rows, best, targets.nodes[places])
-        return found
+    def _search_blocks(self, queries: Array, excluded: Shard, at_once: int) -> Found:
+        import torch
+
+        from graphops.matrix.devices import Download, to_tensor
+
+        graph, device = self.context.graph, self.result.device
+        h, read = to_tensor(queries, device), self.result.open_on(device, ALL_ROWS)
+        best, nodes = h.new_full((len(h), self.k), -np.inf), h.new_zeros((len(h), self.k), dtype=torch.int64)
+        for targets in target_blocks(graph, read, self.to_side, range(graph.shards if len(h) else 0), device):
+            target_nodes = to_tensor(targets.nodes, device)
+            for rows, scores in score_blocks(h, excluded, targets, at_once):
+                values, columns = top_scores(scores, self.k)
+                best[rows], places = top_scores(torch.hstack([best[rows], values]), self.k)  # targets ascend
+                nodes[rows] = torch.hstack([nodes[rows], target_nodes[columns]]).gather(1, places)
+        return Found(*Download([best, nodes]).finish())

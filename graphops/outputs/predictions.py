@@ -11,6 +11,7 @@ from graphops.embedding.embedded import Embedded
 from graphops.embedding.passes import block_rows
 from graphops.errors import InputError
 from graphops.graph import TEST, blocks
+from graphops.matrix.arrays import Array, take_rows
 from graphops.outputs.base import Output, Written
 from graphops.outputs.parts import write_parts
 from graphops.partition.stored import StoredGraph
@@ -117,7 +118,7 @@ def _block_rows(models: Models) -> int:
     return block_rows(models.inputs.layout.width + models.target.columns)
 
 
-def _explain(models: Models, answerer: Answerer, nodes: np.ndarray, x: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def _explain(models: Models, answerer: Answerer, nodes: np.ndarray, x: Array, names: Sequence[str]) -> np.ndarray:
     groups, typical = models.inputs.layout.groups(), Bundle(models.stacks[-1]).array("typical")
     found = np.zeros((len(nodes), len(names)), np.float32)
     for at, rows, stack in answerer.rows(nodes, x):
@@ -173,7 +174,7 @@ def _tables(
         own_ids = ids[rows.start - first : rows.stop - first]
         if graph.subject:
             is_asked = _is_asked(graph, nodes)
-            nodes, x, own_ids = nodes[is_asked], x[is_asked], own_ids.filter(is_asked)
+            nodes, x, own_ids = nodes[is_asked], take_rows(x, is_asked), own_ids.filter(is_asked)
         columns = graph.subject.columns(own_ids) if graph.subject else graph.id_columns(own_ids)
         columns |= prediction_columns(models.target, answerer(nodes, x))
         if graph.has_questions:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphops.hashing import generator, node_hash, smallest
 from graphops.io.labels import Target
+from graphops.matrix.arrays import Array, index_for, on_host, take_rows
 from graphops.matrix.axes import principal_axes
 from graphops.matrix.rows import unit_rows
 
@@ -31,11 +32,11 @@ class Picture(TypedDict):
     names: list[str]
 
 
-def sketch(keys: np.ndarray, rows: np.ndarray, *, afresh: bool) -> Sketch:
+def sketch(keys: np.ndarray, rows: Array, *, afresh: bool) -> Sketch:
     """A fixed random projection of a few nodes' vectors about the mean. It keeps their cosines."""
     chosen = smallest(node_hash(keys, 0, "sketch"), _SKETCHED_NODES)
     projection = generator(0, "sketch").standard_normal((rows.shape[1], _SKETCH_WIDTH), np.float32)
-    directions = unit_rows(unit_rows(rows[chosen] - rows.mean(axis=0)) @ projection)
+    directions = unit_rows(unit_rows(on_host(take_rows(rows, chosen) - rows.mean(axis=0))) @ projection)
     parts = (
         base64.b64encode(values.tobytes()).decode() for values in (keys[chosen].astype("<u8"), directions.astype("<f2"))
     )
@@ -54,25 +55,26 @@ def likeness(first: Sketch, second: Sketch) -> float | None:
     return float(np.median(cosines)) if len(cosines) >= min(_LEAST_SHARED, len(keys[0])) else None
 
 
-def _towards_class_means(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _towards_class_means(rows: Array, labels: np.ndarray) -> Array:
     """A little of each row stays, since two classes give only one direction."""
     moved = _OWN_SHARE * rows
     for code in np.unique(labels):
-        moved[labels == code] += (1 - _OWN_SHARE) * rows[labels == code].mean(axis=0)
+        members = index_for(rows, labels == code)
+        moved[members] += (1 - _OWN_SHARE) * rows[members].mean(axis=0)
     return moved
 
 
-def picture(rows: np.ndarray, labels: np.ndarray | None, target: Target | None) -> Picture:
+def picture(rows: Array, labels: np.ndarray | None, target: Target | None) -> Picture:
     """Where there are classes, half of the labelled nodes choose the view, and are not shown: they would flatter it."""
     rows = unit_rows(rows)
     if labels is not None and len(guiding := np.flatnonzero(labels >= 0)[1::2]) > 1:
-        guide = _towards_class_means(rows[guiding], labels[guiding])
+        guide = _towards_class_means(take_rows(rows, guiding), labels[guiding])
         others = np.setdiff1d(np.arange(len(rows)), guiding)
         shown = others[np.argsort(labels[others] < 0, kind="stable")[:_PICTURED_NODES]]
     else:
         guide, shown = rows, np.arange(min(len(rows), _PICTURED_NODES))
-    plane = np.zeros((len(shown), 2))
-    plane[:, : rows.shape[1]] = rows[shown] @ principal_axes(guide, 2, 0) if rows.shape[1] > 2 else rows[shown]
+    plane, rows = np.zeros((len(shown), 2)), take_rows(rows, shown)
+    plane[:, : rows.shape[1]] = on_host(rows @ principal_axes(guide, 2, 0) if rows.shape[1] > 2 else rows)
     plane = (plane - plane.min(axis=0)) / np.ptp(plane, axis=0).clip(1e-6)
     groups, names = np.full(len(shown), -1), []
     if labels is not None and target:

@@ -11,6 +11,7 @@ from graphops.embedding.passes import block_rows
 from graphops.errors import InputError
 from graphops.graph import blocks
 from graphops.io.vectors import as_lists
+from graphops.matrix.arrays import streamed_to_host
 from graphops.metrics.base import ResultName
 from graphops.outputs.node_rows import RowWriter, StagedRows
 from graphops.outputs.parts import Part, part_units, write_part, write_parts
@@ -73,12 +74,13 @@ def _write(
     is_full = all(tiles.start.is_noise and tiles.width >= _FULL_WIDTH and not tiles.has_mlp for tiles in result.tiles())
 
     def tables(shard: int, part: slice) -> Iterator[pa.Table]:
-        read, ids, first = result.open(ALL_ROWS), graph.stored_ids(shard), graph.starts[shard]
+        read, ids, first = result.open_on(result.device, ALL_ROWS), graph.stored_ids(shard), graph.starts[shard]
         keys, degrees = graph.column("keys", shard), np.diff(graph.adjacency().row_starts(shard))
         sides = graph.column("sides", shard)
-        for rows in blocks(part.start, part.stop, block_rows(result.read_width)):
+        made = ((rows, read(rows).values) for rows in blocks(part.start, part.stop, block_rows(result.read_width)))
+        for rows, vectors in streamed_to_host(made):
             own = slice(rows.start - first, rows.stop - first)
-            columns, vectors = graph.id_columns(ids[own]), read(rows).values
+            columns = graph.id_columns(ids[own])
             if is_full and len(vectors) >= _FULL_WIDTH:
                 _require_full(vectors, columns["id"])
             if model_rows:

@@ -50,12 +50,12 @@ def feature_matrix(
 class ShardFiles(Sequence[Shard]):
     """Maps a shard only while it is in use."""
 
-    def __init__(self, starts: Sequence[int], refs: Sequence[BundleRef]) -> None:
-        self._starts, self._refs = starts, refs
+    def __init__(self, starts: Sequence[int], refs: tuple[BundleRef, ...]) -> None:
+        self._starts, self.refs, self.nodes = starts, refs, starts[-1]
         self._bundle = functools.cache(lambda number: Bundle(refs[number], cache=True))
 
     def __len__(self) -> int:
-        return len(self._refs)
+        return len(self.refs)
 
     def __getitem__(self, number: int) -> Shard:  # type: ignore[override]
         bundle = self._bundle(number)

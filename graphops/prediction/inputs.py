@@ -9,6 +9,7 @@ from graphops.embedding.readouts.balance import Balance
 from graphops.embedding.readouts.concat import Concat
 from graphops.graph import Rows
 from graphops.io.labels import Target
+from graphops.matrix.arrays import Array, zeros
 from graphops.prediction.layout import Hops, Layout
 from graphops.prediction.neighbourhood import Spread, relations_of, spread
 from graphops.prediction.own_columns import OwnColumns, column_names, own_columns
@@ -30,22 +31,26 @@ class Inputs:
 
 
 class InputReader:
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs, self._layout = inputs, inputs.layout
-        self._embedding, self._around = inputs.embedding.open(ALL_ROWS), inputs.around.open()
-        self._messages = inputs.messages.open() if inputs.messages else None
+    """Its rows are on the job's device."""
 
-    def label_free(self, rows: Rows, *, with_embedding: bool = True) -> np.ndarray:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs, self._layout, self.device = inputs, inputs.layout, inputs.embedding.device
+        self._embedding, self._around = inputs.embedding.open_on(self.device, ALL_ROWS), inputs.around.open(self.device)
+        self._messages = inputs.messages.open(self.device) if inputs.messages else None
+
+    def label_free(self, rows: Rows, *, with_embedding: bool = True) -> Array:
         count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         width = len(self._layout.embedding)
-        vectors = self._embedding(rows).values if with_embedding and width else np.zeros((count, width), np.float32)
-        return self._layout.label_free(vectors, *self._inputs.own.read(rows, count), self._around(rows))
+        vectors = (
+            self._embedding(rows).values if with_embedding and width else zeros((count, width), "float32", self.device)
+        )
+        return self._layout.label_free(vectors, *self._inputs.own.read(rows, count, self.device), self._around(rows))
 
     def messages(self, rows: Rows, copy: int) -> list[Hops]:
         width = self._layout.message_width
         return self._messages(rows, slice(copy * width, (copy + 1) * width)) if self._messages else []
 
-    def complete(self, label_free: np.ndarray, rows: np.ndarray, copy: int) -> np.ndarray:
+    def complete(self, label_free: Array, rows: np.ndarray, copy: int) -> Array:
         return self._layout.with_labels(label_free, self.messages(rows, copy))
 
 

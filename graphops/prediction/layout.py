@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphops.matrix.arrays import Array, cast, namespace
 from graphops.predictors import Role
 
 NEIGHBOURS_LABELS, DEGREES = "neighbours' labels", "degrees"
@@ -14,40 +15,44 @@ NEIGHBOURS_LABELS, DEGREES = "neighbours' labels", "degrees"
 class Degrees(NamedTuple):
     """Of some nodes in one relation. The last four are of their neighbours' log(1 + degree)."""
 
-    count: np.ndarray  # type: ignore[assignment]
-    returning: np.ndarray  # the chance that two steps of a walk lead back to the node
-    mean: np.ndarray
-    spread: np.ndarray
-    least: np.ndarray
-    most: np.ndarray
+    count: Array
+    returning: Array  # the chance that two steps of a walk lead back to the node
+    mean: Array
+    spread: Array
+    least: Array
+    most: Array
 
 
 class Hops(NamedTuple):
     """In one relation: the mean of some columns over a node's neighbours, and over theirs but for the node itself."""
 
     degrees: Degrees
-    near: np.ndarray
-    far: np.ndarray
+    near: Array
+    far: Array
 
     def of(self, columns: slice) -> "Hops":
         return Hops(self.degrees, self.near[:, columns], self.far[:, columns])
 
 
-def around_columns(hops: Hops) -> np.ndarray:
+def around_columns(hops: Hops) -> Array:
     """From the neighbours' brief rows."""
-    count, _, *of_neighbours = hops.degrees
-    sums = np.arcsinh(hops.near * count[:, None])
-    return np.column_stack([hops.near, sums, hops.far, np.log1p(count), *of_neighbours])
+    xp, (count, _, *of_neighbours) = namespace(hops.near), hops.degrees
+    sums = xp.arcsinh(hops.near * count[:, None])
+    return xp.column_stack([hops.near, sums, hops.far, xp.log1p(count), *of_neighbours])
 
 
-def label_columns(hops: Hops) -> np.ndarray:
+def label_columns(hops: Hops) -> Array:
     """From messages that hold a label if it is known, whether it is, and that label or else a belief about it."""
-    width, count = hops.near.shape[1] // 2, hops.degrees.count[:, None]
-    labels, known, beliefs = np.split(hops.near * count, [width, width + 1], axis=1)
-    far_labels, far_known, far_beliefs = np.split(hops.far, [width, width + 1], axis=1)
+    xp, width, count = namespace(hops.near), hops.near.shape[1] // 2, hops.degrees.count[:, None]
+    labels, known, beliefs = xp.hsplit(hops.near * count, [width, width + 1])
+    far_labels, far_known, far_beliefs = xp.hsplit(hops.far, [width, width + 1])
     columns = [labels / (known + 0.5), far_labels / (far_known + 0.05), beliefs / count.clip(1), far_beliefs]
     # Taking a node's own label out of the second hop leaves rounding error, in which trees could read it.
-    return np.hstack([*columns, np.arcsinh(beliefs), np.log1p(known.clip(0))]).round(3) + np.float32(0)
+    return xp.hstack([*columns, xp.arcsinh(beliefs), xp.log1p(known.clip(0))]).round(decimals=3) + 0.0
+
+
+def _side_by_side(blocks: Sequence[Array]) -> Array:
+    return namespace(blocks[0]).hstack([cast(block, "float32") for block in blocks])
 
 
 @dataclass(frozen=True)
@@ -93,9 +98,9 @@ class Layout:
         names = np.array([name for name, _ in self.columns()], object)
         return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
-    def label_free(self, embedding: np.ndarray, own: np.ndarray, brief: np.ndarray, hops: Sequence[Hops]) -> np.ndarray:
+    def label_free(self, embedding: Array, own: Array, brief: Array, hops: Sequence[Hops]) -> Array:
         blocks = [embedding[:, : len(self.embedding)], own, *([] if self.is_tabular else [brief])]
-        return np.hstack([*blocks, *map(around_columns, hops)], dtype=np.float32)
+        return _side_by_side([*blocks, *map(around_columns, hops)])
 
-    def with_labels(self, label_free: np.ndarray, hops: Sequence[Hops]) -> np.ndarray:
-        return np.hstack([label_free, *map(label_columns, hops)], dtype=np.float32) if hops else label_free
+    def with_labels(self, label_free: Array, hops: Sequence[Hops]) -> Array:
+        return _side_by_side([label_free, *map(label_columns, hops)]) if hops else label_free

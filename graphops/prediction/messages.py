@@ -10,16 +10,17 @@ from graphops.embedding.passes import RowPass
 from graphops.graph import TEST, TargetKind
 from graphops.hashing import generator
 from graphops.io.labels import Target, unlabelled_rows
+from graphops.matrix.arrays import Array, beside, cast, index_for, namespace
 from graphops.partition.stored import StoredGraph
 from graphops.prediction.folds import Folds, Known
 from graphops.prediction.inputs import InputReader, Inputs
 from graphops.prediction.neighbourhood import spread
-from graphops.prediction.stack import Stack, fit_stack, under
+from graphops.prediction.stack import Stack, fit_stack, stored_on
 from graphops.predictors import PREDICTORS, Arrays, Examples, Role
 from graphops.run.units import Plan
 from graphops.sampling.plan import Context
 from graphops.scoring.calibration import as_matrix
-from graphops.store.bundle import Bundle, BundleRef
+from graphops.store.bundle import BundleRef
 from graphops.store.location import Location
 
 _CLIP = 4.0  # standard deviations of a real label
@@ -60,11 +61,11 @@ def fit_belief(examples: Examples, width: int) -> dict[str, np.ndarray]:
     return {**fit_stack(narrow, [PREDICTORS["linear"]()]).arrays, **code}
 
 
-def messages_of(belief: Arrays, kind: TargetKind, x: np.ndarray, labels: np.ndarray, is_sent: np.ndarray) -> np.ndarray:
-    values = Stack(belief, kind)(x)
-    values[is_sent] = as_matrix(labels[is_sent], values.shape[1])
-    coded = ((values - belief["code/mean"]) @ belief["code/matrix"]).clip(-_CLIP, _CLIP)
-    return np.column_stack([coded * is_sent[:, None], is_sent, coded]).astype(np.float32)
+def messages_of(belief: Arrays, kind: TargetKind, x: Array, labels: np.ndarray, is_sent: np.ndarray) -> Array:
+    values, sent = Stack(belief, kind)(x), beside(is_sent[:, None], x)
+    values[index_for(x, is_sent)] = cast(beside(as_matrix(labels[is_sent], values.shape[1]), x), "float32")
+    coded = ((values - beside(belief["code/mean"], x)) @ beside(belief["code/matrix"], x)).clip(-_CLIP, _CLIP)
+    return cast(namespace(x).hstack([coded * sent, sent, coded]), "float32")
 
 
 def with_messages(
@@ -79,18 +80,20 @@ def with_messages(
 ) -> Plan[Inputs]:
     width = inputs.layout.message_width * len(folds.models)
     open_rows = partial(_open_messages, inputs, target.kind, labels, folds, beliefs)
-    sent = yield from RowPass(context, open_rows, width, inputs.layout.width + target.columns).stored_in(folder)
+    rows = RowPass(context, open_rows, width, inputs.layout.width + target.columns)
+    sent = yield from rows.stored_in(context.workspace.beside_embedding(folder, rows.size))
     return replace(inputs, messages=(yield from spread(context, sent, inputs.around.relations)))
 
 
 def _open_messages(
     inputs: Inputs, kind: TargetKind, labels: Labels, folds: Folds, beliefs: Sequence[BundleRef]
-) -> Callable[[slice], np.ndarray]:
-    reader, fitted = InputReader(inputs), [under("belief/", Bundle(ref).arrays()) for ref in beliefs]
+) -> Callable[[slice], Array]:
+    reader = InputReader(inputs)
+    fitted = [stored_on(reader.device, ref, "belief/") for ref in beliefs]
 
-    def make(rows: slice) -> np.ndarray:
+    def make(rows: slice) -> Array:
         x, known = reader.label_free(rows, with_embedding=False), labels(np.arange(rows.start, rows.stop))
         copies = (messages_of(fitted[i], kind, x, known["labels"], folds.known_to(known, i)) for i in folds.models)
-        return np.hstack(list(copies))
+        return namespace(x).hstack(list(copies))
 
     return make

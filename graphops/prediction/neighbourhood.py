@@ -13,6 +13,7 @@ from graphops.embedding.operators import graph_operator
 from graphops.embedding.passes import ColumnPass, RowPass
 from graphops.embedding.source import Stored
 from graphops.graph import Rows, Shard
+from graphops.matrix.arrays import Array, beside, empty, is_on_host, namespace
 from graphops.matrix.tiled import Matrix
 from graphops.partition.stored import StoredGraph
 from graphops.partition.transpose import transposed
@@ -59,10 +60,16 @@ def as_sparse(edges: Shard, columns: int) -> Any:
     return csr_array((weights, edges.indices, edges.indptr), shape=(edges.size, columns))
 
 
-def neighbour_means(edges: Shard, rows: np.ndarray) -> np.ndarray:
+def neighbour_means(edges: Shard, rows: Array) -> Array:
     """Weighted, and 0 for a node without edges."""
     shares = inverse(edges.weight_sums()).astype(np.float32)
-    return as_sparse(edges, len(rows)).astype(np.float32) @ rows * shares[:, None]
+    if is_on_host(rows):
+        return as_sparse(edges, len(rows)).astype(np.float32) @ rows * shares[:, None]
+    from torch.nn.functional import embedding_bag
+
+    weights = np.repeat(shares, edges.degrees) * (1 if edges.weights is None else edges.weights)
+    indices, offsets, weights = (beside(each, rows) for each in (edges.indices.astype(int), edges.indptr, weights))
+    return embedding_bag(indices, rows, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True)
 
 
 def degree_statistics(edges: Shard, log_degrees: np.ndarray, returning: np.ndarray) -> Degrees:
@@ -104,19 +111,21 @@ class Spread:
     relations: tuple[Relation, ...]
     means: tuple[tuple[Matrix, Matrix], ...]
 
-    def open(self) -> Callable[..., list[Hops]]:
-        own = self.own.open() if self.own else None
-        degrees = [relation.degrees.open() for relation in self.relations]
-        means = [(near.open(), twice.open()) for near, twice in self.means]
+    def open(self, device: str) -> Callable[..., list[Hops]]:
+        own = self.own.open(device=device) if self.own else None
+        degrees = [relation.degrees.open(device=device) for relation in self.relations]
+        means = [(near.open(device=device), twice.open(device=device)) for near, twice in self.means]
 
         def read(rows: Rows, columns: slice = slice(None)) -> list[Hops]:
             found = [Degrees(*reader.rows(rows).T) for reader in degrees]
             if own is None:
-                return [Hops(each, *[np.empty((len(each.count), 0), np.float32)] * 2) for each in found]
+                return [Hops(each, *[empty((len(each.count), 0), "float32", device)] * 2) for each in found]
             itself, hops = own[rows, columns], []
             for each, (near, twice) in zip(found, means, strict=True):
                 back = each.returning[:, None]
-                far = np.where(back < 0.999, (twice[rows, columns] - back * itself) / (1 - back).clip(1e-3), 0)
+                far = namespace(back).where(
+                    back < 0.999, (twice[rows, columns] - back * itself) / (1 - back).clip(1e-3), 0
+                )
                 hops.append(Hops(each, near[rows, columns], far))
             return hops
 
@@ -128,7 +137,8 @@ def spread(context: Context, rows: Stored | None, relations: Sequence[Relation])
         assert rows
         operator = partial(graph_operator, Propagation(rows, NeighbourMean()), relation.graph)
         layers = ColumnPass(context, rows, {1: [ALL_ROWS], 2: [ALL_ROWS]}, operator)
-        parts = refs((yield from run_units(layers.units(context.workspace.folder("spread", rows, relation.graph)))))
+        folder = context.workspace.folder("spread", rows, relation.graph)
+        parts = refs((yield from run_units(layers.units(context.workspace.beside_embedding(folder, layers.size)))))
         return Matrix(f"1/{ALL_ROWS}", rows.matrix.shape, parts), Matrix(f"2/{ALL_ROWS}", rows.matrix.shape, parts)
 
     means = yield from side_by_side(map(along, relations if rows else ()))

@@ -10,6 +10,7 @@ from graphops.embedding.model import copy_arrays
 from graphops.embedding.source import Stored
 from graphops.graph import Rows
 from graphops.io.features import Features
+from graphops.matrix.arrays import Array, empty
 from graphops.prediction.layout import DEGREES
 from graphops.run.units import Plan, Unit, run_unit, side_by_side
 from graphops.sampling.plan import Context
@@ -25,11 +26,11 @@ class OwnColumns:
     full: Stored | None = None
     brief: Stored | None = None
 
-    def read(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, rows: Rows, count: int, device: str) -> tuple[Array, Array]:
         if not (self.full and self.brief):
-            return np.empty((count, 0), np.float32), np.empty((count, 0), np.float32)
-        full = self.full.matrix.open().rows(rows)
-        return full, full if self.brief is self.full else self.brief.matrix.open().rows(rows)
+            return empty((count, 0), "float32", device), empty((count, 0), "float32", device)
+        full = self.full.matrix.open(device=device).rows(rows)
+        return full, full if self.brief is self.full else self.brief.matrix.open(device=device).rows(rows)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Their fits, for a saved model."""

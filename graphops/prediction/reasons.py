@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.graph import TargetKind
+from graphops.matrix.arrays import Array, beside, cast, device_of, empty, index_for, on_host
 
 MOST_REASONS = 20
 
@@ -17,21 +18,22 @@ class Reason(TypedDict):
 
 
 def effects(
-    model: Callable[[np.ndarray], np.ndarray],
-    x: np.ndarray,
+    model: Callable[[Array], Array],
+    x: Array,
     typical: np.ndarray,
     groups: Mapping[str, np.ndarray],
     kind: TargetKind,
 ) -> np.ndarray:
     """Shape (rows, groups): on the probability of each row's likeliest class, or on the first real target."""
-    output, changed = model(x), x.copy()
-    at = np.arange(len(x)), 0 if kind == "real" else output.argmax(axis=1)
-    found = np.empty((len(x), len(groups)), np.float32)
+    output, changed = model(x), cast(x, "float32", copy=True)
+    at = beside(np.arange(len(x)), x), 0 if kind == "real" else output.argmax(axis=1)
+    found = empty((len(x), len(groups)), "float32", device_of(x))
     for number, columns in enumerate(groups.values()):
-        changed[:, columns] = typical[columns]
+        index = index_for(x, columns)
+        changed[:, index] = beside(typical[columns], x)
         found[:, number] = output[at] - model(changed)[at]
-        changed[:, columns] = x[:, columns]
-    return found
+        changed[:, index] = x[:, index]
+    return on_host(found)
 
 
 def importance(found: np.ndarray, names: list[str]) -> list[Reason]:

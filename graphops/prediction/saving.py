@@ -13,6 +13,8 @@ from graphops.embedding.model import copy_arrays
 from graphops.errors import InputError
 from graphops.graph import is_labelled
 from graphops.io.labels import Target, unlabelled_rows
+from graphops.matrix.arrays import all_on_host, namespace
+from graphops.matrix.halves import halved
 from graphops.partition.stored import StoredGraph
 from graphops.prediction.folds import Folds, Known
 from graphops.prediction.inputs import InputReader, label_free_inputs
@@ -69,22 +71,21 @@ def open_labels(models: Models) -> Callable[[slice], Values]:
 
 def open_passed_on(graph: StoredGraph, models: Models) -> Callable[[slice], Values]:
     inputs, reader = models.inputs, InputReader(models.inputs)
-    around, last = inputs.around.open(), models.folds.count
+    around, last = inputs.around.open(reader.device), models.folds.count
     assert inputs.messages and inputs.messages.own
-    sent, width = inputs.messages.own.open(), inputs.layout.message_width
+    sent, width = inputs.messages.own.open(device=reader.device), inputs.layout.message_width
 
     def values(rows: slice) -> Values:
-        hops, brief = around(rows), inputs.own.read(rows, rows.stop - rows.start)[1]
+        hops, brief = around(rows), inputs.own.read(rows, rows.stop - rows.start, reader.device)[1]
         near = [
             block
             for pair in zip(hops, reader.messages(rows, last), strict=True)
             for block in (pair[0].near, pair[1].near)
         ]
-        return graph.take("keys", np.arange(rows.start, rows.stop)), {
-            "log_degree": np.log1p(sum(each.degrees.count for each in hops)),
-            "own": np.hstack([brief, sent[rows, slice(last * width, None)]]),
-            "near": np.hstack(near),
-        }
+        xp, own = namespace(brief), [brief, sent[rows, slice(last * width, None)]]
+        found = [xp.log1p(sum(each.degrees.count for each in hops)), halved(xp.hstack(own)), halved(xp.hstack(near))]
+        keys = graph.take("keys", np.arange(rows.start, rows.stop))
+        return keys, dict(zip(("log_degree", "own", "near"), all_on_host(found), strict=True))
 
     return values
 

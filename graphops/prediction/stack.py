@@ -8,8 +8,11 @@ import numpy as np
 
 from graphops.graph import TargetKind
 from graphops.hashing import generator
+from graphops.matrix.arrays import Array, all_on_host, beside, cast
+from graphops.matrix.device_copies import stored_array
 from graphops.predictors import PREDICTORS, Arrays, Examples, Predictor
 from graphops.scoring.calibration import Blend, activate, fit_blend
+from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
 _SPREADS = (0.35, 0.2)  # how far the weights and the bias are expected to be from an even blend
 _SLIGHT_SHARE = 0.08  # a predictor with less of the weight is not worth running
@@ -21,6 +24,17 @@ def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
 
 def prefixed(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
     return {prefix + name: values for name, values in arrays.items()}
+
+
+def add_arrays(writer: BundleWriter, arrays: Arrays) -> None:
+    for name, values in zip(arrays, all_on_host(arrays.values()), strict=True):
+        writer.add(name, values)
+
+
+def stored_on(device: str, ref: BundleRef, prefix: str) -> Arrays:
+    """The matrices on the device, and the small arrays on the host."""
+    found = Bundle(ref).arrays(prefix)
+    return found | {name: stored_array(device, ref, prefix + name) for name, each in found.items() if each.ndim == 2}
 
 
 def predictors_for(model: str, examples: Examples) -> list[Predictor]:
@@ -44,14 +58,14 @@ class Stack:
     def used(self) -> list[str]:
         return [name for name in self.members if self.arrays[f"{name}/weight"][0]] or self.members[:1]
 
-    def member_logits(self, name: str, x: np.ndarray) -> np.ndarray:
+    def member_logits(self, name: str, x: Array) -> Array:
         return PREDICTORS[name]().logits(under(f"{name}/", self.arrays), x)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Probabilities, or the values of real targets."""
-        terms = (self.arrays[f"{name}/weight"] * self.member_logits(name, x) for name in self.used)
-        output = activate(sum(terms, self.arrays["bias"]), self.kind)
-        return (output * self.arrays["scale"] + self.arrays["shift"]).astype(np.float32)
+    def __call__(self, x: Array) -> Array:
+        """Probabilities, or the values of real targets, on the device of `x`."""
+        bias, scale, shift = (beside(self.arrays[name], x) for name in ("bias", "scale", "shift"))
+        terms = (float(self.arrays[f"{name}/weight"][0]) * self.member_logits(name, x) for name in self.used)
+        return cast(activate(sum(terms, bias), self.kind) * scale + shift, "float32")
 
 
 class Trial(NamedTuple):
@@ -84,9 +98,9 @@ def fit_stack(examples: Examples, predictors: Sequence[Predictor]) -> Stack:
     return Stack(arrays, examples.kind)
 
 
-def try_stack(stack: Stack, x: np.ndarray, y: np.ndarray) -> Trial:
+def try_stack(stack: Stack, x: Array, y: np.ndarray) -> Trial:
     targets = (y - stack.arrays["shift"]) / stack.arrays["scale"] if stack.kind == "real" else y
-    logits = {name: stack.member_logits(name, x) for name in stack.members}
+    logits = dict(zip(stack.members, all_on_host(stack.member_logits(name, x) for name in stack.members), strict=True))
     return Trial(logits, targets, {name: int(stack.arrays[f"{name}/effort"][0]) for name in stack.members})
 
 

@@ -10,11 +10,24 @@ import numpy as np
 from graphops.embedding.embedded import Embedded
 from graphops.errors import InputError
 from graphops.io.labels import Target
+from graphops.matrix.arrays import Array, all_on_host, on_host, take_rows
+from graphops.matrix.device_copies import add_array, stored_array
 from graphops.prediction.folds import LEAST_LABELS, NO_MODEL, Folds, Known, period_starts
 from graphops.prediction.inputs import InputReader, Inputs, label_free_inputs
 from graphops.prediction.messages import GraphLabels, Labels, fit_belief, with_messages
-from graphops.prediction.stack import Stack, Trial, fit_stack, predictors_for, prefixed, refit_stack, try_stack, under
-from graphops.predictors import PREDICTORS, Examples, Role
+from graphops.prediction.stack import (
+    Stack,
+    Trial,
+    add_arrays,
+    fit_stack,
+    predictors_for,
+    prefixed,
+    refit_stack,
+    stored_on,
+    try_stack,
+    under,
+)
+from graphops.predictors import PREDICTORS, Examples, Moments, Role
 from graphops.run.units import Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.sampling.labelled import TAUGHT
 from graphops.sampling.plan import Context
@@ -49,20 +62,21 @@ class Models:
 class Answerer:
     def __init__(self, models: Models, part: str) -> None:
         self._models, self.reader = models, InputReader(models.inputs)
-        self.stacks = [Stack(Bundle(ref).arrays(part), models.target.kind) for ref in models.stacks]
+        self.stacks = [Stack(stored_on(self.reader.device, ref, part), models.target.kind) for ref in models.stacks]
 
-    def rows(self, nodes: np.ndarray, label_free: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, Stack]]:
+    def rows(self, nodes: np.ndarray, label_free: Array) -> list[tuple[np.ndarray, Array, Stack]]:
         """For each model that answers some of `nodes`: their positions, their inputs, and its stack."""
         models = self._models.folds.answered_by(self._models.labels(nodes))
         own = [(np.flatnonzero(models == model), model) for model in np.unique(models[models != NO_MODEL]).tolist()]
-        return [(at, self.reader.complete(label_free[at], nodes[at], i), self.stacks[i]) for at, i in own]
+        return [(at, self.reader.complete(take_rows(label_free, at), nodes[at], i), self.stacks[i]) for at, i in own]
 
-    def __call__(self, nodes: np.ndarray, label_free: np.ndarray) -> np.ndarray:
+    def __call__(self, nodes: np.ndarray, label_free: Array) -> np.ndarray:
         target = self._models.target
         knowing_nothing = {"classes": 1 / target.columns, "multilabel": 0.5, "real": np.nan}[target.kind]
         output = np.full((len(nodes), target.columns), knowing_nothing, np.float32)
-        for at, x, stack in self.rows(nodes, label_free):
-            output[at] = stack(x)
+        asked = self.rows(nodes, label_free)
+        for (at, _, _), answers in zip(asked, all_on_host(stack(x) for _, x, stack in asked), strict=True):
+            output[at] = answers
         return output
 
 
@@ -82,7 +96,10 @@ def train(context: Context, result: Embedded, model: str) -> Plan[Models]:
     declared: dict[str, Any] = {"on_actor": True, "holds": holds, "advice": "lower predict.rows"}
 
     gather = partial(_gather, context=context, inputs=inputs)
-    taught = yield from run_unit(Unit(folder / "rows.json", gather, disk=4 * count * inputs.layout.width, **declared))
+    size = 4 * count * inputs.layout.width
+    taught = yield from run_unit(
+        Unit(workspace.beside_embedding(folder, size) / "rows.json", gather, disk=size, **declared)
+    )
     lesson = _Lesson(context, target, folds, inputs, taught.ref, model)
     beliefs: tuple[BundleRef, ...] = ()
     if inputs.layout.relations:
@@ -120,14 +137,15 @@ def _screen(writer: BundleWriter, context: Context, result: Embedded) -> bool:
     target, rows = context.graph.target, slice(_SCREENED_ROWS)
     assert target
     y = context.samples.known(TAUGHT)["labels"][rows]
-    output = leave_one_out(result.open(TAUGHT)(rows).values, as_matrix(y, target.columns), context.workspace.seed)
+    h = result.open_on(result.device, TAUGHT)(rows).values
+    output = on_host(leave_one_out(h, as_matrix(y, target.columns), context.workspace.seed))
     found = grade_ranking(target.kind, output, y)
     chance = (found.chance.value or 0) if found.chance else 0
     return 1 - (found.estimate.value or 0) <= (1 - _AS_GOOD_AS_PERFECT) * (1 - chance)
 
 
 def _gather(writer: BundleWriter, context: Context, inputs: Inputs) -> None:
-    writer.add("x", InputReader(inputs).label_free(context.samples.rows(TAUGHT)))
+    add_array(writer, "x", InputReader(inputs).label_free(context.samples.rows(TAUGHT)))
 
 
 @dataclass(frozen=True)
@@ -140,9 +158,8 @@ class _Lesson:
     model: str
 
     def fit_belief(self, writer: BundleWriter, model: int) -> None:
-        examples = self._examples(Bundle(self.label_free).array("x"), model)
-        for name, values in fit_belief(examples, self.inputs.layout.label_width).items():
-            writer.add(f"belief/{name}", values)
+        belief = fit_belief(self._examples(self._label_free(), model), self.inputs.layout.label_width)
+        add_arrays(writer, prefixed("belief/", belief))
 
     def fit_fold(self, writer: BundleWriter, model: int) -> None:
         x, known = self._rows(model), _taught(self.context)
@@ -153,18 +170,16 @@ class _Lesson:
             else:
                 predictors = [each for each in predictors_for("auto", given) if each.name != "mlp"]
             stack = fit_stack(given, predictors)
-            trial = try_stack(stack, x[unseen], known["labels"][unseen])
+            trial = try_stack(stack, take_rows(x, unseen), known["labels"][unseen])
             arrays = prefixed(part, stack.arrays) | prefixed(f"tried/{part}", {**trial.logits, "y": trial.y})
-            for name, values in arrays.items():
-                writer.add(name, values)
+            add_arrays(writer, arrays)
 
     def fit_all(self, writer: BundleWriter, by_fold: Sequence[BundleRef]) -> None:
         examples = self._examples(self._rows(self.folds.count), self.folds.count)
         for part, given in self._parts(examples).items():
             trials = [_trial(Bundle(ref), part) for ref in by_fold]
-            for name, values in refit_stack(given, trials).arrays.items():
-                writer.add(part + name, values)
-        writer.add("typical", examples.x.mean(axis=0))
+            add_arrays(writer, prefixed(part, refit_stack(given, trials).arrays))
+        writer.add("typical", examples.moments.mean.astype(np.float32))
         writer.add("shares", as_matrix(examples.y, examples.columns).mean(axis=0, dtype=np.float64))
 
     def _parts(self, examples: Examples) -> dict[str, Examples]:
@@ -176,24 +191,27 @@ class _Lesson:
         own.roles[own.having(Role.OWN)[-1]] = 0  # the degree
         return {"main/": examples, "own/": own}
 
-    def _rows(self, model: int) -> np.ndarray:
-        label_free = Bundle(self.label_free).array("x")
-        return InputReader(self.inputs).complete(label_free, self.context.samples.rows(TAUGHT), model)
+    def _label_free(self) -> Array:
+        return stored_array(self.context.workspace.device, self.label_free, "x")
 
-    def _examples(self, x: np.ndarray, model: int) -> Examples:
+    def _rows(self, model: int) -> Array:
+        return InputReader(self.inputs).complete(self._label_free(), self.context.samples.rows(TAUGHT), model)
+
+    def _examples(self, x: Array, model: int) -> Examples:
         workspace, known = self.context.workspace, _taught(self.context)
         rows = self.folds.known_to(known, model)
         if len(rows) < LEAST_LABELS or rows.sum() < 3:
             raise InputError(f"predict needs at least {LEAST_LABELS} labels to learn from, and has {len(rows)}")
+        x = take_rows(x, rows)
         return Examples(
-            x=x[rows],
+            x=x,
+            moments=Moments.of(x),
             roles=self.inputs.layout.roles()[: x.shape[1]],
             y=known["labels"][rows],
             kind=self.target.kind,
             columns=self.target.columns,
             held=np.zeros(int(rows.sum()), bool),
             seed=workspace.seed ^ model,
-            device=workspace.device,
         )
 
 

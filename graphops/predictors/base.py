@@ -8,11 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.graph import TargetKind
+from graphops.matrix.arrays import (
+    Array,
+    all_on_host,
+    beside,
+    column_means,
+    column_variances,
+    device_of,
+    take_columns,
+    zeros,
+)
 from graphops.registry import Method
 
 _ROWS_FOR_A_COLUMN = 8
 
-Arrays = Mapping[str, np.ndarray]
+Arrays = Mapping[str, Array]
 
 
 class Role(IntFlag):
@@ -26,18 +36,29 @@ class Role(IntFlag):
     LABELS = 32  # it is made from the neighbours' labels
 
 
+class Moments(NamedTuple):
+    """Of each column."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+
+    @staticmethod
+    def of(x: Array) -> "Moments":
+        return Moments(*all_on_host([column_means(x), column_variances(x) ** 0.5]))
+
+
 @dataclass(frozen=True)
 class Examples:
     """Real targets are standardised. The rows that `held` marks must not be fitted, but may say when to stop."""
 
-    x: np.ndarray
+    x: Array  # on the job's device
+    moments: Moments
     roles: np.ndarray
     y: np.ndarray
     kind: TargetKind
     columns: int
     held: np.ndarray
     seed: int
-    device: str = "cpu"
 
     def having(self, role: Role, *, but: Role | None = None) -> np.ndarray:
         return np.flatnonzero((self.roles & role > 0) & (self.roles & (but or 0) == 0))
@@ -59,7 +80,7 @@ class Examples:
 
     def scaling(self, shares: Mapping[Role, float], *, with_copies: bool = False) -> tuple[np.ndarray, ...]:
         """The columns, means and factors that give each role's centred block a typical length of its share."""
-        mean, spread = self.x.mean(axis=0, dtype=np.float64), self.x.std(axis=0, dtype=np.float64)
+        mean, spread = self.moments
         factors = np.zeros(len(mean))
         for role, share in shares.items():
             block = self.having(role, but=None if with_copies else Role.COPY)
@@ -71,8 +92,18 @@ class Examples:
         return used, mean[used].astype(np.float32), factors[used].astype(np.float32)
 
 
+def scaled_columns(x: Array, used: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> Array:
+    """By `Examples.scaling`. If no column is used, there is one of zeros."""
+    if not len(used):
+        return zeros((len(x), 1), "float32", device_of(x))
+    scaled = take_columns(x, used)
+    scaled -= beside(mean, x)
+    scaled *= beside(factors, x)
+    return scaled
+
+
 class Fit(NamedTuple):
-    arrays: Arrays
+    arrays: Arrays  # on any device
     held_logits: np.ndarray  # for the rows that were held
     effort: int = 0  # the epochs or rounds that it stopped at
 
@@ -87,6 +118,6 @@ class Predictor(Method):
         """Without held rows it runs for `effort`."""
         raise NotImplementedError
 
-    def logits(self, fitted: Arrays, x: np.ndarray) -> np.ndarray:
-        """Or the values of real targets."""
+    def logits(self, fitted: Arrays, x: Array) -> Array:
+        """Or the values of real targets, on the device of `x`."""
         raise NotImplementedError

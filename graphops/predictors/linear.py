@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.hashing import generator
-from graphops.predictors.base import Arrays, Examples, Fit, Predictor, Role
+from graphops.matrix.arrays import Array, all_on_host, beside
+from graphops.predictors.base import Arrays, Examples, Fit, Predictor, Role, scaled_columns
 from graphops.scoring.calibration import Blend, as_matrix, fit_blend, prior_logits
 from graphops.scoring.ridge import MAX_COLUMNS, Ridge
 
@@ -44,18 +45,20 @@ class Linear(Predictor):
             left_out, matrix, bias = slope * left_out + shift, slope * matrix, slope * (bias - mean) + shift
         return Fit({"matrix": matrix.astype(np.float32), "bias": bias.astype(np.float32)}, left_out[examples.held])
 
-    def logits(self, fitted: Arrays, x: np.ndarray) -> np.ndarray:
-        return x @ fitted["matrix"] + fitted["bias"]
+    def logits(self, fitted: Arrays, x: Array) -> Array:
+        return x @ beside(fitted["matrix"], x) + beside(fitted["bias"], x)
 
 
 def _ridge(examples: Examples, y: np.ndarray, scaling: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
     """Each row's left-out prediction, and the matrix and bias for rows as they come."""
     used, mean, factors = scaling
-    x, mixing = (examples.x[:, used] - mean) * factors, None
+    x, mixing = scaled_columns(examples.x, used, mean, factors), None
     if min(x.shape) > 2 * MAX_COLUMNS:
         mixing = generator(examples.seed, "ridge").standard_normal((len(used), MAX_COLUMNS), np.float32)
-    ridge = Ridge(np.ones((len(x), 1)) if not len(used) else x if mixing is None else x @ mixing, y)
-    matrix, coefficients = np.zeros((len(examples.roles), y.shape[1])), ridge.coefficients()
+        x = x @ beside(mixing, x)
+    ridge = Ridge(x, y)
+    left_out, coefficients, intercept = all_on_host([ridge.left_out(), ridge.coefficients(), ridge.intercept])
+    matrix = np.zeros((len(examples.roles), y.shape[1]))
     if len(used):
         matrix[used] = factors[:, None] * (coefficients if mixing is None else mixing @ coefficients)
-    return ridge.left_out(), matrix, ridge.intercept - mean @ matrix[used]
+    return left_out, matrix, intercept - mean @ matrix[used]

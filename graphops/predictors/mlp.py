@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.hashing import generator
-from graphops.predictors.base import Arrays, Examples, Fit, Predictor, Role
+from graphops.matrix.arrays import Array, beside, namespace, on_host, take_columns, take_rows
+from graphops.predictors.base import Arrays, Examples, Fit, Predictor, Role, scaled_columns
 
 _LEAST_LABELS = 200
 _WIDE = 128  # past this many columns, no single one should be relied on
@@ -26,27 +27,24 @@ class Mlp(Predictor):
         from graphops.scoring.mlp import MlpSettings, train_mlp
 
         used, mean, factors = (examples.without(Role.LABELS) if examples.can_memorise else examples).scaling(_SHARES)
-        x = examples.x[:, used]
-        x -= mean
-        x *= factors
-        spread = np.sqrt(np.einsum("ij,ij->", x, x, dtype=np.float64) / max(x.size, 1)) or 1.0
-        x /= np.float32(spread)
+        if len(used):  # values of order one
+            factors /= np.float32(np.sqrt(np.square(examples.moments.spread[used] * factors).mean()))
         rate, dropout = (1e-3, 0.5) if len(used) > _WIDE else (2e-3, 0.0)
         settings = MlpSettings(rate, effort or 100, least_steps=16, input_dropout=dropout, averaging=0.97)
         weights, epochs = train_mlp(
-            x if len(used) else np.zeros((len(x), 1), np.float32),
+            scaled_columns(examples.x, used, mean, factors),
             examples.y,
             examples.kind,
             examples.columns,
             settings,
             stopping=examples.held,
             random=generator(examples.seed, "mlp"),
-            device=examples.device,
         )
-        weights["first"] = weights["first"][: len(used)] * (factors / np.float32(spread))[:, None]
+        weights["first"] = weights["first"][: len(used)] * beside(factors[:, None], examples.x)
         arrays = weights | {"used": used, "mean": mean}
-        return Fit(arrays, self.logits(arrays, examples.x[examples.held]), epochs)
+        return Fit(arrays, on_host(self.logits(arrays, take_rows(examples.x, examples.held))), epochs)
 
-    def logits(self, fitted: Arrays, x: np.ndarray) -> np.ndarray:
-        hidden = (x[:, fitted["used"]] - fitted["mean"]) @ fitted["first"] + fitted["first_bias"]
-        return np.maximum(hidden, 0, out=hidden) @ fitted["last"] + fitted["last_bias"]
+    def logits(self, fitted: Arrays, x: Array) -> Array:
+        placed = {name: beside(fitted[name], x) for name in ("mean", "first", "first_bias", "last", "last_bias")}
+        hidden = (take_columns(x, fitted["used"]) - placed["mean"]) @ placed["first"] + placed["first_bias"]
+        return namespace(x).clip(hidden, 0, None, out=hidden) @ placed["last"] + placed["last_bias"]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphops.matrix.arrays import Array, beside, on_host, take_columns
 from graphops.predictors.base import Arrays, Examples, Fit, Predictor, Role
 
 _LEAST_LABELS = 200
@@ -28,7 +29,7 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Trees(Predictor):
-    """Boosted trees, by LightGBM, on the columns that each mean something alone. They are kept as its text."""
+    """LightGBM on the CPU, over the columns that each mean something alone. The trees are kept as its text."""
 
     name = "trees"
     order = 2
@@ -45,29 +46,34 @@ class Trees(Predictor):
             tasks = [(examples.y, many if examples.columns > 2 else {"objective": "binary"})]
         else:
             tasks = [(y, {"objective": "l2" if examples.kind == "real" else "binary"}) for y in examples.y.T]
-        boosters = [_train(examples, used, y, settings, effort) for y, settings in tasks]
+        x = on_host(take_columns(examples.x, used))
+        boosters = [_train(examples, x, y, settings, effort) for y, settings in tasks]
         arrays = {
             f"text{i}": np.frombuffer(each.model_to_string().encode(), np.uint8) for i, each in enumerate(boosters)
         }
         arrays |= {"used": used, "columns": np.array([examples.columns, len(boosters)])}
         rounds = np.mean([each.best_iteration or each.current_iteration() for each in boosters])
-        return Fit(arrays, self.logits(arrays, examples.x[examples.held]), int(rounds))
+        return Fit(arrays, _logits(arrays, x[examples.held]), int(rounds))
 
-    def logits(self, fitted: Arrays, x: np.ndarray) -> np.ndarray:
-        columns, count = fitted["columns"]
-        if not len(x):
-            return np.empty((0, columns), np.float32)
-        narrow, boosters = x[:, fitted["used"]], (_booster(fitted[f"text{i}"].tobytes()) for i in range(count))
-        scores = np.column_stack([each.predict(narrow, raw_score=True, num_threads=1) for each in boosters])
-        return (scores if scores.shape[1] == columns else scores * [-0.5, 0.5]).astype(np.float32)
+    def logits(self, fitted: Arrays, x: Array) -> Array:
+        return beside(_logits(fitted, on_host(take_columns(x, fitted["used"]))), x)
 
 
-def _train(examples: Examples, used: np.ndarray, y: np.ndarray, task: dict[str, Any], effort: int | None) -> Any:
+def _logits(fitted: Arrays, narrow: np.ndarray) -> np.ndarray:
+    columns, count = fitted["columns"]
+    if not len(narrow):
+        return np.empty((0, columns), np.float32)
+    boosters = (_booster(fitted[f"text{i}"].tobytes()) for i in range(count))
+    scores = np.column_stack([each.predict(narrow, raw_score=True, num_threads=1) for each in boosters])
+    return (scores if scores.shape[1] == columns else scores * [-0.5, 0.5]).astype(np.float32)
+
+
+def _train(examples: Examples, x: np.ndarray, y: np.ndarray, task: dict[str, Any], effort: int | None) -> Any:
     import lightgbm
 
-    x, held = examples.x[:, used], examples.held
+    held = examples.held
     settings = _SETTINGS | task | {"seed": examples.seed % 2**31, "min_data_in_leaf": min(20, len(y) // 10 + 1)}
-    if len(used) < 10:  # a share of so few would leave most trees blind
+    if x.shape[1] < 10:  # a share of so few would leave most trees blind
         settings["feature_fraction"] = 1.0
     fitted = lightgbm.Dataset(x[~held], y[~held], params=settings)
     if not held.any():

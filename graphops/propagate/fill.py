@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from graphops.graph import Table2D, blocks
-from graphops.hashing import GOLDEN, MIXING_STEPS, salt
+from graphops.matrix.arrays import DeviceTable, read_on
 from graphops.matrix.devices import to_tensor
-from graphops.matrix.norf import NORF_BLOCK, SIGNS_OF_BYTE, Signs, norf_bytes
+from graphops.matrix.norf import Signs, norf_bytes
 from graphops.propagate.kernels.cpu import Bits
 from graphops.propagate.operator import Operator
 
@@ -17,11 +17,8 @@ _DEVICE_ROWS = 1 << 18
 
 def fill(slab: Tensor, source: Table2D, columns: slice, operator: Operator | None) -> None:
     conjugate, places = (operator.conjugate, operator.places) if operator else (None, None)
-    for rows in blocks(0, len(slab), _DEVICE_ROWS if slab.is_cuda and isinstance(source, Signs) else _HOST_ROWS):
-        if slab.is_cuda and isinstance(source, Signs):
-            values = signs_on(slab.device, source, rows, columns)
-        else:
-            values = to_tensor(source[rows, columns], slab.device)
+    for rows in blocks(0, len(slab), _DEVICE_ROWS if slab.is_cuda and isinstance(source, DeviceTable) else _HOST_ROWS):
+        values = to_tensor(read_on(str(slab.device), source, rows, columns), slab.device)
         if conjugate is not None:
             values = values * to_tensor(conjugate[rows, None], slab.device)
         slab[rows if places is None else to_tensor(places[rows])] = values.to(slab.dtype)
@@ -39,17 +36,3 @@ def as_bits(source: Table2D, columns: slice, operator: Operator, dtype: torch.dt
         found = norf_bytes(source.keys[rows], source.seed, columns.start, columns.stop)
         packed[rows if operator.places is None else operator.places[rows]] = found
     return Bits(torch.from_numpy(packed), torch.tensor(source.magnitude).to(dtype).item())
-
-
-def signs_on(device: torch.device, source: Signs, rows: slice, columns: slice) -> Tensor:
-    """`source[rows, columns]`, of which only the keys cross to the device. Signed integers wrap as unsigned ones do."""
-    words = range(columns.start // NORF_BLOCK, -(-columns.stop // NORF_BLOCK))
-    salts = np.array([salt(source.seed, "norf", word) for word in words]).view(np.int64)
-    mixed = to_tensor(source.keys[rows, None].view(np.int64), device) ^ to_tensor(salts, device)
-    mixed += int(GOLDEN.view(np.int64))
-    for shift, factor in MIXING_STEPS:
-        mixed ^= (mixed >> shift) & ((1 << 64 - shift) - 1)
-        mixed *= int(factor.view(np.int64))
-    values = to_tensor(SIGNS_OF_BYTE * np.float32(source.magnitude), device)[mixed.view(torch.uint8).int()].flatten(1)
-    first = columns.start % NORF_BLOCK
-    return values[:, first : first + columns.stop - columns.start]

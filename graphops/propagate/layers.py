@@ -1,7 +1,7 @@
 """Running a range of columns through every layer, one slab at a time."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +10,14 @@ from torch import Tensor
 
 from graphops.errors import overflow_error
 from graphops.graph import Rows, Table2D, blocks
-from graphops.matrix.devices import allocate, to_tensor
+from graphops.matrix.arrays import Array
+from graphops.matrix.devices import allocate, as_array, free_bytes, to_tensor
 from graphops.propagate.fill import as_bits, fill
 from graphops.propagate.kernels import kernel_for
 from graphops.propagate.kernels.cpu import CompiledKernel
 from graphops.propagate.kernels.llvm import converts_halves
 from graphops.propagate.operator import Operator, needed_rows
-from graphops.propagate.slabs import NARROWEST_SLAB, padded, widest_slab, width_on_gpu
+from graphops.propagate.slabs import padded, widest_slab, width_on_gpu
 
 # Powers of two: a slab is rescaled to the second before a layer could take it past the first.
 _RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
@@ -36,8 +37,8 @@ class Slab:
     values: Tensor
     operator: Operator | None
 
-    def __getitem__(self, rows: Rows) -> np.ndarray:
-        """In the slab's own precision."""
+    def __getitem__(self, rows: Rows) -> Array:
+        """In the slab's own precision, and on its device. A GPU's outlast the slab."""
         conjugate, places = (self.operator.conjugate, self.operator.places) if self.operator else (None, None)
         at, device = rows if places is None else places[rows], self.values.device
         chosen = self.values[at] if isinstance(at, slice) else self.values.index_select(0, to_tensor(at, device))
@@ -45,7 +46,9 @@ class Slab:
             chosen = (chosen / to_tensor(conjugate[rows, None], device)).to(chosen.dtype)
             if chosen.dtype == torch.float16:
                 _log2_of_largest(chosen)  # it raises where the division has left the range
-        return chosen.cpu().numpy()
+        elif isinstance(at, slice) and chosen.is_cuda:
+            chosen = chosen.clone()
+        return as_array(chosen)
 
 
 def propagate(
@@ -69,8 +72,7 @@ def propagate(
     nodes, dtype = source.shape[0], getattr(torch, precision)
     width = min(width, widest_slab(device.type, precision), columns.stop - columns.start)
     if device.type == "cuda":
-        torch.cuda.empty_cache()
-        width = width_on_gpu(nodes, width, precision, torch.cuda.mem_get_info(device)[0])
+        width = width_on_gpu(nodes, width, precision, free_bytes(device))
     elif dtype == torch.float16 and not converts_halves():
         raise TooLittleRange
     ceiling, reset = _RANGES[dtype]
@@ -108,28 +110,16 @@ def propagate(
                 yield Slab(layer, slab_columns, exponent, slabs[0][:, :used], operator)
 
 
-def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
-    """Calls `work(width)`, with half the width each time that the GPU runs out of memory. Returns the width used."""
-    while True:
-        try:
-            work(width)
-            return width
-        except torch.OutOfMemoryError:
-            if width <= NARROWEST_SLAB:
-                raise
-        width = max(width // 2, NARROWEST_SLAB)
-        torch.cuda.empty_cache()
-
-
 def _is_precise(slab: Tensor) -> bool:
     """Whether every row's largest value is a normal number."""
-    peaks = (slab[rows].abs().amax(dim=1) for rows in blocks(0, len(slab)))
-    return all(bool(((each >= 2 * torch.finfo(slab.dtype).tiny) & each.isfinite()).all()) for each in peaks)
+    some_rows = slab.split(1 << (20 if slab.is_cuda else 15))
+    ranges = torch.stack([torch.stack(each.abs().amax(dim=1).aminmax()) for each in some_rows]).tolist()
+    return all(least >= 2 * torch.finfo(slab.dtype).tiny and math.isfinite(most) for least, most in ranges)
 
 
 def _log2_of_largest(slab: Tensor) -> float:
-    low, high = torch.aminmax(slab)
-    largest = max(-float(low), float(high))
+    low, high = torch.stack(torch.aminmax(slab)).tolist()
+    largest = max(-low, high)
     if not math.isfinite(largest):
         raise TooLittleRange if slab.dtype == torch.float16 else overflow_error()
     return math.log2(largest) if largest else -math.inf

@@ -37,9 +37,9 @@ def width_on_gpu(nodes: int, width: int, precision: str, free_bytes: int) -> int
 
 
 def slab_width(nodes: int, columns: int, precision: str, workspace: Workspace) -> int:
-    """The widest power of two that fits the budget and leaves a slab for each actor."""
+    """The widest power of two that fits the budget and leaves a slab for each device."""
     width = workspace.slab_width or widest_slab(workspace.device.partition(":")[0], precision)
-    while not workspace.slab_width and width > 16 and width * workspace.actors > columns:
+    while not workspace.slab_width and width > 16 and width * workspace.devices > columns:
         width //= 2
     while (
         width > NARROWEST_SLAB and slab_memory(nodes, min(width, columns), precision, workspace.device) > workspace.room

@@ -38,13 +38,22 @@ class Workspace:
     slab_width: int | None = None
     actors: int = 1
     kept: FittedModel | None = None  # stands in for fitting
-    resident: int = 0  # the bytes of matrices that may stay in memory, where all units run in one process
+    resident: int = 0  # the bytes of matrices that may stay in the device's memory, where all units run in one process
     keeps_all: bool = False  # nothing is released
+
+    @property
+    def devices(self) -> int:
+        """That can work side by side. The threads of one process share its GPU."""
+        return 1 if self.device != "cpu" and self.resident else self.actors
 
     @property
     def room(self) -> int:
         """What one unit may hold."""
         return self.memory - PROCESS_BYTES
+
+    def beside_embedding(self, folder: Location, size: int) -> Location:
+        """The place of a matrix that lasts to the end of the run: a GPU, if it is small there, or else `folder`."""
+        return IN_MEMORY / folder.name if self.device != "cpu" and 16 * size <= self.resident else folder
 
     def folder(self, kind: str, *inputs: Any) -> Location:
         """`inputs` are all that the work depends on. They go by their `repr`, which tells classes apart."""

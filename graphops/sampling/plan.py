@@ -7,6 +7,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from graphops.matrix.arrays import Array
+from graphops.matrix.device_copies import stored_arrays
 from graphops.partition.stored import StoredGraph
 from graphops.run.units import USUAL_HOLDINGS, Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.run.workspace import Workspace
@@ -42,6 +44,9 @@ class Samples:
 
     def known(self, group: str) -> dict[str, np.ndarray]:
         return Bundle(self.ref).arrays(f"known/{group}/")
+
+    def known_on(self, device: str, group: str) -> dict[str, Array]:
+        return stored_arrays(device, self.ref, f"known/{group}/")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.graph import TargetKind
+from graphops.matrix.arrays import Array, namespace
 from graphops.scoring.estimate import Measured
 
 _BINS = 10
@@ -24,12 +25,13 @@ def prior_logits(y: np.ndarray, kind: TargetKind, columns: int) -> np.ndarray:
     return np.log(counts + 0.5) - np.log((len(y) if kind == "classes" else len(y) - counts) + 0.5)
 
 
-def activate(logits: np.ndarray, kind: TargetKind) -> np.ndarray:
+def activate(logits: Array, kind: TargetKind) -> Array:
     """Probabilities, or the values of real targets."""
+    xp = namespace(logits)
     if kind == "classes":
-        shares = np.exp(logits - logits.max(axis=1, keepdims=True))
+        shares = xp.exp(logits - xp.amax(logits, axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)
-    return 1 / (1 + np.exp(-logits.clip(-60, 60))) if kind == "multilabel" else logits
+    return 1 / (1 + xp.exp(-logits.clip(-60, 60))) if kind == "multilabel" else logits
 
 
 def losses(output: np.ndarray, y: np.ndarray, kind: TargetKind) -> np.ndarray:

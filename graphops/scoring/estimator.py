@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphops.graph import blocks
 from graphops.hashing import generator
+from graphops.matrix.devices import Download, to_tensor
 from graphops.scoring.batches import BatchScore, EstimatorSettings
 from graphops.scoring.estimate import GROUPS, summarise
 from graphops.scoring.solvers import (
@@ -45,7 +46,8 @@ def score_batch(
         zeros = [0.0] * (1 + GROUPS)
         return BatchScore(rho=zeros, null=zeros, advantage=zeros, collapsed=False)
     residuals, collapsed = _solve(h, targets.stacked, len(targets.scales), settings)
-    return _summarise(residuals, targets, columns, settings.p, collapsed=collapsed)
+    values, shares = Download(_values_and_shares(residuals, targets, columns, settings.p)).finish()
+    return _summarise(values, shares, targets.orders, collapsed=collapsed)
 
 
 def score_batches(
@@ -64,7 +66,7 @@ def score_batches(
     scores = []
     for some in blocks(0, len(batches), at_once):
         rows = batches[some]
-        scores += score_stack(h[rows], labels[rows], columns, settings, seed, first + some.start)
+        scores += score_stack(h[to_tensor(rows, h.device)], labels[rows], columns, settings, seed, first + some.start)
     return scores
 
 
@@ -91,16 +93,17 @@ def _solve_stack(
     for i, each in usable.items():
         y[i, :, : len(each.scales)] = each.stacked.view(orders, len(each.scales), -1)
     kernels, collapsed = stacked_kernels(h, settings.bandwidth)
-    solved, has_collapsed = (
-        stacked_residuals(lambda vectors: vectors @ kernels, y.flatten(1, 2), widest),
-        collapsed.tolist(),
-    )
-    scores = {}
-    for i, each in usable.items():
-        if i in solved and not has_collapsed[i]:
-            residuals = solved[i].view(orders, widest, -1)[:, : len(each.scales)].contiguous()
-            scores[i] = _summarise(residuals, each, columns, settings.p, collapsed=False)
-    return scores
+    solved = stacked_residuals(lambda vectors: vectors @ kernels, y.flatten(1, 2), widest)
+    done, found = [(i, each) for i, each in usable.items() if i in solved], [collapsed]
+    for i, each in done:
+        residuals = solved[i].view(orders, widest, -1)[:, : len(each.scales)].contiguous()
+        found += _values_and_shares(residuals, each, columns, settings.p)
+    has_collapsed, *arrived = Download(found).finish()
+    return {
+        i: _summarise(values, shares, each.orders, collapsed=False)
+        for (i, each), values, shares in zip(done, arrived[::2], arrived[1::2], strict=True)
+        if not has_collapsed[i]
+    }
 
 
 def _targets(
@@ -112,20 +115,25 @@ def _targets(
     random = generator(seed, "shuffle", batch)
     orders = [np.arange(rows), *(random.permutation(rows) for _ in range(shuffles_for(settings, columns)))]
     scales = np.abs(y).max(axis=1)
-    unit = y / scales[:, None]
-    stacked = np.concatenate([unit.take(order, axis=1) for order in orders])
-    return _Targets(torch.from_numpy(stacked).to(h.device, h.dtype), orders, scales)
+    unit = to_tensor(
+        y / scales[:, None] if h.dtype == torch.float64 else (y / scales[:, None]).astype(np.float32), h.device
+    )
+    stacked = unit[:, to_tensor(np.array(orders, np.int32), h.device)].transpose(0, 1).reshape(-1, rows)
+    return _Targets(stacked, orders, scales)
 
 
-def _summarise(residuals: Tensor, targets: _Targets, columns: int, p: float, *, collapsed: bool) -> BatchScore:
-    orders, rows = targets.orders, residuals.shape[-1]
-    powers = (residuals.square_() if p == 2 else residuals.double().abs() ** p).view(len(orders), -1, rows)
+def _values_and_shares(residuals: Tensor, targets: _Targets, columns: int, p: float) -> list[Tensor]:
+    """ρ in each order, and each row's share in it, shape (orders, rows)."""
+    orders, rows = len(targets.orders), residuals.shape[-1]
+    powers = (residuals.square_() if p == 2 else residuals.double().abs() ** p).view(orders, -1, rows)
     norms = powers.mean(dim=2) ** (1 / p)
-    weights = torch.from_numpy(targets.scales / columns).to(residuals.device)
-    values = (norms.double() @ weights).cpu().numpy()
+    weights = to_tensor(targets.scales / columns, residuals.device)
     slopes = torch.where(norms > 1e-12, weights * norms.double() ** (1 - p) / p, 0)
-    shares = (slopes.to(powers.dtype)[:, None] @ powers)[:, 0].double().cpu().numpy()  # (orders, rows)
+    return [norms.double() @ weights, (slopes.to(powers.dtype)[:, None] @ powers)[:, 0]]
 
+
+def _summarise(values: np.ndarray, shares: np.ndarray, orders: list[np.ndarray], *, collapsed: bool) -> BatchScore:
+    shares, rows = shares.astype(np.float64), shares.shape[1]
     rho, null = float(values[0]), float(values[0] if collapsed else values[1:].mean())
     by_position = shares[1:].mean(axis=0)
     by_label = np.mean([share[np.argsort(order)] for share, order in zip(shares[1:], orders[1:], strict=True)], axis=0)

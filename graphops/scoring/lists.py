@@ -5,28 +5,30 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.graph import Shard
+from graphops.matrix.arrays import Array, device_of, namespace, zeros
+from graphops.scoring.search import top_scores
 
 
 class Top(NamedTuple):
     """For each query: its k highest scores in falling order, and how many more equal the last of them."""
 
-    scores: np.ndarray
-    more: np.ndarray
+    scores: Array
+    more: Array
 
 
-def top_of(scores: np.ndarray, k: int) -> Top:
+def top_of(scores: Array, k: int) -> Top:
     """A list with fewer than k entries ends in −∞."""
-    import torch
+    from graphops.matrix.devices import as_array, to_tensor
 
-    padded = (
-        np.pad(scores, ((0, 0), (0, k - scores.shape[1])), constant_values=-np.inf) if scores.shape[1] < k else scores
-    )
-    best = torch.from_numpy(padded).topk(k).values.numpy()
-    return Top(best, np.count_nonzero(padded >= best[:, -1:], axis=1) - k)
+    xp = namespace(scores)
+    if scores.shape[1] < k:
+        scores = xp.hstack([scores, zeros((len(scores), k - scores.shape[1]), "float32", device_of(scores)) - np.inf])
+    best = as_array(top_scores(to_tensor(scores, device_of(scores)), k)[0])
+    return Top(best, xp.count_nonzero(scores >= best[:, -1:], 1) - k)
 
 
 def merge_tops(first: Top, second: Top) -> Top:
-    merged = top_of(np.hstack([first.scores, second.scores]), first.scores.shape[1])
+    merged = top_of(namespace(first.scores).hstack([first.scores, second.scores]), first.scores.shape[1])
     carried = sum(top.more * (top.scores[:, -1] == merged.scores[:, -1]) for top in (first, second))
     return Top(merged.scores, merged.more + carried)
 

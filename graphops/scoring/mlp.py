@@ -9,7 +9,8 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from graphops.graph import TargetKind
-from graphops.matrix.devices import to_tensor
+from graphops.matrix.arrays import Array, device_of
+from graphops.matrix.devices import as_array, to_tensor
 from graphops.scoring.calibration import prior_logits
 
 _BATCH = 256
@@ -39,7 +40,8 @@ class _Dropout:
     def __init__(self, rate: float, width: int, random: np.random.Generator, device: str) -> None:
         self._random, self._rate = random, rate
         kept = random.random(4 * _BATCH * width if rate else 0, np.float32) >= rate
-        self._mask = to_tensor(kept / np.float32(1 - rate), device)
+        bits = to_tensor(np.packbits(kept, bitorder="little"), device)[:, None] >> torch.arange(8, device=device)
+        self._mask = (bits & 1).flatten()[: len(kept)] / (1 - rate)
 
     def __call__(self, values: Tensor) -> Tensor:
         if not self._rate:
@@ -55,11 +57,13 @@ class _Network:
         self, inputs: int, bias: np.ndarray, settings: MlpSettings, random: np.random.Generator, device: str
     ) -> None:
         def uniform(rows: int, columns: int) -> np.ndarray:
-            return random.uniform(-(rows**-0.5), rows**-0.5, (rows, columns))
+            return random.uniform(-(rows**-0.5), rows**-0.5, (rows, columns)).astype(
+                np.float16
+            )  # half the bytes to send
 
         start = uniform(inputs, settings.hidden), np.zeros(settings.hidden), uniform(settings.hidden, len(bias)), bias
         self._settings = settings
-        self._parameters = [to_tensor(values.astype(np.float32), device).requires_grad_() for values in start]
+        self._parameters = [to_tensor(values, device).float().requires_grad_() for values in start]
         self.averaged = [values.detach().clone() for values in self._parameters]
         self._moments = [[torch.zeros_like(values) for values in self._parameters] for _ in range(2)]
         self._steps = [torch.zeros((), device=device) for _ in self._parameters]
@@ -90,13 +94,33 @@ class _Network:
             for mean, values in zip(self.averaged, self._parameters, strict=True):
                 mean.lerp_(values, 1 - self._settings.averaging)
 
-    def loss(self, x: Tensor, y: Tensor, kind: TargetKind) -> float:
+    def loss(self, x: Tensor, y: Tensor, kind: TargetKind) -> Tensor:
         first, first_bias, last, last_bias = self.averaged
-        return float(target_loss(kind, torch.addmm(first_bias, x, first).relu() @ last + last_bias, y))
+        return target_loss(kind, torch.addmm(first_bias, x, first).relu() @ last + last_bias, y)
+
+
+class _EarlyStopping:
+    """It reads the losses only at an epoch after which it could stop, which spares a GPU most waits."""
+
+    def __init__(self, epochs: int, weights: list[Tensor]) -> None:
+        self.weights, self.epoch = weights, epochs
+        self._epochs, self._loss = epochs, float("inf")
+        self._unread: dict[int, tuple[Tensor, list[Tensor]]] = {}
+
+    def is_over(self, epoch: int, loss: Tensor, weights: list[Tensor]) -> bool:
+        self._unread[epoch] = loss, [values.clone() for values in weights]
+        if epoch < min(self._epochs, (self.epoch if self._loss < float("inf") else 1) + _PATIENCE):
+            return False
+        losses = torch.stack([loss for loss, _ in self._unread.values()]).tolist()
+        for (number, (_, kept)), found in zip(self._unread.items(), losses, strict=True):
+            if found < self._loss * (1 - 1e-3):
+                self.weights, self.epoch, self._loss = kept, number, found
+        self._unread.clear()
+        return epoch - self.epoch >= _PATIENCE
 
 
 def train_mlp(
-    x: np.ndarray,
+    x: Array,
     y: np.ndarray,
     kind: TargetKind,
     columns: int,
@@ -104,25 +128,23 @@ def train_mlp(
     *,
     stopping: np.ndarray,
     random: np.random.Generator,
-    device: str = "cpu",
-) -> tuple[dict[str, np.ndarray], int]:
+) -> tuple[dict[str, Array], int]:
     """The weights, and the epochs that they took. The rows that `stopping` marks only decide when to stop.
 
     `x`, and a real `y`, are centred and of order one.
     """
+    device = device_of(x)
     fitting, judging = np.flatnonzero(~stopping), to_tensor(np.flatnonzero(stopping), device)
     network = _Network(x.shape[1], prior_logits(y[fitting], kind, columns), settings, random, device)
     inputs, targets = to_tensor(x, device), to_tensor(y.astype(np.float32), device)
     size = min(_BATCH, -(-len(fitting) // settings.least_steps))
-    best, best_loss, best_epoch = network.averaged, float("inf"), settings.epochs
+    best = _EarlyStopping(settings.epochs, network.averaged)
     for epoch in range(1, settings.epochs + 1):
         for batch in to_tensor(random.permutation(fitting), device).split(size):
             network.step(inputs[batch], targets[batch], kind)
-        if not len(judging):
-            continue
-        if (loss := network.loss(inputs[judging], targets[judging], kind)) < best_loss * (1 - 1e-3):
-            best, best_loss, best_epoch = [values.clone() for values in network.averaged], loss, epoch
-        elif epoch - best_epoch >= _PATIENCE:
+        if len(judging) and best.is_over(
+            epoch, network.loss(inputs[judging], targets[judging], kind), network.averaged
+        ):
             break
     names = ("first", "first_bias", "last", "last_bias")
-    return {name: values.cpu().numpy() for name, values in zip(names, best, strict=True)}, best_epoch
+    return {name: as_array(values) for name, values in zip(names, best.weights, strict=True)}, best.epoch

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from graphops.graph import TEST, TRAIN, TargetKind, blocks
+from graphops.matrix.arrays import Array, cast, device_of, take_rows
+from graphops.matrix.devices import to_tensor
 from graphops.scoring.estimate import Measured
 from graphops.scoring.grades import grade
 from graphops.scoring.mlp import target_loss
@@ -19,34 +21,33 @@ _torch_generator = threading.Lock()  # all threads share it
 _HIDDEN, _BATCH, _MAX_EPOCHS, _PATIENCE, _LEAST_STEPS = 256, 256, 200, 5, 8
 
 
-def probe(
-    h: np.ndarray, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, seed: int, device: str = "cpu"
-) -> Measured:
+def probe(h: Array, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, seed: int) -> Measured:
     """Trains an MLP on the TRAIN rows, a tenth of which decide when to stop, and grades it on the TEST rows."""
-    output = probe_outputs(h, y, split, kind, columns, seed=seed, device=device)
+    output = probe_outputs(h, y, split, kind, columns, seed=seed)
     return Measured.undefined(TOO_FEW) if output is None else grade(kind, output, y[split == TEST])
 
 
 def probe_outputs(
-    h: np.ndarray, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, *, seed: int, device: str = "cpu"
+    h: Array, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, *, seed: int
 ) -> np.ndarray | None:
     """Its logits or values for the TEST rows; None if there are too few rows."""
     train, test = np.flatnonzero(split == TRAIN), np.flatnonzero(split == TEST)
     if len(train) < 2 or len(test) < 2:
         return None
-    centred = h - h[train].mean(axis=0)
-    spread = float(np.sqrt(np.square(centred[train], dtype=np.float64).mean())) or 1.0
+    centred = h - take_rows(h, train).mean(axis=0)
+    spread = float((cast(take_rows(centred, train), "float64") ** 2).mean() ** 0.5) or 1.0
     shift, scale = (y[train].mean(axis=0), float(y[train].std()) or 1.0) if kind == "real" else (0, 1)
-    x, target = torch.from_numpy(centred / np.float32(spread)).to(device), torch.tensor((y - shift) / scale).float()
+    x = to_tensor(centred / spread, device_of(h))
+    target = to_tensor(((y - shift) / scale).astype(np.float32), x.device)
     with _torch_generator, torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        model = _fit(x, target.to(device), train, kind, columns)
+        model = _fit(x, target, train, kind, columns)
     with torch.no_grad():
-        return model(x[test]).cpu().numpy() * scale + shift
+        return model(x[to_tensor(test, x.device)]).cpu().numpy() * scale + shift
 
 
 def _fit(x: Tensor, y: Tensor, train: np.ndarray, kind: TargetKind, columns: int) -> nn.Module:
-    shuffled = torch.from_numpy(train)[torch.randperm(len(train))]
+    shuffled = to_tensor(train[torch.randperm(len(train)).numpy()], x.device)
     validation, fitting = shuffled.tensor_split([max(1, len(train) // 10)])
     model = nn.Sequential(nn.Linear(x.shape[1], _HIDDEN), nn.ReLU(), nn.Dropout(0.5), nn.Linear(_HIDDEN, columns))
     model.to(x.device)
@@ -54,7 +55,7 @@ def _fit(x: Tensor, y: Tensor, train: np.ndarray, kind: TargetKind, columns: int
     best_loss, best_epoch, best_state = float("inf"), 0, model.state_dict()
     for epoch in range(_MAX_EPOCHS):
         model.train()
-        order = fitting[torch.randperm(len(fitting))]
+        order = fitting[to_tensor(torch.randperm(len(fitting)).numpy(), x.device)]
         for batch in blocks(0, len(order), min(_BATCH, -(-len(order) // _LEAST_STEPS))):
             optimiser.zero_grad()
             target_loss(kind, model(x[order[batch]]), y[order[batch]]).backward()

@@ -4,69 +4,70 @@ import numpy as np
 
 from graphops.graph import blocks
 from graphops.hashing import generator
+from graphops.matrix.arrays import Array, beside, cast, column_means, device_of, is_on_host, namespace, zeros
 
 MAX_COLUMNS = 1536
 PENALTIES = np.geomspace(1e-3, 1e4, 15)  # times the mean eigenvalue of the Gram matrix
-_BLOCK_VALUES = 1 << 21
+_HOST_VALUES, _DEVICE_VALUES = 1 << 21, 1 << 25  # in a block
 
 
 class Ridge:
     """One eigendecomposition serves every penalty. It works in float64, since 1 − leverage can be tiny."""
 
-    def __init__(self, h: np.ndarray, y: np.ndarray) -> None:
-        self.mean, self.intercept = h.mean(axis=0, dtype=np.float64), y.mean(axis=0, dtype=np.float64)
-        self._y, self._x = y, h - self.mean
-        rows, width = h.shape
-        total = np.einsum("ij,ij->", self._x, self._x)
-        is_constant = total <= 1e-12 * np.square(self.mean).sum() * rows  # equal rows, but for rounding
-        self._scale = 0.0 if is_constant else np.sqrt(width / total)
+    def __init__(self, h: Array, y: Array) -> None:
+        xp, (rows, width) = namespace(h), h.shape
+        self._y = y = y if is_on_host(h) else cast(beside(y, h), "float64")  # torch subtracts from no bool
+        self.mean, self.intercept = column_means(h), column_means(y)
+        self._x = h - self.mean
+        total = xp.einsum("ij,ij->", self._x, self._x)
+        varies = total > 1e-12 * (self.mean**2).sum() * rows  # by more than rounding
+        self._scale = (width / total.clip(1e-300)) ** 0.5 * varies
         self._x *= self._scale
         if rows < width:
-            eigenvalues, vectors = np.linalg.eigh(self._x @ self._x.T)
-            self._rotated = vectors * np.sqrt(eigenvalues.clip(0))
+            eigenvalues, vectors = xp.linalg.eigh(self._x @ self._x.T)
+            self._rotated = vectors * xp.sqrt(eigenvalues.clip(0))
         else:
-            eigenvalues, vectors = np.linalg.eigh(self._x.T @ self._x)
+            eigenvalues, vectors = xp.linalg.eigh(self._x.T @ self._x)
             self._rotated = self._x @ vectors
         self._eigenvalues = eigenvalues.clip(0)
-        self._blocks = list(blocks(0, rows, max(1, _BLOCK_VALUES // (y.shape[1] + width))))
-        self._along = np.zeros((len(eigenvalues), y.shape[1]))
-        for some in self._blocks:
-            self._along += self._rotated[some].T @ (y[some] - self.intercept)
-        self.penalty = self._best_penalty()
+        self._block_values = _HOST_VALUES if is_on_host(h) else _DEVICE_VALUES
+        self._blocks = list(blocks(0, rows, max(1, self._block_values // (y.shape[1] + width))))
+        self._along: Array = sum(self._rotated[some].T @ (y[some] - self.intercept) for some in self._blocks)
+        self.penalty = self._best_penalty()  # of shape (1,), so that a GPU need not say which it is
 
-    def left_out(self) -> np.ndarray:
+    def left_out(self) -> Array:
         """What the fit to all other rows predicts for each row."""
-        output = self._y.astype(np.float32)
+        output = cast(self._y, "float32", copy=True)
         for rows in self._blocks:
-            output[rows] -= self._errors(rows, np.array([self.penalty]))[:, 0]
+            output[rows] -= self._errors(rows, self.penalty)[:, 0]
         return output
 
-    def coefficients(self) -> np.ndarray:
+    def coefficients(self) -> Array:
         """New rows get (h − mean)·coefficients + intercept."""
         shrunk = self._along / (self._eigenvalues + self.penalty)[:, None]
         residuals = self._y - self.intercept - self._rotated @ shrunk
         return self._x.T @ residuals * (self._scale / self.penalty)
 
-    def _best_penalty(self) -> float:
-        at_once = max(1, _BLOCK_VALUES // (self._blocks[0].stop * self._y.shape[1]))
-        losses = np.zeros(len(PENALTIES))
+    def _best_penalty(self) -> Array:
+        at_once = max(1, self._block_values // (self._blocks[0].stop * self._y.shape[1]))
+        penalties, losses = beside(PENALTIES, self._x), zeros(len(PENALTIES), "float64", device_of(self._x))
         for some in blocks(0, len(PENALTIES), at_once):
             for rows in self._blocks:
-                losses[some] += np.square(self._errors(rows, PENALTIES[some])).sum(axis=(0, 2))
-        return float(PENALTIES[losses.argmin()])
+                losses[some] += (self._errors(rows, penalties[some]) ** 2).sum(axis=(0, 2))
+        return penalties[losses.argmin().reshape(1)]
 
-    def _errors(self, rows: slice, penalties: np.ndarray) -> np.ndarray:
+    def _errors(self, rows: slice, penalties: Array) -> Array:
         """Shape (rows, penalties, columns). The intercept adds 1/n to every row's leverage."""
         weights, rotated = 1 / (self._eigenvalues[:, None] + penalties), self._rotated[rows]
-        fitted = np.tensordot(rotated, weights[:, :, None] * self._along[:, None], 1)
-        leverages = 1 / len(self._y) + np.square(rotated) @ weights
+        fitted = namespace(rotated).tensordot(rotated, weights[:, :, None] * self._along[:, None], 1)
+        leverages = 1 / len(self._y) + rotated**2 @ weights
         return ((self._y[rows] - self.intercept)[:, None] - fitted) / (1 - leverages)[:, :, None]
 
 
-def leave_one_out(h: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+def leave_one_out(h: Array, y: np.ndarray, seed: int) -> Array:
     """What ridge regression on all other rows predicts for each row of `y`, at the penalty with the least error."""
     if min(h.shape) > MAX_COLUMNS:
-        h = h @ generator(seed, "ridge").standard_normal((h.shape[1], MAX_COLUMNS), np.float32)
+        h = h @ beside(generator(seed, "ridge").standard_normal((h.shape[1], MAX_COLUMNS), np.float32), h)
     return Ridge(h, y).left_out()
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from graphops.graph import blocks
 
 _FIRST_CHECK, _WINDOW, _MAX_STEPS = 16, 4, 96
+_CHECKS_AT_ONCE = 4
 _SWING = 2.5e-3
 _KERNEL_BLOCK = 256
 
@@ -98,20 +99,31 @@ class _Lanczos:
             self._basis = torch.cat([self._basis, torch.empty_like(self._basis)])
         torch.mul(vector, (alive / norm.clamp_min(1e-30))[..., None], out=self._basis[step])
 
-    def residuals(self, step: int, watched: int) -> dict[int, Tensor]:
-        """Of the problems whose first `watched` rows had settled after `step` steps."""
-        steps = [step] if step == self._basis.shape[3] else list(range(step - _WINDOW + 1, step + 1))
-        lengths = self._lengths[:, :watched]
-        columns = _filtered_first_columns(self._tridiagonal[:, :watched], steps)
-        means = (columns.norm(dim=3) * lengths).sum(dim=2)
-        is_settled = means.amax(dim=0) - means.amin(dim=0) <= _SWING * means.mean(dim=0) + 1e-6 * lengths.sum(dim=1)
-        if not (settled := is_settled.nonzero()[:, 0].tolist()):
-            return {}
-        columns = torch.cat([columns, _filtered_first_columns(self._tridiagonal[:, watched:], steps)], dim=2)
-        residuals = (columns[-1, :, :, None] @ self._basis[:step].movedim(0, 2))[:, :, 0]
-        wanted = columns.norm(dim=3).mean(dim=0) * self._lengths
-        residuals.mul_((wanted / residuals.norm(dim=2).clamp_min(1e-30))[..., None])
-        return {problem: residuals[problem] for problem in settled}
+    def residuals(self, checks: list[int], watched: int) -> dict[int, Tensor]:
+        """Of the problems whose first `watched` rows had settled at one of `checks`, as they were at the first."""
+        is_exact = [check == self._basis.shape[3] for check in checks]
+        firsts = [check if exact else check - _WINDOW + 1 for check, exact in zip(checks, is_exact, strict=True)]
+        steps = range(min(firsts), checks[-1] + 1)
+        windows = [slice(first - steps[0], check + 1 - steps[0]) for first, check in zip(firsts, checks, strict=True)]
+        # A CPU leaves the other rows until some problem has settled. A GPU would wait twice.
+        eager = watched if self._basis.is_cpu else self._basis.shape[2]
+        columns, lengths = _filtered_first_columns(self._tridiagonal[:, :eager], steps), self._lengths[:, :watched]
+        means = (columns[:, :, :watched].norm(dim=3) * lengths).sum(dim=2)
+        is_settled = torch.stack([_has_settled(means[window], lengths) for window in windows]).tolist()
+        if eager < self._basis.shape[2] and any(map(any, is_settled)):
+            columns = torch.cat([columns, _filtered_first_columns(self._tridiagonal[:, eager:], steps)], dim=2)
+        solved: dict[int, Tensor] = {}
+        for window, flags in zip(windows, is_settled, strict=True):
+            if fresh := [problem for problem, flag in enumerate(flags) if flag and problem not in solved]:
+                residuals = (columns[window][-1, :, :, None] @ self._basis[: steps[-1]].movedim(0, 2))[:, :, 0]
+                wanted = columns[window].norm(dim=3).mean(dim=0) * self._lengths
+                residuals.mul_((wanted / residuals.norm(dim=2).clamp_min(1e-30))[..., None])
+                solved |= {problem: residuals[problem] for problem in fresh}
+        return solved
+
+
+def _has_settled(means: Tensor, lengths: Tensor) -> Tensor:
+    return means.amax(dim=0) - means.amin(dim=0) <= _SWING * means.mean(dim=0) + 1e-6 * lengths.sum(dim=1)
 
 
 def stacked_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: int) -> dict[int, Tensor]:
@@ -122,12 +134,11 @@ def stacked_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: 
     of its first `watched` rows' mean length is small.
     """
     lanczos = _Lanczos(multiply, y)
-    if y.device.type != "cpu":  # spare steps cost less there than waiting to hear that they are not needed
-        lanczos.advance_to(min(_FIRST_CHECK + 2 * _WINDOW, lanczos.last_step))
-    solved: dict[int, Tensor] = {}
-    for step in [*range(_FIRST_CHECK, lanczos.last_step, _WINDOW), lanczos.last_step]:
-        lanczos.advance_to(step)
-        solved = lanczos.residuals(step, watched) | solved
+    checks, solved = [*range(_FIRST_CHECK, lanczos.last_step, _WINDOW), lanczos.last_step], dict[int, Tensor]()
+    # On a GPU, spare steps cost less than waiting to hear that they are not needed.
+    for some in blocks(0, len(checks), 1 if y.is_cpu else _CHECKS_AT_ONCE):
+        lanczos.advance_to(checks[some][-1])
+        solved = lanczos.residuals(checks[some], watched) | solved
         if len(solved) == len(y):
             break
     return solved
@@ -138,10 +149,10 @@ def lanczos_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: 
     return stacked_residuals(multiply, y[None], watched).get(0)
 
 
-def _filtered_first_columns(tridiagonal: Tensor, steps: list[int]) -> Tensor:
-    """f(T)·e₁ after each of `steps`, shape (steps, problems, rows, last step)."""
-    columns = tridiagonal.new_zeros(len(steps), *tridiagonal.shape[:2], steps[-1])
-    for column, step in zip(columns, steps, strict=True):
-        ritz_values, vectors = torch.linalg.eigh(tridiagonal[..., :step, :step])
-        column[..., :step] = (vectors * (residual_filter(ritz_values) * vectors[..., 0, :])[..., None, :]).sum(dim=3)
-    return columns
+def _filtered_first_columns(tridiagonal: Tensor, steps: range) -> Tensor:
+    """f(T)·e₁ after each of `steps`, shape (steps, problems, rows, last step). Zeros bring all T to one size."""
+    order = torch.arange(steps[-1], device=tridiagonal.device)
+    is_reached = order < torch.arange(steps[0], steps[-1] + 1, device=order.device)[:, None]
+    padded = tridiagonal[..., : steps[-1], : steps[-1]] * is_reached[:, None, None, :, None]
+    ritz_values, vectors = torch.linalg.eigh(padded)
+    return (vectors * (residual_filter(ritz_values) * vectors[..., 0, :])[..., None, :]).sum(dim=4)

@@ -27,6 +27,7 @@ class Tile(TypedDict):
     row: int
     column: int
     exponent: int
+    device: NotRequired[str]  # of a tile in a GPU's memory
 
 
 class Section(TypedDict):
@@ -64,14 +65,19 @@ class BundleWriter:
         self._index: dict[str, Section] = {}
         self._held: dict[str, Any] | None = {} if receipt.root == IN_MEMORY.root else None
 
+    @property
+    def is_in_memory(self) -> bool:
+        return self._held is not None
+
     def add(self, name: str, value: np.ndarray | pa.Table, tile: Tile | None = None, *, lasting: bool = False) -> None:
-        """A `lasting` value is never overwritten, so a bundle in memory need not copy it."""
+        """A `lasting` value is never overwritten, so a bundle in memory need not copy it. It may also hold tensors."""
         section = self._index[name] = Section(at=0, size=0, checksum="")
         if tile:
             section["tile"] = tile
         if isinstance(value, np.ndarray):
             section["dtype"] = value.dtype.str
-            section["shape"] = value.shape
+        if not isinstance(value, pa.Table):
+            section["shape"] = tuple(value.shape)
         if self._held is not None:
             self._held[name] = value.copy() if isinstance(value, np.ndarray) and not lasting else value
             return

@@ -13,7 +13,7 @@ from graphops.embedding.resolve import propagation_for
 from graphops.graph import Generated
 from graphops.matrix.norf import Signs, norf
 from graphops.propagate import locality
-from graphops.propagate.fill import as_bits, signs_on
+from graphops.propagate.fill import as_bits
 from graphops.propagate.layers import propagate
 from graphops.propagate.operator import needed_rows
 from references import assert_close, dense_layer
@@ -40,13 +40,6 @@ def test_a_first_layer_over_bits(small_graph, width, dim, precision):
     np.testing.assert_array_equal(found, expected)
     formula = dense_layer(small_graph) @ norf(small_graph.keys, dim, 3)
     assert_close(found, formula, 1e-5 if precision == "float32" else 3e-3)
-
-
-@given(st.integers(0, 199), st.integers(1, 200), st.integers(0, 2**31))
-def test_signs_made_on_the_device(small_graph, first, width, seed):
-    columns = slice(first, min(first + width, 200))
-    found = signs_on(CPU, Signs(small_graph.keys, 200, seed), slice(5, 60), columns)
-    np.testing.assert_array_equal(found, norf(small_graph.keys[5:60], 200, seed)[:, columns])
 
 
 @pytest.mark.parametrize(("aggregator", "layers"), [("grnn", 1), ("grnn", 5), ("gcn", 2), ("gin", 40)])

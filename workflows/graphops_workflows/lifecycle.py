@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 from graphops import __version__
@@ -137,7 +138,7 @@ def _with_repairs(executor: Executor, prepared: ResolvedJob, folder: OutputFolde
 
 
 def _document(prepared: ResolvedJob, found: Findings, stages: dict[str, StageTime], seconds: float) -> Document:
-    libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray")}
+    libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray") if find_spec(name)}
     document = Document(
         format=FORMAT,
         **found,

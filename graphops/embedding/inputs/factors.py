@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from graphops.embedding.aggregators.regularised import Regularised
 from graphops.embedding.inputs.norf import Norf
 from graphops.embedding.source import Input, SubspaceIteration
-from graphops.graph import TARGET, Generated, Table2D
+from graphops.graph import TARGET, Table2D
+from graphops.matrix.generated import Masked
 from graphops.partition.stored import StoredGraph
 from graphops.spec import require_range
 
@@ -13,8 +14,7 @@ from graphops.spec import require_range
 @dataclass(frozen=True)
 class _OnTargets(Norf):
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        random, is_target = super().open(graph, seed), graph.on_side(TARGET)
-        return Generated((graph.nodes, self.width), lambda rows, columns: random[rows, columns] * is_target[rows, None])
+        return Masked(super().open(graph, seed), graph.on_side(TARGET))
 
 
 @dataclass(frozen=True)

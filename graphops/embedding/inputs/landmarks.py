@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.embedding.inputs.norf import Norf
-from graphops.graph import Generated, Rows, Table2D
+from graphops.graph import Table2D
 from graphops.hashing import node_hash, to_unit
+from graphops.matrix.generated import Scattered
 from graphops.partition.stored import StoredGraph
 
 _NODES_FOR_EACH = 256  # in a larger graph, walks from a single node for each column would miss most nodes
@@ -38,15 +39,5 @@ class Landmarks(Norf):
             kept = order[place < each]
             nodes, columns, times, degrees = nodes[kept], columns[kept], times[kept], degrees[kept]
         values = graph.edges.weight / degrees / np.bincount(columns, minlength=1)[columns]
-
-        def make(rows: Rows, some: slice) -> np.ndarray:
-            wanted = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            block = np.zeros((len(wanted), some.stop - some.start), np.float32)
-            inside = np.flatnonzero((columns >= some.start) & (columns < some.stop))
-            inside = inside[np.argsort(nodes[inside])]
-            at = np.flatnonzero(np.isin(wanted, nodes[inside]))
-            found = inside[np.searchsorted(nodes[inside], wanted[at])]
-            block[at, columns[found] - some.start] = values[found]
-            return block
-
-        return Generated((graph.nodes, self.width), make)
+        order = np.argsort(nodes)
+        return Scattered((graph.nodes, self.width), nodes[order], columns[order], values[order].astype(np.float32))

@@ -14,10 +14,12 @@ from graphops.embedding.passes import RowPass
 from graphops.embedding.source import Input, Stored
 from graphops.graph import GraphSize
 from graphops.io.features import Numeric
+from graphops.matrix.arrays import on_host
 from graphops.matrix.axes import principal_axes
-from graphops.matrix.sparse import add_sparse_rows
+from graphops.matrix.sparse import add_sparse_rows, dense_on
 from graphops.partition.stored import StoredGraph
 from graphops.run.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
+from graphops.run.workspace import Workspace
 from graphops.sampling.base import Calibration
 from graphops.sampling.plan import Context
 from graphops.spec import MAX_WIDTH, require_range
@@ -25,6 +27,7 @@ from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 from graphops.store.location import Location
 
 _FITTED_VALUES = 1 << 24
+_DENSE_DEVICE_VALUES = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,14 @@ class ScaledFeatures(Input):
         gathered = yield from run_units(
             units_for(folder, "sample", gather, disk=8 * rows * stored_width // graph.shards)
         )
-        fit = partial(self._fit, graph=graph, parts=refs(gathered), seed=context.workspace.seed)
+        fit = partial(self._fit, graph=graph, parts=refs(gathered), workspace=context.workspace)
         holds = 40 * rows * stored_width + 40 * self.feature_width * self.width
         unit = Unit(folder / "fit.json", fit, on_actor=True, holds=holds, expected=list[str]())
         return (yield from run_unit(unit))
 
-    def _fit(self, writer: BundleWriter, graph: StoredGraph, parts: Sequence[BundleRef], seed: int) -> list[str]:
+    def _fit(
+        self, writer: BundleWriter, graph: StoredGraph, parts: Sequence[BundleRef], workspace: Workspace
+    ) -> list[str]:
         """Returns what it does to each of the table's columns."""
         from scipy import sparse
 
@@ -83,8 +88,10 @@ class ScaledFeatures(Input):
         fitted["mean"] = scaled.mean(axis=0, dtype=np.float64).astype(np.float32)
         reduced = "; sparse columns are weighted by TF-IDF" if fitted["length"].any() else ""
         if self.feature_width >= self.width:
-            is_dense = 4 * scaled.nnz > scaled.shape[0] * scaled.shape[1]
-            fitted["axes"] = principal_axes(scaled.toarray() if is_dense else scaled, self.width - 1, seed)
+            values = scaled.shape[0] * scaled.shape[1]
+            if 4 * scaled.nnz > values or (workspace.device != "cpu" and values <= _DENSE_DEVICE_VALUES):
+                scaled = dense_on(workspace.device, scaled)
+            fitted["axes"] = on_host(principal_axes(scaled, self.width - 1, workspace.seed))
             reduced += f"; the table is reduced to {self.width - 1} principal components"
         for name, values in fitted.items():
             writer.add(name, values)

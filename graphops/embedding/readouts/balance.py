@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphops.embedding.expression import Fitted, Readout
+from graphops.matrix.arrays import cast, column_means, column_variances
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
 
@@ -20,11 +19,11 @@ class Balance(Readout):
         fitted = {}
         for number, block in enumerate(blocks):
             values = true_values(*block)
-            length = np.sqrt(values.var(axis=0, dtype=np.float64).sum())
+            length = column_variances(values).sum() ** 0.5
             # A block that varies by rounding alone must not be blown up.
-            varies = length > 1e-5 * np.abs(values).max()
-            fitted[f"mean{number}"] = values.mean(axis=0, dtype=np.float64).astype(np.float32)
-            fitted[f"scale{number}"] = np.array([self.shares[number] / length if varies else 0], np.float32)
+            varies = length > 1e-5 * abs(values).max()
+            fitted[f"mean{number}"] = cast(column_means(values), "float32")
+            fitted[f"scale{number}"] = cast(self.shares[number] / length.clip(1e-300) * varies, "float32").reshape(1)
         return fitted
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:

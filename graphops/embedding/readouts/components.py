@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.embedding.expression import Fitted, Readout
+from graphops.matrix.arrays import beside, cast, column_means
 from graphops.matrix.axes import principal_axes
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
@@ -27,12 +28,11 @@ class Components(Readout):
 
     def fit(self, blocks: list[Scaled], seed: int) -> Fitted:
         rows = true_values(*blocks[0])
-        axes = (
-            principal_axes(rows, self.width, seed)
-            if rows.shape[1] > self.width
-            else np.eye(rows.shape[1], dtype=np.float32)
-        )
-        return {"mean": rows.mean(axis=0, dtype=np.float64).astype(np.float32), "axes": axes}
+        if rows.shape[1] > self.width:
+            axes = principal_axes(rows, self.width, seed)
+        else:
+            axes = np.eye(rows.shape[1], dtype=np.float32)
+        return {"mean": cast(column_means(rows), "float32"), "axes": beside(axes, rows)}
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
         return [Scaled((true_values(*blocks[0]) - fitted["mean"]) @ fitted["axes"])]

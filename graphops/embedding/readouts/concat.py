@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphops.embedding.expression import Fitted, Readout
+from graphops.matrix.arrays import namespace
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
 
@@ -19,4 +18,4 @@ class Concat(Readout):
         return [sum(widths)]
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
-        return [Scaled(np.concatenate([true_values(*block) for block in blocks], axis=1))]
+        return [Scaled(namespace(blocks[0].values).hstack([true_values(*block) for block in blocks]))]

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphops.embedding.aggregators.grnn import Grnn
 from graphops.embedding.expression import Expr, Fitted, Layer, Propagation, Readout
 from graphops.embedding.inputs.degree import LogDegree
+from graphops.matrix.arrays import namespace
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
 from graphops.spec import require_range
@@ -30,4 +29,4 @@ class Degree(Readout):
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
         rows, degrees = (true_values(*block) for block in blocks)
-        return [Scaled(np.hstack([rows, np.float32(self.scale) * degrees]))]
+        return [Scaled(namespace(rows).hstack([rows, self.scale * degrees]))]

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphops.embedding.expression import Fitted, Readout
 from graphops.matrix.rows import unit_rows
 from graphops.matrix.tiled import Scaled
@@ -19,5 +17,5 @@ class DepthSum(Readout):
         return widths[:1]
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
-        terms = (unit_rows(h.values) * np.float32(weight) for h, weight in zip(blocks, self.weights, strict=True))
+        terms = (unit_rows(h.values) * weight for h, weight in zip(blocks, self.weights, strict=True))
         return [Scaled(sum(terms, next(terms)))]

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphops.embedding.expression import Fitted, Readout
+from graphops.matrix.arrays import namespace
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
 
@@ -17,4 +16,5 @@ class Log(Readout):
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
         values = [true_values(*block) for block in blocks]
-        return [Scaled(np.copysign(np.log1p(np.abs(each)), each)) for each in values]
+        xp = namespace(values[0])
+        return [Scaled(xp.copysign(xp.log1p(abs(each)), each)) for each in values]

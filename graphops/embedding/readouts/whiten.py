@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphops.embedding.expression import Fitted, Readout
 from graphops.graph import blocks as row_blocks
+from graphops.matrix.arrays import cast, column_means
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
 from graphops.matrix.whitening import inverse_root
@@ -23,10 +22,10 @@ class Whiten(Readout):
 
     def fit(self, blocks: list[Scaled], seed: int) -> Fitted:
         rows = true_values(*blocks[0])
-        mean = rows.mean(axis=0, dtype=np.float64)
+        mean = column_means(rows)
         centred = rows - mean
         matrix = inverse_root(centred.T @ centred / len(rows), _FLOOR, 1e-12)
-        return {"mean": mean.astype(np.float32), "matrix": matrix}
+        return {"mean": cast(mean, "float32"), "matrix": matrix}
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
         rows = true_values(*blocks[0])

@@ -1,12 +1,16 @@
 """Applying one operator to one slab, shard by shard."""
 
-from importlib.util import find_spec
+import warnings
+from functools import cache
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from graphops.propagate.kernels.bags import TorchKernel
+from graphops.graph import Shard
+from graphops.matrix.devices import free_bytes
+from graphops.propagate.kernels.bags import TorchKernel, graph_bytes
 from graphops.propagate.kernels.cpu import CompiledKernel
 from graphops.propagate.operator import Operator
 
@@ -20,11 +24,23 @@ def kernel_for(operator: Operator, device: torch.device) -> Kernel:
     """Call it once the slabs are allocated: the graph stays on a GPU if it fits in half of what is left."""
     if device.type == "cpu":
         return CompiledKernel(operator) if operator.reduce == "sum" else TorchKernel(operator, device, resident=False)
-    graph_bytes = sum(len(shard.indices) * (4 if shard.weights is None else 8) for shard in operator.adjacency)
-    spare = torch.cuda.mem_get_info(device)[0]
-    resident = graph_bytes + 20 * len(operator.own) < spare / 2
-    if operator.reduce == "sum" and find_spec("triton"):
+    kind = kernel_for_sums(device) if operator.reduce == "sum" else TorchKernel
+    return kind(operator, device, resident=graph_bytes(operator.adjacency) < free_bytes(device) / 2)
+
+
+@cache
+def kernel_for_sums(device: torch.device) -> type[TorchKernel]:
+    """Triton needs a C compiler and Python's headers, which shows only at its first launch."""
+    ones, loop = np.ones(1, np.float32), Shard(0, np.arange(2), np.zeros(1, np.int32))
+    source, target = torch.zeros(2, 1, 256, device=device)
+    try:
         from graphops.propagate.kernels.gpu import TritonKernel
 
-        return TritonKernel(operator, device, resident=resident)
-    return TorchKernel(operator, device, resident=resident)
+        TritonKernel(Operator([loop], ones, ones, 2), device, resident=False)(source, target, 1.0)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        warnings.warn(f"Triton does not work here ({cause}), so layers use torch's slower kernel", stacklevel=2)
+        return TorchKernel
+    return TritonKernel

@@ -1,7 +1,7 @@
 """A layer through torch's `embedding_bag`, on any device."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from graphops.graph import Shard, blocks
+from graphops.graph import Adjacency, Shard, blocks
+from graphops.matrix.device_copies import device_copy
 from graphops.matrix.devices import to_tensor
+from graphops.partition.stored import ShardFiles
 from graphops.propagate.kernels.llvm import SUM_CHUNK
 from graphops.propagate.operator import Operator
 
 
-@dataclass
+@dataclass(frozen=True)
 class Bags:
     """Consecutive rows as `embedding_bag` takes them. A hub is cut into several bags."""
 
@@ -26,71 +28,67 @@ class Bags:
     firsts: Tensor  # of each row's bags, and their end
     hub_bags: Tensor  # those of the rows that have several
     hub_firsts: Tensor  # where each row's bags start among those
-    own: Tensor
-    factor: Tensor
 
-    def tensors(self) -> dict[str, Tensor]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+def graph_bytes(adjacency: Adjacency) -> int:
+    if isinstance(adjacency, ShardFiles) and not adjacency.refs[0].held:  # without reading them
+        return sum(ref.size for ref in adjacency.refs) + 4 * adjacency.nodes
+    return sum(12 * shard.size + len(shard.indices) * (4 if shard.weights is None else 8) for shard in adjacency)
 
 
 class TorchKernel:
     """`embedding_bag` over blocks of rows. A `resident` graph is copied to the device once; otherwise it streams."""
 
     def __init__(self, operator: Operator, device: torch.device, *, resident: bool) -> None:
-        self._operator, self._device = operator, device
-        self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._resident = list(self._stream()) if resident else None
+        self._reduce, self._stream = operator.reduce, partial(_stream, operator.adjacency, device)
+        self._own, self._factor = to_tensor(operator.own, device), to_tensor(operator.factor, device)
+        self._resident = _resident(operator.adjacency, device) if resident else None
 
     def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
-        mode = self._operator.reduce
-        summed = source.float() if mode == "sum" else source  # in float16, weights and sums would leave its range
-        bag = partial(embedding_bag, mode=mode, include_last_offset=True)
+        is_sum = self._reduce == "sum"
+        summed = source.float() if is_sum else source  # in float16, weights and sums would leave its range
+        bag = partial(embedding_bag, mode=self._reduce, include_last_offset=True)
         for bags in self.blocks():
-            total = bag(bags.indices, summed, bags.offsets, per_sample_weights=bags.weights).float()
+            total = bag(bags.indices, summed, bags.offsets, per_sample_weights=bags.weights if is_sum else None).float()
             if len(bags.hub_bags):  # index_add would sum in no fixed order on a GPU
                 total = bag(torch.arange(len(total), dtype=torch.int32, device=total.device), total, bags.firsts)
-            total.mul_(bags.factor[:, None] * scale).addcmul_(source[bags.nodes], bags.own[:, None] * scale)
-            target[bags.nodes] = total
+            own, factor = self._own[bags.nodes, None], self._factor[bags.nodes, None]
+            target[bags.nodes] = total.mul_(factor * scale).addcmul_(source[bags.nodes], own * scale)
 
     def blocks(self) -> Iterable[Bags]:
         return self._stream() if self._resident is None else self._resident
 
-    def _stream(self) -> Iterator[Bags]:
-        """Copies run on their own CUDA stream, so a block's copy overlaps the previous block's sums."""
-        rows_at_once = 1 << (15 if self._copies is None else 20)
-        for shard in self._operator.adjacency:
-            for rows in blocks(0, shard.size, rows_at_once):
-                bags = self._bags(shard, rows)
-                if self._copies is not None:
-                    compute = torch.cuda.current_stream(self._device)
-                    for name, tensor in bags.tensors().items():
-                        with torch.cuda.stream(self._copies):
-                            copy = tensor.pin_memory().to(self._device, non_blocking=True)
-                        copy.record_stream(compute)
-                        setattr(bags, name, copy)
-                    compute.wait_stream(self._copies)
-                yield bags
 
-    def _bags(self, shard: Shard, rows: slice) -> Bags:
-        operator, indptr = self._operator, shard.indptr[rows.start : rows.stop + 1]
-        edges, nodes = slice(indptr[0], indptr[-1]), slice(shard.start + rows.start, shard.start + rows.stop)
-        pieces = np.maximum(-(-np.diff(indptr) // SUM_CHUNK), 1)
-        owners, firsts = np.repeat(np.arange(len(pieces)), pieces), np.append(0, np.cumsum(pieces))
-        starts = indptr[owners] + SUM_CHUNK * (np.arange(len(owners)) - firsts[owners])
-        weights = shard.weights if operator.reduce == "sum" else None
-        return Bags(
-            nodes=nodes,
-            indices=to_tensor(shard.indices[edges]),
-            offsets=_positions(np.append(starts, indptr[-1]) - indptr[0]),
-            weights=None if weights is None else to_tensor(weights[edges]),
-            firsts=_positions(firsts),
-            hub_bags=_positions(np.flatnonzero(pieces[owners] > 1)),
-            hub_firsts=_positions(np.append(0, np.cumsum(np.where(pieces > 1, pieces, 0)))),
-            own=to_tensor(operator.own[nodes]),
-            factor=to_tensor(operator.factor[nodes]),
+def _resident(adjacency: Adjacency, device: torch.device) -> list[Bags]:
+    """A stored graph stays there for the next unit too."""
+    if isinstance(adjacency, ShardFiles) and not adjacency.refs[0].held and device.type != "cpu":
+        return device_copy(
+            str(device), adjacency.refs, graph_bytes(adjacency), lambda: list(_stream(adjacency, device))
         )
+    return list(_stream(adjacency, device))
 
 
-def _positions(values: np.ndarray) -> Tensor:
-    return to_tensor(values.astype(np.int32))
+def _stream(adjacency: Adjacency, device: torch.device) -> Iterator[Bags]:
+    """A block's copy overlaps the previous block's sums."""
+    for shard in adjacency:
+        for rows in blocks(0, shard.size, 1 << (15 if device.type == "cpu" else 20)):
+            yield _bags(shard, rows, device)
+
+
+def _bags(shard: Shard, rows: slice, device: torch.device) -> Bags:
+    def positions(values: np.ndarray) -> Tensor:
+        return to_tensor(values.astype(np.int32), device)
+
+    indptr = shard.indptr[rows.start : rows.stop + 1]
+    edges, pieces = slice(indptr[0], indptr[-1]), np.maximum(-(-np.diff(indptr) // SUM_CHUNK), 1)
+    owners, firsts = np.repeat(np.arange(len(pieces)), pieces), np.append(0, np.cumsum(pieces))
+    starts = indptr[owners] + SUM_CHUNK * (np.arange(len(owners)) - firsts[owners])
+    return Bags(
+        nodes=slice(shard.start + rows.start, shard.start + rows.stop),
+        indices=to_tensor(shard.indices[edges], device),
+        offsets=positions(np.append(starts, indptr[-1]) - indptr[0]),
+        weights=None if shard.weights is None else to_tensor(shard.weights[edges], device),
+        firsts=positions(firsts),
+        hub_bags=positions(np.flatnonzero(pieces[owners] > 1)),
+        hub_firsts=positions(np.append(0, np.cumsum(np.where(pieces > 1, pieces, 0)))),
+    )

@@ -4,6 +4,8 @@ One program makes one row, and nothing is atomic, so a run repeats. A hub's bags
 so that it cannot stall the rest.
 """
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -11,7 +13,11 @@ from torch import Tensor
 
 from graphops.propagate.kernels.bags import TorchKernel
 
-EDGES_AT_ONCE = 16
+
+def launch_sizes(width: int, value_bytes: int) -> dict[str, int]:
+    """`STEP` tells the compiler that rows start on a multiple of it, without which it loads one value at a time."""
+    columns = triton.next_power_of_2(width)
+    return {"COLUMNS": columns, "EDGES": 8, "STEP": math.gcd(width, 8), "num_warps": 1}
 
 
 @triton.jit
@@ -31,18 +37,23 @@ def _sum_bag(source, indices, weights, offsets, bag, width, COLUMNS: tl.constexp
     return tl.sum(total, axis=0)
 
 
-@triton.jit
-def sum_hub_bags(source, indices, weights, offsets, hub_bags, sums, width, COLUMNS: tl.constexpr, EDGES: tl.constexpr):
+@triton.jit(do_not_specialize=["width"])
+def sum_hub_bags(
+    source, indices, weights, offsets, hub_bags, sums, width,
+    COLUMNS: tl.constexpr, EDGES: tl.constexpr, STEP: tl.constexpr,
+):  # fmt: skip
+    width = width // STEP * STEP
     slot = tl.program_id(0).to(tl.int64)
     total = _sum_bag(source, indices, weights, offsets, tl.load(hub_bags + slot), width, COLUMNS, EDGES)
     tl.store(sums + slot * COLUMNS + tl.arange(0, COLUMNS), total)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["first_node", "width"])
 def layer(
     source, target, indices, weights, offsets, firsts, hub_firsts, sums, own, factor, first_node, width, scale,
-    COLUMNS: tl.constexpr, EDGES: tl.constexpr,
+    COLUMNS: tl.constexpr, EDGES: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
+    width = width // STEP * STEP
     row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
     slot, end = tl.load(hub_firsts + row).to(tl.int64), tl.load(hub_firsts + row + 1).to(tl.int64)
     total = tl.zeros([COLUMNS], tl.float32)
@@ -51,9 +62,10 @@ def layer(
     while slot < end:
         total += tl.load(sums + slot * COLUMNS + columns)
         slot += 1
-    places = (first_node + row) * width + columns
+    node = first_node + row
+    places = node * width + columns
     itself = tl.load(source + places, mask=columns < width, other=0.0).to(tl.float32)
-    result = total * (tl.load(factor + row) * scale) + itself * (tl.load(own + row) * scale)
+    result = total * (tl.load(factor + node) * scale) + itself * (tl.load(own + node) * scale)
     tl.store(target + places, result.to(target.dtype.element_ty), mask=columns < width)
 
 
@@ -63,12 +75,12 @@ class TritonKernel(TorchKernel):
     def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
         assert source.is_contiguous() and target.is_contiguous() and source.shape == target.shape
         width = source.shape[1]
-        sizes = {"COLUMNS": triton.next_power_of_2(width), "EDGES": EDGES_AT_ONCE}
+        sizes = launch_sizes(width, source.element_size())
         with torch.cuda.device(source.device if source.is_cuda else -1):  # Triton launches on the current device
             for bags in self.blocks():
                 edges, hubs = (bags.indices, bags.weights, bags.offsets), len(bags.hub_bags)
                 sums = source.new_empty(max(hubs, 1), sizes["COLUMNS"], dtype=torch.float32)
                 if hubs:
                     sum_hub_bags[hubs,](source, *edges, bags.hub_bags, sums, width, **sizes)
-                rows = bags.firsts, bags.hub_firsts, sums, bags.own, bags.factor, bags.nodes.start
-                layer[len(bags.own),](source, target, *edges, *rows, width, scale, **sizes)
+                rows = bags.firsts, bags.hub_firsts, sums, self._own, self._factor, bags.nodes.start
+                layer[bags.nodes.stop - bags.nodes.start,](source, target, *edges, *rows, width, scale, **sizes)

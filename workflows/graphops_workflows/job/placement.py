@@ -19,7 +19,7 @@ def inside_ray_job() -> bool:
 
 
 def caller_started_ray() -> bool:
-    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return sys.modules.get("ray") is not None and sys.modules["ray"].is_initialized()
 
 
 def cluster_address(resources: Resources) -> str | None:
@@ -39,16 +39,19 @@ def is_small(inputs: GraphInputs, schema: Schema | None, times: int = 1) -> bool
 
 
 def in_this_process(resources: Resources) -> Resources:
-    """For a small graph. Its matrices are too small for BLAS to share out, so each core takes units of its own."""
-    cores = 1 if resources.device == "cuda" else min(local_cores() // resources.threads, _MOST_THREADS)
+    """Each core takes units of its own: a small graph's matrices are too small for BLAS to share out."""
+    cores = min(local_cores() // resources.threads, _MOST_THREADS)
     return resources.model_copy(update={"executor": "inline", "actors": resources.actors or max(cores, 1)})
 
 
 def settle_executor(resources: Resources, inputs: GraphInputs, schema: Schema | None = None) -> Resources:
-    """A small graph runs in this process, unless the job asks for Ray, for actors, or has a cluster."""
+    """A small graph runs in this process, unless the job asks for Ray, for actors, or has a cluster.
+
+    So does any graph on this machine's GPU, where its matrices can then stay.
+    """
     if not is_local(resources) or resources.model_fields_set & {"executor", "actors", "address"}:
         return resources
-    if is_small(inputs, schema):
+    if is_small(inputs, schema) or resources.device == "cuda":
         return in_this_process(resources)
     if is_small(inputs, schema, _THREADED_TIMES):
         return resources.model_copy(update={"executor": "inline", "actors": actor_count(resources, local=True)})

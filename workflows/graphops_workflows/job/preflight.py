@@ -33,7 +33,7 @@ from graphops.sampling.draws import SAMPLER
 from graphops.store.location import Location, retrying
 from graphops.store.model import FittedModel
 from graphops_workflows.job.config import Job
-from graphops_workflows.job.machine import actor_count
+from graphops_workflows.job.machine import actor_count, resident_bytes
 from graphops_workflows.job.placement import inside_ray_job, is_local, settle_executor
 from graphops_workflows.job.sweep import SOUND_DEFAULTS, Situation, catalogue, sweep_for
 
@@ -51,6 +51,7 @@ class ResolvedJob:
     test: GraphInputs | None
     notes: tuple[str, ...]
     actors: int
+    resident: int  # the bytes of matrices that may stay in the device's memory
     schema: Schema | None = None  # of linked tables. Until they are flattened, `inputs` are only expected
 
     @property
@@ -129,7 +130,7 @@ class ResolvedJob:
             slab_width=resources.slab_width,
             actors=self.actors,
             kept=self.kept,
-            resident=resources.memory // 2 if resources.executor == "inline" and self.job.keep != "all" else 0,
+            resident=self.resident,
             keeps_all=self.job.keep == "all",
         )
 
@@ -235,5 +236,6 @@ def prepare(job: Job) -> ResolvedJob:
         test=test,
         notes=tuple(notes),
         actors=actor_count(resources, local=local),
+        resident=0 if job.keep == "all" else resident_bytes(resources),
         schema=schema,
     )

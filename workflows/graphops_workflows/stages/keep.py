@@ -103,7 +103,7 @@ def _predictor_rows(context: Context, models: Models, staging: Location) -> Plan
 
 def _sketch(context: Context, expr: Expr, result: Embedded, writer: BundleWriter) -> Sketch:
     keys = context.samples.known(Anchors.name)["keys"]
-    return sketch(keys, result.rows(Anchors.name), afresh=is_fitted_afresh(context, expr, result))
+    return sketch(keys, result.device_rows(Anchors.name), afresh=is_fitted_afresh(context, expr, result))
 
 
 def _pack(
@@ -130,6 +130,6 @@ def _pack(
         size=len(data),
         checksum=xxhash.xxh3_64_hexdigest(data),
         arrays=list(arrays),
-        picture=picture(result.rows(Anchors.name), labels, context.graph.target),
+        picture=picture(result.device_rows(Anchors.name), labels, context.graph.target),
         shortcut=closeness,
     )

@@ -112,7 +112,7 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
         actor_memory=actor,
         total_memory=prepared.actors * max(largest.memory, TASK_BYTES)
         + shared
-        + max(accumulate(unit.resident for unit in units)),
+        + max(accumulate(unit.resident for unit in units)) * (workspace.device == "cpu"),
         scratch_disk=most_disk
         - output
         + partition_disk(prepared.inputs, graph, features, scratch)

@@ -59,7 +59,7 @@ def compile_for_gpus():
     for capability, stored, weights in [(80, "*fp32", None), (80, "*bf16", "*fp32"), (90, "*fp16", "*fp32")]:
         types = dict.fromkeys(["sums", "own", "factor"], "*fp32") | {"source": stored, "target": stored}
         types |= {"first_node": "i32", "width": "i32", "scale": "fp32", "weights": weights}
-        constants = {"COLUMNS": 256, "EDGES": gpu.EDGES_AT_ONCE} | ({} if weights else {"weights": None})
+        constants = {"COLUMNS": 256, "EDGES": 8, "STEP": 8} | ({} if weights else {"weights": None})
         for kernel in (gpu.layer, gpu.sum_hub_bags):
             signature = {
                 name: "constexpr" if name in constants else types.get(name, "*i32") for name in kernel.arg_names
