@@ -1,8 +1,15 @@
-"""The CUDA tests, and then one layer and the estimator on the GPU. It needs neither Ray nor pydantic."""
+"""The CUDA tests, and then one layer, the estimator and the default job on the GPU.
 
+It needs no Ray, and only the job needs pydantic.
+"""
+
+import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -11,13 +18,16 @@ from torch_geometric.utils import spmm
 
 import graphops
 from benchmarks import peers
-from benchmarks.common import ROOT, alternate, duration, main, public_graph, ratio, table
+from benchmarks.common import ROOT, alternate, duration, files_of, main, public_graph, ratio, table
 from benchmarks.kernels import WIDTH, our_layer
 from graphops.graph import Graph, Shard
 from graphops.matrix.devices import require_device
+from graphops.store.location import Location
+from graphops.synthetic import BlockModel
 
 _BATCHES = 16
 _DEGREE = 20
+_CLASSES = 7
 
 
 def _times(device: str, *works: Callable[[], object]) -> list[list[float]]:
@@ -68,15 +78,30 @@ def _estimator(device: str) -> list[list[str]]:
     ]
 
 
-def compare_on(device: str, edges: int = 100_000_000) -> str:
-    rows, bandwidth = compare_layers(device, edges)
-    return f"{table(['Work', 'graphops', 'Compared with', 'Ratio (range)'], rows + _estimator(device))}\n\n{bandwidth}"
+def default_job(homophily: float, labels: str) -> list[str]:
+    """Through the command line, so the times include starting Python and CUDA. The CPU's has a thread for each core."""
+    from benchmarks.jobs import run_job
+    from graphops_workflows.generate import generate
+
+    with tempfile.TemporaryDirectory() as folder:
+        generate(BlockModel(1_000_000, _DEGREE, _CLASSES, homophily), Location.of(folder))
+        job = {"graph": files_of(Path(folder))}
+        cores = {"executor": "inline", "actors": len(os.sched_getaffinity(0))}
+        ours, on_cpu = (run_job(Path(folder), job | {"resources": each}) for each in ({"device": "cuda"}, cores))
+    for run in (ours, on_cpu):
+        print(run.results["timings"], file=sys.stderr)
+    gain = ratio([on_cpu.seconds], [ours.seconds])
+    return [f"Default job, 1M nodes, {labels}", f"{ours.seconds:.1f} s", f"all cores, {on_cpu.seconds:.1f} s", gain]
 
 
 def gpu() -> str:
     require_device("cuda")
-    subprocess.run([sys.executable, "-m", "pytest", "tests/test_cuda.py"], cwd=ROOT, check=True)
-    return compare_on("cuda")
+    subprocess.run([sys.executable, "-m", "pytest", "tests/gpu"], cwd=ROOT, check=True)
+    rows, bandwidth = compare_layers("cuda", 100_000_000)
+    rows += _estimator("cuda")
+    if find_spec("pydantic"):
+        rows += [default_job(0.8, "easy labels"), default_job(1 / _CLASSES, "random labels")]
+    return f"{table(['Work', 'graphops', 'Compared with', 'Ratio (range)'], rows)}\n\n{bandwidth}"
 
 
 if __name__ == "__main__":

@@ -41,7 +41,6 @@ class Ledger:
     gpu_seconds: Counter = field(default_factory=Counter)
     host_seconds: Counter = field(default_factory=Counter)
     clocks: Counter = field(default_factory=Counter)
-    largest_tensor: float = np.inf  # bytes; a larger one runs out of memory
 
     @property
     def moved(self):
@@ -102,8 +101,6 @@ class Operators(TorchDispatchMode):
             with self.ledger.timing("gpu" if on_gpu else "host"):
                 result = func(*args, **kwargs or {})
             for tensor in tensors_in(result) if on_gpu and func is not aten.copy_.default else ():
-                if not is_on_gpu(tensor) and tensor.nbytes > self.ledger.largest_tensor:
-                    raise torch.OutOfMemoryError("the stand-in is out of memory")
                 marked(tensor, "on_gpu")
             return result
 

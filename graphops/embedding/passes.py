@@ -12,7 +12,7 @@ from graphops.graph import ROW_BLOCK, blocks
 from graphops.matrix.arrays import Array
 from graphops.matrix.tiled import Corner, Matrix, RowReader, add_tiles, row_tiles
 from graphops.propagate.operator import Operator
-from graphops.propagate.slabs import NARROWEST_SLAB, slab_memory, slab_width, unit_columns, value_bytes
+from graphops.propagate.slabs import slab_memory, slab_width, unit_columns, value_bytes
 from graphops.run.units import Plan, Unit, refs, run_units
 from graphops.run.workspace import fixed_layout
 from graphops.sampling.base import ALL_ROWS
@@ -120,8 +120,8 @@ class ColumnPass:
         return Stored(key, Matrix(f"{max(self.groups)}/{ALL_ROWS}", shape, parts))
 
     def _run(self, writer: BundleWriter, *, columns: slice, width: int) -> None:
-        from graphops.matrix.devices import narrowing_on_oom, require_device
-        from graphops.propagate.layers import TooLittleRange, propagate
+        from graphops.matrix.devices import require_device
+        from graphops.propagate.layers import TooLittleRange, narrowing_on_oom, propagate
 
         context, steps = self.context, [layer - self.first for layer in self.groups]
         source = self.start.open(context.graph, context.workspace.seed)
@@ -153,9 +153,9 @@ class ColumnPass:
             add_tiles(writer, tiles(width, precision))
 
         try:
-            narrowing_on_oom(partial(write, precision=self.precision), width, NARROWEST_SLAB)
+            narrowing_on_oom(partial(write, precision=self.precision), width)
         except TooLittleRange:
-            narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1), NARROWEST_SLAB)
+            narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1))
 
 
 def propagated(

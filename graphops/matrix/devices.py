@@ -84,7 +84,7 @@ def free_bytes(device: torch.device | str) -> int:
     return torch.cuda.mem_get_info(device)[0] + unused
 
 
-def narrowing_on_oom(work: Callable[[int], T], width: int, narrowest: int) -> T:
+def halving_on_oom(work: Callable[[int], T], width: int, narrowest: int) -> T:
     """Calls `work(width)`, with half the width each time that the GPU runs out of memory."""
     while True:
         try:

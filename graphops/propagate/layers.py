@@ -1,7 +1,7 @@
 """Running a range of columns through every layer, one slab at a time."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +11,13 @@ from torch import Tensor
 from graphops.errors import overflow_error
 from graphops.graph import Rows, Table2D, blocks
 from graphops.matrix.arrays import Array
-from graphops.matrix.devices import allocate, as_array, free_bytes, to_tensor
+from graphops.matrix.devices import allocate, as_array, free_bytes, halving_on_oom, to_tensor
 from graphops.propagate.fill import as_bits, fill
 from graphops.propagate.kernels import kernel_for
 from graphops.propagate.kernels.cpu import CompiledKernel
 from graphops.propagate.kernels.llvm import converts_halves
 from graphops.propagate.operator import Operator, needed_rows
-from graphops.propagate.slabs import padded, widest_slab, width_on_gpu
+from graphops.propagate.slabs import NARROWEST_SLAB, padded, widest_slab, width_on_gpu
 
 # Powers of two: a slab is rescaled to the second before a layer could take it past the first.
 _RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
@@ -108,6 +108,16 @@ def propagate(
                 if dtype == torch.float16 and every_row_counts and not _is_precise(slabs[0]):
                     raise TooLittleRange
                 yield Slab(layer, slab_columns, exponent, slabs[0][:, :used], operator)
+
+
+def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
+    """Calls `work(width)` with narrower slabs until the GPU has room for them. Returns the width that it used."""
+
+    def attempt(width: int) -> int:
+        work(width)
+        return width
+
+    return halving_on_oom(attempt, width, NARROWEST_SLAB)
 
 
 def _is_precise(slab: Tensor) -> bool:

@@ -11,7 +11,7 @@ from graphops.store.location import IN_MEMORY, Location
 from graphops.store.model import FittedModel
 
 # Part of every stage's name. Raise it when stored data or an algorithm changes, and old scratch data is ignored.
-SCRATCH_VERSION = 4
+SCRATCH_VERSION = 5
 
 
 def stage_folder(scratch: Location, kind: str, *inputs: Any) -> Location:

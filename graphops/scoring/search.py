@@ -41,9 +41,9 @@ def target_blocks(
 
 def in_blocks_that_fit(search: Callable[[int], T], device: str) -> T:
     """`search(rows)` scores that many queries at a time."""
-    from graphops.matrix.devices import narrowing_on_oom
+    from graphops.matrix.devices import halving_on_oom
 
-    return narrowing_on_oom(search, QUERY_BLOCK * (1 if device == "cpu" else _DEVICE_TIMES), _GROUP)
+    return halving_on_oom(search, QUERY_BLOCK * (1 if device == "cpu" else _DEVICE_TIMES), _GROUP)
 
 
 def locate(edges: Shard, rows: slice, targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 import graphops
 from graphops.graph import Shard
-from graphops.matrix.devices import allocate, narrowing_on_oom
+from graphops.matrix.devices import allocate
 from graphops.matrix.norf import norf
 from graphops.propagate.kernels import CompiledKernel, TorchKernel
+from graphops.propagate.layers import narrowing_on_oom
 from graphops.propagate.operator import Operator
 from references import assert_close, dense_layer, unit
 from support import RAW, generated_graph, public_graph, star
@@ -75,10 +76,9 @@ def test_slabs_narrow_until_they_fit():
         tried.append(width)
         if width > limit:
             raise torch.OutOfMemoryError
-        return width
 
     limit = 40
-    assert (narrowing_on_oom(work, 256, 8), tried) == (32, [256, 128, 64, 32])
+    assert (narrowing_on_oom(work, 256), tried) == (32, [256, 128, 64, 32])
     limit = 4
     with pytest.raises(torch.OutOfMemoryError):
-        narrowing_on_oom(work, 16, 8)
+        narrowing_on_oom(work, 16)

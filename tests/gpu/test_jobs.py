@@ -48,7 +48,7 @@ def test_vectors_and_scores(gpu, tmp_path, keep):
 
 @pytest.mark.parametrize(
     ("kind", "model", "tolerance"),
-    [("classes", "linear", 2e-3), ("multilabel", "linear", 2e-3), ("real", "linear", 2e-2), ("classes", "auto", 0.1)],
+    [("classes", "linear", 2e-3), ("multilabel", "linear", 2e-3), ("real", "linear", 2e-2), ("classes", "mlp", 0.1)],
 )
 def test_predictions_and_their_recipe(gpu, tmp_path, kind, model, tolerance):
     import graphops_workflows

@@ -11,11 +11,12 @@ import torch
 from graphops.embedding.aggregators import AGGREGATORS
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.operators import operator_for
-from graphops.embedding.resolve import propagation_for
-from graphops.graph import Shard
+from graphops.embedding.resolve import expression_for, propagation_for
+from graphops.graph import GraphSize, Shard, blocks
 from graphops.propagate.kernels import TorchKernel
 from graphops.propagate.operator import Operator
-from graphops.propagate.slabs import slab_memory, width_on_gpu
+from graphops.propagate.slabs import padded, slab_memory, value_bytes, widest_slab, width_on_gpu
+from graphops_workflows.job.sweep import Situation, catalogue
 from references import KERNEL_CASES, assert_close, assert_equals_the_formula
 from support import generated_graph
 
@@ -49,6 +50,16 @@ def interpret():
     assert (target[-1] == 3).all()
 
 
+def default_slabs():
+    """The width and precision of every slab of every named candidate."""
+    size, found = GraphSize(1000, 10, 37, 5.0), set()
+    for candidate in catalogue(Situation()).values():
+        for layer in expression_for(candidate, candidate.depths[-1], size).layers():
+            columns = blocks(0, layer.width if layer.depth else 0, widest_slab("cuda", layer.propagation.precision))
+            found |= {(padded(some.stop - some.start), layer.propagation.precision) for some in columns}
+    return sorted(found)
+
+
 def compile_for_gpus():
     import triton
     from triton.backends.compiler import GPUTarget
@@ -56,16 +67,26 @@ def compile_for_gpus():
 
     from graphops.propagate.kernels import gpu
 
-    for capability, stored, weights in [(80, "*fp32", None), (80, "*bf16", "*fp32"), (90, "*fp16", "*fp32")]:
+    def assembly(kernel, width, precision, capability=90, weights=None):
+        stored, constants = f"*fp{precision[-2:]}", gpu.launch_sizes(width, value_bytes(precision))
+        options = {"num_warps": constants.pop("num_warps")}
         types = dict.fromkeys(["sums", "own", "factor"], "*fp32") | {"source": stored, "target": stored}
         types |= {"first_node": "i32", "width": "i32", "scale": "fp32", "weights": weights}
-        constants = {"COLUMNS": 256, "EDGES": 8, "STEP": 8} | ({} if weights else {"weights": None})
-        for kernel in (gpu.layer, gpu.sum_hub_bags):
-            signature = {
-                name: "constexpr" if name in constants else types.get(name, "*i32") for name in kernel.arg_names
-            }
-            built = triton.compile(ASTSource(kernel, signature, constants), target=GPUTarget("cuda", capability, 32))
-            assert built.asm["cubin"] and "atom." not in built.asm["ptx"]
+        constants |= {} if weights else {"weights": None}
+        signature = {name: "constexpr" if name in constants else types.get(name, "*i32") for name in kernel.arg_names}
+        # As at a launch, where torch's tensors start on a multiple of 16 bytes.
+        aligned = {(at,): [["tt.divisibility", 16]] for at, kind in enumerate(signature.values()) if kind[0] == "*"}
+        source = ASTSource(kernel, signature, constants, aligned)
+        return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options).asm["ptx"]
+
+    assert {(256, "float32"), (256, "float16"), (40, "float32")} <= set(default_slabs())
+    for width, precision in default_slabs():
+        # The sums of hubs are always loaded as vectors, so an odd width is the mark to pass.
+        loads = [assembly(gpu.layer, each, precision).count("ld.global.v4") for each in (width, width - 1)]
+        assert loads[0] > loads[1], (width, precision)
+    for kernel in (gpu.layer, gpu.sum_hub_bags):
+        code = assembly(kernel, 256, "float16", capability=80, weights="*fp32")
+        assert "ld.global.v4" in code and "atom." not in code
 
 
 @pytest.mark.parametrize("work", [interpret, compile_for_gpus])

@@ -19,7 +19,7 @@ def hops_of(graph):
     stored = StoredGraph.of(graph, with_features=True)
     context = run_plan(draw_samples(Workspace(), stored, []))
     found = run_plan(spread(context, Stored("x", stored.features), run_plan(relations_of(context))))
-    return found.open()(slice(None))
+    return found.open("cpu")(slice(None))
 
 
 @pytest.mark.parametrize("directed", [False, True])

@@ -106,5 +106,5 @@ def test_coordinate_descent_reaches_the_non_negative_solution():
 def test_leave_one_out_is_the_same_in_blocks_of_rows(monkeypatch):
     x = np.random.default_rng(0).normal(size=(50, 6))
     whole = leave_one_out(x, x[:, :3] > 0, 0)
-    monkeypatch.setattr("graphops.scoring.ridge._BLOCK_VALUES", 21)
+    monkeypatch.setattr("graphops.scoring.ridge._HOST_VALUES", 21)
     np.testing.assert_allclose(leave_one_out(x, x[:, :3] > 0, 0), whole, atol=1e-5)

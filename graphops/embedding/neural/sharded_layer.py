@@ -16,7 +16,6 @@ from graphops.graph import Shard, blocks
 from graphops.matrix.rows import true_values, unit_rows
 from graphops.partition.stored import ShardSummary, StoredGraph, add_shard
 from graphops.propagate.operator import Operator
-from graphops.propagate.slabs import NARROWEST_SLAB
 from graphops.run.units import Plan, refs, run_units, units_for
 from graphops.sampling.plan import Context
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
@@ -108,8 +107,8 @@ class ShardedSteps:
 
     def _add_logits(self, rows: Input, writer: BundleWriter, *, columns: slice, width: int) -> None:
         """Each slab's share of the logits: one for each of a shard's edges, then one for each node's own loop."""
-        from graphops.matrix.devices import narrowing_on_oom, require_device, to_tensor
-        from graphops.propagate.layers import propagate
+        from graphops.matrix.devices import require_device, to_tensor
+        from graphops.propagate.layers import narrowing_on_oom, propagate
 
         graph, workspace, attention = self.context.graph, self.context.workspace, self.propagation.attention
         assert attention
@@ -131,7 +130,7 @@ class ShardedSteps:
                 for number, shard in enumerate(graph.adjacency()):
                     writer.add(f"{number}/{slab.columns.start}", logits(slab.values, slab.columns, shard))
 
-        narrowing_on_oom(write, width, NARROWEST_SLAB)
+        narrowing_on_oom(write, width)
 
     def _softmax(self, writer: BundleWriter, number: int, parts: tuple[BundleRef, ...]) -> ShardSummary:
         from graphops.matrix.devices import to_tensor
