@@ -83,7 +83,7 @@ def _row(size: str, run: Watched, stage: str) -> list[str]:
 
 def events() -> str:
     rows = []
-    for customers in (65_000, 650_000):
+    for customers in (70_000, 700_000):
         with tempfile.TemporaryDirectory() as folder:
             generate(Shop(customers, orders=173, months=2), Location.of(folder))
             orders, questions = (

@@ -88,9 +88,10 @@ def read_label(batch: Batch, labels: LabelTable, column: str) -> pa.Array:
 def has_label(batch: Batch, schema: Schema) -> np.ndarray:
     found = np.full(len(batch.table), bool(schema.labels.label))
     for column in schema.labels.label:
-        values, blank = read_label(batch, schema.labels, column), ["", "\\N", str(schema.source.unlabelled or "")]
+        values, unlabelled = read_label(batch, schema.labels, column), schema.source.unlabelled
+        blank = ["", "\\N", "" if unlabelled is None else str(unlabelled)]
         is_blank = values.is_null(nan_is_null=True)
-        if is_text(values.type) or (schema.source.unlabelled is not None and not pa.types.is_nested(values.type)):
+        if is_text(values.type) or (unlabelled is not None and not pa.types.is_nested(values.type)):
             is_blank = pc.or_(is_blank, pc.is_in(values.cast(pa.string()), pa.array(blank)))
         found &= ~is_blank.to_numpy(zero_copy_only=False)
     return found

@@ -1,6 +1,7 @@
 """A generated shop: customers, products, timed orders, and the question of who will buy nothing next month.
 
 The planted rule is in the orders alone: customers send more back, and choose cheaper things, before they leave.
+Tastes and fashions drift, and some customers join late, so recommendations have to follow the times.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from graphops.store.location import Location
 _START, _DAYS, _MONTH, _PRODUCTS, _PART_ORDERS = np.datetime64("2025-01-01", "s"), 360, 30, 500, 1 << 20
 _UNHAPPY_DAYS = 60
 _TASTES = 10  # each customer favours every tenth product, which recommendations can find
+_FASHION_DAYS = 90  # a fashion moves on by 50 products in that time
 
 
 def _moments(days: np.ndarray) -> pa.Array:
@@ -70,7 +72,10 @@ class Shop:
         leaves = _DAYS / 2 + random.exponential(_DAYS, len(ids))
         buyers = np.repeat(np.arange(len(ids)), random.poisson(self.orders * random.gamma(4, 1 / 4, len(ids))))
         days = random.uniform(0, _DAYS, len(buyers))
-        buyers, days = buyers[days < leaves[buyers]], days[days < leaves[buyers]]
+        drift = generator(self.seed, "drift", number)
+        joins = np.where(drift.random(len(ids)) < 0.15, drift.uniform(0, _DAYS, len(ids)), 0)
+        is_customer = (joins[buyers] <= days) & (days < leaves[buyers])
+        buyers, days = buyers[is_customer], days[is_customer]
         is_unhappy = days > leaves[buyers] - _UNHAPPY_DAYS
         orders = {
             "customer_id": ids[buyers],
@@ -78,11 +83,13 @@ class Shop:
             "placed_at": _moments(days),
             "returned": random.random(len(days)) < np.where(is_unhappy, 0.4, 0.05),
         }
-        is_to_taste = generator(self.seed, "tastes", number).random(len(days)) < 0.7
-        orders["product_id"] += is_to_taste * (ids[buyers] % _TASTES - orders["product_id"] % _TASTES)
+        in_fashion = (50 * (days / _FASHION_DAYS + drift.random(len(days)))).astype(np.int64) + _PRODUCTS // 3
+        products = np.where(drift.random(len(days)) < 0.3, in_fashion, orders["product_id"])
+        tastes = (ids[buyers] + (days > drift.uniform(0, _DAYS, len(ids))[buyers])) % _TASTES  # each changes once
+        orders["product_id"] = products + (drift.random(len(days)) < 0.7) * (tastes - products % _TASTES)
         questions = []
         for day in range(_DAYS - _MONTH * (self.months - 1), _DAYS + 1, _MONTH):
-            asked, is_open = np.flatnonzero(leaves > day - _MONTH), day == _DAYS
+            asked, is_open = np.flatnonzero((joins < day) & (leaves > day - _MONTH)), day == _DAYS
             is_silent = ~np.isin(asked, buyers[(days >= day) & (days < day + _MONTH)])
             times = {"time": _moments(np.full(len(asked), day)), "known": _moments(np.full(len(asked), day + _MONTH))}
             questions.append(
