@@ -61,6 +61,7 @@ class Candidate(Settings):
     parts: "tuple[Candidate, ...]" = ()  # their results, side by side, stand in for the input and the layers
     share: float | None = None  # of a part, the mean length of its rows; 1 unless given
     readout: tuple[str | dict[str, Any], ...] = field(default=(), hash=False)  # further steps, before `normalize`
+    half_life: float | None = None  # an edge's weight halves with each such share of the edges that came after it
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -165,6 +166,8 @@ class Candidate(Settings):
             require_range("depth_weights", weight, -1_000_000, 1_000_000)
         if self.share is not None:
             require_range("share", self.share, 0.001, 1000)
+        if self.half_life is not None:
+            require_range("half_life", self.half_life, 0.001, 1000)
         require_range("confidence", self.confidence, 0, 0.999999999)
         require_range("feature_scale", self.feature_scale, 0, 1_000_000)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from graphops.embedding.embedded import Embedded
-from graphops.embedding.expression import Expr, Layer, Propagation
+from graphops.embedding.expression import Expr, Layer, Propagation, View
 from graphops.embedding.neural.layers import neural_layers
 from graphops.embedding.operators import graph_operator
 from graphops.embedding.passes import ColumnPass, Groups, Tiles
@@ -14,13 +14,13 @@ from graphops.embedding.source import Input, Stored, SubspaceIteration
 from graphops.embedding.subspace import iterate
 from graphops.matrix.residency import Parts, Residency
 from graphops.partition.stored import StoredGraph
+from graphops.partition.times import recency_weighted
 from graphops.partition.views import sparsified
 from graphops.propagate.locality import with_locality
 from graphops.propagate.slabs import value_bytes
 from graphops.run.units import Plan, Unit, run_units, side_by_side
 from graphops.sampling.base import ALL_ROWS, Calibration
 from graphops.sampling.plan import Context
-from graphops.spec import Sparsify
 
 _SMALL_GRAPH_NODES = 1 << 16  # past this, picking a group out of all rows reads too much
 _CHEAP_LAYERS = 3  # so few are computed again sooner than all their rows are kept
@@ -48,7 +48,7 @@ class Evaluator:
     def __init__(self, context: Context, residency: Residency | None = None) -> None:
         self.context = context
         self._residency = residency or Residency(context.workspace)
-        self._views: dict[Sparsify | None, StoredGraph] = {}
+        self._views: dict[View, StoredGraph] = {}
         self._inputs: dict[Input, Input] = {}
         self._layers: dict[Layer, Tiles] = {}
         self._written: list[Parts] = []
@@ -57,7 +57,7 @@ class Evaluator:
     def expect(self, exprs: Iterable[Expr]) -> Plan[None]:
         """Renumbers the graph for the cache, if all that work would repay it."""
         graph = self.context.graph
-        work = work_of((layer for layer in layers_of(exprs) if not layer.propagation.sparsify), graph)
+        work = work_of((layer for layer in layers_of(exprs) if layer.propagation.view == View()), graph)
         self.context = replace(self.context, graph=(yield from with_locality(self.context.workspace, graph, work)))
 
     def evaluate(
@@ -78,9 +78,8 @@ class Evaluator:
         for propagation, depths in missing.items():
             self._widen(propagation, depths, layers_of(later), saved=saved)
 
-        thinned = [how for how in dict.fromkeys(each.sparsify for each in missing) if how and how not in self._views]
-        views = yield from side_by_side(sparsified(self.context.workspace, self.context.graph, how) for how in thinned)
-        self._views |= dict(zip(thinned, views, strict=True))
+        unmade = [view for view in dict.fromkeys(each.view for each in missing) if view not in {View(), *self._views}]
+        self._views |= dict(zip(unmade, (yield from side_by_side(map(self._make_view, unmade))), strict=True))
 
         def from_input(start: Input) -> Plan[None]:
             own = [each for each in missing if each.input == start]
@@ -107,6 +106,12 @@ class Evaluator:
         dead = [parts for parts in self._written if parts not in live]
         self._written = [parts for parts in self._written if parts in live]
         yield from self._residency.release(dead)
+
+    def _make_view(self, view: View) -> Plan[StoredGraph]:
+        workspace, graph = self.context.workspace, self.context.graph
+        if view.half_life:
+            graph = yield from recency_weighted(workspace, graph, view.half_life)
+        return (yield from sparsified(workspace, graph, view.sparsify)) if view.sparsify else graph
 
     def _widen(
         self, propagation: Propagation, depths: dict[int, Sequence[str]], later: Sequence[Layer], *, saved: bool
@@ -144,7 +149,7 @@ class Evaluator:
         self._inputs[start] = made
 
     def _propagate(self, propagation: Propagation, groups: Groups) -> Plan[None]:
-        context = replace(self.context, graph=self._views.get(propagation.sparsify, self.context.graph))
+        context = replace(self.context, graph=self._views.get(propagation.view, self.context.graph))
         origin, trained = self._inputs.get(propagation.input, propagation.input), None
         groups = dict(sorted(groups.items()))
         if propagation.mixes_columns:

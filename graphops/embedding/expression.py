@@ -8,7 +8,7 @@ Expressions are values. Two that are equal are computed once, whichever candidat
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from graphops.embedding.aggregators import Aggregator, Attention
 from graphops.embedding.source import Input
@@ -44,6 +44,13 @@ class Readout(Method):
         raise NotImplementedError
 
 
+class View(NamedTuple):
+    """How the edges that a layer uses differ from the graph's own."""
+
+    half_life: float | None = None
+    sparsify: Sparsify | None = None
+
+
 @dataclass(frozen=True)
 class Propagation:
     """An input and the layer that is repeated on it. Expressions with an equal one share the work."""
@@ -56,6 +63,11 @@ class Propagation:
     sparsify: Sparsify | None = None
     train: Training | None = None
     trained_depth: int = 0
+    half_life: float | None = None
+
+    @property
+    def view(self) -> "View":
+        return View(self.half_life, self.sparsify)
 
     @property
     def attention(self) -> Attention | None:

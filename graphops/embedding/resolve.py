@@ -30,6 +30,7 @@ def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | Non
         sparsify=candidate.sparsify,
         train=candidate.train,
         trained_depth=candidate.depths[-1] if candidate.train else 0,
+        half_life=candidate.half_life,
     )
 
 

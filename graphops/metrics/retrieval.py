@@ -158,7 +158,8 @@ class Retrieval(Metric):
         h, read = to_tensor(vectors, device), result.open_on(device, ALL_ROWS)
         top = Top(zeros((len(h), self.k), "float32", device) - np.inf, zeros(len(h), "int64", device))
         test_scores = zeros(len(asked.tests.indices), "float32", device) - np.inf
-        for targets in target_blocks(context.graph, read, TARGET, range(shard, shard + 1), device):
+        is_target = partial(context.graph.on_side, TARGET)
+        for targets in target_blocks(context.graph, read, is_target, range(shard, shard + 1), device):
             for rows, block in score_blocks(h, excluded, targets, at_once):
                 scores = as_array(block)
                 # From the same product as its rivals' scores, so that a test edge ties with itself.

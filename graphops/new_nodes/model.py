@@ -41,7 +41,34 @@ class _Placed:
         return self.fragment.graph.id_columns(self.fragment.graph.take_ids(self.new))
 
 
-class Model:
+class SavedModel:
+    """The model in a run's output folder."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._root = Location.of(folder)
+        if not (self._root / RECIPE_FOLDER).exists():
+            raise InputError(f"{self._root} holds no saved model. Give the output folder of a run")
+        self._kept = FittedModel.open(self._root / RECIPE_FOLDER)
+
+    @property
+    def recipe(self) -> str:
+        return (self._root / RECIPE).uri
+
+    @property
+    def is_of_tables(self) -> bool:
+        return bool(self._kept.description.get("tables"))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Copies it to where `load`, `graphops apply` and `graphops run FOLDER/recipe.yaml` can use it."""
+        target, names = Location.of(folder), [f"{RECIPE_FOLDER}/{name}" for name in self._kept.folder.files()]
+        if (target / RECIPE).exists() or (target / RECIPE_FOLDER).files():
+            raise InputError(f"{target} holds a model already. Choose another folder")
+        for name in [*names, RECIPE]:
+            with (self._root / name).open() as source, (target / name).create() as sink:
+                sink.upload(source)
+
+
+class Model(SavedModel):
     """Vectors, predictions and neighbours for new nodes, from their own edges and columns. Old nodes stay as they are.
 
     Each method takes the new edges, and the new rows of the node table if the model uses any, as paths or as frames.
@@ -52,12 +79,10 @@ class Model:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._root = Location.of(folder)
-        if not (self._root / RECIPE_FOLDER).exists():
-            raise InputError(f"{self._root} holds no saved model. Give the output folder of a run")
-        self._kept = kept = FittedModel.open(self._root / RECIPE_FOLDER)
-        if kept.description.get("tables"):
-            raise InputError(f"{self._root} was fitted on linked tables. Run its recipe.yaml with the new questions")
+        super().__init__(folder)
+        kept = self._kept
+        if self.is_of_tables:
+            raise InputError(f"{self._root} was fitted on linked tables. Open it with graphops_workflows.load")
         if (vectors := kept.rows(VECTORS)) is None:
             cause = "was written by an earlier release" if kept.description["format"] < 2 else "ran with `save: none`"
             raise InputError(f"{self._root} {cause}, and has no rows to look old nodes up in. Run its recipe once")
@@ -93,15 +118,6 @@ class Model:
         if description["neighbours"]:
             tables["neighbours"] = self._neighbours(placed)
         return tables
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Copies it to where `load`, `graphops apply` and `graphops run FOLDER/recipe.yaml` can use it."""
-        target, names = Location.of(folder), [f"{RECIPE_FOLDER}/{name}" for name in self._kept.folder.files()]
-        if (target / RECIPE).exists() or (target / RECIPE_FOLDER).files():
-            raise InputError(f"{target} holds a model already. Choose another folder")
-        for name in [*names, RECIPE]:
-            with (self._root / name).open() as source, (target / name).create() as sink:
-                sink.upload(source)
 
     @cached_property
     def _last(self) -> dict[str, np.ndarray]:

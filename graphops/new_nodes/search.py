@@ -10,7 +10,7 @@ from graphops.matrix.rows import unit_rows
 from graphops.new_nodes.fragment import Fragment
 from graphops.outputs.approximate import Found
 from graphops.outputs.neighbours import list_table
-from graphops.prediction.saved_rows import vectors_in
+from graphops.prediction.saved_rows import STANDINGS, vectors_in
 from graphops.store.keyed_rows import KeyedRows
 from graphops.store.model import FittedModel
 
@@ -29,10 +29,11 @@ def nearest_old_nodes(
     banned_rows, banned_keys = linked.targets(), fragment.keys[linked.indices]
     found, queries = Found.nothing(len(new), settings["k"]), prepared(queries)
 
+    standings = kept.rows(STANDINGS)
     for part, first, rows in old.scan(_TARGET_BLOCK):
-        places = (
-            np.flatnonzero(rows["side"][:, 0] == settings["to_side"]) if settings["to_side"] else np.arange(len(rows))
-        )
+        popularity = (standings.find(rows["key"])[1]["popularity"] if standings else rows["degree"])[:, 0]
+        is_on_side = rows["side"][:, 0] == settings["to_side"] if settings["to_side"] else True
+        places = np.flatnonzero(is_on_side & (popularity >= 0))
         if not len(places):
             continue
         rows = rows[places]
@@ -40,7 +41,7 @@ def nearest_old_nodes(
         is_banned = (rows["key"][columns] == banned_keys) & settings["exclude_linked"]
         for some in blocks(0, len(new), _QUERY_BLOCK):
             scores = queries[some] @ targets.T
-            scores[is_cold[some]] = rows["degree"][:, 0]
+            scores[is_cold[some]] = popularity[places]
             here = is_banned & (banned_rows >= some.start) & (banned_rows < some.stop)
             scores[banned_rows[here] - some.start, columns[here]] = -np.inf
             best = np.argpartition(-scores, min(settings["k"], len(rows) - 1), axis=1)[:, : settings["k"]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from graphops.embedding.embedded import Embedded
+from graphops.outputs.listable import Listable
 from graphops.prediction.assessment import Assessment
 from graphops.prediction.training import Models
 from graphops.run.units import Plan
@@ -20,6 +21,7 @@ class Written(NamedTuple):
     assessment: Assessment
     statement: str
     models: Models | None = None
+    listable: Listable | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +12,18 @@ from graphops.embedding.embedded import Embedded
 from graphops.embedding.readouts.unit import UnitRows
 from graphops.errors import InputError, did_you_mean
 from graphops.graph import SOURCE, TARGET, Shard, blocks
+from graphops.io.settings import Paths
 from graphops.matrix.arrays import Array, on_host, take_rows
 from graphops.metrics.retrieval import MAX_K
 from graphops.outputs import approximate
 from graphops.outputs.approximate import Found
 from graphops.outputs.base import Output, Written
+from graphops.outputs.listable import Listable, draw_marked, find_listable
 from graphops.outputs.parts import write_parts
-from graphops.outputs.popular import most_linked
 from graphops.partition.stored import StoredGraph
 from graphops.run.units import Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.run.workspace import fixed_layout
 from graphops.sampling.base import ALL_ROWS
-from graphops.sampling.draws import Draw, draw_nodes
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import EstimateJson, Measured
 from graphops.scoring.search import (
@@ -31,7 +31,6 @@ from graphops.scoring.search import (
     TARGET_BLOCK,
     in_blocks_that_fit,
     score_blocks,
-    target_blocks,
     top_scores,
     with_selves,
 )
@@ -47,6 +46,13 @@ _TRAINING_VALUES = 1 << 25
 
 
 IdsOf = Callable[[np.ndarray], dict[str, pa.Array]]
+
+
+class _Settled(NamedTuple):
+    from_side: int | None
+    to_side: int | None
+    exclude_linked: bool
+    similarity: str
 
 
 class _Tuned(TypedDict):
@@ -66,6 +72,7 @@ class Neighbours(Output):
     similarity: Literal["cosine", "dot", None] = None  # left out: the one that the saved vectors name
     search: Literal["auto", "exact", "approximate"] = "auto"
     recall: float = 0.98  # that an approximate search is tuned for
+    among: Paths | None = None  # a table of the ids that may be listed
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,9 +81,9 @@ class Neighbours(Output):
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
         graph, workspace = context.graph, context.workspace
-        search = self._search(context, result, self.similarity or similarity, for_retrieval=similarity == "dot")
-        folder = workspace.folder("neighbours", result, self, similarity, staging)
-        queries, targets = (_side_size(graph, side) for side in (search.from_side, search.to_side))
+        search = yield from self._search(context, result, similarity)
+        folder = workspace.folder("neighbours", result, self, similarity, staging, search.listable.popular.receipt)
+        queries, targets = _side_size(graph, search.from_side), search.listable.count
         is_cheap = queries * targets * result.width <= _CHEAP_PRODUCTS or workspace.device != "cpu"
         part_rows = min(_QUERY_VALUES // (result.read_width + 8 * self.k), graph.nodes)
         holds = 12 * part_rows * (result.read_width + 8 * self.k)
@@ -106,33 +113,39 @@ class Neighbours(Output):
         linked = "leaving out linked nodes" if search.exclude_linked else "linked nodes included"
         found = "".join(f", finding {each['value'] or 0:.1%} of the exact lists" for each in scores.values())
         statement = f"the top {self.k} by {self.similarity or similarity}, {linked}, {how}{found}"
-        return Written(parts, {"scores": scores}, statement)
+        statement += f", among {targets:,} nodes" * bool(self.among)
+        statement += ". Nodes without edges are listed by their columns" * bool(search.listable.from_columns)
+        return Written(parts, {"scores": scores}, statement, listable=search.listable)
 
     def as_saved(self, context: Context, result: Embedded, similarity: str) -> dict[str, Any]:
         """Its settings as they fall out on this graph."""
-        chosen = self.similarity or similarity
-        search = self._search(context, result, chosen, for_retrieval=similarity == "dot")
-        settled = {name: getattr(search, name) for name in ("k", "from_side", "to_side", "exclude_linked")}
-        return settled | {"similarity": chosen, "uses_columns": result.uses_columns}
+        settled = self._settle(context.graph, similarity)._asdict()
+        return {"k": self.k} | settled | {"uses_columns": result.uses_columns}
 
-    def _search(self, context: Context, result: Embedded, similarity: str, *, for_retrieval: bool) -> "_Search":
-        graph = context.graph
+    def _settle(self, graph: StoredGraph, similarity: str) -> _Settled:
+        """Vectors that are meant for inner products are for retrieval."""
         from_side, to_side = _side(graph, "from", self.from_, SOURCE), _side(graph, "to", self.to, TARGET)
-        exclude_linked = (for_retrieval or from_side != to_side) if self.exclude_linked is None else self.exclude_linked
+        by_default = similarity == "dot" or from_side != to_side
+        exclude_linked = by_default if self.exclude_linked is None else self.exclude_linked
         if exclude_linked and graph.directed:
             raise InputError("neighbours can leave out linked nodes only if graph.directed is false. Set one to false")
-        if similarity == "cosine":
+        return _Settled(from_side, to_side, exclude_linked, self.similarity or similarity)
+
+    def _search(self, context: Context, result: Embedded, similarity: str) -> Plan["_Search"]:
+        from_side, to_side, exclude_linked, chosen = self._settle(context.graph, similarity)
+        if chosen == "cosine":
             result = Embedded((result,), (UnitRows(),), result.width, device=result.device)
-        needs_edges = (for_retrieval or from_side != to_side) and not result.uses_columns
-        return _Search(context, result, self.k, from_side, to_side, exclude_linked, needs_edges)
+        needs_edges = (similarity == "dot" or from_side != to_side) and not result.uses_columns
+        listable = yield from find_listable(context, result, to_side, from_columns=needs_edges and similarity == "dot")
+        return _Search(context, result, listable, self.k, from_side, exclude_linked, needs_edges)
 
     def _index(
         self, search: "_Search", folder: Location, ranges: Sequence[slice], holds: int
     ) -> Plan[tuple["_Search", _Tuned]]:
-        graph, width = search.context.graph, search.result.width
+        width = search.result.width
         centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, holds=holds))
         building = (partial(search.build, centres=centres.ref, shards=range(some.start, some.stop)) for some in ranges)
-        disk = (4 * width + 8) * _side_size(graph, search.to_side) // len(ranges)
+        disk = (4 * width + 8) * search.listable.count // len(ranges)
         built = yield from run_units(units_for(folder, "index", building, on_actor=True, holds=holds, disk=disk))
         search = replace(search, indexes=refs(built))
         expected = _Tuned(probes=1, recall=EstimateJson(value=None, stderr=None), reached=True)
@@ -173,9 +186,9 @@ def _side_size(graph: StoredGraph, side: int | None) -> int:
 class _Search:
     context: Context
     result: Embedded
+    listable: Listable
     k: int
     from_side: int | None
-    to_side: int | None
     exclude_linked: bool
     needs_edges: bool  # the vector of a node without any says nothing about what it will link to
     indexes: tuple[BundleRef, ...] = ()
@@ -195,7 +208,7 @@ class _Search:
             found = self._exactly(queries, excluded)
         is_cold = ~on_host(queries.any(axis=1)) | (self.needs_edges & (graph.degrees_of(nodes) == 0))
         if len(cold := np.flatnonzero(is_cold)):
-            found.scores[cold], found.nodes[cold] = most_linked(graph, self.to_side, excluded.take(cold), self.k)
+            found.scores[cold], found.nodes[cold] = self.listable.most_popular(excluded.take(cold), self.k)
         yield list_table(
             found,
             is_cold,
@@ -204,23 +217,24 @@ class _Search:
         )
 
     def train(self, writer: BundleWriter) -> None:
-        lists = approximate.list_count(_side_size(self.context.graph, self.to_side))
-        nodes = self._sample(self.to_side, min(40 * lists, _TRAINING_VALUES // self.result.read_width))
-        approximate.train_lists(writer, self.result.open(ALL_ROWS)(nodes).values, lists)
+        lists = approximate.list_count(self.listable.count)
+        nodes = draw_marked(
+            self.context, self.listable.marked, min(40 * lists, _TRAINING_VALUES // self.result.read_width)
+        )
+        approximate.train_lists(writer, self.listable.open_on("cpu")(nodes).values, lists)
 
     def build(self, writer: BundleWriter, centres: BundleRef, shards: range) -> None:
-        targets = target_blocks(self.context.graph, self.result.open(ALL_ROWS), self.to_side, shards)
-        approximate.build_index(writer, centres, targets)
+        approximate.build_index(writer, centres, self.listable.blocks(shards))
 
     def tune(self, writer: BundleWriter, wanted: float, most: float) -> _Tuned:
         """Half of a sample sets how many lists are searched, up to the share `most`. The rest measures the outcome."""
-        nodes = self._sample(self.from_side, _CHECKED_QUERIES)
+        nodes = draw_marked(self.context, partial(self.context.graph.on_side, self.from_side), _CHECKED_QUERIES)
         queries, excluded = self.result.open(ALL_ROWS)(nodes).values, self._excluded(nodes)
         exact = self._exactly(queries, excluded).scores
         listed = exact > -np.inf
         least = np.where(listed, exact, np.inf).min(axis=1, keepdims=True)
         least -= 1e-5 * np.abs(np.where(listed, exact, 0)).max(axis=1, keepdims=True)  # an equal score is as good
-        probes, lists = 1, approximate.list_count(_side_size(self.context.graph, self.to_side))
+        probes, lists = 1, approximate.list_count(self.listable.count)
         while True:
             found = approximate.search_indexes(self.indexes, queries, excluded, self.k, probes)
             shares = np.where(listed.any(axis=1), (found.scores >= least).sum(axis=1) / listed.sum(axis=1).clip(1), 1)
@@ -230,16 +244,6 @@ class _Search:
                 recall = Measured.of(checked.mean(), checked).estimate.to_json()
                 return _Tuned(probes=probes, recall=recall, reached=reached)
             probes = min(probes + (probes + 1) // 2, lists)
-
-    def _sample(self, side: int | None, count: int) -> np.ndarray:
-        graph, seed = self.context.graph, self.context.workspace.seed
-        draws = (
-            draw_nodes(
-                graph.column("keys", shard), graph.starts[shard], count, seed, "search", graph.on_side(side, shard)
-            )
-            for shard in range(graph.shards)
-        )
-        return np.sort(Draw.merge(draws, count).items)
 
     def _excluded(self, nodes: np.ndarray) -> Shard:
         """`nodes` ascend."""
@@ -262,9 +266,9 @@ class _Search:
         from graphops.matrix.devices import Download, to_tensor
 
         graph, device = self.context.graph, self.result.device
-        h, read = to_tensor(queries, device), self.result.open_on(device, ALL_ROWS)
+        h = to_tensor(queries, device)
         best, nodes = h.new_full((len(h), self.k), -np.inf), h.new_zeros((len(h), self.k), dtype=torch.int64)
-        for targets in target_blocks(graph, read, self.to_side, range(graph.shards if len(h) else 0), device):
+        for targets in self.listable.blocks(range(graph.shards if len(h) else 0), device):
             target_nodes = to_tensor(targets.nodes, device)
             for rows, scores in score_blocks(h, excluded, targets, at_once):
                 values, columns = top_scores(scores, self.k)

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypedDict, TypeVar
 
 import numpy as np
@@ -31,11 +31,23 @@ class ShardSummary(TypedDict):
 Summary = TypeVar("Summary", bound=ShardSummary)
 
 
+@dataclass(frozen=True)
+class TimedShard(Shard):
+    """With the time of each edge. A repeated edge has that of its first row."""
+
+    times: np.ndarray = field(kw_only=True)
+
+    def keep(self, mask: np.ndarray) -> "TimedShard":
+        return TimedShard(**vars(super().keep(mask)), times=self.times[mask])
+
+
 def add_shard(writer: BundleWriter, shard: Shard) -> ShardSummary:
     writer.add("indptr", shard.indptr, lasting=True)
     writer.add("indices", shard.indices, lasting=True)
     if shard.weights is not None:
         writer.add("weights", shard.weights, lasting=True)
+    if isinstance(shard, TimedShard):
+        writer.add("times", shard.times)
     degrees = np.stack(np.unique(shard.degrees, return_counts=True), 1)
     return ShardSummary(degrees=degrees.tolist(), weight=shard.total_weight)
 
@@ -122,6 +134,7 @@ class StoredGraph:
     has_times: bool = False
     duplicate_edges: str = "max"  # how the weights of repeats were merged
     test: "StoredGraph | None" = None  # a table of test edges, numbered on its own, whose rows are the queries
+    among: tuple[BundleRef, ...] = ()  # for each shard, which nodes may be in a list, if not all
     subject: Subject | None = None  # if its nodes come from linked tables
 
     @staticmethod
@@ -186,6 +199,9 @@ class StoredGraph:
 
     def adjacency(self) -> ShardFiles:
         return ShardFiles(self.starts, self.edges.refs)
+
+    def timed_shard(self, number: int) -> TimedShard:
+        return TimedShard(**vars(self.adjacency()[number]), times=Bundle(self.edges.refs[number]).array("times"))
 
     def column(self, name: str, shard: int | None = None) -> np.ndarray:
         """`keys`, `sides`, `labels`, `split` or `feature_norms`, of one shard or of all."""

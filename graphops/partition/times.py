@@ -1,4 +1,4 @@
-"""The graph as it was before its latest edges."""
+"""Views of a timed graph: as it was before its latest edges, and with recent edges weighing more."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,19 +15,37 @@ from graphops.partition.views import view
 from graphops.run.units import Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.run.workspace import Workspace
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
+from graphops.store.location import Location
 
 _SAMPLED_EDGES = 1_000_000
+_QUANTILES = 2048
+_MOST_HALVINGS = 40  # so that a node with only old edges keeps a vector
 
 
 def before_latest(workspace: Workspace, graph: StoredGraph, share: float) -> Plan[StoredGraph]:
     """Without about that share of the edges. Every edge that is left is older than every one that is not."""
     folder = workspace.folder("times", graph, share)
-    sample = (partial(_sample_times, graph=graph, number=number) for number in range(graph.shards))
-    sampled = yield from run_units(units_for(folder, "shard", sample))
-    cutoff = yield from run_unit(
-        Unit(folder / "cutoff.json", partial(_cutoff, parts=refs(sampled), share=share), expected=0.0)
-    )
+    find = partial(_cutoff, parts=(yield from _sampled_times(graph, folder)), share=share)
+    cutoff = yield from run_unit(Unit(folder / "cutoff.json", find, expected=0.0))
     return (yield from view(workspace, graph, _drop_latest, cutoff=cutoff.info))
+
+
+def recency_weighted(workspace: Workspace, graph: StoredGraph, half_life: float) -> Plan[StoredGraph]:
+    """An edge's weight halves with each such share of all edges that came after it.
+
+    Counting edges needs no unit of time, follows the pace of the data, and is not thrown by a few absurd dates.
+    """
+    if not graph.has_times:
+        raise InputError("half_life weighs the edges by their times, so it needs a job with graph.columns.time")
+    folder = workspace.folder("ages", graph, half_life)  # of its own, since the half-lives run side by side
+    find = partial(_quantiles, parts=(yield from _sampled_times(graph, folder)))
+    quantiles = yield from run_unit(Unit(folder / "quantiles.json", find, expected=[0.0]))
+    return (yield from view(workspace, graph, _decayed, half_life=half_life, quantiles=quantiles.info))
+
+
+def _sampled_times(graph: StoredGraph, folder: Location) -> Plan[tuple[BundleRef, ...]]:
+    sample = (partial(_sample_times, graph=graph, number=number) for number in range(graph.shards))
+    return refs((yield from run_units(units_for(folder, "shard", sample))))
 
 
 def _sample_times(writer: BundleWriter, graph: StoredGraph, number: int) -> None:
@@ -46,11 +64,23 @@ def _cutoff(writer: BundleWriter, parts: Sequence[BundleRef], share: float) -> f
 
 
 def _drop_latest(graph: StoredGraph, number: int, cutoff: float, seed: int) -> Shard:
-    shard, bundle = graph.adjacency()[number], Bundle(graph.edges.refs[number])
-    earlier = shard.keep(bundle.array("times") < cutoff)
+    shard, bundle = graph.timed_shard(number), Bundle(graph.edges.refs[number])
+    earlier = shard.keep(shard.times < cutoff)
     if shard.weights is None or not len(earlier.indices):
         return earlier
     rows = bundle.arrays("repeats/")
     is_early = rows["times"] < cutoff
     firsts = np.flatnonzero(rows["is_first"][is_early])
     return replace(earlier, weights=merge_weights(rows["weights"][is_early], firsts, graph.duplicate_edges))
+
+
+def _quantiles(writer: BundleWriter, parts: Sequence[BundleRef]) -> list[float]:
+    times = np.sort(np.concatenate([Bundle(ref).array("times") for ref in parts]))
+    return times[np.arange(_QUANTILES) * len(times) // _QUANTILES].tolist() if len(times) else [0.0]
+
+
+def _decayed(graph: StoredGraph, number: int, half_life: float, quantiles: list[float], seed: int) -> Shard:
+    shard = graph.timed_shard(number)
+    ages = 1 - np.searchsorted(quantiles, shard.times, "right") / len(quantiles)
+    weights = 0.5 ** np.minimum(ages / half_life, _MOST_HALVINGS) * (1 if shard.weights is None else shard.weights)
+    return Shard(shard.start, shard.indptr, shard.indices, weights.astype(np.float32).clip(np.finfo(np.float32).tiny))

@@ -73,7 +73,7 @@ def _thin_shard(writer: BundleWriter, graph: StoredGraph, number: int, thin: Cal
 
 
 def drop_held_out(graph: StoredGraph, number: int, share: float, seed: int) -> Shard:
-    shard = graph.adjacency()[number]
+    shard = graph.timed_shard(number) if graph.has_times else graph.adjacency()[number]
     return shard.keep(~held_out(shard, graph.column("keys"), share, seed))
 
 

@@ -66,8 +66,8 @@ def fit_shortcut(context: Context, result: Embedded, columns: OwnColumns) -> tup
     own = columns.read(nodes, len(nodes), result.device)[0][:, : None if result.uses_columns else 0]
     linked, is_held = degrees > 0, np.arange(len(nodes)) % 8 == 7
 
-    alone, design = _fit_map(own, vectors, is_held), _design(own, means, degrees)
-    mapped = _fit_map(take_rows(design, linked), take_rows(vectors - means, linked), is_held[linked])
+    alone, design = fit_map(own, vectors, is_held), _design(own, means, degrees)
+    mapped = fit_map(take_rows(design, linked), take_rows(vectors - means, linked), is_held[linked])
     fitted = {"alone/matrix": alone[0], "alone/bias": alone[1], "linked/matrix": mapped[0], "linked/bias": mapped[1]}
     lengths = on_host((vectors**2).sum(axis=1) ** 0.5)
     fitted["has_unit_rows"] = np.array([np.isin(lengths.round(3), (0, 1)).all()])
@@ -91,7 +91,7 @@ def _sample(context: Context, result: Embedded) -> tuple[np.ndarray, Shard]:
     return nodes, edges.keep(places % np.repeat(-(-edges.degrees // _MOST_NEIGHBOURS), edges.degrees) == 0)
 
 
-def _fit_map(x: Array, y: Array, is_held: np.ndarray) -> tuple[Array, Array]:
+def fit_map(x: Array, y: Array, is_held: np.ndarray) -> tuple[Array, Array]:
     """Ridge regression, in which each column of `y` takes the penalty that suits the held rows best."""
     xp, device = namespace(x), device_of(x)
     matrix = zeros((x.shape[1], y.shape[1]), "float32", device)

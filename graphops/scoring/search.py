@@ -27,12 +27,12 @@ class Targets(NamedTuple):
 
 
 def target_blocks(
-    graph: StoredGraph, read: RowReader, side: int | None, shards: range, device: str = "cpu"
+    graph: StoredGraph, read: RowReader, marked: Callable[[int], np.ndarray], shards: range, device: str = "cpu"
 ) -> Iterator[Targets]:
     for shard in shards:
-        on_side, first = graph.on_side(side, shard), graph.starts[shard]
-        for block in blocks(0, len(on_side), 2 * TARGET_BLOCK * (1 if device == "cpu" else _DEVICE_TIMES)):
-            if len(rows := np.flatnonzero(on_side[block])):
+        is_target, first = marked(shard), graph.starts[shard]
+        for block in blocks(0, len(is_target), 2 * TARGET_BLOCK * (1 if device == "cpu" else _DEVICE_TIMES)):
+            if len(rows := np.flatnonzero(is_target[block])):
                 vectors = read(slice(first + block.start, first + block.stop)).values
                 yield Targets(
                     first + block.start + rows, vectors if len(rows) == len(vectors) else take_rows(vectors, rows)

@@ -64,8 +64,17 @@ def test_the_recipe_answers_as_the_first_run_did_and_can_be_checked(shop, first,
     assert main(["check", str(shop / "first"), "--history", str(shop / "history")]) == 0
     assert main(["plan", str(shop / "job.yaml"), "--out", str(shop / "planned")]) == 0
     assert "orders.product_id" in capsys.readouterr().out
-    with pytest.raises(InputError, match=r"recipe\.yaml"):
-        load(shop / "first")
+
+
+def test_a_saved_model_answers_new_questions(shop, frames, first):
+    later = ["--set", "graph.as_of=null", "--labels", str(shop / "churn")]
+    assert main(["apply", str(shop / "first"), *later, "--out", str(shop / "applied")]) == 0
+    applied = pd.read_parquet(shop / "applied/predictions").set_index(["id", "time"]).probabilities
+    some = frames["churn"][(frames["churn"].id < 50) | (frames["churn"].time < frames["churn"].time.max())]
+    found = load(shop / "first").predict(some, {"orders": frames["orders"]}, as_of=None).to_pandas()
+    assert len(found) == len(some)
+    found = found[found.time == found.time.max()].set_index(["id", "time"]).probabilities
+    np.testing.assert_allclose(np.stack(found), np.stack(applied[found.index]), atol=1e-5)
 
 
 @pytest.mark.parametrize("count", [150, 3000])

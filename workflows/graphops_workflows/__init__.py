@@ -9,7 +9,7 @@ from graphops_workflows._moved import MOVED
 
 if TYPE_CHECKING:
     from graphops.new_nodes.model import Model
-    from graphops_workflows.notebook import Ranked
+    from graphops_workflows.notebook import Ranked, TableModel
 
 __all__ = ["load", "rank", "run"]
 
@@ -49,8 +49,8 @@ def rank(
     return rank_graph(edges, nodes, job, tables or {}, labels)
 
 
-def load(folder: str | os.PathLike[str]) -> "Model":
-    """The saved model in a run's output folder, which gives new nodes their vectors and predictions."""
-    from graphops.new_nodes.model import Model
+def load(folder: str | os.PathLike[str]) -> "Model | TableModel":
+    """The saved model in a run's output folder, which answers for new nodes, or for new questions about tables."""
+    from graphops_workflows.notebook import load_model
 
-    return Model(folder)
+    return load_model(folder)

@@ -84,6 +84,10 @@ def _parser() -> argparse.ArgumentParser:
     apply.add_argument("model", metavar="DIR", help="the output folder of a run")
     apply.add_argument("--edges", metavar="PATH", help="the new nodes' edges, to old nodes and to each other")
     apply.add_argument("--nodes", metavar="PATH", help="the new nodes' rows, if the model uses their columns")
+    apply.add_argument("--labels", metavar="PATH", help="for a model of linked tables: the table of questions")
+    apply.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="likewise, such as graph.tables.orders.path=NEW"
+    )
     apply.add_argument("--out", required=True, metavar="DIR", help="a folder or URI")
 
     check = command("check", _check, "did this run finish, and is it as good as the earlier ones?")
@@ -185,8 +189,15 @@ def _plan(given: argparse.Namespace) -> int:
 
 
 def _apply(given: argparse.Namespace) -> int:
+    from graphops.new_nodes.model import SavedModel
     from graphops_workflows.apply import apply
 
+    if (model := SavedModel(given.model)).is_of_tables:
+        given.set += [f"graph.labels.path={json.dumps(given.labels, ensure_ascii=False)}"] * bool(given.labels)
+        given.job, given.date = model.recipe, None
+        return _run(given)
+    if given.labels or given.set:
+        raise InputError("--labels and --set are for a model of linked tables. This one takes --edges and --nodes")
     tables = apply(given.model, given.edges, given.nodes, given.out)
     fallbacks = next(iter(tables.values()))["fallback"].to_pylist()
     _say(f"{len(fallbacks):,} new nodes, of which {sum(fallbacks):,} have no known neighbour")

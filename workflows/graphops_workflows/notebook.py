@@ -1,5 +1,6 @@
 """The whole job on what a user has in memory, leaving no file behind."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 
 from graphops.errors import InputError, did_you_mean
 from graphops.io.memory import as_files, as_path, as_tables, is_path, with_settings, without_folder
-from graphops.new_nodes.model import Model
+from graphops.new_nodes.model import Model, SavedModel
 from graphops.spec import require_name
 from graphops.store.location import Location
 from graphops_workflows.job.file import load_job
@@ -41,12 +42,12 @@ class Ranked:
     _model_files: dict[str, bytes] = field(default_factory=dict, compare=False)
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> "Model | TableModel":
         """For new nodes. It works from a temporary folder that goes when it does; `model.save(folder)` keeps it."""
         folder = tempfile.mkdtemp(prefix="graphops-")
         for name, data in self._model_files.items():
             (Location.of(folder) / name).write(data)
-        model = Model(folder)
+        model = load_model(folder)
         weakref.finalize(model, shutil.rmtree, folder, ignore_errors=True)
         return model
 
@@ -101,7 +102,7 @@ class Ranked:
 
 
 def _with_frames_as_files(job: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Test edges and outside embeddings may be frames too."""
+    """Test edges, the ids to list and outside embeddings may be frames too."""
 
     def written(section: Any, key: str, name: str) -> Any:
         if not isinstance(section, Mapping) or section.get(key) is None:
@@ -109,6 +110,7 @@ def _with_frames_as_files(job: dict[str, Any], folder: Path) -> dict[str, Any]:
         return {**section, key: as_path(section[key], folder / name, lambda file: list(file.types))}
 
     changed = {"retrieval": written(job.get("retrieval"), "test", "the test edges")}
+    changed["neighbours"] = written(job.get("neighbours"), "among", "the ids to list")
     if isinstance(candidates := job.get("candidates"), list | tuple):
         changed["candidates"] = [
             written(each, "embeddings", f"the vectors of candidate {i}") for i, each in enumerate(candidates)
@@ -168,3 +170,24 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Mapping[str,
             )
 
     return run_with({})
+
+
+class TableModel(SavedModel):
+    """Of linked tables. A question needs its whole history, so answering is a run of the recipe."""
+
+    def predict(self, labels: Any = None, tables: Mapping[str, Any] | None = None, **graph: Any) -> pa.Table:
+        """As in `predictions/`, for the rows of `labels`, by the saved predictor.
+
+        Tables are paths or frames. Those that are left out are read from where the first run found them. Keywords
+        replace keys of `graph`, such as `as_of=None`.
+        """
+        job = load_job(self.recipe).to_json(exclude_unset=True)
+        if not job.get("predict"):
+            raise InputError("the model has no predictor. Run its job with `predict: true`")
+        job["graph"] |= graph
+        edges, nodes = job["graph"].pop("edges", None), job["graph"].pop("nodes", None)
+        return rank_graph(edges, nodes, job | {"save": "none"}, tables or {}, labels).predictions
+
+
+def load_model(folder: str | os.PathLike[str]) -> Model | TableModel:
+    return TableModel(folder) if SavedModel(folder).is_of_tables else Model(folder)

@@ -9,6 +9,7 @@ from graphops.embedding.inputs import Stored
 from graphops.metrics.base import ResultName, Scores
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
+from graphops.partition.among import with_among
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
 from graphops.relational.as_graph import subject_of, written_inputs
@@ -51,6 +52,9 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
             graph = replace(
                 graph, test=executor.run(partition(prepared.test, scratch / f"test-{graph.shards}", graph.shards)).graph
             )
+        if prepared.among:
+            graph, warnings = executor.run(with_among(graph, prepared.among, scratch))
+            profile["warnings"] += warnings
         joined = {
             name: executor.run(join_outside(table, inputs, graph, scratch)) for name, table in prepared.outside.items()
         }

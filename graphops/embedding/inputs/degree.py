@@ -36,3 +36,13 @@ class Popularity(LogDegree):
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
         return np.concatenate([shard.degrees.astype(np.float32)[:, None] for shard in graph.adjacency()])
+
+
+@dataclass(frozen=True)
+class Activity(LogDegree):
+    """One column, the sum of the weights of a node's edges. With `half_life`, that is its recent popularity."""
+
+    name = "activity"
+
+    def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        return np.concatenate([shard.weight_sums().astype(np.float32)[:, None] for shard in graph.adjacency()])

@@ -16,7 +16,15 @@ from graphops_workflows.job.config import Job
 
 MAX_JOB_BYTES = 1 << 20
 _MAX_VALUES = 200_000  # aliases can make a small file expand without bound
-_PATH_KEYS = (("graph", "edges"), ("graph", "nodes"), ("retrieval", "test"), ("recipe",), ("out",), ("scratch",))
+_PATH_KEYS = (
+    ("graph", "edges"),
+    ("graph", "nodes"),
+    ("retrieval", "test"),
+    ("neighbours", "among"),
+    ("recipe",),
+    ("out",),
+    ("scratch",),
+)
 
 PathLike = str | os.PathLike[str]
 

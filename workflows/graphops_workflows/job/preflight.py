@@ -13,6 +13,7 @@ from graphops.embedding.resolve import expression_for
 from graphops.errors import InputError
 from graphops.graph import GraphSize
 from graphops.hashing import digest
+from graphops.io.among import inspect_among
 from graphops.io.features import Features
 from graphops.io.inputs import (
     GraphInputs,
@@ -24,6 +25,7 @@ from graphops.io.inputs import (
 )
 from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import ResultName, Task
+from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import default_shards
 from graphops.relational.as_graph import expected_inputs, inspect_schema
@@ -53,11 +55,16 @@ class ResolvedJob:
     actors: int
     resident: int  # the bytes of matrices that may stay in the device's memory
     schema: Schema | None = None  # of linked tables. Until they are flattened, `inputs` are only expected
+    among: GraphInputs | None = None  # its node table has the ids that may be listed
 
     @property
     def tables(self) -> list[Table]:
         given = self.schema.inputs if self.schema else self.inputs.tables
-        return [*given, *self.outside.values(), *(self.test.tables if self.test else ())]
+        return [
+            *given,
+            *self.outside.values(),
+            *(table for extra in (self.test, self.among) if extra for table in extra.tables),
+        ]
 
     @property
     def key(self) -> str:
@@ -157,6 +164,8 @@ def _for_tables(job: Job, schema: Schema) -> Job:
     """Only the predictions are scored forward in time, so timed questions get them unasked."""
     if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
         raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
+    if isinstance(job.neighbours, Neighbours) and job.neighbours.among:
+        raise InputError("neighbours.among takes the ids of a graph's nodes, and cannot be used with linked tables")
     if job.neighbours and schema.labels.clock:
         raise InputError("neighbours are between nodes, and with graph.labels.time there are only questions")
     return (
@@ -208,7 +217,8 @@ def prepare(job: Job) -> ResolvedJob:
     )
     metrics += tuple(companion for metric in metrics for companion in metric.companions())
     has_features = bool(inputs.nodes and inputs.nodes.features.columns)
-    situation = Situation(task.has_edges, has_features, task.purposes, inputs.edges.rows if inputs.edges else 0)
+    edge_rows, has_times = (inputs.edges.rows, bool(inputs.edges.columns.time)) if inputs.edges else (0, False)
+    situation = Situation(task.has_edges, has_features, task.purposes, edge_rows, has_times)
     listed = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
     candidates = tuple(listed) or sweep_for(situation)
     taken = {candidate.name for candidate in candidates}
@@ -217,6 +227,9 @@ def prepare(job: Job) -> ResolvedJob:
     )
     notes, outside = list(inputs.notes), {}
     test = next((inspect_test_edges(metric.test_edges, inputs, notes) for metric in metrics if metric.test_edges), None)
+    among = None
+    if isinstance(job.neighbours, Neighbours) and job.neighbours.among:
+        among = inspect_among(job.neighbours.among, job.neighbours.to, inputs, notes)
     for candidate in candidates:
         if candidate.depths[-1] and not task.has_edges:
             raise InputError(f"candidate {candidate.name!r} has layers, so graph.edges is required")
@@ -238,4 +251,5 @@ def prepare(job: Job) -> ResolvedJob:
         actors=actor_count(resources, local=local),
         resident=0 if job.keep == "all" else resident_bytes(resources),
         schema=schema,
+        among=among,
     )

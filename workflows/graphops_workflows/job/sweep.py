@@ -16,6 +16,7 @@ class Situation:
     has_features: bool = False
     purposes: tuple[str, ...] = ()
     edge_rows: int = 0
+    has_times: bool = False
 
 
 def _with_degree(candidate: Candidate) -> Candidate:
@@ -60,6 +61,16 @@ _FOR_RETRIEVAL = [
     for dim in (256, 512)
 ]
 
+# About the tenth of the edges that is held out, by factors of four.
+_HALF_LIVES = {"latest": 0.0125, "recent": 0.05, "fading": 0.2}
+_OVER_TIME = [
+    *(replace(_FOR_RETRIEVAL[0], name=f"{name}256", half_life=share) for name, share in _HALF_LIVES.items()),
+    *(
+        Candidate(f"{name}_popularity", "activity", layers=0, normalize=False, half_life=share)
+        for name, share in _HALF_LIVES.items()
+    ),
+]
+
 
 def catalogue(situation: Situation) -> dict[str, Candidate]:
     whitened_depths = (16, 32, 64) if "links" in situation.purposes else (16, 32)
@@ -82,6 +93,7 @@ def catalogue(situation: Situation) -> dict[str, Candidate]:
         _JOINED,
         _JOINED_HALF,
         *_FOR_RETRIEVAL,
+        *_OVER_TIME,
         Candidate("noise", layers=0),
     )
     return {candidate.name: candidate for candidate in candidates}
@@ -89,6 +101,8 @@ def catalogue(situation: Situation) -> dict[str, Candidate]:
 
 def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
     names = [candidate.name for candidate in _FOR_RETRIEVAL] if "retrieval" in situation.purposes else []
+    if names and situation.has_times:
+        names += [candidate.name for candidate in _OVER_TIME]
     if set(situation.purposes) == {"retrieval"}:
         names += ["fastrp"]
     elif situation.has_edges:

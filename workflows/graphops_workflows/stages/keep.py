@@ -10,13 +10,20 @@ import xxhash
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.expression import Expr
 from graphops.embedding.model import arrays_to_keep, is_fitted_afresh
-from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.node_rows import StagedRows, write_rows
 from graphops.outputs.parts import Part, is_staged
 from graphops.outputs.summary import Picture, Sketch, picture, sketch
 from graphops.outputs.vectors import save_ids
 from graphops.prediction.own_columns import OwnColumns, own_columns
-from graphops.prediction.saved_rows import LABELS, PASSED_ON, VECTORS, label_fields, passed_on_fields
+from graphops.prediction.saved_rows import (
+    LABELS,
+    PASSED_ON,
+    STANDING_FIELDS,
+    STANDINGS,
+    VECTORS,
+    label_fields,
+    passed_on_fields,
+)
 from graphops.prediction.saving import model_arrays, open_labels, open_passed_on
 from graphops.prediction.shortcut import READ_VALUES, Closeness, fit_shortcut
 from graphops.prediction.stack import prefixed
@@ -57,8 +64,13 @@ def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location)
         rows[VECTORS] = staged.vector_rows
         if not models and any(layer.propagation.input.uses_features for layer in whole.exprs[chosen].layers()):
             own = yield from own_columns(context, with_brief=False)
-        if any(isinstance(output, Neighbours) for output in made):
+        for listable in (written.listable for written in made.values() if written.listable):
             ids = yield from save_ids(context, staging, results[chosen].read_width)
+            if context.graph.has_times or context.graph.among:
+                folder = context.workspace.folder("rows", listable.popular.receipt, staging)
+                rows[STANDINGS] = yield from write_rows(
+                    context, folder, STANDING_FIELDS, listable.open_standings, staging
+                )
 
     names = list(dict.fromkeys([chosen, *choice.saved]))
     holds = {name: 16 * context.samples.size(Anchors.name) * results[name].read_width for name in names}

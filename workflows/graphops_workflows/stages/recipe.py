@@ -43,7 +43,8 @@ def stage_recipe(
     """The staged files, by their names in the output."""
     candidate, expr, graph = job.results[name], whole.exprs[name], whole.context.graph
     uses_features = bool(graph.features) and (candidate.uses_features or bool(job.job.predict))
-    settings = _settings(job, candidate, name.layers, expr, uses_features=uses_features)
+    lists_by_columns = bool(graph.features and job.job.neighbours) and job.similarity == "dot"  # fitted anew each night
+    settings = _settings(job, candidate, name.layers, expr, uses_features=uses_features or lists_by_columns)
     if job.job.predict and not artifacts.models:  # it was made from another result, which the recipe does not have
         settings["predict"] = (settings["predict"] if isinstance(settings["predict"], dict) else {}) | {"refit": True}
     files = {ARRAYS: staging / artifacts.packed["name"], DESCRIPTION: staging / DESCRIPTION}
@@ -62,7 +63,7 @@ def stage_recipe(
         "width": expr.width,
         "similarity": job.similarity,
         "features": asdict(graph.encoding) if uses_features else None,
-        "graph": _for_new_nodes(job, settings["graph"]),
+        "graph": _for_new_nodes(job, settings["graph"], uses_features=uses_features),
         "text_ids": not (pa.types.is_integer(graph.id_type) or pa.types.is_decimal(graph.id_type)),
         "log_degree": graph.log_degree_scale,
         "rows": rows,
@@ -84,10 +85,11 @@ def stage_recipe(
     return {f"{RECIPE_FOLDER}/{name}": file for name, file in (files | ids).items()} | {RECIPE: staging / RECIPE}
 
 
-def _for_new_nodes(job: ResolvedJob, graph: dict[str, Any]) -> dict[str, Any]:
+def _for_new_nodes(job: ResolvedJob, graph: dict[str, Any], *, uses_features: bool) -> dict[str, Any]:
     """How `apply` reads its tables. Their edges lead to old nodes, which their node table lacks."""
     weight = job.inputs.edges.columns.weight if job.inputs.edges else None
     columns = graph.get("columns", {}) | {"label": False, "split": None, "time": None, "weight": weight or False}
+    columns |= {} if uses_features else {"features": False}
     unused = ("edges", "nodes", "partitions", "missing_nodes", "as_of")
     return {key: value for key, value in graph.items() if key not in unused} | {"columns": columns}
 
@@ -110,8 +112,9 @@ def _settings(
     stated |= {"name": candidate.name, "layers": [depth]}
     if candidate.dim == "auto":  # it would follow the number of nodes
         stated["dim"] = getattr(next(expr.layers()).propagation.input, "dim", "auto")
+    lists = settings["neighbours"] if isinstance(settings.get("neighbours"), dict) else {}
     linked = [(table, "path") for table in (*graph.get("tables", {}).values(), graph.get("labels", {}))]
-    for section, key in ((graph, "edges"), (graph, "nodes"), (stated, "embeddings"), *linked):
+    for section, key in ((graph, "edges"), (graph, "nodes"), (stated, "embeddings"), (lists, "among"), *linked):
         if paths := section.get(key):
             section[key] = each_text(
                 paths, lambda path: _dated(path if is_uri(path) else str(Location.of(path)), job.date)

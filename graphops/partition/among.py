@@ -1,0 +1,43 @@
+"""Marking the nodes that a table of ids names."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow.compute as pc
+
+from graphops.errors import InputError
+from graphops.io.ids import plain
+from graphops.io.inputs import GraphInputs
+from graphops.partition.passes import outboxes_of, scan_node_table
+from graphops.partition.scan import join_node_rows, one_id_type
+from graphops.partition.stored import StoredGraph
+from graphops.run.exchange import Inbox, deliver
+from graphops.run.units import Plan, refs, run_units, units_for
+from graphops.run.workspace import stage_folder
+from graphops.store.bundle import BundleWriter
+from graphops.store.location import Location
+
+
+def with_among(graph: StoredGraph, among: GraphInputs, scratch: Location) -> Plan[tuple[StoredGraph, list[str]]]:
+    """The graph with its `among` set, and any warning."""
+    table = among.nodes
+    assert table
+    folder = stage_folder(scratch, "among", graph.key, among.identity(), table.columns)
+    scans = yield from scan_node_table(folder, table, among, graph.shards)
+    inboxes = yield from deliver(folder, "ids", outboxes_of(scans), graph.shards)
+    marking = (partial(_mark, graph=graph, shard=shard, inbox=inbox) for shard, inbox in enumerate(inboxes))
+    marked = yield from run_units(units_for(folder, "shard", marking))
+    found, given = np.sum([receipt.info for receipt in marked], axis=0).tolist()
+    if not found:
+        raise InputError(f"{table.key}: none of its ids is a node of the graph. Check their spelling")
+    warning = f"{table.key}: {given - found:,} of its {given:,} ids are no nodes, so they cannot be listed"
+    return replace(graph, among=refs(marked)), [warning] * (found < given)
+
+
+def _mark(writer: BundleWriter, graph: StoredGraph, shard: int, inbox: Inbox) -> tuple[int, int]:
+    own, tables = graph.stored_ids(shard), inbox.tables()
+    own, given = one_id_type([own, plain(join_node_rows(tables)["id"]).unique() if tables else own[:0]])
+    is_named = pc.is_in(own, given).to_numpy(zero_copy_only=False)
+    writer.add("is_named", is_named)
+    return int(is_named.sum()), len(given)
