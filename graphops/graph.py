@@ -12,6 +12,9 @@ ROW_BLOCK = 1 << 15
 TRAIN, VALID, TEST, NO_SPLIT = 0, 1, 2, -1
 SOURCE, TARGET = 1, 2  # bits for the columns of the edge table that a node is in
 
+NODE_BITS = 36  # an edge is packed as its target's row in the shard << NODE_BITS | its source
+SHARD_NODES = 1 << 63 - NODE_BITS
+
 TargetKind = Literal["classes", "multilabel", "real"]
 Rows = slice | np.ndarray
 
@@ -22,13 +25,17 @@ def blocks(start: int, stop: int, size: int = ROW_BLOCK) -> Iterator[slice]:
         yield slice(first, min(first + size, stop))
 
 
+def node_type(nodes: int) -> type[np.int32 | np.int64]:
+    return np.int32 if nodes < 2**31 else np.int64
+
+
 @dataclass(frozen=True)
 class Shard:
     """The in-edges of nodes `start`, `start + 1`, … as CSR. Each row's sources ascend."""
 
     start: int
     indptr: np.ndarray  # int64, from 0
-    indices: np.ndarray  # int32 node indices over the whole graph
+    indices: np.ndarray  # node numbers over the whole graph, of `node_type`
     weights: np.ndarray | None = None  # float32, positive
 
     @property
@@ -55,7 +62,11 @@ class Shard:
 
     def targets(self) -> np.ndarray:
         """The target of every edge."""
-        return np.repeat(np.arange(self.start, self.start + self.size, dtype=np.int32), self.degrees)
+        return np.repeat(np.arange(self.start, self.nodes.stop, dtype=node_type(self.nodes.stop)), self.degrees)
+
+    def ends_in(self, values: "ByNode") -> tuple[np.ndarray, np.ndarray]:
+        """Those of every edge's source, and of its target."""
+        return values.take(self.indices), np.repeat(values[self.nodes], self.degrees)
 
     def reduce_rows(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """Reduces one value for each edge to one for each node; 0 where a node has no edge."""
@@ -69,6 +80,13 @@ class Shard:
         kept_before = np.concatenate([[0], np.cumsum(mask)])
         weights = None if self.weights is None else self.weights[mask]
         return Shard(self.start, kept_before[self.indptr], self.indices[mask], weights)
+
+    def within(self, nodes: slice) -> "Shard":
+        """Those of its rows, without copying their edges."""
+        indptr = self.indptr[nodes.start - self.start : nodes.stop - self.start + 1]
+        edges = slice(indptr[0], indptr[-1])
+        weights = None if self.weights is None else self.weights[edges]
+        return Shard(nodes.start, indptr - indptr[0], self.indices[edges], weights)
 
     def take(self, rows: np.ndarray) -> "Shard":
         """The edges of some of its rows, as a shard that starts at 0."""
@@ -102,9 +120,14 @@ class Shard:
     @staticmethod
     def from_edges(nodes: int, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> "Shard":
         """One shard for a whole graph, from distinct directed edges."""
-        order = np.argsort(targets.astype(np.int64) << 32 | sources)
+        order = (
+            np.argsort(targets.astype(np.int64) << NODE_BITS | sources)
+            if nodes <= SHARD_NODES
+            else np.lexsort((sources, targets))
+        )
         indptr = np.concatenate([[0], np.cumsum(np.bincount(targets, minlength=nodes))])
-        return Shard(0, indptr, sources[order].astype(np.int32), None if weights is None else weights[order])
+        indices = sources[order].astype(node_type(sources.max(initial=0)))
+        return Shard(0, indptr, indices, None if weights is None else weights[order])
 
 
 Adjacency = Sequence[Shard]
@@ -118,6 +141,16 @@ def edges_into(adjacency: Adjacency, nodes: np.ndarray) -> Shard:
             for shard in adjacency
         ]
     )
+
+
+class ByNode(Protocol):
+    """A value for each node, in an array or read as it is asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Rows, /) -> np.ndarray: ...
+
+    def take(self, nodes: np.ndarray, /) -> np.ndarray: ...
 
 
 class Table2D(Protocol):

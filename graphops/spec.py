@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from graphops.errors import InputError, did_you_mean
 
-MAX_NODES = 2**31 - 1
+MAX_NODES = 2**36 - 1
 MAX_CLASSES = 4096
 MAX_WIDTH = 32768
 MAX_BATCH_SIZE = 10_000

@@ -1,4 +1,4 @@
-"""Seeded trials of a job under faults. By hand, from `tests`: python chaos.py 200
+"""Seeded trials of a job under faults. By hand, from `tests`: python chaos.py 200 [blocks]
 
 The outcome must be the clean run's result, or a failure with a cause and then the clean result on a rerun.
 """
@@ -135,7 +135,7 @@ def spoil(out, aftermath, random):
             path.write_bytes(data)
 
 
-def trial(seed, folder):
+def trial(seed, folder, *, in_blocks=False):
     """Returns the outcome's name, and fails an assertion if it is a wrong one."""
     random = np.random.default_rng(seed)
     edges, nodes = random_tables(seed, nodes=int(random.integers(40, 120)), weighted=bool(seed % 2))
@@ -144,6 +144,7 @@ def trial(seed, folder):
 
     def attempt(where, **more):
         resources = {"shards": int(random.integers(1, 4)), "slab_width": int(random.choice([8, 16, 64]))}
+        resources |= {"ranges": int(random.integers(2, 4))} if in_blocks else {}
         run(where, graph, resources=resources, reconstruction={"pairs": 200}, **job | more)
 
     def clean(name, **more):
@@ -182,7 +183,7 @@ if __name__ == "__main__":
     for number in range(int(sys.argv[1])):
         with tempfile.TemporaryDirectory() as work:
             try:
-                outcomes[trial(number, Path(work))] += 1
+                outcomes[trial(number, Path(work), in_blocks="blocks" in sys.argv)] += 1
             except Exception as wrong:
                 outcomes["WRONG"] += 1
                 print(f"trial {number}: {wrong!r}", flush=True)

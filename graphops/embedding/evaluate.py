@@ -7,8 +7,9 @@ from functools import partial
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.expression import Expr, Layer, Propagation, View
+from graphops.embedding.layered import write_layers
 from graphops.embedding.neural.layers import neural_layers
-from graphops.embedding.operators import graph_operator
+from graphops.embedding.operators import GraphOperator
 from graphops.embedding.passes import ColumnPass, Groups, Tiles
 from graphops.embedding.source import Input, Stored, SubspaceIteration
 from graphops.embedding.subspace import iterate
@@ -16,6 +17,7 @@ from graphops.matrix.residency import Parts, Residency
 from graphops.partition.stored import StoredGraph
 from graphops.partition.times import recency_weighted
 from graphops.partition.views import sparsified
+from graphops.propagate.layout import cut_if_needed
 from graphops.propagate.locality import with_locality
 from graphops.propagate.slabs import value_bytes
 from graphops.run.units import Plan, Unit, run_units, side_by_side
@@ -80,6 +82,7 @@ class Evaluator:
 
         unmade = [view for view in dict.fromkeys(each.view for each in missing) if view not in {View(), *self._views}]
         self._views |= dict(zip(unmade, (yield from side_by_side(map(self._make_view, unmade))), strict=True))
+        yield from self._cut_into_blocks([each for each, depths in missing.items() if any(depths.values())])
 
         def from_input(start: Input) -> Plan[None]:
             own = [each for each in missing if each.input == start]
@@ -112,6 +115,13 @@ class Evaluator:
         if view.half_life:
             graph = yield from recency_weighted(workspace, graph, view.half_life)
         return (yield from sparsified(workspace, graph, view.sparsify)) if view.sparsify else graph
+
+    def _cut_into_blocks(self, propagations: Sequence[Propagation]) -> Plan[None]:
+        workspace, matrices = self.context.workspace, {(each.input.width, each.precision) for each in propagations}
+        graph = yield from cut_if_needed(workspace, self.context.graph, matrices)
+        self.context = replace(self.context, graph=graph)
+        for view in dict.fromkeys(each.view for each in propagations if each.view != View()):
+            self._views[view] = yield from cut_if_needed(workspace, self._views[view], matrices)
 
     def _widen(
         self, propagation: Propagation, depths: dict[int, Sequence[str]], later: Sequence[Layer], *, saved: bool
@@ -156,7 +166,7 @@ class Evaluator:
             made, trained = yield from neural_layers(context, propagation, origin, max(groups))
             passes = [ColumnPass(context, made[depth], {depth: groups[depth]}, first=depth) for depth in groups]
         else:
-            operator, start, first = partial(graph_operator, propagation, context.graph), origin, 0
+            operator, start, first = GraphOperator(propagation, context.graph), origin, 0
             if below := self._resumed_from(propagation, groups):
                 tiles = self._layers[below]
                 origin, start, first = tiles.start, Stored(tiles.key, tiles.matrix(ALL_ROWS)), below.depth
@@ -186,7 +196,7 @@ class Evaluator:
         folder = context.workspace.folder(
             "embed", context.graph, propagation, columns.groups, context.samples if is_sampled else None
         )
-        parts = yield from self._residency.write(folder, columns.size, columns.units)
+        parts = yield from write_layers(columns, folder, self._residency)
         self._written.append(parts)
         return parts
 

@@ -158,14 +158,6 @@ class ColumnPass:
             narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1))
 
 
-def propagated(
-    context: Context, folder: Location, start: Input, operator: Callable[[], Operator], layers: int = 1
-) -> Plan[Stored]:
-    """All rows of `start` after some layers, in files."""
-    columns = ColumnPass(context, start, {layers: [ALL_ROWS]}, operator)
-    return columns.whole(folder.name, refs((yield from run_units(columns.units(folder)))))
-
-
 @dataclass(frozen=True)
 class RowPass:
     """Stores all rows, shard by shard. `open_rows` gives a function that makes them from `read_width` columns."""

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from graphops.embedding.expression import Propagation
-from graphops.embedding.operators import graph_operator
+from graphops.embedding.layered import write_layers
+from graphops.embedding.operators import GraphOperator
 from graphops.embedding.passes import ColumnPass, RowPass, block_rows
 from graphops.embedding.source import Input, Stored, SubspaceIteration
 from graphops.graph import blocks
@@ -28,11 +29,11 @@ _FLOOR = 1e-4
 def iterate(context: Context, residency: Residency, iteration: SubspaceIteration) -> Plan[Input]:
     """At most two matrices are alive at a time."""
     h, precision = iteration.start, iteration.precision
-    operator = partial(graph_operator, Propagation(h, iteration.aggregator), context.graph)
+    operator = GraphOperator(Propagation(h, iteration.aggregator), context.graph)
     for number in range(iteration.rounds):
         folder = context.workspace.folder("round", context.graph, iteration, number)
         layers = ColumnPass(context, h, {iteration.layers: [ALL_ROWS]}, operator, precision, every_row_counts=False)
-        spread = layers.whole(folder.name, (yield from residency.write(folder, layers.size, layers.units))).matrix
+        spread = layers.whole(folder.name, (yield from write_layers(layers, folder, residency))).matrix
         yield from residency.release([h.matrix.parts] if isinstance(h, Stored) else [])
 
         fitted = yield from _fit_whitening(context, context.workspace.folder("moments", folder.name), spread, iteration)

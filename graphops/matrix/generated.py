@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphops.graph import Rows, Table2D
+from graphops.graph import ByNode, Rows, Table2D
 from graphops.matrix.arrays import Array, on_device, read_on, zeros
 
 
@@ -42,14 +42,14 @@ class Masked:
     """Another matrix, with zeros in the rows that `is_kept` does not mark."""
 
     table: Table2D
-    is_kept: np.ndarray
+    is_kept: ByNode
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.table.shape
 
     def __getitem__(self, index: tuple[Rows, slice]) -> np.ndarray:
-        return self.table[index] * self.is_kept[index[0], None]
+        return self.table[index] * self.is_kept[index[0]][:, None]
 
     def read_on(self, device: str, rows: slice, columns: slice) -> Array:
-        return read_on(device, self.table, rows, columns) * on_device(self.is_kept[rows, None], device)
+        return read_on(device, self.table, rows, columns) * on_device(self.is_kept[rows][:, None], device)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphops.graph import Generated, blocks
+from graphops.graph import ByNode, Generated, blocks
 from graphops.hashing import GOLDEN, MIXING_STEPS, mix, node_hash, salt
 from graphops.matrix.arrays import Array, namespace, on_device
 
@@ -28,7 +28,7 @@ def norf(keys: np.ndarray, dim: int, seed: int, columns: slice | None = None) ->
 class Signs(Generated):
     """`norf` of all nodes. Kernels know it, and have faster ways to it."""
 
-    def __init__(self, keys: np.ndarray, dim: int, seed: int) -> None:
+    def __init__(self, keys: ByNode, dim: int, seed: int) -> None:
         super().__init__((len(keys), dim), lambda rows, columns: norf(keys[rows], dim, seed, columns))
         self.keys, self.seed, self.magnitude = keys, seed, float(np.float32(dim**-0.5))
 
@@ -36,7 +36,7 @@ class Signs(Generated):
         """Only the keys cross to the GPU. Signed integers wrap as unsigned ones do."""
         words = range(columns.start // NORF_BLOCK, -(-columns.stop // NORF_BLOCK))
         salts = np.array([salt(self.seed, "norf", word) for word in words]).view(np.int64)
-        mixed = on_device(self.keys[rows, None].view(np.int64), device) ^ on_device(salts, device)
+        mixed = on_device(self.keys[rows][:, None].view(np.int64), device) ^ on_device(salts, device)
         mixed += int(GOLDEN.view(np.int64))
         for shift, factor in MIXING_STEPS:
             mixed ^= (mixed >> shift) & ((1 << 64 - shift) - 1)

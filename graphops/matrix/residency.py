@@ -39,7 +39,7 @@ class Residency:
     def write(self, folder: Location, size: int, units_in: Callable[[Location], list[Unit[Any]]]) -> Plan[Parts]:
         """Runs the units that write a matrix of `size` bytes. A folder that was released is not used again."""
         is_resident = self.fits(size) and (size >= LEAST_RESIDENT_BYTES or self._workspace.device != "cpu")
-        place = (IN_MEMORY if is_resident else folder.parent) / (folder.name + "-again" * self._releases[folder.name])
+        place = self._place(folder, IN_MEMORY if is_resident else folder.parent)
         units = units_in(place)
         if is_resident:
             self._room -= size
@@ -47,6 +47,16 @@ class Residency:
         parts = refs((yield from run_units(units)))
         self._live[parts] = _Written(folder.name, place, size, is_resident)
         return parts
+
+    def write_in_steps(self, folder: Location, size: int, plan_in: Callable[[Location], Plan[Parts]]) -> Plan[Parts]:
+        """Always to files."""
+        place = self._place(folder, folder.parent)
+        parts = yield from plan_in(place)
+        self._live[parts] = _Written(folder.name, place, size, is_resident=False)
+        return parts
+
+    def _place(self, folder: Location, parent: Location) -> Location:
+        return parent / (folder.name + "-again" * self._releases[folder.name])
 
     def release(self, matrices: Collection[Parts]) -> Plan[None]:
         if self._workspace.keeps_all:
@@ -57,9 +67,12 @@ class Residency:
                 memory = written.size if written.is_resident else 0
                 self._releases[written.name] += 1
                 self._room += memory
-                work = partial(_release, parts=parts)
-                units.append(Unit(written.place / "released.json", work, resident=-memory, disk=memory - written.size))
+                units.append(release_unit(written.place / "released.json", parts, written.size - memory, memory))
         yield from run_units(units)
+
+
+def release_unit(receipt: Location, parts: Parts, disk: int, memory: int = 0) -> Unit[None]:
+    return Unit(receipt, partial(_release, parts=parts), resident=-memory, disk=-disk)
 
 
 def _release(writer: BundleWriter, parts: Sequence[BundleRef]) -> None:

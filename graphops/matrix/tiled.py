@@ -108,7 +108,7 @@ def _lay_out(ref: BundleRef, matrix: str, first_row: int) -> _Layout:
     return _Layout(tiles, np.array([(tile.top, tile.left, tile.bottom, tile.right) for tile in tiles]).reshape(-1, 4).T)
 
 
-_stored_layout = lru_cache(maxsize=256)(_lay_out)  # each shard's unit would otherwise go through every shard's tiles
+_stored_layout = lru_cache(maxsize=4096)(_lay_out)  # each shard's unit would otherwise go through every shard's tiles
 
 
 class _Wanted:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphops.errors import InputError
-from graphops.graph import Shard, blocks, row_norms
+from graphops.graph import NODE_BITS, Shard, blocks, row_norms
 from graphops.scoring.search import Targets
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
@@ -89,7 +89,7 @@ def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: 
     """A query asks for as many more results as it must leave out."""
     faiss, found = _faiss(), Found.nothing(len(queries), k)
     depths = 2 ** np.ceil(np.log2(k + excluded.degrees)).astype(int)
-    banned = excluded.targets().astype(np.int64) << 32 | excluded.indices
+    banned = excluded.targets().astype(np.int64) << NODE_BITS | excluded.indices
     banned.sort()
     for ref, name in product(indexes, ("longest", "lists")):
         index = faiss.deserialize_index(Bundle(ref, cache=True).array(name))
@@ -100,7 +100,7 @@ def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: 
             for block in blocks(0, len(alike), max(1, _RESULT_VALUES // (depth + 4 * probes))):
                 rows = alike[block]
                 scores, nodes = index.search(queries[rows], min(depth, index.ntotal))
-                pairs = rows[:, None] << 32 | nodes
+                pairs = rows[:, None] << NODE_BITS | nodes
                 is_banned = banned[np.searchsorted(banned, pairs).clip(max=len(banned) - 1)] == pairs
                 found.add(rows, np.where(is_banned | (nodes < 0), -np.inf, scores), nodes)
         del index

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.graph import Shard
+from graphops.graph import NODE_BITS, Shard, blocks, node_type
 from graphops.io.settings import GraphSource
 from graphops.partition.stored import ShardSummary, add_shard
 from graphops.partition.tally import Counts, Tally
@@ -16,6 +16,7 @@ from graphops.run.exchange import Inbox, add_outbox
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter
 
 HUBS = 5
+_SOURCE_BITS = (1 << NODE_BITS) - 1
 _HEAVY_SHARDS = 8
 _ATTRIBUTES = {"weights": np.float32, "times": np.float64}
 
@@ -40,7 +41,7 @@ def shard_memory(edges: int, attributes: int) -> int:
 
 
 def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:
-    """An edge is packed as target << 32 | source. Repeats are in the order of their times, if they have any."""
+    """By target and then source. Repeats are in the order of their times, if they have any."""
     if not attributes:
         packed.sort()
         return packed, attributes
@@ -64,24 +65,25 @@ def bucket_edges(
     loads = np.zeros(len(starts) - 1, np.int64)
     for piece, inbox in enumerate(answers):
         tables = inbox.tables()
-        number = pa.concat_tables(tables)["number"].to_numpy()
-        number = np.where(number < 0, -1, number + np.repeat(np.array(starts[:-1], np.int32), list(map(len, tables))))
-        ends = number.take(bundle.array(f"{piece}/ends"))
+        counts, row = list(map(len, tables)), pa.concat_tables(tables)["number"].to_numpy()  # within the id's shard
+        ends = bundle.array(f"{piece}/ends")  # positions among the piece's ids, which are in the order of the shards
         attributes = {
             name: bundle.array(f"{piece}/{name}") for name in _ATTRIBUTES if f"{piece}/{name}" in bundle.index
         }
-        if (number < 0).any():
-            known = ends.min(axis=0) >= 0
+        if (row < 0).any():
+            known = row.take(ends).min(axis=0) >= 0
             tally.count(tally.dropped, "missing_node", len(known) - known.sum())
             ends, attributes = ends[:, known], {name: values[known] for name, values in attributes.items()}
+        number = row + np.repeat(np.array(starts[:-1], node_type(starts[-1])), counts)
         sources, targets = ends if directed else (ends.reshape(-1), ends[::-1].reshape(-1))
         if not directed:
             attributes = {name: np.tile(values, 2) for name, values in attributes.items()}
         packed = targets.astype(np.int64)
-        packed <<= 32
-        packed |= sources
+        packed <<= NODE_BITS
+        packed |= number.take(sources)
         packed, attributes = _sorted(packed, attributes)
-        cuts = np.searchsorted(packed, np.array(starts, np.int64) << 32)
+        cuts = np.searchsorted(packed, np.cumsum([0, *counts]) << NODE_BITS)
+        _renumber_targets(packed, row)
         loads += np.diff(cuts)
         edges = pa.table({"edges": packed} | attributes)
         outboxes.append(add_outbox(writer, (edges[first:stop] for first, stop in pairwise(cuts.tolist()))))
@@ -89,6 +91,12 @@ def bucket_edges(
     usual = int(loads[heaviest[-1]])
     excess = [(shard, int(loads[shard]) - usual) for shard in heaviest]
     return Bucketed(tally=tally.to_json(), outboxes=outboxes, usual_load=usual, excess=excess)
+
+
+def _renumber_targets(packed: np.ndarray, row: np.ndarray) -> None:
+    for block in blocks(0, len(packed)):
+        targets = row.take(packed[block] >> NODE_BITS).astype(np.int64)
+        packed[block] = targets << NODE_BITS | packed[block] & _SOURCE_BITS
 
 
 def build_shard(
@@ -112,17 +120,18 @@ def build_shard(
             writer.add("repeats/is_first", first)
     if not first.all():
         repeats = packed[~first]
-        examples = [f"an edge of {node!r}" for node in ids.take((repeats[:3] >> 32) - start).to_pylist()]
+        examples = [f"an edge of {node!r}" for node in ids.take(repeats[:3] >> NODE_BITS).to_pylist()]
         if source.duplicate_edges == "stop":
             raise InputError(f"graph.edges lists {examples[0]} more than once. Set graph.duplicate_edges to merge them")
         # An undirected edge is in two buckets, and only one of them may count it.
-        counted = len(repeats) if source.directed else ((repeats & 0xFFFFFFFF) < repeats >> 32).sum()
+        counted = len(repeats) if source.directed else ((repeats & _SOURCE_BITS) < start + (repeats >> NODE_BITS)).sum()
         tally.count(tally.dropped, "duplicate", counted, examples)
         packed = packed[first]
         if weights is not None:
             weights = merge_weights(weights, np.flatnonzero(first), source.duplicate_edges)
-    indptr = np.searchsorted(packed, np.arange(start, starts[shard + 1] + 1, dtype=np.int64) << 32)
-    built = Shard(start, indptr, packed.astype(np.int32), weights)
+    indptr = np.searchsorted(packed, np.arange(len(ids) + 1) << NODE_BITS)
+    packed &= _SOURCE_BITS
+    built = Shard(start, indptr, packed.astype(node_type(starts[-1])), weights)
     largest = np.argsort(-built.degrees, kind="stable")[:HUBS]
     hubs = zip(built.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
     return Built(**add_shard(writer, built), hubs=list(hubs), tally=tally.to_json())

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
+from graphops.graph import SHARD_NODES
 from graphops.io.features import Features, choose_encoding, lost_columns, merge_feature_summaries
 from graphops.io.ids import is_text, value_type
 from graphops.io.inputs import GraphInputs, NodeTable, require_matching_ids
@@ -32,6 +33,7 @@ from graphops.spec import MAX_NODES
 from graphops.store.location import Location
 
 MAX_SHARDS = 4096
+FIRST_NODE = 0  # a test moves it, to have the node numbers of a vast graph in a small one
 SHARD_EDGE_ROWS = 2_500_000
 SHARD_FEATURE_BYTES = 128 << 20
 
@@ -92,7 +94,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
 
     number = partial(number_nodes, source=source, target=target, encoding=encoding, text_ids=seen.text_ids)
     numbered = yield from number_shards(folder, edge_scans, node_scans, shards, number)
-    starts = (0, *accumulate(receipt.info["nodes"] for receipt in numbered))
+    starts = tuple(accumulate((receipt.info["nodes"] for receipt in numbered), initial=FIRST_NODE))
     node_refs = refs(numbered)
     _check_nodes(inputs, starts[-1], numbered)
 
@@ -184,6 +186,8 @@ def _no_edges(tally: Tally) -> InputError:
 def _check_nodes(inputs: GraphInputs, nodes: int, numbered: Sequence[Receipt[Numbered]]) -> None:
     if not nodes:
         raise InputError("no row has usable ids, so the graph is empty")
+    if (largest := max(receipt.info["nodes"] for receipt in numbered)) >= SHARD_NODES:
+        raise InputError(f"a shard has {largest:,} nodes; the limit is {SHARD_NODES - 1:,}. Set more resources.shards")
     if nodes > MAX_NODES:
         raise InputError(f"the graph has {nodes:,} nodes; the limit is {MAX_NODES:,}")
     if (

@@ -1,26 +1,31 @@
 """A partitioned graph: a small description that workers open for themselves."""
 
-import functools
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import TypedDict, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from graphops.graph import SOURCE, TARGET, Graph, GraphSize, Shard, count_columns
+from graphops.graph import SOURCE, TARGET, ByNode, Graph, GraphSize, Shard, count_columns
 from graphops.io.features import FeatureColumn, Features
 from graphops.io.ids import in_users_type, plain, split_space
 from graphops.io.labels import Target
 from graphops.io.settings import IdSpaces
 from graphops.matrix.sparse import SparseMatrix
 from graphops.matrix.tiled import Matrix
+from graphops.partition.blocks import Blocks
+from graphops.partition.by_node import ShardedColumn
 from graphops.partition.subject import Subject
 from graphops.run.remembered import remembered
 from graphops.run.units import USUAL_HOLDINGS, Receipt, refs
 from graphops.store.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.store.location import IN_MEMORY
+
+_LOOKUP_BYTES = 10  # for each node: its key, and a label or a role
 
 
 class ShardSummary(TypedDict):
@@ -64,7 +69,7 @@ class ShardFiles(Sequence[Shard]):
 
     def __init__(self, starts: Sequence[int], refs: tuple[BundleRef, ...]) -> None:
         self._starts, self.refs, self.nodes = starts, refs, starts[-1]
-        self._bundle = functools.cache(lambda number: Bundle(refs[number], cache=True))
+        self._bundle = cache(lambda number: Bundle(refs[number], cache=True))
 
     def __len__(self) -> int:
         return len(self.refs)
@@ -72,6 +77,13 @@ class ShardFiles(Sequence[Shard]):
     def __getitem__(self, number: int) -> Shard:  # type: ignore[override]
         bundle = self._bundle(number)
         return Shard(self._starts[number], bundle.array("indptr"), bundle.array("indices"), bundle.optional("weights"))
+
+    def within(self, nodes: slice) -> Iterator[Shard]:
+        """A piece of each shard that has some of those nodes."""
+        for number in range(bisect_right(self._starts, nodes.start) - 1, bisect_left(self._starts, nodes.stop)):
+            first, stop = max(nodes.start, self._starts[number]), min(nodes.stop, self._starts[number + 1])
+            if first < stop:
+                yield self[number].within(slice(first, stop))
 
     def row_starts(self, number: int) -> np.ndarray:
         """A shard's `indptr`, without reading its edges."""
@@ -87,6 +99,7 @@ class Edges:
     degree_counts: dict[int, int]  # E edges allow at most about √(2E) different degrees
     weight: float
     reordered: BundleRef | None = None  # the same edges, between nodes that are renumbered for the cache
+    blocks: Blocks | None = None  # the same edges, by the ranges of their ends
 
     @staticmethod
     def of(receipts: Sequence[Receipt[Summary]]) -> "Edges":
@@ -136,6 +149,7 @@ class StoredGraph:
     test: "StoredGraph | None" = None  # a table of test edges, numbered on its own, whose rows are the queries
     among: tuple[BundleRef, ...] = ()  # for each shard, which nodes may be in a list, if not all
     subject: Subject | None = None  # if its nodes come from linked tables
+    is_vast: bool = False  # no process has room for a value of every node
 
     @staticmethod
     def of(graph: Graph, *, with_features: bool) -> "StoredGraph":
@@ -203,14 +217,23 @@ class StoredGraph:
     def timed_shard(self, number: int) -> TimedShard:
         return TimedShard(**vars(self.adjacency()[number]), times=Bundle(self.edges.refs[number]).array("times"))
 
+    def within(self, room: int) -> "StoredGraph":
+        """For units that may hold that many bytes. Values of all nodes may take a quarter."""
+        return replace(self, is_vast=_LOOKUP_BYTES * self.nodes > max(room, USUAL_HOLDINGS) // 4)
+
     def column(self, name: str, shard: int | None = None) -> np.ndarray:
         """`keys`, `sides`, `labels`, `split` or `feature_norms`, of one shard or of all."""
         if shard is None:
-            return self.for_all_nodes(name, lambda shard: self.column(name, shard))
+            return self._joined(name, partial(self.column, name))
         return Bundle(self.node_refs[shard], cache=True).array(name)
 
-    def for_all_nodes(self, name: str, of_shard: Callable[[int], np.ndarray]) -> np.ndarray:
-        """Read-only. An edge's source may be any node, so a process keeps this for the next shard's unit."""
+    def by_node(self, name: str, of_shard: Callable[[int], np.ndarray] | None = None) -> ByNode:
+        """For looking up any node, such as an edge's source: in a column, or in values that `of_shard` derives."""
+        of_shard = of_shard or partial(self.column, name)
+        return ShardedColumn(self.starts, of_shard) if self.is_vast else self._joined(name, of_shard)
+
+    def _joined(self, name: str, of_shard: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Read-only. A process keeps it for the next shard's unit."""
 
         def load() -> np.ndarray:
             first = of_shard(0)
@@ -222,20 +245,18 @@ class StoredGraph:
         return load() if self.node_refs[0].held else remembered((self.node_refs[0], name), load)
 
     @property
+    def held_nodes(self) -> int:
+        """The values that `by_node` holds."""
+        return 0 if self.is_vast else self.nodes
+
+    @property
     def edge_task_holdings(self) -> int:
         """Of a task that looks up the sources of a shard's edges."""
-        return USUAL_HOLDINGS + 10 * self.nodes
+        return USUAL_HOLDINGS + _LOOKUP_BYTES * self.held_nodes
 
     def take(self, name: str, nodes: np.ndarray) -> np.ndarray:
         """`column(name)[nodes]`, one shard at a time."""
-        order = np.argsort(nodes)
-        cuts = np.searchsorted(nodes[order], self.starts)
-        parts = [
-            Bundle(ref, cache=True).array(name)[nodes[order[cuts[shard] : cuts[shard + 1]]] - self.starts[shard]]
-            for shard, ref in enumerate(self.node_refs)
-            if not shard or cuts[shard] < cuts[shard + 1]
-        ]
-        return np.concatenate(parts)[np.argsort(order)]
+        return ShardedColumn(self.starts, partial(self.column, name)).take(nodes)
 
     def degrees_of(self, nodes: np.ndarray) -> np.ndarray:
         degrees, homes = np.empty(len(nodes), np.int64), np.searchsorted(self.starts, nodes, "right") - 1
@@ -245,11 +266,11 @@ class StoredGraph:
             degrees[homes == home] = indptr[rows + 1] - indptr[rows]
         return degrees
 
-    def on_side(self, side: int | None, shard: int | None = None) -> np.ndarray:
-        """Marks the nodes of one shard or of all. In a graph without sides, every node is on both."""
+    def on_side(self, side: int | None, shard: int) -> np.ndarray:
+        """Marks the nodes of one shard. In a graph without sides, every node is on both."""
         if self.sides and side:
             return self.column("sides", shard) == side
-        return np.ones(self.nodes if shard is None else self.starts[shard + 1] - self.starts[shard], bool)
+        return np.ones(self.starts[shard + 1] - self.starts[shard], bool)
 
     def take_ids(self, nodes: np.ndarray) -> pa.Array:
         distinct, positions = np.unique(nodes, return_inverse=True)

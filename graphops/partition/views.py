@@ -6,7 +6,7 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from graphops.graph import Shard
+from graphops.graph import ByNode, Shard
 from graphops.hashing import edge_hash, to_unit
 from graphops.partition.stored import ShardSummary, StoredGraph, add_shard
 from graphops.run.units import Plan, run_units, units_for
@@ -22,9 +22,9 @@ class Sparsified(TypedDict):
     note: NotRequired[str]
 
 
-def held_out(shard: Shard, keys: np.ndarray, share: float, seed: int) -> np.ndarray:
+def held_out(shard: Shard, keys: ByNode, share: float, seed: int) -> np.ndarray:
     """Marks the held-out edges. Both directions go together, in a directed graph too."""
-    return to_unit(edge_hash(keys.take(shard.indices), keys[shard.targets()], seed, "holdout", ordered=False)) < share
+    return to_unit(edge_hash(*shard.ends_in(keys), seed, "holdout", ordered=False)) < share
 
 
 def degree_cap(counts: dict[int, int], keep: float) -> tuple[int, bool]:
@@ -41,10 +41,10 @@ def degree_cap(counts: dict[int, int], keep: float) -> tuple[int, bool]:
     return max(low, 1), low >= 1 or not degrees.any()
 
 
-def sparsify(shard: Shard, keys: np.ndarray, how: Sparsify, *, cap: int, directed: bool, seed: int) -> Shard:
+def sparsify(shard: Shard, keys: ByNode, how: Sparsify, *, cap: int, directed: bool, seed: int) -> Shard:
     """`random` keeps or drops an undirected edge as a whole; `max_d` lets each node choose `cap` in-edges."""
     targets = shard.targets()
-    hashes = edge_hash(keys[shard.indices], keys[targets], seed, how.method, ordered=directed or how.method == "max_d")
+    hashes = edge_hash(*shard.ends_in(keys), seed, how.method, ordered=directed or how.method == "max_d")
     if how.method == "random":
         return shard.keep(to_unit(hashes) < how.keep)
     rank = np.empty(len(hashes), np.int64)
@@ -74,11 +74,11 @@ def _thin_shard(writer: BundleWriter, graph: StoredGraph, number: int, thin: Cal
 
 def drop_held_out(graph: StoredGraph, number: int, share: float, seed: int) -> Shard:
     shard = graph.timed_shard(number) if graph.has_times else graph.adjacency()[number]
-    return shard.keep(~held_out(shard, graph.column("keys"), share, seed))
+    return shard.keep(~held_out(shard, graph.by_node("keys"), share, seed))
 
 
 def _sparsify_shard(graph: StoredGraph, number: int, how: Sparsify, cap: int, seed: int) -> Shard:
-    return sparsify(graph.adjacency()[number], graph.column("keys"), how, cap=cap, directed=graph.directed, seed=seed)
+    return sparsify(graph.adjacency()[number], graph.by_node("keys"), how, cap=cap, directed=graph.directed, seed=seed)
 
 
 def sparsified(workspace: Workspace, graph: StoredGraph, how: Sparsify) -> Plan[StoredGraph]:

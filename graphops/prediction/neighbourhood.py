@@ -9,16 +9,18 @@ import numpy as np
 
 from graphops.embedding.aggregators.base import Aggregator, Coefficients, inverse
 from graphops.embedding.expression import Propagation
-from graphops.embedding.operators import graph_operator
+from graphops.embedding.layered import write_layers
+from graphops.embedding.operators import GraphOperator
 from graphops.embedding.passes import ColumnPass, RowPass
 from graphops.embedding.source import Stored
-from graphops.graph import Rows, Shard
+from graphops.graph import ByNode, Rows, Shard
 from graphops.matrix.arrays import Array, beside, empty, is_on_host, namespace
 from graphops.matrix.tiled import Matrix
 from graphops.partition.stored import StoredGraph
 from graphops.partition.transpose import transposed
 from graphops.prediction.layout import Degrees, Hops
-from graphops.run.units import Plan, refs, run_units, side_by_side
+from graphops.propagate.layout import USUAL_COLUMNS, cut_if_needed
+from graphops.run.units import Plan, side_by_side
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 
@@ -46,7 +48,8 @@ def relations_of(context: Context) -> Plan[list[Relation]]:
         graphs.append((yield from transposed(context.workspace, context.graph)))
 
     def relation(graph: StoredGraph, back: StoredGraph) -> Plan[Relation]:
-        held = 12 * graph.nodes + 48 * graph.edges.count // graph.shards
+        graph = yield from cut_if_needed(context.workspace, graph, [(USUAL_COLUMNS, "float32")])
+        held = 12 * graph.held_nodes + 48 * graph.edges.count // graph.shards
         rows = RowPass(context, partial(_open_degrees, graph, back), len(Degrees._fields), 1, held)
         return Relation(graph, (yield from rows.stored_in(context.workspace.folder("degrees", graph))).matrix)
 
@@ -72,7 +75,7 @@ def neighbour_means(edges: Shard, rows: Array) -> Array:
     return embedding_bag(indices, rows, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True)
 
 
-def degree_statistics(edges: Shard, log_degrees: np.ndarray, returning: np.ndarray) -> Degrees:
+def degree_statistics(edges: Shard, log_degrees: ByNode, returning: np.ndarray) -> Degrees:
     values, count = log_degrees[edges.indices].astype(np.float64), edges.degrees
     mean = edges.reduce_rows(np.add, values) / count.clip(1)
     spread = np.sqrt((edges.reduce_rows(np.add, values**2) / count.clip(1) - mean**2).clip(0)).round(4)
@@ -87,8 +90,8 @@ def _open_degrees(graph: StoredGraph, back: StoredGraph) -> Callable[[slice], np
         total = forth[shard].degrees + (backwards[shard].degrees if graph.directed else 0)
         return np.log1p(total).astype(np.float32)
 
-    logs = graph.for_all_nodes(f"log degrees in {graph.key}", log_degrees)
-    shares = graph.for_all_nodes(f"shares in {graph.key}", lambda shard: inverse(forth[shard].weight_sums()))
+    logs = graph.by_node(f"log degrees in {graph.key}", log_degrees)
+    shares = graph.by_node(f"shares in {graph.key}", lambda shard: inverse(forth[shard].weight_sums()))
 
     def make(rows: slice) -> np.ndarray:
         shard = int(np.searchsorted(graph.starts, rows.start, "right")) - 1
@@ -98,7 +101,10 @@ def _open_degrees(graph: StoredGraph, back: StoredGraph) -> Callable[[slice], np
         both_ways = (
             there.multiply(as_sparse(backwards[shard].take(own), graph.nodes)) if graph.directed else there.power(2)
         )
-        return np.column_stack(degree_statistics(edges, logs, both_ways @ shares * shares[rows]))
+        returning = Shard(0, both_ways.indptr, both_ways.indices).reduce_rows(
+            np.add, both_ways.data * shares[both_ways.indices]
+        )
+        return np.column_stack(degree_statistics(edges, logs, returning * shares[rows]))
 
     return make
 
@@ -135,10 +141,10 @@ class Spread:
 def spread(context: Context, rows: Stored | None, relations: Sequence[Relation]) -> Plan[Spread]:
     def along(relation: Relation) -> Plan[tuple[Matrix, Matrix]]:
         assert rows
-        operator = partial(graph_operator, Propagation(rows, NeighbourMean()), relation.graph)
+        operator = GraphOperator(Propagation(rows, NeighbourMean()), relation.graph)
         layers = ColumnPass(context, rows, {1: [ALL_ROWS], 2: [ALL_ROWS]}, operator)
         folder = context.workspace.folder("spread", rows, relation.graph)
-        parts = refs((yield from run_units(layers.units(context.workspace.beside_embedding(folder, layers.size)))))
+        parts = yield from write_layers(layers, folder)
         return Matrix(f"1/{ALL_ROWS}", rows.matrix.shape, parts), Matrix(f"2/{ALL_ROWS}", rows.matrix.shape, parts)
 
     means = yield from side_by_side(map(along, relations if rows else ()))

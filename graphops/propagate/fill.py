@@ -15,10 +15,13 @@ _HOST_ROWS = 1 << 13
 _DEVICE_ROWS = 1 << 18
 
 
-def fill(slab: Tensor, source: Table2D, columns: slice, operator: Operator | None) -> None:
+def fill(slab: Tensor, source: Table2D, columns: slice, operator: Operator | None, first: int = 0) -> None:
+    """The slab and the operator start at the node `first`."""
     conjugate, places = (operator.conjugate, operator.places) if operator else (None, None)
     for rows in blocks(0, len(slab), _DEVICE_ROWS if slab.is_cuda and isinstance(source, DeviceTable) else _HOST_ROWS):
-        values = to_tensor(read_on(str(slab.device), source, rows, columns), slab.device)
+        values = to_tensor(
+            read_on(str(slab.device), source, slice(first + rows.start, first + rows.stop), columns), slab.device
+        )
         if conjugate is not None:
             values = values * to_tensor(conjugate[rows, None], slab.device)
         slab[rows if places is None else to_tensor(places[rows])] = values.to(slab.dtype)

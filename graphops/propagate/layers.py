@@ -17,14 +17,15 @@ from graphops.propagate.kernels import kernel_for
 from graphops.propagate.kernels.cpu import CompiledKernel
 from graphops.propagate.kernels.llvm import converts_halves
 from graphops.propagate.operator import Operator, needed_rows
-from graphops.propagate.slabs import NARROWEST_SLAB, padded, widest_slab, width_on_gpu
-
-# Powers of two: a slab is rescaled to the second before a layer could take it past the first.
-_RANGES = {torch.float32: (80, 60), torch.float16: (4, 3)}
-
-
-class TooLittleRange(Exception):
-    """float16 will not do: the rows of a slab differ too much in size, or this processor lacks it."""
+from graphops.propagate.slabs import (
+    NARROWEST_SLAB,
+    TooLittleRange,
+    outgrows,
+    padded,
+    shift_before_layer,
+    widest_slab,
+    width_on_gpu,
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Slab:
         if conjugate is not None:
             chosen = (chosen / to_tensor(conjugate[rows, None], device)).to(chosen.dtype)
             if chosen.dtype == torch.float16:
-                _log2_of_largest(chosen)  # it raises where the division has left the range
+                log2_of_largest(chosen)  # it raises where the division has left the range
         elif isinstance(at, slice) and chosen.is_cuda:
             chosen = chosen.clone()
         return as_array(chosen)
@@ -75,7 +76,6 @@ def propagate(
         width = width_on_gpu(nodes, width, precision, free_bytes(device))
     elif dtype == torch.float16 and not converts_halves():
         raise TooLittleRange
-    ceiling, reset = _RANGES[dtype]
     buffers = [allocate(nodes * padded(width), dtype, device) for _ in range(2 if max(layers) else 1)]
     kernel = kernel_for(operator, device) if operator else None
     growth = math.log2(operator.growth) if operator else 0.0
@@ -95,9 +95,9 @@ def propagate(
         for layer in range(max(layers) + 1):
             if layer:
                 assert kernel, "only layer 0 needs no operator"
-                if bound + growth > ceiling and not bits:
-                    bound = _log2_of_largest(slabs[0][needed[layer - 1].nodes] if layer - 1 in needed else slabs[0])
-                shift = math.ceil(bound + growth - reset) if bound + growth > ceiling else 0
+                if outgrows(bound, growth, precision) and not bits:
+                    bound = log2_of_largest(slabs[0][needed[layer - 1].nodes] if layer - 1 in needed else slabs[0])
+                shift = shift_before_layer(bound, growth, precision)
                 if isinstance(kernel, CompiledKernel):
                     kernel(bits or slabs[0], slabs[1], 2.0**-shift, needed.get(layer))
                 else:
@@ -105,7 +105,7 @@ def propagate(
                 slabs.reverse()
                 bits, exponent, bound = None, exponent + shift, bound + growth - shift
             if layer in layers:
-                if dtype == torch.float16 and every_row_counts and not _is_precise(slabs[0]):
+                if dtype == torch.float16 and every_row_counts and not is_precise(slabs[0]):
                     raise TooLittleRange
                 yield Slab(layer, slab_columns, exponent, slabs[0][:, :used], operator)
 
@@ -120,14 +120,14 @@ def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
     return halving_on_oom(attempt, width, NARROWEST_SLAB)
 
 
-def _is_precise(slab: Tensor) -> bool:
+def is_precise(slab: Tensor) -> bool:
     """Whether every row's largest value is a normal number."""
     some_rows = slab.split(1 << (20 if slab.is_cuda else 15))
     ranges = torch.stack([torch.stack(each.abs().amax(dim=1).aminmax()) for each in some_rows]).tolist()
     return all(least >= 2 * torch.finfo(slab.dtype).tiny and math.isfinite(most) for least, most in ranges)
 
 
-def _log2_of_largest(slab: Tensor) -> float:
+def log2_of_largest(slab: Tensor) -> float:
     low, high = torch.stack(torch.aminmax(slab)).tolist()
     largest = max(-low, high)
     if not math.isfinite(largest):

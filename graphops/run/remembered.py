@@ -42,7 +42,7 @@ _arrays = Shelf()
 
 
 def remembered(key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
-    """A read-only array with a value for every node."""
+    """A read-only array that takes a pass over all nodes to make."""
     values = _arrays.get(key, load, 1, lambda: _MOST_ARRAYS)
     values.flags.writeable = False
     return values

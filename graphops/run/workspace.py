@@ -11,7 +11,7 @@ from graphops.store.location import IN_MEMORY, Location
 from graphops.store.model import FittedModel
 
 # Part of every stage's name. Raise it when stored data or an algorithm changes, and old scratch data is ignored.
-SCRATCH_VERSION = 5
+SCRATCH_VERSION = 6
 
 
 def stage_folder(scratch: Location, kind: str, *inputs: Any) -> Location:
@@ -40,6 +40,7 @@ class Workspace:
     kept: FittedModel | None = None  # stands in for fitting
     resident: int = 0  # the bytes of matrices that may stay in the device's memory, where all units run in one process
     keeps_all: bool = False  # nothing is released
+    ranges: int | None = None  # layers run in blocks, over that many ranges of the nodes
 
     @property
     def devices(self) -> int:

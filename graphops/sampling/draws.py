@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphops.graph import TEST, TRAIN, Shard
+from graphops.graph import TEST, TRAIN, ByNode, Shard
 from graphops.hashing import edge_hash, node_hash, smallest, to_unit
 
 SAMPLER = 1  # scores from different samplers are not comparable
@@ -51,9 +51,9 @@ def calibration_rows(keys: np.ndarray, seed: int) -> np.ndarray:
     return draw_nodes(keys, 0, CALIBRATION_ROWS, seed, "nodes").items
 
 
-def draw_edges(shard: Shard, keys: np.ndarray, count: int, seed: int, *, directed: bool) -> Draw:
+def draw_edges(shard: Shard, keys: ByNode, count: int, seed: int, *, directed: bool) -> Draw:
     """Items are (source, target). An undirected edge is drawn at most once, in a random direction."""
-    sources, targets = keys.take(shard.indices), np.repeat(keys[shard.nodes], shard.degrees)
+    sources, targets = shard.ends_in(keys)
     eligible = np.arange(len(sources)) if directed else np.flatnonzero(sources < targets)
     draw = Draw(edge_hash(sources[eligible], targets[eligible], seed, "edges", ordered=True), eligible).smallest(count)
     pairs = np.stack(

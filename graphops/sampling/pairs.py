@@ -28,7 +28,7 @@ class Pairs(Sample):
         return self.pairs
 
     def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
-        return draw_edges(graph.adjacency()[shard], graph.column("keys"), self.pairs, seed, directed=graph.directed)
+        return draw_edges(graph.adjacency()[shard], graph.by_node("keys"), self.pairs, seed, directed=graph.directed)
 
     def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
         # Non-edges are checked against the whole graph, so that a held-out edge is never taken for one.
@@ -45,7 +45,7 @@ class HeldOutPairs(Pairs):
     share: float
 
     def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
-        edges, keys = graph.adjacency()[shard], graph.column("keys")
+        edges, keys = graph.adjacency()[shard], graph.by_node("keys")
         hidden = edges.keep(held_out(edges, keys, self.share, seed))
         return draw_edges(hidden, keys, self.pairs, seed, directed=graph.directed)
 

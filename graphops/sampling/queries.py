@@ -1,7 +1,7 @@
 """Query nodes, each with the edges that a ranked list should find and those that it must leave out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypedDict
 
@@ -52,7 +52,7 @@ def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Rece
             folder,
             "shard",
             draws,
-            holds=graph.edge_task_holdings + 8 * (graph.test.nodes if graph.test else 0),
+            holds=graph.edge_task_holdings + 8 * min(graph.test.nodes if graph.test else 0, graph.held_nodes),
             expected=empty,
         )
     )
@@ -61,15 +61,16 @@ def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Rece
 
 
 def _from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray]:
-    """Queries and targets as the graph numbers them, or −1. Both graphs order their nodes by key."""
+    """Queries and targets as the graph numbers them, or −1. Both graphs place and order their nodes by key."""
     assert graph.test
-    keys, wanted, edges = graph.column("keys"), graph.test.column("keys"), graph.test.adjacency()[number]
+    test, edges = graph.test, graph.test.adjacency()[number]
 
-    def in_graph(nodes: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(keys, wanted[nodes]).clip(max=len(keys) - 1)
-        return np.where(keys[places] == wanted[nodes], places, -1)
+    def in_graph(shard: int) -> np.ndarray:
+        keys, wanted = graph.column("keys", shard), test.column("keys", shard)
+        return np.where(np.isin(wanted, keys), graph.starts[shard] + np.searchsorted(keys, wanted), -1)
 
-    return in_graph(edges.targets()), in_graph(edges.indices)
+    targets, queries = edges.ends_in(replace(test, is_vast=graph.is_vast).by_node(f"numbers in {graph.key}", in_graph))
+    return queries, targets
 
 
 def _roles(graph: StoredGraph, shard: int) -> np.ndarray:
@@ -87,8 +88,13 @@ def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_
         queries, targets = whole.targets(), whole.indices
         hidden = ~known.has_edges(targets, queries) & graph.on_side(SOURCE, number)[queries - known.start]
         queries, targets = queries[hidden], targets[hidden]
-    roles = graph.for_all_nodes(f"roles in {graph.key}", partial(_roles, graph))
-    is_new = (queries < 0) | (targets < 0) | (roles[queries] == 0) | (roles[targets] < TARGET)
+    roles = graph.by_node(f"roles in {graph.key}", partial(_roles, graph))
+    is_new = (
+        (queries < 0)
+        | (targets < 0)
+        | (roles[queries.clip(known.start)] == 0)
+        | (roles[targets.clip(graph.starts[0])] < TARGET)
+    )
     is_known = ~is_new & known.has_edges(targets, queries)
     usable = ~is_new & ~is_known
     tests = Shard.from_edges(known.size, targets[usable], queries[usable] - known.start)

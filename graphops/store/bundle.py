@@ -3,7 +3,7 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NotRequired, TypedDict
@@ -18,6 +18,8 @@ from graphops.store.location import IN_MEMORY, Location
 
 _ALIGNMENT = 64
 _CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
+
+_Open = Callable[[str], pa.NativeFile]
 
 
 class Tile(TypedDict):
@@ -143,25 +145,29 @@ def _remote_file(ref: BundleRef) -> pa.NativeFile:
     return ref.location.open()
 
 
-def _read(ref: BundleRef, at: int, size: int) -> pa.Buffer:
+def _read(ref: BundleRef, at: int, size: int, open_local: _Open = pa.memory_map) -> pa.Buffer:
     """A local file stays mapped for as long as the buffer lives, but holds no file descriptor."""
+    with _opened(ref, at, size, open_local) as stream:
+        return stream.read_buffer(size) if size else pa.py_buffer(b"")
+
+
+@contextlib.contextmanager
+def _opened(ref: BundleRef, at: int, size: int, open_local: _Open) -> Iterator[pa.NativeFile]:
     try:
-        if not ref.location.is_local:
-            return _part_of(_remote_file(ref), ref, at, size)
-        with pa.memory_map(ref.location.path) as file:
-            return _part_of(file, ref, at, size)
+        with (
+            open_local(ref.location.path)
+            if ref.location.is_local
+            else contextlib.nullcontext(_remote_file(ref)) as file
+        ):
+            if file.size() != ref.size or not 0 <= size <= ref.size - at:
+                raise CorruptUnit(ref.receipt)
+            yield file.get_stream(at, size)
     except FileNotFoundError:
         raise CorruptUnit(ref.receipt) from None
     except OSError:
         if ref.location.info().size != ref.size:  # it was lost or cut short since it was opened
             raise CorruptUnit(ref.receipt) from None
         raise
-
-
-def _part_of(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buffer:
-    if file.size() != ref.size or not 0 <= size <= ref.size - at:
-        raise CorruptUnit(ref.receipt)
-    return file.get_stream(at, size).read_buffer(size) if size else pa.py_buffer(b"")
 
 
 def _verified(ref: BundleRef, data: pa.Buffer, checksum: str) -> pa.Buffer:
@@ -195,6 +201,14 @@ class Bundle:
             return self._ref.held[1][name]
         entry = self.index[name]
         return np.frombuffer(self._section(entry, cache=cache), entry["dtype"]).reshape(entry["shape"])
+
+    def read_into(self, name: str, values: np.ndarray) -> None:
+        """Of a bundle in a file."""
+        ref, entry, data = self._ref, self.index[name], values.reshape(-1).view(np.uint8)
+        assert len(data) == entry["size"]
+        with _opened(ref, entry["at"], len(data), pa.OSFile) as stream:
+            stream.readinto(data)
+        _verified(ref, pa.py_buffer(data), entry["checksum"])
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): self.array(name) for name in self.index if name.startswith(prefix)}

@@ -33,6 +33,15 @@ def column(out, folder, name):
     return np.array(pq.read_table(out / folder).sort_by(order)[name].to_pylist())
 
 
+@pytest.mark.parametrize("ranges", [2, 24], ids=["whole ranges", "used rows"])
+def test_blocks(gpu, tmp_path, ranges):
+    graph = write_graph(tmp_path, *random_tables(weighted=True))
+    candidates = [CANDIDATES[0], {"name": "most", "dim": 5, "weights": "max", "layers": 1}]
+    on_both(tmp_path, graph, candidates, {"ranges": ranges}, save="all", metrics=["recoverability"])
+    for name in ("half-5", "most-1"):
+        np.testing.assert_allclose(*(saved(tmp_path / device, name)[1] for device in ("cuda", "cpu")), atol=3e-3)
+
+
 @pytest.mark.parametrize("keep", ["none", "all"], ids=["resident", "tiled"])
 def test_vectors_and_scores(gpu, tmp_path, keep):
     graph = write_graph(tmp_path, *random_tables(nodes=600, edges=3000, weighted=True))

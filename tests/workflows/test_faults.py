@@ -32,6 +32,11 @@ def test_chaos(tmp_path, seed):
     assert chaos.trial(seed, tmp_path)
 
 
+@pytest.mark.parametrize("seed", range(10, 15))
+def test_chaos_in_blocks(tmp_path, seed):
+    assert chaos.trial(seed, tmp_path, in_blocks=True)
+
+
 def test_chaos_finds_a_planted_fault(tmp_path, monkeypatch):
     monkeypatch.setattr(OutputFolder, "is_unfinished", lambda self: False)
     with pytest.raises(AssertionError):

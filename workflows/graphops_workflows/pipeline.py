@@ -60,7 +60,8 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
         }
     log_profile(partitioned, joined)
     outside = {name: Stored(found.key, found.matrix) for name, found in joined.items()}
-    executor.backend.size_actors(estimate_needs(prepared, graph, outside).actor_memory)
+    needs = estimate_needs(prepared, graph, outside)
+    executor.backend.size_actors(needs.actor_memory)
 
     with executor.stage("sample"):
         profile["homophily"] = executor.run(homophily(workspace, graph))
@@ -81,6 +82,7 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
     found = findings(
         prepared, whole.context, profile, joined=joined, results=race.results, scores=scores, rankings=rankings
     )
+    found["layout"] = needs.layers
     found["dropped"] = [Dropped(**named(name), reason=reason) for name, reason in race.dropped.items()]
     found["recommended"] = recommend(prepared.purposes, scores, rankings, whole.controls, prepared.sound_defaults)
     with executor.stage("save"):

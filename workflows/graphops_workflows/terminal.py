@@ -100,6 +100,7 @@ def describe_plan(prepared: ResolvedJob, folder: OutputFolder) -> Iterator[str]:
     shards = layout.get("shards") or prepared.shards
     device = prepared.job.resources.device
     yield f"shards: {shards}; actors: {prepared.actors} on {device}; slabs of {needs.slab_width} columns"
+    yield f"layers: {needs.layers}"
     yield f"memory: {format_bytes(needs.actor_memory)} for each actor, {format_bytes(needs.total_memory)} in all"
     yield f"disk: {format_bytes(needs.scratch_disk)} of scratch and {format_bytes(needs.output_disk)} of output"
     yield f"already done: {_already_done(prepared, folder)}"

@@ -51,8 +51,7 @@ class NorfAndContextual(Norf):
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
         random, features = super().open(graph, seed), Contextual().open(graph, seed)
-        norms, border = graph.column("feature_norms"), random.shape[1]
-        norms = np.where(norms == 0, np.float32(1), norms)
+        norms, border = graph.by_node("feature_norms"), random.shape[1]
 
         def make(rows: Rows, columns: slice) -> np.ndarray:
             parts = []
@@ -60,7 +59,8 @@ class NorfAndContextual(Norf):
                 parts.append(random[rows, columns])
             if columns.stop > border:
                 values = features[rows, slice(max(columns.start - border, 0), columns.stop - border)]
-                parts.append(values / norms[rows, None] * np.float32(self.feature_scale))
+                lengths = norms[rows][:, None]
+                parts.append(values / np.where(lengths == 0, np.float32(1), lengths) * np.float32(self.feature_scale))
             return np.concatenate(parts, axis=1)
 
         return Generated((graph.nodes, self.width), make)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.embedding.source import Input
-from graphops.graph import Table2D
+from graphops.graph import Generated, Shard, Table2D
+from graphops.partition.by_node import ShardedColumn
 from graphops.partition.stored import StoredGraph
 
 
@@ -24,8 +25,12 @@ class LogDegree(Input):
         return 1
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        scale = graph.log_degree_scale
-        return np.concatenate([standard_log_degrees(scale, shard.degrees) for shard in graph.adjacency()])
+        adjacency = graph.adjacency()
+        values = ShardedColumn(graph.starts, lambda shard: self._of_shard(graph, adjacency[shard]).astype(np.float32))
+        return Generated((graph.nodes, 1), lambda rows, columns: values[rows][:, None][:, columns])
+
+    def _of_shard(self, graph: StoredGraph, shard: Shard) -> np.ndarray:
+        return standard_log_degrees(graph.log_degree_scale, shard.degrees)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,8 @@ class Popularity(LogDegree):
 
     name = "popularity"
 
-    def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        return np.concatenate([shard.degrees.astype(np.float32)[:, None] for shard in graph.adjacency()])
+    def _of_shard(self, graph: StoredGraph, shard: Shard) -> np.ndarray:
+        return shard.degrees
 
 
 @dataclass(frozen=True)
@@ -44,5 +49,5 @@ class Activity(LogDegree):
 
     name = "activity"
 
-    def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        return np.concatenate([shard.weight_sums().astype(np.float32)[:, None] for shard in graph.adjacency()])
+    def _of_shard(self, graph: StoredGraph, shard: Shard) -> np.ndarray:
+        return shard.weight_sums()

@@ -1,6 +1,7 @@
 """The graph's strongest directions, as collaborative filtering uses them."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from graphops.embedding.aggregators.regularised import Regularised
 from graphops.embedding.inputs.norf import Norf
@@ -14,7 +15,9 @@ from graphops.spec import require_range
 @dataclass(frozen=True)
 class _OnTargets(Norf):
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        return Masked(super().open(graph, seed), graph.on_side(TARGET))
+        return Masked(
+            super().open(graph, seed), graph.by_node(f"targets in {graph.key}", partial(graph.on_side, TARGET))
+        )
 
 
 @dataclass(frozen=True)

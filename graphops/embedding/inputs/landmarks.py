@@ -1,6 +1,7 @@
 """Columns that start at a few nodes each. After some layers, they say how near a node is to those."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from graphops.graph import Table2D
 from graphops.hashing import node_hash, to_unit
 from graphops.matrix.generated import Scattered
 from graphops.partition.stored import StoredGraph
+from graphops.run.remembered import remembered
 
 _NODES_FOR_EACH = 256  # in a larger graph, walks from a single node for each column would miss most nodes
+_LANDMARK = np.dtype([("node", np.int64), ("column", np.int64), ("value", np.float32)], align=True)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Landmarks(Norf):
     is_noise = False
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        draw = partial(self._draw, graph, seed)
+        drawn = draw() if graph.edges.refs[0].held else remembered((graph.edges.refs[0], self, seed), draw)
+        return Scattered((graph.nodes, self.width), drawn["node"].copy(), drawn["column"], drawn["value"])
+
+    def _draw(self, graph: StoredGraph, seed: int) -> np.ndarray:
         each = -(-graph.nodes // (self.width * _NODES_FOR_EACH))
         nodes, columns, times, degrees = (np.empty(0, kind) for kind in (np.int64, np.int64, float, float))
         for number, shard in enumerate(graph.adjacency()):
@@ -39,5 +47,4 @@ class Landmarks(Norf):
             kept = order[place < each]
             nodes, columns, times, degrees = nodes[kept], columns[kept], times[kept], degrees[kept]
         values = graph.edges.weight / degrees / np.bincount(columns, minlength=1)[columns]
-        order = np.argsort(nodes)
-        return Scattered((graph.nodes, self.width), nodes[order], columns[order], values[order].astype(np.float32))
+        return np.rec.fromarrays([nodes, columns, values], _LANDMARK)[np.argsort(nodes)]

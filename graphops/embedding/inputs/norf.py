@@ -43,7 +43,7 @@ class Norf(Input):
         return replace(self, dim=math.ceil(corollary_dim(size.nodes, self.confidence) / NORF_BLOCK) * NORF_BLOCK)
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        keys, dim = graph.column("keys"), int(self.dim)
+        keys, dim = graph.by_node("keys"), int(self.dim)
         if self.distribution == "sign":
             return Signs(keys, dim, seed)
         return Generated((graph.nodes, dim), lambda rows, columns: norf_sphere(keys[rows], dim, seed, columns))

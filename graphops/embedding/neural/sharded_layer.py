@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphops.embedding.expression import Propagation
+from graphops.embedding.layered import propagated
 from graphops.embedding.neural.layer import LayerWeights, initial_weights
-from graphops.embedding.operators import graph_operator
-from graphops.embedding.passes import RowPass, column_units, propagated
+from graphops.embedding.operators import GraphOperator
+from graphops.embedding.passes import RowPass, column_units
 from graphops.embedding.source import Input
 from graphops.graph import Shard, blocks
 from graphops.matrix.rows import true_values, unit_rows
@@ -57,7 +58,7 @@ class ShardedSteps:
         return graph.with_edges(folder.name, (yield from run_units(units_of_shards)))
 
     def aggregate(self, rows: Input, shares: StoredGraph | None) -> Plan[Input]:
-        operator = partial(graph_operator, self.propagation, self.context.graph)
+        operator: Callable[[], Operator] = GraphOperator(self.propagation, self.context.graph)
         if shares:
             operator = partial(_attention_operator, shares)
         return propagated(self.context, self._folder("aggregated"), rows, operator)

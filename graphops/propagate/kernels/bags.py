@@ -12,6 +12,7 @@ from torch.nn.functional import embedding_bag
 from graphops.graph import Adjacency, Shard, blocks
 from graphops.matrix.device_copies import device_copy
 from graphops.matrix.devices import to_tensor
+from graphops.partition.blocks import Block
 from graphops.partition.stored import ShardFiles
 from graphops.propagate.kernels.llvm import SUM_CHUNK
 from graphops.propagate.operator import Operator
@@ -45,15 +46,32 @@ class TorchKernel:
         self._resident = _resident(operator.adjacency, device) if resident else None
 
     def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
-        is_sum = self._reduce == "sum"
-        summed = source.float() if is_sum else source  # in float16, weights and sums would leave its range
-        bag = partial(embedding_bag, mode=self._reduce, include_last_offset=True)
+        summed = self._summed(source)
         for bags in self.blocks():
-            total = bag(bags.indices, summed, bags.offsets, per_sample_weights=bags.weights if is_sum else None).float()
-            if len(bags.hub_bags):  # index_add would sum in no fixed order on a GPU
-                total = bag(torch.arange(len(total), dtype=torch.int32, device=total.device), total, bags.firsts)
+            total = self._totals(bags, summed)
             own, factor = self._own[bags.nodes, None], self._factor[bags.nodes, None]
             target[bags.nodes] = total.mul_(factor * scale).addcmul_(source[bags.nodes], own * scale)
+
+    def add_block(self, block: Block, source: Tensor, totals: Tensor) -> None:
+        """Joins the block's neighbours to the totals of its rows. Those are distinct, so the order is fixed."""
+        summed = self._summed(source)
+        for bags in _stream([block.edges], source.device):
+            rows, total = to_tensor(block.rows[bags.nodes], source.device).long(), self._totals(bags, summed)
+            totals[rows] = totals[rows] + total if self._reduce == "sum" else totals[rows].maximum(total)
+
+    def finish(self, totals: Tensor, own_rows: Tensor, scale: float) -> None:
+        totals.mul_(self._factor[:, None] * scale).addcmul_(own_rows, self._own[:, None] * scale)
+
+    def _summed(self, source: Tensor) -> Tensor:
+        return source.float() if self._reduce == "sum" else source  # in float16, weights and sums would leave its range
+
+    def _totals(self, bags: Bags, source: Tensor) -> Tensor:
+        bag = partial(embedding_bag, mode=self._reduce, include_last_offset=True)
+        weights = bags.weights if self._reduce == "sum" else None
+        total = bag(bags.indices, source, bags.offsets, per_sample_weights=weights).float()
+        if len(bags.hub_bags):  # index_add would sum in no fixed order on a GPU
+            total = bag(torch.arange(len(total), dtype=torch.int32, device=total.device), total, bags.firsts)
+        return total
 
     def blocks(self) -> Iterable[Bags]:
         return self._stream() if self._resident is None else self._resident

@@ -3,13 +3,14 @@
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from graphops.graph import Shard
+from graphops.partition.blocks import Block
 from graphops.propagate.kernels.llvm import Variant, compile_layer
 from graphops.propagate.operator import Operator, SomeRows
 
@@ -36,19 +37,35 @@ class CompiledKernel:
         for shard in [only.edges] if only else self._operator.adjacency:
             self._apply(shard, only.nodes if only else None, source, target, scale)
 
+    def add_block(self, block: Block, source: Tensor, sums: Tensor, scale: float, *, is_own: bool) -> None:
+        """The operator is that of the targets' range, whose own blocks must come first."""
+        assert (
+            source.is_contiguous() and sums.is_contiguous() and sums.shape == (len(self._operator.own), source.shape[1])
+        )
+        self._apply(block.edges, block.rows, source, sums, scale, block="own" if is_own else "other")
+
     def _apply(
-        self, shard: Shard, nodes: np.ndarray | None, source: Tensor | Bits, target: Tensor, scale: float
+        self,
+        shard: Shard,
+        nodes: np.ndarray | None,
+        source: Tensor | Bits,
+        target: Tensor,
+        scale: float,
+        *,
+        block: Literal["own", "other"] | None = None,
     ) -> None:
-        indptr, indices = np.ascontiguousarray(shard.indptr, np.int64), np.ascontiguousarray(shard.indices, np.int32)
+        indptr = np.ascontiguousarray(shard.indptr, np.int32 if block else np.int64)
+        indices = np.ascontiguousarray(shard.indices, np.int32)
         weights = None if shard.weights is None else np.ascontiguousarray(shard.weights, np.float32)
         values, magnitude = source if isinstance(source, Bits) else (source, 0.0)
         layer = compile_layer(
             Variant(
                 width=target.shape[1],
-                half=target.dtype == torch.float16,
+                half=(values if block else target).dtype == torch.float16,
                 weighted=weights is not None,
                 signs=isinstance(source, Bits),
                 listed=nodes is not None,
+                block=block,
             )
         )
 

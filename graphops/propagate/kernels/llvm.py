@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from string import Template
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -33,10 +33,8 @@ $spread_minus
 row:                                    ; for i in range(rows)
   %i = phi i64 [0, %entry], [%i.next, %write]
   %i.next = add i64 %i, 1
-  %begin.at = getelementptr i64, ptr %indptr, i64 %i
-  %begin = load i64, ptr %begin.at
-  %end.at = getelementptr i64, ptr %indptr, i64 %i.next
-  %end = load i64, ptr %end.at
+$find_begin
+$find_end
   %isolated = icmp eq i64 %begin, %end
   br i1 %isolated, label %write, label %chunk
 
@@ -76,21 +74,15 @@ join:
 write:                                  ; out[node] = scale * (own[node] * h[node] + factor[node] * total)
   %neighbours = phi $floats [zeroinitializer, %row], [%total.next, %join]
 $find_node
-  %own.at = getelementptr float, ptr %own, i64 %node
-  %own.plain = load float, ptr %own.at
-  %a = fmul float %own.plain, %scale
-$spread_a
+  %out.at = getelementptr $row, ptr %out, i64 %node
   %factor.at = getelementptr float, ptr %factor, i64 %node
   %factor.plain = load float, ptr %factor.at
   %b = fmul float %factor.plain, %scale
 $spread_b
-  %self.at = getelementptr $source_row, ptr %h, i64 %node
-$load_self
-  %kept = fmul $floats %a.all, %self
+$keep
   %gathered = fmul $floats %b.all, %neighbours
   %result = fadd $floats %kept, %gathered
   %result.stored = $narrow $floats %result to $stored
-  %out.at = getelementptr $row, ptr %out, i64 %node
   store $stored %result.stored, ptr %out.at, $store_hints
   %more.rows = icmp slt i64 %i.next, %rows
   br i1 %more.rows, label %row, label %done
@@ -113,10 +105,12 @@ class Variant(NamedTuple):
     weighted: bool
     signs: bool  # the source has one bit for each value, which is ±plus
     listed: bool  # row i is that of nodes[i], rather than of first_node + i
+    # A block has 32-bit positions, and sums in float32. A range's own starts the sums, and the others add to them.
+    block: Literal["own", "other"] | None = None
 
 
 def _source(variant: Variant) -> str:
-    width, half, weighted, signs, listed = variant
+    width, half, weighted, signs, listed, block = variant
     floats, element = f"<{width} x float>", "half" if half else "float"
     row_bytes = width * (2 if half else 4)
     source_bytes = width // 8 if signs else row_bytes
@@ -131,6 +125,13 @@ def _source(variant: Variant) -> str:
         return (
             f"  %{name}.stored = load <{width} x {element}>, ptr %{name}.at, align 2\n"
             f"  %{name} = {'fpext' if half else 'bitcast'} <{width} x {element}> %{name}.stored to {floats}"
+        )
+
+    def position(name: str, array: str, at: str) -> str:
+        integer, widen = ("i32", "zext") if block else ("i64", "bitcast")
+        return (
+            f"  %{name}.at = getelementptr {integer}, ptr %{array}, i64 %{at}\n"
+            f"  %{name}.read = load {integer}, ptr %{name}.at\n  %{name} = {widen} {integer} %{name}.read to i64"
         )
 
     def spread(name: str) -> str:
@@ -150,26 +151,33 @@ def _source(variant: Variant) -> str:
         "  %w.at = getelementptr float, ptr %weights, i64 %e\n  %w = load float, ptr %w.at\n"
         f"{spread('w')}\n  %term = fmul contract {floats} %source, %w.all"
     )
-    in_list = "  %node.at = getelementptr i64, ptr %nodes, i64 %i\n  %node = load i64, ptr %node.at"
+    own_term = (
+        "  %own.at = getelementptr float, ptr %own, i64 %node\n  %own.plain = load float, ptr %own.at\n"
+        f"  %a = fmul float %own.plain, %scale\n{spread('a')}\n"
+        f"  %self.at = getelementptr [{source_bytes} x i8], ptr %h, i64 %node\n{load('self')}\n"
+        f"  %kept = fmul {floats} %a.all, %self"
+    )
+    written = "float" if block else element
     return _SOURCE.substitute(
         floats=floats,
-        stored=f"<{width} x {element}>",
-        row=f"[{width} x {element}]",
+        stored=f"<{width} x {written}>",
+        row=f"[{width} x {written}]",
         source_row=f"[{source_bytes} x i8]",
         load_source=load("source"),
-        load_self=load("self"),
-        find_node=in_list if listed else "  %node = add i64 %first_node, %i",
+        keep=f"  %kept = load {floats}, ptr %out.at, align 4" if block == "other" else own_term,
+        find_begin=position("begin", "indptr", "i"),
+        find_end=position("end", "indptr", "i.next"),
+        find_node=position("node", "nodes", "i") if listed else "  %node = add i64 %first_node, %i",
         spread_plus=spread("plus"),
         spread_minus=spread("minus"),
-        narrow="fptrunc" if half else "bitcast",
+        narrow="fptrunc" if written == "half" else "bitcast",
         chunk=SUM_CHUNK,
         lookahead=_EDGES_AHEAD,
         prefetch=prefetch,
         weigh=weigh if weighted else f"  %term = bitcast {floats} %source to {floats}",
-        spread_a=spread("a"),
         spread_b=spread("b"),
         # Whole cache lines are written past the cache, which saves reading them first.
-        store_hints="align 2" if row_bytes % _CACHE_LINE else f"align {_CACHE_LINE}, !nontemporal !0",
+        store_hints="align 2" if block or row_bytes % _CACHE_LINE else f"align {_CACHE_LINE}, !nontemporal !0",
     )
 
 

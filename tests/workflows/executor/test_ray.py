@@ -1,6 +1,7 @@
 """The job on real Ray nodes that get killed, and on S3. One cluster serves all of these tests."""
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -184,6 +185,19 @@ def test_killed_tasks_actors_and_nodes(cluster, clean, tmp_path, caplog):
             cluster.add_node(**NODE)
     assert_equals_clean(tmp_path, clean)
     assert "again after ActorDiedError" in caplog.text or "again after ActorUnavailableError" in caplog.text
+
+
+def test_a_node_is_lost_in_the_middle_of_a_layer_in_blocks(cluster, clean, tmp_path, caplog):
+    candidates = [{"name": "a", "dim": 8, "weights": "mean", "layers": 24}]
+    run(tmp_path / "slabs", clean[0], candidates, **JOB)
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(run, tmp_path, clean[0], candidates, ON_RAY | {"ranges": 6}, **JOB)
+        wait_until(lambda: list(tmp_path.glob("_graphops/scratch/embed-*/*/layer-1-0.json")), "the first layer")
+        cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+        cluster.add_node(**NODE)
+        future.result(300)
+    assert re.search(r"/layer-\d+-\d again after Actor", caplog.text)
+    np.testing.assert_allclose(saved(tmp_path, "a-24")[1], saved(tmp_path / "slabs", "a-24")[1], atol=1e-5)
 
 
 def test_a_driver_killed_in_each_stage(cluster, clean, tmp_path):

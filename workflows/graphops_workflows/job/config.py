@@ -12,6 +12,7 @@ from graphops.outputs.base import Output
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import MAX_SHARDS
+from graphops.propagate.layout import MAX_RANGES
 from graphops.spec import require_name
 from graphops_workflows.job.sweep import Situation, catalogue
 
@@ -48,6 +49,7 @@ class Resources(_Section):
     memory: ByteSize = ByteSize(4 << 30)
     device: Literal["cpu", "cuda"] = "cpu"
     slab_width: Count | None = None
+    ranges: Annotated[int, Field(ge=1, le=MAX_RANGES)] | None = None
     cache: ByteSize = ByteSize(8 << 30)
     retries: Annotated[int, Field(ge=0, le=100)] = 4
     deadline: Annotated[float, Field(gt=0)] = 1800

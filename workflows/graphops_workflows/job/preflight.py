@@ -135,6 +135,7 @@ class ResolvedJob:
             device=resources.device,
             memory=resources.memory,
             slab_width=resources.slab_width,
+            ranges=resources.ranges,
             actors=self.actors,
             kept=self.kept,
             resident=self.resident,

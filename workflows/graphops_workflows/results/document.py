@@ -74,6 +74,7 @@ class Findings(TypedDict):
     sketches: NotRequired[dict[str, Sketch]]
     recipe: NotRequired[str]  # the command that makes the recommended result again
     new_nodes: NotRequired[Closeness | None]  # how close `apply` comes
+    layout: NotRequired[str]  # how the layers ran, and why
     best: dict[str, Named]
     ranking: dict[str, Ranking]
     sampling: Sampling

@@ -12,7 +12,7 @@ from graphops.matrix.tiled import Matrix
 from graphops.metrics.base import ResultName
 from graphops.partition.expected import expected_graph, expected_size, partition_disk
 from graphops.partition.stored import StoredGraph
-from graphops.propagate.slabs import slab_width
+from graphops.propagate.layout import describe_layout, layout_for
 from graphops.relational.as_graph import flat_disk
 from graphops.run.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan, too_large
 from graphops.store.bundle import BundleRef
@@ -32,6 +32,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Needs:
     slab_width: int
+    layers: str  # how they run, and why
     actor_memory: int
     total_memory: int
     scratch_disk: int
@@ -101,14 +102,18 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
         raise too_large(largest, workspace.memory)
     actor = max((unit.memory for unit in units if unit.on_actor), default=PROCESS_BYTES)
     features = graph.encoding.stored_width + sum(stored.width for stored in outside.values())
-    layers = layers_of(race.whole.exprs.values())
+    graph, dearest = (
+        race.whole.context.graph,
+        max(layers_of(race.whole.exprs.values()), key=lambda each: (each.width * each.depth, each.width)),
+    )
     scratch = Location.of(prepared.job.scratch or prepared.job.out)
     # Threads share one process.
     shared = RAY_BYTES if prepared.job.resources.executor == "ray" else (1 - prepared.actors) * PROCESS_BYTES
     most_disk = max(accumulate(unit.disk + unit.output for unit in units))
     output = sum(unit.output for unit in units)
     return Needs(
-        slab_width=max(slab_width(graph.nodes, each.width, each.propagation.precision, workspace) for each in layers),
+        slab_width=layout_for(graph, dearest.width, dearest.propagation.precision, workspace).width,
+        layers=describe_layout(graph, dearest.width, dearest.propagation.precision, workspace),
         actor_memory=actor,
         total_memory=prepared.actors * max(largest.memory, TASK_BYTES)
         + shared

@@ -61,6 +61,7 @@ def prepare_variants(
     job: ResolvedJob, workspace: Workspace, graph: StoredGraph, outside: Mapping[str, Stored]
 ) -> Plan[list[GraphVariant]]:
     """The first has the whole graph."""
+    graph = graph.within(workspace.room)
     wanted = [metric.samples(job.job) for metric in job.metrics]
     for_outputs = [output.samples(workspace.kept) for output in job.job.outputs]
     context = yield from draw_samples(workspace, graph, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))

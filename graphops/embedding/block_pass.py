@@ -1,0 +1,217 @@
+"""A column pass in blocks: each layer of a slab is a unit for each range of the nodes, and none holds all nodes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphops.embedding.operators import GraphOperator
+from graphops.embedding.passes import ColumnPass
+from graphops.graph import blocks
+from graphops.matrix.residency import Parts, release_unit
+from graphops.matrix.tiled import Corner, add_tiles
+from graphops.partition.blocks import Blocks
+from graphops.propagate.layout import LANES, range_memory
+from graphops.propagate.operator import Operator
+from graphops.propagate.slabs import TooLittleRange, padded, shift_before_layer, value_bytes
+from graphops.run.units import Plan, Unit, refs, run_unit, run_units, side_by_side, units_for
+from graphops.sampling.base import ALL_ROWS
+from graphops.store.bundle import Bundle, BundleWriter
+from graphops.store.location import Location
+
+if TYPE_CHECKING:
+    from graphops.propagate.layers import Slab
+    from graphops.propagate.ranges import StoredSlab
+
+
+def in_blocks(columns: ColumnPass, cut: Blocks, width: int, folder: Location) -> Plan[Parts]:
+    """Slabs go through all layers a few at a time, so that little lies in between, and stays in the page cache."""
+    coefficients, growth = yield from _coefficients(columns, cut, folder)
+    slabs = [
+        _SlabInBlocks(columns, cut, some, columns.precision, coefficients, growth, folder)
+        for some in blocks(0, columns.start.width, width)
+    ]
+
+    def in_turn(lane: Sequence[_SlabInBlocks]) -> Plan[Parts]:
+        parts: Parts = ()
+        for slab in lane:
+            parts += yield from slab.run()
+        return parts
+
+    return sum((yield from side_by_side(in_turn(slabs[lane::LANES]) for lane in range(LANES))), ())
+
+
+def _coefficients(columns: ColumnPass, cut: Blocks, folder: Location) -> Plan[tuple[Parts, float]]:
+    """For each range, and the power of two by which a layer can grow a value."""
+    if not isinstance(columns.operator, GraphOperator) or max(columns.groups) == columns.first:
+        return (), 0.0
+    count = len(cut.ranges)
+    work = (partial(_add_coefficients, operator=columns.operator, nodes=cut.ranges.nodes(i)) for i in range(count))
+    found = yield from run_units(units_for(folder, f"coefficients-of-{count}", work, expected=1.0))
+    return refs(found), math.log2(max(receipt.info for receipt in found))
+
+
+def _add_coefficients(writer: BundleWriter, operator: GraphOperator, nodes: slice) -> float:
+    found = operator.of_range(nodes)
+    for name in ("own", "factor", "conjugate"):
+        if (values := getattr(found, name)) is not None:
+            writer.add(name, values)
+    return found.growth
+
+
+def _unless_out_of_range(writer: BundleWriter, work: Callable[[BundleWriter], float]) -> float | None:
+    try:
+        return work(writer)
+    except TooLittleRange:
+        writer.discard()
+        return None
+
+
+@dataclass(frozen=True)
+class _SlabInBlocks:
+    """Units return the largest value that they made, or None if float16 will not do."""
+
+    whole: ColumnPass
+    cut: Blocks
+    columns: slice
+    precision: str
+    coefficients: Parts
+    growth: float
+    folder: Location
+
+    @property
+    def _name(self) -> str:
+        return f"{self.precision}-columns-{self.columns.start}-{self.columns.stop}-in-{len(self.cut.ranges)}"
+
+    @property
+    def _width(self) -> int:
+        return self.columns.stop - self.columns.start
+
+    def run(self) -> Plan[Parts]:
+        parts: Parts = ()
+        before: Parts = ()
+        exponent = shift = 0
+        for layer in range(self.whole.first, max(self.whole.groups) + 1):
+            made = yield from run_units(self._layer_units(layer, before, shift))
+            yield from self._release(layer - 1, before)
+            before, exponent, written = refs(made), exponent + shift, []
+            if layer in self.whole.groups and all(receipt.info is not None for receipt in made):
+                written = yield from run_units(self._output_units(layer, before, exponent))
+            parts += refs(written)
+            if any(receipt.info is None for receipt in made + written):
+                yield from self._release(layer, before + parts)
+                return (yield from self._in_float32())
+            largest = max(receipt.info or 0 for receipt in made)
+            shift = shift_before_layer(math.log2(largest), self.growth, self.precision) if largest else 0
+        yield from self._release(max(self.whole.groups), before)
+        return parts
+
+    def _in_float32(self) -> Plan[Parts]:
+        parts: Parts = ()
+        for half in blocks(self.columns.start, self.columns.stop, -(-self._width // 2)):
+            parts += yield from replace(self, columns=half, precision="float32").run()
+        return parts
+
+    def _release(self, layer: int, parts: Parts) -> Plan[None]:
+        size = sum(self._range_bytes(layer, number) for number in range(len(self.cut.ranges)))
+        if parts:
+            yield from run_unit(release_unit(self.folder / self._name / f"released-{layer}.json", parts, disk=size))
+
+    def _range_bytes(self, layer: int, number: int) -> int:
+        sends = self.cut.sends_used_rows and layer < max(self.whole.groups)
+        rows = self.cut.ranges.rows(number) + sends * self.whole.context.graph.edges.count // len(self.cut.ranges)
+        return rows * padded(self._width) * value_bytes(self.precision)
+
+    def _unit(self, receipt: Location, work: Callable[[BundleWriter], float], disk: int) -> Unit[float | None]:
+        holds = range_memory(self.cut.ranges.size, self._width, self.precision)
+        guarded = partial(_unless_out_of_range, work=work)
+        return Unit(
+            receipt, guarded, on_actor=True, holds=holds, advice="set more resources.ranges", disk=disk, expected=1.0
+        )
+
+    def _layer_units(self, layer: int, before: Parts, shift: int) -> list[Unit[float | None]]:
+        """They share a folder, so that a repair starts again from the input."""
+        make = partial(self._add_range, before=before, shift=shift, is_last=layer == max(self.whole.groups))
+        return [
+            self._unit(
+                self.folder / self._name / f"layer-{layer}-{i}.json",
+                partial(make, number=i),
+                self._range_bytes(layer, i),
+            )
+            for i in range(len(self.cut.ranges))
+        ]
+
+    def _output_units(self, layer: int, made: Parts, exponent: int) -> list[Unit[float | None]]:
+        groups, row_bytes = self.whole.groups[layer], self._width * value_bytes(self.precision)
+        name, slabs, units = f"{self._name}-layer-{layer}", partial(self._slab, made, layer, exponent), []
+        for i in range(len(self.cut.ranges)) if ALL_ROWS in groups else ():
+            work = partial(self._add_all_rows, slabs=slabs, number=i)
+            units.append(self._unit(self.folder / f"{name}-{i}.json", work, row_bytes * self.cut.ranges.rows(i)))
+        if sampled := [group for group in groups if group != ALL_ROWS]:
+            rows = sum(map(self.whole.context.samples.size, sampled))
+            work = partial(self._add_sampled_rows, slabs=slabs, layer=layer, groups=sampled)
+            units.append(self._unit(self.folder / f"{name}.json", work, row_bytes * rows))
+        return units
+
+    def _operator(self, number: int) -> Operator | None:
+        if not (self.coefficients and isinstance(self.whole.operator, GraphOperator)):
+            return None
+        stored, reduce = (
+            Bundle(self.coefficients[number], cache=True),
+            self.whole.operator.propagation.aggregator.traits.reduce,
+        )
+        return Operator(
+            (), stored.array("own"), stored.array("factor"), 2**self.growth, reduce, stored.optional("conjugate")
+        )
+
+    def _stored(self, parts: Parts) -> "StoredSlab":
+        from graphops.propagate.ranges import StoredSlab
+
+        return StoredSlab(self.cut, parts, padded(self._width), self.precision)
+
+    def _add_range(self, writer: BundleWriter, number: int, before: Parts, shift: int, is_last: bool) -> float:
+        from graphops.matrix.devices import require_device
+        from graphops.propagate.ranges import add_range, first_layer, next_layer
+
+        context, operator = self.whole.context, self._operator(number)
+        device = require_device(context.workspace.device)
+        if before:
+            assert operator
+            rows = next_layer(self._stored(before), number, operator, 2.0**-shift, device)
+        else:
+            source = self.whole.start.open(context.graph, context.workspace.seed)
+            rows = first_layer(source, self.cut.ranges.nodes(number), self.columns, operator, device)
+        return add_range(writer, rows, self._stored(()), number, is_last=is_last)
+
+    def _slab(self, made: Parts, layer: int, exponent: int, number: int) -> "Slab":
+        from graphops.propagate.layers import Slab, is_precise
+
+        rows = self._stored(made).rows_of(number)
+        if self.precision == "float16" and self.whole.every_row_counts and not is_precise(rows):
+            raise TooLittleRange
+        return Slab(layer, self.columns, exponent, rows[:, : self._width], self._operator(number))
+
+    def _add_all_rows(self, writer: BundleWriter, slabs: Callable[[int], "Slab"], number: int) -> float:
+        slab, first = slabs(number), self.cut.ranges.nodes(number).start
+        corner = partial(Corner, f"{slab.layer}/{ALL_ROWS}", column=self.columns.start, exponent=slab.exponent)
+        add_tiles(writer, ((corner(first + rows.start), slab[rows]) for rows in blocks(0, len(slab.values))))
+        return 0
+
+    def _add_sampled_rows(
+        self, writer: BundleWriter, slabs: Callable[[int], "Slab"], layer: int, groups: Sequence[str]
+    ) -> float:
+        nodes = {group: self.whole.context.samples.rows(group) for group in groups}
+        picked = {group: np.empty((len(some), self._width), self.precision) for group, some in nodes.items()}
+        for number in range(len(self.cut.ranges)):
+            slab, own = slabs(number), self.cut.ranges.nodes(number)
+            for group, some in nodes.items():
+                here = np.flatnonzero((some >= own.start) & (some < own.stop))
+                if len(here):
+                    picked[group][here] = slab[some[here] - own.start]
+        for group, values in picked.items():
+            corner = partial(Corner, f"{layer}/{group}", column=self.columns.start, exponent=slab.exponent)
+            add_tiles(writer, ((corner(rows.start), values[rows]) for rows in blocks(0, len(values))))
+        return 0

@@ -1,0 +1,39 @@
+"""Running a column pass in slabs or in blocks, whichever suits the graph and the actors."""
+
+from collections.abc import Callable
+from functools import partial
+
+from graphops.embedding.block_pass import in_blocks
+from graphops.embedding.operators import GraphOperator
+from graphops.embedding.passes import ColumnPass
+from graphops.embedding.source import Input, Stored
+from graphops.matrix.residency import Parts, Residency
+from graphops.propagate.layout import layout_for, with_blocks
+from graphops.propagate.operator import Operator
+from graphops.run.units import Plan, refs, run_units
+from graphops.sampling.base import ALL_ROWS
+from graphops.sampling.plan import Context
+from graphops.store.location import Location
+
+
+def write_layers(columns: ColumnPass, folder: Location, residency: Residency | None = None) -> Plan[Parts]:
+    """Without a residency the result lasts to the end of the run."""
+    workspace, operator = columns.context.workspace, columns.operator
+    graph = operator.graph if isinstance(operator, GraphOperator) else columns.context.graph
+    layout = layout_for(graph, columns.start.width, columns.precision, workspace)
+    if layout.ranges and (operator is None or isinstance(operator, GraphOperator)):
+        cut = (yield from with_blocks(workspace, graph)).edges.blocks
+        assert cut
+        plan_in = partial(in_blocks, columns, cut, layout.width)
+        return (yield from residency.write_in_steps(folder, columns.size, plan_in) if residency else plan_in(folder))
+    if residency:
+        return (yield from residency.write(folder, columns.size, columns.units))
+    return refs((yield from run_units(columns.units(workspace.beside_embedding(folder, columns.size)))))
+
+
+def propagated(
+    context: Context, folder: Location, start: Input, operator: Callable[[], Operator], layers: int = 1
+) -> Plan[Stored]:
+    """All rows of `start` after some layers."""
+    columns = ColumnPass(context, start, {layers: [ALL_ROWS]}, operator)
+    return columns.whole(folder.name, (yield from write_layers(columns, folder)))
