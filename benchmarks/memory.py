@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.common import files_of, main, table
+from benchmarks.common import files_of, graph_files, main, table
 from benchmarks.jobs import run_job
 from graphops.store.location import Location
 from graphops.synthetic import BlockModel
@@ -41,6 +41,10 @@ def _star(folder: Path) -> Job:
     return {"graph": _edges(folder, np.zeros_like(leaves), leaves)}
 
 
+def _gene_pubmed(folder: Path) -> Job:
+    return {"graph": {"edges": graph_files("gene-pubmed")["edges"]}}
+
+
 def _many_classes(folder: Path) -> Job:
     return {"graph": _generated(folder, 100_000, 4096), "metrics": ["classification", "communities"]}
 
@@ -61,6 +65,7 @@ def _wide_sparse(folder: Path) -> Job:
 _CASES: dict[str, Callable[[Path], Job]] = {
     "2M edges, ids of 600 bytes": _long_ids,
     "A star of 12M edges": _star,
+    "gene-pubmed, without its node table": _gene_pubmed,
     "4,096 classes, `classification` and `communities`": _many_classes,
     "10M edges, `link_prediction`": _links,
     "20,000 × 20,000 sparse features, the default sweep": _wide_sparse,
@@ -70,6 +75,8 @@ _CASES: dict[str, Callable[[Path], Job]] = {
 def awkward() -> str:
     rows = []
     for name, make in _CASES.items():
+        if make is _gene_pubmed and not graph_files("gene-pubmed"):
+            continue
         with tempfile.TemporaryDirectory() as folder:
             job = {key: value for key, value in (_DEFAULTS | make(Path(folder))).items() if value}
             run = run_job(Path(folder), job, watch=True)

@@ -1,6 +1,7 @@
 """What the partition will make, judged from the files' footers, so that later stages can be sized before it runs."""
 
 import math
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,8 @@ import pyarrow as pa
 from graphops.graph import GraphSize
 from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs
+from graphops.partition.census import Census
+from graphops.partition.passes import LEAST_RELEASED_BYTES
 from graphops.partition.scan import edge_piece_rows
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.run.exchange import relay_levels
@@ -17,17 +20,22 @@ from graphops.store.location import IN_MEMORY, Location
 _ASSUMED_EDGES_PER_NODE = 10
 
 
-def expected_size(inputs: GraphInputs) -> GraphSize:
-    """Without a node table the number of nodes is a guess. The largest degree is a lower bound."""
+def expected_size(inputs: GraphInputs, census: Census | None = None) -> GraphSize:
+    """Without a census or a node table the number of nodes is a guess. The largest degree is a lower bound."""
     edge_rows = inputs.edges.rows if inputs.edges else 0
-    nodes = inputs.nodes.rows if inputs.nodes else max(edge_rows // _ASSUMED_EDGES_PER_NODE, 2)
-    return GraphSize(nodes, -(-edge_rows // nodes), inputs.nodes.width if inputs.nodes else 0, 2 * edge_rows / nodes)
+    nodes = census.nodes if census else max(edge_rows // _ASSUMED_EDGES_PER_NODE, 2)
+    nodes = inputs.nodes.rows if inputs.nodes else nodes
+    max_degree = max(census.max_degree if census else 0, -(-edge_rows // nodes))
+    return GraphSize(nodes, max_degree, inputs.nodes.width if inputs.nodes else 0, 2 * edge_rows / nodes)
 
 
 def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredGraph:
     """A graph of that size without any data, on which plans can be rehearsed."""
     empty = (BundleRef(IN_MEMORY),) * shards
-    degree = size.max_degree * (1 if inputs.source.directed else 2)
+    edges = (inputs.edges.rows if inputs.edges else 0) * (1 if inputs.source.directed else 2)
+    hub = min(size.max_degree, edges)
+    usual, with_one_more = divmod(edges - hub, max(size.nodes - 1, 1))
+    degrees = Counter({usual: max(size.nodes - 1, 1) - with_one_more, usual + 1: with_one_more}) + Counter([hub])
     starts = tuple(np.linspace(0, size.nodes, shards + 1).astype(int).tolist())
     encoding = inputs.nodes.features if inputs.nodes else Features()
     spaces = inputs.source.id_spaces
@@ -35,7 +43,7 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
         key="expected",
         starts=starts,
         node_refs=empty,
-        edges=Edges(empty, {degree: size.nodes}, degree * size.nodes),
+        edges=Edges(empty, dict(sorted(degrees.items())), edges),
         directed=inputs.source.directed,
         features=feature_matrix(encoding, empty, starts),
         encoding=encoding,
@@ -50,13 +58,17 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
     )
 
 
-def partition_disk(inputs: GraphInputs, graph: StoredGraph, features: int, scratch: Location) -> int:
+def partition_disk(inputs: GraphInputs, graph: StoredGraph, features: int, scratch: Location) -> tuple[int, int]:
+    """At its peak, and what stays."""
     edge_rows, nodes = inputs.edges.rows if inputs.edges else 0, graph.nodes
-    directed_edges = edge_rows * (1 if inputs.source.directed else 2)
-    # Edge pieces repeat their distinct ids.
-    ends = 2 * edge_piece_rows(inputs.id_bytes)
-    mentions = 2 * edge_rows * nodes / ends * -math.expm1(-ends / nodes)
-    exchanged = 8 * directed_edges + mentions * (inputs.id_bytes + 5 - 4 * inputs.has_short_ids)
-    copies = 1 + relay_levels(scratch, math.ceil(2 * edge_rows / ends), graph.shards)
-    of_nodes = nodes * (2 * inputs.id_bytes + 36 + 8 * features)
-    return int(8 * edge_rows + 4 * directed_edges + copies * exchanged + of_nodes)
+    # Edge pieces repeat their distinct ids. A hub's ends name one id.
+    ends, others = 2 * edge_piece_rows(inputs.id_bytes), max(2 * edge_rows - graph.size.max_degree, 1)
+    each = min(ends * others / max(2 * edge_rows, 1), others)
+    mentions = max(nodes * others / each * -math.expm1(-each / nodes), min(nodes, others))
+    named, buckets = mentions * (inputs.id_bytes + 1 - 4 * inputs.has_short_ids), 8 * graph.edges.count
+    scans = 8 * edge_rows + named + nodes * (inputs.id_bytes + 4 + 4 * features) * bool(inputs.nodes)
+    relayed = relay_levels(scratch, math.ceil(2 * edge_rows / ends), graph.shards) * (named + 4 * mentions + buckets)
+    numbered = nodes * (inputs.id_bytes + 13 + 4 * features) + 4 * mentions + relayed
+    built = numbered + 4 * graph.edges.count + 8 * nodes
+    kept_scans, kept_buckets = (size * (size < LEAST_RELEASED_BYTES) for size in (scans, buckets))
+    return int(buckets + max(scans + numbered, kept_scans + built)), int(built + kept_scans + kept_buckets)

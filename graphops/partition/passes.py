@@ -3,19 +3,27 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import cast
+from typing import Any, cast
 
 from graphops.errors import InputError
 from graphops.io.inputs import EdgeTable, GraphInputs, NodeTable
 from graphops.io.settings import ROW_NUMBER
 from graphops.io.tables import Span, group_spans
+from graphops.matrix.residency import release_unit
 from graphops.partition.edges import Bucketed, bucket_edges
 from graphops.partition.nodes import Numbered
 from graphops.partition.scan import PIECE_ROWS, Scanned, edge_piece_rows, node_piece_rows, scan_edges, scan_nodes
 from graphops.run.exchange import Outbox, deliver
-from graphops.run.units import Plan, Receipt, done, run_units, side_by_side, units_for
+from graphops.run.units import Plan, Receipt, done, refs, run_units, side_by_side, units_for
 from graphops.store.bundle import BundleWriter
 from graphops.store.location import Location
+
+LEAST_RELEASED_BYTES = 1 << 30  # a smaller pass is kept, so that one damaged shard can be made again alone
+
+
+def release_if_large(receipt: Location, made: Sequence[Receipt[Any]]) -> Plan[None]:
+    if (size := sum(each.ref.size for each in made)) >= LEAST_RELEASED_BYTES:
+        yield from run_units([release_unit(receipt, refs(made), size)])
 
 
 def scan_node_table(

@@ -89,7 +89,7 @@ def checked_job(job: Job) -> ResolvedJob:
     """Also refuses a job that cannot fit, but never on a guess of the graph's size."""
     prepared = prepare(job)
     nodes = prepared.inputs.nodes
-    expected_needs(prepared, nodes=None if nodes and not nodes.files[0].dialect else 2)
+    expected_needs(prepared, nodes=nodes.rows if nodes and nodes.rows and not nodes.files[0].dialect else 2)
     return prepared
 
 

@@ -16,7 +16,7 @@ from graphops_workflows.lifecycle import finished_in
 from graphops_workflows.results.document import Document, name_of
 from graphops_workflows.results.output import OutputFolder
 from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in
-from graphops_workflows.stages.needs import expected_needs, expected_outside
+from graphops_workflows.stages.needs import census_of, expected_needs, expected_outside
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -72,15 +72,19 @@ def ranked_table(document: Document) -> str:
 
 
 def describe_plan(prepared: ResolvedJob, folder: OutputFolder) -> Iterator[str]:
-    inputs, size, needs = prepared.inputs, expected_size(prepared.inputs), expected_needs(prepared)
+    inputs, census = prepared.inputs, census_of(prepared)
+    size = expected_size(inputs, census)
+    needs = expected_needs(prepared, size=size)
     yield from prepared.notes
     if inputs.edges and not prepared.schema:
         yield f"graph.edges: the first edges are {'; '.join(inputs.edges.first_rows)}"
         yield from (f"warning: {warning}" for warning in inputs.edges.warnings)
     types = dict.fromkeys(str(kind) for table in prepared.tables for kind in table.id_types)
     yield f"ids: {', '.join(types) or 'integers if every id is a plain integer, otherwise strings'}"
-    nodes = f"{size.nodes:,} nodes" if inputs.nodes else f"perhaps {size.nodes:,} nodes (a guess, with no node table)"
+    nodes = f"{size.nodes:,} nodes" if inputs.nodes else f"{'about' if census else 'perhaps'} {size.nodes:,} nodes"
     yield f"size: {nodes}, {inputs.edges.rows if inputs.edges else 0:,} edge rows, {size.feature_width:,} features"
+    if census:
+        yield f"skew: the largest degree is at least {census.max_degree:,}, judging by {census.share:.1%} of the edges"
     yield f"metrics: {', '.join(prepared.job.metrics or ())}"
     yield ""
     exprs = prepared.exprs(size, expected_outside(prepared, size.nodes))

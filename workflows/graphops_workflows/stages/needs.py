@@ -8,8 +8,11 @@ from typing import Any, NoReturn, TypeVar
 
 from graphops.embedding.evaluate import layers_of
 from graphops.embedding.inputs import Stored
+from graphops.graph import GraphSize
 from graphops.matrix.tiled import Matrix
 from graphops.metrics.base import ResultName
+from graphops.partition.census import Census, take_census
+from graphops.partition.edges import shard_memory
 from graphops.partition.expected import expected_graph, expected_size, partition_disk
 from graphops.partition.stored import StoredGraph
 from graphops.propagate.layout import describe_layout, layout_for
@@ -71,9 +74,14 @@ def expected_outside(prepared: ResolvedJob, nodes: int) -> dict[str, Stored]:
     return {name: Stored(name, Matrix(name, (nodes, table.width), ())) for name, table in prepared.outside.items()}
 
 
-def expected_needs(prepared: ResolvedJob, *, nodes: int | None = None) -> Needs:
-    """From the files' footers. `nodes` replaces what they say."""
-    size = expected_size(prepared.inputs)
+def census_of(prepared: ResolvedJob) -> Census | None:
+    """Linked tables have yet to be turned into edges."""
+    return None if prepared.schema else take_census(prepared.inputs)
+
+
+def expected_needs(prepared: ResolvedJob, *, nodes: int | None = None, size: GraphSize | None = None) -> Needs:
+    """From the files' footers and a sample of the edges. With `nodes` or `size`, nothing is sampled."""
+    size = size or expected_size(prepared.inputs, None if nodes else census_of(prepared))
     size = replace(size, nodes=nodes) if nodes else size
     graph = expected_graph(prepared.inputs, size, prepared.shards)
     return estimate_needs(prepared, graph, expected_outside(prepared, size.nodes))
@@ -109,18 +117,21 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
     scratch = Location.of(prepared.job.scratch or prepared.job.out)
     # Threads share one process.
     shared = RAY_BYTES if prepared.job.resources.executor == "ray" else (1 - prepared.actors) * PROCESS_BYTES
+    hubs_task = PROCESS_BYTES + shard_memory(graph.edges.count // graph.shards + graph.size.max_degree, 0)
+    at_peak, lasting = partition_disk(prepared.inputs, graph, features, scratch)
     most_disk = max(accumulate(unit.disk + unit.output for unit in units))
     output = sum(unit.output for unit in units)
     return Needs(
         slab_width=layout_for(graph, dearest.width, dearest.propagation.precision, workspace).width,
         layers=describe_layout(graph, dearest.width, dearest.propagation.precision, workspace),
         actor_memory=actor,
-        total_memory=prepared.actors * max(largest.memory, TASK_BYTES)
+        total_memory=max(
+            prepared.actors * max(largest.memory, TASK_BYTES), hubs_task + (prepared.actors - 1) * TASK_BYTES
+        )
         + shared
         + max(accumulate(unit.resident for unit in units)) * (workspace.device == "cpu"),
-        scratch_disk=most_disk
+        scratch_disk=max(at_peak, lasting + most_disk)
         - output
-        + partition_disk(prepared.inputs, graph, features, scratch)
         + (flat_disk(prepared.schema) if prepared.schema else 0),
         output_disk=output,
     )

@@ -1,0 +1,87 @@
+"""The number of nodes and the largest degree, estimated from a sample of the edges."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.errors import InputError
+from graphops.hashing import node_keys
+from graphops.io.ids import canonical_ids, in_space
+from graphops.io.inputs import EdgeTable, GraphInputs
+from graphops.io.tables import Span, group_spans, read_span
+
+SAMPLED_ROWS = 1 << 22
+_PLACES = 16  # in the table, since its order may not be random
+
+
+class Census(NamedTuple):
+    nodes: int
+    max_degree: int
+    share: float  # of the rows that were read
+
+
+def take_census(inputs: GraphInputs) -> Census | None:
+    """None if the sampled rows are of no use. The run will then say what is wrong with them."""
+    edges = inputs.edges
+    if not edges:
+        return None
+    parts = group_spans(edges.files, max(edges.rows // _PLACES, 1), cut_text=False)
+    places = (
+        [[span for part in parts for span in part]]
+        if edges.rows <= SAMPLED_ROWS
+        else parts[:: -(-len(parts) // _PLACES)]
+    )
+    try:
+        samples = [_keys_of_ends(spans, edges, inputs, SAMPLED_ROWS // len(places)) for spans in places]
+    except InputError:
+        return None
+    if not (read := sum(len(sources) for sources, _ in samples)):
+        return None
+    share = min(read / edges.rows, 1) if edges.rows > SAMPLED_ROWS else 1
+    sources, targets = (np.concatenate([_sightings(keys) for keys in end]) for end in zip(*samples, strict=True))
+    sides = (
+        [np.concatenate([sources, targets])]
+        if pc.any(pc.is_in(sources, pa.array(targets))).as_py()
+        else [sources, targets]
+    )
+    counted = [ends[1] if inputs.source.directed else np.concatenate(ends) for ends in samples]
+    return Census(max(sum(_distinct(side, share) for side in sides), 2), _largest_degree(counted, share), share)
+
+
+def _keys_of_ends(spans: list[Span], edges: EdgeTable, inputs: GraphInputs, rows: int) -> list[np.ndarray]:
+    names, spaces = edges.columns.names[:2], inputs.source.id_spaces
+    found: dict[str, list[np.ndarray]] = {name: [np.empty(0, np.uint64)] for name in names}
+    for batch in (batch for span in spans for batch in read_span(span, names, names, min(rows, 1 << 18), Counter())):
+        for name, space in zip(names, (spaces.source, spaces.target) if spaces else (None, None), strict=True):
+            ids: pa.Array = canonical_ids(batch.table[name], batch.where(name)).values.drop_null()
+            found[name].append(node_keys(in_space(space, ids) if space else ids))
+        if (rows := rows - len(batch.table)) <= 0:
+            break
+    return [np.concatenate(keys) for keys in found.values()]
+
+
+def _sightings(keys: np.ndarray) -> np.ndarray:
+    """A sorted table shows a node in one run of rows, which counts once."""
+    return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
+
+
+def _distinct(sightings: np.ndarray, share: float) -> int:
+    """Chao and Lin (2012), from how many nodes were seen once and twice. With a long tail of degrees it is low."""
+    counts = np.unique(sightings, return_counts=True)[1]
+    once, twice = int((counts == 1).sum()), int((counts == 2).sum())
+    unseen = once**2 / (2 * twice + once * share / (1 - share)) if once and share < 1 else 0
+    return len(counts) + round(unseen)
+
+
+def _largest_degree(samples: list[np.ndarray], share: float) -> int:
+    """A node that is seen in one place alone may have all its edges there."""
+    keys, counts = map(np.concatenate, zip(*(np.unique(some, return_counts=True) for some in samples), strict=True))
+    if not len(keys):
+        return 0
+    _, node, places = np.unique(keys, return_inverse=True, return_counts=True)
+    seen = np.bincount(node, counts)
+    is_spread = (places > 1) | (len(samples) == 1)
+    return int(np.where(is_spread, np.maximum((seen - 3 * np.sqrt(seen)) / share, seen), seen).max())
