@@ -27,6 +27,7 @@ class Watched:
     seconds: float
     memory: int  # all processes, with shared pages counted once
     stage_memory: list[int]
+    largest_process: int  # its resident memory at the peak, as the system counted it
     disk: int
     planned: Needs
     results: dict[str, Any]
@@ -39,20 +40,27 @@ def gib(count: float) -> str:
     return f"{count / 2**30:.1f}"
 
 
+def _peak(process: psutil.Process) -> int:
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return int(found[1]) << 10 if found else 0
+
+
 def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
     """From a clean folder. Watching takes a little of the machine, so plain timings go without."""
     out, file = work / "out", work / "job.json"
     shutil.rmtree(out, ignore_errors=True)
     file.write_text(json.dumps(job | {"out": str(out)}))
     command, started = [sys.executable, "-m", "graphops_workflows", "run", str(file)], time.perf_counter()
-    memory, disk = defaultdict[int, int](int), 0
+    memory, disk, largest = defaultdict[int, int](int), 0, 0
     with (work / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as child:
         driver = psutil.Process(child.pid)
         while watch and child.poll() is None:
             before = time.process_time()
             with suppress(psutil.Error, OSError):
                 stage = len(set(re.findall(r"(\w+): [\d,]+ units? in", (work / "log").read_text())))
-                sizes = [process.memory_full_info().pss for process in [driver, *driver.children(recursive=True)]]
+                processes = [driver, *driver.children(recursive=True)]
+                sizes = [process.memory_full_info().pss for process in processes]
+                largest = max(largest, *map(_peak, processes))
                 memory[stage] = max(memory[stage], sum(sizes))
                 disk = max(disk, sum(path.stat().st_size for path in out.rglob("*")))
             with suppress(subprocess.TimeoutExpired):
@@ -61,4 +69,6 @@ def run_job(work: Path, job: dict[str, Any], *, watch: bool = False) -> Watched:
             raise RuntimeError((work / "log").read_text())
     elapsed, results = time.perf_counter() - started, json.loads((out / "metrics.json").read_text())
     by_stage = [memory[stage] for stage in range(len(results["timings"]["stages"]))]
-    return Watched(elapsed, max(memory.values()), by_stage, disk, expected_needs(prepare(load_job(file))), results)
+    return Watched(
+        elapsed, max(memory.values()), by_stage, largest, disk, expected_needs(prepare(load_job(file))), results
+    )

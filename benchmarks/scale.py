@@ -11,15 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+import numpy as np
+import pyarrow.parquet as pq
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 import graphops_workflows
-from benchmarks.common import files_of, graph_files, main, seconds, table
+from benchmarks.common import files_of, graph_files, main, ratio, seconds, table
 from benchmarks.jobs import Watched, gib, run_job
 from graphops.store.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
+from graphops_workflows.results.document import name_of
 
 _SIZES = {"0.5M, 10M": 500_000, "5M, 100M": 5_000_000, "50M, 1B": 50_000_000}
 _CANDIDATE = {"name": "deep", "weights": "mean", "epsilon": -0.7, "dim": 32, "layers": 8}
@@ -46,6 +49,47 @@ def scale() -> str:
     growth = [max(large.stage(name) / small.stage(name) for small, large in pairwise(runs)) for name in names]
     rows.append(["Worst growth for 10×", *(f"{each:.1f}×" for each in growth), "", ""])
     return table(["Nodes, edges", *map(str.capitalize, names), "All (`plan`)", "Disk (`plan`)"], rows)
+
+
+def _some_vectors(out: Path) -> np.ndarray:
+    folder = min(out.glob("embeddings/*"))
+    first = next(pq.ParquetFile(min(folder.glob("*.parquet"))).iter_batches(30_000))
+    return np.stack(first["embedding"].to_numpy(zero_copy_only=False))
+
+
+def blocks(nodes: int = 20_000_000, memories: tuple[str, str] = ("9GiB", "1GiB")) -> str:
+    rows, vectors = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        generate(BlockModel(nodes, 10, 7, 0.8), Location.of(folder))
+        for memory in memories:
+            job = {"graph": files_of(Path(folder)), "resources": {"memory": memory, "actors": 2}}
+            run = run_job(Path(folder), job, watch=True)
+            chosen, layout = run.results["recommended"], run.results["layout"].split(",")[0]
+            vectors.append(_some_vectors(Path(folder) / "out"))
+            rows.append(
+                [memory, layout, f"{run.stage('embed'):.0f} s", f"{run.seconds:.0f} s", gib(run.largest_process)]
+            )
+            rows[-1].append(f"{name_of(chosen)}, {chosen['expected']['value']:.4f}")
+            print(rows[-1], run.largest_process, run.disk, run.planned, run.results["timings"], file=sys.stderr)
+    header = ["`memory`", "Layers", "Embed", "Whole job", "Largest process, GiB", "Recommended"]
+    return f"{table(header, rows)}\n\nIn 30,000 vectors, values differ by at most {np.abs(vectors[0] - vectors[1]).max():.0e}."
+
+
+def one_slab() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        generate(BlockModel(10_000_000, 10, 7, 0.8), Location.of(folder))
+        job = {"graph": files_of(Path(folder)), "candidates": [_CANDIDATE | {"dim": 8, "layers": 32}], "save": "none"}
+        runs = [
+            run_job(Path(folder), job | {"resources": {"memory": memory, "actors": actors}})
+            for memory in ("1GiB", "4GiB")
+            for actors in (1, 2)
+        ]
+    rows = [
+        [memory, *(f"{run.stage('embed'):.0f} s, {run.results['layout'].split(',')[0]}" for run in pair)]
+        + [ratio(*([run.stage("embed")] for run in pair))]
+        for memory, pair in (("1GiB", runs[:2]), ("4GiB", runs[2:]))
+    ]
+    return table(["`memory`", "One actor", "Two actors", "Ratio"], rows)
 
 
 def shards() -> str:
@@ -82,4 +126,4 @@ def shards() -> str:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"shards": shards, "scale": scale})
+    main(__doc__, {"shards": shards, "scale": scale, "blocks": blocks, "one_slab": one_slab})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -87,6 +88,12 @@ class Shard:
         edges = slice(indptr[0], indptr[-1])
         weights = None if self.weights is None else self.weights[edges]
         return Shard(nodes.start, indptr - indptr[0], self.indices[edges], weights)
+
+    def in_pieces(self, edges: int = 1 << 17) -> Iterator["Shard"]:
+        """Whole rows with about that many edges, whose arrays stay in the cache."""
+        cuts = np.unique(np.searchsorted(self.indptr, np.arange(edges, len(self.indices), edges))).tolist()
+        for first, stop in pairwise([0, *cuts, self.size]):
+            yield self.within(slice(self.start + first, self.start + stop))
 
     def take(self, rows: np.ndarray) -> "Shard":
         """The edges of some of its rows, as a shard that starts at 0."""

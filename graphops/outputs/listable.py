@@ -51,7 +51,8 @@ class Listable:
     from_columns: BundleRef | None = None  # a linear map to the vector that a node with no edge may be expected to get
 
     def marked(self, shard: int) -> np.ndarray:
-        return Bundle(self.standings[shard], cache=True).array("popularity") >= 0
+        popularity = Bundle(self.standings[shard], cache=True).array("popularity")
+        return popularity >= 0
 
     def blocks(self, shards: range, device: str = "cpu") -> Iterator[Targets]:
         return target_blocks(self.context.graph, self.open_on(device), self.marked, shards, device)

@@ -133,8 +133,9 @@ def number_nodes(
     answers, borders = pa.table({"number": number.take(codes[listed:])}), accumulate(map(len, mentions), initial=0)
     outbox = add_outbox(writer, (answers[first:stop] for first, stop in pairwise(borders)))
     named_as = np.concatenate([np.empty(0, np.int8), *(part["side"].to_numpy() for part in mentions)])
-    sides = np.zeros(len(encoded.dictionary), np.int8)
-    np.bitwise_or.at(sides, codes[listed:], named_as)
+    is_named_as = np.zeros((len(encoded.dictionary), 4), bool)
+    is_named_as.ravel()[4 * codes[listed:].astype(np.int64) + named_as] = True
+    sides = np.bitwise_or.reduce(is_named_as * np.arange(4, dtype=np.int8), axis=1)
     if (spaces := source.id_spaces) and spaces.source != spaces.target:
         sides = np.where(pc.equal(split_space(ids)[0], spaces.source), SOURCE, TARGET).astype(np.int8)
     writer.add("sides", sides[order])

@@ -20,7 +20,14 @@ from graphops.io.warnings import two_kinds_of_node
 from graphops.matrix.tiled import Matrix
 from graphops.partition.edges import build_shard, shard_loads, shard_memory
 from graphops.partition.nodes import Numbered, join_embeddings, number_nodes
-from graphops.partition.passes import bucket_pieces, number_shards, outboxes_of, scan_edge_table, scan_node_table
+from graphops.partition.passes import (
+    bucket_pieces,
+    number_shards,
+    outboxes_of,
+    release_if_large,
+    scan_edge_table,
+    scan_node_table,
+)
 from graphops.partition.profile import Profile, profile_graph
 from graphops.partition.scan import Scanned
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
@@ -99,6 +106,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     _check_nodes(inputs, starts[-1], numbered)
 
     bucketed = yield from bucket_pieces(folder, edge_scans, numbered, starts, source.directed)
+    yield from release_if_large(folder / "released-scans.json", edge_scans + node_scans)
     buckets = yield from deliver(folder, "edges", outboxes_of(bucketed), shards)
     columns = {"weights": edges.columns.weight, "times": edges.columns.time} if edges else {}
     attributes = [name for name, column in columns.items() if column]
@@ -109,6 +117,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         replace(unit, holds=max(unit.holds, shard_memory(load, len(attributes))), advice="set more resources.shards")
         for unit, load in zip(units_for(folder, "shard", building), loads, strict=True)
     )
+
+    yield from release_if_large(folder / "released-buckets.json", bucketed)
 
     graph = StoredGraph(
         key=f"{folder.name}/{shards}",

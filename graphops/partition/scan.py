@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from graphops.errors import InputError
 from graphops.graph import NO_SPLIT, SOURCE, TARGET, TEST, TRAIN, VALID
-from graphops.hashing import node_keys, shard_of
 from graphops.io.columns import EdgeColumns, NodeColumns
 from graphops.io.features import (
     Features,
@@ -29,12 +28,12 @@ from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels,
 from graphops.io.settings import GraphSource
 from graphops.io.tables import Batch, Span, read_span
 from graphops.io.vectors import as_lists, numbers
+from graphops.partition.grouping import by_shard, distinct_by_shard
 from graphops.partition.tally import EXAMPLES, Counts, Tally
 from graphops.run.exchange import add_outbox
 from graphops.store.bundle import BundleWriter
 
 PIECE_ROWS = 1 << 21
-_POSITION_BITS = 22  # for both ends of a piece's edges
 _PIECE_BYTES = 64 << 20
 _SHORT_ID_BYTES = 8
 _PIECE_VALUES = 1 << 24
@@ -116,12 +115,6 @@ def _null_ids(batch: Batch, ids: dict[str, pa.Array], source: GraphSource, tally
     return missing
 
 
-def _by_shard(ids: pa.Array, shards: int) -> tuple[np.ndarray, np.ndarray]:
-    """An order that groups `ids` by shard, and where each group starts."""
-    homes = shard_of(node_keys(ids), shards)
-    return np.argsort(homes, kind="stable"), np.concatenate([[0], np.cumsum(np.bincount(homes, minlength=shards))])
-
-
 def scan_edges(
     writer: BundleWriter, spans: Sequence[Span], columns: EdgeColumns, source: GraphSource, shards: int, piece_rows: int
 ) -> Scanned:
@@ -133,11 +126,8 @@ def scan_edges(
     batches = _batches(spans, columns.names, columns.names[:2], max(piece_rows // 2, 1), tally)
     for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), piece_rows):
         ends = pa.concat_arrays(one_id_type([plain(table[end]) for end in ("source", "target") for table in tables]))
-        distinct, codes = _encode(ends)
-        order, starts = _by_shard(distinct, shards)
-        distinct, position = distinct.take(order), np.empty(len(order), np.int32)
-        position[order] = np.arange(len(order), dtype=np.int32)
-        positions = position.take(codes).reshape(2, -1)
+        distinct, starts, positions = distinct_by_shard(ends, shards)
+        positions = positions.reshape(2, -1)
         proper = positions[0] != positions[1]
         loops = distinct.take(positions[0, ~proper][:EXAMPLES]).to_pylist()
         if loops and source.self_loops == "stop":
@@ -152,26 +142,6 @@ def scan_edges(
         mentioned = pa.table({"id": _narrowed(distinct), "side": sides[0] | sides[1]})
         outboxes.append(add_outbox(writer, (mentioned[first:stop] for first, stop in pairwise(starts.tolist()))))
     return {"outboxes": outboxes, "tally": tally.to_json()}
-
-
-def _encode(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct ids, and each one's position among them. With millions, a sort is faster than a hash table."""
-    if ids.type == TEXT or not len(ids) or np.ptp(ids.to_numpy().view(np.uint64)) >= 1 << (64 - _POSITION_BITS):
-        encoded = ids.dictionary_encode()
-        return encoded.dictionary, encoded.indices.to_numpy()
-    values = ids.to_numpy().view(np.uint64)
-    least = values.min()
-    packed = values - least
-    packed <<= _POSITION_BITS
-    packed |= np.arange(len(ids), dtype=np.uint32)
-    packed.sort()
-    positions = packed.astype(np.uint32)
-    positions &= (1 << _POSITION_BITS) - 1
-    packed >>= _POSITION_BITS
-    is_first = np.concatenate([[True], packed[1:] != packed[:-1]])
-    codes = np.empty(len(ids), np.int32)
-    codes[positions] = np.cumsum(is_first, dtype=np.int32) - 1
-    return pa.array((packed[is_first] + least).view(np.int64)), codes
 
 
 def _narrowed(ids: pa.Array) -> pa.Array:
@@ -232,7 +202,7 @@ def scan_nodes(
     batches = _batches(spans, columns.names, [columns.id], min(rows, node_piece_rows(features.width)) // 4, tally)
     for tables in _pieces((_clean_nodes(batch, columns, features, source, tally, seen) for batch in batches), rows):
         table = join_node_rows(tables)
-        order, starts = _by_shard(plain(table["id"]), shards)
+        order, starts = by_shard(plain(table["id"]), shards)
         outboxes.append(add_outbox(writer, (table.take(order[first:stop]) for first, stop in pairwise(starts))))
         seen.labels[:] = [merge_label_summaries(seen.labels)]
     labels = merge_label_summaries(seen.labels)

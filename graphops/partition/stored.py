@@ -90,7 +90,10 @@ class ShardFiles(Sequence[Shard]):
         return self._bundle(number).array("indptr")
 
     def __iter__(self) -> Iterator[Shard]:
-        return (self[number] for number in range(len(self)))
+        for number in range(len(self)):
+            if number + 1 < len(self):
+                self._bundle(number + 1).read_ahead()
+            yield self[number]
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,11 @@ class Draw:
         for draw in remaining:
             held.append(draw)
             if sum(len(draw.hashes) for draw in held) > 2 * count:
-                held = [Draw._join(held).smallest(count)]
-        return Draw._join(held).smallest(count)
+                held = [Draw.join(held).smallest(count)]
+        return Draw.join(held).smallest(count)
 
     @staticmethod
-    def _join(draws: list["Draw"]) -> "Draw":
+    def join(draws: list["Draw"]) -> "Draw":
         return Draw(np.concatenate([draw.hashes for draw in draws]), np.concatenate([draw.items for draw in draws]))
 
 
@@ -53,12 +53,19 @@ def calibration_rows(keys: np.ndarray, seed: int) -> np.ndarray:
 
 def draw_edges(shard: Shard, keys: ByNode, count: int, seed: int, *, directed: bool) -> Draw:
     """Items are (source, target). An undirected edge is drawn at most once, in a random direction."""
-    sources, targets = shard.ends_in(keys)
-    eligible = np.arange(len(sources)) if directed else np.flatnonzero(sources < targets)
-    draw = Draw(edge_hash(sources[eligible], targets[eligible], seed, "edges", ordered=True), eligible).smallest(count)
-    pairs = np.stack(
-        [shard.indices[draw.items], shard.start + np.searchsorted(shard.indptr, draw.items, "right") - 1], 1
-    )
+    pieces = shard.in_pieces() if isinstance(keys, np.ndarray) else [shard]  # else each look-up reads all shards
+    draw, limit = Draw(np.empty(0, np.uint64), np.empty((0, 2), np.int64)), np.iinfo(np.uint64).max
+    for piece in pieces:
+        sources, targets = piece.ends_in(keys)
+        hashes = edge_hash(sources, targets, seed, "edges", ordered=True)
+        edges = np.flatnonzero((hashes <= limit) & (directed or sources < targets))
+        ends = np.stack([piece.indices[edges], piece.start + np.searchsorted(piece.indptr, edges, "right") - 1], 1)
+        draw = Draw.join([draw, Draw(hashes[edges], ends)])
+        if len(draw.hashes) > 2 * count:
+            draw = draw.smallest(count)
+            limit = draw.hashes[-1]
+    draw = draw.smallest(count)
+    pairs = draw.items
     if not directed:
         pairs = np.where(draw.hashes[:, None] & np.uint64(1), pairs[:, ::-1], pairs)
     return Draw(draw.hashes, pairs)

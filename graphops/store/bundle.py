@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,9 +18,8 @@ from graphops.store.local_copies import local_copies
 from graphops.store.location import IN_MEMORY, Location
 
 _ALIGNMENT = 64
+_CACHED_BYTES = 1 << 19  # a chunk that is still in the cache is hashed five times as fast
 _CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
-
-_Open = Callable[[str], pa.NativeFile]
 
 
 class Tile(TypedDict):
@@ -145,23 +145,26 @@ def _remote_file(ref: BundleRef) -> pa.NativeFile:
     return ref.location.open()
 
 
-def _read(ref: BundleRef, at: int, size: int, open_local: _Open = pa.memory_map) -> pa.Buffer:
+def _read(ref: BundleRef, at: int, size: int) -> pa.Buffer:
     """A local file stays mapped for as long as the buffer lives, but holds no file descriptor."""
-    with _opened(ref, at, size, open_local) as stream:
-        return stream.read_buffer(size) if size else pa.py_buffer(b"")
+    with _opened(ref, pa.memory_map) as file:
+        return _part_of(file, ref, at, size)
+
+
+def _part_of(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buffer:
+    if not 0 <= size <= ref.size - at:
+        raise CorruptUnit(ref.receipt)
+    return file.get_stream(at, size).read_buffer(size) if size else pa.py_buffer(b"")
 
 
 @contextlib.contextmanager
-def _opened(ref: BundleRef, at: int, size: int, open_local: _Open) -> Iterator[pa.NativeFile]:
+def _opened(ref: BundleRef, open_local: Callable[[str], pa.NativeFile]) -> Iterator[pa.NativeFile]:
+    location = ref.location
     try:
-        with (
-            open_local(ref.location.path)
-            if ref.location.is_local
-            else contextlib.nullcontext(_remote_file(ref)) as file
-        ):
-            if file.size() != ref.size or not 0 <= size <= ref.size - at:
+        with open_local(location.path) if location.is_local else contextlib.nullcontext(_remote_file(ref)) as file:
+            if file.size() != ref.size:
                 raise CorruptUnit(ref.receipt)
-            yield file.get_stream(at, size)
+            yield file
     except FileNotFoundError:
         raise CorruptUnit(ref.receipt) from None
     except OSError:
@@ -206,9 +209,20 @@ class Bundle:
         """Of a bundle in a file."""
         ref, entry, data = self._ref, self.index[name], values.reshape(-1).view(np.uint8)
         assert len(data) == entry["size"]
-        with _opened(ref, entry["at"], len(data), pa.OSFile) as stream:
-            stream.readinto(data)
-        _verified(ref, pa.py_buffer(data), entry["checksum"])
+        checksum, step = xxhash.xxh3_64(), _CACHED_BYTES if ref.location.is_local else len(data)
+        with _opened(ref, pa.OSFile) as file:
+            stream = file.get_stream(entry["at"], len(data))
+            for first in range(0, len(data), step):
+                stream.readinto(chunk := data[first : first + step])
+                checksum.update(chunk.data)
+        if checksum.hexdigest() != entry["checksum"]:
+            raise CorruptUnit(ref.receipt)
+
+    def read_ahead(self) -> None:
+        """Has the system fetch a local file while other work goes on, should it have left the page cache."""
+        if not self._ref.held and self._ref.location.is_local and hasattr(os, "posix_fadvise"):
+            with contextlib.suppress(OSError), open(self._ref.location.path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): self.array(name) for name in self.index if name.startswith(prefix)}
@@ -226,9 +240,10 @@ class Bundle:
         ref, entry_bytes = self._ref, _CELL_ENTRY.itemsize
         if ref.held:
             return ref.held[1][f"cells@{at}"][wanted]
-        table = _read(ref, at + wanted.start * entry_bytes, (wanted.stop - wanted.start) * entry_bytes)
-        entries = np.frombuffer(table, _CELL_ENTRY).tolist()
-        data, cells, start = _read(ref, entries[0][0], sum(size for _, size, _ in entries)), [], 0
+        with _opened(ref, pa.OSFile) as file:  # a mapping would read far more than a small cell
+            table = _part_of(file, ref, at + wanted.start * entry_bytes, (wanted.stop - wanted.start) * entry_bytes)
+            entries = np.frombuffer(table, _CELL_ENTRY).tolist()
+            data, cells, start = _part_of(file, ref, entries[0][0], sum(size for _, size, _ in entries)), [], 0
         for number, (_, size, checksum) in enumerate(entries, wanted.start):
             cells.append(data.slice(start, size))
             start += size

@@ -4,11 +4,16 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from graphops import InputError, read_graph
+from graphops.hashing import node_keys, shard_of
 from graphops.io import tables
 from graphops.partition import passes, scan
+from graphops.partition.grouping import distinct_by_shard
 from graphops.run import exchange
 from support import assert_same_scores, edge_set, random_tables, read_results, run, saved, write_graph
 
@@ -71,3 +76,29 @@ def test_a_bad_row_in_a_later_part_is_named_by_its_line(tmp_path, short_parts):
     file.write_text("src,dst\n" + "".join(f"{a},{b}\n" for a, b in EDGES * 60) + "a,b,c\n")
     with pytest.raises(InputError, match="line 30,002"):
         read_graph(file)
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.integers(-(2**62), 2**62),
+    st.sampled_from([1, 300, 2**20, 2**40, 2**60]),
+    st.integers(1, 4096),
+    st.sampled_from([1, 70_000]),
+)
+def test_distinct_ids_are_grouped_by_shard(least, span, shards, count):
+    ids = least + np.random.default_rng(0).integers(span, size=count)
+    distinct, starts, positions = distinct_by_shard(pa.array(ids), shards)
+    np.testing.assert_array_equal(distinct.to_numpy()[positions], ids)
+    assert len(distinct) == len(np.unique(ids))
+    np.testing.assert_array_equal(shard_of(node_keys(distinct), shards), np.repeat(np.arange(shards), np.diff(starts)))
+
+
+def test_large_passes_are_freed_and_a_damaged_shard_is_still_repaired(tmp_path, small_files, monkeypatch):
+    monkeypatch.setattr(passes, "LEAST_RELEASED_BYTES", 1)
+    job = {"candidates": [{"name": "a", "dim": 8}], "resources": {"shards": 2}, "keep": "partitions"}
+    expected = run(tmp_path, small_files, **job)
+    bundles = sorted(tmp_path.glob("_graphops/scratch/partition-*/*.bundle"))
+    assert {path.name.split("-")[0] for path in bundles} == {"nodes", "shard"}
+    bundles[-1].unlink()
+    (tmp_path / "metrics.json").unlink()
+    assert_same_scores(run(tmp_path, small_files, **job), expected)

@@ -41,7 +41,7 @@ def passes(monkeypatch):
 
     def noting(self, writer, *, columns, width):
         if not columns.start and self.operator:
-            made.append((self.operator.args[0], self.first, max(self.groups)))
+            made.append((self.operator.propagation, self.first, max(self.groups)))
         work(self, writer, columns=columns, width=width)
 
     monkeypatch.setattr(ColumnPass, "_run", noting)
