@@ -57,38 +57,37 @@ def _some_vectors(out: Path) -> np.ndarray:
     return np.stack(first["embedding"].to_numpy(zero_copy_only=False))
 
 
-def blocks(nodes: int = 20_000_000, memories: tuple[str, str] = ("9GiB", "1GiB")) -> str:
+def blocks() -> str:
+    """One metric, so that one embedding is saved: two would need 80 GB."""
     rows, vectors = [], []
     with tempfile.TemporaryDirectory() as folder:
-        generate(BlockModel(nodes, 10, 7, 0.8), Location.of(folder))
-        for memory in memories:
-            job = {"graph": files_of(Path(folder)), "resources": {"memory": memory, "actors": 2}}
-            run = run_job(Path(folder), job, watch=True)
-            chosen, layout = run.results["recommended"], run.results["layout"].split(",")[0]
+        generate(BlockModel(20_000_000, 10, 7, 0.95), Location.of(folder))
+        job = {"graph": files_of(Path(folder)), "metrics": ["recoverability"]}
+        for memory in ("9GiB", "1GiB"):
+            run = run_job(Path(folder), job | {"resources": {"memory": memory, "actors": 2}}, watch=True)
+            chosen = run.results["recommended"]
             vectors.append(_some_vectors(Path(folder) / "out"))
-            rows.append(
-                [memory, layout, f"{run.stage('embed'):.0f} s", f"{run.seconds:.0f} s", gib(run.largest_process)]
-            )
-            rows[-1].append(f"{name_of(chosen)}, {chosen['expected']['value']:.4f}")
-            print(rows[-1], run.largest_process, run.disk, run.planned, run.results["timings"], file=sys.stderr)
-    header = ["`memory`", "Layers", "Embed", "Whole job", "Largest process, GiB", "Recommended"]
-    return f"{table(header, rows)}\n\nIn 30,000 vectors, values differ by at most {np.abs(vectors[0] - vectors[1]).max():.0e}."
+            sizes = f"{run.stage('embed'):.0f} s", f"{run.seconds:.0f} s", f"{run.largest_process >> 20:,} MiB"
+            rows.append([memory, _layout(run), *sizes, f"{name_of(chosen)}, {chosen['expected']['value']:.4f}"])
+            print(rows[-1], run.disk, run.planned, run.results["timings"], file=sys.stderr)
+    header = ["`memory`", "Layers", "Embed", "Whole job", "Largest process", "Recommended"]
+    gap = np.abs(vectors[0] - vectors[1]).max()
+    return f"{table(header, rows)}\n\nIn 30,000 vectors, values differ by at most {gap:.0e}."
+
+
+def _layout(run: Watched) -> str:
+    return run.results["layout"].split(",")[0]
 
 
 def one_slab() -> str:
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         generate(BlockModel(10_000_000, 10, 7, 0.8), Location.of(folder))
         job = {"graph": files_of(Path(folder)), "candidates": [_CANDIDATE | {"dim": 8, "layers": 32}], "save": "none"}
-        runs = [
-            run_job(Path(folder), job | {"resources": {"memory": memory, "actors": actors}})
-            for memory in ("1GiB", "4GiB")
-            for actors in (1, 2)
-        ]
-    rows = [
-        [memory, *(f"{run.stage('embed'):.0f} s, {run.results['layout'].split(',')[0]}" for run in pair)]
-        + [ratio(*([run.stage("embed")] for run in pair))]
-        for memory, pair in (("1GiB", runs[:2]), ("4GiB", runs[2:]))
-    ]
+        for memory in ("1GiB", "4GiB"):
+            one, two = (run_job(Path(folder), job | {"resources": {"memory": memory, "actors": n}}) for n in (1, 2))
+            cells = (f"{run.stage('embed'):.0f} s, {_layout(run)}" for run in (one, two))
+            rows.append([memory, *cells, ratio([one.stage("embed")], [two.stage("embed")])])
     return table(["`memory`", "One actor", "Two actors", "Ratio"], rows)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import chaos
 from graphops import InputError
 from graphops.prediction.folds import Folds, period_starts
 from graphops.relational.shop import Shop
@@ -85,6 +86,15 @@ def test_random_labels_are_at_chance(frames, count):
     assert not found["beats_baseline"]
 
 
+def test_a_killed_run_resumes_to_the_same_answers(shop, first):
+    job, out = {"graph.as_of": str(first[0]), "resources.shards": 2}, shop / "resumed"
+    with chaos.Saboteur("kill", 200).at_work(), pytest.raises(chaos.Killed):
+        run(shop / "job.yaml", out=out, overrides=job | {"resources.executor": "inline"})
+    assert run(shop / "job.yaml", out=out, overrides=job)["timings"]["stages"]["tables"]["reused"]
+    tables = [pd.read_parquet(shop / name / "predictions").sort_values(["id", "time"]) for name in ("first", "resumed")]
+    np.testing.assert_allclose(*(np.stack(table.probabilities) for table in tables), atol=1e-5)
+
+
 def test_a_period_learns_only_from_labels_known_before_it():
     random = np.random.default_rng(0)
     asked = random.integers(0, 20, 500).astype(float)
@@ -133,6 +143,16 @@ def test_edge_attributes_beside_a_label_table(payments):
     edges, labels, label = payments
     ranked = rank(edges, labels=labels, graph={"columns": {"edge_features": "*"}}, predict=True, candidates=["context"])
     assert _accuracy(ranked, label) > 0.95
+
+
+@pytest.mark.parametrize("count", [40, 300])
+def test_random_labels_beside_edge_attributes_are_at_chance(payments, count):
+    labels = pd.DataFrame({"id": range(count), "label": np.random.default_rng(1).random(count) < 0.5})
+    graph = {"columns": {"edge_features": "*"}}
+    ranked = rank(payments[0], labels=labels, graph=graph, predict=True, candidates=["context"])
+    found = ranked.metrics["outputs"]["predictions"]
+    assert abs(found["scores"]["roc_auc"]["value"] - 0.5) < 3 * found["scores"]["roc_auc"]["stderr"]
+    assert not found["beats_baseline"]
 
 
 def test_untimed_tables_answer_for_the_labelled_table_alone(payments):

@@ -21,13 +21,16 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 from graphops.errors import InputError, RunError
+from graphops.relational.shop import Shop
 from graphops.run.units import Unit, run_units, units_for
 from graphops.store.local_copies import local_copies
 from graphops.store.location import Location
 from graphops_workflows import load
+from graphops_workflows import run as run_file
 from graphops_workflows.check import check
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.executor.worker import WorkerSetup, run_unit
+from graphops_workflows.generate import generate
 from graphops_workflows.job.config import Resources
 from graphops_workflows.results import locking
 from servers import QUICK_FAILURE_DETECTION, marked_processes, private_environment, wait_until
@@ -146,6 +149,17 @@ def test_ray_equals_inline_and_releases_its_actors(cluster, clean, tmp_path):
     run(tmp_path, clean[0], CANDIDATES, ON_RAY, **JOB)
     assert_equals_clean(tmp_path, clean)
     wait_until(lambda: ray.available_resources().get("CPU") == 2, "the actors to end")
+
+
+def test_linked_tables_on_ray_equal_inline(cluster, tmp_path):
+    generate(Shop(200), Location.of(tmp_path))
+    found = []
+    for executor, shards in (("ray", 3), ("inline", 1)):
+        resources = {"resources.executor": executor, "resources.shards": shards, "resources.actors": 1}
+        run_file(tmp_path / "job.yaml", out=tmp_path / executor, overrides=resources)
+        table = pq.read_table(tmp_path / executor / "predictions").sort_by([("id", "ascending"), ("time", "ascending")])
+        found.append(table["probabilities"].to_pylist())
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 def test_a_long_list_of_shards_travels_apart_from_its_units(cluster, tmp_path):
