@@ -14,7 +14,7 @@ from graphops.graph import blocks
 from graphops.matrix.residency import Parts, release_unit
 from graphops.matrix.tiled import Corner, add_tiles
 from graphops.partition.blocks import Blocks
-from graphops.propagate.layout import LANES, range_memory
+from graphops.propagate.layout import BESIDE_RANGE, LANES, range_memory
 from graphops.propagate.operator import Operator
 from graphops.propagate.slabs import TooLittleRange, padded, shift_before_layer, value_bytes
 from graphops.run.units import Plan, Unit, refs, run_unit, run_units, side_by_side, units_for
@@ -126,7 +126,7 @@ class _SlabInBlocks:
         return rows * padded(self._width) * value_bytes(self.precision)
 
     def _unit(self, receipt: Location, work: Callable[[BundleWriter], float], disk: int) -> Unit[float | None]:
-        holds = range_memory(self.cut.ranges.size, self._width, self.precision)
+        holds = BESIDE_RANGE + range_memory(self.cut.ranges.size, self._width, self.precision)
         guarded = partial(_unless_out_of_range, work=work)
         return Unit(
             receipt, guarded, on_actor=True, holds=holds, advice="set more resources.ranges", disk=disk, expected=1.0

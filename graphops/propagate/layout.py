@@ -18,6 +18,7 @@ from graphops.store.bundle import BundleWriter
 
 MAX_RANGES = 4096
 LANES = 2  # slabs under way at a time: one works while the other waits for its last range
+BESIDE_RANGE = 100 << 20  # the blocks in hand, and what the allocator keeps of earlier ones
 _PRECISIONS = ("float16", "float32")
 _WIDTHS = (8, 16, 32, 64, 128)
 USUAL_COLUMNS = 256
@@ -137,7 +138,7 @@ def _count(graph: StoredGraph) -> int:
 
 
 def _room(graph: StoredGraph, workspace: Workspace) -> int:
-    return workspace.room - (graph.edge_task_holdings - USUAL_HOLDINGS)
+    return workspace.room - BESIDE_RANGE - (graph.edge_task_holdings - USUAL_HOLDINGS)
 
 
 def _ranges(graph: StoredGraph, count: int) -> Ranges:
