@@ -1,4 +1,4 @@
-"""How the cost grows with the graph and with its shards. A billion edges need about 75 GB in the temporary folder."""
+"""How the cost grows with the graph and with its shards. A billion edges need about 55 GB in the temporary folder."""
 
 import logging
 import os

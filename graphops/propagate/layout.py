@@ -24,6 +24,7 @@ _WIDTHS = (8, 16, 32, 64, 128)
 USUAL_COLUMNS = 256
 _CACHE_LINE = 64
 _FILE_COST = 3  # a byte of a file is copied, checked and then used
+_LEAST_GAIN = 2  # for blocks where slabs fit, since the bytes leave out the shortcuts that slabs take
 _UNIT_COST = 1 << 29  # handing out a unit takes about as long as moving that many bytes
 _LEAST_GPU_BYTES = 12 << 30  # the driver may see none of the GPUs
 _CUTTING_BYTES = 26  # for each edge of a shard
@@ -48,7 +49,7 @@ def layout_for(graph: StoredGraph, columns: int, precision: str, workspace: Work
     if ranges := range_count(graph, workspace):
         blocked = _in_blocks(graph, ranges, columns, precision, workspace)
     is_better = blocked and (
-        workspace.ranges or not slabs_fit(graph, slabs, precision, workspace) or blocked.load < slabs.load
+        workspace.ranges or not slabs_fit(graph, slabs, precision, workspace) or _LEAST_GAIN * blocked.load < slabs.load
     )
     return blocked if blocked and is_better else slabs
 
@@ -58,7 +59,9 @@ def describe_layout(graph: StoredGraph, columns: int, precision: str, workspace:
     if not chosen.ranges:
         size = graph.nodes * columns * value_bytes(precision)
         place = "resident" if size <= workspace.resident else "written to scratch"
-        return f"in slabs, {place}: {chosen.width} columns of all nodes fit an actor, and blocks would move more bytes"
+        return (
+            f"in slabs, {place}: {chosen.width} columns of all nodes fit an actor, and blocks would not halve its bytes"
+        )
     if workspace.ranges:
         why = "resources.ranges asks for them"
     elif slabs_fit(graph, slabs, precision, workspace):

@@ -153,6 +153,7 @@ def sized(small_graph, nodes, degree, workspace):
     [
         (10**6, 256, 4, 2, "in slabs"),
         (1000, 8, 4, 64, "in slabs"),
+        (10**7, 8, 4, 2, "in slabs"),
         (20 * 10**6, 256, 1, 2, "for slabs an actor would need 1.4 GiB"),
         (20 * 10**6, 16, 16, 32, "only 1 of 32 actors busy"),
         (5 * 10**9, 256, 16, 100, "for slabs an actor would need"),
