@@ -159,13 +159,10 @@ class _SlabInBlocks:
     def _operator(self, number: int) -> Operator | None:
         if not (self.coefficients and isinstance(self.whole.operator, GraphOperator)):
             return None
-        stored, reduce = (
-            Bundle(self.coefficients[number], cache=True),
-            self.whole.operator.propagation.aggregator.traits.reduce,
-        )
-        return Operator(
-            (), stored.array("own"), stored.array("factor"), 2**self.growth, reduce, stored.optional("conjugate")
-        )
+        stored = Bundle(self.coefficients[number], cache=True)
+        traits = self.whole.operator.propagation.aggregator.traits
+        own, factor = stored.array("own"), stored.array("factor")
+        return Operator((), own, factor, 2**self.growth, traits.reduce, stored.optional("conjugate"))
 
     def _stored(self, parts: Parts) -> "StoredSlab":
         from graphops.propagate.ranges import StoredSlab
