@@ -68,6 +68,7 @@ class TableSource(Settings):
     # Each foreign key's table, or `table.column` where it holds another column than the primary key.
     links: dict[str, str | Literal[False]] = field(default_factory=dict, hash=False)
     kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)
+    fixed: tuple[str, ...] = ()  # These columns never change after their row is created.
 
     def __post_init__(self) -> None:
         _require_kinds(self.kinds)
