@@ -85,3 +85,14 @@ ON_A_GRAPH = {
     "neighbours": {"k": 3},
     "resources": INLINE,
 }
+
+# From the fourth release on.
+DEEP = {
+    "name": "nightly",
+    "candidates": [{"name": "deep", "dim": 24, "weights": "mean", "epsilon": -0.7, "layers": 16}],
+    "predict": {"model": "linear"},
+    "resources": INLINE,
+}
+_OF_THE_SHOP = {"name": "nightly", "graph": {"tables": "shop"}, "resources": INLINE}
+QUESTION = _OF_THE_SHOP | {"question": {"for_each": "customers", "none": "orders", "within": "30d"}}
+LIST = _OF_THE_SHOP | {"question": {"for_each": "customers", "list": "orders.product_id", "within": "30d", "k": 3}}

@@ -1,6 +1,6 @@
 """Records what the importable graphops offers and stores. Run it once for each release, from `tests`:
 
-python -m released.record released/NAME
+PYTHONPATH=.. python -m released.record released/NAME
 """
 
 import json
@@ -14,14 +14,16 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from benchmarks.growing import GrowingGraph
 from graphops_workflows import load, rank, run
 from graphops_workflows.check import check
 from graphops_workflows.cli import main
 from released import jobs, surface
-from support import random_tables, saved, write_graph
+from support import saved, write_graph
 
 KEPT_COLUMNS = 16
 KEPT_ROWS = 60
+GROWING = GrowingGraph(first_nodes=2000, homophily=0.4, labelled_share=0.3)
 NARROW = {"edges": "narrow/edges.parquet", "nodes": "narrow/nodes.parquet"}
 
 
@@ -78,16 +80,29 @@ def record_nights(job, out):
         check(out, f"{out}-history")
 
 
+def answers_to_the_question():
+    """The probabilities that the saved model gives the shop's customers."""
+    table = load("question").predict(tables="shop").sort_by("id")
+    return np.stack(table["probabilities"].to_numpy())
+
+
+def lists_of_saved_model(out):
+    """The items that the saved model lists, by customer and then by rank."""
+    assert main(["apply", "list", "--tables", "shop", "--out", out]) == 0
+    return pq.read_table(f"{out}/neighbours").sort_by([("id", "ascending"), ("rank", "ascending")])["neighbour"]
+
+
 def record():
     offered = {"public": surface.public_names(), "commands": surface.commands(), "job_keys": surface.job_keys()}
     Path("surface.json").write_text(json.dumps(offered, indent=1) + "\n")
-    edges, nodes = random_tables(nodes=150, edges=500, weighted=True, classes=2)
-    write_graph(Path("narrow"), edges, nodes | {"features": [row[:2] for row in nodes["features"]]})
-    record_nights(jobs.ON_A_GRAPH | {"graph": NARROW}, "model")
-    np.save("from_model.npy", answers_of_saved_model("next"))
+    record_nights(jobs.DEEP | {"graph": GROWING.write(0, Path("graph"))}, "deep")
     main(["generate", "--shop", "120", "--out", "shop"])
-    record_nights("shop/job.yaml", "tables")
-    np.save("from_tables.npy", answers_on_tables("next")[1])
+    shutil.rmtree("shop/churn")
+    Path("shop/job.yaml").unlink()
+    record_nights(jobs.QUESTION, "question")
+    np.save("from_question.npy", answers_to_the_question())
+    record_nights(jobs.LIST, "list")
+    np.save("from_list.npy", lists_of_saved_model("next").to_numpy())
     shutil.rmtree("next")
 
 

@@ -36,6 +36,7 @@ PUBLIC = {
     "graphops_workflows.jobfile": ["load_job"],
     "graphops_workflows.notebook": ["Ranked"],
     "graphops.embedding.aggregators": None,
+    "graphops.blocks": None,
     "graphops.metrics": None,
     "graphops.scoring.estimate": ["Measured"],
 }

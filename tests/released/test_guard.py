@@ -17,13 +17,15 @@ from released.record import (
     NARROW,
     answers_of_saved_model,
     answers_on_tables,
+    answers_to_the_question,
     fingerprint,
+    lists_of_saved_model,
     night_from_recipe,
     ranked_in_memory,
 )
 from support import read_results, saved, values
 
-FIRST, SECOND, THIRD = RELEASES = "0.1.0", "fca6117", "8ae43ba"
+FIRST, SECOND, THIRD, FOURTH = RELEASES = "0.1.0", "fca6117", "8ae43ba", "908db47"
 RECORDS = {name: json.loads((Path(__file__).parent / name / "surface.json").read_text()) for name in RELEASES}
 RELEASED = RECORDS[FIRST]
 
@@ -226,5 +228,31 @@ def test_the_third_releases_runs_open_and_their_histories_go_on(third, out, job)
         before.keys() <= after.keys()
         and before["outputs"]["predictions"].keys() <= after["outputs"]["predictions"].keys()
     )
+    verdict = check(out, f"{out}-history")
+    assert (verdict.status, verdict.baseline) == ("fine", ["2026-01-02", "2026-01-01"])
+
+
+@pytest.fixture
+def fourth(tmp_path, monkeypatch):
+    return work_in_copy(FOURTH, tmp_path, monkeypatch)
+
+
+def test_the_fourth_releases_model_of_a_question_answers_as_it_did(fourth):
+    np.testing.assert_allclose(answers_to_the_question(), np.load("from_question.npy"), atol=2e-3)
+
+
+def test_the_fourth_releases_model_of_lists_answers_as_it_did(fourth):
+    assert (lists_of_saved_model("next").to_numpy() == np.load("from_list.npy")).mean() > 0.98  # the others are ties
+
+
+@pytest.mark.parametrize("out", ["deep", "question", "list"])
+def test_the_fourth_releases_runs_open_and_their_histories_go_on(fourth, out):
+    before = read_results(out)
+    (fourth / out / "report.html").unlink()
+    assert check(out, f"{out}-history").status == "fine"
+    assert "Fine" in (fourth / out / "report.html").read_text()
+    jobs_by_folder = {"deep": jobs.DEEP | {"graph": jobs.GRAPH}, "question": jobs.QUESTION, "list": jobs.LIST}
+    after = run(jobs_by_folder[out], out=out, date="2026-01-03")
+    assert before.keys() <= after.keys() and before["outputs"].keys() == after["outputs"].keys()
     verdict = check(out, f"{out}-history")
     assert (verdict.status, verdict.baseline) == ("fine", ["2026-01-02", "2026-01-01"])
