@@ -1,14 +1,16 @@
 """The CUDA tests, and then one layer, the estimator and the default job on the GPU.
 
-It needs no Ray, and only the job needs pydantic.
+It runs from a checkout in which graphops is not installed. It needs no Ray, and only the job needs pydantic.
+Each figure is printed as soon as it is measured, and a test or a measurement that fails does not stop the others.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -28,6 +30,7 @@ from graphops.synthetic import BlockModel
 _BATCHES = 16
 _DEGREE = 20
 _CLASSES = 7
+_JOB_NODES = 1_000_000
 
 
 def _times(device: str, *works: Callable[[], object]) -> list[list[float]]:
@@ -84,7 +87,7 @@ def default_job(homophily: float, labels: str) -> list[str]:
     from graphops_workflows.generate import generate
 
     with tempfile.TemporaryDirectory() as folder:
-        generate(BlockModel(1_000_000, _DEGREE, _CLASSES, homophily), Location.of(folder))
+        generate(BlockModel(_JOB_NODES, _DEGREE, _CLASSES, homophily), Location.of(folder))
         job = {"graph": files_of(Path(folder))}
         cores = {"executor": "inline", "actors": len(os.sched_getaffinity(0))}
         ours, on_cpu = (run_job(Path(folder), job | {"resources": each}) for each in ({"device": "cuda"}, cores))
@@ -94,14 +97,49 @@ def default_job(homophily: float, labels: str) -> list[str]:
     return [f"Default job, 1M nodes, {labels}", f"{ours.seconds:.1f} s", f"all cores, {on_cpu.seconds:.1f} s", gain]
 
 
+def use_this_checkout() -> None:
+    """Make both packages importable here and in child processes, whether or not they are installed."""
+    folders = [str(ROOT), str(ROOT / "workflows")]
+    sys.path[:0] = folders
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+
+
+def _run_cuda_tests() -> str:
+    """Return a sentence on the outcome. The tests of `test_triton.py` are left out: they are slow, and use no GPU."""
+    command = [sys.executable, "-m", "pytest", "tests/gpu", "--ignore", "tests/gpu/test_triton.py"]
+    failed = subprocess.run(command, cwd=ROOT, check=False).returncode
+    return "Some CUDA tests failed." if failed else "The CUDA tests passed."
+
+
 def gpu() -> str:
     require_device("cuda")
-    subprocess.run([sys.executable, "-m", "pytest", "tests/gpu"], cwd=ROOT, check=True)
-    rows, bandwidth = compare_layers("cuda", 100_000_000)
-    rows += _estimator("cuda")
-    if find_spec("pydantic"):
-        rows += [default_job(0.8, "easy labels"), default_job(1 / _CLASSES, "random labels")]
-    return f"{table(['Work', 'graphops', 'Compared with', 'Ratio (range)'], rows)}\n\n{bandwidth}"
+    use_this_checkout()
+    notes = [_run_cuda_tests()]
+
+    def one_layer() -> list[list[str]]:
+        layer_rows, bandwidth = compare_layers("cuda", 100_000_000)
+        print(bandwidth, flush=True)
+        notes.append(bandwidth)
+        return layer_rows
+
+    measurements: dict[str, Callable[[], list[list[str]]]] = {
+        "One layer": one_layer,
+        "The estimator": partial(_estimator, "cuda"),
+        "The default job with easy labels": lambda: [default_job(0.8, "easy labels")],
+        "The default job with random labels": lambda: [default_job(1 / _CLASSES, "random labels")],
+    }
+    rows = []
+    for name, measure in measurements.items():
+        try:
+            measured = measure()
+        except Exception as error:
+            traceback.print_exc()
+            notes.append(f"{name} could not be measured ({type(error).__name__}).")
+            continue
+        for row in measured:
+            print(" | ".join(row), flush=True)
+        rows += measured
+    return f"{table(['Work', 'graphops', 'Compared with', 'Ratio (range)'], rows)}\n\n{' '.join(notes)}"
 
 
 SECTIONS = {"gpu": gpu}
