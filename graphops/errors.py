@@ -1,4 +1,4 @@
-"""The errors that graphops raises on purpose."""
+"""The exceptions that graphops raises on purpose, and helpers that keep secrets out of their messages."""
 
 import re
 from collections.abc import Iterable
@@ -13,12 +13,12 @@ _HARMLESS_KEYS |= {"host=", "port=", "dbname=", "sslmode="}
 
 
 def without_password(url: str) -> str:
-    """Of a database. Its client then takes one from the environment."""
+    """Remove the password from a database URL. The database's client then takes one from the environment."""
     return re.sub(r"(?<=[?&])password=[^&]*&?", "", _DATABASE_PASSWORD.sub(r"\1@", url)).rstrip("?&")
 
 
 def redact(text: str) -> str:
-    """Hides the passwords of URIs, and every value in their queries that is not known to be harmless."""
+    """Hide the passwords of any URIs in the text, and every query value that is not known to be harmless."""
 
     def hide(found: re.Match[str]) -> str:
         return found[0] if found["key"] in _HARMLESS_KEYS else f"{found['key'] or ''}{HIDDEN}"
@@ -39,7 +39,7 @@ class GraphopsError(Exception):
 
 
 class InputError(GraphopsError, ValueError):
-    """A bad job, argument or file. Trying again cannot help."""
+    """The job, an argument or a file is invalid, so trying again cannot help."""
 
 
 class RunError(GraphopsError):
@@ -47,7 +47,7 @@ class RunError(GraphopsError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or lists them all."""
+    """Return a sentence that suggests the closest known word, or lists them all if none is close."""
     known = list(known)
     nearest = get_close_matches(word.lower(), known, n=1, cutoff=0.6)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."

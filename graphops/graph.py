@@ -1,4 +1,4 @@
-"""Graphs as the kernels see them: nodes are dense indices, and edges are grouped by their target."""
+"""In-memory graph structures. Nodes are numbered from 0, and edges are grouped by their target node."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +9,20 @@ import numpy as np
 
 from graphops.errors import InputError
 
-ROW_BLOCK = 1 << 15
-TRAIN, VALID, TEST, NO_SPLIT = 0, 1, 2, -1
-SOURCE, TARGET = 1, 2  # bits for the columns of the edge table that a node is in
+ROW_BLOCK = 1 << 15  # the default number of rows to process at once; a judgement
+# The codes of a node's split.
+TRAIN = 0
+VALID = 1
+TEST = 2
+NO_SPLIT = -1
 
-NODE_BITS = 36  # an edge is packed as its target's row in the shard << NODE_BITS | its source
+# Bit flags for the columns of the edge table in which a node appears.
+SOURCE = 1
+TARGET = 2
+
+# An edge is packed into one int64 as (its target's row in the shard << NODE_BITS) | its source. That allows 2^36 nodes
+# in a graph, and SHARD_NODES in one shard.
+NODE_BITS = 36
 SHARD_NODES = 1 << 63 - NODE_BITS
 
 TargetKind = Literal["classes", "multilabel", "real"]
@@ -21,24 +30,25 @@ Rows = slice | np.ndarray
 
 
 def blocks(start: int, stop: int, size: int = ROW_BLOCK) -> Iterator[slice]:
-    """Consecutive slices of at most `size`, which keep temporaries small."""
+    """Split the range from `start` to `stop` into consecutive slices of at most `size`."""
     for first in range(start, stop, size):
         yield slice(first, min(first + size, stop))
 
 
 def node_type(nodes: int) -> type[np.int32 | np.int64]:
+    """Return the smaller of int32 and int64 that can number this many nodes."""
     return np.int32 if nodes < 2**31 else np.int64
 
 
 @dataclass(frozen=True)
 class Shard:
-    """The in-edges of a range of nodes, as CSR.
+    """The incoming edges of a range of nodes, in compressed sparse row (CSR) form with one row for each target.
 
     Attributes:
         start: The number of its first node.
-        indptr: Int64, from 0.
-        indices: The sources, numbered over the whole graph. Each row's ascend.
-        weights: Float32 and positive, if there are any.
+        indptr: Where each row's edges start, followed by the number of edges, as int64.
+        indices: Each edge's source, numbered over the whole graph, in ascending order within a row.
+        weights: Each edge's positive float32 weight, or None if the graph is unweighted.
 
     Examples:
         >>> Shard.from_edges(3, np.array([0, 1]), np.array([2, 2])).degrees.tolist()
@@ -67,47 +77,47 @@ class Shard:
         return float(len(self.indices) if self.weights is None else self.weights.sum(dtype=np.float64))
 
     def weight_sums(self, power: int = 1) -> np.ndarray:
-        """Over each node's edges, in float64. An edge without a weight counts as 1."""
+        """Return each node's sum of weight^power over its incoming edges, in float64. The default weight is 1."""
         if self.weights is None:
             return self.degrees.astype(np.float64)
         return self.reduce_rows(np.add, self.weights.astype(np.float64) ** power)
 
     def targets(self) -> np.ndarray:
-        """The target of every edge."""
+        """Return the target node of every edge."""
         return np.repeat(np.arange(self.start, self.nodes.stop, dtype=node_type(self.nodes.stop)), self.degrees)
 
     def ends_in(self, values: "ByNode") -> tuple[np.ndarray, np.ndarray]:
-        """Those of every edge's source, and of its target."""
+        """Given a value for each node, return the values at every edge's source, and those at its target."""
         return values.take(self.indices), np.repeat(values[self.nodes], self.degrees)
 
     def reduce_rows(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
-        """Reduces one value for each edge to one for each node; 0 where a node has no edge."""
+        """Reduce a value for each edge to a value for each target node. A node without edges gets 0."""
         reduced = np.zeros(self.size, values.dtype)
         linked = self.degrees > 0
         reduced[linked] = operation.reduceat(values, self.indptr[:-1][linked])
         return reduced
 
     def keep(self, mask: np.ndarray) -> "Shard":
-        """The shard with only the edges that `mask` marks."""
+        """Return a shard of the same nodes with only the edges where `mask` is True."""
         kept_before = np.concatenate([[0], np.cumsum(mask)])
         weights = None if self.weights is None else self.weights[mask]
         return Shard(self.start, kept_before[self.indptr], self.indices[mask], weights)
 
     def within(self, nodes: slice) -> "Shard":
-        """Those of its rows, without copying their edges."""
+        """Return the shard of a sub-range of the nodes, without copying their edges."""
         indptr = self.indptr[nodes.start - self.start : nodes.stop - self.start + 1]
         edges = slice(indptr[0], indptr[-1])
         weights = None if self.weights is None else self.weights[edges]
         return Shard(nodes.start, indptr - indptr[0], self.indices[edges], weights)
 
     def in_pieces(self, edges: int = 1 << 17) -> Iterator["Shard"]:
-        """Whole rows with about that many edges, whose arrays stay in the cache."""
+        """Split the shard between rows into pieces of about `edges` edges, so that each fits in the CPU cache."""
         cuts = np.unique(np.searchsorted(self.indptr, np.arange(edges, len(self.indices), edges))).tolist()
         for first, stop in pairwise([0, *cuts, self.size]):
             yield self.within(slice(self.start + first, self.start + stop))
 
     def take(self, rows: np.ndarray) -> "Shard":
-        """The edges of some of its rows, as a shard that starts at 0."""
+        """Return the given rows, counted from this shard's start, as a new shard that starts at 0."""
         degrees = self.indptr[rows + 1] - self.indptr[rows]
         indptr = np.concatenate([[0], np.cumsum(degrees)])
         edges = np.repeat(self.indptr[rows] - indptr[:-1], degrees) + np.arange(indptr[-1])
@@ -115,29 +125,34 @@ class Shard:
 
     @staticmethod
     def stack(shards: Sequence["Shard"]) -> "Shard":
+        """Concatenate the rows of several shards into one shard that starts at 0."""
         indptr = np.cumsum(np.concatenate([[0], *(shard.degrees for shard in shards)]))
         indices = np.concatenate([shard.indices for shard in shards])
         weights = [shard.weights for shard in shards if shard.weights is not None]
         return Shard(0, indptr, indices, np.concatenate(weights) if weights else None)
 
     def has_edges(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Whether each edge is in this shard, by one binary search for all of them."""
+        """Return whether each (source, target) pair is an edge of this shard, by a vectorised binary search."""
         found = np.zeros(len(sources), bool)
-        mine = np.flatnonzero((targets >= self.start) & (targets < self.start + self.size))
+        in_shard = np.flatnonzero((targets >= self.start) & (targets < self.start + self.size))
         if not len(self.indices):
             return found
-        rows, wanted, last = targets[mine] - self.start, sources[mine], len(self.indices) - 1
-        low, high = self.indptr[rows], self.indptr[rows + 1]
+        rows = targets[in_shard] - self.start
+        wanted = sources[in_shard]
+        last = len(self.indices) - 1
+        low = self.indptr[rows]
+        high = self.indptr[rows + 1]
         while (searching := low < high).any():
             middle = (low + high) // 2
             below = searching & (self.indices[np.minimum(middle, last)] < wanted)
-            low, high = np.where(below, middle + 1, low), np.where(searching & ~below, middle, high)
-        found[mine] = (low < self.indptr[rows + 1]) & (self.indices[np.minimum(low, last)] == wanted)
+            low = np.where(below, middle + 1, low)
+            high = np.where(searching & ~below, middle, high)
+        found[in_shard] = (low < self.indptr[rows + 1]) & (self.indices[np.minimum(low, last)] == wanted)
         return found
 
     @staticmethod
     def from_edges(nodes: int, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> "Shard":
-        """One shard for a whole graph, from distinct directed edges."""
+        """Build one shard for a whole graph of `nodes` nodes, from distinct directed edges."""
         order = (
             np.argsort(targets.astype(np.int64) << NODE_BITS | sources)
             if nodes <= SHARD_NODES
@@ -148,11 +163,11 @@ class Shard:
         return Shard(0, indptr, indices, None if weights is None else weights[order])
 
 
-Adjacency = Sequence[Shard]
+Adjacency = Sequence[Shard]  # a whole graph, as its shards in node order
 
 
 def edges_into(adjacency: Adjacency, nodes: np.ndarray) -> Shard:
-    """One row for each of `nodes`, which ascend."""
+    """Return the incoming edges of `nodes`, which must be ascending, as a shard with one row for each."""
     return Shard.stack(
         [
             shard.take(nodes[slice(*np.searchsorted(nodes, [shard.start, shard.nodes.stop]))] - shard.start)
@@ -162,7 +177,7 @@ def edges_into(adjacency: Adjacency, nodes: np.ndarray) -> Shard:
 
 
 class ByNode(Protocol):
-    """A value for each node, in an array or read as it is asked for."""
+    """A sequence with one value for each node: either an array, or a reader that loads values on demand."""
 
     def __len__(self) -> int: ...
 
@@ -172,7 +187,7 @@ class ByNode(Protocol):
 
 
 class Table2D(Protocol):
-    """A float32 matrix in memory or on disk."""
+    """A float32 matrix, in memory or on disk, that is read by indexing with `[rows, columns]`."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -182,12 +197,12 @@ class Table2D(Protocol):
 
 @dataclass(frozen=True)
 class GraphSize:
-    """The figures that settings such as `dim: auto` and `epsilon: theory` are derived from."""
+    """The graph statistics from which settings such as `dim: auto` and `epsilon: theory` are derived."""
 
     nodes: int
     max_degree: int
     feature_width: int
-    mean_degree: float = 0.0  # with weights, the mean of their sum over a node's edges
+    mean_degree: float = 0.0  # in a weighted graph, the mean over nodes of the sum of their edges' weights
 
 
 def row_norms(values: np.ndarray) -> np.ndarray:
@@ -195,7 +210,7 @@ def row_norms(values: np.ndarray) -> np.ndarray:
 
 
 class Generated:
-    """A matrix whose rectangles are made on the spot, from their rows and their columns' bounds."""
+    """A matrix that is never stored. Indexing it calls `make(rows, columns)`, where `columns` has explicit bounds."""
 
     def __init__(self, shape: tuple[int, int], make: Callable[[Rows, slice], np.ndarray]) -> None:
         self.shape = shape
@@ -207,11 +222,12 @@ class Generated:
 
 
 def is_labelled(labels: np.ndarray) -> np.ndarray:
-    """Classes are integer codes with −1 for unknown; other targets are float rows with NaN."""
+    """Return a mask of the rows with a known label. Unknown is −1 for class codes, and NaN in other targets."""
     return labels >= 0 if labels.ndim == 1 else ~np.isnan(labels).any(axis=1)
 
 
 def count_columns(labels: np.ndarray) -> int:
+    """Return the number of outputs that a model of these labels needs: one for each class, or each target column."""
     return int(labels.max(initial=0)) + 1 if labels.ndim == 1 else labels.shape[1]
 
 
@@ -220,8 +236,8 @@ class Graph:
     """A whole graph in memory, from `read_graph`. Row i of every array belongs to `ids[i]`.
 
     Attributes:
-        ids: The user's own.
-        features: Float32, as the node table's columns were encoded.
+        ids: The node ids, as they are in the user's tables.
+        features: The node table's columns, encoded as float32.
         labels: Class codes with −1 for unknown, or float rows with NaN.
         classes: The user's value for each class code or multi-label column.
         split: 0 for training, 1 for validation, 2 for testing, and −1 for none.
@@ -241,7 +257,8 @@ class Graph:
     target_kind: TargetKind | None = None
     split: np.ndarray | None = field(default=None, repr=False)
     summary: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    sides: np.ndarray | None = field(default=None, repr=False)  # if no node is both a SOURCE and a TARGET
+    # In a bipartite graph, each node's SOURCE or TARGET flag.
+    sides: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         # The compiled kernel does not check bounds.
@@ -257,12 +274,12 @@ class Graph:
 
     @property
     def num_edges(self) -> int:
-        """An undirected edge counts once."""
+        """The number of edges, in which an undirected edge counts once."""
         return len(self.adjacency.indices) // (1 if self.directed else 2)
 
     @property
     def edge_index(self) -> np.ndarray:
-        """Sources and targets, shape (2, edges), with both directions of an undirected edge."""
+        """The sources and targets, shape (2, edges), with both directions of an undirected edge."""
         return np.stack([self.adjacency.indices, self.adjacency.targets()]).astype(np.int64)
 
     @property

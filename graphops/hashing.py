@@ -1,6 +1,7 @@
-"""Hashes. Every random choice is a pure function of a seed and node keys, never of order or sharding.
+"""Stable hashes of node ids and settings, and the random numbers that are derived from them.
 
-Saved embeddings depend on `node_keys`, `mix` and `salt`: changing one changes every user's vectors.
+Every random choice is a pure function of a seed and node keys, so it does not depend on row order or sharding. Saved
+embeddings depend on `node_keys`, `mix` and `salt`: changing one of them changes every user's vectors.
 """
 
 import dataclasses
@@ -12,14 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-CANONICAL_INTEGER = r"^(0|-?[1-9][0-9]*)$"
+CANONICAL_INTEGER = r"^(0|-?[1-9][0-9]*)$"  # text that is spelled exactly as an integer prints
+# The increment (2^64 divided by the golden ratio), and the shifts and multipliers, of the SplitMix64 generator.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIXING_STEPS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)), (31, np.uint64(1)))
+# Entry n keeps the first n bytes of a word.
 _TAIL_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], dtype=np.uint64)
 
 
 def mix(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function, a bijection of uint64."""
+    """Hash uint64 values with SplitMix64's output function, which maps distinct values to distinct hashes."""
     mixed = values + GOLDEN
     for shift, factor in MIXING_STEPS:
         mixed ^= mixed >> np.uint64(shift)
@@ -28,13 +31,13 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 
 def digest(*parts: Any) -> str:
-    """A short stable name for JSON-like values and dataclasses."""
+    """Return a stable hash, of 16 hexadecimal digits, of JSON-like values and dataclasses."""
     text = json.dumps(parts, sort_keys=True, default=dataclasses.asdict)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def salt(seed: int, *purpose: str | int) -> np.uint64:
-    """An independent stream for each purpose."""
+    """Derive a 64-bit value from the seed and a label, so that each purpose gets independent random numbers."""
     return np.uint64(int(digest(int(seed), *purpose), 16))
 
 
@@ -43,28 +46,32 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
 
 
 def node_hash(keys: np.ndarray, seed: int, *purpose: str | int) -> np.ndarray:
+    """Return a pseudo-random uint64 for each key, which is fixed by the seed and the purpose."""
     return mix(keys ^ salt(seed, *purpose))
 
 
 def edge_hash(sources: np.ndarray, targets: np.ndarray, seed: int, purpose: str, *, ordered: bool) -> np.ndarray:
-    """A hash of the end points' keys. Unless `ordered`, both directions of an edge hash alike."""
+    """Hash each edge by the keys of its end points. Unless `ordered`, both directions get the same hash."""
     pair = sources * GOLDEN + targets if ordered else sources + targets
     return node_hash(pair, seed, purpose)
 
 
 def to_unit(hashes: np.ndarray) -> np.ndarray:
-    """Uniform in [0, 1)."""
+    """Map uint64 hashes to floats that are uniform in [0, 1)."""
     return (hashes >> np.uint64(11)) * 2.0**-53
 
 
 def smallest(hashes: np.ndarray, count: int) -> np.ndarray:
-    """Positions of the `count` smallest hashes, in order: a uniform sample that merges across shards."""
+    """Return the positions of the `count` smallest hashes, in ascending order of hash.
+
+    This is bottom-k sampling: the sample is uniform, and the samples of several shards can be merged.
+    """
     chosen = np.argpartition(hashes, count)[:count] if count < len(hashes) else np.arange(len(hashes))
     return chosen[np.argsort(hashes[chosen], kind="stable")]
 
 
 def node_keys(ids: pa.Array) -> np.ndarray:
-    """A uint64 for each int64 or string id. The number 7 and the text "7" share a key; "007" has another."""
+    """Hash each int64 or string id to a uint64 key. The number 7 and the text "7" share a key; "007" has another."""
     if pa.types.is_integer(ids.type):
         return mix(ids.to_numpy().astype(np.int64, copy=False).view(np.uint64))
     ids = ids.cast(pa.large_string())
@@ -75,12 +82,12 @@ def node_keys(ids: pa.Array) -> np.ndarray:
 
 
 def shard_of(keys: np.ndarray, shards: int) -> np.ndarray:
-    """Shards are ranges of keys, so the nodes' overall order is the same for any number of shards."""
+    """Return each key's shard. Shards are ranges of keys, so the nodes' order is the same for any number of them."""
     return (((keys >> np.uint64(32)) * np.uint64(shards)) >> np.uint64(32)).astype(np.uint16)
 
 
 def _text_keys(ids: pa.Array) -> np.ndarray:
-    """Absorbs eight bytes of every string at a time, straight from Arrow's buffers."""
+    """Hash all the strings at once, eight bytes at a time, reading directly from Arrow's buffers."""
     if not len(ids):
         return np.empty(0, np.uint64)
     _, offset_buffer, data_buffer = ids.buffers()
@@ -89,17 +96,21 @@ def _text_keys(ids: pa.Array) -> np.ndarray:
         [np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]], np.zeros(8, np.uint8)]
     )
     words: np.ndarray = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
-    positions, remaining = offsets[:-1] - offsets[0], np.diff(offsets)
+    positions = offsets[:-1] - offsets[0]
+    remaining = np.diff(offsets)
     keys = mix(~remaining.astype(np.uint64))
     active = np.arange(len(ids))
     while len(active):
         keys[active] = mix(keys[active] ^ (words[positions] & _TAIL_MASKS[np.minimum(remaining, 8)]))
         longer = remaining > 8
-        active, positions, remaining = active[longer], positions[longer] + 8, remaining[longer] - 8
+        active = active[longer]
+        positions = positions[longer] + 8
+        remaining = remaining[longer] - 8
     return keys
 
 
 def _int64_positions(ids: pa.Array) -> np.ndarray:
+    """Return the positions of the strings that are the canonical spelling of an int64."""
     plausible = pc.and_(pc.less_equal(pc.binary_length(ids), 20), pc.less(ids, ":"))  # ":" follows "9"
     positions = pc.indices_nonzero(plausible).to_numpy()
     positions = positions[pc.indices_nonzero(pc.match_substring_regex(ids.take(positions), CANONICAL_INTEGER))]

@@ -1,4 +1,4 @@
-"""Finding methods by name: those in a package of graphops, and those that installed packages add."""
+"""Looking up methods, such as aggregators and metrics, by name: both built-in ones and those from plug-ins."""
 
 import pkgutil
 import warnings
@@ -14,17 +14,27 @@ from graphops.settings import Settings
 
 @dataclass(frozen=True)
 class Method(Settings):
-    """Its fields are its settings. Its file imports torch only inside functions, so that `plan` need not wait."""
+    """The base class of anything that a job can choose by name. Its dataclass fields are its settings.
 
-    name: ClassVar[str]  # in a job file; a class without its own is not listed
-    order: ClassVar[int] = 100  # in messages, tables and reports
+    A method's module should import torch only inside functions, so that `graphops plan` starts quickly.
+    """
+
+    name: ClassVar[str]  # as written in a job file; a class that does not define its own is not registered
+    order: ClassVar[int] = 100  # the sort key in messages, tables and reports
 
 
 M = TypeVar("M", bound=Method)
 
 
 class Registry(Generic[M]):
-    """The methods of one `kind` that the modules of `package` define, or that the entry point `group` names."""
+    """The subclasses of one kind of method, by name. They are discovered on first use.
+
+    Args:
+        kind: The base class.
+        key: The job key that chooses among them, for error messages.
+        package: The package whose modules define the built-in ones.
+        group: The entry point group through which installed packages add more.
+    """
 
     def __init__(self, kind: type[M], key: str, package: str, group: str | None = None) -> None:
         self._kind = kind

@@ -1,4 +1,4 @@
-"""A contextual stochastic block model, written as independent parts."""
+"""Synthetic graphs from a contextual stochastic block model, written as files that are generated independently."""
 
 import math
 from dataclasses import dataclass
@@ -14,22 +14,26 @@ from graphops.io.location import Location
 from graphops.io.vectors import as_lists
 from graphops.settings import MAX_CLASSES, MAX_NODES, MAX_WIDTH, require_range
 
+# The most edges, and the most feature values, in one file. They bound the generator's memory, and are judgements.
 _PART_EDGES = 1 << 21
 _PART_VALUES = 1 << 23
 
 
 @dataclass(frozen=True)
 class BlockModel:
-    """A contextual stochastic block model, for `generate`.
+    """The settings of a random graph whose edges and features both depend on the nodes' classes, for `generate`.
 
     Attributes:
-        nodes: How many. Their ids count from 0.
-        degree: The mean.
-        classes: How many.
-        homophily: The chance that an edge stays within its source's class.
-        features: The columns, each a class's mean plus `noise`.
-        power_law: The exponent of the degree distribution's tail.
-        reach: On a ring of all nodes, no edge is longer than about this.
+        nodes: The number of nodes. Their ids count from 0.
+        degree: The mean degree.
+        classes: The number of classes.
+        homophily: The probability that an edge stays within its source's class.
+        features: The number of feature columns. A node's features are its one-hot class plus Gaussian noise.
+        noise: The standard deviation of that noise.
+        power_law: The exponent of the degree distribution's tail. Without it, end points are drawn uniformly.
+        string_ids: Whether the ids are written as strings instead of integers.
+        seed: The random seed.
+        reach: If set, the nodes lie on a ring and an edge spans at most about this many, which gives locality.
     """
 
     nodes: int
@@ -59,7 +63,7 @@ class BlockModel:
             require_range("the power-law exponent", self.power_law, 2.01, 10)
 
     def parts(self) -> list[tuple[str, int, slice]]:
-        """(table, part number, rows)"""
+        """List the files to write, as (table name, part number, rows)."""
         sizes = {
             "edges": (round(self.nodes * self.degree / 2), _PART_EDGES),
             "nodes": (self.nodes, _PART_VALUES // max(self.features, 8)),
@@ -69,17 +73,23 @@ class BlockModel:
         ]
 
     def write_part(self, table: str, part: int, rows: slice, location: Location) -> None:
+        """Generate one of the `parts`, and write it as Parquet."""
         random = generator(self.seed, table, part)
-        made = self._edges(rows.stop - rows.start, random) if table == "edges" else self._nodes(rows, random)
+        contents = self._edges(rows.stop - rows.start, random) if table == "edges" else self._nodes(rows, random)
         with location.create() as sink:
-            packed = {
+            encodings = {
                 name: "DELTA_BINARY_PACKED" for name in ("src", "dst") if table == "edges" and not self.string_ids
             }
-            options = {"use_dictionary": False, "column_encoding": packed} if packed else {"use_dictionary": ["label"]}
-            pq.write_table(made, sink, row_group_size=_PART_EDGES // 2, **options)
+            options = (
+                {"use_dictionary": False, "column_encoding": encodings} if encodings else {"use_dictionary": ["label"]}
+            )
+            pq.write_table(contents, sink, row_group_size=_PART_EDGES // 2, **options)
 
     def _ids(self, positions: np.ndarray) -> pa.Array:
-        """Position i has class i mod classes. Ids scramble the positions, so that order tells nothing of structure."""
+        """Return the ids of the nodes at these positions. The node at position i has class i mod `classes`.
+
+        The positions are permuted by a step near the golden ratio, so that the ids' order hides the structure.
+        """
         step = next(
             step for step in range(int(self.nodes * 0.618) | 1, 3 * self.nodes, 2) if math.gcd(step, self.nodes) == 1
         )
@@ -91,7 +101,7 @@ class BlockModel:
         return pa.Array.from_buffers(pa.binary(17), len(ids), [None, pa.py_buffer(spelled)]).cast(pa.string())
 
     def _members(self, classes: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """A member of each class: uniform, or with Chung–Lu weights rank^(−1/(exponent − 1))."""
+        """Draw a node from each given class: uniformly, or with Chung–Lu weights rank^(−1/(exponent − 1))."""
         sizes = (self.nodes - classes + self.classes - 1) // self.classes
         share = random.random(len(classes))
         if self.power_law:
@@ -101,14 +111,17 @@ class BlockModel:
     def _edges(self, count: int, random: np.random.Generator) -> pa.Table:
         classes = random.integers(self.classes, size=count)
         shift = (random.random(count) >= self.homophily) * random.integers(1, max(self.classes, 2), size=count)
-        others = (classes + shift) % self.classes
-        sources, targets = self._members(classes, random), self._members(others, random)
+        target_classes = (classes + shift) % self.classes
+        sources = self._members(classes, random)
+        targets = self._members(target_classes, random)
         if self.reach:
             steps = random.integers(1, self.reach // self.classes + 1, size=count)
-            targets = (sources // self.classes + steps) % (self.nodes // self.classes) * self.classes + others
-        while len(loops := np.flatnonzero(sources == targets)):
-            sources[loops] = self._members(classes[loops], random)
-            stuck = loops[sources[loops] == targets[loops]]  # one hub can hold nearly all of its class's weight
+            targets = (sources // self.classes + steps) % (self.nodes // self.classes) * self.classes + target_classes
+        while len(self_loops := np.flatnonzero(sources == targets)):
+            sources[self_loops] = self._members(classes[self_loops], random)
+            stuck = self_loops[
+                sources[self_loops] == targets[self_loops]
+            ]  # one hub can hold nearly all of its class's weight
             sources[stuck] = np.where(sources[stuck] < self.classes, sources[stuck] + self.classes, classes[stuck])
         return pa.table({"src": self._ids(sources), "dst": self._ids(targets)})
 

@@ -1,1 +1,1 @@
-"""Matrices with a row for each node, resident or in files, and the linear algebra on them."""
+"""Matrices with one row for each node, in memory or in files, and linear algebra on them for both CPU and GPU."""

@@ -1,6 +1,7 @@
-"""Arithmetic that is written once, for NumPy arrays on a CPU and for tensors on a GPU.
+"""Array operations that work both on NumPy arrays (on the CPU, or "host") and on torch tensors (on a GPU).
 
-A result stays where its inputs are. Only `on_host` and its kin wait for the GPU. On a CPU, torch is not imported.
+A result stays on the device of its inputs. Only the functions that copy to the host synchronise with the GPU. Torch is
+not imported for work on the CPU.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from graphops.graph import Rows, Table2D, blocks
 
 Array = Any  # a NumPy array, or a tensor on a GPU
 Key = TypeVar("Key")
-_CACHED_VALUES = 1 << 16
+_BLOCK_VALUES = 1 << 16  # values in a block whose temporaries should stay in the CPU cache; a judgement
 
 
 def is_on_host(values: Array) -> bool:
@@ -24,7 +25,7 @@ def device_of(values: Array) -> str:
 
 
 def namespace(values: Array) -> Any:
-    """`numpy` or `torch`. Callers keep to the functions and keywords that the two share."""
+    """Return the module for this array, `numpy` or `torch`. Callers use only what the two have in common."""
     return _namespace_on(device_of(values))
 
 
@@ -53,6 +54,7 @@ def cast(values: Array, dtype: str, *, copy: bool = False) -> Array:
 
 
 def on_device(values: Array, device: str) -> Array:
+    """Return the values as a NumPy array for "cpu", and otherwise as a tensor. A tensor stays on its own GPU."""
     if device == "cpu":
         return on_host(values)
     if not is_on_host(values):
@@ -63,7 +65,7 @@ def on_device(values: Array, device: str) -> Array:
 
 
 def beside(values: Array, other: Array) -> Array:
-    """`values`, on the device of `other`."""
+    """Move `values` to the device that `other` is on."""
     return on_device(values, device_of(other))
 
 
@@ -72,7 +74,7 @@ def on_host(values: Array) -> np.ndarray:
 
 
 def all_on_host(arrays: Iterable[Array]) -> list[np.ndarray]:
-    """With one wait for all of them."""
+    """Return the arrays as NumPy arrays, synchronising with the GPU once for all of them."""
     found = list(arrays)
     if all(map(is_on_host, found)):
         return found
@@ -82,7 +84,10 @@ def all_on_host(arrays: Iterable[Array]) -> list[np.ndarray]:
 
 
 def streamed_to_host(items: Iterable[tuple[Key, Array]]) -> Iterator[tuple[Key, np.ndarray]]:
-    """The GPU makes and sends each array while the caller works on the one before. None may be overwritten."""
+    """Copy a stream of (key, array) pairs to the host, overlapping each copy with the caller's work on the last.
+
+    The producer must not overwrite an array that it has yielded, since its copy may still be running.
+    """
     pending = None
     for key, values in items:
         if is_on_host(values):
@@ -90,15 +95,16 @@ def streamed_to_host(items: Iterable[tuple[Key, Array]]) -> Iterator[tuple[Key, 
             continue
         from graphops.matrix.devices import Download
 
-        before, pending = pending, (key, Download([values]))
-        if before:
-            yield before[0], before[1].finish()[0]
+        previous = pending
+        pending = key, Download([values])
+        if previous:
+            yield previous[0], previous[1].finish()[0]
     if pending:
         yield pending[0], pending[1].finish()[0]
 
 
 def index_for(values: Array, index: Rows) -> Any:
-    """A slice, positions or a mask, in the form that indexes `values` without a wait."""
+    """Convert a slice, positions or a boolean mask to a form that indexes `values` without synchronising the GPU."""
     if isinstance(index, slice) or is_on_host(values) or not is_on_host(index):
         return index
     return beside(np.flatnonzero(index) if index.dtype == bool else index, values)
@@ -110,21 +116,22 @@ def take_rows(values: Array, rows: Rows) -> Array:
 
 def take_columns(values: Array, columns: Rows) -> Array:
     if is_on_host(values) and isinstance(columns, np.ndarray) and columns.dtype != bool:
-        return values.take(columns, axis=1)  # indexing is five times slower, and turns the layout around
+        return values.take(columns, axis=1)  # fancy indexing is five times slower, and gives column-major order
     return values[:, index_for(values, columns)]
 
 
 def column_means(values: Array) -> Array:
-    """In float64."""
+    """Return the mean of each column, accumulated in float64."""
     return values.mean(axis=0, dtype=namespace(values).float64)
 
 
 def column_variances(values: Array) -> Array:
-    """In float64."""
+    """Return the population variance of each column, accumulated in float64."""
     if not is_on_host(values):
         return values.double().var(0, correction=0)
-    mean, squares = column_means(values), np.zeros(values.shape[1])
-    for rows in blocks(0, len(values), max(_CACHED_VALUES // max(values.shape[1], 1), 1)):
+    mean = column_means(values)
+    squares = np.zeros(values.shape[1])
+    for rows in blocks(0, len(values), max(_BLOCK_VALUES // max(values.shape[1], 1), 1)):
         centred = values[rows] - mean
         squares += np.einsum("ij,ij->j", centred, centred)
     return squares / len(values)
@@ -132,12 +139,13 @@ def column_variances(values: Array) -> Array:
 
 @runtime_checkable
 class DeviceTable(Protocol):
-    """A matrix whose rectangles need not pass through the host."""
+    """A matrix that can produce a block directly on a GPU, without building it on the host first."""
 
     def read_on(self, device: str, rows: slice, columns: slice) -> Array: ...
 
 
 def read_on(device: str, table: Table2D, rows: slice, columns: slice) -> Array:
+    """Read a block of a matrix onto a device, directly if the matrix supports that."""
     if device != "cpu" and isinstance(table, DeviceTable):
         return table.read_on(device, rows, columns)
     return on_device(table[rows, columns], device)

@@ -1,4 +1,4 @@
-"""Principal axes, in a form that has no arbitrary signs."""
+"""Principal component analysis, with a basis that is stable under small changes in the data."""
 
 from typing import Any
 
@@ -7,22 +7,27 @@ import numpy as np
 from graphops.hashing import generator
 from graphops.matrix.arrays import Array, beside, cast, column_means, namespace
 
-_EXACT_WIDTH = 1024
-_SPARE_AXES = 32
+# Up to this many columns the covariance matrix is decomposed exactly. Wider data uses randomised subspace iteration,
+# with the oversampling and the number of iterations below. All three values are judgements.
+_MAX_EXACT_WIDTH = 1024
+_OVERSAMPLING = 32
 _ITERATIONS = 4
 
 
 def principal_axes(rows: Any, count: int, seed: int) -> Array:
-    """Orthonormal columns that span the `count` strongest directions of dense or sparse rows about their mean.
+    """Return an orthonormal basis, shape (columns, count), of the top principal subspace of dense or sparse rows.
 
-    Eigenvectors flip and swap at the least change, so this is the basis of their span nearest to a fixed random one.
+    Eigenvectors can flip sign or swap places after a tiny change in the data. The result is therefore not the
+    eigenvectors themselves, but the basis of their span that is nearest to a random matrix fixed by `seed`.
     """
-    width, is_sparse = rows.shape[1], hasattr(rows, "toarray")
+    width = rows.shape[1]
+    is_sparse = hasattr(rows, "toarray")
     mean = np.asarray(rows.mean(axis=0, dtype=np.float64)).ravel() if is_sparse else column_means(rows)
-    linalg, reference = namespace(mean).linalg, generator(seed, "axes").standard_normal((width, count + _SPARE_AXES))
-    if mean.device != "cpu":  # half the bytes
+    linalg = namespace(mean).linalg
+    reference = generator(seed, "axes").standard_normal((width, count + _OVERSAMPLING))
+    if mean.device != "cpu":  # uploading float32 halves the transfer
         reference = cast(beside(reference.astype(np.float32), mean), "float64")
-    if width <= _EXACT_WIDTH:
+    if width <= _MAX_EXACT_WIDTH:
         centred = (rows.toarray() if is_sparse else rows) - mean
         axes = linalg.eigh(centred.T @ centred)[1][:, -count:]
     else:
@@ -39,5 +44,6 @@ def principal_axes(rows: Any, count: int, seed: int) -> Array:
 
 
 def nearest_rotation(matrix: Array) -> Array:
+    """Return the orthogonal matrix nearest to `matrix`, which solves the orthogonal Procrustes problem."""
     left, _, right = namespace(matrix).linalg.svd(matrix)
     return left @ right

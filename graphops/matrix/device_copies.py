@@ -1,4 +1,4 @@
-"""Stored arrays that a process keeps on its GPU, so that the next unit need not send them again."""
+"""A per-process GPU cache of stored arrays, so that the next unit need not upload them again."""
 
 from collections.abc import Callable, Hashable
 from typing import TypeVar
@@ -9,21 +9,24 @@ from graphops.runtime.remembered import Shelf
 
 T = TypeVar("T")
 
-_SHARE = 0.15  # of the GPU's memory
+_GPU_MEMORY_SHARE = 0.15  # the cache's share of the GPU's total memory; a judgement
 _copies = Shelf()
 
 
 def device_copy(device: str, key: Hashable, size: int, load: Callable[[], T]) -> T:
-    """Read-only. `key` names the content, of `size` bytes."""
+    """Return the cached GPU value for `key`, of `size` bytes, calling `load` on a miss. It must not be modified."""
     import torch
 
     return _copies.get(
-        (torch.device(device).index or 0, key), load, size, lambda: int(_SHARE * torch.cuda.mem_get_info(device)[1])
+        (torch.device(device).index or 0, key),
+        load,
+        size,
+        lambda: int(_GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[1]),
     )
 
 
 def stored_array(device: str, ref: BundleRef, name: str) -> Array:
-    """Read-only."""
+    """Return a bundle's array on a device, through the GPU cache. It must not be modified."""
     bundle = Bundle(ref)
     if device == "cpu" or ref.held:
         return on_device(bundle.array(name), device)
@@ -31,10 +34,11 @@ def stored_array(device: str, ref: BundleRef, name: str) -> Array:
 
 
 def stored_arrays(device: str, ref: BundleRef, prefix: str = "") -> dict[str, Array]:
+    """Return the `stored_array` of each name that starts with `prefix`, keyed by the rest of the name."""
     names = (name for name in Bundle(ref).index if name.startswith(prefix))
     return {name.removeprefix(prefix): stored_array(device, ref, name) for name in names}
 
 
 def add_array(writer: BundleWriter, name: str, values: Array) -> None:
-    """For `stored_array`. A bundle in memory leaves it on its device."""
+    """Add an array or a tensor to a bundle. A tensor stays on its GPU if the bundle is in memory."""
     writer.add(name, values if writer.is_in_memory else on_host(values))

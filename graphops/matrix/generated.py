@@ -1,4 +1,4 @@
-"""Matrices that are mostly zeros, made on the spot on any device."""
+"""Mostly zero matrices whose blocks are generated on demand, on any device."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from graphops.matrix.arrays import Array, on_device, read_on, zeros
 
 @dataclass(frozen=True)
 class Scattered:
-    """A few rows have one value each."""
+    """A matrix of zeros, except that row `rows[i]` has the value `values[i]` in column `columns[i]`."""
 
     shape: tuple[int, int]
     rows: np.ndarray  # ascending
@@ -24,22 +24,26 @@ class Scattered:
         left, right, _ = columns.indices(self.shape[1])
         if isinstance(rows, slice):
             top, bottom, _ = rows.indices(self.shape[0])
-            found = np.arange(*np.searchsorted(self.rows, [top, bottom]))
-            count, at = bottom - top, self.rows[found] - top
+            entries = np.arange(*np.searchsorted(self.rows, [top, bottom]))
+            count = bottom - top
+            block_rows = self.rows[entries] - top
         else:
-            count, at = len(rows), np.flatnonzero(np.isin(rows, self.rows))
-            found = np.searchsorted(self.rows, rows[at])
-        inside = (self.columns[found] >= left) & (self.columns[found] < right)
-        at, found, block = at[inside], found[inside], zeros((count, right - left), "float32", device)
-        block[on_device(at, device), on_device(self.columns[found] - left, device)] = on_device(
-            self.values[found], device
+            count = len(rows)
+            block_rows = np.flatnonzero(np.isin(rows, self.rows))
+            entries = np.searchsorted(self.rows, rows[block_rows])
+        inside = (self.columns[entries] >= left) & (self.columns[entries] < right)
+        block_rows = block_rows[inside]
+        entries = entries[inside]
+        block = zeros((count, right - left), "float32", device)
+        block[on_device(block_rows, device), on_device(self.columns[entries] - left, device)] = on_device(
+            self.values[entries], device
         )
         return block
 
 
 @dataclass(frozen=True)
 class Masked:
-    """Another matrix, with zeros in the rows that `is_kept` does not mark."""
+    """A view of `table` in which the rows where `is_kept` is False are zero."""
 
     table: Table2D
     is_kept: ByNode

@@ -1,4 +1,7 @@
-"""Between float16 and float32. NumPy takes several times as long as torch, which uses the processor's instruction."""
+"""Conversion between float16 and float32.
+
+Torch does the work, because it uses the CPU's conversion instruction and NumPy takes several times as long.
+"""
 
 import numpy as np
 
@@ -6,12 +9,14 @@ from graphops.matrix.arrays import Array, is_on_host
 
 
 def widened(values: np.ndarray) -> np.ndarray:
+    """Convert an array to float32."""
     import torch
 
     return torch.from_numpy(np.require(values, requirements="W")).float().numpy()
 
 
 def halved(values: Array) -> Array:
+    """Convert an array or a GPU tensor to float16."""
     import torch
 
     return torch.from_numpy(values).half().numpy() if is_on_host(values) else values.half()

@@ -1,4 +1,4 @@
-"""Where each matrix of a run lives, in its device's memory or in files, and freeing those that nothing will read."""
+"""Deciding whether each matrix of a run stays in device memory or goes to files, and freeing it after its last use."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -11,13 +11,14 @@ from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Unit, refs, release, run_units
 from graphops.runtime.workspace import Workspace
 
-LEAST_RESIDENT_BYTES = 128 << 20  # on a CPU, a smaller matrix is written in a moment, and can then be resumed
+# On a CPU, a smaller matrix always goes to files: writing it is quick, and lets a run resume. The size is a judgement.
+LEAST_RESIDENT_BYTES = 128 << 20
 
 
-Parts = tuple[BundleRef, ...]
+Parts = tuple[BundleRef, ...]  # the bundles that together hold one matrix
 
 
-class _Written(NamedTuple):
+class _LiveMatrix(NamedTuple):
     name: str
     place: Location
     size: int
@@ -25,40 +26,48 @@ class _Written(NamedTuple):
 
 
 class Residency:
-    """It lives on the driver. Where a matrix goes depends on the budget, and what it holds never does."""
+    """Tracks, on the driver, how much of the memory budget the live matrices use.
+
+    The budget decides only where a matrix is stored, and never changes its values.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._room = workspace.resident
-        self._live: dict[Parts, _Written] = {}
+        self._free_bytes = workspace.resident
+        self._live: dict[Parts, _LiveMatrix] = {}
         self._releases = Counter[str]()
 
     def fits(self, size: int) -> bool:
-        return size <= self._room
+        return size <= self._free_bytes
 
     def write(self, folder: Location, size: int, units_in: Callable[[Location], list[Unit[Any]]]) -> Plan[Parts]:
-        """Runs the units that write a matrix of `size` bytes. A folder that was released is not used again."""
+        """Run the units that write a matrix of `size` bytes, in memory if it fits and otherwise in `folder`.
+
+        `units_in(location)` returns the units that write the matrix to that location.
+        """
         is_resident = self.fits(size) and (size >= LEAST_RESIDENT_BYTES or self._workspace.device != "cpu")
         place = self._place(folder, IN_MEMORY if is_resident else folder.parent)
         units = units_in(place)
         if is_resident:
-            self._room -= size
+            self._free_bytes -= size
             units = [replace(unit, resident=unit.disk, disk=0) for unit in units]
         parts = refs((yield from run_units(units)))
-        self._live[parts] = _Written(folder.name, place, size, is_resident)
+        self._live[parts] = _LiveMatrix(folder.name, place, size, is_resident)
         return parts
 
     def write_in_steps(self, folder: Location, size: int, plan_in: Callable[[Location], Plan[Parts]]) -> Plan[Parts]:
-        """Always to files."""
+        """Run a plan of several steps that writes a matrix, which always goes to files."""
         place = self._place(folder, folder.parent)
         parts = yield from plan_in(place)
-        self._live[parts] = _Written(folder.name, place, size, is_resident=False)
+        self._live[parts] = _LiveMatrix(folder.name, place, size, is_resident=False)
         return parts
 
     def _place(self, folder: Location, parent: Location) -> Location:
+        """Return a new location if the matrix was released before, since the old receipts still count as finished."""
         return parent / (folder.name + "-again" * self._releases[folder.name])
 
     def release(self, matrices: Collection[Parts]) -> Plan[None]:
+        """Free the memory or the files of these matrices, unless the workspace keeps everything."""
         if self._workspace.keeps_all:
             return
         units = []
@@ -66,12 +75,13 @@ class Residency:
             if written := self._live.pop(parts, None):
                 memory = written.size if written.is_resident else 0
                 self._releases[written.name] += 1
-                self._room += memory
+                self._free_bytes += memory
                 units.append(release_unit(written.place / "released.json", parts, written.size - memory, memory))
         yield from run_units(units)
 
 
 def release_unit(receipt: Location, parts: Parts, disk: int, memory: int = 0) -> Unit[None]:
+    """Return a unit that frees the bundles. `disk` and `memory` are the bytes freed, for the plan's estimates."""
     return Unit(receipt, partial(_release, parts=parts), resident=-memory, disk=-disk)
 
 

@@ -1,32 +1,35 @@
-"""Lengths and scales of float32 rows."""
+"""Normalising and rescaling float32 rows, with checks for overflow."""
 
 import numpy as np
 
 from graphops.errors import overflow_error
 from graphops.matrix.arrays import Array, cast, is_on_host, namespace
 
-_SAFE_EXPONENT = 24  # a slab keeps its values below 2^80, so a smaller exponent is not worth a wait for the GPU
+# Propagation keeps stored values below 2^80, so with an exponent up to this they are far below float32's limit of
+# 2^128. The overflow check, which synchronises the GPU, is then skipped.
+_SAFE_EXPONENT = 24
 
 
 def unit_rows(values: Array) -> Array:
-    """Scales float32 rows to unit length, in place. A zero row stays zero."""
+    """Scale float32 rows to unit length, in place, and return them. A zero row stays zero."""
     if not is_on_host(values):
         norms = values.double().norm(dim=1, keepdim=True)
         return values.div_(norms + (norms == 0))
     with np.errstate(over="ignore", under="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->i", values, values))
-    extreme = np.flatnonzero(~((norms > 1e-15) & (norms < 1e15)))  # their squares leave float32's range
-    wide = values[extreme].astype(np.float64)
-    if not np.isfinite(wide).all():
+    extreme = np.flatnonzero(~((norms > 1e-15) & (norms < 1e15)))  # their squares may not fit in float32
+    precise = values[extreme].astype(np.float64)
+    if not np.isfinite(precise).all():
         raise overflow_error()
-    wide_norms = np.linalg.norm(wide, axis=1, keepdims=True)
-    values[extreme], norms[extreme] = wide / np.where(wide_norms > 0, wide_norms, 1), 1
+    precise_norms = np.linalg.norm(precise, axis=1, keepdims=True)
+    values[extreme] = precise / np.where(precise_norms > 0, precise_norms, 1)
+    norms[extreme] = 1
     values /= norms[:, None]
     return values
 
 
 def times_power_of_two(values: Array, exponent: int) -> Array:
-    """In place."""
+    """Multiply by 2^exponent in place, even where that factor itself does not fit in float32."""
     if not exponent:
         return values
     if not is_on_host(values):
@@ -42,6 +45,7 @@ def times_power_of_two(values: Array, exponent: int) -> Array:
 
 
 def true_values(rows: Array, exponent: int) -> Array:
+    """Return `rows` · 2^exponent without modifying `rows`, raising `InputError` on overflow."""
     rows = times_power_of_two(cast(rows, "float32", copy=True), exponent) if exponent else rows
     if (is_on_host(rows) or exponent > _SAFE_EXPONENT) and not namespace(rows).isfinite(rows).all():
         raise overflow_error()
@@ -49,7 +53,7 @@ def true_values(rows: Array, exponent: int) -> Array:
 
 
 def has_collapsed(rows: Array) -> Array:
-    """Whether nearly all rows differ from the first by little more than rounding."""
+    """Return whether 99.9% of the rows equal the first up to rounding, as after severe over-smoothing."""
     xp = namespace(rows)
     gaps = xp.amax(abs(rows - rows[0]), axis=1)
     return xp.quantile(gaps, 0.999) <= 2e-5 * abs(rows[0]).max()

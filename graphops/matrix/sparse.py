@@ -1,4 +1,4 @@
-"""A matrix with few entries, stored as CSR with one part for each range of rows."""
+"""Sparse matrices, stored as CSR with one bundle for each range of rows."""
 
 import functools
 from dataclasses import dataclass
@@ -12,15 +12,17 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 
 
 def add_sparse_rows(writer: BundleWriter, name: str, rows: Any) -> None:
+    """Add a SciPy CSR array to a bundle, as one part of the `SparseMatrix` called `name`."""
     for part in ("data", "indices", "indptr"):
         writer.add(f"{name}/{part}", getattr(rows, part))
 
 
 def dense_on(device: str, rows: Any) -> Array:
-    """Of a CSR array, only the entries cross to a GPU, unless it has many."""
+    """Return a CSR array as a dense one on `device`. If at most a quarter is non-zero, only that part is uploaded."""
     if device == "cpu" or 4 * rows.nnz > rows.shape[0] * rows.shape[1]:
         return on_device(rows.toarray(), device)
-    entries, dense = rows.tocoo(), zeros(rows.shape, "float32", device)
+    entries = rows.tocoo()
+    dense = zeros(rows.shape, "float32", device)
     at_rows, at_columns = on_device(np.array(entries.coords, np.int32), device)
     dense[at_rows, at_columns] = on_device(entries.data, device)
     return dense
@@ -28,19 +30,24 @@ def dense_on(device: str, rows: Any) -> Array:
 
 @dataclass(frozen=True)
 class SparseMatrix:
+    """A handle to a stored sparse matrix. Part i holds the rows from `part_rows[i]` up to `part_rows[i + 1]`."""
+
     name: str
     shape: tuple[int, int]
     parts: tuple[BundleRef, ...]
     part_rows: tuple[int, ...]
 
     def open(self, *, cache: bool = True) -> "SparseReader":
-        """A part is read whole for any of its rows, so it is worth a local copy."""
+        """Return a reader. It caches remote parts by default, because reading any row fetches its whole part."""
         return SparseReader(self, cache)
 
 
 class SparseReader:
+    """Reads rows of a `SparseMatrix`. Indexing it with `[rows, columns]` gives a dense array."""
+
     def __init__(self, matrix: SparseMatrix, cache: bool) -> None:
-        self.shape, self._matrix = matrix.shape, matrix
+        self.shape = matrix.shape
+        self._matrix = matrix
         self._bundle = functools.cache(lambda number: Bundle(matrix.parts[number], cache=cache))
 
     def __getitem__(self, index: tuple[Rows, slice]) -> np.ndarray:
@@ -48,16 +55,17 @@ class SparseReader:
         return self.rows(rows)[:, columns].toarray()
 
     def rows(self, rows: Rows) -> Any:
-        """As a CSR array."""
+        """Return the given rows, in the given order, as a CSR array."""
         from scipy import sparse
 
         wanted = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        order, borders = np.argsort(wanted), self._matrix.part_rows
-        cuts = np.searchsorted(wanted[order], borders)
-        found = [sparse.csr_array((0, self.shape[1]), dtype=np.float32)]
+        order = np.argsort(wanted)
+        boundaries = self._matrix.part_rows
+        cuts = np.searchsorted(wanted[order], boundaries)
+        pieces = [sparse.csr_array((0, self.shape[1]), dtype=np.float32)]
         for number in np.flatnonzero(np.diff(cuts)):
             stored = self._bundle(number).arrays(f"{self._matrix.name}/")
-            shape = borders[number + 1] - borders[number], self.shape[1]
+            shape = boundaries[number + 1] - boundaries[number], self.shape[1]
             part = sparse.csr_array((stored["data"], stored["indices"], stored["indptr"]), shape=shape)
-            found.append(part[wanted[order[cuts[number] : cuts[number + 1]]] - borders[number]])
-        return sparse.vstack(found, format="csr")[np.argsort(order)]
+            pieces.append(part[wanted[order[cuts[number] : cuts[number + 1]]] - boundaries[number]])
+        return sparse.vstack(pieces, format="csr")[np.argsort(order)]

@@ -1,6 +1,7 @@
-"""The matrix of node rows: tiles in bundles, which `Residency` puts in memory, on a GPU or in files.
+"""Dense matrices with one row for each node, stored as rectangular tiles in bundles.
 
-It is written by slabs or by rows, in float32 or float16, and read either way as float32, on any device.
+A matrix may be written by ranges of columns or by ranges of rows, in float32 or float16. Any rows and columns can then
+be read as float32, on any device. `Residency` decides whether the bundles are in memory or in files.
 """
 
 from bisect import bisect_left, bisect_right
@@ -27,12 +28,14 @@ from graphops.matrix.halves import widened
 from graphops.matrix.rows import times_power_of_two
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter, Tile
 
-TILE_COLUMNS = 64
-_COPIED_VALUES = 1 << 26  # a GPU keeps a copy of a smaller matrix; of a larger one it gets only what is read
+TILE_COLUMNS = 64  # the columns of the widest float32 slab on a CPU
+# A matrix with up to this many values is cached on the GPU tile by tile. Of a larger one, only the rows that are read
+# are uploaded. The limit is a judgement.
+_MAX_GPU_CACHED_VALUES = 1 << 26
 
 
 class Scaled(NamedTuple):
-    """The true values are `values` · 2^exponent. Whoever is given them may overwrite them."""
+    """An array with a separate scale: the true values are `values` · 2^exponent. The receiver may overwrite it."""
 
     values: Array
     exponent: int = 0
@@ -42,7 +45,7 @@ RowReader = Callable[[Rows], Scaled]
 
 
 class Corner(NamedTuple):
-    """Where a tile goes, and its power of two."""
+    """The position of a tile's top left value in the named matrix, and the power of two that scales the tile."""
 
     matrix: str
     row: int
@@ -51,7 +54,7 @@ class Corner(NamedTuple):
 
 
 def add_tiles(writer: BundleWriter, tiles: Iterable[tuple[Corner, Array]]) -> None:
-    """A bundle in memory leaves a GPU's tiles there, so those must not be overwritten."""
+    """Add tiles to a bundle. The caller must not overwrite GPU tiles: they are kept, or copied asynchronously."""
     for corner, values in tiles if writer.is_in_memory else streamed_to_host(tiles):
         tile = Tile(matrix=corner.matrix, row=corner.row, column=corner.column, exponent=corner.exponent)
         if not is_on_host(values):
@@ -60,7 +63,7 @@ def add_tiles(writer: BundleWriter, tiles: Iterable[tuple[Corner, Array]]) -> No
 
 
 def row_tiles(name: str, first_row: int, values: Array) -> Iterable[tuple[Corner, Array]]:
-    """Whole rows, cut so that a slab need not read the other columns."""
+    """Cut complete rows into tiles, so that a reader of some columns need not read the others."""
     for rows in blocks(0, len(values)):
         for columns in blocks(0, values.shape[1], TILE_COLUMNS if is_on_host(values) else 4 * TILE_COLUMNS):
             yield Corner(name, first_row + rows.start, columns.start), values[rows, columns]
@@ -72,16 +75,22 @@ def add_rows(writer: BundleWriter, name: str, first_row: int, values: np.ndarray
 
 @dataclass(frozen=True)
 class Matrix:
+    """A handle to a stored matrix, which is small enough to pass between processes."""
+
     name: str
     shape: tuple[int, int]
     parts: tuple[BundleRef, ...]
-    part_rows: tuple[int, ...] | None = None  # if parts hold whole rows: their borders, from which tiles count rows
+    # If each part holds complete rows, these are the row boundaries of the parts, and a tile's row is relative to its
+    # part.
+    part_rows: tuple[int, ...] | None = None
 
     def open(self, *, cache: bool = False, device: str = "cpu") -> "MatrixReader":
         return MatrixReader(self, cache, device)
 
 
-class _Placed(NamedTuple):
+class _StoredTile(NamedTuple):
+    """One stored tile, with its bounds in the whole matrix."""
+
     section: str
     top: int
     left: int
@@ -92,54 +101,69 @@ class _Placed(NamedTuple):
     ref: BundleRef
 
 
-class _Layout(NamedTuple):
-    tiles: list[_Placed]
-    bounds: np.ndarray  # tops, lefts, bottoms and rights
+class _TileIndex(NamedTuple):
+    tiles: list[_StoredTile]
+    bounds: np.ndarray  # shape (4, tiles): the tops, lefts, bottoms and rights, for a vectorised search
 
 
-def _lay_out(ref: BundleRef, matrix: str, first_row: int) -> _Layout:
+def _index_tiles(ref: BundleRef, matrix: str, first_row: int) -> _TileIndex:
+    """List the tiles of one matrix that are in one bundle."""
     tiles = []
     for name, section in Bundle(ref).index.items():
         if (tile := section.get("tile")) and tile["matrix"] == matrix:
-            top, left, (height, width) = first_row + tile["row"], tile["column"], section["shape"]
+            top = first_row + tile["row"]
+            left = tile["column"]
+            height, width = section["shape"]
             tiles.append(
-                _Placed(name, top, left, top + height, left + width, tile["exponent"], tile.get("device", "cpu"), ref)
+                _StoredTile(
+                    name, top, left, top + height, left + width, tile["exponent"], tile.get("device", "cpu"), ref
+                )
             )
-    return _Layout(tiles, np.array([(tile.top, tile.left, tile.bottom, tile.right) for tile in tiles]).reshape(-1, 4).T)
+    return _TileIndex(
+        tiles, np.array([(tile.top, tile.left, tile.bottom, tile.right) for tile in tiles]).reshape(-1, 4).T
+    )
 
 
-_stored_layout = lru_cache(maxsize=4096)(_lay_out)  # each shard's unit would otherwise go through every shard's tiles
+# Without this cache, each shard's unit would list the tiles of every shard again.
+_cached_tile_index = lru_cache(maxsize=4096)(_index_tiles)
 
 
-class _Wanted:
-    """The rows of one read."""
+class _RowSelection:
+    """The rows that one read asks for, as a slice or as positions in any order."""
 
     def __init__(self, rows: Rows, height: int) -> None:
-        self._rows, self._found = rows, dict[tuple[int, int], tuple[Array, Array] | None]()
+        self._rows = rows
+        self._by_tile_rows = dict[tuple[int, int], tuple[Array, Array] | None]()
         if isinstance(rows, slice):
             self.top, self.bottom, _ = rows.indices(height)
             self.count = self.bottom - self.top
         else:
-            self.top, self.bottom, self.count = rows.min(initial=height), rows.max(initial=-1) + 1, len(rows)
+            self.top = rows.min(initial=height)
+            self.bottom = rows.max(initial=-1) + 1
+            self.count = len(rows)
 
     def within(self, top: int, bottom: int, device: str) -> tuple[Array, Array] | None:
-        """Where those of a tile lie, in the result and in the tile. Tiles side by side share the answer."""
+        """Return the indices, in the result and in the tile, of the requested rows between `top` and `bottom`.
+
+        None means that there are none. The answer is cached, since tiles of other columns have the same rows.
+        """
         if isinstance(self._rows, slice):
-            first, stop = max(self.top, top), min(self.bottom, bottom)
+            first = max(self.top, top)
+            stop = min(self.bottom, bottom)
             return slice(first - self.top, stop - self.top), slice(first - top, stop - top)
-        if (top, bottom) not in self._found:
-            self._found[top, bottom] = self._pick(self._rows, top, bottom, device)
-        return self._found[top, bottom]
+        if (top, bottom) not in self._by_tile_rows:
+            self._by_tile_rows[top, bottom] = self._pick(self._rows, top, bottom, device)
+        return self._by_tile_rows[top, bottom]
 
     def _pick(self, rows: np.ndarray, top: int, bottom: int, device: str) -> tuple[Array, Array] | None:
         if top <= self.top and self.bottom <= bottom:
             return slice(None), on_device((rows - top).astype(np.int32), device)
         order, ascending = self._sorted
-        some = slice(*np.searchsorted(ascending, [top, bottom]))
-        if some.start == some.stop:
+        inside = slice(*np.searchsorted(ascending, [top, bottom]))
+        if inside.start == inside.stop:
             return None
-        here, there = on_device(np.stack([order[some], ascending[some] - top]), device)
-        return here, there
+        in_result, in_tile = on_device(np.stack([order[inside], ascending[inside] - top]), device)
+        return in_result, in_tile
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
@@ -149,10 +173,15 @@ class _Wanted:
 
 
 class MatrixReader:
+    """Reads any rows and a range of columns of a `Matrix` as float32, by indexing with `[rows, columns]`."""
+
     def __init__(self, matrix: Matrix, cache: bool, device: str) -> None:
-        self.shape, self._name, self._matrix, self._cache = matrix.shape, matrix.name, matrix, cache
+        self.shape = matrix.shape
+        self._name = matrix.name
+        self._matrix = matrix
+        self._cache = cache
         self._device = device
-        self._opened: dict[int, tuple[Bundle, _Layout]] = {}
+        self._opened: dict[int, tuple[Bundle, _TileIndex]] = {}
 
     def __getitem__(self, index: tuple[Rows, slice]) -> Array:
         return self.read_on(self._device, *index)
@@ -164,32 +193,39 @@ class MatrixReader:
         return self[rows, slice(None)]
 
     def scaled(self, rows: Rows = slice(None), columns: slice = slice(None)) -> Scaled:
+        """Read a block without applying its power of two, for values that might overflow float32."""
         return self._read(self._device, rows, columns)
 
     def _read(self, device: str, rows: Rows, columns: slice) -> Scaled:
+        """Assemble a block from the tiles that overlap it, rescaling them all to the largest of their exponents."""
         left, right, _ = columns.indices(self.shape[1])
-        wanted = _Wanted(rows, self.shape[0])
+        wanted = _RowSelection(rows, self.shape[0])
         tiles = self._overlapping(wanted.top, wanted.bottom, left, right)
         exponent = max((tile.exponent for _, tile in tiles), default=0)
-        home = self._gathered_on(device, tiles[0][1]) if tiles else device
-        values, filled = empty((wanted.count, right - left), "float32", home), 0
+        assembly_device = self._assembly_device(device, tiles[0][1]) if tiles else device
+        values = empty((wanted.count, right - left), "float32", assembly_device)
+        filled = 0
         for bundle, tile in tiles:
-            if not (shared := wanted.within(tile.top, tile.bottom, home)):
+            if not (overlap := wanted.within(tile.top, tile.bottom, assembly_device)):
                 continue
-            (here, there), first, stop = shared, max(left, tile.left), min(right, tile.right)
-            # A window's neighbours are read next, and an object store should serve their tile once.
-            is_window = isinstance(rows, slice) and (
+            in_result, in_tile = overlap
+            first = max(left, tile.left)
+            stop = min(right, tile.right)
+            # If a slice covers only part of a tile, the rest is likely to be read next, so a remote tile is cached.
+            is_partial = isinstance(rows, slice) and (
                 wanted.top > tile.top or wanted.bottom < tile.bottom or left > tile.left or right < tile.right
             )
-            if home == tile.device:
-                stored = bundle.array(tile.section, cache=is_window)
+            if assembly_device == tile.device:
+                stored = bundle.array(tile.section, cache=is_partial)
             else:
-                stored = stored_array(home, tile.ref, tile.section)
-            piece = stored[there, first - tile.left : stop - tile.left]
+                stored = stored_array(assembly_device, tile.ref, tile.section)
+            piece = stored[in_tile, first - tile.left : stop - tile.left]
             piece = widened(piece) if is_on_host(piece) and piece.dtype == np.float16 else piece
             if shift := tile.exponent - exponent:
                 piece = times_power_of_two(cast(piece, "float32", copy=True), shift)
-            values[here, first - left : stop - left] = piece if isinstance(here, slice) else cast(piece, "float32")
+            values[in_result, first - left : stop - left] = (
+                piece if isinstance(in_result, slice) else cast(piece, "float32")
+            )
             filled += len(piece) * (stop - first)
         if filled != wanted.count * (right - left):
             raise RunError(
@@ -198,23 +234,29 @@ class MatrixReader:
             )
         return Scaled(on_device(values, device), exponent)
 
-    def _gathered_on(self, device: str, tile: _Placed) -> str:
-        is_copied = tile.device == "cpu" and not tile.ref.held and self.shape[0] * self.shape[1] <= _COPIED_VALUES
+    def _assembly_device(self, device: str, tile: _StoredTile) -> str:
+        """Choose where to assemble a block: on `device` if the tiles can be cached there, else where they are."""
+        is_copied = (
+            tile.device == "cpu" and not tile.ref.held and self.shape[0] * self.shape[1] <= _MAX_GPU_CACHED_VALUES
+        )
         return device if is_copied else tile.device
 
-    def _overlapping(self, top: int, bottom: int, left: int, right: int) -> list[tuple[Bundle, _Placed]]:
-        borders, numbers = self._matrix.part_rows, range(len(self._matrix.parts))
-        if borders:
-            numbers = numbers[bisect_right(borders, top) - 1 : bisect_left(borders, bottom)]
+    def _overlapping(self, top: int, bottom: int, left: int, right: int) -> list[tuple[Bundle, _StoredTile]]:
+        boundaries = self._matrix.part_rows
+        numbers = range(len(self._matrix.parts))
+        if boundaries:
+            numbers = numbers[bisect_right(boundaries, top) - 1 : bisect_left(boundaries, bottom)]
         found = []
         for bundle, (tiles, (tops, lefts, bottoms, rights)) in map(self._part, numbers):
             hits = np.flatnonzero((tops < bottom) & (top < bottoms) & (lefts < right) & (left < rights))
             found += [(bundle, tiles[hit]) for hit in hits]
         return found
 
-    def _part(self, number: int) -> tuple[Bundle, _Layout]:
+    def _part(self, number: int) -> tuple[Bundle, _TileIndex]:
         if number not in self._opened:
-            ref, borders = self._matrix.parts[number], self._matrix.part_rows
-            layout = (_lay_out if ref.held else _stored_layout)(ref, self._name, borders[number] if borders else 0)
+            ref = self._matrix.parts[number]
+            boundaries = self._matrix.part_rows
+            index_tiles = _index_tiles if ref.held else _cached_tile_index
+            layout = index_tiles(ref, self._name, boundaries[number] if boundaries else 0)
             self._opened[number] = Bundle(ref, cache=self._cache), layout
         return self._opened[number]

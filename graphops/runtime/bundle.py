@@ -1,4 +1,9 @@
-"""Bundles: files of named sections, each with a checksum, so that a reader verifies just what it reads."""
+"""The file format in which units store their results.
+
+A bundle is a sequence of named sections, each a NumPy array or an Arrow table, followed by a JSON index. Every section
+has its own checksum, so a reader verifies only what it reads. A bundle may also hold *cells*: numbered byte strings
+with a compact offset table, for data that is cut into thousands of small parts.
+"""
 
 import contextlib
 import json
@@ -17,9 +22,11 @@ from graphops.errors import GraphopsError
 from graphops.io.location import IN_MEMORY, Location
 from graphops.runtime.local_copies import local_copies
 
-_ALIGNMENT = 64
-_CACHED_BYTES = 1 << 19  # a chunk that is still in the cache is hashed five times as fast
-_CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
+_ALIGNMENT = 64  # sections start on a cache line, so that memory-mapped arrays are aligned
+# Local files are read and hashed in chunks of this size, because a chunk that is still in the CPU cache is hashed five
+# times as fast.
+_HASH_CHUNK_BYTES = 1 << 19
+_CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])  # one row of the cells' offset table
 
 
 class CorruptUnit(GraphopsError):
@@ -34,17 +41,19 @@ class CorruptUnit(GraphopsError):
 
 
 class Tile(TypedDict):
-    """Where a section lies in a matrix. The true values are the stored ones · 2^exponent."""
+    """The position of a section within a matrix. The true values are the stored ones · 2^exponent."""
 
     matrix: str
     row: int
     column: int
     exponent: int
-    device: NotRequired[str]  # of a tile in a GPU's memory
+    device: NotRequired[str]  # set only for a tile that stays in GPU memory
 
 
 class Section(TypedDict):
-    at: int
+    """One entry of a bundle's index. Arrays have a `dtype` and a `shape`, and tables have neither."""
+
+    at: int  # the byte offset in the file
     size: int
     checksum: str
     dtype: NotRequired[str]
@@ -54,11 +63,14 @@ class Section(TypedDict):
 
 @dataclass(frozen=True)
 class BundleRef:
+    """A small handle to a finished bundle, which is passed between processes in place of the data."""
+
     receipt: Location
-    name: str = ""
+    name: str = ""  # of the data file, which is in the same folder as the receipt
     size: int = 0
-    index_at: int = 0
+    index_at: int = 0  # the byte offset of the index
     checksum: str = ""  # of the index
+    # The index and the values of a bundle that is kept in memory and has no file.
     held: tuple[dict[str, Section], Mapping[str, Any]] | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -67,7 +79,11 @@ class BundleRef:
 
 
 class BundleWriter:
-    """Writes under a name that is unique to the attempt. A bundle whose receipt is `IN_MEMORY` holds its values."""
+    """Writes the sections of one bundle.
+
+    The file name is unique to the attempt, so a retry cannot collide with an earlier attempt that is still running. If
+    the receipt's location is under `IN_MEMORY`, the values are kept in memory and no file is written.
+    """
 
     def __init__(self, receipt: Location) -> None:
         self._receipt = receipt
@@ -76,14 +92,17 @@ class BundleWriter:
         self._sink: pa.NativeFile | None = None
         self._size = 0
         self._index: dict[str, Section] = {}
-        self._held: dict[str, Any] | None = {} if receipt.root == IN_MEMORY.root else None
+        self._in_memory: dict[str, Any] | None = {} if receipt.root == IN_MEMORY.root else None
 
     @property
     def is_in_memory(self) -> bool:
-        return self._held is not None
+        return self._in_memory is not None
 
     def add(self, name: str, value: np.ndarray | pa.Table, tile: Tile | None = None, *, lasting: bool = False) -> None:
-        """A `lasting` value is never overwritten, so a bundle in memory need not copy it. It may also hold tensors."""
+        """Add an array or a table as a named section. A bundle in memory also accepts tensors.
+
+        Pass `lasting=True` if the caller will never modify the value, so that a bundle in memory need not copy it.
+        """
         section = self._index[name] = Section(at=0, size=0, checksum="")
         if tile:
             section["tile"] = tile
@@ -91,8 +110,8 @@ class BundleWriter:
             section["dtype"] = value.dtype.str
         if not isinstance(value, pa.Table):
             section["shape"] = tuple(value.shape)
-        if self._held is not None:
-            self._held[name] = value.copy() if isinstance(value, np.ndarray) and not lasting else value
+        if self._in_memory is not None:
+            self._in_memory[name] = value.copy() if isinstance(value, np.ndarray) and not lasting else value
             return
         data = as_buffer(value)
         self._append(bytes(-self._size % _ALIGNMENT))
@@ -100,10 +119,10 @@ class BundleWriter:
         self._append(data)
 
     def add_cells(self, cells: Iterable[bytes | pa.Buffer]) -> int:
-        """Numbered sections, of which any run can be read without the index. Returns where their table lies."""
-        if self._held is not None:
-            at = len(self._held)
-            self._held[f"cells@{at}"] = list(cells)
+        """Add numbered cells, and return the offset of their table, which `Bundle.cells` needs to read them."""
+        if self._in_memory is not None:
+            at = len(self._in_memory)
+            self._in_memory[f"cells@{at}"] = list(cells)
             return at
         entries = []
         for number, cell in enumerate(cells):
@@ -114,8 +133,9 @@ class BundleWriter:
         return at
 
     def close(self) -> BundleRef:
-        if self._held is not None:
-            return BundleRef(self._receipt, held=(self._index, self._held))
+        """Write the index, and return the handle with which the bundle is read."""
+        if self._in_memory is not None:
+            return BundleRef(self._receipt, held=(self._index, self._in_memory))
         index = json.dumps(self._index).encode()
         index_at = self._size
         if self._sink is not None:
@@ -124,15 +144,17 @@ class BundleWriter:
         return BundleRef(self._receipt, self._location.name, self._size, index_at, xxhash.xxh3_64_hexdigest(index))
 
     def discard(self) -> None:
-        """Drops what was added. The writer can start again."""
+        """Delete everything that was added, leaving the writer ready to start again."""
         if self._sink is not None:
             with contextlib.suppress(OSError):
                 self._sink.close()
             with contextlib.suppress(OSError):
                 self._location.delete()
-        self._sink, self._size, self._index = None, 0, {}
-        if self._held:
-            self._held.clear()
+        self._sink = None
+        self._size = 0
+        self._index = {}
+        if self._in_memory:
+            self._in_memory.clear()
 
     def _append(self, data: bytes | pa.Buffer) -> None:
         if self._sink is None:
@@ -142,6 +164,7 @@ class BundleWriter:
 
 
 def as_buffer(value: np.ndarray | pa.Table) -> pa.Buffer:
+    """Return an array's raw bytes, or a table serialised as an Arrow IPC stream."""
     if isinstance(value, np.ndarray):
         return pa.py_buffer(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
     buffer = pa.BufferOutputStream()
@@ -152,17 +175,17 @@ def as_buffer(value: np.ndarray | pa.Table) -> pa.Buffer:
 
 @lru_cache(maxsize=1024)
 def _remote_file(ref: BundleRef) -> pa.NativeFile:
-    """Opening costs a request. A bundle's name is never used again, so its handle stays good."""
+    """Open a remote bundle. The handle is cached, since opening costs a request and bundles never change."""
     return ref.location.open()
 
 
 def _read(ref: BundleRef, at: int, size: int) -> pa.Buffer:
-    """A local file stays mapped for as long as the buffer lives, but holds no file descriptor."""
+    """Read a byte range. A local file stays memory-mapped while the buffer lives, but holds no file descriptor."""
     with _opened(ref, pa.memory_map) as file:
-        return _part_of(file, ref, at, size)
+        return _read_range(file, ref, at, size)
 
 
-def _part_of(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buffer:
+def _read_range(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buffer:
     if not 0 <= size <= ref.size - at:
         raise CorruptUnit(ref.receipt)
     return file.get_stream(at, size).read_buffer(size) if size else pa.py_buffer(b"")
@@ -170,6 +193,7 @@ def _part_of(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buff
 
 @contextlib.contextmanager
 def _opened(ref: BundleRef, open_local: Callable[[str], pa.NativeFile]) -> Iterator[pa.NativeFile]:
+    """Open a bundle's file, raising `CorruptUnit` if it is missing or has the wrong size."""
     location = ref.location
     try:
         with open_local(location.path) if location.is_local else contextlib.nullcontext(_remote_file(ref)) as file:
@@ -179,7 +203,7 @@ def _opened(ref: BundleRef, open_local: Callable[[str], pa.NativeFile]) -> Itera
     except FileNotFoundError:
         raise CorruptUnit(ref.receipt) from None
     except OSError:
-        if ref.location.info().size != ref.size:  # it was lost or cut short since it was opened
+        if ref.location.info().size != ref.size:  # the file was deleted or truncated after it was opened
             raise CorruptUnit(ref.receipt) from None
         raise
 
@@ -196,10 +220,15 @@ def _index(ref: BundleRef) -> dict[str, Section]:
 
 
 class Bundle:
-    """Reads sections. Local ones are memory-mapped; with `cache`, remote ones are too."""
+    """Reads and verifies the sections of a bundle.
+
+    Local files are memory-mapped. With `cache=True`, remote sections are copied to local disk once and mapped from
+    there. Missing or damaged data raises `CorruptUnit`.
+    """
 
     def __init__(self, ref: BundleRef, *, cache: bool = False) -> None:
-        self._ref, self._cache = ref, cache
+        self._ref = ref
+        self._cache = cache
         self._verified: set[int] = set()
 
     @cached_property
@@ -210,17 +239,20 @@ class Bundle:
         return _index(ref) if ref.size else {}
 
     def array(self, name: str, *, cache: bool = False) -> np.ndarray:
-        """Read-only."""
+        """Return a section as an array, which the caller must not modify."""
         if self._ref.held:
             return self._ref.held[1][name]
         entry = self.index[name]
         return np.frombuffer(self._section(entry, cache=cache), entry["dtype"]).reshape(entry["shape"])
 
     def read_into(self, name: str, values: np.ndarray) -> None:
-        """Of a bundle in a file."""
-        ref, entry, data = self._ref, self.index[name], values.reshape(-1).view(np.uint8)
+        """Copy a section into the contiguous array `values`. The bundle must be in a file, not in memory."""
+        ref = self._ref
+        entry = self.index[name]
+        data = values.reshape(-1).view(np.uint8)
         assert len(data) == entry["size"]
-        checksum, step = xxhash.xxh3_64(), _CACHED_BYTES if ref.location.is_local else len(data)
+        checksum = xxhash.xxh3_64()
+        step = _HASH_CHUNK_BYTES if ref.location.is_local else len(data)
         with _opened(ref, pa.OSFile) as file:
             stream = file.get_stream(entry["at"], len(data))
             for first in range(0, len(data), step):
@@ -230,12 +262,13 @@ class Bundle:
             raise CorruptUnit(ref.receipt)
 
     def read_ahead(self) -> None:
-        """Has the system fetch a local file while other work goes on, should it have left the page cache."""
+        """Ask the operating system to load a local bundle into the page cache in the background."""
         if not self._ref.held and self._ref.location.is_local and hasattr(os, "posix_fadvise"):
             with contextlib.suppress(OSError), open(self._ref.location.path, "rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
+        """Return the arrays whose names start with `prefix`, keyed by the rest of the name."""
         return {name.removeprefix(prefix): self.array(name) for name in self.index if name.startswith(prefix)}
 
     def optional(self, name: str) -> np.ndarray | None:
@@ -247,14 +280,17 @@ class Bundle:
         return pa.ipc.open_stream(self._section(self.index[name], cache=False)).read_all()
 
     def cells(self, at: int, wanted: slice) -> list[pa.Buffer]:
-        """Some of those whose table lies `at`, in two reads."""
-        ref, entry_bytes = self._ref, _CELL_ENTRY.itemsize
+        """Read a consecutive range of cells, in two reads. `at` is the offset that `add_cells` returned."""
+        ref = self._ref
+        entry_bytes = _CELL_ENTRY.itemsize
         if ref.held:
             return ref.held[1][f"cells@{at}"][wanted]
-        with _opened(ref, pa.OSFile) as file:  # a mapping would read far more than a small cell
-            table = _part_of(file, ref, at + wanted.start * entry_bytes, (wanted.stop - wanted.start) * entry_bytes)
+        with _opened(ref, pa.OSFile) as file:  # memory-mapping would read far more than one small cell
+            table = _read_range(file, ref, at + wanted.start * entry_bytes, (wanted.stop - wanted.start) * entry_bytes)
             entries = np.frombuffer(table, _CELL_ENTRY).tolist()
-            data, cells, start = _part_of(file, ref, entries[0][0], sum(size for _, size, _ in entries)), [], 0
+            data = _read_range(file, ref, entries[0][0], sum(size for _, size, _ in entries))
+            cells = []
+            start = 0
         for number, (_, size, checksum) in enumerate(entries, wanted.start):
             cells.append(data.slice(start, size))
             start += size
@@ -263,7 +299,8 @@ class Bundle:
         return cells
 
     def _section(self, entry: Section, *, cache: bool) -> pa.Buffer:
-        ref, at = self._ref, entry["at"]
+        ref = self._ref
+        at = entry["at"]
 
         def fetch() -> pa.Buffer:
             return _verified(ref, _read(ref, at, entry["size"]), entry["checksum"])

@@ -10,14 +10,14 @@ T = TypeVar("T")
 
 
 def write_checked(location: Location, content: T) -> T:
-    """Returns the content as a later read gives it."""
+    """Write JSON with a checksum, and return the content as a later read gives it: tuples become lists, say."""
     content = json.loads(json.dumps(content, allow_nan=False))
     location.write(json.dumps({"content": content, "checksum": digest(content)}).encode())
     return content
 
 
 def read_checked(location: Location) -> Any:
-    """None if the file is missing or damaged."""
+    """Return the content of a file from `write_checked`, or None if the file is missing or damaged."""
     try:
         stored = json.loads(location.read() or b"")
         return stored["content"] if stored["checksum"] == digest(stored["content"]) else None

@@ -1,4 +1,7 @@
-"""Remote sections mapped from unlinked temporary files, which vanish with the process however it ends."""
+"""A disk cache of remote bundle sections.
+
+Each copy is a memory-mapped temporary file that is already unlinked, so it disappears however the process ends.
+"""
 
 import random
 import tempfile
@@ -7,17 +10,18 @@ from collections.abc import Callable, Hashable
 
 import pyarrow as pa
 
-_MOST_COPIES = 30_000  # Linux allows a process 65,530 mappings
+_MAX_COPIES = 30_000  # under half of the 65,530 memory mappings that Linux allows a process by default
 
 
 class _LocalCopies:
     def __init__(self) -> None:
-        self.limit = 8 << 30
+        self.limit = 8 << 30  # in bytes; the executor replaces it with resources.cache
         self.held: dict[Hashable, pa.Buffer] = {}
         self._size = 0
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, fetch: Callable[[], pa.Buffer]) -> pa.Buffer:
+        """Return the cached copy for `key`, calling `fetch` on a miss. Data over the limit is returned uncached."""
         if (copy := self.held.get(key)) is not None:
             return copy
         data = fetch()
@@ -36,10 +40,9 @@ class _LocalCopies:
         return copy
 
     def _make_room(self, size: int) -> None:
-        while self._size + size > self.limit or len(self.held) >= _MOST_COPIES:
-            self._size -= len(
-                self.held.pop(random.choice(list(self.held)))
-            )  # layers sweep in a cycle, which defeats LRU
+        """Evict random copies until `size` more bytes fit. Layers read shards in a cycle, so LRU would always miss."""
+        while self._size + size > self.limit or len(self.held) >= _MAX_COPIES:
+            self._size -= len(self.held.pop(random.choice(list(self.held))))
 
 
 local_copies = _LocalCopies()

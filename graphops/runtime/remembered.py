@@ -1,4 +1,4 @@
-"""Values that are loaded once by each process rather than once by each unit."""
+"""Per-process caches, so that a value is loaded once by each worker rather than once by each unit."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -8,19 +8,23 @@ import numpy as np
 
 T = TypeVar("T")
 
-_MOST_ARRAYS = 3
-_shelves: list["Shelf"] = []
+_MAX_ARRAYS = 3  # a judgement: each has a value for every node, so only a few are kept
+_caches: list["Shelf"] = []
 
 
 class Shelf:
-    """It drops what was used longest ago."""
+    """A thread-safe LRU cache, which `forget` empties."""
 
     def __init__(self) -> None:
         self._values: dict[Hashable, tuple[Any, int]] = {}
         self._lock = threading.RLock()
-        _shelves.append(self)
+        _caches.append(self)
 
     def get(self, key: Hashable, load: Callable[[], T], size: int, capacity: Callable[[], int]) -> T:
+        """Return the cached value for `key`, calling `load` on a miss.
+
+        `size` and `capacity()` are in any one unit, such as bytes. A value larger than the capacity is not kept.
+        """
         with self._lock:
             if key in self._values:
                 self._values[key] = self._values.pop(key)
@@ -42,12 +46,13 @@ _arrays = Shelf()
 
 
 def remembered(key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
-    """A read-only array that takes a pass over all nodes to make."""
-    values = _arrays.get(key, load, 1, lambda: _MOST_ARRAYS)
+    """Cache an array that takes a pass over all nodes to build, and return it read-only."""
+    values = _arrays.get(key, load, 1, lambda: _MAX_ARRAYS)
     values.flags.writeable = False
     return values
 
 
 def forget() -> None:
-    for shelf in _shelves:
+    """Empty every `Shelf` in this process."""
+    for shelf in _caches:
         shelf.clear()

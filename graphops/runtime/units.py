@@ -1,7 +1,7 @@
-"""Units of work, their receipts, and the plans that order them.
+"""Units of work, the receipts that record their completion, and the plans that order them.
 
-A unit writes one bundle and then a receipt. A file proves nothing without its receipt, since an object store can
-publish half of one.
+A unit writes one bundle and then a receipt. Only the receipt marks the unit as finished, since an object store can
+publish a partly written file.
 """
 
 import math
@@ -14,8 +14,10 @@ from graphops.io.location import IN_MEMORY, Location
 from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.checked import read_checked, write_checked
 
-PROCESS_BYTES = 400 << 20  # Python, Ray, Arrow and torch, with one shard and one block of rows in hand
-USUAL_HOLDINGS = 200 << 20  # a piece of a table, or a shard of edges
+# Allowances for memory estimates. `benchmarks.memory` compares the estimates with measured peaks. The first covers
+# Python, Ray, Arrow and torch, with one shard and one block of rows loaded.
+PROCESS_BYTES = 400 << 20
+USUAL_HOLDINGS = 200 << 20  # the default working set of a unit: a piece of a table, or a shard of edges
 TASK_BYTES = PROCESS_BYTES + USUAL_HOLDINGS
 
 T = TypeVar("T")
@@ -28,13 +30,15 @@ def format_bytes(count: float) -> str:
 
 @dataclass(frozen=True)
 class Receipt(Generic[Info]):
+    """The record of a finished unit: the summary that its function returned, its bundle, and its `Unit.covers`."""
+
     info: Info
     ref: BundleRef
     covers: str = ""
 
     @staticmethod
     def load(location: Location) -> "Receipt[Any] | None":
-        """The receipt of a finished unit whose bundle is still in place."""
+        """Read a receipt. Return None if it is missing or damaged, or if its bundle is lost and was not released."""
         if location.root == IN_MEMORY.root or (stored := read_checked(location)) is None:
             return None
         ref = BundleRef(location, *stored["bundle"])
@@ -44,7 +48,7 @@ class Receipt(Generic[Info]):
 
 
 def release(ref: BundleRef) -> None:
-    """Frees a bundle that nothing will read. Its unit stays finished, so a resumed run does not make it again."""
+    """Free a bundle that nothing will read again. Its unit stays finished, so a resumed run does not redo it."""
     if ref.held:
         ref.held[1].clear()  # type: ignore[attr-defined]
     elif stored := read_checked(ref.receipt):
@@ -53,7 +57,10 @@ def release(ref: BundleRef) -> None:
 
 
 def forget_unit(receipt: Location) -> None:
-    """Makes a unit unfinished. If its bundle was released, so were those beside it, which are then needed too."""
+    """Mark a unit as unfinished, so that it runs again.
+
+    If its bundle was released, so were the others in its folder. They will be needed too, so the whole folder goes.
+    """
     if (read_checked(receipt) or {}).get("released"):
         receipt.parent.delete_tree()
     else:
@@ -62,24 +69,27 @@ def forget_unit(receipt: Location) -> None:
 
 @dataclass(frozen=True)
 class Unit(Generic[Info]):
-    """`function(writer, *arguments)` adds sections and returns a small JSON summary. It is safe to run twice."""
+    """An idempotent task, with the resources that it needs.
+
+    Running it calls `function(writer, *arguments)`, which adds sections to a bundle and returns a small JSON summary.
+    """
 
     receipt: Location
     function: Callable[..., Info]
     arguments: tuple[Any, ...] = ()
-    on_actor: bool = False
-    holds: int = USUAL_HOLDINGS  # the most bytes of arrays that it has at once
-    advice: str = ""  # on lowering that
-    disk: int = 0  # in scratch; negative if it frees some
-    output: int = 0
-    resident: int = 0  # memory that its result keeps until it is released; negative if it releases some
-    covers: str = ""  # its rows or columns, where its name gives only a position
-    expected: Info | None = None  # stands in for the summary when a plan is rehearsed
-    intact: Callable[[Info], bool] | None = None  # checks what the unit wrote outside its bundle
+    on_actor: bool = False  # whether it runs on an actor: a long-lived worker that has torch loaded, and any GPU
+    holds: int = USUAL_HOLDINGS  # the peak bytes of its arrays
+    advice: str = ""  # how the user can lower `holds`, for the error message
+    disk: int = 0  # the bytes that it writes to scratch; negative if it frees some
+    output: int = 0  # the bytes that it writes to the job's output
+    resident: int = 0  # the bytes of memory that its result keeps until it is released; negative if it frees some
+    covers: str = ""  # the rows or columns that it computes; a receipt that covers anything else is not reused
+    expected: Info | None = None  # a placeholder for the summary in a dry run, such as `graphops plan`
+    intact: Callable[[Info], bool] | None = None  # given the summary, checks what the unit wrote outside its bundle
 
     @property
     def memory(self) -> int:
-        """The peak of the process that runs it."""
+        """The estimated peak memory, in bytes, of the process that runs the unit."""
         return PROCESS_BYTES + self.holds
 
     @property
@@ -87,12 +97,14 @@ class Unit(Generic[Info]):
         return f"{self.receipt.parent.name}/{self.receipt.name.removesuffix('.json')}"
 
     def finished(self) -> Receipt[Info] | None:
+        """Return the receipt of an earlier run of this unit if its result can be reused, and otherwise None."""
         receipt = Receipt.load(self.receipt)
         if receipt is None or receipt.covers != self.covers:
             return None
         return receipt if self.intact is None or self.intact(receipt.info) else None
 
     def run(self) -> Receipt[Info]:
+        """Run the function, and then write the receipt. A failed attempt's partial bundle is deleted."""
         writer = BundleWriter(self.receipt)
         try:
             info = self.function(writer, *self.arguments)
@@ -108,10 +120,13 @@ class Unit(Generic[Info]):
 
 @dataclass(frozen=True)
 class Fork:
+    """A plan's request to run several other plans concurrently."""
+
     plans: Sequence["Plan[Any]"]
 
 
-# A plan yields units that can run side by side and is sent their receipts, or a fork and is sent its plans' results.
+# A plan is a generator. It yields either a list of independent units, and is sent their receipts, or a `Fork`, and is
+# sent the results of the forked plans. Plans call each other with `yield from`.
 Plan = Generator[list[Unit[Any]] | Fork, list[Any], T]
 
 
@@ -124,12 +139,12 @@ def run_unit(unit: Unit[Info]) -> Plan[Receipt[Info]]:
 
 
 def side_by_side(plans: Iterable[Plan[T]]) -> Plan[list[T]]:
-    """The plans' units share the workers, so that none idles while another plan has work."""
+    """Run plans concurrently on the same workers, and return their results in order."""
     return (yield Fork(list(plans)))
 
 
 def done(result: T) -> Plan[T]:
-    """A plan that has nothing to do."""
+    """Return a plan that runs no units and gives `result`."""
     yield from ()
     return result
 
@@ -137,7 +152,7 @@ def done(result: T) -> Plan[T]:
 def units_for(
     folder: Location, name: str, functions: Iterable[Callable[[BundleWriter], Info]], **declared: Any
 ) -> list[Unit[Info]]:
-    """Numbered units. `declared` holds the other fields of each."""
+    """Make one unit for each function, named `name-0`, `name-1` and so on. `declared` sets their other fields."""
     return [Unit(folder / f"{name}-{i}.json", function, **declared) for i, function in enumerate(functions)]
 
 
@@ -146,7 +161,7 @@ def refs(receipts: Iterable[Receipt[Any]]) -> tuple[BundleRef, ...]:
 
 
 def run_plan(plan: Plan[T], run: Callable[[Unit[Any]], Receipt[Any]] = Unit.run) -> T:
-    """Runs every unit here and now."""
+    """Run a plan to its end in this thread, one unit at a time and without retries."""
     try:
         step = next(plan)
         while True:
@@ -159,6 +174,7 @@ def run_plan(plan: Plan[T], run: Callable[[Unit[Any]], Receipt[Any]] = Unit.run)
 
 
 def too_large(unit: Unit[Any], budget: int) -> InputError:
+    """Return the error for a unit that needs more than `budget` bytes of memory."""
     advice = f", or {unit.advice}" if unit.advice else ""
     return InputError(
         f"{'an actor' if unit.on_actor else 'a task'} needs {format_bytes(unit.memory)} for {unit.name}, "
