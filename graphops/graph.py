@@ -62,6 +62,7 @@ class Shard:
 
     @property
     def size(self) -> int:
+        """The number of nodes."""
         return len(self.indptr) - 1
 
     @property
@@ -70,10 +71,12 @@ class Shard:
 
     @property
     def degrees(self) -> np.ndarray:
+        """The in-degree of each node."""
         return np.diff(self.indptr)
 
     @property
     def total_weight(self) -> float:
+        """The sum of the edges' weights, or the number of edges if they have none."""
         return float(len(self.indices) if self.weights is None else self.weights.sum(dtype=np.float64))
 
     def weight_sums(self, power: int = 1) -> np.ndarray:

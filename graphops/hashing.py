@@ -42,6 +42,7 @@ def salt(seed: int, *purpose: str | int) -> np.uint64:
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
+    """Return a NumPy random generator that is fixed by the seed and the purpose."""
     return np.random.default_rng(int(salt(seed, *purpose)))
 
 

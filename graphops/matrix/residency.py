@@ -38,6 +38,7 @@ class Residency:
         self._releases = Counter[str]()
 
     def fits(self, size: int) -> bool:
+        """Return whether `size` more bytes fit in what is left of the resident budget."""
         return size <= self._free_bytes
 
     def write(self, folder: Location, size: int, units_in: Callable[[Location], list[Unit[Any]]]) -> Plan[Parts]:

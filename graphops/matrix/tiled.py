@@ -85,6 +85,7 @@ class Matrix:
     part_rows: tuple[int, ...] | None = None
 
     def open(self, *, cache: bool = False, device: str = "cpu") -> "MatrixReader":
+        """Return a reader whose results are on `device`. With `cache`, remote tiles are copied to local disk."""
         return MatrixReader(self, cache, device)
 
 

@@ -1,4 +1,4 @@
-"""Putting an input's columns into a slab."""
+"""Loading input features into a slab, in the form that the first layer reads."""
 
 import numpy as np
 import torch
@@ -11,13 +11,18 @@ from graphops.matrix.norf import Signs, norf_bytes
 from graphops.propagate.kernels.cpu import Bits
 from graphops.propagate.operator import Operator
 
+# The rows to load at once from the host, and from a source that produces them on the GPU. Both are judgements.
 _HOST_ROWS = 1 << 13
 _DEVICE_ROWS = 1 << 18
 
 
 def fill(slab: Tensor, source: Table2D, columns: slice, operator: Operator | None, first: int = 0) -> None:
-    """The slab and the operator start at the node `first`."""
-    conjugate, places = (operator.conjugate, operator.places) if operator else (None, None)
+    """Copy `columns` of `source` into the slab, applying the operator's row scaling and node order if it has them.
+
+    Row 0 of the slab, and of the operator's coefficients, belongs to node number `first`.
+    """
+    conjugate = operator.conjugate if operator else None
+    places = operator.places if operator else None
     for rows in blocks(0, len(slab), _DEVICE_ROWS if slab.is_cuda and isinstance(source, DeviceTable) else _HOST_ROWS):
         values = to_tensor(
             read_on(str(slab.device), source, slice(first + rows.start, first + rows.stop), columns), slab.device
@@ -28,7 +33,11 @@ def fill(slab: Tensor, source: Table2D, columns: slice, operator: Operator | Non
 
 
 def as_bits(source: Table2D, columns: slice, operator: Operator, dtype: torch.dtype) -> Bits | None:
-    """None unless the slab would hold whole bytes of plain signs. LLVM aborts on counts of bits such as 40."""
+    """Return random ±1 features packed at one bit for each value, or None if this slab cannot take that form.
+
+    The columns must be unscaled signs that fill whole bytes. Their number must also be a power of two, since LLVM
+    aborts on integer widths such as 40 bits.
+    """
     width = columns.stop - columns.start
     if not isinstance(source, Signs) or operator.conjugate is not None or columns.start % 8 or width % 8:
         return None
@@ -36,6 +45,6 @@ def as_bits(source: Table2D, columns: slice, operator: Operator, dtype: torch.dt
         return None
     packed = np.empty((len(source.keys), (columns.stop - columns.start) // 8), np.uint8)
     for rows in blocks(0, len(packed)):
-        found = norf_bytes(source.keys[rows], source.seed, columns.start, columns.stop)
-        packed[rows if operator.places is None else operator.places[rows]] = found
+        sign_bytes = norf_bytes(source.keys[rows], source.seed, columns.start, columns.stop)
+        packed[rows if operator.places is None else operator.places[rows]] = sign_bytes
     return Bits(torch.from_numpy(packed), torch.tensor(source.magnitude).to(dtype).item())

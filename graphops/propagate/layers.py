@@ -1,4 +1,4 @@
-"""Running a range of columns through every layer, one slab at a time."""
+"""Propagating a range of columns through every layer, one slab at a time."""
 
 import math
 from collections.abc import Callable, Collection, Iterator
@@ -30,7 +30,10 @@ from graphops.propagate.slabs import (
 
 @dataclass(frozen=True)
 class Slab:
-    """Some columns of one layer, valid until the next slab is made. The true values are `self[rows]` · 2^exponent."""
+    """Some columns of one layer's output. The true values are `self[rows]` · 2^exponent.
+
+    It is a view of a buffer that is reused, so it is valid only until `propagate` yields the next slab.
+    """
 
     layer: int
     columns: slice
@@ -39,14 +42,19 @@ class Slab:
     operator: Operator | None
 
     def __getitem__(self, rows: Rows) -> Array:
-        """In the slab's own precision, and on its device. A GPU's outlast the slab."""
-        conjugate, places = (self.operator.conjugate, self.operator.places) if self.operator else (None, None)
-        at, device = rows if places is None else places[rows], self.values.device
+        """Return these nodes' rows in the slab's precision and on its device, with the operator's scaling undone.
+
+        On a GPU the result is always a copy. On the CPU it may be a view of the slab.
+        """
+        conjugate = self.operator.conjugate if self.operator else None
+        places = self.operator.places if self.operator else None
+        at = rows if places is None else places[rows]
+        device = self.values.device
         chosen = self.values[at] if isinstance(at, slice) else self.values.index_select(0, to_tensor(at, device))
         if conjugate is not None:
             chosen = (chosen / to_tensor(conjugate[rows, None], device)).to(chosen.dtype)
             if chosen.dtype == torch.float16:
-                log2_of_largest(chosen)  # it raises where the division has left the range
+                log2_of_largest(chosen)  # raises if the division overflowed
         elif isinstance(at, slice) and chosen.is_cuda:
             chosen = chosen.clone()
         return as_array(chosen)
@@ -64,13 +72,23 @@ def propagate(
     read: np.ndarray | None = None,
     every_row_counts: bool = True,
 ) -> Iterator[Slab]:
-    """Yields the wanted `layers` of `columns`, holding two slabs of at most `width` columns.
+    """Apply `operator` repeatedly to `columns` of `source`, and yield the requested layers slab by slab.
 
-    Each slab keeps itself in range by powers of two. That is exact, so slabs need not agree on a factor.
-    If only some rows will be `read`, the others may be left out. Unless `every_row_counts`, float16 may lose rows
-    that are tiny beside the rest.
+    Each slab is rescaled by powers of two to avoid overflow. That is exact, so slabs need not share a scale.
+
+    Args:
+        source: The input features, which are layer 0.
+        operator: One layer of aggregation. It may be None if only layer 0 is requested.
+        columns: The columns to propagate.
+        layers: The depths to yield.
+        width: The most columns in a slab. Two slabs are in memory at a time.
+        device: Where to compute.
+        precision: The type in which slabs are stored, "float32" or "float16".
+        read: If given, the only nodes whose rows the caller will read. The other rows may be left uncomputed.
+        every_row_counts: Whether to raise `TooLittleRange` when float16 underflows in any row.
     """
-    nodes, dtype = source.shape[0], getattr(torch, precision)
+    nodes = source.shape[0]
+    dtype = getattr(torch, precision)
     width = min(width, widest_slab(device.type, precision), columns.stop - columns.start)
     if device.type == "cuda":
         width = width_on_gpu(nodes, width, precision, free_bytes(device))
@@ -78,40 +96,45 @@ def propagate(
         raise TooLittleRange
     buffers = [allocate(nodes * padded(width), dtype, device) for _ in range(2 if max(layers) else 1)]
     kernel = kernel_for(operator, device) if operator else None
-    growth = math.log2(operator.growth) if operator else 0.0
-    compiled = operator if isinstance(kernel, CompiledKernel) else None
+    log2_growth = math.log2(operator.growth) if operator else 0.0
+    compiled_operator = operator if isinstance(kernel, CompiledKernel) else None
     needed = (
-        needed_rows(compiled, read, max(layers)) if compiled and read is not None and dtype == torch.float32 else {}
+        needed_rows(compiled_operator, read, max(layers))
+        if compiled_operator and read is not None and dtype == torch.float32
+        else {}
     )
     for slab_columns in blocks(columns.start, columns.stop, width):
-        used = slab_columns.stop - slab_columns.start
-        shape = (nodes, padded(used))
+        used_columns = slab_columns.stop - slab_columns.start
+        shape = (nodes, padded(used_columns))
         slabs = [buffer[: math.prod(shape)].view(shape) for buffer in buffers]
-        bits = as_bits(source, slab_columns, compiled, dtype) if compiled else None
+        bits = as_bits(source, slab_columns, compiled_operator, dtype) if compiled_operator else None
         if not bits or 0 in layers:
-            fill(slabs[0][:, :used], source, slab_columns, operator)
-            slabs[0][:, used:] = 0
-        exponent, bound = 0, math.log2(bits.magnitude) if bits else math.inf
+            fill(slabs[0][:, :used_columns], source, slab_columns, operator)
+            slabs[0][:, used_columns:] = 0
+        exponent = 0
+        log2_bound = math.log2(bits.magnitude) if bits else math.inf
         for layer in range(max(layers) + 1):
             if layer:
                 assert kernel, "only layer 0 needs no operator"
-                if outgrows(bound, growth, precision) and not bits:
-                    bound = log2_of_largest(slabs[0][needed[layer - 1].nodes] if layer - 1 in needed else slabs[0])
-                shift = shift_before_layer(bound, growth, precision)
+                if outgrows(log2_bound, log2_growth, precision) and not bits:
+                    log2_bound = log2_of_largest(slabs[0][needed[layer - 1].nodes] if layer - 1 in needed else slabs[0])
+                shift = shift_before_layer(log2_bound, log2_growth, precision)
                 if isinstance(kernel, CompiledKernel):
                     kernel(bits or slabs[0], slabs[1], 2.0**-shift, needed.get(layer))
                 else:
                     kernel(slabs[0], slabs[1], 2.0**-shift)
                 slabs.reverse()
-                bits, exponent, bound = None, exponent + shift, bound + growth - shift
+                bits = None
+                exponent += shift
+                log2_bound = log2_bound + log2_growth - shift
             if layer in layers:
                 if dtype == torch.float16 and every_row_counts and not is_precise(slabs[0]):
                     raise TooLittleRange
-                yield Slab(layer, slab_columns, exponent, slabs[0][:, :used], operator)
+                yield Slab(layer, slab_columns, exponent, slabs[0][:, :used_columns], operator)
 
 
 def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
-    """Calls `work(width)` with narrower slabs until the GPU has room for them. Returns the width that it used."""
+    """Call `work(width)` with ever narrower slabs until they fit on the GPU, and return the width that worked."""
 
     def attempt(width: int) -> int:
         work(width)
@@ -121,13 +144,14 @@ def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
 
 
 def is_precise(slab: Tensor) -> bool:
-    """Whether every row's largest value is a normal number."""
-    some_rows = slab.split(1 << (20 if slab.is_cuda else 15))
-    ranges = torch.stack([torch.stack(each.abs().amax(dim=1).aminmax()) for each in some_rows]).tolist()
+    """Return whether every row's largest magnitude is finite and clear of the subnormal range."""
+    chunks = slab.split(1 << (20 if slab.is_cuda else 15))
+    ranges = torch.stack([torch.stack(each.abs().amax(dim=1).aminmax()) for each in chunks]).tolist()
     return all(least >= 2 * torch.finfo(slab.dtype).tiny and math.isfinite(most) for least, most in ranges)
 
 
 def log2_of_largest(slab: Tensor) -> float:
+    """Return log2 of the slab's largest magnitude, raising an error if any value has overflowed."""
     low, high = torch.stack(torch.aminmax(slab)).tolist()
     largest = max(-low, high)
     if not math.isfinite(largest):

@@ -1,4 +1,4 @@
-"""One range of the nodes of one slab: making it from the layer before, and storing it for the next."""
+"""Propagation in blocks: computing one layer of a slab for one range of nodes, and storing it for the next layer."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,11 +26,11 @@ _HOST = torch.device("cpu")
 
 @dataclass(frozen=True)
 class StoredSlab:
-    """One layer of some columns, with a bundle for each range."""
+    """One layer of a slab in files, with one bundle for each range of nodes."""
 
     blocks: Blocks
     parts: Sequence[BundleRef]
-    width: int  # padded
+    width: int  # the columns, including padding
     precision: str
 
     @property
@@ -38,30 +38,39 @@ class StoredSlab:
         return getattr(torch, self.precision)
 
     def rows_of(self, number: int, buffer: Tensor | None = None) -> Tensor:
-        """Copied from the file, since random reads of a mapped one lack huge pages."""
+        """Read one range's rows into `buffer`. A mapped file lacks huge pages, so random reads of it are slower."""
         count = self.blocks.ranges.rows(number)
         rows = (self.buffer() if buffer is None else buffer)[: count * self.width].view(count, self.width)
         Bundle(self.parts[number]).read_into("rows", rows.numpy())
         return rows
 
     def buffer(self) -> Tensor:
+        """Allocate host memory for the rows of one range."""
         return allocate(self.blocks.ranges.size * self.width, self.dtype, _HOST)
 
     def sources_of(self, target: int, device: torch.device) -> Iterator[tuple[int, Block, Tensor]]:
-        """Each block into a range, its own first, with the rows that its edges come from."""
-        count, buffer = len(self.blocks.ranges), self.buffer()
+        """Yield (source range, block of edges, source rows) for each block into the range `target`.
+
+        The range's own blocks come first. The rows may be overwritten once the next source range is reached.
+        """
+        count = len(self.blocks.ranges)
+        buffer = self.buffer()
         for source in (number % count for number in range(target, target + count)):
             is_sent = self.blocks.sends_used_rows and source != target
-            whole = None if is_sent else self.rows_of(source, buffer).to(device)
+            all_rows = None if is_sent else self.rows_of(source, buffer).to(device)
             for piece, block in enumerate(self.blocks.between(source, target)):
-                if whole is not None:
-                    yield source, block, whole
+                if all_rows is not None:
+                    yield source, block, all_rows
                 elif len(block.rows):
                     yield source, block, to_tensor(Bundle(self.parts[source]).array(f"for/{target}/{piece}"), device)
 
 
 def add_range(writer: BundleWriter, rows: Tensor, slab: StoredSlab, number: int, *, is_last: bool) -> float:
-    """Returns the largest value."""
+    """Store one range's rows, and return their largest magnitude.
+
+    If the layout sends only used rows, and another layer follows, this also stores the rows that each other range
+    needs.
+    """
     if slab.dtype == torch.float16 and not (rows.is_cuda or converts_halves()):
         raise TooLittleRange
     stored = (
@@ -69,7 +78,8 @@ def add_range(writer: BundleWriter, rows: Tensor, slab: StoredSlab, number: int,
         if rows.dtype != slab.dtype
         else rows
     )
-    largest, values = 2 ** log2_of_largest(stored), on_host(as_array(stored))
+    largest = 2 ** log2_of_largest(stored)
+    values = on_host(as_array(stored))
     writer.add("rows", values)
     if slab.blocks.sends_used_rows and not is_last:
         for target in (each for each in range(len(slab.blocks.ranges)) if each != number):
@@ -81,7 +91,9 @@ def add_range(writer: BundleWriter, rows: Tensor, slab: StoredSlab, number: int,
 def first_layer(
     source: Table2D, nodes: slice, columns: slice, operator: Operator | None, device: torch.device
 ) -> Tensor:
-    count, width = nodes.stop - nodes.start, columns.stop - columns.start
+    """Return layer 0 for a range of nodes: their input features, as padded float32 rows."""
+    count = nodes.stop - nodes.start
+    width = columns.stop - columns.start
     rows = allocate(count * padded(width), torch.float32, device).view(count, -1)
     fill(rows[:, :width], source, columns, operator, nodes.start)
     rows[:, width:] = 0
@@ -89,7 +101,10 @@ def first_layer(
 
 
 def next_layer(before: StoredSlab, target: int, operator: Operator, scale: float, device: torch.device) -> Tensor:
-    """In float32. `operator` has the coefficients of the range, and no edges."""
+    """Compute the next layer for the range `target`, in float32, multiplied by `scale`.
+
+    `operator` holds only that range's coefficients. The edges come from the blocks of `before`.
+    """
     shape = len(operator.own), before.width
     sums = allocate(math.prod(shape), torch.float32, device).view(shape)
     if device.type == "cpu" and operator.reduce == "sum":
@@ -99,7 +114,7 @@ def next_layer(before: StoredSlab, target: int, operator: Operator, scale: float
         return sums
     kernel = TorchKernel(operator, device, resident=False)
     sums.fill_(0 if operator.reduce == "sum" else -math.inf)
-    _add_all(kernel, before.sources_of(target, device), sums)
+    _add_blocks(kernel, before.sources_of(target, device), sums)
     kernel.finish(
         sums.nan_to_num_(math.nan, math.inf, 0) if operator.reduce == "max" else sums,
         before.rows_of(target).to(device),
@@ -108,7 +123,7 @@ def next_layer(before: StoredSlab, target: int, operator: Operator, scale: float
     return sums
 
 
-def _add_all(kernel: TorchKernel, sources: Iterator[tuple[int, Block, Tensor]], sums: Tensor) -> None:
+def _add_blocks(kernel: TorchKernel, sources: Iterator[tuple[int, Block, Tensor]], sums: Tensor) -> None:
     for _, block, rows in sources:
         linked = np.flatnonzero(block.edges.degrees)  # the maximum of an empty bag would be 0
         kernel.add_block(Block(block.rows[linked], block.edges.take(linked)), rows, sums)

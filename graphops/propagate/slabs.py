@@ -1,4 +1,4 @@
-"""How wide a slab of columns may be, and the memory that it takes."""
+"""The width of a slab, the memory that it takes, and the rescaling that keeps its values from overflowing."""
 
 import math
 
@@ -6,18 +6,20 @@ from graphops.errors import InputError
 from graphops.runtime.units import PROCESS_BYTES, format_bytes
 from graphops.runtime.workspace import Workspace
 
-NARROWEST_SLAB = 8
-# Powers of two: a slab is rescaled to the second before a layer could take it past the first.
-_RANGES = {"float32": (80, 60), "float16": (4, 3)}
+NARROWEST_SLAB = 8  # also the multiple to which widths are padded, so that rows load as vectors
+# Exponents (limit, target): if a layer could take a slab past 2^limit, it is scaled so that it stays under 2^target.
+# Both are judgements that leave headroom below overflow, which is at 2^128 in float32 and 2^16 in float16.
+_EXPONENT_LIMITS = {"float32": (80, 60), "float16": (4, 3)}
 _CPU_ROW_BYTES = 256  # a wider row no longer fits the vector registers
-_CUDA_COLUMNS = 256
-_GPU_SHARE = 0.75  # of its free memory, for slabs; the rest is for the graph
-_NODE_BYTES = 24  # keys, coefficients and norms
-_UNIT_VALUES = 1 << 24  # on a small graph one unit takes several slabs
+_CUDA_COLUMNS = 256  # the widest slab on a GPU; a judgement
+_GPU_SHARE = 0.75  # of its free memory for slabs, leaving the rest for the graph; a judgement
+_NODE_BYTES = 24  # for each node's key, coefficients and norm
+# On a small graph a unit takes several slabs, up to this many values, to spread its overhead. The size is a judgement.
+_UNIT_VALUES = 1 << 24
 
 
 class TooLittleRange(Exception):
-    """float16 will not do: the rows of a slab differ too much in size, or this processor lacks it."""
+    """float16 cannot be used: the slab's values overflow or underflow in it, or this CPU does not support it."""
 
 
 def value_bytes(precision: str) -> int:
@@ -25,27 +27,32 @@ def value_bytes(precision: str) -> int:
 
 
 def widest_slab(device_type: str, precision: str) -> int:
+    """Return the most columns that the kernels take in one slab on this type of device."""
     return _CPU_ROW_BYTES // value_bytes(precision) if device_type == "cpu" else _CUDA_COLUMNS
 
 
 def padded(width: int) -> int:
-    """Rows of an odd width compile to scalar loads, on a CPU as on a GPU, and take several times as long."""
+    """Round a width over 4 up to a multiple of 8. Other widths compile to scalar loads, several times slower."""
     return -(-width // NARROWEST_SLAB) * NARROWEST_SLAB if width > NARROWEST_SLAB // 2 else width
 
 
 def slab_memory(nodes: int, width: int, precision: str, device: str = "cpu") -> int:
-    """On the host. A GPU holds its slabs itself."""
+    """Return the host memory that propagation needs: data for each node and, except on a GPU, two slabs."""
     return nodes * (2 * padded(width) * value_bytes(precision) * (device == "cpu") + _NODE_BYTES)
 
 
 def width_on_gpu(nodes: int, width: int, precision: str, free_bytes: int) -> int:
+    """Halve the width until two slabs fit in their share of the GPU's free memory."""
     while width > NARROWEST_SLAB and 2 * nodes * width * value_bytes(precision) > _GPU_SHARE * free_bytes:
         width = max(width // 2, NARROWEST_SLAB)
     return width
 
 
 def fitting_width(nodes: int, columns: int, precision: str, workspace: Workspace) -> int:
-    """The widest power of two that fits the budget and leaves a slab for each device."""
+    """Return the slab width: the widest allowed, halved until it fits the budget and gives each device a slab.
+
+    The result may still exceed the budget, if the narrowest slab does.
+    """
     width = workspace.slab_width or widest_slab(workspace.device.partition(":")[0], precision)
     while not workspace.slab_width and width > 16 and width * workspace.devices > columns:
         width //= 2
@@ -57,6 +64,7 @@ def fitting_width(nodes: int, columns: int, precision: str, workspace: Workspace
 
 
 def slab_width(nodes: int, columns: int, precision: str, workspace: Workspace) -> int:
+    """Return the `fitting_width`, raising `InputError` if even that exceeds the memory budget."""
     width = fitting_width(nodes, columns, precision, workspace)
     if (needed := slab_memory(nodes, width, precision, workspace.device)) > workspace.room:
         raise InputError(
@@ -67,13 +75,18 @@ def slab_width(nodes: int, columns: int, precision: str, workspace: Workspace) -
 
 
 def unit_columns(nodes: int, columns: int, width: int, actors: int) -> int:
+    """Return how many columns one unit takes: a whole number of slabs, few enough to leave work for every actor."""
     return width * max(1, min(_UNIT_VALUES // (nodes * width), columns // (width * actors)))
 
 
 def outgrows(bound: float, growth: float, precision: str) -> bool:
-    """Whether a layer could take a slab out of its range. Both figures are powers of two."""
-    return bound + growth > _RANGES[precision][0]
+    """Return whether the next layer could take a slab past its limit.
+
+    `bound` is log2 of the slab's largest magnitude, and `growth` is log2 of `Operator.growth`.
+    """
+    return bound + growth > _EXPONENT_LIMITS[precision][0]
 
 
 def shift_before_layer(bound: float, growth: float, precision: str) -> int:
-    return math.ceil(bound + growth - _RANGES[precision][1]) if outgrows(bound, growth, precision) else 0
+    """Return the power of two by which the next layer's output must be divided to stay in range, or 0."""
+    return math.ceil(bound + growth - _EXPONENT_LIMITS[precision][1]) if outgrows(bound, growth, precision) else 0

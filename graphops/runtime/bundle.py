@@ -272,6 +272,7 @@ class Bundle:
         return {name.removeprefix(prefix): self.array(name) for name in self.index if name.startswith(prefix)}
 
     def optional(self, name: str) -> np.ndarray | None:
+        """Return a section as an array, or None if the bundle does not have it."""
         return self.array(name) if name in self.index else None
 
     def table(self, name: str) -> pa.Table:

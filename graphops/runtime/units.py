@@ -131,6 +131,7 @@ Plan = Generator[list[Unit[Any]] | Fork, list[Any], T]
 
 
 def run_units(units: Iterable[Unit[Info]]) -> Plan[list[Receipt[Info]]]:
+    """Return a plan that runs the units concurrently, and gives their receipts in order."""
     return (yield list(units))
 
 
@@ -157,6 +158,7 @@ def units_for(
 
 
 def refs(receipts: Iterable[Receipt[Any]]) -> tuple[BundleRef, ...]:
+    """Return the handles of the bundles that finished units wrote."""
     return tuple(receipt.ref for receipt in receipts)
 
 

@@ -1,4 +1,4 @@
-"""Applying one operator to one slab, shard by shard."""
+"""The kernels that apply one layer to one slab, and the choice among them."""
 
 import warnings
 from functools import cache
@@ -17,26 +17,33 @@ from graphops.propagate.operator import Operator
 
 class Kernel(Protocol):
     def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
-        """target ← scale · operator(source)"""
+        """Write scale · operator(source) to `target`."""
 
 
 def kernel_for(operator: Operator, device: torch.device) -> Kernel:
-    """Call it once the slabs are allocated: the graph stays on a GPU if it fits in half of what is left."""
+    """Return the fastest kernel that supports the operator on this device.
+
+    Call this after allocating the slabs: the graph is kept on a GPU only if it fits in half of the remaining memory.
+    """
     if device.type == "cpu":
         return CompiledKernel(operator) if operator.reduce == "sum" else TorchKernel(operator, device, resident=False)
-    kind = kernel_for_sums(device) if operator.reduce == "sum" else TorchKernel
-    return kind(operator, device, resident=graph_bytes(operator.adjacency) < free_bytes(device) / 2)
+    kernel_class = kernel_for_sums(device) if operator.reduce == "sum" else TorchKernel
+    return kernel_class(operator, device, resident=graph_bytes(operator.adjacency) < free_bytes(device) / 2)
 
 
 @cache
 def kernel_for_sums(device: torch.device) -> type[TorchKernel]:
-    """Triton needs a C compiler and Python's headers, which shows only at its first launch."""
-    ones, loop = np.ones(1, np.float32), Shard(0, np.arange(2), np.zeros(1, np.int32))
+    """Return the Triton kernel if a trial launch succeeds, and otherwise warn and return the torch kernel.
+
+    Triton needs a C compiler and Python's headers, and their absence shows only at its first launch.
+    """
+    ones = np.ones(1, np.float32)
+    self_loop = Shard(0, np.arange(2), np.zeros(1, np.int32))
     source, target = torch.zeros(2, 1, 256, device=device)
     try:
         from graphops.propagate.kernels.gpu import TritonKernel
 
-        TritonKernel(Operator([loop], ones, ones, 2), device, resident=False)(source, target, 1.0)
+        TritonKernel(Operator([self_loop], ones, ones, 2), device, resident=False)(source, target, 1.0)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Running the compiled kernel over shards and threads."""
+"""Calling the compiled CPU kernel for each shard, with the rows shared among threads."""
 
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
@@ -14,22 +14,25 @@ from graphops.partition.blocks import Block
 from graphops.propagate.kernels.llvm import Variant, compile_layer
 from graphops.propagate.operator import Operator, SomeRows
 
-_THREADED_EDGES = 1 << 17
-_EDGES_FOR_A_ROW = 8  # reading and writing a row costs about as much as this many cached edges
+_MIN_THREADED_EDGES = 1 << 17  # a shard with fewer edges is not worth starting threads for; a judgement
+_ROW_COST_IN_EDGES = 8  # reading and writing a row costs about as much as this many cached edges; a judgement
 
 
 class Bits(NamedTuple):
-    """A slab whose values are all ±magnitude. At one bit each, it mostly stays in the cache."""
+    """A slab whose values are all ±magnitude, packed at one bit each so that much more of it fits in the CPU cache."""
 
     packed: Tensor  # uint8
     magnitude: float
 
 
 class CompiledKernel:
+    """Applies a layer of sums on the CPU, with the kernel that `llvm.compile_layer` generates."""
+
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
 
     def __call__(self, source: Tensor | Bits, target: Tensor, scale: float, only: SomeRows | None = None) -> None:
+        """Write scale · operator(source) to `target`: every row, or just the rows in `only`."""
         values = source.packed if isinstance(source, Bits) else source
         assert values.is_contiguous() and target.is_contiguous() and target.data_ptr() % 64 == 0
         assert values.shape == (len(self._operator.own), target.shape[1] / (8 if isinstance(source, Bits) else 1))
@@ -38,7 +41,11 @@ class CompiledKernel:
             self._apply(shard, only.nodes if only else None, source, target, scale)
 
     def add_block(self, block: Block, source: Tensor, sums: Tensor, scale: float, *, is_own: bool) -> None:
-        """The operator is that of the targets' range, whose own blocks must come first."""
+        """Accumulate one block of edges into the float32 `sums` of a range of nodes.
+
+        The operator must hold that range's coefficients. Blocks from the range to itself (`is_own`) must come first,
+        since they initialise the sums with the self term.
+        """
         assert (
             source.is_contiguous() and sums.is_contiguous() and sums.shape == (len(self._operator.own), source.shape[1])
         )
@@ -87,7 +94,7 @@ class CompiledKernel:
                 magnitude,
             )
 
-        threads = torch.get_num_threads() if len(indices) > _THREADED_EDGES else 1
+        threads = torch.get_num_threads() if len(indices) > _MIN_THREADED_EDGES else 1
         ranges = _even_ranges(indptr, threads)
         if len(ranges) > 1:
             with ThreadPoolExecutor(threads) as pool:
@@ -97,10 +104,10 @@ class CompiledKernel:
 
 
 def _even_ranges(indptr: np.ndarray, count: int) -> list[tuple[int, int]]:
-    """Ranges of rows with about the same work in each. None is empty."""
+    """Split the rows into at most `count` non-empty ranges with about equal work."""
 
     def work_before(row: int) -> int:
-        return int(indptr[row]) + _EDGES_FOR_A_ROW * row
+        return int(indptr[row]) + _ROW_COST_IN_EDGES * row
 
     rows = len(indptr) - 1
     cuts = {bisect_left(range(rows), work_before(rows) * part / count, key=work_before) for part in range(count)}

@@ -1,7 +1,7 @@
-"""A layer in Triton: gather, weigh, sum and add the self term in one pass, with sums in float32.
+"""The GPU kernel, in Triton. It fuses the gather, the weighted sum and the self term, and accumulates in float32.
 
-One program makes one row, and nothing is atomic, so a run repeats. A hub's bags are summed side by side beforehand,
-so that it cannot stall the rest.
+One program computes one row without atomic operations, so results are deterministic. The edges of a hub are summed
+beforehand in parallel bags (see `Bags`), so that one long row cannot hold up the launch.
 """
 
 import math
@@ -15,19 +15,25 @@ from graphops.propagate.kernels.bags import TorchKernel
 
 
 def launch_sizes(width: int, value_bytes: int) -> dict[str, int]:
-    """`STEP` tells the compiler that rows start on a multiple of it, without which it loads one value at a time."""
+    """Return the kernels' compile-time constants for a slab of this width.
+
+    `EDGES` is the number of edges loaded at once, a judgement. `STEP` tells the compiler that rows start on a multiple
+    of it; without that, it would load one value at a time.
+    """
     columns = triton.next_power_of_2(width)
     return {"COLUMNS": columns, "EDGES": 8, "STEP": math.gcd(width, 8), "num_warps": 1}
 
 
 @triton.jit
 def _sum_bag(source, indices, weights, offsets, bag, width, COLUMNS: tl.constexpr, EDGES: tl.constexpr):
+    """Return the weighted sum of the source rows of one bag's edges."""
     columns = tl.arange(0, COLUMNS)
-    position, end = tl.load(offsets + bag), tl.load(offsets + bag + 1)
+    position = tl.load(offsets + bag)
+    end = tl.load(offsets + bag + 1)
     total = tl.zeros([EDGES, COLUMNS], tl.float32)
     while position < end:
         edges = position + tl.arange(0, EDGES)
-        rows = tl.load(indices + edges, mask=edges < end, other=0).to(tl.int64)  # a slab may pass 2³¹ values
+        rows = tl.load(indices + edges, mask=edges < end, other=0).to(tl.int64)  # a slab may exceed 2³¹ values
         present = (edges < end)[:, None] & (columns < width)[None, :]
         values = tl.load(source + rows[:, None] * width + columns[None, :], mask=present, other=0.0).to(tl.float32)
         if weights is not None:
@@ -42,6 +48,7 @@ def sum_hub_bags(
     source, indices, weights, offsets, hub_bags, sums, width,
     COLUMNS: tl.constexpr, EDGES: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
+    """Write the sum of each bag in `hub_bags` to one row of `sums`."""
     width = width // STEP * STEP
     slot = tl.program_id(0).to(tl.int64)
     total = _sum_bag(source, indices, weights, offsets, tl.load(hub_bags + slot), width, COLUMNS, EDGES)
@@ -53,9 +60,12 @@ def layer(
     source, target, indices, weights, offsets, firsts, hub_firsts, sums, own, factor, first_node, width, scale,
     COLUMNS: tl.constexpr, EDGES: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
+    """Compute one output row: from the node's only bag or, for a hub, from the partial `sums` of its bags."""
     width = width // STEP * STEP
-    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
-    slot, end = tl.load(hub_firsts + row).to(tl.int64), tl.load(hub_firsts + row + 1).to(tl.int64)
+    row = tl.program_id(0).to(tl.int64)
+    columns = tl.arange(0, COLUMNS)
+    slot = tl.load(hub_firsts + row).to(tl.int64)
+    end = tl.load(hub_firsts + row + 1).to(tl.int64)
     total = tl.zeros([COLUMNS], tl.float32)
     if slot == end:
         total = _sum_bag(source, indices, weights, offsets, tl.load(firsts + row), width, COLUMNS, EDGES)
@@ -70,7 +80,7 @@ def layer(
 
 
 class TritonKernel(TorchKernel):
-    """For sums. It holds or streams the graph as its base does."""
+    """Applies a layer of sums with Triton. The graph is kept on the GPU or streamed, as in `TorchKernel`."""
 
     def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
         assert source.is_contiguous() and target.is_contiguous() and source.shape == target.shape
@@ -78,7 +88,8 @@ class TritonKernel(TorchKernel):
         sizes = launch_sizes(width, source.element_size())
         with torch.cuda.device(source.device if source.is_cuda else -1):  # Triton launches on the current device
             for bags in self.blocks():
-                edges, hubs = (bags.indices, bags.weights, bags.offsets), len(bags.hub_bags)
+                edges = bags.indices, bags.weights, bags.offsets
+                hubs = len(bags.hub_bags)
                 sums = source.new_empty(max(hubs, 1), sizes["COLUMNS"], dtype=torch.float32)
                 if hubs:
                     sum_hub_bags[hubs,](source, *edges, bags.hub_bags, sums, width, **sizes)

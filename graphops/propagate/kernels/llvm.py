@@ -1,7 +1,7 @@
-"""The CPU kernel: gather, sum, self term and degree factor in one pass, compiled for the slab's width.
+"""The CPU kernel, which fuses the gather, the sum, the self term and the degree factor, for one slab width.
 
-A row's sum stays in vector registers and the rows of later edges are prefetched, so the kernel waits on memory
-alone. It is LLVM IR because that compiles in milliseconds, for this CPU, with no compiler installed.
+A row's sum stays in vector registers and the rows of later edges are prefetched, so memory bandwidth is the only limit.
+It is written in LLVM IR because that compiles in milliseconds, for this very CPU, with no compiler installed.
 `TorchKernel` computes the same thing, and the tests compare the two.
 """
 
@@ -14,10 +14,14 @@ from typing import Literal, NamedTuple
 
 import llvmlite.binding as llvm
 
-SUM_CHUNK = 2048  # edges summed before joining the row's total; a single float32 sum drifts at hubs
+# Edges are summed in chunks of this size, because one long float32 sum loses precision at hubs. The size is a
+# judgement.
+SUM_CHUNK = 2048
 _CACHE_LINE = 64
-_EDGES_AHEAD = 48
-_INTO_FIRST_LEVEL, _INTO_SECOND_LEVEL = 3, 2
+_PREFETCH_EDGES = 48  # the prefetch distance; a judgement
+# The `locality` arguments of llvm.prefetch that select the L1 and the L2 cache.
+_PREFETCH_TO_L1 = 3
+_PREFETCH_TO_L2 = 2
 
 _SOURCE = Template("""
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
@@ -100,18 +104,23 @@ _compiling = threading.Lock()
 
 
 class Variant(NamedTuple):
+    """The properties for which a kernel is specialised when it is compiled."""
+
     width: int
-    half: bool
+    half: bool  # the slab is stored in float16
     weighted: bool
-    signs: bool  # the source has one bit for each value, which is ±plus
-    listed: bool  # row i is that of nodes[i], rather than of first_node + i
-    # A block has 32-bit positions, and sums in float32. A range's own starts the sums, and the others add to them.
+    signs: bool  # the source is packed bits, which stand for the argument `plus` and its negative
+    listed: bool  # row i belongs to node nodes[i], instead of node first_node + i
+    # Set for a block of edges, which has 32-bit offsets and float32 output. An "own" block, from a range to itself,
+    # initialises the sums, and an "other" block adds to them.
     block: Literal["own", "other"] | None = None
 
 
 def _source(variant: Variant) -> str:
+    """Return the LLVM IR of one variant of the kernel."""
     width, half, weighted, signs, listed, block = variant
-    floats, element = f"<{width} x float>", "half" if half else "float"
+    floats = f"<{width} x float>"
+    element = "half" if half else "float"
     row_bytes = width * (2 if half else 4)
     source_bytes = width // 8 if signs else row_bytes
 
@@ -127,21 +136,22 @@ def _source(variant: Variant) -> str:
             f"  %{name} = {'fpext' if half else 'bitcast'} <{width} x {element}> %{name}.stored to {floats}"
         )
 
-    def position(name: str, array: str, at: str) -> str:
-        integer, widen = ("i32", "zext") if block else ("i64", "bitcast")
+    def load_index(name: str, array: str, at: str) -> str:
+        integer = "i32" if block else "i64"
+        widen = "zext" if block else "bitcast"
         return (
             f"  %{name}.at = getelementptr {integer}, ptr %{array}, i64 %{at}\n"
             f"  %{name}.read = load {integer}, ptr %{name}.at\n  %{name} = {widen} {integer} %{name}.read to i64"
         )
 
-    def spread(name: str) -> str:
+    def broadcast(name: str) -> str:
         return (
             f"  %{name}.one = insertelement {floats} poison, float %{name}, i32 0\n"
             f"  %{name}.all = shufflevector {floats} %{name}.one, {floats} poison, <{width} x i32> zeroinitializer"
         )
 
-    # A Xeon's second-level cache can wait for more lines at once than its first. On AMD's Zen that detour only costs.
-    level = _INTO_FIRST_LEVEL if llvm.get_host_cpu_name().startswith("znver") else _INTO_SECOND_LEVEL
+    # A Xeon's L2 cache can have more misses outstanding than its L1. On AMD's Zen, prefetching to L2 is only slower.
+    level = _PREFETCH_TO_L1 if llvm.get_host_cpu_name().startswith("znver") else _PREFETCH_TO_L2
     prefetch = "\n".join(
         f"  %line{offset} = getelementptr i8, ptr %later.row, i64 {offset}\n"
         f"  call void @llvm.prefetch.p0(ptr %line{offset}, i32 0, i32 {level}, i32 1)"
@@ -149,11 +159,11 @@ def _source(variant: Variant) -> str:
     )
     weigh = (
         "  %w.at = getelementptr float, ptr %weights, i64 %e\n  %w = load float, ptr %w.at\n"
-        f"{spread('w')}\n  %term = fmul contract {floats} %source, %w.all"
+        f"{broadcast('w')}\n  %term = fmul contract {floats} %source, %w.all"
     )
     own_term = (
         "  %own.at = getelementptr float, ptr %own, i64 %node\n  %own.plain = load float, ptr %own.at\n"
-        f"  %a = fmul float %own.plain, %scale\n{spread('a')}\n"
+        f"  %a = fmul float %own.plain, %scale\n{broadcast('a')}\n"
         f"  %self.at = getelementptr [{source_bytes} x i8], ptr %h, i64 %node\n{load('self')}\n"
         f"  %kept = fmul {floats} %a.all, %self"
     )
@@ -165,25 +175,28 @@ def _source(variant: Variant) -> str:
         source_row=f"[{source_bytes} x i8]",
         load_source=load("source"),
         keep=f"  %kept = load {floats}, ptr %out.at, align 4" if block == "other" else own_term,
-        find_begin=position("begin", "indptr", "i"),
-        find_end=position("end", "indptr", "i.next"),
-        find_node=position("node", "nodes", "i") if listed else "  %node = add i64 %first_node, %i",
-        spread_plus=spread("plus"),
-        spread_minus=spread("minus"),
+        find_begin=load_index("begin", "indptr", "i"),
+        find_end=load_index("end", "indptr", "i.next"),
+        find_node=load_index("node", "nodes", "i") if listed else "  %node = add i64 %first_node, %i",
+        spread_plus=broadcast("plus"),
+        spread_minus=broadcast("minus"),
         narrow="fptrunc" if written == "half" else "bitcast",
         chunk=SUM_CHUNK,
-        lookahead=_EDGES_AHEAD,
+        lookahead=_PREFETCH_EDGES,
         prefetch=prefetch,
         weigh=weigh if weighted else f"  %term = bitcast {floats} %source to {floats}",
-        spread_b=spread("b"),
-        # Whole cache lines are written past the cache, which saves reading them first.
+        spread_b=broadcast("b"),
+        # Whole cache lines are written with non-temporal stores, which saves reading them first.
         store_hints="align 2" if block or row_bytes % _CACHE_LINE else f"align {_CACHE_LINE}, !nontemporal !0",
     )
 
 
 @cache
 def compile_layer(variant: Variant) -> Callable[..., None]:
-    """The kernel for slabs that start on a cache line. It needs rows ≥ 1, checks no bounds and releases the GIL."""
+    """Compile a variant of the kernel, and return it as a C function that releases the GIL.
+
+    The output slab must start on a cache line, and there must be at least one row. The kernel checks no bounds.
+    """
     with _compiling:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -198,5 +211,8 @@ def compile_layer(variant: Variant) -> Callable[..., None]:
 
 
 def converts_halves() -> bool:
-    """Without F16C, x86 code for float16 calls a helper that the JIT lacks. Other processors have no such flag."""
+    """Return whether the kernel can use float16 on this CPU.
+
+    On x86 without F16C, the generated code would call a helper that the JIT lacks. Other CPUs have no such flag.
+    """
     return llvm.get_host_cpu_features().get("f16c", True)
