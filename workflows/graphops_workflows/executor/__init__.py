@@ -1,1 +1,1 @@
-"""Where units run: in this process, or as Ray tasks and actor calls."""
+"""Running units of work: in this thread, on a thread pool, or as Ray tasks and actor calls."""

@@ -1,6 +1,6 @@
-"""Outlives a run on its own Ray, even a killed one, to end what is left of that Ray and remove its folder.
+"""A watchdog process that cleans up after a private Ray, even if the run that started that Ray was killed.
 
-It is run as a script, and wakes when its standard input closes.
+It runs as a script, and waits until its standard input closes, which happens however its parent ends.
 """
 
 import shutil
@@ -11,16 +11,16 @@ import psutil
 
 
 def clean_up(folder: str) -> None:
-    """Only the processes of the run's own Ray were started with that folder as their home."""
-    ours = set()
+    """Kill what is left of the private Ray, and delete its folder. Only its processes have that folder as HOME."""
+    ray_processes = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get("HOME") == folder:
-                ours |= {process, *process.children(recursive=True)}
-    for process in ours:
+                ray_processes |= {process, *process.children(recursive=True)}
+    for process in ray_processes:
         with suppress(psutil.Error):
             process.kill()
-    psutil.wait_procs(ours, timeout=0.2)
+    psutil.wait_procs(ray_processes, timeout=0.2)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,6 +1,6 @@
-"""Starting a private Ray that talks to loopback only and leaves no process behind.
+"""Starting a private Ray that uses only the loopback interface and leaves no process behind.
 
-These switches lean on Ray's internals, so they all live here.
+The settings for that depend on Ray's internals, so they are all kept in this file.
 """
 
 import logging
@@ -18,15 +18,15 @@ from pathlib import Path
 
 from graphops_workflows.executor import janitor
 
-_OBJECT_STORE_BYTES = 100 << 20  # Ray carries only descriptions of work
+_OBJECT_STORE_BYTES = 100 << 20  # small, since Ray carries only descriptions of work and the data stays in files
 
 
 def loopback_environment(home: Path) -> dict[str, str]:
-    """The environment under which Ray contacts no outside address. Never use it on a real cluster."""
+    """Return the environment under which Ray contacts no outside address. Never use it on a real cluster."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # without it, Ray probes the cloud metadata service
     return {
         "HOME": str(home),
-        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or site.getuserbase(),  # it would move with HOME
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or site.getuserbase(),  # its default depends on HOME
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled://",
         "RAY_PROMETHEUS_HOST": "disabled://",
@@ -38,6 +38,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
 
 @contextmanager
 def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables within this context, and restore them afterwards."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -52,7 +53,7 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
-    """While it starts, Ray takes over SIGTERM, and would end the process without letting the run clean up."""
+    """Keep this process's SIGTERM handler while Ray starts. Ray's own would exit without letting the run clean up."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with _environment({"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}):
@@ -68,7 +69,8 @@ def keeping_signal_handlers() -> Iterator[None]:
 
 @contextmanager
 def _private_folder() -> Iterator[str]:
-    # Not the system's temporary folder, whose path may be too long for Ray's sockets.
+    """Create a temporary folder for Ray, with a janitor process that cleans up when the context or process ends."""
+    # The system's temporary folder is avoided, since its path may be too long for Ray's sockets.
     folder = tempfile.mkdtemp(prefix="graphops-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
     command = [sys.executable, "-P", janitor.__file__, folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
@@ -77,21 +79,22 @@ def _private_folder() -> Iterator[str]:
 
 @contextmanager
 def local_ray(cpus: int) -> Iterator[None]:
+    """Run a private Ray with this many CPUs for the duration of the context."""
     with _private_folder() as home:
         switches = loopback_environment(Path(home))
         # The janitor knows Ray's processes by their HOME, which a new process title would otherwise overwrite.
-        starting = {"HOME": switches.pop("HOME"), "SPT_NOENV": "1"}
+        while_starting = {"HOME": switches.pop("HOME"), "SPT_NOENV": "1"}
         with _environment(switches):
             imported_before = "ray" in sys.modules
             import ray
             from ray._private import ray_constants
 
-            clustered = ray_constants.ENABLE_RAY_CLUSTER if imported_before else sys.platform == "linux"
-            follows_uv = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV or not imported_before
+            was_clustered = ray_constants.ENABLE_RAY_CLUSTER if imported_before else sys.platform == "linux"
+            followed_uv = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV or not imported_before
             # Ray reads these switches once, on import.
             ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
             try:
-                with _environment(starting), keeping_signal_handlers():
+                with _environment(while_starting), keeping_signal_handlers():
                     ray.init(
                         "local",
                         num_cpus=cpus,
@@ -104,4 +107,5 @@ def local_ray(cpus: int) -> Iterator[None]:
                 yield
             finally:
                 ray.shutdown()
-                ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = clustered, follows_uv
+                ray_constants.ENABLE_RAY_CLUSTER = was_clustered
+                ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = followed_uv

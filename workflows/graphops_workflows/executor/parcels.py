@@ -1,4 +1,8 @@
-"""A unit without its long lists of shards, which go to each worker once rather than with every unit."""
+"""Pickling units for Ray, with their long tuples sent separately.
+
+Many units refer to the same long list of shards. It is put in Ray's object store once, and each worker fetches it once,
+instead of receiving it again with every unit.
+"""
 
 import io
 import pickle
@@ -10,14 +14,17 @@ from ray.cloudpickle import CloudPickler
 
 from graphops.runtime.units import Unit
 
-_LONG = 64
+_MIN_SHARED_LENGTH = 64  # a tuple with at least this many items is sent separately; a judgement
 
 
 class Parcel(NamedTuple):
+    """A pickled unit, and the object references of the tuples that were left out of the pickle."""
+
     data: bytes
-    shared: list[Any]  # references, which Ray must see to keep their objects
+    shared: list[Any]  # kept outside the pickle, because Ray frees an object whose references it cannot see
 
     def open(self) -> Unit:
+        """Unpickle the unit, fetching any of its shared tuples that this worker has not cached."""
         shared = self.shared
 
         class Unpickler(pickle.Unpickler):
@@ -34,11 +41,12 @@ def _fetch(ref: Any) -> tuple[Any, ...]:
 
 class _Pickler(CloudPickler):
     def __init__(self, sink: io.BytesIO, sent: dict[int, tuple[object, Any]]) -> None:
-        self._sent, self.shared = sent, list[Any]()
+        self._sent = sent
+        self.shared = list[Any]()
         super().__init__(sink)
 
     def persistent_id(self, value: object) -> int | None:
-        if type(value) is not tuple or len(value) < _LONG:
+        if type(value) is not tuple or len(value) < _MIN_SHARED_LENGTH:
             return None
         if id(value) not in self._sent:
             self._sent[id(value)] = value, ray.put(value)  # holding the value keeps its id from being used again
@@ -47,6 +55,8 @@ class _Pickler(CloudPickler):
 
 
 class Packer:
+    """Turns units into parcels, remembering which tuples are already in the object store."""
+
     def __init__(self) -> None:
         self._sent: dict[int, tuple[object, Any]] = {}
 

@@ -1,7 +1,7 @@
-"""Units as Ray tasks and actor calls.
+"""Running units as Ray tasks and actor calls.
 
-Ray's own retries are off. Its actor retries can run out before a lost node is declared dead, and its exception
-retries cannot tell bad input from a bad connection, so the scheduler retries and this module replaces actors.
+Ray's own retries are off. Its actor retries can run out before a lost node is declared dead, and its exception retries
+cannot tell bad input from a bad connection. Instead the scheduler retries units, and this module replaces actors.
 """
 
 import time
@@ -21,49 +21,59 @@ from graphops_workflows.job.machine import CUDA_BYTES
 from graphops_workflows.progress import progress_log
 
 _TASK_REQUEST = {"num_cpus": 1, "num_gpus": 0, "memory": TASK_BYTES}
-_TASKS_IN_FLIGHT = 1000
-_IDLE_SECONDS = 60  # an actor without work for this long is released, so that its node can go
-_NOTICE_SECONDS = 60
-_SCOUT_SECONDS = 3
-_STARVED_SECONDS = 2
+# The most tasks submitted to a cluster at a time. This limit and the times below are judgements.
+_MAX_TASKS_IN_FLIGHT = 1000
+_IDLE_SECONDS = 60  # an actor that is idle for this long is released, so that the cluster can shrink
+_NOTICE_SECONDS = 60  # between log messages that say which resources the run is waiting for
+_PROMPT_AUTOSCALER_SECONDS = 3  # without progress, before a task is sent to prompt the autoscaler
+_STARVED_SECONDS = 2  # without progress, before an idle actor is released to make room for tasks
 
 
 class RayBackend:
+    """Runs units on Ray, with a pool of up to `actors` actors that grows and shrinks with the work.
+
+    On a private Ray, `cores` is the number of CPUs for tasks, and the actors have CPUs of their own. On any other Ray
+    it is None, and tasks and actors compete for the same CPUs.
+    """
+
     def __init__(self, resources: Resources, actors: int, setup: WorkerSetup, cores: int | None) -> None:
-        """`cores` are those of a Ray of the run's own, which has room for the actors besides."""
-        self._cores, self._packer = cores, Packer()
-        self._resources, self._actor_limit, self._setup = resources, actors, setup
+        self._cores = cores
+        self._packer = Packer()
+        self._resources = resources
+        self._actor_limit = actors
+        self._setup = setup
         self._task = ray.remote(num_cpus=1, max_retries=0)(run_unit)
         self._actor_class: Any = ray.remote(Actor)
         self._actor_memory = PROCESS_BYTES
         self._task_queue: deque[Ticket] = deque()
         self._actor_queue: deque[Ticket] = deque()
-        self._tasks: dict[Any, Ticket] = {}
+        self._tasks: dict[Any, Ticket] = {}  # this and the next two are keyed by the object reference of the call
         self._starting: dict[Any, Any] = {}
         self._busy: dict[Any, tuple[Any, Ticket]] = {}
-        self._idle: list[tuple[Any, float]] = []
-        self._scout: Any = None
-        self._beats: dict[str, bytes] = {}
+        self._idle: list[tuple[Any, float]] = []  # each actor, with the time at which it became idle
+        self._prompt_task: Any = None
+        self._heartbeats: dict[str, bytes] = {}
         self._failed_starts = 0
-        self._progressed = self._noticed = time.monotonic()
+        self._last_progress = self._last_notice = time.monotonic()
 
     def size_actors(self, memory: int) -> None:
-        self._actor_memory = max(memory, TASK_BYTES)  # so that it can stand in for a task
+        self._actor_memory = max(memory, TASK_BYTES)  # so that an actor can also run an ordinary task's unit
         if self._cores:
             self._start_actors(self._actor_limit - len(self._idle))
 
     def submit(self, ticket: Ticket) -> None:
         (self._actor_queue if ticket.unit.on_actor else self._task_queue).append(ticket)
-        self._progressed = time.monotonic()
+        self._last_progress = time.monotonic()
 
     def collect(self) -> list[tuple[Ticket, Receipt | Exception]]:
         self._dispatch()
         ready, _ = ray.wait([*self._busy, *self._tasks, *self._starting], num_returns=1, timeout=0.5)
         if not ready:
-            self._send_scout()
+            self._prompt_autoscaler()
             self._make_room_for_tasks()
             return self._watch_deadline()
-        self._progressed, (ref,) = time.monotonic(), ready
+        self._last_progress = time.monotonic()
+        (ref,) = ready
         outcome: Any
         try:
             outcome = ray.get(ref)
@@ -72,7 +82,7 @@ class RayBackend:
         if ref in self._tasks:
             return [(self._tasks.pop(ref), outcome)]
         actor, ticket = (self._starting.pop(ref), None) if ref in self._starting else self._busy.pop(ref)
-        # After an unexpected error, such as a fatal one of CUDA, an actor may fail every later call too.
+        # After an unexpected error, such as a fatal CUDA error, an actor may fail every later call, so it is replaced.
         if isinstance(outcome, Exception) and not isinstance(outcome, GraphopsError | OSError):
             ray.kill(actor)
             if ticket is None:
@@ -83,17 +93,17 @@ class RayBackend:
         return [(ticket, outcome)] if ticket else []
 
     def reset(self) -> None:
-        for ref in filter(None, [*self._tasks, self._scout]):
+        for ref in filter(None, [*self._tasks, self._prompt_task]):
             ray.cancel(ref, force=True)
-        self._scout = None
+        self._prompt_task = None
         for actor in [*self._starting.values(), *(pair[0] for pair in (*self._busy.values(), *self._idle))]:
             ray.kill(actor)
         for held in (self._task_queue, self._actor_queue, self._tasks, self._starting, self._busy, self._idle):
             held.clear()
 
     def _dispatch(self) -> None:
-        """Work goes to the actors that are ready. Those that the cluster cannot place just stay pending."""
-        while self._task_queue and len(self._tasks) < (self._cores or _TASKS_IN_FLIGHT):
+        """Send queued units to Ray, and start or release actors. Actors that Ray cannot place simply stay pending."""
+        while self._task_queue and len(self._tasks) < (self._cores or _MAX_TASKS_IN_FLIGHT):
             ticket = self._task_queue.popleft()
             if self._suits_an_idle_actor(ticket):
                 self._actor_queue.append(ticket)
@@ -101,24 +111,33 @@ class RayBackend:
             task = self._task.options(memory=ticket.unit.memory)
             self._tasks[task.remote(self._packer.pack(ticket.unit), self._setup)] = ticket
         while self._actor_queue and self._idle:
-            (actor, _), ticket = self._idle.pop(), self._actor_queue.popleft()
+            actor, _ = self._idle.pop()
+            ticket = self._actor_queue.popleft()
             self._busy[actor.run.remote(self._packer.pack(ticket.unit), self._setup)] = actor, ticket
         while self._idle and time.monotonic() - self._idle[0][1] > _IDLE_SECONDS:
             ray.kill(self._idle.pop(0)[0])
         self._start_actors(min(len(self._actor_queue), self._actor_limit - len(self._busy)))
 
     def _suits_an_idle_actor(self, ticket: Ticket) -> bool:
-        """A cluster may have no core beside its actors', and ending one for a short task costs a new start."""
+        """Return whether a task's unit should run on an idle actor.
+
+        The actors may hold all of a cluster's CPUs, and killing one for a short task would mean starting it again
+        later.
+        """
         is_free = len(self._idle) > len(self._actor_queue) and ticket.unit.memory <= self._actor_memory
         return is_free and not self._cores and self._resources.device == "cpu"
 
     def _start_actors(self, count: int) -> None:
+        """Start actors until `count` of them are starting."""
         while len(self._starting) < count:
             actor = self._actor_class.options(**self._actor_request(), max_restarts=0).remote()
             self._starting[actor.start.remote(self._resources.threads)] = actor
 
     def _actor_request(self) -> dict[str, int]:
-        """One on a GPU asks for no CPU, so GPU nodes need declare none, and no task can start such a node."""
+        """Return an actor's resource request.
+
+        A GPU actor asks for no CPU. GPU nodes can then declare none, so the autoscaler never starts one for a task.
+        """
         if self._resources.device == "cuda":
             return {"num_cpus": 0, "num_gpus": 1, "memory": self._actor_memory + CUDA_BYTES}
         return {"num_cpus": self._resources.threads, "num_gpus": 0, "memory": self._actor_memory}
@@ -128,36 +147,44 @@ class RayBackend:
         if self._failed_starts > (self._resources.retries + 1) * self._actor_limit:
             raise RunError(f"actors keep failing to start: {error}") from error
 
-    def _awaited(self) -> dict[str, int]:
+    def _pending_request(self) -> dict[str, int]:
+        """Return the resource request that the run is presumably waiting for."""
         return self._actor_request() if self._starting else _TASK_REQUEST
 
-    def _send_scout(self) -> None:
-        """The autoscaler starts no node for a request with memory unless a node type declares its memory.
+    def _prompt_autoscaler(self) -> None:
+        """Prompt the autoscaler with an empty task, if the cluster lacks the CPUs or GPUs for the pending request.
 
-        An empty task without that part brings up one node, on which the real requests can then be placed.
+        The autoscaler ignores a request for memory unless some node type declares its memory. A task that asks for no
+        memory brings up one node, on which the real requests can then be placed.
         """
-        if self._busy or time.monotonic() - self._progressed < _SCOUT_SECONDS:
+        if self._busy or time.monotonic() - self._last_progress < _PROMPT_AUTOSCALER_SECONDS:
             return
-        request, total = self._awaited(), ray.cluster_resources()
+        request = self._pending_request()
+        total = ray.cluster_resources()
         lacking = total.get("CPU", 0) < request["num_cpus"] or total.get("GPU", 0) < request["num_gpus"]
-        if lacking and (self._scout is None or ray.wait([self._scout], timeout=0)[0]):
-            self._scout = ray.remote(lambda: None).options(**request | {"memory": 0}).remote()
+        if lacking and (self._prompt_task is None or ray.wait([self._prompt_task], timeout=0)[0]):
+            self._prompt_task = ray.remote(lambda: None).options(**request | {"memory": 0}).remote()
 
     def _make_room_for_tasks(self) -> None:
-        """On a cluster that cannot grow, idle actors may hold all that a task needs."""
-        if not (self._tasks and self._idle) or time.monotonic() - self._progressed < _STARVED_SECONDS:
+        """Release an idle actor if no task is running, as the actors may hold all of a cluster that cannot grow."""
+        if not (self._tasks and self._idle) or time.monotonic() - self._last_progress < _STARVED_SECONDS:
             return
         used = ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0)
         if used <= self._actor_request()["num_cpus"] * (len(self._idle) + len(self._busy)):
             ray.kill(self._idle.pop(0)[0])
-            self._progressed = time.monotonic()
+            self._last_progress = time.monotonic()
 
     def _watch_deadline(self) -> list[tuple[Ticket, Receipt | Exception]]:
-        """Ray waits for ever, both for a hung worker and for resources that no node has."""
+        """Enforce resources.deadline, since Ray would wait for ever for a hung worker or for missing resources.
+
+        Hung units are returned as failures, to be retried. Missing resources are logged, and raise `RunError` in the
+        end.
+        """
         now = time.monotonic()
-        overdue = now - self._progressed > self._resources.deadline
-        request, is_working = self._awaited(), bool(self._tasks)
-        if not overdue and (self._busy or now - max(self._progressed, self._noticed) < _NOTICE_SECONDS):
+        overdue = now - self._last_progress > self._resources.deadline
+        request = self._pending_request()
+        is_working = bool(self._tasks)
+        if not overdue and (self._busy or now - max(self._last_progress, self._last_notice) < _NOTICE_SECONDS):
             return []
         total = ray.cluster_resources()
         fits = total.get("CPU", 0) >= 1 and total.get("memory", 0) >= TASK_BYTES
@@ -170,26 +197,28 @@ class RayBackend:
         )
         if overdue:
             raise RunError(f"no progress for {self._resources.deadline:g} s (resources.deadline), {waiting}")
-        self._noticed = now
+        self._last_notice = now
         progress_log.info("%s", waiting)
         return []
 
     def _give_up_on_hung(self) -> list[tuple[Ticket, Receipt | Exception]]:
-        self._progressed = time.monotonic()
+        """Kill the workers whose units have no new heartbeat, and return those units as timed out."""
+        self._last_progress = time.monotonic()
         hung = []
         for ref, (actor, ticket) in list(self._busy.items()):
-            if not self._has_beaten(ticket):
+            if not self._has_new_heartbeat(ticket):
                 ray.kill(actor)
                 hung.append(self._busy.pop(ref)[1])
-        # A task that has not started is silent too, so tasks are given up only when nothing at all is alive.
-        alive = [ticket for ticket in self._tasks.values() if self._has_beaten(ticket)]
+        # A task that is still queued has no heartbeat either, so tasks are cancelled only when nothing is alive.
+        alive = [ticket for ticket in self._tasks.values() if self._has_new_heartbeat(ticket)]
         for ref in [] if alive or self._busy else list(self._tasks):
             ray.cancel(ref, force=True)
             hung.append(self._tasks.pop(ref))
         silence = f"its worker showed no sign of life for {self._resources.deadline:g} s (resources.deadline)"
         return [(ticket, TimeoutError(silence)) for ticket in hung]
 
-    def _has_beaten(self, ticket: Ticket) -> bool:
-        before = self._beats.get(ticket.unit.name, b"")
-        self._beats[ticket.unit.name] = heartbeat_of(ticket.unit).read() or b""
-        return before != self._beats[ticket.unit.name]
+    def _has_new_heartbeat(self, ticket: Ticket) -> bool:
+        """Return whether the unit's heartbeat file has changed since the last check."""
+        before = self._heartbeats.get(ticket.unit.name, b"")
+        self._heartbeats[ticket.unit.name] = heartbeat_of(ticket.unit).read() or b""
+        return before != self._heartbeats[ticket.unit.name]

@@ -1,4 +1,4 @@
-"""Drives plans side by side: skips finished units, retries failed ones, and never gives up in silence."""
+"""The scheduler, which advances plans concurrently, skips finished units, and retries failed ones."""
 
 import time
 from collections import deque
@@ -14,16 +14,18 @@ from graphops_workflows.progress import Progress, log
 from graphops_workflows.results.document import StageTime
 
 T = TypeVar("T")
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
+# The first and the longest delay of the exponential backoff between retries. Both are judgements.
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 30.0
 
 
 @dataclass
-class _Waiting:
-    """A plan, and the receipts or results that it waits for."""
+class _SuspendedPlan:
+    """A suspended plan, and the receipts or results that have arrived for its current step."""
 
     plan: Plan[Any]
-    parent: "_Waiting | None" = None
-    position: int = 0
+    parent: "_SuspendedPlan | None" = None
+    position: int = 0  # its index among the plans that its parent forked
     arrived: dict[int, Any] = field(default_factory=dict)
     expected: int = 0
     result: Any = None
@@ -31,26 +33,34 @@ class _Waiting:
 
 @dataclass
 class Ticket:
+    """A submitted unit, with the plan that waits for it and its retry state."""
+
     unit: Unit
-    owner: _Waiting
-    position: int
+    owner: _SuspendedPlan
+    position: int  # its index among the units that the plan yielded
     failures: int = 0
-    not_before: float = 0.0
+    not_before: float = 0.0  # the earliest time of its next attempt, by `time.monotonic`
 
 
 class Backend(Protocol):
-    def submit(self, ticket: Ticket) -> None: ...
+    """A place where units run. It reports failures and leaves retries to the `Executor`."""
+
+    def submit(self, ticket: Ticket) -> None:
+        """Queue a unit, without waiting for it."""
 
     def collect(self) -> list[tuple[Ticket, Receipt | Exception]]:
-        """Outcomes so far. It may wait a moment, and may return none."""
+        """Return the receipts or errors of units that have ended. It may wait, and may return none."""
 
-    def size_actors(self, memory: int) -> None: ...
+    def size_actors(self, memory: int) -> None:
+        """Set the bytes of memory that each actor reserves."""
 
     def reset(self) -> None:
-        """Abandons all work and releases the actors."""
+        """Abandon all queued and running units, and release the actors."""
 
 
 class InlineBackend:
+    """Runs units one at a time in the calling thread."""
+
     def __init__(self) -> None:
         self._queue: deque[Ticket] = deque()
 
@@ -65,15 +75,19 @@ class InlineBackend:
             return [(ticket, error)]
 
     def size_actors(self, memory: int) -> None:
-        """There are none."""
+        """Do nothing, since this backend has no actors."""
 
     def reset(self) -> None:
         self._queue.clear()
 
 
 class Executor:
+    """Runs plans on a backend. A failed unit is retried up to `retries` times, and none may need over `memory`."""
+
     def __init__(self, backend: Backend, retries: int, memory: int) -> None:
-        self.backend, self._retries, self._memory = backend, retries, memory
+        self.backend = backend
+        self._retries = retries
+        self._memory = memory
         self.stages: dict[str, StageTime] = {}
         self._running = 0
         self._progress = Progress("")
@@ -81,7 +95,7 @@ class Executor:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Shows the progress of what runs inside, and records its time."""
+        """Show the progress of the plans that run in this context, and add their time to `stages[name]`."""
         progress = self._progress = Progress(name)
         finished = False
         try:
@@ -96,12 +110,14 @@ class Executor:
             )
 
     def run(self, plan: Plan[T]) -> T:
-        root = _Waiting(plan)
-        self._running, paused = 0, list[Ticket]()
+        """Run a plan and everything that it forks, and return its result."""
+        root = _SuspendedPlan(plan)
+        self._running = 0
+        backing_off = list[Ticket]()
         self._advance(root, None)
-        while self._running or paused:
-            for ticket in [ticket for ticket in paused if ticket.not_before <= time.monotonic()]:
-                paused.remove(ticket)
+        while self._running or backing_off:
+            for ticket in [ticket for ticket in backing_off if ticket.not_before <= time.monotonic()]:
+                backing_off.remove(ticket)
                 self._submit(ticket)
             if not self._running:
                 time.sleep(0.05)
@@ -109,7 +125,7 @@ class Executor:
             for ticket, outcome in self.backend.collect():
                 self._running -= 1
                 if isinstance(outcome, Exception):
-                    paused.append(self._for_retry(ticket, outcome))
+                    backing_off.append(self._schedule_retry(ticket, outcome))
                 else:
                     self._progress.advance(reused=False)
                     self._deliver(ticket.owner, ticket.position, outcome)
@@ -121,15 +137,16 @@ class Executor:
         self._running += 1
         self.backend.submit(ticket)
 
-    def _deliver(self, owner: _Waiting, position: int, value: Any) -> None:
+    def _deliver(self, owner: _SuspendedPlan, position: int, value: Any) -> None:
+        """Give a waiting plan one receipt or result, and resume it if that was the last one it needed."""
         owner.arrived[position] = value
         if len(owner.arrived) == owner.expected:
             finished = self._advance(owner, [owner.arrived[i] for i in range(owner.expected)])
             if finished and owner.parent:
                 self._deliver(owner.parent, owner.position, owner.result)
 
-    def _advance(self, owner: _Waiting, answer: list[Any] | None) -> bool:
-        """Takes the plan to its next unfinished units and submits them. Returns whether it has ended instead."""
+    def _advance(self, owner: _SuspendedPlan, answer: list[Any] | None) -> bool:
+        """Resume a plan until it has to wait for a unit, and return whether it has ended instead."""
         while True:
             try:
                 step = next(owner.plan) if answer is None else owner.plan.send(answer)
@@ -137,7 +154,7 @@ class Executor:
                 owner.result = finished.value
                 return True
             if isinstance(step, Fork):
-                branches = [_Waiting(plan, owner, position) for position, plan in enumerate(step.plans)]
+                branches = [_SuspendedPlan(plan, owner, position) for position, plan in enumerate(step.plans)]
                 owner.expected = len(branches)
                 owner.arrived = {each.position: each.result for each in branches if self._advance(each, None)}
             else:
@@ -146,16 +163,18 @@ class Executor:
                 return False
             answer = [owner.arrived[position] for position in range(owner.expected)]
 
-    def _start_units(self, owner: _Waiting, units: list[Unit[Any]]) -> None:
+    def _start_units(self, owner: _SuspendedPlan, units: list[Unit[Any]]) -> None:
         self._progress.add(len(units))
-        owner.expected, owner.arrived = len(units), _finished(units)
+        owner.expected = len(units)
+        owner.arrived = _reusable_receipts(units)
         for position, unit in enumerate(units):
             if position in owner.arrived:
                 self._progress.advance(reused=True)
             else:
                 self._submit(Ticket(unit, owner, position))
 
-    def _for_retry(self, ticket: Ticket, error: Exception) -> Ticket:
+    def _schedule_retry(self, ticket: Ticket, error: Exception) -> Ticket:
+        """Set the time of a failed unit's next attempt. Raise if the error is permanent or no retries are left."""
         if isinstance(error, GraphopsError):
             raise error
         name = ticket.unit.name
@@ -170,7 +189,8 @@ class Executor:
         return ticket
 
 
-def _finished(units: Sequence[Unit]) -> dict[int, Receipt]:
+def _reusable_receipts(units: Sequence[Unit]) -> dict[int, Receipt]:
+    """Return the receipts of the units that an earlier run finished, by position. Remote ones load in parallel."""
     if all(unit.receipt.is_local or unit.resident for unit in units):
         receipts = [unit.finished() for unit in units]
     else:

@@ -21,7 +21,11 @@ from graphops_workflows.job.placement import caller_started_ray, cluster_address
 
 @contextmanager
 def open_executor(resources: Resources, actors: int, must_see: tuple[Location, ...]) -> Iterator[Executor]:
-    """Uses the caller's Ray if it has one, attaches to a cluster if there is one, and otherwise starts its own."""
+    """Provide an executor for the duration of the context, and release its workers afterwards.
+
+    Unless the job runs inline, it uses the caller's Ray if there is one, or else attaches to the configured cluster, or
+    else starts a private Ray. Each Ray worker first checks that it can see the files in `must_see`.
+    """
     if resources.executor == "inline":
         local_copies.limit = resources.cache
         try:
@@ -34,7 +38,7 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
     with ExitStack() as stack:
         local = is_local(resources)
         if local:
-            # Stages have either tasks or actors at work, so the actors can start while tasks use the cores.
+            # A stage runs either tasks or actors, so CPUs are declared for both: actors can start while tasks run.
             stack.enter_context(local_ray(local_cores() + actors * resources.threads))
         elif not caller_started_ray():
             stack.enter_context(_attached(cluster_address(resources)))
@@ -50,6 +54,7 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
 
 @contextmanager
 def _attached(address: str | None) -> Iterator[None]:
+    """Connect to an existing Ray cluster for the duration of the context."""
     import ray
 
     try:

@@ -1,4 +1,4 @@
-"""What runs in a Ray worker around each unit. It imports no more than the unit itself needs."""
+"""The code that runs around each unit in a Ray worker. It imports little, so that workers start quickly."""
 
 import gc
 import os
@@ -25,22 +25,24 @@ from graphops.runtime.units import Receipt, Unit
 if TYPE_CHECKING:
     from graphops_workflows.executor.parcels import Parcel
 
-_IDLE_SECONDS = 1
-_forgetting: threading.Timer | None = None
+_IDLE_SECONDS = 1  # after this long without a unit, a worker empties its caches; a judgement
+_cache_timer: threading.Timer | None = None
 
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    version: str
-    must_see: tuple[Location, ...]  # inputs, and files that the driver has just written
-    cache_bytes: int
-    home: str | None = None  # a local Ray starts under a scratch HOME
-    beat_seconds: float = 450
+    """The settings that the driver sends with every unit."""
+
+    version: str  # the driver's version of graphops
+    must_see: tuple[Location, ...]  # inputs and files just written by the driver, to check for shared storage
+    cache_bytes: int  # the limit on local copies of remote files
+    home: str | None = None  # the user's real HOME, since a private Ray starts under a temporary one
+    beat_seconds: float = 450  # between heartbeats; the driver sends a quarter of resources.deadline
 
 
 @cache
-def _check(setup: WorkerSetup) -> None:
-    """Every worker proves this before its first unit, also one that joins late."""
+def _set_up_worker(setup: WorkerSetup) -> None:
+    """Check this worker's version and storage, and apply the settings. It runs once, before the first unit."""
     if setup.home:
         os.environ["HOME"] = setup.home
     if setup.version != __version__:
@@ -55,18 +57,21 @@ def _check(setup: WorkerSetup) -> None:
 
 
 def heartbeat_of(unit: Unit[Any]) -> Location:
+    """Return the file that a worker keeps rewriting while it is making progress on the unit."""
     return unit.receipt.parent / f"{unit.receipt.name}.beat"
 
 
 @contextmanager
-def _beating(unit: Unit[Any], seconds: float) -> Iterator[None]:
-    """Tells a long unit from a hung one: while its thread computes, a file beside its receipt keeps changing."""
-    ended, clock = threading.Event(), time.pthread_getcpuclockid(threading.get_ident())
+def _heartbeat(unit: Unit[Any], seconds: float) -> Iterator[None]:
+    """Write heartbeats for as long as this thread uses CPU time, so that a long unit is not taken for a hung one."""
+    ended = threading.Event()
+    clock = time.pthread_getcpuclockid(threading.get_ident())
 
     def beat() -> None:
         used = time.clock_gettime(clock)
         while not ended.wait(seconds):
-            before, used = used, time.clock_gettime(clock)
+            before = used
+            used = time.clock_gettime(clock)
             if used > before:
                 with suppress(OSError):
                     heartbeat_of(unit).write(uuid.uuid4().bytes)
@@ -79,25 +84,25 @@ def _beating(unit: Unit[Any], seconds: float) -> Iterator[None]:
 
 
 @contextmanager
-def _forgetting_when_idle() -> Iterator[None]:
-    """Ray keeps an idle worker for long, and what it remembered would stay in memory beside the actors."""
-    global _forgetting
-    if _forgetting:
-        _forgetting.cancel()
+def _clear_caches_when_idle() -> Iterator[None]:
+    """Empty the caches if no other unit follows soon. Ray keeps idle workers alive, and they would hold that memory."""
+    global _cache_timer
+    if _cache_timer:
+        _cache_timer.cancel()
     try:
         yield
     finally:
-        _forgetting = threading.Timer(_IDLE_SECONDS, forget)
-        _forgetting.daemon = True
-        _forgetting.start()
+        _cache_timer = threading.Timer(_IDLE_SECONDS, forget)
+        _cache_timer.daemon = True
+        _cache_timer.start()
 
 
 def run_unit(parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
-    """Returns a failure rather than raising it, so that Ray's wrapping does not hide its type."""
+    """Run one unit. An error is returned instead of raised, so that Ray's wrapping does not hide its type."""
     try:
-        _check(setup)
+        _set_up_worker(setup)
         unit = parcel.open()
-        with _beating(unit, setup.beat_seconds), _forgetting_when_idle():
+        with _heartbeat(unit, setup.beat_seconds), _clear_caches_when_idle():
             return unit.run()
     except (GraphopsError, OSError) as error:
         return error
@@ -108,8 +113,10 @@ def run_unit(parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
 
 
 class Actor:
+    """A long-lived Ray worker, which imports torch once and then runs many units."""
+
     def start(self, threads: int) -> None:
-        gc.disable()  # the import makes many objects and no garbage
+        gc.disable()  # importing torch creates many objects and no garbage, so collecting would only waste time
         import torch
 
         gc.freeze()
