@@ -1,4 +1,4 @@
-"""GRNN as a PyG layer."""
+"""The graph reconstructable neural network (GRNN) layer for PyTorch Geometric."""
 
 from typing import Any, Literal
 
@@ -18,10 +18,10 @@ class GRNNConv(MessagePassing):
     `edge_index` a sparse `adj_t`.
 
     Args:
-        in_channels: Of the MLP, which is ReLU(W·h + b) with W orthogonal at first. With -1 the first call sets them.
-        out_channels: Of the MLP. Without both counts there is none.
+        in_channels: The input width of the MLP, ReLU(W·h + b) with W initially orthogonal. -1 infers it on first use.
+        out_channels: The output width of the MLP. Leave out both widths for a layer without an MLP.
         weights: `sqrt` (1/√deg), `mean` (1/deg), `attention` (softmax of h_i·h_j), or `max` in place of the sum.
-        epsilon: The node's weight on itself, less one.
+        epsilon: The ε in the node's weight on itself, 1 + ε.
 
     Examples:
         >>> GRNNConv(8, 4)(torch.ones(3, 8), torch.tensor([[0, 1], [1, 2]])).shape
@@ -37,10 +37,11 @@ class GRNNConv(MessagePassing):
         epsilon: float = 0.5,
     ) -> None:
         super().__init__(aggr="max" if weights == "max" else "sum")
-        Grnn(weights, epsilon)
+        Grnn(weights, epsilon)  # validates the settings
         if (in_channels is None) != (out_channels is None):
             raise InputError("give both in_channels and out_channels for a layer with an MLP, or neither")
-        self.weights, self.epsilon = weights, epsilon
+        self.weights = weights
+        self.epsilon = epsilon
         self.lin: Any = None
         if in_channels and out_channels:
             self.lin = nn.LazyLinear(out_channels) if in_channels < 0 else nn.Linear(in_channels, out_channels)
@@ -60,20 +61,22 @@ class GRNNConv(MessagePassing):
             raise InputError("GRNNConv adds sources to targets, so it needs both, with the same number of channels")
         if is_sparse(edge_index):  # PyG's adj_t, whose rows are the targets
             edge_index, values = to_edge_index(edge_index)
-            edge_index, edge_weight = edge_index.flip(0), values if edge_weight is None else edge_weight
-        (source, target), nodes = edge_index, len(x_target)
-        exact = torch.promote_types(x_source.dtype, torch.float32)  # half precision cannot count a hub's edges
+            edge_index = edge_index.flip(0)
+            edge_weight = values if edge_weight is None else edge_weight
+        source, target = edge_index
+        nodes = len(x_target)
+        sum_dtype = torch.promote_types(x_source.dtype, torch.float32)  # half precision cannot count a hub's edges
         share = (x_source.new_ones(len(source)) if edge_weight is None or self.weights == "max" else edge_weight).to(
-            exact
+            sum_dtype
         )
         if self.weights == "attention":
-            share = softmax((x_source[source] * x_target[target]).sum(dim=1, dtype=exact), target, num_nodes=nodes)
+            share = softmax((x_source[source] * x_target[target]).sum(dim=1, dtype=sum_dtype), target, num_nodes=nodes)
         elif self.weights != "max":
             power = 2 if self.weights == "sqrt" else 1
             total = scatter(share**power, target, dim_size=nodes, reduce="sum")
             share = share / total.masked_fill(total == 0, 1)[target] ** (1 / power)
-        own = 1 + self.epsilon * (degree(target, nodes) > 0).to(exact)
-        out = (own[:, None] * x_target + self.propagate(edge_index, x=(x_source, x_target), share=share)).to(
+        self_weight = 1 + self.epsilon * (degree(target, nodes) > 0).to(sum_dtype)
+        out = (self_weight[:, None] * x_target + self.propagate(edge_index, x=(x_source, x_target), share=share)).to(
             x_target.dtype
         )
         if self.lin is None:

@@ -1,4 +1,4 @@
-"""Between graphops and PyG's `Data`."""
+"""Conversions between a `Graph` and PyTorch Geometric's `Data`, and a transform that adds random features."""
 
 from typing import Any, Literal
 
@@ -34,9 +34,9 @@ class NORF(BaseTransform):
 
     Args:
         dim: The number of columns.
-        seed: Decides the features.
-        distribution: Random signs, or points on the sphere.
-        concat: Whether existing features follow them, scaled to unit rows.
+        seed: The random seed.
+        distribution: `sign` for random signs, or `sphere` for uniform points on the unit sphere.
+        concat: Whether to append the existing features, with each row normalised, instead of replacing them.
 
     Examples:
         >>> NORF(dim=8)(to_data(graph)).x.shape
@@ -46,8 +46,11 @@ class NORF(BaseTransform):
     def __init__(
         self, dim: int = 256, *, seed: int = 0, distribution: Literal["sign", "sphere"] = "sign", concat: bool = False
     ) -> None:
-        Norf(dim, distribution)
-        self.dim, self.seed, self.distribution, self.concat = dim, seed, distribution, concat
+        Norf(dim, distribution)  # validates the settings
+        self.dim = dim
+        self.seed = seed
+        self.distribution = distribution
+        self.concat = concat
 
     def forward(self, data: Data) -> Data:
         make = norf if self.distribution == "sign" else norf_sphere
@@ -58,15 +61,15 @@ class NORF(BaseTransform):
         return data
 
     def __repr__(self) -> str:
-        """PyG's data sets tell by it whether their cache is stale."""
+        """Show every setting, since PyG's datasets compare this text to detect a stale cache."""
         return f"NORF({self.dim}, seed={self.seed}, distribution={self.distribution!r}, concat={self.concat})"
 
 
 def to_data(graph: Graph) -> Data:
-    """Converts a graph for PyG.
+    """Convert a graph to PyTorch Geometric's `Data`.
 
     Args:
-        graph: From `read_graph`.
+        graph: A graph from `read_graph`.
 
     Returns:
         Data with each undirected edge in both directions, and −1 for an unknown class.
@@ -86,11 +89,11 @@ def to_data(graph: Graph) -> Data:
 
 
 def from_data(data: Data, *, directed: bool | None = None) -> Graph:
-    """Converts PyG's data. Self-loops are dropped, and repeated edges keep their largest weight.
+    """Convert PyTorch Geometric's `Data` to a graph, dropping self-loops. Repeated edges keep their largest weight.
 
     Args:
         data: A homogeneous graph.
-        directed: Unless it is given, the graph is undirected if every edge has its reverse.
+        directed: Whether the graph is directed. By default it is undirected if every edge has its reverse.
 
     Returns:
         A graph with the nodes in the same order.
@@ -100,7 +103,8 @@ def from_data(data: Data, *, directed: bool | None = None) -> Graph:
         True
     """
     data.validate()
-    nodes, (ids, keys) = data.num_nodes, _ids_and_keys(data)
+    nodes = data.num_nodes
+    ids, keys = _ids_and_keys(data)
     edge_index = torch.empty(2, 0, dtype=torch.long) if data.edge_index is None else data.edge_index.cpu()
     weights = None if data.edge_weight is None else data.edge_weight.detach().float().cpu()
     if weights is not None and not (weights.isfinite() & (weights > 0)).all():
@@ -108,11 +112,14 @@ def from_data(data: Data, *, directed: bool | None = None) -> Graph:
     directed = data.is_directed() if directed is None else directed
     merge = coalesce if directed else to_undirected
     edge_index, weights = merge(*remove_self_loops(edge_index, weights), num_nodes=nodes, reduce="max")
-    labels, split = None, None
+    labels = None
+    split = None
     kind: TargetKind | None = None
     if data.y is not None:
-        one_class = data.y.ndim == 2 and data.y.shape[1] == 1 and not data.y.is_floating_point()  # as OGB stores it
-        labels = as_labels(data.y[:, 0] if one_class else data.y, nodes)
+        is_class_column = (
+            data.y.ndim == 2 and data.y.shape[1] == 1 and not data.y.is_floating_point()
+        )  # as OGB stores it
+        labels = as_labels(data.y[:, 0] if is_class_column else data.y, nodes)
         kind = (
             "classes" if labels.ndim == 1 else "multilabel" if np.isin(np.nan_to_num(labels), (0, 1)).all() else "real"
         )

@@ -1,4 +1,4 @@
-"""ρ of one batch as a differentiable loss."""
+"""Recoverability ρ as a differentiable loss."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ from graphops.scoring.targets import as_embedding, as_labels, target_columns
 
 
 class _Residuals(torch.autograd.Function):
-    """y·f(K), differentiated by divided differences of f (Daleckii–Krein), which stay finite at equal eigenvalues."""
+    """Computes y·f(K), with a gradient that stays finite at repeated eigenvalues, unlike that of `eigh`.
+
+    The gradient uses divided differences of f (the Daleckii–Krein formula).
+    """
 
     @staticmethod
     def forward(ctx: Any, kernel: Tensor, y: Tensor) -> Tensor:
@@ -27,7 +30,8 @@ class _Residuals(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
         eigenvalues, vectors, rotated = ctx.saved_tensors
-        filtered, below = residual_filter(eigenvalues), eigenvalues < 1
+        filtered = residual_filter(eigenvalues)
+        below = eigenvalues < 1
         # f has slope −1 below 1 and 0 above, so only pairs on opposite sides need a quotient, and they differ.
         straddles = below[:, None] != below
         gaps = torch.where(straddles, eigenvalues[:, None] - eigenvalues, 1)
@@ -38,13 +42,13 @@ class _Residuals(torch.autograd.Function):
 
 
 def recoverability_loss(h: Any, y: Any, *, bandwidth: float = 1.0, p: float = 2.0) -> Tensor:
-    """ρ of one batch as a loss. Its gradient stays finite at repeated eigenvalues and duplicate rows.
+    """Return the recoverability ρ of one batch as a loss. Its gradient stays finite even with duplicate rows.
 
     Args:
-        h: The batch, of shape (m, d).
-        y: As for `recoverability`. Unlabelled rows are left out.
-        bandwidth: The kernel's width.
-        p: The norm of the residual.
+        h: The batch's embeddings, of shape (rows, width).
+        y: The labels, as for `recoverability`. Unlabelled rows are left out.
+        bandwidth: The Gaussian kernel's width, relative to the mean squared distance between rows.
+        p: The order of the norm that is taken of the residuals.
 
     Returns:
         A scalar that is differentiable in `h`. Lower is better.
@@ -58,7 +62,7 @@ def recoverability_loss(h: Any, y: Any, *, bandwidth: float = 1.0, p: float = 2.
     known = is_labelled(labels)
     if known.sum() < 2:
         raise InputError(f"the loss needs at least two labelled rows, and got {known.sum()}")
-    EstimatorSettings(batch_size=int(known.sum()), bandwidth=bandwidth, p=p)
+    EstimatorSettings(batch_size=int(known.sum()), bandwidth=bandwidth, p=p)  # validates the settings
     with torch.autocast(h.device.type, enabled=False):  # an eigendecomposition needs float32
         kernel, _ = gaussian_kernel(h[torch.from_numpy(known).to(h.device)], bandwidth)
         residuals = _Residuals.apply(kernel, torch.from_numpy(target_columns(labels[known])).to(h.device, h.dtype))

@@ -1,1 +1,1 @@
-"""The arithmetic of scores: arrays in, and estimates with standard errors out."""
+"""Metrics and small models that work on plain arrays, and report estimates with standard errors."""

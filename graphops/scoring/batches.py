@@ -1,4 +1,8 @@
-"""The estimator's settings, and its batches reduced to ρ, ρ_null and gain = 1 − ρ/ρ_null."""
+"""The settings of the recoverability estimator, and the pooling of its batches into one score.
+
+Recoverability ρ is the part of the labels that an embedding leaves unexplained, and ρ_null is the same with shuffled
+labels. Embeddings are compared by gain = 1 − ρ/ρ_null. docs/method.md has the definitions.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypedDict
@@ -12,6 +16,8 @@ from graphops.settings import MAX_BATCH_SIZE, Settings, require_range
 
 @dataclass(frozen=True)
 class EstimatorSettings(Settings):
+    """The batches on which recoverability is estimated, its kernel's `bandwidth`, and the norm `p` of its residuals."""
+
     batch_size: int = 1000
     batches: int | Literal["all"] = 32
     bandwidth: float = 1.0
@@ -33,7 +39,10 @@ class EstimatorSettings(Settings):
 
 
 class BatchScore(TypedDict):
-    """Summaries of one batch. `advantage` is ρ_null − ρ, with the noise that both share removed."""
+    """The result of one batch. Each list is a summary from `estimate.summarise`: a value, then its deviations.
+
+    `advantage` is ρ_null − ρ, whose deviations leave out the noise that the two share.
+    """
 
     rho: list[float]
     null: list[float]
@@ -42,12 +51,18 @@ class BatchScore(TypedDict):
 
 
 class Reduced(NamedTuple):
+    """The recoverability of an embedding, pooled over all batches."""
+
     rho: Measured
     rho_null: Measured
     gain: Measured
 
 
 def reduce_batches(batches: list[BatchScore], distinct: float = 1.0) -> Reduced:
+    """Pool the batches' scores. `distinct` is the number of distinct rows over the total size of the batches.
+
+    Gain is a ratio, so its standard error comes from the delta method.
+    """
     rho = np.array([batch["rho"] for batch in batches])
     null = np.array([batch["null"] for batch in batches])
     advantage = np.array([batch["advantage"] for batch in batches])

@@ -1,4 +1,4 @@
-"""Turning models' scores into one set of probabilities that mean what they say, and measuring how well they do."""
+"""Blending models' logits into calibrated probabilities, and measuring calibration."""
 
 from typing import NamedTuple
 
@@ -8,18 +8,22 @@ from graphops.graph import TargetKind
 from graphops.matrix.arrays import Array, namespace
 from graphops.scoring.estimate import Measured
 
-_BINS = 10
-_LEAST_RARE, _RARE, _NEGLECTED = 5, 0.2, 0.25
-_FITTED_VALUES = 1 << 21
+_BINS = 10  # in a reliability diagram; the customary number
+# A class gets a threshold of its own if it has at least the first number of rows, is rarer than the second share (less
+# with more classes), and is predicted under the third share as often as it occurs. All three are judgements.
+_MIN_CLASS_ROWS = 5
+_RARE_SHARE = 0.2
+_UNDERPREDICTED_RATIO = 0.25
+_MAX_BLEND_VALUES = 1 << 21  # limits rows × columns when fitting a blend, to bound its time; a judgement
 
 
 def as_matrix(y: np.ndarray, columns: int) -> np.ndarray:
-    """Classes one-hot; other targets as they are."""
+    """Return class codes one-hot encoded, and any other targets unchanged."""
     return y[:, None] == np.arange(columns) if y.ndim == 1 else y
 
 
 def prior_logits(y: np.ndarray, kind: TargetKind, columns: int) -> np.ndarray:
-    """The output of a model that knows only the labels' shares, or their mean."""
+    """Return the output of a constant model: the logits of the smoothed label frequencies, or the targets' mean."""
     if kind == "real":
         return y.mean(axis=0, dtype=np.float64)
     counts = np.bincount(y.astype(int), minlength=columns) if kind == "classes" else y.sum(axis=0, dtype=np.float64)
@@ -27,7 +31,7 @@ def prior_logits(y: np.ndarray, kind: TargetKind, columns: int) -> np.ndarray:
 
 
 def activate(logits: Array, kind: TargetKind) -> Array:
-    """Probabilities, or the values of real targets."""
+    """Turn logits into probabilities, by softmax for classes or sigmoid for multi-label. Real targets pass through."""
     xp = namespace(logits)
     if kind == "classes":
         shares = xp.exp(logits - xp.amax(logits, axis=1, keepdims=True))
@@ -36,7 +40,7 @@ def activate(logits: Array, kind: TargetKind) -> Array:
 
 
 def losses(output: np.ndarray, y: np.ndarray, kind: TargetKind) -> np.ndarray:
-    """Of each row: the log loss of probabilities, or half the squared error."""
+    """Return each row's loss: the log loss of predicted probabilities, or half the squared error of values."""
     if kind == "classes":
         return -np.log(output[np.arange(len(y)), y].clip(1e-12))
     if kind == "multilabel":
@@ -45,7 +49,7 @@ def losses(output: np.ndarray, y: np.ndarray, kind: TargetKind) -> np.ndarray:
 
 
 class Blend(NamedTuple):
-    """logits = Σ weights_m·logits_m + bias."""
+    """A linear combination of several models' logits: Σ_m weights_m·logits_m + bias."""
 
     weights: np.ndarray
     bias: np.ndarray
@@ -54,31 +58,35 @@ class Blend(NamedTuple):
 def fit_blend(
     logits: np.ndarray, y: np.ndarray, kind: TargetKind, expected: Blend, spreads: tuple[float, float]
 ) -> Blend:
-    """The likeliest blend of `logits`, shape (models, rows, columns), which come from rows that no model saw.
+    """Fit a blend with non-negative weights to out-of-fold `logits`, of shape (models, rows, columns).
 
-    Its weights and bias have normal priors about `expected`, so that a few rows cannot take them far.
+    This is a maximum a posteriori fit. The weights and the bias have normal priors centred on `expected`, with the two
+    standard deviations in `spreads`, so that a few rows cannot move them far.
     """
     from scipy.optimize import minimize
 
     models, _, columns = logits.shape
-    rows = slice(max(_FITTED_VALUES // columns, 1000))
-    logits, y = logits[:, rows].astype(np.float64), y[rows]
-    truth, start = as_matrix(y, columns), np.concatenate(expected)
+    rows = slice(max(_MAX_BLEND_VALUES // columns, 1000))
+    logits = logits[:, rows].astype(np.float64)
+    y = y[rows]
+    truth = as_matrix(y, columns)
+    start = np.concatenate(expected)
     precisions = np.repeat(np.array(spreads) ** -2.0, [models, columns])
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         output = activate(np.tensordot(values[:models], logits, 1) + values[models:], kind)
-        errors, gaps = output - truth, values - start
-        slopes = np.append(np.tensordot(logits, errors, 2), errors.sum(axis=0)) + precisions * gaps
-        return (losses(output, y, kind).sum() + precisions @ gaps**2 / 2) / len(y), slopes / len(y)
+        errors = output - truth
+        from_prior = values - start
+        gradient = np.append(np.tensordot(logits, errors, 2), errors.sum(axis=0)) + precisions * from_prior
+        return (losses(output, y, kind).sum() + precisions @ from_prior**2 / 2) / len(y), gradient / len(y)
 
     bounds = [(0, None)] * models + [(None, None)] * columns
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 80}).x
-    return Blend(found[:models], found[models:])
+    optimum = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 80}).x
+    return Blend(optimum[:models], optimum[models:])
 
 
 class Reliability(NamedTuple):
-    """For bins of about equal size: the mean stated probability, how often it came true, and the share of the rows."""
+    """A reliability diagram: each bin's mean predicted probability, observed frequency, and share of the rows."""
 
     stated: np.ndarray
     observed: np.ndarray
@@ -86,12 +94,16 @@ class Reliability(NamedTuple):
 
 
 def stated_and_true(output: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of two classes, the rarer one's probability. Of more, that of the predicted class."""
+    """Return each row's predicted probability for one class, and whether the row is of that class.
+
+    With two classes it is the rarer one. With more, it is the row's predicted class.
+    """
     chosen = np.full(len(y), int(y.mean() <= 0.5)) if output.shape[1] == 2 else output.argmax(axis=1)
     return output[np.arange(len(y)), chosen], y == chosen
 
 
 def reliability(stated: np.ndarray, true: np.ndarray) -> Reliability:
+    """Group predicted probabilities and their outcomes into bins of about equal size."""
     edges = np.unique(np.quantile(stated, np.arange(1, _BINS) / _BINS))
     bins = np.unique(np.searchsorted(edges, stated), return_inverse=True)[1]
     counts = np.bincount(bins)
@@ -99,27 +111,30 @@ def reliability(stated: np.ndarray, true: np.ndarray) -> Reliability:
 
 
 def calibration_error(output: np.ndarray, y: np.ndarray) -> Measured:
-    """The mean gap between what was stated and what came true. With few rows, luck alone leaves one."""
+    """Return the expected calibration error (ECE). Sampling noise alone makes it positive when rows are few."""
     stated, true = stated_and_true(output, y)
-    found = reliability(stated, true)
-    return Measured.of(float(found.shares @ np.abs(found.stated - found.observed)), stated - true)
+    diagram = reliability(stated, true)
+    return Measured.of(float(diagram.shares @ np.abs(diagram.stated - diagram.observed)), stated - true)
 
 
 def thresholds_for_rare(output: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """For each class, the probability from which it is predicted though another is likelier. Mostly, that is never.
+    """Return, for each class, the probability above which it is predicted even if another class is likelier.
 
-    A rare class may be told well and still never be the likeliest. It then gets the threshold with the best F1.
+    A rare class can be ranked well and still never be the likeliest. It then gets the threshold with the best F1,
+    provided that this finds clearly more of its rows than chance would. Every other class gets infinity.
     """
-    thresholds, chosen = np.full(output.shape[1], np.inf, np.float32), output.argmax(axis=1)
+    thresholds = np.full(output.shape[1], np.inf, np.float32)
+    predicted = output.argmax(axis=1)
     for code, count in enumerate(np.bincount(y, minlength=output.shape[1])):
         if (
-            _LEAST_RARE <= count < _RARE * len(y) / (output.shape[1] - 1) ** 0.5
-            and (chosen == code).sum() < _NEGLECTED * count
+            _MIN_CLASS_ROWS <= count < _RARE_SHARE * len(y) / (output.shape[1] - 1) ** 0.5
+            and (predicted == code).sum() < _UNDERPREDICTED_RATIO * count
         ):
             order = np.argsort(-output[:, code], kind="stable")[: 3 * count]
-            hits, taken = np.cumsum(y[order] == code), np.arange(1, len(order) + 1)
+            hits = np.cumsum(y[order] == code)
+            taken = np.arange(1, len(order) + 1)
             best = int((hits / (taken + count)).argmax())
-            by_luck = taken[best] * count / len(y)
-            if hits[best] > 2 * by_luck + 3 * by_luck**0.5 + 1:
+            hits_by_chance = taken[best] * count / len(y)
+            if hits[best] > 2 * hits_by_chance + 3 * hits_by_chance**0.5 + 1:
                 thresholds[code] = output[order[best], code]
     return thresholds

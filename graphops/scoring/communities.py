@@ -1,4 +1,7 @@
-"""Communities by symmetric non-negative factorisation of the embedding's similarities, with no n×n matrix."""
+"""Community detection by symmetric non-negative matrix factorisation (NMF), and the scores of its results.
+
+The matrix of similarities between embeddings is factorised without ever being built.
+"""
 
 import numpy as np
 
@@ -9,19 +12,22 @@ from graphops.sampling.draws import CALIBRATION_ROWS
 from graphops.scoring.edges import NO_EDGES
 from graphops.scoring.estimate import Measured
 
-_SWEEPS = 60
-_BLOCK_COLUMNS = 128
+_SWEEPS = 60  # of coordinate descent when fitting; a judgement
+_BLOCK_COLUMNS = 128  # updated with one pass over W; a judgement
 
 
 class CommunityModel:
-    """Fits W ≥ 0 to minimise ‖ZZᵀ − WWᵀ‖ on sampled rows Z, centred and of unit length, and places any other row."""
+    """Finds `count` communities in a sample of embedding rows, and assigns any other row to one of them.
+
+    It fits W ≥ 0 to minimise ‖ZZᵀ − WWᵀ‖, where Z is the sample, centred and normalised.
+    """
 
     def __init__(self, rows: np.ndarray, count: int, seed: int) -> None:
         self._mean = unit_rows(rows).mean(axis=0)
         z = self._prepare(rows)
         seeds = [int(generator(seed, "communities").integers(len(z)))]
         nearest = z @ z[seeds[0]]
-        for _ in range(count - 1):  # seeds far from each other
+        for _ in range(count - 1):  # farthest-first initialisation, which skips zero rows
             seeds.append(int(np.argmin(nearest + 2 * ~z.any(axis=1))))
             nearest = np.maximum(nearest, z @ z[seeds[-1]])
         w = np.maximum(z @ z[seeds].T, 0) + np.float32(1e-3)
@@ -38,33 +44,35 @@ class CommunityModel:
         self._gram = other.T @ other + np.float32(1e-12) * np.eye(count, dtype=np.float32)
 
     def assign(self, rows: np.ndarray) -> np.ndarray:
-        """The community of each row, which is overwritten."""
-        found = np.empty(len(rows), np.int64)
+        """Return the community of each row. `rows` is overwritten."""
+        communities = np.empty(len(rows), np.int64)
         for block in blocks(0, len(rows), CALIBRATION_ROWS):
-            wanted = self._prepare(rows[block]) @ self._projection
-            w = np.zeros_like(wanted)
+            target = self._prepare(rows[block]) @ self._projection
+            w = np.zeros_like(target)
             for _ in range(10):
-                _descend(w, wanted, self._gram)
-            found[block] = np.where(w.any(axis=1), w.argmax(axis=1), wanted.argmax(axis=1))
-        return found
+                _descend(w, target, self._gram)
+            communities[block] = np.where(w.any(axis=1), w.argmax(axis=1), target.argmax(axis=1))
+        return communities
 
     def _prepare(self, rows: np.ndarray) -> np.ndarray:
         return unit_rows(unit_rows(rows) - self._mean)
 
 
-def _descend(w: np.ndarray, wanted: np.ndarray, gram: np.ndarray) -> None:
-    """One sweep of coordinate descent towards w·gram = wanted with w ≥ 0."""
-    for some in blocks(0, w.shape[1], _BLOCK_COLUMNS):  # one pass over w serves a whole block
-        left, before = np.asfortranarray(wanted[:, some] - w @ gram[:, some]), np.asfortranarray(w[:, some])
-        steps, within = np.zeros_like(left), gram[some, some]
-        for column in range(left.shape[1]):
-            step = (left[:, column] - steps[:, :column] @ within[:column, column]) / within[column, column]
+def _descend(w: np.ndarray, target: np.ndarray, gram: np.ndarray) -> None:
+    """Update `w` in place by one sweep of coordinate descent towards w·gram = target, subject to w ≥ 0."""
+    for block in blocks(0, w.shape[1], _BLOCK_COLUMNS):  # one product with w serves a whole block of columns
+        residual = np.asfortranarray(target[:, block] - w @ gram[:, block])
+        before = np.asfortranarray(w[:, block])
+        steps = np.zeros_like(residual)
+        within = gram[block, block]
+        for column in range(residual.shape[1]):
+            step = (residual[:, column] - steps[:, :column] @ within[:column, column]) / within[column, column]
             steps[:, column] = np.maximum(step, -before[:, column])
-        w[:, some] += steps
+        w[:, block] += steps
 
 
 def modularity(sources: np.ndarray, targets: np.ndarray, *, directed: bool) -> Measured:
-    """From the communities at the ends of uniformly sampled edges; exact if every edge was sampled."""
+    """Estimate modularity from the communities at the two ends of uniformly sampled edges."""
     if not len(sources):
         return Measured.undefined(NO_EDGES)
     size = max(sources.max(), targets.max()) + 1
@@ -76,15 +84,15 @@ def modularity(sources: np.ndarray, targets: np.ndarray, *, directed: bool) -> M
 
 
 def nmi(communities: np.ndarray, classes: np.ndarray) -> Measured:
-    """Mutual information over the mean of the two entropies."""
+    """Return the normalised mutual information: the mutual information over the mean of the two entropies."""
 
-    def surprise(values: np.ndarray) -> np.ndarray:
+    def self_information(values: np.ndarray) -> np.ndarray:
         _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
         return -np.log(counts[inverse] / len(values))
 
-    separate = surprise(communities) + surprise(classes)
+    separate = self_information(communities) + self_information(classes)
     if not separate.any():
         return Measured.undefined("there is one class and one community")
-    shared = 2 * (separate - surprise(communities.astype(np.int64) << 32 | classes))
+    shared = 2 * (separate - self_information(communities.astype(np.int64) << 32 | classes))
     value = shared.mean() / separate.mean()
     return Measured.of(value, (shared - value * separate) / separate.mean())

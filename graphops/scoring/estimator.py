@@ -1,4 +1,7 @@
-"""Recoverability ρ of batches, and its value under shuffled labels."""
+"""Estimating recoverability ρ on batches of rows, with the true labels and with shuffled ones.
+
+docs/method.md defines ρ. In shapes, m is the number of rows in a batch and d is the embedding's width.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,33 +24,35 @@ from graphops.scoring.solvers import (
 )
 from graphops.scoring.targets import target_columns
 
-# Two rows share each kernel entry, so rows taken as independent miss some variance. With this factor the 95%
-# interval of gain covers 0 on noise at least as often as it claims, for few or many classes.
+# Two rows share each kernel entry, so treating rows as independent underestimates the variance. With this factor, the
+# 95% interval of gain covers 0 on noise at least as often as it claims, for few or many classes.
 _PAIR_INFLATION = 1.2
-_STACKED_VALUES = 1 << 26  # of the kernels and Lanczos vectors of one call
+_STACKED_VALUES = 1 << 26  # limits the kernels and Lanczos vectors that a GPU holds at once; a judgement
 
 
 class _Targets(NamedTuple):
-    stacked: Tensor  # the columns of Y in each of the `orders`, as rows whose largest value is 1
-    orders: list[np.ndarray]  # the true one, and then the shuffles
-    scales: np.ndarray
+    """One batch's target columns, with the true labels and with each shuffle of them."""
+
+    stacked: Tensor  # shape (orders × columns, m), with each column scaled to a largest magnitude of 1
+    orders: list[np.ndarray]  # the permutations of the rows: the identity, and then the shuffles
+    scales: np.ndarray  # what each column was divided by
 
 
 def shuffles_for(settings: EstimatorSettings, columns: int) -> int:
-    """Each column averages out some of the null's noise, so many columns need fewer shuffles."""
+    """Return the number of label shuffles. Many target columns need fewer, as they average out noise themselves."""
     return settings.shuffles if settings.shuffles != "auto" else 4 if columns <= 32 else 2 if columns <= 64 else 1
 
 
 def score_batch(
     h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, batch: int
 ) -> BatchScore:
-    """Scores m rows against Y's `columns` columns. The shuffles depend on `seed` and `batch` alone."""
+    """Score one batch of m rows against labels with `columns` columns. `seed` and `batch` fix the shuffles."""
     if (targets := _targets(h, labels, columns, settings, seed, batch)) is None:
         zeros = [0.0] * (1 + GROUPS)
         return BatchScore(rho=zeros, null=zeros, advantage=zeros, collapsed=False)
     residuals, collapsed = _solve(h, targets.stacked, len(targets.scales), settings)
-    values, shares = Download(_values_and_shares(residuals, targets, columns, settings.p)).finish()
-    return _summarise(values, shares, targets.orders, collapsed=collapsed)
+    values, influences = Download(_values_and_influences(residuals, targets, columns, settings.p)).finish()
+    return _summarise(values, influences, targets.orders, collapsed=collapsed)
 
 
 def score_batches(
@@ -60,7 +65,10 @@ def score_batches(
     seed: int,
     first: int,
 ) -> list[BatchScore]:
-    """`batches` holds the rows of the batches numbered `first`, `first + 1`, … A GPU solves many in one call."""
+    """Score several batches, numbered from `first`. Each row of `batches` lists one batch's rows of `h`.
+
+    On a GPU, many batches are solved together.
+    """
     size = batches.shape[1]
     at_once = max(1, _STACKED_VALUES // (size * (size + 150 * min(columns, size)))) if h.is_cuda else 1
     scores = []
@@ -73,7 +81,7 @@ def score_batches(
 def score_stack(
     h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, first: int
 ) -> list[BatchScore]:
-    """Shapes: h (batches, m, d). A batch that Lanczos cannot take or solve is then scored alone."""
+    """Score the batches in `h`, of shape (batches, m, d), together. Any that Lanczos cannot solve is scored alone."""
     solved = {}
     if len(h) > 1:
         targets = [_targets(h, some, columns, settings, seed, batch) for batch, some in enumerate(labels, first)]
@@ -84,24 +92,27 @@ def score_stack(
 def _solve_stack(
     h: Tensor, targets: Sequence[_Targets | None], columns: int, settings: EstimatorSettings
 ) -> dict[int, BatchScore]:
+    """Solve batches together by Lanczos, and return the scores of those that converged, by position."""
     usable = {i: each for i, each in enumerate(targets) if each and _wants_lanczos(each.stacked, settings)}
     if not usable:
         return {}
-    # A batch may lack a class. Rows of zeros make up for it, and change nothing.
-    widest, orders = max(len(each.scales) for each in usable.values()), 1 + shuffles_for(settings, columns)
+    # A batch may lack some classes. It is padded with all-zero targets, which do not change its score.
+    widest = max(len(each.scales) for each in usable.values())
+    orders = 1 + shuffles_for(settings, columns)
     y = h.new_zeros(len(h), orders, widest, h.shape[1])
     for i, each in usable.items():
         y[i, :, : len(each.scales)] = each.stacked.view(orders, len(each.scales), -1)
     kernels, collapsed = stacked_kernels(h, settings.bandwidth)
     solved = stacked_residuals(lambda vectors: vectors @ kernels, y.flatten(1, 2), widest)
-    done, found = [(i, each) for i, each in usable.items() if i in solved], [collapsed]
-    for i, each in done:
+    converged = [(i, each) for i, each in usable.items() if i in solved]
+    on_device = [collapsed]
+    for i, each in converged:
         residuals = solved[i].view(orders, widest, -1)[:, : len(each.scales)].contiguous()
-        found += _values_and_shares(residuals, each, columns, settings.p)
-    has_collapsed, *arrived = Download(found).finish()
+        on_device += _values_and_influences(residuals, each, columns, settings.p)
+    has_collapsed, *on_host = Download(on_device).finish()
     return {
-        i: _summarise(values, shares, each.orders, collapsed=False)
-        for (i, each), values, shares in zip(done, arrived[::2], arrived[1::2], strict=True)
+        i: _summarise(values, influences, each.orders, collapsed=False)
+        for (i, each), values, influences in zip(converged, on_host[::2], on_host[1::2], strict=True)
         if not has_collapsed[i]
     }
 
@@ -109,7 +120,9 @@ def _solve_stack(
 def _targets(
     h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, batch: int
 ) -> _Targets | None:
-    rows, y = len(labels), target_columns(labels)
+    """Build a batch's true and shuffled targets on the device of `h`. Return None if they are all zero."""
+    rows = len(labels)
+    y = target_columns(labels)
     if not len(y):
         return None
     random = generator(seed, "shuffle", batch)
@@ -122,9 +135,10 @@ def _targets(
     return _Targets(stacked, orders, scales)
 
 
-def _values_and_shares(residuals: Tensor, targets: _Targets, columns: int, p: float) -> list[Tensor]:
-    """ρ in each order, and each row's share in it, shape (orders, rows)."""
-    orders, rows = len(targets.orders), residuals.shape[-1]
+def _values_and_influences(residuals: Tensor, targets: _Targets, columns: int, p: float) -> list[Tensor]:
+    """Return ρ for each order of the labels, and each row's influence on it, of shape (orders, m)."""
+    orders = len(targets.orders)
+    rows = residuals.shape[-1]
     powers = (residuals.square_() if p == 2 else residuals.double().abs() ** p).view(orders, -1, rows)
     norms = powers.mean(dim=2) ** (1 / p)
     weights = to_tensor(targets.scales / columns, residuals.device)
@@ -132,15 +146,20 @@ def _values_and_shares(residuals: Tensor, targets: _Targets, columns: int, p: fl
     return [norms.double() @ weights, (slopes.to(powers.dtype)[:, None] @ powers)[:, 0]]
 
 
-def _summarise(values: np.ndarray, shares: np.ndarray, orders: list[np.ndarray], *, collapsed: bool) -> BatchScore:
-    shares, rows = shares.astype(np.float64), shares.shape[1]
-    rho, null = float(values[0]), float(values[0] if collapsed else values[1:].mean())
-    by_position = shares[1:].mean(axis=0)
-    by_label = np.mean([share[np.argsort(order)] for share, order in zip(shares[1:], orders[1:], strict=True)], axis=0)
-    # A row's share depends on its label and on its place in the kernel. Shuffling keeps both effects, so they cancel.
-    advantage = np.zeros(rows) if collapsed else by_label + by_position - shares[0]
+def _summarise(values: np.ndarray, influences: np.ndarray, orders: list[np.ndarray], *, collapsed: bool) -> BatchScore:
+    """Turn the values and influences of the true and the shuffled labels into the batch's summaries."""
+    influences = influences.astype(np.float64)
+    rows = influences.shape[1]
+    rho = float(values[0])
+    null = float(values[0] if collapsed else values[1:].mean())
+    by_position = influences[1:].mean(axis=0)
+    by_label = np.mean(
+        [influence[np.argsort(order)] for influence, order in zip(influences[1:], orders[1:], strict=True)], axis=0
+    )
+    # A row's influence depends on its label and on its embedding. Shuffling keeps both effects, so they cancel.
+    advantage = np.zeros(rows) if collapsed else by_label + by_position - influences[0]
     return BatchScore(
-        rho=summarise(rho, shares[0]).tolist(),
+        rho=summarise(rho, influences[0]).tolist(),
         null=summarise(null, by_label).tolist(),
         advantage=summarise(null - rho, _PAIR_INFLATION * advantage).tolist(),
         collapsed=collapsed,
@@ -154,6 +173,7 @@ def _wants_lanczos(y: Tensor, settings: EstimatorSettings) -> bool:
 
 
 def _solve(h: Tensor, y: Tensor, unshuffled: int, settings: EstimatorSettings) -> tuple[Tensor, bool]:
+    """Return one batch's residuals, and whether it has collapsed. The first `unshuffled` rows of `y` are true."""
     kernel, collapsed = gaussian_kernel(h, settings.bandwidth)
     if collapsed:
         return y - y.mean(dim=1, keepdim=True), True
@@ -162,5 +182,6 @@ def _solve(h: Tensor, y: Tensor, unshuffled: int, settings: EstimatorSettings) -
         if residuals is not None:
             return residuals, False
     if settings.solver == "exact":
-        kernel, y = gaussian_kernel(h.double(), settings.bandwidth)[0], y.double()
+        kernel = gaussian_kernel(h.double(), settings.bandwidth)[0]
+        y = y.double()
     return exact_residuals(kernel, y), False

@@ -1,4 +1,4 @@
-"""Recall and NDCG of ranked lists, from each list's top scores alone. Ties count as if they were broken at random."""
+"""Recall@k and NDCG@k, computed from each query's top scores alone. Ties get the mean over random tie-breaks."""
 
 from typing import NamedTuple
 
@@ -10,14 +10,14 @@ from graphops.scoring.search import top_scores
 
 
 class Top(NamedTuple):
-    """For each query: its k highest scores in falling order, and how many more equal the last of them."""
+    """Each query's k highest scores in descending order, and the number of further scores that tie with the last."""
 
     scores: Array
     more: Array
 
 
 def top_of(scores: Array, k: int) -> Top:
-    """A list with fewer than k entries ends in −∞."""
+    """Return the top k of each row of scores, padded with −∞ if there are fewer than k columns."""
     from graphops.matrix.devices import as_array, to_tensor
 
     xp = namespace(scores)
@@ -28,6 +28,7 @@ def top_of(scores: Array, k: int) -> Top:
 
 
 def merge_tops(first: Top, second: Top) -> Top:
+    """Combine the top scores of the same queries over two disjoint sets of targets."""
     merged = top_of(namespace(first.scores).hstack([first.scores, second.scores]), first.scores.shape[1])
     carried = sum(top.more * (top.scores[:, -1] == merged.scores[:, -1]) for top in (first, second))
     return Top(merged.scores, merged.more + carried)
@@ -36,19 +37,25 @@ def merge_tops(first: Top, second: Top) -> Top:
 def recall_and_ndcg(
     top: Top, tests: Shard, test_scores: np.ndarray, unlistable: np.ndarray | int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each query. `tests` lists each one's true targets, which are among those that `top` covers.
+    """Return each query's recall@k and NDCG@k.
 
-    It has `unlistable` more, which count as missed.
+    Args:
+        top: The top scores over all candidate targets, the relevant ones included.
+        tests: The relevant targets, with one row for each query.
+        test_scores: The score of each entry of `tests`.
+        unlistable: Each query's number of further relevant targets that were no candidates. They count as misses.
     """
-    k, queries = top.scores.shape[1], tests.targets()
-    above, level = np.zeros(len(queries), int), np.zeros(len(queries), int)
+    k = top.scores.shape[1]
+    queries = tests.targets()
+    above = np.zeros(len(queries), int)
+    tied = np.zeros(len(queries), int)
     for column in top.scores.T:
         above += column[queries] > test_scores
-        level += column[queries] == test_scores
-    level = np.maximum(level + top.more[queries] * (top.scores[queries, -1] == test_scores), 1)
-    stop = np.minimum(above + level, k)
-    gains = np.concatenate([[0], np.cumsum(1 / np.log2(np.arange(k) + 2))])
-    hits = np.bincount(queries, (stop - above) / level, tests.size)
-    gained = np.bincount(queries, (gains[stop] - gains[above]) / level, tests.size)
-    true = tests.degrees + unlistable
-    return hits / true, gained / gains[np.minimum(true, k)]
+        tied += column[queries] == test_scores
+    tied = np.maximum(tied + top.more[queries] * (top.scores[queries, -1] == test_scores), 1)
+    stop = np.minimum(above + tied, k)
+    cumulative_gains = np.concatenate([[0], np.cumsum(1 / np.log2(np.arange(k) + 2))])
+    hits = np.bincount(queries, (stop - above) / tied, tests.size)
+    dcg = np.bincount(queries, (cumulative_gains[stop] - cumulative_gains[above]) / tied, tests.size)
+    relevant = tests.degrees + unlistable
+    return hits / relevant, dcg / cumulative_gains[np.minimum(relevant, k)]

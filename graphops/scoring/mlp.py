@@ -1,4 +1,4 @@
-"""Training a perceptron with one hidden layer for predictions. Its weights are plain arrays."""
+"""Training a multilayer perceptron (MLP) with one hidden layer, whose weights are returned as plain arrays."""
 
 from dataclasses import dataclass
 
@@ -13,40 +13,46 @@ from graphops.matrix.arrays import Array, device_of
 from graphops.matrix.devices import as_array, to_tensor
 from graphops.scoring.calibration import prior_logits
 
-_BATCH = 256
-_PATIENCE = 3
-_MANY_INPUTS = 64  # from here, random signs start a layer as well as random numbers do
+_BATCH_SIZE = 256  # the most rows in a minibatch; a judgement
+_PATIENCE = 3  # epochs without improvement before training stops; a judgement
+# A layer with this many inputs is initialised with random signs, which are cheaper to upload than uniform values and
+# have the same variance. The threshold is a judgement.
+_MIN_INPUTS_FOR_SIGNS = 64
 
 
 @dataclass(frozen=True)
 class MlpSettings:
+    """The hyperparameters of `train_mlp`."""
+
     learning_rate: float
-    epochs: int  # at most
-    least_steps: int  # in an epoch
+    epochs: int  # the maximum, before early stopping
+    least_steps: int  # minibatches shrink so that an epoch has about this many steps or more
     hidden: int = 256
     input_dropout: float = 0.0
     dropout: float = 0.5
-    averaging: float = 0.0  # the weights that are kept are a moving average with this decay
+    averaging: float = 0.0  # the decay of the exponential moving average of the weights, which is what is kept
 
 
 def target_loss(kind: TargetKind, output: Tensor, y: Tensor) -> Tensor:
+    """Return the mean cross-entropy, binary cross-entropy or squared error, according to the kind of target."""
     if kind == "classes":
         return functional.cross_entropy(output, y.long())
     return (functional.binary_cross_entropy_with_logits if kind == "multilabel" else functional.mse_loss)(output, y)
 
 
 def _flags_on(device: str, flags: np.ndarray) -> Tensor:
-    """As zeros and ones. They travel as bits."""
+    """Return booleans as float zeros and ones on the device. They are uploaded as packed bits."""
     bits = to_tensor(np.packbits(flags, bitorder="little"), device)[:, None] >> torch.arange(8, device=device)
     return (bits & 1).flatten()[: len(flags)].float()
 
 
 class _Dropout:
-    """Windows on one long random mask. Drawing a new one at each step would take longer than the step."""
+    """Dropout by a random window on one long mask, since drawing a new mask would take longer than the step."""
 
     def __init__(self, rate: float, width: int, random: np.random.Generator, device: str) -> None:
-        self._random, self._rate = random, rate
-        kept = random.random(4 * _BATCH * width if rate else 0, np.float32) >= rate
+        self._random = random
+        self._rate = rate
+        kept = random.random(4 * _BATCH_SIZE * width if rate else 0, np.float32) >= rate
         self._mask = _flags_on(device, kept) / (1 - rate)
 
     def __call__(self, values: Tensor) -> Tensor:
@@ -57,13 +63,13 @@ class _Dropout:
 
 
 class _Network:
-    """Every random choice comes from `random`, since torch's own generator is shared by all threads."""
+    """The MLP and its AdamW state. All randomness comes from `random`, as threads share torch's own generator."""
 
     def __init__(
         self, inputs: int, bias: np.ndarray, settings: MlpSettings, random: np.random.Generator, device: str
     ) -> None:
         def initial(rows: int, columns: int) -> np.ndarray | Tensor:
-            if rows < _MANY_INPUTS:
+            if rows < _MIN_INPUTS_FOR_SIGNS:
                 return random.uniform(-(rows**-0.5), rows**-0.5, (rows, columns)).astype(np.float32)
             signs = 2 * _flags_on(device, random.random(rows * columns, np.float32) < 0.5) - 1
             return signs.view(rows, columns) * (3 * rows) ** -0.5
@@ -81,7 +87,7 @@ class _Network:
         first, first_bias, last, last_bias = self._parameters
         hidden = self._drop_hidden(torch.addmm(first_bias, self._drop_inputs(x), first).relu())
         gradients = torch.autograd.grad(target_loss(kind, torch.addmm(last_bias, hidden, last), y), self._parameters)
-        with torch.no_grad():  # the optimiser's class would import torch's compiler, which takes seconds
+        with torch.no_grad():  # the AdamW class would import torch's compiler, which takes seconds
             adamw(
                 self._parameters,
                 [gradient.contiguous() for gradient in gradients],
@@ -102,26 +108,34 @@ class _Network:
                 mean.lerp_(values, 1 - self._settings.averaging)
 
     def loss(self, x: Tensor, y: Tensor, kind: TargetKind) -> Tensor:
+        """Return the loss of the averaged weights, without dropout."""
         first, first_bias, last, last_bias = self.averaged
         return target_loss(kind, torch.addmm(first_bias, x, first).relu() @ last + last_bias, y)
 
 
 class _EarlyStopping:
-    """It reads the losses only at an epoch after which it could stop, which spares a GPU most waits."""
+    """Keeps the weights of the epoch with the best validation loss, and says when to stop.
+
+    Losses are read only at an epoch at which training could stop, which avoids most GPU synchronisations.
+    """
 
     def __init__(self, epochs: int, weights: list[Tensor]) -> None:
-        self.weights, self.epoch = weights, epochs
-        self._epochs, self._loss = epochs, float("inf")
+        self.weights = weights
+        self.epoch = epochs
+        self._epochs = epochs
+        self._loss = float("inf")
         self._unread: dict[int, tuple[Tensor, list[Tensor]]] = {}
 
-    def is_over(self, epoch: int, loss: Tensor, weights: list[Tensor]) -> bool:
+    def should_stop(self, epoch: int, loss: Tensor, weights: list[Tensor]) -> bool:
         self._unread[epoch] = loss, [values.clone() for values in weights]
         if epoch < min(self._epochs, (self.epoch if self._loss < float("inf") else 1) + _PATIENCE):
             return False
         losses = torch.stack([loss for loss, _ in self._unread.values()]).tolist()
-        for (number, (_, kept)), found in zip(self._unread.items(), losses, strict=True):
-            if found < self._loss * (1 - 1e-3):
-                self.weights, self.epoch, self._loss = kept, number, found
+        for (number, (_, epoch_weights)), epoch_loss in zip(self._unread.items(), losses, strict=True):
+            if epoch_loss < self._loss * (1 - 1e-3):
+                self.weights = epoch_weights
+                self.epoch = number
+                self._loss = epoch_loss
         self._unread.clear()
         return epoch - self.epoch >= _PATIENCE
 
@@ -136,21 +150,24 @@ def train_mlp(
     stopping: np.ndarray,
     random: np.random.Generator,
 ) -> tuple[dict[str, Array], int]:
-    """The weights, and the epochs that they took. The rows that `stopping` marks only decide when to stop.
+    """Train an MLP with `columns` outputs, and return its weights and the epoch that they are from.
 
-    `x`, and a real `y`, are centred and of order one.
+    The rows where `stopping` is True are the validation set for early stopping, and are not trained on. `x` should be
+    standardised, and so should `y` for regression.
     """
     device = device_of(x)
-    fitting, judging = np.flatnonzero(~stopping), to_tensor(np.flatnonzero(stopping), device)
-    network = _Network(x.shape[1], prior_logits(y[fitting], kind, columns), settings, random, device)
-    inputs, targets = to_tensor(x, device), to_tensor(y.astype(np.float32), device)
-    size = min(_BATCH, -(-len(fitting) // settings.least_steps))
+    training = np.flatnonzero(~stopping)
+    validation = to_tensor(np.flatnonzero(stopping), device)
+    network = _Network(x.shape[1], prior_logits(y[training], kind, columns), settings, random, device)
+    inputs = to_tensor(x, device)
+    targets = to_tensor(y.astype(np.float32), device)
+    batch_size = min(_BATCH_SIZE, -(-len(training) // settings.least_steps))
     best = _EarlyStopping(settings.epochs, network.averaged)
     for epoch in range(1, settings.epochs + 1):
-        for batch in to_tensor(random.permutation(fitting), device).split(size):
+        for batch in to_tensor(random.permutation(training), device).split(batch_size):
             network.step(inputs[batch], targets[batch], kind)
-        if len(judging) and best.is_over(
-            epoch, network.loss(inputs[judging], targets[judging], kind), network.averaged
+        if len(validation) and best.should_stop(
+            epoch, network.loss(inputs[validation], targets[validation], kind), network.averaged
         ):
             break
     names = ("first", "first_bias", "last", "last_bias")

@@ -1,6 +1,6 @@
-"""A small trained classifier or regressor: the costly measure that gain stands in for.
+"""An MLP probe, which scores an embedding by training a small model on it. Gain is the cheap proxy for this score.
 
-It keeps a trainer of its own, since a history compares its scores with those of earlier releases.
+It does not share the trainer in `mlp`, because nightly histories compare its scores with those of earlier releases.
 """
 
 import threading
@@ -17,12 +17,17 @@ from graphops.scoring.grades import grade
 from graphops.scoring.mlp import target_loss
 
 TOO_FEW = "the probe needs at least two labelled training nodes and two test nodes"
-_torch_generator = threading.Lock()  # all threads share it
-_HIDDEN, _BATCH, _MAX_EPOCHS, _PATIENCE, _LEAST_STEPS = 256, 256, 200, 5, 8
+_generator_lock = threading.Lock()  # guards torch's global random generator, which all threads share
+# These hyperparameters are judgements. Changing one makes scores incomparable with stored histories.
+_HIDDEN = 256
+_BATCH_SIZE = 256
+_MAX_EPOCHS = 200
+_PATIENCE = 5
+_MIN_STEPS_PER_EPOCH = 8
 
 
 def probe(h: Array, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, seed: int) -> Measured:
-    """Trains an MLP on the TRAIN rows, a tenth of which decide when to stop, and grades it on the TEST rows."""
+    """Train an MLP on the TRAIN rows, with a tenth of them held out for early stopping, and score the TEST rows."""
     output = probe_outputs(h, y, split, kind, columns, seed=seed)
     return Measured.undefined(TOO_FEW) if output is None else grade(kind, output, y[split == TEST])
 
@@ -30,16 +35,18 @@ def probe(h: Array, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns:
 def probe_outputs(
     h: Array, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, *, seed: int
 ) -> np.ndarray | None:
-    """Its logits or values for the TEST rows; None if there are too few rows."""
-    train, test = np.flatnonzero(split == TRAIN), np.flatnonzero(split == TEST)
+    """Train the probe, and return its logits or values for the TEST rows, or None if there are too few rows."""
+    train = np.flatnonzero(split == TRAIN)
+    test = np.flatnonzero(split == TEST)
     if len(train) < 2 or len(test) < 2:
         return None
     centred = h - take_rows(h, train).mean(axis=0)
     spread = float((cast(take_rows(centred, train), "float64") ** 2).mean() ** 0.5) or 1.0
-    shift, scale = (y[train].mean(axis=0), float(y[train].std()) or 1.0) if kind == "real" else (0, 1)
+    shift = y[train].mean(axis=0) if kind == "real" else 0
+    scale = (float(y[train].std()) or 1.0) if kind == "real" else 1
     x = to_tensor(centred / spread, device_of(h))
     target = to_tensor(((y - shift) / scale).astype(np.float32), x.device)
-    with _torch_generator, torch.random.fork_rng(devices=[]):
+    with _generator_lock, torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = _fit(x, target, train, kind, columns)
     with torch.no_grad():
@@ -52,11 +59,13 @@ def _fit(x: Tensor, y: Tensor, train: np.ndarray, kind: TargetKind, columns: int
     model = nn.Sequential(nn.Linear(x.shape[1], _HIDDEN), nn.ReLU(), nn.Dropout(0.5), nn.Linear(_HIDDEN, columns))
     model.to(x.device)
     optimiser = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4, fused=True)
-    best_loss, best_epoch, best_state = float("inf"), 0, model.state_dict()
+    best_loss = float("inf")
+    best_epoch = 0
+    best_state = model.state_dict()
     for epoch in range(_MAX_EPOCHS):
         model.train()
         order = fitting[to_tensor(torch.randperm(len(fitting)).numpy(), x.device)]
-        for batch in blocks(0, len(order), min(_BATCH, -(-len(order) // _LEAST_STEPS))):
+        for batch in blocks(0, len(order), min(_BATCH_SIZE, -(-len(order) // _MIN_STEPS_PER_EPOCH))):
             optimiser.zero_grad()
             target_loss(kind, model(x[order[batch]]), y[order[batch]]).backward()
             optimiser.step()
@@ -64,7 +73,8 @@ def _fit(x: Tensor, y: Tensor, train: np.ndarray, kind: TargetKind, columns: int
         with torch.no_grad():
             loss = float(target_loss(kind, model(x[validation]), y[validation]))
         if loss < best_loss - 1e-4:
-            best_loss, best_epoch = loss, epoch
+            best_loss = loss
+            best_epoch = epoch
             best_state = {name: value.clone() for name, value in model.state_dict().items()}
         elif epoch - best_epoch >= _PATIENCE:
             break

@@ -1,4 +1,4 @@
-"""Ridge regression with an intercept, whose every label can be held back in turn in closed form."""
+"""Ridge regression with an intercept, with leave-one-out cross-validation in closed form."""
 
 import numpy as np
 
@@ -16,47 +16,68 @@ from graphops.matrix.arrays import (
     zeros,
 )
 
+# An input with more rows and more columns than this is randomly projected to this width, to bound the time of the
+# eigendecomposition. This and the sizes below are judgements.
 MAX_COLUMNS = 1536
 PENALTIES = np.geomspace(1e-3, 1e4, 15)  # times the mean eigenvalue of the Gram matrix
-_TALL, _WIDE = 2, 128  # rows for a column, and columns, from which the two large products are in float32
-_HOST_VALUES, _DEVICE_VALUES = 1 << 19, 1 << 25  # in a block
+# On the CPU, the two large matrix products use float32 if there are this many rows per column, and more columns than
+# the second number.
+_FLOAT32_ROWS_PER_COLUMN = 2
+_FLOAT32_COLUMNS = 128
+# The values in one block of rows, on the CPU and on a GPU.
+_HOST_VALUES = 1 << 19
+_DEVICE_VALUES = 1 << 25
 
 
 class Ridge:
-    """One eigendecomposition serves every penalty. It works in float64 wherever 1 − leverage can be tiny."""
+    """Fits ridge regression of `y` on `h`, at the penalty with the lowest leave-one-out squared error.
+
+    One eigendecomposition serves every penalty: of XᵀX, or of XXᵀ (the dual form) if there are fewer rows than columns.
+    Leave-one-out errors divide by 1 − leverage, so float64 is used wherever that can be tiny.
+    """
 
     def __init__(self, h: Array, y: Array) -> None:
-        xp, (rows, width) = namespace(h), h.shape
-        self._y = y = y if is_on_host(h) else cast(beside(y, h), "float64")  # torch subtracts from no bool
-        self.mean, self.intercept = column_means(h), column_means(y)
-        precision = "float32" if is_on_host(h) and rows >= _TALL * width and width > _WIDE else "float64"
-        x, total = h - cast(self.mean, precision), column_variances(h).sum() * rows
+        xp = namespace(h)
+        rows, width = h.shape
+        self._y = y = y if is_on_host(h) else cast(beside(y, h), "float64")  # torch cannot subtract from bools
+        self.mean = column_means(h)
+        self.intercept = column_means(y)
+        precision = (
+            "float32"
+            if is_on_host(h) and rows >= _FLOAT32_ROWS_PER_COLUMN * width and width > _FLOAT32_COLUMNS
+            else "float64"
+        )
+        x = h - cast(self.mean, precision)
+        total = column_variances(h).sum() * rows
         varies = total > 1e-12 * (self.mean**2).sum() * rows  # by more than rounding
         self._scale = (width / total.clip(1e-300)) ** 0.5 * varies
         x *= cast(self._scale, precision)
         self._is_dual = rows < width
         if self._is_dual:
             eigenvalues, vectors = xp.linalg.eigh(x @ x.T)
-            self._basis, self._rotated = x.T, vectors * xp.sqrt(eigenvalues.clip(0))
+            self._basis = x.T
+            self._rotated = vectors * xp.sqrt(eigenvalues.clip(0))
         else:
             eigenvalues, self._basis = xp.linalg.eigh(cast(x.T @ x, "float64"))
             self._rotated = x @ cast(self._basis, precision)
         self._eigenvalues = eigenvalues.clip(0)
         self._block_values = _HOST_VALUES if is_on_host(h) else _DEVICE_VALUES
         self._blocks = list(blocks(0, rows, max(1, self._block_values // (y.shape[1] + width))))
-        self._along: Array = sum(self._rotated[some].T @ (y[some] - self.intercept) for some in self._blocks)
-        self.penalty = self._best_penalty()  # of shape (1,), so that a GPU need not say which it is
+        self._projected_targets: Array = sum(
+            self._rotated[some].T @ (y[some] - self.intercept) for some in self._blocks
+        )
+        self.penalty = self._best_penalty()  # an array of shape (1,), so that a GPU need not synchronise
 
     def left_out(self) -> Array:
-        """What the fit to all other rows predicts for each row."""
+        """Return each row's leave-one-out prediction: that of the model fitted to all the other rows."""
         output = cast(self._y, "float32", copy=True)
         for rows in self._blocks:
             output[rows] -= self._errors(rows, self.penalty)[:, 0]
         return output
 
     def coefficients(self) -> Array:
-        """New rows get (h − mean)·coefficients + intercept."""
-        shrunk = self._along / (self._eigenvalues + self.penalty)[:, None]
+        """Return the coefficients, with which new rows are predicted as (h − mean)·coefficients + intercept."""
+        shrunk = self._projected_targets / (self._eigenvalues + self.penalty)[:, None]
         if not self._is_dual:
             return self._basis @ shrunk * self._scale
         residuals = self._y - self.intercept - self._rotated @ shrunk
@@ -64,40 +85,45 @@ class Ridge:
 
     def _best_penalty(self) -> Array:
         at_once = max(1, self._block_values // (self._blocks[0].stop * self._y.shape[1]))
-        penalties, losses = beside(PENALTIES, self._y), zeros(len(PENALTIES), "float64", device_of(self._y))
+        penalties = beside(PENALTIES, self._y)
+        losses = zeros(len(PENALTIES), "float64", device_of(self._y))
         for some in blocks(0, len(PENALTIES), at_once):
             for rows in self._blocks:
                 losses[some] += (self._errors(rows, penalties[some]) ** 2).sum(axis=(0, 2))
         return penalties[losses.argmin().reshape(1)]
 
     def _errors(self, rows: slice, penalties: Array) -> Array:
-        """Shape (rows, penalties, columns). The intercept adds 1/n to every row's leverage."""
-        weights, rotated = 1 / (self._eigenvalues[:, None] + penalties), cast(self._rotated[rows], "float64")
-        fitted = namespace(rotated).tensordot(rotated, weights[:, :, None] * self._along[:, None], 1)
+        """Return leave-one-out residuals, shape (rows, penalties, columns). The intercept adds 1/n to leverages."""
+        weights = 1 / (self._eigenvalues[:, None] + penalties)
+        rotated = cast(self._rotated[rows], "float64")
+        fitted = namespace(rotated).tensordot(rotated, weights[:, :, None] * self._projected_targets[:, None], 1)
         leverages = 1 / len(self._y) + rotated**2 @ weights
         return ((self._y[rows] - self.intercept)[:, None] - fitted) / (1 - leverages)[:, :, None]
 
 
 def leave_one_out(h: Array, y: np.ndarray, seed: int) -> Array:
-    """What ridge regression on all other rows predicts for each row of `y`, at the penalty with the least error."""
+    """Return the leave-one-out predictions of ridge regression of `y` on `h`, at the best penalty."""
     if min(h.shape) > MAX_COLUMNS:
         h = h @ beside(generator(seed, "ridge").standard_normal((h.shape[1], MAX_COLUMNS), np.float32), h)
     return Ridge(h, y).left_out()
 
 
 def without_share_bias(output: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Leaving a row out makes its class rarer among the rest, which would put a blind model far below chance.
+    """Correct leave-one-out class scores for the bias that leaving a row out puts on the class frequencies.
 
-    Two classes are ranked across rows, and need no shares at all. More get the other rows' shares, shrunk towards
-    equal ones as far as chance explains the difference (James–Stein).
+    The row's own class is rarer among the others, so a model with no information would score far below chance. With two
+    classes, scores are only ranked across rows, so the frequencies are removed entirely. With more, they are shrunk
+    towards uniform as far as chance explains their differences (James–Stein).
     """
-    count, others = output.shape[1], len(classes) - 1
+    count = output.shape[1]
+    others = len(classes) - 1
     counts = np.bincount(classes, minlength=count)
-    present, shares = (counts > 0) / np.count_nonzero(counts), counts / others
+    uniform = (counts > 0) / np.count_nonzero(counts)
+    shares = counts / others
     unbiased = output.copy()
-    for own in np.flatnonzero(counts):
-        gaps = shares - (np.arange(count) == own) / others - present
-        surprise = others * np.count_nonzero(counts) * np.square(gaps).sum()  # Pearson's χ²
-        kept = max(0.0, 1 - (np.count_nonzero(counts) - 1) / max(surprise, 1e-12)) if count > 2 else 0.0
-        unbiased[classes == own] -= (1 - kept) * gaps
+    for code in np.flatnonzero(counts):
+        gaps = shares - (np.arange(count) == code) / others - uniform
+        chi_squared = others * np.count_nonzero(counts) * np.square(gaps).sum()
+        kept = max(0.0, 1 - (np.count_nonzero(counts) - 1) / max(chi_squared, 1e-12)) if count > 2 else 0.0
+        unbiased[classes == code] -= (1 - kept) * gaps
     return unbiased

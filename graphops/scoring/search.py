@@ -1,4 +1,4 @@
-"""Inner products of queries with a result's rows, block by block, on any device."""
+"""Exact maximum inner product search, in blocks of queries and targets, on any device."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -13,15 +13,18 @@ from graphops.partition.stored import StoredGraph
 if TYPE_CHECKING:
     from torch import Tensor
 
+# The block sizes are judgements, which bound the memory of one matrix of scores.
 TARGET_BLOCK = 8192
 QUERY_BLOCK = 1024
-_DEVICE_TIMES = 4  # a GPU's blocks are this much larger, both ways
-_GROUP = 32
+_GPU_BLOCK_FACTOR = 4  # on a GPU, blocks have this many times the queries and this many times the targets
+_GROUP = 32  # the columns that `top_scores` reduces to one maximum in its first pass
 
 T = TypeVar("T")
 
 
 class Targets(NamedTuple):
+    """A block of the nodes that a search may return, with their embeddings."""
+
     nodes: np.ndarray  # ascending
     vectors: Array
 
@@ -29,9 +32,11 @@ class Targets(NamedTuple):
 def target_blocks(
     graph: StoredGraph, read: RowReader, marked: Callable[[int], np.ndarray], shards: range, device: str = "cpu"
 ) -> Iterator[Targets]:
+    """Yield the searchable nodes of `shards` in blocks. `marked(shard)` gives a mask of that shard's such nodes."""
     for shard in shards:
-        is_target, first = marked(shard), graph.starts[shard]
-        for block in blocks(0, len(is_target), 2 * TARGET_BLOCK * (1 if device == "cpu" else _DEVICE_TIMES)):
+        is_target = marked(shard)
+        first = graph.starts[shard]
+        for block in blocks(0, len(is_target), 2 * TARGET_BLOCK * (1 if device == "cpu" else _GPU_BLOCK_FACTOR)):
             if len(rows := np.flatnonzero(is_target[block])):
                 vectors = read(slice(first + block.start, first + block.stop)).values
                 yield Targets(
@@ -40,25 +45,32 @@ def target_blocks(
 
 
 def in_blocks_that_fit(search: Callable[[int], T], device: str) -> T:
-    """`search(rows)` scores that many queries at a time."""
+    """Call `search(queries_at_once)`, halving that number each time that the GPU runs out of memory."""
     from graphops.matrix.devices import halving_on_oom
 
-    return halving_on_oom(search, QUERY_BLOCK * (1 if device == "cpu" else _DEVICE_TIMES), _GROUP)
+    return halving_on_oom(search, QUERY_BLOCK * (1 if device == "cpu" else _GPU_BLOCK_FACTOR), _GROUP)
 
 
 def locate(edges: Shard, rows: slice, targets: Targets) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of the edges of `rows` that end at one of `targets`: their own positions, their rows and their columns."""
-    own = slice(edges.indptr[rows.start], edges.indptr[rows.stop])
-    near = own.start + np.flatnonzero(
-        (edges.indices[own] >= targets.nodes[0]) & (edges.indices[own] <= targets.nodes[-1])
+    """Find the entries in `rows` of `edges` that name a node in `targets`.
+
+    Return their positions in `edges.indices`, and their rows and columns in the block of scores.
+    """
+    entries = slice(edges.indptr[rows.start], edges.indptr[rows.stop])
+    in_range = entries.start + np.flatnonzero(
+        (edges.indices[entries] >= targets.nodes[0]) & (edges.indices[entries] <= targets.nodes[-1])
     )
-    columns = np.searchsorted(targets.nodes, edges.indices[near])
-    found = targets.nodes[columns] == edges.indices[near]
-    return near[found], np.searchsorted(edges.indptr, near[found], "right") - 1 - rows.start, columns[found]
+    columns = np.searchsorted(targets.nodes, edges.indices[in_range])
+    is_target = targets.nodes[columns] == edges.indices[in_range]
+    return (
+        in_range[is_target],
+        np.searchsorted(edges.indptr, in_range[is_target], "right") - 1 - rows.start,
+        columns[is_target],
+    )
 
 
 def with_selves(nodes: np.ndarray, linked: Shard | None) -> Shard:
-    """What each query must not find: itself, and the nodes in its row of `linked`."""
+    """Return the nodes to exclude from each query's results: the query itself, and its row of `linked`."""
     if linked is None:
         return Shard(0, np.arange(len(nodes) + 1), nodes)
     return Shard(0, linked.indptr + np.arange(len(nodes) + 1), np.insert(linked.indices, linked.indptr[:-1], nodes))
@@ -67,7 +79,7 @@ def with_selves(nodes: np.ndarray, linked: Shard | None) -> Shard:
 def score_blocks(
     queries: "Tensor", excluded: Shard, targets: Targets, at_once: int
 ) -> Iterator[tuple[slice, "Tensor"]]:
-    """The scores of some queries at a time, with −∞ where a pair is excluded."""
+    """Yield (queries, inner products with the targets) for `at_once` queries at a time. Excluded pairs get −∞."""
     from graphops.matrix.devices import to_tensor
 
     vectors = to_tensor(targets.vectors, queries.device)
@@ -80,9 +92,9 @@ def score_blocks(
 
 
 def top_scores(scores: "Tensor", k: int) -> tuple["Tensor", "Tensor"]:
-    """The k best of each row, and their columns. Of equal ones the first are taken, so that blocks change nothing.
+    """Return each row's k highest scores and their columns. Ties go to the first, so block sizes change nothing.
 
-    They lie in the k groups of columns with the best maxima, so most scores are read only once.
+    The top k lie within the k groups of columns with the highest maxima, so most scores are read only once.
     """
     import torch
 
@@ -99,7 +111,7 @@ def top_scores(scores: "Tensor", k: int) -> tuple["Tensor", "Tensor"]:
 
 
 def _best_columns(scores: "Tensor", k: int) -> "Tensor":
-    """`topk` breaks ties in no fixed way, so it gets integers in which the column follows the score."""
+    """Return the columns of each row's top k. Scores are packed with their columns, as `topk` breaks ties freely."""
     import torch
 
     bits = (scores + 0.0).view(torch.int32)  # −0 becomes 0

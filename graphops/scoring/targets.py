@@ -1,4 +1,4 @@
-"""Checking a caller's embedding and targets, and turning targets into columns."""
+"""Validating the embedding and the labels that a caller passes in, and converting them for the estimator."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from graphops.errors import InputError
 
 
 def as_embedding(h: Any) -> Tensor:
-    """Shape (rows, width), float32 or float64."""
+    """Return `h` as a finite float32 or float64 tensor of shape (rows, width), or raise `InputError`."""
     h = h if isinstance(h, Tensor) else torch.from_numpy(np.array(h))
     h = h[:, None] if h.ndim == 1 else h
     if h.ndim != 2 or not h.numel():
@@ -22,7 +22,10 @@ def as_embedding(h: Any) -> Tensor:
 
 
 def as_labels(y: Any, rows: int) -> np.ndarray:
-    """Class codes with −1 for unknown if `y` is 1-D and not floating; otherwise float rows with NaN for unknown."""
+    """Return `y` as class codes if it is one-dimensional and not floating, and otherwise as float rows.
+
+    An unknown label is −1 among class codes, and NaN in float rows.
+    """
     y = y.detach().cpu().numpy() if isinstance(y, Tensor) else np.asarray(y)
     if y.ndim not in (1, 2) or len(y) != rows:
         raise InputError(f"y has shape {y.shape}; expected ({rows},) or ({rows}, columns), to match h")
@@ -38,7 +41,7 @@ def as_labels(y: Any, rows: int) -> np.ndarray:
 
 
 def target_columns(labels: np.ndarray) -> np.ndarray:
-    """One row for each column of Y that is not all zero, shape (columns, m). Zero columns have zero residuals."""
+    """Return the transposed target matrix, with classes one-hot. All-zero columns have no residual, and are dropped."""
     if labels.ndim == 1:
         return (np.unique(labels)[:, None] == labels).astype(np.float64)
     return np.ascontiguousarray(labels.T[labels.any(axis=0)], np.float64)

@@ -1,1 +1,1 @@
-"""Layers that need whole rows: attention, MLPs and their training. No default candidate uses them."""
+"""Graph layers that mix columns, such as attention and MLPs, and their training. No default candidate uses them."""

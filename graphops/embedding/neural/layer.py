@@ -1,6 +1,6 @@
-"""One layer that needs whole rows: its sequence, its weights, and the arithmetic of each step.
+"""One neural graph layer: the order of its steps, and its weights.
 
-Linear maps commute with weighted sums, so every aggregator can apply its matrix after aggregating.
+Linear maps commute with weighted sums, so every aggregator can apply its weight matrix after aggregating.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -21,18 +21,26 @@ Shares = TypeVar("Shares")
 
 
 class Steps(Protocol[Rows, Shares]):
-    """The steps of a layer: as units over all shards, or as tensors over sampled neighbours when training."""
+    """The steps of a layer, implemented once for a whole stored graph and once for sampled minibatches.
 
-    def project(self, rows: Rows) -> Plan[Rows]: ...
+    `Rows` is the implementation's type for node features, and `Shares` is its type for attention weights.
+    """
 
-    def attend(self, rows: Rows) -> Plan[Shares]: ...
+    def project(self, rows: Rows) -> Plan[Rows]:
+        """Apply the layer's weight matrix, for attention that is computed from projected features."""
 
-    def aggregate(self, rows: Rows, shares: Shares | None) -> Plan[Rows]: ...
+    def attend(self, rows: Rows) -> Plan[Shares]:
+        """Compute the attention weight of every edge."""
 
-    def finish(self, aggregated: Rows, previous: Rows) -> Plan[Rows]: ...
+    def aggregate(self, rows: Rows, shares: Shares | None) -> Plan[Rows]:
+        """Combine each node with its neighbours, by the attention weights or else by the aggregator's fixed ones."""
+
+    def finish(self, aggregated: Rows, previous: Rows) -> Plan[Rows]:
+        """Apply the MLP and any normalisation. `previous` is the layer's input, for the root weight."""
 
 
 def run_layer(propagation: Propagation, steps: Steps[Rows, Shares], previous: Rows) -> Plan[Rows]:
+    """Compute one layer's output from the `previous` layer's."""
     shares = None
     if attention := propagation.attention:
         projected = (yield from steps.project(previous)) if attention.projects and propagation.hidden else previous
@@ -43,10 +51,12 @@ def run_layer(propagation: Propagation, steps: Steps[Rows, Shares], previous: Ro
 
 @dataclass(frozen=True)
 class LayerWeights:
-    linear: "Tensor | None" = None  # (out, in)
-    root: "Tensor | None" = None  # (out, in)
+    """The parameters of one layer. Those that the layer does not have are None."""
+
+    linear: "Tensor | None" = None  # shape (out, in), applied to the aggregated features
+    root: "Tensor | None" = None  # shape (out, in), applied to the node's own input features
     bias: "Tensor | None" = None
-    attention: "Tensor | None" = None  # (vectors, out)
+    attention: "Tensor | None" = None  # shape (vectors, out)
 
     def tensors(self) -> dict[str, "Tensor"]:
         return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
@@ -58,7 +68,7 @@ class LayerWeights:
         return rows if self.linear is None else rows @ self.linear.T
 
     def mlp(self, aggregated: "Tensor", previous: "Tensor | None", *, relu: bool) -> "Tensor":
-        """ReLU(W·aggregated + W_root·previous + b)."""
+        """Return W·aggregated + W_root·previous + b, with a ReLU if asked. Without an MLP, return `aggregated`."""
         if self.bias is None:
             return aggregated
         values = self.project(aggregated) + self.bias
@@ -68,6 +78,7 @@ class LayerWeights:
 
 
 def orthogonal(rows: int, columns: int, random: np.random.Generator) -> "Tensor":
+    """Return a uniformly random matrix with orthonormal rows or columns, whichever are fewer."""
     import torch
 
     basis, triangle = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
@@ -76,7 +87,7 @@ def orthogonal(rows: int, columns: int, random: np.random.Generator) -> "Tensor"
 
 
 def initial_weights(propagation: Propagation, layer: int, seed: int) -> LayerWeights:
-    """Random orthogonal weights for layer 1, 2, …"""
+    """Return the random initial weights of a layer, whose number counts from 1. The matrices are orthogonal."""
     import torch
 
     random = generator(seed, "weights", layer)

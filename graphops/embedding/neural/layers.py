@@ -1,4 +1,4 @@
-"""All layers of a propagation that mixes columns, each of which is stored whole."""
+"""Running all the neural layers of a propagation over a stored graph, after training them if it asks for that."""
 
 from graphops.embedding.expression import Propagation
 from graphops.embedding.neural.layer import run_layer
@@ -13,7 +13,7 @@ from graphops.sampling.plan import Context
 def neural_layers(
     context: Context, propagation: Propagation, start: Input, depth: int
 ) -> Plan[tuple[list[Input], Trained | None]]:
-    """Layers 0 to `depth`, and the weights if they were trained."""
+    """Return the stored outputs of layers 0 to `depth`, and the trained weights, or None if there is no training."""
     trained = (yield from train(context, propagation, start)) if propagation.train else None
     layers = [start]
     for number in range(1, depth + 1):

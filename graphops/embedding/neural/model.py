@@ -1,4 +1,4 @@
-"""A propagation's trainable weights, and its layers over sampled neighbourhoods."""
+"""The trainable model: its parameters, and its forward pass over sampled neighbourhoods."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _CLASSIFIER_LAYERS = 3
 
 
 def initial_parameters(propagation: Propagation, outputs: int | None, seed: int) -> dict[str, Tensor]:
-    """With `outputs`, a three-layer classifier follows the layers."""
+    """Return the initial parameters of all layers, by name. With `outputs`, add a classifier with that many."""
     depth = propagation.trained_depth
     parameters = {
         f"layer{layer}.{name}": tensor
@@ -32,7 +32,8 @@ def initial_parameters(propagation: Propagation, outputs: int | None, seed: int)
     }
     if outputs is None:
         return parameters
-    width, random = propagation.width(depth), generator(seed, "classifier")
+    width = propagation.width(depth)
+    random = generator(seed, "classifier")
     for layer, size in enumerate([width] * (_CLASSIFIER_LAYERS - 1) + [outputs]):
         parameters[f"classifier{layer}.linear"] = orthogonal(size, width, random)
         parameters[f"classifier{layer}.bias"] = torch.zeros(size)
@@ -40,11 +41,13 @@ def initial_parameters(propagation: Propagation, outputs: int | None, seed: int)
 
 
 def layer_weights(parameters: Parameters, layer: int) -> LayerWeights:
+    """Select one layer's weights from the named parameters."""
     prefix = f"layer{layer}."
     return LayerWeights(**{name[len(prefix) :]: value for name, value in parameters.items() if name.startswith(prefix)})
 
 
 def classify(parameters: Parameters, h: Tensor, dropout: Dropout = lambda h: h) -> Tensor:
+    """Apply the MLP classifier to embeddings, and return its logits or predicted values."""
     for layer in range(_CLASSIFIER_LAYERS):
         h = dropout(h.relu() if layer else h) @ parameters[f"classifier{layer}.linear"].T
         h = h + parameters[f"classifier{layer}.bias"]
@@ -52,6 +55,7 @@ def classify(parameters: Parameters, h: Tensor, dropout: Dropout = lambda h: h) 
 
 
 def load_parameters(checkpoint: BundleRef) -> dict[str, Tensor]:
+    """Read the model's parameters from a checkpoint, without the optimiser's state."""
     bundle = Bundle(checkpoint)
     return {name: torch.tensor(bundle.array(name)) for name in bundle.index if not name.startswith("adam/")}
 
@@ -64,18 +68,21 @@ def forward(
     hops: Sequence[Hop],
     dropout: Dropout,
 ) -> Tensor:
-    """From the rows of `hops[0].sources` to those of `hops[-1].targets`. Attention with loops has no `operator`."""
+    """Compute the embeddings of `hops[-1].targets` from `h`, the input features of `hops[0].sources`.
+
+    `operator` is None for attention that includes self-loops, which needs no fixed coefficients.
+    """
     for layer, hop in enumerate(hops, 1):
         steps = _SampledSteps(propagation, layer_weights(parameters, layer), operator, hop)
         h = run_plan(run_layer(propagation, steps, dropout(h) if layer > 1 else h))
     return h
 
 
-def _rows(h: Tensor, positions: np.ndarray) -> Tensor:
+def _select_rows(h: Tensor, positions: np.ndarray) -> Tensor:
     return h.index_select(0, to_tensor(positions, h.device))  # unlike h[positions], its gradient is deterministic
 
 
-class _Shares(NamedTuple):
+class _WeightedEdges(NamedTuple):
     """Weighted edges, from positions among a hop's sources to positions among its targets."""
 
     sources: np.ndarray
@@ -85,6 +92,8 @@ class _Shares(NamedTuple):
 
 @dataclass(frozen=True)
 class _SampledSteps:
+    """The `Steps` of one layer on the tensors of one sampled hop, through which gradients flow."""
+
     propagation: Propagation
     weights: LayerWeights
     operator: Operator | None
@@ -93,43 +102,54 @@ class _SampledSteps:
     def project(self, rows: Tensor) -> Plan[Tensor]:
         return done(self.weights.project(rows))
 
-    def attend(self, rows: Tensor) -> Plan[_Shares]:
-        hop, attention, count = self.hop, self.propagation.attention, len(self.hop.targets)
+    def attend(self, rows: Tensor) -> Plan[_WeightedEdges]:
+        hop = self.hop
+        attention = self.propagation.attention
+        count = len(self.hop.targets)
         assert attention
-        sources, owners = hop.edge_position, hop.edge_target
+        sources = hop.edge_position
+        owners = hop.edge_target
         if attention.has_loops:
-            sources, owners = np.concatenate([sources, hop.own_position]), np.concatenate([owners, np.arange(count)])
+            sources = np.concatenate([sources, hop.own_position])
+            owners = np.concatenate([owners, np.arange(count)])
         targets = to_tensor(owners, rows.device)
-        ends = _rows(rows, sources), _rows(rows, hop.own_position[owners])
+        ends = _select_rows(rows, sources), _select_rows(rows, hop.own_position[owners])
         logits = attention.finish_logits(attention.logit_terms(self.weights, *ends, slice(None)))
-        peaks = logits.new_zeros(count).scatter_reduce(0, targets, logits.detach(), "amax", include_self=False)
-        shares = (logits - peaks[targets]).exp()
+        max_logits = logits.new_zeros(count).scatter_reduce(0, targets, logits.detach(), "amax", include_self=False)
+        shares = (logits - max_logits[targets]).exp()
         totals = shares.new_zeros(count).index_add(0, targets, shares)
-        return done(_Shares(sources, owners, shares / _rows(totals, owners)))
+        return done(_WeightedEdges(sources, owners, shares / _select_rows(totals, owners)))
 
-    def aggregate(self, rows: Tensor, shares: _Shares | None) -> Plan[Tensor]:
-        hop, operator = self.hop, self.operator
-        shares = shares or self._fixed_shares(rows.device)
+    def aggregate(self, rows: Tensor, shares: _WeightedEdges | None) -> Plan[Tensor]:
+        hop = self.hop
+        operator = self.operator
+        shares = shares or self._fixed_weights(rows.device)
         total = rows.new_zeros(len(hop.targets), rows.shape[1])
-        owners, messages = to_tensor(shares.owners, rows.device), _rows(rows, shares.sources)
+        owners = to_tensor(shares.owners, rows.device)
+        messages = _select_rows(rows, shares.sources)
         if operator and operator.reduce == "max":
             total = total.scatter_reduce(0, owners[:, None].expand_as(messages), messages, "amax", include_self=False)
         else:
             total = total.index_add(0, owners, messages * shares.weights[:, None])
         if operator:
-            total = total + to_tensor(operator.own[hop.targets], rows.device)[:, None] * _rows(rows, hop.own_position)
+            total = total + to_tensor(operator.own[hop.targets], rows.device)[:, None] * _select_rows(
+                rows, hop.own_position
+            )
         return done(total)
 
     def finish(self, aggregated: Tensor, previous: Tensor) -> Plan[Tensor]:
         relu = self.propagation.aggregator.traits.has_relu
-        rows = self.weights.mlp(aggregated, _rows(previous, self.hop.own_position), relu=relu)
+        rows = self.weights.mlp(aggregated, _select_rows(previous, self.hop.own_position), relu=relu)
         return done(torch.nn.functional.normalize(rows) if self.propagation.renormalize else rows)
 
-    def _fixed_shares(self, device: torch.device) -> _Shares:
-        hop, operator = self.hop, self.operator
+    def _fixed_weights(self, device: torch.device) -> _WeightedEdges:
+        """Return the sampled edges with the aggregator's own weights, for a layer without attention."""
+        hop = self.hop
+        operator = self.operator
         assert operator
-        sources, targets = hop.sources[hop.edge_position], hop.targets[hop.edge_target]
+        sources = hop.sources[hop.edge_position]
+        targets = hop.targets[hop.edge_target]
         weights = hop.edge_weight * operator.factor[targets]
         if operator.conjugate is not None:
             weights *= operator.conjugate[sources] / operator.conjugate[targets]
-        return _Shares(hop.edge_position, hop.edge_target, to_tensor(weights, device))
+        return _WeightedEdges(hop.edge_position, hop.edge_target, to_tensor(weights, device))

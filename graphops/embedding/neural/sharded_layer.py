@@ -1,4 +1,4 @@
-"""The steps of a layer that mixes columns, as passes by columns and by rows over a stored graph."""
+"""Computing a neural layer over a whole stored graph, as alternating passes over columns and over rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,13 +27,18 @@ if TYPE_CHECKING:
 
 
 def _attention_operator(weighted: StoredGraph) -> Operator:
+    """Return the operator of a graph whose edge weights, and stored self weights, came from attention."""
     own = np.concatenate([Bundle(ref).array("own") for ref in weighted.edges.refs])
     return Operator(weighted.adjacency(), own, np.ones_like(own), growth=float(np.abs(own).max()) + 1)
 
 
 @dataclass(frozen=True)
 class ShardedSteps:
-    """Rows are stored matrices, and attention is the graph with other weights."""
+    """The `Steps` of one layer as units of work.
+
+    Node features are stored matrices, and attention weights are a copy of the graph with new edge weights. The layer's
+    parameters come from `checkpoint`, or are the random initial ones if that is None.
+    """
 
     context: Context
     propagation: Propagation
@@ -44,7 +49,8 @@ class ShardedSteps:
         return self._map_rows("projected", partial(self._open_projection, rows))
 
     def attend(self, rows: Input) -> Plan[StoredGraph]:
-        graph, folder = self.context.graph, self._folder("attention")
+        graph = self.context.graph
+        folder = self._folder("attention")
         work = partial(self._add_logits, rows)
         logit_rows = (graph.edges.count + graph.nodes) // 8
         units = column_units(
@@ -70,7 +76,9 @@ class ShardedSteps:
         return self.context.workspace.folder("layer", self.context.graph, self.propagation, self.layer, step)
 
     def _map_rows(self, step: str, open_rows: Callable[[], Callable[[slice], np.ndarray]]) -> Plan[Input]:
-        width, read_width = self.propagation.width(self.layer), self.propagation.width(self.layer - 1)
+        """Store a matrix block by block. Each unit calls `open_rows` for the function that computes a block of rows."""
+        width = self.propagation.width(self.layer)
+        read_width = self.propagation.width(self.layer - 1)
         # The QR decomposition behind the weights holds several float64 copies of them.
         held = 36 * width * read_width if self.propagation.hidden else 0
         return RowPass(self.context, open_rows, width, read_width, held).stored_in(self._folder(step))
@@ -92,11 +100,13 @@ class ShardedSteps:
         return lambda block: to_tensor(table[block, slice(None)], workspace.device)
 
     def _open_projection(self, rows: Input) -> Callable[[slice], np.ndarray]:
-        weights, read = self._weights(), self._open_tensors(rows)
+        weights = self._weights()
+        read = self._open_tensors(rows)
         return lambda block: weights.project(read(block)).cpu().numpy()
 
     def _open_finished(self, aggregated: Input, previous: Input) -> Callable[[slice], np.ndarray]:
-        weights, read = self._weights(), self._open_tensors(aggregated)
+        weights = self._weights()
+        read = self._open_tensors(aggregated)
         read_own = self._open_tensors(previous) if self.propagation.has_root else lambda block: None
 
         def finished(block: slice) -> np.ndarray:
@@ -107,23 +117,27 @@ class ShardedSteps:
         return finished
 
     def _add_logits(self, rows: Input, writer: BundleWriter, *, columns: slice, width: int) -> None:
-        """Each slab's share of the logits: one for each of a shard's edges, then one for each node's own loop."""
+        """Write each slab's additive part of the attention logits: for a shard's edges, and then its self-loops."""
         from graphops.matrix.devices import require_device, to_tensor
         from graphops.propagate.layers import narrowing_on_oom, propagate
 
-        graph, workspace, attention = self.context.graph, self.context.workspace, self.propagation.attention
+        graph = self.context.graph
+        workspace = self.context.workspace
+        attention = self.propagation.attention
         assert attention
-        device, source, weights = require_device(workspace.device), rows.open(graph, workspace.seed), self._weights()
+        device = require_device(workspace.device)
+        source = rows.open(graph, workspace.seed)
+        weights = self._weights()
 
         def logits(slab: "Tensor", slab_columns: slice, shard: Shard) -> np.ndarray:
             loops = np.arange(shard.nodes.start, shard.nodes.stop, dtype=np.int32)
             sources = to_tensor(np.concatenate([shard.indices, loops]), device)
             targets = to_tensor(np.concatenate([shard.targets(), loops]), device)
-            found = slab.new_empty(len(sources))
+            terms = slab.new_empty(len(sources))
             for edges in blocks(0, len(sources), max(1, (1 << 19) // slab.shape[1])):
                 ends = slab.index_select(0, sources[edges]), slab.index_select(0, targets[edges])
-                found[edges] = attention.logit_terms(weights, *ends, slab_columns)
-            return found.cpu().numpy()
+                terms[edges] = attention.logit_terms(weights, *ends, slab_columns)
+            return terms.cpu().numpy()
 
         def write(width: int) -> None:
             writer.discard()
@@ -134,23 +148,27 @@ class ShardedSteps:
         narrowing_on_oom(write, width)
 
     def _softmax(self, writer: BundleWriter, number: int, parts: tuple[BundleRef, ...]) -> ShardSummary:
+        """Sum the slabs' logits for one shard, and write the shard with their softmax as its edge and self weights."""
         from graphops.matrix.devices import to_tensor
 
-        shard, attention = self.context.graph.adjacency()[number], self.propagation.attention
+        shard = self.context.graph.adjacency()[number]
+        attention = self.propagation.attention
         assert attention
         logits = np.zeros(len(shard.indices) + shard.size)
         for ref in parts:
             logits += sum(Bundle(ref).arrays(f"{number}/").values(), np.zeros(1))
         logits = attention.finish_logits(to_tensor(true_values(logits, 0))).numpy()
-        of_edges, of_loops = np.split(logits, [len(shard.indices)])
-        peak = shard.reduce_rows(np.maximum, of_edges)
+        edge_values, loop_values = np.split(logits, [len(shard.indices)])
+        max_logits = shard.reduce_rows(np.maximum, edge_values)
         if attention.has_loops:
-            peak = np.where(shard.degrees > 0, np.maximum(peak, of_loops), of_loops)
-        of_edges = np.exp(of_edges - np.repeat(peak, shard.degrees))
-        of_loops = np.exp(of_loops - peak) if attention.has_loops else np.zeros(shard.size)
-        total = shard.reduce_rows(np.add, of_edges) + of_loops
-        own = of_loops / total if attention.has_loops else self.propagation.aggregator.coefficients(shard).own
-        writer.add("own", np.full(shard.size, own, np.float32))
+            max_logits = np.where(shard.degrees > 0, np.maximum(max_logits, loop_values), loop_values)
+        edge_values = np.exp(edge_values - np.repeat(max_logits, shard.degrees))
+        loop_values = np.exp(loop_values - max_logits) if attention.has_loops else np.zeros(shard.size)
+        total = shard.reduce_rows(np.add, edge_values) + loop_values
+        self_weights = (
+            loop_values / total if attention.has_loops else self.propagation.aggregator.coefficients(shard).own
+        )
+        writer.add("own", np.full(shard.size, self_weights, np.float32))
         return add_shard(
-            writer, replace(shard, weights=(of_edges / np.repeat(total, shard.degrees)).astype(np.float32))
+            writer, replace(shard, weights=(edge_values / np.repeat(total, shard.degrees)).astype(np.float32))
         )

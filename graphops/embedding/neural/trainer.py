@@ -1,4 +1,4 @@
-"""Training a candidate's weights by skip-gram with negative sampling, or on labels."""
+"""Minibatch training of a candidate's weights, by skip-gram with negative sampling or on node labels."""
 
 from dataclasses import dataclass
 
@@ -20,16 +20,17 @@ from graphops.runtime.workspace import Workspace
 from graphops.sampling.draws import default_split
 from graphops.scoring.mlp import target_loss
 
-# Skip-gram's logit is a scaled cosine. On inner products, which ReLU keeps from being negative, the loss falls
-# fastest by switching units off.
-_SHARPNESS, _EVEN_ODDS = 10.0, 0.5
+# The skip-gram logit is scale · (cosine − offset), with values that are judgements. Inner products would not do: after
+# a ReLU they cannot be negative, so the loss would fall fastest by switching units off.
+_LOGIT_SCALE = 10.0
+_COSINE_OFFSET = 0.5
 
 Checkpoint = dict[str, np.ndarray]  # the parameters, and Adam's state under "adam/<parameter>/<name>"
 
 
 @dataclass(frozen=True)
 class Supervision:
-    """The labelled training nodes."""
+    """The labelled training nodes, for supervised training."""
 
     nodes: np.ndarray
     labels: np.ndarray
@@ -49,7 +50,10 @@ class Supervision:
 
 
 class Trainer:
-    """Each step's randomness comes from the seed and the step's number, so checkpoints do not change the result."""
+    """Trains a propagation's weights with Adam, from the start or from a checkpoint.
+
+    Each step's randomness depends only on the seed and the step's number, so resuming does not change the result.
+    """
 
     def __init__(
         self,
@@ -86,7 +90,7 @@ class Trainer:
                 self._optimiser.state[self.parameters[parameter]][moment] = torch.tensor(value, device=device)
 
     def run(self, steps: range) -> float:
-        """Returns the mean loss."""
+        """Take the given training steps, and return their mean loss."""
         total = 0.0
         for step in steps:
             self._optimiser.zero_grad()
@@ -100,12 +104,14 @@ class Trainer:
         return total / len(steps)
 
     def checkpoint(self) -> Checkpoint:
+        """Return a copy of the parameters and of the optimiser's state."""
         tensors = dict(self.parameters)
         for name, parameter in self.parameters.items():
             tensors |= {f"adam/{name}/{moment}": value for moment, value in self._optimiser.state[parameter].items()}
         return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
     def embed(self, nodes: np.ndarray, random: np.random.Generator, dropout: model.Dropout) -> Tensor:
+        """Return the embeddings of `nodes`, which may repeat, from freshly sampled neighbourhoods."""
         distinct, positions = np.unique(nodes, return_inverse=True)
         hops = self._sampler.hops(distinct, self._propagation.trained_depth, self._settings.fanout, random)
         h = to_tensor(self._source[hops[0].sources, slice(None)], self._device)
@@ -113,20 +119,21 @@ class Trainer:
         return h.index_select(0, to_tensor(positions, self._device))
 
     def _loss(self, random: np.random.Generator) -> Tensor:
-        settings, size = self._settings, self._settings.batch_size
+        settings = self._settings
+        size = self._settings.batch_size
 
         def dropout(h: Tensor) -> Tensor:
             kept = random.random(h.shape, np.float32) >= settings.dropout
             return h * to_tensor(kept, self._device) / (1 - settings.dropout)
 
-        if given := self._supervision:
-            chosen = random.integers(len(given.nodes), size=size)
-            output = model.classify(self.parameters, self.embed(given.nodes[chosen], random, dropout), dropout)
-            return target_loss(given.kind, output, to_tensor(given.labels[chosen], self._device).float())
-        strangers = random.integers(self._source.shape[0], size=max(size, settings.negatives))
-        h = self.embed(np.concatenate([*self._sampler.edges(size, random), strangers]), random, dropout)
-        neighbours, anchors, others = normalize(h).tensor_split([size, 2 * size])
-        linked = logsigmoid(_SHARPNESS * ((anchors * neighbours).sum(dim=1) - _EVEN_ODDS))
+        if supervision := self._supervision:
+            chosen = random.integers(len(supervision.nodes), size=size)
+            output = model.classify(self.parameters, self.embed(supervision.nodes[chosen], random, dropout), dropout)
+            return target_loss(supervision.kind, output, to_tensor(supervision.labels[chosen], self._device).float())
+        negative_nodes = random.integers(self._source.shape[0], size=max(size, settings.negatives))
+        h = self.embed(np.concatenate([*self._sampler.edges(size, random), negative_nodes]), random, dropout)
+        neighbours, anchors, negatives = normalize(h).tensor_split([size, 2 * size])
+        linked = logsigmoid(_LOGIT_SCALE * ((anchors * neighbours).sum(dim=1) - _COSINE_OFFSET))
         # The batch shares its negatives, which saves sampling a neighbourhood for each.
-        unlinked = logsigmoid(_SHARPNESS * (_EVEN_ODDS - anchors @ others.T))
+        unlinked = logsigmoid(_LOGIT_SCALE * (_COSINE_OFFSET - anchors @ negatives.T))
         return -(linked.mean() + settings.negatives * unlinked.mean())

@@ -1,4 +1,4 @@
-"""Training as a chain of units, each of which is a checkpoint."""
+"""Training as a chain of units, each of which writes a checkpoint from which an interrupted run can resume."""
 
 from functools import partial
 
@@ -12,20 +12,21 @@ from graphops.sampling.plan import Context
 
 
 def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trained]:
+    """Train a propagation's weights on the input features `start`, unless a saved model already has them."""
     settings = propagation.train
     assert settings
     is_supervised = settings.objective == "supervised"
     if propagation in context.fits:
         return Trained(context.fits[propagation], (), propagation.trained_depth, is_supervised)
     folder = context.workspace.folder("train", context.graph, propagation)
-    weights = sum(propagation.width(i) * propagation.width(i + 1) for i in range(propagation.trained_depth))
-    holds = USUAL_HOLDINGS + 24 * context.graph.nodes + 48 * weights
+    weight_count = sum(propagation.width(i) * propagation.width(i + 1) for i in range(propagation.trained_depth))
+    holds = USUAL_HOLDINGS + 24 * context.graph.nodes + 48 * weight_count
     checkpoint = None
     losses = []
     for steps in blocks(0, settings.steps, settings.checkpoint_steps):
         work = partial(_train_steps, context, propagation, start, checkpoint, range(steps.start, steps.stop))
         unit = Unit(
-            folder / f"step-{steps.stop}.json", work, on_actor=True, holds=holds, disk=12 * weights, expected=0.0
+            folder / f"step-{steps.stop}.json", work, on_actor=True, holds=holds, disk=12 * weight_count, expected=0.0
         )
         receipt = yield from run_unit(unit)
         checkpoint = receipt.ref
@@ -37,6 +38,7 @@ def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trai
 def _train_steps(
     context: Context, propagation: Propagation, start: Input, last: BundleRef | None, steps: range, writer: BundleWriter
 ) -> float:
+    """Take some steps from the checkpoint `last`, write a new checkpoint, and return the mean loss."""
     from graphops.embedding.neural.trainer import Trainer
 
     source = start.open(context.graph, context.workspace.seed)
