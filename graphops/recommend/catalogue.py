@@ -1,4 +1,7 @@
-"""All that lists need to know of the items on one date. It has a row for each item, and none for any entity."""
+"""The item catalogue: all that the recommender knows about the items as of one cutoff.
+
+Its size depends on the number of items, and not on the number of entities.
+"""
 
 import json
 from collections.abc import Sequence
@@ -22,17 +25,29 @@ from graphops.tables.joins import Joins, Piece, Rows, whole
 from graphops.tables.scan import ID, TIME, is_feature, spelling_of, times_of
 from graphops.tasks.base import ITEM
 
-_GRAPH_EVENTS = 3_000_000  # the graph is that of a sample of the entities, who have about so many
-_LATEST_ITEMS = 100  # of each entity, in the graph
-_FAR_OUT = 4.0  # standard deviations
-_HOLDS = 400 << 20
+# The interaction graph is built from a sample of the entities, which have about this many events in all. This and the
+# limits below are judgements.
+_GRAPH_EVENTS = 3_000_000
+_MAX_ITEMS_PER_ENTITY = 100  # the most items of one entity in that graph
+_CLIP_DEVIATIONS = 4.0  # standardised attributes are clipped at this many standard deviations
+_MAX_BUILD_BYTES = 400 << 20  # the most memory declared for building one catalogue
 _NAME = spelling_of(ITEM)
 _TOTALS = dict.fromkeys((*STRETCHES, "entities", "repeaters"), "sum") | {"first": "min", "last": "max"}
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Items are in the order of their keys."""
+    """Arrays with one row for each item, sorted by item key, which are read by name as `catalogue[name]`.
+
+    - `keys`: the hashed item ids.
+    - `counts`: the item's events in each of `STRETCHES`.
+    - `entities`, `repeaters`: how many entities have had it, and how many have had it at more than one time.
+    - `first`, `last`: the times of its first and last events. An item without events is `first` at its creation.
+    - `companions`, `closeness`: the items that co-occur with it most, and their similarities.
+    - `vectors`: its embedding in the graph of entities and items.
+    - `traits`: its own attributes, standardised.
+    - `audience`: the mean attributes of the entities that have had it, if the entities have a table.
+    """
 
     ref: BundleRef
     moment: Moment
@@ -43,6 +58,7 @@ class Catalogue:
 
     @cached_property
     def names(self) -> pa.Array:
+        """The items' ids, as text."""
         return plain(Bundle(self.ref).table("names")[_NAME])
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -52,27 +68,30 @@ class Catalogue:
         return len(self["keys"])
 
     def traits_of(self, entities: pa.Table) -> np.ndarray:
+        """Encode the attributes of entities in the same space as the items' `audience`."""
         return _traits(entities, self.arrays, "entity")
 
 
 @dataclass(frozen=True)
 class Sources:
+    """The tables from which catalogues are built."""
+
     events: Rows
-    entities: Rows | None  # with their columns, in the shards of the events
-    items: Piece | None  # likewise, where they have a table
+    entities: Rows | None  # with their attributes, sharded like the events
+    items: Piece | None  # with their attributes, if the items have a table
 
 
 def build_catalogues(joins: Joins, sources: Sources, moments: Sequence[Moment], seed: int) -> Plan[list[Catalogue]]:
-    """Each from the rows before its moment alone."""
+    """Build one catalogue for each cutoff in `moments`, using only the rows from before that cutoff."""
     totals = np.sum((yield from joins.each(sources.events, partial(_count_events, moments=moments))), axis=0)
-    summarise = partial(_summarise, moments=moments, shares=_GRAPH_EVENTS / totals.clip(1), seed=seed)
+    summarise = partial(_summarise_shard, moments=moments, shares=_GRAPH_EVENTS / totals.clip(1), seed=seed)
     entities = sources.entities.pieces if sources.entities else [None] * len(sources.events.pieces)
     shards = yield from joins.run(
-        partial(summarise, events=events, entities=own)
-        for events, own in zip(sources.events.pieces, entities, strict=True)
+        partial(summarise, events=events, entities=entity_piece)
+        for events, entity_piece in zip(sources.events.pieces, entities, strict=True)
     )
     build = partial(_build, shards=refs(shards), items=sources.items, seed=seed)
-    holds = min(_HOLDS, 200 * int(totals.max()))
+    holds = min(_MAX_BUILD_BYTES, 200 * int(totals.max()))
     built = yield from joins.run((partial(build, number=i, moment=each) for i, each in enumerate(moments)), holds=holds)
     return [Catalogue(receipt.ref, moment) for receipt, moment in zip(built, moments, strict=True)]
 
@@ -82,7 +101,7 @@ def _count_events(writer: BundleWriter, piece: Piece, moments: Sequence[Moment])
     return [int((times < each.date).sum()) for each in moments]
 
 
-def _summarise(
+def _summarise_shard(
     writer: BundleWriter,
     *,
     events: Piece,
@@ -91,28 +110,40 @@ def _summarise(
     shares: np.ndarray,
     seed: int,
 ) -> None:
-    """One shard's part of each date. Its totals are whole numbers, so they add up alike from any shards."""
-    rows, own = whole(events), entities and whole(entities)
+    """Write one shard's item totals and sampled interactions for each cutoff.
+
+    `shares` is the share of entities to sample at each cutoff. The totals are exact, so sharding cannot change them.
+    """
+    rows = whole(events)
+    entity_rows = entities and whole(entities)
     log = Log(rows)
     names = rows[_NAME].take(log.rows)
     for number, moment in enumerate(moments):
-        begun, pairs = log.before(moment)
+        pair_positions, pairs = log.before(moment)
         columns = dict(zip(STRETCHES, pairs.counts.T, strict=True)) | {"first": pairs.first, "last": pairs.last}
-        columns |= {"entities": np.ones(len(begun), np.int32), "repeaters": (pairs.last > pairs.first).astype(np.int32)}
-        writer.add(f"{number}/totals", _totals(pa.table({ITEM: pairs.items, _NAME: names.take(begun)} | columns)))
-        drawn = in_order(pairs.take(_is_drawn(pairs.entities, shares[number], seed)))
-        drawn = drawn.take(drawn.places < _LATEST_ITEMS)
-        writer.add(f"{number}/pairs", np.column_stack([drawn.entities, drawn.items]))
-        if own is not None:
-            is_drawn = pc.is_in(own[ID], pa.array(np.unique(drawn.entities)))
-            writer.add(f"{number}/entities", own.filter(pc.and_(is_drawn, pc.less(own[TIME], moment.date))))
+        columns |= {
+            "entities": np.ones(len(pair_positions), np.int32),
+            "repeaters": (pairs.last > pairs.first).astype(np.int32),
+        }
+        writer.add(
+            f"{number}/totals", _totals(pa.table({ITEM: pairs.items, _NAME: names.take(pair_positions)} | columns))
+        )
+        sampled = in_order(pairs.take(_is_sampled(pairs.entities, shares[number], seed)))
+        sampled = sampled.take(sampled.places < _MAX_ITEMS_PER_ENTITY)
+        writer.add(f"{number}/pairs", np.column_stack([sampled.entities, sampled.items]))
+        if entity_rows is not None:
+            is_sampled = pc.is_in(entity_rows[ID], pa.array(np.unique(sampled.entities)))
+            writer.add(
+                f"{number}/entities", entity_rows.filter(pc.and_(is_sampled, pc.less(entity_rows[TIME], moment.date)))
+            )
 
 
-def _is_drawn(entities: np.ndarray, share: float, seed: int) -> np.ndarray:
+def _is_sampled(entities: np.ndarray, share: float, seed: int) -> np.ndarray:
     return to_unit(node_hash(entities.view(np.uint64), seed, "item graph")) < share
 
 
 def _totals(rows: pa.Table) -> pa.Table:
+    """Aggregate rows of pairs, or partial totals, into one row for each item."""
     wanted = _TOTALS | {_NAME: "min"}
     found = rows.group_by(ITEM, use_threads=False).aggregate(list(wanted.items()))
     return found.rename_columns({f"{name}_{how}": name for name, how in wanted.items()})
@@ -121,54 +152,64 @@ def _totals(rows: pa.Table) -> pa.Table:
 def _build(
     writer: BundleWriter, *, shards: Sequence[BundleRef], items: Piece | None, number: int, moment: Moment, seed: int
 ) -> None:
+    """Merge the shards' summaries for cutoff number `number` into a catalogue."""
     bundles = [Bundle(ref) for ref in shards]
     totals = bundles[0].table(f"{number}/totals")
     for bundle in bundles[1:]:
         totals = _totals(pa.concat_tables([totals, bundle.table(f"{number}/totals")]))
-    listed = whole(items) if items else pa.table({ID: totals[ITEM][:0], TIME: totals["first"][:0]})
-    listed = listed.filter(pc.and_(listed[ID].is_valid(), pc.less(listed[TIME], moment.date))).sort_by(ID)
-    if items:  # those that nobody has had yet
-        fresh = pa.table({ITEM: listed[ID], _NAME: listed[spelling_of(ID)].cast(TEXT), "first": listed[TIME]})
-        fresh = fresh.filter(pc.invert(pc.is_in(fresh[ITEM], plain(totals[ITEM]))))
-        totals = pa.concat_tables([totals, fresh], promote_options="permissive")
+    item_rows = whole(items) if items else pa.table({ID: totals[ITEM][:0], TIME: totals["first"][:0]})
+    item_rows = item_rows.filter(pc.and_(item_rows[ID].is_valid(), pc.less(item_rows[TIME], moment.date))).sort_by(ID)
+    if items:  # add the items that have no events yet
+        unseen = pa.table({ITEM: item_rows[ID], _NAME: item_rows[spelling_of(ID)].cast(TEXT), "first": item_rows[TIME]})
+        unseen = unseen.filter(pc.invert(pc.is_in(unseen[ITEM], plain(totals[ITEM]))))
+        totals = pa.concat_tables([totals, unseen], promote_options="permissive")
     totals = totals.sort_by(ITEM)
     keys = totals[ITEM].to_numpy()
 
     pairs = np.vstack([bundle.array(f"{number}/pairs") for bundle in bundles])
     entities, rows = np.unique(pairs[:, 0], return_inverse=True)
     shape = len(entities), len(keys)
-    had = sparse.csr_array((np.ones(len(pairs), np.float32), (rows, keys.searchsorted(pairs[:, 1]))), shape)
-    had.sort_indices()
+    interactions = sparse.csr_array((np.ones(len(pairs), np.float32), (rows, keys.searchsorted(pairs[:, 1]))), shape)
+    interactions.sort_indices()
 
     arrays = {"keys": keys, "counts": np.column_stack([totals[name].fill_null(0).to_numpy() for name in STRETCHES])}
     arrays |= {name: totals[name].fill_null(0).to_numpy() for name in ("entities", "repeaters")}
     arrays |= {name: totals[name].fill_null(-np.inf).to_numpy() for name in ("first", "last")}
-    arrays["companions"], arrays["closeness"] = companions(had)
-    arrays["vectors"] = propagated(had, keys, seed)
-    arrays["traits"] = _item_traits(listed, keys, arrays["counts"][:, EVER], seed)
+    arrays["companions"], arrays["closeness"] = companions(interactions)
+    arrays["vectors"] = propagated(interactions, keys, seed)
+    arrays["traits"] = _item_traits(item_rows, keys, arrays["counts"][:, EVER], seed)
     if f"{number}/entities" in bundles[0].index:
-        own = pa.concat_tables([bundle.table(f"{number}/entities") for bundle in bundles]).sort_by(ID)
-        arrays |= _fit_traits(own, "entity", np.ones(len(own)), seed)
-        traits = _in_places(_traits(own, arrays, "entity"), entities, own)
-        arrays["audience"] = had.T @ traits / (arrays["entities"].clip(max=had.sum(axis=0)) + 5)[:, None]
+        entity_rows = pa.concat_tables([bundle.table(f"{number}/entities") for bundle in bundles]).sort_by(ID)
+        arrays |= _fit_traits(entity_rows, "entity", np.ones(len(entity_rows)), seed)
+        traits = _align_to_keys(_traits(entity_rows, arrays, "entity"), entities, entity_rows)
+        arrays["audience"] = (
+            interactions.T @ traits / (arrays["entities"].clip(max=interactions.sum(axis=0)) + 5)[:, None]
+        )
     for name, values in arrays.items():
         writer.add(f"arrays/{name}", np.ascontiguousarray(values))
     writer.add("names", totals.select([_NAME]))
 
 
-def _item_traits(listed: pa.Table, keys: np.ndarray, counts: np.ndarray, seed: int) -> np.ndarray:
-    """About the mean of all events. So only a taste for them counts, and a column that tells of sales tells nothing."""
-    weights = counts[places_in(keys, listed[ID].to_numpy())] + 1e-3
-    return _in_places(_traits(listed, _fit_traits(listed, "item", weights, seed), "item"), keys, listed)
+def _item_traits(item_rows: pa.Table, keys: np.ndarray, counts: np.ndarray, seed: int) -> np.ndarray:
+    """Return the items' attributes, standardised with each item weighted by its number of events.
+
+    An average entity's profile is then zero, so a column that merely reflects sales gives no item an advantage.
+    """
+    weights = counts[places_in(keys, item_rows[ID].to_numpy())] + 1e-3
+    return _align_to_keys(_traits(item_rows, _fit_traits(item_rows, "item", weights, seed), "item"), keys, item_rows)
 
 
-def _in_places(values: np.ndarray, keys: np.ndarray, rows: pa.Table) -> np.ndarray:
-    """A key without a row gets zeros."""
+def _align_to_keys(values: np.ndarray, keys: np.ndarray, rows: pa.Table) -> np.ndarray:
+    """Reorder `values`, which has a row for each of the sorted `rows`, to match `keys`. A missing key gets zeros."""
     padded = np.vstack([values, np.zeros((1, values.shape[1]), np.float32)])
     return padded[places_in(rows[ID].to_numpy(), keys)]
 
 
 def _fit_traits(rows: pa.Table, side: str, weights: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    """Fit a weighted standardisation of the attribute columns, and a random projection if there are over `DIM`.
+
+    The names of the returned arrays start with `side`, which is "item" or "entity".
+    """
     columns = columns_in(rows, sorted(filter(is_feature, rows.column_names))) if len(rows) else []
     x = as_matrix(rows, columns)
     known = np.isfinite(x) * weights[:, None]
@@ -176,17 +217,20 @@ def _fit_traits(rows: pa.Table, side: str, weights: np.ndarray, seed: int) -> di
     spread = np.sqrt(
         (np.nan_to_num(x - mean, posinf=0, neginf=0) ** 2 * known).sum(axis=0) / known.sum(axis=0).clip(1e-9)
     )
-    mixing = (
+    projection = (
         np.eye(len(mean), max(len(mean), 1))
         if len(mean) <= DIM
         else norf(np.arange(len(mean), dtype=np.uint64), DIM, seed)
     )
     factors = (spread > 1e-6 * np.abs(mean)) / spread.clip(1e-30)
-    found = {"columns": as_array(columns), "mean": mean, "factors": factors, "mixing": mixing}
-    return {f"{side}/{name}": values for name, values in found.items()}
+    fitted = {"columns": as_array(columns), "mean": mean, "factors": factors, "mixing": projection}
+    return {f"{side}/{name}": values for name, values in fitted.items()}
 
 
 def _traits(rows: pa.Table, fitted: dict[str, np.ndarray], side: str) -> np.ndarray:
+    """Encode the rows' attributes with what `_fit_traits` fitted for that side."""
     x = as_matrix(rows, json.loads(fitted[f"{side}/columns"].tobytes()))
-    standard = np.nan_to_num((x - fitted[f"{side}/mean"]) * fitted[f"{side}/factors"]).clip(-_FAR_OUT, _FAR_OUT)
+    standard = np.nan_to_num((x - fitted[f"{side}/mean"]) * fitted[f"{side}/factors"]).clip(
+        -_CLIP_DEVIATIONS, _CLIP_DEVIATIONS
+    )
     return (standard @ fitted[f"{side}/mixing"]).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Past questions with their candidates, and which of those came true."""
+"""The ranker's training examples: the candidates of past questions, labelled by whether the entity then had them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,14 +22,18 @@ from graphops.tables.scan import ID, is_feature, spelling_of
 from graphops.tasks.base import ASKED, ENTITY, ITEM, KNOWN
 from graphops.tasks.sample import known_of
 
-TRUTH, FIGURES = "@truth", "@figures"
-POPULARITY, OWN_COUNT = (POPULAR, "rank"), (OWN, "ever")
-_FALSE_SHARE = 0.3  # of the false candidates are learnt from
+# The columns that hold a question's relevant items, and a candidate's features.
+TRUTH = "@truth"
+FIGURES = "@figures"
+# The features by which the two baselines rank.
+POPULARITY = POPULAR, "rank"
+OWN_COUNT = OWN, "ever"
+_NEGATIVE_SAMPLING_RATE = 0.3  # the share of negative candidates that is kept for training; a judgement
 
 
 @dataclass(frozen=True)
 class ListSettings:
-    """What a list is to hold."""
+    """The length `k` of each list, and whether it holds only items that are `new` to the entity."""
 
     k: int
     new: bool
@@ -38,54 +42,64 @@ class ListSettings:
 def write_examples(
     writer: BundleWriter, *, questions: Piece, events: Piece, catalogues: Sequence[Catalogue], settings: ListSettings
 ) -> list[list[tuple[str, str]]]:
-    """Of one shard: a table of questions and one of candidates for each date. Returns the names of the figures."""
-    asked, rows, names = whole(questions), whole(events), []
+    """Write one shard's questions and labelled candidates for each cutoff.
+
+    Questions with no relevant item are dropped. The result is a list that holds the list of feature names, or is empty
+    if the shard has no examples.
+    """
+    asked = whole(questions)
+    rows = whole(events)
+    names = []
     rows = rows.filter(pc.is_in(rows[ENTITY], asked[ID].unique()))
     log = Log(rows)
     for number, catalogue in enumerate(catalogues):
         date = catalogue.moment.date
-        own = asked.filter(pc.equal(asked[ASKED], date)).sort_by(ID)
-        if not len(own):
+        at_cutoff = asked.filter(pc.equal(asked[ASKED], date)).sort_by(ID)
+        if not len(at_cutoff):
             continue
-        is_true = (log.counts(date, own[KNOWN][0].as_py()) > 0) & (places_in(own[ID].to_numpy(), log.entities) >= 0)
-        true = np.flatnonzero(is_true & (log.counts(-np.inf, date) == 0) if settings.new else is_true)
-        true = true[np.lexsort((log.items[true], log.entities[true]))]
-        entities, starts = np.unique(log.entities[true], return_index=True)
+        is_in_window = (log.counts(date, at_cutoff[KNOWN][0].as_py()) > 0) & (
+            places_in(at_cutoff[ID].to_numpy(), log.entities) >= 0
+        )
+        relevant = np.flatnonzero(is_in_window & (log.counts(-np.inf, date) == 0) if settings.new else is_in_window)
+        relevant = relevant[np.lexsort((log.items[relevant], log.entities[relevant]))]
+        entities, starts = np.unique(log.entities[relevant], return_index=True)
         if not len(entities):
             continue
-        own = own.filter(np.isin(own[ID].to_numpy(), entities))
+        at_cutoff = at_cutoff.filter(np.isin(at_cutoff[ID].to_numpy(), entities))
         truth = pa.LargeListArray.from_arrays(
-            np.append(starts, len(true)), plain(rows[spelling_of(ITEM)].take(log.rows[true]))
+            np.append(starts, len(relevant)), plain(rows[spelling_of(ITEM)].take(log.rows[relevant]))
         )
-        true_pairs, parts = pair_keys(log.entities[true], log.items[true]), []
+        relevant_pairs = pair_keys(log.entities[relevant], log.items[relevant])
+        parts = []
         proposer = Proposer(Catalogue(catalogue.ref, catalogue.moment), settings.k, new=settings.new)
-        for some, found in proposals(proposer, own, in_order(log.before(catalogue.moment)[1])):
-            keys = some[ID].to_numpy()[found.questions]
-            pairs = pair_keys(keys, proposer.catalogue["keys"][found.items])
-            columns = {ID: keys, "item": found.items, "pair": pairs, "is true": np.isin(pairs, true_pairs)}
-            parts.append(pa.table(columns | {FIGURES: as_lists(found.matrix())}))
-            names = [list(found.figures)]
-        own = own.drop_columns(list(filter(is_feature, own.column_names)))
-        writer.add(f"{number}/questions", extended(own, {TRUTH: truth}))
+        for block, candidates in proposals(proposer, at_cutoff, in_order(log.before(catalogue.moment)[1])):
+            keys = block[ID].to_numpy()[candidates.questions]
+            pairs = pair_keys(keys, proposer.catalogue["keys"][candidates.items])
+            columns = {ID: keys, "item": candidates.items, "pair": pairs, "is true": np.isin(pairs, relevant_pairs)}
+            parts.append(pa.table(columns | {FIGURES: as_lists(candidates.matrix())}))
+            names = [list(candidates.figures)]
+        at_cutoff = at_cutoff.drop_columns(list(filter(is_feature, at_cutoff.column_names)))
+        writer.add(f"{number}/questions", extended(at_cutoff, {TRUTH: truth}))
         writer.add(f"{number}/candidates", pa.concat_tables(parts))
     return names
 
 
 @dataclass(frozen=True)
 class DateExamples:
-    """In an order that no sharding changes."""
+    """All the examples of one cutoff, sorted by entity so that sharding cannot change their order."""
 
-    number: int  # of its catalogue
+    number: int  # the position of the cutoff's catalogue
     questions: pa.Table
     candidates: pa.Table
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """The question of each candidate."""
+        """For each candidate, the row number of its question."""
         return self.questions[ID].to_numpy().searchsorted(self.candidates[ID].to_numpy())
 
     @cached_property
     def x(self) -> np.ndarray:
+        """The feature matrix, with one row for each candidate."""
         figures = plain(self.candidates[FIGURES])
         return figures.flatten().to_numpy().reshape(len(figures), figures.type.list_size)
 
@@ -95,23 +109,29 @@ class DateExamples:
 
     @property
     def truths(self) -> np.ndarray:
+        """Each question's number of relevant items, including those that are not among its candidates."""
         return pc.list_value_length(self.questions[TRUTH]).to_numpy()
 
     def model_in(self, folds: Folds) -> np.ndarray:
+        """Return, for each question, the number of the fold whose model predicts it."""
         return folds.answered_by(known_of(self.questions))
 
     def to_learn(self, folds: Folds, model: int) -> TrainingSet:
+        """Return one fold's training set: the examples whose outcomes it may know, with the negatives subsampled."""
         draws = to_unit(node_hash(self.candidates["pair"].to_numpy(), folds.seed, f"false on {self.number}"))
-        rows = folds.known_to(known_of(self.questions), model)[self.owners] & (self.is_true | (draws < _FALSE_SHARE))
+        rows = folds.known_to(known_of(self.questions), model)[self.owners] & (
+            self.is_true | (draws < _NEGATIVE_SAMPLING_RATE)
+        )
         return TrainingSet(self.x[rows], self.is_true[rows], np.unique(self.owners[rows], return_counts=True)[1])
 
 
 def read_examples(shards: Sequence[BundleRef], dates: int) -> Iterator[DateExamples]:
+    """Merge the shards' examples, and yield those of each cutoff that has any."""
     bundles = [Bundle(ref) for ref in shards]
     for number in range(dates):
-        if having := [bundle for bundle in bundles if f"{number}/questions" in bundle.index]:
+        if with_examples := [bundle for bundle in bundles if f"{number}/questions" in bundle.index]:
             questions, candidates = (
-                pa.concat_tables([bundle.table(f"{number}/{name}") for bundle in having]).sort_by(ID)
+                pa.concat_tables([bundle.table(f"{number}/{name}") for bundle in with_examples]).sort_by(ID)
                 for name in ("questions", "candidates")
             )
             yield DateExamples(number, questions, candidates)

@@ -1,4 +1,4 @@
-"""One shard's events as pairs of an entity and an item, and what each pair had done by a date."""
+"""One shard's interaction log, grouped into (entity, item) pairs whose events can be counted up to any cutoff."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,81 +13,92 @@ from graphops.tables.scan import TIME
 from graphops.tables.sorting import Events
 from graphops.tasks.base import ENTITY, ITEM
 
-_WINDOWS = (0.25, 1, 3, 12)
-_YEAR = 364 * DAY  # whole weeks
+_WINDOWS = (0.25, 1, 3, 12)  # the look-back periods, in multiples of the prediction window; a judgement
+_YEAR = 364 * DAY  # 52 whole weeks, so that the weekdays match
+# The names of the periods over which events are counted, and then the positions of three of them.
 STRETCHES = (*(f"last {count:g} windows" for count in _WINDOWS), "a year ago", "ever")
-LAST_WINDOW, LAST_THREE, EVER = 1, 2, len(STRETCHES) - 1
+LAST_WINDOW = 1
+LAST_THREE = 2
+EVER = len(STRETCHES) - 1
 
 
 @dataclass(frozen=True)
 class Moment:
-    """The time of some questions. They see only the events before it."""
+    """A cutoff `date` and the length of the prediction `window` after it. Features use only earlier events."""
 
     date: float
     window: float
-    is_dated: bool
+    is_dated: bool  # False if times are plain numbers, in which case the period a year ago is empty
 
     @property
     def stretches(self) -> list[tuple[float, float]]:
-        """The start and the end of each of `STRETCHES`."""
+        """The (start, end) of each period in `STRETCHES`."""
         a_year_ago = self.date - _YEAR * self.is_dated
         recent = [(self.date - count * self.window, self.date) for count in _WINDOWS]
         return [*recent, (a_year_ago, min(a_year_ago + self.window, self.date)), (-np.inf, self.date)]
 
     def windows_since(self, times: np.ndarray) -> np.ndarray:
+        """Return the time from each of `times` to the cutoff, in prediction windows."""
         return (self.date - times) / self.window
 
 
 class Pairs(NamedTuple):
-    """In the order of their entities, and each one's latest first."""
+    """The histories of (entity, item) pairs before a cutoff. `in_order` sorts them."""
 
     entities: np.ndarray
     items: np.ndarray
-    counts: np.ndarray  # in each stretch
-    first: np.ndarray
-    last: np.ndarray
+    counts: np.ndarray  # the pair's events in each of STRETCHES
+    first: np.ndarray  # the time of its first event
+    last: np.ndarray  # the time of its last event before the cutoff
 
     def take(self, rows: np.ndarray | slice) -> "Pairs":
         return Pairs(*(each[rows] for each in self))
 
     @property
     def places(self) -> np.ndarray:
-        """Of each among its entity's."""
+        """Each pair's recency rank within its entity, where 0 is the latest. The pairs must be `in_order`."""
         return np.arange(len(self.entities)) - self.entities.searchsorted(self.entities)
 
 
 class Log:
+    """A table of events, grouped by (entity, item) pair and sorted by time within each pair."""
+
     def __init__(self, events: pa.Table) -> None:
-        entities, items = events[ENTITY].to_numpy(), events[ITEM].to_numpy()
+        entities = events[ENTITY].to_numpy()
+        items = events[ITEM].to_numpy()
         self._events = Events(pair_keys(entities, items), events[TIME].to_numpy(), events[ORDER].to_numpy())
         self._starts = self._events.starts[:-1]
-        self.rows = self._events.order[self._starts]  # of each pair's first event
-        self.entities, self.items = entities[self.rows], items[self.rows]
+        self.rows = self._events.order[self._starts]  # the table row of each pair's first event
+        self.entities = entities[self.rows]
+        self.items = items[self.rows]
 
     def counts(self, start: float, end: float) -> np.ndarray:
-        """Of each pair."""
+        """Return each pair's number of events with start ≤ time < end."""
         times = self._events.times
         running = np.append(0, np.cumsum((times >= start) & (times < end)))
         return np.diff(running[self._events.starts]).astype(np.int32)
 
     def before(self, moment: Moment) -> tuple[np.ndarray, Pairs]:
-        """Which pairs have begun, and those, in no order."""
+        """Return the positions of the pairs that have an event before the cutoff, and their unsorted histories."""
         counts = np.column_stack([self.counts(*stretch) for stretch in moment.stretches])
-        begun = np.flatnonzero(counts[:, EVER])
-        starts, times = self._starts[begun], self._events.times
-        last = times[starts + counts[begun, EVER] - 1]
-        return begun, Pairs(self.entities[begun], self.items[begun], counts[begun], times[starts], last)
+        seen = np.flatnonzero(counts[:, EVER])
+        starts = self._starts[seen]
+        times = self._events.times
+        last = times[starts + counts[seen, EVER] - 1]
+        return seen, Pairs(self.entities[seen], self.items[seen], counts[seen], times[starts], last)
 
 
 def pair_keys(entities: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Hash each (entity key, item key) pair to one uint64."""
     return mix(entities.view(np.uint64) * GOLDEN + items.view(np.uint64))
 
 
 def in_order(pairs: Pairs) -> Pairs:
+    """Sort pairs by entity, and each entity's pairs from the most recent to the oldest."""
     return pairs.take(np.lexsort((pairs.items, -pairs.last, pairs.entities)))
 
 
 def places_in(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Of each among the sorted keys, or -1."""
-    found = keys.searchsorted(wanted)
-    return np.where((found < len(keys)) & (np.append(keys, 0)[found] == wanted), found, -1)
+    """Return the position of each `wanted` value in the sorted `keys`, or -1 where it is absent."""
+    positions = keys.searchsorted(wanted)
+    return np.where((positions < len(keys)) & (np.append(keys, 0)[positions] == wanted), positions, -1)

@@ -1,4 +1,4 @@
-"""The trees that order each question's candidates."""
+"""The LightGBM LambdaRank model that orders each question's candidates."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,8 +7,9 @@ import numpy as np
 
 from graphops.predict.predictors.trees import REPEATABLE, booster_of, import_lightgbm
 
+# The ranker's settings were chosen with the three public logs of docs/lists.md in view.
 _ROUNDS = 120
-_HALVINGS = 3  # of a question's weight, from the last date to the first
+_HALVINGS = 3  # the times that an example's weight halves between the latest cutoff and the earliest
 _SETTINGS = REPEATABLE | {
     "objective": "lambdarank",
     "lambdarank_truncation_level": 15,
@@ -23,17 +24,18 @@ _SETTINGS = REPEATABLE | {
 
 
 class TrainingSet(NamedTuple):
-    """Candidates, in the order of their questions."""
+    """Labelled candidates, grouped by question."""
 
     x: np.ndarray
     is_true: np.ndarray
-    sizes: np.ndarray  # of each question
+    sizes: np.ndarray  # the number of candidates of each question
 
 
 def fit_ranker(dates: Sequence[TrainingSet], directions: Sequence[int], seed: int) -> dict[str, np.ndarray]:
-    """Later dates count for more. `directions` say which way each figure may move a score, which few labels need.
+    """Fit the ranker, and return its model as text together with each feature's total gain.
 
-    A ranker that has seen no true candidate, or no false one, has no trees.
+    `dates` has one training set for each cutoff, oldest first, and later ones get more weight. `directions` holds the
+    features' monotone constraints, which help when labels are few. If all labels are the same, the model is empty.
     """
     lightgbm = import_lightgbm()
     x, is_true, sizes = map(np.concatenate, zip(*dates, strict=True))
@@ -49,7 +51,7 @@ def fit_ranker(dates: Sequence[TrainingSet], directions: Sequence[int], seed: in
 
 
 def ranker_scores(fitted: Mapping[str, np.ndarray], x: np.ndarray) -> np.ndarray:
-    """Without trees all tie."""
+    """Return the ranker's score for each row of `x`. An empty model scores them all 0."""
     if not (len(fitted.get("text", ())) and len(x)):
         return np.zeros(len(x), np.float32)
     return booster_of(fitted["text"].tobytes()).predict(x, num_threads=1).astype(np.float32)
@@ -58,7 +60,10 @@ def ranker_scores(fitted: Mapping[str, np.ndarray], x: np.ndarray) -> np.ndarray
 def best_of_each(
     questions: np.ndarray, scores: np.ndarray, popularity: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The listed candidates, and their ranks from 0. `questions` ascend, and the more popular item wins a tie."""
+    """Return the positions of each question's top k candidates, and their 0-based ranks.
+
+    `questions` must be ascending. Ties go to the item with the lower `popularity` rank, which is the more popular.
+    """
     order = np.lexsort((popularity, -scores, questions))
     ranks = np.arange(len(order)) - questions.searchsorted(questions)
     return order[ranks < k], ranks[ranks < k]
