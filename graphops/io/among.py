@@ -1,4 +1,4 @@
-"""The table of the ids that may be in a list of neighbours."""
+"""Inspecting `neighbours.among`, the table of the only ids that may appear in lists of neighbours."""
 
 from dataclasses import replace
 
@@ -14,8 +14,13 @@ _KEY = "neighbours.among"
 
 
 def inspect_among(paths: Paths, space: str | None, graph: GraphInputs, notes: list[str]) -> GraphInputs:
-    """As a graph of nodes alone. Its ids are in `space`, or else in that of the edges' targets."""
-    source, spaces = replace(graph.source, partitions={}, null_ids="drop"), graph.source.id_spaces
+    """Inspect the table for a graph job, and return it as the inputs of a graph that has only nodes.
+
+    Its ids are in the id space `space`, or by default in that of the edges' targets. The chosen column is added to
+    `notes`.
+    """
+    source = replace(graph.source, partitions={}, null_ids="drop")
+    spaces = graph.source.id_spaces
     is_sources = bool(spaces and space == spaces.source != spaces.target)
     names = [graph.edges.columns.source if is_sources else graph.edges.columns.target] if graph.edges else []
     names += [graph.nodes.columns.id, "id"] if graph.nodes else ["id"]
@@ -32,7 +37,7 @@ def inspect_among(paths: Paths, space: str | None, graph: GraphInputs, notes: li
 
 
 def inspect_among_items(paths: Paths, names: list[str], source: GraphSource, notes: list[str]) -> tuple[Table, str]:
-    """And its column of ids, which has one of the `names` or is its only one."""
+    """Inspect the table for a list question, and return it together with the name of its id column."""
     found = find_files(paths, _KEY, replace(source, partitions={}), notes)
     files = with_rows(_KEY, inspect_files(found, source.text, names.__contains__))
     column = _id_column(files[0], names)
@@ -40,6 +45,7 @@ def inspect_among_items(paths: Paths, names: list[str], source: GraphSource, not
 
 
 def _id_column(file: TableFile, names: list[str]) -> str:
+    """Return the first of `names` that the file has, or else its only data column."""
     columns = [name for name in file.types if name not in file.index_columns and name not in file.found.partition]
     if found := next(filter(None, map(file.column, names)), columns[0] if len(columns) == 1 else None):
         return found

@@ -1,4 +1,7 @@
-"""Delta and Iceberg tables. Their libraries say which files, columns and rows make up a version."""
+"""Listing the Parquet files of a Delta or Iceberg table.
+
+The format's own library says which files, columns and deleted rows make up a version. graphops reads the files itself.
+"""
 
 import dataclasses
 import os
@@ -21,52 +24,61 @@ from graphops.io.settings import LakeTable
 
 _READABLE_DELTA_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"),
-    *("typeWidening", "typeWidening-preview", "variantType", "variantType-preview"),  # a variant column is no feature
+    *("typeWidening", "typeWidening-preview", "variantType", "variantType-preview"),  # variant columns are not used
 }
 
 
 class LakeColumn(NamedTuple):
+    """A column of the table's current schema, and how to find it in files that were written before a rename."""
+
     name: str
-    field_id: str  # by which a file knows it whatever it is called now; empty if the table has none
-    stored_names: tuple[str, ...]  # by which a file without ids knows it
+    field_id: str  # its Parquet field id, or "" if the table does not use ids
+    stored_names: tuple[str, ...]  # the names that it may have in a file without field ids
     type: pa.DataType
 
 
 @dataclass(frozen=True)
 class LakeFile:
+    """What the table's metadata says about reading one data file."""
+
     columns: tuple[LakeColumn, ...]
-    deleted: bytes = b""  # the positions of its deleted rows
-    wanted: Mapping[str, tuple[str, ...]] = dataclasses.field(
-        default_factory=dict
-    )  # in columns by which it is not partitioned
+    deleted: bytes = b""  # the positions of its deleted rows, as little-endian int64
+    # The values that graph.partitions selects in columns by which this file is not partitioned, to filter its rows.
+    wanted: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     def deleted_rows(self) -> np.ndarray:
         return np.frombuffer(self.deleted, "<i8")
 
     @property
     def digest(self) -> str:
-        """A version can change what a file means without changing the file."""
+        """A hash of this metadata. A new table version can change a file's rows or columns without touching it."""
         return xxhash.xxh3_64_hexdigest(repr((self.columns, self.wanted)).encode() + self.deleted)
 
 
 class Listed(NamedTuple):
+    """One data file of a table version, with its partition values as text."""
+
     location: Location
     partition: dict[str, str | None]
     lake: LakeFile
 
 
 def list_version(table: LakeTable, key: str) -> tuple[list[Listed], str]:
-    """The files of one version, and words that name it."""
-    library, extra = ("deltalake", "delta") if table.delta else ("pyiceberg", "iceberg")
+    """Return the data files of the requested version, and a description of that version for the run's notes.
+
+    `key` is the job key that names the table, for error messages.
+    """
+    library = "deltalake" if table.delta else "pyiceberg"
+    extra = "delta" if table.delta else "iceberg"
     if util.find_spec(library) is None:
         raise InputError(f"{key} is a table in {extra.title()} format. Run `pip install 'graphops[{extra}]'`")
-    with _naming(f"{key}: cannot read the {extra.title()} table {table.delta or table.iceberg}"):
-        return _delta(table) if table.delta else _iceberg(table)
+    with _as_input_error(f"{key}: cannot read the {extra.title()} table {table.delta or table.iceberg}"):
+        return _list_delta(table) if table.delta else _list_iceberg(table)
 
 
 @contextmanager
-def _naming(what: str) -> Iterator[None]:
-    """Each library has errors of its own, and says in them which feature it lacks."""
+def _as_input_error(what: str) -> Iterator[None]:
+    """Re-raise any library error as an `InputError` that starts with `what` and keeps the message's first line."""
     try:
         yield
     except GraphopsError:
@@ -84,15 +96,15 @@ def _as_text(values: dict[str, Any]) -> dict[str, str | None]:
     return {name: None if value is None else spelled(value) for name, value in values.items()}
 
 
-def _positions(rows: np.ndarray) -> bytes:
+def _pack_positions(rows: np.ndarray) -> bytes:
     return np.unique(rows).astype("<i8").tobytes()
 
 
-def _delta(wanted: LakeTable) -> tuple[list[Listed], str]:
+def _list_delta(settings: LakeTable) -> tuple[list[Listed], str]:
     from deltalake import DeltaTable
 
-    root = Location.of(wanted.delta or "")
-    table = DeltaTable(root.root + root.path, version=wanted.version, storage_options=_delta_options(root))
+    root = Location.of(settings.delta or "")
+    table = DeltaTable(root.root + root.path, version=settings.version, storage_options=_delta_options(root))
     for feature in sorted(set(table.protocol().reader_features or ()) - _READABLE_DELTA_FEATURES):
         raise InputError(f"the Delta table {root} uses {feature}, which graphops cannot read")
     columns = []
@@ -102,13 +114,14 @@ def _delta(wanted: LakeTable) -> tuple[list[Listed], str]:
         field_id = field.metadata[b"delta.columnMapping.id"].decode() if by_id else ""
         columns.append(LakeColumn(field.name, field_id, (physical,), field.type))
     deleted = {
-        unquote(posixpath.basename(batch["filepath"][row].as_py())): _positions(
+        unquote(posixpath.basename(batch["filepath"][row].as_py())): _pack_positions(
             np.flatnonzero(~np.asarray(kept.values))
         )
         for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors())
         for row, kept in enumerate(batch["selection_vector"])
     }
-    listed, actions = [], pa.table(table.get_add_actions())
+    listed = []
+    actions = pa.table(table.get_add_actions())
     for action in actions.select([name for name in ("path", "partition") if name in actions.column_names]).to_pylist():
         path = unquote(action["path"])
         file = LakeFile(tuple(columns), deleted.get(posixpath.basename(path), b""))
@@ -120,56 +133,65 @@ def _delta(wanted: LakeTable) -> tuple[list[Listed], str]:
     return listed, f"version {table.version()} of the Delta table {root}"
 
 
-def _iceberg(wanted: LakeTable) -> tuple[list[Listed], str]:
+def _list_iceberg(settings: LakeTable) -> tuple[list[Listed], str]:
     from pyiceberg.catalog import load_catalog
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.table import StaticTable
     from pyiceberg.transforms import IdentityTransform
 
-    name = wanted.iceberg or ""
+    name = settings.iceberg or ""
     table = (
-        load_catalog(wanted.catalog).load_table(name)
-        if wanted.catalog
+        load_catalog(settings.catalog).load_table(name)
+        if settings.catalog
         else StaticTable.from_metadata(_without_query(Location.of(name)), _iceberg_options(Location.of(name)))
     )
-    scan = table.scan(snapshot_id=wanted.version)
-    schema, snapshot = scan.projection(), scan.snapshot()
+    scan = table.scan(snapshot_id=settings.version)
+    schema = scan.projection()
+    snapshot = scan.snapshot()
     if snapshot is None:
         raise InputError(f"the Iceberg table {name} has no such snapshot")
     for field in (field for field in schema.fields if field.initial_default is not None):
         raise InputError(f"the Iceberg table {name} has a default value for {field.name!r}, which graphops cannot read")
     types = schema_to_pyarrow(schema)
-    former = {each.field_id: tuple(each.names) for each in table.name_mapping() or ()}
+    mapped_names = {each.field_id: tuple(each.names) for each in table.name_mapping() or ()}
     columns = tuple(
-        LakeColumn(each.name, str(each.field_id), former.get(each.field_id, (each.name,)), types.field(each.name).type)
+        LakeColumn(
+            each.name, str(each.field_id), mapped_names.get(each.field_id, (each.name,)), types.field(each.name).type
+        )
         for each in schema.fields
     )
-    listed, query = [], "" if wanted.catalog else Location.of(name).query
+    listed = []
+    query = "" if settings.catalog else Location.of(name).query
     for task in scan.plan_files():
         for file in (file for file in (task.file, *task.delete_files) if file.file_format != "PARQUET"):
             raise InputError(
                 f"the Iceberg table {name} has a file in {file.file_format.value}, which graphops cannot read"
             )
         partition = {}
-        for place, field in enumerate(table.specs()[task.file.spec_id].fields):
+        for position, field in enumerate(table.specs()[task.file.spec_id].fields):
             if isinstance(field.transform, IdentityTransform) and (column := schema.find_column_name(field.source_id)):
-                value, kind = task.file.partition[place], schema.find_type(field.source_id)
+                value = task.file.partition[position]
+                kind = schema.find_type(field.source_id)
                 partition[column] = None if value is None else field.transform.to_human_string(kind, value)
         deleted = [
             _deleted_in(_iceberg_location(each.file_path, query), task.file.file_path) for each in task.delete_files
         ]
-        file = LakeFile(columns, _positions(np.concatenate([np.empty(0, int), *deleted])))
+        file = LakeFile(columns, _pack_positions(np.concatenate([np.empty(0, int), *deleted])))
         listed.append(Listed(_iceberg_location(task.file.file_path, query), partition, file))
     return listed, f"snapshot {snapshot.snapshot_id} of the Iceberg table {name}"
 
 
 def _iceberg_location(path: str, query: str) -> Location:
-    """Iceberg's paths are literal, though they look like URIs. `query` says how the table's store is reached."""
+    """Return the location of a path from Iceberg's metadata, which is literal although it looks like a URI.
+
+    `query` holds the connection settings of the table's object store.
+    """
     location = Location.of(path.removeprefix("file://").removeprefix("file:"))
     return location if location.is_local else dataclasses.replace(location, query=query)
 
 
 def _deleted_in(delete_file: Location, data_file: str) -> np.ndarray:
+    """Return the rows of `data_file` that an Iceberg position delete file removes."""
     with delete_file.open() as source:
         return pq.read_table(source, columns=["pos"], filters=[("file_path", "==", data_file)])["pos"].to_numpy()
 
@@ -179,7 +201,7 @@ def _without_query(location: Location) -> str:
 
 
 def _s3_endpoint(location: Location) -> tuple[str | None, str | None]:
-    """The server and the region that Arrow would use: from the URI's query, or else from the environment."""
+    """Return the S3 endpoint and region that Arrow would use: from the URI's query, or else the environment."""
     query = dict(parse_qsl(location.query.removeprefix("?")))
     endpoint = query.get("endpoint_override") or os.environ.get("AWS_ENDPOINT_URL")
     if endpoint and "://" not in endpoint:

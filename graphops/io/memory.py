@@ -1,4 +1,7 @@
-"""Graphs and tables that are in memory. They go through temporary Parquet files, so that the same rules read them."""
+"""Reading graphs and tables from in-memory objects, such as data frames and NetworkX, PyG or SciPy graphs.
+
+They are written to temporary Parquet files, so that the same rules apply to them as to files.
+"""
 
 import os
 import tempfile
@@ -18,11 +21,12 @@ from graphops.io.settings import GraphSource, LakeTable, graph_source
 from graphops.io.tables import TableFile
 from graphops.io.vectors import as_lists
 
-_IMPLIED_NODES = "implied nodes"  # of a square matrix, unless its rows and columns are different things
+# The key of the node table that a square matrix implies. It is used unless rows and columns have separate id spaces.
+_IMPLIED_NODES = "implied nodes"
 
 
 def is_path(value: object) -> bool:
-    """Or a list of paths, or a lake table."""
+    """Return whether the value refers to stored data: a path, a list of paths, or a Delta or Iceberg table."""
     if isinstance(value, Mapping):
         return any(isinstance(value.get(key), str | os.PathLike) for key in ("delta", "iceberg"))
     items = value if isinstance(value, list | tuple) else [value]
@@ -30,17 +34,17 @@ def is_path(value: object) -> bool:
 
 
 def as_tables(edges: Any, nodes: Any) -> dict[str, Any]:
-    """The keys of a job's `graph` section, with frames in place of what is no path."""
+    """Convert `edges` and `nodes` to a job's `graph` section, with frames for anything that is not a path."""
     try:
         if is_a(edges, "networkx", "Graph"):
-            found = _from_networkx(edges)
+            section = _from_networkx(edges)
         elif is_a(edges, "torch_geometric.data", "Data"):
-            found = _from_pyg(edges)
+            section = _from_pyg(edges)
         elif is_a(edges, "scipy.sparse", "sparray") or is_a(edges, "scipy.sparse", "spmatrix"):
-            found = _from_matrix(edges.tocoo())
+            section = _from_matrix(edges.tocoo())
         else:
-            found = {"edges": _as_table(edges, "edges")}
-        return found if nodes is None else found | {"nodes": _as_table(nodes, "nodes")}
+            section = {"edges": _as_table(edges, "edges")}
+        return section if nodes is None else section | {"nodes": _as_table(nodes, "nodes")}
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
         raise InputError(f"a column does not hold values of one type: {'; '.join(map(str, error.args))}") from None
 
@@ -50,7 +54,7 @@ def _as_table(value: Any, what: str) -> Any:
 
 
 def _from_matrix(matrix: Any) -> dict[str, Any]:
-    """The entry in row i and column j is an edge from i to j."""
+    """Convert a COO adjacency matrix, whose entry in row i and column j is an edge from i to j."""
     matrix = matrix.copy()
     matrix.sum_duplicates()
     edges = pa.table({"src": matrix.row, "dst": matrix.col})
@@ -63,10 +67,10 @@ def _from_matrix(matrix: Any) -> dict[str, Any]:
 
 
 def _from_networkx(graph: Any) -> dict[str, Any]:
-    is_plain = all(isinstance(node, int | np.integer) for node in graph)
+    has_integer_ids = all(isinstance(node, int | np.integer) for node in graph)
 
     def ids(nodes: Any) -> pa.Array:
-        return pa.array(nodes if is_plain else map(str, nodes), pa.int64() if is_plain else pa.string())
+        return pa.array(nodes if has_integer_ids else map(str, nodes), pa.int64() if has_integer_ids else pa.string())
 
     sources, targets, weights = ([edge[i] for edge in graph.edges(data="weight")] for i in range(3))
     edges = {"src": ids(sources), "dst": ids(targets)}
@@ -87,22 +91,22 @@ def _from_pyg(data: Any) -> dict[str, Any]:
     data.validate()
     ids = array(data.ids) if "ids" in data else np.arange(data.num_nodes)
     nodes = {"id": ids} | {name: column(data[key]) for name, key in (("features", "x"), ("label", "y")) if key in data}
-    found: dict[str, Any] = {"edges": None, "directed": "edge_index" in data and data.is_directed()}
+    section: dict[str, Any] = {"edges": None, "directed": "edge_index" in data and data.is_directed()}
     if "y" in data and not data.y.is_floating_point():
-        found["unlabelled"] = -1
+        section["unlabelled"] = -1
     if "train_mask" in data and data.train_mask.ndim == 1:
         nodes["split"] = np.full(len(ids), None)
         for name in (name for name in ("train", "val", "test") if f"{name}_mask" in data):
             nodes["split"][array(data[f"{name}_mask"])] = name
-        found["columns"] = {"split": "split"}
+        section["columns"] = {"split": "split"}
     if "edge_index" in data:
         edges = dict(zip(("src", "dst"), ids[array(data.edge_index)], strict=True))
-        found["edges"] = pa.table(edges | ({"weight": array(data.edge_weight)} if "edge_weight" in data else {}))
-    return found | {"nodes": pa.table(nodes)}
+        section["edges"] = pa.table(edges | ({"weight": array(data.edge_weight)} if "edge_weight" in data else {}))
+    return section | {"nodes": pa.table(nodes)}
 
 
 def with_settings(found: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user set goes before what the object implies."""
+    """Merge the user's `given` settings over those that `as_tables` inferred from the object."""
     merged = found | dict(given)
     if (implied := merged.pop(_IMPLIED_NODES, None)) is not None and not merged.get("id_spaces"):
         merged.setdefault("nodes", implied)
@@ -113,9 +117,13 @@ def with_settings(found: dict[str, Any], given: Mapping[str, Any]) -> dict[str, 
 
 @contextmanager
 def as_files(graph: Mapping[str, Any], parent: str | None = None) -> Iterator[tuple[dict[str, Any], Path]]:
-    """The `graph` section with paths alone, and their temporary folder, which errors do not mention."""
+    """Write a `graph` section's frames to a temporary folder, and provide the section with paths, and the folder.
+
+    The folder's path is removed from any `InputError` raised in this context, since it means nothing to the user.
+    """
     with tempfile.TemporaryDirectory(prefix="graphops-", dir=parent) as name:
-        folder, paths = Path(name), dict[str, Any]()
+        folder = Path(name)
+        paths = dict[str, Any]()
         try:
             source = graph_source({key: value for key, value in graph.items() if key not in ("edges", "nodes")})
             for key in (key for key in ("edges", "nodes") if graph.get(key) is not None):
@@ -127,7 +135,7 @@ def as_files(graph: Mapping[str, Any], parent: str | None = None) -> Iterator[tu
 
 
 def as_path(value: Any, path: Path, choose: Choose) -> Any:
-    """What a job takes in its place. A frame is written to `path`."""
+    """Return a table in the form that a job takes. A frame is written to `path`, with the columns `choose` picks."""
     if not is_path(value):
         write_frame(as_frame(value, path.name), path, choose)
         return os.fspath(path)
@@ -139,6 +147,7 @@ def as_path(value: Any, path: Path, choose: Choose) -> Any:
 
 
 def _used_columns(file: TableFile, source: GraphSource, *, is_edges: bool) -> list[str]:
+    """Return the columns of a frame that the job will read, so that only those are written."""
     if is_edges:
         wanted = source.columns.edge_features or ()
         attributes = list(file.types) if wanted == "*" else [wanted] if isinstance(wanted, str) else wanted
@@ -147,4 +156,5 @@ def _used_columns(file: TableFile, source: GraphSource, *, is_edges: bool) -> li
 
 
 def without_folder(text: str, folder: Path) -> str:
+    """Remove the temporary folder's path from a message."""
     return text.replace(f"{folder}{os.sep}", "")

@@ -1,4 +1,4 @@
-"""The `raw` folder of an Open Graph Benchmark data set, where a node's id is its row number."""
+"""Reading the `raw` folder of an Open Graph Benchmark (OGB) dataset, in which a node's id is its row number."""
 
 from collections import Counter
 from dataclasses import replace
@@ -14,6 +14,7 @@ _FORMAT = TextFormat(delimiter=",", header=False)
 
 
 def _by_role(files: list[FoundFile]) -> dict[str, FoundFile]:
+    """Key the files by their names without extensions, such as "edge" and "node-feat"."""
     return {file.location.name.removesuffix(".gz").removesuffix(".csv"): file for file in files}
 
 
@@ -22,6 +23,7 @@ def is_ogb(files: list[FoundFile]) -> bool:
 
 
 def ogb_edges(files: list[FoundFile]) -> list[TableFile]:
+    """Return the edge file, raising `InputError` if the folder holds several graphs or edge types."""
     roles = _by_role(files)
     (counts,) = _inspect(roles["num-node-list"])
     graphs = len(next(read_span(Span(counts), ["column_1"], (), 2, Counter())).table)
@@ -31,8 +33,12 @@ def ogb_edges(files: list[FoundFile]) -> list[TableFile]:
 
 
 def ogb_nodes(files: list[FoundFile]) -> list[TableFile]:
-    """The feature and label files as one table, with columns feature_1, … and label_1, …; empty if neither exists."""
-    roles, tables = _by_role(files), []
+    """Return the feature and label files as one table, or an empty list if there is neither.
+
+    The columns are named feature_1, feature_2, … and label_1, label_2, …, without the number if there is only one.
+    """
+    roles = _by_role(files)
+    tables = []
     for role, prefix in (("node-feat", "feature"), ("node-label", "label")):
         if role in roles:
             (table,) = _inspect(roles[role])
