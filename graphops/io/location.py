@@ -1,4 +1,4 @@
-"""A path on any of pyarrow's file systems."""
+"""Paths on a local disk or in an object store, through pyarrow's file systems."""
 
 import contextlib
 import os
@@ -19,19 +19,25 @@ from graphops.errors import HIDDEN, InputError, redact
 _URI = re.compile(r"(?P<root>[A-Za-z][A-Za-z0-9+.-]+://[^/?]*)(?P<path>.*?)(?P<query>\?[^/?]*=[^?]*)?$", re.DOTALL)
 _LOCAL = fs.LocalFileSystem()
 _PLACEHOLDER = "placeholder"
-_PAUSES_SECONDS = (0.2, 1.0, 3.0)
+_PAUSES_SECONDS = (0.2, 1.0, 3.0)  # before each retry of a failed request
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def is_remote_failure(error: Exception) -> bool:
-    """Arrow reports damaged data and a failed request alike as OSError, so only the text tells them apart."""
+    """Return whether a request to an object store failed.
+
+    Arrow raises OSError for damaged data too, so only the message tells the two apart.
+    """
     return isinstance(error, OSError) and re.search("AWS Error|curl|google::|Azure", str(error)) is not None
 
 
 def retrying(function: Callable[P, T]) -> Callable[P, T]:
-    """For requests that are not part of a unit, which would be retried as a whole."""
+    """Retry a function when a request to an object store fails.
+
+    This is for the driver's requests. The scheduler retries a worker's unit as a whole.
+    """
 
     @wraps(function)
     def attempt(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -49,10 +55,19 @@ def retrying(function: Callable[P, T]) -> Callable[P, T]:
 
 @lru_cache(maxsize=32)
 def _connect(uri: str, endpoint: str | None) -> tuple[fs.FileSystem, str]:
-    """`endpoint` is part of the cache key because a client keeps the one that it started with."""
+    """Return the file system for a URI, and the path in it.
+
+    `endpoint` is only part of the cache key: a client keeps the endpoint that it started with.
+    """
     try:
         system, path = fs.FileSystem.from_uri(uri)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        if re.search("Unrecognized filesystem|Cannot parse URI", str(error)):
+            # This may be the address of a database, with a password in any place. Arrow's message quotes all of it.
+            raise InputError(
+                f"cannot open the {uri.partition(':')[0]}:// address: it is malformed, or not of a kind that graphops "
+                "reads. Give a path, an s3://, gs:// or abfs:// URI, or for a database a postgresql:// URL"
+            ) from None
         raise InputError(f"cannot open {uri}: {error}") from None
     if system.type_name == "s3":  # by default, writes queue in memory without limit while the store is slow
         rebuild, (options,) = system.__reduce__()
@@ -61,6 +76,7 @@ def _connect(uri: str, endpoint: str | None) -> tuple[fs.FileSystem, str]:
 
 
 def is_uri(text: str) -> bool:
+    """Return whether the text starts with a scheme such as `s3://`."""
     return _URI.match(text) is not None
 
 
@@ -79,6 +95,7 @@ class Location:
 
     @staticmethod
     def of(text: str | os.PathLike[str]) -> "Location":
+        """Parse a path or a URI. A relative path starts at the working folder."""
         text = os.fspath(text)
         if not text or "\0" in text:
             raise InputError(f"{text!r} is not a path")
@@ -93,7 +110,7 @@ class Location:
         return Location(re.sub("^s3[an]:", "s3:", uri["root"]), uri["path"].rstrip("/"), uri["query"] or "")
 
     def __str__(self) -> str:
-        """Without any secret, so that it is safe to show and to store."""
+        """Return the URI with its secrets hidden, so that it is safe to show and to store."""
         return redact(self.uri)
 
     def __repr__(self) -> str:
@@ -119,6 +136,7 @@ class Location:
         return not self.root
 
     def resolve(self) -> tuple[fs.FileSystem, str]:
+        """Return Arrow's file system for this location, and the path in it."""
         if self.is_local:
             return _LOCAL, self.path
         endpoint = os.environ.get("AWS_ENDPOINT_URL")
@@ -138,7 +156,7 @@ class Location:
 
     @retrying
     def files(self, *, recursive: bool = True) -> dict[str, fs.FileInfo]:
-        """The files below, sorted by their relative names."""
+        """List the files in this folder by their relative names, sorted."""
         system, path = self.resolve()
         found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
         return dict(sorted((info.path[len(path) :].lstrip("/"), info) for info in found if info.is_file))
@@ -148,13 +166,14 @@ class Location:
         return system.open_input_file(path)
 
     def create(self) -> pa.NativeFile:
-        """A stream whose file may be left partial: only a receipt, or `write`, makes it trustworthy."""
+        """Open the file for writing. A failure may leave a part of it behind, which `write` never does."""
         system, path = self.resolve()
         self._make_parent()
         return system.open_output_stream(path, compression=None)
 
     @retrying
     def read(self) -> bytes | None:
+        """Return the file's content, or None if it does not exist."""
         try:
             with self.open() as source:
                 return source.read()
@@ -165,23 +184,23 @@ class Location:
 
     @retrying
     def write(self, data: bytes) -> None:
-        """Publishes a small file whole or not at all. Object stores do that for a single upload."""
-        flat = self.root.startswith(("s3:", "gs:", "gcs:", "abfs"))
-        target = self if flat else self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
+        """Write a small file atomically: by one upload to an object store, and elsewhere by renaming."""
+        is_object_store = self.root.startswith(("s3:", "gs:", "gcs:", "abfs"))
+        target = self if is_object_store else self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
         try:
             with target.create() as sink:
                 sink.write(data)
-            if not flat:
+            if not is_object_store:
                 target.move(self)
         except OSError:
-            if not flat:
+            if not is_object_store:
                 target.delete()
             raise
 
     def move(self, target: "Location") -> None:
         system, path = self.resolve()
         target._make_parent()
-        # Arrow's move there is a copy and a delete. If it fails after the delete, its retry finds no file to copy.
+        # On S3 and GCS, Arrow moves by a copy and a delete. Retrying both after the delete would find nothing to copy.
         if system.type_name not in ("s3", "gcs"):
             with contextlib.suppress(NotImplementedError):  # Azure without a hierarchical namespace
                 retrying(system.move)(path, target.resolve()[1])
@@ -203,7 +222,7 @@ class Location:
 
     @contextlib.contextmanager
     def _unless_missing(self) -> Iterator[None]:
-        """Each store reports a missing path by another error."""
+        """Ignore an error that only means that the path is missing. Each store raises a different one."""
         try:
             yield
         except OSError as error:
@@ -216,4 +235,5 @@ class Location:
             system.create_dir(path)
 
 
-IN_MEMORY = Location("memory:", "")  # as a scratch folder, it keeps bundles in this process and resumes nothing
+# A scratch folder that keeps intermediate results in this process's memory. A run that uses it cannot be resumed.
+IN_MEMORY = Location("memory:", "")

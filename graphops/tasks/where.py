@@ -1,141 +1,176 @@
-"""A question's `where`: one SQL condition, which can read nothing but the row in hand."""
+"""A question's `where`: the SQL condition that says which of the target table's rows count.
 
-import json
+A database has evaluated the condition while its table was copied. For files, and for a condition that the database
+does not understand, DuckDB evaluates it on each batch of rows.
+"""
+
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphops.errors import InputError, did_you_mean
-from graphops.io.cells import normalised
+from graphops.io import cells
+from graphops.io.databases.catalog import first_line
+from graphops.io.databases.row_filter import RowFilter, read_evaluation, read_matches
 from graphops.io.ids import is_text, plain
 from graphops.io.inputs import Table, first_batches
 from graphops.io.kinds import Decision, decide, read_moments, read_scalars
 from graphops.io.settings import TextFormat
 from graphops.io.tables import Batch
+from graphops.tasks.where_syntax import connect_sandboxed, impure_function, parse_condition
 
-_MOST_CHARACTERS = 10_000
-_GLANCED_ROWS = 4096
-_PLAIN = {
-    "BETWEEN",
-    "CASE",
-    "CAST",
-    "COLLATE",
-    "COLUMN_REF",
-    "COMPARISON",
-    "CONJUNCTION",
-    "CONSTANT",
-    "FUNCTION",
-    "OPERATOR",
-}
-_BUILT_IN = """select function_name from duckdb_functions()
-group by 1 having bool_and(function_type = 'scalar' and stability = 'CONSISTENT')"""
-_SAFE_MACROS = {"nullif", "split_part", "date_add", "array_contains", "list_contains"}
-_READS_THE_SESSION = {"current_setting", "getvariable", "getenv"}
-
-
-def _connect(zone: str | None) -> Any:
-    import duckdb
-
-    closed = {
-        "enable_external_access": False,
-        "autoload_known_extensions": False,
-        "autoinstall_known_extensions": False,
-    }
-    connection = duckdb.connect(config={**closed, "threads": 1, "python_enable_replacements": False})
-    connection.execute("set timezone = '{}'".format((zone or "UTC").replace("'", "''")))
-    connection.execute("set lock_configuration = true")
-    return connection
+_TRIAL_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Condition:
+    """A checked condition on one table.
+
+    Attributes:
+        columns: The columns that it reads. One whose text is parsed as numbers or times has the way to parse it.
+        zone: The time zone in which it takes the hours and days of zoned timestamps.
+        kept_words: Words such as NA that would mean a missing value in a text file, but are values in this condition.
+        is_evaluated: Whether the database has already given the answer for each row.
+    """
+
     sql: str
     table: str
-    columns: Mapping[str, Decision | None]  # that it reads, and what a text file's cells stand for
+    columns: Mapping[str, Decision | None]
     zone: str | None
+    kept_words: tuple[str, ...] = ()
+    is_evaluated: bool = False
 
     @staticmethod
     def on(sql: str, name: str, table: Table, text: TextFormat, zone: str | None) -> "Condition":
-        """It is tried on the first rows, so that a fault shows before any work."""
-        first, columns = table.files[0], dict[str, Decision | None]()
-        for wanted in _columns_in(sql):
-            if (column := first.column(wanted)) is None:
+        """Check the condition and try it on the table's first rows, so that a mistake shows before any work is done."""
+        parsed = parse_condition(sql)
+        file = table.files[0]
+        columns = []
+        for wanted in parsed.columns:
+            if (column := file.column(wanted)) is None:
                 raise InputError(
-                    f"question.where: {name!r} has no column {wanted!r}. {did_you_mean(wanted, first.types)}"
+                    f"question.where: {name!r} has no column {wanted!r}. {did_you_mean(wanted, file.types)}"
                 )
-            batches = first_batches(table.key, table.files, [column], (), _GLANCED_ROWS)
-            columns[column] = decide(column, batches, text) if first.dialect else None
-        condition = Condition(unicodedata.normalize("NFC", sql), name, columns, zone)
-        condition.holds(
-            next(first_batches(table.key, table.files, [*columns] or [*first.types][:1], (), _GLANCED_ROWS))
+            columns.append(column)
+        rows = next(first_batches(table.key, table.files, columns or list(file.types)[:1], (), _TRIAL_ROWS))
+        # No exporter writes a missing value as a lower-case "none", and many a category is called that.
+        as_stored = Condition(
+            unicodedata.normalize("NFC", sql), name, dict.fromkeys(columns), zone, (*parsed.strings, "none")
         )
-        return condition
+        evaluation = None if file.dialect or file.is_array else read_evaluation(file.found.location, sql)
+        if evaluation and not evaluation.rejection:
+            evaluated = replace(as_stored, is_evaluated=True)
+            if not evaluation.has_typed_columns:
+                _refuse_comparison_as_text(evaluated, parsed, _text_with_types(table, columns, text), rows)
+            return evaluated
+        try:
+            if parsed.unknown_functions:
+                raise impure_function(min(parsed.unknown_functions))
+            return _first_that_works(_readings(as_stored, _text_with_types(table, columns, text), rows), rows)
+        except InputError as error:
+            if evaluation:
+                raise InputError(f"{error}. {evaluation.product} cannot evaluate it: {evaluation.rejection}") from None
+            raise
 
     def holds(self, batch: Batch) -> np.ndarray:
+        """Return whether each row meets the condition. As in SQL, a row for which it is NULL does not."""
         import duckdb
 
-        rows = {name.strip(): _typed(batch, name, decision) for name, decision in self.columns.items()}
-        with _connect(self.zone) as connection:
-            relation = connection.from_arrow(pa.table(rows or {"row": pa.nulls(len(batch.table))})).set_alias(
-                self.table
-            )
+        if self.is_evaluated:
+            return read_matches(batch.file.found.location, batch.first_row, len(batch.table))
+        values = {name.strip(): self._values(batch, name) for name in self.columns}
+        with connect_sandboxed(self.zone) as connection:
+            rows = connection.from_arrow(pa.table(values or {"row": pa.nulls(len(batch.table))})).set_alias(self.table)
             try:
-                found = pa.table(relation.select(duckdb.SQLExpression(self.sql))).column(0)
-            except duckdb.Error as error:
-                raise InputError(f"question.where: {str(error).splitlines()[0]}") from None
-        if not pa.types.is_boolean(found.type):
-            raise InputError(f"question.where must be true or false for a row, and gives {found.type}")
-        return found.fill_null(False).to_numpy()
+                answers = pa.table(rows.select(duckdb.SQLExpression(self.sql))).column(0)
+            except (duckdb.Error, OSError) as error:
+                raise InputError(f"question.where: {first_line(error)}") from None
+        if not pa.types.is_boolean(answers.type):
+            raise InputError(f"question.where must be true or false for a row, but it gives {answers.type}")
+        return answers.fill_null(False).to_numpy()
+
+    def _values(self, batch: Batch, name: str) -> pa.Array:
+        """Return a column in the type in which the condition compares it."""
+        values = plain(batch.table[name])
+        if not is_text(values.type):
+            return values
+        decision = self.columns[name]
+        if decision is None:
+            if batch.file.dialect:  # a text file has no other way to write NULL than with a word
+                is_kept = pc.is_in(values, pa.array(self.kept_words, values.type))
+                values = pc.if_else(pc.or_(is_kept, cells.without_null_words(values).is_valid()), values, None)
+            return cells.normalised(values.cast(pa.large_string()), "NFC")  # macOS writes accents apart from letters
+        if decision.kind == "time":
+            zone = "UTC" if cells.names_a_zone(decision.example) else None
+            return read_moments(batch, name, decision.form).cast(pa.timestamp("us", zone))
+        numbers = pa.array(read_scalars(batch, name, "number", decision.form), from_pandas=True)
+        return numbers.cast(pa.bool_()) if decision.example.lower() in ("true", "false") else numbers
 
 
-def _typed(batch: Batch, name: str, decision: Decision | None) -> pa.Array:
-    values = plain(batch.table[name])
-    if not is_text(values.type):
-        return values
-    if decision is None or decision.kind not in ("number", "time"):
-        return normalised(values.cast(pa.large_string()), "NFC")  # macOS writes an accent apart from its letter
-    if decision.kind == "time" and decision.form:
-        return read_moments(batch, name, decision.form).cast(pa.timestamp("us"))
-    numbers = pa.array(read_scalars(batch, name, "number", decision.form), from_pandas=True)
-    return numbers.cast(pa.bool_()) if decision.example.lower() in ("true", "false") else numbers
+def _text_with_types(table: Table, columns: list[str], text: TextFormat) -> dict[str, Decision]:
+    """Return the text columns that hold numbers or times, each with the way in which they are written."""
+    decisions = {
+        column: decide(column, first_batches(table.key, table.files, [column], (), _TRIAL_ROWS), text)
+        for column in columns
+        if is_text(table.files[0].types[column])
+    }
+    return {column: decision for column, decision in decisions.items() if decision.kind in ("number", "time")}
 
 
-def _columns_in(sql: str) -> list[str]:
-    """Refuses all that could read more than a row, or give another answer tomorrow."""
-    if len(sql) > _MOST_CHARACTERS:
-        raise InputError(f"question.where has {len(sql):,} characters; the limit is {_MOST_CHARACTERS:,}")
-    with _connect(None) as connection:
-        parse = "select json_serialize_sql(?::varchar)"
-        parsed, empty = (json.loads(connection.execute(parse, [f"select {text}"]).fetchone()[0]) for text in (sql, "1"))
-        allowed = {name for (name,) in connection.execute(_BUILT_IN).fetchall()} - _READS_THE_SESSION | _SAFE_MACROS
-    if parsed["error"]:
-        raise InputError(f"question.where is no SQL condition: {parsed['error_message']}")
-    node, bare = (each["statements"][0]["node"] | {"select_list": None} for each in (parsed, empty))
-    selected = parsed["statements"][0]["node"].get("select_list", ())
-    if len(parsed["statements"]) != 1 or len(selected) != 1 or _shape(node) != _shape(bare):
-        raise InputError("question.where must be one condition, such as status <> 'cancelled'")
-    columns = []
-    for part in _expressions(selected):
-        if part["class"] not in _PLAIN:
+def _readings(as_stored: Condition, typed: Mapping[str, Decision], rows: Batch) -> Iterator[Condition]:
+    """Yield the ways to read the text columns, the best first. `day like '2025%'` works only on the text itself."""
+    times = {column: decision for column, decision in typed.items() if decision.kind == "time"}
+    numbers = {column: decision for column, decision in typed.items() if decision.kind == "number"}
+    # Digits in a file that declares them to be strings are codes, unless the condition treats them as numbers.
+    choices = (typed, times, numbers, {}) if rows.file.dialect else (times, typed, {}, numbers)
+    for chosen in choices:
+        yield replace(as_stored, columns={**as_stored.columns, **chosen})
+
+
+def _first_that_works(conditions: Iterator[Condition], rows: Batch) -> Condition:
+    errors = []
+    for condition in conditions:
+        try:
+            condition.holds(rows)
+            return condition
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _refuse_comparison_as_text(
+    evaluated: Condition, parsed: RowFilter, typed: Mapping[str, Decision], rows: Batch
+) -> None:
+    """Refuse a condition whose answer depends on whether text stands for numbers or dates.
+
+    A table that was imported into SQLite from CSV holds only text, and there '9.5' > 10 is true. ISO dates sort
+    correctly as text, and a condition that puts a number in quotes asks for text.
+    """
+    quotes_a_number = any(re.fullmatch(r"[\d.]+", text) for text in parsed.strings)
+    for column, decision in typed.items():
+        if decision.form == cells.ISO or (decision.kind == "number" and quotes_a_number) or parsed.unknown_functions:
+            continue
+        by_type = replace(evaluated, is_evaluated=False, columns={**evaluated.columns, **typed})
+        as_text = replace(by_type, columns={**by_type.columns, column: None})
+        try:
+            answers = by_type.holds(rows)
+        except InputError:  # the condition uses the column as text
+            continue
+        if not np.array_equal(answers, evaluated.holds(rows)) and not _gives(as_text, rows, answers):
+            cast = "timestamp" if decision.kind == "time" else "double"
             raise InputError(
-                f"question.where can read only its table's own row, so it takes no {part['class'].lower()}"
+                f"question.where: the database holds {column!r} as text, such as {decision.example!r}, and would "
+                f"compare it letter by letter. Write {column}::{cast} in the condition to compare its values"
             )
-        if part["class"] == "FUNCTION" and part["function_name"] not in allowed:
-            raise InputError(f"question.where cannot call {part['function_name']}: it must depend on the row alone")
-        columns += part.get("column_names", [])[-1:]
-    return columns
 
 
-def _shape(node: dict[str, Any]) -> dict[str, Any]:
-    return node | {"from_table": node.get("from_table", {}).get("type")}
-
-
-def _expressions(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict) and "class" in value:
-        yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _expressions(inner)
+def _gives(condition: Condition, rows: Batch, answers: np.ndarray) -> bool:
+    try:
+        return np.array_equal(condition.holds(rows), answers)
+    except InputError:
+        return False

@@ -1,37 +1,59 @@
 """Sources of several tables: a folder, a RelBench folder, a DuckDB or SQLite file, or PostgreSQL.
 
-A database is read once, in one transaction, into Parquet files that every worker can see. It is never written to.
+Files are read where they are. The tables of a database are first copied, in one read-only transaction, to Parquet
+files that every worker can see.
 """
 
-from collections.abc import Collection
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Protocol
 
 from pyarrow import fs
 
 from graphops.errors import InputError
-from graphops.io.databases import duckdb_file, folder, postgres, sqlite_file
+from graphops.io.databases import connection_strings, duckdb_file, folder, postgres, sqlite_file
+from graphops.io.databases.catalog import Database
 from graphops.io.databases.snapshot import StoredTable
 from graphops.io.location import Location
 
-__all__ = ["StoredTable", "open_database"]
+__all__ = ["Connector", "StoredTable", "database_connector", "file_format", "list_files"]
 
 
-def open_database(source: str, snapshots: Location, only: Collection[str] | None) -> dict[str, StoredTable]:
-    """Its tables by name, or `only` those. A snapshot is kept in `snapshots`."""
-    if postgres.is_url(source):
-        found = postgres.read(source, snapshots, only)
-    elif (place := Location.of(source)).info().type == fs.FileType.NotFound:
+class Connector(Protocol):
+    """Opens a read-only transaction. `timezone` is the job's, and takes the place of the database's own."""
+
+    def __call__(self, timezone: str | None) -> AbstractContextManager[Database]: ...
+
+
+def database_connector(source: str) -> Connector | None:
+    """Return the function that connects to `source`, or None if it is a folder or the file of a single table."""
+    if connection_strings.is_connection_string(source):
+        return partial(postgres.connect, source)
+    location = Location.of(source)
+    info = location.info()
+    if info.type == fs.FileType.NotFound:
         raise InputError(f"graph.tables: {source} does not exist")
-    elif not place.info().is_file:
-        found = folder.read(place)
-    else:
-        with place.open() as file:
-            head = file.read(16)
-        reader = sqlite_file if head.startswith(b"SQLite format") else duckdb_file if head[8:12] == b"DUCK" else None
-        if reader and not place.is_local:
-            raise InputError(f"graph.tables: a database file must be on this machine, unlike {source}")
-        found = (
-            reader.read(place.path, snapshots, only) if reader else {folder.stem(place.name): StoredTable(place.uri)}
-        )
-    if not found:
+    if not info.is_file or not (name := file_format(location)):
+        return None
+    if not location.is_local:
+        raise InputError(f"graph.tables: a database file must be on this machine, unlike {source}")
+    return partial(sqlite_file.connect if name == "SQLite" else duckdb_file.connect, location.path)
+
+
+def file_format(file: Location) -> str | None:
+    """Return "SQLite" or "DuckDB" if the file starts with the signature of that database."""
+    with file.open() as stream:
+        head = stream.read(16)
+    if head.startswith(b"SQLite format"):
+        return "SQLite"
+    return "DuckDB" if head[8:12] == b"DUCK" else None
+
+
+def list_files(source: str) -> dict[str, StoredTable]:
+    """Return the tables of a folder, or the one table of a file, by name."""
+    location = Location.of(source)
+    is_file = location.info().is_file
+    tables = {folder.stem(location.name): StoredTable(location.uri)} if is_file else folder.read(location)
+    if not tables:
         raise InputError(f"graph.tables: {source} holds no tables")
-    return dict(sorted(found.items()))
+    return dict(sorted(tables.items()))

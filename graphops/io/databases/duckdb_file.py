@@ -1,38 +1,123 @@
-"""A DuckDB file."""
+"""Reads a DuckDB file."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from graphops.errors import InputError
-from graphops.io.databases.snapshot import StoredTable, chosen, quoted, table_names, write_snapshot
-from graphops.io.location import Location
+from graphops.io.databases.catalog import Column, Columns, Database, Key, Place, Relation, first_line, quoted
 
-_TABLES = "select schema_name, table_name from duckdb_tables() where database_name = current_database()"
-_KEYS = """select constraint_type, constraint_column_names, referenced_table, referenced_column_names
-from duckdb_constraints() where schema_name = ? and table_name = ?"""
+_RELATIONS = """select table_schema, table_name, table_type = 'VIEW' from information_schema.tables
+where table_catalog = current_database()"""
+_KEYS = """select schema_name, table_name, constraint_column_names, referenced_table, referenced_column_names
+from duckdb_constraints()
+where database_name = current_database() and constraint_type in ('PRIMARY KEY', 'FOREIGN KEY')"""
+# Within one process DuckDB opens a file only once, and only with the settings of the connection that came first. So the
+# preferred settings are followed by the two with which a notebook is likely to hold the file open.
+_WAYS_TO_OPEN: tuple[dict[str, Any], ...] = (
+    {"read_only": True, "config": {"autoinstall_known_extensions": False}},
+    {"read_only": True},
+    {},
+)
+_BEGIN = "begin transaction read only"
 
 
-def read(path: str, snapshots: Location, only: Collection[str] | None) -> dict[str, StoredTable]:
+@contextmanager
+def connect(path: str, timezone: str | None) -> Iterator[Database]:
+    """Open a read-only transaction on the file. A file has no time zone of its own, so the default is UTC."""
+    with open_file(path, _WAYS_TO_OPEN) as connection:
+        connection.execute("set session timezone = ?", [timezone or "UTC"])
+        connection.execute(_BEGIN)
+        yield DuckDB(connection, f"the DuckDB file {path}", [timezone or "UTC", "UTC"])
+
+
+def open_file(path: str, ways: tuple[dict[str, Any], ...]) -> Any:
+    """Connect with the first of the settings that agree with the other connections of this process."""
     import duckdb
 
-    found = {}
+    advice = "Close any other connection to it, or work on a copy of the file"
     try:
-        with duckdb.connect(path, read_only=True, config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute("set timezone = 'UTC'; begin")
-            places = table_names(connection.execute(_TABLES).fetchall())
-            names = {place: name for name, place in places.items()}
-            for name in chosen(places, only):
-                schema, table = places[name]
-                keys = connection.execute(_KEYS, [schema, table]).fetchall()
-                primary = next((tuple(own) for kind, own, _, _ in keys if kind == "PRIMARY KEY"), ())
-                links = {
-                    tuple(own): (names.get((schema, parent), parent), tuple(theirs))
-                    for kind, own, parent, theirs in keys
-                    if kind == "FOREIGN KEY"
-                }
-                rows = pa.RecordBatchReader.from_stream(connection.sql(f"from {quoted(schema)}.{quoted(table)}"))
-                found[name] = StoredTable(write_snapshot(rows.schema, rows, snapshots), primary, links)
+        for settings in ways:
+            with suppress(duckdb.ConnectionException):
+                return duckdb.connect(path, **settings)
     except duckdb.Error as error:
-        raise InputError(f"cannot read the DuckDB file {path}: {str(error).splitlines()[0]}") from None
-    return found
+        hint = f". {advice}" if "lock" in str(error) else ""
+        raise InputError(f"cannot open the DuckDB file {path}: {first_line(error)}{hint}") from None
+    raise InputError(f"this process has the DuckDB file {path} open with other settings. {advice}")
+
+
+class DuckDB(Database):
+    product = "DuckDB"
+
+    def __init__(self, connection: Any, description: str, zones: list[str]) -> None:
+        import duckdb
+
+        self.connection = connection
+        self.description = description
+        self.zones = zones
+        self.errors = (duckdb.Error, OSError)  # Arrow reports a failure in the middle of a stream as OSError
+        (self.catalog,) = connection.execute("select current_database()").fetchone()
+
+    def full_name(self, relation: Relation) -> str:
+        # Without the catalog, the name is ambiguous when a schema is called the same as the file.
+        return f"{quoted(self.catalog)}.{super().full_name(relation)}"
+
+    def relations(self) -> list[Relation]:
+        primary_keys: dict[Place, Key] = {}
+        foreign_keys: dict[Place, dict[Key, tuple[Place, Key]]] = defaultdict(dict)
+        for schema, table, own, parent, theirs in self.connection.execute(_KEYS).fetchall():
+            if parent:  # DuckDB has no foreign keys between schemas
+                foreign_keys[schema, table][tuple(own)] = (schema, parent), tuple(theirs)
+            else:
+                primary_keys[schema, table] = tuple(own)
+        return [
+            Relation(
+                schema,
+                name,
+                "view" if is_view else "table",
+                is_on_search_path=schema == "main",
+                primary_key=primary_keys.get((schema, name), ()),
+                foreign_keys=foreign_keys[schema, name],
+            )
+            for schema, name, is_view in self.connection.execute(_RELATIONS).fetchall()
+        ]
+
+    def columns(self, relation: Relation, limit: int | None) -> Columns:
+        empty = self.connection.sql(f"from {self.full_name(relation)} limit 0")
+        columns = Columns([])
+        for declared, field in zip(empty.types, pa.table(empty).schema, strict=True):
+            name = quoted(field.name)
+            if field.type == pa.month_day_nano_interval():  # a month counts as 30 days, as in DuckDB's comparisons
+                columns.read.append(Column(field.name, f"epoch_us({name})", pa.duration("us")))
+            elif pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
+                columns.read.append(Column(field.name, f"case when isfinite({name}) then {name} end", field.type))
+            elif _fits_parquet(field):
+                columns.read.append(Column(field.name, name, field.type))
+            else:
+                columns.unread[field.name] = f"its type is {declared}"
+        return columns
+
+    def batches(self, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        for batch in pa.RecordBatchReader.from_stream(self.connection.sql(query)):
+            yield batch.cast(schema)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        try:
+            yield
+        except self.errors:
+            # DuckDB has no savepoints. No other process can write while the file is open, so the rows stay the same.
+            self.connection.execute(f"rollback; {_BEGIN}")
+            raise
+
+
+def _fits_parquet(field: pa.Field) -> bool:
+    try:
+        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
+    except pa.ArrowNotImplementedError:
+        return False
+    return True

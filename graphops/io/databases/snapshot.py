@@ -1,70 +1,122 @@
-"""A database's table as a Parquet file, with the keys that the database declares."""
+"""Copies of a database's tables as Parquet files."""
 
-import tempfile
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
 from graphops.errors import InputError
+from graphops.io.databases import row_filter
+from graphops.io.databases.catalog import Columns, Database, Key, Relation
+from graphops.io.databases.row_filter import RowFilter
 from graphops.io.location import Location
 
-BATCH_ROWS = 1 << 17
-_MOST_TABLES = 512
-_CHUNK_BYTES = 16 << 20
+__all__ = ["Key", "LocalCopy", "StoredTable", "copy_header", "copy_relation"]
 
-Key = tuple[str, ...]
+_CHUNK_BYTES = 16 << 20
+_LONGEST_NAME = 48  # characters of a table's name in a file name, which leaves room in 255 bytes of UTF-8
 
 
 @dataclass(frozen=True)
 class StoredTable:
+    """Where a table's rows are, and the roles that its source declares for its columns."""
+
     path: str
     id: Key = ()
-    links: Mapping[Key, tuple[str, Key]] = field(
-        default_factory=dict
-    )  # the parent, and its columns unless they are its id
+    # For each foreign key: the parent table, and the parent's columns, which may be empty if they are its id.
+    links: Mapping[Key, tuple[str, Key]] = field(default_factory=dict)
     time: str | None = None
-    states_time: bool = False  # so that it has none, if it names none
+    states_time: bool = False  # the source is authoritative, so a `time` of None means that the table has none
     is_other_format: bool = False  # such as a workbook beside the tables, which may only describe them
+    is_sample: bool = False  # the file holds only the table's first rows, or none of them
 
 
-def chosen(names: Iterable[str], only: Collection[str] | None) -> list[str]:
-    found = [name for name in names if only is None or name in only]
-    if len(found) > _MOST_TABLES:
-        raise InputError(
-            f"the database has {len(found):,} tables; the limit is {_MOST_TABLES}. List those to read in graph.tables, "
-            "and set graph.find to false"
-        )
-    return found
+@dataclass(frozen=True)
+class LocalCopy:
+    """A table's rows in a temporary file on this machine."""
 
+    file: Path
+    columns: Columns
+    is_complete: bool
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def write_snapshot(schema: pa.Schema, batches: Iterable[pa.RecordBatch], folder: Location) -> str:
-    """The file is named by its content, so a run resumes for as long as the table stays the same."""
-    with tempfile.TemporaryDirectory(prefix="graphops-") as work:
-        written, checksum = Path(work) / "table", xxhash.xxh3_128()
-        with pq.ParquetWriter(written, schema) as parquet:
-            for batch in batches:
-                parquet.write_batch(batch)
-        with written.open("rb") as source:
-            while chunk := source.read(_CHUNK_BYTES):
+    def publish(self, name: str, folder: Location) -> Location:
+        """Upload the copy under a name made from its content, so that a run resumes while the table stays the same."""
+        checksum = xxhash.xxh3_128()
+        with self.file.open("rb") as stream:
+            while chunk := stream.read(_CHUNK_BYTES):
                 checksum.update(chunk)
-            target = folder / f"{checksum.hexdigest()}.parquet"
-            if target.info().size != source.tell():
-                source.seek(0)
-                with target.create() as sink:
-                    sink.upload(source)
-    return target.uri
+        label = re.sub(r"\W", "_", name)[:_LONGEST_NAME]
+        target = folder / f"table-{label}-{checksum.hexdigest()}.parquet"
+        for suffix in ("", row_filter.MATCHES_SUFFIX):
+            source = Path(f"{self.file}{suffix}")
+            destination = folder / f"{target.name}{suffix}"
+            if source.exists() and destination.info().size != source.stat().st_size:
+                with source.open("rb") as stream, destination.create() as sink:
+                    sink.upload(stream)
+        return target
 
 
-def table_names(places: Collection[tuple[str, str]]) -> dict[str, tuple[str, str]]:
-    """For each schema and table. The schema is part of the name only where two have a table of one name."""
-    counts = Counter(table for _, table in places)
-    return {table if counts[table] == 1 else f"{schema}.{table}": (schema, table) for schema, table in places}
+def copy_relation(
+    database: Database, relation: Relation, file: Path, *, limit: int | None = None, where: RowFilter | None = None
+) -> LocalCopy:
+    """Write the relation's first `limit` rows, or all of them, to `file`.
+
+    With `where`, the database also evaluates that condition for each row. No row is left out because of it.
+    """
+    columns = database.columns(relation, limit)
+    if not columns.read:
+        raise InputError(f"the table {relation.name!r} of {database.description} has no column that can be read")
+    recorder = row_filter.Recorder.start(database, relation, columns, where)
+    selected = [*columns.read, *recorder.columns]
+    batches = database.batches(
+        database.select(relation, selected, limit), pa.schema((column.name, column.type) for column in selected)
+    )
+    schema, batches = _in_local_zones(_schema_of(columns), map(recorder.take, batches), database.zones)
+    rows = 0
+    with pq.ParquetWriter(file, schema) as parquet:
+        for batch in batches:
+            parquet.write_batch(batch)
+            rows += len(batch)
+        parquet.add_key_value_metadata(recorder.finish(file))
+    return LocalCopy(file, columns, is_complete=limit is None or rows < limit)
+
+
+def copy_header(database: Database, relation: Relation, file: Path) -> LocalCopy:
+    """Write a file that has the relation's columns and none of its rows."""
+    columns = database.columns(relation, 0)
+    pq.write_table(_schema_of(columns).empty_table(), file)
+    return LocalCopy(file, columns, is_complete=False)
+
+
+def _schema_of(columns: Columns) -> pa.Schema:
+    return pa.schema((column.name, column.type) for column in columns.read)
+
+
+def _in_local_zones(
+    schema: pa.Schema, batches: Iterator[pa.RecordBatch], zones: Sequence[str]
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """Give each column of zoned timestamps a time zone. The instants do not change.
+
+    Databases store no zone with a timestamp. It matters for dates that are stored as midnights: only in their own zone
+    are they recognised as dates, whose rows must stay hidden until the day is over.
+    """
+    first = next(batches, None)
+    if first is None:
+        return schema, batches
+    for position, column in enumerate(schema):
+        if getattr(column.type, "tz", None):
+            candidates = [first.column(position).drop_null().cast(pa.timestamp("us", zone)) for zone in zones]
+            chosen = next(filter(_are_mostly_midnights, candidates), candidates[0])
+            schema = schema.set(position, column.with_type(chosen.type))
+    return schema, (batch.cast(schema) for batch in chain([first], batches))
+
+
+def _are_mostly_midnights(times: pa.Array) -> bool:
+    local = pc.local_timestamp(times)
+    return 2 * pc.equal(local, pc.floor_temporal(local, unit="day")).true_count > len(times)

@@ -1,56 +1,97 @@
-"""A SQLite file. Its columns have no fixed types, so each gets the narrowest that holds its values."""
+"""Reads a SQLite file. Its columns have no fixed types, so each gets the narrowest type that holds its values."""
 
 import sqlite3
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.databases.snapshot import BATCH_ROWS, StoredTable, chosen, quoted, write_snapshot
-from graphops.io.location import Location
+from graphops.io.databases.catalog import Column, Columns, Database, Key, Place, Relation, quoted
 
-_TYPES = {"integer": pa.int64(), "real": pa.float64(), "text": pa.string(), "blob": pa.binary()}  # narrowest first
-_TABLES = """select name from sqlite_master
-where type = 'table' and name not like 'sqlite!_%' escape '!' and sql not like 'CREATE VIRTUAL%'"""
+_BATCH_ROWS = 1 << 17
+BUSY_SECONDS = 60  # how long to wait for a writer's lock. The driver's 5 seconds are shorter than many a nightly load
+_SCHEMA = "main"
+_STORAGE_CLASSES = {
+    "blob": pa.binary(),
+    "text": pa.string(),
+    "real": pa.float64(),
+    "integer": pa.int64(),
+}  # widest first
+_RELATIONS = """select name, type = 'view' or sql like 'CREATE VIRTUAL%' from sqlite_master
+where type in ('table', 'view') and name not like 'sqlite!_%' escape '!'"""
+# Unlike table_info, table_xinfo lists generated columns. Its `hidden` is 1 for the internal columns of a virtual table.
+_COLUMNS = "select name from pragma_table_xinfo(?) where hidden <> 1"
+_PRIMARY_KEY = "select name from pragma_table_info(?) where pk order by pk"
+_FOREIGN_KEYS = 'select id, "table", "from", "to" from pragma_foreign_key_list(?) order by id, seq'
+_HAS_COLLATION = "select count(*) from sqlite_master where name = ? and (type = 'view' or sql like '%collate%')"
+_DETERMINISTIC = 0x800  # SQLITE_DETERMINISTIC
 
 
-def read(path: str, snapshots: Location, only: Collection[str] | None) -> dict[str, StoredTable]:
+@contextmanager
+def connect(path: str, timezone: str | None) -> Iterator[Database]:
+    """Open the file read-only. SQLite has no zoned timestamps, so `timezone` changes nothing."""
+    description = f"the SQLite file {path}"
     try:
-        with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True, isolation_level=None)) as connection:
-            connection.execute("begin")
-            names = chosen((name for (name,) in connection.execute(_TABLES)), only)
-            return {name: _table(connection, name, names, snapshots) for name in names}
+        connection = sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", BUSY_SECONDS, isolation_level=None, uri=True)
     except sqlite3.Error as error:
-        raise InputError(f"cannot read the SQLite file {path}: {error}") from None
+        raise InputError(f"cannot open {description}: {error}") from None
+    with closing(connection):
+        connection.execute("begin")
+        yield SQLite(connection, description)
 
 
-def _table(connection: sqlite3.Connection, name: str, names: list[str], snapshots: Location) -> StoredTable:
-    columns = connection.execute("select name, pk from pragma_table_info(?)", [name]).fetchall()
-    # An empty cell that a CSV import left among numbers is a missing one.
-    stored = ", ".join(f"group_concat(distinct typeof(nullif({quoted(column)}, '')))" for column, _ in columns)
-    kinds = [
-        next((kind for kind in reversed(_TYPES) if kind in (found or "")), "text")
-        for found in connection.execute(f"select {stored} from {quoted(name)}").fetchone()
-    ]
-    schema = pa.schema((column, _TYPES[kind]) for (column, _), kind in zip(columns, kinds, strict=True))
-    selected = (
-        f"cast(nullif({quoted(column)}, '') as {kind})" for (column, _), kind in zip(columns, kinds, strict=True)
-    )
-    cursor = connection.execute(f"select {', '.join(selected)} from {quoted(name)}")
+class SQLite(Database):
+    product = "SQLite"
+    has_typed_columns = False
+    differing_functions = frozenset({"~~", "!~~", "like_escape", "not_like_escape"})  # its LIKE ignores case
+    errors = (sqlite3.Error,)
+    zones = ()
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        while rows := cursor.fetchmany(BATCH_ROWS):
-            yield pa.record_batch(list(zip(*rows, strict=True)), schema=schema)
+    def __init__(self, connection: sqlite3.Connection, description: str) -> None:
+        self.connection = connection
+        self.description = description
 
-    spelled, links = {each.casefold(): each for each in names}, {}
-    keys = connection.execute(
-        'select id, "table", "from", "to" from pragma_foreign_key_list(?) order by id, seq', [name]
-    )
-    for _, group in groupby(keys.fetchall(), lambda row: row[0]):
-        _, parents, own, theirs = zip(*group, strict=True)
-        links[own] = spelled.get(parents[0].casefold(), parents[0]), tuple(filter(None, theirs))
-    primary = tuple(column for column, place in sorted(columns, key=lambda each: each[1]) if place)
-    return StoredTable(write_snapshot(schema, batches(), snapshots), primary, links)
+    def relations(self) -> list[Relation]:
+        is_view = dict(self.connection.execute(_RELATIONS))
+        spellings = {name.casefold(): name for name in is_view}
+        return [Relation(_SCHEMA, name, "view") if is_view[name] else self._table(name, spellings) for name in is_view]
+
+    def _table(self, name: str, spellings: dict[str, str]) -> Relation:
+        primary_key = tuple(column for (column,) in self.connection.execute(_PRIMARY_KEY, [name]))
+        foreign_keys: dict[Key, tuple[Place, Key]] = {}
+        for _, rows in groupby(self.connection.execute(_FOREIGN_KEYS, [name]), lambda row: row[0]):
+            _, parents, own, theirs = zip(*rows, strict=True)
+            parent = spellings.get(parents[0].casefold(), parents[0])
+            foreign_keys[own] = (_SCHEMA, parent), tuple(filter(None, theirs))
+        return Relation(_SCHEMA, name, "table", primary_key=primary_key, foreign_keys=foreign_keys)
+
+    def columns(self, relation: Relation, limit: int | None) -> Columns:
+        names = [name for (name,) in self.connection.execute(_COLUMNS, [relation.name])]
+        (has_collation,) = self.connection.execute(_HAS_COLLATION, [relation.name]).fetchone()
+        # An import from CSV leaves '' for a missing number, so '' says nothing about the type.
+        classes = ", ".join(f"group_concat(distinct typeof(nullif({quoted(name)}, '')))" for name in names)
+        rows = f"select * from {self.full_name(relation)} limit {-1 if limit is None else limit}"
+        found = self.connection.execute(f"select {classes} from ({rows})").fetchone()
+        columns = []
+        for name, present in zip(names, found, strict=True):
+            widest = next((each for each in _STORAGE_CLASSES if each in (present or "")), "text")
+            value = quoted(name) if widest == "text" else f"nullif({quoted(name)}, '')"
+            is_collated = widest == "text" and bool(has_collation)
+            columns.append(Column(name, f"cast({value} as {widest})", _STORAGE_CLASSES[widest], is_collated))
+        return Columns(columns)
+
+    def batches(self, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        cursor = self.connection.execute(query)
+        stored = pa.schema(each.with_type(pa.int8()) if each.type == pa.bool_() else each for each in schema)
+        while rows := cursor.fetchmany(_BATCH_ROWS):
+            yield pa.record_batch(list(zip(*rows, strict=True)), schema=stored).cast(schema)
+
+    def trial(self) -> AbstractContextManager[None]:
+        return nullcontext()  # a failed query leaves the transaction open
+
+    def pure_functions(self) -> Collection[str]:
+        query = f"select name from pragma_function_list where builtin and type = 's' and flags & {_DETERMINISTIC}"
+        return [name for (name,) in self.connection.execute(query)]

@@ -1,10 +1,12 @@
-"""A job's linked tables and its task, with all that was left unsaid about them found."""
+"""Opens a job's tables, and finds the keys, links and times that the job does not state."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypedDict
 
 from graphops.errors import InputError, did_you_mean
-from graphops.io.databases import StoredTable, open_database
+from graphops.io.databases import StoredTable, database_connector, list_files
+from graphops.io.databases.connection_strings import without_secrets
 from graphops.io.features import Features
 from graphops.io.inputs import id_types_of
 from graphops.io.location import Location
@@ -15,10 +17,11 @@ from graphops.tables.from_graph import inspect_as_tables
 from graphops.tables.inspection import LabelTable, inspect_tables
 from graphops.tables.survey import with_expected_words
 from graphops.tasks.question import Question, table_and_column
+from graphops_workflows.job.database import SourceTables, copy_needed_tables
 
 
 class TableSchema(TypedDict):
-    """As the report draws it."""
+    """A table's size and roles, as metrics.json stores them and the report draws them."""
 
     rows: int
     id: list[str]
@@ -29,13 +32,22 @@ class TableSchema(TypedDict):
 
 @dataclass(frozen=True)
 class Linked:
-    stated: GraphSource  # as a job would state it, with the paths of no snapshot
+    """A job's tables with all their roles.
+
+    Attributes:
+        stated: The settings with which a job would state those roles. They hold no password and no path in scratch.
+        of: The table of the entities that are asked about or labelled.
+        reasons: For each table, why each of its roles was chosen.
+    """
+
+    stated: GraphSource
     dataset: Dataset
     labels: LabelTable | None
     of: str
     reasons: dict[str, list[str]]
 
     def kinds(self) -> dict[str, dict[str, str]]:
+        """Return the kind of each feature column, by table."""
         return {
             name: {each.name: each.kind for each in table.features.columns}
             for name, table in self.dataset.tables.items()
@@ -57,6 +69,14 @@ class Linked:
 def link_tables(
     graph: GraphSource, question: Question | None, saved: SavedTables | None, snapshots: Location
 ) -> Linked:
+    """Open the job's tables and settle their roles.
+
+    Args:
+        graph: The job's `graph` section.
+        question: Its question, unless it gives labels.
+        saved: How a saved model read the tables, if one is applied.
+        snapshots: The folder to which a database's tables are copied.
+    """
     if question and (graph.labels or not (graph.tables or graph.database)):
         raise InputError("a question makes its own labels from graph.tables, so give those, and no graph.labels")
     if not (graph.tables or graph.database):
@@ -68,24 +88,10 @@ def link_tables(
             "graph.tables needs a question, or graph.labels, whose `of` names the table that they are about"
         )
 
-    stored = (
-        open_database(graph.database, snapshots, graph.tables if graph.find is False else None)
-        if graph.database
-        else {}
-    )
-    passed_over = _passed_over(graph, question, stored)
-    stored = {name: table for name, table in stored.items() if name not in passed_over}
-    finder = Finder(_with_paths(graph, stored), stored if graph.find is not False else {})
-    has_roles = any(table.id or table.time or table.links for table in graph.tables.values())
-    search = graph.find if graph.find is not None else bool(question or graph.database or not has_roles)
-    finder.find_keys(search=search)
-    of, holders = _entities(finder, question) if question else ((graph.labels and graph.labels.of) or "", {})
-    target = None
-    if question:
-        target, _ = table_and_column(question.target, list(finder.tables), f"question.{question.kind}")
-        finder.keep_near([*(holders or [of]), target])
-    elif search and of in finder.tables:
-        finder.keep_near([of])
+    opened = _open_source(graph, question, snapshots)
+    finder, of, holders = _find_links(graph, question, opened.tables)
+    search = _searches(graph, question)
+    target = _target_table(finder, question) if question else None
     is_timed = question.column is None if question else bool(graph.labels and graph.labels.time)
     if graph.find is not False and saved is None and (search or is_timed):
         finder.find_times(
@@ -104,26 +110,73 @@ def link_tables(
         for name, whys in finder.reasons.items()
         if whys and name in found.tables
     ]
-    warnings = finder.warnings
-    if passed_over and graph.find is not False:
-        warnings.append(f"graph.tables: not read, as they are not Parquet, CSV or JSON lines: {', '.join(passed_over)}")
     dataset = replace(
-        _with_bare_entities(dataset, of, holders), notes=(*notes, *dataset.notes), warnings=tuple(warnings)
+        _with_bare_entities(dataset, of, holders),
+        notes=(*notes, *dataset.notes),
+        warnings=(*finder.warnings, *opened.warnings),
     )
-    stated = {
+    tables = {
         name: replace(table, path=graph.tables.get(name, TableSource()).path) for name, table in found.tables.items()
     }
-    return Linked(replace(found, tables=stated), with_expected_words(dataset, of), labels, of, finder.reasons)
+    stated = replace(found, tables=tables)
+    return Linked(stated, with_expected_words(dataset, of), labels, of, finder.reasons)
 
 
-def _passed_over(graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]) -> list[str]:
-    """Files of other formats. One that the job names is tried, so that the reader says what is wrong with it."""
+def _open_source(graph: GraphSource, question: Question | None, snapshots: Location) -> SourceTables:
+    """Return the tables of `graph.database`: all the files of a folder, or the needed tables of a database."""
+    if not graph.database:
+        return SourceTables({})
+    if connect := database_connector(graph.database):
+        return copy_needed_tables(connect, graph, question, snapshots, partial(_linked_names, graph, question))
+    files = list_files(graph.database)
+    skipped = _files_of_other_formats(graph, question, files)
+    tables = {name: table for name, table in files.items() if name not in skipped}
+    warning = f"graph.tables: not read, as they are not Parquet, CSV or JSON lines: {', '.join(skipped)}"
+    return SourceTables(tables, [warning] if skipped and graph.find is not False else [])
+
+
+def _files_of_other_formats(graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]) -> list[str]:
+    """Return the files to skip. One that the job names is tried, so that its reader can say what is wrong."""
     named = [*graph.tables, *((question.for_each, question.target) if question else ())]
     wanted = {name.partition(".")[0].casefold() for name in named}
     return [name for name, table in stored.items() if table.is_other_format and name.casefold() not in wanted]
 
 
+def _searches(graph: GraphSource, question: Question | None) -> bool:
+    """Return whether to search for the roles that are neither stated nor declared."""
+    has_roles = any(table.id or table.time or table.links for table in graph.tables.values())
+    return graph.find if graph.find is not None else bool(question or graph.database or not has_roles)
+
+
+def _find_links(
+    graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]
+) -> tuple[Finder, str, dict[str, str]]:
+    """Find keys and links, and drop the tables to which none leads. Return the finder, and what `_entities` does."""
+    finder = Finder(_with_paths(graph, stored), stored if graph.find is not False else {})
+    search = _searches(graph, question)
+    finder.find_keys(search=search)
+    if question:
+        of, holders = _entities(finder, question)
+        finder.keep_near([*(holders or [of]), _target_table(finder, question)])
+        return finder, of, holders
+    of = (graph.labels and graph.labels.of) or ""
+    if search and of in finder.tables:
+        finder.keep_near([of])
+    return finder, of, {}
+
+
+def _linked_names(graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]) -> list[str]:
+    finder, of, _ = _find_links(graph, question, stored)
+    return list(finder.tables) if of else []
+
+
+def _target_table(finder: Finder, question: Question) -> str:
+    return table_and_column(question.target, list(finder.tables), f"question.{question.kind}")[0]
+
+
 def _with_paths(graph: GraphSource, stored: dict[str, StoredTable]) -> GraphSource:
+    """Give every table a path. The database has been read by now, so its password is dropped from the settings."""
+    database = graph.database and without_secrets(graph.database)
     tables = {
         name: TableSource(table.path)
         for name, table in stored.items()
@@ -131,13 +184,17 @@ def _with_paths(graph: GraphSource, stored: dict[str, StoredTable]) -> GraphSour
     }
     for name, given in graph.tables.items():
         if given.path is None and graph.database and name not in stored:
-            raise InputError(f"graph.tables.{name}: {graph.database} has no such table. {did_you_mean(name, stored)}")
+            raise InputError(f"graph.tables.{name}: {database} has no such table. {did_you_mean(name, stored)}")
         tables[name] = replace(given, path=stored[name].path) if given.path is None and name in stored else given
-    return replace(graph, tables=tables)
+    return replace(graph, tables=tables, database=database)
 
 
 def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, str]]:
-    """Their table. If they have none, also the tables that mention them, each with its column."""
+    """Return the name of the entities' table, and the tables that hold their ids.
+
+    The second is empty unless the entities have no table of their own, as with `for_each: orders.customer_id`. It
+    then has each table with that column, and the column's spelling there.
+    """
     name, column = table_and_column(question.for_each, list(finder.tables), "question.for_each")
     file = finder.tables[name].files[0]
     if column and not file.column(column):
@@ -154,7 +211,7 @@ def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, str]]:
 
 
 def _for_question(source: GraphSource, question: Question, of: str, holders: dict[str, str]) -> GraphSource:
-    """The column that names the entities is no feature, and nor is one that is to be filled in."""
+    """Keep the entities' ids, and a column that is to be filled in, from being used as features."""
     hidden = dict(holders)
     if question.column:
         name, column = table_and_column(question.column, list(source.tables), "question.column")
@@ -162,7 +219,8 @@ def _for_question(source: GraphSource, question: Question, of: str, holders: dic
         if name != of or not column:
             raise InputError(f"question.column must be a column of the table in for_each, such as {of}.segment")
         assert table.path and table.id
-        source, hidden = replace(source, labels=LabelSource(table.path, of, table.id, column)), {of: column}
+        source = replace(source, labels=LabelSource(table.path, of, table.id, column))
+        hidden = {of: column}
     tables = {
         name: replace(table, kinds=table.kinds | {hidden[name]: "ignore"}) if name in hidden else table
         for name, table in source.tables.items()
@@ -171,6 +229,7 @@ def _for_question(source: GraphSource, question: Question, of: str, holders: dic
 
 
 def _with_bare_entities(dataset: Dataset, of: str, holders: dict[str, str]) -> Dataset:
+    """Add a table without files for entities that have none, and link each table that holds their ids to it."""
     if not holders:
         return dataset
     types = tuple(

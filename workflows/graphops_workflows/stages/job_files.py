@@ -1,11 +1,11 @@
-"""Jobs as YAML: the recipe that a run leaves, and the job with all that was found about its tables."""
+"""Writes the YAML files that a run leaves: its recipe, and its job with the schema that was found."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import yaml
 
-from graphops.errors import without_password
+from graphops.io.databases.connection_strings import is_connection_string
 from graphops.io.location import Location, is_uri
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.jobfile import each_text
@@ -17,7 +17,7 @@ _FOUND_HEADER = (
 
 
 class _Dumper(yaml.SafeDumper):
-    """Texts are quoted, since this writer and the job's reader differ on what else could be a number."""
+    """Quotes each string that does not start with a letter, since the job's reader might take it for a number."""
 
     def represent_str(self, text: str) -> yaml.ScalarNode:
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if text[:1].isalpha() else '"')
@@ -27,25 +27,38 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def write_job(settings: dict[str, Any], header: str, file: Location) -> Location:
+    """Write the settings as YAML below a comment, and return the file."""
     text = yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
     file.write((header + text).encode())
     return file
 
 
 def portable_settings(prepared: Prepared, *, leave_out: Iterable[str] = (), **changed: Any) -> dict[str, Any]:
-    """What differs from the defaults, with whole paths, `{date}` for its date, and no password."""
-    job, dropped = prepared.job, {"out", "scratch", "keep", "recipe", *leave_out}
+    """Return the job's settings in a form that can be run from another folder, on another night.
+
+    Defaults are left out, paths are absolute, the job's date becomes `{date}`, and there is no password.
+
+    Args:
+        prepared: The job.
+        leave_out: Further top-level keys to drop.
+        **changed: Top-level keys to replace.
+    """
+    job = prepared.job
+    dropped = {"out", "scratch", "keep", "recipe", *leave_out}
     settings = job.model_copy(update=changed).to_json(exclude_defaults=True, exclude=dropped)
     graph = settings["graph"]
 
-    def dated(text: str) -> str:
+    def with_date_placeholder(text: str) -> str:
         return text.replace(job.date, "{date}") if job.date else text
 
-    def whole(path: str) -> str:
-        return dated(path if is_uri(path) else str(Location.of(path)))
+    def absolute(path: str) -> str:
+        return with_date_placeholder(path if is_uri(path) else str(Location.of(path)))
 
-    if job.graph.database:
-        graph["database"] = without_password(job.graph.database)
+    # `to_json` hides whatever might be a secret. The database's URL has none by now, and both of these must stay exact.
+    if job.graph.database and is_connection_string(job.graph.database):
+        graph["database"] = job.graph.database
+    if job.question and job.question.where and "question" in settings:
+        settings["question"]["where"] = job.question.where
     paths = [(graph, key) for key in ("edges", "nodes", "database")]
     paths += [(table, "path") for table in (*graph.get("tables", {}).values(), graph.get("labels"))]
     paths += [(settings.get("neighbours"), "among"), *((each, "embeddings") for each in settings.get("candidates", ()))]
@@ -54,18 +67,21 @@ def portable_settings(prepared: Prepared, *, leave_out: Iterable[str] = (), **ch
         (settings.get("question"), "at"),
         *((graph["partitions"], key) for key in graph.get("partitions", ())),
     ]
-    for places, rewrite in ((paths, whole), (dates, dated)):
+    for places, rewrite in ((paths, absolute), (dates, with_date_placeholder)):
         for section, key in places:
             if isinstance(section, dict) and section.get(key):
                 section[key] = each_text(section[key], rewrite)
-    if settings.get("predict") == {}:  # one that has only defaults would be left out as empty
+    if settings.get("predict") == {}:  # a section with only defaults would be dropped as empty below
         settings["predict"] = True
     settings["resources"] = prepared.given.to_json(exclude_unset=True).get("resources", {})
     return {key: value for key, value in settings.items() if value != {} or key == "neighbours"}
 
 
 def stage_found_job(prepared: Prepared, kinds: dict[str, dict[str, str]], staging: Location) -> dict[str, Location]:
-    """`kinds` has those of each table's columns. Only a question leaves one, since only it finds so much."""
+    """Write a question's job.yaml to `staging`, and return it by name. Other jobs leave no such file.
+
+    `kinds` has the kind of each column, by table.
+    """
     if not prepared.job.question:
         return {}
     settings = portable_settings(prepared, candidates=prepared.given.candidates, metrics=prepared.given.metrics)

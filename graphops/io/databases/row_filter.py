@@ -1,0 +1,130 @@
+"""A question's `where`, evaluated by the database while the target table is copied.
+
+Only the database knows how its own values compare: enums, collations, intervals and LIKE all differ between products.
+Its answer for each row is kept as one bit, in a file beside the copy, and the copy's footer says which condition it is.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from graphops.errors import InputError
+from graphops.io.databases.catalog import Column, Columns, Database, Relation
+from graphops.io.location import Location
+
+MATCHES_SUFFIX = ".matches"
+_FOOTER_KEY = "graphops.where"
+# PostgreSQL and SQLite read the clock where these words stand for a time, and SQLite the machine's zone for the last.
+_CLOCK_WORDS = {"now", "today", "tomorrow", "yesterday", "localtime"}
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """One SQL condition on a table's own row, and the names that it uses."""
+
+    sql: str
+    columns: tuple[str, ...]
+    functions: frozenset[str]
+    unknown_functions: frozenset[str]  # those that DuckDB does not know to depend on their arguments alone
+    strings: tuple[str, ...]  # its string literals
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What a database made of a condition, as the footer of the copy records it."""
+
+    sql: str
+    product: str
+    has_typed_columns: bool
+    rejection: str | None  # the reason why it did not evaluate the condition
+
+
+@dataclass
+class Recorder:
+    """Adds the condition to a copy's query, and takes the answers out of its rows again."""
+
+    evaluation: Evaluation | None = None
+    columns: list[Column] = field(default_factory=list)
+    _matches: list[pa.Array] = field(default_factory=list)
+
+    @staticmethod
+    def start(database: Database, relation: Relation, columns: Columns, where: RowFilter | None) -> "Recorder":
+        """Try the condition on no rows. DuckDB evaluates a rejected one later, unless that could change its meaning."""
+        if where is None:
+            return Recorder()
+        wanted = {name.casefold() for name in where.columns}
+        for name, reason in columns.unread.items():
+            if name.casefold() in wanted:
+                raise InputError(
+                    f"question.where uses the column {name!r}, which is not read ({reason}). "
+                    "Ask about a view that has the value in a plain column"
+                )
+        used = [column for column in columns.read if column.name.casefold() in wanted]
+        if len(used) < len(wanted):  # the question's own check names the missing column
+            return Recorder()
+        # The line break ends any comment at the end of the condition.
+        matches = Column("graphops: where", f"case when ({where.sql}\n) then true else false end", pa.bool_())
+        rejection = _rejection(database, relation, matches, where)
+        differs = any(column.compares_differently for column in used) or where.functions & database.differing_functions
+        if rejection and differs:
+            raise InputError(
+                f"question.where must be in {database.product}'s own SQL, because only {database.product} knows how "
+                f"these values compare, and it cannot evaluate this condition: {rejection}"
+            )
+        evaluation = Evaluation(where.sql, database.product, database.has_typed_columns, rejection)
+        return Recorder(evaluation, [] if rejection else [matches])
+
+    def take(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Return the batch without the condition's column."""
+        if not self.columns:
+            return batch
+        self._matches.append(batch.column(batch.num_columns - 1))
+        return batch.remove_column(batch.num_columns - 1)
+
+    def finish(self, copy: Path) -> dict[str, str]:
+        """Write the answers beside the copy, and return the metadata for its footer."""
+        if self.evaluation is None:
+            return {}
+        bits = np.packbits(pa.chunked_array(self._matches, pa.bool_()).to_numpy()).tobytes()
+        if self.columns:
+            Path(f"{copy}{MATCHES_SUFFIX}").write_bytes(bits)
+        # With the checksum, the copy's own name changes whenever the answers do.
+        return {
+            _FOOTER_KEY: json.dumps(asdict(self.evaluation)),
+            f"{_FOOTER_KEY}.checksum": xxhash.xxh3_64_hexdigest(bits),
+        }
+
+
+def _rejection(database: Database, relation: Relation, matches: Column, where: RowFilter) -> str | None:
+    for word in where.strings:
+        if word.strip().casefold() in _CLOCK_WORDS:
+            return f"{word!r} could stand for the current time"
+    if where.unknown_functions and (impure := where.unknown_functions - set(database.pure_functions())):
+        return f"{min(impure)} is not a built-in function that depends on the row alone"
+    try:
+        with database.trial():
+            list(database.batches(database.select(relation, [matches], 0), pa.schema([(matches.name, matches.type)])))
+    except database.errors as error:
+        return database.explain(error)
+    return None
+
+
+def read_evaluation(copy: Location, sql: str) -> Evaluation | None:
+    """Return what a database made of `sql`, if this Parquet file is a copy for which one was asked."""
+    with copy.open() as stream:
+        recorded = (pq.read_metadata(stream).metadata or {}).get(_FOOTER_KEY.encode())
+    evaluation = Evaluation(**json.loads(recorded)) if recorded else None
+    return evaluation if evaluation and evaluation.sql == sql else None
+
+
+def read_matches(copy: Location, first_row: int, rows: int) -> np.ndarray:
+    """Return the database's answers for a range of the copy's rows."""
+    first_byte, skipped = divmod(first_row, 8)
+    with (copy.parent / f"{copy.name}{MATCHES_SUFFIX}").open() as stream:
+        bits = stream.read_at((skipped + rows + 7) // 8, first_byte)
+    return np.unpackbits(np.frombuffer(bits, np.uint8))[skipped : skipped + rows].astype(bool)
