@@ -46,15 +46,19 @@ def _is_bytes(kind: pa.DataType) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
 
 
+def _is_date_or_timestamp(kind: pa.DataType) -> bool:
+    return pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+
+
 def id_kind(kind: pa.DataType, where: str) -> IdKind:
     kind = value_type(kind)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return "integer"
     if pa.types.is_null(kind):
         return "untyped"
-    if is_text(kind) or _is_bytes(kind):
+    if is_text(kind) or _is_bytes(kind) or _is_date_or_timestamp(kind):
         return "string"
-    raise InputError(f"{where} has type {kind}; ids must be integers or strings. Name another column in graph.columns")
+    raise InputError(f"{where} has type {kind}; ids must be integers, strings or dates. Name another column as the id")
 
 
 def canonical_ids(array: pa.Array | pa.ChunkedArray, where: str) -> Ids:
@@ -77,10 +81,18 @@ def canonical_ids(array: pa.Array | pa.ChunkedArray, where: str) -> Ids:
 def _as_text(array: pa.Array, where: str) -> pa.Array:
     if array.type == pa.binary(16):
         return _uuid_text(array)
+    if _is_date_or_timestamp(array.type):
+        return _iso_text(array)
     try:
         return (array if is_text(array.type) else array.cast(pa.large_binary())).cast(TEXT)
     except pa.ArrowInvalid:
         raise InputError(f"{where} holds bytes that are not UTF-8 text; store the ids as strings or integers") from None
+
+
+def _iso_text(times: pa.Array) -> pa.Array:
+    """Spell times in ISO 8601 without trailing zeros, so that a date, its midnight and its text are the same id."""
+    text = times.cast(pa.timestamp("us"), safe=False).cast(TEXT)
+    return pc.replace_substring_regex(text, r"( 00:00:00)?\.000000$", "")
 
 
 def _uuid_text(array: pa.Array) -> pa.Array:
@@ -135,6 +147,8 @@ def split_space(ids: pa.Array) -> tuple[pa.Array, pa.Array]:
 def in_users_type(ids: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_decimal(kind):
         return ids.cast(TEXT).cast(kind)
+    if _is_date_or_timestamp(kind):
+        return ids.cast(pa.timestamp("us")).cast(kind)
     if not _is_bytes(kind):
         return ids.cast(kind)
     if isinstance(kind, pa.BaseExtensionType):
