@@ -133,9 +133,14 @@ def is_short(ids: pa.Array) -> bool:
     return ids.type != TEXT and not ids.to_numpy().view(np.uint64).max(initial=0) >> 32
 
 
+def space_prefix(name: str) -> str:
+    """Return the name of an id space or a table without the separator, so that it can stand before an id."""
+    return name.replace(SPACE_SEPARATOR, "%3A")
+
+
 def in_space(space: str | pa.Array, ids: pa.Array) -> pa.Array:
     """Ids that are unique across id spaces."""
-    prefix = pa.scalar(space, TEXT) if isinstance(space, str) else space.cast(TEXT)
+    prefix = pa.scalar(space_prefix(space), TEXT) if isinstance(space, str) else space.cast(TEXT)
     return pc.binary_join_element_wise(prefix, ids.cast(TEXT), pa.scalar(SPACE_SEPARATOR, TEXT))
 
 

@@ -49,7 +49,7 @@ class Columns(Settings):
 
 
 def is_table_name(name: str) -> bool:
-    return bool(name) and name.isprintable() and not name.startswith("@") and ":" not in name
+    return bool(name) and name.isprintable() and not name.startswith("@")
 
 
 def _require_kinds(kinds: dict[str, ColumnKind]) -> None:
@@ -168,7 +168,7 @@ class GraphSource(Settings):
             raise InputError("graph.tables stands in place of graph.edges and graph.nodes; give one or the other")
         for name in self.tables:
             if not is_table_name(name):
-                raise InputError(f"the table {name!r} needs another name: printable, without a colon or a leading @")
+                raise InputError(f"the table {name!r} needs another name: printable, and without a leading @")
         if self.as_of is not None and not (self.is_relational or self.columns.time):
             raise InputError("graph.as_of needs the edges' times: set graph.columns.time")
         try:
