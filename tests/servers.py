@@ -1,4 +1,4 @@
-"""Real Ray, S3 and PostgreSQL servers on loopback. Each is ended by process id."""
+"""Starts real Ray, PostgreSQL and PgBouncer servers on loopback, and ends each by its process id."""
 
 import os
 import shutil
@@ -13,10 +13,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 import psutil
+from psycopg.conninfo import conninfo_to_dict
 
 from graphops_workflows.executor.local_ray import loopback_environment
 
 BIN = Path(sys.executable).parent
+SERVER_USER = {"user": "postgres"} if os.getuid() == 0 else {}  # the database servers refuse to run as root
 QUICK_FAILURE_DETECTION = {
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",
@@ -44,7 +46,7 @@ def is_listening(port):
 
 
 def marked_processes(environment):
-    """The live processes that were started under `environment`, whose temporary folder is theirs alone."""
+    """Return the live processes that were started under `environment`. Its temporary folder identifies them."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
@@ -56,10 +58,9 @@ def marked_processes(environment):
 
 @contextmanager
 def private_environment(**more):
-    """An environment for Ray that contacts nothing outside. Whatever was started under it ends with it."""
-    with tempfile.TemporaryDirectory(
-        prefix="r", dir="/tmp", ignore_cleanup_errors=True
-    ) as home:  # socket paths are short
+    """Yield an environment in which Ray contacts no other machine, and then end all that was started under it."""
+    # The folder's name is short because the path of a socket has a limit.
+    with tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True) as home:
         environment = os.environ | loopback_environment(Path(home)) | more
         environment |= {"RAY_TMPDIR": home, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "SPT_NOENV": "1"}
         try:
@@ -72,8 +73,9 @@ def private_environment(**more):
 
 
 def start_head(environment, *options, dashboard=False, port=None):
-    """Returns the environment of a client of the new head."""
-    port, dashboard_port = port or free_port(), free_port()
+    """Start a Ray head node, and return the environment with which a client finds it."""
+    port = port or free_port()
+    dashboard_port = free_port()
     command = [
         "ray",
         "start",
@@ -93,13 +95,13 @@ def start_head(environment, *options, dashboard=False, port=None):
 
 @contextmanager
 def postgres(password):
-    """Yields the URL of a new server. It will not run as root, so root runs it as Debian's user for it."""
+    """Yield the URL of a new PostgreSQL server, for its superuser `owner`."""
     programs = Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).resolve().parent
-    user, port = {"user": "postgres"} if os.getuid() == 0 else {}, free_port()
+    port = free_port()
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         Path(home, "password").write_text(password)
-        if user:
-            shutil.chown(home, **user)
+        if SERVER_USER:
+            shutil.chown(home, **SERVER_USER)
         making = [
             programs / "initdb",
             "-D",
@@ -112,12 +114,40 @@ def postgres(password):
             "-E",
             "UTF8",
         ]
-        subprocess.run(making, cwd=home, check=True, capture_output=True, **user)
+        subprocess.run(making, cwd=home, check=True, capture_output=True, **SERVER_USER)
         serving = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", home, "-F"]
-        with subprocess.Popen(serving, cwd=home, stderr=subprocess.DEVNULL, **user) as server:
+        with subprocess.Popen(serving, cwd=home, stderr=subprocess.DEVNULL, **SERVER_USER) as server:
             try:
                 asking = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
                 wait_until(lambda: subprocess.run(asking).returncode == 0, "PostgreSQL")
                 yield f"postgresql://owner:{quote(password, safe='')}@127.0.0.1:{port}/postgres"
             finally:
                 server.send_signal(signal.SIGINT)
+
+
+@contextmanager
+def pgbouncer(url):
+    """Yield the URL of a pooler in transaction mode, whose clients all share one connection to `url`."""
+    server = " ".join(f"{key}='{value}'" for key, value in conninfo_to_dict(url).items())
+    port = free_port()
+    settings = f"""[databases]
+pooled = {server}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 1
+"""
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        Path(home, "pgbouncer.ini").write_text(settings)
+        if SERVER_USER:
+            shutil.chown(home, **SERVER_USER)
+        command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "--quiet", "pgbouncer.ini"]
+        with subprocess.Popen(command, cwd=home, **SERVER_USER) as pooler:
+            try:
+                wait_until(lambda: is_listening(port), "PgBouncer")
+                yield f"postgresql://anyone@127.0.0.1:{port}/pooled"
+            finally:
+                pooler.kill()

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from graphops.io.databases.connection_strings import is_connection_string
+from graphops.io.databases.connection_strings import is_connection_string, without_secrets
 from graphops.io.location import Location, is_uri
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.jobfile import each_text
@@ -54,9 +54,9 @@ def portable_settings(prepared: Prepared, *, leave_out: Iterable[str] = (), **ch
     def absolute(path: str) -> str:
         return with_date_placeholder(path if is_uri(path) else str(Location.of(path)))
 
-    # `to_json` hides whatever might be a secret. The database's URL has none by now, and both of these must stay exact.
+    # `to_json` hides whatever might be a secret. The rest of a database's URL and the condition must stay exact.
     if job.graph.database and is_connection_string(job.graph.database):
-        graph["database"] = job.graph.database
+        graph["database"] = without_secrets(job.graph.database)
     if job.question and job.question.where and "question" in settings:
         settings["question"]["where"] = job.question.where
     paths = [(graph, key) for key in ("edges", "nodes", "database")]

@@ -1,4 +1,4 @@
-"""The same tables from each kind of source."""
+"""A whole job gives the same answer from each kind of source."""
 
 import sqlite3
 from contextlib import closing
@@ -7,14 +7,15 @@ import duckdb
 import numpy as np
 import pandas as pd
 import psycopg
+import pyarrow.parquet as pq
 import pytest
+import yaml
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from graphops_workflows import ask
 from graphops_workflows.cli import main
-from servers import postgres
 from support import steady_shop, write_tables
 
-PASSWORD = "s3cr@t/word"
 # No name gives the link away, and one would end a statement if it were pasted in.
 ORDERS = 'order"; drop table people; --'
 SCHEMA = """create table people (nr integer primary key, age integer);
@@ -70,15 +71,24 @@ def test_a_relbench_folder_gives_the_same_answer(tmp_path, expected):
 
 
 @pytest.mark.servers
-def test_postgres_gives_the_same_answer_and_its_password_reaches_nothing(tmp_path, expected, capsys):
+def test_postgres_gives_the_same_answer_and_its_password_reaches_nothing(
+    new_database, tmp_path, expected, capsys, monkeypatch
+):
     words = ["--for-each=people", f"--sum={ORDERS}.price", "--within=30d", "--set=predict.model=linear", "-v"]
-    with postgres(PASSWORD) as url:
-        with psycopg.connect(url) as connection:
-            fill(connection, "%s")
-        assert_same(ask(url, **QUESTION).predictions, expected)
-        assert main(["ask", url, *words, "--out", str(tmp_path / "first"), "--set=keep=all"]) == 0
-        assert main(["apply", str(tmp_path / "first"), "--tables", url, "--out", str(tmp_path / "next")]) == 0
-        assert main(["ask", url.replace("word", "wordy"), *words, "--out", str(tmp_path / "wrong")]) == 2
+    words += ["--where=channel <> 'https://example.com/?from=mail'"]  # it looks like a secret, and must be kept
+    with psycopg.connect(new_database) as connection:
+        fill(connection, "%s")
+    keywords = make_conninfo(new_database, sslpassword="s3cr-too", application_name="night@shop")
+    assert main(["ask", keywords, *words, "--out", str(tmp_path / "first"), "--set=keep=all"]) == 0
+    assert_same(pq.read_table(tmp_path / "first/predictions"), expected)
+    assert main(["ask", new_database.replace("word", "wordy"), *words, "--out", str(tmp_path / "wrong")]) == 2
+
+    recipe = yaml.safe_load((tmp_path / "first/recipe.yaml").read_text())
+    assert recipe["question"]["where"].endswith("?from=mail'")
+    assert recipe["graph"]["database"].endswith("?application_name=night%40shop")
+    monkeypatch.setenv("PGPASSWORD", conninfo_to_dict(new_database)["password"])
+    assert main(["apply", str(tmp_path / "first"), "--out", str(tmp_path / "next")]) == 0
+
     said = "".join(capsys.readouterr())
     assert "authentication failed" in said and "s3cr" not in said
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"s3cr" in path.read_bytes()]
