@@ -7,8 +7,8 @@ from graphops.registry import Method
 from graphops.runtime.units import Plan, done
 from graphops.runtime.workspace import Workspace
 from graphops.tables.dataset import Dataset
+from graphops.tables.features import Origin
 from graphops.tables.joins import Rows
-from graphops.tables.paths import Origin
 from graphops.tables.rows import Tables
 from graphops.tasks.base import Questions, Task
 
@@ -35,7 +35,8 @@ class Block(Method):
     """Some columns for each timed question, made only from rows up to the question's `TIME`.
 
     Predictors see the columns, and know nothing of where they came from. A column is float32 with NaN for what is
-    missing, or a list of those. Its name up to `DETAIL` is the group that reasons and the report show.
+    missing, or a list of those. Its name up to `DETAIL` is the group that reasons and the report show. A column that is
+    added with `with_features` also says what it was made from, so that a leak is blamed on the user's own column.
 
     Examples:
         >>> class Clock(Block):
@@ -61,5 +62,5 @@ class Block(Method):
         raise NotImplementedError
 
     def origins(self, context: BlockContext) -> dict[str, Origin | None]:
-        """The user's column behind each group, for the guard against the future. None if it cannot hold any."""
+        """Return the user's column behind each group that was added without a record, or None if it cannot leak."""
         return {}

@@ -1,6 +1,5 @@
 """What the guard judges by: the same columns for the answered questions, the open ones, and their entities later."""
 
-from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
 
@@ -9,8 +8,7 @@ import numpy as np
 from graphops.hashing import node_hash
 from graphops.predict.scaler import as_matrix, groups_of
 from graphops.scoring.leaks import Past, outcomes_of
-from graphops.tables.paths import Origin
-from graphops.tables.scan import DATE, DETAIL
+from graphops.tables.features import TOTAL, Origin
 from graphops.tasks.sample import OPEN, PROBE, TO_LEARN, TO_TEST, Sample
 
 _MOST_ROWS, _LEAST_RECENT = 12_000, 1500
@@ -24,12 +22,13 @@ class Evidence:
     Only a test that no honest column passes may cost one by `final_x`, or later rows would change earlier answers.
     """
 
-    def __init__(self, sample: Sample, origins: Mapping[str, Origin | None]) -> None:
+    def __init__(self, sample: Sample, trusted: list[Origin]) -> None:
         self.names = [name for name in sample.features if not sample.rows.schema.field(name).type.num_fields]
         columns = [(name, 0) for name in self.names]
         self.groups = groups_of(columns)
-        self.is_total = np.array([name.endswith(f"{DETAIL}total") for name in self.names], bool)
-        sources = (origins.get(group, Origin(*group.partition(".")[::2])) for group in self.groups)
+        self.features = [sample.features[name] for name in self.names]
+        self.is_total = np.array([feature.statistic == TOTAL for feature in self.features], bool)
+        sources = (each.origin if each.origin and each.origin not in trusted else None for each in self.features)
         self.sources = {column: source for column, source in enumerate(sources) if source}  # the others are sound
 
         answered, probes = sample.having(TO_LEARN, TO_TEST), sample.having(PROBE)
@@ -81,7 +80,7 @@ class Evidence:
         return [
             column
             for column in self.sources
-            if not (self.groups[column] in changing or self.is_total[column] or DATE in self.names[column])
+            if not (self.groups[column] in changing or self.is_total[column] or self.features[column].is_date)
         ]
 
     def flags(self, columns: list[int]) -> tuple[np.ndarray, np.ndarray, list[Origin]]:

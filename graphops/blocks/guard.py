@@ -5,7 +5,7 @@ question's answer, and nothing about the open ones.
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import compress
 from typing import TypedDict
 
@@ -26,10 +26,8 @@ from graphops.scoring.rewritten import (
 )
 from graphops.scoring.ridge import Ridge
 from graphops.tables.dataset import Dataset
-from graphops.tables.describe import ALL_SO_FAR, SINCE_THE_LAST
+from graphops.tables.features import COUNT, LAST, Origin
 from graphops.tables.inspection import QUESTION_COLUMNS
-from graphops.tables.paths import Origin
-from graphops.tables.scan import DATE, DETAIL
 from graphops.tasks.base import Window
 from graphops.tasks.sample import Sample
 
@@ -37,7 +35,6 @@ _STRATA = 3
 _LATEST_ROWS = 300
 _MIDWAY, _ONE_PERIOD = 0.4, 150  # where the earlier questions start, and how many they are at least
 _USUAL_WAIT, _MOSTLY_ALIKE = 0.9, 0.6  # a quantile of the answered questions, and a share of the open ones
-_WAITS = SINCE_THE_LAST, recent.SINCE_THE_LAST
 _OF_A_CHANGE = re.compile(r"(?i)updat|modif|chang|edit|last|latest|recent")
 
 FAILS_ON_OPEN = (
@@ -52,23 +49,21 @@ Finding = tuple[Origin, str]
 
 
 class LeftOut(TypedDict):
-    groups: list[str]
+    columns: list[str]
     reasons: dict[str, str]  # by the user's column
     doubted: list[str]  # kept, since only the rows after the last question speak against them
 
 
 def find_leaks(
     sample: Sample,
-    origins: Mapping[str, Origin | None],
     dataset: Dataset,
     of: str,
     vouched: frozenset[str],
     window: Window | None,
 ) -> LeftOut:
-    """A group without an entry in `origins` stands for itself."""
-    evidence = Evidence(sample, origins)
+    evidence = Evidence(sample, [Origin(name, None) for name, table in dataset.tables.items() if table.clock])
     if not (evidence.sources and len(evidence.past)):
-        return LeftOut(groups=[], reasons={}, doubted=[])
+        return LeftOut(columns=[], reasons={}, doubted=[])
     deciding = [Origin(window.column[0], column) for column in window.deciding] if window else []
     reasons = dict(_unsettled(evidence, dataset, deciding))
     if window and window.settles is None:
@@ -82,13 +77,12 @@ def find_leaks(
     def is_left_out(source: Origin | None) -> bool:
         return source is not None and (source in reasons or source._replace(column=None) in reasons)
 
-    found = {evidence.groups[column] for column, source in evidence.sources.items() if is_left_out(source)}
-    found |= {group for group, source in origins.items() if is_left_out(source)}
+    found = [name for name, feature in sample.features.items() if is_left_out(feature.origin)]
     doubts = []
     if later := evidence.with_later_rows():
         doubts = [*_unsettled(later, dataset, ()), *_summing_up_the_end(later), *_marking_the_departed(later, reasons)]
     return LeftOut(
-        groups=sorted(found),
+        columns=found,
         reasons={str(source): reason for source, reason in reasons.items()},
         doubted=sorted({str(source) for source, _ in doubts if not is_left_out(source)}),
     )
@@ -96,10 +90,9 @@ def find_leaks(
 
 def _following_the_end(evidence: Evidence, dataset: Dataset, of: str) -> Iterator[Finding]:
     snapshots = [name for name, table in dataset.tables.items() if not table.clock or name == of]
-    events = tuple(child + mark for child, _ in dataset.children(of) if child in dataset.timed for mark in ".(")
     is_snapshot = np.zeros(len(evidence.names), bool)
     is_snapshot[[column for column, source in evidence.sources.items() if source.table in snapshots]] = True
-    suspects = is_snapshot & ~np.array([group.startswith(events) for group in evidence.groups])
+    suspects = is_snapshot & ~np.array([feature.is_dated for feature in evidence.features])
     at_latest = evidence.x[evidence.latest(_LATEST_ROWS)]
     for column, figure in following_the_end(evidence.final_x, at_latest, suspects, ~is_snapshot):
         yield evidence.sources[column], FOLLOWS_THE_END.format(repr(evidence.groups[figure]))
@@ -116,9 +109,13 @@ def _summing_up_the_end(evidence: Evidence) -> Iterator[Finding]:
     ]
     count = max(len(evidence.x) // 10, _ONE_PERIOD)
     earlier = evidence.x[evidence.in_order[int(_MIDWAY * max(len(evidence.x) - count, 0)) :][:count]]
-    counts = [column for column in figures if evidence.names[column].endswith(ALL_SO_FAR)]
+    counts = [
+        column
+        for column in figures
+        if (evidence.features[column].statistic, evidence.features[column].window) == (COUNT, "")
+    ]
     # Where only the active are asked about, only they can be compared.
-    waits = [column for column, name in enumerate(evidence.names) if name.endswith(_WAITS)]
+    waits = [column for column, each in enumerate(evidence.features) if each.is_time_since_last_event]
     at_end = evidence.now_x[~(evidence.now_x[:, waits] > np.fmax.reduce(earlier[:, waits])).any(axis=1)]
     events_now, events_then = (np.nansum(np.expm1(x[:, counts])) / max(len(x), 1) for x in (at_end, earlier))
     found = sums_up_the_end(at_end, earlier, suspects, figures, events_now / max(events_then, 1e-9))
@@ -129,15 +126,15 @@ def _summing_up_the_end(evidence: Evidence) -> Iterator[Finding]:
 def _unsettled(evidence: Evidence, dataset: Dataset, deciding: Collection[Origin]) -> Iterator[Finding]:
     """Columns of events, such as an invoice's status. One that neither decides nor predicts answers does no harm."""
     periods = evidence.answers[0].periods[evidence.in_order]
-    for wait, name in enumerate(evidence.names):
-        if not name.endswith(SINCE_THE_LAST):
+    for wait, feature in enumerate(evidence.features):
+        if not feature.is_time_since_last_event:
             continue
-        path = name.removesuffix(SINCE_THE_LAST)
         columns = [
             column
             for column in evidence.sources
-            if evidence.names[column].startswith(f"{path}.")
-            and evidence.names[column].endswith(f"{DETAIL}last")
+            if evidence.features[column].path == feature.path
+            and evidence.features[column].statistic == LAST
+            and not evidence.features[column].is_date
             and evidence.sources[column].table in dataset.timed
         ]
         if not (columns and len(evidence.now_x)):
@@ -167,7 +164,7 @@ def _moving_dates(evidence: Evidence) -> Iterator[Finding]:
     One that is filled in once, for everyone in the end, looks the same. So its name must agree.
     """
     for column, source in evidence.sources.items():
-        is_named = evidence.names[column].endswith(DATE) and _OF_A_CHANGE.search(source.column or "")
+        is_named = evidence.features[column].is_date and _OF_A_CHANGE.search(source.column or "")
         if is_named and is_overwritten(evidence.open_x[:, column], evidence.x[evidence.in_order, column]):
             yield source, MOVES
 
@@ -178,11 +175,11 @@ def _marking_the_departed(evidence: Evidence, left_out: Collection[Origin]) -> I
         return
     at_end, earlier, sources = evidence.flags(columns)
     is_recent = evidence.latest(len(earlier) // 3)
-    for column, name in enumerate(evidence.names):
+    for column, feature in enumerate(evidence.features):
         waits = evidence.now_x[:, column], evidence.x[is_recent, column]
-        if name.endswith(DATE) and evidence.sources.get(column) not in left_out:
+        if feature.is_date and evidence.sources.get(column) not in left_out:
             waits = np.isfinite(waits[0]).astype(float), np.isfinite(waits[1]).astype(float)
-        elif not name.endswith(_WAITS):
+        elif not feature.is_time_since_last_event:
             continue
         found = marks_the_departed(Flagged(at_end, waits[0]), Flagged(earlier[is_recent], waits[1]))
         for place in np.flatnonzero(found):
@@ -211,8 +208,8 @@ def _open_and_alike(evidence: Evidence) -> np.ndarray:
     A mean has an answer only for those who came, and the honest columns of those who left long ago look quite unlike.
     """
     is_alike = everyone = np.ones(len(evidence.open), bool)
-    ending = recent.SINCE_THE_LAST if recent.SINCE_THE_LAST in evidence.names else SINCE_THE_LAST
-    for column in (column for column, name in enumerate(evidence.names) if name.endswith(ending)):
+    every_wait = [column for column, each in enumerate(evidence.features) if each.is_time_since_last_event]
+    for column in [column for column in every_wait if evidence.features[column].path == (recent.PACE,)] or every_wait:
         waits = evidence.x[evidence.answers[0].is_recent, column]
         if np.isfinite(waits).mean() > _USUAL_WAIT:
             is_usual = ~(evidence.open_x[:, column] > np.nanquantile(waits, _USUAL_WAIT))

@@ -8,18 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.blocks.base import Block, BlockContext
-from graphops.blocks.ranking import judge_groups
+from graphops.blocks.ranking import judge_paths
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import PAST_LABELS, Dataset
 from graphops.tables.describe import Describer
 from graphops.tables.joins import Rows
 from graphops.tables.paths import (
-    OWN_AGE,
     TRIED_FROM,
-    Origin,
     View,
     choose_view,
-    origins,
+    paths_in,
     returning_rows,
     width_of,
     without_returns,
@@ -53,16 +51,6 @@ class Paths(Block):
         view, _ = choose_view(replace(tables.dataset, hops=fitted["hops"]), context.of)
         return _described(context, tables, rows, view if fitted["returns"] else without_returns(view))
 
-    def origins(self, context: BlockContext) -> dict[str, Origin | None]:
-        """When a row with a clock of its own happened cannot be rewritten later, and nor can an answer."""
-        dataset = _with_past_labels(context).dataset
-
-        def is_sound(origin: Origin) -> bool:
-            return origin.table == PAST_LABELS or (origin.column is None and bool(dataset.tables[origin.table].clock))
-
-        found = origins(dataset, choose_view(dataset, context.of)[0])
-        return {group: None if is_sound(origin) else origin for group, origin in found.items()} | {OWN_AGE: None}
-
 
 def _described(context: BlockContext, tables: Tables, rows: Rows, view: View) -> Plan[Rows]:
     window = context.questions.window
@@ -78,8 +66,8 @@ def _returns_add(context: BlockContext, tables: Tables, view: View) -> Plan[bool
     asked = Draw(context.of, min(drawn.share, _TRIAL_ENTITIES / max(dataset.tables[context.of].seen, 1)))
     rows = asked.among(context.questions.rows, ID).map(partial(with_roles, seed=seed, learnt_until=None))
     rows = yield from _described(context, replace(tables, drawn=drawn), rows.where(pc.field(ROLE) == TO_LEARN), view)
-    groups = origins(dataset, view).keys() - origins(dataset, without_returns(view)).keys()
-    judge = partial(judge_groups, groups=groups, columns=target.columns, seed=seed)
+    paths = set(paths_in(view)) - set(paths_in(without_returns(view)))
+    judge = partial(judge_paths, paths=paths, columns=target.columns, seed=seed)
     (judged,) = yield from joins.run([partial(judge, sample=(yield from joins.gather(rows)))])
     return judged.info
 

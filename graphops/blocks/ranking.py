@@ -13,8 +13,8 @@ from graphops.scoring.batches import EstimatorSettings, reduce_batches
 from graphops.scoring.calibration import as_matrix
 from graphops.scoring.estimate import Measured
 from graphops.scoring.ridge import leave_one_out
+from graphops.tables.features import group_name
 from graphops.tables.joins import Piece
-from graphops.tables.scan import DETAIL
 from graphops.tasks.sample import TO_LEARN, Sample
 
 EVERYTHING, OWN_COLUMNS = "table", "own columns"
@@ -41,30 +41,32 @@ def gain(x: np.ndarray, labels: np.ndarray, columns: int, seed: int) -> Measured
     return reduce_batches(score_batches(h, labels, batches, columns, settings, seed=seed, first=0)).gain
 
 
-def rank_sources(
-    sample: Sample, names: Sequence[str], sources: dict[str, str], columns: int, seed: int
-) -> dict[str, tuple[int, Measured]]:
-    """The width and the gain of all columns, and of those of each source. `sources` has each group's, or a prefix's."""
+def rank_sources(sample: Sample, names: Sequence[str], columns: int, seed: int) -> dict[str, tuple[int, Measured]]:
+    """Return the width and the gain of all columns, and of those of each source: the first step of their paths."""
+    sources = {group_name(name): (*feature.path, OWN_COLUMNS)[0] for name, feature in sample.features.items()}
     sample = sample.latest_of_each_entity(ROWS)
     scaler = Scaler.fit(sample.rows, names)
     x, members = scaler(sample.rows), dict[str, list[int]]()
     for group, places in scaler.groups.items():
-        source = next((name for prefix, name in sources.items() if group.startswith(prefix)), group)
-        members.setdefault(source, []).extend(places.tolist())
+        members.setdefault(sources[group], []).extend(places.tolist())
     found = {EVERYTHING: list(range(x.shape[1]))} | members
     return {name: (len(some), gain(x[:, some], sample.known["labels"], columns, seed)) for name, some in found.items()}
 
 
-def judge_groups(writer: BundleWriter, *, sample: Piece, groups: Collection[str], columns: int, seed: int) -> bool:
-    return _add_to_the_rest(Sample.load(sample).having(TO_LEARN), groups, columns, seed)
+def judge_paths(
+    writer: BundleWriter, *, sample: Piece, paths: Collection[tuple[str, ...]], columns: int, seed: int
+) -> bool:
+    """Return whether the features of those paths tell anything about the labels that the other features do not."""
+    labelled = Sample.load(sample).having(TO_LEARN)
+    own = [name for name, feature in labelled.features.items() if feature.path in paths]
+    return _add_to_the_rest(labelled, own, columns, seed)
 
 
-def _add_to_the_rest(sample: Sample, groups: Collection[str], columns: int, seed: int) -> bool:
-    """Whether what a linear model of the other columns gets wrong can be recovered from those of these groups.
+def _add_to_the_rest(sample: Sample, own: Sequence[str], columns: int, seed: int) -> bool:
+    """Whether what a linear model of the other columns gets wrong can be recovered from the columns `own`.
 
     Each entity's errors count as one, or a block would get credit for merely telling entities apart.
     """
-    own = [name for name in sample.features if name.partition(DETAIL)[0] in groups]
     sample = sample.take(np.any([sample.rows[name].is_valid().to_numpy() for name in own], axis=0))
     entities = sample.latest_of_each_entity(ROWS)
     if len(entities) < _LEAST_ROWS:

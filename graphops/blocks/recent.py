@@ -1,5 +1,6 @@
 """The very quantity that a question asks about, in each of the windows before it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,10 +11,10 @@ import pyarrow as pa
 from graphops.blocks.base import Block, BlockContext
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
-from graphops.tables.dataset import PAST_LABELS, Dataset
+from graphops.tables.dataset import Dataset
+from graphops.tables.features import RECENCY, Column, Feature, with_features
 from graphops.tables.history import Figure, History, Timelines
-from graphops.tables.joins import Rows, extended
-from graphops.tables.paths import Origin
+from graphops.tables.joins import Rows
 from graphops.tables.scan import DETAIL, ID, times_of
 from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import ASKED, ENTITY, VALUE, Task, just_before
@@ -22,32 +23,36 @@ from graphops.tasks.windows import Duration
 AMOUNT, PACE = "the target in earlier windows", "the target's pace"
 _SPANS = ((0, 1), (1, 2), (2, 3), (0, 3), (0, 6), (0, 12))  # in windows before the question
 _BACK = (1, 2, 3)
-_AGE = f"{PACE}{DETAIL}age"
 
 
-def _name(group: str, span: tuple[int, int] | None) -> str:
-    return f"{group}{DETAIL}{span[0]} to {span[1]}" if span else f"{group}{DETAIL}ever"
+def _column(group: str, span: tuple[int, int] | None) -> Column:
+    """Name the target's amount, or the count of its rows, over so many windows before the question or over all time."""
+    window = f"{span[0]} to {span[1]}" if span else ""
+    feature = Feature(None, (group,), "rate", window, is_dated=True, is_target=group == AMOUNT)
+    return Column(f"{group}{DETAIL}{window or 'ever'}", feature)
 
 
-def _since(back: int) -> str:
-    return f"{PACE}{DETAIL}since {back}"
+def _pace(detail: str, statistic: str, window: str = "") -> Column:
+    return Column(f"{PACE}{DETAIL}{detail}", Feature(None, (PACE,), statistic, window, is_dated=True))
 
 
-SINCE_THE_LAST = _since(1)
+def _since(back: int) -> Column:
+    return _pace(f"since {back}", RECENCY, "" if back == 1 else f"{back} events back")
 
 
-def baselines(names: list[str], *, is_a_number: bool) -> dict[str, Baseline]:
-    """Those that the columns allow."""
-    known = {
-        "last_window": Baseline(_name(AMOUNT, _SPANS[0]), is_a_number),
-        "recency": Baseline(SINCE_THE_LAST, False),
+_AGE = _pace("age", RECENCY, "the first event")
+_MISSED = _pace("missed", "events expected since the last")
+
+
+def baselines(features: Mapping[str, Feature], *, is_a_number: bool) -> dict[str, Baseline]:
+    """Return the baselines whose columns are among those features."""
+    last_window = _column(AMOUNT, _SPANS[0])
+    known = {"last_window": (last_window, is_a_number), "recency": (_since(1), False)}
+    return {
+        name: Baseline(column.name, is_the_guess)
+        for name, (column, is_the_guess) in known.items()
+        if features.get(column.name) == column.feature
     }
-    return {name: each for name, each in known.items() if each.column in names}
-
-
-def amounts(names: list[str]) -> list[str]:
-    """The columns that hold earlier values of what is predicted."""
-    return [name for name in names if name.startswith((AMOUNT, f"{PAST_LABELS}."))]
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,6 @@ class Recent(Block):
         )
         return context.tables.joins.join(rows, ID, window.events, ENTITY, combine, partial(Timelines, link=ENTITY))
 
-    def origins(self, context: BlockContext) -> dict[str, Origin | None]:
-        return {AMOUNT: None, PACE: None}
-
 
 def _describe(
     rows: pa.Table, events: Timelines, *, statistic: str, length: Duration, settles: Duration | None, zone: str | None
@@ -89,18 +91,20 @@ def _describe(
     # Each is for one window, and counts only the time since the entity's first event.
     for span in (*_SPANS, None):
         windows = np.fmax(np.fmin(age, span[1] - span[0]) if span else age, 1)
-        columns[_name(AMOUNT, span)] = found[_name(AMOUNT, span)] / (windows if statistic in ("count", "sum") else 1)
+        columns[_column(AMOUNT, span)] = found[_column(AMOUNT, span)] / (
+            windows if statistic in ("count", "sum") else 1
+        )
         if statistic != "count":
-            columns[_name(PACE, span)] = found[_name(PACE, span)] / windows
-    columns[f"{PACE}{DETAIL}missed"] = columns[SINCE_THE_LAST] * found[_name(PACE, None)] / np.fmax(age, 1)
-    return extended(rows, {name: values.astype(np.float32) for name, values in columns.items()})
+            columns[_column(PACE, span)] = found[_column(PACE, span)] / windows
+    columns[_MISSED] = columns[_since(1)] * found[_column(PACE, None)] / np.fmax(age, 1)
+    return with_features(rows, {name: values.astype(np.float32) for name, values in columns.items()})
 
 
-def _measure(history: History, *, starts: dict[int, np.ndarray], statistic: str) -> dict[str, Figure]:
+def _measure(history: History, *, starts: dict[int, np.ndarray], statistic: str) -> dict[Column, Figure]:
     places = {back: history.place_at(moments) for back, moments in starts.items()}
     figures = {_AGE: history.since(None)} | {_since(back): history.since(back) for back in _BACK}
     for span in (*_SPANS, None):
         first, stop = (places[span[1]], places[span[0]]) if span else (history.first, history.stop)
-        figures[_name(AMOUNT, span)] = history.between(first, stop, VALUE, statistic)
-        figures[_name(PACE, span)] = history.between(first, stop, VALUE, "count")
+        figures[_column(AMOUNT, span)] = history.between(first, stop, VALUE, statistic)
+        figures[_column(PACE, span)] = history.between(first, stop, VALUE, "count")
     return figures

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphops.blocks.base import Block, BlockContext
-from graphops.blocks.ranking import judge_groups
+from graphops.blocks.ranking import judge_paths
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.evaluate import Evaluator
@@ -35,15 +35,16 @@ from graphops.runtime.units import Plan
 from graphops.sampling.base import ALL_ROWS, Calibration
 from graphops.sampling.plan import Context, draw_samples
 from graphops.tables.dataset import Dataset
+from graphops.tables.features import Column, Feature, features_in, with_features
 from graphops.tables.flatten import edge_ends
-from graphops.tables.joins import ORDER, Piece, Rows, extended, matches, stored_rows
-from graphops.tables.paths import Origin
+from graphops.tables.joins import ORDER, Piece, Rows, matches, stored_rows
 from graphops.tables.scan import DETAIL, ID, TIME, times_of
 from graphops.tasks.base import Task
 from graphops.tasks.sample import PROBE, ROLE, TO_LEARN, Sample, in_sample
 
 GROUP = "place in the graph"
 _COLUMN = GROUP + DETAIL
+_FEATURE = Feature(None, (GROUP,), "embedding", is_dated=True)
 # A dense graph has mixed by the first depth, and one with long chains of keys needs the second.
 _FULL = Candidate("vectors", dim=64, weights="mean", epsilon=-0.7, layers=(8, 32))
 _TRIAL = replace(_FULL, dim=24)
@@ -76,7 +77,7 @@ class Vectors(Block):
             return None
         vectors = yield from _propagate(context, edges, middle, _TRIAL)
         tried = yield from joins.join(sample, ID, vectors, ID, partial(_look_up, np.array([middle]), 0))
-        judge = partial(judge_groups, groups=[GROUP], columns=target.columns, seed=context.workspace.seed)
+        judge = partial(judge_paths, paths=[_FEATURE.path], columns=target.columns, seed=context.workspace.seed)
         (judged,) = yield from joins.run([partial(judge, sample=(yield from joins.gather(tried)))])
         return {"last": last, "step": (last - first) / _DATES * (1 + 1e-9)} if judged.info else None
 
@@ -91,9 +92,6 @@ class Vectors(Block):
                 vectors = yield from _propagate(context, edges, date, _FULL)
                 rows = yield from joins.join(rows, ID, vectors, ID, partial(_look_up, dates, number))
         return rows
-
-    def origins(self, context: BlockContext) -> dict[str, Origin | None]:
-        return {GROUP: None}
 
 
 def _times_to_learn(writer: BundleWriter, piece: Piece) -> list[float]:
@@ -194,13 +192,13 @@ def _entity_vectors(writer: BundleWriter, context: Context, results: list[Embedd
 
 
 def _without_vectors(rows: pa.Table) -> pa.Table:
-    return extended(rows, {_COLUMN: pa.nulls(len(rows), pa.large_list(pa.float32()))})
+    return with_features(rows, {Column(_COLUMN, _FEATURE): pa.nulls(len(rows), pa.large_list(pa.float32()))})
 
 
 def _look_up(dates: np.ndarray, number: int, rows: pa.Table, vectors: pa.Table) -> pa.Table:
     is_its_date = dates.searchsorted(times_of(rows), "right") - 1 == number
     places = matches(pa.chunked_array([rows[ID].to_numpy() | 1]), vectors[ID])
     found = plain(vectors[_COLUMN].take(pc.if_else(is_its_date, places, None)))
-    return extended(
-        rows, {_COLUMN: pc.coalesce(found, plain(rows[_COLUMN])) if _COLUMN in rows.column_names else found}
-    )
+    if features_in(rows).get(_COLUMN) == _FEATURE:
+        found = pc.coalesce(found, plain(rows[_COLUMN]))
+    return with_features(rows, {Column(_COLUMN, _FEATURE): found})

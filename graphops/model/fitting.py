@@ -25,7 +25,6 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import Plan, refs
 from graphops.tables.joins import Joins, Piece
-from graphops.tables.scan import DETAIL
 from graphops.tasks.base import Questions
 from graphops.tasks.sample import OPEN, TO_LEARN, TO_TEST, Sample, known_of, may_be_learnt
 
@@ -125,12 +124,30 @@ def _fit(
     own = labelled.take(folds.known_to(labelled.known, model))
     if len(own) < 3:
         raise InputError("predict needs answers about more entities, so that some can be held back")
-    names = [name for name in own.features if name.partition(DETAIL)[0] not in left_out]
-    amounts = recent.amounts(names) if target.kind == "real" else []
+    names = _in_neutral_order(own, [name for name in own.features if name not in left_out])
+    amounts = [name for name in names if own.features[name].is_target and target.kind == "real"]
     add_arrays(writer, Answerer.fit(own.rows, own.known, (names, amounts), target, folds, predictor).arrays)
-    for name, baseline in recent.baselines(names, is_a_number=False).items():
+    for name, baseline in recent.baselines(own.features, is_a_number=False).items():
         values = own.rows[baseline.column].to_numpy()
         writer.add(_BASELINE + name, np.column_stack([values, own.known["labels"]])[:_BASELINE_ROWS].astype(np.float32))
+
+
+def _in_neutral_order(sample: Sample, names: Sequence[str]) -> list[str]:
+    """Order the columns by their meaning and their values.
+
+    Trees draw columns by position. In this order, neither the names of a user's columns nor their places in the file
+    can change a prediction.
+    """
+    weights = np.linspace(1, 2, len(sample))
+
+    def place(name: str) -> tuple[str, str, float]:
+        feature = sample.features[name]
+        if pa.types.is_nested(sample.rows[name].type):
+            return feature.statistic, feature.window, np.inf
+        values = np.nan_to_num(sample.rows[name].to_numpy(), nan=-1, posinf=-1, neginf=-1)
+        return feature.statistic, feature.window, float(values @ weights)
+
+    return sorted(names, key=place)
 
 
 def restore_answerers(joins: Joins, sample: Piece, model: QuestionModel, kept: FittedModel) -> Plan[Answerers]:
@@ -146,7 +163,7 @@ def _restore(writer: BundleWriter, sample: Piece, kept: FittedModel, model: int,
     if "format 2" in kept.description:
         rows = Sample.load(sample)
         shared = {name: kept.arrays(f"predictor/{last}/")[name] for name in ("typical", "shares")}
-        arrays |= shared | scaler_arrays(kept, columns_in(rows.rows, rows.features))
+        arrays |= shared | scaler_arrays(kept, columns_in(rows.rows, list(rows.features)))
     add_arrays(writer, arrays)
 
 

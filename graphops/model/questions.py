@@ -27,6 +27,7 @@ class QuestionModel:
     answers: Sequence[str] = ()  # the files of those, in its folder
     reasons: Sequence[str] = ()  # the groups of inputs, the most important first
     doubted: Sequence[str] = ()  # columns that it reads, though the rows after its last question speak against them
+    has_distinct_groups: bool = False  # see `with_distinct_groups`, which earlier releases did not apply
 
     @staticmethod
     def load(kept: FittedModel) -> "QuestionModel":

@@ -1,6 +1,9 @@
-"""Following the paths. A timed row is described once, as of its own time, and a question reads statistics of those."""
+"""Computes the features along the paths of foreign keys.
 
-from collections.abc import Mapping, Sequence
+Each timed row is described once, as of its own time. A question then reads statistics of the rows before its cutoff.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -8,30 +11,50 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphops.io.features import FeatureColumn
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
+from graphops.tables.dataset import PAST_LABELS
+from graphops.tables.features import (
+    COUNT,
+    LAST,
+    RECENCY,
+    TOTAL,
+    Column,
+    Feature,
+    Origin,
+    features_in,
+    group_name,
+    with_features,
+)
 from graphops.tables.history import Figure, History, Timelines
 from graphops.tables.joins import Rows, extended, matches
 from graphops.tables.paths import BACK, DAYS, OWN_AGE, Children, View, attributes, width_of
 from graphops.tables.rows import Tables
 from graphops.tables.scan import DATE, DETAIL, ID, TIME, group_of, is_feature, key_of, rare_word_of, times_of
 
-_OWN_TIME = "@own time"  # a question may be asked at the very time of its own row
-_DUE = f"{DETAIL}due"  # days until a scheduled date
-_PASSED = f"{DETAIL}last row"  # a date of the latest event, which each question sees once it has passed
-_COUNT, _RECENCY, _LATELY = f" count{DETAIL}", f" recency{DETAIL}", f"{DETAIL}lately "
-ALL_SO_FAR, SINCE_THE_LAST = _COUNT, f"{_RECENCY}1"
+AGE = "age"  # the statistic of the time since the entity's own row was created
+DAYS_LEFT = "days left"  # the statistic of the time until a scheduled date
+
+_OWN_TIME = "@own time"  # A question may be asked at the very time of its own row.
+_RARE_RECENCY = "recency of a rare category"
 _FADING_DAYS = 30
+
+# An event's dates are also kept as they are, so that each question can count from its own cutoff. These are the
+# `window` of such a feature.
+_SCHEDULED = "scheduled"
+_ONCE_PASSED = "once it has passed"
 
 
 @dataclass(frozen=True)
 class _Reading:
     """How one table's rows are read."""
 
-    is_dated: bool
+    name: str
+    is_dated: bool  # The times are dates, and not plain numbers.
     has_clock: bool
+    is_timed: bool  # by its own clock, or by that of a parent
     lag: float  # see `Clock.lag`
-    own: frozenset[str]  # the groups of its own columns
     schedules: frozenset[str]
     rare_words: Mapping[str, Sequence[str]]
 
@@ -39,60 +62,84 @@ class _Reading:
     def day(self) -> float:
         return DAY if self.is_dated else 1
 
+    def origin(self, column: str | None) -> Origin | None:
+        return None if self.name == PAST_LABELS else Origin(self.name, column)
+
+    def is_scheduled(self, feature: Feature) -> bool:
+        return not feature.path and feature.origin is not None and feature.origin.column in self.schedules
+
 
 @dataclass(frozen=True)
 class Describer:
+    """Adds the features of a `View` to rows that each have a key and a time.
+
+    Attributes:
+        tables: The data set.
+        is_dated: Whether its times are dates, and not plain numbers.
+        spans: Further windows in which to count events, by their names.
+        is_for_questions: Whether each row has a cutoff of its own, unlike the nodes of a graph.
+    """
+
     tables: Tables
     is_dated: bool
-    spans: Mapping[str, float] = field(default_factory=dict)  # further windows in which to count events
-    is_for_questions: bool = False  # which each have a moment, unlike the nodes of a graph
+    spans: Mapping[str, float] = field(default_factory=dict)
+    is_for_questions: bool = False
 
-    def look_up(self, rows: Rows, key: str, view: View, path: str = "", *, is_own: bool = False) -> Plan[Rows]:
-        """Adds all that `view` reads about the row that `key` points to, as of each row's time."""
+    def look_up(
+        self, rows: Rows, key: str, view: View, links: tuple[str, ...] = (), *, is_own: bool = False
+    ) -> Plan[Rows]:
+        """Add all that `view` reads about the row that `key` points to, which was reached by following `links`."""
         if self.tables.dataset.tables[view.table].files:
             parents = yield from self._rows(view, is_own=is_own)
-            combine = partial(_look_up, key=key, path=path, reading=self._reading(view.table), is_own=is_own)
+            combine = partial(_look_up, key=key, links=links, reading=self._reading(view.table), is_own=is_own)
             rows = yield from self.tables.joins.join(rows, key, parents, ID, combine)
-        return (yield from self._follow(rows, key, view, path))
+        return (yield from self._follow(rows, key, view, links))
 
     def _rows(self, view: View, *, is_own: bool = False, by: str | None = None) -> Plan[Rows]:
         keys = [ID] if by is None or view.children else []
         keys += [key_of(link) for link in (by, *(link for link, _ in view.parents)) if link]
-        return self.tables.timed(view.table, attributes(self.tables.dataset, view.table, is_own=is_own), only=keys)
+        columns = attributes(self.tables.dataset, view.table, is_own=is_own)
+        rows = yield from self.tables.timed(view.table, columns, only=keys)
+        every_column = self.tables.dataset.tables[view.table].features.columns
+        return rows.map(partial(_with_records, columns=every_column, reading=self._reading(view.table)))
 
     def _reading(self, name: str) -> _Reading:
         table = self.tables.dataset.tables[name]
-        own = frozenset(group_of(column.name) for column in table.features.columns)
-        lag = table.clock.lag if table.clock else 0.0
         return _Reading(
-            self.is_dated, bool(table.clock), lag, own, frozenset(map(group_of, table.schedules)), table.rare_words
+            name=name,
+            is_dated=self.is_dated,
+            has_clock=bool(table.clock),
+            is_timed=name in self.tables.dataset.timed,
+            lag=table.clock.lag if table.clock else 0.0,
+            schedules=frozenset(table.schedules),
+            rare_words=table.rare_words,
         )
 
-    def _follow(self, rows: Rows, key: str, view: View, path: str) -> Plan[Rows]:
-        dataset, joins = self.tables.dataset, self.tables.joins
+    def _follow(self, rows: Rows, key: str, view: View, links: tuple[str, ...]) -> Plan[Rows]:
+        dataset = self.tables.dataset
+        joins = self.tables.joins
         for each in view.children:
-            child, reading = each.view.table, self._reading(each.view.table)
+            child = dataset.tables[each.view.table]
+            reading = self._reading(each.view.table)
+            link = key_of(each.link)
             with_ages = partial(_with_ages, reading=reading, keeps_dates=self.is_for_questions and each.with_pace)
             children = (yield from self._rows(each.view, by=each.link)).map(with_ages)
-            if not _has_children(each.view):  # then its parents' columns are added on arrival, and never travel
-                children = yield from joins.route(children, key_of(each.link))
-            children = replace(
-                children, size=children.size + 4 * dataset.tables[child].rows * width_of(dataset, each.view)
-            )
-            children = yield from self._follow(children, ID, each.view, "")
+            if not _has_children(each.view):  # Then its parents' columns are added on arrival, and never travel.
+                children = yield from joins.route(children, link)
+            children = replace(children, size=children.size + 4 * child.rows * width_of(dataset, each.view))
+            children = yield from self._follow(children, ID, each.view, ())
             combine = partial(
                 _aggregate,
                 key=key,
                 each=each,
                 reading=reading,
-                path=path + each.name,
+                links=links,
                 spans=self.spans,
-                are_parts=key == ID and not dataset.tables[child].clock,
+                are_parts=key == ID and not child.clock,
             )
-            link = key_of(each.link)
             rows = yield from joins.join(rows, key, children, link, combine, partial(Timelines, link=link))
         for link, parent in view.parents:
-            rows = yield from self.look_up(rows, key_of(path + link), parent, f"{path}{link}.")
+            rows = yield from self.look_up(rows, key_of(_prefix(links) + link), parent, (*links, link))
         return rows
 
 
@@ -100,8 +147,28 @@ def _has_children(view: View) -> bool:
     return bool(view.children) or any(_has_children(parent) for _, parent in view.parents)
 
 
+def _prefix(links: tuple[str, ...]) -> str:
+    return "".join(f"{link}." for link in links)
+
+
+def _with_records(rows: pa.Table, *, columns: Sequence[FeatureColumn], reading: _Reading) -> pa.Table:
+    """Describe the encoded columns of one table. Within a table, each of the user's columns is one group."""
+    by_group = {group_of(column.name): column for column in columns}
+    described = {}
+    for name in filter(is_feature, rows.column_names):
+        column = by_group[group_name(name)]
+        feature = Feature(
+            reading.origin(column.name),
+            is_date=name == group_name(name) + DATE,
+            is_category=not column.width,
+            is_target=reading.name == PAST_LABELS,
+        )
+        described[Column(name, feature)] = rows[name]
+    return with_features(rows, described)
+
+
 def age(dates: np.ndarray, moments: np.ndarray, *, is_dated: bool, lag: float = 0.0) -> pa.Array:
-    """In days. A date that is yet to come, such as that of a closing, is hidden like any later row."""
+    """Return the days from each date to its moment. A date that is yet to come is hidden like any later row."""
     if not (is_dated and np.isfinite(moments).any()):
         return pa.array((dates / DAY).astype(np.float32))
     with np.errstate(invalid="ignore"):
@@ -110,42 +177,58 @@ def age(dates: np.ndarray, moments: np.ndarray, *, is_dated: bool, lag: float = 
 
 
 def _with_ages(rows: pa.Table, *, reading: _Reading, keeps_dates: bool) -> pa.Table:
-    """A scheduled date also stays as it is, so that each question can count the days from its own moment.
+    """Turn the dates of events into ages, as of each event's own time.
 
-    With `keeps_dates` so does any other, such as that of a payment, which the event itself came too early to see.
+    A scheduled date is also kept as it is. With `keeps_dates` so is any other, such as that of a payment, which the
+    event itself came too early to see.
     """
     columns = {}
-    for name in (name for name in rows.column_names if name.endswith(DATE)):
-        columns[name] = age(rows[name].to_numpy(), times_of(rows), is_dated=reading.is_dated, lag=reading.lag)
-        if (group := name.removesuffix(DATE)) in reading.schedules:
-            columns[group + _DUE] = pa.array(rows[name].to_numpy() / DAY)
+    for name, feature in features_in(rows).items():
+        if not feature.is_date:
+            continue
+        dates = rows[name].to_numpy()
+        columns[Column(name, feature)] = age(dates, times_of(rows), is_dated=reading.is_dated, lag=reading.lag)
+        if reading.is_scheduled(feature):
+            scheduled = replace(feature, window=_SCHEDULED, is_date=False)
+            columns[Column(f"{group_name(name)}{DETAIL}due", scheduled)] = pa.array(dates / DAY)
         elif keeps_dates and reading.is_dated:
-            columns[group + _PASSED] = rows[name]
-    return extended(rows, columns)
+            columns[Column(f"{group_name(name)}{DETAIL}last row", replace(feature, window=_ONCE_PASSED))] = rows[name]
+    return with_features(rows, columns) if columns else rows
 
 
-def _look_up(rows: pa.Table, parents: pa.Table, *, key: str, path: str, reading: _Reading, is_own: bool) -> pa.Table:
-    at, moments, columns = matches(rows[key], parents[ID]), times_of(rows), {}
-    theirs = parents[TIME].take(at).fill_null(-np.inf).to_numpy()
-    is_hidden = theirs > moments
+def _look_up(
+    rows: pa.Table, parents: pa.Table, *, key: str, links: tuple[str, ...], reading: _Reading, is_own: bool
+) -> pa.Table:
+    """Add the columns of each row's parent, unless that was created after the row's time."""
+    places = matches(rows[key], parents[ID])
+    moments = times_of(rows)
+    created = parents[TIME].take(places).fill_null(-np.inf).to_numpy()
+    is_hidden = created > moments
+    columns = {}
+    others = {}
     if is_own:
-        is_hidden = theirs - reading.lag > np.nextafter(moments, np.inf)
-        columns[_OWN_TIME] = pa.array(np.where(is_hidden, moments, np.maximum(moments, theirs)))
+        is_hidden = created - reading.lag > np.nextafter(moments, np.inf)
+        others[_OWN_TIME] = pa.array(np.where(is_hidden, moments, np.maximum(moments, created)))
         if reading.has_clock:
-            waited = np.where(is_hidden | np.isinf(theirs), np.nan, moments - theirs) / reading.day
-            columns[OWN_AGE + DETAIL] = pa.array(waited.clip(0).astype(np.float32))
-    found = parents.take(pc.if_else(is_hidden, None, at))
+            waited = np.where(is_hidden | np.isinf(created), np.nan, moments - created) / reading.day
+            columns[Column(OWN_AGE + DETAIL, Feature(None, statistic=AGE))] = waited.clip(0).astype(np.float32)
+    found = parents.take(pc.if_else(is_hidden, None, places))
+    prefix = _prefix(links)
     for name in found.column_names:
         if name.startswith(key_of("")):
-            columns[key_of(path + name.removeprefix(key_of("")))] = found[name]
-        elif name.endswith(DATE):
-            dates = found[name].to_numpy()
-            columns[path + name] = age(dates, moments, is_dated=reading.is_dated)
-            if (group := name.removesuffix(DATE)) in reading.schedules and reading.is_dated:
-                columns[f"{path}{group}{DETAIL}days left"] = pa.array(((dates - moments) / DAY).astype(np.float32))
-        elif is_feature(name):
-            columns[path + name] = found[name]
-    return extended(rows, columns)
+            others[key_of(prefix + name.removeprefix(key_of("")))] = found[name]
+    for name, feature in features_in(parents).items():
+        column = Column(prefix + name, replace(feature, path=links))
+        if not feature.is_date:
+            columns[column] = found[name]
+            continue
+        dates = found[name].to_numpy()
+        columns[column] = age(dates, moments, is_dated=reading.is_dated)
+        if reading.is_scheduled(feature) and reading.is_dated:
+            left = replace(column.feature, statistic=DAYS_LEFT, is_date=False)
+            days = ((dates - moments) / DAY).astype(np.float32)
+            columns[Column(f"{prefix}{group_name(name)}{DETAIL}{DAYS_LEFT}", left)] = days
+    return with_features(extended(rows, others), columns)
 
 
 def _aggregate(
@@ -155,48 +238,65 @@ def _aggregate(
     key: str,
     each: Children,
     reading: _Reading,
-    path: str,
+    links: tuple[str, ...],
     spans: Mapping[str, float],
     are_parts: bool,
 ) -> pa.Table:
-    """Children that `are_parts` of their row, as lines are of an order, are there as soon as it is."""
+    """Add statistics of each row's children. Those that `are_parts` of it, as lines are of an order, exist with it."""
     moments = rows[_OWN_TIME if are_parts and _OWN_TIME in rows.column_names else TIME].to_numpy()
+    cutoffs = np.where(rows[key].is_valid().to_numpy(), moments, np.nan)
     measure = partial(_measure, each=each, reading=reading, spans=spans)
-    asked_at = np.where(rows[key].is_valid().to_numpy(), moments, np.nan)
-    figures, day = children.figures(rows[key].fill_null(0).to_numpy(), asked_at, measure), reading.day
     columns = {}
-    for name, values in figures.items():
-        if name.startswith(_COUNT):
+    for (suffix, feature), values in children.figures(rows[key].fill_null(0).to_numpy(), cutoffs, measure).items():
+        if feature.statistic == COUNT:
             values = np.log1p(values)
-        elif name.startswith(_RECENCY):
-            values = np.log1p((values + reading.lag) / day)
-        elif _LATELY in name:
-            values = 1 / (1 + values / day / _FADING_DAYS)
-        elif name.rpartition(DETAIL)[0].endswith(_DUE):
+        elif feature.statistic == RECENCY:
+            values = np.log1p((values + reading.lag) / reading.day)
+        elif feature.statistic == _RARE_RECENCY:
+            values = 1 / (1 + values / reading.day / _FADING_DAYS)
+        elif feature.window == _SCHEDULED:
             values = values - moments / DAY
-        elif name.endswith(_PASSED + DATE):
+        elif feature.window == _ONCE_PASSED:
             values = age(values, moments, is_dated=True).to_numpy()
-        columns[path + name] = pa.array(values.astype(np.float32))
-    return extended(rows, columns)
+        is_dated = feature.is_dated or reading.is_timed
+        feature = replace(feature, path=(*links, each.name, *feature.path), is_dated=is_dated)
+        columns[Column(_prefix(links) + each.name + suffix, feature)] = values.astype(np.float32)
+    return with_features(rows, columns)
 
 
-def _measure(history: History, *, each: Children, reading: _Reading, spans: Mapping[str, float]) -> dict[str, Figure]:
-    """By what follows the path in each column's name."""
-    figures = {_COUNT: history.count()}
+def _measure(
+    history: History, *, each: Children, reading: _Reading, spans: Mapping[str, float]
+) -> dict[Column, Figure]:
+    """Return the statistics of the children. Each name is what follows the path in the column's full name."""
+    count = Feature(reading.origin(None), statistic=COUNT)
+    figures = {Column(f" count{DETAIL}", count): history.count()}
     if each.with_pace:
-        spans = {f"{days} days": days * reading.day for days in DAYS} | dict(spans)
-        figures |= {_COUNT + name: history.count(span - reading.lag) for name, span in spans.items()}
-        figures |= {f"{_RECENCY}{back or 'first'}": history.since(back) for back in (*BACK, None)}
-        for column, words in reading.rare_words.items():
-            waits = zip(words, history.since_each(rare_word_of(column), len(words)), strict=True)
-            figures |= {f".{group_of(column)}{_LATELY}{word}": wait for word, wait in waits}
-    for name in filter(is_feature, history.rows.column_names):
-        if name.endswith(_PASSED):
-            (figures[f".{name}{DATE}"],) = history.statistics(name, ["last"])
+        figures |= dict(_pace(history, reading, spans))
+    for name, feature in features_in(history.rows).items():
+        is_own = not feature.path
+        if is_own and feature.window == _ONCE_PASSED:
+            column = Column(f".{name}{DATE}", replace(feature, statistic=LAST))
+            (figures[column],) = history.statistics(name, [LAST])
             continue
-        wanted = each.own if name.partition(DETAIL)[0] in reading.own else each.further
-        if name.endswith(_DUE):
-            wanted = tuple(statistic for statistic in wanted if statistic not in ("sum", "total"))
+        wanted = each.own if is_own else each.further
+        window = feature.window if is_own else ""
+        if window == _SCHEDULED:
+            wanted = tuple(statistic for statistic in wanted if statistic not in ("sum", TOTAL))
         for statistic, figure in zip(wanted, history.statistics(name, wanted), strict=True):
-            figures[f".{name}{DETAIL}{statistic}"] = figure
+            summary = replace(feature, statistic=statistic, window=window, is_date=False)
+            figures[Column(f".{name}{DETAIL}{statistic}", summary)] = figure
     return figures
+
+
+def _pace(history: History, reading: _Reading, spans: Mapping[str, float]) -> Iterator[tuple[Column, Figure]]:
+    """Yield the counts of recent events, and the times since some of them."""
+    origin = reading.origin(None)
+    for window, span in ({f"{days} days": days * reading.day for days in DAYS} | dict(spans)).items():
+        yield Column(f" count{DETAIL}{window}", Feature(origin, (), COUNT, window)), history.count(span - reading.lag)
+    for back in (*BACK, None):
+        window = "" if back == 1 else f"{back} events back" if back else "the first event"
+        yield Column(f" recency{DETAIL}{back or 'first'}", Feature(origin, (), RECENCY, window)), history.since(back)
+    for column, words in reading.rare_words.items():
+        feature = Feature(reading.origin(column), statistic=_RARE_RECENCY)
+        for word, wait in zip(words, history.since_each(rare_word_of(column), len(words)), strict=True):
+            yield Column(f".{group_of(column)}{DETAIL}lately {word}", feature), wait

@@ -6,7 +6,7 @@ Windows count events back from the moment, so they follow each key's own pace, a
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,8 @@ from graphops.tables.sorting import Events, Runs
 _LAST_FEW = {"mean of last 4": 4, "mean of last 16": 16}
 _LATEST = max(_LAST_FEW.values())
 _EXTREMES = {"min": np.fmin, "max": np.fmax}
+
+Name = TypeVar("Name")  # of a figure
 
 
 class Figure(NamedTuple):
@@ -143,11 +145,11 @@ class Timelines:
         self._only = [self._sorted(parts[0])] if len(parts) == 1 else None
 
     def figures(
-        self, asked: np.ndarray, moments: np.ndarray, measure: Callable[[History], Mapping[str, Figure]]
-    ) -> dict[str, np.ndarray]:
+        self, asked: np.ndarray, moments: np.ndarray, measure: Callable[[History], Mapping[Name, Figure]]
+    ) -> dict[Name, np.ndarray]:
         """What `measure` would give for those keys and moments, had it all the events at once."""
         parts: Iterable[tuple[pa.Table, Events]] = self._only or map(self._sorted, self._piece())
-        merged, latest = dict[str, Figure](), list[pa.Table]()
+        merged, latest = dict[Name, Figure](), list[pa.Table]()
         for part in parts:
             history = History(*part, asked, moments)
             for name, (values, merge) in measure(history).items():

@@ -50,8 +50,10 @@ def stacked(*parts: Rows) -> Rows:
 
 
 def extended(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
-    """With those columns added or replaced."""
-    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
+    """Return the table with those columns added or replaced. The other columns keep their metadata."""
+    found = pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
+    kept = {field.name: field for field in table.schema if field.name not in columns}
+    return pa.Table.from_arrays(found.columns, schema=pa.schema(kept.get(field.name, field) for field in found.schema))
 
 
 def _changed(piece: Piece, change: Callable[[pa.Table], pa.Table]) -> Iterator[pa.Table]:

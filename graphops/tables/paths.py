@@ -6,12 +6,11 @@ A step goes up a foreign key, to one parent, or down one, to statistics of the c
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
 
 from graphops.errors import InputError
 from graphops.io.features import FeatureColumn
 from graphops.tables.dataset import PAST_LABELS, Dataset
-from graphops.tables.scan import WIDEST_ATTRIBUTE, group_of
+from graphops.tables.scan import WIDEST_ATTRIBUTE
 
 MAX_HOPS, MAX_PATHS, MAX_WIDTH = 3, 256, 4096
 TRIED_FROM = 500_000  # `returning_rows`, from which those paths must first show their worth
@@ -42,16 +41,6 @@ class View:
     children: tuple[Children, ...]
 
 
-class Origin(NamedTuple):
-    """Where a group of columns comes from."""
-
-    table: str
-    column: str | None  # none, for the count and the pace of its rows
-
-    def __str__(self) -> str:
-        return f"the table {self.table}" if self.column is None else f"{self.table}.{self.column}"
-
-
 def attributes(dataset: Dataset, table: str, *, is_own: bool = False) -> list[FeatureColumn]:
     return [each for each in dataset.tables[table].features.columns if is_own or each.width <= WIDEST_ATTRIBUTE]
 
@@ -66,16 +55,11 @@ def width_of(dataset: Dataset, view: View, *, is_own: bool = False) -> int:
     return width
 
 
-def origins(dataset: Dataset, view: View, path: str = "") -> dict[str, Origin]:
-    """By the name of each group."""
-    columns = dataset.tables[view.table].features.columns
-    found = {path + group_of(each.name): Origin(view.table, each.name) for each in columns}
-    for link, parent in view.parents:
-        found |= origins(dataset, parent, f"{path}{link}.")
-    for each in view.children:
-        found |= {f"{path}{each.name} {figure}": Origin(each.view.table, None) for figure in ("count", "recency")}
-        found |= origins(dataset, each.view, f"{path}{each.name}.")
-    return found
+def paths_in(view: View, start: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Yield every path of the view, as the `Feature.path` of its columns."""
+    for step, further in (*view.parents, *((each.name, each.view) for each in view.children)):
+        yield (*start, step)
+        yield from paths_in(further, (*start, step))
 
 
 def choose_view(dataset: Dataset, of: str) -> tuple[View, int]:
@@ -170,11 +154,5 @@ class _Walk:
 
 
 def describe_paths(view: View, most: int = 24) -> str:
-    def names(view: View, prefix: str) -> Iterator[str]:
-        steps = [*view.parents, *((each.name, each.view) for each in view.children)]
-        for step, further in steps:
-            yield prefix + step
-            yield from names(further, f"{prefix}{step}.")
-
-    shown = list(islice(names(view, ""), most + 1))
+    shown = [".".join(path) for path in islice(paths_in(view), most + 1)]
     return ", ".join(shown[:most]) + ", …" * (len(shown) > most) or "none"

@@ -36,13 +36,14 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset, Link, LinkedTable
-from graphops.tables.describe import age
+from graphops.tables.describe import DAYS_LEFT, age
+from graphops.tables.features import Column, Feature, Origin, with_features
 from graphops.tables.flatten import as_of_moment
 from graphops.tables.inspection import QUESTION_COLUMNS, LabelTable
 from graphops.tables.joins import ORDER, Piece, Rows, extended
 from graphops.tables.labels import ids_in, read_label, users_id_type
 from graphops.tables.rows import Tables
-from graphops.tables.scan import DATE, DETAIL, ID, TIME, encoded, group_of, scan
+from graphops.tables.scan import DETAIL, ID, TIME, encoded, group_of, is_date, scan
 from graphops.tables.survey import Extent, survey_table
 from graphops.tasks.base import (
     ASKED,
@@ -182,16 +183,21 @@ class _Reader:
         columns = ids_in(batch, order, labels) | {TIME: moments, ASKED: asked, KNOWN: known}
         columns |= {STATED: labels.clock.stated(batch), LABEL: self._labels(batch)}
         columns[SPLIT] = split_codes(batch, labels.split) if labels.split else np.full(len(order), TRAIN, np.int8)
-        for feature in own.features.columns if own else ():
-            for name, values in encoded(batch, feature, labels.key, self.zone).items():
-                dates = values.to_numpy(zero_copy_only=False) if name.endswith(DATE) else None
-                is_dated = labels.clock.is_dated
-                columns[f"{QUESTION_COLUMNS}.{name}"] = (
-                    values if dates is None else age(dates, moments, is_dated=is_dated)
-                )
-                if dates is not None and own and feature.name in own.schedules:
-                    columns[f"{QUESTION_COLUMNS}.{name}{DETAIL}left"] = ((dates - moments) / DAY).astype(np.float32)
-        return pa.table(columns)
+        features = {}
+        for column in own.features.columns if own else ():
+            feature = Feature(Origin(QUESTION_COLUMNS, column.name), (QUESTION_COLUMNS,), is_category=not column.width)
+            for name, values in encoded(batch, column, labels.key, self.zone).items():
+                name = f"{QUESTION_COLUMNS}.{name}"
+                if not is_date(batch, column):
+                    features[Column(name, feature)] = values
+                    continue
+                dates = values.to_numpy(zero_copy_only=False)
+                ages = age(dates, moments, is_dated=labels.clock.is_dated)
+                features[Column(name, replace(feature, is_date=True))] = ages
+                if own and column.name in own.schedules:
+                    left = Column(f"{name}{DETAIL}left", replace(feature, statistic=DAYS_LEFT))
+                    features[left] = ((dates - moments) / DAY).astype(np.float32)
+        return with_features(pa.table(columns), features)
 
     def _labels(self, batch: Batch) -> pa.Array:
         labels = self.labels

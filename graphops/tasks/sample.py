@@ -12,8 +12,9 @@ from graphops.graph import TEST, TRAIN, VALID, is_labelled
 from graphops.hashing import mix, node_hash, to_unit
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
+from graphops.tables.features import Feature, features_in
 from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
-from graphops.tables.scan import ID, TIME, is_feature
+from graphops.tables.scan import ID, TIME
 from graphops.tasks.base import ASKED, IS_OUTPUT, IS_UNSEEN, KNOWN, SPLIT, Questions, labels_of
 
 # What a question is in the sample for. A probe asks about an entity after all its questions, to expose snapshots.
@@ -57,9 +58,10 @@ class Sample:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
-    def features(self) -> list[str]:
-        return sorted(filter(is_feature, self.rows.column_names))
+    @cached_property
+    def features(self) -> dict[str, Feature]:
+        """The record of each feature column, in the order of their names."""
+        return dict(sorted(features_in(self.rows).items()))
 
     @cached_property
     def known(self) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from graphops.blocks import BlockContext
 from graphops.blocks.guard import LeftOut, find_leaks
-from graphops.blocks.ranking import OWN_COLUMNS, rank_sources
+from graphops.blocks.ranking import rank_sources
 from graphops.io.location import Location
 from graphops.metrics.base import ResultName
 from graphops.model.answers import Answers
@@ -22,14 +22,12 @@ from graphops.predict.reasons import MOST_REASONS
 from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured, MeasuredJson
-from graphops.tables.dataset import PAST_LABELS
+from graphops.tables.features import group_name, with_distinct_groups, with_origins
 from graphops.tables.flatten import start_joins
 from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tables.joins import Piece, Rows, stacked
 from graphops.tables.keys import check_keys
-from graphops.tables.paths import OWN_AGE, Origin
 from graphops.tables.rows import Tables
-from graphops.tables.scan import DETAIL
 from graphops.tables.survey import TableProfile, extents, survey
 from graphops.tasks.base import IS_OUTPUT
 from graphops.tasks.sample import NOT_SAMPLED, ROLE, TO_LEARN, Counts, Sample, choose_sample, in_sample
@@ -93,8 +91,14 @@ def describe_questions(job: QuestionJob, context: BlockContext) -> Plan[Describe
         if fitted is None:
             unused.append(block.name)
         else:
-            rows, is_stored, fits[block.name] = (yield from block.describe(context, rows, fitted)), False, fitted
+            rows = yield from block.describe(context, rows, fitted)
+            if origins := block.origins(context):
+                rows = rows.map(partial(with_origins, origins=origins))
+            is_stored = False
+            fits[block.name] = fitted
     rows = rows if is_stored else (yield from joins.store(rows))
+    if not model or model.has_distinct_groups:
+        rows = rows.map(with_distinct_groups)
     sample = yield from joins.gather(rows.map(in_sample))
     return Described(rows, everything.where(~is_described), sample, counts, fits, unused)
 
@@ -110,11 +114,10 @@ def fit_model(
     joins, questions, holds = context.tables.joins, context.questions, _sample_bytes(job, described.counts)
     if job.model and job.kept:
         return job.model, (yield from restore_answerers(joins, described.sample, job.model, job.kept)), questions.end
-    origins = {group: origin for block in job.blocks for group, origin in block.origins(context).items()}
-    (guarded,) = yield from joins.run([partial(_guard, described.sample, origins, context)], holds=holds // 2)
+    (guarded,) = yield from joins.run([partial(_guard, described.sample, context)], holds=holds // 2)
     settings = job.settings.model, job.job.seed
     answerers, validation = yield from fit_answerers(
-        joins, described.sample, questions, guarded.info["groups"], settings, holds
+        joins, described.sample, questions, guarded.info["columns"], settings, holds
     )
     tables = replace(context.tables.dataset, hops=described.blocks.get("paths", {}).get("hops"))
     if questions.own and questions.own.features.columns:
@@ -127,15 +130,15 @@ def fit_model(
         learnt_until=validation["learnt_until"],
         left_out=guarded.info["reasons"],
         doubted=guarded.info["doubted"],
+        has_distinct_groups=True,
         past_labels=[column.name for column in questions.past.table.features.columns] if questions.past else [],
     )
     return model, answerers, validation["last_asked"]
 
 
-def _guard(sample: Piece, origins: dict[str, Origin | None], context: BlockContext, writer: BundleWriter) -> LeftOut:
+def _guard(sample: Piece, context: BlockContext, writer: BundleWriter) -> LeftOut:
     return find_leaks(
         Sample.load(sample),
-        origins,
         context.tables.dataset,
         context.of,
         context.questions.vouched,
@@ -158,7 +161,7 @@ def answer_questions(
         last_asked=last_asked,
         open_rows=described.counts.open,
     )
-    rank = partial(_rank, sample=described.sample, answerers=answerers, sources=_sources(context), seed=job.job.seed)
+    rank = partial(_rank, sample=described.sample, answerers=answerers, seed=job.job.seed)
     works: list[Any] = [assess] if job.model else [assess, rank]
     assessed, *ranked = yield from joins.run(works, holds=_sample_bytes(job, described.counts) // 2)
     sources = {
@@ -182,23 +185,8 @@ def _as_they_are(piece: Piece) -> Iterator[pa.Table]:
     return piece()
 
 
-def _sources(context: BlockContext) -> dict[str, str]:
-    """By the start of a group's name: the entity's own columns, or the first step of a path."""
-    dataset, of = context.tables.dataset, context.of
-    steps = [*dataset.tables[of].links, *(child for child, _ in dataset.children(of)), PAST_LABELS, QUESTION_COLUMNS]
-    sources = {
-        f"{step}{mark}": step
-        for step in sorted(steps, key=len, reverse=True)
-        for mark in (".", "(", " count", " recency")
-    }
-    own = [*(column.name for column in dataset.tables[of].features.columns), OWN_AGE]
-    return sources | dict.fromkeys(own, OWN_COLUMNS)
-
-
-def _rank(
-    writer: BundleWriter, sample: Piece, answerers: Answerers, sources: dict[str, str], seed: int
-) -> dict[str, tuple[int, MeasuredJson]]:
+def _rank(writer: BundleWriter, sample: Piece, answerers: Answerers, seed: int) -> dict[str, tuple[int, MeasuredJson]]:
     labelled, read = Sample.load(sample).having(TO_LEARN), answerers[answerers.folds.count].scaler.groups
-    names = [name for name in labelled.features if name.partition(DETAIL)[0] in read]
-    found = rank_sources(labelled, names, sources, answerers.target.columns, seed)
+    names = [name for name in labelled.features if group_name(name) in read]
+    found = rank_sources(labelled, names, answerers.target.columns, seed)
     return {name: (width, gain.to_json()) for name, (width, gain) in found.items()}

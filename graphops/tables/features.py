@@ -1,0 +1,158 @@
+"""What each generated column means, as a record that travels with the column in its Arrow field.
+
+A column's name is only a key, by which a saved model finds it again. Names contain the user's own words, so no decision
+may depend on how one is spelled. Code that needs to know what a column holds asks `features_in`.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from graphops.tables.joins import extended
+from graphops.tables.scan import DETAIL, is_feature
+
+# The statistics that other modules look for. The rest are listed in `paths.py`.
+VALUE = "value"  # read from one row as it is
+COUNT = "count"
+RECENCY = "recency"  # the time since an event
+LAST = "last"
+TOTAL = "total"
+MEAN = "mean"
+
+_METADATA_KEY = b"graphops.feature"
+
+
+class Origin(NamedTuple):
+    """The user's column that a feature is made from, or a whole table for the count and the times of its rows."""
+
+    table: str
+    column: str | None
+
+    def __str__(self) -> str:
+        return f"the table {self.table}" if self.column is None else f"{self.table}.{self.column}"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """The meaning of one column of the feature table.
+
+    Attributes:
+        origin: What must be left out if this feature leaks. None if the feature is made only from the target's own
+            events or from past labels, which cannot be rewritten after the cutoff.
+        path: The links and child tables that lead from the entity to the rows that are read.
+        statistic: How those rows are summarised, such as `COUNT` or "mean of last 4".
+        window: Which of the rows are summarised, such as "30 days". It is empty for all rows before the cutoff.
+        is_dated: Whether the rows have a time, so that each cutoff sees only the earlier ones.
+        is_date: Whether the value is the age of a date. It is missing until that date has passed.
+        is_category: Whether the value marks one category of a column.
+        is_target: Whether it is an earlier value of the quantity that is predicted.
+    """
+
+    origin: Origin | None
+    path: tuple[str, ...] = ()
+    statistic: str = VALUE
+    window: str = ""
+    is_dated: bool = field(default=False, kw_only=True)
+    is_date: bool = field(default=False, kw_only=True)
+    is_category: bool = field(default=False, kw_only=True)
+    is_target: bool = field(default=False, kw_only=True)
+
+    @property
+    def is_time_since_last_event(self) -> bool:
+        return self.statistic == RECENCY and not self.window
+
+
+class Column(NamedTuple):
+    """The name of a column of the feature table, and its meaning."""
+
+    name: str
+    feature: Feature
+
+
+def group_name(name: str) -> str:
+    """Return the label under which reasons and the report show a column. Columns with one label form a group."""
+    return name.partition(DETAIL)[0]
+
+
+def features_in(rows: pa.Table) -> dict[str, Feature]:
+    """Return the record of each feature column, by its name.
+
+    A block from another package need not describe its columns. Each of their groups is then its own origin.
+    """
+    found = {}
+    for each in rows.schema:
+        if stored := (each.metadata or {}).get(_METADATA_KEY):
+            found[each.name] = _decoded(stored)
+        elif is_feature(each.name):
+            group = group_name(each.name)
+            found[each.name] = Feature(Origin(group, None), (group,), is_dated=True)
+    return found
+
+
+def with_features(rows: pa.Table, columns: Mapping[Column, Any]) -> pa.Table:
+    """Return the rows with those columns added, each with its record."""
+    records = {column.name: _encoded(column.feature) for column in columns}
+    # A user's column may be spelled exactly like a generated one. It then moves to a longer name, and is not lost.
+    displaced = {
+        each.name: each.name + DETAIL
+        for each in rows.schema
+        if each.name in records and (each.metadata or {}).get(_METADATA_KEY, records[each.name]) != records[each.name]
+    }
+    rows = extended(_renamed(rows, displaced), {column.name: values for column, values in columns.items()})
+    described = (
+        each.with_metadata({_METADATA_KEY: records[each.name]}) if each.name in records else each
+        for each in rows.schema
+    )
+    return pa.Table.from_arrays(rows.columns, schema=pa.schema(described))
+
+
+def with_origins(rows: pa.Table, origins: Mapping[str, Origin | None]) -> pa.Table:
+    """Return the rows with the origin of each named group replaced."""
+    changed = {
+        Column(name, replace(feature, origin=origins[group_name(name)])): rows[name]
+        for name, feature in features_in(rows).items()
+        if group_name(name) in origins
+    }
+    return with_features(rows.drop_columns([column.name for column in changed]), changed)
+
+
+def with_distinct_groups(rows: pa.Table) -> pa.Table:
+    """Rename the columns of a user that are spelled like a generated group, such as `orders count`.
+
+    Models treat the columns of a group together, so two meanings must never share a label.
+    """
+    features = features_in(rows)
+    meanings = defaultdict(set)
+    for name, feature in features.items():
+        meanings[group_name(name)].add((feature.origin, feature.path))
+    names = {
+        name: f"{group_name(name)} (of {feature.origin.table}){name.removeprefix(group_name(name))}"
+        for name, feature in features.items()
+        if feature.origin and feature.origin.column and len(meanings[group_name(name)]) > 1
+    }
+    return _renamed(rows, names)
+
+
+def _renamed(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    if not names:
+        return rows
+    schema = pa.schema(each.with_name(names.get(each.name, each.name)) for each in rows.schema)
+    return pa.Table.from_arrays(rows.columns, schema=schema)
+
+
+@lru_cache(maxsize=1 << 14)
+def _encoded(feature: Feature) -> bytes:
+    changed = {each.name: value for each in fields(feature) if (value := getattr(feature, each.name)) != each.default}
+    return json.dumps(changed).encode()
+
+
+@lru_cache(maxsize=1 << 14)
+def _decoded(stored: bytes) -> Feature:
+    given = json.loads(stored)
+    origin = given["origin"] and Origin(*given["origin"])
+    return Feature(**given | {"origin": origin, "path": tuple(given.get("path", ()))})
