@@ -57,7 +57,7 @@ _QUESTION_FLAGS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(BAD_INPUT, f"error: {message}. See `{self.prog} --help`\n")
+        self.exit(BAD_INPUT, f"error: {redact(message)}. See `{self.prog} --help`\n")
 
 
 def _parser() -> argparse.ArgumentParser:

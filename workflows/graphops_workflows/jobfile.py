@@ -11,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from graphops.errors import InputError, did_you_mean
+from graphops.io.databases.connection_strings import is_connection_string
 from graphops.io.location import Location, is_uri
 from graphops_workflows.job.config import Job
 
@@ -138,7 +139,7 @@ def read_job(file: Location) -> dict[str, Any]:
         raise InputError(f"{file} must hold keys and values, such as `graph: {{edges: PATH}}`")
 
     def from_job_file(path: str) -> str:
-        rooted = not path or is_uri(path) or os.path.isabs(os.path.expanduser(path))
+        rooted = not path or is_uri(path) or is_connection_string(path) or os.path.isabs(os.path.expanduser(path))
         return path if rooted else Location.of((file.parent / path).uri).uri
 
     _spell_out_tables(settings)

@@ -217,10 +217,10 @@ class TableModel(SavedModel):
         given = {f"graph.tables.{name}.path": name for name in frames if "." not in name}
         given |= {"graph.labels.path": "labels"} if labels is not None else {}
         given |= {f"graph.{key}": value for key, value in graph.items()}
-        job = later_job(self.recipe, source, at, date, given).to_json(exclude_unset=True)
+        later = later_job(self.recipe, source, at, date, given)
+        job = later.model_dump(mode="json", by_alias=True, exclude_unset=True)  # to_json would hide parts of URLs
         if not (job.get("predict") or job.get("question")):
             raise InputError("the model has no predictor. Run its recipe once, with `predict: true`")
-        job["graph"] |= {"database": source} if source else {}  # with its password
         edges, nodes = job["graph"].pop("edges", None), job["graph"].pop("nodes", None)
         answered = rank_graph(edges, nodes, job | {"save": "none"}, frames, labels)
         return answered.neighbours if answered.predictions is None else answered.predictions
