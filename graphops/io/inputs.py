@@ -233,6 +233,8 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
             raise InputError(f"{file.name} has weights and {files[0].name} has none. Set graph.columns.weight to false")
     _note_choices(key, files, vars(columns), notes)
     id_types = id_types_of(files, [columns.source, columns.target])
+    for kind in filter(pa.types.is_temporal, id_types):  # A date can be a table's key, but here it is the edge's time.
+        raise InputError(f"{key} has ends of type {kind}; ids must be integers or strings. Set graph.columns")
     is_positional = files[0].dialect and columns.source == "column_1" and len({len(file.types) for file in files}) == 1
     names = list(dict.fromkeys([*list(files[0].types)[:64] * bool(is_positional), *columns.names]))
     batch = next(first_batches(key, files, names, columns.names[:2], _GLANCED_ROWS))
