@@ -12,9 +12,11 @@ from graphops.blocks.base import Block, BlockContext
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset
+from graphops.tables.describe import on_observed_clock
 from graphops.tables.features import RECENCY, Column, Feature, with_features
 from graphops.tables.history import Figure, History, Timelines
 from graphops.tables.joins import Rows
+from graphops.tables.observed import Coverage
 from graphops.tables.scan import DETAIL, ID, times_of
 from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import ASKED, ENTITY, VALUE, Task, just_before
@@ -66,18 +68,28 @@ class Recent(Block):
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
         window = context.questions.window
         assert window
+        coverage = context.tables.dataset.tables[window.column[0]].coverage
         combine = partial(
             _describe,
             statistic=window.statistic,
             length=window.length,
             settles=window.settles,
             zone=context.tables.dataset.zone,
+            coverage=coverage,
         )
-        return context.tables.joins.join(rows, ID, window.events, ENTITY, combine, partial(Timelines, link=ENTITY))
+        events = window.events.map(partial(on_observed_clock, coverage)) if coverage else window.events
+        return context.tables.joins.join(rows, ID, events, ENTITY, combine, partial(Timelines, link=ENTITY))
 
 
 def _describe(
-    rows: pa.Table, events: Timelines, *, statistic: str, length: Duration, settles: Duration | None, zone: str | None
+    rows: pa.Table,
+    events: Timelines,
+    *,
+    statistic: str,
+    length: Duration,
+    settles: Duration | None,
+    zone: str | None,
+    coverage: Coverage,
 ) -> pa.Table:
     dates, date_of = np.unique(rows[ASKED].to_numpy(), return_inverse=True)
     moments = times_of(rows)
@@ -85,6 +97,10 @@ def _describe(
         dates = settles.after(dates, -1, zone)
         moments = np.minimum(moments, just_before(dates)[date_of])
     starts = {back: just_before(length.after(dates, -back, zone))[date_of] for span in _SPANS for back in span}
+    if coverage:
+        cutoffs = coverage.cutoffs(moments)
+        starts = {back: start + np.round(cutoffs - moments) for back, start in starts.items()}
+        moments = cutoffs
     found = events.figures(rows[ID].to_numpy(), moments, partial(_measure, starts=starts, statistic=statistic))
     columns = {name: found[name] / length.usual_length for name in (_AGE, *map(_since, _BACK))}  # in windows
     age = columns[_AGE]

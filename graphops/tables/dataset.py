@@ -9,6 +9,7 @@ from graphops.io.features import Features
 from graphops.io.inputs import Table
 from graphops.io.settings import GraphSource
 from graphops.tables.clocks import Clock
+from graphops.tables.observed import Coverage
 
 MAX_TABLES = 64
 PAST_LABELS = "past labels"  # a table without files, whose rows a task supplies
@@ -36,6 +37,7 @@ class LinkedTable(Table):
     rare_words: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # past a column's `categories`
     schedules: tuple[str, ...] = ()  # columns whose dates are set in advance, such as a contract's end
     surveyed_rows: int | None = None  # up to the last question
+    coverage: Coverage = field(default_factory=Coverage)  # its gaps and its lag, once it has been profiled
 
     @property
     def seen(self) -> int:
@@ -50,6 +52,10 @@ class SavedTables(TypedDict, total=False):
     features: dict[str, Any]
     rare_words: dict[str, dict[str, list[str]]]
     schedules: dict[str, list[str]]
+    # The rest is absent from models of earlier releases, which see every table as complete.
+    lags: dict[str, float]
+    histories: dict[str, list[float]]  # the first and the last time of each table of events
+    entities: int  # rows of their table
 
 
 @dataclass(frozen=True)
@@ -109,4 +115,5 @@ class Dataset:
                 for name, table in tables.items()
             },
             schedules={name: list(table.schedules) for name, table in tables.items()},
+            lags={name: table.coverage.lag for name, table in tables.items() if table.coverage.lag},
         )

@@ -29,6 +29,7 @@ from graphops.tables.features import (
 )
 from graphops.tables.history import Figure, History, Timelines
 from graphops.tables.joins import Rows, extended, matches
+from graphops.tables.observed import Coverage
 from graphops.tables.paths import BACK, DAYS, OWN_AGE, Children, View, attributes, width_of
 from graphops.tables.rows import Tables
 from graphops.tables.scan import DATE, DETAIL, ID, TIME, group_of, is_feature, key_of, rare_word_of, times_of
@@ -57,6 +58,7 @@ class _Reading:
     lag: float  # see `Clock.lag`
     schedules: frozenset[str]
     rare_words: Mapping[str, Sequence[str]]
+    coverage: Coverage
 
     @property
     def day(self) -> float:
@@ -113,6 +115,7 @@ class Describer:
             lag=table.clock.lag if table.clock else 0.0,
             schedules=frozenset(table.schedules),
             rare_words=table.rare_words,
+            coverage=table.coverage,
         )
 
     def _follow(self, rows: Rows, key: str, view: View, links: tuple[str, ...]) -> Plan[Rows]:
@@ -128,6 +131,8 @@ class Describer:
                 children = yield from joins.route(children, link)
             children = replace(children, size=children.size + 4 * child.rows * width_of(dataset, each.view))
             children = yield from self._follow(children, ID, each.view, ())
+            if reading.coverage:
+                children = children.map(partial(on_observed_clock, reading.coverage))
             combine = partial(
                 _aggregate,
                 key=key,
@@ -165,6 +170,11 @@ def _with_records(rows: pa.Table, *, columns: Sequence[FeatureColumn], reading: 
         )
         described[Column(name, feature)] = rows[name]
     return with_features(rows, described)
+
+
+def on_observed_clock(coverage: Coverage, rows: pa.Table) -> pa.Table:
+    """Return the rows with their times on a clock that stops during their table's gaps."""
+    return extended(rows, {TIME: coverage.row_times(times_of(rows))})
 
 
 def age(dates: np.ndarray, moments: np.ndarray, *, is_dated: bool, lag: float = 0.0) -> pa.Array:
@@ -245,6 +255,8 @@ def _aggregate(
     """Add statistics of each row's children. Those that `are_parts` of it, as lines are of an order, exist with it."""
     moments = rows[_OWN_TIME if are_parts and _OWN_TIME in rows.column_names else TIME].to_numpy()
     cutoffs = np.where(rows[key].is_valid().to_numpy(), moments, np.nan)
+    if reading.coverage:
+        cutoffs = (replace(reading.coverage, lag=0) if are_parts else reading.coverage).cutoffs(cutoffs)
     measure = partial(_measure, each=each, reading=reading, spans=spans)
     columns = {}
     for (suffix, feature), values in children.figures(rows[key].fill_null(0).to_numpy(), cutoffs, measure).items():

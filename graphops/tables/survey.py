@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -13,23 +13,24 @@ import pyarrow.compute as pc
 from graphops.errors import InputError
 from graphops.io.features import MAX_CATEGORIES, FeatureColumn, column_words, count_words, require_known_words
 from graphops.io.ids import is_text, plain
+from graphops.io.kinds import read_scalars
 from graphops.io.tables import Batch
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.inspection import names_a_thing
-from graphops.tables.joins import Joins, Piece, Rows
+from graphops.tables.joins import Piece
 from graphops.tables.rows import Tables
-from graphops.tables.scan import TIME, dates_of, is_date, scan, scan_table, times_in
+from graphops.tables.scan import TIME, dates_of, is_date, scan, times_in
 from graphops.tables.text_fit import OTHER_COMPONENTS, with_fitted_text
+from graphops.tables.timeline import profile_tables
 
 _OWN_CATEGORIES = 512
 _EVENT_CATEGORIES = 12  # each has several statistics along each path
 _RARE_WORDS, _LEAST_RARE = 244, 5  # each further one has one column, if there are no more than so many
 _SHOWN_WORDS = 64
 _SHOWN_DAYS = 400
-_LATEST_TIMES = 256
 _SCHEDULED = 0.02  # of a column's dates lie past the end of the data
 _NEVER = 50 * 365 * DAY  # past the end of the data, as 9999-12-31 is
 
@@ -42,6 +43,32 @@ class Extent(NamedTuple):
 class ColumnProfile(TypedDict):
     missing: int
     words: dict[str, int]  # the commonest, if it has few
+    zeros: NotRequired[int]  # of a column of numbers
+
+
+class GapSummary(TypedDict):
+    start: float  # on the tables' clock
+    end: float
+    cause: str  # rows, values or repeats
+    text: str
+
+
+class Bar(TypedDict):
+    start: str
+    rows: int
+    is_incomplete: bool
+
+
+class TimelineSummary(TypedDict):
+    """A table over time, as the report draws it."""
+
+    first: str
+    last: str
+    strays: int  # rows whose dates lie long before or after all others
+    lag: str | None
+    gaps: list[GapSummary]
+    bar_length: str
+    bars: list[Bar]
 
 
 class TableProfile(TypedDict):
@@ -53,6 +80,7 @@ class TableProfile(TypedDict):
     untimed: int  # rows that lack their time
     columns: dict[str, ColumnProfile]
     dangling: dict[str, int]
+    timeline: NotRequired[TimelineSummary]
 
 
 class _Counts(TypedDict):
@@ -61,42 +89,16 @@ class _Counts(TypedDict):
     latest: float | None
     days: dict[str, int]
     missing: dict[str, int]
+    zeros: dict[str, int]
     words: dict[str, dict[str, int]]
     dates: dict[str, int]  # of all rows
     scheduled: dict[str, int]
 
 
 def extents(tables: Tables) -> Plan[dict[str, Extent]]:
-    """Of each table that has a clock and rows."""
-    found = {}
-    for name in (name for name, table in tables.dataset.tables.items() if table.clock):
-        if extent := (yield from extent_of(tables.joins, scan_table(tables.dataset, name, {}))):
-            found[name] = extent
-    return found
-
-
-def extent_of(joins: Joins, rows: Rows) -> Plan[Extent | None]:
-    parts = yield from joins.each(rows, _ends)
-    if not (count := sum(part["rows"] for part in parts)):
-        return None
-    latest = np.sort(np.concatenate([part["latest"] for part in parts]))[-_LATEST_TIMES:]
-    first = min(part["first"] for part in parts if part["rows"])
-    return Extent(first, _without_strays(latest[-1 - count // 100 :], first))
-
-
-def _ends(writer: BundleWriter, piece: Piece) -> dict:
-    rows, firsts, latest = 0, [], np.empty(0)
-    for times in (table[TIME].to_numpy() for table in piece()):
-        times = times[np.isfinite(times)]
-        rows, latest = rows + len(times), np.sort(np.append(latest, times))[-_LATEST_TIMES:]
-        firsts += [float(times.min())] if len(times) else []
-    return {"rows": rows, "first": min(firsts, default=None), "latest": latest.tolist()}
-
-
-def _without_strays(latest: np.ndarray, first: float) -> float:
-    """A few mistyped years must not move the end of the data. They lie further off than the data is long."""
-    is_leap = np.diff(latest) > (latest[:-1] - first).clip(np.finfo(float).tiny)
-    return float(latest[is_leap.argmax()] if is_leap.any() else latest[-1])
+    """Return the first and the last time of each table that has a clock and rows, without its stray dates."""
+    timelines = yield from profile_tables(tables)
+    return {name: Extent(timeline.first, timeline.last) for name, timeline in timelines.items()}
 
 
 def with_expected_words(dataset: Dataset, of: str) -> Dataset:
@@ -156,15 +158,19 @@ def survey_table(
         table = yield from with_fitted_text(tables.joins, table, until)
     missing = total("missing")
     shown = {name: dict(counts) for name, counts in words.items() if len(counts) <= _SHOWN_WORDS}
+    profiles = {
+        name: ColumnProfile(missing=missing[name], words=shown.get(name, {}))
+        for name in (*(each.name for each in columns), *links)
+    }
+    zeros = total("zeros")
+    for each in (each for each in columns if each.kind == "number"):
+        profiles[each.name]["zeros"] = zeros[each.name]
     return table, TableProfile(
         rows=sum(part["rows"] for part in parts),
         latest=max((part["latest"] for part in parts if part["latest"] is not None), default=None),
         days=dict(sorted(total("days").items(), key=lambda item: int(item[0]))[-_SHOWN_DAYS:]),
         untimed=sum(part["untimed"] for part in parts),
-        columns={
-            name: ColumnProfile(missing=missing[name], words=shown.get(name, {}))
-            for name in (*(each.name for each in columns), *links)
-        },
+        columns=profiles,
         dangling={},
     )
 
@@ -207,6 +213,8 @@ def _surveyed(
         found[f"missing/{name}"] = (
             pc.or_kleene(is_missing, pc.equal(values, "")) if is_text(values.type) else is_missing
         )
+    for each in (each for each in columns if each.kind == "number"):
+        found[f"zeros/{each.name}"] = read_scalars(batch, each.name, each.kind, each.form) == 0
     found |= {f"words/{each.name}": column_words(batch, each) for each in columns if not each.width}
     found |= {f"dates/{each.name}": dates_of(batch, each, zone) for each in columns if is_date(batch, each)}
     return pa.table(found)
@@ -214,7 +222,7 @@ def _surveyed(
 
 def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_dated: bool) -> _Counts:
     rows, untimed, latest = 0, 0, -np.inf
-    counts = {key: Counter[str]() for key in ("days", "missing", "dates", "scheduled")}
+    counts = {key: Counter[str]() for key in ("days", "missing", "zeros", "dates", "scheduled")}
     words: dict[str, Counter[str]] = {}
     for table in piece():
         times = table[TIME].to_numpy()
@@ -225,8 +233,8 @@ def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_date
         for day in pa.array(np.floor(times_seen / DAY).astype(np.int64)).value_counts().to_pylist() if is_dated else ():
             counts["days"][str(day["values"])] += day["counts"]
         for kind, _, name in (column.partition("/") for column in table.column_names):
-            if kind == "missing":
-                counts[kind][name] += pc.sum(seen[f"missing/{name}"]).as_py() or 0
+            if kind in ("missing", "zeros"):
+                counts[kind][name] += pc.sum(seen[f"{kind}/{name}"]).as_py() or 0
             elif kind == "words":
                 words.setdefault(name, Counter()).update(count_words(plain(seen[f"words/{name}"])))
             elif kind == "dates":

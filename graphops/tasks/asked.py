@@ -1,6 +1,5 @@
 """Questions that one sentence implies. The past ones lie on a grid of dates, and get their answers from the events."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,14 +15,17 @@ from graphops.io.kinds import decide, moment_of
 from graphops.io.labels import Target
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY, in_utc, on_the_wall
+from graphops.tables.coverage import NEGLIGIBLE_SHARE, coverage_from, end_of_data, find_gaps
 from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.flatten import as_of_moment
 from graphops.tables.history import Figure, History, Timelines
 from graphops.tables.joins import ORDER, Piece, Rows, extended, matches, stacked, whole
 from graphops.tables.labels import settled_id_type
+from graphops.tables.observed import Coverage
 from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, key_of, spelling_of
-from graphops.tables.survey import Extent, extent_of
+from graphops.tables.survey import Extent
+from graphops.tables.timeline import Timeline, profile_rows
 from graphops.tasks.base import (
     ANSWER,
     ASKED,
@@ -43,6 +45,7 @@ from graphops.tasks.base import (
     just_before,
     label_column,
 )
+from graphops.tasks.completeness import Completeness
 from graphops.tasks.events import COUNTS, TargetRows, climb
 from graphops.tasks.question import OF_A_TABLE, Question, describe_route, routes, table_and_column
 from graphops.tasks.where import Condition
@@ -113,6 +116,10 @@ class AskedTask(Task):
     def length(self) -> Duration:
         return Duration.parse(self.question.within or "", "within")
 
+    @property
+    def window_length(self) -> float:
+        return self.length.usual_length
+
     def outputs(self) -> list[str]:
         return ["neighbours" if self.question.list else "predictions", "backtest"]
 
@@ -151,17 +158,23 @@ class AskedTask(Task):
     def notes(self) -> list[str]:
         return [f"question: {self.describe()}", f"question: the route is {describe_route(self.rows.routes[0])}"]
 
-    def questions(self, tables: Tables, extents: Mapping[str, Extent], fitted: Fitted | None) -> Plan[Questions]:
-        dataset, joins, kind = tables.dataset, tables.joins, self.question.kind
+    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+        dataset = tables.dataset
+        joins = tables.joins
+        kind = self.question.kind
         events = yield from self.rows.read(tables)
-        if (extent := (yield from extent_of(joins, events))) is None:
+        value = {f"{self.rows.table}.{self.rows.value[0]}": VALUE} if self.rows.value else {}
+        timeline = yield from profile_rows(tables, self.rows.table, events, self.window_length, keys=(), filled=value)
+        if timeline is None:
             raise InputError(f"no row of {self.rows.table!r} has both a time and one of {self.of!r}")
-        end = self._end(dataset, extent, extents)
+        others = (timelines[child] for child, _ in dataset.children(self.of) if child in timelines)
+        end = end_of_data(timeline, others, self.window_length)
         at = min(end, as_of_moment(dataset, is_dated=dataset.is_dated))
         if self.question.at is not None:
             at = moment_of(self.question.at, is_dated=dataset.is_dated, zone=dataset.zone, setting="question.at")
+        coverage = self._coverage(timeline, timelines, at)
         entities, count = yield from self._entities(tables, events, at)
-        dates = self._past_dates(dataset, Extent(extent.first, end), at, count, fitted)
+        dates = self._past_dates(dataset, Extent(timeline.first, end), coverage, at, count, fitted)
 
         events = events.map(_counted)
         statistic = "count" if kind in (*OF_A_TABLE, "list") else kind
@@ -169,7 +182,7 @@ class AskedTask(Task):
         pieces = (partial(asker.questions, *pair) for pair in zip(entities.pieces, events.pieces, strict=True))
         rows = yield from joins.store(Rows(tuple(pieces), QUESTION_BYTES * count * (len(dates) + 1), ID))
         moment, warnings = partial(describe_moment, zone=dataset.zone, is_dated=dataset.is_dated), []
-        if at - end > self.length.usual_length / 2:
+        if at - end > self.length.usual_length / 2 and not coverage.lag:
             warnings.append(
                 f"the data ends on {moment(end)}, so nothing is known of the time from then to {moment(at)}"
             )
@@ -191,34 +204,49 @@ class AskedTask(Task):
                 (self.rows.table, self.rows.value[0] if self.rows.value else None),
                 self.rows.deciding,
                 None if self.question.settles is None else self.question.delay,
+                timeline,
+                coverage,
             ),
         )
 
-    def _end(self, dataset: Dataset, target: Extent, extents: Mapping[str, Extent]) -> float:
-        """Just after the target's last row, or after a row of the entities' other tables that is not much later."""
-        others = (extents[child].last for child, _ in dataset.children(self.of) if child in extents)
-        last = max([target.last, *(each for each in others if each < target.last + self.length.usual_length / 2)])
-        step = 1e6 if dataset.is_dated else 1.0
-        return (math.floor(last / step) + 1) * step
+    def _coverage(self, events: Timeline, timelines: Mapping[str, Timeline], at: float) -> Coverage:
+        """Return the gaps in the target's events, with those of the tables that lead from them to the entities."""
+        gaps = find_gaps(events, at, list(events.filled))
+        # The events take their time from the first table with a clock. Any further one, such as that of accounts,
+        # has events long after its rows were created.
+        for table, link in [step for step in self.rows.routes[0] if step[0] in timelines][:1]:
+            found = find_gaps(timelines[table], at, [link])
+            gaps += [gap._replace(column=gap.column and f"{table}.{link}") for gap in found]
+        return coverage_from(gaps, at, self.window_length)
 
     def _past_dates(
-        self, dataset: Dataset, data: Extent, at: float, entities: int, fitted: Fitted | None
+        self, dataset: Dataset, data: Extent, coverage: Coverage, at: float, entities: int, fitted: Fitted | None
     ) -> np.ndarray:
-        length, zone, end = self.length, dataset.zone, data.last
-        if length.unit not in ("", "h"):  # a day's last row comes before its end
+        """Return the cutoffs of the past questions. The window of each lies within the complete, final rows."""
+        length = self.length
+        zone = dataset.zone
+        end = data.last
+        if length.unit not in ("", "h"):  # A day's last row comes before its end.
             end = float(in_utc(np.ceil(on_the_wall(np.array([end]), zone) / DAY) * DAY, zone)[0])
-        end = float(self.question.delay.after(np.array([min(at, end)]), -1, zone)[0])  # of the final rows
-        dates = past_dates(at, data.first, end, length, entities, zone)
+        end = float(self.question.delay.after(np.array([min(at, end)]), -1, zone)[0])
+        if coverage.lag > NEGLIGIBLE_SHARE * length.usual_length:
+            end = min(end, at - coverage.lag + NEGLIGIBLE_SHARE * length.usual_length)
+        dates = past_dates(at, data.first + coverage.lag, end, length, entities, zone)
+        dates = dates[coverage.is_complete(dates, length.after(dates, 1, zone), NEGLIGIBLE_SHARE)]
         if fitted:
             return dates[dates >= fitted.learnt_until][-_SCORED_DATES:]
-        if len(dates) < 2:
-            moment = partial(describe_moment, zone=zone, is_dated=dataset.is_dated)
-            raise InputError(
-                f"there is too little history for a window of {length}: the rows of {self.rows.table!r} run from "
-                f"{moment(data.first)} to {moment(min(at, data.last))}, and it takes two and a half windows to learn "
-                f"and to check. Shorten question.within{' or question.settles' * bool(self.question.delay.count)}"
-            )
-        return dates
+        if len(dates) >= 2:
+            return dates
+        said = Completeness(dataset, {}, at)
+        faults = "".join(f", {said.describe_gap(self.rows.table, gap)}" for gap in coverage.gaps[-2:])
+        advice = "Shorten question.within" + " or question.settles" * bool(self.question.delay.count)
+        if coverage.lag:
+            advice += f", or set question.at to {said.moment(at - coverage.lag)}, where the data ends"
+        raise InputError(
+            f"there is too little history for a window of {length}: the rows of {self.rows.table!r} run from "
+            f"{said.moment(data.first)} to {said.moment(min(at, data.last))}{faults}, and it takes two and a half "
+            f"complete windows to learn and to check. {advice}"
+        )
 
     def _entities(self, tables: Tables, events: Rows, at: float) -> Plan[tuple[Rows, int]]:
         """Each with the time at which it first appears, and their number."""

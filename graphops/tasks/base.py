@@ -15,8 +15,9 @@ from graphops.io.vectors import as_lists
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.joins import Rows
+from graphops.tables.observed import Coverage
 from graphops.tables.rows import Tables
-from graphops.tables.survey import Extent
+from graphops.tables.timeline import Timeline
 from graphops.tasks.windows import Duration
 
 # The columns of a question, beside its entity's `ID` and the last `TIME` that it may see.
@@ -62,6 +63,8 @@ class Window:
     column: tuple[str, str | None]  # the table of the events, and any column of their values
     deciding: tuple[str, ...]  # that column, and those in `where`
     settles: Duration | None  # after an event, until those columns are final. None if the job does not say
+    timeline: Timeline  # of the events
+    coverage: Coverage  # of the events, up to the open questions
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,11 @@ class Task:
         """Its own files."""
         return []
 
+    @property
+    def window_length(self) -> float | None:
+        """The usual length of the window that its answers look ahead, if it knows that."""
+        return None
+
     def notes(self) -> list[str]:
         """For `plan`."""
         return []
@@ -109,7 +117,7 @@ class Task:
         """Of scratch, for all its questions and what their answers are made of."""
         return QUESTION_BYTES * self.expected_questions(dataset)
 
-    def questions(self, tables: Tables, extents: Mapping[str, Extent], fitted: Fitted | None) -> Plan[Questions]:
+    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
         raise NotImplementedError
 
 

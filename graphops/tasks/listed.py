@@ -44,7 +44,8 @@ from graphops.tables.joins import ORDER, Piece, Rows, extended
 from graphops.tables.labels import ids_in, read_label, users_id_type
 from graphops.tables.rows import Tables
 from graphops.tables.scan import DETAIL, ID, TIME, encoded, group_of, is_date, scan
-from graphops.tables.survey import Extent, survey_table
+from graphops.tables.survey import survey_table
+from graphops.tables.timeline import Timeline
 from graphops.tasks.base import (
     ASKED,
     IS_OUTPUT,
@@ -87,14 +88,14 @@ class ListedTask(Task):
     def expected_questions(self, dataset: Dataset) -> int:
         return self.labels.rows
 
-    def questions(self, tables: Tables, extents: Mapping[str, Extent], fitted: Fitted | None) -> Plan[Questions]:
+    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
         labels, dataset, joins = self.labels, tables.dataset, tables.joins
         assert labels.clock
         reader = _Reader(labels, dataset.source, as_of_moment(dataset, is_dated=labels.clock.is_dated), dataset.zone)
         glances = yield from joins.each(reader.scan(), partial(_glance, untyped=bool(labels.files[0].dialect)))
         until = max(each["until"] for each in glances if each["until"] is not None)
         end = max(
-            [*(each["end"] for each in glances if each["end"] is not None), *(each.last for each in extents.values())]
+            [*(each["end"] for each in glances if each["end"] is not None), *(each.last for each in timelines.values())]
         )
         summary = merge_label_summaries([each["labels"] for each in glances])
         target = self._target(summary, dataset.source, is_fitted=bool(fitted))

@@ -22,7 +22,7 @@ from graphops.tables.inspection import inspect_tables
 from graphops.tables.rows import Tables
 from graphops.tables.scan import DETAIL, ID, is_feature, spelling_of
 from graphops.tables.sorting import Events
-from graphops.tables.survey import extents
+from graphops.tables.timeline import profile_tables
 from graphops.tasks.base import STATED
 from graphops.tasks.listed import ListedTask
 
@@ -74,7 +74,7 @@ def described(frames, shards=1, of="users", hops=3):
         source = GraphSource(tables=tables, labels=LabelSource(paths["labels"], of, time="time", known="known"))
         dataset, labels = inspect_tables(source, None)
         at_work = Tables(dataset, joins.Joins(Location.of(folder) / "scratch", shards))
-        questions = run_plan(ListedTask(labels).questions(at_work, run_plan(extents(at_work)), None))
+        questions = run_plan(ListedTask(labels).questions(at_work, run_plan(profile_tables(at_work)), None))
         found = run_plan(
             Paths().describe(
                 BlockContext(at_work, of, questions, None), questions.rows, {"hops": hops, "returns": True}

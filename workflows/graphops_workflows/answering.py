@@ -1,5 +1,7 @@
 """The whole job, for timed questions: ask, describe, fit and answer."""
 
+from dataclasses import replace
+
 from graphops.io.location import Location
 from graphops.runtime.units import TASK_BYTES
 from graphops_workflows.executor.scheduler import Executor
@@ -21,7 +23,7 @@ _DOUBTED = (
 def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Location) -> Outcome:
     executor.backend.size_actors(max(job.job.resources.memory // 2, TASK_BYTES))
     with executor.stage("questions"):
-        context, profiles, warnings = executor.run(ask_questions(job, scratch))
+        context, profiles, warnings, history = executor.run(ask_questions(job, scratch))
     for warning in warnings:
         log.warning("warning: %s", warning)
     if context.questions.target is None:
@@ -34,6 +36,8 @@ def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Loc
             fitted = executor.run(fit_model(job, context, described))
         with executor.stage("answer"):
             answered = executor.run(answer_questions(job, context, described, fitted, staging))
+    if not job.model:
+        answered = replace(answered, model=replace(answered.model, tables=answered.model.tables | history))
     with executor.stage("save"):
         recipe = executor.run(stage_question_recipe(job, context.tables.joins, answered, staging))
 

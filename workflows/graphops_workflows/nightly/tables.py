@@ -26,9 +26,22 @@ def table_findings(run: Record, baseline: Sequence[Record], max_shrink: float) -
         if now["rows"] < (1 - max_shrink) * before["rows"]:
             yield Finding(True, f"{name} has {now['rows']:,} rows, down from {before['rows']:,}")
         yield from _feed(name, now, days, last.date)
+        yield from _new_gaps(before, now)
         change = _Change(before, now, max(now["rows"] - before["rows"], _rows_on(now, days)), max_shrink)
         yield from change.gaps(name)
         yield from change.words(name)
+
+
+def _new_gaps(before: TableProfile, now: TableProfile) -> Iterator[Finding]:
+    """Yield each repeated load and each stretch of empty cells that the last good night did not have.
+
+    A feed that has stopped or thinned out is judged by `_feed`, which knows how late the table usually is.
+    """
+    if "timeline" in before and "timeline" in now:
+        known = before["timeline"]["gaps"]
+        for gap in (gap for gap in now["timeline"]["gaps"] if gap["cause"] != "rows"):
+            if not any(old["start"] < gap["end"] and gap["start"] < old["end"] for old in known):
+                yield Finding(True, gap["text"])
 
 
 def _new_days(name: str, run: Record, baseline: Sequence[Record]) -> range:
@@ -89,6 +102,9 @@ class _Change:
         for column in sorted(before["columns"].keys() & now["columns"].keys()):
             if rise := self._rise(before["columns"][column]["missing"], now["columns"][column]["missing"]):
                 yield Finding(True, f"{name}.{column} is null in {rise}")
+            zeros = [table["columns"][column].get("zeros") for table in (before, now)]
+            if zeros[0] is not None and zeros[1] is not None and (rise := self._rise(zeros[0], zeros[1])):
+                yield Finding(True, f"{name}.{column} is 0 in {rise}")
         for column in sorted(before["columns"].keys() - now["columns"].keys()):
             yield Finding(True, f"{name}.{column} is no longer read: it is gone, or has no values")
         for link in sorted(before["dangling"].keys() & now["dangling"].keys()):

@@ -35,7 +35,7 @@ from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import ANSWER, ASKED, IS_OUTPUT, ITEM
 from graphops.tasks.sample import ROLE, TO_LEARN, TO_TEST, Counts, choose_sample
 from graphops_workflows.job.questions import QuestionJob
-from graphops_workflows.stages.questions import Answered
+from graphops_workflows.stages.questions import Answered, require_open_questions
 
 _LEAST_DATES, _MOST_DATES = 5, 60
 T = TypeVar("T")
@@ -91,6 +91,7 @@ def _questions(
     joins, wanted = context.tables.joins, replace(context.questions, rows=context.questions.rows.where(is_wanted))
     learnt_until = job.model.learnt_until if job.model else None
     rows, counts = yield from choose_sample(joins, wanted, job.most_learnt, job.job.seed, learnt_until)
+    require_open_questions(context, counts)
     if sources.entities:
         rows = yield from joins.join(rows, ID, sources.entities, ID, _with_columns)
     return rows, counts

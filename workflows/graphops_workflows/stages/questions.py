@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.blocks import BlockContext
 from graphops.blocks.guard import LeftOut, find_leaks
 from graphops.blocks.ranking import rank_sources
+from graphops.errors import InputError
 from graphops.io.location import Location
 from graphops.metrics.base import ResultName
 from graphops.model.answers import Answers
@@ -22,14 +24,18 @@ from graphops.predict.reasons import MOST_REASONS
 from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured, MeasuredJson
+from graphops.tables.coverage import side_coverage
+from graphops.tables.dataset import Dataset, SavedTables
 from graphops.tables.features import group_name, with_distinct_groups, with_origins
 from graphops.tables.flatten import start_joins
 from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tables.joins import Piece, Rows, stacked
 from graphops.tables.keys import check_keys
 from graphops.tables.rows import Tables
-from graphops.tables.survey import TableProfile, extents, survey
-from graphops.tasks.base import IS_OUTPUT
+from graphops.tables.survey import TableProfile, survey
+from graphops.tables.timeline import Timeline, profile_tables
+from graphops.tasks.base import IS_OUTPUT, Questions
+from graphops.tasks.completeness import Completeness
 from graphops.tasks.sample import NOT_SAMPLED, ROLE, TO_LEARN, Counts, Sample, choose_sample, in_sample
 from graphops_workflows.job.questions import VECTORS, QuestionJob
 
@@ -38,6 +44,7 @@ class Asked(NamedTuple):
     context: BlockContext
     profiles: dict[str, TableProfile]
     warnings: list[str]
+    history: SavedTables  # what a saved model needs to recognise tables that were cut short
 
 
 class Described(NamedTuple):
@@ -64,17 +71,56 @@ class Answered:
 
 
 def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
-    dataset, task, model = job.linked.dataset, job.task, job.model
-    expected, shards = task.expected_questions(dataset), job.job.resources.shards
-    tables = Tables(dataset, start_joins(job.partition_folder(scratch), dataset, task.of, expected, shards))
-    spans = yield from extents(tables)
-    questions = yield from task.questions(tables, spans, model.for_its_task(job.kept) if model and job.kept else None)
+    """Profile the tables, and make the past questions with their labels and the open questions."""
+    dataset = job.linked.dataset
+    task = job.task
+    model = job.model
+    expected = task.expected_questions(dataset)
+    joins = start_joins(job.partition_folder(scratch), dataset, task.of, expected, job.job.resources.shards)
+    tables = Tables(dataset, joins)
+    timelines = yield from profile_tables(tables, task.window_length)
+    fitted = model.for_its_task(job.kept) if model and job.kept else None
+    questions = yield from task.questions(tables, timelines, fitted)
     dataset, profiles = yield from survey(tables, task.of, questions.until, questions.end)
-    tables, listed = Tables(dataset, tables.joins), questions.rows if questions.is_listed else None
+    completeness = _completeness(job, dataset, timelines, questions)
+    if model:
+        completeness.require_history(model.tables, task.of, task.window_length)
+    for name, profile in profiles.items():
+        if summary := completeness.summary(name):
+            profile["timeline"] = summary
+    tables = Tables(completeness.dataset, joins)
+    listed = questions.rows if questions.is_listed else None
     warnings = yield from check_keys(tables, profiles, task.of, listed, questions.until)
     return Asked(
-        BlockContext(tables, task.of, questions, job.workspace(scratch)), profiles, [*questions.warnings, *warnings]
+        BlockContext(tables, task.of, questions, job.workspace(scratch)),
+        profiles,
+        [*questions.warnings, *completeness.warnings(), *warnings],
+        SavedTables(histories=completeness.histories(), entities=dataset.tables[task.of].rows),
     )
+
+
+def _completeness(
+    job: QuestionJob, dataset: Dataset, timelines: Mapping[str, Timeline], questions: Questions
+) -> Completeness:
+    """Give each table of events its gaps and its lag."""
+    window = questions.window
+    now = window.at if window else float(np.nextafter(questions.until, np.inf))
+    end = questions.end
+    if not window:  # The user's own questions may lie long after all rows, which puts no table behind another.
+        ends = [each.just_after(each.last) for name, each in timelines.items() if dataset.tables[name].links]
+        end = max(ends, default=now)
+        now = min(now, end)
+    coverage = side_coverage(dataset, timelines, job.task.of, now, end, job.task.window_length)
+    if job.model:  # It learnt what a table's rows mean at that age, so it is shown none that are newer.
+        lags = job.model.tables.get("lags", {})
+        coverage = {name: replace(each, lag=max(each.lag, lags.get(name, 0))) for name, each in coverage.items()}
+    if window:
+        coverage[window.column[0]] = window.coverage
+        timelines = {window.column[0]: window.timeline, **timelines}
+    if not job.model or "lags" in job.model.tables:
+        for name, each in coverage.items():
+            dataset = dataset.with_table(name, replace(dataset.tables[name], coverage=each))
+    return Completeness(dataset, timelines, now)
 
 
 def describe_questions(job: QuestionJob, context: BlockContext) -> Plan[Described]:
@@ -82,6 +128,7 @@ def describe_questions(job: QuestionJob, context: BlockContext) -> Plan[Describe
     everything, counts = yield from choose_sample(
         joins, context.questions, job.most_learnt, job.job.seed, model.learnt_until if model else None
     )
+    require_open_questions(context, counts)
     is_described = pc.field(IS_OUTPUT) | (pc.field(ROLE) != NOT_SAMPLED)
     rows, is_stored, fits, unused = everything.where(is_described), False, {}, []
     for block in job.blocks:
@@ -101,6 +148,15 @@ def describe_questions(job: QuestionJob, context: BlockContext) -> Plan[Describe
         rows = rows.map(with_distinct_groups)
     sample = yield from joins.gather(rows.map(in_sample))
     return Described(rows, everything.where(~is_described), sample, counts, fits, unused)
+
+
+def require_open_questions(context: BlockContext, counts: Counts) -> None:
+    """Refuse to finish with empty predictions, which a nightly job would pass on as if they were an answer."""
+    if not counts.outputs:
+        raise InputError(
+            f"there is nothing to predict: no entity fits the question ({context.questions.sentence}) "
+            "Check that the tables hold rows from before that time, and any question.at or question.active"
+        )
 
 
 def _sample_bytes(job: QuestionJob, counts: Counts) -> int:
