@@ -22,10 +22,11 @@ from graphops.tables.timeline import Timeline
 # A window that lacks less than this share of its time still makes labels, which are then low by at most as much.
 NEGLIGIBLE_SHARE = 0.1
 _NEW_NORMAL = 0.25  # of a table's history. A thin stretch that has lasted this long is how the table now is.
+_STALE_WINDOWS = 2  # After so many, the headline's periods all lie after a table's last row.
 _PLAUSIBLE_ROWS = 5  # A silence in which more rows were to be expected has a chance below 1%.
 
 
-def find_gaps(timeline: Timeline, now: float, columns: Collection[str] = ()) -> list[Gap]:
+def find_gaps(timeline: Timeline, now: float, columns: Collection[str] = (), window: float | None = None) -> list[Gap]:
     """Return the stretches before `now` that lack rows, lack values in those columns, or were loaded repeatedly.
 
     Rows from `now` on have no say. A gap that has not closed by then ends at `now`.
@@ -56,7 +57,9 @@ def find_gaps(timeline: Timeline, now: float, columns: Collection[str] = ()) -> 
     stretches = rows.missing_stretches()
     if elapsed > occupied and rows.is_missing(occupied, elapsed):
         stretches.append((occupied, elapsed))
-    if timeline.is_coarse and is_last_period_short(periods, timeline.rows, timeline.cycle):
+    # Numbered periods need not be alike, so a short one is held back only where it would be a whole label.
+    has_like_periods = timeline.is_dated or window == timeline.step
+    if timeline.is_coarse and has_like_periods and is_last_period_short(periods, timeline.rows, timeline.cycle):
         stretches.append((occupied - 1, elapsed))
     found = list(gaps(stretches, "rows"))
     for column in columns:
@@ -102,9 +105,11 @@ def side_coverage(
         links = dataset.tables[name].links
         if links and name != of:
             to_entities = [key for key, link in links.items() if link.parent == of]
-            gaps = find_gaps(timeline, now, to_entities if len(to_entities) == 1 else ())
+            gaps = find_gaps(timeline, now, to_entities if len(to_entities) == 1 else (), window)
             gaps = [gap._replace(column=gap.column and f"{name}.{gap.column}") for gap in gaps]
             coverage = coverage_from(gaps, now, window)
+            if coverage.lag > max(_NEW_NORMAL * (now - timeline.first), _STALE_WINDOWS * (window or 0)):
+                continue  # The table was discontinued, and the latest past questions already see it as stale.
             found[name] = replace(coverage, lag=max(coverage.lag, _lag_of_batches(timeline, max(now, end))))
     return found
 

@@ -111,7 +111,7 @@ class Series:
         counts, exposures = self._totals(starts, starts + length)
         is_thin = 2 * exposures > self._totals(start, stop)[1]
         is_thin &= (starts + length <= start - length) | (starts >= stop + length)
-        their_counts, their_exposures = sum(self._neighbours(starts, starts + length, stop - start))
+        their_counts, their_exposures = np.add(*self._neighbours(starts, starts + length, stop - start))
         is_thin &= counts * their_exposures < self.fraction * their_counts * exposures
         return (np.diff(starts[is_thin], prepend=-2 * length) > length).sum() >= _RECURRENCES
 

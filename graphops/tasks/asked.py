@@ -211,11 +211,11 @@ class AskedTask(Task):
 
     def _coverage(self, events: Timeline, timelines: Mapping[str, Timeline], at: float) -> Coverage:
         """Return the gaps in the target's events, with those of the tables that lead from them to the entities."""
-        gaps = find_gaps(events, at, list(events.filled))
+        gaps = find_gaps(events, at, list(events.filled), self.window_length)
         # The events take their time from the first table with a clock. Any further one, such as that of accounts,
         # has events long after its rows were created.
         for table, link in [step for step in self.rows.routes[0] if step[0] in timelines][:1]:
-            found = find_gaps(timelines[table], at, [link])
+            found = find_gaps(timelines[table], at, [link], self.window_length)
             gaps += [gap._replace(column=gap.column and f"{table}.{link}") for gap in found]
         return coverage_from(gaps, at, self.window_length)
 
