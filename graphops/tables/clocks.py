@@ -1,7 +1,7 @@
 """Columns of times, brought onto one clock: microseconds in UTC for dates, and plain numbers as they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ _EPOCH_UNITS = {"seconds since 1970": 1e6, "milliseconds since 1970": 1e3}
 _EPOCH_RANGE = (3e8, 4.2e9)  # 1979 to 2103, in seconds
 _GLANCED_ROWS = 4096
 _MOSTLY = 0.6
+_EXAMPLES = 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Clock:
     is_daily: bool = False  # its values are dates, each of which lasts its whole day
     assumed_zone: str | None = None  # of values that state none
     could_be: str = ""  # a form in which its numbers would be dates
+    examples: tuple[float, ...] = field(default=(), compare=False, repr=False)  # some of its moments
 
     @property
     def is_dated(self) -> bool:
@@ -111,12 +113,17 @@ def find_clock(key: str, files: Sequence[TableFile], column: str, text: TextForm
     if not len(values):
         return replace(clock, is_daily=pa.types.is_date(declared))
     if clock.is_dated:
-        return replace(clock, is_daily=bool((on_the_wall(values, zone) % DAY == 0).mean() > _MOSTLY))
+        examples = tuple(values[:: -(-len(values) // _EXAMPLES)].tolist())
+        return replace(clock, is_daily=_are_midnights(values, zone), examples=examples)
     refuse_mixed_units(values, column)
     forms = [DATE_KEY] if np.isfinite(_from_date_keys(values)).mean() > 0.9 else []
     for form, unit in _EPOCH_UNITS.items():
         forms += [form] if _EPOCH_RANGE[0] < np.median(values) * unit / 1e6 < _EPOCH_RANGE[1] else []
     return replace(clock, could_be=forms[0] if forms else "")
+
+
+def _are_midnights(moments: np.ndarray, zone: str | None) -> bool:
+    return bool(len(moments) and (on_the_wall(moments, zone) % DAY == 0).mean() > _MOSTLY)
 
 
 def on_one_clock(clocks: Sequence[Clock], timezone: str | None, *, wants_dates: bool) -> dict[Clock, Clock]:
@@ -133,6 +140,9 @@ def on_one_clock(clocks: Sequence[Clock], timezone: str | None, *, wants_dates: 
             f"the times in {zoned[0].column!r} have a zone, and those in {clock.column!r} have none, so they cannot be "
             f"put in order. Set graph.timezone to the zone of {clock.column!r}, such as UTC or Europe/Berlin"
         )
+    for given, clock in settled.items():  # Exports often store local dates as their midnights, converted to UTC.
+        if timezone and clock.zone and _are_midnights(np.array(clock.examples), timezone):
+            settled[given] = replace(clock, zone=timezone, is_daily=True)
     zone = timezone or (zoned[0].zone if zoned else None)
     return {
         given: replace(clock, assumed_zone=zone) if clock.is_dated and not clock.zone else clock

@@ -248,6 +248,13 @@ def test_a_date_lasts_its_whole_day(clinic):
     assert stated(clinic.fit()) < 0.6
 
 
+def test_a_local_date_that_is_stored_in_utc_lasts_its_whole_day(clinic):
+    clinic.add_visits(clinic.truth, 0)
+    clinic.visits["on"] = clinic.visits.on.dt.floor("D").dt.tz_localize("America/New_York").dt.tz_convert("UTC")
+    clinic.asked = clinic.asked + 0.5
+    assert stated(clinic.fit(timezone="America/New_York")) < 0.6
+
+
 def test_times_with_and_without_a_zone_need_a_setting(clinic):
     clinic.add_visits(clinic.truth, 0.1)
     labels = clinic.labels.assign(
