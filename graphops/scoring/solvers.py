@@ -6,10 +6,12 @@ the number of rows in a batch and d is the embedding's width.
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from graphops.graph import blocks
+from graphops.matrix.devices import Download, to_tensor
 
 # Lanczos is checked for convergence at this step, and then after every window of steps. Fewer steps would break the
 # relative error bound of 1e-3 on the tests' reference cases. The window and the limit are judgements.
@@ -22,6 +24,9 @@ _CHECKS_AT_ONCE = 4  # on a GPU, where each round of checks synchronises; a judg
 _TOLERANCE = 1.5e-3
 _KERNEL_BLOCK = 256  # the rows of K to compute at once on the CPU; a judgement
 _EIGH_AT_ONCE = 4096  # limits the workspace of a batched `eigh` on a GPU; a judgement
+# Up to torch 2.11, `eigh` on CUDA solves a batch in one call only if its matrices have at most this many rows. Larger
+# ones are solved in a loop, which is slower than the CPU (pytorch/pytorch#175585).
+_MAX_BATCHED_EIGH_ROWS = 32
 
 
 def residual_filter(eigenvalues: Tensor) -> Tensor:
@@ -118,30 +123,34 @@ class _Lanczos:
             self._basis = torch.cat([self._basis, torch.empty_like(self._basis)])
         torch.mul(vector, (alive / norm.clamp_min(1e-30))[..., None], out=self._basis[step])
 
-    def residuals(self, checks: list[int], watched: int) -> dict[int, Tensor]:
-        """Return the residuals of the problems that had converged at any of the steps in `checks`, by problem.
+    def residuals(self, problems: list[int], checks: list[int], watched: int) -> dict[int, Tensor]:
+        """Return the residuals of those `problems` that had converged at any of the steps in `checks`, by problem.
 
         Convergence is judged on the first `watched` rows. Each result is from the first check that its problem passed.
         """
+        is_all = len(problems) == len(self._lengths)
+        selected = slice(None) if is_all else to_tensor(np.array(problems), self._basis.device)
+        tridiagonal = self._tridiagonal[selected]
+        lengths = self._lengths[selected]
+        basis = self._basis[: checks[-1], selected].movedim(0, 2)
         is_exact = [check == self._basis.shape[3] for check in checks]
         firsts = [check if exact else check - _WINDOW + 1 for check, exact in zip(checks, is_exact, strict=True)]
         steps = range(min(firsts), checks[-1] + 1)
         windows = [slice(first - steps[0], check + 1 - steps[0]) for first, check in zip(firsts, checks, strict=True)]
         # A CPU skips the unwatched rows until some problem has converged. On a GPU that would synchronise twice.
         first_rows = watched if self._basis.is_cpu else self._basis.shape[2]
-        columns = _filtered_first_columns(self._tridiagonal[:, :first_rows], steps)
-        lengths = self._lengths[:, :watched]
-        means = (columns[:, :, :watched].norm(dim=3) * lengths).sum(dim=2)
-        is_converged = torch.stack([_has_converged(means[window], lengths) for window in windows]).tolist()
+        columns = _filtered_first_columns(tridiagonal[:, :first_rows], steps)
+        means = (columns[:, :, :watched].norm(dim=3) * lengths[:, :watched]).sum(dim=2)
+        is_converged = torch.stack([_has_converged(means[window], lengths[:, :watched]) for window in windows]).tolist()
         if first_rows < self._basis.shape[2] and any(map(any, is_converged)):
-            columns = torch.cat([columns, _filtered_first_columns(self._tridiagonal[:, first_rows:], steps)], dim=2)
+            columns = torch.cat([columns, _filtered_first_columns(tridiagonal[:, first_rows:], steps)], dim=2)
         solved: dict[int, Tensor] = {}
         for window, flags in zip(windows, is_converged, strict=True):
-            if newly_converged := [problem for problem, flag in enumerate(flags) if flag and problem not in solved]:
-                residuals = (columns[window][-1, :, :, None] @ self._basis[: steps[-1]].movedim(0, 2))[:, :, 0]
-                mean_norms = columns[window].norm(dim=3).mean(dim=0) * self._lengths
+            if newly_converged := [i for i, flag in enumerate(flags) if flag and problems[i] not in solved]:
+                residuals = (columns[window][-1, :, :, None] @ basis)[:, :, 0]
+                mean_norms = columns[window].norm(dim=3).mean(dim=0) * lengths
                 residuals.mul_((mean_norms / residuals.norm(dim=2).clamp_min(1e-30))[..., None])
-                solved |= {problem: residuals[problem] for problem in newly_converged}
+                solved |= {problems[i]: residuals[i] for i in newly_converged}
         return solved
 
 
@@ -163,7 +172,8 @@ def stacked_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: 
     # On a GPU, a few unnecessary steps cost less than synchronising after every check.
     for group in blocks(0, len(checks), 1 if y.is_cpu else _CHECKS_AT_ONCE):
         lanczos.advance_to(checks[group][-1])
-        solved = lanczos.residuals(checks[group], watched) | solved
+        unsolved = [problem for problem in range(len(y)) if problem not in solved]
+        solved |= lanczos.residuals(unsolved, checks[group], watched)
         if len(solved) == len(y):
             break
     return solved
@@ -179,9 +189,18 @@ def _filtered_first_columns(tridiagonal: Tensor, steps: range) -> Tensor:
 
     The shape is (steps, problems, rows, last step). Every T is padded with zeros to one size, to be solved as a batch.
     """
+    if tridiagonal.is_cuda and steps[-1] > _MAX_BATCHED_EIGH_ROWS:
+        on_host = _download_tridiagonal(tridiagonal[..., : steps[-1], : steps[-1]])
+        return to_tensor(_filtered_first_columns(on_host, steps).numpy(), tridiagonal.device)
     order = torch.arange(steps[-1], device=tridiagonal.device)
     is_reached = order < torch.arange(steps[0], steps[-1] + 1, device=order.device)[:, None]
     padded = tridiagonal[..., : steps[-1], : steps[-1]] * is_reached[:, None, None, :, None]
     solved = [torch.linalg.eigh(chunk) for chunk in padded.flatten(0, 2).split(_EIGH_AT_ONCE)]
     ritz_values, vectors = (torch.cat(parts).unflatten(0, padded.shape[:3]) for parts in zip(*solved, strict=True))
     return (vectors * (residual_filter(ritz_values) * vectors[..., 0, :])[..., None, :]).sum(dim=4)
+
+
+def _download_tridiagonal(tridiagonal: Tensor) -> Tensor:
+    """Copy the lower triangles of tridiagonal matrices to the host, transferring only their two non-zero diagonals."""
+    main, lower = Download([tridiagonal.diagonal(offset, -2, -1) for offset in (0, -1)]).finish()
+    return torch.from_numpy(main).diag_embed() + torch.from_numpy(lower).diag_embed(-1)
