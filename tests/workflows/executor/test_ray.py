@@ -6,6 +6,7 @@ import signal
 import subprocess
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -249,6 +250,22 @@ def test_idle_actors_make_room_for_tasks(cluster, tmp_path):
 
     with open_executor(Resources(deadline=45, retries=0), 2, ()) as executor:
         assert executor.run(plan())[0].info == 7
+
+
+def test_the_warning_that_triton_failed_reaches_the_driver_once(cluster, tmp_path):
+    def choose_kernel(writer):
+        import torch
+
+        from graphops.propagate.kernels import kernel_for_sums
+
+        kernel_for_sums.cache_clear()
+        warnings.simplefilter("always", UserWarning)  # as if each unit ran in a new worker
+        return kernel_for_sums(torch.device("cpu")).__name__  # Triton cannot launch on a CPU
+
+    units = units_for(Location.of(tmp_path), "unit", [choose_kernel] * 2, on_actor=True)
+    with open_executor(Resources(), 1, ()) as executor, pytest.warns(UserWarning) as raised:
+        assert [receipt.info for receipt in executor.run(run_units(units))] == ["TorchKernel"] * 2
+    assert sum("Triton does not work here" in str(each.message) for each in raised) == 1
 
 
 def test_killed_tasks_actors_and_nodes(cluster, clean, tmp_path, caplog):

@@ -5,6 +5,7 @@ cannot tell bad input from a bad connection. Instead the scheduler retries units
 """
 
 import time
+import warnings
 from collections import deque
 from typing import Any
 
@@ -15,7 +16,7 @@ from graphops.errors import GraphopsError, RunError
 from graphops.runtime.units import PROCESS_BYTES, TASK_BYTES, Receipt, format_bytes
 from graphops_workflows.executor.parcels import Packer
 from graphops_workflows.executor.scheduler import Ticket
-from graphops_workflows.executor.worker import Actor, WorkerSetup, heartbeat_of, run_unit
+from graphops_workflows.executor.worker import Actor, Reply, WorkerSetup, WorkerWarning, heartbeat_of, run_unit
 from graphops_workflows.job.config import Resources
 from graphops_workflows.job.machine import CUDA_BYTES
 from graphops_workflows.progress import progress_log
@@ -53,6 +54,7 @@ class RayBackend:
         self._idle: list[tuple[Any, float]] = []  # each actor, with the time at which it became idle
         self._prompt_task: Any = None
         self._heartbeats: dict[str, bytes] = {}
+        self._warned: set[WorkerWarning] = set()
         self._failed_starts = 0
         self._last_progress = self._last_notice = time.monotonic()
 
@@ -79,6 +81,9 @@ class RayBackend:
             outcome = ray.get(ref)
         except RayError as error:
             outcome = error
+        if isinstance(outcome, Reply):
+            self._relay(outcome.warnings)
+            outcome = outcome.outcome
         if ref in self._tasks:
             return [(self._tasks.pop(ref), outcome)]
         actor, ticket = (self._starting.pop(ref), None) if ref in self._starting else self._busy.pop(ref)
@@ -100,6 +105,13 @@ class RayBackend:
             ray.kill(actor)
         for held in (self._task_queue, self._actor_queue, self._tasks, self._starting, self._busy, self._idle):
             held.clear()
+
+    def _relay(self, raised: list[WorkerWarning]) -> None:
+        """Raise the workers' warnings in the driver, each one once however many workers raised it."""
+        for warning in raised:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                warnings.warn(warning.message, warning.category, stacklevel=1)
 
     def _dispatch(self) -> None:
         """Send queued units to Ray, and start or release actors. Actors that Ray cannot place simply stay pending."""

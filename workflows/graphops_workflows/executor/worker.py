@@ -7,11 +7,12 @@ import threading
 import time
 import traceback
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -38,6 +39,20 @@ class WorkerSetup:
     cache_bytes: int  # the limit on local copies of remote files
     home: str | None = None  # the user's real HOME, since a private Ray starts under a temporary one
     beat_seconds: float = 450  # between heartbeats; the driver sends a quarter of resources.deadline
+
+
+class WorkerWarning(NamedTuple):
+    """A warning that a unit raised, in a form that the driver can raise again."""
+
+    message: str
+    category: type[Warning]  # the nearest built-in class, so that the driver need not import the original's module
+
+
+class Reply(NamedTuple):
+    """What a worker sends back for one unit."""
+
+    outcome: Receipt | Exception
+    warnings: list[WorkerWarning]
 
 
 @cache
@@ -97,7 +112,35 @@ def _clear_caches_when_idle() -> Iterator[None]:
         _cache_timer.start()
 
 
-def run_unit(parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
+@contextmanager
+def _collecting_warnings() -> Iterator[list[WorkerWarning]]:
+    """Collect the warnings that this worker would print, since nobody sees a worker's output.
+
+    `warnings.catch_warnings` is not used, because it would undo the filters of any library that a unit imports.
+    """
+    collected = []
+
+    def collect(message: Warning | str, category: type[Warning], *_: Any) -> None:
+        built_in = next(
+            base for base in category.__mro__ if base.__module__ == "builtins" and issubclass(base, Warning)
+        )
+        collected.append(WorkerWarning(str(message), built_in))
+
+    show = warnings.showwarning
+    warnings.showwarning = collect  # type: ignore[assignment]
+    try:
+        yield collected
+    finally:
+        warnings.showwarning = show
+
+
+def run_unit(parcel: "Parcel", setup: WorkerSetup) -> Reply:
+    """Run one unit, and return its outcome together with the warnings that it raised."""
+    with _collecting_warnings() as collected:
+        return Reply(_outcome_of(parcel, setup), collected)
+
+
+def _outcome_of(parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
     """Run one unit. An error is returned instead of raised, so that Ray's wrapping does not hide its type."""
     try:
         _set_up_worker(setup)
@@ -123,5 +166,5 @@ class Actor:
         gc.enable()
         torch.set_num_threads(threads)
 
-    def run(self, parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
+    def run(self, parcel: "Parcel", setup: WorkerSetup) -> Reply:
         return run_unit(parcel, setup)
