@@ -27,7 +27,7 @@ from graphops import read_graph
 from graphops.errors import InputError, RunError
 from graphops.io.location import Location
 from graphops.runtime.local_copies import local_copies
-from graphops.runtime.units import Unit, run_units, units_for
+from graphops.runtime.units import TASK_BYTES, Unit, run_units, units_for
 from graphops.tables.shop import Shop
 from graphops_workflows import load
 from graphops_workflows import run as run_file
@@ -250,6 +250,47 @@ def test_idle_actors_make_room_for_tasks(cluster, tmp_path):
 
     with open_executor(Resources(deadline=45, retries=0), 2, ()) as executor:
         assert executor.run(plan())[0].info == 7
+
+
+def after_an_actor_has_started(folder, works, **declared):
+    """Returns the process id of the actor, which holds one of the cluster's two CPUs, and the tasks' results."""
+
+    def plan():
+        (actor,) = yield units_for(Location.of(folder), "actor", [lambda writer: os.getpid()], on_actor=True)
+        receipts = yield units_for(Location.of(folder), "task", works, **declared)
+        return actor.info, [receipt.info for receipt in receipts]
+
+    with open_executor(Resources(retries=0), 1, ()) as executor:
+        executor.backend.size_actors(TASK_BYTES)
+        return executor.run(plan())
+
+
+def test_an_idle_actor_takes_its_share_of_a_queue_of_tasks(cluster, tmp_path):
+    def work(writer):
+        time.sleep(0.3)
+        return os.getpid()
+
+    actor, processes = after_an_actor_has_started(tmp_path, [work] * 8)
+    assert 3 <= processes.count(actor) < 8
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_an_idle_actor_gives_up_its_cpu_to_tasks_that_ray_has_queued(cluster, tmp_path, monkeypatch, is_large):
+    """Large tasks get the CPU with no delay, and small ones after they have been held for the actor in vain."""
+    setting, seconds = ("_STARVED_SECONDS", 600) if is_large else ("_HOLD_SECONDS", 0)
+    monkeypatch.setattr(f"graphops_workflows.executor.ray_backend.{setting}", seconds)
+
+    def meet(writer):
+        (tmp_path / f"running-{os.getpid()}").touch()
+        deadline = time.monotonic() + 40
+        while len(list(tmp_path.glob("running-*"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return len(list(tmp_path.glob("running-*")))
+
+    declared = {"holds": TASK_BYTES} if is_large else {}
+    actor, results = after_an_actor_has_started(tmp_path, [lambda writer: os.getpid(), meet, meet], **declared)
+    assert results[1:] == [2, 2]
+    assert (results[0] == actor) != is_large
 
 
 def test_the_warning_that_triton_failed_reaches_the_driver_once(cluster, tmp_path):

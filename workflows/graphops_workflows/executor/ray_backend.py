@@ -4,6 +4,7 @@ Ray's own retries are off. Its actor retries can run out before a lost node is d
 cannot tell bad input from a bad connection. Instead the scheduler retries units, and this module replaces actors.
 """
 
+import math
 import time
 import warnings
 from collections import deque
@@ -27,7 +28,9 @@ _MAX_TASKS_IN_FLIGHT = 1000
 _IDLE_SECONDS = 60  # an actor that is idle for this long is released, so that the cluster can shrink
 _NOTICE_SECONDS = 60  # between log messages that say which resources the run is waiting for
 _PROMPT_AUTOSCALER_SECONDS = 3  # without progress, before a task is sent to prompt the autoscaler
-_STARVED_SECONDS = 2  # without progress, before an idle actor is released to make room for tasks
+_STARVED_SECONDS = 2  # before an idle actor is released to make room for waiting tasks
+_HOLD_SECONDS = 10  # a task may wait this long for an actor, before Ray and its autoscaler are told of it
+_RECOUNT_SECONDS = 1  # between requests for the cluster's number of CPUs
 
 
 class RayBackend:
@@ -46,7 +49,7 @@ class RayBackend:
         self._task = ray.remote(num_cpus=1, max_retries=0)(run_unit)
         self._actor_class: Any = ray.remote(Actor)
         self._actor_memory = PROCESS_BYTES
-        self._task_queue: deque[Ticket] = deque()
+        self._task_queue: deque[tuple[Ticket, float]] = deque()  # each ticket, with the time at which it was queued
         self._actor_queue: deque[Ticket] = deque()
         self._tasks: dict[Any, Ticket] = {}  # this and the next two are keyed by the object reference of the call
         self._starting: dict[Any, Any] = {}
@@ -55,6 +58,8 @@ class RayBackend:
         self._prompt_task: Any = None
         self._heartbeats: dict[str, bytes] = {}
         self._warned: set[WorkerWarning] = set()
+        self._cluster_cpus = 0.0
+        self._last_count = -math.inf
         self._failed_starts = 0
         self._last_progress = self._last_notice = time.monotonic()
 
@@ -64,7 +69,10 @@ class RayBackend:
             self._start_actors(self._actor_limit - len(self._idle))
 
     def submit(self, ticket: Ticket) -> None:
-        (self._actor_queue if ticket.unit.on_actor else self._task_queue).append(ticket)
+        if ticket.unit.on_actor:
+            self._actor_queue.append(ticket)
+        else:
+            self._task_queue.append((ticket, time.monotonic()))
         self._last_progress = time.monotonic()
 
     def collect(self) -> list[tuple[Ticket, Receipt | Exception]]:
@@ -115,29 +123,60 @@ class RayBackend:
 
     def _dispatch(self) -> None:
         """Send queued units to Ray, and start or release actors. Actors that Ray cannot place simply stay pending."""
-        while self._task_queue and len(self._tasks) < (self._cores or _MAX_TASKS_IN_FLIGHT):
-            ticket = self._task_queue.popleft()
-            if self._suits_an_idle_actor(ticket):
-                self._actor_queue.append(ticket)
-                continue
-            task = self._task.options(memory=ticket.unit.memory)
-            self._tasks[task.remote(self._packer.pack(ticket.unit), self._setup)] = ticket
+        self._dispatch_tasks()
         while self._actor_queue and self._idle:
             actor, _ = self._idle.pop()
             ticket = self._actor_queue.popleft()
             self._busy[actor.run.remote(self._packer.pack(ticket.unit), self._setup)] = actor, ticket
-        while self._idle and time.monotonic() - self._idle[0][1] > _IDLE_SECONDS:
+        while self._idle and self._should_release(idle_seconds=time.monotonic() - self._idle[0][1]):
             ray.kill(self._idle.pop(0)[0])
         self._start_actors(min(len(self._actor_queue), self._actor_limit - len(self._busy)))
 
-    def _suits_an_idle_actor(self, ticket: Ticket) -> bool:
-        """Return whether a task's unit should run on an idle actor.
+    def _dispatch_tasks(self) -> None:
+        """Give each queued task to an idle actor if one can run it, and otherwise to Ray.
 
-        The actors may hold all of a cluster's CPUs, and killing one for a short task would mean starting it again
-        later.
+        Actors keep their CPUs while idle, and killing one for a short task would mean starting it again later. A task
+        that Ray has queued cannot move to an actor, so while no CPU is free it is held here for a few seconds, for
+        whichever of the two becomes free first.
         """
-        is_free = len(self._idle) > len(self._actor_queue) and ticket.unit.memory <= self._actor_memory
-        return is_free and not self._cores and self._resources.device == "cpu"
+        while self._task_queue:
+            ticket, queued_at = self._task_queue[0]
+            suits_actor = self._actors_share_cpus and ticket.unit.memory <= self._actor_memory
+            can_wait = suits_actor and (self._idle or self._busy) and time.monotonic() - queued_at < _HOLD_SECONDS
+            if suits_actor and len(self._idle) > len(self._actor_queue):
+                self._actor_queue.append(ticket)
+            elif len(self._tasks) >= (self._cpus_for_tasks() if can_wait else self._cores or _MAX_TASKS_IN_FLIGHT):
+                return
+            else:
+                task = self._task.options(memory=ticket.unit.memory)
+                self._tasks[task.remote(self._packer.pack(ticket.unit), self._setup)] = ticket
+            self._task_queue.popleft()
+
+    @property
+    def _actors_share_cpus(self) -> bool:
+        """Whether actors take CPUs that tasks could use. On a private Ray they have their own, and on GPUs none."""
+        return not self._cores and self._resources.device == "cpu"
+
+    def _cpus_for_tasks(self) -> float:
+        """Return how many tasks can run at once on the CPUs that this run's actors do not hold."""
+        if time.monotonic() - self._last_count > _RECOUNT_SECONDS:
+            self._cluster_cpus = ray.cluster_resources().get("CPU", 0)
+            self._last_count = time.monotonic()
+        held = self._resources.threads * (len(self._idle) + len(self._busy))
+        return min(max(self._cluster_cpus - held, 0), _MAX_TASKS_IN_FLIGHT)
+
+    def _should_release(self, idle_seconds: float) -> bool:
+        """Return whether to release an idle actor: in the end always, and sooner if tasks are waiting for its CPU.
+
+        Small tasks may be over before a new actor could start, so they wait a moment. Tasks that need more memory than
+        an actor has, such as model fits, are taken to be long, and get its CPU at once.
+        """
+        if idle_seconds > _IDLE_SECONDS:
+            return True
+        if not (self._actors_share_cpus and self._tasks and len(self._tasks) > self._cpus_for_tasks()):
+            return False
+        has_large_tasks = any(ticket.unit.memory > self._actor_memory for ticket in self._tasks.values())
+        return has_large_tasks or idle_seconds > _STARVED_SECONDS
 
     def _start_actors(self, count: int) -> None:
         """Start actors until `count` of them are starting."""
@@ -178,7 +217,7 @@ class RayBackend:
             self._prompt_task = ray.remote(lambda: None).options(**request | {"memory": 0}).remote()
 
     def _make_room_for_tasks(self) -> None:
-        """Release an idle actor if no task is running, as the actors may hold all of a cluster that cannot grow."""
+        """Release an idle actor if no task has started, as the actors may hold the memory that a task needs."""
         if not (self._tasks and self._idle) or time.monotonic() - self._last_progress < _STARVED_SECONDS:
             return
         used = ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0)
