@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from graphops import __version__
 from graphops.errors import RunError
 from graphops.io.location import Location
+from graphops.io.text_model import encoding_on
 from graphops.runtime.local_copies import local_copies
 from graphops.runtime.remembered import forget
 from graphops_workflows.executor.local_ray import keeping_signal_handlers, local_ray
@@ -30,7 +31,7 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
         local_copies.limit = resources.cache
         try:
             threads = on_threads(actors, resources.threads, share_a_gpu=resources.device == "cuda")
-            with threads if actors > 1 else nullcontext(InlineBackend()) as inline:
+            with encoding_on(resources.device), threads if actors > 1 else nullcontext(InlineBackend()) as inline:
                 yield Executor(inline, resources.retries, resources.memory)
         finally:
             forget()
