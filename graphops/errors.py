@@ -7,22 +7,20 @@ from difflib import get_close_matches
 HIDDEN = "***"
 _URI = re.compile(r"[A-Za-z][\w+.-]*://.*")
 _SECRET = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)|(?<=[?&])(?P<key>[\w.-]+=)[^&\s'\"]+")
-_DATABASE_PASSWORD = re.compile(r"(postgres(?:ql)?(?:\+\w+)?://[^:/@\s]*):.*@")  # people leave @ and / unescaped
+# People leave @ and / unescaped in a database's password, and @ in the user name.
+_DATABASE_PASSWORD = re.compile(r"(?i)(postgres(?:ql)?(?:\+\w+)?://[^:/\s]*):.*@")
+_KEYWORD_PASSWORD = re.compile(r"(?i)(?<![\w?&])((?:ssl)?password=|pwd=)(?:'(?:\\.|[^'])*'|\S+)")
 _HARMLESS_KEYS = {"region=", "scheme=", "endpoint_override=", "location=", "project_id=", "user=", "enable_tls="}
 _HARMLESS_KEYS |= {"host=", "port=", "dbname=", "sslmode="}
 
 
-def without_password(url: str) -> str:
-    """Remove the password from a database URL. The database's client then takes one from the environment."""
-    return re.sub(r"(?<=[?&])password=[^&]*&?", "", _DATABASE_PASSWORD.sub(r"\1@", url)).rstrip("?&")
-
-
 def redact(text: str) -> str:
-    """Hide the passwords of any URIs in the text, and every query value that is not known to be harmless."""
+    """Hide the passwords of URIs and connection strings, and every query value that is not known to be harmless."""
 
     def hide(found: re.Match[str]) -> str:
         return found[0] if found["key"] in _HARMLESS_KEYS else f"{found['key'] or ''}{HIDDEN}"
 
+    text = _KEYWORD_PASSWORD.sub(rf"\1{HIDDEN}", text)
     return _URI.sub(lambda uri: _SECRET.sub(hide, uri[0]), _DATABASE_PASSWORD.sub(r"\1@", text))
 
 
