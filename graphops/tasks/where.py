@@ -103,7 +103,8 @@ class Condition:
         if decision is None:
             if batch.file.dialect:  # a text file has no other way to write NULL than with a word
                 is_kept = pc.is_in(values, pa.array(self.kept_words, values.type))
-                values = pc.if_else(pc.or_(is_kept, cells.without_null_words(values).is_valid()), values, None)
+                nulls = pa.nulls(len(values), values.type)  # given a scalar, Arrow 22 garbles a slice of an array
+                values = pc.if_else(pc.or_(is_kept, cells.without_null_words(values).is_valid()), values, nulls)
             return cells.normalised(values.cast(pa.large_string()), "NFC")  # macOS writes accents apart from letters
         if decision.kind == "time":
             zone = "UTC" if cells.names_a_zone(decision.example) else None

@@ -47,10 +47,22 @@ def connect_sandboxed(zone: str | None = None) -> Any:
             "threads": 1,
         }
     )
-    # Arrow writes a fixed offset as +05:30, and DuckDB as GMT+05:30.
-    connection.execute("set timezone = ?", [re.sub(r"^(?=[+-])", "GMT", zone or "UTC")])
+    try:
+        connection.execute("set timezone = ?", [_zone_name(zone or "UTC")])
+    except duckdb.Error:
+        raise InputError(
+            f"question.where: this version of DuckDB does not know the time zone {zone}. "
+            "Set graph.timezone to a name such as Asia/Kolkata"
+        ) from None
     connection.execute("set lock_configuration = true")
     return connection
+
+
+def _zone_name(zone: str) -> str:
+    """Return DuckDB's name for an Arrow time zone, which may be an offset such as +09:00."""
+    if whole_hours := re.fullmatch(r"([+-]\d\d):?00", zone):
+        return f"Etc/GMT{-int(whole_hours[1]):+}"  # these names count westwards
+    return f"GMT{zone}" if zone.startswith(("+", "-")) else zone
 
 
 def parse_condition(sql: str) -> RowFilter:

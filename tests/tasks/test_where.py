@@ -1,5 +1,6 @@
 """`where` on files, checked against pandas."""
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from graphops.io.settings import GraphSource, TextFormat
 from graphops.tables.inspection import table_files
 from graphops.tasks.where import Condition
 
+NEEDS_DUCKDB_2 = pytest.mark.skipif(duckdb.__version__.startswith("1."), reason="it has no offsets with minutes")
 ORDERS = pd.DataFrame(
     {
         "price": np.arange(96) + 0.25,
@@ -37,7 +39,8 @@ ORDINARY_SQL = {
 def chosen(path, sql, zone=None):
     table = Table("orders", tuple(table_files("orders", str(path), GraphSource(), ["price"], [])), ())
     condition = Condition.on(sql, "orders", table, TextFormat(), zone)
-    return condition.holds(next(first_batches("orders", table.files, list(condition.columns), (), 1000))).tolist()
+    batches = first_batches("orders", table.files, list(condition.columns), (), 50)
+    return [answer for batch in batches for answer in condition.holds(batch).tolist()]
 
 
 @pytest.mark.parametrize("saved_as", ["parquet", "strings", "", "NULL", "\\N", "NA"])
@@ -57,7 +60,7 @@ def test_text_stays_text_where_the_condition_says_so(tmp_path):
     assert chosen(tmp_path / "orders.csv", "placed_at like '2025-01-02%'") == (ORDERS.placed_at.dt.day == 2).tolist()
 
 
-@pytest.mark.parametrize("zone", ["+09:00", "-03:30", "Asia/Kolkata"])
+@pytest.mark.parametrize("zone", ["+09:00", "-03:00", "Asia/Kolkata", pytest.param("-03:30", marks=NEEDS_DUCKDB_2)])
 def test_hours_are_those_of_the_tables_zone(tmp_path, zone):
     orders = ORDERS.assign(placed_at=ORDERS.placed_at.dt.tz_localize(zone))
     orders.to_parquet(tmp_path / "orders.parquet")

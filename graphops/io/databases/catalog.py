@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from graphops.errors import InputError
 
+EXPORT_MARK = "Written by graphops export."  # starts the comment of each exported table
+
 Key = tuple[str, ...]  # the names of its columns
 Place = tuple[str, str]  # a schema and a name in it
 
@@ -19,12 +21,13 @@ Place = tuple[str, str]  # a schema and a name in it
 class Relation:
     """A table or a view, with the keys that the database declares for it.
 
-    A "part" is a partition or an inheriting table, whose rows are already among those of its parent.
+    A "part" is a partition or an inheriting table, whose rows are already among those of its parent. An
+    "export" is a table that graphops wrote. Neither is read unless the job names it.
     """
 
     schema: str
     name: str
-    kind: Literal["table", "view", "part"]
+    kind: Literal["table", "view", "part", "export"]
     is_on_search_path: bool = True  # the database resolves the name without a schema to this relation
     is_readable: bool = True
     primary_key: Key = ()

@@ -9,10 +9,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphops.errors import InputError
-from graphops.io.databases.catalog import Column, Columns, Database, Key, Place, Relation, first_line, quoted
+from graphops.io.databases.catalog import (
+    EXPORT_MARK,
+    Column,
+    Columns,
+    Database,
+    Key,
+    Place,
+    Relation,
+    first_line,
+    quoted,
+)
 
-_RELATIONS = """select table_schema, table_name, table_type = 'VIEW' from information_schema.tables
-where table_catalog = current_database()"""
+_RELATIONS = f"""select table_schema, table_name,
+  case when table_type = 'VIEW' then 'view' when table_comment ^@ '{EXPORT_MARK}' then 'export' else 'table' end
+from information_schema.tables where table_catalog = current_database()"""
 _KEYS = """select schema_name, table_name, constraint_column_names, referenced_table, referenced_column_names
 from duckdb_constraints()
 where database_name = current_database() and constraint_type in ('PRIMARY KEY', 'FOREIGN KEY')"""
@@ -78,12 +89,12 @@ class DuckDB(Database):
             Relation(
                 schema,
                 name,
-                "view" if is_view else "table",
+                kind,
                 is_on_search_path=schema == "main",
                 primary_key=primary_keys.get((schema, name), ()),
                 foreign_keys=foreign_keys[schema, name],
             )
-            for schema, name, is_view in self.connection.execute(_RELATIONS).fetchall()
+            for schema, name, kind in self.connection.execute(_RELATIONS).fetchall()
         ]
 
     def columns(self, relation: Relation, limit: int | None) -> Columns:

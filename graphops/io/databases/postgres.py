@@ -12,7 +12,16 @@ from pyarrow import csv
 
 from graphops.errors import InputError
 from graphops.io.databases import connection_strings
-from graphops.io.databases.catalog import Columns, Database, Key, Place, Relation, TableRewritten, first_line
+from graphops.io.databases.catalog import (
+    EXPORT_MARK,
+    Columns,
+    Database,
+    Key,
+    Place,
+    Relation,
+    TableRewritten,
+    first_line,
+)
 from graphops.io.databases.postgres_types import column_for
 
 # pg_dump's settings. They last for the transaction only, so nothing is left behind on a pooled connection.
@@ -33,10 +42,11 @@ _SET = """select set_config(name, value, true) from unnest(%s::text[], %s::text[
 join pg_settings using (name) where not (name = 'row_security' and source = 'client')"""
 _ZONE = "select current_setting('TimeZone'), to_char(now(), 'TZH:TZM')"
 
-_RELATIONS = """select class.oid, nspname, relname,
+_RELATIONS = f"""select class.oid, nspname, relname,
   case when exists (
     select from pg_inherits where inhrelid = class.oid and has_any_column_privilege(inhparent, 'select')
-  ) then 'part' when relkind in ('r', 'p') then 'table' else 'view' end,
+  ) then 'part' when starts_with(obj_description(class.oid, 'pg_class'), '{EXPORT_MARK}') then 'export'
+    when relkind in ('r', 'p') then 'table' else 'view' end,
   pg_table_is_visible(class.oid),
   has_any_column_privilege(class.oid, 'select') and has_schema_privilege(relnamespace, 'usage')
 from pg_class as class join pg_namespace on pg_namespace.oid = relnamespace

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.databases.catalog import Column, Columns, Database, Key, Place, Relation, quoted
+from graphops.io.databases.catalog import EXPORT_MARK, Column, Columns, Database, Key, Place, Relation, quoted
 
 _BATCH_ROWS = 1 << 17
 BUSY_SECONDS = 60  # how long to wait for a writer's lock. The driver's 5 seconds are shorter than many a nightly load
@@ -20,8 +20,9 @@ _STORAGE_CLASSES = {
     "real": pa.float64(),
     "integer": pa.int64(),
 }  # widest first
-_RELATIONS = """select name, type = 'view' or sql like 'CREATE VIRTUAL%' from sqlite_master
-where type in ('table', 'view') and name not like 'sqlite!_%' escape '!'"""
+_RELATIONS = f"""select name, case when type = 'view' or sql like 'CREATE VIRTUAL%' then 'view'
+  when instr(sql, '{EXPORT_MARK}') then 'export' else 'table' end
+from sqlite_master where type in ('table', 'view') and name not like 'sqlite!_%' escape '!'"""
 # Unlike table_info, table_xinfo lists generated columns. Its `hidden` is 1 for the internal columns of a virtual table.
 _COLUMNS = "select name from pragma_table_xinfo(?) where hidden <> 1"
 _PRIMARY_KEY = "select name from pragma_table_info(?) where pk order by pk"
@@ -55,9 +56,12 @@ class SQLite(Database):
         self.description = description
 
     def relations(self) -> list[Relation]:
-        is_view = dict(self.connection.execute(_RELATIONS))
-        spellings = {name.casefold(): name for name in is_view}
-        return [Relation(_SCHEMA, name, "view") if is_view[name] else self._table(name, spellings) for name in is_view]
+        kinds = dict(self.connection.execute(_RELATIONS))
+        spellings = {name.casefold(): name for name in kinds}
+        return [
+            self._table(name, spellings) if kind == "table" else Relation(_SCHEMA, name, kind)
+            for name, kind in kinds.items()
+        ]
 
     def _table(self, name: str, spellings: dict[str, str]) -> Relation:
         primary_key = tuple(column for (column,) in self.connection.execute(_PRIMARY_KEY, [name]))

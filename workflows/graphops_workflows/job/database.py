@@ -144,11 +144,11 @@ class _Copier:
         return relation.kind == "table"
 
     def _others(self) -> list[str]:
-        """Return the relations that have not been copied, and that hold rows of their own which the role may read."""
+        """Return the user's own tables and views that the role may read, and that have not been copied."""
         return [
             name
             for name, relation in self.relations.items()
-            if name not in self.copied and relation.is_readable and relation.kind != "part"
+            if name not in self.copied and relation.is_readable and relation.kind in ("table", "view")
         ]
 
     def _candidates(self, named: set[str]) -> list[str]:
