@@ -10,6 +10,7 @@ import pytest
 from graphops.errors import InputError, RunError
 from graphops_workflows import export as exporting
 from graphops_workflows import run
+from graphops_workflows.cli import main
 from graphops_workflows.export import export
 from support import ROOT, steady_shop, write_tables
 
@@ -126,3 +127,10 @@ def test_results_that_are_replaced_during_an_export_are_not_published(churn, tmp
     with pytest.raises(RunError, match="during the export"):
         export(str(folder), "predictions", str(tmp_path / "churn.csv"))
     assert [file.name for file in tmp_path.iterdir()] == ["run"]
+
+
+def test_the_command(churn, tmp_path, capsys):
+    assert main(["export", str(churn), "predictions", str(tmp_path / "shop.sqlite"), "--table", "scores"]) == 0
+    assert "100 rows to the table 'scores'" in capsys.readouterr().out
+    assert main(["export", str(churn), "predictions", f"host={tmp_path} password=hunter2"]) == 2
+    assert "hunter2" not in "".join(capsys.readouterr())

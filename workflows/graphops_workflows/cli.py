@@ -36,6 +36,9 @@ _ASK_EXAMPLES = """examples:
   graphops ask shop --for-each customers --none orders --within 30d --out churn
   graphops ask shop.db --for-each customers --sum orders.price --within 1mo --where "status <> 'cancelled'"
   graphops ask orders.csv --for-each orders.customer_id --list orders.product_id --within 4w --new"""
+_EXPORT_EXAMPLES = """examples:
+  graphops export churn predictions churn.csv
+  graphops export churn predictions postgresql://analyst@host/shop --table churn_scores"""
 _TARGETS = {
     "any": ("TABLE", "will it have a row in that table?"),
     "none": ("TABLE", "will it have none?"),
@@ -142,6 +145,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--accept", action="store_true", help="make this run the new baseline, whatever its verdict")
     check.add_argument("--json", action="store_true", help="print the verdict as JSON")
+
+    export = command("export", _export, "write a run's results to a file or a database table", _EXPORT_EXAMPLES)
+    export.add_argument("run", metavar="RUN", help="the output folder of a run")
+    export.add_argument("output", metavar="OUTPUT", help="predictions, neighbours, backtest or embeddings")
+    export.add_argument(
+        "destination", metavar="DESTINATION", help="a .csv, .parquet, .sqlite or .duckdb file, or a postgresql:// URL"
+    )
+    export.add_argument("--table", metavar="NAME", help="the table to write in a database (default: OUTPUT)")
 
     generate = command("generate", _generate, "write a block model to DIR/edges and DIR/nodes, or the tables of a shop")
     generate.add_argument("--nodes", type=int, metavar="N", help="number of nodes")
@@ -261,6 +272,14 @@ def _check(given: argparse.Namespace) -> int:
         return STORAGE_FAILED
     _say(json.dumps(verdict.to_json(), indent=1) if given.json else verdict.text())
     return {"fine": fine, "unfinished": FAILED, "regressed": REGRESSED}.get(verdict.status, BAD_INPUT)
+
+
+def _export(given: argparse.Namespace) -> int:
+    from graphops_workflows.export import export
+
+    done = export(given.run, given.output, given.destination, given.table)
+    _say(f"Wrote {done.rows:,} rows to {done.destination}")
+    return DONE
 
 
 def _generate(given: argparse.Namespace) -> int:
