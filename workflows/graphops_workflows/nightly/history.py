@@ -155,6 +155,8 @@ class Record:
             for name in metric.comparable
             if name in job.get(metric.name, ())
         }
+        if asked := job.get("question"):  # The runs of one job ask the same thing, on different dates.
+            scoring["question"] = ", ".join(f"{key}: {value}" for key, value in asked.items() if value and key != "at")
         scores = [
             ScoreRow(
                 *name_of(result),
