@@ -1,4 +1,4 @@
-"""Numbers, times and lists of words as people write them in text. Each parser leaves null what it cannot read."""
+"""Parsers for numbers, times and lists as people write them. Each returns null for a cell that it cannot read."""
 
 import re
 import unicodedata
@@ -9,37 +9,43 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-NULL_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"])
+_MYSQL_NULL_DATES = ("0000-00-00", "0000-00-00 00:00:00", "0000-00-00 00:00:00.000000")
+NULL_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", *_MYSQL_NULL_DATES])
 EPOCH_DAYS = 18262  # 2020: from near today, float32 days resolve about a minute
 
-POINT, COMMA = "1,234.5", "1.234,5"  # the two ways to write a number
+# The two ways to write a number. A form may start with a currency, as "$1,234.5" does.
+POINT = "1,234.5"
+COMMA = "1.234,5"
 ISO = "ISO 8601"
 _DAYS = ("%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%m-%d-%Y", "%d-%m-%Y", "%m/%d/%y", "%d/%m/%y", "%d.%m.%y")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%d-%b-%y")
 DATE_FORMS = (ISO, *_DAYS, *_NAMED_MONTHS)
+MONTH_FORMS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
-_TRIED_CELLS = 64
+_TRIED_CELLS = 64  # that a cast is tried on, before it is run on a whole column
 
 _CURRENCY = r"\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD)\b"
+_CURRENCY_SIGNS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥"}
 _SPACES = " \u00a0\u202f'’"
 
 
 def without_null_words(text: pa.Array) -> pa.Array:
+    """Trim each cell, and turn the words for a missing value, such as `NA`, into nulls."""
     text = pc.utf8_trim_whitespace(text.cast(pa.string()))
     return pc.if_else(pc.is_in(pc.utf8_lower(text), NULL_WORDS), None, text)
 
 
 def normalised(texts: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
-    """By Python, since some releases of Arrow leave accents apart from their letters."""
+    """Apply a Unicode normal form. Python does it, since some releases of Arrow do not compose accents."""
     is_other = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
     others = [unicodedata.normalize(form, text) for text in texts.filter(is_other).to_pylist()]
     return pc.replace_with_mask(texts, is_other, pa.array(others, texts.type))
 
 
 def parse_written_numbers(text: pa.Array, form: str) -> pa.Array:
-    """With groups of thousands, a currency, a per cent sign, or the brackets of a negative amount."""
-    decimal, group = (".", ",") if form == POINT else (",", ".")
+    """Parse numbers that may have groups of thousands, a currency, a per cent sign, or brackets for a minus."""
+    decimal, group = (",", ".") if form.endswith(COMMA) else (".", ",")
     bare = pc.utf8_trim(pc.replace_substring_regex(text, f"{_CURRENCY}|%$", ""), _SPACES)
     bare = pc.replace_substring_regex(bare, r"^(?:\(\s*(.*?)\s*\)|[−-]\s*(.*))$", r"-\1\2")
     whole = f"(?:\\d+|[1-9]\\d{{0,2}}(?:[{group}{_SPACES}]\\d{{3}})+)"
@@ -51,8 +57,34 @@ def parse_written_numbers(text: pa.Array, form: str) -> pa.Array:
     return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values)
 
 
+def currencies_of(text: pa.Array) -> pa.Array:
+    """Return the currency that each cell names, or null. A code such as USD becomes its sign."""
+    codes = pc.extract_regex(text, r"\b(?P<code>USD|EUR|GBP|CHF|JPY|CAD|AUD)\b")
+    signs = pc.extract_regex(text, r"(?P<sign>\p{Sc})")
+    found = pc.coalesce(pc.struct_field(codes, "code"), pc.struct_field(signs, "sign"))
+    for code, sign in _CURRENCY_SIGNS.items():
+        found = pc.if_else(pc.equal(found, code), sign, found)
+    return found
+
+
+def currency_of_form(form: str) -> str:
+    """Return the currency in a form of numbers: `$` for `$1,234.5`, and nothing for `1,234.5`."""
+    return form.removesuffix(POINT).removesuffix(COMMA)
+
+
+def month_form(text: pa.Array) -> str:
+    """Return the form in which all cells are months without a day, such as 2026-03, or nothing if there is none."""
+    text = without_null_words(text).drop_null()
+    if not (len(text) and pc.all(pc.match_substring_regex(text, r"^(\d{4}[-/]\d\d?|\w+[/ ]\d{4})$")).as_py()):
+        return ""
+    return next((form for form in MONTH_FORMS if not parse_times(text, form).null_count), "")
+
+
 def parse_times(text: pa.Array, form: str) -> pa.Array:
-    """Microseconds in UTC. A date in `form` may be followed by a time of day."""
+    """Parse times into timestamps in UTC. A date in `form` may be followed by a time of day.
+
+    A month without a day becomes its last day, because a row of that month may describe anything up to its end.
+    """
     import duckdb
 
     for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")) if form == ISO else ():
@@ -62,9 +94,11 @@ def parse_times(text: pa.Array, form: str) -> pa.Array:
         except pa.ArrowInvalid:
             continue
     if form == ISO:
-        parsed, given = "if(regexp_matches(cell, '^\\d{4}-\\d\\d?-\\d'), try_cast(cell as timestamptz), null)", []
+        parsed = "if(regexp_matches(cell, '^\\d{4}-\\d\\d?-\\d'), try_cast(cell as timestamptz), null)"
+        given = []
     else:
-        parsed, given = "try_strptime(cell, ?)", [[form + clock for clock in (_CLOCKS if "%M" not in form else [""])]]
+        parsed = "last_day(try_strptime(cell, ?))::timestamp" if form in MONTH_FORMS else "try_strptime(cell, ?)"
+        given = [[form + clock for clock in (_CLOCKS if "%M" not in form else [""])]]
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.execute("set timezone = 'UTC'")
         connection.register("cells", pa.table({"cell": text}))
@@ -74,11 +108,12 @@ def parse_times(text: pa.Array, form: str) -> pa.Array:
 
 
 def names_a_zone(time: str) -> bool:
+    """Whether a written time ends in a zone or an offset from UTC."""
     return re.search(r"\d:\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$", time) is not None
 
 
 def as_days(times: pa.Array) -> np.ndarray:
-    """Dates and timestamps as days since 2020, and durations and times of day in their own unit. NaN is missing."""
+    """Return dates as days since 2020, and durations and times of day in their own unit. A null becomes NaN."""
     if pa.types.is_date(times.type) or pa.types.is_timestamp(times.type):
         microseconds = times.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
         return microseconds.to_numpy(zero_copy_only=False) / 86400e6 - EPOCH_DAYS
@@ -87,7 +122,7 @@ def as_days(times: pa.Array) -> np.ndarray:
 
 
 def split_words(text: pa.Array, separator: str) -> pa.Array:
-    """Lists of the words between separators, without brackets, quotes and empty ones."""
+    """Split each cell into a list of words, dropping brackets, quotes and empty words."""
     items = pc.split_pattern(pc.utf8_trim(text.cast(pa.string()), "[]{} "), separator)
     words = pc.utf8_trim(items.flatten(), " '\"")
     is_word = pc.not_equal(words, "")
@@ -97,7 +132,7 @@ def split_words(text: pa.Array, separator: str) -> pa.Array:
 
 
 def spelled_alike(words: Iterable[str]) -> tuple[str, str] | None:
-    """The first two that differ only in case, Unicode form or a full stop."""
+    """Return the first two words that differ only in case, Unicode form or a full stop."""
     spelled: dict[str, str] = {}
     for word in words:
         if (first := spelled.setdefault(unicodedata.normalize("NFKC", word).casefold().strip(" ."), word)) != word:

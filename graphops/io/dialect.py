@@ -1,4 +1,4 @@
-"""How a text file is written. DuckDB finds its delimiter and quoting; this module finds its header."""
+"""Detects how a text file is written. DuckDB finds its delimiter and quoting, and this module finds its header."""
 
 import re
 import tempfile
@@ -7,15 +7,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from graphops.errors import InputError
-from graphops.io.formats import field_format
+from graphops.io.cells import NULL_WORDS
+from graphops.io.formats import special_format
 from graphops.io.settings import TextFormat
 from graphops.io.text import COMMA_NUMBER, WHITESPACE, Dialect, split_rows
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf)")
 _FLOAT_ID = re.compile(r"-?\d+[.,]0+|-?\d(\.\d+)?[eE]\+\d\d")
-_SAMPLE_LINES, _TITLE_LINES = 500, 30
+_NUMBER_OR_DATE = re.compile(r"\W{0,2}\d[-\d.,:/ TZ+%]*\W?")
+_SAMPLE_LINES = 500
+_TITLE_LINES = 30
+_FEWEST_ROWS = 10  # of numbers below a word, to show that the word is not one of the column's values
 
-Recogniser = Callable[[str], bool]
+Recogniser = Callable[[str], bool]  # whether a word is a column name that the job states or graphops knows
 
 
 def sniff(
@@ -26,13 +30,19 @@ def sniff(
     sibling: Dialect | None,
     likely_header: bool | None,
 ) -> Dialect:
-    """`sibling` is that of the table's first file, whose header also serves the parts that have none.
+    """Work out a text file's dialect from its first lines.
 
-    `likely_header` decides where the rows do not. Without it such a file is refused.
+    Args:
+        sample: The text at the start of the file.
+        name: The file's path, for messages.
+        wanted: What the job states. A stated setting is never overruled.
+        is_known: Recognises column names, which show where the header is.
+        sibling: The dialect of the table's first file, whose header also serves the parts that have none.
+        likely_header: Whether the first row is a header if the rows do not show it. With None, such a file is refused.
     """
     dialect = Dialect(wanted.encoding or "utf-8", len(sample) / (sample.count("\n") or 1), null_id=wanted.null_id or "")
     lines = sample.split("\n")
-    if special := field_format(lines, name, dialect):
+    if special := special_format(lines, name, dialect):
         return special
     comment = _comment_mark(lines, name) if wanted.comment is None else wanted.comment
     data = [line for line in lines if line.strip() and not (comment and line.startswith(comment))][:_SAMPLE_LINES]
@@ -46,13 +56,20 @@ def sniff(
         first = ["", *first]  # R, and pandas between spaces, give the column of row names no field in the header
     body = [row for row in rows[start + 1 :] if len(row) == len(first)]
     has_header = _has_header(first, body, is_known, sibling) if wanted.header is None else wanted.header
-    has_header = likely_header if has_header is None else has_header
+    is_all_words = not (sibling or any(map(_NUMBER_OR_DATE.fullmatch, first)))
+    if has_header is None or (likely_header and is_all_words and wanted.header is None):
+        has_header = likely_header
     if has_header is None:
         raise InputError(
             f"cannot tell whether the first row of {name}, {first[:4]}, is a header. Set graph.text.header"
         )
     names = tuple(f"column_{number}" for number in range(1, len(first) + 1))
     if has_header:
+        if wanted.header is None and _continues_the_header(body):
+            raise InputError(
+                f"{name} has a header of two rows: {first[:4]} on line {first_line + 1}, and then {body[0][:4]}. "
+                "Merge them into one row that has a name for each column"
+            )
         names = tuple(given or f"Unnamed: {number}" for number, given in enumerate(first))
     else:
         body = [first, *body]
@@ -72,8 +89,26 @@ def sniff(
     )
 
 
+def _continues_the_header(body: list[list[str]]) -> bool:
+    """Whether the first row below a header has no number or date, and has words above columns of those.
+
+    Such a row holds units, or the second level of grouped column names. The row after it is not judged, because
+    pandas puts the name of the index there.
+    """
+    if len(body) < _FEWEST_ROWS + 2 or any(map(_NUMBER_OR_DATE.fullmatch, body[0])):
+        return False
+    null_words = {*NULL_WORDS.to_pylist(), "inf", "-inf"}
+    return any(
+        word.casefold() not in null_words
+        and sum(map(bool, values)) >= _FEWEST_ROWS
+        and all(_NUMBER_OR_DATE.fullmatch(value) for value in values if value.casefold() not in null_words)
+        and not any(word in row for row in body[1:])
+        for word, _, *values in zip(*body, strict=True)
+    )
+
+
 def _comment_mark(lines: list[str], name: str) -> str:
-    """Only a file that opens with a comment has any, since ids such as hashtags may start with the mark too."""
+    """Return the character that starts comments. The file must open with one, since ids may be hashtags."""
     lines = [line for line in lines if line.strip()]
     if not lines or (mark := lines[0][0]) not in "#%":
         return ""
@@ -84,6 +119,7 @@ def _comment_mark(lines: list[str], name: str) -> str:
 
 
 def _with_punctuation(dialect: Dialect, lines: list[str], wanted: TextFormat, is_known: Recogniser) -> Dialect:
+    """Return the dialect with the delimiter, quote and escape character that the lines use."""
     import duckdb
 
     text = "\n".join(lines) + "\n"
@@ -100,20 +136,25 @@ def _with_punctuation(dialect: Dialect, lines: list[str], wanted: TextFormat, is
     dialect = replace(dialect, escape=(escape if escape == "\\" else "") if wanted.escape is None else wanted.escape)
 
     def merit(delimiter: str) -> tuple[bool, int]:
-        """Whether it reveals a known header, and how many rows it splits alike."""
+        """Return whether the delimiter reveals a known header, and how many rows it splits alike."""
         rows = [row for _, row in split_rows(text, replace(dialect, delimiter=delimiter)) if len(row) > 1]
         return any(sum(map(is_known, row)) > 1 for row in rows[:5]), max(Counter(map(len, rows)).values(), default=0)
 
     # DuckDB knows neither Hive's delimiter nor whitespace, and takes a comma where a tab fits as well.
     best = max(["\x01", "\t", delimiter], key=merit)
-    (is_named, alike), spaced = merit(best), merit(WHITESPACE)
+    is_named, alike = merit(best)
+    spaced = merit(WHITESPACE)
     if spaced > (is_named, alike if best == "\t" else 2 * alike) and spaced[1] >= alike:
-        best, alike = WHITESPACE, spaced[1]
+        best = WHITESPACE
+        alike = spaced[1]
     return replace(dialect, delimiter=wanted.delimiter or (best if alike else ","))
 
 
 def _table_start(rows: list[list[str]], is_known: Recogniser) -> int:
-    """Skips titles: lines above a known header, or leading lines of another width that name none of the nodes."""
+    """Return the index of the table's first row, which may be its header.
+
+    The rows above it are titles: those above a known header, or leading rows of another width that name no node.
+    """
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
     for number, row in enumerate(rows[:5]):
         if sum(map(is_known, row)) > 1:
@@ -126,13 +167,13 @@ def _table_start(rows: list[list[str]], is_known: Recogniser) -> int:
 
 
 def _hints(comments: list[str], width: int, is_known: Recogniser) -> tuple[str, ...]:
-    """The names of a header that is written as the last comment."""
+    """Return the column names in the last leading comment, if it holds a header."""
     names = re.split(r"[\s,;|]+", comments[-1].strip("#% \t")) if comments else []
     return tuple(names) if len(names) == width and sum(map(is_known, names)) > 1 else ()
 
 
 def _has_header(first: list[str], body: list[list[str]], is_known: Recogniser, sibling: Dialect | None) -> bool | None:
-    """None if the rows do not show."""
+    """Return whether the row `first` is a header, or None if the rows do not show it."""
     if first == ["", *map(str, range(len(first) - 1))] and all(row[0] for row in body):
         return True  # pandas' index, and its names for columns that have none
     if not (words := [value for value in first if value and not NUMBER.fullmatch(value)]):
@@ -141,7 +182,7 @@ def _has_header(first: list[str], body: list[list[str]], is_known: Recogniser, s
     known = sum(map(is_known, words))
     word_over_numbers = any(
         value in words and any(column) and all(NUMBER.fullmatch(cell) for cell in column if cell)
-        for value, *column in zip(first, *body, strict=True)
+        for value, *column in zip(first, *(row for row in body if row != first), strict=True)
     )
     if known > 1 or word_over_numbers or (known and not reappear) or (sibling and tuple(first) == sibling.names):
         return True

@@ -1,4 +1,4 @@
-"""Which files a path, folder, glob or list stands for."""
+"""Expands a path, folder, glob, list or lake table into the files that hold a table's rows."""
 
 import re
 from collections.abc import Sequence
@@ -10,26 +10,40 @@ from urllib.parse import unquote
 from pyarrow import fs
 
 from graphops.errors import InputError
+from graphops.io.documents import holds_a_table, is_part_of
 from graphops.io.lake import LakeFile, list_version
 from graphops.io.location import Location
 from graphops.io.settings import GraphSource, LakeTable, Paths
+from graphops.io.workbook import split_sheet
 
 _GLOB = re.compile(r"[*?\[]")
-_NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|manifest).*|.*\.(md|json|crc)|.*_\$folder\$")
+# Such a name only raises a doubt. The file's content decides whether it is a part of the table.
+_MAY_BE_A_DOCUMENT = re.compile(r"(?i)(?!part-)((readme|licen[cs]e|manifest).*|.*\.(md|json))")
+_MARKER = re.compile(r".*\.crc|.*_\$folder\$|_SUCCESS")  # which Hadoop and Spark leave, and which hold no rows
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class FoundFile:
+    """A file of a table, as the listing of its folder shows it."""
+
     location: Location
     size: int
     modified: int | None
     partition: dict[str, str | None] = field(default_factory=dict)  # from Hive folders, or a lake table
     lake: LakeFile | None = None
+    sheet: str | None = None  # of a workbook
 
 
 def find_files(paths: Paths, key: str, source: GraphSource, notes: list[str]) -> list[FoundFile]:
-    """`key` is the setting that named `paths`."""
+    """Return the files that `paths` stands for, within the partitions that the job selects.
+
+    Args:
+        paths: A file, folder or glob, a list of those, or a lake table.
+        key: The setting that gave `paths`, for messages.
+        source: The job's `graph` section.
+        notes: Receives a line for the files that are skipped, and for the partitions that are taken.
+    """
     if (
         isinstance(paths, str)
         and not Location.of(paths).info().is_file
@@ -40,7 +54,7 @@ def find_files(paths: Paths, key: str, source: GraphSource, notes: list[str]) ->
         files = _lake_files(paths, key, notes)
     else:
         files = [file for path in ([paths] if isinstance(paths, str) else paths) for file in _expand(path, key, notes)]
-    files = list({file.location: file for file in files}.values())
+    files = list({(file.location, file.sheet): file for file in files}.values())
     if not files:
         raise InputError(f"{key}: {paths or 'the empty list'} holds no data files")
     files = [_with_row_filters(file, source) for file in files]
@@ -58,7 +72,7 @@ def find_files(paths: Paths, key: str, source: GraphSource, notes: list[str]) ->
 
 
 def _with_row_filters(file: FoundFile, source: GraphSource) -> FoundFile:
-    """A lake table may have been partitioned after a file was written, which then holds rows of any partition."""
+    """Select partitions row by row in a lake file that was written before its table was partitioned."""
     if not file.lake:
         return file
     columns = {column.name for column in file.lake.columns} - file.partition.keys()
@@ -89,42 +103,67 @@ def _lake_files(table: LakeTable, key: str, notes: list[str]) -> list[FoundFile]
 
 
 def _some(values: list[str]) -> str:
+    """Join the values with commas, leaving out the middle of a long list."""
     return ", ".join(values if len(values) <= 6 else [*values[:3], "…", *values[-2:]])
 
 
 def _same(folder_value: str | None, wanted: int | str) -> bool:
+    """Whether a partition folder has the wanted value. The folder `month=03` matches the number 3."""
     padded_number = isinstance(wanted, int) and (folder_value or "").isdecimal() and int(folder_value or 0) == wanted
     return padded_number or folder_value == str(wanted)
 
 
 def _expand(path: str, key: str, notes: list[str]) -> list[FoundFile]:
-    root, pattern = Location.of(path), list[str]()
+    """Return the files of one path, folder or glob, and note those that are skipped."""
+    root = Location.of(path)
+    workbook, sheet = split_sheet(root.path)
+    root = replace(root, path=workbook)
     info = root.info()
     if info.is_file:
-        return [FoundFile(root, info.size, info.mtime_ns)]
+        return [FoundFile(root, info.size, info.mtime_ns, sheet=sheet)]
+    pattern: list[str] = []
     while info.type == fs.FileType.NotFound and _GLOB.search(root.path):
         pattern.insert(0, root.name)
         root = root.parent
         info = root.info()
     if info.type != fs.FileType.Directory:
         raise InputError(f"{key}: {path} does not exist")
-    found = []
+    found = {}
+    hidden = []
     for name, file in root.files().items():
         *folders, last = parts = name.split("/")
-        if any(part[0] in "_." for part in parts) or not _matches(parts, pattern):
+        if _MARKER.fullmatch(last) or not _matches(parts, pattern):
             continue
-        if _NOT_DATA.fullmatch(last) and not (last.startswith("part-") and last.endswith(".json")):
-            notes.append(f"{key}: skipped {name}")
+        if any(part.startswith(("_", ".", "~$")) for part in parts):
+            hidden.append(name)
             continue
         pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
         partition = {unquote(column): None if value == _HIVE_NULL else unquote(value) for column, value in pairs}
-        found.append(FoundFile(root / name, file.size, file.mtime_ns, partition))
-    _refuse_table_formats(root, {file.location.parent for file in found}, key)
-    return found
+        found[name] = FoundFile(root / name, file.size, file.mtime_ns, partition, sheet=sheet)
+    _refuse_table_formats(root, {file.location.parent for file in found.values()}, key)
+    if hidden:
+        notes.append(f"{key}: skipped as hidden, since their names start with _ or a dot: {_some(hidden)}")
+    documents = _documents(found)
+    notes += [f"{key}: skipped {name}, which holds no rows of this table" for name in documents]
+    return [file for name, file in found.items() if name not in documents]
+
+
+def _documents(files: dict[str, FoundFile]) -> list[str]:
+    """Return the names of those of a folder's files that describe its table, and are no part of it."""
+    doubtful = {name: file for name, file in files.items() if _MAY_BE_A_DOCUMENT.fullmatch(file.location.name)}
+    if not doubtful:
+        return []
+    largest_first = sorted(files, key=lambda name: (name in doubtful, -files[name].size))
+    tables = (name for name in largest_first if name not in doubtful or holds_a_table(files[name].location))
+    if (table := next(tables, None)) is None:
+        return list(doubtful)
+    with ThreadPoolExecutor(16) as pool:
+        are_parts = pool.map(lambda name: is_part_of(files[name].location, files[table].location), doubtful)
+        return [name for name, is_part in zip(doubtful, are_parts, strict=True) if not is_part and name != table]
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """A pattern that names a folder takes everything in it."""
+    """Whether a path matches a glob, both split at slashes. A pattern that names a folder takes everything in it."""
     if not pattern or not parts:
         return not pattern
     if pattern[0] == "**":
@@ -133,7 +172,7 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
 
 
 def _refuse_table_formats(root: Location, folders: set[Location], key: str) -> None:
-    """A table's root lies above its partition folders, and above Iceberg's `data`."""
+    """Refuse to read a lake table as plain files. Its root lies above its partition folders and Iceberg's `data`."""
     suspects = {root}
     for folder in folders | {root}:
         while "=" in folder.name or folder.name == "data":

@@ -1,4 +1,7 @@
-"""Feature columns of any type. Tasks summarise what they saw, one decision fixes the encoding, and shards apply it.
+"""Encodes feature columns of any kind as a matrix of floats.
+
+Each task summarises the rows that it has read, `choose_encoding` fixes one encoding from all the summaries, and each
+shard applies it.
 
 The encoded matrix has the numeric columns in order, then a column for each category, then the flags for missing values.
 """
@@ -31,27 +34,30 @@ from graphops.io.vectors import (
 )
 
 MAX_CATEGORIES = 256
-_COUNTED_CATEGORIES = 4096  # by one task
-_LEAST_WORDS, _LEAST_KNOWN = 20, 0.1
+_COUNTED_CATEGORIES = 4096  # the most common values of a column that one task reports
+_LEAST_WORDS = 20  # cells, below which a column is not compared with what a saved model knows
+_LEAST_KNOWN = 0.1  # the share of its cells that the model must know
 _TEXTS_AT_ONCE = 2048
-_SPARSE_WIDTH = 512
-_SPARSE_SHARE = 0.2
+_SPARSE_WIDTH = 512  # the narrowest matrix that may be stored sparse
+_SPARSE_SHARE = 0.2  # the largest share of non-zero entries at which it is
 
 Numeric = Any  # float32 rows, as a NumPy array or a SciPy CSR array
 
 
 @dataclass(frozen=True)
 class FeatureColumn:
+    """How one column of the user's table is encoded."""
+
     name: str
     kind: Kind
-    width: int  # numeric columns
+    width: int  # the number of numeric columns, which is 0 for categories and tags
     categories: tuple[str, ...] = ()
     fill: tuple[float, ...] = ()  # what replaces a missing value; empty for zeros
     flagged: bool = False  # one more column marks the rows with a missing value
     form: str = ""  # how its text is written
     example: str = field(default="", compare=False)
     encoder: str = ""  # of free text: a pretrained model at its revision. Without one, its words are hashed
-    projection: str = ""  # and their weights and components, where a linked table keeps only those
+    projection: str = ""  # of a linked table's text: the packed word weights and principal components
 
     @property
     def encoded_width(self) -> int:
@@ -60,11 +66,11 @@ class FeatureColumn:
 
 @dataclass(frozen=True)
 class Features:
-    """As the first rows show them, or as the whole table has fixed them."""
+    """The encoding of a table's feature columns. It is provisional until the whole table has been summarised."""
 
     columns: tuple[FeatureColumn, ...] = ()
-    entries: float | None = None  # in a row that are not 0, if they are so few that the rows are stored sparse
-    is_fixed: bool = False  # by a recipe, so that this table has no say in it
+    entries: float | None = None  # the mean number of non-zero values in a row, if the rows are stored sparse
+    is_fixed: bool = False  # it comes from a recipe, so this table's values do not change it
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Features":
@@ -80,7 +86,7 @@ class Features:
 
     @property
     def stored_width(self) -> int:
-        """What a row takes, in float32 values."""
+        """The size of one stored row, in float32 values."""
         return self.width if self.entries is None else int(2 * self.entries) + 2
 
     @property
@@ -92,19 +98,22 @@ class Features:
         return [column for column in self.columns if not column.width]
 
     def owners(self) -> np.ndarray:
-        """For each encoded column, the position of the table's column that it comes from."""
+        """Return, for each encoded column, the position of the table's column that it comes from."""
         counts = [(column.width, len(column.categories), column.flagged) for column in self.columns]
         return np.concatenate([np.repeat(np.arange(len(counts)), some) for some in np.array(counts, int).T])
 
 
 class FeatureSummary(TypedDict):
+    """What a task has seen of the feature columns, in a form that can be merged."""
+
     sums: list[float]  # of each numeric column, if values are imputed
-    known: list[int]
+    known: list[int]  # the values that are not missing, likewise
     categories: list[dict[str, int]]
-    words: list[int]  # in each of those columns, rare ones too
+    words: list[int]  # the number of values in each categorical column, rare ones included
 
 
 def could_be_feature(kind: pa.DataType) -> bool:
+    """Whether a column of this type can be encoded. Bytes, structs and nested lists cannot."""
     kind = value_type(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind)
     if is_list(kind):
         return not pa.types.is_nested(kind.value_type)
@@ -112,15 +121,19 @@ def could_be_feature(kind: pa.DataType) -> bool:
 
 
 def inspect_features(
-    batch: Batch, decisions: Mapping[str, Decision], *, numeric_only: bool, text_model: str | None
+    batch: Batch, decisions: Mapping[str, Decision], *, numeric_only: bool, text_model: str | None, section: str
 ) -> Features | None:
-    """None if this batch has no vector to go by."""
-    columns, texts = [], sum(each.kind == "text" for each in decisions.values())
+    """Return a provisional encoding from one batch, or None if its nulls hide the width of some column."""
+    columns = []
+    texts = sum(each.kind == "text" for each in decisions.values())
     encoder = pinned(text_model) if text_model and texts else ""
     for name, (kind, form, example) in decisions.items():
-        values, width, categories = plain(batch.table[name]), 1, tuple[str, ...]()
+        values = plain(batch.table[name])
+        width = 1
+        categories: tuple[str, ...] = ()
         if kind in ("category", "tags"):
-            width, categories = 0, _commonest(count_words(read_words(values, kind, form)))
+            width = 0
+            categories = _commonest(count_words(read_words(values, kind, form)))
         elif kind == "text":
             width = width_of(encoder) if encoder else min(HASHED_COLUMNS, 3 * HASHED_COLUMNS // texts)
         elif (kind == "vector" and not (width := vector_width(values, batch.where(name), batch.first_row))) or (
@@ -134,19 +147,22 @@ def inspect_features(
     require_width(features.width, batch.where(columns[0].name))
     if features.width < _SPARSE_WIDTH or numeric_only:
         return features
-    hashed = Features(tuple(each for each in columns if not each.encoder), 0)
-    entries = (
-        read_numeric(batch, hashed).nnz / len(batch.table) + len(features.categorical) + features.width - hashed.width
-    )
+    # A written number counts as a non-zero value, so that a stray word among them cannot stop the run here.
+    written = {name for name, found in decisions.items() if found.kind == "number" and is_text(batch.table[name].type)}
+    skipped = written if batch.file.dialect is None else set()
+    counted = Features(tuple(each for each in columns if not each.encoder and each.name not in skipped), 0)
+    entries = read_numeric(batch, counted, section).nnz / len(batch.table)
+    entries += len(features.categorical) + features.width - counted.width
     is_sparse = entries < _SPARSE_SHARE * features.width or (texts and not encoder)
     return Features(features.columns, entries) if is_sparse else features
 
 
 def read_numeric(batch: Batch, features: Features, section: str = "graph.columns") -> Numeric:
-    """The numeric columns side by side, with NaN for what is missing."""
+    """Return the numeric columns side by side, with NaN for a missing value. `section` is named in messages."""
     parts = []
     for column in features.numeric:
-        values, where = plain(batch.table[column.name]), batch.where(column.name)
+        values = plain(batch.table[column.name])
+        where = batch.where(column.name)
         if column.kind == "text":
             parts.append(_text_vectors(shortened(values), column))
         elif column.kind != "vector" and not pa.types.is_nested(values.type):
@@ -163,15 +179,16 @@ def read_numeric(batch: Batch, features: Features, section: str = "graph.columns
 
 
 def text_rows(distinct: pa.Array, column: FeatureColumn) -> Numeric:
-    """Before any projection."""
+    """Return the encoder's vectors for some distinct texts, or their hashed word counts, before any projection."""
     return encode(column.encoder, distinct.to_pylist()) if column.encoder else hashed_counts(distinct, HASHED_COLUMNS)
 
 
 def _text_vectors(texts: pa.Array, column: FeatureColumn) -> Numeric:
-    """To a graph no text is the empty text. In a linked table it is missing, so that statistics leave it out."""
+    """Encode texts. A null is the empty text in a graph, and NaN in a linked table, so that statistics skip it."""
     if not (column.projection or column.encoder):
         return hashed_counts(texts, column.width)
-    coded, parts = texts.fill_null("").dictionary_encode(), [np.empty((0, column.width), np.float32)]
+    coded = texts.fill_null("").dictionary_encode()
+    parts = [np.empty((0, column.width), np.float32)]
     for some in blocks(0, len(coded.dictionary), _TEXTS_AT_ONCE):
         rows = text_rows(coded.dictionary[some], column)
         if column.projection:
@@ -185,11 +202,12 @@ def _text_vectors(texts: pa.Array, column: FeatureColumn) -> Numeric:
 
 
 def _sparse_rows(vectors: pa.Array, width: int, where: str) -> Numeric:
-    """A vector that is null, or of another length, has one NaN."""
+    """Read Spark ML vectors as sparse rows. A vector that is null, or of another length, gets one NaN."""
     from scipy import sparse
 
     rows, columns, values, lengths = spark_entries(vectors, where)
-    whole, broken = (lengths == width)[rows], np.flatnonzero(lengths != width)
+    whole = (lengths == width)[rows]
+    broken = np.flatnonzero(lengths != width)
     places = np.append(rows[whole], broken), np.append(columns[whole], np.zeros_like(broken))
     with np.errstate(over="ignore"):
         values = np.append(values[whole], np.full(len(broken), np.nan)).astype(np.float32)
@@ -205,7 +223,7 @@ def _side_by_side(parts: list[Numeric], *, sparse: bool) -> Numeric:
 
 
 def missing_cells(rows: Numeric) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns of the values that are not finite."""
+    """Return the rows and columns of the values that are not finite."""
     if isinstance(rows, np.ndarray):
         found = np.nonzero(~np.isfinite(rows))
         return found[0], found[1]
@@ -222,20 +240,23 @@ def _each_word(words: pa.Array) -> pa.Array:
 
 
 def count_words(words: pa.Array) -> Counter[str]:
+    """Count the most common values of a category, or the most common tags."""
     counts = pc.value_counts(_each_word(words))
     top = counts.take(pc.select_k_unstable(counts.field("counts"), _COUNTED_CATEGORIES, [("", "descending")]))
     return Counter(dict(zip(top.field("values").to_pylist(), top.field("counts").to_pylist(), strict=True)))
 
 
 def _commonest(counts: Counter[str]) -> tuple[str, ...]:
-    """A word that only one node has, such as a name, teaches nothing."""
+    """Return the values that get a column. A value that only one row has, such as a name, teaches nothing."""
     ranked = sorted((word for word in counts if counts[word] > 1), key=lambda word: (-counts[word], word))
     return tuple(sorted(ranked[:MAX_CATEGORIES]))
 
 
 def summarise_features(batch: Batch, features: Features, numeric: Numeric, *, impute: bool) -> FeatureSummary:
+    """Count a batch's categories and, if missing values are to be imputed, sum its numeric columns."""
     words = [column_words(batch, column) for column in features.categorical]
-    counted, totals = [dict(count_words(each)) for each in words], [len(_each_word(each)) for each in words]
+    counted = [dict(count_words(each)) for each in words]
+    totals = [len(_each_word(each)) for each in words]
     if not impute:
         return FeatureSummary(sums=[], known=[], categories=counted, words=totals)
     cells = missing_cells(numeric)
@@ -259,12 +280,14 @@ def merge_feature_summaries(summaries: Sequence[FeatureSummary]) -> FeatureSumma
 
 
 def choose_encoding(features: Features, summary: FeatureSummary, rows: int) -> Features:
-    """`rows` is how many the summary covers."""
+    """Fix the categories, fill values and missing-value flags from a summary of `rows` rows."""
     if features.is_fixed:
         return features
-    counted, known = iter(summary["categories"]), np.array(summary["known"])
+    counted = iter(summary["categories"])
+    known = np.array(summary["known"])
     means = np.array(summary["sums"]) / np.maximum(known, 1)
-    columns, at = [], 0
+    columns = []
+    at = 0
     for column in features.columns:
         own = slice(at, at + column.width)
         at = own.stop
@@ -284,7 +307,7 @@ def choose_encoding(features: Features, summary: FeatureSummary, rows: int) -> F
 
 
 def lost_columns(encoding: Features, summary: FeatureSummary) -> Iterator[str]:
-    """A warning for each column of which most words are too rare to be kept, or some are spelled in two ways."""
+    """Yield a warning for each column whose values are mostly too rare to keep, or are spelled in two ways."""
     for column, counts, total in zip(encoding.categorical, summary["categories"], summary["words"], strict=True):
         if alike := spelled_alike(sorted(counts)):
             yield f"{column.name!r} has both {alike[0]!a} and {alike[1]!a}. If they are one value, spell them alike"
@@ -299,9 +322,9 @@ def lost_columns(encoding: Features, summary: FeatureSummary) -> Iterator[str]:
 def require_known_words(
     column: FeatureColumn, counts: Mapping[str, int], total: int, where: str, least: int = 2
 ) -> None:
-    """A saved model would read a column of values that it has never seen as empty, and answer without it.
+    """Refuse a category whose values are nearly all new, since a saved model would silently answer without it.
 
-    A value with fewer rows than `least` would not have been kept in any case, as an invoice's number is not.
+    A value with fewer than `least` rows, such as an invoice number, does not count: it would not have been kept anyway.
     """
     had_few = 0 < len(column.categories) < MAX_CATEGORIES
     recurring = sum(count for count in counts.values() if count >= least)
@@ -315,14 +338,16 @@ def require_known_words(
 
 
 def encode_features(numeric: Numeric, words: Sequence[pa.Array], encoding: Features) -> Numeric:
-    """`numeric` is overwritten. A word that is null or rare has no column."""
-    count, (rows, columns) = numeric.shape[0], missing_cells(numeric)
+    """Build the encoded matrix, filling the missing values of `numeric` in place. A null or rare word gives zeros."""
+    count = numeric.shape[0]
+    rows, columns = missing_cells(numeric)
     if len(rows):
         fills = np.concatenate([column.fill or np.zeros(column.width) for column in encoding.numeric])
         numeric[rows, columns] = fills[columns]
     parts = [numeric]
     for column, values in zip(encoding.categorical, words, strict=True):
-        has_tags, marks = is_list(values.type), np.zeros((count, len(column.categories)), np.float32)
+        has_tags = is_list(values.type)
+        marks = np.zeros((count, len(column.categories)), np.float32)
         places = np.repeat(np.arange(count), list_lengths(values)) if has_tags else np.arange(count)
         codes = pc.index_in(values.flatten() if has_tags else values, pa.array(column.categories, pa.string()))
         codes = codes.fill_null(-1).to_numpy()

@@ -1,4 +1,4 @@
-"""A table's feature columns, as far as its first rows show them."""
+"""Decides the kinds and widths of a table's feature columns from its first rows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,18 +15,19 @@ from graphops.io.tables import Batch, TableFile
 from graphops.io.text_model import width_of
 from graphops.io.vectors import vector_width
 
-_DESCRIBED = 30
+_DESCRIBED = 30  # columns of one table that the plan and the report list
 
-Read = Callable[[Sequence[str], Sequence[str], int], Iterator[Batch]]  # of some columns, some ids, and so many rows
+Read = Callable[[Sequence[str], Sequence[str], int], Iterator[Batch]]  # takes columns, id columns, a batch size
 
 
 def _first_rows(file: TableFile, names: Sequence[str], read: Read) -> Iterator[Batch]:
+    """Read the columns in batches, which are smaller if the rows are wide."""
     is_wide = any(pa.types.is_nested(file.types[name]) for name in names) or len(names) > 256
     return read(names, (), 256 if is_wide else 4096)
 
 
 def _column_batches(first: Batch, name: str, read: Read) -> Iterator[Batch]:
-    """Nearly always the first batch settles it, and the column is never read alone."""
+    """Yield the batch that has been read already. Only if that does not settle the kind is the column read on."""
     yield first
     yield from (
         batch for batch in read([name], (), len(first.table)) if (batch.file, batch.first_row) != (first.file, 0)
@@ -42,23 +43,39 @@ def first_features(
     *,
     numeric_only: bool = False,
     text_model: str | None = None,
+    section: str = "graph.columns",
 ) -> Features:
-    batches, stated = _first_rows(file, names, read), {file.column(name): kind for name, kind in kinds.items()}
-    first, decisions = next(batches), dict.fromkeys(names, Decision("vector"))
+    """Decide how each of the columns `names` is encoded.
+
+    Args:
+        file: The table's first file.
+        names: The feature columns.
+        read: Reads batches of the table.
+        text: What the job states about text files.
+        kinds: The kinds that the job states, by column.
+        numeric_only: Take every column for numbers, as in a table of embeddings.
+        text_model: The pretrained encoder for free text, if there is one.
+        section: The part of the job that holds `kinds`, for messages.
+    """
+    batches = _first_rows(file, names, read)
+    stated = {file.column(name): kind for name, kind in kinds.items()}
+    first = next(batches)
+    decisions = dict.fromkeys(names, Decision("vector"))
     for name in () if numeric_only else names:
         kind = stated.get(name)
         decisions[name] = decide(name, _column_batches(first, name, read), text, None if kind == "ignore" else kind)
     found = (
-        inspect_features(batch, decisions, numeric_only=numeric_only, text_model=text_model)
+        inspect_features(batch, decisions, numeric_only=numeric_only, text_model=text_model, section=section)
         for batch in chain([first], batches)
     )
     if (features := next(filter(None, found), None)) is None:
-        raise InputError(f"{file.name}: {names[0]!r} holds no values. Set graph.columns.features")
+        remedy = f"{section}.features" if section == "graph.columns" else f"{section}.kinds.{names[0]} to ignore"
+        raise InputError(f"{file.name}: {names[0]!r} holds no values. Set {remedy}")
     return features
 
 
 def as_kept(file: TableFile, names: Sequence[str], read: Read, text: TextFormat, kept: Features, key: str) -> Features:
-    """An earlier run's kinds, categories and values for what is missing, under this file's spelling of the names."""
+    """Return the encoding that an earlier run `kept`, under this file's spelling of the column names."""
     spelled = {name.casefold(): name for name in names}
     for column in (column for column in kept.columns if column.name.casefold() not in spelled):
         raise InputError(f"the recipe needs the feature column {column.name!r}, which {key} lacks or leaves out")
@@ -68,8 +85,9 @@ def as_kept(file: TableFile, names: Sequence[str], read: Read, text: TextFormat,
 
 
 def _as_written_now(column: FeatureColumn, first: Batch, read: Read, text: TextFormat) -> FeatureColumn:
-    """A table that was typed may come as text, whose form the earlier run had no need to find."""
-    values, where = plain(first.table[column.name]), first.where(column.name)
+    """Check that a kept column still fits its values, and find its written form if it was typed and is now text."""
+    values = plain(first.table[column.name])
+    where = first.where(column.name)
     if column.encoder:
         width_of(column.encoder)  # so that a model which cannot be had stops the run before any work
     if column.kind == "vector" or (column.width and pa.types.is_nested(values.type)):
@@ -88,7 +106,7 @@ def _as_written_now(column: FeatureColumn, first: Batch, read: Read, text: TextF
 
 
 def describe_kinds(file: TableFile, features: Features) -> Iterator[str]:
-    """Where there are many columns, only those whose kind was not declared."""
+    """Yield a line about each column's kind. Of many columns, only those whose kind was guessed from text get one."""
     is_few = len(features.columns) <= _DESCRIBED
     shown = [
         each

@@ -1,12 +1,17 @@
-"""The field's own text formats, each known by how it starts."""
+"""Text formats other than CSV, such as JSON lines and Matrix Market. Each is recognised by its first lines."""
 
 import json
 import re
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+
+import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.text import Dialect
+from graphops.io.location import Location
+from graphops.io.text import Dialect, decoded
+
+JSON_LINES = "JSON lines"
 
 _FOR_NETWORKX = {
     "GEXF": r"<gexf\b",
@@ -19,7 +24,14 @@ _WEIGHT = re.compile(r"'weight': (?:np\.\w+\()?([^,})]+)")
 _COUNTS = re.compile(r"\d+ (\d+)\s*")
 
 
-def field_format(lines: list[str], name: str, plain: Dialect) -> Dialect | None:
+def special_format(lines: list[str], name: str, plain: Dialect) -> Dialect | None:
+    """Return the dialect of a file in one of these formats, or None for delimited text.
+
+    Args:
+        lines: The file's first lines.
+        name: The file's path, for messages.
+        plain: The dialect to start from, which has the file's encoding.
+    """
     start = "\n".join(lines[:20])
     for form in (form for form, mark in _FOR_NETWORKX.items() if re.search(mark, start)):
         raise InputError(
@@ -46,11 +58,12 @@ def field_format(lines: list[str], name: str, plain: Dialect) -> Dialect | None:
 
 
 def _with_columns(plain: Dialect, form: str, *hints: str) -> Dialect:
+    """Return a dialect with numbered columns. `hints` holds what the format calls each of them."""
     return replace(plain, format=form, hints=hints, names=tuple(f"column_{i + 1}" for i in range(len(hints))))
 
 
 def _matrix_market(lines: list[str], name: str, plain: Dialect) -> Dialect:
-    """Read as a stream, since SciPy's reader holds the whole matrix."""
+    """Describe a Matrix Market file as rows of text, because SciPy's reader would hold the whole matrix."""
     banner = lines[0].lower().split()
     sizes = next((number for number, line in enumerate(lines) if line.strip() and not line.startswith("%")), 0)
     if "coordinate" not in banner or "complex" in banner:
@@ -59,7 +72,8 @@ def _matrix_market(lines: list[str], name: str, plain: Dialect) -> Dialect:
     return replace(known, leading=tuple(lines[: sizes + 1]), comment="%")
 
 
-def _json_object(line: str) -> dict[str, object] | None:
+def json_object(line: str) -> dict[str, object] | None:
+    """Return the JSON object on a line, or None if the line holds anything else."""
     try:
         found = json.loads(line)
     except ValueError:
@@ -68,20 +82,40 @@ def _json_object(line: str) -> dict[str, object] | None:
 
 
 def _json_lines(lines: list[str], name: str, plain: Dialect) -> Dialect:
-    if not (names := tuple(dict.fromkeys(key for line in lines for key in _json_object(line) or ()))):
+    if not (names := tuple(dict.fromkeys(key for line in lines for key in json_object(line) or ()))):
         raise InputError(f"{name} is one JSON document. Write one object on each line, as pandas does with lines=True")
-    return replace(plain, format="JSON lines", names=names, split_line=partial(_split_json, names))
+    return replace(plain, format=JSON_LINES, names=names, split_line=partial(_split_json, names))
+
+
+def with_all_json_keys(dialect: Dialect, location: Location, fingerprint: str) -> Dialect:
+    """Add a column for each key that first appears after the first lines of a file of JSON lines."""
+    names = tuple(dict.fromkeys((*dialect.names, *_json_keys(location, dialect.encoding, fingerprint))))
+    return replace(dialect, names=names, split_line=partial(_split_json, names))
+
+
+@lru_cache(maxsize=4096)
+def _json_keys(location: Location, encoding: str, fingerprint: str) -> tuple[str, ...]:
+    """Read the whole file for its keys. `fingerprint` only tells the file's versions apart in the cache."""
+    import duckdb
+
+    keys: set[str] = set()
+    query = "select distinct unnest(json_keys(line)) from lines where json_valid(line)"
+    with duckdb.connect(config={"threads": 1}) as connection:
+        for block in decoded(location, encoding):
+            connection.register("lines", pa.table({"line": block.split("\n")}))
+            keys.update(key for (key,) in connection.execute(query).fetchall())
+    return tuple(sorted(keys))
 
 
 def _split_json(names: tuple[str, ...], line: str) -> list[str]:
-    if (found := _json_object(line)) is None:
+    if (found := json_object(line)) is None:
         return [line] * (len(names) + 1)  # of the wrong width, so that it is refused
     values = (found.get(name) for name in names)
     return ["" if value is None else value if isinstance(value, str) else json.dumps(value) for value in values]
 
 
 def _split_attributed(delimiter: str, line: str) -> list[str]:
-    """An edge without a weight has 1, as in NetworkX."""
+    """Split a line of a NetworkX edge list. An edge without a weight has the weight 1, as it does there."""
     ends, _, attributes = line.partition(delimiter + "{")
     weight = _WEIGHT.search(attributes)
     return [*ends.split(delimiter), "{" + attributes.strip(), weight[1] if weight else "1"]

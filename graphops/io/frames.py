@@ -1,4 +1,4 @@
-"""Tables in memory, written to Parquet. Only the columns that the job uses are converted."""
+"""Writes in-memory tables to Parquet, converting only the columns that the job uses."""
 
 import json
 import sys
@@ -22,12 +22,12 @@ Choose = Callable[[TableFile], Sequence[str]]
 
 
 def is_a(value: object, module: str, name: str) -> bool:
-    """No library is imported to recognise its objects: a user who has one has imported it."""
+    """Whether a value is an instance of `module.name`. Nothing is imported: whoever has one has imported it."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
 def as_frame(value: Any, what: str) -> Any:
-    """A pandas or Polars frame, or an Arrow table or data set. A stream is read now, since it can be read only once."""
+    """Return a pandas or Polars frame, or an Arrow table or data set. A stream is read now, as it cannot be reread."""
     if is_a(value, "pandas", "Series") or is_a(value, "polars", "Series"):
         return value.to_frame()
     if is_a(value, "polars", "LazyFrame"):
@@ -50,7 +50,7 @@ def count_rows(frame: Any) -> int:
 
 
 def write_frame(frame: Any, path: Path, choose: Choose) -> None:
-    """`choose` names the columns to keep, given what the table has."""
+    """Write a frame to a Parquet file. `choose` is shown the frame's columns, and names those to keep."""
     index: list[str] = []
     if is_a(frame, "pandas", "DataFrame"):
         frame, index = _with_index_as_columns(frame)
@@ -86,7 +86,7 @@ def write_frame(frame: Any, path: Path, choose: Choose) -> None:
 
 
 def _with_index_as_columns(frame: Any) -> tuple[Any, list[str]]:
-    """Under the names that pandas' own Parquet files give them."""
+    """Turn a pandas index into columns, named as in pandas' own Parquet files. Return the frame and those names."""
     frame = frame.set_axis(
         ["_".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns], axis=1
     )
@@ -98,7 +98,7 @@ def _with_index_as_columns(frame: Any) -> tuple[Any, list[str]]:
 
 
 def _type_of(frame: Any, name: str) -> pa.DataType:
-    """A column that cannot be converted passes for text, and is named as a fault only if it is used."""
+    """Return a column's Arrow type. One that cannot be converted passes for text, and fails only if it is used."""
     if isinstance(frame, pa.Table) or is_a(frame, "pyarrow.dataset", "Dataset"):
         return frame.schema.field(name).type
     try:
@@ -122,6 +122,7 @@ def _converted(values: Any, name: str, what: str) -> pa.Array | pa.ChunkedArray:
 
 
 def _without_pandas_types(values: Any) -> Any:
+    """Convert sparse, period and interval columns, which Arrow cannot store as plain values."""
     kind = str(values.dtype)
     if kind.startswith("Sparse"):
         return values.sparse.to_dense()

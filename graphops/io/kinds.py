@@ -1,6 +1,6 @@
-"""What kind of thing a column holds. It is decided here, once, and every reader follows.
+"""Decides whether a column holds numbers, times, categories, tags, vectors or text, and reads it accordingly.
 
-A setting wins, and then the type that the file declares. Text goes by its first values: see docs/inputs.md.
+A setting comes first, and then the type that the file declares. Text is judged by its first values: see docs/inputs.md.
 """
 
 import re
@@ -23,29 +23,42 @@ Kind = Literal["number", "vector", "time", "category", "tags", "text"]
 
 _SAMPLE = 2048  # distinct values
 _MOST_ROWS = 1 << 21  # that are read in search of them
-_FEW_WORDS = 32
+_FEW_WORDS = 32  # distinct values, up to which a column with any word among its numbers is a category
+_ENOUGH_CELLS = 64  # that are not missing, after which no further batch is read
+_CODE = r"^(0\d+|\+\d{7,})$"  # digits that are no quantity: a postcode such as 01234, or a phone number
 
 
 class Decision(NamedTuple):
+    """A column's kind, with one of its values to show the user."""
+
     kind: Kind
     form: str = ""  # how its text is written: a form of numbers or of dates, or what separates tags
     example: str = ""
 
 
 class _Ambiguous(InputError):
-    """Later rows may settle it."""
+    """The values so far can be read in two ways. Later rows may settle which one is right."""
 
 
 def decide(name: str, batches: Iterable[Batch], text: TextFormat, stated: Kind | None = None) -> Decision:
-    """`batches` are read only as far as is needed."""
-    seen, found, ambiguity, rows, filled = pa.array([], pa.string()), Decision(stated or "number"), None, 0, 0
+    """Decide the kind of the column `name`, reading only as many of its `batches` as that takes.
+
+    With a `stated` kind, only the form in which its text is written is left to find.
+    """
+    seen = pa.array([], pa.string())
+    found = Decision(stated or "number")
+    ambiguity = None
+    rows = 0
+    filled = 0
     for batch in batches:
-        values, where = plain(batch.table[name]).drop_null(), batch.where(name)
+        values = plain(batch.table[name]).drop_null()
+        where = batch.where(name)
         if not is_text(values.type) and not pa.types.is_null(values.type):
             return _by_type(values, batch.file.types.get(batch.file.column(name) or name), stated, where)
         is_declared = pa.types.is_dictionary(batch.file.types.get(batch.file.column(name) or name, pa.null()))
         values = cells.without_null_words(values).drop_null()
-        rows, filled = rows + len(batch.table), filled + len(values)
+        rows += len(batch.table)
+        filled += len(values)
         fresh = values.unique()
         seen = pa.concat_arrays([fresh[-_SAMPLE:], seen] if ambiguity else [seen, fresh]).unique()[:_SAMPLE]
         if len(seen):
@@ -53,7 +66,7 @@ def decide(name: str, batches: Iterable[Batch], text: TextFormat, stated: Kind |
                 wanted = stated or ("category" if is_declared else None)
                 found = _by_text(seen, filled, text, wanted, where)._replace(example=seen[0].as_py()[:40])
                 ambiguity = None
-                if filled >= 64:
+                if filled >= _ENOUGH_CELLS:
                     break
             except _Ambiguous as error:
                 ambiguity = error
@@ -65,6 +78,7 @@ def decide(name: str, batches: Iterable[Batch], text: TextFormat, stated: Kind |
 
 
 def _by_type(values: pa.Array, declared: pa.DataType | None, stated: Kind | None, where: str) -> Decision:
+    """Decide the kind of a column whose type is not text."""
     kind: Kind = "time" if pa.types.is_temporal(values.type) else "number"
     if pa.types.is_nested(values.type):
         has_words = is_list(values.type) and is_text(plain(values.flatten()).type)
@@ -79,7 +93,7 @@ def _by_type(values: pa.Array, declared: pa.DataType | None, stated: Kind | None
 
 
 def _by_text(values: pa.Array, cells_seen: int, text: TextFormat, stated: Kind | None, where: str) -> Decision:
-    """`values` are distinct. A kind that most of them have is chosen, and its reader then names the odd ones."""
+    """Choose the kind that most of the distinct `values` have. The reader later reports a cell that does not fit."""
     if stated in ("category", "vector", "text"):
         return Decision(stated)
     if stated == "tags":
@@ -87,9 +101,12 @@ def _by_text(values: pa.Array, cells_seen: int, text: TextFormat, stated: Kind |
     is_repetitive = len(values) <= min(_FEW_WORDS, cells_seen / 2)
     if stated != "time":
         form, share = _number_form(values, text, where)
-        is_code = _any(values, r"^0\d+$")
+        is_code = _any(values, _CODE)
         if stated or (share >= (1 if is_repetitive else 0.5) and not is_code):
-            return Decision("number", form)
+            currency = next(iter(cells.currencies_of(values).drop_null()[:1].to_pylist()), "") if form else ""
+            return Decision("number", currency + form)
+    if stated == "time" and (form := cells.month_form(values)):
+        return Decision("time", form)
     form, share = _date_form(values, text, where)
     if stated == "time" and not share and parse_numbers(values) is not None:
         return Decision("time")
@@ -106,10 +123,12 @@ def _by_text(values: pa.Array, cells_seen: int, text: TextFormat, stated: Kind |
 
 
 def _any(values: pa.Array, pattern: str) -> bool:
+    """Whether some value matches a regular expression. A single character stands for itself."""
     return bool(pc.any(pc.match_substring_regex(values, pattern if len(pattern) > 1 else re.escape(pattern))).as_py())
 
 
 def _share(values: pa.Array, parse: Callable[[pa.Array], pa.Array]) -> float:
+    """Return the share of the values that `parse` can read."""
     return 1 - parse(values).null_count / len(values) if len(values) else 0.0
 
 
@@ -119,7 +138,7 @@ def _plain_numbers(values: pa.Array) -> pa.Array:
 
 
 def _number_form(values: pa.Array, text: TextFormat, where: str) -> tuple[str, float]:
-    """The form that reads the most, and the share that it reads."""
+    """Return the form of numbers that reads the most values, and the share that it reads."""
     if parse_numbers(values) is not None:
         return "", 1.0
     point, comma = (cells.parse_written_numbers(values, form) for form in (cells.POINT, cells.COMMA))
@@ -132,6 +151,7 @@ def _number_form(values: pa.Array, text: TextFormat, where: str) -> tuple[str, f
 
 
 def _date_form(values: pa.Array, text: TextFormat, where: str) -> tuple[str, float]:
+    """Return the form of dates that reads the most values, and the share that it reads."""
     could_be = pc.match_substring_regex(values, r"^(\d{1,4}[-/. ]\w+[-/. ]\d|[A-Za-z]{3,9} \d\d?, \d)")
     if not text.date_format and not pc.any(could_be).as_py():
         return cells.ISO, 0.0
@@ -161,7 +181,7 @@ def _times_in(values: pa.Array, form: str) -> pa.Array:
 
 
 def _separator(values: pa.Array) -> str:
-    """Of tags. A comma or a semicolon may be prose, so it counts only if the words between them recur."""
+    """Return the character between tags, if any. Prose has commas too, so these count only between recurring words."""
     if _any(values, "|"):
         return "|"
     if pc.all(pc.match_substring_regex(values, r"^[\[{].*[\]}]$")).as_py():
@@ -173,27 +193,59 @@ def _separator(values: pa.Array) -> str:
 
 
 def read_scalars(batch: Batch, name: str, kind: Kind, form: str, advice: str = "") -> np.ndarray:
-    """A column of numbers or times as float, with NaN where one is missing. Times are in days, if they are dates."""
-    values, where = plain(batch.table[name]), batch.where(name)
+    """Read a column of numbers or times as floats, with NaN for a missing value and dates in days since 2020.
+
+    A cell that cannot be read, or that is in another currency than the rest, is an error that ends in `advice`.
+    """
+    values = plain(batch.table[name])
+    where = batch.where(name)
     if pa.types.is_temporal(values.type):
         return cells.as_days(values)
     if not (is_text(values.type) and (form or parse_numbers(values) is None)):
         return numbers(values, where, batch.first_row)
     text = cells.without_null_words(values)
-    if is_date := kind == "time" and bool(form):
-        parsed = cells.parse_times(text, form)
-    else:
-        parsed = cells.parse_written_numbers(text, form or cells.POINT)
-        if not form:  # the first rows did not show what a lone comma means
-            parsed = pc.if_else(pc.match_substring_regex(text, r"^[^.,]*,[^.,]*$"), None, parsed)
+    is_date = kind == "time" and bool(form)
+    parsed = cells.parse_times(text, form) if is_date else _numbers_in(text, form)
     for row in pc.indices_nonzero(pc.and_(text.is_valid(), parsed.is_null()))[:1].to_pylist():
         expected = f"a time in the form {form}" if is_date else "a number"
         raise InputError(f"{batch.where(name, row)} holds {text[row].as_py()[:60]!r}, which is not {expected}.{advice}")
-    return cells.as_days(parsed) if is_date else parsed.to_numpy(zero_copy_only=False)
+    if is_date:
+        return cells.as_days(parsed)
+    _require_one_currency(batch, name, text, cells.currency_of_form(form), advice)
+    return parsed.to_numpy(zero_copy_only=False)
+
+
+def _numbers_in(text: pa.Array, form: str) -> pa.Array:
+    parsed = cells.parse_written_numbers(text, form or cells.POINT)
+    if form:
+        return parsed
+    # The first rows held only plain numbers, so they did not show what a lone comma means.
+    return pc.if_else(pc.match_substring_regex(text, r"^[^.,]*,[^.,]*$"), None, parsed)
+
+
+def stray_cells(values: pa.Array, form: str) -> pa.Array:
+    """Return a mask of the cells in a text column that are neither missing nor numbers in `form`."""
+    if not form and parse_numbers(values) is not None:
+        return pa.repeat(False, len(values))
+    text = cells.without_null_words(values)
+    return pc.and_(text.is_valid(), _numbers_in(text, form).is_null())
+
+
+def _require_one_currency(batch: Batch, name: str, text: pa.Array, expected: str, advice: str) -> None:
+    """Refuse an amount whose currency is not the `expected` one. Without that, the batch's first currency counts."""
+    if not _any(text, r"[\p{Sc}A-Z]"):
+        return
+    currencies = cells.currencies_of(text)
+    expected = expected or next(iter(currencies.drop_null()[:1].to_pylist()), "")
+    for row in pc.indices_nonzero(pc.not_equal(currencies, expected).fill_null(False))[:1].to_pylist():
+        raise InputError(
+            f"{batch.where(name, row)} holds {text[row].as_py()!r} among amounts in {expected}. Amounts in different "
+            f"currencies cannot be added or compared, so they must be converted to one.{advice}"
+        )
 
 
 def read_moments(batch: Batch, name: str, form: str) -> pa.Array:
-    """A column of times, exactly: dates as whole microseconds, and numbers as they are."""
+    """Read a column of times without rounding: dates as microseconds since 1970, and numbers as they are."""
     values = plain(batch.table[name])
     if is_text(values.type):
         days = read_scalars(batch, name, "time", form)  # which names a cell that is no time
@@ -206,7 +258,7 @@ def read_moments(batch: Batch, name: str, form: str) -> pa.Array:
 
 
 def moment_of(given: str | float, *, is_dated: bool, zone: str | None = None, setting: str = "graph.as_of") -> float:
-    """In the unit of `read_moments`. A time that names no zone is in `zone`."""
+    """Parse a time from the job into the unit of `read_moments`. A time that names no zone is taken to be in `zone`."""
     text = pa.array([str(given)])
     found = cells.parse_times(text, cells.ISO) if is_dated else _plain_numbers(text)
     if found.null_count:
@@ -218,7 +270,7 @@ def moment_of(given: str | float, *, is_dated: bool, zone: str | None = None, se
 
 
 def read_words(values: pa.Array, kind: Kind, form: str) -> pa.Array:
-    """A category as text, or tags as lists of text."""
+    """Read a category as text, or tags as lists of text."""
     values = plain(values)
     if kind != "tags":
         return values.cast(pa.string())

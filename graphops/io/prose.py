@@ -1,4 +1,4 @@
-"""Free text: telling it from names and codes, and counting its words and their parts in hashed columns."""
+"""Tells free text from names and codes, and counts its words and character n-grams in hashed columns."""
 
 import base64
 import zlib
@@ -15,14 +15,17 @@ from graphops.io.cells import normalised
 HASHED_COLUMNS = 8192
 MOST_CHARACTERS = 1000  # of a cell
 _LONGEST_WORD = 24  # a longer run, as in a script without spaces, is cut into pieces
-_GRAMS, _UNSPACED_GRAMS = (3, 5), (1, 2)
+_GRAMS = (3, 5)  # the lengths of character n-grams
+_UNSPACED_GRAMS = (1, 2)  # the same, in scripts where one or two characters make a word
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_PHRASE_WORDS, _SENTENCE_WORDS = 2.5, 8
-_FEW_SENTENCES, _MANY_PHRASES = 32, 2000
+_PHRASE_WORDS = 2.5  # the mean length of phrases, which is above that of people's names
+_SENTENCE_WORDS = 8
+_FEW_SENTENCES = 32  # distinct ones, up to which they are categories
+_MANY_PHRASES = 2000  # distinct ones, from which they are text however often they recur
 
 
 def is_prose(distinct: pa.Array, cells: int) -> bool:
-    """Phrases that mostly differ, or sentences of which there are more than a few."""
+    """Whether the `distinct` values of so many `cells` are phrases that mostly differ, or more than a few sentences."""
     distinct = pc.utf8_slice_codeunits(distinct, 0, MOST_CHARACTERS)
     spaced = pc.mean(pc.count_substring_regex(distinct, r"(?:^|\s)\pP?\pL[\pL\pM'’-]*(?:\pP|$|\b|\s)\S*")).as_py()
     words = spaced + pc.mean(pc.count_substring_regex(distinct, _UNSPACED)).as_py() / 3
@@ -35,7 +38,7 @@ def shortened(values: pa.Array) -> pa.Array:
 
 
 def hashed_counts(texts: pa.Array, width: int) -> Any:
-    """Sparse rows. Each distinct word is taken apart once."""
+    """Return a sparse row of hashed word and n-gram counts for each text. Each distinct word is split only once."""
     from scipy import sparse
 
     plain = pc.utf8_lower(normalised(texts.fill_null(""), "NFKC"))
@@ -52,11 +55,12 @@ def hashed_counts(texts: pa.Array, width: int) -> Any:
 
 
 def _parts_of(words: pa.Array, width: int) -> Any:
-    """Each word itself, and its runs of characters, which its other forms share."""
+    """Return a sparse row for each word, which marks the word and the n-grams that its other forms share."""
     from scipy import sparse
 
     space, nothing = (pa.scalar(text, words.type) for text in (" ", ""))
-    padded, lengths = pc.binary_join_element_wise(space, words, space, nothing), pc.utf8_length(words).to_numpy()
+    padded = pc.binary_join_element_wise(space, words, space, nothing)
+    lengths = pc.utf8_length(words).to_numpy()
     is_unspaced = pc.match_substring_regex(words, _UNSPACED).to_numpy(zero_copy_only=False)
     rows = [np.flatnonzero(lengths)]
     parts = [padded.take(rows[0])]
@@ -71,7 +75,7 @@ def _parts_of(words: pa.Array, width: int) -> Any:
 
 
 def weighted(counts: Any, rarities: np.ndarray) -> Any:
-    """TF-IDF, in unit rows."""
+    """Return TF-IDF rows of unit length. `rarities` holds each column's inverse document frequency."""
     from scipy import sparse
 
     rows = counts.log1p() @ sparse.diags_array(rarities.astype(np.float32))
@@ -79,7 +83,7 @@ def weighted(counts: Any, rarities: np.ndarray) -> Any:
 
 
 def pack_projection(rarities: np.ndarray, axes: np.ndarray) -> str:
-    """As text, since a saved model keeps its columns' encodings in JSON."""
+    """Pack word weights and components into text, since a saved model keeps its columns' encodings in JSON."""
     return base64.b64encode(zlib.compress(np.column_stack([rarities, axes]).astype("<f2").tobytes(), 1)).decode()
 
 

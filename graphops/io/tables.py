@@ -4,8 +4,9 @@ import codecs
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -18,16 +19,17 @@ import xxhash
 
 from graphops.errors import InputError, RunError
 from graphops.graph import blocks
-from graphops.io import npy
-from graphops.io.dialect import sniff
+from graphops.io import npy, workbook
+from graphops.io.dialect import Recogniser, sniff
 from graphops.io.discovery import FoundFile
+from graphops.io.formats import JSON_LINES, with_all_json_keys
 from graphops.io.ids import value_type
 from graphops.io.lake import LakeFile
 from graphops.io.location import is_remote_failure
 from graphops.io.settings import ROW_NUMBER, TextFormat
-from graphops.io.text import Dialect, decoded, is_compressed, read_text
+from graphops.io.text import PARQUET_MAGIC, Dialect, decoded, is_compressed, read_text
+from graphops.io.totals import find_totals
 
-_MAGIC = b"PAR1"
 # In nanoseconds, Spark's dates past the year 2262 would wrap round.
 _PARQUET_OPTIONS = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
 _EDGE_BYTES = 1 << 16
@@ -39,13 +41,15 @@ _TEXT_COMPRESSION = 3.5  # a guess that only sizes the shards
 
 @dataclass(frozen=True)
 class TableFile:
+    """One file of a table, with what its footer or its first lines say about it."""
+
     found: FoundFile
     fingerprint: str
     types: dict[str, pa.DataType]  # Hive partition columns and a pandas range index included
-    rows: int  # an estimate for text
+    rows: int  # an estimate for a text file that is too large to be counted at once
     row_groups: tuple[int, ...] = ()
     dialect: Dialect | None = None
-    index_columns: tuple[str, ...] = ()  # pandas'
+    index_columns: tuple[str, ...] = ()  # those that were the index of a pandas frame
     range_index: tuple[str, int, int] | None = None  # name, start, step
     companions: tuple["TableFile", ...] = ()  # files with more columns of the same rows
     is_array: bool = False
@@ -57,7 +61,7 @@ class TableFile:
         return str(self.found.location)
 
     def known_as(self, column: str) -> str:
-        """What a comment or the format calls a column that has only a number."""
+        """Return what a comment or the format calls a numbered column, or else the column's own name."""
         dialect = self.dialect
         return (
             dialect.hints[dialect.names.index(column)]
@@ -66,7 +70,7 @@ class TableFile:
         )
 
     def column(self, name: str) -> str | None:
-        """This file's spelling of a column."""
+        """Return this file's spelling of a column, whatever its case, or None if the file lacks it."""
         if name in self.types or name == ROW_NUMBER:
             return name
         alike = [column for column in self.types if column.strip().casefold() == name.strip().casefold()]
@@ -85,22 +89,34 @@ class Span:
 
 @dataclass(frozen=True)
 class Batch:
+    """Some consecutive rows of a file."""
+
     table: pa.Table  # under the names that were asked for
     file: TableFile
     first_row: int
 
     def where(self, column: str, row: int | None = None) -> str:
+        """Return the start of a message about a column, or about one row of this batch."""
         return f"{self.file.name}, column {column!r}," + ("" if row is None else f" row {self.first_row + row + 1:,},")
 
 
 def inspect_files(
     files: Sequence[FoundFile],
     text: TextFormat,
-    is_column_name: Callable[[str], bool],
+    is_column_name: Recogniser,
     *,
     likely_header: bool | None = None,
 ) -> list[TableFile]:
-    """Reads only footers and first lines. `likely_header` decides for a text file whose rows show nothing."""
+    """Find each file's format, columns and number of rows.
+
+    Of a large file only the footer or the first and last lines are read, but JSON lines are searched for all keys.
+
+    Args:
+        files: The files of one table.
+        text: What the job states about text files.
+        is_column_name: Recognises column names, which show where the header of a text file is.
+        likely_header: Whether a text file has a header if its rows do not show it. With None, that is an error.
+    """
     if len(files) == 2 and any(file.location.name.endswith(".npy") for file in files):
         return [_vectors_with_ids(files, text, is_column_name)]
     if not files:
@@ -119,11 +135,21 @@ def inspect_files(
     if len({table.dialect is None for table in tables}) > 1:
         odd = next(table for table in tables if table.dialect)
         raise InputError(f"{odd.name} is not Parquet, unlike the files beside it. Remove it, or use a glob or a list")
+    if all(table.dialect and table.dialect.format == JSON_LINES for table in tables):  # Rows may omit their null keys.
+        return with_columns_of(tables, {name: pa.string() for table in tables for name in table.types})
     return tables
 
 
-def _vectors_with_ids(files: Sequence[FoundFile], text: TextFormat, is_column_name: Callable[[str], bool]) -> TableFile:
-    """A .npy matrix beside a file with one id for each of its rows."""
+def with_columns_of(files: Sequence[TableFile], types: dict[str, pa.DataType]) -> list[TableFile]:
+    """Give each file those of the columns `types` that it lacks. They are read as nulls there."""
+    return [
+        replace(file, types=file.types | {name: kind for name, kind in types.items() if file.column(name) is None})
+        for file in files
+    ]
+
+
+def _vectors_with_ids(files: Sequence[FoundFile], text: TextFormat, is_column_name: Recogniser) -> TableFile:
+    """Join a .npy matrix to the file beside it, which has one id for each of its rows."""
     # A list of words has no sign of a header, and the number of rows will show a wrong guess.
     inspected = (_inspect(file, text, is_column_name, likely_header=False) for file in files)
     ids, vectors = sorted(inspected, key=lambda table: table.is_array and "embedding" in table.types)
@@ -135,7 +161,7 @@ def _vectors_with_ids(files: Sequence[FoundFile], text: TextFormat, is_column_na
 def _inspect(
     found: FoundFile,
     text: TextFormat,
-    is_column_name: Callable[[str], bool],
+    is_column_name: Recogniser,
     sibling: Dialect | None = None,
     likely_header: bool | None = None,
 ) -> TableFile:
@@ -143,15 +169,17 @@ def _inspect(
     if not found.size:
         raise InputError(f"{name} is empty (0 bytes); its writer may have failed. Write it again or remove it")
     with found.location.open() as source:
-        head, fingerprint = source.read_at(len(_MAGIC), 0), _fingerprint(source, found.modified)
+        head = source.read_at(len(PARQUET_MAGIC), 0)
+        fingerprint = _fingerprint(source, found.modified)
         partition_types = dict.fromkeys(found.partition, pa.string())
         if head == npy.MAGIC:
             rows, schema = npy.inspect_array(source, name)
             return TableFile(found, fingerprint, {schema[0].name: schema[0].type}, rows, (rows,), is_array=True)
-        if head.startswith(_MAGIC) or name.endswith(".parquet"):
+        if head.startswith(PARQUET_MAGIC) or name.endswith(".parquet"):
             try:
                 parquet = pq.ParquetFile(source, **_PARQUET_OPTIONS)
-                schema, metadata = parquet.schema_arrow, parquet.metadata
+                schema = parquet.schema_arrow
+                metadata = parquet.metadata
             except (pa.ArrowException, OSError) as error:
                 raise _unreadable(name, error) from None
             if len(set(schema.names)) < len(schema.names):
@@ -160,25 +188,45 @@ def _inspect(
             types = partition_types | dict(zip(schema.names, schema.types, strict=True))
             file = TableFile(found, fingerprint, types | _pandas_categories(schema), sum(groups), groups)
             return _as_in_lake(file, schema, found.lake) if found.lake else _with_pandas_index(file, schema)
-    size = found.size * (_TEXT_COMPRESSION if is_compressed(head) else 1)
-    sampled = list(islice(decoded(found.location, text.encoding or "utf-8", _SAMPLE_BYTES), 3))
-    dialect = sniff(sample := "".join(sampled[:2]), name, text, is_column_name, sibling, likely_header)
-    size = len(sample) if len(sampled) < 3 else size
+        end = source.read_at(min(_EDGE_BYTES, source.size()), max(source.size() - _EDGE_BYTES, 0))
+
+    sheet = workbook.choose_sheet(found.location, found.sheet) if workbook.is_workbook(found.location.name) else None
+    if sheet:
+        text = replace(text, delimiter=",", quote='"', escape="", comment="", decimal=".")
+        blocks = [workbook.sheets(found.location)[sheet]]
+    else:
+        blocks = list(islice(decoded(found.location, text.encoding or "utf-8", _SAMPLE_BYTES), 3))
+    sample = "".join(blocks[:2])
+    is_whole = len(blocks) < 3
+    is_utf_16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_plain = not (sheet or is_compressed(head) or text.encoding or is_utf_16)
+    name += f"{workbook.SHEET_MARK}{sheet}" if sheet else ""
+    dialect = replace(sniff(sample, name, text, is_column_name, sibling, likely_header), sheet=sheet)
+    if dialect.format == JSON_LINES:
+        dialect = with_all_json_keys(dialect, found.location, fingerprint)
+
+    size = len(sample) if is_whole else found.size * (_TEXT_COMPRESSION if is_compressed(head) else 1)
+    rows = int(size / dialect.bytes_per_row) + 1
+    with suppress(InputError):  # A broken row is reported when the table is read, if the job needs it.
+        if is_whole or not (is_compressed(head) or is_utf_16):
+            last_lines = sample if is_whole else end.decode(dialect.encoding, "replace")
+            dialect = replace(dialect, totals=find_totals(found.location, dialect, last_lines))
+        if is_whole:
+            rows = sum(map(len, read_text(found.location, dialect, dialect.names[:1], (), Counter())))
     index = tuple(column for column in dialect.names[:1] if column == "Unnamed: 0")
     types = partition_types | dict.fromkeys(dialect.names, pa.string())
-    is_plain = not (is_compressed(head) or text.encoding or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
-    rows = int(size / dialect.bytes_per_row) + 1
     return TableFile(found, fingerprint, types, rows, dialect=dialect, index_columns=index, is_plain_text=is_plain)
 
 
 def _fingerprint(source: pa.NativeFile, modified: int | None) -> str:
+    """Hash a file's two ends, its size and its time of change."""
     size = source.size()
     ends = (source.read_at(min(_EDGE_BYTES, size), at) for at in (0, max(size - _EDGE_BYTES, 0)))
     return xxhash.xxh3_64_hexdigest(b"".join(ends) + f"{size} {modified}".encode())
 
 
 def _require_unchanged(file: TableFile) -> None:
-    """Row counts, types and the stage's name all come from the version that was inspected."""
+    """Stop if the file has changed, since row counts, types and stage names come from the inspected version."""
     info = file.found.location.info()
     if info.is_file:
         with file.found.location.open() as source:
@@ -188,14 +236,14 @@ def _require_unchanged(file: TableFile) -> None:
 
 
 def _unreadable(name: str, error: Exception) -> Exception:
-    """Damaged data is bad input. A failed disk or connection is worth a retry."""
+    """Return the error to raise: bad input for damaged data, and the original for a failure that is worth a retry."""
     if isinstance(error, MemoryError) or getattr(error, "errno", None) or is_remote_failure(error):
         return error
     return InputError(f"{name} is truncated or damaged: {str(error).splitlines()[0]}")
 
 
 def _pandas_categories(schema: pa.Schema) -> dict[str, pa.DataType]:
-    """Parquet gives a category of numbers back as plain numbers. Only pandas' own record says what it was."""
+    """Return the columns that were pandas categories. Parquet alone returns a category of numbers as numbers."""
     try:
         names = [
             each["field_name"] for each in schema.pandas_metadata["columns"] if each["pandas_type"] == "categorical"
@@ -206,18 +254,20 @@ def _pandas_categories(schema: pa.Schema) -> dict[str, pa.DataType]:
 
 
 def _as_in_lake(file: TableFile, schema: pa.Schema, lake: LakeFile) -> TableFile:
-    """Under the table's present names, of which an older file may lack some, and without its deleted rows."""
+    """Describe a lake file under the table's present column names, and without its deleted rows."""
     by_id = {
         field.metadata[b"PARQUET:field_id"].decode(): field
         for field in schema
         if b"PARQUET:field_id" in (field.metadata or ())
     }
-    types, stored_as = dict.fromkeys(file.found.partition, pa.string()), {}
+    types = dict.fromkeys(file.found.partition, pa.string())
+    stored_as = {}
     for name, field_id, stored_names, kind in lake.columns:
         by_name = (schema.field(each) for each in stored_names if each in schema.names)
         stored = by_id.get(field_id) if by_id and field_id else next(by_name, None)
         if stored is not None:
-            types[name], stored_as[name] = stored.type, stored.name
+            types[name] = stored.type
+            stored_as[name] = stored.name
         elif name not in types:
             types[name] = kind
     for name in lake.wanted.keys() - types.keys():
@@ -226,6 +276,7 @@ def _as_in_lake(file: TableFile, schema: pa.Schema, lake: LakeFile) -> TableFile
 
 
 def _with_pandas_index(file: TableFile, schema: pa.Schema) -> TableFile:
+    """Mark the columns of a pandas index, and add a range index, which pandas stores only as metadata."""
     try:
         indexes: list[Any] = json.loads(schema.metadata[b"pandas"])["index_columns"]
     except (TypeError, KeyError, ValueError):
@@ -234,7 +285,8 @@ def _with_pandas_index(file: TableFile, schema: pa.Schema) -> TableFile:
         name = str(index["name"] or "__index_level_0__")
         # Tools that filter a file may copy its metadata, which then describes other rows.
         if name not in file.types and len(range(index["start"], index["stop"], index["step"])) == file.rows:
-            types, numbering = file.types | {name: pa.int64()}, (name, index["start"], index["step"])
+            types = file.types | {name: pa.int64()}
+            numbering = (name, index["start"], index["step"])
             return replace(file, types=types, index_columns=(name,), range_index=numbering)
     return replace(
         file, index_columns=tuple(index for index in indexes if isinstance(index, str) and index in file.types)
@@ -242,7 +294,10 @@ def _with_pandas_index(file: TableFile, schema: pa.Schema) -> TableFile:
 
 
 def group_spans(files: Sequence[TableFile], rows: int, *, cut_text: bool) -> list[list[Span]]:
-    """Work for one task each: about `rows` rows, unless a row group or a text file that cannot be cut is larger."""
+    """Divide files into tasks of about `rows` rows each.
+
+    A row group is never cut. A text file is cut only with `cut_text`, and only if it is plain UTF-8.
+    """
     tasks: list[list[Span]] = []
     room = 0
     for file in files:
@@ -263,14 +318,18 @@ def group_spans(files: Sequence[TableFile], rows: int, *, cut_text: bool) -> lis
                 spans[-1] = replace(spans[-1], row_groups=(*(spans[-1].row_groups or ()), group))
             else:
                 spans.append(Span(file, None if file.dialect else (group,), first_row))
-            room, first_row = room - size, first_row + size
+            room -= size
+            first_row += size
     return tasks
 
 
 def read_span(
     span: Span, columns: Sequence[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
 ) -> Iterator[Batch]:
-    """`ids` names the columns that hold ids. Lines of a text file that are no rows are counted in `dropped`."""
+    """Yield some columns of a span, in batches of at most `batch_rows` rows.
+
+    `ids` names the columns that hold ids. The lines of a text file that are no rows are counted in `dropped`.
+    """
     try:
         yield from _read_span(span, columns, ids, batch_rows, dropped)
     except (InputError, OSError):
@@ -283,7 +342,9 @@ def read_span(
 def _read_span(
     span: Span, columns: Sequence[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
 ) -> Iterator[Batch]:
-    file, first_row = span.file, span.first_row
+    """Add to the stored columns those that are implied: row numbers, partitions, and columns that the file lacks."""
+    file = span.file
+    first_row = span.first_row
     spelled = {name: file.column(name) or name for name in columns}
     numbered = {ROW_NUMBER: (0, 1)} | ({file.range_index[0]: file.range_index[1:]} if file.range_index else {})
     stored = [name for name in dict.fromkeys(spelled.values()) if name not in numbered]
@@ -295,8 +356,10 @@ def _read_span(
                 arrays[name] = pa.array(start + step * np.arange(first_row, first_row + len(table)))
             elif column in table.column_names:
                 arrays[name] = table[column]
-            else:
+            elif column in file.found.partition:
                 arrays[name] = pa.repeat(pa.scalar(file.found.partition[column], pa.string()), len(table))
+            else:
+                arrays[name] = pa.nulls(len(table), file.types[column])
         if len(table):
             yield Batch(pa.table(arrays), file, first_row)
         first_row += len(table)
@@ -305,7 +368,9 @@ def _read_span(
 def _stored_batches(
     span: Span, columns: list[str], ids: Collection[str], batch_rows: int, dropped: Counter[str]
 ) -> Iterator[pa.Table]:
-    file, joined = span.file, {name for companion in span.file.companions for name in companion.types}
+    """Yield the columns that the file and its companions store."""
+    file = span.file
+    joined = {name for companion in file.companions for name in companion.types}
     tables = _own_batches(span, [name for name in columns if name not in joined], ids, batch_rows, dropped)
     for companion in file.companions:
         if more := [name for name in columns if name in companion.types]:
@@ -330,7 +395,8 @@ def _own_batches(
             parquet = pq.ParquetFile(source, buffer_size=4 << 20, pre_buffer=False, **_PARQUET_OPTIONS)
             needed = [*columns, *(file.found.lake.wanted if file.found.lake else ())]
             stored = file.stored_as or dict(zip(*[parquet.schema_arrow.names] * 2, strict=True))
-            present, first = {name: stored[name] for name in needed if name in stored}, span.first_row
+            present = {name: stored[name] for name in needed if name in stored}
+            first = span.first_row
             for batch in parquet.iter_batches(batch_rows, span.row_groups, list(present.values()), use_threads=False):
                 table = pa.Table.from_batches([batch])
                 yield _live_rows(table, file, columns, first) if file.found.lake else table
@@ -340,8 +406,10 @@ def _own_batches(
 
 
 def _live_rows(table: pa.Table, file: TableFile, columns: Sequence[str], first: int) -> pa.Table:
+    """Rename a lake file's columns, and drop the rows that are deleted or in other partitions."""
     assert file.found.lake and file.stored_as is not None
-    stored, rows = file.stored_as, len(table)
+    stored = file.stored_as
+    rows = len(table)
     named = {
         name: table[stored[name]] if name in stored else pa.nulls(rows, file.types[name])
         for name in columns
@@ -359,6 +427,7 @@ def _is_among(column: pa.ChunkedArray, values: Sequence[str]) -> np.ndarray:
 
 
 def _side_by_side(left: Iterator[pa.Table], right: Iterator[pa.Table], companion: TableFile) -> Iterator[pa.Table]:
+    """Append a companion's columns to a file's batches, row by row."""
     mismatch = InputError(f"{companion.name} does not have one row for each row of the file beside it")
     if (held := next(right, None)) is None:
         raise mismatch

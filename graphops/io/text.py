@@ -1,4 +1,4 @@
-"""Reading text in bounded memory. Every value stays a string, or null if empty."""
+"""Reads delimited text in blocks of bounded size. Every value stays a string, and an empty one becomes null."""
 
 import codecs
 import csv
@@ -19,8 +19,10 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from graphops.errors import InputError
+from graphops.io import workbook
 from graphops.io.location import Location
 
+PARQUET_MAGIC = b"PAR1"
 WHITESPACE = "whitespace"
 COMMA_NUMBER = r"^([-+]?\d+),(\d+([eE][-+]?\d+)?)$"
 _BLOCK_BYTES = 4 << 20
@@ -31,29 +33,36 @@ _ZIP = b"PK\x03\x04"
 
 @dataclass(frozen=True)
 class Dialect:
+    """Everything that is needed to split one text file into rows and columns."""
+
     encoding: str
     bytes_per_row: float
     delimiter: str = WHITESPACE
     quote: str = '"'
     escape: str = ""
-    is_stated: bool = False  # the quoting, by the user
+    is_stated: bool = False  # whether the job states the quoting
     comment: str = ""
     names: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()  # what a comment or the format calls the columns of a file without a header
     has_header: bool = False
     leading: tuple[str, ...] = ()  # the titles and comments above the table
+    totals: tuple[tuple[str, ...], ...] = ()  # the rows of totals below the table
+    sheet: str | None = None  # where the text is that of a workbook's sheet
     null_id: str = ""
     decimal_comma: bool = False
     float_columns: tuple[str, ...] = ()  # every value is a whole number written as a float
     keeps_blank_rows: bool = False  # where the row number is the id, a blank row is a node too
-    format: str = ""  # the name of one of the field's own
-    split_line: Callable[[str], list[str]] | None = None  # for such a format
+    format: str = ""  # the name of a format other than CSV
+    split_line: Callable[[str], list[str]] | None = None  # splits a line of such a format
 
     def describe(self) -> str:
+        """Say how the file is read, for the plan and the report."""
         delimiter = self.delimiter if self.delimiter == WHITESPACE else repr(self.delimiter)
+        layout = f"the sheet {self.sheet!r}" if self.sheet else f"text split at {delimiter}"
         return ", ".join(
-            [self.format or f"text split at {delimiter}, {'with a' if self.has_header else 'no'} header"]
+            [self.format or f"{layout}, {'with a' if self.has_header else 'no'} header"]
             + [f"{len(self.leading)} leading lines skipped"] * bool(self.leading)
+            + [f"the row of totals {list(row[:4])} skipped" for row in self.totals]
             + ["decimal commas"] * self.decimal_comma
         )
 
@@ -64,7 +73,7 @@ def is_compressed(head: bytes) -> bool:
 
 @contextmanager
 def _open_bytes(location: Location) -> Iterator[pa.NativeFile]:
-    """Decompresses according to the magic bytes."""
+    """Open a file, and decompress it if its magic bytes say that it is compressed."""
     with location.open() as source:
         magic = source.read_at(4, 0)
         source.seek(0)
@@ -79,7 +88,7 @@ def _only_member(archive: zipfile.ZipFile, location: Location) -> IO[bytes]:
     names = [name for name in archive.namelist() if not (name.endswith("/") or name.startswith("__MACOSX/"))]
     if len(names) != 1:
         raise InputError(
-            f"{location} is a workbook or an archive of {len(names)} files. Save each table as its own CSV"
+            f"{location} is an archive of {len(names)} files. Unpack it, or end its name in .xlsx if it is a workbook"
         )
     try:
         return archive.open(names[0])
@@ -88,7 +97,7 @@ def _only_member(archive: zipfile.ZipFile, location: Location) -> IO[bytes]:
 
 
 def _line_start(source: pa.NativeFile, at: int) -> int:
-    """The first at or after that byte."""
+    """Return the offset of the first line that starts at or after the byte `at`."""
     while 0 < at < source.size():
         ahead = source.read_at(min(1 << 16, source.size() - at), at - 1)
         if b"\n" in ahead:
@@ -100,10 +109,15 @@ def _line_start(source: pa.NativeFile, at: int) -> int:
 def decoded(
     location: Location, encoding: str, size: int = _BLOCK_BYTES, byte_range: tuple[int, int] | None = None
 ) -> Iterator[str]:
-    """Runs of whole lines, with any line ending as a newline. A byte-order mark overrides `encoding`."""
+    """Yield a file's text in blocks of whole lines, each about `size` bytes long.
+
+    Every line ending becomes a newline, and a byte-order mark overrides `encoding`. With a `byte_range`, only the lines
+    that start in it are read.
+    """
     import webencodings
 
-    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    rest = ""
     try:
         with _open_bytes(location) as source:
             if byte_range:
@@ -130,9 +144,10 @@ def decoded(
 
 
 def split_rows(text: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
-    """Each row's fields, after the number of lines above it. A comment has none, and a blank line an empty one."""
+    """Yield each row's line number, from 0, and its fields. A comment has none, and a blank line one empty field."""
     csv.field_size_limit(_MAX_RECORD_CHARACTERS)
-    is_spaced, lines = dialect.delimiter == WHITESPACE, enumerate(io.StringIO(text))
+    is_spaced = dialect.delimiter == WHITESPACE
+    lines = enumerate(io.StringIO(text))
     for number, line in lines:
         if dialect.comment and line.startswith(dialect.comment):
             yield number, []
@@ -157,18 +172,33 @@ def read_text(
     dropped: Counter[str],
     byte_range: tuple[int, int] | None = None,
 ) -> Iterator[pa.Table]:
-    """`ids` are the columns whose spelling matters. Lines that are no rows are counted in `dropped`."""
-    above, held = len(dialect.leading) + dialect.has_header, ""
+    """Yield some columns of a text file, one table for each block of lines.
+
+    Args:
+        location: The file.
+        dialect: How it is written.
+        columns: The columns to read.
+        ids: Those of them that hold ids, whose spelling must be kept.
+        dropped: Counts the lines that are no rows, by reason.
+        byte_range: Read only the lines that start in these bytes.
+    """
+    above = len(dialect.leading) + dialect.has_header
     to_skip = 0 if byte_range and byte_range[0] else above
-    for block in decoded(location, dialect.encoding, byte_range=byte_range):
+    held = ""
+    if dialect.sheet:
+        blocks = iter([workbook.sheets(location)[dialect.sheet]])
+    else:
+        blocks = decoded(location, dialect.encoding, byte_range=byte_range)
+    for block in blocks:
         *skipped, block = (held + block).split("\n", to_skip) if to_skip else [held + block]
-        to_skip, held = to_skip - len(skipped), block if _ends_inside_quotes(block, dialect) else ""
+        to_skip -= len(skipped)
+        held = block if _ends_inside_quotes(block, dialect) else ""
         if len(held) > _MAX_RECORD_CHARACTERS:
             break
         if block and not held:
-            table = _parse_plain(block, dialect, columns) or _parse(block, dialect, columns, location, above, dropped)
+            table = _read_rows(block, dialect, columns, location, above, dropped)
             above += block.count("\n")
-            yield _tidy(table, dialect, ids, str(location), dropped)
+            yield pa.table({name: _tidy_column(table[name], name, dialect, ids, str(location)) for name in columns})
     if held:
         raise InputError(
             f"{location} has a quote that is never closed. If it is a character, set graph.text.quote to ''"
@@ -176,17 +206,18 @@ def read_text(
 
 
 def _ends_inside_quotes(block: str, dialect: Dialect) -> bool:
-    """A quote opens a value only at the start of a field; elsewhere it is a character, as in 5"."""
+    """Whether the block ends in a quoted value. Only a quote at the start of a field opens one, unlike that in 5"."""
     if dialect.split_line or not dialect.quote or (block.count(dialect.quote) % 2 == 0 and not dialect.escape):
         return False
     border = r"\s" if dialect.delimiter == WHITESPACE else re.escape(dialect.delimiter) + r"\n"
-    quote, escape = re.escape(dialect.quote), re.escape(dialect.escape or dialect.quote)
+    quote = re.escape(dialect.quote)
+    escape = re.escape(dialect.escape or dialect.quote)
     inside = f"[^{quote}{escape}]++|{quote}{quote}" + f"|{escape}." * bool(dialect.escape)
     return any(not value[1] for value in re.finditer(f"(?s)(?<![^{border}]){quote}(?:{inside})*+({quote}?)", block))
 
 
-def _parse_plain(block: str, dialect: Dialect, columns: Sequence[str]) -> pa.Table | None:
-    """Arrow is fast, but knows no comments, runs of whitespace or spaces before a quote. None where it cannot tell."""
+def _parse_with_arrow(block: str, dialect: Dialect, columns: Sequence[str]) -> pa.Table | None:
+    """Parse a block quickly. Return None if it has comments, runs of whitespace or anything else that Arrow lacks."""
     delimiter = " " if dialect.delimiter == WHITESPACE else dialect.delimiter
     unknown = [dialect.comment, dialect.escape, f'{delimiter} "']
     unknown += ["\t", "  ", " \n", "\n "] if dialect.delimiter == WHITESPACE else []
@@ -209,10 +240,12 @@ def _parse_plain(block: str, dialect: Dialect, columns: Sequence[str]) -> pa.Tab
         return None
 
 
-def _parse(
+def _parse_in_python(
     block: str, dialect: Dialect, columns: Sequence[str], location: Location, above: int, dropped: Counter[str]
 ) -> pa.Table:
-    width, rows = len(dialect.names), []
+    """Parse any block, and name the line of a broken row. `above` is the number of lines before the block."""
+    width = len(dialect.names)
+    rows = []
     for number, row in split_rows(block, dialect):
         if not row:
             dropped["comment"] += 1
@@ -221,27 +254,64 @@ def _parse(
         else:
             problem = f"is not {dialect.format}" if dialect.split_line else f"has {len(row)} fields, not {width}"
             text = block.split("\n", number + 1)[number][:80]
-            raise InputError(
-                f"{location}, line {above + number + 1:,}: the row {text!r} {problem}. Mend it, or set "
-                "graph.text.delimiter. For an adjacency list, pass networkx.read_adjlist(path) to read_graph or rank"
-            )
+            advice = "Mend it, or set graph.text.delimiter"
+            if not dialect.has_header:
+                advice += ". For an adjacency list, pass networkx.read_adjlist(path) to read_graph or rank"
+            raise InputError(f"{location}, line {above + number + 1:,}: the row {text!r} {problem}. {advice}")
     places = {name: dialect.names.index(name) for name in columns}
     return pa.table({name: pa.array([row[place] for row in rows], pa.string()) for name, place in places.items()})
 
 
-def _tidy(table: pa.Table, dialect: Dialect, ids: Collection[str], name: str, dropped: Counter[str]) -> pa.Table:
-    columns = {column: pc.utf8_trim_whitespace(table[column]) for column in table.column_names}
-    blank = reduce(pc.and_, (pc.equal(values, "") for values in columns.values()))
-    noise = {"blank_row": pc.and_(blank, not dialect.keeps_blank_rows)}
-    if dialect.has_header:  # files that were concatenated repeat it
-        noise["repeated_header"] = reduce(pc.and_, (pc.equal(values, column) for column, values in columns.items()))
-    table = pa.table(columns)
-    dropped.update({reason: count for reason, mask in noise.items() if (count := pc.sum(mask).as_py())})
-    table = table.filter(pc.invert(reduce(pc.or_, noise.values())))
-    return pa.table({column: _tidy_column(table[column], column, dialect, ids, name) for column in columns})
+def _read_rows(
+    block: str, dialect: Dialect, columns: Sequence[str], location: Location, above: int, dropped: Counter[str]
+) -> pa.Table:
+    """Parse a block, without its blank rows, repeated headers and totals.
+
+    A row that looks like one of those in `columns` is judged on all of its cells, so that every choice of columns
+    gives the same rows.
+    """
+
+    def parse(names: Sequence[str], counts: Counter[str]) -> pa.Table:
+        table = _parse_with_arrow(block, dialect, names)
+        table = table or _parse_in_python(block, dialect, names, location, above, counts)
+        return pa.table({name: pc.utf8_trim_whitespace(table[name]) for name in names})
+
+    table = parse(columns, dropped)
+    masks = _rows_without_data(table, dialect)
+    if "blank_row" in masks and not _may_have_blank_rows(block, dialect):
+        del masks["blank_row"]
+    if masks and len(columns) < len(dialect.names):
+        masks = _rows_without_data(parse(dialect.names, Counter()), dialect)
+    dropped.update({reason: pc.sum(mask).as_py() for reason, mask in masks.items()})
+    return table.filter(pc.invert(reduce(pc.or_, masks.values()))) if masks else table
+
+
+def _may_have_blank_rows(block: str, dialect: Dialect) -> bool:
+    """Whether some line holds nothing but delimiters, quotes and spaces. This is much quicker than parsing it."""
+    marks = re.escape(dialect.quote + ("" if dialect.delimiter == WHITESPACE else dialect.delimiter))
+    return re.search(rf"\n[\s{marks}]*?\n", "\n" + block) is not None
+
+
+def _rows_without_data(table: pa.Table, dialect: Dialect) -> dict[str, pa.ChunkedArray]:
+    """Return a mask for each reason that some of the rows have for being no data."""
+
+    def equal_to(row: Sequence[str]) -> pa.ChunkedArray:
+        cells = dict(zip(dialect.names, row, strict=True))
+        return reduce(pc.and_, (pc.equal(table[name], cells[name]) for name in table.column_names))
+
+    masks = {}
+    if not dialect.keeps_blank_rows:
+        masks["blank_row"] = equal_to([""] * len(dialect.names))
+    if dialect.has_header:  # Files that were concatenated repeat it.
+        masks["repeated_header"] = equal_to(dialect.names)
+    if dialect.totals:
+        masks["totals_row"] = reduce(pc.or_, map(equal_to, dialect.totals))
+    return {reason: mask for reason, mask in masks.items() if pc.any(mask).as_py()}
 
 
 def _tidy_column(values: pa.ChunkedArray, column: str, dialect: Dialect, ids: Collection[str], name: str) -> pa.Array:
+    """Turn empty cells into nulls and decimal commas into points, and refuse ids that an export has damaged."""
+
     def first_match(pattern: str) -> str | None:
         matches = values.filter(pc.match_substring_regex(values, pattern))
         return matches[0].as_py() if len(matches) else None

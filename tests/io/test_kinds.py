@@ -139,3 +139,22 @@ class TestFrames:
             self._size(
                 self.EDGES, pd.DataFrame({"id": [1, 2], "age": [3, object()]}), graph={"columns": {"features": "*"}}
             )
+
+
+@pytest.mark.parametrize(("usual", "other"), [("${}", "¥{}"), ("{} EUR", "{} CHF"), ("USD {}", "CAD ${}")])
+@pytest.mark.parametrize("together", [True, False], ids=["in one file", "in two files"])
+def test_amounts_in_two_currencies_are_refused(tmp_path, usual, other, together):
+    amounts = [usual.format(each) for each in range(70)] + [other.format(each) for each in range(70)]
+    for part, rows in enumerate([slice(0, 140)] if together else [slice(0, 70), slice(70, 140)]):
+        write(tmp_path / f"part-{part}", {"id": range(140)[rows], "v": amounts[rows]})
+    with pytest.raises(InputError, match="different currencies"):
+        read_graph(None, tmp_path, columns={"features": "v"})
+
+
+def test_a_sign_and_its_code_are_one_currency(encoded):
+    written = [f"€{amount}" if amount > 3000 else f"{amount} EUR" for amount in AMOUNTS]
+    np.testing.assert_allclose(encoded(written), encoded(AMOUNTS), rtol=1e-6)
+
+
+def test_the_zero_date_of_mysql_is_missing(encoded):
+    np.testing.assert_array_equal(encoded(["0000-00-00", *map(str, DAYS[1:])]), encoded([None, *DAYS[1:]]))
