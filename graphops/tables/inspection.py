@@ -1,10 +1,11 @@
-"""From a job's `graph.tables` and `graph.labels` to a data set and a label table."""
+"""Turns a job's `graph.tables` and `graph.labels` into a data set and a label table, from footers and first rows."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError, did_you_mean
@@ -12,21 +13,28 @@ from graphops.io.columns import is_split_name, require_columns
 from graphops.io.discovery import find_files
 from graphops.io.features import Features, could_be_feature
 from graphops.io.first_rows import as_kept, describe_kinds, first_features
+from graphops.io.ids import is_text, plain
 from graphops.io.inputs import Table, first_batches, has_rows, id_types_of, with_rows
 from graphops.io.kinds import decide
 from graphops.io.settings import ColumnKind, GraphSource, LabelSource, Paths, TableSource
-from graphops.io.tables import TableFile, inspect_files
+from graphops.io.tables import TableFile, inspect_files, with_columns_of
+from graphops.io.vectors import parse_numbers
 from graphops.tables.clocks import Clock, find_clock, on_one_clock
-from graphops.tables.dataset import MAX_TABLES, PAST_LABELS, Dataset, Key, Link, LinkedTable, SavedTables
+from graphops.tables.dataset import PAST_LABELS, Dataset, Key, Link, LinkedTable, SavedTables
 from graphops.tables.text_fit import OWN_COMPONENTS
 
 QUESTION_COLUMNS = "labels"  # the name under which a label table's other columns are read and saved
-_GLANCED_ROWS = 4096
-_NAMES_A_THING = re.compile(r"(?i:^|[\W_])(?i:id|key|code|zip|zipcode|postcode|sku|no)$|[a-z](Id|ID|Key|Code|No)$")
+KIND_ROWS = 4096  # in each batch from which a column's kind is decided
+_NAMES_A_THING = re.compile(
+    r"(?i:^|[\W_])(?i:id|key|code|zip|zipcode|postcode|sku|no)$|[a-z](Id|ID|Key|Code|No)$"
+    r"|(?i:(phone|\bfax|\btel|^mobile|^ssn|^iban)$|(phone|fax|mobile|account|card|serial|tracking)[\W_]?(number|num|nr)$)"
+)
 
 
 @dataclass(frozen=True)
 class LabelTable(Table):
+    """The user's own questions and answers, each about one row of the table `of`."""
+
     of: str
     id: Key
     label: tuple[str, ...]  # none, on a night that has only questions
@@ -39,34 +47,50 @@ class LabelTable(Table):
 
 
 def key_of_setting(given: str | Sequence[str] | bool | None, file: TableFile | None = None) -> Key:
-    """Several columns may be a list, or one text with commas."""
+    """Return the columns that a setting names. Several may be given as a list, or as one text with commas."""
     if not isinstance(given, str):
         return tuple(given) if isinstance(given, Sequence) else ()
     return (given,) if file and file.column(given) else tuple(part.strip() for part in given.split(","))
 
 
 def names_a_thing(column: str) -> bool:
-    """Whether its numbers are names, as a store's are, and no quantities."""
+    """Whether a column's name says that its numbers identify something, such as a store or a phone."""
     return _NAMES_A_THING.search(column.strip()) is not None
 
 
-def is_old_index(column: str) -> bool:
+def is_unnamed(column: str) -> bool:
+    """Whether a column has no name, or only the one that pandas makes up for an index."""
     return re.fullmatch(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|", column) is not None
 
 
 def table_files(key: str, paths: Paths, source: GraphSource, names: Sequence[str], notes: list[str]) -> list[TableFile]:
-    """Those that have rows, or else one that has the columns. `names` show which row of a text file is its header."""
+    """Return a table's files that have rows, or else one empty file that shows its columns.
+
+    A column that the first file lacks, as one that was added later, is null in the files without it. `names` are the
+    columns that the job states, which show which row of a text file is its header.
+    """
     found = find_files(paths, key, source, notes)
     is_named = not any(re.fullmatch(r"column_\d+", name) for name in names)  # tables are linked by their columns' names
     files = inspect_files(found, source.text, lambda name: name in names, likely_header=is_named)
-    return [file for file in files if file.rows] if has_rows(files) else [replace(files[0], rows=0, row_groups=())]
+    if not has_rows(files):
+        return [replace(files[0], rows=0, row_groups=())]
+    files = [file for file in files if file.rows]
+    added = {
+        name.strip().casefold(): (name, kind)
+        for file in files
+        for name, kind in file.types.items()
+        if files[0].column(name) is None and not is_unnamed(name)
+    }
+    return with_columns_of(files, dict(added.values()))
 
 
 class Inspector:
-    """With `saved`, columns are read as an earlier run read them."""
+    """Inspects a job's tables one by one, and collects notes. With `saved`, it reads them as an earlier run did."""
 
     def __init__(self, source: GraphSource, saved: SavedTables | None) -> None:
-        self.source, self.saved, self.notes = source, saved, list[str]()
+        self.source = source
+        self.saved = saved
+        self.notes: list[str] = []
 
     def clock(self, key: str, files: Sequence[TableFile], column: str | bool | None) -> Clock | None:
         if not isinstance(column, str):
@@ -76,7 +100,9 @@ class Inspector:
     def features(
         self, name: str, key: str, files: Sequence[TableFile], kinds: Mapping[str, ColumnKind], names: Sequence[str]
     ) -> Features:
-        read, first = partial(first_batches, key, files), files[0]
+        """Decide how the columns `names` are encoded. `name` is the table's name in a saved model."""
+        read = partial(first_batches, key, files)
+        first = files[0]
         if self.saved is not None:
             if name not in self.saved["features"]:
                 raise InputError(f"the recipe was not fitted with the table {name!r}")
@@ -90,7 +116,7 @@ class Inspector:
             if names_a_thing(column) and not pa.types.is_nested(first.types[column])
         }
         columns = first_features(
-            first, names, read, self.source.text, things | dict(kinds), text_model=self.source.text_model
+            first, names, read, self.source.text, things | dict(kinds), text_model=self.source.text_model, section=key
         ).columns
         found = Features(
             tuple(replace(each, width=OWN_COMPONENTS) if each.kind == "text" else each for each in columns)
@@ -99,12 +125,14 @@ class Inspector:
         return found
 
     def table(self, name: str, given: TableSource) -> LinkedTable:
+        """Inspect one table whose roles are all stated."""
         key = f"graph.tables.{name}"
         if given.path is None:
             raise InputError(f"{key}.path is required, unless graph.database has that table")
         stated = [*key_of_setting(given.id), *(column for link in given.links for column in key_of_setting(link))]
         files = table_files(key, given.path, self.source, [*stated, str(given.time)], self.notes)
-        first, primary = files[0], key_of_setting(given.id, files[0])
+        first = files[0]
+        primary = key_of_setting(given.id, first)
         links = {
             link: self._link(f"{key}.links.{link}", key_of_setting(link, first), target)
             for link, target in given.links.items()
@@ -117,14 +145,37 @@ class Inspector:
         parts = set(primary if len(primary) > 1 else ()) - {
             column for link in links.values() for column in link.columns
         }
-        names = _attributes(first, [each for each in roles if each not in parts or each == given.time], given.kinds)
+        names = self._attributes(
+            key, files, [each for each in roles if each not in parts or each == given.time], given.kinds
+        )
         require_columns(files, names)
-        self.notes.append(f"{key}: {first.name}: {sum(file.rows for file in files):,} rows")
-        features, clock = self.features(name, key, files, given.kinds, names), self.clock(key, files, given.time)
+        layout = f" ({first.dialect.describe()})" if first.dialect else ""
+        self.notes.append(f"{key}: {first.name}{layout}: {sum(file.rows for file in files):,} rows")
+        features = self.features(name, key, files, given.kinds, names)
+        clock = self.clock(key, files, given.time)
         id_types = id_types_of(files, primary) if len(primary) == 1 else ()
         return LinkedTable(key, tuple(files), id_types, primary, clock, links, features)
 
+    def _attributes(
+        self, key: str, files: Sequence[TableFile], roles: Sequence[str], kinds: Mapping[str, ColumnKind]
+    ) -> list[str]:
+        """Return the columns that become features. A note names each other one that the job does not account for."""
+        first = files[0]
+        taken = {first.column(each) for each in roles}
+        taken |= {first.column(column) for column, kind in kinds.items() if kind == "ignore"}
+        names = []
+        for name in (name for name in first.types if name not in taken):
+            if not could_be_feature(first.types[name]):
+                self.notes.append(f"{key}: {name!r} is left out, as its type {first.types[name]} cannot be a feature")
+            elif (is_unnamed(name) or name in first.index_columns) and _numbers_the_rows(key, files, name):
+                if not (first.range_index and is_unnamed(name)):  # pandas stores no such column
+                    self.notes.append(f"{key}: {name!r} is left out, as it is empty or only numbers the rows")
+            else:
+                names.append(name)
+        return names
+
     def _link(self, key: str, columns: Key, target: str) -> Link:
+        """Parse the setting `key`, whose value `target` is a table or `table.column`."""
         tables = self.source.tables
         parent, _, other = (target, "", "") if target in tables else target.rpartition(".")
         if parent not in tables:
@@ -137,30 +188,38 @@ class Inspector:
         return Link(columns, parent, () if to == primary else to)
 
     def labels(self, given: LabelSource, of: str) -> LabelTable:
-        key, label = "graph.labels", (given.label,) if isinstance(given.label, str) else given.label
+        """Inspect the user's label table, whose ids are those of the table `of`."""
+        key = "graph.labels"
+        label = (given.label,) if isinstance(given.label, str) else given.label
         files = with_rows(
             key, table_files(key, given.path, self.source, [*key_of_setting(given.id), *label], self.notes)
         )
         ids = key_of_setting(given.id, files[0])
         if self.saved is not None and not all(map(files[0].column, label)):
-            label, given = (), replace(given, known=None, split=None)
+            label = ()
+            given = replace(given, known=None, split=None)
         roles = [each for each in (*ids, *label, given.time, given.known, given.split) if each]
         require_columns(files, roles)
-        form, features = None, Features()
+        form = None
+        features = Features()
         if len(label) == 1 and files[0].dialect:
-            found = decide(label[0], first_batches(key, files, label, (), _GLANCED_ROWS), self.source.text)
+            found = decide(label[0], first_batches(key, files, label, (), KIND_ROWS), self.source.text)
             form = found.form if found.kind == "number" else None
         if given.time and (self.saved is None or QUESTION_COLUMNS in self.saved["features"]):
-            names = [name for name in _attributes(files[0], roles, given.kinds) if not is_split_name(name)]
+            names = self._attributes(key, files, roles, given.kinds)
+            for name in filter(is_split_name, list(names)):
+                names.remove(name)
+                self.notes.append(f"{key}: {name!r} is no feature. To split the labels by it, set {key}.split")
             features = self.features(QUESTION_COLUMNS, key, files, given.kinds, names)
-        clock, known = (self.clock(key, files, column) for column in (given.time, given.known))
+        clock = self.clock(key, files, given.time)
+        known = self.clock(key, files, given.known)
         id_types = id_types_of(files, ids) if len(ids) == 1 else ()
         return LabelTable(key, files, id_types, of, ids, label, clock, known, given.split, form, features, given.kinds)
 
     def dataset(
         self, tables: Mapping[str, LinkedTable], labels: LabelTable | None
     ) -> tuple[Dataset, LabelTable | None]:
-        """On one clock."""
+        """Put the tables and the labels on one clock, and restore what a saved model learnt about their columns."""
         saved = self.saved or SavedTables(features={})
         for name in saved["features"].keys() - tables.keys() - {QUESTION_COLUMNS, PAST_LABELS}:
             raise InputError(f"the recipe needs the table {name!r}")
@@ -187,19 +246,24 @@ class Inspector:
         return Dataset(self.source, tables, tuple(self.notes), saved.get("hops")), labels
 
 
-def _attributes(file: TableFile, roles: Sequence[str], kinds: Mapping[str, ColumnKind]) -> list[str]:
-    taken = {file.column(each) for each in roles} | set(file.index_columns)
-    taken |= {file.column(column) for column, kind in kinds.items() if kind == "ignore"}
-    return [
-        name
-        for name, kind in file.types.items()
-        if name not in taken and could_be_feature(kind) and not is_old_index(name)
-    ]
+def _numbers_the_rows(key: str, files: Sequence[TableFile], column: str) -> bool:
+    """Whether a column is what remains of a frame's index, or of a delimiter at the end of each line.
+
+    An index holds whole numbers, most of them distinct. They repeat only where frames were concatenated.
+    """
+    if not files[0].rows or any(file.column(column) is None for file in files):
+        return True
+    values = plain(next(first_batches(key, files, [column], (), KIND_ROWS)).table[column]).drop_null()
+    numbers = parse_numbers(values) if is_text(values.type) else values if pa.types.is_integer(values.type) else None
+    if numbers is None or not len(values):
+        return not len(values)
+    index = numbers.to_numpy(zero_copy_only=False)
+    counts_up = np.median(np.diff(index, prepend=-1)) == 1
+    return not (index % 1).any() and (counts_up or 2 * len(np.unique(index)) > len(index))
 
 
 def inspect_tables(source: GraphSource, saved: SavedTables | None = None) -> tuple[Dataset, LabelTable | None]:
-    if len(source.tables) > MAX_TABLES:
-        raise InputError(f"graph.tables has {len(source.tables)} tables; the limit is {MAX_TABLES}")
+    """Inspect the tables and the label table of a job whose roles are all stated."""
     if source.labels and not source.labels.of:
         raise InputError("graph.labels.of must name the table that the labels are about")
     if source.labels and (of := source.labels.of):

@@ -1,4 +1,4 @@
-"""Repeated primary keys, and foreign keys that point to no row."""
+"""Checks on the whole of each table: repeated primary keys, foreign keys that point to no row, and stray cells."""
 
 from functools import partial
 
@@ -7,34 +7,81 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError
+from graphops.io.tables import Batch
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
-from graphops.tables.joins import Joins, Piece, Rows, matches, whole
+from graphops.tables.dataset import Dataset, Key
+from graphops.tables.joins import ORDER, Joins, Piece, Rows, matches, whole
 from graphops.tables.rows import Tables
-from graphops.tables.scan import ID, TIME, key_of, scan_table, spelling_of
+from graphops.tables.scan import ID, TIME, key_columns, key_of, scan, spelling_of
+from graphops.tables.stray_cells import check_stray_cells
 from graphops.tables.survey import TableProfile
 
 
-def require_distinct(joins: Joins, rows: Rows, what: str) -> Plan[Rows]:
-    """`rows` have their ids spelled out. They come back in the shards of their ids."""
+def require_distinct(joins: Joins, rows: Rows, what: str, advice: str = "") -> Plan[Rows]:
+    """Refuse a repeated id, and return the rows in the shards of their ids.
+
+    Args:
+        joins: Runs the steps.
+        rows: The rows, with their ids both hashed and spelled out.
+        what: The setting that names their table, for the message.
+        advice: Ends the message.
+    """
     rows = yield from joins.route(rows, ID)
-    yield from joins.each(rows, partial(_require_distinct, what=what))
+    yield from joins.each(rows, partial(_require_distinct, what=what, advice=advice))
     return rows
 
 
-def _require_distinct(writer: BundleWriter, piece: Piece, what: str) -> None:
+def _require_distinct(writer: BundleWriter, piece: Piece, what: str, advice: str) -> None:
     rows = whole(piece)
     counts = pc.value_counts(rows[ID].drop_null())
     for repeated in counts.filter(pc.greater(counts.field("counts"), 1))[:1].to_pylist():
         spelled = rows[spelling_of(ID)][pc.index(rows[ID], repeated["values"]).as_py()].as_py()
-        raise InputError(f"{what}: the id {spelled!r} is in {repeated['counts']} rows, and must be in one")
+        raise InputError(f"{what}: the id {spelled!r} is in {repeated['counts']} rows, and must be in one{advice}")
+
+
+def _distinct_ids(joins: Joins, dataset: Dataset, name: str, *, is_needed: bool) -> Plan[Rows]:
+    """Return a table's hashed primary keys in their shards, and refuse a repeat.
+
+    Only hashes are shuffled, unless there is a repeat to name. `is_needed` says that the job cannot do without the key.
+    """
+    table = dataset.tables[name]
+
+    def ids(*, spelled: bool) -> Rows:
+        return scan(table, table.id, table.id, 40 if spelled else 16, partial(_read_ids, table.id, spelled))
+
+    hashes = yield from joins.route(ids(spelled=False), ID)
+    if any((yield from joins.each(hashes, _has_repeats))):
+        advice = f". Its key is {', '.join(table.id)}. If two exports overlap, remove the rows that came twice"
+        advice += "" if is_needed else f". If each row is an event of its own, set {table.key}.id to false"
+        yield from require_distinct(joins, ids(spelled=True), table.key, advice)
+    return hashes
+
+
+def _read_ids(key: Key, spelled: bool, batch: Batch, order: np.ndarray) -> pa.Table:
+    return pa.table({ORDER: order, **key_columns(batch, key, ID, spelled=spelled)})
+
+
+def _has_repeats(writer: BundleWriter, piece: Piece) -> bool:
+    ids = np.concatenate([table[ID].drop_null().to_numpy() for table in piece()])
+    ids.sort()
+    return bool((ids[1:] == ids[:-1]).any())
 
 
 def check_keys(
     tables: Tables, profiles: dict[str, TableProfile], of: str, questions: Rows | None, until: float
 ) -> Plan[list[str]]:
-    """A warning for each loss of rows, which `profiles` then count too. `questions` are the user's own, about `of`."""
-    dataset, joins = tables.dataset, tables.joins
+    """Refuse repeated primary keys, and return a warning for each way in which rows or cells go unused.
+
+    Args:
+        tables: The linked tables.
+        profiles: Each table's profile, which receives its counts of dangling keys.
+        of: The entity table.
+        questions: The rows of the user's label table, if there is one.
+        until: The latest time that any question sees. Later rows may dangle.
+    """
+    dataset = tables.dataset
+    joins = tables.joins
     warnings = list(dataset.warnings)
     warnings += [
         f"{dataset.tables[name].key}: {profile['untimed']:,} rows have no time, so no question sees them as events"
@@ -42,29 +89,35 @@ def check_keys(
         if profile["untimed"]
     ]
     for name, table in dataset.tables.items():
-        if not (table.id and (name == of or any(dataset.children(name)))):
+        warnings += [
+            f"{table.key}: the row {list(row[:4])} at the end of {file.name} is skipped, as it sums up the others"
+            for file in table.files
+            for row in (file.dialect.totals if file.dialect else ())
+        ]
+        warnings += yield from check_stray_cells(joins, table)
+        if not (table.id and table.files):
             continue
-        ids = yield from require_distinct(joins, scan_table(dataset, name, {ID: table.id}, spelled=[ID]), table.key)
+        ids = yield from _distinct_ids(joins, dataset, name, is_needed=name == of or any(dataset.children(name)))
         for child, link in () if table.is_open else dataset.children(name):
             rows = yield from tables.keyed(child, only=[key_of(link)])
             where = f"graph.tables.{child}, column {link!r}"
-            profiles[child]["dangling"][link], lines = yield from _dangling(
-                joins, rows, key_of(link), ids, until, (where, table.key)
-            )
+            count, lines = yield from _dangling(joins, rows, key_of(link), ids, until, where, table.key)
+            profiles[child]["dangling"][link] = count
             warnings += lines
         if name == of and questions and not table.is_open:
-            warnings += (yield from _dangling(joins, questions, ID, ids, np.inf, ("graph.labels", table.key)))[1]
+            warnings += (yield from _dangling(joins, questions, ID, ids, np.inf, "graph.labels", table.key))[1]
     return warnings
 
 
 def _dangling(
-    joins: Joins, rows: Rows, key: str, ids: Rows, until: float, names: tuple[str, str]
+    joins: Joins, rows: Rows, key: str, ids: Rows, until: float, child: str, parent: str
 ) -> Plan[tuple[int, list[str]]]:
+    """Count the keys that are not among `ids`, and return any warning. `child` and `parent` are for the messages."""
     found = yield from joins.join(rows, key, ids, ID, partial(_dangles, key, until))
     dangling, keys = np.sum((yield from joins.each(found, _count_dangling)), axis=0).tolist()
     if dangling == keys > 0:
-        raise InputError(f"{names[0]}: none of its ids is in {names[1]}. Check the link and the ids' spelling")
-    return dangling, [f"{names[0]}: {dangling:,} of {keys:,} keys point to no row of {names[1]}"] * bool(dangling)
+        raise InputError(f"{child}: none of its ids is in {parent}. Check the link and the ids' spelling")
+    return dangling, [f"{child}: {dangling:,} of {keys:,} keys point to no row of {parent}"] * bool(dangling)
 
 
 def _dangles(key: str, until: float, rows: pa.Table, parents: pa.Table) -> pa.Table:

@@ -1,11 +1,12 @@
-"""A table's rows as keys, times and float columns. Columns that are no features start with @.
+"""Reads a table's files as hashed keys, times and float features, lazily and in pieces.
 
-A feature's name is that of its group, as reasons show it, then `DETAIL`, then what sets it apart in the group.
+The names of columns that are not features start with @. A feature's name is that of its group, which reasons show,
+followed by `DETAIL` and whatever sets the feature apart within the group.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,36 +15,43 @@ import pyarrow.compute as pc
 
 from graphops.hashing import GOLDEN, mix, node_keys
 from graphops.io.features import FeatureColumn, Features, column_words, encode_features, read_numeric
-from graphops.io.ids import TEXT, canonical_ids, plain
+from graphops.io.ids import TEXT, canonical_ids, is_text, plain, value_type
 from graphops.io.inputs import Table
-from graphops.io.kinds import read_scalars
+from graphops.io.kinds import read_scalars, stray_cells
 from graphops.io.tables import Batch, Span, TableFile, group_spans, read_span
 from graphops.io.vectors import as_lists
 from graphops.tables.clocks import Clock
 from graphops.tables.dataset import Dataset, Key, LinkedTable
 from graphops.tables.joins import ORDER, SHARD_BYTES, Rows
 
-ID, TIME, WEIGHT, DETAIL, DATE = "@id", "@time", "@weight", "\x1f", "\x1fdate"
+ID = "@id"
+TIME = "@time"
+WEIGHT = "@weight"
+DETAIL = "\x1f"
+DATE = DETAIL + "date"
 WIDEST_ATTRIBUTE = 32  # a wider vector describes only the question's own row
 _MOST_ROWS = 1 << 20  # of a batch
 
-Read = Callable[[Batch, np.ndarray], pa.Table]  # of a batch and its rows' places in the files
+Read = Callable[[Batch, np.ndarray], pa.Table]  # takes a batch, and its rows' positions in the table's files
 
 
 def key_of(link: str) -> str:
+    """Return the name of the column that holds a foreign key's hash."""
     return f"@key/{link}"
 
 
 def spelling_of(key: str) -> str:
+    """Return the name of the column that holds a key as the user wrote it."""
     return f"@text{key}"
 
 
 def rare_word_of(column: str) -> str:
+    """Return the name of the column that numbers the rarer values of a category."""
     return f"@rare/{column}"
 
 
 def group_of(column: str) -> str:
-    """A log's own columns may start with @ too."""
+    """Return the group name for a user's column. A name that starts with @, as in some logs, is put in brackets."""
     return f"({column})" if column.startswith("@") else column
 
 
@@ -52,16 +60,18 @@ def is_feature(name: str) -> bool:
 
 
 def times_of(table: pa.Table) -> np.ndarray:
-    """The last moment that each row may see, in microseconds since 1970 where times are dates."""
+    """Return the last moment that each row may see, in microseconds since 1970 where times are dates."""
     return table[TIME].to_numpy()
 
 
 def key_columns(batch: Batch, columns: Key, name: str, *, spelled: bool = False) -> dict[str, pa.Array]:
-    """A hash of the key, and if `spelled` the key as the user wrote it. It is null where any of its columns is."""
+    """Return the key's hash under `name`, and with `spelled` its text too. A key is null if any of its columns is."""
     parts = [canonical_ids(batch.table[column], batch.where(column)).values for column in columns]
-    keys, is_null = _hashed(parts[0]), parts[0].is_null()
+    keys = _hashed(parts[0])
+    is_null = parts[0].is_null()
     for part in parts[1:]:
-        keys, is_null = mix(keys * GOLDEN + _hashed(part)), pc.or_(is_null, part.is_null())
+        keys = mix(keys * GOLDEN + _hashed(part))
+        is_null = pc.or_(is_null, part.is_null())
     found = {name: pa.array(keys.view(np.int64), mask=is_null.to_numpy(zero_copy_only=False))}
     if spelled:
         found[spelling_of(name)] = pc.binary_join_element_wise(
@@ -71,12 +81,20 @@ def key_columns(batch: Batch, columns: Key, name: str, *, spelled: bool = False)
 
 
 def _hashed(ids: pa.Array) -> np.ndarray:
-    """Trailing spaces do not count, as in SQL, whose CHAR columns add them."""
+    """Hash ids without their trailing spaces, which SQL's CHAR columns add and its comparisons ignore."""
     return node_keys(pc.utf8_rtrim(ids.fill_null(""), " ") if ids.type == TEXT else ids.fill_null(0))
 
 
 def scan(table: Table, columns: Sequence[str], ids: Sequence[str], row_bytes: int, read: Read) -> Rows:
-    """`row_bytes` is what `read` makes of a row."""
+    """Return the rows that `read` makes of a table's batches. Nothing is read until a unit runs.
+
+    Args:
+        table: The table to read.
+        columns: The columns that `read` needs.
+        ids: Those of them that hold ids.
+        row_bytes: The size of one row that `read` returns, which sets the size of the batches.
+        read: Turns a batch into the wanted columns.
+    """
     names = list(dict.fromkeys(columns)) or list(table.files[0].types)[:1]
     stored_bytes = 4 * sum(file.found.size for file in table.files) // max(table.rows, 1)  # long text, for one
     rows = int(np.clip(SHARD_BYTES // max(row_bytes, stored_bytes), 1, _MOST_ROWS))
@@ -88,8 +106,9 @@ def scan(table: Table, columns: Sequence[str], ids: Sequence[str], row_bytes: in
 def _read(
     first_file: TableFile, names: list[str], ids: Sequence[str], rows: int, read: Read, spans: Sequence[Span], task: int
 ) -> Iterator[pa.Table]:
-    """At least one table, so that the columns are known. Small parts are joined, since each table has its price."""
-    first, held = task << 36, list[pa.Table]()
+    """Yield one task's rows. Small batches are joined, and even no rows give a table, which shows the columns."""
+    first = task << 36
+    held: list[pa.Table] = []
     for batch in (batch for span in spans for batch in read_span(span, names, ids, rows, Counter())):
         if sum(map(len, held)) >= rows // 2:
             yield pa.concat_tables(held, promote_options="permissive").combine_chunks()
@@ -102,22 +121,33 @@ def _read(
 
 
 def is_date(batch: Batch, feature: FeatureColumn) -> bool:
+    """Whether a feature holds dates, unlike a duration or a time of day."""
     kind = plain(batch.table[feature.name].slice(0, 0)).type
     return feature.kind == "time" and (bool(feature.form) or pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
 def dates_of(batch: Batch, feature: FeatureColumn, zone: str | None) -> np.ndarray:
+    """Return a feature's dates in microseconds since 1970. `zone` is that of the dates that state none."""
     kind = plain(batch.table[feature.name].slice(0, 0)).type
     return Clock(feature.name, feature.form, kind, assumed_zone=None if getattr(kind, "tz", None) else zone).moments(
         batch
     )
 
 
+def is_guessed_number(file: TableFile, feature: FeatureColumn) -> bool:
+    """Whether a feature is read as numbers although its file types it as text."""
+    kind = file.types.get(file.column(feature.name) or "", pa.null())
+    return feature.kind == "number" and not file.dialect and is_text(value_type(kind))
+
+
 def encoded(batch: Batch, feature: FeatureColumn, section: str, zone: str | None) -> dict[str, pa.Array]:
-    """`section` is the setting of the table."""
+    """Return one feature as named float columns. `section` is the table's setting, for messages."""
     group = group_of(feature.name)
     if is_date(batch, feature):
         return {group + DATE: pa.array(dates_of(batch, feature, zone))}
+    if is_guessed_number(batch.file, feature):  # `stray_cells.check_stray_cells` reports these.
+        text = plain(batch.table[feature.name])
+        batch = replace(batch, table=pa.table({feature.name: pc.if_else(stray_cells(text, feature.form), None, text)}))
     alone = Features((feature,))
     values = read_numeric(batch, alone, section)
     if not feature.width:
@@ -129,7 +159,7 @@ def encoded(batch: Batch, feature: FeatureColumn, section: str, zone: str | None
 
 
 def times_in(batch: Batch, table: LinkedTable, *, if_missing: float = np.inf) -> np.ndarray:
-    """From when each row is there. Without a clock it always was, and by default a row without a time never is."""
+    """Return the time from which each row exists: minus infinity without a clock, and `if_missing` for a null."""
     if table.clock is None:
         return np.full(len(batch.table), -np.inf)
     times = table.clock.endings(batch)
@@ -138,6 +168,8 @@ def times_in(batch: Batch, table: LinkedTable, *, if_missing: float = np.inf) ->
 
 @dataclass(frozen=True)
 class _TableReader:
+    """The `Read` function of `scan_table`. It is a class so that it can be sent to workers."""
+
     table: LinkedTable
     keys: dict[str, Key]
     features: tuple[FeatureColumn, ...]
@@ -147,7 +179,8 @@ class _TableReader:
     more: Read | None
 
     def __call__(self, batch: Batch, order: np.ndarray) -> pa.Table:
-        table, times = self.table, times_in(batch, self.table, if_missing=-np.inf if self.is_looked_up else np.inf)
+        table = self.table
+        times = times_in(batch, table, if_missing=-np.inf if self.is_looked_up else np.inf)
         columns = {ORDER: pa.array(order), TIME: pa.array(times)}
         for name, key in self.keys.items():
             columns |= key_columns(batch, key, name, spelled=name in self.spelled)
@@ -163,6 +196,7 @@ class _TableReader:
 
 
 def keys_of(table: LinkedTable) -> dict[str, Key]:
+    """Return the columns of the primary key and of each foreign key, by the name of the key's hash."""
     return ({ID: table.id} if table.id else {}) | {key_of(name): link.columns for name, link in table.links.items()}
 
 
@@ -175,8 +209,18 @@ def scan_table(
     spelled: Sequence[str] = (),
     more: tuple[Sequence[str], Read] | None = None,
 ) -> Rows:
-    """`spelled` names the keys to add as the user wrote them. `more` has further columns, and what to make of them."""
-    table, ids = dataset.tables[name], [column for key in keys.values() for column in key]
+    """Return a linked table's rows with their order, time, keys and features.
+
+    Args:
+        dataset: The linked tables.
+        name: The table to read.
+        keys: The columns of each key to hash, by the name that the hash gets.
+        features: The features to encode.
+        spelled: The keys to add as the user wrote them, too.
+        more: Further columns to read, and the function that turns them into output columns.
+    """
+    table = dataset.tables[name]
+    ids = [column for key in keys.values() for column in key]
     columns = [*ids, *(each.name for each in features), *([table.clock.column] if table.clock else [])]
     row_bytes = 16 + 8 * len(keys) + 24 * len(spelled) + 4 * sum(each.encoded_width for each in features)
     # A customer whose date of joining was lost is still a customer. An order without a date is no event.

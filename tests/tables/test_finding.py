@@ -130,9 +130,25 @@ def test_a_text_table_of_words_alone_has_its_header(found, tmp_path):
 def test_tables_that_are_not_read_are_named(tmp_path):
     folder = write_tables(tmp_path / "shop", {"users": USERS, "orders": ORDERS, "holidays": pd.DataFrame({"n": [1]})})
     ORDERS.to_feather(folder / "visits.feather")
-    ORDERS.to_feather(folder / "orders.feather")
-    (folder / "schema.json").write_text("{}")
     answer = ask(folder, for_each="users", any="orders", within="30d", predict={"model": "linear"})
     assert [each.rpartition(": ")[2] for each in answer.metrics["graph"]["warnings"]] == ["holidays", "visits"]
     with pytest.raises(InputError, match=r"visits\.feather is neither Parquet nor text"):
         ask(folder, for_each="users", any="visits", within="30d")
+
+
+NO_ROW_TIMES = ["birth_date", "dob", "date_born", "updated_at", "LastModified", "modified_on", "expires_at", "due_date"]
+
+
+@pytest.mark.parametrize("name", NO_ROW_TIMES)
+def test_a_date_of_birth_or_change_is_never_a_tables_time(found, name):
+    """Such a date precedes every event here, so only its name speaks against it."""
+    dates = day(np.linspace(-9000, -8000, 600))
+    notes = pd.DataFrame({"user_id": ORDERS.user_id, name: dates})
+    orders = ORDERS.rename(columns={"created_at": "shipped_at"}).assign(**{name: dates})
+    schema = found(users=USERS.assign(**{name: dates[:100]}), orders=orders, notes=notes).schema()
+    assert [schema[each]["time"] for each in ("users", "orders", "notes")] == [None, "shipped_at", None]
+
+
+def test_a_time_of_loading_is_not_the_entities_time(found):
+    assert found(users=USERS.assign(created_at=day(290))).schema()["users"]["time"] is None
+    assert found(users=USERS.assign(created_at=day(-5))).schema()["users"]["time"] == "created_at"

@@ -1,158 +1,338 @@
-"""Finding a schema: what the job states comes first, then what the database declares, then names and values."""
+"""Finds a schema. What the job states comes first, then what the database declares, and then names and values."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from graphops.errors import InputError
 from graphops.io.databases import StoredTable
 from graphops.io.settings import GraphSource, TableSource
 from graphops.tables.clocks import Clock, on_one_clock
 from graphops.tables.dataset import MAX_TABLES, Key
-from graphops.tables.finding.glance import Glance
-from graphops.tables.finding.keys import FoundLink, find_links, find_primary_key
-from graphops.tables.finding.times import find_time, is_period, precedes_its_events, time_columns
+from graphops.tables.finding.candidates import Candidate, Resolution, resolve
+from graphops.tables.finding.links import Target, propose_links, propose_two_column_link
+from graphops.tables.finding.primary_keys import MERELY_UNIQUE, propose_primary_keys
+from graphops.tables.finding.sample import TableSample
+from graphops.tables.finding.times import (
+    is_period,
+    precedes_its_events,
+    propose_times,
+    refuse_dates_in_parts,
+    time_columns,
+)
 from graphops.tables.inspection import key_of_setting, table_files
 
-_STATED, _DECLARED = "as the job states", "as the database declares"
+_STATED = "as the job states"
+_DECLARED = "as the database declares"
+
+
+class FoundLink(NamedTuple):
+    """A foreign key's parent table, the columns there unless they are its primary key, and the reason for the link."""
+
+    parent: str
+    to: Key
+    why: str
 
 
 @dataclass
 class Finder:
-    """Its steps are taken in order. `reasons` says why each role was given, by table."""
+    """Completes a job's tables with their keys, links and times.
+
+    Call `find_keys`, `keep_near`, `find_times` and `found` in that order.
+
+    Attributes:
+        source: The job's `graph` section, with a path for every table.
+        declared: What the database declares about each table.
+        doubts: The links that the resolver left open, by table and column. They are not followed.
+        reasons: Why each role was given or withheld, by table.
+    """
 
     source: GraphSource
     declared: Mapping[str, StoredTable]
     ids: dict[str, Key] = field(default_factory=dict)
     links: dict[str, dict[Key, FoundLink]] = field(default_factory=dict)
+    doubts: dict[tuple[str, str], Resolution[Target]] = field(default_factory=dict)
     times: dict[str, str | None] = field(default_factory=dict)
     reasons: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    _merely_unique: set[str] = field(default_factory=set)  # the tables whose key may be distinct only by chance
 
     def __post_init__(self) -> None:
-        self.tables = {name: self._glance(name, given) for name, given in self.source.tables.items()}
+        self.tables = {name: self._sample(name, given) for name, given in self.source.tables.items()}
         self.reasons = {name: [] for name in self.tables}
 
-    def _glance(self, name: str, given: TableSource) -> Glance:
+    def _sample(self, name: str, given: TableSource) -> TableSample:
         if given.path is None:
             raise InputError(f"graph.tables.{name}.path is required, unless graph.database has that table")
         stated = [*key_of_setting(given.id), *given.links, str(given.time), "id"]
-        return Glance(name, table_files(f"graph.tables.{name}", given.path, self.source, stated, []), self.source.text)
+        files = table_files(f"graph.tables.{name}", given.path, self.source, stated, [])
+        return TableSample(name, files, self.source.text, is_excerpt=self._declared(name).is_sample)
+
+    def _declared(self, name: str) -> StoredTable:
+        return self.declared.get(name, StoredTable(""))
 
     def find_keys(self, *, search: bool) -> None:
-        for name, table in self.tables.items():
-            given, declared = self.source.tables[name].id, self.declared.get(name, StoredTable("")).id
-            self.ids[name], why = (
-                (declared, _DECLARED) if given is None else (key_of_setting(given, table.files[0]), _STATED)
-            )
-            if search and given is None and not declared:
-                self.ids[name], why = find_primary_key(
-                    table, [each for each in self.tables.values() if each is not table]
-                )
-            self.reasons[name] += [f"its key is {', '.join(self.ids[name])}, {why}"] * bool(self.ids[name])
-        for name, table in self.tables.items():
-            self.links[name] = self._links(table, search=search)
+        """Settle every table's primary and foreign keys. Without `search`, only stated and declared ones count."""
+        for name in self.tables:
+            self._find_primary_key(name, search=search)
+        for name in self.tables:
+            self.links[name] = self._find_links(name, search=search)
+        self._break_ties_between_details()
         for name, links in self.links.items():
             for columns, link in links.items():
                 self.reasons[name].append(f"{', '.join(columns)} points to {link.parent}, {link.why}")
                 if link.parent in self.ids and not self.ids[link.parent] and link.to:
-                    self.ids[link.parent] = link.to
-                    self.reasons[link.parent].append(f"its key is {', '.join(link.to)}, since {name} points to that")
+                    self._set_key(link.parent, link.to, f"since {name} points to that")
+        for (name, column), doubt in self.doubts.items():
+            parents = " or ".join(candidate.value.parent for candidate in doubt.doubts)
+            self.reasons[name].append(f"{column} may point to {parents}, but is not linked unless the job says so")
 
-    def _links(self, table: Glance, *, search: bool) -> dict[Key, FoundLink]:
-        first, declared = table.files[0], self.declared.get(table.name, StoredTable("")).links
-        stated = {key_of_setting(key, first): target for key, target in self.source.tables[table.name].links.items()}
+    def _set_key(self, name: str, key: Key, why: str) -> None:
+        self.ids[name] = key
+        if key:
+            self.reasons[name].append(f"its key is {', '.join(key)}, {why}")
+
+    def _find_primary_key(self, name: str, *, search: bool) -> None:
+        table = self.tables[name]
+        given = self.source.tables[name].id
+        if given is not None:
+            self._set_key(name, key_of_setting(given, table.files[0]), _STATED)
+            return
+        self._set_key(name, self._declared(name).id, _DECLARED)
+        if search and not self.ids[name]:
+            candidates = propose_primary_keys(table, [other for other in self.tables if other != name])
+            if chosen := resolve(candidates, any_will_do=True).chosen:
+                self._set_key(name, chosen.value, chosen.reason)
+                if chosen.score == MERELY_UNIQUE:
+                    self._merely_unique.add(name)
+
+    def _find_links(self, name: str, *, search: bool) -> dict[Key, FoundLink]:
+        first = self.tables[name].files[0]
+        given = self.source.tables[name]
+        declared = self._declared(name).links
+        stated = {key_of_setting(key, first): target for key, target in given.links.items()}
         taken = {first.column(column) or column for columns in stated for column in columns}
-        found = {
-            columns: FoundLink(parent, to, _DECLARED)
-            for columns, (parent, to) in declared.items()
-            if parent in self.tables and not taken & {*columns}
-        }
         if search and not declared:
-            ignored = {first.column(column) for column, kind in self.source.tables[table.name].kinds.items() if kind}
-            found = find_links(table, self.tables, self.ids, taken | {each for each in ignored if each})
+            found = self._search_links(name, taken | {first.column(column) or column for column in given.kinds})
+        else:
+            found = {
+                columns: FoundLink(parent, to, _DECLARED)
+                for columns, (parent, to) in declared.items()
+                if parent in self.tables and taken.isdisjoint(columns)
+            }
         for columns, target in stated.items():
-            if target:
-                parent, _, other = (
-                    (target, "", "") if target in self.tables or "." not in target else target.rpartition(".")
-                )
-                found[columns] = FoundLink(parent, key_of_setting(other) if other else (), _STATED)
+            if target and (target in self.tables or "." not in target):
+                found[columns] = FoundLink(target, (), _STATED)
+            elif target:
+                parent, _, theirs = target.rpartition(".")
+                found[columns] = FoundLink(parent, key_of_setting(theirs), _STATED)
         return found
 
-    def _neighbours(self, name: str) -> Iterable[str]:
-        yield from (link.parent for link in self.links[name].values() if link.parent in self.links)
-        yield from (child for child, links in self.links.items() if any(link.parent == name for link in links.values()))
+    def _search_links(self, name: str, taken: set[str]) -> dict[Key, FoundLink]:
+        """Resolve each column that is not `taken`, and then look for keys of two columns."""
+        table = self.tables[name]
+        found: dict[Key, FoundLink] = {}
+        for column in (column for column in table.columns if column not in taken):
+            resolution = resolve(propose_links(table, column, self.tables, self.ids))
+            if resolution.chosen:
+                found[column,] = _as_link(resolution.chosen)
+            elif resolution.doubts:
+                self.doubts[name, column] = resolution
+        linked = taken | {column for (column,) in found}
+        parents = {name, *(link.parent for link in found.values())}
+        for parent in (each for each in self.tables.values() if each.name not in parents and not self.ids[each.name]):
+            if proposed := propose_two_column_link(table, parent, linked):
+                columns, candidate = proposed
+                found[columns] = _as_link(candidate)
+        return found
 
-    def keep_near(self, names: Collection[str]) -> None:
-        """A table that no route joins to these can say nothing about them."""
-        kept = list(dict.fromkeys(names))
-        for name in kept:  # it grows, the nearest first
-            kept += [each for each in dict.fromkeys(self._neighbours(name)) if each not in kept]
-        kept = kept[:MAX_TABLES]
-        if dropped := [name for name in self.tables if name not in kept]:
-            self.warnings.append(f"graph.tables: not read, as no link leads there: {', '.join(dropped)}")
-        self.tables = {name: table for name, table in self.tables.items() if name in kept}
-        self.links = {
-            name: {key: link for key, link in self.links[name].items() if link.parent not in dropped}
-            for name in self.tables
-        }
+    def _break_ties_between_details(self) -> None:
+        """Where a column matches both a table and another that holds its details, link it to the main table."""
+        for (name, column), doubt in list(self.doubts.items()):
+            rivals = {candidate.value.parent for candidate in doubt.doubts}
+            main = resolve(
+                candidate
+                for candidate in doubt.doubts
+                if (onward := self.links[candidate.value.parent].get(candidate.value.columns)) is None
+                or onward.parent not in rivals
+            )
+            if main.chosen:
+                self.links[name][column,] = _as_link(main.chosen)
+                del self.doubts[name, column]
+
+    def _parents(self, name: str, *, doubtful_too: bool = False) -> Iterator[str]:
+        yield from (link.parent for link in self.links[name].values() if link.parent in self.tables)
+        for (child, _), doubt in self.doubts.items() if doubtful_too else ():
+            yield from (candidate.value.parent for candidate in doubt.doubts if child == name)
+
+    def _above(self, name: str, *, doubtful_too: bool = False) -> list[str]:
+        """Return the table and all that its links lead to."""
+        return _reachable([name], {each: set(self._parents(each, doubtful_too=doubtful_too)) for each in self.tables})
+
+    def _children(self, *, doubtful_too: bool = False) -> dict[str, set[str]]:
+        children = {name: set[str]() for name in self.tables}
+        for name in self.tables:
+            for parent in self._parents(name, doubtful_too=doubtful_too):
+                children[parent].add(name)
+        return children
 
     def _below(self, name: str) -> set[str]:
-        """The tables whose rows belong to its rows."""
-        found = {name}
-        while (
-            more := {child for child, links in self.links.items() if found & {link.parent for link in links.values()}}
-            - found
-        ):
-            found |= more
-        return found - {name}
+        """Return the tables whose rows belong to this table's rows."""
+        return set(_reachable([name], self._children())) - {name}
+
+    def keep_near(self, names: Collection[str]) -> None:
+        """Drop the tables that no chain of links joins to these, and name them in a warning.
+
+        Past `MAX_TABLES`, the farthest ones are dropped too, but never a neighbour of these or a table on the route.
+
+        `names` holds the entity tables, followed by the question's target table if there is a question. The run stops
+        if only a doubtful link could lead from the target to the entities.
+        """
+        # Excerpts only decide which tables are copied whole. There, a wrong link costs less than a missed one.
+        is_preview = any(table.is_excerpt for table in self.tables.values())
+        *entities, target = names
+        if entities and not is_preview:
+            self._require_route(target, set(entities))
+        children = self._children(doubtful_too=is_preview)
+        neighbours = {name: children[name] | {*self._parents(name, doubtful_too=is_preview)} for name in self.tables}
+        joined = _reachable(names, neighbours)
+        essential = {*self._above(target), *names}.union(*(neighbours[name] for name in names))
+        kept = [name for place, name in enumerate(joined) if place < MAX_TABLES or name in essential]
+        dropped = [name for name in self.tables if name not in joined]
+        for (name, column), doubt in self.doubts.items():
+            parents = {candidate.value.parent for candidate in doubt.doubts}
+            joins_a_dropped_table = {name, *parents} & {*kept} and {name, *parents} & {*dropped}
+            if joins_a_dropped_table or (doubt.is_tie and name in kept):
+                self.warnings.append(_describe_doubt(name, column, doubt))
+        if dropped:
+            self.warnings.append(f"graph.tables: not read, as no link leads there: {', '.join(dropped)}")
+        if too_far := [name for name in joined if name not in kept]:
+            self.warnings.append(
+                f"graph.tables: not read, as {MAX_TABLES} other tables are nearer to the question: {', '.join(too_far)}"
+            )
+        self.tables = {name: table for name, table in self.tables.items() if name in kept}
+        self.links = {
+            name: {key: link for key, link in self.links[name].items() if link.parent not in too_far}
+            for name in self.tables
+        }
+        for name in self._merely_unique.intersection(kept).difference(entities or names):
+            if not children[name]:  # Nothing needs this key, so a repeat on a later night must not stop the run.
+                self.ids[name] = ()
+                self.reasons[name] = [why for why in self.reasons[name] if not why.startswith("its key")]
+
+    def _require_route(self, target: str, entities: set[str]) -> None:
+        """Stop at a doubtful link that is the only way to the entities, or that ties with a way to them."""
+        reached = self._above(target)
+        has_route = not entities.isdisjoint(reached)
+        doubts = sorted(self.doubts.items(), key=lambda item: not item[1].is_tie)
+        for (name, column), doubt in doubts:
+            parents = [candidate.value.parent for candidate in doubt.doubts]
+            is_needed = not has_route and any(
+                entities.intersection(self._above(parent, doubtful_too=True)) for parent in parents
+            )
+            is_shortcut = doubt.is_tie and name == target and not entities.isdisjoint(parents)
+            is_direct = not entities.isdisjoint([target, *self._parents(target)])
+            if name in reached and (is_needed or (is_shortcut and not is_direct)):
+                raise InputError(_describe_doubt(name, column, doubt))
 
     def find_times(
         self, of: str | None, events: Collection[str], target: str | None, *, search: bool, numbers_too: bool
     ) -> None:
-        """Without `search`, only for the entities' events, which every question would otherwise see."""
-        events, clocks = {*events, *(self._below(of) if of else ())}, dict[str, Clock]()
+        """Settle each table's time column.
+
+        Args:
+            of: The entity table of a timed question.
+            events: Tables of events beyond those below `of`. A doubt about the time of any events stops the run.
+            target: The question's target table.
+            search: Whether to search every table. Otherwise only the entities' events are searched, because every
+                question would see all of their rows if they had no time.
+            numbers_too: Whether plain numbers may be times, where no table has dates.
+        """
+        events = {*events, *(self._below(of) if of else ())}
         for name in self.tables:
-            given, declared = self.source.tables[name].time, self.declared.get(name, StoredTable(""))
-            self.times[name] = declared.time if given is None else given or None
+            given = self.source.tables[name].time
+            self.times[name] = self._declared(name).time if given is None else given or None
         unsettled = [
             name
             for name in self.tables
             if self.source.tables[name].time is None
-            and not self.declared.get(name, StoredTable("")).states_time
+            and not self._declared(name).states_time
             and (search or (name in events and not self._has_timed_parent(name, of)))
         ]
-        candidates = {name: self._time_columns(name, numbers_too=False) for name in unsettled}
-        has_dates = any(candidates[name] for name in candidates if name != of)
+        columns = {name: self._time_columns(name, numbers_too=False) for name in unsettled}
+        has_dates = any(columns[name] for name in columns if name != of)
         if unsettled and numbers_too and not (has_dates or self._states_dates()):
-            candidates = self._numbered_times(unsettled, target)
+            columns = self._numbered_times(unsettled, target)
         whys = dict.fromkeys(self.tables, _STATED)
         for name in unsettled:
             is_entity = name not in events and (name == of or not self.links[name])
-            self.times[name], whys[name] = find_time(
-                self.tables[name], candidates[name], is_entity=is_entity, matters=name in events
-            )
+            if chosen := self._choose_time(name, columns[name], is_entity=is_entity, matters=name in events):
+                self.times[name] = chosen.value
+                whys[name] = chosen.reason
+        self._drop_late_times([name for name in unsettled if name not in events])
         for name, column in self.times.items():
-            if column and self.tables[name].rows and self.tables[name].files[0].column(column) and unsettled:
-                clock = self.tables[name].clock(column)
-                clocks[name] = on_one_clock([clock], None, wants_dates=True)[clock]
-        for name in (name for name in unsettled if name in clocks and self.ids[name]):
+            if column:
+                self.reasons[name].append(f"its time is {column}, {whys[name]}")
+        if of:
+            self._require_links_to_times()
+
+    def _choose_time(
+        self, name: str, clocks: Mapping[str, Clock], *, is_entity: bool, matters: bool
+    ) -> Candidate[str] | None:
+        table = self.tables[name]
+        if matters:
+            refuse_dates_in_parts(table, clocks)
+        resolution = resolve(propose_times(table, clocks, is_entity=is_entity))
+        if matters and resolution.is_tie:
+            first, second = resolution.doubts[:2]
+            raise InputError(
+                f"{table.setting}: its time could be {first.value!r} or {second.value!r}. "
+                f"Set {table.setting}.time to the one from which a row exists"
+            )
+        return resolution.chosen
+
+    def _drop_late_times(self, names: Iterable[str]) -> None:
+        """Withdraw the time that was found for any of these tables, if its rows are younger than their own events."""
+        for name in names:
+            if not (self.ids[name] and (clock := self._clock(name))):
+                continue
             children = [
-                (self.tables[child], columns, clocks[child])
+                (self.tables[child], columns, their_clock)
                 for child, links in self.links.items()
                 for columns, link in links.items()
-                if link.parent == name != child and child in clocks and link.to in ((), self.ids[name])
+                if link.parent == name != child and link.to in ((), self.ids[name])
+                if (their_clock := self._clock(child))
             ]
-            if name not in events and not precedes_its_events(
-                self.tables[name], self.ids[name], clocks[name], children
-            ):
+            if not precedes_its_events(self.tables[name], self.ids[name], clock, children):
                 self.reasons[name].append(f"{self.times[name]} is not its time, since its events come earlier")
                 self.times[name] = None
-        for name, column in self.times.items():
-            self.reasons[name] += [f"its time is {column}, {whys[name]}"] * bool(column)
+
+    def _require_links_to_times(self) -> None:
+        """Stop at a tied link that would give a table its only time, since every question would see all its rows."""
+        for (name, column), doubt in self.doubts.items():
+            if not (doubt.is_tie and name in self.tables) or any(map(self.times.get, self._above(name))):
+                continue
+            if any(self.times.get(candidate.value.parent) for candidate in doubt.doubts):
+                raise InputError(_describe_doubt(name, column, doubt))
+
+    def _clock(self, name: str) -> Clock | None:
+        """Return the clock of the table's time column, with numbers that spell dates read as dates."""
+        table = self.tables[name]
+        column = self.times[name]
+        if not (column and table.rows and table.files[0].column(column)):
+            return None
+        clock = table.clock(column)
+        return on_one_clock([clock], None, wants_dates=True)[clock]
+
+    def _states_dates(self) -> bool:
+        return any(clock and clock.is_dated for clock in map(self._clock, self.times))
 
     def _numbered_times(self, names: Collection[str], target: str | None) -> dict[str, dict[str, Clock]]:
-        """A `year` or a `week` may count in another unit, so it is a time only under the name that the target's has."""
+        """Return each table's possible times, plain numbers included.
+
+        A `year` or a `week` may count in another unit than the target's time does. So it is a time only if the
+        target's time, or a stated one, has the same name.
+        """
         found = {name: self._time_columns(name, numbers_too=True) for name in names}
         own = found.get(target or "", {})
         accepted = [*filter(None, self.times.values()), *(own if all(map(is_period, own)) else ())]
@@ -162,31 +342,53 @@ class Finder:
             for name, clocks in found.items()
         }
 
-    def _states_dates(self) -> bool:
-        stated = ((self.tables[name], column) for name, column in self.times.items() if column)
-        clocks = (table.clock(column) for table, column in stated if table.rows and table.files[0].column(column))
-        return any(clock.is_dated or clock.could_be for clock in clocks)
-
     def _has_timed_parent(self, name: str, of: str | None) -> bool:
-        return any(
-            self.times.get(link.parent) for link in self.links[name].values() if link.parent in self._below(of or name)
-        )
+        return any(self.times.get(parent) for parent in self._below(of or name).intersection(self._parents(name)))
 
     def _time_columns(self, name: str, *, numbers_too: bool) -> dict[str, Clock]:
-        first, kinds = self.tables[name].files[0], self.source.tables[name].kinds
+        first = self.tables[name].files[0]
+        kinds = self.source.tables[name].kinds
         taken = {first.column(column) or column for column, kind in kinds.items() if kind != "time"}
         return time_columns(self.tables[name], taken, numbers_too=numbers_too)
 
     def found(self) -> GraphSource:
-        """With every role stated, so that nothing is sought again."""
+        """Return the job's `graph` section with every role stated, so that nothing is searched for again."""
         tables = {}
         for name in self.tables:
-            ids, links = self.ids[name], dict[str, str | Literal[False]]()
+            links: dict[str, str | Literal[False]] = {}
             for columns, link in self.links[name].items():
                 theirs = [each.casefold() for each in self.ids.get(link.parent, ())]
                 is_primary = [each.casefold() for each in link.to] in ([], theirs)
                 links[",".join(columns)] = link.parent if is_primary else f"{link.parent}.{','.join(link.to)}"
+            key = self.ids[name]
             given = self.source.tables[name]
             time = self.times.get(name) or given.time
-            tables[name] = replace(given, id=ids[0] if len(ids) == 1 else ids or None, links=links, time=time)
+            tables[name] = replace(given, id=key[0] if len(key) == 1 else key or None, links=links, time=time)
         return replace(self.source, tables=tables, find=False)
+
+
+def _as_link(candidate: Candidate[Target]) -> FoundLink:
+    return FoundLink(candidate.value.parent, candidate.value.columns, candidate.reason)
+
+
+def _reachable(starts: Iterable[str], neighbours: Mapping[str, set[str]]) -> list[str]:
+    """Return the tables that can be reached from `starts`, those included."""
+    found = list(dict.fromkeys(starts))
+    for name in found:  # The list grows while it is walked.
+        found += sorted(neighbours[name].difference(found))
+    return found
+
+
+def _describe_doubt(name: str, column: str, doubt: Resolution[Target]) -> str:
+    """Say what a column could point to, and name the setting that decides."""
+    setting = f"graph.tables.{name}.links.{column}"
+    first = doubt.doubts[0]
+    if len(doubt.doubts) > 1:
+        return (
+            f"graph.tables.{name}: {column!r} could point to {first.value.parent!r} or to "
+            f"{doubt.doubts[1].value.parent!r}. Set {setting} to the one that is meant, or to false"
+        )
+    return (
+        f"graph.tables.{name}: {column!r} may point to {first.value.parent!r} ({first.reason}), but that is too little "
+        f"to go by. Set {setting} to {first.value.parent}.{','.join(first.value.columns)} if it does, or to false"
+    )

@@ -1,111 +1,161 @@
-"""Which column says when a table's rows came to be."""
+"""The rules that propose the column which says from when each of a table's rows exists."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.ids import is_text
+from graphops.io.cells import MONTH_FORMS, month_form
+from graphops.io.ids import is_text, plain
 from graphops.tables.clocks import DAY, Clock, on_one_clock
 from graphops.tables.dataset import Key
-from graphops.tables.finding.glance import Glance, words_of
+from graphops.tables.finding.candidates import ACCEPTED, Candidate
+from graphops.tables.finding.names import nouns_of, words_of
+from graphops.tables.finding.sample import NEARLY_ALL, SAMPLE_ROWS, TableSample
+from graphops.tables.period_keys import PERIOD_KEYS
+
+# Points, for a table called `orders`. Coming first breaks a tie between two names of the same kind.
+_PLAIN_NAME = 7  # date, created_at, order_date
+_BEGINNING_NAME = 5  # placed_at, signup_date
+_OTHER_NAME = ACCEPTED  # shipped_at
+_COMES_FIRST = 1
+_OF_AN_ENTITY = -1  # a customer's only date may be any milestone, so its name must say that the customer began then
 
 _TIME_WORDS = {"time", "timestamp", "date", "datetime", "ts", "at", "on", "dt", "dat", "day", "when", "key", "utc"}
 _PERIODS = {"year", "season", "month", "week", "period", "step"}
+_PERIOD_KEY = re.compile(r"month|week|period|yyyy|^ym$")
 _BEGINNING = re.compile(
-    r"creat|insert|placed|order|purchas|book|sent|open|occur|event|start|sign|regist|join|hire|post|issu|since|added|launch|releas|publish|transact"
+    r"creat|insert|placed|order|purchas|book|sent|open|occur|event|start|sign|regist|join|hire|post|issu|since|added"
+    r"|launch|releas|publish|transact"
 )
-_NO_TIME = re.compile(
-    r"birth|\bdob\b|born|updat|modif|\blast|latest|\bends?\b|expir|\bdue\b|until|renew|valid to|requir|estimat|\bnext\b"
+_NEVER_A_ROW_TIME = re.compile(
+    r"birth|\bdob\b|\bbday\b|born|updat|modif|\bedited|\bsynced|\bexported|\blast|latest"
+    r"|\bends?\b|expir|\bdue\b|until|renew|valid to|requir|estimat|\bnext\b"
 )
-_COMPLETE = 0.8
-_IN_ORDER = 0.95
-_EARLY_CHILDREN, _GRACE = 0.25, 7 * DAY
+
+_FILLED = 0.8  # of the rows. A column that is emptier, such as `paid_at`, marks a later step that many rows never take
+_EARLY_EVENTS = 0.25  # may precede their parent row, as orders placed as a guest precede the account
+_GRACE = 7 * DAY  # by which an event may precede its parent row, to allow for time zones and late entry
+
+
+def is_never_a_row_time(column: str) -> bool:
+    """Whether the name is that of a birth, a change or a deadline. None of these says when a row was created."""
+    return _NEVER_A_ROW_TIME.search(" ".join(words_of(column))) is not None
 
 
 def is_period(column: str) -> bool:
-    """Whether it is called `year`, `weekID` or the like."""
+    """Whether the column is called `year`, `weekID` or the like."""
     words = words_of(column.removesuffix("id"))
     return bool(words) and words[0] in _PERIODS and {*words[1:]} <= {"id"}
 
 
-def time_columns(table: Glance, taken: set[str], *, numbers_too: bool) -> dict[str, Clock]:
-    """Those that could be its time. Plain numbers count only with `numbers_too`, and a name such as `day`."""
+def time_columns(table: TableSample, taken: set[str], *, numbers_too: bool) -> dict[str, Clock]:
+    """Return the columns that hold times, each with the clock that reads it.
+
+    Args:
+        table: The table to search.
+        taken: The columns to which the job gives another kind.
+        numbers_too: Accept plain numbers under a name such as `day`, and not only those that spell dates.
+    """
     found = {}
-    for column in (column for column in table.columns if column not in taken and table.rows):
-        kind, words = table.type_of(column), words_of(column)
-        if _NO_TIME.search(" ".join(words)):
+    for column in table.columns if table.rows else ():
+        if column in taken or is_never_a_row_time(column):
             continue
-        is_dated = (
-            pa.types.is_date(kind) or pa.types.is_timestamp(kind) or (is_text(kind) and table.kind_of(column) == "time")
-        )
-        is_counted = numbers_too and is_period(column)
-        is_named = is_counted or bool({*words} & (_TIME_WORDS - {"key"}))
-        is_number = (
-            pa.types.is_integer(kind)
-            or pa.types.is_floating(kind)
-            or (is_named and is_text(kind) and table.kind_of(column) == "number")
-        )
-        if is_dated or (is_named and is_number):
+        words = set(words_of(column))
+        is_counted = numbers_too and (is_period(column) or words <= _TIME_WORDS)
+        is_named = is_counted or bool(words & (_TIME_WORDS - {"key"}) or _PERIOD_KEY.search(column.casefold()))
+        kind = _kind_of(table, column, is_named=is_named)
+        if kind == "time" or (kind == "number" and is_named and words != {"key"}):
             clock = table.clock(column)
-            if is_dated or is_counted or clock.could_be or (numbers_too and {*words} <= _TIME_WORDS):
+            if kind == "time" or is_counted or clock.could_be:
                 found[column] = on_one_clock([clock], None, wants_dates=True)[clock]
-    return found
+    finer = {column: clock for column, clock in found.items() if clock.form not in (*MONTH_FORMS, *PERIOD_KEYS)}
+    return finer if any(clock.is_dated for clock in finer.values()) else found
 
 
-def find_time(table: Glance, clocks: dict[str, Clock], *, is_entity: bool, matters: bool) -> tuple[str | None, str]:
-    """And why. Of an entity's many dates, the name must say that it began then. A doubt that `matters` is refused."""
+def _kind_of(table: TableSample, column: str, *, is_named: bool) -> str:
+    """Return "time" or "number" for a column that holds such values, whether they are typed or written as text."""
+    kind = table.type_of(column)
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return "time"
+    if not is_text(kind):
+        return "number" if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "other"
+    if is_named and table.holds_words(column):
+        values = plain(table.batches((column,), 1)[0].table[column]).unique()
+        return "time" if month_form(values) else "other"
+    return table.kind_of(column)
 
-    def subject(column: str) -> str:
-        return "".join(word for word in words_of(column) if word not in _TIME_WORDS)
 
-    def is_plain(column: str) -> bool:
-        return subject(column) in ("", "created", "creation", "create", *table.nouns)
-
+def propose_times(table: TableSample, clocks: Mapping[str, Clock], *, is_entity: bool) -> Iterator[Candidate[str]]:
+    """Yield those of `clocks` that could be the table's time. `is_entity` says that its rows are not events."""
     times = {column: table.moments(clock) for column, clock in clocks.items()}
-    is_of_a_month = any(column.casefold() == "day" and not (values > 31).any() for column, values in times.items())
-    if matters and is_of_a_month and "month" in map(str.casefold, table.columns):
-        raise InputError(
-            f"{table.key}: its dates are in parts, such as month and day. Add a column with the whole date"
-        )
-    columns = [column for column in times if np.isfinite(times[column]).mean() >= _COMPLETE]
-    columns = [column for column in columns if not is_entity or is_plain(column) or _BEGINNING.search(subject(column))]
-    if len(columns) <= 1:
-        return (columns[0], "its only time") if columns else (None, "")
-    named = list(filter(is_plain, columns)) or [column for column in columns if _BEGINNING.search(subject(column))]
-    if len(named) == 1:
-        return named[0], "by its name"
-    for column in named or columns:  # of a date and a timestamp of one moment, the date comes first, but says less
-        precedes = [~(times[column] > times[other] + clocks[other].lag) for other in named or columns]
-        is_earliest = all(each.mean() >= _IN_ORDER for each in precedes)
-        is_vaguer = any(
-            clocks[column].is_daily > clocks[other].is_daily and (times[other] - times[column] < DAY).all()
-            for other in named or columns
-        )
-        if is_earliest and not is_vaguer and named:
-            return column, "the earliest of its times"
-    if matters:
-        raise InputError(
-            f"{table.key}: its time could be {(named or columns)[0]!r} or {(named or columns)[1]!r}. "
-            f"Set {table.key}.time to the one from which a row exists"
-        )
-    return None, ""
+    points = {
+        column: _name_points(column, table.name)
+        for column, values in times.items()
+        if np.isfinite(values).mean() >= _FILLED
+    }
+    for column, score in points.items():
+        peers = [other for other in points if other != column and points[other] == score]
+        if score == _OTHER_NAME:
+            yield Candidate(column, score + _OF_AN_ENTITY * is_entity, "its only time")
+        elif peers and all(_comes_first(column, other, times, clocks) for other in peers):
+            yield Candidate(column, score + _COMES_FIRST, "the earliest of its times")
+        else:
+            yield Candidate(column, score, "by its name" if len(points) > 1 else "its only time")
 
 
-def precedes_its_events(table: Glance, key: Key, clock: Clock, children: Sequence[tuple[Glance, Key, Clock]]) -> bool:
-    """A `created_at` may be the day on which old rows were loaded, long after their events."""
-    keys, early, total = table.keys(key), 0, 0
-    if keys is None or not len(keys):
-        return True
-    order, times = np.argsort(keys), table.moments(clock)
+def _name_points(column: str, table: str) -> int:
+    subject = "".join(word for word in words_of(column) if word not in _TIME_WORDS)
+    if subject in ("", "created", "creation", "create", *nouns_of(table)):
+        return _PLAIN_NAME
+    return _BEGINNING_NAME if _BEGINNING.search(subject) else _OTHER_NAME
+
+
+def _comes_first(column: str, other: str, times: Mapping[str, np.ndarray], clocks: Mapping[str, Clock]) -> bool:
+    """Whether one time precedes another. Of a date and a timestamp of the same moment, the timestamp says more."""
+    gaps = times[other] - times[column]
+    if clocks[column].is_daily and not clocks[other].is_daily and not (gaps >= DAY).any():
+        return False
+    if not np.nan_to_num(gaps).any():  # Equal columns give the same answers, so their order decides.
+        return list(times).index(column) < list(times).index(other)
+    return bool((~(gaps + clocks[other].lag < 0)).mean() >= NEARLY_ALL)
+
+
+def refuse_dates_in_parts(table: TableSample, clocks: Mapping[str, Clock]) -> None:
+    """Refuse a table whose `day` is the day of its `month`, since that number would be taken for a running count."""
+    if "month" not in map(str.casefold, table.columns):
+        return
+    for column, clock in clocks.items():
+        if column.casefold() == "day" and not (table.moments(clock) > 31).any():
+            raise InputError(
+                f"{table.setting}: its dates are in parts, such as month and day. Add a column with the whole date"
+            )
+
+
+def precedes_its_events(
+    table: TableSample, key: Key, clock: Clock, children: Sequence[tuple[TableSample, Key, Clock]]
+) -> bool:
+    """Whether the table's rows exist before the events that point to them.
+
+    A `created_at` fails this test if it is the day on which old rows were loaded. `children` holds each table of
+    events with its foreign key and its clock.
+    """
+    times = table.moments(clock)
+    early = 0
+    total = 0
     for child, link, their_clock in children:
-        if (theirs := child.keys(link)) is not None and their_clock.is_dated == clock.is_dated:
-            moments = child.moments(their_clock)
-            theirs, moments = theirs[: len(moments)], moments[: len(theirs)]
-            places = order[keys[order].searchsorted(theirs).clip(max=len(keys) - 1)]
-            is_matched = (keys[places] == theirs) & (places < len(times))
-            early += int((moments[is_matched] + _GRACE * clock.is_dated < times[places[is_matched]]).sum())
-            total += int(is_matched.sum())
-    return early <= _EARLY_CHILDREN * total
+        keys = child.comparable_keys(link, table, key, SAMPLE_ROWS)
+        if keys is None or their_clock.is_dated != clock.is_dated:
+            continue
+        theirs, own = keys
+        moments = child.moments(their_clock)
+        if not len(own.values) or (len(theirs.values), len(own.values)) != (len(moments), len(times)):
+            continue
+        is_matched = theirs.is_valid & own.contain(theirs.values)
+        order = np.argsort(own.values)
+        parents = order[own.values[order].searchsorted(theirs.values[is_matched])]
+        early += int((moments[is_matched] + _GRACE * clock.is_dated < times[parents]).sum())
+        total += len(parents)
+    return early <= _EARLY_EVENTS * total
