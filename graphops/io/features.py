@@ -157,6 +157,11 @@ def inspect_features(
     return Features(features.columns, entries) if is_sparse else features
 
 
+def kind_advice(section: str, column: str) -> str:
+    """Return the sentence that ends a message about a cell that does not fit its column's kind."""
+    return f" Mend it, or set {section}.kinds.{column} to category or ignore"
+
+
 def read_numeric(batch: Batch, features: Features, section: str = "graph.columns") -> Numeric:
     """Return the numeric columns side by side, with NaN for a missing value. `section` is named in messages."""
     parts = []
@@ -166,7 +171,7 @@ def read_numeric(batch: Batch, features: Features, section: str = "graph.columns
         if column.kind == "text":
             parts.append(_text_vectors(shortened(values), column))
         elif column.kind != "vector" and not pa.types.is_nested(values.type):
-            advice = f" Mend it, or set {section}.kinds.{column.name} to category or ignore"
+            advice = kind_advice(section, column.name)
             with np.errstate(over="ignore"):
                 parts.append(
                     read_scalars(batch, column.name, column.kind, column.form, advice).astype(np.float32)[:, None]

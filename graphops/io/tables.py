@@ -52,6 +52,7 @@ class TableFile:
     index_columns: tuple[str, ...] = ()  # those that were the index of a pandas frame
     range_index: tuple[str, int, int] | None = None  # name, start, step
     companions: tuple["TableFile", ...] = ()  # files with more columns of the same rows
+    is_estimate: bool = False  # whether `rows` is one
     is_array: bool = False
     is_plain_text: bool = False  # uncompressed UTF-8, in which a line can be found from any byte
     stored_as: dict[str, str] | None = None  # in a lake table: the file's own name for each column that it has
@@ -207,15 +208,26 @@ def _inspect(
 
     size = len(sample) if is_whole else found.size * (_TEXT_COMPRESSION if is_compressed(head) else 1)
     rows = int(size / dialect.bytes_per_row) + 1
+    is_estimate = True
     with suppress(InputError):  # A broken row is reported when the table is read, if the job needs it.
         if is_whole or not (is_compressed(head) or is_utf_16):
             last_lines = sample if is_whole else end.decode(dialect.encoding, "replace")
             dialect = replace(dialect, totals=find_totals(found.location, dialect, last_lines))
         if is_whole:
             rows = sum(map(len, read_text(found.location, dialect, dialect.names[:1], (), Counter())))
+            is_estimate = False
     index = tuple(column for column in dialect.names[:1] if column == "Unnamed: 0")
     types = partition_types | dict.fromkeys(dialect.names, pa.string())
-    return TableFile(found, fingerprint, types, rows, dialect=dialect, index_columns=index, is_plain_text=is_plain)
+    return TableFile(
+        found,
+        fingerprint,
+        types,
+        rows,
+        dialect=dialect,
+        index_columns=index,
+        is_estimate=is_estimate,
+        is_plain_text=is_plain,
+    )
 
 
 def _fingerprint(source: pa.NativeFile, modified: int | None) -> str:

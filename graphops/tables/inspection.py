@@ -150,7 +150,8 @@ class Inspector:
         )
         require_columns(files, names)
         layout = f" ({first.dialect.describe()})" if first.dialect else ""
-        self.notes.append(f"{key}: {first.name}{layout}: {sum(file.rows for file in files):,} rows")
+        about = "about " * any(file.is_estimate for file in files)
+        self.notes.append(f"{key}: {first.name}{layout}: {about}{sum(file.rows for file in files):,} rows")
         features = self.features(name, key, files, given.kinds, names)
         clock = self.clock(key, files, given.time)
         id_types = id_types_of(files, primary) if len(primary) == 1 else ()

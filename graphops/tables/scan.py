@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.hashing import GOLDEN, mix, node_keys
-from graphops.io.features import FeatureColumn, Features, column_words, encode_features, read_numeric
+from graphops.io.features import FeatureColumn, Features, column_words, encode_features, kind_advice, read_numeric
 from graphops.io.ids import TEXT, canonical_ids, is_text, plain, value_type
 from graphops.io.inputs import Table
 from graphops.io.kinds import read_scalars, stray_cells
@@ -140,16 +140,27 @@ def is_guessed_number(file: TableFile, feature: FeatureColumn) -> bool:
     return feature.kind == "number" and not file.dialect and is_text(value_type(kind))
 
 
+def _without_strays(batch: Batch, feature: FeatureColumn) -> Batch:
+    """Turn the words among a feature's guessed numbers into nulls. `check_stray_cells` reports them."""
+    if not is_guessed_number(batch.file, feature):
+        return batch
+    text = plain(batch.table[feature.name])
+    return replace(batch, table=pa.table({feature.name: pc.if_else(stray_cells(text, feature.form), None, text)}))
+
+
+def numbers_of(batch: Batch, feature: FeatureColumn, section: str) -> np.ndarray:
+    """Return a feature of the kind "number", with NaN for a missing value. `section` is the table's setting."""
+    advice = kind_advice(section, feature.name)
+    return read_scalars(_without_strays(batch, feature), feature.name, "number", feature.form, advice)
+
+
 def encoded(batch: Batch, feature: FeatureColumn, section: str, zone: str | None) -> dict[str, pa.Array]:
     """Return one feature as named float columns. `section` is the table's setting, for messages."""
     group = group_of(feature.name)
     if is_date(batch, feature):
         return {group + DATE: pa.array(dates_of(batch, feature, zone))}
-    if is_guessed_number(batch.file, feature):  # `stray_cells.check_stray_cells` reports these.
-        text = plain(batch.table[feature.name])
-        batch = replace(batch, table=pa.table({feature.name: pc.if_else(stray_cells(text, feature.form), None, text)}))
     alone = Features((feature,))
-    values = read_numeric(batch, alone, section)
+    values = read_numeric(_without_strays(batch, feature), alone, section)
     if not feature.width:
         values = encode_features(values, [column_words(batch, feature)], alone)
     if feature.width > WIDEST_ATTRIBUTE:

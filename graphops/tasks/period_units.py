@@ -8,7 +8,7 @@ import numpy as np
 
 from graphops.errors import InputError
 from graphops.io.cells import MONTH_FORMS
-from graphops.tables.clocks import DAY
+from graphops.tables.clocks import DAY, in_utc, on_the_wall
 from graphops.tables.dataset import Dataset
 from graphops.tables.period_keys import MONTH_KEY, PERIOD_KEYS, WEEK_KEY, last_days
 from graphops.tasks.question import Question, table_and_column
@@ -25,10 +25,8 @@ def in_period_units(question: Question, dataset: Dataset) -> Question:
     table is returned as it is.
     """
     target, _ = table_and_column(question.target, list(dataset.tables), f"question.{question.kind}")
-    clock = dataset.tables[target].clock or next(iter(dataset.clocks), None)
-    if clock is None or clock.form not in _UNITS:
+    if (unit := _unit_of(dataset, target)) is None:
         return question
-    unit = _UNITS[clock.form]
     changes: dict[str, Any] = {
         name: f"{value}{unit}"
         for name in _DURATIONS
@@ -39,16 +37,38 @@ def in_period_units(question: Question, dataset: Dataset) -> Question:
     question = replace(question, **changes)
     if unit == "mo" and Duration.parse(question.within or "", "question.within").unit not in ("mo", "y"):
         raise InputError(
-            f"the times in {clock.column!r} are whole months, so windows of {question.within} would hold different "
+            f"the times of {target!r} are whole months, so windows of {question.within} would hold different "
             "numbers of them. Give question.within in months, such as 1mo"
         )
     return question
 
 
+def whole_periods(dates: np.ndarray, dataset: Dataset, target: str) -> np.ndarray:
+    """Move each cutoff back to the start of its month or week, if the target's times are such periods."""
+    if (unit := _unit_of(dataset, target)) is None:
+        return dates
+    days = (on_the_wall(dates, dataset.zone) // DAY).astype(np.int64).astype("datetime64[D]")
+    starts = _starts(days, unit).astype("datetime64[us]").astype(np.int64)
+    return np.unique(in_utc(starts.astype(np.float64), dataset.zone))
+
+
+def _unit_of(dataset: Dataset, target: str) -> str | None:
+    """Return the unit of the target's times. A target without a time of its own goes by the other tables' times."""
+    own = dataset.tables[target].clock
+    units = {_UNITS.get(clock.form) for clock in ([own] if own else dataset.clocks)}
+    return units.pop() if len(units) == 1 else None
+
+
+def _starts(days: np.ndarray, unit: str) -> np.ndarray:
+    """Return the first day of each day's month or week."""
+    if unit == "mo":
+        return days.astype("datetime64[M]").astype("datetime64[D]")
+    return np.busday_offset(days, 0, roll="backward", weekmask="Mon")
+
+
 def _first_day(key: float, unit: str) -> str:
-    (moment,) = last_days(np.array([key]), MONTH_KEY if unit == "mo" else WEEK_KEY, "question.at")
-    last_day = np.datetime64(int(moment // DAY), "D")
-    return str(last_day.astype("datetime64[M]").astype("datetime64[D]") if unit == "mo" else last_day - 6)
+    moments = last_days(np.array([key]), MONTH_KEY if unit == "mo" else WEEK_KEY, "question.at")
+    return str(_starts((moments // DAY).astype(np.int64).astype("datetime64[D]"), unit)[0])
 
 
 def require_fitted_on_dates(dataset: Dataset, learnt_until: float) -> None:

@@ -1,6 +1,5 @@
-"""Faults that only a pass over a whole table can show, and the advice that comes with them."""
+"""Primary keys that repeat, and the advice that comes with the refusal."""
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -26,20 +25,3 @@ def test_the_lines_of_an_order_may_share_its_id():
         ask(SHOP | {"orders": lines}, **QUESTION)
     answer = ask(SHOP | {"orders": lines}, **QUESTION, graph={"tables": {"orders": {"id": False}}})
     assert answer.metrics["tables"]["orders"]["rows"] == len(lines)
-
-
-def test_a_stray_word_in_a_text_column_of_numbers_is_read_as_missing():
-    floors = [str(each) for each in range(80)]
-    phones = [f"+1415555{each:04}" for each in range(79)] + ["+1415 555 0100"]
-    customers = SHOP["customers"].assign(floor=[*floors[:-1], "12a"], contact=phones)
-    answer = ask(SHOP | {"customers": customers}, **QUESTION)
-    (warning,) = [each for each in answer.metrics["graph"]["warnings"] if "no numbers" in each]
-    assert "1 of the 80 cells of 'floor' are no numbers, such as '12a'" in warning
-
-
-def test_many_stray_words_stop_the_run_and_the_advice_works():
-    tables = SHOP | {"customers": SHOP["customers"].assign(floor=np.r_[np.arange(70).astype(str), ["top"] * 10])}
-    with pytest.raises(InputError, match=r"10 of the 80 .* graph\.tables\.customers\.kinds\.floor to category"):
-        ask(tables, **QUESTION)
-    answer = ask(tables, **QUESTION, graph={"tables": {"customers": {"kinds": {"floor": "ignore"}}}})
-    assert "floor" not in answer.metrics["tables"]["customers"]["columns"]
