@@ -67,6 +67,7 @@ class Condition:
             evaluated = replace(as_stored, is_evaluated=True)
             if not evaluation.has_typed_columns:
                 _refuse_comparison_as_text(evaluated, parsed, _text_with_types(table, columns, text), rows)
+                _refuse_numbers_against_dates(parsed, rows)
             return evaluated
         try:
             if parsed.unknown_functions:
@@ -168,6 +169,16 @@ def _refuse_comparison_as_text(
                 f"question.where: the database holds {column!r} as text, such as {decision.example!r}, and would "
                 f"compare it letter by letter. Write {column}::{cast} in the condition to compare its values"
             )
+
+
+def _refuse_numbers_against_dates(parsed: RowFilter, rows: Batch) -> None:
+    """Refuse to compare seconds since 1970 with a quoted date. SQLite takes every number to be less than any text."""
+    dates = [text for text in parsed.strings if re.match(r"\d{4}-\d\d-\d\d", text)]
+    if dates and not parsed.functions and not any(is_text(each) for each in rows.table.schema.types):
+        raise InputError(
+            f"question.where compares a number with the text {dates[0]!r}. If the column holds seconds since 1970, "
+            "write datetime(COLUMN, 'unixepoch') in its place"
+        )
 
 
 def _gives(condition: Condition, rows: Batch, answers: np.ndarray) -> bool:

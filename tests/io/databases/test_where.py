@@ -75,6 +75,15 @@ def test_numbers_and_dates_that_sqlite_holds_as_text_are_not_compared_as_text(sh
     assert shop.chosen_ids("amount like '1%'") == [1, *range(10, 20)]
 
 
+def test_seconds_in_sqlite_are_not_compared_with_the_text_of_a_date(shop_in):
+    shop = shop_in("sqlite")
+    expected = shop.ids_where("placed_at < '2025-01-09'")
+    shop.run("update orders set placed_at = strftime('%s', placed_at)")
+    with pytest.raises(InputError, match="unixepoch"):
+        shop.chosen_ids("placed_at < '2025-01-09'")
+    assert shop.chosen_ids("datetime(placed_at, 'unixepoch') < '2025-01-09'") == expected
+
+
 def test_a_condition_that_reads_more_than_its_row_is_refused(shop):
     conditions = [
         "placed_at < now()",
