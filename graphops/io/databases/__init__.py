@@ -50,10 +50,10 @@ def file_format(file: Location) -> str | None:
 
 
 def list_files(source: str) -> dict[str, StoredTable]:
-    """Return the tables of a folder, or the one table of a file, by name."""
+    """Return the tables of a folder, a workbook or a single file, by name."""
     location = Location.of(source)
     is_file = location.info().is_file
-    tables = {folder.stem(location.name): StoredTable(location.uri)} if is_file else folder.read(location)
+    tables = folder.read_file(location) if is_file else folder.read(location)
     if not tables:
         raise InputError(f"graph.tables: {source} holds no tables")
     return dict(sorted(tables.items()))

@@ -20,6 +20,17 @@ def test_only_linked_tables_are_copied_and_the_rest_are_named(shop):
     assert linked.dataset.warnings == ("graph.tables: not read, as no link leads there: audit",)
 
 
+def test_a_large_table_is_sampled_and_then_copied_whole_if_it_is_linked(shop, monkeypatch):
+    """The sample of the products has few of those that were ordered, and the brands are two undeclared links away."""
+    monkeypatch.setattr(database, "SAMPLE_ROWS", 10)
+    shop.run(f"""{VISITS};
+        create table lines as select id as order_id, (id * 7) % 60 as product_id from orders;
+        create table products as select id as product_id, id % 30 as brand_id from orders;
+        create table brands as select id as brand_id, price as rating from orders where id < 30""")
+    rows = {name: table["rows"] for name, table in shop.link().schema().items()}
+    assert rows == {"customers": 12, "orders": 60, "visits": 60, "lines": 60, "products": 60, "brands": 30}
+
+
 def test_a_job_that_lists_its_tables_reads_no_others(shop):
     shop.run(VISITS)
     tables = {

@@ -31,6 +31,17 @@ def test_a_bad_cell_is_reported_with_its_table(shop_in):
         shop.link()
 
 
+def test_the_zero_date_of_mysql_is_missing(shop_in):
+    shop = shop_in("sqlite")
+    shop.run("""alter table orders add column shipped_on text;
+        update orders set shipped_on = iif(id % 3, date(placed_at, '+2 days'), '0000-00-00');
+        update orders set placed_at = '0000-00-00 00:00:00' where id = 7""")
+    linked = shop.link()
+    assert linked.schema()["orders"]["time"] == "placed_at"
+    assert linked.kinds()["orders"]["shipped_on"] == "time"
+    assert shop.chosen_ids("shipped_on::date is null") == [*range(0, 60, 3)]
+
+
 def test_duckdb_types_that_parquet_lacks_are_converted_or_named(shop_in):
     shop = shop_in("duckdb")
     shop.run("""create table notes as select id as order_id, interval '1 year 2 days' as grace,

@@ -34,6 +34,7 @@ class SourceTables:
 
     tables: dict[str, StoredTable]
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # about the files that hold no data
 
 
 def copy_needed_tables(

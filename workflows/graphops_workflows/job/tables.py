@@ -7,6 +7,7 @@ from typing import TypedDict
 from graphops.errors import InputError, did_you_mean
 from graphops.io.databases import StoredTable, database_connector, list_files
 from graphops.io.databases.connection_strings import without_secrets
+from graphops.io.databases.folder import describe_unread
 from graphops.io.features import Features
 from graphops.io.inputs import id_types_of
 from graphops.io.location import Location
@@ -112,7 +113,7 @@ def link_tables(
     ]
     dataset = replace(
         _with_bare_entities(dataset, of, holders),
-        notes=(*notes, *dataset.notes),
+        notes=(*opened.notes, *notes, *dataset.notes),
         warnings=(*finder.warnings, *opened.warnings),
     )
     tables = {
@@ -131,8 +132,14 @@ def _open_source(graph: GraphSource, question: Question | None, snapshots: Locat
     files = list_files(graph.database)
     skipped = _files_of_other_formats(graph, question, files)
     tables = {name: table for name, table in files.items() if name not in skipped}
-    warning = f"graph.tables: not read, as they are not Parquet, CSV or JSON lines: {', '.join(skipped)}"
-    return SourceTables(tables, [warning] if skipped and graph.find is not False else [])
+    unread = {name: files[name] for name in skipped if graph.find is not False}
+    warnings = describe_unread(unread, holding_data=True)
+    warnings += [
+        f"graph.tables: {name!r} is not read, as a table's name must be printable and not start with @"
+        for name in tables
+        if not is_table_name(name)
+    ]
+    return SourceTables(tables, warnings, notes=describe_unread(unread, holding_data=False))
 
 
 def _files_of_other_formats(graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]) -> list[str]:
