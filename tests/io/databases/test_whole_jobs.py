@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from graphops_workflows import ask
 from graphops_workflows.cli import main
-from support import steady_shop, write_tables
+from support import read_results, steady_shop, write_tables
 
 # No name gives the link away, and one would end a statement if it were pasted in.
 ORDERS = 'order"; drop table people; --'
@@ -92,3 +92,15 @@ def test_postgres_gives_the_same_answer_and_its_password_reaches_nothing(
     said = "".join(capsys.readouterr())
     assert "authentication failed" in said and "s3cr" not in said
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"s3cr" in path.read_bytes()]
+
+
+@pytest.mark.servers
+def test_a_job_file_with_a_keyword_string_and_a_view(new_database, tmp_path):
+    with psycopg.connect(new_database) as connection:
+        fill(connection, "%s")
+        connection.execute("create view profiles as select nr as person_id, age % 3 as tier from people")
+    question = dict(QUESTION)
+    job = {"graph": {"tables": make_conninfo(new_database)}, "predict": question.pop("predict"), "question": question}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    assert main(["run", str(tmp_path / "job.yaml"), "--set=graph.tables.profiles={}", f"--out={tmp_path / 'out'}"]) == 0
+    assert read_results(tmp_path / "out")["schema"]["profiles"]["links"] == {"person_id": "people"}
