@@ -15,6 +15,7 @@ from graphops.io.text import COMMA_NUMBER, WHITESPACE, Dialect, split_rows
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf)")
 _FLOAT_ID = re.compile(r"-?\d+[.,]0+|-?\d(\.\d+)?[eE]\+\d\d")
 _NUMBER_OR_DATE = re.compile(r"\W{0,2}\d[-\d.,:/ TZ+%]*\W?")
+_WHOLE_WITH_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 _SAMPLE_LINES = 500
 _TITLE_LINES = 30
 _FEWEST_ROWS = 10  # of numbers below a word, to show that the word is not one of the column's values
@@ -79,14 +80,33 @@ def sniff(
         raise InputError(f"{name} has two columns called {repeated!r}; rename one")
     cells = [[value for value in column if value] for column in zip(*body, strict=True)]
     commas = dialect.delimiter == ";" and any(re.match(COMMA_NUMBER, value) for row in body for value in row)
+    if dialect.delimiter == ";" and wanted.decimal is None and not commas:
+        _refuse_ambiguous_points(name, names, cells)
     return replace(
         dialect,
         names=names,
         has_header=has_header,
         leading=tuple(lines[:first_line]),
         decimal_comma=commas if wanted.decimal is None else wanted.decimal == ",",
+        is_decimal_stated=wanted.decimal is not None,
         float_columns=tuple(names[i] for i, some in enumerate(cells) if some and all(map(_FLOAT_ID.fullmatch, some))),
     )
+
+
+def _refuse_ambiguous_points(name: str, names: tuple[str, ...], cells: list[list[str]]) -> None:
+    """Refuse a column of numbers such as 7.597 between semicolons, unless some number shows a decimal point.
+
+    Where semicolons separate fields, a point usually separates thousands. `cells` holds each column's values.
+    """
+    numbers = [value for column in cells for value in column if "." in value and NUMBER.fullmatch(value)]
+    if not all(map(_WHOLE_WITH_POINTS.fullmatch, numbers)):
+        return
+    for column, values in zip(names, cells, strict=False):
+        for value in (value for value in values if "." in value and NUMBER.fullmatch(value)):
+            raise InputError(
+                f"{name}, column {column!r}, holds {value!r}, which may be in thousands or have decimals. "
+                "Set graph.text.decimal to ',' for thousands, or to '.'"
+            )
 
 
 def _continues_the_header(body: list[list[str]]) -> bool:

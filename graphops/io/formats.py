@@ -42,8 +42,10 @@ def special_format(lines: list[str], name: str, plain: Dialect) -> Dialect | Non
         return None
     if lines[0].lower().startswith("%%matrixmarket"):
         return _matrix_market(lines, name, plain)
-    if re.match(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$', lines[0]):
-        return _json_lines(data, name, plain)
+    first = next((line for line in data if not line.startswith("//")), "")
+    if re.match(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$', first):
+        comment = next((mark for mark in ("#", "//") if lines[0].startswith(mark)), "")
+        return _json_lines(data, name, replace(plain, comment=comment))
     if attributed := _WITH_ATTRIBUTES.fullmatch(lines[0] if lines[0] in data else data[0]):
         weight = "weight" if any(map(_WEIGHT.search, data)) else "unweighted"
         known = _with_columns(plain, "a NetworkX edge list", "source", "target", "attributes", weight)
@@ -110,8 +112,14 @@ def _json_keys(location: Location, encoding: str, fingerprint: str) -> tuple[str
 def _split_json(names: tuple[str, ...], line: str) -> list[str]:
     if (found := json_object(line)) is None:
         return [line] * (len(names) + 1)  # of the wrong width, so that it is refused
-    values = (found.get(name) for name in names)
-    return ["" if value is None else value if isinstance(value, str) else json.dumps(value) for value in values]
+    return [_json_cell(found.get(name)) for name in names]
+
+
+def _json_cell(value: object) -> str:
+    """Write a JSON value as a cell. An id such as 31.0, which pandas writes in a column with nulls, becomes 31."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
 def _split_attributed(delimiter: str, line: str) -> list[str]:

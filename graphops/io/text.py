@@ -50,6 +50,7 @@ class Dialect:
     sheet: str | None = None  # where the text is that of a workbook's sheet
     null_id: str = ""
     decimal_comma: bool = False
+    is_decimal_stated: bool = False  # by the job, so that a point can only separate thousands
     float_columns: tuple[str, ...] = ()  # every value is a whole number written as a float
     keeps_blank_rows: bool = False  # where the row number is the id, a blank row is a node too
     format: str = ""  # the name of a format other than CSV
@@ -125,7 +126,12 @@ def decoded(
                 source = source.get_stream(first, stop - first)
             fallback = webencodings.Encoding(encoding, codecs.lookup(encoding))
             for text in webencodings.iter_decode(iter(lambda: source.read(size), b""), fallback, "strict")[0]:
-                if "\0" in text or len(rest) > _MAX_RECORD_CHARACTERS:
+                if "\0" in text:
+                    raise InputError(
+                        f"{location} is neither Parquet nor text in {encoding}, as it holds NUL bytes. If it is text, "
+                        "remove them, or set graph.text.encoding, such as utf-16-le"
+                    )
+                if len(rest) > _MAX_RECORD_CHARACTERS:
                     raise UnicodeError
                 lines, newline, rest = (rest + newlines.decode(text)).rpartition("\n")
                 if newline:
@@ -330,8 +336,13 @@ def _tidy_column(values: pa.ChunkedArray, column: str, dialect: Dialect, ids: Co
     if dialect.decimal_comma:
         grouped = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$"
         if example := first_match(grouped):
-            if not first_match(r"^[-+]?[1-9]\d{0,2}(\.\d{3})+[.,]\d+$"):
-                raise InputError(f"{where} holds {example!r} among decimal commas; remove the thousands separators")
+            has_decimal_points = first_match(r"^[-+]?\d*\.(\d{1,2}|\d{4,})$")
+            is_settled = dialect.is_decimal_stated and not has_decimal_points
+            if not (is_settled or first_match(r"^[-+]?[1-9]\d{0,2}(\.\d{3})+[.,]\d+$")):
+                raise InputError(
+                    f"{where} holds {example!r} among decimal commas; remove the thousands separators"
+                    + ("" if has_decimal_points else ", or set graph.text.decimal to ','")
+                )
             values = pc.if_else(
                 pc.match_substring_regex(values, grouped), pc.replace_substring(values, ".", ""), values
             )

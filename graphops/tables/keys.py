@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError
+from graphops.io.cells import spelled_alike
 from graphops.io.tables import Batch
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
@@ -87,6 +88,13 @@ def check_keys(
         f"{dataset.tables[name].key}: {profile['untimed']:,} rows have no time, so no question sees them as events"
         for name, profile in profiles.items()
         if profile["untimed"]
+    ]
+    warnings += [
+        f"{dataset.tables[name].key}: {column!r} has both {alike[0]!a} and {alike[1]!a}, which count as two values. "
+        "If they are one, spell them alike"
+        for name, profile in profiles.items()
+        for column, found in profile["columns"].items()
+        if (alike := spelled_alike(sorted(found["words"])))
     ]
     for name, table in dataset.tables.items():
         warnings += [

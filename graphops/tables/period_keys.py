@@ -1,7 +1,8 @@
 """Times that name a calendar period as one number, such as the month 202301 or the week 202352.
 
 These numbers do not count evenly, since 202301 follows 202212. So they are read as dates. A period becomes the date of
-its last day, because a row of that period may describe anything up to its end.
+its last day, because a row of that period may describe anything up to its end. The serial number that a spreadsheet
+writes for a day, such as 45292, is read here too.
 """
 
 import re
@@ -12,10 +13,14 @@ from graphops.errors import InputError
 
 MONTH_KEY = "YYYYMM"
 WEEK_KEY = "YYYYWW"
-PERIOD_KEYS = (MONTH_KEY, WEEK_KEY)
+DAY_SERIAL = "days since 1899-12-30"
+PERIOD_KEYS = (MONTH_KEY, WEEK_KEY, DAY_SERIAL)
 
 _PERIODS_IN_A_YEAR = {MONTH_KEY: 12, WEEK_KEY: 53}
 _WEEK_NAME = re.compile(r"(?i)week|wk|yw\b")
+_DATE_NAME = re.compile(r"(?i:date|[\W_](at|on)$)|[a-z](At|On)$")
+_SERIAL_OF_1970 = 25569
+_USUAL_SERIALS = (29221, 58440)  # 1980 to 2059
 
 
 def period_key_forms(column: str, values: np.ndarray) -> list[str]:
@@ -23,6 +28,8 @@ def period_key_forms(column: str, values: np.ndarray) -> list[str]:
 
     The first twelve weeks of a year look like months, so only the column's name can show that they are weeks.
     """
+    if _DATE_NAME.search(column) and ((values >= _USUAL_SERIALS[0]) & (values < _USUAL_SERIALS[1])).all():
+        return [DAY_SERIAL]
     form = WEEK_KEY if _WEEK_NAME.search(column) else MONTH_KEY
     return [form] if _is_period(values, form).all() else []
 
@@ -32,9 +39,11 @@ def last_days(keys: np.ndarray, form: str, where: str) -> np.ndarray:
 
     Args:
         keys: The periods, as floats.
-        form: `MONTH_KEY`, or `WEEK_KEY` for ISO 8601 weeks.
+        form: `MONTH_KEY`, `WEEK_KEY` for ISO 8601 weeks, or `DAY_SERIAL`, whose fraction is a time of day.
         where: The file and column, for the error about a number that is no period.
     """
+    if form == DAY_SERIAL:
+        return np.round((keys - _SERIAL_OF_1970) * 86_400) * 1e6
     is_missing = np.isnan(keys)
     for key in keys[~is_missing & ~_is_period(keys, form)][:1]:
         raise InputError(f"{where} holds {key:.0f}, which is not in the form {form} of its first rows. Give dates")

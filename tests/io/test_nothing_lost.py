@@ -13,7 +13,7 @@ from graphops import InputError
 from graphops.io import tables as table_reader
 from graphops.io.databases import folder
 from graphops.io.location import Location
-from graphops.io.settings import GraphSource, TableSource
+from graphops.io.settings import GraphSource, TableSource, TextFormat
 from graphops.io.tables import Span, read_span
 from graphops.tables.inspection import inspect_tables, table_files
 
@@ -24,9 +24,9 @@ CSV = ORDERS.to_csv(index=False)
 PROSE = "The shop's data\n\nThese files were exported on a Monday, by hand.\nAsk us about them.\n"
 
 
-def read(path, columns=None, notes=None):
+def read(path, columns=None, notes=None, **text):
     """Return a table's rows as the scans see them."""
-    files = table_files("orders", str(path), GraphSource(), [], [] if notes is None else notes)
+    files = table_files("orders", str(path), GraphSource(text=TextFormat(**text)), [], [] if notes is None else notes)
     names = columns or list(files[0].types)
     batches = [batch.table for file in files for batch in read_span(Span(file), names, (), 1 << 16, Counter())]
     return pa.concat_tables(batches).to_pydict()
@@ -173,3 +173,19 @@ def test_each_sheet_is_a_table_and_one_that_cannot_be_read_is_named(tmp_path):
     assert "damaged" in broken and "a header of two rows" in two_rows
     with pytest.raises(InputError, match=r"several sheets.*shop\.xlsx#orders"):
         read(tmp_path / "shop.xlsx")
+
+
+def test_points_between_semicolons_are_not_guessed(tmp_path):
+    write_files(tmp_path, {"t.csv": "id;limit\n1;7.597\n2;850\n"})
+    with pytest.raises(InputError, match=r"'7\.597'.*graph\.text\.decimal"):
+        read(tmp_path)
+    assert read(tmp_path, decimal=",")["limit"] == ["7597", "850"]
+    assert read(tmp_path, decimal=".")["limit"] == ["7.597", "850"]
+    write_files(tmp_path, {"t.csv": "id;limit\n1;7.597\n2;8.5\n"})
+    assert read(tmp_path)["limit"] == ["7.597", "8.5"]
+
+
+@pytest.mark.parametrize("comment", ["", "\n", "# exported today\n", "// exported today\n"])
+def test_json_lines_with_a_comment_and_with_ids_that_pandas_made_floats(tmp_path, comment):
+    write_files(tmp_path, {"t.jsonl": comment + json_lines([{"id": 31.0, "x": 0.5}, {"id": None, "x": 2.0}])})
+    assert read(tmp_path) == {"id": ["31", None], "x": ["0.5", "2"]}

@@ -152,3 +152,10 @@ def test_a_date_of_birth_or_change_is_never_a_tables_time(found, name):
 def test_a_time_of_loading_is_not_the_entities_time(found):
     assert found(users=USERS.assign(created_at=day(290))).schema()["users"]["time"] is None
     assert found(users=USERS.assign(created_at=day(-5))).schema()["users"]["time"] == "created_at"
+
+
+def test_a_category_that_is_spelled_in_two_ways_is_pointed_out():
+    orders = ORDERS.assign(channel=["Web", *["web"] * 299, *["app"] * 300])
+    tables = {"users": USERS, "orders": orders}
+    answer = ask(tables, for_each="users", any="orders", within="30d", predict={"model": "linear"})
+    assert any("'channel' has both 'Web' and 'web'" in each for each in answer.metrics["graph"]["warnings"])

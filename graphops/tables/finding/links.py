@@ -149,7 +149,8 @@ def _with_values(
         return Candidate(target, points, reason)
     share = _share_found(own, others, parent)
     if share < _MOST:
-        return Candidate(target, points + _MOSTLY_MISSING, _with_share(reason, share))
+        why = _with_share(reason, share) if parent.rows else f"{reason}, though that table has no rows"
+        return Candidate(target, points + _MOSTLY_MISSING, why)
     if share >= NEARLY_ALL:
         points += _NEARLY_ALL_FOUND
     if not own.are_integers or _are_sparse(others):

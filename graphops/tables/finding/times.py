@@ -14,7 +14,7 @@ from graphops.tables.dataset import Key
 from graphops.tables.finding.candidates import ACCEPTED, Candidate
 from graphops.tables.finding.names import nouns_of, words_of
 from graphops.tables.finding.sample import NEARLY_ALL, SAMPLE_ROWS, TableSample
-from graphops.tables.period_keys import PERIOD_KEYS
+from graphops.tables.period_keys import MONTH_KEY, WEEK_KEY
 
 # Points, for a table called `orders`. Coming first breaks a tie between two names of the same kind.
 _PLAIN_NAME = 7  # date, created_at, order_date
@@ -71,7 +71,7 @@ def time_columns(table: TableSample, taken: set[str], *, numbers_too: bool) -> d
             clock = table.clock(column)
             if kind == "time" or is_counted or clock.could_be:
                 found[column] = on_one_clock([clock], None, wants_dates=True)[clock]
-    finer = {column: clock for column, clock in found.items() if clock.form not in (*MONTH_FORMS, *PERIOD_KEYS)}
+    finer = {column: clock for column, clock in found.items() if clock.form not in (*MONTH_FORMS, MONTH_KEY, WEEK_KEY)}
     return finer if any(clock.is_dated for clock in finer.values()) else found
 
 
