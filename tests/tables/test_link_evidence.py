@@ -132,3 +132,8 @@ def test_every_neighbour_is_read_and_only_far_tables_give_way_to_the_limit(find,
     assert linked.dataset.warnings == (
         "graph.tables: not read, as 3 other tables are nearer to the question: products",
     )
+
+
+def test_users_without_a_table_are_not_taken_for_products(find):
+    orders = {"customer_id": draw(1, 200), "product_id": draw(1, 300), "user_id": draw(1, 300, 1)}
+    assert links(find(orders, products=PRODUCTS)) == {"customer_id": "customers", "product_id": "products"}

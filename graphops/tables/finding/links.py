@@ -40,9 +40,11 @@ _HIERARCHIES = {"parent", "reportsto"}
 _ROLES = {
     *("sender", "receiver", "recipient", "payer", "payee", "src", "dst", "source", "target", "from", "to"),
     *("author", "owner", "buyer", "seller", "referrer", "referredby", "manager", "follower", "followee", "friend"),
-    *("user", "client", "customer", "member"),
     *_HIERARCHIES,
 }
+
+# These may be the schema's other word for a table's rows, unless some column calls that table by its own name.
+_SYNONYMS = {"user", "client", "customer", "member"}
 
 _MOST = 0.5  # a simple majority
 _KEY_RANGES = 10  # values span a table's keys if they fall in each tenth of them
@@ -89,7 +91,7 @@ def _targets(
     table: TableSample, column: str, parent: TableSample, key: Key, *, is_own_key: bool
 ) -> Iterator[tuple[str, int, str]]:
     """Yield each column of the parent that is worth comparing, with the points and the reason that names give it."""
-    points = _name_points(column, parent.name, is_same_table=parent is table)
+    points = _name_points(table, column, parent.name)
     for theirs in _columns_of_the_same_name(table, column, parent):
         same_name = _SAME_NAME_OF_WORDS if parent.holds_words(theirs) else _SAME_NAME_OF_NUMBERS
         yield theirs, max(points, same_name), "by its name" if (theirs,) == key else f"by the name of {theirs!r}"
@@ -107,8 +109,9 @@ def _targets(
             yield codes, points, f"as it holds the codes in {codes!r}"
 
 
-def _name_points(column: str, parent: str, *, is_same_table: bool) -> int:
+def _name_points(table: TableSample, column: str, parent: str) -> int:
     """Return the points that the column's name gives to a link to the parent's primary key."""
+    is_same_table = parent == table.name
     closeness = match(column, parent)
     if is_same_table and closeness == Match.ABBREVIATED:
         closeness = Match.NONE
@@ -118,7 +121,8 @@ def _name_points(column: str, parent: str, *, is_same_table: bool) -> int:
     roles = {subject_of(column), *words_of(column)[:1]} if is_named_like_a_key(column) else {squashed(column)}
     if is_same_table and roles & _HIERARCHIES:
         return max(points, _HIERARCHY)
-    return max(points, _ROLE if roles & _ROLES else 0)
+    is_synonym = roles & _SYNONYMS and all(match(other, parent) != Match.EXACT for other in table.columns)
+    return max(points, _ROLE if roles & _ROLES or is_synonym else 0)
 
 
 def _columns_of_the_same_name(table: TableSample, column: str, parent: TableSample) -> Iterator[str]:
