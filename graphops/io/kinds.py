@@ -215,6 +215,14 @@ def read_scalars(batch: Batch, name: str, kind: Kind, form: str, advice: str = "
     return parsed.to_numpy(zero_copy_only=False)
 
 
+def read_amounts(batch: Batch, name: str, form: str) -> np.ndarray:
+    """Read the numbers that a question adds up or compares, and refuse an infinite one."""
+    amounts = read_scalars(batch, name, "number", form).astype(np.float64)
+    for row in np.flatnonzero(np.isinf(amounts))[:1]:
+        raise InputError(f"{batch.where(name, int(row))} holds {amounts[row]}. Give a finite number, or leave it empty")
+    return amounts
+
+
 def _numbers_in(text: pa.Array, form: str) -> pa.Array:
     parsed = cells.parse_written_numbers(text, form or cells.POINT)
     if form:

@@ -13,6 +13,10 @@ from hypothesis import strategies as st
 
 from graphops import InputError, read_graph
 from graphops.io import cells
+from graphops.io.kinds import read_amounts
+from graphops.io.settings import GraphSource
+from graphops.io.tables import Batch
+from graphops.tables.inspection import table_files
 from graphops_workflows import rank
 from support import write
 
@@ -158,3 +162,10 @@ def test_a_sign_and_its_code_are_one_currency(encoded):
 
 def test_the_zero_date_of_mysql_is_missing(encoded):
     np.testing.assert_array_equal(encoded(["0000-00-00", *map(str, DAYS[1:])]), encoded([None, *DAYS[1:]]))
+
+
+def test_an_infinite_amount_is_named(tmp_path):
+    amounts = {"amount": [1.0, None, np.inf]}
+    (file,) = table_files("orders", str(write(tmp_path / "orders", amounts)), GraphSource(), [], [])
+    with pytest.raises(InputError, match="'amount', row 3, holds inf"):
+        read_amounts(Batch(pa.table(amounts), file, 0), "amount", "")
