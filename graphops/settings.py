@@ -105,3 +105,16 @@ class EmbeddingColumns(Settings):
 
     id: str | None = None
     embedding: str | tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class TrainedOn(Settings):
+    """What vectors made elsewhere were trained on, as in a candidate's `trained_on`. They are scored on the rest.
+
+    Attributes:
+        labels: `none`, or the values of the split column whose labels they saw.
+        edges_until: `none`, `all`, or the time of the last edge that they saw.
+    """
+
+    labels: str | tuple[str, ...] | None = None
+    edges_until: str | float | None = None

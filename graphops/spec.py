@@ -6,7 +6,7 @@ from graphops.metrics.communities import Communities
 from graphops.metrics.link_prediction import LinkPrediction
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.metrics.recoverability import Recoverability
-from graphops.settings import EmbeddingColumns, Sparsify, Training
+from graphops.settings import EmbeddingColumns, Sparsify, TrainedOn, Training
 
 __all__ = [
     "Candidate",
@@ -17,5 +17,6 @@ __all__ = [
     "Reconstruction",
     "Recoverability",
     "Sparsify",
+    "TrainedOn",
     "Training",
 ]

@@ -3,10 +3,11 @@ name: nightly
 graph:
   edges: s3://my-bucket/graph/edges/day={date}
   nodes: s3://my-bucket/graph/nodes/day={date}
+# If other models read the vectors, run this once, and its recipe.yaml on later nights: that keeps them in one space.
 # Named candidates keep the nights comparable when the default sweep changes in a later release.
 candidates:
   - {name: shallow, dim: 512, layers: [1]}
-  - {name: deep, weights: mean, epsilon: -0.7, layers: [8, 16]}
+  - {name: deep, weights: mean, epsilon: -0.7, layers: [8, 16], readout: [centre]}
   - {name: noise, layers: [0]}
 save: best
 out: s3://my-bucket/graphops/runs/{date}

@@ -10,6 +10,7 @@ from graphops.embedding.identity import candidate_digest, default_of
 from graphops.embedding.inputs import INPUTS, Input
 from graphops.embedding.readouts import READOUTS, Readout
 from graphops.errors import InputError, did_you_mean
+from graphops.partition.transpose import Direction
 from graphops.registry import Method
 from graphops.settings import (
     MAX_DEPTH,
@@ -18,6 +19,7 @@ from graphops.settings import (
     EmbeddingColumns,
     Settings,
     Sparsify,
+    TrainedOn,
     Training,
     build,
     require_name,
@@ -67,6 +69,8 @@ class Candidate(Settings):
     share: float | None = None  # of a part, the mean length of its rows; 1 unless given
     readout: tuple[str | dict[str, Any], ...] = field(default=(), hash=False)  # further steps, before `normalize`
     half_life: float | None = None  # an edge's weight halves with each such share of the edges that came after it
+    direction: Direction = "incoming"  # Which of its edges a node aggregates over, in a directed graph.
+    trained_on: TrainedOn | None = None  # What a candidate with `embeddings` has seen.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -151,7 +155,7 @@ class Candidate(Settings):
         self.make_readouts()
 
     def _require_alone(self, key: str, depth: int) -> None:
-        free = {key, "name", "columns", "normalize", "whiten", "layers", "share", "readout"}
+        free = {key, "name", "columns", "normalize", "whiten", "layers", "share", "readout", "trained_on"}
         changed = [name for name in _keys(Candidate) if name not in free and self._is_set(name)]
         if changed or self.depths != (depth,):
             raise InputError(f"{(changed or ['layers'])[0]} does not apply to a candidate with `{key}`")
@@ -179,6 +183,8 @@ class Candidate(Settings):
     def _check_combinations(self) -> None:
         if self.embeddings:
             self._require_alone("embeddings", depth=0)
+        elif self.trained_on:
+            raise InputError("trained_on applies only to a candidate with `embeddings`")
         if self.parts:
             self._require_alone("parts", depth=max(part.depths[-1] for part in self.parts))
         if any(part.embeddings for part in self.parts):
@@ -198,4 +204,4 @@ class Candidate(Settings):
 def as_candidate(given: Candidate | dict[str, Any]) -> Candidate:
     if isinstance(given, Candidate):
         return given
-    return build(Candidate, given, sparsify=Sparsify, train=Training, columns=EmbeddingColumns)
+    return build(Candidate, given, sparsify=Sparsify, train=Training, columns=EmbeddingColumns, trained_on=TrainedOn)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.expression import Expr, Layer, Propagation, View
@@ -16,6 +17,7 @@ from graphops.embedding.subspace import iterate
 from graphops.matrix.residency import Parts, Residency
 from graphops.partition.stored import StoredGraph
 from graphops.partition.times import recency_weighted
+from graphops.partition.transpose import Direction, in_direction
 from graphops.partition.views import sparsified
 from graphops.propagate.layout import cut_if_needed
 from graphops.propagate.locality import with_locality
@@ -44,6 +46,17 @@ def work_of(layers: Iterable[Layer], graph: StoredGraph) -> int:
     return work // 4
 
 
+class _Start(NamedTuple):
+    """An input, and the direction of the edges that it is fitted on."""
+
+    input: Input
+    direction: Direction
+
+    @staticmethod
+    def of(propagation: Propagation) -> "_Start":
+        return _Start(propagation.input, propagation.direction if propagation.input.is_refitted else "incoming")
+
+
 class Evaluator:
     """The layers of one graph that have been computed so far. It lives on the driver, and holds only descriptions."""
 
@@ -51,7 +64,7 @@ class Evaluator:
         self.context = context
         self._residency = residency or Residency(context.workspace)
         self._views: dict[View, StoredGraph] = {}
-        self._inputs: dict[Input, Input] = {}
+        self._inputs: dict[_Start, Input] = {}
         self._layers: dict[Layer, Tiles] = {}
         self._written: list[Parts] = []
         self._resumable: set[Layer] = set()  # from which deeper layers go on
@@ -80,40 +93,53 @@ class Evaluator:
         for propagation, depths in missing.items():
             self._widen(propagation, depths, layers_of(later), saved=saved)
 
+        # Other views start from the plain directions, so those are made first, and once.
+        for direction in dict.fromkeys(each.direction for each in missing):
+            yield from self.graph_in(direction)
         unmade = [view for view in dict.fromkeys(each.view for each in missing) if view not in {View(), *self._views}]
         self._views |= dict(zip(unmade, (yield from side_by_side(map(self._make_view, unmade))), strict=True))
         yield from self._cut_into_blocks([each for each, depths in missing.items() if any(depths.values())])
 
-        def from_input(start: Input) -> Plan[None]:
-            own = [each for each in missing if each.input == start]
+        def from_input(start: _Start) -> Plan[None]:
+            own = [each for each in missing if _Start.of(each) == start]
             if any(each.mixes_columns or (groups and not self._resumed_from(each, missing[each])) for each in own):
                 yield from self._prepare(start)
             yield from side_by_side(self._propagate(each, missing[each]) for each in own)
 
-        yield from side_by_side(map(from_input, dict.fromkeys(each.input for each in missing)))
+        yield from side_by_side(map(from_input, dict.fromkeys(map(_Start.of, missing))))
         return (yield from self._fit(nested, is_read=bool(groups)))
 
     def retain(self, exprs: Iterable[Expr]) -> Plan[None]:
         """Frees all that is of no use for reading `exprs`, or for computing what they still lack."""
-        layers, inputs = set[Layer | None](), set[Input]()
+        layers, inputs = set[Layer | None](), set[_Start]()
         for layer in layers_of(exprs):
             below = self._resumed_from(layer.propagation, [layer.depth])
             layers |= {layer} if layer in self._layers else {below}
             if not (below or (layer in self._layers and self._layers[layer].is_whole)):
-                inputs.add(layer.propagation.input)
+                inputs.add(_Start.of(layer.propagation))
         self._layers = {layer: tiles for layer, tiles in self._layers.items() if layer in layers}
         self._resumable &= layers
-        self._inputs = {key: made for key, made in self._inputs.items() if key in inputs or not key.is_refitted}
+        self._inputs = {key: made for key, made in self._inputs.items() if key in inputs or not key.input.is_refitted}
         live = {tiles.refs for tiles in self._layers.values()}
         live |= {made.matrix.parts for made in self._inputs.values() if isinstance(made, Stored)}
         dead = [parts for parts in self._written if parts not in live]
         self._written = [parts for parts in self._written if parts in live]
         yield from self._residency.release(dead)
 
+    def graph_in(self, direction: Direction) -> Plan[StoredGraph]:
+        """Return the graph with the edges of that direction. It is made when it is first asked for."""
+        view = View(direction=direction)
+        if view != View() and view not in self._views:
+            self._views[view] = yield from in_direction(self.context.workspace, self.context.graph, direction)
+        return self._views.get(view, self.context.graph)
+
     def _make_view(self, view: View) -> Plan[StoredGraph]:
         workspace, graph = self.context.workspace, self.context.graph
         if view.half_life:
             graph = yield from recency_weighted(workspace, graph, view.half_life)
+            graph = yield from in_direction(workspace, graph, view.direction)
+        else:
+            graph = yield from self.graph_in(view.direction)
         return (yield from sparsified(workspace, graph, view.sparsify)) if view.sparsify else graph
 
     def _cut_into_blocks(self, propagations: Sequence[Propagation]) -> Plan[None]:
@@ -147,20 +173,21 @@ class Evaluator:
         ]
         return max(below, key=lambda layer: layer.depth, default=None)
 
-    def _prepare(self, start: Input) -> Plan[None]:
+    def _prepare(self, start: _Start) -> Plan[None]:
         if start in self._inputs:
             return
-        defined = start.define(self.context.graph)
+        context = replace(self.context, graph=(yield from self.graph_in(start.direction)))
+        defined = start.input.define(context.graph)
         if isinstance(defined, SubspaceIteration):
-            made = yield from iterate(self.context, self._residency, defined)
+            made = yield from iterate(context, self._residency, defined)
             self._written += [made.matrix.parts] if isinstance(made, Stored) else []
         else:
-            made = yield from defined.prepare(self.context)
+            made = yield from defined.prepare(context)
         self._inputs[start] = made
 
     def _propagate(self, propagation: Propagation, groups: Groups) -> Plan[None]:
         context = replace(self.context, graph=self._views.get(propagation.view, self.context.graph))
-        origin, trained = self._inputs.get(propagation.input, propagation.input), None
+        origin, trained = self._inputs.get(_Start.of(propagation), propagation.input), None
         groups = dict(sorted(groups.items()))
         if propagation.mixes_columns:
             made, trained = yield from neural_layers(context, propagation, origin, max(groups))

@@ -14,6 +14,7 @@ from graphops.embedding.aggregators import Aggregator, Attention
 from graphops.embedding.source import Input
 from graphops.matrix.arrays import Array
 from graphops.matrix.tiled import Scaled
+from graphops.partition.transpose import Direction
 from graphops.registry import Method
 from graphops.settings import Sparsify, Training
 
@@ -29,6 +30,8 @@ class Readout(Method):
 
     is_fitted: ClassVar[bool] = False
     is_refitted: ClassVar[bool] = False  # an earlier graph's fit will not do, so its axes turn when the graph changes
+    # Its fit takes out what new nodes' random features shift. It is refitted each night, and that keeps the space.
+    follows_random_features: ClassVar[bool] = False
 
     def extend(self, expr: "Expr") -> "Expr":
         return expr.then(self)
@@ -49,6 +52,7 @@ class View(NamedTuple):
 
     half_life: float | None = None
     sparsify: Sparsify | None = None
+    direction: Direction = "incoming"
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,11 @@ class Propagation:
     train: Training | None = None
     trained_depth: int = 0
     half_life: float | None = None
+    direction: Direction = "incoming"
 
     @property
     def view(self) -> "View":
-        return View(self.half_life, self.sparsify)
+        return View(self.half_life, self.sparsify, self.direction)
 
     @property
     def attention(self) -> Attention | None:
@@ -119,6 +124,12 @@ class Expr:
         return all(layer.propagation.input.is_noise and not layer.depth for layer in self.layers())
 
     @property
+    def direction(self) -> Direction:
+        """The direction of the edges that its layers use, which is "undirected" if they differ."""
+        directions = {layer.propagation.direction for layer in self.layers() if layer.depth} or {"incoming"}
+        return directions.pop() if len(directions) == 1 else "undirected"
+
+    @property
     def has_fit(self) -> bool:
         """Of its own readouts."""
         return any(readout.is_fitted for readout in self.readouts)
@@ -128,6 +139,12 @@ class Expr:
         """Whether anything in it must be fitted to each graph anew, which turns its axes."""
         in_readouts = any(readout.is_refitted for expr in self.exprs() for readout in expr.readouts)
         return in_readouts or any(layer.propagation.input.is_refitted for layer in self.layers())
+
+    @property
+    def keeps_its_fit(self) -> bool:
+        """Whether a recipe stores the fit of this expression's own readouts, in place of fitting them each night."""
+        is_random = any(layer.propagation.input.is_random for layer in self.layers())
+        return not any(each.is_refitted or (each.follows_random_features and is_random) for each in self.readouts)
 
     def then(self, *readouts: Readout) -> "Expr":
         return replace(self, readouts=self.readouts + readouts)

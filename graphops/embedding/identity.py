@@ -26,6 +26,10 @@ def candidate_digest(candidate: Any) -> str:
     """The same whatever its name, depths and paths."""
     settings = _stated(candidate, "candidate") | {"name": None, "layers": None}
     settings["embeddings"] = bool(candidate.embeddings)
+    # These settings correct how a candidate is written or scored, and it stays the same candidate in its history.
+    settings.pop("trained_on", None)
+    if steps := [step for step in settings.pop("readout", ()) if step != "centre"]:
+        settings["readout"] = steps
     return digest(settings, candidate.depths[-1] if candidate.train else None)
 
 

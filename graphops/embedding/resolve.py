@@ -31,6 +31,7 @@ def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | Non
         train=candidate.train,
         trained_depth=candidate.depths[-1] if candidate.train else 0,
         half_life=candidate.half_life,
+        direction=candidate.direction,
     )
 
 

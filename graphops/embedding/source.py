@@ -19,6 +19,7 @@ class Input(Method):
 
     uses_features: ClassVar[bool] = False
     is_refitted: ClassVar[bool] = False  # it is fitted to the whole graph, so its axes turn when the graph changes
+    is_random: ClassVar[bool] = False  # Each node contributes random values of its own.
     is_noise: ClassVar[bool] = False  # it knows nothing of the graph or the labels, and so serves as a control
 
     @property

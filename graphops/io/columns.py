@@ -11,7 +11,7 @@ import pyarrow as pa
 from graphops.errors import InputError
 from graphops.io.features import could_be_feature
 from graphops.io.ids import is_text, value_type
-from graphops.io.settings import ROW_NUMBER, Columns, IdSpaces
+from graphops.io.settings import ROW_NUMBER, SPACES_BY_TYPE, Columns, IdSpaces
 from graphops.io.tables import TableFile
 
 _END_POINTS = [
@@ -38,6 +38,7 @@ _IDS = ("id", "nodeid", "node", "vertexid", "vertex", "nid")
 _WEIGHTS = ("weight", "weights", "edgeweight")
 _LABELS = ("label", "labels", "y", "class", "target", "category")
 _FEATURES = ("features", "feature", "feat", "feats", "x", "embedding", "embeddings", "emb", "vector")
+_NODE_TYPE_SUFFIXES = ("type", "kind", "nodetype", "ntype", "entitytype")
 _KNOWN = {name for names in (*_END_POINTS, _IDS, _WEIGHTS, _LABELS, _FEATURES) for name in names}
 _SPLIT = re.compile(r"(data|cv)?(split|fold)s?\d*|(is)?(train|val|valid|validation|test)(mask)?\d*")
 _NEO4J_ROLE = re.compile(r".*:(START_ID|END_ID|ID|LABEL)(\(.*\))?", re.IGNORECASE)
@@ -51,10 +52,11 @@ class EdgeColumns:
     weight: str | None
     time: str | None = None
     time_form: str = ""  # how its text is written
+    node_types: tuple[str, ...] = ()  # Of the source and of the target, whether the job names them or they were found.
 
     @property
     def names(self) -> list[str]:
-        return [self.source, self.target, *filter(None, [self.weight, self.time])]
+        return [self.source, self.target, *filter(None, [self.weight, self.time]), *dict.fromkeys(self.node_types)]
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,12 @@ class NodeColumns:
     features: tuple[str, ...] = ()
     split: str | None = None
     space: str | None = None
+    segments: tuple[str, ...] = ()  # The columns by which `check` groups the nodes.
 
     @property
     def names(self) -> list[str]:
-        return [self.id, *self.label, *self.features, *filter(None, [self.split, self.space])]
+        others = [name for name in self.segments if name not in (self.id, *self.label, *self.features)]
+        return [self.id, *self.label, *self.features, *dict.fromkeys(filter(None, [self.split, self.space, *others]))]
 
 
 def _bare(name: str) -> str:
@@ -131,7 +135,26 @@ def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     weight = _named(file, wanted.weight, "graph.columns.weight") if wanted.weight else None
     if wanted.weight is None:
         weight = _by_name(file, _WEIGHTS, "graph.columns.weight", [source, target])
-    return EdgeColumns(source, target, weight, _named(file, wanted.time, "graph.columns.time") if wanted.time else None)
+    time = _named(file, wanted.time, "graph.columns.time") if wanted.time else None
+    return EdgeColumns(source, target, weight, time, node_types=_node_type_columns(file, wanted, source, target))
+
+
+def _node_type_columns(file: TableFile, wanted: Columns, source: str, target: str) -> tuple[str, ...]:
+    """Return the columns that the job names, or else a pair such as `src_type` and `dst_type`."""
+    if wanted.source_type and wanted.target_type:
+        return (
+            _named(file, wanted.source_type, "graph.columns.source_type"),
+            _named(file, wanted.target_type, "graph.columns.target_type"),
+        )
+    if False in (wanted.source_type, wanted.target_type):
+        return ()
+    by_bare_name = {_bare(name): name for name, kind in file.types.items() if not _is_vector(kind)}
+    for ends in [(_bare(source), _bare(target)), *_END_POINTS]:
+        for suffix in _NODE_TYPE_SUFFIXES:
+            names = [end.removesuffix("id") + suffix for end in ends]
+            if names[0] != names[1] and all(name in by_bare_name for name in names):
+                return tuple(by_bare_name[name] for name in names)
+    return ()
 
 
 def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | None, *, outside: bool) -> NodeColumns:
@@ -141,7 +164,11 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     node = _named(file, wanted.id, f"{prefix}.id") if wanted.id else _by_name(file, _IDS, f"{prefix}.id")
     split = _named(file, wanted.split, "graph.columns.split") if wanted.split else None
     space = None
-    if spaces and not spaces.nodes:
+    if spaces == SPACES_BY_TYPE:
+        setting = "the nodes' types in a column called `type` or `space`"
+        if not (space := _by_name(file, ("space", *_NODE_TYPE_SUFFIXES), setting)):
+            raise _ask(file, "the edges give each node a type, and this table gives none", setting)
+    elif spaces and not spaces.nodes:
         space = _named(file, spaces.column, "graph.id_spaces.column, or graph.id_spaces.nodes to the space of all rows")
     taken = {name for name in (node, split, space, *file.index_columns) if name}
     label = _select(file, wanted.label, "graph.columns.label", taken)
@@ -173,6 +200,15 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     if outside and not features:
         raise _ask(file, "cannot tell which columns hold the vectors", vectors)
     return NodeColumns(node or _implied_id(file, taken | set(features), f"{prefix}.id"), label, features, split, space)
+
+
+def with_segments(file: TableFile, columns: NodeColumns, segments: Sequence[str]) -> NodeColumns:
+    """Return the columns with the job's `segments`, as the file spells them."""
+    names = tuple(dict.fromkeys(_named(file, name, "segments") for name in segments))
+    for name in names:
+        if _is_vector(file.types[name]):
+            raise _ask(file, f"{name!r} has several values for each node, so it cannot group them", "segments")
+    return replace(columns, segments=names)
 
 
 def _is_scalar(file: TableFile, column: str | None) -> bool:

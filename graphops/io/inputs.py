@@ -17,6 +17,7 @@ from graphops.io.columns import (
     choose_node_columns,
     name_recogniser,
     require_columns,
+    with_segments,
     without_missing_labels,
 )
 from graphops.io.discovery import find_files
@@ -110,11 +111,17 @@ class GraphInputs:
     def identity(self) -> Any:
         """Changes whenever the graph could."""
         features = self.nodes.features if self.nodes else None
-        return replace(self.source, edges=None, nodes=None), features, [table.fingerprints() for table in self.tables]
+        segments = self.nodes.columns.segments if self.nodes else ()
+        fingerprints = [table.fingerprints() for table in self.tables]
+        return replace(self.source, edges=None, nodes=None), features, segments, fingerprints
 
 
 def inspect_graph(
-    source: GraphSource, encoding: Features | None = None, *, labels_optional: bool = False
+    source: GraphSource,
+    encoding: Features | None = None,
+    *,
+    labels_optional: bool = False,
+    segments: Sequence[str] = (),
 ) -> GraphInputs:
     """With an `encoding`, the features are read as an earlier run read them."""
     if not source.edges and not source.nodes:
@@ -139,7 +146,9 @@ def inspect_graph(
     if files and labels_optional:
         wanted = without_missing_labels(next((file for file in files if file.rows), files[0]), wanted)
     if files:
-        nodes = _node_table("graph.nodes", files, wanted, source, notes, encoding)
+        nodes = _node_table("graph.nodes", files, wanted, source, notes, encoding, segments)
+    elif segments:
+        raise InputError("segments are columns of the node table, so graph.nodes is required")
     elif named := [name for name in ("label", "features", "split") if getattr(wanted, name)]:
         notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
     if encoding and not nodes:
@@ -159,12 +168,14 @@ def inspect_embeddings(
 def inspect_test_edges(paths: Paths, graph: GraphInputs, notes: list[str]) -> GraphInputs:
     """Read with its ends swapped, so that each query's row of the adjacency holds its test edges."""
     key, source = "retrieval.test", graph.source
-    plain = Columns(source=source.columns.source, target=source.columns.target, weight=False)
+    ends = {name: getattr(source.columns, name) for name in ("source", "target", "source_type", "target_type")}
+    plain = Columns(**ends, weight=False)
     spaces = source.id_spaces
     source = GraphSource(paths, directed=True, columns=plain, text=source.text, id_spaces=spaces)
     files = inspect_files(find_files(paths, key, source, notes), source.text, name_recogniser(plain))
     table = _edge_table(key, files, source, notes)
-    swapped = replace(table, columns=EdgeColumns(table.columns.target, table.columns.source, None))
+    columns = EdgeColumns(table.columns.target, table.columns.source, None, node_types=table.columns.node_types[::-1])
+    swapped = replace(table, columns=columns)
     spaces = spaces and replace(spaces, source=spaces.target, target=spaces.source)
     return GraphInputs(replace(source, id_spaces=spaces), swapped, None, ())
 
@@ -264,11 +275,13 @@ def _node_table(
     source: GraphSource,
     notes: list[str],
     kept: Features | None = None,
+    segments: Sequence[str] = (),
 ) -> NodeTable:
     files = with_rows(key, files)
     columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
     warnings = [f"{name!r} is the label, so it is no feature" for name in columns.label if name in columns.features]
     columns = replace(columns, features=tuple(name for name in columns.features if name not in columns.label))
+    columns = with_segments(files[0], columns, segments)
     require_columns(files, columns.names)
     if columns.id == ROW_NUMBER and len(files) > 1:
         raise InputError(f"{key}: row numbers can be ids only for a single file, and there are {len(files)}")

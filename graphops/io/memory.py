@@ -5,7 +5,7 @@ They are written to temporary Parquet files, so that the same rules apply to the
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.columns import choose_edge_columns, choose_node_columns
+from graphops.io.columns import choose_edge_columns, choose_node_columns, with_segments
 from graphops.io.frames import Choose, as_frame, is_a, write_frame
 from graphops.io.settings import GraphSource, LakeTable, graph_source
 from graphops.io.tables import TableFile
@@ -116,7 +116,9 @@ def with_settings(found: dict[str, Any], given: Mapping[str, Any]) -> dict[str, 
 
 
 @contextmanager
-def as_files(graph: Mapping[str, Any], parent: str | None = None) -> Iterator[tuple[dict[str, Any], Path]]:
+def as_files(
+    graph: Mapping[str, Any], parent: str | None = None, segments: Sequence[str] = ()
+) -> Iterator[tuple[dict[str, Any], Path]]:
     """Write a `graph` section's frames to a temporary folder, and provide the section with paths, and the folder.
 
     The folder's path is removed from any `InputError` raised in this context, since it means nothing to the user.
@@ -127,7 +129,7 @@ def as_files(graph: Mapping[str, Any], parent: str | None = None) -> Iterator[tu
         try:
             source = graph_source({key: value for key, value in graph.items() if key not in ("edges", "nodes")})
             for key in (key for key in ("edges", "nodes") if graph.get(key) is not None):
-                choose = partial(_used_columns, source=source, is_edges=key == "edges")
+                choose = partial(_used_columns, source=source, segments=segments, is_edges=key == "edges")
                 paths[key] = as_path(graph[key], folder / f"the {key[:-1]} table", choose)
             yield dict(graph) | paths, folder
         except InputError as error:
@@ -146,13 +148,14 @@ def as_path(value: Any, path: Path, choose: Choose) -> Any:
     return value if isinstance(value, LakeTable) else os.fspath(value)
 
 
-def _used_columns(file: TableFile, source: GraphSource, *, is_edges: bool) -> list[str]:
+def _used_columns(file: TableFile, source: GraphSource, segments: Sequence[str], *, is_edges: bool) -> list[str]:
     """Return the columns of a frame that the job will read, so that only those are written."""
     if is_edges:
         wanted = source.columns.edge_features or ()
         attributes = list(file.types) if wanted == "*" else [wanted] if isinstance(wanted, str) else wanted
         return [*choose_edge_columns(file, source.columns, source.id_spaces).names, *attributes]
-    return choose_node_columns(file, source.columns, source.id_spaces, outside=False).names
+    columns = choose_node_columns(file, source.columns, source.id_spaces, outside=False)
+    return with_segments(file, columns, segments).names
 
 
 def without_folder(text: str, folder: Path) -> str:

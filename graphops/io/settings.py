@@ -43,8 +43,13 @@ class Columns(Settings):
     time: str | None = None  # of an edge
     kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)  # of feature columns, by name
     edge_features: str | tuple[str, ...] | None = None
+    # The columns of the types of an edge's two nodes. Ids of different types are then different nodes.
+    source_type: str | Literal[False] | None = None
+    target_type: str | Literal[False] | None = None
 
     def __post_init__(self) -> None:
+        if bool(self.source_type) != bool(self.target_type):
+            raise InputError("source_type and target_type go together: give a column for both, or for neither")
         _require_kinds(self.kinds)
 
 
@@ -125,6 +130,10 @@ class IdSpaces(Settings):
             raise InputError(f"id_spaces.nodes is {self.nodes!r}; it must be {self.source!r} or {self.target!r}")
 
 
+# The id spaces of a graph whose edge table gives each node's type. The types then name the spaces.
+SPACES_BY_TYPE = IdSpaces("by type", "by type")
+
+
 @dataclass(frozen=True)
 class GraphSource(Settings):
     """The tables of a job, and how to read them. Its parameters are the keys of `graph`.
@@ -157,6 +166,12 @@ class GraphSource(Settings):
     find: bool | None = None  # whether to find the keys, links and times that are not stated
     text_model: str | None = None  # a pretrained encoder for free text: its name on the model hub, or a folder
     timezone: str | None = None  # of the times that name none
+    placeholder_ids: tuple[int | str, ...] | None = None  # They stand for a missing id, and count as null.
+
+    @property
+    def sums_repeats(self) -> bool:
+        """Whether repeated edges add up, so that an edge without a weight column weighs its number of rows."""
+        return self.duplicate_edges == "sum"
 
     @property
     def is_relational(self) -> bool:
@@ -166,6 +181,14 @@ class GraphSource(Settings):
         super().__post_init__()
         if (self.tables or self.database) and (self.edges or self.nodes):
             raise InputError("graph.tables stands in place of graph.edges and graph.nodes; give one or the other")
+        if self.columns.source_type:
+            if self.id_spaces not in (None, SPACES_BY_TYPE) or self.is_relational:
+                raise InputError(
+                    "graph.columns.source_type cannot be used with id_spaces, tables, labels or edge_features"
+                )
+            object.__setattr__(self, "id_spaces", SPACES_BY_TYPE)
+        if self.placeholder_ids and self.is_relational:
+            raise InputError("graph.placeholder_ids cannot be used with tables, labels or edge_features")
         for name in self.tables:
             if not is_table_name(name):
                 raise InputError(f"the table {name!r} needs another name: printable, and without a leading @")

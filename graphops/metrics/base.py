@@ -99,6 +99,11 @@ class Metric(Method):
         """A table to partition beside the graph."""
         return None
 
+    @property
+    def holds_out_edges(self) -> bool:
+        """Whether it scores on edges of the graph that it hides from the candidates."""
+        return False
+
     def companions(self) -> Sequence["Metric"]:
         """Other metrics that its settings call for."""
         return []
@@ -143,6 +148,12 @@ class Metric(Method):
 
     def undefined(self, reason: str) -> dict[str, Measured]:
         return {score.name: Measured.undefined(reason) for score in self.scores}
+
+    def without_test_edges(self, context: Context) -> dict[str, Measured]:
+        """Return the undefined scores of a metric that found no edge to hold out."""
+        if context.whole.held_out_from is not None:
+            return self.undefined("no edge is later than trained_on.edges_until")
+        return self.undefined(f"no edge was held out; raise {self.name.removesuffix('_validation')}.holdout")
 
     def _measure(self, writer: BundleWriter, result: Embedded, context: Context) -> dict[str, MeasuredJson]:
         return {name: measured.to_json() for name, measured in self.measure(result, context).items()}

@@ -7,6 +7,7 @@ from graphops.embedding.embedded import Embedded
 from graphops.metrics.base import ScoreInfo, Sections, Task
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.partition.stored import StoredGraph
+from graphops.partition.times import before_latest
 from graphops.partition.views import drop_held_out, view
 from graphops.runtime.units import Plan
 from graphops.sampling.base import Sample
@@ -44,14 +45,20 @@ class LinkPrediction(Reconstruction):
     def is_default(cls, task: Task) -> bool:
         return False
 
+    @property
+    def holds_out_edges(self) -> bool:
+        return True
+
     def samples(self, sections: Sections) -> Sequence[Sample]:
         return [HeldOutPairs(self.pairs, self.holdout)]
 
     def view(self, context: Context) -> Plan[StoredGraph]:
+        if context.graph.held_out_from is not None:
+            return before_latest(context.workspace, context.graph, self.holdout)
         return view(context.workspace, context.graph, drop_held_out, share=self.holdout)
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
         group = HeldOutPairs.name
         if not context.samples.size(group):
-            return self.undefined("no edge was held out; raise link_prediction.holdout")
+            return self.without_test_edges(context)
         return {LINK_AUC.name: self._score(result, context, group).auc}

@@ -84,6 +84,10 @@ class Retrieval(Metric):
     def test_edges(self) -> Paths | None:
         return self.test
 
+    @property
+    def holds_out_edges(self) -> bool:
+        return not self.test
+
     def companions(self) -> Sequence[Metric]:
         return [Validation(self.k, self.queries, None, self.holdout)] if self.test else []
 
@@ -105,7 +109,7 @@ class Retrieval(Metric):
         drawn = yield from draw_queries(context, self.queries, from_table=bool(self.test))
         note, count, shards = _unscored(drawn.info), drawn.info["queries"], context.graph.shards
         if not count:
-            return {name: self.undefined(note or "no edge was held out; raise retrieval.holdout") for name in results}
+            return {name: self.undefined(note) if note else self.without_test_edges(context) for name in results}
         folders = {name: context.workspace.folder("score", results[name], self, drawn.ref.receipt) for name in results}
 
         def unit(name: ResultName, step: str, work: Callable[..., T], **given: object) -> Unit[T]:

@@ -16,6 +16,7 @@ from graphops.io.memory import as_files, as_tables, is_path
 from graphops.io.settings import graph_source
 from graphops.partition.plan import partition
 from graphops.partition.stored import StoredGraph
+from graphops.partition.transpose import Direction, both_directions
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import run_plan
 
@@ -32,6 +33,14 @@ class Fragment:
     @property
     def keys(self) -> np.ndarray:
         return self.graph.column("keys", 0)
+
+    def edges_in(self, direction: Direction) -> Shard:
+        """Return the edges over which a node aggregates in that direction."""
+        incoming = self.relations[0]
+        outgoing = self.relations[-1]
+        if direction == "undirected" and self.graph.directed:
+            return both_directions(incoming, outgoing, self.graph.duplicate_edges)
+        return outgoing if direction == "outgoing" else incoming
 
 
 def read_fragment(kept: FittedModel, edges: Any, nodes: Any) -> Fragment:

@@ -133,8 +133,8 @@ class Model(SavedModel):
         fragment = read_fragment(self._kept, edges, nodes)
         is_old, rows = self._vectors.find(fragment.keys)
         new, shortcut = np.flatnonzero(~is_old), under("shortcut/", self._arrays)
-        incoming = fragment.relations[0].take(new)
-        own, brief = self._own_columns(fragment, new, incoming)
+        own, brief = self._own_columns(fragment, new, fragment.relations[0].take(new))
+        incoming = fragment.edges_in(self._kept.description.get("direction", "incoming")).take(new)
         vectors, is_known = np.zeros((len(is_old), rows["vector"].shape[1]), np.float32), is_old.copy()
         vectors[is_old] = vectors_in(rows)
         for _ in range(_PASSES if (~is_old[incoming.indices]).any() else 1):

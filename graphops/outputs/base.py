@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 from graphops.embedding.embedded import Embedded
 from graphops.io.location import Location
 from graphops.outputs.listable import Listable
+from graphops.outputs.monitoring import NodeScores
 from graphops.predict.assessment import Assessment
 from graphops.predict.training import Models
 from graphops.runtime.recipe import FittedModel
@@ -22,6 +23,7 @@ class Written(NamedTuple):
     statement: str
     models: Models | None = None
     listable: Listable | None = None
+    node_scores: NodeScores | None = None
 
 
 @dataclass(frozen=True)

@@ -10,28 +10,37 @@ import pyarrow as pa
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.passes import block_rows
-from graphops.errors import InputError
+from graphops.errors import InputError, RunError
 from graphops.graph import TEST, blocks
 from graphops.io.location import Location
 from graphops.matrix.arrays import Array, take_rows
 from graphops.outputs.base import Output, Written
+from graphops.outputs.monitoring import NodeScores
 from graphops.outputs.parts import write_parts
+from graphops.outputs.prediction_checks import (
+    CHECKED_ROWS,
+    PredictionChecks,
+    Unlabelled,
+    check_predictions,
+    node_score_name,
+)
 from graphops.partition.stored import StoredGraph
 from graphops.predict.assessment import Assessment, assess, describe, distribution, with_new_classes
 from graphops.predict.folds import LEAST_LABELS
 from graphops.predict.inputs import InputReader
 from graphops.predict.predictors import PREDICTORS
 from graphops.predict.reasons import MOST_REASONS, effects, importance, strongest
-from graphops.predict.saving import Unseen, restore
+from graphops.predict.saving import Learnt, Unseen, restore
 from graphops.predict.table import class_metadata, prediction_columns
 from graphops.predict.training import Models, NodeAnswerer, train
 from graphops.runtime.bundle import Bundle, BundleWriter
 from graphops.runtime.recipe import FittedModel
-from graphops.runtime.units import Plan, Unit, run_unit, side_by_side
+from graphops.runtime.units import Plan, Receipt, Unit, run_unit, side_by_side
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import NO_LABELS, TESTED, TRAINING, LabelSample
 from graphops.sampling.plan import Context
+from graphops.scoring.estimate import Estimate
 from graphops.settings import MAX_SAMPLE, require_range
 
 _SCORED_ON = {
@@ -68,8 +77,8 @@ class Predictions(Output):
 
     def samples(self, kept: FittedModel | None) -> Sequence[Sample]:
         if kept and self.is_saved_in(kept):
-            return [Unseen(self.rows, kept)]
-        return [LabelSample(TRAINING, self.rows), LabelSample(TESTED, self.rows, (TEST,))]
+            return [Unseen(self.rows, kept), Learnt(min(self.rows, CHECKED_ROWS), kept), Unlabelled(kept)]
+        return [LabelSample(TRAINING, self.rows), LabelSample(TESTED, self.rows, (TEST,)), Unlabelled(None)]
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
         drawn, kept = context.samples.drawn, context.workspace.kept
@@ -83,7 +92,7 @@ class Predictions(Output):
         scored = drawn[group]["distinct"]
         folder = context.workspace.folder("predictions", models.key, context.samples, self.reasons, staging)
         row_values = 4 * (3 * models.inputs.layout.width + result.read_width + 12 * models.target.columns)
-        holds = row_values * max(scored, context.samples.size(Anchors.name))
+        holds = row_values * max(scored, min(CHECKED_ROWS, context.graph.nodes))
         declared: dict[str, Any] = {"on_actor": True, "holds": holds, "expected": Assessment(scores={})}
         grading = Unit(folder / "scores.json", _assess, (context, models, group), **declared)
         summarising = Unit(folder / "summary.json", _summarise, (context, models), **declared)
@@ -102,17 +111,38 @@ class Predictions(Output):
             )
             return summary, parts
 
-        plans: list[Plan[Any]] = [answer(), run_unit(grading)]
-        (summary, parts), graded = yield from side_by_side(plans)
-        assessment = summary | graded.info
-        statement = f"by the saved predictor, and not scored, since {drawn[group]['reason']}"
+        def grade() -> Plan[tuple[Assessment, Receipt[PredictionChecks]]]:
+            graded = yield from run_unit(grading)
+            arguments = (context, models, group, graded.ref)
+            checking = Unit(folder / "checks.json", check_predictions, arguments, **declared)
+            checked = yield from run_unit(checking)
+            if reason := checked.info.get("collapse"):
+                raise RunError(f"nothing was published, because {reason}")
+            return graded.info, checked
+
+        plans: list[Plan[Any]] = [answer(), grade()]
+        (summary, parts), (graded, checked) = yield from side_by_side(plans)
+        assessment = summary | graded | checked.info
+        assessment["is_from_saved_predictor"] = self.is_saved_in(kept)
+        statement = f"by the saved predictor, and not scored on new labels, since {drawn[group]['reason']}"
         if assessment["scores"]:
             statement = f"{describe(assessment)}, on {assessment['scored']:,} {_SCORED_ON[group]}"
         if assessment.get("beats_baseline") is False:
             statement += ". That is no better than knowing nothing, so do not act on them"
         if result.saw_labels:
             statement += ". Its vectors were trained on the labels, so the predictor does not read them"
-        return Written(parts, assessment, statement, models)
+        statement += _describe_checks(assessment, has_unlabelled=context.samples.size(Unlabelled.name) > 0)
+        return Written(parts, assessment, statement, models, None, NodeScores(checked.ref, node_score_name(models)))
+
+
+def _describe_checks(assessment: Assessment, *, has_unlabelled: bool) -> str:
+    """Return further sentences for the statement, each after a full stop."""
+    text = ""
+    if (confirmed := assessment.get("confirmed")) and confirmed["estimated"]["value"] is not None:
+        text += f". Without those labels, the estimate for them was {Estimate.from_json(confirmed['estimated']).text()}"
+    if has_unlabelled and (estimated := assessment.get("estimated")) and estimated["value"] is not None:
+        text += f". For the nodes without a label, the estimate is {Estimate.from_json(estimated).text()}"
+    return text
 
 
 def _block_rows(models: Models) -> int:
@@ -139,6 +169,7 @@ def _assess(writer: BundleWriter, context: Context, models: Models, group: str) 
     else:
         x = InputReader(models.inputs).label_free(nodes)
         outputs |= {name: models.open(part)(nodes, x) for name, part in parts.items()}
+    writer.add("output", outputs[""])
     outputs = {name: with_new_classes(each, known["labels"]) for name, each in outputs.items()}
     assessment = assess(models.target.kind, known["labels"], outputs.pop(""), outputs)
     assessment["scored"] = len(nodes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,13 @@ from graphops.io.location import Location
 from graphops.io.vectors import as_lists
 from graphops.matrix.arrays import streamed_to_host
 from graphops.metrics.base import ResultName
+from graphops.outputs.monitoring import add_summaries
 from graphops.outputs.node_rows import RowWriter, StagedRows
 from graphops.outputs.parts import Part, part_units, write_part, write_parts
 from graphops.partition.stored import StoredGraph
 from graphops.predict.saved_rows import vector_fields, vector_values
-from graphops.runtime.bundle import BundleWriter
-from graphops.runtime.units import Plan, run_units
+from graphops.runtime.bundle import BundleRef, BundleWriter
+from graphops.runtime.units import Plan, refs, run_units
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 
@@ -27,15 +29,30 @@ _PART_VALUES = 1 << 26
 _FULL_WIDTH = 32  # fewer values may cancel by chance
 
 
+class SavedVectors(NamedTuple):
+    parts: list[Location]
+    rows: StagedRows | None  # The saved model's copy, in which a node can be looked up.
+    summaries: tuple[BundleRef, ...]  # They hold what `add_summaries` stores, if the result is watched.
+
+
 def save(
-    context: Context, name: ResultName, result: Embedded, staging: Location, similarity: str, *, with_rows: bool
-) -> Plan[tuple[list[Location], StagedRows | None]]:
-    """`with_rows`, the same pass also writes the saved model's copy, in which a node can be looked up."""
-    graph, fields = context.graph, vector_fields(result.width)
+    context: Context,
+    name: ResultName,
+    result: Embedded,
+    staging: Location,
+    similarity: str,
+    *,
+    with_rows: bool,
+    is_watched: bool,
+) -> Plan[SavedVectors]:
+    """Write a result as Parquet. The same pass can write the saved model's copy, and the summaries for `check`."""
+    graph = context.graph
+    fields = vector_fields(result.width)
+    options: dict[str, Any] = {"similarity": similarity, "with_rows": with_rows, "is_watched": is_watched}
     units = part_units(
         graph,
-        context.workspace.folder("save", result, name, staging, similarity, with_rows),
-        partial(_write, graph=graph, result=result, staging=staging, similarity=similarity, with_rows=with_rows),
+        context.workspace.folder("save", result, name, staging, options),
+        partial(_write, graph=graph, result=result, staging=staging, **options),
         staging,
         part_rows=_PART_VALUES // result.read_width,
         row_bytes=4 * result.width + with_rows * (2 * result.width + 32),
@@ -43,7 +60,7 @@ def save(
     )
     receipts = yield from run_units(units)
     rows = StagedRows(fields, [receipt.info["beside"] for receipt in receipts], receipts) if with_rows else None
-    return [staging / receipt.info["name"] for receipt in receipts], rows
+    return SavedVectors([staging / receipt.info["name"] for receipt in receipts], rows, refs(receipts))
 
 
 def save_ids(context: Context, staging: Location, read_width: int) -> Plan[list[Location]]:
@@ -68,6 +85,7 @@ def _write(
     staging: Location,
     similarity: str,
     with_rows: bool,
+    is_watched: bool,
 ) -> Part:
     model_rows = RowWriter(writer, vector_fields(result.width), staging) if with_rows else None
     # Random features that are only summed leave nothing empty. Features, gaps in outside vectors and a ReLU may.
@@ -83,6 +101,8 @@ def _write(
             columns = graph.id_columns(ids[own])
             if is_full and len(vectors) >= _FULL_WIDTH:
                 _require_full(vectors, columns["id"])
+            if is_watched:
+                add_summaries(writer, graph, rows, vectors)
             if model_rows:
                 model_rows.add(keys[own], vector_values(vectors) | {"degree": degrees[own], "side": sides[own]})
             yield pa.table(columns | {"embedding": as_lists(vectors)}, metadata={"similarity": similarity})

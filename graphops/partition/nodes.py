@@ -17,7 +17,8 @@ from graphops.io.settings import GraphSource
 from graphops.io.vectors import list_lengths, read_vectors
 from graphops.matrix.sparse import add_sparse_rows
 from graphops.matrix.tiled import add_rows
-from graphops.partition.scan import join_node_rows, node_piece_rows, one_id_type
+from graphops.partition.node_types import single_types
+from graphops.partition.scan import SEGMENT_PREFIX, join_node_rows, node_piece_rows, one_id_type
 from graphops.partition.tally import Counts, Tally
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.exchange import Inbox, add_outbox
@@ -25,6 +26,7 @@ from graphops.runtime.exchange import Inbox, add_outbox
 
 class Attributes(TypedDict, total=False):
     labelled: int
+    split_sizes: list[int]
     zero_features: int
     feature_norm_sum: float
 
@@ -123,6 +125,8 @@ def number_nodes(
             tally.count(tally.mended, "missing_node", len(ids) - listed, examples)
         else:
             tally.examples["missing_node"], ids = list(map(str, examples)), ids[:listed]
+    if mentions and "type" in mentions[0].column_names:
+        single_types(encoded.dictionary, codes[listed:], np.concatenate([part["type"].to_numpy() for part in mentions]))
     keys = node_keys(ids)
     order = np.argsort(keys)
     if (np.diff(keys[order]) == 0).any():  # two strings with one hash
@@ -171,6 +175,11 @@ def _add_attributes(
         split = np.full(len(rows), NO_SPLIT, np.int8)
         split[listed] = table["split"].to_numpy()[rows[listed]]
         writer.add("split", split)
+        if target:
+            info["split_sizes"] = np.bincount(split[is_labelled(labels) & (split >= 0)], minlength=3).tolist()
+    if segments := [name for name in table.column_names if name.startswith(SEGMENT_PREFIX)]:
+        writer.add("segments", table.select(segments).take(pa.array(rows, mask=~listed)))
+        table = table.drop_columns(segments)
     if encoding.columns:
         norms = _add_features(writer, table, rows, encoding)
         writer.add("feature_norms", norms)

@@ -33,7 +33,13 @@ from graphops.partition.profile import Profile, profile_graph
 from graphops.partition.scan import Scanned
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
-from graphops.partition.warnings import LATER_EDGES, refuse_null_words, warnings_about_ids, warnings_about_labels
+from graphops.partition.warnings import (
+    LATER_EDGES,
+    check_for_placeholder,
+    refuse_null_words,
+    warnings_about_ids,
+    warnings_about_labels,
+)
 from graphops.runtime.exchange import deliver
 from graphops.runtime.units import Plan, Receipt, done, refs, run_units, side_by_side, units_for
 from graphops.runtime.workspace import fixed_layout, stage_folder
@@ -112,7 +118,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     bucketed = yield from bucket_pieces(folder, edge_scans, numbered, starts, source.directed)
     yield from release_if_large(folder / "released-scans.json", edge_scans + node_scans)
     buckets = yield from deliver(folder, "edges", outboxes_of(bucketed), shards)
-    columns = {"weights": edges.columns.weight, "times": edges.columns.time} if edges else {}
+    columns = {"weights": edges.columns.weight or source.sums_repeats, "times": edges.columns.time} if edges else {}
     attributes = [name for name, column in columns.items() if column]
     build = partial(build_shard, starts=starts, source=source, attributes=attributes)
     building = (partial(build, shard=shard, bucket=buckets[shard], nodes=node_refs[shard]) for shard in range(shards))
@@ -134,6 +140,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         encoding=encoding,
         target=target,
         has_split=bool(nodes and nodes.columns.split),
+        split_sizes=tuple(np.sum([each.info.get("split_sizes", [0] * 3) for each in numbered], axis=0).tolist()),
         id_type=_users_id_type(inputs, seen),
         id_spaces=source.id_spaces is not None,
         sides=Sides.of(np.sum([receipt.info["sides"] for receipt in numbered], axis=0).tolist(), source.id_spaces),
@@ -157,6 +164,9 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
             refuse_two_kinds_of_node(edges.files[0], edges.columns, has_node_table=bool(nodes))
     if edges and edges.files[0].dialect and source.text.null_id is None:
         refuse_null_words(edge_tally, {hub["id"]: hub["degree"] for hub in profile["hubs"]})
+    if edges and source.placeholder_ids is None and not inputs.is_fragment:
+        hubs = {hub["id"]: hub["degree"] for hub in profile["hubs"]}
+        profile["warnings"] += check_for_placeholder(hubs, graph.nodes, source)
     if target and graph.has_times and source.as_of is None:
         profile["warnings"].append(LATER_EDGES)
     if target:

@@ -22,23 +22,25 @@ from graphops.io.features import (
     read_numeric,
     summarise_features,
 )
-from graphops.io.ids import TEXT, canonical_ids, in_space, is_short, plain
+from graphops.io.ids import SPACE_SEPARATOR, TEXT, canonical_ids, in_space, is_short, plain
 from graphops.io.kinds import moment_of, read_moments, read_scalars
 from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
-from graphops.io.settings import GraphSource
+from graphops.io.settings import SPACES_BY_TYPE, GraphSource
 from graphops.io.tables import Batch, Span, read_span
 from graphops.io.vectors import as_lists, numbers
 from graphops.partition.grouping import by_shard, distinct_by_shard
+from graphops.partition.node_types import single_types, type_codes
 from graphops.partition.tally import EXAMPLES, Counts, Tally
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.exchange import add_outbox
 
+SEGMENT_PREFIX = "segment: "
 PIECE_ROWS = 1 << 21
 _PIECE_BYTES = 64 << 20
 _SHORT_ID_BYTES = 8
 _PIECE_VALUES = 1 << 24
-_SPLITS = {"train": TRAIN, "training": TRAIN, "true": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
-_SPLITS |= {"test": TEST, "false": TEST}
+SPLIT_CODES = {"train": TRAIN, "training": TRAIN, "true": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
+SPLIT_CODES |= {"test": TEST, "false": TEST}
 
 T = TypeVar("T", pa.Array, pa.ChunkedArray)
 
@@ -93,11 +95,15 @@ def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[list[pa.Table]]:
         yield held
 
 
-def _ids(batch: Batch, column: str, tally: Tally, space: str | pa.Array | None) -> pa.Array:
+def _ids(batch: Batch, column: str, source: GraphSource, tally: Tally, space: str | pa.Array | None) -> pa.Array:
     ids = canonical_ids(batch.table[column], batch.where(column))
     if ids.not_integer is not None:
         tally.not_integer = tally.not_integer or f"{batch.where(column)} holds the id {ids.not_integer!r}"
-    values = ids.values if space is None else in_space(space, ids.values)
+    values = ids.values
+    if source.placeholder_ids:
+        is_placeholder = pc.is_in(values.cast(TEXT), pa.array(map(str, source.placeholder_ids), TEXT))
+        values = values.take(pa.array(np.arange(len(values)), mask=is_placeholder.to_numpy(zero_copy_only=False)))
+    values = values if space is None else in_space(space, values)
     tally.text_ids |= values.type == TEXT
     return values
 
@@ -127,6 +133,10 @@ def scan_edges(
     for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), piece_rows):
         ends = pa.concat_arrays(one_id_type([plain(table[end]) for end in ("source", "target") for table in tables]))
         distinct, starts, positions = distinct_by_shard(ends, shards)
+        types = {}
+        if "source type" in tables[0].column_names:
+            codes = [table[f"{end} type"].to_numpy() for end in ("source", "target") for table in tables]
+            types["type"] = single_types(distinct, positions, np.concatenate(codes))
         positions = positions.reshape(2, -1)
         proper = positions[0] != positions[1]
         loops = distinct.take(positions[0, ~proper][:EXAMPLES]).to_pylist()
@@ -135,11 +145,11 @@ def scan_edges(
         tally.count(tally.dropped, "self_loop", len(proper) - proper.sum(), loops)
         positions = positions[:, proper] if loops else positions
         writer.add(f"{len(outboxes)}/ends", positions)
-        for name in tables[0].column_names[2:]:
+        for name in (name for name in ("weights", "times") if name in tables[0].column_names):
             writer.add(f"{len(outboxes)}/{name}", np.concatenate([table[name].to_numpy() for table in tables])[proper])
         sides = np.zeros((2, len(distinct)), np.int8)
         sides[0, positions[0]], sides[1, positions[1]] = SOURCE, TARGET
-        mentioned = pa.table({"id": _narrowed(distinct), "side": sides[0] | sides[1]})
+        mentioned = pa.table({"id": _narrowed(distinct), "side": sides[0] | sides[1]} | types)
         outboxes.append(add_outbox(writer, (mentioned[first:stop] for first, stop in pairwise(starts.tolist()))))
     return {"outboxes": outboxes, "tally": tally.to_json()}
 
@@ -150,11 +160,20 @@ def _narrowed(ids: pa.Array) -> pa.Array:
 
 
 def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tally) -> pa.Table:
-    spaces = source.id_spaces
-    sources = _ids(batch, columns.source, tally, spaces.source if spaces else None)
-    targets = _ids(batch, columns.target, tally, spaces.target if spaces else None)
+    spaces: Sequence[str | pa.Array | None] = (None, None)
+    if source.id_spaces == SPACES_BY_TYPE:
+        spaces = [_types(batch, name) for name in columns.node_types]
+    elif source.id_spaces:
+        spaces = source.id_spaces.source, source.id_spaces.target
+    sources = _ids(batch, columns.source, source, tally, spaces[0])
+    targets = _ids(batch, columns.target, source, tally, spaces[1])
     dropped = _null_ids(batch, {columns.source: sources, columns.target: targets}, source, tally)
     table = pa.table({"source": sources, "target": targets})
+    if source.id_spaces != SPACES_BY_TYPE:  # Types that keep no nodes apart must at least agree.
+        for end, name in zip(("source", "target"), columns.node_types, strict=False):
+            table = table.append_column(f"{end} type", pa.array(type_codes(batch.table[name])))
+    if source.sums_repeats and not columns.weight:
+        table = table.append_column("weights", pa.array(np.ones(len(table), np.float32)))
     if columns.weight:
         with np.errstate(over="ignore"):
             weights = numbers(batch.table[columns.weight], batch.where(columns.weight), batch.first_row).astype(
@@ -229,8 +248,9 @@ def _clean_nodes(
     ids = _ids(
         batch,
         columns.id,
+        source,
         tally,
-        _spaces(batch, source) if columns.space else source.id_spaces and source.id_spaces.nodes,
+        _spaces(batch, columns.space, source) if columns.space else source.id_spaces and source.id_spaces.nodes,
     )
     dropped = _null_ids(batch, {columns.id: ids}, source, tally)
     table = {"id": ids}
@@ -240,6 +260,8 @@ def _clean_nodes(
         seen.labels.append(summarise_labels(table["label"].filter(~dropped), untyped=untyped))
     if columns.split:
         table["split"] = split_codes(batch, columns.split)
+    for name in columns.segments:
+        table[SEGMENT_PREFIX + name] = plain(batch.table[name]).cast(TEXT)
     if columns.features:
         table |= _feature_columns(batch, features, ids, ~dropped, source, tally=tally, seen=seen)
     return pa.table(table).filter(~dropped) if dropped.any() else pa.table(table)
@@ -280,10 +302,19 @@ def _feature_columns(
     return found
 
 
-def _spaces(batch: Batch, source: GraphSource) -> pa.Array:
+def _types(batch: Batch, column: str) -> pa.Array:
+    """Return a column of node types as the names of id spaces."""
+    types = plain(batch.table[column]).cast(TEXT)
+    for row in pc.indices_nonzero(pc.match_substring(types, SPACE_SEPARATOR).fill_null(True))[:1].to_pylist():
+        raise InputError(f"{batch.where(column, row)} holds {types[row].as_py()!r}. A type is a name without a colon")
+    return types
+
+
+def _spaces(batch: Batch, name: str, source: GraphSource) -> pa.Array:
     assert source.id_spaces
-    column, known = source.id_spaces.column, [source.id_spaces.source, source.id_spaces.target]
-    name = next(name for name in batch.table.column_names if name == batch.file.column(column) or name == column)
+    if source.id_spaces == SPACES_BY_TYPE:
+        return _types(batch, name)
+    known = [source.id_spaces.source, source.id_spaces.target]
     spaces = plain(batch.table[name]).cast(pa.string())
     for odd in set(spaces.unique().to_pylist()) - set(known):
         raise InputError(f"{batch.where(name)} holds {odd!r}; graph.id_spaces names only {known[0]!r} and {known[1]!r}")
@@ -292,7 +323,7 @@ def _spaces(batch: Batch, source: GraphSource) -> pa.Array:
 
 def split_codes(batch: Batch, column: str) -> pa.Array:
     words = pc.utf8_lower(plain(batch.table[column]).cast(pa.string()))
-    for odd in set(words.unique().to_pylist()) - {None, "", *_SPLITS}:
+    for odd in set(words.unique().to_pylist()) - {None, "", *SPLIT_CODES}:
         raise InputError(f"{batch.where(column)} holds {odd!r}; a split is train, valid, test or null")
-    codes = pa.array(list(_SPLITS.values()), pa.int8())
-    return codes.take(pc.index_in(words, pa.array(list(_SPLITS)))).fill_null(NO_SPLIT)
+    codes = pa.array(list(SPLIT_CODES.values()), pa.int8())
+    return codes.take(pc.index_in(words, pa.array(list(SPLIT_CODES)))).fill_null(NO_SPLIT)

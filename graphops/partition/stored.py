@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TypedDict, TypeVar
@@ -10,7 +10,7 @@ from typing import TypedDict, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from graphops.graph import SOURCE, TARGET, ByNode, Graph, GraphSize, Shard, count_columns, row_norms
+from graphops.graph import SOURCE, TARGET, TEST, TRAIN, VALID, ByNode, Graph, GraphSize, Shard, count_columns, row_norms
 from graphops.io.features import FeatureColumn, Features
 from graphops.io.ids import in_users_type, plain, split_space
 from graphops.io.labels import Target
@@ -25,6 +25,9 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.runtime.remembered import remembered
 from graphops.runtime.units import USUAL_HOLDINGS, Receipt, refs
 
+EXCLUDED = -2  # The split of a node whose label must not be used, because outside vectors were trained on it.
+_OWN_SPLITS = (TRAIN, VALID, TEST)
+_LEAST_VALIDATION_LABELS = 100  # With fewer, the test labels have to help in ranking.
 _LOOKUP_BYTES = 10  # for each node: its key, and a label or a role
 
 
@@ -152,6 +155,9 @@ class StoredGraph:
     test: "StoredGraph | None" = None  # a table of test edges, numbered on its own, whose rows are the queries
     among: tuple[BundleRef, ...] = ()  # for each shard, which nodes may be in a list, if not all
     subject: Subject | None = None  # if its nodes come from linked tables
+    split_sizes: tuple[int, ...] = (0, 0, 0)  # The labelled nodes in the train, valid and test splits.
+    split_codes: tuple[int, ...] = _OWN_SPLITS  # The split as which each of those three is read.
+    held_out_from: float | None = None  # Metrics hold out the edges from this time on, in place of a share.
     is_vast: bool = False  # no process has room for a value of every node
 
     @staticmethod
@@ -228,7 +234,29 @@ class StoredGraph:
         """`keys`, `sides`, `listed`, `labels`, `split` or `feature_norms`, of one shard or of all."""
         if shard is None:
             return self._joined(name, partial(self.column, name))
-        return Bundle(self.node_refs[shard], cache=True).array(name)
+        values = Bundle(self.node_refs[shard], cache=True).array(name)
+        if name == "split" and self.split_codes != _OWN_SPLITS:
+            return np.where(values < 0, values, np.array(self.split_codes, np.int8)[values])
+        return values
+
+    def has_labels_outside(self, splits: Collection[int]) -> bool:
+        """Return whether a split other than these has enough labelled nodes to give a score."""
+        return sum(size for code, size in enumerate(self.split_sizes) if code not in splits) >= 2
+
+    def without_labels_of(self, splits: Collection[int]) -> "StoredGraph":
+        """Return the graph in which those splits are `EXCLUDED`, and the remaining ones take their place.
+
+        The test labels stay test labels if enough others remain.
+        """
+        if not (splits and self.has_split):
+            return self
+        others = sum(self.split_sizes[code] for code in (TRAIN, VALID) if code not in splits)
+        roles = TRAIN, TRAIN, TEST if others >= _LEAST_VALIDATION_LABELS else TRAIN
+        codes = tuple(EXCLUDED if code in splits else role for code, role in enumerate(roles))
+        return replace(self, key=f"{self.key} with splits {codes}", split_codes=codes)
+
+    def holding_out_from(self, time: float | None) -> "StoredGraph":
+        return self if time is None else replace(self, key=f"{self.key} tested from {time!r}", held_out_from=time)
 
     def by_node(self, name: str, of_shard: Callable[[int], np.ndarray] | None = None) -> ByNode:
         """For looking up any node, such as an edge's source: in a column, or in values that `of_shard` derives."""
@@ -287,6 +315,12 @@ class StoredGraph:
 
     def stored_ids(self, shard: int) -> pa.Array:
         return plain(Bundle(self.node_refs[shard]).table("ids")["id"])
+
+    def segment_columns(self, shard: int) -> dict[str, pa.ChunkedArray]:
+        """Return the text of each of the job's `segments` for one shard's nodes, named with `SEGMENT_PREFIX`."""
+        bundle = Bundle(self.node_refs[shard])
+        table = bundle.table("segments") if "segments" in bundle.index else pa.table({})
+        return {name: table[name] for name in table.column_names}
 
     def id_columns(self, stored_ids: pa.Array) -> dict[str, pa.Array]:
         """Ids in the user's own values and type."""

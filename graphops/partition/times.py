@@ -23,7 +23,9 @@ _MOST_HALVINGS = 40  # so that a node with only old edges keeps a vector
 
 
 def before_latest(workspace: Workspace, graph: StoredGraph, share: float) -> Plan[StoredGraph]:
-    """Without about that share of the edges. Every edge that is left is older than every one that is not."""
+    """Return the graph without about that share of its latest edges, or without those from `held_out_from` on."""
+    if graph.held_out_from is not None:
+        return (yield from view(workspace, graph, _drop_latest, cutoff=graph.held_out_from))
     folder = workspace.folder("times", graph, share)
     find = partial(_cutoff, parts=(yield from _sampled_times(graph, folder)), share=share)
     cutoff = yield from run_unit(Unit(folder / "cutoff.json", find, expected=0.0))

@@ -1,14 +1,20 @@
 """Input that is valid as it stands, but probably not what its owner meant."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 
 from graphops.errors import InputError
 from graphops.io.cells import spelled_alike
+from graphops.io.ids import SPACE_SEPARATOR
 from graphops.io.labels import LabelSummary, Target
 from graphops.io.settings import GraphSource
 from graphops.partition.tally import Tally
 
 _NULLS = ("\\N", "NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>")
+_PLACEHOLDER = re.compile(
+    r"(?i)-1|-9+|0{8}[0-]{24,28}|\s*|\\N|null|nan|none|n/a|<na>|\(?(unknown|missing|undefined)\)?"
+)
 _LEAST_HUB = 10
 
 LATER_EDGES = (
@@ -36,6 +42,26 @@ def refuse_null_words(edges: Tally, hub_degrees: Mapping[str, int]) -> None:
                 f"graph.edges: {word} would be read as a node. Set graph.text.null_id to '{word}' if it means a "
                 "missing id, or else to ''"
             )
+
+
+def check_for_placeholder(hub_degrees: Mapping[str, int], nodes: int, source: GraphSource) -> Iterator[str]:
+    """Refuse a hub whose id is a common stand-in for a missing one, and warn of any other that links most nodes.
+
+    `hub_degrees` has the largest hubs, the largest first.
+    """
+    second_degree = [*hub_degrees.values(), 0, 0][1]
+    for hub, degree in hub_degrees.items():
+        name = hub.partition(SPACE_SEPARATOR)[2] if source.id_spaces else hub
+        advice = f"Set graph.placeholder_ids to [{json.dumps(name)}] to drop its edges, or to [] if it is a real node"
+        is_prominent = degree >= (_LEAST_HUB if degree > second_degree else _LEAST_HUB**2)
+        is_declared_real = source.text.null_id is not None and name in _NULLS
+        if is_prominent and _PLACEHOLDER.fullmatch(name) and not is_declared_real:
+            raise InputError(
+                f"graph.edges: the id {name!r} has {degree:,} edges, and looks like a placeholder for a missing id. "
+                f"It would join nodes that have nothing in common. {advice}"
+            )
+        if degree > max(nodes / 2, _LEAST_HUB * second_degree, _LEAST_HUB**3):
+            yield f"the id {name!r} is linked to {degree / nodes:.0%} of the nodes, as a placeholder is. {advice}"
 
 
 def warnings_about_labels(target: Target, source: GraphSource, summary: LabelSummary) -> Iterator[str]:

@@ -9,10 +9,12 @@ from graphops.metrics.classification import ACCURACY, ROC_AUC, grade_all
 from graphops.predict.reasons import Reason
 from graphops.scoring.calibration import calibration_error, losses, reliability, stated_and_true
 from graphops.scoring.estimate import Z95, Estimate, EstimateJson, Measured, paired_difference
+from graphops.scoring.grades import grade, grade_ranking
 
 _RARE = 0.25
 _CURVE_POINTS = 40
 _SHOWN_COLUMNS = 8
+_NO_KNOWN_CLASS = Estimate.undefined("no label is of a class that the predictor knows").to_json()
 
 BASELINE_NAMES = {
     "shares": "knowing nothing",
@@ -36,6 +38,13 @@ class Period(EstimateJson):
     is_in_headline: bool
 
 
+class Confirmation(TypedDict):
+    """For nodes whose labels the predictor has not seen: the score estimated without those labels, and the real one."""
+
+    estimated: EstimateJson
+    measured: EstimateJson
+
+
 class Assessment(TypedDict):
     scores: Grades
     model: NotRequired[str]
@@ -49,6 +58,10 @@ class Assessment(TypedDict):
     candidate_recall: NotRequired[float]  # of lists: the share of the true items that were among the candidates
     coverage: NotRequired[float]  # and the share of the catalogue that is in some list
     beats_baseline: NotRequired[bool]
+    is_from_saved_predictor: NotRequired[bool]  # On a graph, it came from a recipe, and was not fitted tonight.
+    retested: NotRequired[EstimateJson]  # The headline score tonight, out of fold, on the labels that it learnt from.
+    estimated: NotRequired[EstimateJson]  # The headline score to expect on the nodes that have no label yet.
+    confirmed: NotRequired[Confirmation]
     importance: NotRequired[list[Reason]]
     calibration: NotRequired[list[list[float]]]  # what was stated, and how often it came true
     precision_recall: NotRequired[list[list[float]]]  # recall and precision, for a rare class
@@ -68,7 +81,7 @@ def measure(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> dict[str, Me
 
 def with_new_classes(output: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A class that a saved predictor lacks has no chance."""
-    return np.pad(output, ((0, 0), (0, 1))) if y.ndim == 1 and y.max() >= output.shape[1] else output
+    return np.pad(output, ((0, 0), (0, 1))) if y.ndim == 1 and y.max(initial=0) >= output.shape[1] else output
 
 
 def assess(kind: TargetKind, y: np.ndarray, output: np.ndarray, baselines: dict[str, np.ndarray]) -> Assessment:
@@ -90,6 +103,13 @@ def assess(kind: TargetKind, y: np.ndarray, output: np.ndarray, baselines: dict[
         if is_ranked and true.mean() < _RARE:
             assessment["precision_recall"] = _precision_recall(stated, true)
     return assessment
+
+
+def headline_score(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> EstimateJson:
+    """Return ROC AUC for two classes, and otherwise accuracy, micro-F1 or R², with the name of the measure."""
+    if kind == "classes" and output.shape[1] == 2:
+        return grade_ranking(kind, output[y < 2], y[y < 2]).reported() if (y < 2).any() else _NO_KNOWN_CLASS
+    return grade(kind, output - 0.5 if kind == "multilabel" else output, y).reported()
 
 
 def distribution(output: np.ndarray) -> list[list[float]]:

@@ -14,7 +14,7 @@ from graphops.graph import is_labelled
 from graphops.io.labels import Target, recoded, unlabelled_rows
 from graphops.matrix.arrays import all_on_host, namespace
 from graphops.matrix.halves import halved
-from graphops.partition.stored import StoredGraph
+from graphops.partition.stored import EXCLUDED, StoredGraph
 from graphops.predict.folds import Folds, Known
 from graphops.predict.inputs import InputReader, label_free_inputs
 from graphops.predict.layout import Layout
@@ -27,7 +27,7 @@ from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import Plan, refs, run_units, units_for
 from graphops.sampling.base import Group, Sample, Unusable
 from graphops.sampling.draws import Draw, draw_nodes
-from graphops.sampling.labelled import NO_LABELS
+from graphops.sampling.labelled import KNOWN, NO_LABELS
 from graphops.sampling.plan import Context
 
 Values = tuple[np.ndarray, dict[str, np.ndarray]]
@@ -119,6 +119,8 @@ class Unseen(Sample):
                 is_labelled(recoded(saved_target(self.kept), graph.target, graph.column("labels", shard)))
             )
             eligible[labelled] = ~is_labelled(SavedLabels(graph, self.kept)(first + labelled)["labels"])
+        if graph.has_split:
+            eligible &= graph.column("split", shard) != EXCLUDED
         return draw_nodes(keys, first, self.rows, seed, self.name, eligible)
 
     def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
@@ -129,6 +131,35 @@ class Unseen(Sample):
                 items, {"labels": recoded(saved_target(self.kept), graph.target, graph.take("labels", items))}
             )
         }
+
+
+@dataclass(frozen=True)
+class Learnt(Sample):
+    """Nodes whose labels the saved predictor learnt from, with their `saved_labels` and tonight's `labels`.
+
+    They are drawn by the hash that drew the training nodes, so that both samples have the same nodes first.
+    """
+
+    name = "learnt"
+
+    rows: int
+    kept: FittedModel
+
+    def count(self, graph: StoredGraph) -> int:
+        return self.rows
+
+    def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
+        first = graph.starts[shard]
+        known = SavedLabels(graph, self.kept)(np.arange(first, graph.starts[shard + 1]))
+        return draw_nodes(known["keys"], first, self.rows, seed, KNOWN, is_labelled(known["labels"]))
+
+    def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
+        saved = SavedLabels(graph, self.kept)(items)["labels"]
+        labels = saved.copy()
+        if graph.target:
+            tonight = recoded(saved_target(self.kept), graph.target, graph.take("labels", items))
+            labels[is_labelled(tonight)] = tonight[is_labelled(tonight)]
+        return {self.name: Group(items, {"saved_labels": saved, "labels": labels})}
 
 
 def restore(context: Context, result: Embedded, kept: FittedModel) -> Plan[Models]:

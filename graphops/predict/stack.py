@@ -67,6 +67,13 @@ class Stack:
         """Probabilities, or the values of real targets, on the device of `x`."""
         return self.blended({name: self.member_logits(name, x) for name in self.used})
 
+    def with_blend_of(self, other: "Stack") -> "Stack":
+        """Return this stack's members under the other's weights and bias, or itself if it lacks one of its members."""
+        if not set(other.used) <= set(self.members):
+            return self
+        weights = {f"{name}/weight": other.arrays.get(f"{name}/weight", np.zeros(1)) for name in self.members}
+        return Stack({**self.arrays, **weights, "bias": other.arrays["bias"]}, self.kind)
+
     def blended(self, logits: Mapping[str, Array]) -> Array:
         first = logits[self.used[0]]
         bias, scale, shift = (beside(self.arrays[name], first) for name in ("bias", "scale", "shift"))

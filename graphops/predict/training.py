@@ -31,6 +31,7 @@ from graphops.predict.stack import (
 )
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Unit, refs, run_unit, run_units, units_for
+from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.labelled import TRAINING
 from graphops.sampling.plan import Context
 from graphops.scoring.calibration import as_matrix
@@ -55,11 +56,14 @@ class Models:
     def open(self, part: str = "main/") -> "NodeAnswerer":
         return NodeAnswerer(self, part)
 
-    def out_of_fold(self, known: Known, part: str) -> np.ndarray:
-        """For the rows that were `known` in training: what each got from the model of its own fold."""
-        output, models = np.empty((len(known["keys"]), self.target.columns), np.float32), self.folds.answered_by(known)
-        for model, bundle in enumerate(map(Bundle, self.stacks[:-1])):
-            output[models == model] = Stack(bundle.arrays(part), self.target.kind).blended(_trial(bundle, part).logits)
+    def out_of_fold(self, known: Known, part: str, *, with_last_blend: bool = False) -> np.ndarray:
+        """Return what each training row got from the model of its own fold, with its own blend or the last model's."""
+        output = np.empty((len(known["keys"]), self.target.columns), np.float32)
+        models = self.folds.answered_by(known)
+        *stacks, last = (Stack(Bundle(ref).arrays(part), self.target.kind) for ref in self.stacks)
+        for model, stack in enumerate(stacks):
+            blend = stack.with_blend_of(last) if with_last_blend else stack
+            output[models == model] = blend.blended(_trial(Bundle(self.stacks[model]), part).logits)
         return output
 
 
@@ -130,7 +134,7 @@ def _screen(writer: BundleWriter, context: Context, result: Embedded) -> bool:
     target, rows = context.graph.target, slice(_SCREENED_ROWS)
     assert target
     y = context.samples.known(TRAINING)["labels"][rows]
-    h = result.open_on(result.device, TRAINING)(rows).values
+    h = result.open_on(result.device, ALL_ROWS)(context.samples.rows(TRAINING)[rows]).values
     output = on_host(leave_one_out(h, as_matrix(y, target.columns), context.workspace.seed))
     found = grade_ranking(target.kind, output, y)
     chance = (found.chance.value or 0) if found.chance else 0

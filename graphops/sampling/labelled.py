@@ -91,7 +91,8 @@ class Labelled(Sample):
     def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:
         if not graph.target:
             raise Unusable(NO_LABELS)
-        split = graph.take("split", items) if graph.has_split else default_split(graph.take("keys", items), seed)
+        has_test_split = graph.has_split and TEST in graph.split_codes
+        split = graph.take("split", items) if has_test_split else default_split(graph.take("keys", items), seed)
         return {self.name: Group(items, {"labels": graph.take("labels", items), "split": split})}
 
 

@@ -46,7 +46,10 @@ class HeldOutPairs(Pairs):
 
     def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
         edges, keys = graph.adjacency()[shard], graph.by_node("keys")
-        hidden = edges.keep(held_out(edges, keys, self.share, seed))
+        if graph.held_out_from is None:
+            hidden = edges.keep(held_out(edges, keys, self.share, seed))
+        else:
+            hidden = edges.keep(graph.timed_shard(shard).times >= graph.held_out_from)
         return draw_edges(hidden, keys, self.pairs, seed, directed=graph.directed)
 
 

@@ -22,6 +22,7 @@ PUBLIC = {
         "Reconstruction",
         "Recoverability",
         "Sparsify",
+        "TrainedOn",
         "Training",
     ],
     "graphops.io.settings": ["Columns", "GraphSource", "IdSpaces", "TextFormat"],

@@ -14,6 +14,7 @@ from graphops_workflows import run
 from graphops_workflows.check import check
 from released import jobs, surface
 from released.record import (
+    GROWING,
     NARROW,
     answers_of_saved_model,
     answers_on_tables,
@@ -95,12 +96,27 @@ def assert_released_vectors(found, expected, label):
     assert errors.max() <= tolerance * np.linalg.norm(expected, axis=1).max(), label
 
 
+def shared_direction(vectors):
+    """The mean cosine between two rows."""
+    return (np.mean(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30), axis=0) ** 2).sum()
+
+
 def assert_released_results(job, name, release=FIRST):
+    """Only vectors that one shared direction dominated may differ, and without `centre` they are as released."""
     results = run(job, out="out")["results"]
     digests = {f"{result['candidate']}-{result['layers']}": result["settings"] for result in results}
     assert digests == RECORDS[release][name]  # a history finds a result by this digest
+    candidates = read_results("out")["job"]["candidates"]
+    centred = [each for each in candidates if "centre" in each["readout"]]
+    if centred:
+        uncentred = [each | {"readout": [step for step in each["readout"] if step != "centre"]} for each in centred]
+        run(job | {"candidates": uncentred}, out="uncentred")
     for label, expected in np.load(f"{name}.npz").items():
-        assert_released_vectors(saved("out", label)[1], expected, label)
+        vectors = saved("out", label)[1]
+        if Path("uncentred/embeddings", label).exists() and shared_direction(saved("uncentred", label)[1]) > 0.35:
+            assert shared_direction(vectors) < 0.5, label
+            vectors = saved("uncentred", label)[1]
+        assert_released_vectors(vectors, expected, label)
 
 
 def test_each_kind_of_candidate_keeps_its_vectors(copy):
@@ -256,3 +272,20 @@ def test_the_fourth_releases_runs_open_and_their_histories_go_on(fourth, out):
     assert before.keys() <= after.keys() and before["outputs"].keys() == after["outputs"].keys()
     verdict = check(out, f"{out}-history")
     assert (verdict.status, verdict.baseline) == ("fine", ["2026-01-02", "2026-01-01"])
+
+
+def test_a_released_recipe_of_deep_vectors_holds_as_its_graph_grows(fourth):
+    def accuracy(out):
+        predicted = (
+            pd.read_parquet(f"{out}/predictions").set_index("id")["prediction"].sort_index()[: GROWING.first_nodes]
+        )
+        return (predicted == GROWING.all_nodes["label"][predicted.index]).mean()
+
+    run("deep/recipe.yaml", out="same", **jobs.GRAPH)
+    np.testing.assert_allclose(saved("same", "deep-16")[1], saved("deep", "deep-16")[1], atol=1e-5)
+    recipe = "deep"
+    for night in (4, 8):
+        run(f"{recipe}/recipe.yaml", out=str(night), date=f"2026-01-0{night}", **GROWING.write(night, Path("later")))
+        assert accuracy(night) > accuracy("deep") - 0.01 > 0.8
+        assert check(str(night), "deep-history").status == "fine"
+        recipe = night

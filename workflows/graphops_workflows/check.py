@@ -1,15 +1,23 @@
 """`graphops check`: the morning's answer for one output folder."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import islice
+from statistics import median
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from graphops.errors import GraphopsError, InputError
 from graphops_workflows.nightly.history import History, Record, Verdict
-from graphops_workflows.nightly.verdict import Thresholds, judge
+from graphops_workflows.nightly.nodes import NodeFindings, Past, judge_nodes
+from graphops_workflows.nightly.snapshots import Snapshot
+from graphops_workflows.nightly.thresholds import Thresholds
+from graphops_workflows.nightly.verdict import judge
 from graphops_workflows.progress import log
 from graphops_workflows.report import Trend, render_report
 from graphops_workflows.results.document import Document
-from graphops_workflows.results.output import REPORT, OutputFolder
+from graphops_workflows.results.output import MONITORING, REPORT, OutputFolder
 
 __all__ = ["Thresholds", "Verdict", "check"]
 
@@ -59,18 +67,25 @@ def check(
     if not history:
         return Verdict("fine", "the run finished; give --history to compare it with earlier runs")
 
-    store, run = History(str(history)), Record.of(results)
+    store = History(str(history))
+    run = Record.of(results)
+    snapshot = Snapshot(folder.root / MONITORING, run.monitoring, run.date) if run.monitoring else None
     if (record := store.stored(run)) is None:
-        good = (old for old in store.since_accepted(run) if _standing(store, old).status == "fine")
-        verdict = judge(run, _baseline(store, run), thresholds or Thresholds(), [*islice(good, BASELINE_RUNS)])
-        if verdict.status == "incomparable" and not accept:
-            return verdict
-        record = replace(run, verdict=verdict)
+        record, suspects = _judged(store, run, snapshot, thresholds or Thresholds())
+        assert record.verdict
+        if record.verdict.status == "incomparable" and not accept:
+            return record.verdict
+        _write_suspects(folder, suspects)
         try:
             store.add(record)
+            if record.verdict.status == "fine" and snapshot:
+                store.keep_snapshot(record, snapshot)
+                store.prune_snapshots(record)
         except OSError as error:
-            raise Unrecorded(verdict, f"the history cannot be written: {error}") from error
-    if accept:
+            raise Unrecorded(record.verdict, f"the history cannot be written: {error}") from error
+    if accept and not store.is_accepted(record):
+        if snapshot:
+            store.keep_snapshot(record, snapshot)
         store.accept(record)
     verdict = _standing(store, record)
     trend = [(old, _standing(store, old).status) for old in [*islice(store.before(run), _TREND_RUNS)][::-1]]
@@ -78,18 +93,53 @@ def check(
     return verdict
 
 
+def _judged(
+    store: History, run: Record, snapshot: Snapshot | None, thresholds: Thresholds
+) -> tuple[Record, pa.Table | None]:
+    """Return the run with its verdict, and the table of its suspect nodes if it has any."""
+    baseline = _baseline(store, run)
+    good_runs = (old for old in store.since_accepted(run) if _standing(store, old).status == "fine")
+    nodes = NodeFindings()
+    if snapshot:
+        kept = store.snapshots_before(run)
+        past = Past(kept[-1] if kept else None, kept[0] if len(kept) > 1 else None, _usual_shortfalls(store, baseline))
+        nodes = judge_nodes(snapshot, past, thresholds)
+    verdict = judge(run, baseline, thresholds, [*islice(good_runs, BASELINE_RUNS)], nodes)
+    record = replace(
+        run, verdict=verdict, node_figures=nodes.figures, shortfalls=nodes.shortfalls, changes=nodes.changes
+    )
+    return record, nodes.suspects
+
+
+def _usual_shortfalls(store: History, baseline: list[Record]) -> dict[str, float]:
+    """Return the median over the baseline of how far each segment fell short in each test of single nodes.
+
+    Accepting a new model accepts one change of space, and not one every night. So an accepted run's changes count
+    as usual only if the run before it had to be accepted too.
+    """
+    values = defaultdict(list)
+    for old in baseline:
+        previous = next(store.before(old), None)
+        is_single_change = store.is_accepted(old) and not (previous and store.is_accepted(previous))
+        for name, value in (old.shortfalls | ({} if is_single_change else old.changes)).items():
+            values[name].append(value)
+    return {name: median(each) for name, each in values.items()}
+
+
 def _standing(store: History, record: Record) -> Verdict:
-    assert record.verdict
+    """Return the verdict that stands for a recorded run: its own, unless the run has been accepted since."""
     verdict = record.verdict
+    assert verdict
     if not store.is_accepted(record):
         return verdict
-    return Verdict(
-        "fine",
-        "accepted as the new baseline",
-        [],
-        verdict.regressions + verdict.changes,
-        verdict.baseline,
-        verdict.drift,
+    return replace(
+        verdict,
+        status="fine",
+        summary="accepted as the new baseline",
+        regressions=[],
+        changes=verdict.regressions + verdict.changes,
+        segments=[segment | {"regressed": False} for segment in verdict.segments],
+        figures=[],
     )
 
 
@@ -102,6 +152,17 @@ def _baseline(store: History, run: Record) -> list[Record]:
         if store.is_accepted(old) or len(good) == BASELINE_RUNS:
             break
     return good
+
+
+def _write_suspects(folder: OutputFolder, suspects: pa.Table | None) -> None:
+    if suspects is None:
+        return
+    sink = pa.BufferOutputStream()
+    pq.write_table(suspects, sink)
+    try:
+        folder.write_suspects(sink.getvalue().to_pybytes())
+    except OSError as error:  # The verdict stands without them.
+        log.warning("could not write the suspect nodes: %s", error)
 
 
 def _update_report(folder: OutputFolder, results: Document, verdict: Verdict, trend: Trend) -> None:

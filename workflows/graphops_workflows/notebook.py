@@ -167,7 +167,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
 
     def run_with(changes: Mapping[str, Any]) -> Ranked:
         plain = {key: value for key, value in section.items() if key not in ("tables", "database", "labels", "as_of")}
-        with as_files(plain, job.get("scratch")) as (graph, folder):
+        with as_files(plain, job.get("scratch"), job.get("segments") or ()) as (graph, folder):
             graph = section | graph | _linked_tables(section, tables, labels, folder)
             out = folder / "out"
             settings = {**job, **changes, "graph": graph, "scratch": None}

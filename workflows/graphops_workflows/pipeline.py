@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from graphops.embedding.inputs import Stored
 from graphops.io.location import Location
 from graphops.metrics.base import ResultName, Scores
 from graphops.outputs.neighbours import Neighbours
+from graphops.outputs.predictions import Predictions
 from graphops.partition.among import with_among
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
 from graphops.predict.giveaway import giveaways
+from graphops.runtime.units import Plan, side_by_side
 from graphops.tables.as_graph import subject_of, written_inputs
 from graphops.tables.flatten import flatten
 from graphops_workflows.executor.scheduler import Executor
@@ -20,10 +23,12 @@ from graphops_workflows.results.document import Dropped, Ranking, named
 from graphops_workflows.results.findings import describe_output, findings, log_profile
 from graphops_workflows.results.output import Outcome
 from graphops_workflows.results.ranking import rank_all, winners
-from graphops_workflows.results.recommendation import recommend, recommended_for
+from graphops_workflows.results.recommendation import recommend, recommended_for, with_predictors_score
 from graphops_workflows.stages.job_files import stage_found_job
 from graphops_workflows.stages.keep import keep
+from graphops_workflows.stages.monitor import stage_monitoring
 from graphops_workflows.stages.needs import estimate_needs
+from graphops_workflows.stages.outside import describe_exposure, settle_exposure
 from graphops_workflows.stages.race import Race
 from graphops_workflows.stages.recipe import recipe_command, stage_recipe
 from graphops_workflows.stages.variants import prepare_variants
@@ -75,6 +80,7 @@ def _on_a_graph(
 
     with executor.stage("sample"):
         profile["homophily"] = executor.run(homophily(workspace, graph))
+        prepared = executor.run(settle_exposure(prepared, workspace, graph, outside))
         race = Race(prepared, executor.run(prepare_variants(prepared, workspace, graph, outside)))
         whole = race.whole
         suspects = executor.run(giveaways(whole.context))
@@ -103,8 +109,13 @@ def _on_a_graph(
     with executor.stage("save"):
         choice = _choose(prepared, scores, rankings, whole.controls)
         staged = executor.run(write_results(prepared, whole, race.results, choice, staging))
-        artifacts = executor.run(keep(whole, staged, choice, staging))
+        plans: list[Plan[Any]] = [
+            keep(whole, staged, choice, staging),
+            stage_monitoring(prepared, whole, staged, outside, staging),
+        ]
+        artifacts, (found["monitoring"], monitoring_files) = executor.run(side_by_side(plans))
     if found["recommended"]:
+        found["recommended"]["controls"] += describe_exposure(prepared.exposure)
         found["recommended"]["picture"] = artifacts.packed["picture"]
     found["sketches"], found["recipe"] = artifacts.sketches, recipe_command(prepared.job)
     found["new_nodes"] = None if prepared.linked else artifacts.packed["shortcut"]  # `apply` takes no tables
@@ -115,7 +126,10 @@ def _on_a_graph(
     }
     if (zeros := profile["dropped"].get("zero_weight")) and (lists := found["outputs"].get(Neighbours.folder)):
         lists["statement"] += f" The {zeros:,} pairs of weight 0 are no edges, so they are not left out of the lists."
-    return Outcome(found, staged.parts, recipe)
+    predictions = found["outputs"].get(Predictions.folder)
+    if predictions and predictions["is_from_saved_predictor"] and found["recommended"]:
+        found["recommended"] = with_predictors_score(found["recommended"], predictions)
+    return Outcome(found, staged.parts, recipe, monitoring_files)
 
 
 def _choose(prepared: ResolvedJob, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:

@@ -24,6 +24,7 @@ class Norf(Input):
     name = "norf"
     order = 0
     is_noise = True
+    is_random = True
     dim: int | Literal["auto"] = 256
     distribution: Literal["sign", "sphere"] = "sign"
     confidence: float = 0.99

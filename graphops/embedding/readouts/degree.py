@@ -22,7 +22,7 @@ class Degree(Readout):
         require_range("the scale of degree", self.scale, 0, 1_000_000)
 
     def extend(self, expr: Expr) -> Expr:
-        return Expr((expr, Layer(Propagation(LogDegree(), Grnn()), 0)), (self,))
+        return Expr((expr, Layer(Propagation(LogDegree(), Grnn(), direction=expr.direction), 0)), (self,))
 
     def widths(self, widths: list[int]) -> list[int]:
         return [sum(widths)]

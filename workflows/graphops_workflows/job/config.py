@@ -66,6 +66,7 @@ class _Keys(_Section):
     metrics: Annotated[tuple[MetricName, ...], Field(min_length=1)] | None = None
     predict: bool | Predictions = False
     neighbours: bool | Neighbours | None = None
+    segments: tuple[str, ...] = ()  # columns of the node table, by which `check` groups the nodes
     recipe: str | None = None  # the folder of what an earlier run fitted
     save: Literal["best", "all", "none"] = "best"
     out: str = "out"

@@ -38,6 +38,7 @@ from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.job.questions import prepare_questions, task_of
 from graphops_workflows.job.sweep import SOUND_DEFAULTS, Situation, catalogue, sweep_for
 from graphops_workflows.job.tables import Linked, link_tables
+from graphops_workflows.job.trained_on import Exposure, stated_exposure
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class ResolvedJob(Prepared):
     inputs: GraphInputs
     outside: dict[str, NodeTable]
     test: GraphInputs | None
+    exposure: dict[str, Exposure]  # What each outside candidate was trained on.
     linked: Linked | None = None  # until its tables are flattened, `inputs` are only expected
     among: GraphInputs | None = None  # its node table has the ids that may be listed
 
@@ -183,6 +185,8 @@ def prepare(job: Job, scratch: Location) -> Prepared:
     is_linked = job.graph.is_relational or bool(job.question)
     if kept and bool(kept.description.get("tables")) != is_linked:
         raise InputError(f"the recipe was fitted {'without' if is_linked else 'on'} linked tables, unlike this job")
+    if job.segments and is_linked:
+        raise InputError("segments are columns of graph.nodes, and cannot be used with linked tables. Remove them")
     if not is_linked:
         return _prepare_graph(job, _with_saved_label_kind(job, kept), kept, None)
     graph, saved = _with_saved_label_kind(job, kept), kept.description["tables"] if kept else None
@@ -203,7 +207,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     if linked and linked.labels:
         inputs = expected_inputs(linked.dataset, linked.labels)
     else:
-        inputs = inspect_graph(source, kept_encoding(kept), labels_optional=bool(kept))
+        inputs = inspect_graph(source, kept_encoding(kept), labels_optional=bool(kept), segments=job.segments)
     local, resources = is_local(job.resources), settle_executor(job.resources, _size(inputs, linked))
     task = Task(
         has_edges=bool(inputs.edges),
@@ -229,7 +233,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     metrics += tuple(companion for metric in metrics for companion in metric.companions())
     has_features = bool(inputs.nodes and inputs.nodes.features.columns)
     edge_rows, has_times = (inputs.edges.rows, bool(inputs.edges.columns.time)) if inputs.edges else (0, False)
-    situation = Situation(task.has_edges, has_features, task.purposes, edge_rows, has_times)
+    situation = Situation(task.has_edges, has_features, task.purposes, edge_rows, has_times, inputs.source.directed)
     listed = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
     candidates = tuple(listed) or sweep_for(situation)
     taken = {candidate.name for candidate in candidates}
@@ -257,6 +261,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         metrics=metrics,
         inputs=inputs,
         outside=outside,
+        exposure={each.name: stated_exposure(each, inputs) for each in candidates if each.embeddings},
         test=test,
         notes=tuple(notes),
         actors=actor_count(resources, local=local),

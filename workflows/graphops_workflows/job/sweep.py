@@ -1,11 +1,14 @@
 """The candidates that have a name of their own, and those of them that a job gets if it names none.
 
-docs/choosing.md gives the reason for each. A released one never changes.
+docs/choosing.md gives the reason for each. A released one changes only to correct a wrong result.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 from graphops.embedding.candidate import Candidate
+from graphops.partition.transpose import Direction
 
 _LARGE_EDGE_ROWS = 1_000_000  # past this, the layers take most of a job's time
 
@@ -17,6 +20,23 @@ class Situation:
     purposes: tuple[str, ...] = ()
     edge_rows: int = 0
     has_times: bool = False
+    is_directed: bool = False
+
+
+def _centred(candidate: Candidate) -> Candidate:
+    return replace(candidate, readout=(*candidate.readout, "centre"))
+
+
+def _along(candidate: Candidate, direction: Direction) -> Candidate:
+    """Return the candidate that aggregates over the edges of that direction, under a name that says so."""
+    name = f"{candidate.name}_{direction}"
+    if candidate.parts:
+        parts = (
+            replace(part, direction=direction) if not part.parts else _along(part, direction)
+            for part in candidate.parts
+        )
+        return replace(candidate, name=name, parts=tuple(parts))
+    return replace(candidate, name=name, direction=direction)
 
 
 def _with_degree(candidate: Candidate) -> Candidate:
@@ -51,7 +71,16 @@ _JOINED_HALF = replace(_JOINED, name="joined_half", parts=(*_CONTEXT.parts, _wit
 
 _DIFFUSED = Candidate("diffused", features="scaled", dim=128, aggregator="gcn", layers=4)
 # Where the labels are too few to decide, the first of these that a job has is recommended.
-SOUND_DEFAULTS = ("diffused", "joined", "joined_half", "blend", "blend_half", "table")
+SOUND_DEFAULTS = (
+    *(
+        f"{name}{suffix}"
+        for name in ("diffused", "joined", "joined_half", "blend", "blend_half")
+        for suffix in ("_undirected", "")
+    ),
+    "table",
+)
+# On a directed graph these are also tried in each single direction. They are the cheapest of their kinds.
+_IN_EACH_DIRECTION = ("shallow", "narrow", "deep", "deep_half", "context")
 
 _FOR_RETRIEVAL = [
     Candidate(
@@ -72,31 +101,34 @@ _OVER_TIME = [
 ]
 
 
-def catalogue(situation: Situation) -> dict[str, Candidate]:
+@cache
+def catalogue(situation: Situation) -> Mapping[str, Candidate]:
     whitened_depths = (16, 32, 64) if "links" in situation.purposes else (16, 32)
     candidates = (
         Candidate("paper", weights="mean", layers=2),
-        Candidate("shallow", dim=512, layers=(1, 2)),
-        Candidate("narrow", layers=(1, 2)),
+        _centred(Candidate("shallow", dim=512, layers=(1, 2))),
+        _centred(Candidate("narrow", layers=(1, 2))),
         Candidate("fastrp", aggregator="fastrp"),
-        _DEEP,
-        _DEEP_HALF,
+        *map(_centred, (_DEEP, _DEEP_HALF)),
         *(replace(each, layers=whitened_depths) for each in (_WHITENED, _WHITENED_HALF)),
-        *map(_with_degree, (_ROUNDS, _ROUNDS_HALF, _LANDMARKS, _BLEND, _BLEND_HALF)),
+        *(_with_degree(_centred(each)) for each in (_ROUNDS, _ROUNDS_HALF, _LANDMARKS)),
+        *map(_with_degree, (_BLEND, _BLEND_HALF)),
         Candidate("features", features="contextual", layers=0),
         _SMOOTHED,
         replace(_SMOOTHED, name="hops", layers=2, concat=True),
         Candidate("mixed", features="norf+contextual", weights="mean", layers=(1, 2)),
         _TABLE,
         _CONTEXT,
-        _DIFFUSED,
+        _centred(_DIFFUSED),
         _JOINED,
         _JOINED_HALF,
         *_FOR_RETRIEVAL,
         *_OVER_TIME,
         Candidate("noise", layers=0),
     )
-    return {candidate.name: candidate for candidate in candidates}
+    with_layers = [each for each in candidates if each.depths[-1] and each not in (*_FOR_RETRIEVAL, *_OVER_TIME)]
+    directed = [_along(each, direction) for direction in ("undirected", "outgoing") for each in with_layers]
+    return {candidate.name: candidate for candidate in (*candidates, *directed)}
 
 
 def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
@@ -114,4 +146,7 @@ def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
         names = [f"{name}_half" if f"{name}_half" in known else name for name in names]
         if situation.purposes[:1] == ("labels",):  # the second half of `shallow` serves reconstruction alone
             names = ["narrow" if name == "shallow" else name for name in names]
+    if situation.is_directed:
+        both = [f"{name}_undirected" if f"{name}_undirected" in known else name for name in names]
+        names = both + [name + suffix for name in names if name in _IN_EACH_DIRECTION for suffix in ("", "_outgoing")]
     return tuple(known[name] for name in [*names, "noise"])

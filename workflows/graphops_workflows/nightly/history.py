@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NamedTuple, TypedDict
+from functools import cache
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,10 +15,13 @@ from graphops.hashing import digest
 from graphops.io.location import Location
 from graphops.metrics import METRICS
 from graphops.metrics.base import ResultName
+from graphops.outputs.monitoring import NODES_FILE
 from graphops.outputs.summary import Sketch
+from graphops.predict.assessment import Confirmation
 from graphops.scoring.estimate import EstimateJson
 from graphops.tables.survey import TableProfile
-from graphops_workflows.results.document import Document, OutputSummary, name_of
+from graphops_workflows.nightly.snapshots import Snapshot
+from graphops_workflows.results.document import Document, Monitoring, OutputSummary, name_of
 
 FORMAT = 1
 _SHOWN = 8
@@ -25,6 +29,11 @@ _EXTRA, _CHECKSUM = (
     b"graphops.run",
     b"graphops.checksum",
 )  # in a file's metadata, so that its columns stay as they were
+_IN_METADATA = (
+    *("seed", "sketches", "outputs", "tables", "until"),
+    *("monitoring", "node_figures", "shortfalls", "changes"),
+)
+_SNAPSHOTS = "_nodes"
 PROFILE = {
     "nodes": pa.int64(),
     "edges": pa.int64(),
@@ -67,21 +76,49 @@ class ScoreRow(NamedTuple):
 
 
 class Watched(TypedDict):
-    """What `check` compares of an output."""
+    """What `check` compares of an output. The optional keys are those of a graph's predictions."""
 
     score: EstimateJson | None  # its headline
     measure: str | None
     distribution: list[list[float]]
+    is_from_saved_predictor: NotRequired[bool]
+    retested: NotRequired[EstimateJson]
+    estimated: NotRequired[EstimateJson]
+    confirmed: NotRequired[Confirmation]
 
 
 def _watched(output: OutputSummary) -> Watched:
     name = output.get("headline")
-    return Watched(score=output["scores"].get(name or ""), measure=name, distribution=output.get("distribution", []))
+    watched = Watched(score=output["scores"].get(name or ""), measure=name, distribution=output.get("distribution", []))
+    optional = {key: value for key, value in output.items() if key in Watched.__optional_keys__}
+    return cast(Watched, {**watched, **optional})
+
+
+class Figure(TypedDict):
+    """A figure that has regressed. `Record.figure` finds it in other runs by its name."""
+
+    name: str
+    value: float
+    baseline: float
 
 
 class Finding(NamedTuple):
     is_regression: bool
     text: str
+    figure: Figure | None = None
+
+
+class SegmentVerdict(TypedDict):
+    """How one group of nodes did: by the test that it failed, or else by its predictions or its vectors."""
+
+    by: str
+    value: str | bool | None
+    nodes: int
+    of: str | None
+    measure: str | None
+    score: float | None
+    baseline: float | None
+    regressed: bool
 
 
 @dataclass(frozen=True)
@@ -95,6 +132,8 @@ class Verdict:
         changes: What else moved.
         baseline: The dates of the runs that it was compared with.
         drift: How far each saved embedding moved.
+        segments: For each group of nodes: `by`, `value`, `nodes`, `score`, `baseline` and whether it `regressed`.
+        figures: The `name`, `value` and `baseline` of the figures behind the regressions.
     """
 
     status: Literal["fine", "unfinished", "bad_input", "incomparable", "regressed"]
@@ -103,6 +142,8 @@ class Verdict:
     changes: list[str] = field(default_factory=list)
     baseline: list[str] = field(default_factory=list)
     drift: list[str] = field(default_factory=list)
+    segments: list[SegmentVerdict] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -131,6 +172,10 @@ class Record:
     outputs: dict[str, Watched] = field(default_factory=dict)  # by folder; unknown in earlier releases' files
     tables: dict[str, TableProfile] = field(default_factory=dict)  # of timed questions; likewise
     until: float | None = None  # the last moment that those saw, if it is a date
+    monitoring: Monitoring | None = None  # what it recorded about single nodes
+    node_figures: dict[str, float] = field(default_factory=dict)  # the score of each test of each segment
+    shortfalls: dict[str, float] = field(default_factory=dict)  # by how much its new nodes trailed the old ones
+    changes: dict[str, float] = field(default_factory=dict)  # how its nodes had changed since the last good run
     leaders: frozenset[tuple[ResultName, str]] = frozenset()  # with the score that each won; not stored
     dropped: frozenset[ResultName] = frozenset()  # by the race; not stored
     needs_no_labels: bool = False  # it ran from a recipe; not stored
@@ -183,10 +228,23 @@ class Record:
             outputs={name: _watched(output) for name, output in results.get("outputs", {}).items()},
             tables=results.get("tables", {}),
             until=question["until"] if (question := results.get("question")) and question["is_dated"] else None,
+            monitoring=results.get("monitoring"),
             needs_no_labels=bool(job.get("recipe")),
             leaders=frozenset((name_of(winner), score) for score, winner in results["best"].items()),
             dropped=frozenset(map(name_of, results.get("dropped", ()))),
         )
+
+    def figure(self, name: str) -> float | None:
+        """Return the value in this run of the figure that a `Figure` names, if it has one."""
+        figures = {**self.profile, **self.node_figures}
+        figures |= {f"{score.metric} of {score.result}": score.value for score in self.scores}
+        for folder, output in self.outputs.items():
+            scores = {
+                f"{output['measure']} of {folder}/": output["score"],
+                retested_figure(folder, output): output.get("retested"),
+            }
+            figures |= {key: score["value"] for key, score in scores.items() if score}
+        return figures.get(name)
 
     @property
     def file_name(self) -> str:
@@ -194,12 +252,20 @@ class Record:
         return f"{self.job}~{self.date}~{re.sub(r'[^0-9]', '', self.finished)}~{self.run}.parquet"
 
 
+def retested_figure(folder: str, output: Watched) -> str:
+    measure = output["retested"].get("measure", "score") if "retested" in output else "score"
+    return f"{measure} of {folder}/ on the labels that the saved predictor learnt from"
+
+
 class History:
+    """The folder of checked runs. It also keeps the monitored nodes of two good runs of each job."""
+
     def __init__(self, folder: str) -> None:
         self._folder = Location.of(folder)
         if self._folder.info().is_file:
             raise InputError(f"--history {folder} is a file; it must be a folder")
         self._names = list(self._folder.files(recursive=False))
+        self._read = cache(self._read_file)
         self._accepted = set((self._folder / "_accepted").files())  # pandas skips names that start with "_"
 
     def stored(self, record: Record) -> Record | None:
@@ -211,15 +277,47 @@ class History:
 
     def since_accepted(self, record: Record) -> Iterator[Record]:
         """The job's earlier runs, from the last accepted one or else from its first."""
-        names = self._earlier(record)
-        accepted = [
-            at for at, name in enumerate(names) if name.removesuffix(".parquet").split("~")[-1] in self._accepted
+        return map(self._read, self._from_last_accepted(self._earlier(record)))
+
+    def snapshots_before(self, record: Record) -> list[Snapshot]:
+        """Return the kept snapshots of the job's good runs since a baseline was accepted, the earliest first."""
+        kept = self._snapshot_names(record)
+        records = (self._read(name) for name in self._from_last_accepted(self._earlier(record)) if name in kept)
+        return [
+            Snapshot(self._snapshot_folder(old.file_name), old.monitoring, old.date)
+            for old in records
+            if old.monitoring
         ]
-        return map(self._read, names[accepted[-1] if accepted else 0 :])
+
+    def keep_snapshot(self, record: Record, snapshot: Snapshot) -> None:
+        if record.file_name not in self._snapshot_names(record):
+            snapshot.copy_to(self._snapshot_folder(record.file_name))
+
+    def prune_snapshots(self, record: Record) -> None:
+        """Delete all of the job's snapshots but the latest, and the first since a baseline was accepted."""
+        whole = self._snapshot_names(record)
+        current = [name for name in self._from_last_accepted(self._names_of_job(record)) if name in whole]
+        for name in self._snapshot_names(record, only_whole=False) - {*current[:1], *current[-1:]}:
+            self._snapshot_folder(name).delete_tree()
+
+    def _snapshot_folder(self, file_name: str) -> Location:
+        return self._folder / _SNAPSHOTS / file_name.removesuffix(".parquet")
+
+    def _snapshot_names(self, record: Record, *, only_whole: bool = True) -> set[str]:
+        """Return the file names of the job's runs that have a snapshot."""
+        paths = (path.partition("/") for path in (self._folder / _SNAPSHOTS).files())
+        folders = (folder for folder, _, file in paths if file == NODES_FILE or not only_whole)
+        return {f"{folder}.parquet" for folder in folders if folder.startswith(f"{record.job}~")}
+
+    def _from_last_accepted(self, names: list[str]) -> list[str]:
+        runs = (name.removesuffix(".parquet").split("~")[-1] for name in names)
+        return names[max((at for at, run in enumerate(runs) if run in self._accepted), default=0) :]
+
+    def _names_of_job(self, record: Record) -> list[str]:
+        return sorted(name for name in self._names if name.startswith(f"{record.job}~") and name.endswith(".parquet"))
 
     def _earlier(self, record: Record) -> list[str]:
-        own = (name for name in self._names if name.startswith(f"{record.job}~") and name.endswith(".parquet"))
-        return [name for name in own if name < record.file_name]
+        return [name for name in self._names_of_job(record) if name < record.file_name]
 
     def is_accepted(self, record: Record) -> bool:
         return record.run in self._accepted
@@ -233,14 +331,17 @@ class History:
         assert record.verdict
         run = {name: getattr(record, name) for name in ("job", "run", "date", "finished")} | record.profile
         run |= {"format": FORMAT, "status": record.verdict.status}
-        run |= {"scoring": json.dumps(record.scoring), "verdict": json.dumps(record.verdict.to_json())}
+        verdict = record.verdict.to_json()
+        details = {name: verdict.pop(name) for name in ("segments", "figures")}  # Every row would repeat them.
+        run |= {"scoring": json.dumps(record.scoring), "verdict": json.dumps(verdict)}
         rows = pa.Table.from_pylist([run | score._asdict() for score in record.scores] or [run], _SCHEMA)
-        extra = json.dumps({name: getattr(record, name) for name in ("seed", "sketches", "outputs", "tables", "until")})
+        extra = json.dumps({name: getattr(record, name) for name in _IN_METADATA} | {"verdict": details})
         sink = pa.BufferOutputStream()
         pq.write_table(rows.replace_schema_metadata({_EXTRA: extra, _CHECKSUM: digest(rows.to_pylist(), extra)}), sink)
         (self._folder / record.file_name).write(sink.getvalue().to_pybytes())
+        self._names.append(record.file_name)
 
-    def _read(self, name: str) -> Record:
+    def _read_file(self, name: str) -> Record:
         location = self._folder / name
         data = location.read() or b""
         try:
@@ -255,13 +356,15 @@ class History:
             # The first release wrote neither key. One flipped bit cannot hide both.
             if (_EXTRA in notes or _CHECKSUM in notes) and notes[_CHECKSUM].decode() != digest(rows, extra):
                 raise ValueError("its checksum does not match")
+            metadata = json.loads(extra)
+            details = metadata.pop("verdict", {})
             return Record(
                 **{name: first[name] for name in ("job", "run", "date", "finished")},
                 scoring=json.loads(first["scoring"]),
                 profile={name: first[name] for name in PROFILE},
                 scores=[ScoreRow(*(row[name] for name in _SCORE)) for row in rows if row["metric"]],
-                verdict=Verdict(**json.loads(first["verdict"])),
-                **json.loads(extra),
+                verdict=Verdict(**json.loads(first["verdict"]), **details),
+                **metadata,
             )
         except InputError:
             raise

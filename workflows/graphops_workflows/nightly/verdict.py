@@ -2,53 +2,34 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from statistics import median
-
-import numpy as np
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from graphops.metrics import score_info
 from graphops.outputs.summary import likeness
-from graphops.settings import require_range
-from graphops_workflows.nightly.history import Finding, Record, Verdict
+from graphops_workflows.nightly.history import Figure, Finding, Record, Verdict
+from graphops_workflows.nightly.nodes import NodeFindings
+from graphops_workflows.nightly.outputs import output_findings, retest_findings
 from graphops_workflows.nightly.tables import table_findings
+from graphops_workflows.nightly.thresholds import Thresholds, usual_value
 
 _NOTABLE = 0.05
-_SHIFT = 0.3
 _SAME_SPACE = 0.5  # the median cosine of the same nodes' vectors; unrelated spaces give 0
 _SIZES = {"edges": "edges", "nodes": "nodes", "labelled": "labelled nodes"}
 _OF_QUESTIONS = {"nodes": "questions", "labelled": "answered questions"}
 _OTHER_SIZES = {"max_degree": "largest degree", "feature_mean_norm": "mean length of the features"}
 
 
-@dataclass(frozen=True)
-class Thresholds:
-    """What `check` takes for a regression.
-
-    Attributes:
-        min_effect: The least fall of a score.
-        errors: The standard errors that a fall must also exceed.
-        max_shrink: The share of its nodes, edges or labels that a graph may lose.
-    """
-
-    min_effect: float = 0.02
-    errors: float = 3.0
-    max_shrink: float = 0.2
-
-    def __post_init__(self) -> None:
-        require_range("--min-effect", self.min_effect, 0)
-        require_range("--errors", self.errors, 0)
-        require_range("--max-shrink", self.max_shrink, 0, 1)
-
-
-def judge(run: Record, baseline: Sequence[Record], thresholds: Thresholds, first: Sequence[Record] = ()) -> Verdict:
-    """`baseline` holds good runs, the latest first. Each figure is compared with its median over them.
+def judge(
+    run: Record, baseline: Sequence[Record], thresholds: Thresholds, first: Sequence[Record], nodes: NodeFindings
+) -> Verdict:
+    """Compare each figure of a run with its median over the `baseline`, which holds good runs, the latest first.
 
     A slow slide takes that median along, so the winners are also compared with the `first` runs since one was accepted.
+    What `nodes` found comes before the scores, since it names a cause.
     """
     if not baseline:
-        return Verdict("fine", "this is the job's first run, and it becomes the baseline")
+        return Verdict("fine", "this is the job's first run, and it becomes the baseline", segments=nodes.segments)
     restart = "Use --accept to start a new baseline"
     for name, value in run.scoring.items():
         if (before := baseline[0].scoring.get(name, value)) != value:
@@ -57,32 +38,31 @@ def judge(run: Record, baseline: Sequence[Record], thresholds: Thresholds, first
     if not shared and not run.outputs.keys() & baseline[0].outputs.keys():
         return Verdict("incomparable", f"no candidate and metric of this run is in the earlier runs. {restart}")
     findings = [*table_findings(run, baseline, thresholds.max_shrink), *_profile_findings(run, baseline, thresholds)]
+    findings += nodes.findings
     findings += _score_findings(run, baseline, thresholds)
-    findings += _output_findings(run, baseline, thresholds)
+    findings += output_findings(run, baseline, thresholds)
     if not any(finding.is_regression for finding in findings):
         findings += _slides(run, first, thresholds)
-    moves = list(_moves(run, baseline))
+    moves = list(_moves(run, baseline, nodes.compared))
     findings += [move for move in moves if move.is_regression]
     drift = [move.text for move in moves if not move.is_regression]
     regressions = [finding.text for finding in findings if finding.is_regression]
     changes = [finding.text for finding in findings if not finding.is_regression]
     against = "the earlier good run" if len(baseline) == 1 else f"the last {len(baseline)} good runs"
     dates = [old.date for old in baseline]
+    figures = [finding.figure for finding in findings if finding.is_regression and finding.figure]
     if regressions:
-        return Verdict("regressed", f"worse than {against}", regressions, changes, dates, drift)
-    return Verdict("fine", f"as good as {against}", [], changes, dates, drift)
-
-
-def _usual(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return median(known) if known else None
+        return Verdict(
+            "regressed", f"worse than {against}", regressions, changes, dates, drift, nodes.segments, figures
+        )
+    return Verdict("fine", f"as good as {against}", [], changes, dates, drift, nodes.segments)
 
 
 def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
     """Lost data is a regression by itself: with fewer edges, reconstruction even improves."""
 
     def then_and_now(name: str) -> tuple[float | None, float | None]:
-        return _usual(old.profile[name] for old in baseline), run.profile[name]
+        return usual_value(old.profile[name] for old in baseline), run.profile[name]
 
     for name, words in (_OF_QUESTIONS if run.tables else _SIZES | _OTHER_SIZES).items():
         before, now = then_and_now(name)
@@ -91,7 +71,8 @@ def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thres
             lost = name in _SIZES and -change > thresholds.max_shrink
             if lost or abs(change) > (_NOTABLE if name in _SIZES else 5 * _NOTABLE):
                 figures = f"{before:,.0f} to {now:,}" if isinstance(now, int) else f"{before:.3g} to {now:.3g}"
-                yield Finding(lost, f"{words} {'up' if change > 0 else 'down'} {abs(change):.0%} ({figures})")
+                text = f"{words} {'up' if change > 0 else 'down'} {abs(change):.0%} ({figures})"
+                yield Finding(lost, text, Figure(name=name, value=now, baseline=before))
     if run.tables:
         return
     before, now = then_and_now("feature_zero_share")
@@ -99,12 +80,13 @@ def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thres
         yield Finding(True, "the node features are gone")
     elif before is not None and now is not None and now - before > min(_NOTABLE, thresholds.max_shrink):
         text = f"features are all zero on {now:.0%} of the nodes, up from {before:.0%}"
-        yield Finding(now - before > thresholds.max_shrink, text)
+        figure = Figure(name="feature_zero_share", value=now, baseline=before)
+        yield Finding(now - before > thresholds.max_shrink, text, figure)
     before, now = then_and_now("homophily")
     if before is not None and now is not None and abs(now - before) > _NOTABLE:
         direction, words = ("down", "less") if now < before else ("up", "more")
         yield Finding(False, f"homophily {direction} from {before:.2f} to {now:.2f}: labels follow the edges {words}")
-    isolated = _usual(map(_isolated_share, baseline)) or 0
+    isolated = usual_value(map(_isolated_share, baseline)) or 0
     if _isolated_share(run) - isolated > _NOTABLE:
         yield Finding(False, f"{_isolated_share(run):.0%} of the nodes are isolated, up from {isolated:.0%}")
 
@@ -122,20 +104,21 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
         info, olds = score_info(score.metric), earlier[score.identity]
         if not (info.watched and olds) or (score.value is None and run.needs_no_labels and not run.profile["labelled"]):
             continue
-        before = _usual(old.value for old in olds) or 0
-        error = math.hypot(_usual(old.stderr for old in olds) or 0, score.stderr or 0)
+        before = usual_value(old.value for old in olds) or 0
+        error = math.hypot(usual_value(old.stderr for old in olds) or 0, score.stderr or 0)
         what = f"{score.metric} of {score.result}"
         if score.value is None:
-            falls.append((math.inf, f"{what} is undefined, and was {before:.3f}"))
+            falls.append((math.inf, Finding(True, f"{what} is undefined, and was {before:.3f}")))
         elif (fall := info.sign * (before - score.value)) > max(thresholds.min_effect, thresholds.errors * error):
             verb = "fell" if info.higher_is_better else "rose"
-            falls.append((fall, f"{what} {verb} from {before:.3f} to {score.value:.3f}"))
-        covered = _usual(old.coverage for old in olds)
+            figure = Figure(name=what, value=score.value, baseline=before)
+            falls.append((fall, Finding(True, f"{what} {verb} from {before:.3f} to {score.value:.3f}", figure)))
+        covered = usual_value(old.coverage for old in olds)
         if covered and (loss := 1 - (score.coverage or 0) / covered) > min(_NOTABLE, thresholds.max_shrink):
             text = f"{score.candidate} covers {score.coverage:.0%} of the nodes, down from {covered:.0%}"
             coverage[score.candidate] = Finding(loss > thresholds.max_shrink, text)
     yield from coverage.values()
-    yield from (Finding(True, text) for _, text in sorted(falls, reverse=True))
+    yield from (finding for _, finding in sorted(falls, key=lambda fall: -fall[0]))
     scored = {score.identity for score in run.scores}
     if run.needs_no_labels:  # a recipe makes one of the first run's results, and may have no labels to score it on
         return
@@ -147,41 +130,16 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
         yield Finding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")
 
 
-def _output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
-    for name in baseline[0].outputs.keys() - run.outputs.keys():
-        yield Finding(True, f"{name}/ was not written, as it was on {baseline[0].date}")
-    for name, now in run.outputs.items():
-        olds = [old.outputs[name] for old in baseline if name in old.outputs]
-        # Runs that stored no tables took it over all questions, and not over the open ones.
-        alike = [
-            old.outputs[name]["distribution"]
-            for old in baseline
-            if name in old.outputs and bool(old.tables) == bool(run.tables)
-        ]
-        alike = [each for each in alike if np.shape(each) == np.shape(now["distribution"])]
-        if alike and now["distribution"] and (shift := _shift(np.median(alike, axis=0), now["distribution"])) > _SHIFT:
-            yield Finding(True, f"the distribution of {name}/ has moved by {shift:.2f} standard deviations")
-        scores = [old["score"] for old in olds if old["score"] and old["measure"] == now["measure"]]
-        if now["score"] and now["score"]["value"] is not None and (before := _usual(old["value"] for old in scores)):
-            error = math.hypot(_usual(old["stderr"] for old in scores) or 0, now["score"]["stderr"] or 0)
-            if before - now["score"]["value"] > max(thresholds.min_effect, thresholds.errors * error):
-                yield Finding(
-                    True, f"{now['measure']} of {name}/ fell from {before:.3f} to {now['score']['value']:.3f}"
-                )
-
-
-def _shift(before: np.ndarray, now: list[list[float]]) -> float:
-    """The earth mover's distance between each column's quantiles, over their earlier spread."""
-    return float(np.abs(before - now).mean(axis=1).sum() / max(before.std(axis=1).sum(), 1e-12))
-
-
 def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> list[Finding]:
+    if not first:
+        return []
     winners = replace(run, scores=[score for score in run.scores if (score.result, score.metric) in run.leaders])
-    found = _score_findings(winners, first, thresholds) if first else ()
-    return [Finding(True, f"{each.text}, slowly, since {first[0].date}") for each in found if each.is_regression]
+    found = [*_score_findings(winners, first, thresholds), *retest_findings(run, first, thresholds)]
+    return [each._replace(text=f"{each.text}, slowly, since {first[0].date}") for each in found if each.is_regression]
 
 
-def _moves(run: Record, baseline: Sequence[Record]) -> Iterator[Finding]:
+def _moves(run: Record, baseline: Sequence[Record], compared: Collection[str]) -> Iterator[Finding]:
+    """Say how far each saved embedding has moved. That decides only for those that were not `compared` node by node."""
     if baseline[0].seed not in (None, run.seed):
         yield Finding(True, f"the seed is {run.seed}, and was {baseline[0].seed}, so the vectors are in another space")
     for key, sketch in run.sketches.items():
@@ -196,5 +154,5 @@ def _moves(run: Record, baseline: Sequence[Record]) -> Iterator[Finding]:
         if sketch["afresh"]:
             yield Finding(False, f"{text}. It is fitted afresh each night; run recipe.yaml to stay in one space")
         else:
-            is_lost = cosine < _SAME_SPACE
+            is_lost = cosine < _SAME_SPACE and name not in compared
             yield Finding(is_lost, f"{text}, so models fitted on those no longer apply" if is_lost else text)

@@ -22,6 +22,7 @@ from graphops_workflows.results.document import Document, OutputSummary, name_of
 from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in, winners
 
 _HEADLINES = {"fine": "Fine", "regressed": "Worse than before", "incomparable": "Not comparable"}
+_CHARTED_FALLS = 2
 
 Trend = Sequence[tuple[Record, str]]  # runs up to this one, each with its status
 
@@ -42,11 +43,29 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         "graph": results["graph"],
         "verdict": verdict,
         "headline": _HEADLINES[verdict.status] if verdict else "Finished",
+        "fallen_charts": _fallen_figures(verdict, trend) if verdict else [],
         "frame": charts,
         "diagram": draw_schema(results["schema"], asked["of"] if asked else None) if "schema" in results else None,
     }
     template, own = ("questions.html", _of_questions) if asked else ("report.html", _of_a_graph)
     return environment.get_template(template).render(**shared, **own(results, trend))
+
+
+def _fallen_figures(verdict: Verdict, trend: Trend) -> list[Chart]:
+    """Return a chart for each of the first figures that regressed: its value run by run, beside tonight's baseline."""
+    dates = {float(night): record.date[5:] for night, (record, _) in enumerate(trend)}
+    drawn = []
+    for figure in verdict.figures[:_CHARTED_FALLS]:
+        values = [
+            Point(night, value, 0, f"{record.date}: {value:.4g}", status != "fine")
+            for night, (record, status) in enumerate(trend)
+            if (value := record.figure(figure["name"])) is not None
+        ]
+        ends = (0, len(trend) - 1)
+        baseline = [Point(night, figure["baseline"], title=f"baseline: {figure['baseline']:.4g}") for night in ends]
+        title = figure["name"][:1].upper() + figure["name"][1:]
+        drawn.append(line_chart(title, "run", {"each run": values, "baseline": baseline}, dates))
+    return [chart for chart in drawn if chart]
 
 
 def _of_questions(results: Document, trend: Trend) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class Recommended(Named):
     expected: NotRequired[EstimateJson]  # its score, allowing for its being the best of many
     beats_noise: NotRequired[bool | None]  # if false, it is only what was saved, and no advice
     is_fallback: NotRequired[bool]  # another result scored higher, but by too little for so few labels
+    is_of_predictor: NotRequired[bool]  # `expected` is the score of the saved predictor, and not the score `by`
     controls: list[str]  # a sentence for each
     by_degree: list[DegreeScore]
     picture: NotRequired[Picture]
@@ -77,7 +78,22 @@ class AboutQuestions(TypedDict):
     blocks: dict[str, bool]  # whether each was worth building
 
 
+class WatchedVectors(TypedDict):
+    name: str
+    settings: str
+    is_outside: bool
+    is_fitted_afresh: bool  # Its space is not expected to hold from night to night.
+
+
+class Monitoring(TypedDict):
+    """What the run recorded about single nodes, for `check`."""
+
+    vectors: list[WatchedVectors]
+    measure: str | None  # What the scores of single predictions average to, if there are predictions.
+
+
 class Findings(TypedDict):
+    monitoring: NotRequired[Monitoring | None]
     question: NotRequired[AboutQuestions]
     schema: NotRequired[dict[str, TableSchema]]
     tables: NotRequired[dict[str, TableProfile]]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from posixpath import dirname
 from typing import TypedDict
 
@@ -18,6 +18,8 @@ from graphops_workflows.results.document import FORMAT, Document, Findings
 
 METRICS, REPORT = "metrics.json", "report.html"
 FOUND_JOB = "job.yaml"  # it is there to be edited
+MONITORING = "_graphops/monitoring"
+SUSPECTS = "suspects/part-00000.parquet"
 UNFINISHED = "part-UNFINISHED.parquet"
 
 
@@ -26,6 +28,7 @@ class Outcome:
     findings: Findings
     staged: dict[str, list[Location]]  # the Parquet parts of each folder of the output
     recipe: dict[str, Location]
+    monitoring: dict[str, Location] = field(default_factory=dict)
 
 
 def sealed(job: bytes) -> bytes:
@@ -124,6 +127,7 @@ class OutputFolder:
         (self.staging / REPORT).write(report.encode(errors="replace"))
         (self.staging / METRICS).write(json.dumps(results, indent=1, allow_nan=False).encode())
         files = parts | outcome.recipe | {REPORT: self.staging / REPORT}
+        files |= {f"{MONITORING}/{name}": file for name, file in outcome.monitoring.items()}
         before = self._owned() - ({FOUND_JOB} if self._has_users_job() else set())
         signs = {f"{dirname(name)}/{UNFINISHED}" for name in {*before, *parts} if name.endswith(".parquet")}
         self._record({*before, *files, *signs, METRICS})
@@ -164,6 +168,14 @@ class OutputFolder:
             for name in signs:
                 (self.root / name).delete()
             raise
+
+    def write_suspects(self, data: bytes) -> None:
+        """Add the table of suspect nodes to the run. The next run in this folder removes it."""
+        owned = self._owned()
+        if SUSPECTS not in owned and (self.root / SUSPECTS).exists():
+            raise FileExistsError(f"{self.root / SUSPECTS} was not written by graphops")
+        self._record(owned | {SUSPECTS})
+        (self.root / SUSPECTS).write(data)
 
     def write_report(self, report: str) -> None:
         (self.root / REPORT).write(report.encode(errors="replace"))

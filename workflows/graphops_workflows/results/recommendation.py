@@ -7,7 +7,7 @@ from graphops.metrics.base import ResultName, Scores
 from graphops.scoring.estimate import COLLAPSED, Estimate, Measured, paired_difference
 from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.results.choice import choose
-from graphops_workflows.results.document import Ranking, Recommended, name_of, named
+from graphops_workflows.results.document import OutputSummary, Ranking, Recommended, name_of, named
 from graphops_workflows.results.ranking import list_names
 
 
@@ -54,6 +54,24 @@ def recommend(
         controls=_controls(score, ranked, choice, controls),
         by_degree=list(ranked[choice].by_degree),
     )
+
+
+def with_predictors_score(recommended: Recommended, predictions: OutputSummary) -> Recommended:
+    """Return the recommendation with the score of the saved predictor, which wrote tonight's predictions.
+
+    The ranking's own score is that of a model fitted to tonight's vectors, and says nothing about an older one.
+    """
+    sources = {
+        "on the labels that it learnt from, each by a model that did not see it": predictions.get("retested"),
+        "on labels that it has not seen": predictions.get("confirmed", {}).get("measured"),
+        "by its own estimate": predictions.get("estimated"),
+    }
+    for source, score in sources.items():
+        if score and score["value"] is not None:
+            standing = Estimate.from_json(score).text() + (f" in {score['measure']}" if "measure" in score else "")
+            statement = f"From {name_of(recommended)}, the saved predictor scores {standing} tonight, {source}."
+            return recommended | {"expected": score, "statement": statement, "controls": [], "is_of_predictor": True}
+    return recommended
 
 
 def _statement(

@@ -1,20 +1,29 @@
 """What a run keeps for later: sketches of the chosen results, and the saved model of the recommended one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired
 
 import numpy as np
 import xxhash
 
+from graphops.embedding.alignment import needs_alignment
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.expression import Expr
 from graphops.embedding.model import arrays_to_keep, is_fitted_afresh
+from graphops.embedding.source import Stored
+from graphops.errors import RunError
 from graphops.io.location import Location
+from graphops.matrix.arrays import on_host
 from graphops.outputs.node_rows import StagedRows, write_rows
 from graphops.outputs.parts import Part, is_staged
+from graphops.outputs.prediction_checks import REFERENCE
+from graphops.outputs.self_test import node_inputs, vector_collapse
+from graphops.outputs.sketches import sketch_rows
 from graphops.outputs.summary import Picture, Sketch, picture, sketch
 from graphops.outputs.vectors import save_ids
+from graphops.partition.stored import StoredGraph
 from graphops.predict.own_columns import OwnColumns, own_columns
 from graphops.predict.saved_rows import (
     LABELS,
@@ -29,7 +38,7 @@ from graphops.predict.saving import model_arrays, open_labels, open_passed_on
 from graphops.predict.shortcut import READ_VALUES, Closeness, fit_shortcut
 from graphops.predict.stack import prefixed
 from graphops.predict.training import Models
-from graphops.runtime.bundle import Bundle, BundleWriter
+from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.recipe import pack
 from graphops.runtime.units import Plan, Unit
 from graphops.sampling.anchors import Anchors
@@ -38,12 +47,14 @@ from graphops_workflows.stages.variants import GraphVariant
 from graphops_workflows.stages.write import Choice, Staged
 
 _WIDEST_SHORTCUT = 4096
+_LAST_NIGHT = "last night/"  # The recipe's arrays against which the next night tests its vectors.
 
 
 class Packed(Part):
     arrays: list[str]
     picture: Picture
     shortcut: Closeness | None
+    collapse: NotRequired[str]  # Why the vectors must not be published.
 
 
 class Artifacts(NamedTuple):
@@ -58,6 +69,7 @@ def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location)
     context, chosen, results = whole.context, choice.recommended, staged.results
     made = {output: written for output, written in staged.outputs.items() if choice.outputs[output] == chosen}
     models = next((written.models for written in made.values() if written.models), None)
+    checks = next((written.node_scores.ref for written in made.values() if written.node_scores), None)
     rows = (yield from _predictor_rows(context, models, staging)) if models else {}
     own, ids = models.inputs.own if models else OwnColumns(), []
     if staged.vector_rows:
@@ -72,13 +84,16 @@ def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location)
                     context, folder, POPULARITY_FIELDS, listable.open_popularities, staging
                 )
 
+    neighbourhood = yield from whole.evaluator.graph_in(whole.exprs[chosen].direction)
     names = list(dict.fromkeys([chosen, *choice.saved]))
     holds = {name: 16 * context.samples.size(Anchors.name) * results[name].read_width for name in names}
     key = [[part["checksum"] for part in each.parts] for each in rows.values()], models and models.key
     width = min(results[chosen].width, _WIDEST_SHORTCUT) + (own.full.width if own.full else 0)
     packing = Unit(
         context.workspace.folder("keep", results[chosen], chosen, staging, key) / "recipe.json",
-        partial(_pack, context, whole.exprs[chosen], results[chosen], (models, own, rows), staging),
+        partial(
+            _pack, context, whole.exprs[chosen], results[chosen], (models, own, rows), checks, neighbourhood, staging
+        ),
         on_actor=True,
         holds=holds[chosen]
         + bool(staged.vector_rows) * (8 * min(READ_VALUES, context.graph.nodes * width) + 24 * width**2),
@@ -98,6 +113,8 @@ def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location)
         for name in names
     ]
     packed, *sketches = yield [packing, *sketching]
+    if reason := packed.info.get("collapse"):
+        raise RunError(f"nothing was published, because {reason}")
     by_name = {str(name): receipt.info for name, receipt in zip(names, sketches, strict=True)}
     return Artifacts(by_name, packed.info, rows, ids, models)
 
@@ -123,25 +140,47 @@ def _pack(
     expr: Expr,
     result: Embedded,
     fitted: tuple[Models | None, OwnColumns, Mapping[str, StagedRows]],
+    checks: BundleRef | None,
+    neighbourhood: StoredGraph,
     staging: Location,
     writer: BundleWriter,
 ) -> Packed:
     models, own, rows = fitted
-    arrays = arrays_to_keep(context, expr, result) | own.arrays() | (model_arrays(models) if models else {})
+    anchor_rows = result.device_rows(Anchors.name)
+    if needs_alignment(expr):  # The recipe keeps them, so they leave the device anyway.
+        anchor_rows = on_host(anchor_rows)
+    arrays = (
+        arrays_to_keep(context, expr, result, anchor_rows) | own.arrays() | (model_arrays(models) if models else {})
+    )
+    tonight = node_inputs(context.graph, context.samples.rows(Anchors.name))
+    tonight["sketches"] = on_host(sketch_rows(anchor_rows))
+    arrays |= prefixed(_LAST_NIGHT, tonight)
+    arrays |= prefixed(REFERENCE, Bundle(checks).arrays(REFERENCE)) if checks else {}
     for table, staged in rows.items():
         arrays[f"fences/{table}"] = np.concatenate([Bundle(each.ref).array("fences") for each in staged.receipts])
     closeness = None
     if VECTORS in rows and result.width <= _WIDEST_SHORTCUT:
-        shortcut, closeness = fit_shortcut(context, result, own)
+        shortcut, closeness = fit_shortcut(replace(context, graph=neighbourhood), result, own)
         arrays |= prefixed("shortcut/", shortcut)
     data, name = pack(arrays), f"{writer.attempt}.npz"
     (staging / name).write(data)
     labels = context.samples.known(Anchors.name).get("labels")
-    return Packed(
+    packed = Packed(
         name=name,
         size=len(data),
         checksum=xxhash.xxh3_64_hexdigest(data),
         arrays=list(arrays),
-        picture=picture(result.device_rows(Anchors.name), labels, context.graph.target),
+        picture=picture(anchor_rows, labels, context.graph.target),
         shortcut=closeness,
     )
+    # Outside vectors are an input of the job, and it is for `check` to say how they have changed.
+    is_outside = any(isinstance(layer.propagation.input, Stored) for layer in expr.layers())
+    kept = context.workspace.kept
+    if (
+        kept
+        and kept.has(_LAST_NIGHT)
+        and not is_outside
+        and (reason := vector_collapse(kept.arrays(_LAST_NIGHT), tonight))
+    ):
+        packed["collapse"] = reason
+    return packed

@@ -28,6 +28,7 @@ from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.keep import keep
+from graphops_workflows.stages.monitor import stage_monitoring
 from graphops_workflows.stages.race import Race
 from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
@@ -142,6 +143,7 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
     choice = Choice(widest[0], saved, dict.fromkeys(prepared.job.outputs, widest[0]))
     staged = rehearsal.run(write_results(prepared, race.whole, race.results, choice, IN_MEMORY))
     rehearsal.run(keep(race.whole, staged, choice, IN_MEMORY))
+    rehearsal.run(stage_monitoring(prepared, race.whole, staged, outside, IN_MEMORY))
 
     units = rehearsal.units.values()
     if (largest := max(units, key=lambda unit: unit.memory)).memory > max(workspace.memory, TASK_BYTES):

@@ -4,12 +4,13 @@ Only the default sweep is raced. The order follows the arithmetic and the drops 
 on timing or on resources.
 """
 
+import math
 from collections.abc import Iterator
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.evaluate import layers_of, work_of
 from graphops.metrics.base import ResultName, Scores
-from graphops.runtime.units import Plan, side_by_side
+from graphops.runtime.units import Plan, done, side_by_side
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import ALL_ROWS
 from graphops_workflows.job.preflight import ResolvedJob
@@ -18,6 +19,7 @@ from graphops_workflows.results.ranking import rank_all, winners
 from graphops_workflows.results.recommendation import deciding_score, recommended_for
 from graphops_workflows.stages.variants import GraphVariant, Results
 
+_SAW_ALL_EDGES = "it was trained on all edges, so none can be held out from it"
 _SLIGHT_WORK = 512  # columns × layers; results that add less than this to a rung go with it
 
 
@@ -58,8 +60,10 @@ class Race:
                 if metric.is_final == final:
                     so_far = {name: self.scores.get(name, {}) for name in results}
                     chosen = metric.finalists(so_far, variant.controls) if final else results
-                    some = {name: result for name, result in results.items() if name in chosen}
+                    unfair = [name for name in chosen if metric.holds_out_edges and self._saw_all_edges(name)]
+                    some = {name: result for name, result in results.items() if name in chosen and name not in unfair}
                     plans.append(metric.plan(variant.context, some, groups))
+                    plans.append(done({name: metric.undefined(_SAW_ALL_EDGES) for name in unfair}))
         return plans
 
     def score(self) -> Plan[None]:
@@ -94,6 +98,10 @@ class Race:
             variant.evaluator.retain([variant.exprs[name] for name in names if self._waiting or variant is self.whole])
             for variant in self._variants
         )
+
+    def _saw_all_edges(self, name: ResultName) -> bool:
+        seen = self._job.exposure.get(name.candidate)
+        return seen is not None and seen.edges_before == math.inf
 
     def _groups(self, variant: GraphVariant) -> list[str]:
         groups = [group for _, groups in variant.metrics for group in groups]

@@ -60,6 +60,7 @@ def stage_recipe(
         "name": str(name),
         "width": expr.width,
         "similarity": job.similarity,
+        "direction": expr.direction,
         "features": asdict(graph.encoding) if uses_features else None,
         "graph": _for_new_nodes(job, settings["graph"], uses_features=uses_features),
         "text_ids": not (pa.types.is_integer(graph.id_type) or pa.types.is_decimal(graph.id_type)),

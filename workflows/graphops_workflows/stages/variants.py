@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
+from graphops.embedding.alignment import align_onto_anchors
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.evaluate import Evaluator
 from graphops.embedding.expression import Expr
-from graphops.embedding.model import align_onto_anchors, restore_fits
+from graphops.embedding.model import restore_fits
 from graphops.embedding.source import Stored
 from graphops.matrix.residency import Residency
 from graphops.metrics import Metric
 from graphops.metrics.base import ResultName
+from graphops.model.anchors import restore_anchors
+from graphops.outputs.predictions import Predictions
 from graphops.partition.stored import StoredGraph
 from graphops.runtime.units import Plan, side_by_side
 from graphops.runtime.workspace import Workspace
@@ -20,6 +23,7 @@ from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context, draw_samples
 from graphops_workflows.job.preflight import ResolvedJob
+from graphops_workflows.job.trained_on import latest_edge_cutoff, seen_splits
 
 Results = Mapping[ResultName, Embedded]
 
@@ -61,11 +65,17 @@ def prepare_variants(
     job: ResolvedJob, workspace: Workspace, graph: StoredGraph, outside: Mapping[str, Stored]
 ) -> Plan[list[GraphVariant]]:
     """The first has the whole graph."""
-    graph = graph.within(workspace.room)
+    graph = graph.within(workspace.room).holding_out_from(latest_edge_cutoff(job.exposure.values()))
     wanted = [metric.samples(job.job) for metric in job.metrics]
     for_outputs = [output.samples(workspace.kept) for output in job.job.outputs]
-    context = yield from draw_samples(workspace, graph, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))
-    context = yield from restore_fits(context, next(iter(job.exprs(graph.size, outside).values())))
+    # All candidates are scored on the same labels, so on those that none of them has seen.
+    scored = graph.without_labels_of(seen_splits(job.exposure.values()))
+    context = yield from draw_samples(workspace, scored, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))
+    context = replace(context, graph=graph, whole=graph)
+    of_recipe = next(iter(job.exprs(graph.size, outside).values()))  # A job with a recipe has one expression.
+    context = yield from restore_fits(context, of_recipe)
+    predict = job.job.predict if isinstance(job.job.predict, Predictions) else Predictions()
+    context = yield from restore_anchors(context, of_recipe, predict.rows)
     views = yield from side_by_side(metric.view(context) for metric in job.metrics)
     residency, variants = Residency(workspace), {}
     for view in (graph, *views):

@@ -1,6 +1,7 @@
 """Embedding the chosen results in full, and writing them and the outputs that are made from them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from graphops.io.location import Location
@@ -8,11 +9,16 @@ from graphops.metrics.base import ResultName
 from graphops.outputs.base import Output, Written
 from graphops.outputs.node_rows import StagedRows
 from graphops.outputs.vectors import save
+from graphops.runtime.bundle import BundleRef
 from graphops.runtime.units import Plan, side_by_side
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import ALL_ROWS
+from graphops.sampling.plan import Context, draw_samples
 from graphops_workflows.job.preflight import ResolvedJob
+from graphops_workflows.job.trained_on import seen_splits
 from graphops_workflows.stages.variants import GraphVariant, Results
+
+_MOST_WATCHED = 4  # With `save: all`, watching every result would make the history as large as a run.
 
 
 class Choice(NamedTuple):
@@ -26,6 +32,7 @@ class Staged(NamedTuple):
     outputs: dict[Output, Written]
     results: Results  # those that have their anchors' rows
     vector_rows: StagedRows | None  # of the recommended result, for the saved model
+    summaries: dict[ResultName, tuple[BundleRef, ...]]  # Of the saved results that `check` watches node by node.
 
 
 def write_results(
@@ -33,15 +40,46 @@ def write_results(
 ) -> Plan[Staged]:
     wanted = dict.fromkeys([*choice.saved, *choice.outputs.values()])
     context, full = whole.context, {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
-    writing = (output.write(context, full[name], staging, job.similarity) for output, name in choice.outputs.items())
+
+    def write(output: Output, name: ResultName) -> Plan[Written]:
+        own_context = yield from _context_for(job, context, output, name)
+        return (yield from output.write(own_context, full[name], staging, job.similarity))
+
+    writing = (write(output, name) for output, name in choice.outputs.items())
+    # Outside vectors are watched as their owner wrote them, which `stage_monitoring` sees to.
+    own = [name for name in choice.saved if name.candidate not in job.outside]
+    watched = sorted(own, key=lambda name: name != choice.recommended)[:_MOST_WATCHED]
     saving = (
-        save(context, name, full[name], staging, job.similarity, with_rows=name == choice.recommended)
+        save(
+            context,
+            name,
+            full[name],
+            staging,
+            job.similarity,
+            with_rows=name == choice.recommended,
+            is_watched=name in watched,
+        )
         for name in choice.saved
     )
     plans: list[Plan[Any]] = [side_by_side(writing), side_by_side(saving)]
     written, saved = yield from side_by_side(plans)
     vectors = dict(zip(choice.saved, saved, strict=True))
     outputs = dict(zip(choice.outputs, written, strict=True))
-    parts = {f"embeddings/{name}": some for name, (some, _) in vectors.items()}
+    parts = {f"embeddings/{name}": each.parts for name, each in vectors.items()}
     parts |= {output.folder: found.parts for output, found in outputs.items()}
-    return Staged(parts, outputs, full, vectors[choice.recommended][1] if choice.recommended in vectors else None)
+    rows = vectors[choice.recommended].rows if choice.recommended in vectors else None
+    return Staged(parts, outputs, full, rows, {name: vectors[name].summaries for name in watched})
+
+
+def _context_for(job: ResolvedJob, context: Context, output: Output, source: ResultName) -> Plan[Context]:
+    """Return a context whose samples have every label that the output's own source was not trained on.
+
+    The ranking has left out the labels that any candidate saw, and a predictor need not do without all those.
+    """
+    wanted = output.samples(context.workspace.kept)
+    if not (wanted and seen_splits(job.exposure.values())):
+        return context
+    seen = job.exposure.get(source.candidate)
+    graph = context.graph.without_labels_of(seen_splits([seen] if seen and not seen.is_only_suspected else []))
+    drawn = yield from draw_samples(context.workspace, graph, [*wanted, Anchors(context.workspace.kept)])
+    return replace(context, graph=graph, samples=drawn.samples)

@@ -1,0 +1,74 @@
+"""The test that a run of a recipe makes of itself: nodes that did not change must keep their vectors and scores."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from graphops.outputs.sketches import relative_moves
+from graphops.partition.stored import StoredGraph
+
+Arrays = Mapping[str, np.ndarray]
+
+LEAST_TESTED_NODES = 50
+_DEGREE_TOLERANCE = 0.1  # A hub gains edges every night, and is still the same node.
+_COLLAPSED_MOVE = 0.8  # Healthy nights move the median node by less than 0.3, and unrelated vectors lie 1.4 apart.
+_COLLAPSED_SHARE = 0.25  # Of the predictor's lead over the constant baseline.
+_LEAST_LOST_SKILL = 0.05
+_STANDARD_ERRORS = 4.0
+
+
+def node_inputs(graph: StoredGraph, nodes: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the arrays by which a later night can tell whether these nodes' edges or features have changed."""
+    inputs = {"keys": graph.take("keys", nodes), "degrees": graph.degrees_of(nodes)}
+    if graph.features:
+        inputs["feature_norms"] = graph.take("feature_norms", nodes)
+    return inputs
+
+
+def has_same_degree(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    return np.abs(after - before) <= _DEGREE_TOLERANCE * before
+
+
+def unchanged_nodes(before: Arrays, after: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """Given `node_inputs` of two nights, return the positions in each of the nodes whose inputs are the same."""
+    _, there, here = np.intersect1d(before["keys"], after["keys"], return_indices=True)
+    is_same = has_same_degree(before["degrees"][there], after["degrees"][here])
+    if "feature_norms" in before and "feature_norms" in after:
+        is_same &= np.isclose(before["feature_norms"][there], after["feature_norms"][here], rtol=1e-4)
+    return there[is_same], here[is_same]
+
+
+def vector_collapse(before: Arrays, after: Arrays) -> str | None:
+    """Return why tonight's vectors must not be published, or None. Both nights have `node_inputs` and `sketches`."""
+    there, here = unchanged_nodes(before, after)
+    if len(here) < LEAST_TESTED_NODES:
+        return None
+    move = float(np.median(relative_moves(before["sketches"][there], after["sketches"][here])))
+    if move < _COLLAPSED_MOVE:
+        return None
+    return (
+        f"the vectors have left the recipe's space. On {len(here):,} nodes whose degree and features did not change, "
+        f"they moved by {move:.1f} times their spread. Check that the ids, the edges and the seed mean what they did. "
+        "If the change is intended, run the original job to start a new space"
+    )
+
+
+def predictor_collapse(reference_errors: np.ndarray, errors: np.ndarray, baseline_errors: np.ndarray) -> str | None:
+    """Return why tonight's predictions must not be published, or None.
+
+    Each argument has a squared error for the same labelled nodes: what the predictor should achieve, what it achieves
+    tonight, and what the constant baseline achieves.
+    """
+    if len(errors) < LEAST_TESTED_NODES or not baseline_errors.any():
+        return None
+    scale = baseline_errors.mean()
+    skill = 1 - reference_errors.mean() / scale
+    losses = (errors - reference_errors) / scale
+    noise = _STANDARD_ERRORS * losses.std() / len(losses) ** 0.5
+    if losses.mean() <= max(_COLLAPSED_SHARE * skill, _LEAST_LOST_SKILL, noise):
+        return None
+    return (
+        f"the saved predictor has collapsed. On {len(errors):,} labelled nodes that did not change, it explains "
+        f"{skill - losses.mean():.0%} of the labels' variance, where it should explain {skill:.0%}. Check that the "
+        "inputs mean what they did. To learn from tonight's labels, set predict.refit to true"
+    )
