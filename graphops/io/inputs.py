@@ -280,6 +280,11 @@ def _node_table(
     files = with_rows(key, files)
     columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
     warnings = [f"{name!r} is the label, so it is no feature" for name in columns.label if name in columns.features]
+    warnings += [
+        f"{file.name} holds the id {row[0]!r} in a last row that sums up the others, so that row is skipped"
+        for file in files
+        for row in (file.dialect.totals if file.dialect else ())
+    ]
     columns = replace(columns, features=tuple(name for name in columns.features if name not in columns.label))
     columns = with_segments(files[0], columns, segments)
     require_columns(files, columns.names)

@@ -48,6 +48,9 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
     prepared = replace(prepared, linked=replace(linked, dataset=flat.dataset), inputs=inputs)
     outcome = _on_a_graph(executor, prepared, scratch, staging, flat.warnings)
     outcome.findings["schema"], outcome.findings["tables"] = linked.schema(), flat.profiles
+    for name, table in outcome.findings["schema"].items():  # The rows of a large text file were only estimated.
+        if name in flat.profiles:
+            table["rows"] = flat.profiles[name].get("stored", table["rows"])
     return replace(outcome, recipe=outcome.recipe | stage_found_job(prepared, linked.kinds(), staging))
 
 
