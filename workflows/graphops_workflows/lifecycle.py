@@ -18,6 +18,7 @@ from graphops.errors import InputError, RunError, redact
 from graphops.io.location import Location
 from graphops.runtime.bundle import CorruptUnit
 from graphops.runtime.units import forget_unit
+from graphops.tasks.question import TARGETS
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.job.config import Job
@@ -102,6 +103,12 @@ def check_output(prepared: Prepared, folder: OutputFolder) -> None:
     job = prepared.job
     files = [file.found.location for table in prepared.tables for file in table.files]
     folder.check_usable([*prepared.folders, RECIPE_FOLDER], files)
+    earlier = folder.results()
+    if earlier and (was := _subject_of(earlier["job"])) != _subject_of(job.to_json()):
+        raise InputError(
+            f"{folder.root} holds the results of {was}, which this job would replace. "
+            "Choose another --out, or delete that folder"
+        )
     if job.recipe and Location.of(job.recipe).parent == folder.root:
         raise InputError(
             f"{folder.root} holds the run whose model this job uses, and would lose it. Choose another --out"
@@ -109,6 +116,14 @@ def check_output(prepared: Prepared, folder: OutputFolder) -> None:
     for path in (job.graph.edges, job.graph.nodes, *(table.path for table in job.graph.tables.values())):
         if isinstance(path, str) and f"{folder.root}/".startswith(f"{Location.of(path)}/"):
             raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")
+
+
+def _subject_of(job: dict[str, Any]) -> str:
+    """Describe what a job asks, without the settings that only refine it or move it to another date."""
+    if not (question := job.get("question")):
+        return "a job without a question"
+    keys = ("for_each", *TARGETS, "within", "where")
+    return "the question " + ", ".join(f"{key}: {question[key]}" for key in keys if question.get(key) is not None)
 
 
 def finished_in(prepared: Prepared, folder: OutputFolder) -> Document | None:
