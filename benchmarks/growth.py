@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import RidgeClassifierCV
 
 import graphops_workflows
 from benchmarks.common import at_hand, graph_files, main, table
@@ -75,23 +76,49 @@ def _growing_public_graph(name: str) -> Nights:
     return Nights(name, tables, truth)
 
 
-def _follow(nights: Nights, candidate: str) -> tuple[float, float, int]:
-    """Return the first night's accuracy, its largest loss on the same nodes on a later night, and the alarms."""
+class Followed(NamedTuple):
+    """What became of one candidate's first night. Each loss is the largest on any later night, on the same nodes."""
+
+    accuracy: float
+    loss: float
+    downstream_loss: float  # That of a user's own classifier of the vectors.
+    alarms: int
+
+
+def _saved_vectors(results: dict[str, Any], out: Path) -> pd.DataFrame:
+    saved = pd.read_parquet(out / "embeddings/{candidate}-{layers}".format(**results["recommended"]))
+    return pd.DataFrame(np.stack(saved["embedding"]), saved["id"])
+
+
+def _follow(nights: Nights, candidate: str) -> Followed:
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        first = nights.run(0, {"candidates": [candidate], "predict": True, "metrics": ["recoverability"]}, work)[1]
+        results, first = nights.run(
+            0, {"candidates": [candidate], "predict": True, "metrics": ["recoverability"]}, work
+        )
         check(work / "0", work / "history")
+        vectors = _saved_vectors(results, work / "0")
+        training = vectors.drop(first.index)
+        downstream = RidgeClassifierCV(np.geomspace(0.01, 1000, 6)).fit(training, nights.truth[training.index])
+
+        def downstream_accuracy(vectors: pd.DataFrame) -> float:
+            return downstream.score(vectors.loc[first.index], nights.truth[first.index])
+
         losses = []
         alarms = 0
         for night in range(1, NIGHTS + 1):
-            right = nights.run(night, work / str(night - 1) / "recipe.yaml", work)[1]
-            losses.append(first.mean() - right[first.index].mean())
+            results, right = nights.run(night, work / str(night - 1) / "recipe.yaml", work)
+            later = _saved_vectors(results, work / str(night))
+            losses.append(
+                [first.mean() - right[first.index].mean(), downstream_accuracy(vectors) - downstream_accuracy(later)]
+            )
             if (verdict := check(work / str(night), work / "history")).status != "fine":
                 print(verdict.text(), file=sys.stderr)
                 alarms += 1
             shutil.rmtree(work / str(night - 1))
-    print(nights.name, candidate, f"{first.mean():.3f} {max(losses):+.3f} {alarms}", file=sys.stderr, flush=True)
-    return first.mean(), max(losses), alarms
+    followed = Followed(float(first.mean()), *np.max(losses, axis=0).tolist(), alarms)
+    print(nights.name, candidate, *np.round(followed, 3), file=sys.stderr, flush=True)
+    return followed
 
 
 def growth() -> str:
@@ -104,18 +131,20 @@ def growth() -> str:
     for nights in graphs:
         sweep = sweep_for(Situation(has_features="features" in nights.tables(0)[1], purposes=("labels",)))
         found = {each.name: _follow(nights, each.name) for each in sweep if each.name != "noise"}
-        accuracies = [accuracy for accuracy, _, _ in found.values()]
-        worst = max(found, key=lambda name: found[name][1])
+        accuracies, losses, downstream_losses, alarms = np.array(list(found.values())).T
+        largest = [f"{max(each.max(), 0):.3f} (`{list(found)[each.argmax()]}`)" for each in (losses, downstream_losses)]
         rows.append(
-            [
-                nights.name,
-                len(found),
-                f"{min(accuracies):.3f} to {max(accuracies):.3f}",
-                f"{found[worst][1]:.3f} (`{worst}`)",
-                sum(alarms for _, _, alarms in found.values()),
-            ]
+            [nights.name, len(found), f"{accuracies.min():.3f} to {accuracies.max():.3f}", *largest, int(alarms.sum())]
         )
-    return table(["Graph", "Candidates", "Accuracy on the first night", "Largest loss on any night", "Alarms"], rows)
+    header = [
+        "Graph",
+        "Candidates",
+        "Accuracy on the first night",
+        "Largest loss",
+        "That of a ridge classifier",
+        "Alarms",
+    ]
+    return table(header, rows)
 
 
 def _with_young_nodes(seed: int, young_edges: int) -> Nights:
