@@ -17,6 +17,7 @@ from graphops import GraphopsError, InputError, __version__
 from graphops.errors import redact
 
 if TYPE_CHECKING:
+    from graphops_workflows.check import Verdict
     from graphops_workflows.job.config import Job
     from graphops_workflows.results.document import Document
 
@@ -145,6 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--accept", action="store_true", help="make this run the new baseline, whatever its verdict")
     check.add_argument("--json", action="store_true", help="print the verdict as JSON")
+    check.add_argument(
+        "--prometheus", metavar="FILE", help="also write the night's metrics in Prometheus's text format"
+    )
 
     export = command("export", _export, "write a run's results to a file or a database table", _EXPORT_EXAMPLES)
     export.add_argument("run", metavar="RUN", help="the output folder of a run")
@@ -270,8 +274,24 @@ def _check(given: argparse.Namespace) -> int:
     except OSError as error:
         _say(f"error: storage failed, so there is no verdict: {error}", sys.stderr)
         return STORAGE_FAILED
+    if given.prometheus and not _write_metrics(given.prometheus, given.out, verdict):
+        fine = STORAGE_FAILED
     _say(json.dumps(verdict.to_json(), indent=1) if given.json else verdict.text())
     return {"fine": fine, "unfinished": FAILED, "regressed": REGRESSED}.get(verdict.status, BAD_INPUT)
+
+
+def _write_metrics(path: str, out: str, verdict: "Verdict") -> bool:
+    """Write the Prometheus file, and return whether that worked. The verdict stands without it."""
+    from graphops_workflows.nightly.prometheus import write_prometheus_file
+    from graphops_workflows.results.output import OutputFolder
+
+    try:
+        is_finished = verdict.status not in ("unfinished", "bad_input")
+        write_prometheus_file(path, verdict, OutputFolder(out).results() if is_finished else None)
+    except OSError as error:
+        _say(f"error: {path} cannot be written: {error}", sys.stderr)
+        return False
+    return True
 
 
 def _export(given: argparse.Namespace) -> int:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import graphops_workflows
 from benchmarks.faults import OutsideModel, named_segments
@@ -187,3 +188,24 @@ class TestPredictions:
         night, truth, shown, _ = world
         verdict = night(tmp_path, 4400, np.where(np.arange(len(truth)) >= 4200, (truth + 1) % 4, shown))[1]
         assert verdict.status == "regressed" and "was estimated at" in " ".join(verdict.regressions)
+
+
+def test_the_nights_metrics_are_written_for_prometheus(history, tmp_path):
+    def samples():
+        families = text_string_to_metric_families((tmp_path / "night.prom").read_text())
+        return {
+            (each.name, *sorted(each.labels.values())): each.value for family in families for each in family.samples
+        }
+
+    flags = ["--history", str(history), "--prometheus", str(tmp_path / "night.prom")]
+    assert main(["check", str(tmp_path / "out"), *flags]) == 1
+    assert samples()["graphops_status", "", "unfinished"] == 1
+    out = MODEL.run(4, MODEL.vectors(4) * (MODEL.graph.nodes(4)["country"] != "de").to_numpy()[:, None], tmp_path)
+    assert main(["check", str(out), *flags]) == 3
+    assert (
+        samples()["graphops_status", "job", "regressed"]
+        == samples()["graphops_segment_regressed", "country", "de", "job"]
+        == 1
+    )
+    assert samples()["graphops_size", "job", "nodes"] == 6240
+    assert samples()["graphops_score", "job", "ours-0", "reconstruction_auc"] > 0.5
