@@ -1,6 +1,6 @@
 """From described questions to a model for each fold, and to its score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, TypedDict
@@ -120,16 +120,24 @@ def _fit(
     predictor: str,
     model: int,
 ) -> None:
-    folds, labelled = Folds(**validation["folds"]), _to_learn(Sample.load(sample), validation["last_asked"])
+    labelled = _to_learn(Sample.load(sample), validation["last_asked"])
+    add_arrays(writer, _fitted(labelled, Folds(**validation["folds"]), model, left_out, target, predictor).arrays)
+
+
+def _fitted(
+    labelled: Sample, folds: Folds, model: int, left_out: Collection[str], target: Target, predictor: str
+) -> Answerer:
+    """Fit the model of one fold. Its arrays also hold what its baselines need."""
     own = labelled.take(folds.known_to(labelled.known, model))
     if len(own) < 3:
         raise InputError("predict needs answers about more entities, so that some can be held back")
     names = _in_neutral_order(own, [name for name in own.features if name not in left_out])
     amounts = [name for name in names if own.features[name].is_target and target.kind == "real"]
-    add_arrays(writer, Answerer.fit(own.rows, own.known, (names, amounts), target, folds, predictor).arrays)
+    arrays = dict(Answerer.fit(own.rows, own.known, (names, amounts), target, folds, predictor).arrays)
     for name, baseline in recent.baselines(own.features, is_a_number=False).items():
-        values = own.rows[baseline.column].to_numpy()
-        writer.add(_BASELINE + name, np.column_stack([values, own.known["labels"]])[:_BASELINE_ROWS].astype(np.float32))
+        pairs = np.column_stack([own.rows[baseline.column].to_numpy(), own.known["labels"]])
+        arrays[_BASELINE + name] = pairs[:_BASELINE_ROWS].astype(np.float32)
+    return Answerer(arrays, target)
 
 
 def _in_neutral_order(sample: Sample, names: Sequence[str]) -> list[str]:
@@ -170,20 +178,9 @@ def _restore(writer: BundleWriter, sample: Piece, kept: FittedModel, model: int,
 def assess_answerers(
     writer: BundleWriter, sample: Piece, answerers: Answerers, last_asked: float, open_rows: int
 ) -> Assessment:
-    """On the test labels if there are any, and otherwise on each fold's."""
-    everything, assessment = Sample.load(sample), Assessment(scores={})
-    tested = everything.having(TO_TEST)
-    labelled = tested if len(tested) else _to_learn(everything, last_asked)
-    labelled = labelled.take(answerers.answering(labelled.rows) != NO_MODEL)
-    if len(labelled) > 1:
-        scored, models = _scored(labelled, answerers)
-        is_recent = np.ones(len(labelled), bool)
-        if answerers.folds.starts and not len(tested):
-            is_recent = recent_rows(models)
-        if not (len(tested) and len(everything.having(TO_LEARN))) and answerers.folds.starts:  # a split is scored whole
-            scored = scored._replace(periods=periods_of(models, scored.asked))
-        assessment = assess_periods(answerers.target.kind, scored, is_recent, 0 if len(tested) else open_rows)
-
+    """Score the models on the test labels if there are any, and otherwise each on its own fold."""
+    everything = Sample.load(sample)
+    assessment = _assessed(everything, answerers, answerers.__getitem__, last_asked, open_rows)
     last, open_ones = answerers[answerers.folds.count], everything.having(OPEN)
     shown = open_ones if len(open_ones) else everything.having(TO_LEARN, TO_TEST)
     assessment["model"] = "+".join(last.stack.used)
@@ -195,12 +192,54 @@ def assess_answerers(
     return assessment
 
 
-def _scored(labelled: Sample, answerers: Answerers) -> tuple[Scored, np.ndarray]:
-    target, known, models = answerers.target, labelled.known, answerers.answering(labelled.rows)
+def score_with_every_column(
+    writer: BundleWriter, sample: Piece, answerers: Answerers, last_asked: float, predictor: str
+) -> float | None:
+    """Return the headline that the run would state if no column was left out. Only its own models are fitted."""
+    everything = Sample.load(sample)
+    labelled = _to_learn(everything, last_asked)
+
+    def fitted(model: int) -> Answerer:
+        return _fitted(labelled, answerers.folds, model, (), answerers.target, predictor)
+
+    return headline_of(_assessed(everything, answerers, fitted, last_asked, 0, only_headline=True))
+
+
+def headline_of(assessment: Assessment) -> float | None:
+    return assessment["scores"][assessment["headline"]]["value"] if assessment["scores"] else None
+
+
+def _assessed(
+    everything: Sample,
+    answerers: Answerers,
+    model_of: Callable[[int], Answerer],
+    last_asked: float,
+    open_rows: int,
+    *,
+    only_headline: bool = False,
+) -> Assessment:
+    tested = everything.having(TO_TEST)
+    labelled = tested if len(tested) else _to_learn(everything, last_asked)
+    labelled = labelled.take(answerers.answering(labelled.rows) != NO_MODEL)
+    if len(labelled) < 2:
+        return Assessment(scores={})
+    models = answerers.answering(labelled.rows)
+    is_forward = bool(answerers.folds.starts)
+    is_recent = recent_rows(models) if is_forward and not len(tested) else np.ones(len(labelled), bool)
+    periods = np.zeros(len(labelled), int)
+    if is_forward and not (len(tested) and len(everything.having(TO_LEARN))):  # A test split is scored whole.
+        periods = periods_of(models, labelled.known["asked"])
+    rows = is_recent if only_headline else np.ones(len(labelled), bool)
+    scored = _scored(labelled.take(rows), answerers.target, models[rows], model_of)._replace(periods=periods[rows])
+    return assess_periods(answerers.target.kind, scored, is_recent[rows], 0 if len(tested) else open_rows)
+
+
+def _scored(labelled: Sample, target: Target, models: np.ndarray, model_of: Callable[[int], Answerer]) -> Scored:
+    known = labelled.known
     baselines = recent.baselines(labelled.features, is_a_number=target.kind == "real")
     outputs = {name: np.empty((len(labelled), target.columns)) for name in ("", "shares", *baselines)}
     for model in np.unique(models).tolist():
-        answerer, rows = answerers[model], labelled.rows.filter(models == model)
+        answerer, rows = model_of(model), labelled.rows.filter(models == model)
         outputs[""][models == model], outputs["shares"][models == model] = answerer(rows), answerer.arrays["shares"]
         for name, baseline in baselines.items():
             past = answerer.arrays[_BASELINE + name]
@@ -209,4 +248,4 @@ def _scored(labelled: Sample, answerers: Answerers) -> tuple[Scored, np.ndarray]
             )
     outputs = {name: with_new_classes(each, known["labels"]) for name, each in outputs.items()}
     one_period = np.zeros(len(labelled), int)
-    return Scored(known["labels"], outputs.pop(""), outputs, known["keys"], known["asked"], one_period), models
+    return Scored(known["labels"], outputs.pop(""), outputs, known["keys"], known["asked"], one_period)

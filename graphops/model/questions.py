@@ -26,7 +26,8 @@ class QuestionModel:
     past_labels: Sequence[str] = ()
     answers: Sequence[str] = ()  # the files of those, in its folder
     reasons: Sequence[str] = ()  # the groups of inputs, the most important first
-    doubted: Sequence[str] = ()  # columns that it reads, though the rows after its last question speak against them
+    doubted: Sequence[str] = ()  # suspected leaks that a model of an earlier release still reads
+    dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key. `left_out` says why.
     has_distinct_groups: bool = False  # see `with_distinct_groups`, which earlier releases did not apply
 
     @staticmethod

@@ -15,6 +15,7 @@ from graphops.io.kinds import decide, read_moments
 from graphops.io.settings import TextFormat
 from graphops.io.tables import Batch, TableFile
 from graphops.io.warnings import refuse_mixed_units
+from graphops.tables.period_keys import PERIOD_KEYS, last_days, period_key_forms
 
 DAY = 86_400e6
 DATE_KEY = "YYYYMMDD"
@@ -66,9 +67,11 @@ class Clock:
         return in_utc(wall + DAY * is_date, self.assumed_zone) - is_date
 
     def _as_written(self, batch: Batch) -> np.ndarray:
-        is_number = self.form == DATE_KEY or self.form in _EPOCH_UNITS
+        is_number = self.form in (DATE_KEY, *PERIOD_KEYS, *_EPOCH_UNITS)
         found = read_moments(batch, self.column, "" if is_number else self.form)
         values = found.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if self.form in PERIOD_KEYS:
+            return last_days(values, self.form, batch.where(self.column))
         return _from_date_keys(values) if self.form == DATE_KEY else values * _EPOCH_UNITS.get(self.form, 1)
 
 
@@ -116,7 +119,7 @@ def find_clock(key: str, files: Sequence[TableFile], column: str, text: TextForm
         examples = tuple(values[:: -(-len(values) // _EXAMPLES)].tolist())
         return replace(clock, is_daily=_are_midnights(values, zone), examples=examples)
     refuse_mixed_units(values, column)
-    forms = [DATE_KEY] if np.isfinite(_from_date_keys(values)).mean() > 0.9 else []
+    forms = [DATE_KEY] if np.isfinite(_from_date_keys(values)).mean() > 0.9 else period_key_forms(column, values)
     for form, unit in _EPOCH_UNITS.items():
         forms += [form] if _EPOCH_RANGE[0] < np.median(values) * unit / 1e6 < _EPOCH_RANGE[1] else []
     return replace(clock, could_be=forms[0] if forms else "")
@@ -151,6 +154,6 @@ def on_one_clock(clocks: Sequence[Clock], timezone: str | None, *, wants_dates: 
 
 
 def _as_dates(clock: Clock) -> Clock:
-    if clock.could_be == DATE_KEY:
-        return Clock(clock.column, DATE_KEY, pa.timestamp("us"), is_daily=True)
+    if clock.could_be in (DATE_KEY, *PERIOD_KEYS):
+        return Clock(clock.column, clock.could_be, pa.timestamp("us"), is_daily=True)
     return Clock(clock.column, clock.could_be, pa.timestamp("us", "UTC"), "UTC")

@@ -19,6 +19,7 @@ from graphops.tables.features import (
     COUNT,
     LAST,
     RECENCY,
+    SCHEDULED,
     TOTAL,
     Column,
     Feature,
@@ -41,9 +42,8 @@ _OWN_TIME = "@own time"  # A question may be asked at the very time of its own r
 _RARE_RECENCY = "recency of a rare category"
 _FADING_DAYS = 30
 
-# An event's dates are also kept as they are, so that each question can count from its own cutoff. These are the
-# `window` of such a feature.
-_SCHEDULED = "scheduled"
+# An event's dates are also kept as they are, so that each question can count from its own cutoff. The `window` of
+# such a feature is `SCHEDULED`, or this.
 _ONCE_PASSED = "once it has passed"
 
 
@@ -102,8 +102,9 @@ class Describer:
         keys += [key_of(link) for link in (by, *(link for link, _ in view.parents)) if link]
         columns = attributes(self.tables.dataset, view.table, is_own=is_own)
         rows = yield from self.tables.timed(view.table, columns, only=keys)
-        every_column = self.tables.dataset.tables[view.table].features.columns
-        return rows.map(partial(_with_records, columns=every_column, reading=self._reading(view.table)))
+        return rows.map(
+            partial(with_records, table=view.table, columns=self.tables.dataset.tables[view.table].features.columns)
+        )
 
     def _reading(self, name: str) -> _Reading:
         table = self.tables.dataset.tables[name]
@@ -156,17 +157,17 @@ def _prefix(links: tuple[str, ...]) -> str:
     return "".join(f"{link}." for link in links)
 
 
-def _with_records(rows: pa.Table, *, columns: Sequence[FeatureColumn], reading: _Reading) -> pa.Table:
+def with_records(rows: pa.Table, *, table: str, columns: Sequence[FeatureColumn]) -> pa.Table:
     """Describe the encoded columns of one table. Within a table, each of the user's columns is one group."""
     by_group = {group_of(column.name): column for column in columns}
     described = {}
     for name in filter(is_feature, rows.column_names):
         column = by_group[group_name(name)]
         feature = Feature(
-            reading.origin(column.name),
+            None if table == PAST_LABELS else Origin(table, column.name),
             is_date=name == group_name(name) + DATE,
             is_category=not column.width,
-            is_target=reading.name == PAST_LABELS,
+            is_target=table == PAST_LABELS,
         )
         described[Column(name, feature)] = rows[name]
     return with_features(rows, described)
@@ -199,7 +200,7 @@ def _with_ages(rows: pa.Table, *, reading: _Reading, keeps_dates: bool) -> pa.Ta
         dates = rows[name].to_numpy()
         columns[Column(name, feature)] = age(dates, times_of(rows), is_dated=reading.is_dated, lag=reading.lag)
         if reading.is_scheduled(feature):
-            scheduled = replace(feature, window=_SCHEDULED, is_date=False)
+            scheduled = replace(feature, window=SCHEDULED, is_date=False)
             columns[Column(f"{group_name(name)}{DETAIL}due", scheduled)] = pa.array(dates / DAY)
         elif keeps_dates and reading.is_dated:
             columns[Column(f"{group_name(name)}{DETAIL}last row", replace(feature, window=_ONCE_PASSED))] = rows[name]
@@ -235,7 +236,7 @@ def _look_up(
         dates = found[name].to_numpy()
         columns[column] = age(dates, moments, is_dated=reading.is_dated)
         if reading.is_scheduled(feature) and reading.is_dated:
-            left = replace(column.feature, statistic=DAYS_LEFT, is_date=False)
+            left = replace(column.feature, statistic=DAYS_LEFT, window=SCHEDULED, is_date=False)
             days = ((dates - moments) / DAY).astype(np.float32)
             columns[Column(f"{prefix}{group_name(name)}{DETAIL}{DAYS_LEFT}", left)] = days
     return with_features(extended(rows, others), columns)
@@ -266,7 +267,7 @@ def _aggregate(
             values = np.log1p((values + reading.lag) / reading.day)
         elif feature.statistic == _RARE_RECENCY:
             values = 1 / (1 + values / reading.day / _FADING_DAYS)
-        elif feature.window == _SCHEDULED:
+        elif feature.window == SCHEDULED:
             values = values - moments / DAY
         elif feature.window == _ONCE_PASSED:
             values = age(values, moments, is_dated=True).to_numpy()
@@ -292,7 +293,7 @@ def _measure(
             continue
         wanted = each.own if is_own else each.further
         window = feature.window if is_own else ""
-        if window == _SCHEDULED:
+        if window == SCHEDULED:
             wanted = tuple(statistic for statistic in wanted if statistic not in ("sum", TOTAL))
         for statistic, figure in zip(wanted, history.statistics(name, wanted), strict=True):
             summary = replace(feature, statistic=statistic, window=window, is_date=False)

@@ -22,7 +22,9 @@ COUNT = "count"
 RECENCY = "recency"  # the time since an event
 LAST = "last"
 TOTAL = "total"
-MEAN = "mean"
+
+# The `window` of the days until a date that is set in advance, such as a contract's end.
+SCHEDULED = "scheduled"
 
 _METADATA_KEY = b"graphops.feature"
 
@@ -65,6 +67,11 @@ class Feature:
     @property
     def is_time_since_last_event(self) -> bool:
         return self.statistic == RECENCY and not self.window
+
+    @property
+    def is_count_of_own_events(self) -> bool:
+        """Whether it counts all rows so far of a timed table that points to the entity. It holds log(1 + count)."""
+        return self.is_dated and (self.statistic, self.window, len(self.path)) == (COUNT, "", 1)
 
 
 class Column(NamedTuple):

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from graphops.errors import InputError
 from graphops.io.features import MAX_CATEGORIES, FeatureColumn, column_words, count_words, require_known_words
 from graphops.io.ids import is_text, plain
-from graphops.io.kinds import read_scalars
 from graphops.io.tables import Batch
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
@@ -22,7 +21,7 @@ from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.inspection import names_a_thing
 from graphops.tables.joins import Piece
 from graphops.tables.rows import Tables
-from graphops.tables.scan import TIME, dates_of, is_date, scan, times_in
+from graphops.tables.scan import TIME, dates_of, is_date, numbers_of, scan, times_in
 from graphops.tables.text_fit import OTHER_COMPONENTS, with_fitted_text
 from graphops.tables.timeline import profile_tables
 
@@ -80,10 +79,12 @@ class TableProfile(TypedDict):
     untimed: int  # rows that lack their time
     columns: dict[str, ColumnProfile]
     dangling: dict[str, int]
+    stored: NotRequired[int]  # all the rows in its files, whatever their time
     timeline: NotRequired[TimelineSummary]
 
 
 class _Counts(TypedDict):
+    stored: int
     rows: int
     untimed: int
     latest: float | None
@@ -172,6 +173,7 @@ def survey_table(
         untimed=sum(part["untimed"] for part in parts),
         columns=profiles,
         dangling={},
+        stored=sum(part["stored"] for part in parts),
     )
 
 
@@ -214,7 +216,7 @@ def _surveyed(
             pc.or_kleene(is_missing, pc.equal(values, "")) if is_text(values.type) else is_missing
         )
     for each in (each for each in columns if each.kind == "number"):
-        found[f"zeros/{each.name}"] = read_scalars(batch, each.name, each.kind, each.form) == 0
+        found[f"zeros/{each.name}"] = numbers_of(batch, each, table.key) == 0
     found |= {f"words/{each.name}": column_words(batch, each) for each in columns if not each.width}
     found |= {f"dates/{each.name}": dates_of(batch, each, zone) for each in columns if is_date(batch, each)}
     return pa.table(found)
@@ -224,7 +226,9 @@ def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_date
     rows, untimed, latest = 0, 0, -np.inf
     counts = {key: Counter[str]() for key in ("days", "missing", "zeros", "dates", "scheduled")}
     words: dict[str, Counter[str]] = {}
+    stored = 0
     for table in piece():
+        stored += len(table)
         times = table[TIME].to_numpy()
         is_seen = (times <= until) & (times < np.inf)
         seen, times_seen = table if is_seen.all() else table.filter(is_seen), times[is_seen & (times > -np.inf)]
@@ -242,6 +246,7 @@ def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_date
                 counts[kind][name] += int(np.isfinite(dates).sum())
                 counts["scheduled"][name] += int(((dates > end + DAY) & (dates < end + _NEVER)).sum())
     return _Counts(
+        stored=stored,
         rows=rows,
         untimed=untimed,
         latest=float(latest) if np.isfinite(latest) else None,

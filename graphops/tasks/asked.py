@@ -46,7 +46,9 @@ from graphops.tasks.base import (
     label_column,
 )
 from graphops.tasks.completeness import Completeness
+from graphops.tasks.currencies import require_one_currency
 from graphops.tasks.events import COUNTS, TargetRows, climb
+from graphops.tasks.period_units import in_period_units, whole_periods
 from graphops.tasks.question import OF_A_TABLE, Question, describe_route, routes, table_and_column
 from graphops.tasks.where import Condition
 from graphops.tasks.windows import Duration, describe_moment, past_dates
@@ -82,6 +84,7 @@ class AskedTask(Task):
             )
         if not table.rows:
             raise InputError(f"{setting}: the table {name!r} has no rows")
+        question = in_period_units(question, dataset)
         found = routes(dataset, name, of, question.via)
         if not _has_event_times(dataset, name, of):
             raise InputError(f"{setting}: the rows of {name!r} have no time. Set graph.tables.{name}.time")
@@ -106,6 +109,7 @@ class AskedTask(Task):
             raise InputError(
                 f"{setting}: {question.target} is a {decision.kind}, such as {decision.example!r}, and no number"
             )
+        require_one_currency(dataset, name, column, of, condition.columns if condition else ())
         return AskedTask(question, replace(rows, value=(column, decision.form)), most_labels)
 
     @property
@@ -190,6 +194,7 @@ class AskedTask(Task):
             rows=rows,
             target=None if kind == "list" else _YES_OR_NO if kind in ("any", "none") else _A_NUMBER,
             until=float(just_before(np.array(at))),
+            start=timeline.first,
             end=end,
             id_type=(yield from settled_id_type(joins, entities, ID, dataset.tables[self.of].id_types)),
             is_dated=dataset.is_dated,
@@ -204,6 +209,7 @@ class AskedTask(Task):
                 (self.rows.table, self.rows.value[0] if self.rows.value else None),
                 self.rows.deciding,
                 None if self.question.settles is None else self.question.delay,
+                tuple(table for table, _ in self.rows.routes[0]),
                 timeline,
                 coverage,
             ),
@@ -232,6 +238,7 @@ class AskedTask(Task):
         if coverage.lag > NEGLIGIBLE_SHARE * length.usual_length:
             end = min(end, at - coverage.lag + NEGLIGIBLE_SHARE * length.usual_length)
         dates = past_dates(at, data.first + coverage.lag, end, length, entities, zone)
+        dates = whole_periods(dates, dataset, self.rows.table)
         dates = dates[coverage.is_complete(dates, length.after(dates, 1, zone), NEGLIGIBLE_SHARE)]
         if fitted:
             return dates[dates >= fitted.learnt_until][-_SCORED_DATES:]

@@ -63,6 +63,7 @@ class Window:
     column: tuple[str, str | None]  # the table of the events, and any column of their values
     deciding: tuple[str, ...]  # that column, and those in `where`
     settles: Duration | None  # after an event, until those columns are final. None if the job does not say
+    route: tuple[str, ...]  # the tables that lead from the events to the entities
     timeline: Timeline  # of the events
     coverage: Coverage  # of the events, up to the open questions
 
@@ -72,6 +73,7 @@ class Questions:
     rows: Rows  # in the shards of their entities
     target: Target | None  # none, where the answer is a list
     until: float  # the last moment that any of them sees
+    start: float  # of the events
     end: float  # of the data
     id_type: pa.DataType
     is_dated: bool

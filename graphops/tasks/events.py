@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphops.io.kinds import read_scalars
+from graphops.io.kinds import read_amounts
 from graphops.io.tables import Batch
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
@@ -65,7 +65,7 @@ class TargetRows:
     def _more(self, batch: Batch, order: np.ndarray) -> pa.Table:
         columns = {COUNTS: self.condition.holds(batch) if self.condition else np.ones(len(order), bool)}
         if self.value:
-            columns[VALUE] = read_scalars(batch, self.value[0], "number", self.value[1]).astype(np.float64)
+            columns[VALUE] = read_amounts(batch, *self.value)
         if self.item and not (self.item_link or self.item_via):
             columns |= key_columns(batch, self.item, ITEM, spelled=True)
         return pa.table(columns)

@@ -37,7 +37,7 @@ from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset, Link, LinkedTable
 from graphops.tables.describe import DAYS_LEFT, age
-from graphops.tables.features import Column, Feature, Origin, with_features
+from graphops.tables.features import SCHEDULED, Column, Feature, Origin, with_features
 from graphops.tables.flatten import as_of_moment
 from graphops.tables.inspection import QUESTION_COLUMNS, LabelTable
 from graphops.tables.joins import ORDER, Piece, Rows, extended
@@ -113,6 +113,7 @@ class ListedTask(Task):
             rows=rows,
             target=saved,
             until=until,
+            start=min((each.first for name, each in timelines.items() if dataset.tables[name].links), default=until),
             end=end,
             id_type=users_id_type(labels.id_types),
             is_dated=labels.clock.is_dated,
@@ -196,7 +197,7 @@ class _Reader:
                 ages = age(dates, moments, is_dated=labels.clock.is_dated)
                 features[Column(name, replace(feature, is_date=True))] = ages
                 if own and column.name in own.schedules:
-                    left = Column(f"{name}{DETAIL}left", replace(feature, statistic=DAYS_LEFT))
+                    left = Column(f"{name}{DETAIL}left", replace(feature, statistic=DAYS_LEFT, window=SCHEDULED))
                     features[left] = ((dates - moments) / DAY).astype(np.float32)
         return with_features(pa.table(columns), features)
 

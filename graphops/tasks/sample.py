@@ -12,16 +12,21 @@ from graphops.graph import TEST, TRAIN, VALID, is_labelled
 from graphops.hashing import mix, node_hash, to_unit
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
+from graphops.tables.clocks import DAY
 from graphops.tables.features import Feature, features_in
 from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
 from graphops.tables.scan import ID, TIME
 from graphops.tasks.base import ASKED, IS_OUTPUT, IS_UNSEEN, KNOWN, SPLIT, Questions, labels_of
 
-# What a question is in the sample for. A probe asks about an entity after all its questions, to expose snapshots.
+# What a question is in the sample for. A probe has no label, and describes an entity for the leakage checks.
 ROLE = "@role"
 NOT_SAMPLED, TO_LEARN, TO_TEST, OPEN, PROBE = range(5)
+REFERENCE_DATES = 3
 _DRAW = "@draw"
-_MOST_OPEN, _MOST_PROBES = 4000, 1500
+_PROBE_NUMBER = "@probe number"  # its place in `probe_times`
+_WEEK = 7 * DAY
+_QUARTER = 13 * _WEEK
+_MOST_OPEN, _MOST_PROBES = 4000, 3000
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,13 @@ class Sample:
 
     def having(self, *roles: int) -> "Sample":
         return self.take(np.isin(self.rows[ROLE].to_numpy(), roles))
+
+    def having_labels(self) -> "Sample":
+        return self.having(TO_LEARN, TO_TEST)
+
+    @property
+    def probe_numbers(self) -> np.ndarray:
+        return self.rows[_PROBE_NUMBER].to_numpy()
 
     def take(self, rows: np.ndarray) -> "Sample":
         return Sample(self.rows.filter(rows) if rows.dtype == bool else self.rows.take(rows))
@@ -81,15 +93,37 @@ def may_be_learnt(rows: pa.Table) -> np.ndarray:
 def choose_sample(
     joins: Joins, questions: Questions, most: int, seed: int, learnt_until: float | None
 ) -> Plan[tuple[Rows, Counts]]:
-    """The questions with their roles, and any probes. A saved model is tested on all that it has not `learnt`."""
+    """Return the questions with their roles, and their counts.
+
+    A saved model is tested on all that became known after `learnt_until`. A new one gets probes for the leakage checks.
+    """
     rows = questions.rows.map(partial(with_roles, seed=seed, learnt_until=learnt_until))
     counts = Counts(*np.sum((yield from joins.each(rows, _count)), axis=0).tolist())
-    wanted = np.array([0, most, most, _MOST_OPEN, _MOST_PROBES * (learnt_until is None)])
+    wanted = np.array(
+        [0, most, most, _MOST_OPEN, _MOST_PROBES * (learnt_until is None and questions.target is not None)]
+    )
     shares = wanted / np.maximum([1, counts.to_learn, counts.to_test, counts.open, counts.entities], 1)
-    has_later_rows = np.nextafter(questions.until, np.inf) < questions.end
-    ends = [questions.until, questions.end] if has_later_rows else [questions.until]
-    pieces = (partial(_sampled, piece, shares, ends, seed) for piece in rows.pieces)
+    pieces = (partial(_sampled, piece, shares, probe_times(questions), seed) for piece in rows.pieces)
     return Rows(tuple(pieces), rows.size, rows.by), counts
+
+
+def probe_times(questions: Questions) -> list[float]:
+    """Return each moment at which the tables may have been exported, followed by its `REFERENCE_DATES` earlier ones.
+
+    Two of those lie shortly before it, and the third lies far back. They are whole weeks away, so that the rhythm of
+    the week is the same for all.
+    """
+    has_later_rows = np.nextafter(questions.until, np.inf) < questions.end
+    found = []
+    for end in [questions.until, questions.end] if has_later_rows else [questions.until]:
+        history = max(end - questions.start, 0)
+        window = questions.window.length.usual_length if questions.window else 0
+        step = min(history / 8, max(window, _QUARTER)) if questions.is_dated else history / 8
+        back = np.array([0, step, 2 * step, 0.4 * history])
+        if questions.is_dated and step >= _WEEK:
+            back = np.round(back / _WEEK) * _WEEK
+        found += (end - back).tolist()
+    return found
 
 
 def in_sample(rows: pa.Table) -> pa.Table:
@@ -118,8 +152,8 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
     return [int(roles.sum()), outputs, labelled, *roles[1:].tolist(), len(entities)]
 
 
-def _sampled(piece: Piece, shares: np.ndarray, ends: list[float], seed: int) -> Iterator[pa.Table]:
-    """Each probed entity is described at each of `ends`."""
+def _sampled(piece: Piece, shares: np.ndarray, times: list[float], seed: int) -> Iterator[pa.Table]:
+    """Each probed entity is described at each of the `times`."""
     probed = np.empty(0, np.int64)
     for rows in piece():
         roles = rows[ROLE].to_numpy()
@@ -130,5 +164,8 @@ def _sampled(piece: Piece, shares: np.ndarray, ends: list[float], seed: int) -> 
         probed, count = np.append(probed, keys[is_probed]), int(is_probed.sum())
         marks = {ROLE: np.full(count, PROBE, np.int8), IS_OUTPUT: np.zeros(count, bool), _DRAW: draws[is_probed]}
         probes = extended(rows.take(firsts[is_probed]), marks)
-        moments = ({TIME: np.full(count, end), ASKED: np.full(count, np.nextafter(end, np.inf))} for end in ends)
-        yield pa.concat_tables([extended(rows, {ROLE: roles}), *(extended(probes, each) for each in moments)])
+        parts = [extended(rows, {ROLE: roles, _PROBE_NUMBER: np.zeros(len(rows), np.int8)})]
+        for number, time in enumerate(times):
+            moment = {TIME: np.full(count, time), ASKED: np.full(count, np.nextafter(time, np.inf))}
+            parts.append(extended(probes, moment | {_PROBE_NUMBER: np.full(count, number, np.int8)}))
+        yield pa.concat_tables(parts)

@@ -151,10 +151,9 @@ def test_odd_rows_after_the_question_cost_it_no_column():
     assert not found[0].metrics["question"]["left_out"] and found[0].predictions == found[1].predictions
 
 
-def test_a_leak_that_only_later_rows_show_gets_a_warning():
+def test_a_leak_that_only_later_rows_show_is_left_out():
     question = {"none": "invoices", "within": "40d", "at": str(day(450)), "predict": LINEAR}
-    (warning,) = ask(billed()[0], "accounts", **question).metrics["graph"]["warnings"]
-    assert "invoices.status changed later" in warning
+    assert ask(billed()[0], "accounts", **question).metrics["question"]["left_out"].keys() == {"invoices.status"}
 
 
 def test_a_value_that_every_sunday_lacks_is_kept():

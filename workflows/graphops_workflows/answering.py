@@ -37,7 +37,10 @@ def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Loc
         with executor.stage("answer"):
             answered = executor.run(answer_questions(job, context, described, fitted, staging))
     if not job.model:
-        answered = replace(answered, model=replace(answered.model, tables=answered.model.tables | history))
+        model = answered.model
+        left_out = job.why_dropped | dict(model.left_out)
+        model = replace(model, tables=model.tables | history, left_out=left_out, dropped_links=job.dropped_links)
+        answered = replace(answered, model=model)
     with executor.stage("save"):
         recipe = executor.run(stage_question_recipe(job, context.tables.joins, answered, staging))
 
@@ -53,6 +56,7 @@ def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Loc
         answered.sources,
         zone=context.tables.dataset.zone,
         is_saved=bool(job.model),
+        score_with_left_out=answered.score_with_left_out,
     )
     found["graph"]["warnings"] = [*warnings, *(f"{name} is left out: {why}" for name, why in model.left_out.items())]
     found["question"] = AboutQuestions(
@@ -65,4 +69,6 @@ def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Loc
     )
     found["layout"] = f"in {context.tables.joins.shards:,} shards of rows"
     found["schema"], found["tables"], found["recipe"] = job.linked.schema(), profiles, question_command(job)
+    for name in profiles.keys() & found["schema"].keys():  # The rows of a large text file were only estimated.
+        found["schema"][name]["rows"] = profiles[name]["stored"]
     return Outcome(found, answered.parts, recipe)

@@ -8,6 +8,10 @@ from graphops.errors import InputError
 from graphops.io.among import inspect_among_items
 from graphops.io.inputs import Table
 from graphops.io.location import Location
+from graphops.leaks.finding import Finding
+from graphops.leaks.fixed import fixed_origins
+from graphops.leaks.guard import reasons_for
+from graphops.leaks.links import links_to_later_rows, without_links
 from graphops.model.fitting import fit_bytes
 from graphops.model.format_2 import migrated
 from graphops.model.questions import QuestionModel
@@ -16,10 +20,12 @@ from graphops.outputs.predictions import Predictions
 from graphops.predict.folds import LEAST_LABELS
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.workspace import stage_folder
+from graphops.tables.features import Origin
 from graphops.tables.paths import choose_view, describe_paths
 from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import Task
 from graphops.tasks.listed import ListedTask
+from graphops.tasks.period_units import require_fitted_on_dates
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count, resident_bytes
 from graphops_workflows.job.placement import is_local, settle_executor, size_of_tables
@@ -38,6 +44,8 @@ class QuestionJob(Prepared):
     settings: Predictions
     model: QuestionModel | None  # that answers, in place of one that is fitted now
     among: tuple[Table, str] | None  # the only items that may be listed, and the column of their ids
+    dropped_links: list[Origin]  # that point to later rows, and which `linked` no longer has
+    why_dropped: dict[str, str]
 
     @property
     def tables(self) -> list[Table]:
@@ -91,6 +99,13 @@ def task_of(job: Job, linked: Linked) -> Task | None:
     return AskedTask.on(linked.dataset, job.question, linked.of, rows)
 
 
+def _leaking_links(linked: Linked, task: Task) -> list[Finding]:
+    """Return the links to later rows, but for those that are fixed and those that the question itself follows."""
+    route = task.rows.routes[0] if isinstance(task, AskedTask) else ()
+    kept = fixed_origins(linked.dataset) | {Origin(*step) for step in route}
+    return [finding for finding in links_to_later_rows(linked.dataset, task.of) if finding.origin not in kept]
+
+
 def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | None) -> QuestionJob:
     if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
         raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
@@ -105,10 +120,16 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
     model = QuestionModel.load(kept) if kept and settings.is_saved_in(kept) else None
     if model and (model.target is None) != (Predictions.folder not in task.outputs()):
         raise InputError("the recipe was fitted for another kind of question. Ask this one without it")
+    if model:
+        require_fitted_on_dates(linked.dataset, model.learnt_until)
     resources = settle_executor(job.resources, size_of_tables([*linked.dataset.inputs, *task.inputs]))
     notes, among = [*linked.dataset.notes, *task.notes()], None
     if isinstance(job.neighbours, Neighbours) and job.neighbours.among and isinstance(task, AskedTask):
         among = inspect_among_items(job.neighbours.among, [*task.rows.item, "id"], linked.dataset.source, notes)
+    links = _leaking_links(linked, task) if not model else []
+    dropped = [Origin(*each) for each in model.dropped_links] if model else [finding.origin for finding in links]
+    advice = reasons_for(links, linked.dataset)
+    linked = replace(linked, dataset=without_links(linked.dataset, dropped))
     view, hops = choose_view(linked.dataset, task.of)
     prepared = QuestionJob(
         given=job,
@@ -122,6 +143,8 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
         settings=settings,
         model=model,
         among=among,
+        dropped_links=dropped,
+        why_dropped=advice,
     )
     if job.question and job.question.list:
         return prepared

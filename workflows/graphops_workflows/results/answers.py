@@ -1,7 +1,8 @@
 """What a job of timed questions found, as sections of metrics.json and in plain sentences."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NotRequired
 
 from graphops.blocks.ranking import EVERYTHING, SCORE
 from graphops.hashing import digest
@@ -12,6 +13,7 @@ from graphops.partition.tally import Tally, account
 from graphops.predict.assessment import BASELINE_NAMES, Assessment, describe
 from graphops.sampling.draws import SAMPLER
 from graphops.scoring.estimate import Measured
+from graphops.tables.features import Origin
 from graphops.tasks.base import Questions
 from graphops.tasks.sample import Counts
 from graphops.tasks.windows import describe_moment
@@ -19,6 +21,11 @@ from graphops_workflows.results.document import Findings, OutputSummary, Recomme
 from graphops_workflows.results.ranking import rank_all, winners
 
 _WHOLE = ResultName(EVERYTHING, 0)
+_MOST_NAMED = 3
+
+
+class QuestionOutput(OutputSummary):
+    score_with_left_out: NotRequired[float]  # the headline, had the suspected leaks been kept
 
 
 def answer_findings(
@@ -30,12 +37,20 @@ def answer_findings(
     *,
     zone: str | None,
     is_saved: bool,
+    score_with_left_out: float | None,
 ) -> Findings:
     """In the shape of a graph's, where each question is a node and each source of columns a result."""
     for period in assessment.get("periods", ()):
         period["time"] = describe_moment(period["start"], zone, is_dated=questions.is_dated)
     folder = "predictions" if model.target else "neighbours"
     statement = _statement(folder, model, assessment, counts, is_saved=is_saved)
+    output = QuestionOutput(**named(_WHOLE), **assessment, statement=statement)
+    if score_with_left_out is not None:
+        links = {str(Origin(*link)) for link in model.dropped_links}  # No feature was made through these.
+        output["score_with_left_out"] = score_with_left_out
+        output["statement"] += _with_left_out(
+            score_with_left_out, [name for name in model.left_out if name not in links]
+        )
     recommended = Recommended(**named(_WHOLE), by=SCORE, statement=questions.sentence, controls=[], by_degree=[])
     if assessment["scores"]:
         recommended["expected"] = assessment["scores"][assessment["headline"]]
@@ -50,13 +65,18 @@ def answer_findings(
         results=results or [result(**named(_WHOLE), width=0, metrics={})],
         dropped=[],
         recommended=recommended,
-        outputs={folder: OutputSummary(**named(_WHOLE), **assessment, statement=statement)},
+        outputs={folder: output},
         best={score: named(name) for score, name in winners(rankings).items()},
         ranking=rankings,
         sampling=Sampling(sampler=SAMPLER, batch_size=0),
         sketches={},
         new_nodes=None,
     )
+
+
+def _with_left_out(score: float, columns: Sequence[str]) -> str:
+    named = ", ".join(columns) if len(columns) <= _MOST_NAMED else f"the {len(columns)} columns that are left out"
+    return f" With {named}, which may hold the future, the backtest would show {score:.3f}."
 
 
 def shortfall(assessment: Assessment) -> str | None:

@@ -1,11 +1,11 @@
 """Timed questions whose answer is a list: catalogues, examples, a ranker for each fold, and the lists."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,10 @@ from graphops.blocks import BlockContext
 from graphops.errors import InputError
 from graphops.io.location import Location
 from graphops.io.tables import Batch
-from graphops.model.fitting import plan_folds
+from graphops.leaks.fixed import fixed_origins
+from graphops.leaks.guard import reasons_for
+from graphops.leaks.items import made_from_items
+from graphops.model.fitting import headline_of, plan_folds
 from graphops.model.lists import IS_LISTED, Lists, PastLists
 from graphops.model.questions import QuestionModel
 from graphops.outputs.parts import FOR_ANSWERS, Part, is_staged, write_tables
@@ -27,26 +30,69 @@ from graphops.recommend.log import Moment
 from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import Plan, refs
-from graphops.tables.joins import ORDER, Piece, Rows, extended, matches, stacked
+from graphops.tables.dataset import Dataset
+from graphops.tables.describe import with_records
+from graphops.tables.features import Origin
+from graphops.tables.joins import ORDER, Piece, Rows, extended, matches, stacked, whole
 from graphops.tables.labels import settled_id_type
 from graphops.tables.paths import attributes
+from graphops.tables.rows import Draw
 from graphops.tables.scan import ID, is_feature, key_columns, scan, spelling_of
 from graphops.tasks.asked import AskedTask
-from graphops.tasks.base import ANSWER, ASKED, IS_OUTPUT, ITEM
+from graphops.tasks.base import ANSWER, ASKED, ENTITY, IS_OUTPUT, ITEM
 from graphops.tasks.sample import ROLE, TO_LEARN, TO_TEST, Counts, choose_sample
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.questions import Answered, require_open_questions
 
 _LEAST_DATES, _MOST_DATES = 5, 60
+_CHECKED_ENTITIES = 10_000  # at most, in the sample for the leakage checks
+_CHECKED_EVENTS = 500_000
 T = TypeVar("T")
 
 
+class _Learnt(NamedTuple):
+    lists: Lists
+    model: QuestionModel
+    rows: Rows  # the questions
+    counts: Counts
+    today: Catalogue
+
+
 def answer_with_lists(job: QuestionJob, context: BlockContext, staging: Location) -> Plan[Answered]:
-    joins, questions, window, task = context.tables.joins, context.questions, context.questions.window, job.task
+    joins = context.tables.joins
+    dates = yield from _dates_to_learn_from(context, job.most_learnt)
+    left_out = job.model.left_out if job.model else (yield from _leaking_columns(context))
+    sources = yield from _sources(job, context, left_out)
+    lists, model, rows, counts, today = yield from _learn(job, context, dates, sources)
+    figures = lists.past.figures
+    among = (yield from joins.gather(_ids_of_among(job))) if job.among else None
+    answer = partial(_write_lists, lists=lists, today=today, among=among, staging=staging)
+    intact = partial(is_staged, staging=staging)
+    written = yield from joins.run(_by_shard(answer, rows.where(pc.field(IS_OUTPUT)), sources), intact=intact)
+    backtest = yield from joins.run([partial(_write_backtest, lists, staging)] * bool(figures), intact=intact)
+    (assessed,) = yield from joins.run([partial(lists.assess, open_rows=counts.open, answered=refs(written))])
+    parts = {
+        folder: [staging / receipt.info["name"] for receipt in receipts]
+        for folder, receipts in (("neighbours", written), ("backtest", backtest))
+    }
+    with_leaks = None
+    if left_out and not job.model:
+        leaky = yield from _learn(job, context, dates, (yield from _sources(job, context, ())))
+        with_leaks = headline_of(
+            (yield from joins.run([partial(leaky.lists.assess, open_rows=0, answered=())]))[0].info
+        )
+    model = replace(model, left_out=left_out)
+    return Answered(model, tuple(lists.rankers), assessed.info, parts, counts, {}, [], [], with_leaks)
+
+
+def _learn(job: QuestionJob, context: BlockContext, dates: list[float], sources: Sources) -> Plan[_Learnt]:
+    """Build a catalogue for each date, find the candidates of the past questions, and fit or load the rankers."""
+    joins = context.tables.joins
+    questions = context.questions
+    window = questions.window
+    task = job.task
     assert window
     assert isinstance(task, AskedTask)
-    dates = yield from _dates_to_learn_from(context, job.most_learnt)
-    sources = yield from _sources(context, task)
     rows, counts = yield from _questions(job, context, dates, sources)
     moments = [Moment(date, window.length.usual_length, questions.is_dated) for date in (*dates, window.at)]
     *earlier, today = yield from build_catalogues(joins, sources, moments, job.job.seed)
@@ -64,18 +110,34 @@ def answer_with_lists(job: QuestionJob, context: BlockContext, staging: Location
     item_type = yield from settled_id_type(
         joins, stacked(sources.events, items), ITEM, task.item_types(context.tables.dataset)
     )
-    lists = Lists(past, model.folds, rankers, questions.id_type, item_type)
-    among = (yield from joins.gather(_ids_of_among(job))) if job.among else None
-    answer = partial(_write_lists, lists=lists, today=today, among=among, staging=staging)
-    intact = partial(is_staged, staging=staging)
-    written = yield from joins.run(_by_shard(answer, rows.where(pc.field(IS_OUTPUT)), sources), intact=intact)
-    backtest = yield from joins.run([partial(_write_backtest, lists, staging)] * bool(figures), intact=intact)
-    (assessed,) = yield from joins.run([partial(lists.assess, open_rows=counts.open, answered=refs(written))])
-    parts = {
-        folder: [staging / receipt.info["name"] for receipt in receipts]
-        for folder, receipts in (("neighbours", written), ("backtest", backtest))
-    }
-    return Answered(model, rankers, assessed.info, parts, counts, {}, [], [])
+    return _Learnt(Lists(past, model.folds, rankers, questions.id_type, item_type), model, rows, counts, today)
+
+
+def _leaking_columns(context: BlockContext) -> Plan[dict[str, str]]:
+    """Return the entities' columns that were made from their items, each with the evidence, judged on a sample."""
+    tables = context.tables
+    dataset = tables.dataset
+    window = context.questions.window
+    assert window
+    if not (dataset.tables[context.of].files and (own := attributes(dataset, context.of))):
+        return {}
+    events = dataset.tables[window.column[0]].rows
+    share = min(_CHECKED_ENTITIES / max(dataset.tables[context.of].rows, 1), _CHECKED_EVENTS / events, 1)
+    drawn = Draw(context.of, share)
+    entities = drawn.among((yield from tables.keyed(context.of, own, only=[ID])), ID)
+    check = partial(
+        _check_columns,
+        entities=(yield from tables.joins.gather(entities.map(partial(with_records, table=context.of, columns=own)))),
+        events=(yield from tables.joins.gather(drawn.among(window.events.where(pc.field(ITEM).is_valid()), ENTITY))),
+        at=window.at,
+        dataset=dataset,
+    )
+    return (yield from tables.joins.run([check]))[0].info
+
+
+def _check_columns(writer: BundleWriter, entities: Piece, events: Piece, at: float, dataset: Dataset) -> dict[str, str]:
+    findings = made_from_items(whole(entities).sort_by(ID), whole(events), at, fixed_origins(dataset))
+    return reasons_for(list(findings), dataset)
 
 
 def _by_shard(work: Callable[..., T], questions: Rows, sources: Sources) -> Iterator[Callable[[BundleWriter], T]]:
@@ -130,10 +192,14 @@ def _answered_dates(writer: BundleWriter, piece: Piece) -> list[tuple[float, int
     return list(zip(*(each.tolist() for each in np.unique(asked, return_counts=True)), strict=True))
 
 
-def _sources(context: BlockContext, task: AskedTask) -> Plan[Sources]:
+def _sources(job: QuestionJob, context: BlockContext, left_out: Collection[str]) -> Plan[Sources]:
+    task = job.task
+    assert isinstance(task, AskedTask)
     tables, window, entities, items = context.tables, context.questions.window, None, None
     assert window
-    if tables.dataset.tables[context.of].files and (own := attributes(tables.dataset, context.of, is_own=True)):
+    own = attributes(tables.dataset, context.of, is_own=True)
+    own = [column for column in own if str(Origin(context.of, column.name)) not in left_out]
+    if tables.dataset.tables[context.of].files and own:
         entities = yield from tables.joins.route((yield from tables.keyed(context.of, own, only=[ID])), ID)
     if (name := task.item_table(tables.dataset)) and tables.dataset.tables[name].files:
         columns = attributes(tables.dataset, name, is_own=True)

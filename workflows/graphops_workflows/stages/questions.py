@@ -10,13 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.blocks import BlockContext
-from graphops.blocks.guard import LeftOut, find_leaks
 from graphops.blocks.ranking import rank_sources
 from graphops.errors import InputError
 from graphops.io.location import Location
+from graphops.leaks.guard import Guard, LeftOut
 from graphops.metrics.base import ResultName
 from graphops.model.answers import Answers
-from graphops.model.fitting import Answerers, assess_answerers, fit_answerers, restore_answerers
+from graphops.model.fitting import (
+    Answerers,
+    assess_answerers,
+    fit_answerers,
+    restore_answerers,
+    score_with_every_column,
+)
 from graphops.model.questions import QuestionModel
 from graphops.outputs.parts import write_pieces
 from graphops.predict.assessment import Assessment
@@ -68,6 +74,7 @@ class Answered:
     sources: Mapping[ResultName, tuple[int, Measured]]  # the width and the gain of each
     answers: list[Location]  # that the saved model's inputs read
     unused: list[str]
+    score_with_left_out: float | None = None  # the headline, had the suspected leaks been kept
 
 
 def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
@@ -170,7 +177,8 @@ def fit_model(
     joins, questions, holds = context.tables.joins, context.questions, _sample_bytes(job, described.counts)
     if job.model and job.kept:
         return job.model, (yield from restore_answerers(joins, described.sample, job.model, job.kept)), questions.end
-    (guarded,) = yield from joins.run([partial(_guard, described.sample, context)], holds=holds // 2)
+    guard = Guard(context.tables.dataset, context.of, questions.vouched, questions.window)
+    (guarded,) = yield from joins.run([partial(_guard, described.sample, guard)], holds=holds // 2)
     settings = job.settings.model, job.job.seed
     answerers, validation = yield from fit_answerers(
         joins, described.sample, questions, guarded.info["columns"], settings, holds
@@ -185,21 +193,14 @@ def fit_model(
         folds=answerers.folds,
         learnt_until=validation["learnt_until"],
         left_out=guarded.info["reasons"],
-        doubted=guarded.info["doubted"],
         has_distinct_groups=True,
         past_labels=[column.name for column in questions.past.table.features.columns] if questions.past else [],
     )
     return model, answerers, validation["last_asked"]
 
 
-def _guard(sample: Piece, context: BlockContext, writer: BundleWriter) -> LeftOut:
-    return find_leaks(
-        Sample.load(sample),
-        context.tables.dataset,
-        context.of,
-        context.questions.vouched,
-        context.questions.window,
-    )
+def _guard(sample: Piece, guard: Guard, writer: BundleWriter) -> LeftOut:
+    return guard.left_out(Sample.load(sample))
 
 
 def answer_questions(
@@ -220,6 +221,16 @@ def answer_questions(
     rank = partial(_rank, sample=described.sample, answerers=answerers, seed=job.job.seed)
     works: list[Any] = [assess] if job.model else [assess, rank]
     assessed, *ranked = yield from joins.run(works, holds=_sample_bytes(job, described.counts) // 2)
+    with_leaks = None
+    if model.left_out and not job.model:
+        score = partial(
+            score_with_every_column,
+            sample=described.sample,
+            answerers=answerers,
+            last_asked=last_asked,
+            predictor=job.settings.model,
+        )
+        with_leaks = (yield from joins.run([score], holds=_sample_bytes(job, described.counts)))[0].info
     sources = {
         ResultName(name, 0): (width, Measured.from_json(gain))
         for each in ranked
@@ -234,7 +245,9 @@ def answer_questions(
         parts[folder] = yield from write_pieces(joins, rows, tables, staging)
     past = (yield from write_pieces(joins, questions.past.rows, _as_they_are, staging)) if questions.past else []
     model = replace(model, reasons=groups)
-    return Answered(model, answerers.refs, assessed.info, parts, described.counts, sources, past, described.unused)
+    return Answered(
+        model, answerers.refs, assessed.info, parts, described.counts, sources, past, described.unused, with_leaks
+    )
 
 
 def _as_they_are(piece: Piece) -> Iterator[pa.Table]:

@@ -1,0 +1,133 @@
+"""The check for a value that is filled in later, such as `paid` on an invoice or `cancelled` on a customer.
+
+On each earlier date, some of the entities with the newest events already carry the value, because the export knows what
+became of them. On the day of the export, hardly any do.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr
+
+from graphops.leaks.evidence import Evidence, Panel
+from graphops.leaks.finding import Finding
+from graphops.leaks.statistics import BY_CHANCE, tolerated_chance
+from graphops.leaks.thresholds import LEAST_ROWS, RARER
+from graphops.tables.features import LAST, SCHEDULED, Origin
+
+_NEWEST = (16, 48, 150, 450, 1400)  # entities, since a value may take an hour or a month to arrive
+_NAMES_A_CHANGE = re.compile(r"(?i)updat|modif|chang|edit|last|latest|recent")
+
+
+class Decline(NamedTuple):
+    share: float  # of the most recently active entities that have the value, at the end of the data
+    usual: float  # the same on the earlier dates
+    p_value: float
+
+
+def vanished_values(evidence: Evidence, deciding: Collection[Origin] = ()) -> Iterator[Finding]:
+    """Yield the columns with such a value, if they predict the labels or are among those `deciding` the labels."""
+    # Rows after the last question may differ for reasons of their own, so there only the very newest events count.
+    for panel, counts in zip(evidence.panels, (_NEWEST, _NEWEST[:3]), strict=False):
+        for wait in evidence.waits:
+            for dates in _newest(panel, wait, counts):
+                for column, flags in _flags(evidence, wait, dates):
+                    decline = decline_of(flags, is_of_events=column not in evidence.undated)
+                    if decline and _counts_against(evidence, column, decline, deciding):
+                        yield Finding(evidence.suspects[column], _describe(evidence, column, decline))
+
+
+def decline_of(flags: list[np.ndarray], *, is_of_events: bool = False) -> Decline | None:
+    """Return how a flag has declined, if it is far rarer in `flags[0]` than in each of the others.
+
+    A value that comes and goes, such as the name of a campaign, is missing on some earlier date too, or is found there
+    only on old events. The flags of each date are in order, the entity with the newest event first.
+    """
+    now, *earlier = flags
+    share = now.mean()
+    usual = sum(each.sum() for each in earlier) / (sum(map(len, earlier)) + 1)
+
+    def is_rarer(than: float, times: float) -> bool:
+        return share < than and times * share * (1 - than) <= than * (1 - share)
+
+    newer = [each[: (len(each) + 1) // 2] for each in earlier] if is_of_events else earlier
+    has_gone = is_rarer(usual, RARER) and all(is_rarer(each.mean(), RARER**0.5) for each in newer)
+    return Decline(share, usual, bdtr(now.sum(), len(now), usual)) if has_gone else None
+
+
+def _newest(panel: Panel, wait: int, counts: Sequence[int]) -> Iterator[list[np.ndarray]]:
+    """Yield, for each date, the rows of the entities whose last event was at most so long ago."""
+    dates = [
+        rows[np.argsort(rows[:, wait], kind="stable")[: np.isfinite(rows[:, wait]).sum()]]
+        for rows in (panel.final, *panel.earlier)
+    ]
+    if min(map(len, dates)) < LEAST_ROWS:
+        return
+    for count in np.unique(np.minimum(counts, len(dates[0]))):
+        # Where events come in batches, as monthly invoices do, an earlier date may have had none as new.
+        limits = (max(dates[0][count - 1, wait], rows[LEAST_ROWS - 1, wait]) for rows in dates)
+        yield [rows[: rows[:, wait].searchsorted(limit, "right")] for rows, limit in zip(dates, limits, strict=True)]
+
+
+def _flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """Yield the values that could vanish: each as a column, and as whether the rows of each date have that value."""
+    categories: dict[tuple[Origin, tuple[str, ...]], list[int]] = {}
+    for column, origin in evidence.suspects.items():
+        feature = evidence.features[column]
+        is_of_last_event = feature.statistic == LAST and feature.path[:1] == evidence.features[wait].path
+        is_undated = column in evidence.undated or not feature.is_dated
+        if not (is_of_last_event or is_undated):
+            continue
+        values = [rows[:, column] for rows in dates]
+        if feature.is_category:
+            yield column, [each > 0 for each in values]
+            if is_undated:
+                categories.setdefault((origin, feature.path), []).append(column)
+            continue
+        yield column, [np.isnan(each) for each in values]
+        yield column, [~np.isnan(each) for each in values]
+        if not (feature.is_date or feature.window == SCHEDULED):
+            usual = _commonest(np.concatenate(values[1:]))
+            yield column, [each == usual for each in values]
+            yield column, [np.isfinite(each) & (each != _commonest(each)) for each in values]
+    for columns in categories.values():  # Any reason for leaving, whichever it is.
+        yield max(columns, key=evidence.explained_share), [np.nansum(rows[:, columns], axis=1) > 0 for rows in dates]
+
+
+def _commonest(values: np.ndarray) -> float:
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    return distinct[counts.argmax()] if len(counts) else np.nan
+
+
+def _is_overwritten_date(evidence: Evidence, column: int) -> bool:
+    """A date such as `updated_at` is hidden from a question whose entity did more later, which tells just that.
+
+    The rows cannot tell it from a date that everyone gets once, such as `signed_at`, so this goes by its name.
+    """
+    return evidence.features[column].is_date and bool(_NAMES_A_CHANGE.search(evidence.suspects[column].column or ""))
+
+
+def _counts_against(evidence: Evidence, column: int, decline: Decline, deciding: Collection[Origin]) -> bool:
+    """A column that neither predicts nor decides the labels does no harm."""
+    if evidence.suspects[column] in deciding or _is_overwritten_date(evidence, column):
+        return decline.p_value < BY_CHANCE
+    has_gone_entirely = decline.share == 0  # Only then does weaker evidence count, as it must in a small table.
+    if decline.p_value >= tolerated_chance(has_gone_entirely):
+        return False
+    explained = evidence.explained_share(column)
+    return explained > 0 and decline.p_value < tolerated_chance(explained * has_gone_entirely)
+
+
+def _describe(evidence: Evidence, column: int, decline: Decline) -> str:
+    share, usual, _ = decline
+    if evidence.features[column].is_date:
+        return (
+            f"later dates seem to overwrite earlier ones. Among the most recently active, {usual:.0%} on earlier "
+            f"dates and {share:.0%} at the end of the data are still waiting for it, or already have it"
+        )
+    return (
+        f"it seems to be filled in or changed later. One of its values is on {usual:.0%} of the most recently "
+        f"active on earlier dates, and on {share:.0%} of them at the end of the data"
+    )
