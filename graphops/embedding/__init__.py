@@ -1,1 +1,1 @@
-"""Candidates, the expressions that they stand for, and the evaluation of those."""
+"""Embedding candidates, the expression graphs that they compile to, and the evaluation of those graphs."""

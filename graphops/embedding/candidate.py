@@ -1,4 +1,4 @@
-"""A candidate, as a job file states it."""
+"""An embedding candidate: the settings that a job file gives for one way to embed the graph."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
@@ -29,13 +29,15 @@ from graphops.settings import (
 M = TypeVar("M", bound=Method)
 
 
-def _keys(kind: type[Settings]) -> list[str]:
+def _field_names(kind: type[Settings]) -> list[str]:
     return [setting.name for setting in fields(kind)]
 
 
 @dataclass(frozen=True)
 class Candidate(Settings):
-    """One way to embed the graph, with a result for each of its `layers`. Its parameters are a job's keys for one.
+    """One way to embed the graph, which gives a result for each depth in `layers`.
+
+    Its parameters are the keys of a candidate in a job file.
 
     Examples:
         >>> Candidate("deep", weights="mean", layers=(16, 8)).depths
@@ -65,12 +67,13 @@ class Candidate(Settings):
     embeddings: str | tuple[str, ...] | None = None
     columns: EmbeddingColumns = field(default_factory=EmbeddingColumns)
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # further settings of the input or aggregator
-    parts: "tuple[Candidate, ...]" = ()  # their results, side by side, stand in for the input and the layers
-    share: float | None = None  # of a part, the mean length of its rows; 1 unless given
-    readout: tuple[str | dict[str, Any], ...] = field(default=(), hash=False)  # further steps, before `normalize`
-    half_life: float | None = None  # an edge's weight halves with each such share of the edges that came after it
-    direction: Direction = "incoming"  # Which of its edges a node aggregates over, in a directed graph.
-    trained_on: TrainedOn | None = None  # What a candidate with `embeddings` has seen.
+    parts: "tuple[Candidate, ...]" = ()  # candidates whose results are concatenated, in place of an input and layers
+    share: float | None = None  # for a part, the root mean square length of its rows in the concatenation; 1 by default
+    # Post-processing steps, applied before `normalize`.
+    readout: tuple[str | dict[str, Any], ...] = field(default=(), hash=False)
+    half_life: float | None = None  # an edge's weight halves for each such fraction of all edges that is newer than it
+    direction: Direction = "incoming"  # which of its edges a node aggregates over, in a directed graph
+    trained_on: TrainedOn | None = None  # the labels and edges that the vectors in `embeddings` were trained on
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +88,7 @@ class Candidate(Settings):
 
     @property
     def depths(self) -> tuple[int, ...]:
+        """The numbers of layers at which a result is taken, in ascending order."""
         if self.layers is None and self.parts:
             return (max(part.depths[-1] for part in self.parts),)
         if self.layers is None:
@@ -101,6 +105,7 @@ class Candidate(Settings):
 
     @property
     def mixes_columns(self) -> bool:
+        """Whether a layer needs whole rows, so that columns cannot be propagated independently."""
         return self.has_mlp or self.has_attention or self.renormalize
 
     @property
@@ -114,7 +119,7 @@ class Candidate(Settings):
         return own or any(part.uses_features for part in self.parts)
 
     def terms(self, depth: int) -> dict[int, float]:
-        """The layers that the result at `depth` is made of, with their weights."""
+        """Return the layers that make up the result at `depth`, each with its weight."""
         if self.depth_weights and depth:
             return {layer: weight for layer, weight in enumerate(self.depth_weights[:depth], 1) if weight}
         return dict.fromkeys(range(depth + 1) if self.concat else [depth], 1.0)
@@ -130,33 +135,40 @@ class Candidate(Settings):
         return [build(READOUTS[step.pop("name", "")], step) for step in steps]
 
     def settings_digest(self) -> str:
-        """How a history knows this candidate from night to night, whatever its name, depths and paths."""
+        """Return the hash that identifies this candidate in a history. It ignores the name, depths and paths."""
         return candidate_digest(self)
 
     def _make(self, kind: type[M]) -> M:
-        """A method takes the keys and options that it has fields for."""
+        """Build an input or aggregator from those of the candidate's keys and options that it has fields for."""
         given = vars(self) | dict(self.options)
-        return build(kind, {name: given[name] for name in _keys(kind) if given.get(name) is not None})
+        return build(kind, {name: given[name] for name in _field_names(kind) if given.get(name) is not None})
 
     def _is_set(self, name: str) -> bool:
+        """Return whether a key differs from its default."""
         return getattr(self, name) != default_of(Candidate.__dataclass_fields__[name])
 
     def _check_keys(self) -> None:
+        """Refuse keys and options that the chosen aggregator and input do not take."""
         aggregator = AGGREGATORS[self.aggregator]
-        for name in _keys(Candidate):
-            takers = [kind.name for kind in AGGREGATORS if name in _keys(kind)]
-            if takers and self._is_set(name) and aggregator.name not in takers:
-                raise InputError(f"{name} applies to {' and '.join(takers)}, not to {self.aggregator}")
-        known = [name for name in _keys(aggregator) + _keys(INPUTS[self.features]) if name not in _keys(Candidate)]
+        for name in _field_names(Candidate):
+            accepting = [kind.name for kind in AGGREGATORS if name in _field_names(kind)]
+            if accepting and self._is_set(name) and aggregator.name not in accepting:
+                raise InputError(f"{name} applies to {' and '.join(accepting)}, not to {self.aggregator}")
+        known = [
+            name
+            for name in _field_names(aggregator) + _field_names(INPUTS[self.features])
+            if name not in _field_names(Candidate)
+        ]
         for name in self.options.keys() - known:
             hint = did_you_mean(name, known) if known else f"{self.aggregator} over {self.features} has none."
             raise InputError(f"unknown option {name!r}. {hint}")
         self.make_input()
         self.make_readouts()
 
-    def _require_alone(self, key: str, depth: int) -> None:
-        free = {key, "name", "columns", "normalize", "whiten", "layers", "share", "readout", "trained_on"}
-        changed = [name for name in _keys(Candidate) if name not in free and self._is_set(name)]
+    def _refuse_other_keys(self, key: str, depth: int) -> None:
+        """Refuse the propagation settings of a candidate whose vectors come from `key` instead."""
+        allowed = {key, "name", "columns", "normalize", "whiten", "layers", "share", "readout", "trained_on"}
+        changed = [name for name in _field_names(Candidate) if name not in allowed and self._is_set(name)]
         if changed or self.depths != (depth,):
             raise InputError(f"{(changed or ['layers'])[0]} does not apply to a candidate with `{key}`")
 
@@ -182,11 +194,11 @@ class Candidate(Settings):
 
     def _check_combinations(self) -> None:
         if self.embeddings:
-            self._require_alone("embeddings", depth=0)
+            self._refuse_other_keys("embeddings", depth=0)
         elif self.trained_on:
             raise InputError("trained_on applies only to a candidate with `embeddings`")
         if self.parts:
-            self._require_alone("parts", depth=max(part.depths[-1] for part in self.parts))
+            self._refuse_other_keys("parts", depth=max(part.depths[-1] for part in self.parts))
         if any(part.embeddings for part in self.parts):
             raise InputError("a part cannot have `embeddings`")
         if self.depth_weights and (self.depths[-1] > len(self.depth_weights) or not all(map(self.terms, self.depths))):
@@ -202,6 +214,7 @@ class Candidate(Settings):
 
 
 def as_candidate(given: Candidate | dict[str, Any]) -> Candidate:
+    """Return a `Candidate`, building it from a job file's mapping if necessary."""
     if isinstance(given, Candidate):
         return given
     return build(Candidate, given, sparsify=Sparsify, train=Training, columns=EmbeddingColumns, trained_on=TrainedOn)

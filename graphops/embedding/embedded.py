@@ -18,7 +18,10 @@ from graphops.sampling.base import Calibration
 
 @dataclass(frozen=True)
 class Embedded:
-    """Its `repr` names its content."""
+    """A computed embedding, whose rows are read on demand by applying the readouts to the stored layers.
+
+    Its `repr` identifies its values, and so is used as a cache key.
+    """
 
     parts: tuple["Tiles | Embedded", ...]
     readouts: tuple[Readout, ...]
@@ -28,28 +31,31 @@ class Embedded:
 
     @property
     def read_width(self) -> int:
-        """The columns that are read for one row."""
+        """The number of stored columns that are read to produce one row."""
         return sum(tiles.width for tiles in self.tiles())
 
     @property
     def saw_labels(self) -> bool:
+        """Whether any of its layers was trained on the labels."""
         return any(tiles.trained and tiles.trained.is_supervised for tiles in self.tiles())
 
     @property
     def uses_columns(self) -> bool:
-        """Whether it knows more of a node than its edges."""
+        """Whether it depends on node features or outside vectors, and not only on the edges."""
         return any(tiles.uses_columns for tiles in self.tiles())
 
     def tiles(self) -> Iterator[Tiles]:
+        """Yield the stored layers that it reads, including those of nested embeddings."""
         for part in self.parts:
             yield from part.tiles() if isinstance(part, Embedded) else [part]
 
     def open(self, group: str) -> RowReader:
-        """Its rows as NumPy arrays, wherever they are made."""
+        """Return a reader of a group's rows that gives NumPy arrays, on whichever device they are computed."""
         read = self.open_on(self.device, group)
         return lambda rows: Scaled(on_host(read(rows).values))
 
     def open_on(self, device: str, group: str) -> RowReader:
+        """Return a reader of a group's rows that computes them on `device` and leaves them there."""
         readers = [part.open_on(device, group) for part in self.parts]
         fitted = [
             stored_arrays(device, self.fitted, f"{step}/") if self.fitted else {} for step in range(len(self.readouts))
@@ -65,14 +71,15 @@ class Embedded:
         return read
 
     def rows(self, group: str) -> np.ndarray:
-        """The result for a sampled group, as float32."""
+        """Return all rows of a sampled group as a float32 NumPy array."""
         return self.open(group)(slice(None)).values
 
     def device_rows(self, group: str) -> Array:
-        """`rows`, left on the device."""
+        """Return all rows of a sampled group as float32, on the job's device."""
         return self.open_on(self.device, group)(slice(None)).values
 
     def fit(self, writer: BundleWriter, seed: int) -> None:
+        """Fit the readouts in order on the calibration sample, and store their fitted arrays."""
         blocks = [part.open_on(self.device, Calibration.name)(slice(None)) for part in self.parts]
         fitted = dict[str, Array]()
         for step, readout in enumerate(self.readouts):

@@ -1,4 +1,4 @@
-"""Evaluating expressions on demand. Common parts are computed once, and what nothing will read is freed."""
+"""Evaluating expressions on demand. Shared layers are computed once, and freed when nothing will read them again."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from graphops.embedding.embedded import Embedded
-from graphops.embedding.expression import Expr, Layer, Propagation, View
+from graphops.embedding.expression import EdgeView, Expr, Layer, Propagation
 from graphops.embedding.layered import write_layers
 from graphops.embedding.neural.layers import neural_layers
 from graphops.embedding.operators import GraphOperator
@@ -26,16 +26,20 @@ from graphops.runtime.units import Plan, Unit, run_units, side_by_side
 from graphops.sampling.base import ALL_ROWS, Calibration
 from graphops.sampling.plan import Context
 
-_SMALL_GRAPH_NODES = 1 << 16  # past this, picking a group out of all rows reads too much
-_CHEAP_LAYERS = 3  # so few are computed again sooner than all their rows are kept
+_SMALL_GRAPH_NODES = 1 << 16  # above this, picking a group out of all rows reads too much; a judgement
+_CHEAP_LAYERS = 3  # up to this depth, recomputing a layer is judged cheaper than storing all its rows
 
 
 def layers_of(exprs: Iterable[Expr]) -> list[Layer]:
+    """Return the distinct layers that the expressions read, in order of first use."""
     return list(dict.fromkeys(layer for expr in exprs for layer in expr.layers()))
 
 
 def work_of(layers: Iterable[Layer], graph: StoredGraph) -> int:
-    """In layers of one float32 column. A layer waits on memory, so one of float16 counts half."""
+    """Estimate the cost of computing the layers, in passes of one float32 column over the edges.
+
+    Propagation is bound by memory bandwidth, so a float16 column counts half.
+    """
     depths: dict[Propagation, int] = defaultdict(int)
     for layer in layers:
         depths[layer.propagation] = max(depths[layer.propagation], layer.depth)
@@ -46,77 +50,86 @@ def work_of(layers: Iterable[Layer], graph: StoredGraph) -> int:
     return work // 4
 
 
-class _Start(NamedTuple):
-    """An input, and the direction of the edges that it is fitted on."""
+class _InputKey(NamedTuple):
+    """The key of a prepared input: the input, and the direction of the edges that it is fitted on."""
 
     input: Input
     direction: Direction
 
     @staticmethod
-    def of(propagation: Propagation) -> "_Start":
-        return _Start(propagation.input, propagation.direction if propagation.input.is_refitted else "incoming")
+    def of(propagation: Propagation) -> "_InputKey":
+        return _InputKey(propagation.input, propagation.direction if propagation.input.is_refitted else "incoming")
 
 
 class Evaluator:
-    """The layers of one graph that have been computed so far. It lives on the driver, and holds only descriptions."""
+    """Computes the layers of one graph on demand, and caches them.
+
+    It runs on the driver, and holds only handles to stored data.
+    """
 
     def __init__(self, context: Context, residency: Residency | None = None) -> None:
         self.context = context
         self._residency = residency or Residency(context.workspace)
-        self._views: dict[View, StoredGraph] = {}
-        self._inputs: dict[_Start, Input] = {}
+        self._views: dict[EdgeView, StoredGraph] = {}
+        self._inputs: dict[_InputKey, Input] = {}
         self._layers: dict[Layer, Tiles] = {}
         self._written: list[Parts] = []
-        self._resumable: set[Layer] = set()  # from which deeper layers go on
+        self._resumable: set[Layer] = set()  # the layers that deeper ones can continue from
 
     def expect(self, exprs: Iterable[Expr]) -> Plan[None]:
-        """Renumbers the graph for the cache, if all that work would repay it."""
+        """Reorder the graph's nodes for cache locality, if evaluating `exprs` would repay the cost."""
         graph = self.context.graph
-        work = work_of((layer for layer in layers_of(exprs) if layer.propagation.view == View()), graph)
+        work = work_of((layer for layer in layers_of(exprs) if layer.propagation.view == EdgeView()), graph)
         self.context = replace(self.context, graph=(yield from with_locality(self.context.workspace, graph, work)))
 
     def evaluate(
         self, exprs: Collection[Expr], groups: Collection[str], *, later: Collection[Expr] = (), saved: bool = False
     ) -> Plan[dict[Expr, Embedded]]:
-        """Results that have the rows of `groups`.
+        """Compute the expressions, and return embeddings from which the rows of `groups` can be read.
 
-        All rows are kept of the layers that `later` expressions go on from, and, if one of `exprs` may be `saved`,
-        of those that would be dear to compute again.
+        Usually only those rows are stored. All rows are stored of the layers that `later` expressions continue from,
+        and, if one of `exprs` may be `saved`, of the layers that would be expensive to compute again.
         """
         nested = list(dict.fromkeys(inner for expr in exprs for inner in expr.exprs()))
         calibrated = layers_of(expr for expr in nested if expr.has_fit and expr not in self.context.fits)
         missing: dict[Propagation, dict[int, Sequence[str]]] = defaultdict(dict)
-        for layer in sorted(layers_of(exprs), key=lambda layer: -layer.depth):  # short work fills the gaps at the end
+        # Deepest first, so short work fills the gaps.
+        for layer in sorted(layers_of(exprs), key=lambda layer: -layer.depth):
             wanted = sorted({*groups, Calibration.name} if groups and layer in calibrated else groups)
             if not (layer in self._layers and self._layers[layer].has(wanted)):
                 missing[layer.propagation][layer.depth] = wanted
         for propagation, depths in missing.items():
-            self._widen(propagation, depths, layers_of(later), saved=saved)
+            self._request_all_rows_if_cheaper(propagation, depths, layers_of(later), saved=saved)
 
-        # Other views start from the plain directions, so those are made first, and once.
+        # Other views derive from the graph in one direction, so each direction is built first, and only once.
         for direction in dict.fromkeys(each.direction for each in missing):
             yield from self.graph_in(direction)
-        unmade = [view for view in dict.fromkeys(each.view for each in missing) if view not in {View(), *self._views}]
-        self._views |= dict(zip(unmade, (yield from side_by_side(map(self._make_view, unmade))), strict=True))
+        new_views = [
+            view for view in dict.fromkeys(each.view for each in missing) if view not in {EdgeView(), *self._views}
+        ]
+        self._views |= dict(zip(new_views, (yield from side_by_side(map(self._make_view, new_views))), strict=True))
         yield from self._cut_into_blocks([each for each, depths in missing.items() if any(depths.values())])
 
-        def from_input(start: _Start) -> Plan[None]:
-            own = [each for each in missing if _Start.of(each) == start]
-            if any(each.mixes_columns or (groups and not self._resumed_from(each, missing[each])) for each in own):
+        def propagate_from(start: _InputKey) -> Plan[None]:
+            propagations = [each for each in missing if _InputKey.of(each) == start]
+            if any(
+                each.mixes_columns or (groups and not self._resumed_from(each, missing[each])) for each in propagations
+            ):
                 yield from self._prepare(start)
-            yield from side_by_side(self._propagate(each, missing[each]) for each in own)
+            yield from side_by_side(self._propagate(each, missing[each]) for each in propagations)
 
-        yield from side_by_side(map(from_input, dict.fromkeys(map(_Start.of, missing))))
+        yield from side_by_side(map(propagate_from, dict.fromkeys(map(_InputKey.of, missing))))
         return (yield from self._fit(nested, is_read=bool(groups)))
 
     def retain(self, exprs: Iterable[Expr]) -> Plan[None]:
-        """Frees all that is of no use for reading `exprs`, or for computing what they still lack."""
-        layers, inputs = set[Layer | None](), set[_Start]()
+        """Free every stored matrix that is not needed to read `exprs`, or to compute their missing layers."""
+        layers = set[Layer | None]()
+        inputs = set[_InputKey]()
         for layer in layers_of(exprs):
             below = self._resumed_from(layer.propagation, [layer.depth])
             layers |= {layer} if layer in self._layers else {below}
             if not (below or (layer in self._layers and self._layers[layer].is_whole)):
-                inputs.add(_Start.of(layer.propagation))
+                inputs.add(_InputKey.of(layer.propagation))
         self._layers = {layer: tiles for layer, tiles in self._layers.items() if layer in layers}
         self._resumable &= layers
         self._inputs = {key: made for key, made in self._inputs.items() if key in inputs or not key.input.is_refitted}
@@ -127,14 +140,16 @@ class Evaluator:
         yield from self._residency.release(dead)
 
     def graph_in(self, direction: Direction) -> Plan[StoredGraph]:
-        """Return the graph with the edges of that direction. It is made when it is first asked for."""
-        view = View(direction=direction)
-        if view != View() and view not in self._views:
+        """Return the graph with the edges of that direction. It is built on first use."""
+        view = EdgeView(direction=direction)
+        if view != EdgeView() and view not in self._views:
             self._views[view] = yield from in_direction(self.context.workspace, self.context.graph, direction)
         return self._views.get(view, self.context.graph)
 
-    def _make_view(self, view: View) -> Plan[StoredGraph]:
-        workspace, graph = self.context.workspace, self.context.graph
+    def _make_view(self, view: EdgeView) -> Plan[StoredGraph]:
+        """Build the graph that a view describes: weighted by recency, then directed, then sparsified."""
+        workspace = self.context.workspace
+        graph = self.context.graph
         if view.half_life:
             graph = yield from recency_weighted(workspace, graph, view.half_life)
             graph = yield from in_direction(workspace, graph, view.direction)
@@ -143,29 +158,34 @@ class Evaluator:
         return (yield from sparsified(workspace, graph, view.sparsify)) if view.sparsify else graph
 
     def _cut_into_blocks(self, propagations: Sequence[Propagation]) -> Plan[None]:
-        workspace, matrices = self.context.workspace, {(each.input.width, each.precision) for each in propagations}
+        """Cut each graph that the propagations use into blocks of edges, if its layout calls for that."""
+        workspace = self.context.workspace
+        matrices = {(each.input.width, each.precision) for each in propagations}
         graph = yield from cut_if_needed(workspace, self.context.graph, matrices)
         self.context = replace(self.context, graph=graph)
-        for view in dict.fromkeys(each.view for each in propagations if each.view != View()):
+        for view in dict.fromkeys(each.view for each in propagations if each.view != EdgeView()):
             self._views[view] = yield from cut_if_needed(workspace, self._views[view], matrices)
 
-    def _widen(
+    def _request_all_rows_if_cheaper(
         self, propagation: Propagation, depths: dict[int, Sequence[str]], later: Sequence[Layer], *, saved: bool
     ) -> None:
-        """Replaces the sampled groups by all rows where that saves work."""
-        graph, samples, deepest = self.context.graph, self.context.samples, max(depths)
-        goes_on = any(layer.propagation == propagation and layer.depth > deepest for layer in later)
+        """Request all rows in place of the sampled groups where that saves work later, by changing `depths`."""
+        graph = self.context.graph
+        samples = self.context.samples
+        deepest = max(depths)
+        is_continued = any(layer.propagation == propagation and layer.depth > deepest for layer in later)
         size = value_bytes(propagation.precision) * graph.nodes * propagation.input.width * len(depths)
         for depth, groups in depths.items():
             sampled = sum(map(samples.size, groups))
             overlap = graph.shards == 1 and graph.nodes <= min(sampled, _SMALL_GRAPH_NODES)
-            is_dear = saved and depth > _CHEAP_LAYERS and (bool(later) or self._residency.fits(size))
-            if groups and (ALL_ROWS in groups or overlap or is_dear or (goes_on and depth == deepest)):
+            is_expensive = saved and depth > _CHEAP_LAYERS and (bool(later) or self._residency.fits(size))
+            if groups and (ALL_ROWS in groups or overlap or is_expensive or (is_continued and depth == deepest)):
                 depths[depth] = [ALL_ROWS]
-        if goes_on and depths[deepest] and not propagation.mixes_columns:
+        if is_continued and depths[deepest] and not propagation.mixes_columns:
             self._resumable.add(Layer(propagation, deepest))
 
     def _resumed_from(self, propagation: Propagation, depths: Collection[int]) -> Layer | None:
+        """Return the deepest stored layer that the propagation can continue from to reach all `depths`, if any."""
         below = [
             layer
             for layer in self._resumable
@@ -173,7 +193,8 @@ class Evaluator:
         ]
         return max(below, key=lambda layer: layer.depth, default=None)
 
-    def _prepare(self, start: _Start) -> Plan[None]:
+    def _prepare(self, start: _InputKey) -> Plan[None]:
+        """Do any work that an input needs before it can be read, such as fitting it, unless that is done already."""
         if start in self._inputs:
             return
         context = replace(self.context, graph=(yield from self.graph_in(start.direction)))
@@ -186,17 +207,23 @@ class Evaluator:
         self._inputs[start] = made
 
     def _propagate(self, propagation: Propagation, groups: Groups) -> Plan[None]:
+        """Compute the layers of one propagation, store the requested groups of rows, and cache their handles."""
         context = replace(self.context, graph=self._views.get(propagation.view, self.context.graph))
-        origin, trained = self._inputs.get(_Start.of(propagation), propagation.input), None
+        origin = self._inputs.get(_InputKey.of(propagation), propagation.input)
+        trained = None
         groups = dict(sorted(groups.items()))
         if propagation.mixes_columns:
             made, trained = yield from neural_layers(context, propagation, origin, max(groups))
             passes = [ColumnPass(context, made[depth], {depth: groups[depth]}, first=depth) for depth in groups]
         else:
-            operator, start, first = GraphOperator(propagation, context.graph), origin, 0
+            operator = GraphOperator(propagation, context.graph)
+            start = origin
+            first = 0
             if below := self._resumed_from(propagation, groups):
                 tiles = self._layers[below]
-                origin, start, first = tiles.start, Stored(tiles.key, tiles.matrix(ALL_ROWS)), below.depth
+                origin = tiles.start
+                start = Stored(tiles.key, tiles.matrix(ALL_ROWS))
+                first = below.depth
             passes = [ColumnPass(context, start, groups, operator, propagation.precision, first)]
         for columns in passes:
             parts = yield from self._write(propagation, columns)
@@ -228,8 +255,9 @@ class Evaluator:
         return parts
 
     def _fit(self, exprs: list[Expr], *, is_read: bool) -> Plan[dict[Expr, Embedded]]:
-        """Level by level, since an expression is fitted on the results of those inside it."""
-        context, embedded = self.context, dict[Expr, Embedded]()
+        """Fit the readouts from the innermost expressions outward, since each is fitted on the results inside it."""
+        context = self.context
+        embedded = dict[Expr, Embedded]()
         while waiting := [expr for expr in exprs if expr not in embedded]:
             ready = [
                 expr for expr in waiting if all(isinstance(each, Layer) or each in embedded for each in expr.parts)
@@ -246,7 +274,8 @@ class Evaluator:
 
 
 def _fit_unit(context: Context, result: Embedded) -> Unit[None]:
-    rows, width = context.samples.size(Calibration.name), sum(part.width for part in result.parts)
+    rows = context.samples.size(Calibration.name)
+    width = sum(part.width for part in result.parts)
     return Unit(
         context.workspace.folder("fit", result) / "readouts.json",
         partial(result.fit, seed=context.workspace.seed),

@@ -1,6 +1,6 @@
-"""What a result is made of: an input, layers of one aggregator, and readouts of their rows.
+"""The expression graph of an embedding: an input, layers of one aggregator, and readouts of their rows.
 
-Expressions are values. Two that are equal are computed once, whichever candidates they came from:
+Expressions are immutable values. Equal ones are computed once, whichever candidates they came from:
 
     deep = Propagation(Norf(256), Grnn("mean", -0.7))
     Expr((Layer(deep, 16),), (UnitRows(), Whiten(), UnitRows()))  # whitened-16, which shares its layers with deep-16
@@ -23,32 +23,36 @@ Fitted = Mapping[str, Array]
 
 @dataclass(frozen=True)
 class Readout(Method):
-    """A map of each row, given as blocks of columns. An expression's last readout must leave one block.
+    """A post-processing step that transforms each node's row, which it is given as blocks of columns.
 
-    Blocks and fitted arrays are on the job's device: see `matrix/arrays.py`.
+    An expression's last readout must leave one block. The blocks and fitted arrays are on the job's device, so they are
+    NumPy arrays or torch tensors: see `matrix/arrays.py`.
     """
 
     is_fitted: ClassVar[bool] = False
-    is_refitted: ClassVar[bool] = False  # an earlier graph's fit will not do, so its axes turn when the graph changes
-    # Its fit takes out what new nodes' random features shift. It is refitted each night, and that keeps the space.
+    is_refitted: ClassVar[bool] = False  # whether it must be fitted to each new graph, which rotates its axes
+    # Whether its fit cancels the shift that new nodes' random features cause. Refitting it then preserves the space.
     follows_random_features: ClassVar[bool] = False
 
     def extend(self, expr: "Expr") -> "Expr":
+        """Return `expr` with this readout appended, along with any further input that the readout needs."""
         return expr.then(self)
 
     def widths(self, widths: list[int]) -> list[int]:
+        """Return the widths of the output blocks, given those of the input blocks."""
         return widths
 
     def fit(self, blocks: list[Scaled], seed: int) -> Fitted:
-        """From the calibration rows, which it must leave as they are."""
+        """Return the arrays that `apply` needs, fitted on the calibration rows. It must not modify `blocks`."""
         return {}
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
+        """Return the transformed blocks. It may modify `blocks` in place."""
         raise NotImplementedError
 
 
-class View(NamedTuple):
-    """How the edges that a layer uses differ from the graph's own."""
+class EdgeView(NamedTuple):
+    """A transformation of the graph's edges that is applied before propagation."""
 
     half_life: float | None = None
     sparsify: Sparsify | None = None
@@ -57,7 +61,7 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Propagation:
-    """An input and the layer that is repeated on it. Expressions with an equal one share the work."""
+    """An input and the layer that is applied to it repeatedly. Expressions with equal propagations share the work."""
 
     input: Input
     aggregator: Aggregator
@@ -71,8 +75,8 @@ class Propagation:
     direction: Direction = "incoming"
 
     @property
-    def view(self) -> "View":
-        return View(self.half_life, self.sparsify, self.direction)
+    def view(self) -> "EdgeView":
+        return EdgeView(self.half_life, self.sparsify, self.direction)
 
     @property
     def attention(self) -> Attention | None:
@@ -80,6 +84,7 @@ class Propagation:
 
     @property
     def has_root(self) -> bool:
+        """Whether the layer's MLP has a separate weight matrix for the node's own vector."""
         return bool(self.hidden) and self.aggregator.traits.has_root
 
     @property
@@ -93,6 +98,8 @@ class Propagation:
 
 @dataclass(frozen=True)
 class Layer:
+    """The node vectors after `depth` layers of a propagation. Depth 0 is the input."""
+
     propagation: Propagation
     depth: int
 
@@ -103,10 +110,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class Expr:
-    """A matrix with a row for each node.
+    """A symbolic matrix with a row for each node.
 
-    `parts` are layers or other expressions, and each gives one block of a node's row. `readouts` map those blocks in
-    turn, until one is left.
+    `parts` are layers or other expressions, and each gives one block of a node's row. `readouts` transform those blocks
+    in order, until one is left.
     """
 
     parts: tuple["Layer | Expr", ...]
@@ -121,6 +128,7 @@ class Expr:
 
     @property
     def is_noise(self) -> bool:
+        """Whether it consists of unpropagated random features alone, and so serves as a control."""
         return all(layer.propagation.input.is_noise and not layer.depth for layer in self.layers())
 
     @property
@@ -131,12 +139,12 @@ class Expr:
 
     @property
     def has_fit(self) -> bool:
-        """Of its own readouts."""
+        """Whether any of its own readouts is fitted. Those of nested expressions do not count."""
         return any(readout.is_fitted for readout in self.readouts)
 
     @property
     def is_refitted(self) -> bool:
-        """Whether anything in it must be fitted to each graph anew, which turns its axes."""
+        """Whether any part of it must be fitted to each new graph, which rotates its axes."""
         in_readouts = any(readout.is_refitted for expr in self.exprs() for readout in expr.readouts)
         return in_readouts or any(layer.propagation.input.is_refitted for layer in self.layers())
 
@@ -154,7 +162,7 @@ class Expr:
             yield from part.layers() if isinstance(part, Expr) else [part]
 
     def exprs(self) -> Iterator["Expr"]:
-        """Those inside it, and then itself."""
+        """Yield the nested expressions, innermost first, and then this one."""
         for part in self.parts:
             if isinstance(part, Expr):
                 yield from part.exprs()

@@ -1,4 +1,4 @@
-"""The digest by which a history knows a candidate from night to night, and from release to release."""
+"""The hash of a candidate's settings, which identifies it in a history across runs and releases."""
 
 from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any
@@ -8,8 +8,9 @@ from graphops.hashing import digest
 _FIRST_KEYS = """name features distribution dim confidence feature_scale aggregator weights epsilon layers depth_weights
 concat renormalize whiten normalize mlp hidden train sparsify precision embeddings columns"""
 
-# The keys that released digests spell out. Any other counts only once it is set, so that adding one changes no digest.
-_SPELLED_OUT = {
+# The keys that the digests of earlier releases always included. Any other key is included only if it differs from its
+# default, so that adding a key changes no existing digest.
+_ALWAYS_HASHED = {
     "candidate": _FIRST_KEYS,
     "parts": f"{_FIRST_KEYS} options parts share readout",
     "train": "objective steps batch_size learning_rate weight_decay dropout negatives fanout checkpoint_steps",
@@ -23,8 +24,8 @@ def default_of(setting: Field[Any]) -> Any:
 
 
 def candidate_digest(candidate: Any) -> str:
-    """The same whatever its name, depths and paths."""
-    settings = _stated(candidate, "candidate") | {"name": None, "layers": None}
+    """Hash a candidate's settings, ignoring its name and paths, and its depths unless it is trained."""
+    settings = _hashed_settings(candidate, "candidate") | {"name": None, "layers": None}
     settings["embeddings"] = bool(candidate.embeddings)
     # These settings correct how a candidate is written or scored, and it stays the same candidate in its history.
     settings.pop("trained_on", None)
@@ -33,14 +34,15 @@ def candidate_digest(candidate: Any) -> str:
     return digest(settings, candidate.depths[-1] if candidate.train else None)
 
 
-def _stated(value: Any, key: str) -> Any:
+def _hashed_settings(value: Any, key: str) -> Any:
+    """Convert settings to JSON-like values, leaving out the newer keys that are at their defaults."""
     if isinstance(value, tuple):
-        return [_stated(item, key) for item in value]
+        return [_hashed_settings(item, key) for item in value]
     if not is_dataclass(value):
         return value
-    spelled_out = _SPELLED_OUT.get(key, "").split()
+    always_hashed = _ALWAYS_HASHED.get(key, "").split()
     return {
-        setting.name: _stated(getattr(value, setting.name), setting.name)
+        setting.name: _hashed_settings(getattr(value, setting.name), setting.name)
         for setting in fields(value)
-        if setting.name in spelled_out or getattr(value, setting.name) != default_of(setting)
+        if setting.name in always_hashed or getattr(value, setting.name) != default_of(setting)
     }

@@ -1,4 +1,4 @@
-"""Running a column pass in slabs or in blocks, whichever suits the graph and the actors."""
+"""Running a column pass in whichever layout suits the graph and the actors: whole slabs, or blocks of edges."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,8 +17,9 @@ from graphops.sampling.plan import Context
 
 
 def write_layers(columns: ColumnPass, folder: Location, residency: Residency | None = None) -> Plan[Parts]:
-    """Without a residency the result lasts to the end of the run."""
-    workspace, operator = columns.context.workspace, columns.operator
+    """Run a column pass, and return the bundles of its output. Without a `residency`, they are never freed."""
+    workspace = columns.context.workspace
+    operator = columns.operator
     graph = operator.graph if isinstance(operator, GraphOperator) else columns.context.graph
     layout = layout_for(graph, columns.start.width, columns.precision, workspace)
     if layout.ranges and (operator is None or isinstance(operator, GraphOperator)):
@@ -34,6 +35,6 @@ def write_layers(columns: ColumnPass, folder: Location, residency: Residency | N
 def propagated(
     context: Context, folder: Location, start: Input, operator: Callable[[], Operator], layers: int = 1
 ) -> Plan[Stored]:
-    """All rows of `start` after some layers."""
+    """Apply `layers` layers of an operator to `start`, and return all rows of the result."""
     columns = ColumnPass(context, start, {layers: [ALL_ROWS]}, operator)
     return columns.whole(folder.name, (yield from write_layers(columns, folder)))

@@ -1,6 +1,6 @@
 """Storing the fitted parts of an embedding in a recipe, and restoring them for a later graph.
 
-A fit is named by its place in the expression, as in `fits/0.2/readouts/`, so that the name outlasts the code.
+A fit is named by its position in the expression, as in `fits/0.2/readouts/`, so that renaming code breaks no recipe.
 """
 
 from collections.abc import Iterator
@@ -20,30 +20,33 @@ from graphops.runtime.units import Plan, Unit, run_units
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.plan import Context
 
-_LEAST_ANCHORS = 256
+# This many surviving anchors, or the embedding's width if larger, are enough even if most are gone. It is a judgement.
+_ENOUGH_ANCHORS = 256
 
 
-def _fitted_parts(expr: Expr, place: str = "0") -> Iterator[tuple[str, object]]:
+def _fitted_parts(expr: Expr, position: str = "0") -> Iterator[tuple[str, object]]:
+    """Yield each part of an expression whose fit a recipe may store, after the prefix of its arrays."""
     if expr.keeps_its_fit:
-        yield f"fits/{place}/readouts/", expr
+        yield f"fits/{position}/readouts/", expr
     for number, part in enumerate(expr.parts):
         if isinstance(part, Expr):
-            yield from _fitted_parts(part, f"{place}.{number}")
+            yield from _fitted_parts(part, f"{position}.{number}")
         else:
-            yield f"fits/{place}.{number}/input/", part.propagation.input
-            yield f"fits/{place}.{number}/weights/", part.propagation
+            yield f"fits/{position}.{number}/input/", part.propagation.input
+            yield f"fits/{position}.{number}/weights/", part.propagation
 
 
 def _fits_of(expr: Expr, result: Embedded) -> Iterator[tuple[object, BundleRef | None]]:
+    """Yield each part of an expression with the bundle of its fit, or None if it has none."""
     yield expr, result.fitted
-    for part, made in zip(expr.parts, result.parts, strict=True):
+    for part, computed in zip(expr.parts, result.parts, strict=True):
         if isinstance(part, Expr):
-            assert isinstance(made, Embedded)
-            yield from _fits_of(part, made)
+            assert isinstance(computed, Embedded)
+            yield from _fits_of(part, computed)
         else:
-            assert not isinstance(made, Embedded)
-            yield part.propagation.input, made.start.fitted if isinstance(made.start, Stored) else None
-            yield part.propagation, made.trained.checkpoint if made.trained else None
+            assert not isinstance(computed, Embedded)
+            yield part.propagation.input, computed.start.fitted if isinstance(computed.start, Stored) else None
+            yield part.propagation, computed.trained.checkpoint if computed.trained else None
 
 
 def is_fitted_afresh(context: Context, expr: Expr, result: Embedded) -> bool:
@@ -53,6 +56,7 @@ def is_fitted_afresh(context: Context, expr: Expr, result: Embedded) -> bool:
 
 
 def _chooses_axes(part: object) -> bool:
+    """Return whether refitting this part on another graph would change the embedding's axes."""
     if not isinstance(part, Expr):
         return True
     return any(readout.is_fitted and not readout.follows_random_features for readout in part.readouts)
@@ -74,6 +78,7 @@ def arrays_to_keep(context: Context, expr: Expr, result: Embedded, anchor_rows: 
 
 
 def restore_fits(context: Context, expr: Expr) -> Plan[Context]:
+    """Return a context whose `fits` hold the recipe's fitted arrays, if the job has a recipe."""
     if not (kept := context.workspace.kept):
         return context
     folder = context.workspace.folder("kept", context.samples)
@@ -87,21 +92,23 @@ def restore_fits(context: Context, expr: Expr) -> Plan[Context]:
 
 
 def copy_arrays(writer: BundleWriter, kept: FittedModel, prefix: str) -> None:
+    """Store the recipe's arrays whose names start with `prefix` in a bundle."""
     for name, values in kept.arrays(prefix).items():
         writer.add(name, values)
 
 
 def _require_anchors(writer: BundleWriter, context: Context, kept: FittedModel, expr: Expr) -> None:
+    """Refuse a recipe of another width, or one with too few anchor nodes left in this graph for alignment."""
     if expr.width != kept.description["width"]:
         raise InputError(
             f"the recipe was fitted for {kept.description['width']} columns, and this job gives {expr.width}"
         )
     if not expr.is_refitted and all(layer.propagation.input.uses_features for layer in expr.layers()):
-        return  # kept fits place any node from features alone
+        return  # the stored fits embed any node from its features, so no anchors are needed
     old = kept.arrays("anchors/")["keys"]
-    left = int(np.isin(old, context.samples.known(Anchors.name)["keys"]).sum())
-    if left < (needed := min(-(-len(old) // 2), max(expr.width, _LEAST_ANCHORS))):
+    surviving = int(np.isin(old, context.samples.known(Anchors.name)["keys"]).sum())
+    if surviving < (needed := min(-(-len(old) // 2), max(expr.width, _ENOUGH_ANCHORS))):
         raise InputError(
-            f"only {left:,} of the recipe's {len(old):,} anchor nodes are in this graph, and {needed:,} are needed to "
-            "keep its space. Check the ids, use a later night's recipe, or start again without one"
+            f"only {surviving:,} of the recipe's {len(old):,} anchor nodes are in this graph, and {needed:,} are "
+            "needed to keep its space. Check the ids, use a later night's recipe, or start again without one"
         )

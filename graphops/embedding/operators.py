@@ -1,4 +1,4 @@
-"""A propagation's aggregator on one graph, as the kernels take it."""
+"""Converting a propagation's aggregator and a graph to the `Operator` that the kernels apply."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ from graphops.propagate.operator import Operator
 
 @dataclass(frozen=True)
 class GraphOperator:
+    """A picklable factory of the `Operator` for a propagation on a graph. Workers call it to load the operator."""
+
     propagation: Propagation
     graph: StoredGraph
 
@@ -21,12 +23,13 @@ class GraphOperator:
         return graph_operator(self.propagation, self.graph)
 
     def of_range(self, nodes: slice) -> Operator:
-        """The coefficients of those nodes alone, without the edges."""
+        """Return the operator's coefficients for one range of nodes, without its edges."""
         pieces = (replace(piece, start=piece.start - nodes.start) for piece in self.graph.adjacency().within(nodes))
         return _coefficients(self.propagation, pieces, nodes.stop - nodes.start)
 
 
 def graph_operator(propagation: Propagation, graph: StoredGraph) -> Operator:
+    """Return the operator on a stored graph, using its cache-friendly node order if it has one."""
     operator = operator_for(propagation, graph.adjacency(), graph.nodes)
     return renumbered(operator, graph.edges.reordered) if graph.edges.reordered else operator
 
@@ -36,19 +39,24 @@ def operator_for(propagation: Propagation, adjacency: Adjacency, nodes: int) -> 
 
 
 def _coefficients(propagation: Propagation, shards: Iterable[Shard], nodes: int) -> Operator:
-    """With a root matrix, the node's own term is left to the MLP."""
+    """Collect the aggregator's coefficients from the shards, and bound how much one layer can grow a value.
+
+    If the MLP has a separate matrix for the node's own vector, `own` stays 0, since the MLP adds that term.
+    """
     reduce = propagation.aggregator.traits.reduce
-    own, factor = np.zeros(nodes, np.float32), np.empty(nodes, np.float32)
+    own = np.zeros(nodes, np.float32)
+    factor = np.empty(nodes, np.float32)
     conjugate = None
     growth = 1.0
     for shard in shards:
-        found, rows = propagation.aggregator.coefficients(shard), shard.nodes
-        factor[rows] = found.factor
+        coefficients = propagation.aggregator.coefficients(shard)
+        rows = shard.nodes
+        factor[rows] = coefficients.factor
         if not propagation.has_root:
-            own[rows] = found.own
-        if found.conjugate is not None:
+            own[rows] = coefficients.own
+        if coefficients.conjugate is not None:
             conjugate = np.empty(nodes, np.float32) if conjugate is None else conjugate
-            conjugate[rows] = found.conjugate
+            conjugate[rows] = coefficients.conjugate
         total = shard.weight_sums() if reduce == "sum" else 1
         growth = max(growth, float((np.abs(own[rows]) + np.abs(factor[rows]) * total).max(initial=0)))
     return Operator((), own, factor, growth, reduce, conjugate)

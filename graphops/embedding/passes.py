@@ -1,4 +1,4 @@
-"""Passes over a matrix of nodes × columns: by columns through layers, and by rows."""
+"""The two ways to compute a matrix of nodes × columns: by slabs of columns through layers, and by shards of rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,37 +20,40 @@ from graphops.runtime.workspace import fixed_layout
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context, Samples
 
-_BLOCK_VALUES = 1 << 23
+_BLOCK_VALUES = 1 << 23  # the most values in a block of rows: 32 MiB of float32; a judgement
 
 Groups = Mapping[int, Sequence[str]]  # for each layer, the groups of rows to write
 
 
 @dataclass(frozen=True)
 class Trained:
+    """The outcome of training a propagation's MLPs."""
+
     checkpoint: BundleRef
-    losses: tuple[float, ...]  # the mean up to each checkpoint
+    losses: tuple[float, ...]  # the mean training loss between each checkpoint and the one before
     depth: int
     is_supervised: bool
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """Some groups of rows of one layer. Its `repr` names the values, however and wherever they were made."""
+    """A handle to the stored rows of one layer. Its `repr` identifies the values, however they were computed."""
 
     key: str
     layer: int
     width: int = field(repr=False)
     refs: tuple[BundleRef, ...] = field(repr=False)
-    groups: tuple[str, ...] = field(repr=False)  # that are stored; any other is picked out of all rows
+    groups: tuple[str, ...] = field(repr=False)  # the stored groups; any other is picked out of all rows
     samples: Samples = field(repr=False)
-    edges: int = field(repr=False)  # of the graph that it was made on
+    edges: int = field(repr=False)  # the number of edges in the graph that it was computed on
     start: Input = field(repr=False)
     has_mlp: bool = field(default=False, repr=False)
-    uses_columns: bool = field(default=False, repr=False)  # the user's features, or vectors made elsewhere
+    uses_columns: bool = field(default=False, repr=False)  # whether its input has node features or outside vectors
     trained: Trained | None = field(default=None, repr=False)
 
     @property
     def is_whole(self) -> bool:
+        """Whether the rows of all nodes are stored."""
         return ALL_ROWS in self.groups
 
     def has(self, groups: Iterable[str]) -> bool:
@@ -62,37 +65,47 @@ class Tiles:
     def open_on(self, device: str, group: str) -> RowReader:
         if group in self.groups:
             return self.matrix(group).open(device=device).scaled
-        whole, nodes = self.matrix(ALL_ROWS).open(device=device), self.samples.rows(group)
+        whole = self.matrix(ALL_ROWS).open(device=device)
+        nodes = self.samples.rows(group)
         return lambda rows: whole.scaled(nodes[rows])
 
 
 def block_rows(width: int) -> int:
+    """Return how many rows of this width to process at a time."""
     return max(1, min(ROW_BLOCK, _BLOCK_VALUES // width))
 
 
 def column_units(
     context: Context, folder: Location, name: str, work: Callable[..., None], *, columns: int, precision: str, rows: int
 ) -> list[Unit[None]]:
-    """Units of `work(writer, columns, width)` that write `rows` rows. Slabs fit today's holds, also on resuming."""
-    nodes, workspace = context.graph.nodes, context.workspace
+    """Return units that each call `work(writer, columns, width)` on a range of columns, and write `rows` rows.
+
+    A resumed run keeps each unit's range of columns, but chooses the slabs' width from its own memory budget.
+    """
+    nodes = context.graph.nodes
+    workspace = context.workspace
     width = slab_width(nodes, columns, precision, workspace)
     size = fixed_layout(folder, {"columns": unit_columns(nodes, columns, width, workspace.devices)})["columns"]
     return [
         Unit(
             folder / f"{name}-{i}.json",
-            partial(work, columns=some, width=width),
+            partial(work, columns=unit_range, width=width),
             on_actor=True,
             holds=slab_memory(nodes, width, precision, workspace.device),
-            disk=value_bytes(precision) * rows * (some.stop - some.start),
-            covers=f"columns {some.start} to {some.stop}",
+            disk=value_bytes(precision) * rows * (unit_range.stop - unit_range.start),
+            covers=f"columns {unit_range.start} to {unit_range.stop}",
         )
-        for i, some in enumerate(blocks(0, columns, size))
+        for i, unit_range in enumerate(blocks(0, columns, size))
     ]
 
 
 @dataclass(frozen=True)
 class ColumnPass:
-    """Takes slabs of `start`, which is layer `first`, through further layers, and writes some rows of some of them."""
+    """A propagation of `start` through further layers, slab by slab, that stores the requested `groups` of rows.
+
+    `start` is layer number `first`. With `every_row_counts`, a float16 slab is redone in float32 if any rows have lost
+    their precision.
+    """
 
     context: Context
     start: Input
@@ -108,6 +121,7 @@ class ColumnPass:
 
     @property
     def size(self) -> int:
+        """The number of bytes that it writes."""
         return value_bytes(self.precision) * self.rows * self.start.width
 
     def units(self, folder: Location) -> list[Unit[None]]:
@@ -115,7 +129,7 @@ class ColumnPass:
         return column_units(self.context, folder, "slab", self._run, precision=self.precision, **sizes)
 
     def whole(self, key: str, parts: tuple[BundleRef, ...]) -> Stored:
-        """All rows of its last layer."""
+        """Return all rows of the last layer as an input, given the bundles that the pass wrote."""
         shape = self.context.graph.nodes, self.start.width
         return Stored(key, Matrix(f"{max(self.groups)}/{ALL_ROWS}", shape, parts))
 
@@ -123,7 +137,8 @@ class ColumnPass:
         from graphops.matrix.devices import require_device
         from graphops.propagate.layers import TooLittleRange, narrowing_on_oom, propagate
 
-        context, steps = self.context, [layer - self.first for layer in self.groups]
+        context = self.context
+        steps = [layer - self.first for layer in self.groups]
         source = self.start.open(context.graph, context.workspace.seed)
         operator = self.operator() if self.operator and max(steps) else None
         names = {group for groups in self.groups.values() for group in groups}
@@ -131,7 +146,8 @@ class ColumnPass:
         step = (
             context.graph.nodes + ROW_BLOCK if writer.is_in_memory and context.workspace.device != "cpu" else ROW_BLOCK
         )
-        borders = (0, context.graph.nodes) if step > ROW_BLOCK else context.graph.starts  # as they are read
+        # Tiles are cut as they will be read.
+        borders = (0, context.graph.nodes) if step > ROW_BLOCK else context.graph.starts
         by_shard = [block for shard in pairwise(borders) for block in blocks(*shard, step)]
         slabs = partial(
             propagate,
@@ -160,21 +176,26 @@ class ColumnPass:
 
 @dataclass(frozen=True)
 class RowPass:
-    """Stores all rows, shard by shard. `open_rows` gives a function that makes them from `read_width` columns."""
+    """A computation of all rows of a matrix, with one unit for each shard.
+
+    `open_rows` returns a function that computes a range of rows, reading `read_width` columns for each.
+    """
 
     context: Context
     open_rows: Callable[[], Callable[[slice], Array]]
     width: int
     read_width: int
     held_bytes: int = 0
-    precision: str = "float32"  # in which the rows come
+    precision: str = "float32"  # the type in which the rows are produced
 
     @property
     def size(self) -> int:
+        """The number of bytes that it writes."""
         return value_bytes(self.precision) * self.context.graph.nodes * self.width
 
     def units(self, folder: Location) -> list[Unit[None]]:
-        graph, step = self.context.graph, block_rows(max(self.width, self.read_width))
+        graph = self.context.graph
+        step = block_rows(max(self.width, self.read_width))
         return [
             Unit(
                 folder / f"rows-{shard}.json",
@@ -189,10 +210,12 @@ class RowPass:
         ]
 
     def whole(self, key: str, parts: tuple[BundleRef, ...]) -> Stored:
+        """Return the matrix as an input, given the bundles that the pass wrote."""
         graph = self.context.graph
         return Stored(key, Matrix("rows", (graph.nodes, self.width), parts, graph.starts))
 
     def stored_in(self, folder: Location) -> Plan[Stored]:
+        """Run the pass, writing to `folder`, and return the matrix as an input."""
         return self.whole(folder.name, refs((yield from run_units(self.units(folder)))))
 
 

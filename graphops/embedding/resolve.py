@@ -1,4 +1,4 @@
-"""From a job's flat candidate to exprs on one graph, with every `auto` and `theory` turned into a number."""
+"""Compiling a candidate to an expression for one graph, with every `auto` and `theory` resolved to a number."""
 
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.expression import Expr, Layer, Propagation
@@ -14,6 +14,7 @@ from graphops.settings import MAX_WIDTH
 
 
 def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | None = None) -> Propagation:
+    """Return a candidate's input and layer for a graph of this size. `outside` replaces the input if it is given."""
     if candidate.uses_features and not size.feature_width:
         raise InputError(
             f"candidate {candidate.name!r} needs node features, and the graph has none. "
@@ -36,7 +37,10 @@ def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | Non
 
 
 def expression_for(candidate: Candidate, depth: int, size: GraphSize, outside: Stored | None = None) -> Expr:
-    """`outside` holds the vectors of a candidate with `embeddings`."""
+    """Return the expression of a candidate's result at `depth`.
+
+    `outside` holds the vectors of a candidate that has `embeddings`.
+    """
     if candidate.parts:
         parts = [(part, depth) for part in candidate.parts for depth in part.depths]
         balance = Balance(tuple(part.share or 1.0 for part, _ in parts))
@@ -57,6 +61,7 @@ def expression_for(candidate: Candidate, depth: int, size: GraphSize, outside: S
 
 
 def _from_layers(candidate: Candidate, depth: int, propagation: Propagation) -> Expr:
+    """Return the expression that combines the layers of the result at `depth` into one block."""
     terms = candidate.terms(depth)
     expr = Expr(tuple(Layer(propagation, layer) for layer in terms))
     if candidate.concat:

@@ -1,4 +1,4 @@
-"""The inputs at the leaves of an expression."""
+"""The base class of the inputs at the leaves of an expression, and the inputs that are not chosen by name."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
@@ -15,41 +15,44 @@ from graphops.sampling.plan import Context
 
 @dataclass(frozen=True)
 class Input(Method):
-    """A matrix with a row for each node, of which any rectangle can be had alone."""
+    """A matrix with a row for each node, of which any rows and columns can be read without the rest."""
 
     uses_features: ClassVar[bool] = False
-    is_refitted: ClassVar[bool] = False  # it is fitted to the whole graph, so its axes turn when the graph changes
-    is_random: ClassVar[bool] = False  # Each node contributes random values of its own.
-    is_noise: ClassVar[bool] = False  # it knows nothing of the graph or the labels, and so serves as a control
+    # Whether it is fitted to the whole graph, so that its axes rotate when that changes.
+    is_refitted: ClassVar[bool] = False
+    is_random: ClassVar[bool] = False  # whether each node contributes random values of its own
+    is_noise: ClassVar[bool] = False  # whether it is independent of the edges and labels, and so serves as a control
 
     @property
     def width(self) -> int:
         raise NotImplementedError
 
     def on(self, size: GraphSize) -> Self:
-        """With the settings that depend on the graph turned into numbers. Only then is the width known."""
+        """Return a copy in which the settings that depend on the graph are resolved. Only then is `width` known."""
         return self
 
     def define(self, graph: StoredGraph) -> "Input":
-        """The input itself, or the `SubspaceIteration` that it stands for on this graph."""
+        """Return this input, or the `SubspaceIteration` that computes it on this graph."""
         return self
 
     def prepare(self, context: Context) -> Plan["Input"]:
-        """Any work that must precede `open`."""
+        """Do any work that must precede `open`, such as fitting, and return the input to open."""
         return done(self)
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
+        """Return the matrix, to be indexed by rows and columns. This runs on a worker."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Stored(Input):
-    """Vectors made elsewhere, or by an earlier pass."""
+    """An input that is read from storage: outside vectors, or the output of an earlier pass."""
 
     key: str
     matrix: Matrix = field(repr=False, compare=False)
-    fitted: BundleRef | None = field(default=None, repr=False, compare=False)  # to the features, if it was
-    treatments: tuple[str, ...] = field(default=(), repr=False, compare=False)  # of each feature column of the table
+    # The feature scaling that produced it, if any.
+    fitted: BundleRef | None = field(default=None, repr=False, compare=False)
+    treatments: tuple[str, ...] = field(default=(), repr=False, compare=False)  # how each feature column was scaled
 
     @property
     def width(self) -> int:
@@ -61,9 +64,9 @@ class Stored(Input):
 
 @dataclass(frozen=True)
 class SubspaceIteration(Input):
-    """`rounds` times over: `layers` layers of `aggregator`, and then orthonormal columns.
+    """An input that is computed in `rounds` rounds, each of `layers` layers of `aggregator` and an orthonormalisation.
 
-    Mixing between the rounds keeps the weak directions, which rounding would lose in one go.
+    Orthonormalising between the rounds preserves the weaker eigenvectors, which rounding would otherwise lose.
     """
 
     start: Input

@@ -1,4 +1,4 @@
-"""The first paper's guarantee."""
+"""Checking a candidate against the conditions of the GRNN paper's reconstruction theorem."""
 
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.inputs.norf import corollary_dim
@@ -6,8 +6,9 @@ from graphops.graph import GraphSize
 
 
 def theorem_status(candidate: Candidate, size: GraphSize, *, degrees_known: bool = True) -> str:
-    """Whether Theorem 3 guarantees that one layer tells linked pairs from unlinked ones."""
-    start, aggregator = candidate.make_input(), candidate.make_aggregator()
+    """Describe whether Theorem 3 guarantees that one layer separates linked pairs from unlinked ones."""
+    start = candidate.make_input()
+    aggregator = candidate.make_aggregator()
     terms = aggregator.theorem_terms(size.max_degree)
     if not (terms and start.is_noise and candidate.depths[-1]) or candidate.parts:
         return "does not apply"
@@ -18,6 +19,7 @@ def theorem_status(candidate: Candidate, size: GraphSize, *, degrees_known: bool
         needs.append(f"epsilon ≥ {norm / 2:.4g}")
     if start.on(size).width < dim:
         needs.append(f"dim ≥ {dim:,}")
-    if not degrees_known and aggregator.theorem_terms(1) != aggregator.theorem_terms(2):  # `size` has a lower bound
+    # `size` has only a lower bound.
+    if not degrees_known and aggregator.theorem_terms(1) != aggregator.theorem_terms(2):
         return f"not met: needs at least {' and '.join(needs)}" if needs else "depends on the largest degree"
     return f"not met: needs {' and '.join(needs)}" if needs else "met"

@@ -1,4 +1,7 @@
-"""How a node combines its neighbours' vectors. Each file here, and each entry point, adds an `aggregator`."""
+"""Aggregators, which define how a node combines its neighbours' vectors.
+
+Each module here, and each plug-in entry point, adds a value of the job key `aggregator`.
+"""
 
 from graphops.embedding.aggregators.base import Aggregator, Attention, Coefficients, Traits
 from graphops.registry import Registry

@@ -1,4 +1,4 @@
-"""What an aggregator says of itself."""
+"""The base class of aggregators, and the types with which one describes its message-passing layer."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 class Coefficients(NamedTuple):
-    """For each of a shard's nodes, or one number for all.
+    """The scalars of one layer, each given for every node of a shard or as one number for all.
 
-    With `conjugate` = s, the layer is diag(s)⁻¹·M·diag(s). Slabs hold s·h between layers, which spares a symmetric
-    normalisation its weight on every edge.
+    `own` multiplies the node's own vector, and `factor` the sum over its neighbours. With `conjugate` = s, the layer is
+    diag(s)⁻¹·M·diag(s). Slabs hold s·h between layers, so a symmetric normalisation needs no weight on each edge.
     """
 
     own: np.ndarray | float
@@ -28,30 +28,34 @@ class Coefficients(NamedTuple):
 
 @dataclass(frozen=True)
 class Attention:
-    """Edge weights that are the softmax of h_i·h_j over a node's edges. Subclasses choose other logits."""
+    """Dot-product attention: edge weights are the softmax of h_i·h_j over a node's edges.
 
-    vectors: int = 0  # the trainable vectors of a layer
-    has_loops: bool = False  # the node itself takes part in the softmax, in place of the aggregator's `own`
-    projects: bool = False  # the logits are taken from W·h
+    Subclasses define other logits.
+    """
+
+    vectors: int = 0  # the number of trainable attention vectors in a layer
+    has_loops: bool = False  # whether the node itself takes part in the softmax, in place of the coefficient `own`
+    projects: bool = False  # whether the logits are computed from W·h instead of h
 
     def logit_terms(self, weights: "LayerWeights", source: "Tensor", target: "Tensor", columns: slice) -> "Tensor":
-        """What `columns` of the end points' rows add to each edge's logit."""
+        """Return the contribution of `columns` to each edge's logit, given those columns of its two end points."""
         return (source * target).sum(dim=1)
 
     def finish_logits(self, logits: "Tensor") -> "Tensor":
+        """Apply any non-linearity to the logits, once the terms of all columns have been summed."""
         return logits
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What sets an aggregator's layer apart from a weighted sum."""
+    """The ways in which an aggregator's layer differs from a weighted sum followed by a ReLU MLP."""
 
     reduce: Literal["sum", "max"] = "sum"  # a maximum ignores the edges' weights
     attention: Attention | None = None
-    is_plain_sum: bool = False  # values grow with the degree, which float16 cannot hold
-    has_root: bool = False  # an MLP weighs the node's own vector by a second matrix
+    is_plain_sum: bool = False  # the sum is not normalised, so values grow with the degree and overflow float16
+    has_root: bool = False  # whether an MLP has a separate weight matrix for the node's own vector
     has_relu: bool = True
-    depth_weights: tuple[float, ...] | None = None  # the default of the candidate's
+    depth_weights: tuple[float, ...] | None = None  # the default of `Candidate.depth_weights`
 
 
 @dataclass(frozen=True)
@@ -70,22 +74,23 @@ class Aggregator(Method):
         return Traits()
 
     def on(self, size: GraphSize) -> Self:
-        """With the settings that depend on the graph turned into numbers."""
+        """Return a copy in which the settings that depend on the graph are resolved to numbers."""
         return self
 
     def coefficients(self, shard: Shard) -> Coefficients:
+        """Return the layer's `own` and `factor` for the nodes of one shard."""
         raise NotImplementedError
 
     def theorem_terms(self, max_degree: int) -> tuple[float, float] | None:
-        """ε and the largest ‖w‖₁, if Theorem 3 of the first paper covers this aggregator."""
+        """Return ε and the largest ‖w‖₁ if Theorem 3 of the GRNN paper covers this aggregator, and otherwise None."""
         return None
 
 
 def inverse(values: np.ndarray) -> np.ndarray:
-    """1 where a value is 0, as for a node without edges."""
+    """Return 1 / values, with 1 where a value is 0, as it is for a node without edges."""
     return 1 / np.where(values > 0, values, 1)
 
 
 def unless_isolated(own: float, shard: Shard) -> np.ndarray:
-    """A self weight under which a node with no neighbour keeps its vector."""
+    """Return the self weight `own` for each node, but 1 for an isolated node, which so keeps its vector."""
     return np.where(shard.degrees > 0, own, 1.0)

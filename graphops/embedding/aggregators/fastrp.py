@@ -8,7 +8,7 @@ from graphops.graph import Shard
 
 @dataclass(frozen=True)
 class FastRp(Aggregator):
-    """FastRP: h_i ← the neighbours' mean, and the result is a weighted sum of depths."""
+    """FastRP: each layer takes the neighbours' mean, and the result is a weighted sum of the layers."""
 
     name = "fastrp"
     traits = Traits(depth_weights=(0.0, 1.0, 1.0))

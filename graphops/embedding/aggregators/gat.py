@@ -12,10 +12,13 @@ if TYPE_CHECKING:
 
 
 def _leaky_relu(values: "Tensor") -> "Tensor":
+    """Apply LeakyReLU with the negative slope 0.2, which is the default of PyG's attention layers."""
     return values.maximum(0.2 * values)
 
 
 class _Additive(Attention):
+    """GAT's attention logits, which add one linear term for each end of the edge."""
+
     def logit_terms(self, weights: "LayerWeights", source: "Tensor", target: "Tensor", columns: slice) -> "Tensor":
         assert weights.attention is not None
         vectors = weights.attention if weights.linear is None else weights.attention @ weights.linear
@@ -26,6 +29,8 @@ class _Additive(Attention):
 
 
 class _Dynamic(Attention):
+    """GATv2's attention logits, which apply the non-linearity before the attention vector."""
+
     def logit_terms(self, weights: "LayerWeights", source: "Tensor", target: "Tensor", columns: slice) -> "Tensor":
         assert weights.attention is not None
         return _leaky_relu(source + target) @ weights.attention[0, columns]

@@ -15,13 +15,13 @@ class Gcn(Aggregator):
     name = "gcn"
 
     def coefficients(self, shard: Shard) -> Coefficients:
-        share = 1 / (1 + shard.weight_sums())
-        return Coefficients(share, share, conjugate=np.sqrt(share))
+        inverse_degrees = 1 / (1 + shard.weight_sums())
+        return Coefficients(inverse_degrees, inverse_degrees, conjugate=np.sqrt(inverse_degrees))
 
 
 @dataclass(frozen=True)
 class Sgc(Gcn):
-    """The same, with no ReLU in its MLP."""
+    """The simplified graph convolution: GCN's propagation, with no ReLU in its MLP."""
 
     name = "sgc"
     traits = Traits(has_relu=False)

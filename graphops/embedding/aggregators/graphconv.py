@@ -8,7 +8,7 @@ from graphops.graph import Shard
 
 @dataclass(frozen=True)
 class GraphConv(Aggregator):
-    """A plain sum: h_i ← h_i + Σ_j h_j."""
+    """An unnormalised sum of a node and its neighbours: h_i ← h_i + Σ_j h_j."""
 
     name = "graphconv"
     traits = Traits(is_plain_sum=True, has_root=True)

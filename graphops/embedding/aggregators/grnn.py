@@ -12,7 +12,7 @@ from graphops.settings import MAX_EPSILON, require_range
 
 @dataclass(frozen=True)
 class Grnn(Aggregator):
-    """The first paper's layer: h_i ← (1 + ε)·h_i + Σ_j w_ij·h_j, where `weights` chooses w."""
+    """The graph reconstructable neural network: h_i ← (1 + ε)·h_i + Σ_j w_ij·h_j, where `weights` chooses w."""
 
     name = "grnn"
     order = 0

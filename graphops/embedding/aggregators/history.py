@@ -11,9 +11,11 @@ from graphops.settings import require_range
 
 @dataclass(frozen=True)
 class UserHistory(Aggregator):
-    """h_i ← deg(i)^a·h_i + Σ_j h_j / deg(j)^a, where a is the `exponent`. The larger it is, the more popularity counts.
+    """A layer that represents a user by the items in their history, for retrieval.
 
-    Over `factors`, a target keeps the first term, and a source becomes the sum of the targets in its history.
+    It computes h_i ← deg(i)^a·h_i + Σ_j h_j / deg(j)^a, where a is `exponent`. A larger one favours popular items. On
+    the input `factors`, only items start with non-zero vectors, so an item keeps the first term and a user gets the
+    second.
     """
 
     name = "history"

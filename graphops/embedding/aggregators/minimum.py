@@ -10,7 +10,7 @@ from graphops.graph import Shard
 
 @dataclass(frozen=True)
 class Minimum(Aggregator):
-    """h_i ← the elementwise minimum over its neighbours, which is −max(−h)."""
+    """A layer that takes the elementwise minimum over the neighbours, computed as −max(−h)."""
 
     name = "minimum"
     traits = Traits(reduce="max")

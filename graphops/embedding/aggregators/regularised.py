@@ -12,9 +12,10 @@ from graphops.settings import require_range
 
 @dataclass(frozen=True)
 class Regularised(Aggregator):
-    """h ← self_weight·h + (D + τ)^−½·A·(D + τ)^−½·h, where τ is `damping` times the mean degree.
+    """Symmetric normalisation with regularised degrees: h ← self_weight·h + (D + τ)^−½·A·(D + τ)^−½·h.
 
-    Without τ, every small dangling group of nodes has one of the strongest directions to itself.
+    τ is `damping` times the mean degree. Without it, each small and weakly connected group of nodes would take up one
+    of the leading eigenvectors.
     """
 
     name = "regularised"
@@ -30,5 +31,5 @@ class Regularised(Aggregator):
         return replace(self, mean_degree=size.mean_degree)
 
     def coefficients(self, shard: Shard) -> Coefficients:
-        share = inverse(shard.weight_sums() + self.damping * self.mean_degree)
-        return Coefficients(self.self_weight, share, conjugate=np.sqrt(share))
+        inverse_degrees = inverse(shard.weight_sums() + self.damping * self.mean_degree)
+        return Coefficients(self.self_weight, inverse_degrees, conjugate=np.sqrt(inverse_degrees))

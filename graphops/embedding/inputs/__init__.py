@@ -1,4 +1,4 @@
-"""What layer 0 is made of. Each file here adds a value of `features`."""
+"""The inputs of propagation, which form layer 0. Each module here adds a value of the job key `features`."""
 
 from graphops.embedding.source import Input, Stored
 from graphops.registry import Registry

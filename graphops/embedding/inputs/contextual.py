@@ -1,4 +1,4 @@
-"""The node table's features as they are, alone or beside NORF."""
+"""Inputs that use the node table's features without scaling their columns, alone or concatenated with NORF."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,7 +13,7 @@ from graphops.partition.stored import StoredGraph
 
 @dataclass(frozen=True)
 class Contextual(Input):
-    """The features, unscaled."""
+    """The node table's encoded features, unscaled."""
 
     name = "contextual"
     uses_features = True
@@ -33,7 +33,7 @@ class Contextual(Input):
 
 @dataclass(frozen=True)
 class NorfAndContextual(Norf):
-    """NORF, and then the features with each row scaled to the length `feature_scale`."""
+    """NORF concatenated with the node's features, which are normalised to the length `feature_scale`."""
 
     name = "norf+contextual"
     order = 100
@@ -50,15 +50,17 @@ class NorfAndContextual(Norf):
         return replace(super().on(size), feature_width=size.feature_width)
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        random, features = super().open(graph, seed), Contextual().open(graph, seed)
-        norms, border = graph.by_node("feature_norms"), random.shape[1]
+        random = super().open(graph, seed)
+        features = Contextual().open(graph, seed)
+        norms = graph.by_node("feature_norms")
+        random_width = random.shape[1]
 
         def make(rows: Rows, columns: slice) -> np.ndarray:
             parts = []
-            if columns.start < border:
+            if columns.start < random_width:
                 parts.append(random[rows, columns])
-            if columns.stop > border:
-                values = features[rows, slice(max(columns.start - border, 0), columns.stop - border)]
+            if columns.stop > random_width:
+                values = features[rows, slice(max(columns.start - random_width, 0), columns.stop - random_width)]
                 lengths = norms[rows][:, None]
                 parts.append(values / np.where(lengths == 0, np.float32(1), lengths) * np.float32(self.feature_scale))
             return np.concatenate(parts, axis=1)

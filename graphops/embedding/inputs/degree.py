@@ -1,4 +1,4 @@
-"""The degree, which means and unit rows erase."""
+"""Inputs of one column that expose a node's degree, which mean aggregation and row normalisation would hide."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,13 @@ from graphops.partition.stored import StoredGraph
 
 
 def standard_log_degrees(scale: tuple[float, float], degrees: np.ndarray) -> np.ndarray:
+    """Return log(1 + degree) as one column, standardised by `scale`, which is a mean and a standard deviation."""
     return ((np.log1p(degrees) - scale[0]) / scale[1]).astype(np.float32)[:, None]
 
 
 @dataclass(frozen=True)
 class LogDegree(Input):
-    """One column: the standardised log(1 + in-degree)."""
+    """One column that holds the standardised log(1 + in-degree)."""
 
     name = "degree"
 
@@ -35,7 +36,7 @@ class LogDegree(Input):
 
 @dataclass(frozen=True)
 class Popularity(LogDegree):
-    """One column, the in-degree. By inner product, every node then ranks the others by their popularity."""
+    """One column that holds the in-degree. By inner product, every node then ranks the others by popularity."""
 
     name = "popularity"
 
@@ -45,7 +46,7 @@ class Popularity(LogDegree):
 
 @dataclass(frozen=True)
 class Activity(LogDegree):
-    """One column, the sum of the weights of a node's edges. With `half_life`, that is its recent popularity."""
+    """One column that holds the sum of a node's edge weights. With `half_life`, that is its recent popularity."""
 
     name = "activity"
 

@@ -1,4 +1,4 @@
-"""The graph's strongest directions, as collaborative filtering uses them."""
+"""An input that approximates the graph's leading singular vectors, as spectral collaborative filtering does."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,8 @@ from graphops.settings import require_range
 
 @dataclass(frozen=True)
 class _OnTargets(Norf):
+    """NORF on the target side of a bipartite graph, and zeros on the source side."""
+
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
         return Masked(
             super().open(graph, seed), graph.by_node(f"targets in {graph.key}", partial(graph.on_side, TARGET))
@@ -22,10 +24,11 @@ class _OnTargets(Norf):
 
 @dataclass(frozen=True)
 class Factors(Norf):
-    """NORF on the targets; then, `rounds` times over, four regularised layers and orthonormal columns.
+    """Item factors from subspace iteration, which starts from NORF on the targets.
 
-    Where every edge goes from one side to the other, the sources' rows stay 0. Elsewhere a self weight of 1 and twice
-    the layers keep out the directions in which neighbours differ.
+    Each of the `rounds` applies regularised layers and then orthonormalises the columns. In a bipartite graph a round
+    has four layers, so the sources' rows stay 0. In any other graph it has eight, with a self weight of 1, which
+    suppresses the eigenvectors with negative eigenvalues.
     """
 
     name = "factors"
@@ -40,6 +43,7 @@ class Factors(Norf):
 
     def define(self, graph: StoredGraph) -> Input:
         has_sides = graph.sides is not None
+        # Damping by half the mean degree was chosen because it ranked held-out edges better than the whole mean.
         aggregator = Regularised(self_weight=0 if has_sides else 1, damping=0.5).on(graph.size)
         start = _OnTargets(self.dim, self.distribution)
         return SubspaceIteration(start, aggregator, self.rounds, layers=4 if has_sides else 8, centred=False)

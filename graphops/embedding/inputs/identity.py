@@ -1,4 +1,4 @@
-"""One column for each node."""
+"""One-hot node features."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,7 +14,7 @@ from graphops.settings import MAX_WIDTH
 
 @dataclass(frozen=True)
 class Identity(Input):
-    """The identity matrix, which NORF stands in for on graphs that are not tiny."""
+    """The identity matrix, with one column for each node. NORF approximates it on graphs that are too large for it."""
 
     name = "identity"
     nodes: int = 0
@@ -32,7 +32,7 @@ class Identity(Input):
         return replace(self, nodes=size.nodes)
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        # By rank of the key, so that a node's column does not depend on the order of the rows.
+        # A node's column is the rank of its key, so that it does not depend on the order of the rows.
         column_of = np.argsort(np.argsort(graph.column("keys"), kind="stable"))
 
         def make(rows: Rows, columns: slice) -> np.ndarray:

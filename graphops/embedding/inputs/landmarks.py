@@ -1,4 +1,4 @@
-"""Columns that start at a few nodes each. After some layers, they say how near a node is to those."""
+"""An input whose columns mark a few landmark nodes each. After propagation they measure proximity to those."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,15 +12,19 @@ from graphops.matrix.generated import Scattered
 from graphops.partition.stored import StoredGraph
 from graphops.runtime.remembered import remembered
 
-_NODES_FOR_EACH = 256  # in a larger graph, walks from a single node for each column would miss most nodes
+# Each column gets one landmark for this many times `width` nodes, since in a large graph the walks from a single
+# landmark would miss most nodes. The value is a judgement.
+_NODES_PER_LANDMARK = 256
 _LANDMARK = np.dtype([("node", np.int64), ("column", np.int64), ("value", np.float32)], align=True)
 
 
 @dataclass(frozen=True)
 class Landmarks(Norf):
-    """A column is volume / degree at its landmarks, shared among them, so that long walks bring it to 1 everywhere.
+    """Sparse columns that are non-zero only at their landmarks.
 
-    A hash gives each node one column, whose landmarks are drawn by degree. So they stay when other nodes come or go.
+    A landmark's value is the graph's total edge weight divided by its degree and by the number of landmarks in its
+    column, so that long random walks bring the column to 1 everywhere. A hash assigns each node to one column, whose
+    landmarks are sampled in proportion to degree. They therefore rarely change when other nodes come or go.
     """
 
     name = "landmarks"
@@ -33,18 +37,24 @@ class Landmarks(Norf):
         return Scattered((graph.nodes, self.width), drawn["node"].copy(), drawn["column"], drawn["value"])
 
     def _draw(self, graph: StoredGraph, seed: int) -> np.ndarray:
-        each = -(-graph.nodes // (self.width * _NODES_FOR_EACH))
+        """Sample the landmarks of every column, and return them as `_LANDMARK` records sorted by node."""
+        per_column = -(-graph.nodes // (self.width * _NODES_PER_LANDMARK))
         nodes, columns, times, degrees = (np.empty(0, kind) for kind in (np.int64, np.int64, float, float))
         for number, shard in enumerate(graph.adjacency()):
             linked = np.flatnonzero(shard.degrees)
-            keys, sums = graph.column("keys", number)[linked], shard.weight_sums()[linked]
-            nodes, degrees = np.append(nodes, shard.start + linked), np.append(degrees, sums)
+            keys = graph.column("keys", number)[linked]
+            sums = shard.weight_sums()[linked]
+            nodes = np.append(nodes, shard.start + linked)
+            degrees = np.append(degrees, sums)
             columns = np.append(columns, (node_hash(keys, seed, "landmark column") % self.width).astype(np.int64))
-            # The first to arrive in a race of exponential times is drawn in proportion to its rate.
+            # Weighted sampling: give each node an exponential time whose rate is its degree, and keep the earliest.
             times = np.append(times, -np.log1p(-to_unit(node_hash(keys, seed, "landmarks"))) / sums)
             order = np.lexsort((times, columns))
-            place = np.arange(len(order)) - np.searchsorted(columns[order], columns[order])
-            kept = order[place < each]
-            nodes, columns, times, degrees = nodes[kept], columns[kept], times[kept], degrees[kept]
+            rank = np.arange(len(order)) - np.searchsorted(columns[order], columns[order])
+            kept = order[rank < per_column]
+            nodes = nodes[kept]
+            columns = columns[kept]
+            times = times[kept]
+            degrees = degrees[kept]
         values = graph.edges.weight / degrees / np.bincount(columns, minlength=1)[columns]
         return np.rec.fromarrays([nodes, columns, values], _LANDMARK)[np.argsort(nodes)]

@@ -1,4 +1,4 @@
-"""Nearly orthogonal random features."""
+"""Nearly orthogonal random features (NORF), the default input."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,14 +12,14 @@ from graphops.settings import MAX_WIDTH, require_range
 
 
 def corollary_dim(nodes: int, confidence: float, weight_norm: float = 1.0) -> int:
-    """Corollary 1 of the first paper: d = (169‖w‖₁⁴/8)·(ln(n(n−1)/2) − ln(1−p))."""
+    """Return the width d that Corollary 1 of the GRNN paper requires: (169‖w‖₁⁴/8)·(ln(n(n−1)/2) − ln(1−p))."""
     pairs = max(nodes * (nodes - 1) / 2, 1)
     return math.ceil(169 * weight_norm**4 / 8 * (math.log(pairs) - math.log(1 - confidence)))
 
 
 @dataclass(frozen=True)
 class Norf(Input):
-    """`dim` random columns that depend on the seed and the node's id alone."""
+    """A matrix of `dim` random columns, in which a row depends only on the seed and the node's id."""
 
     name = "norf"
     order = 0
@@ -44,7 +44,8 @@ class Norf(Input):
         return replace(self, dim=math.ceil(corollary_dim(size.nodes, self.confidence) / NORF_BLOCK) * NORF_BLOCK)
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
-        keys, dim = graph.by_node("keys"), int(self.dim)
+        keys = graph.by_node("keys")
+        dim = int(self.dim)
         if self.distribution == "sign":
             return Signs(keys, dim, seed)
         return Generated((graph.nodes, dim), lambda rows, columns: norf_sphere(keys[rows], dim, seed, columns))

@@ -1,4 +1,4 @@
-"""NORF, pulled towards the graph's strongest directions."""
+"""An input that approximates the graph's leading eigenvectors by subspace iteration from NORF."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,9 +12,9 @@ from graphops.settings import require_range
 
 @dataclass(frozen=True)
 class Rounds(Norf):
-    """`rounds` times over: `round_layers` regularised layers, then whitening. That is subspace iteration.
+    """NORF after `rounds` rounds of subspace iteration, each of `round_layers` regularised layers and whitening.
 
-    The self weight favours the directions in which neighbours agree over those in which they differ.
+    The self weight favours the eigenvectors on which neighbours agree over those on which they differ.
     """
 
     name = "rounds"

@@ -1,4 +1,4 @@
-"""The node table's features on one scale, and at a bounded width."""
+"""An input of the node table's features, standardised and reduced to a bounded width."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -26,14 +26,17 @@ from graphops.sampling.base import Calibration
 from graphops.sampling.plan import Context
 from graphops.settings import MAX_WIDTH, require_range
 
-_FITTED_VALUES = 1 << 24
-_FITTED_TEXT_VALUES = 1 << 23  # so that the longest cells fit a budget of 1 GiB
-_DENSE_DEVICE_VALUES = 1 << 27
+_FITTED_VALUES = 1 << 24  # about the most values in the sample that the scaling is fitted on; a judgement
+_FITTED_TEXT_VALUES = 1 << 23  # the same with text columns, lowered so that the longest cells fit a budget of 1 GiB
+_DENSE_DEVICE_VALUES = 1 << 27  # the most values of a sparse sample that are made dense on a GPU: 512 MiB; a judgement
 
 
 @dataclass(frozen=True)
 class ScaledFeatures(Input):
-    """Each column by its own statistics, then the log degree. Past `dim` columns, their principal components."""
+    """The node features, each column scaled by its own statistics, followed by the log degree.
+
+    If that would exceed `dim` columns, the features are replaced by their principal components.
+    """
 
     name = "scaled"
     uses_features = True
@@ -51,7 +54,8 @@ class ScaledFeatures(Input):
         return replace(self, feature_width=size.feature_width)
 
     def prepare(self, context: Context) -> Plan[Stored]:
-        graph, folder = context.graph, context.workspace.folder("scale", context.graph, self)
+        graph = context.graph
+        folder = context.workspace.folder("scale", context.graph, self)
         if self in context.fits:
             fitted = Receipt(["as the recipe has it"] * len(graph.encoding.columns), context.fits[self])
         else:
@@ -62,7 +66,8 @@ class ScaledFeatures(Input):
         return replace(stored, fitted=fitted.ref, treatments=tuple(fitted.info))
 
     def _fit_on_sample(self, context: Context, folder: Location) -> Plan[Receipt[list[str]]]:
-        graph, stored_width = context.graph, context.graph.encoding.stored_width
+        graph = context.graph
+        stored_width = context.graph.encoding.stored_width
         has_text = any(column.kind == "text" for column in graph.encoding.columns)
         values = _FITTED_TEXT_VALUES if has_text else _FITTED_VALUES
         rows = min(context.samples.size(Calibration.name), max(values // stored_width, 4 * self.width))
@@ -78,13 +83,16 @@ class ScaledFeatures(Input):
     def _fit(
         self, writer: BundleWriter, graph: StoredGraph, parts: Sequence[BundleRef], workspace: Workspace
     ) -> list[str]:
-        """Returns what it does to each of the table's columns."""
+        """Fit and store the scaling and any PCA.
+
+        Return a description of what is done to each of the table's columns.
+        """
         from scipy import sparse
 
         pieces = []
-        for found in (Bundle(ref).arrays("rows/") for ref in parts):
-            shape = len(found["indptr"]) - 1, self.feature_width
-            pieces.append(sparse.csr_array((found["data"], found["indices"], found["indptr"]), shape=shape))
+        for arrays in (Bundle(ref).arrays("rows/") for ref in parts):
+            shape = len(arrays["indptr"]) - 1, self.feature_width
+            pieces.append(sparse.csr_array((arrays["data"], arrays["indices"], arrays["indptr"]), shape=shape))
         rows = sparse.vstack(pieces, format="csr")
         fitted = fit_scaling(rows)
         scaled = apply_scaling(rows, fitted)
@@ -98,7 +106,8 @@ class ScaledFeatures(Input):
             reduced += f"; the table is reduced to {self.width - 1} principal components"
         for name, values in fitted.items():
             writer.add(name, values)
-        owners, treatments = graph.encoding.owners(), []
+        owners = graph.encoding.owners()
+        treatments = []
         for position in range(len(graph.encoding.columns)):
             counts = Counter(TREATMENTS[kind] for kind in fitted["kinds"][owners == position])
             listed = (words if len(counts) == 1 else f"{count:,} {words}" for words, count in counts.most_common())
@@ -107,16 +116,18 @@ class ScaledFeatures(Input):
 
 
 def _gather(writer: BundleWriter, context: Context, count: int, shard: int) -> None:
-    """The shard's share of the first `count` calibration rows."""
+    """Store the features of those of the first `count` calibration nodes that lie in one shard."""
     from scipy.sparse import csr_array
 
-    graph, rows = context.graph, np.sort(context.samples.rows(Calibration.name)[:count])
+    graph = context.graph
+    rows = np.sort(context.samples.rows(Calibration.name)[:count])
     assert graph.features
-    own = rows[slice(*np.searchsorted(rows, graph.starts[shard : shard + 2]))]
-    add_sparse_rows(writer, "rows", csr_array(graph.features.open().rows(own)))
+    shard_rows = rows[slice(*np.searchsorted(rows, graph.starts[shard : shard + 2]))]
+    add_sparse_rows(writer, "rows", csr_array(graph.features.open().rows(shard_rows)))
 
 
 def scaled_rows(features: Numeric, fitted: Scaling, degrees: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
+    """Apply a fitted scaling, centring and any PCA to rows of features, and append the standardised log degree."""
     scaled = apply_scaling(features, fitted)
     if "axes" in fitted:
         values = scaled @ fitted["axes"] - fitted["mean"] @ fitted["axes"]
@@ -127,7 +138,9 @@ def scaled_rows(features: Numeric, fitted: Scaling, degrees: np.ndarray, scale: 
 
 def _open_scaled(graph: StoredGraph, ref: BundleRef) -> Callable[[slice], np.ndarray]:
     assert graph.features
-    features, fitted, adjacency = graph.features.open(), Bundle(ref).arrays(), graph.adjacency()
+    features = graph.features.open()
+    fitted = Bundle(ref).arrays()
+    adjacency = graph.adjacency()
 
     def make(rows: slice) -> np.ndarray:
         shard = adjacency[int(np.searchsorted(graph.starts, rows.start, "right")) - 1]

@@ -1,4 +1,4 @@
-"""Steps from whole rows of layers to the rows of a result. Each file here adds one."""
+"""Readouts, which post-process the rows of layers into the rows of an embedding. Each module here adds one."""
 
 from graphops.embedding.expression import Fitted, Readout
 from graphops.registry import Registry

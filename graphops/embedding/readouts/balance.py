@@ -1,4 +1,4 @@
-"""Blocks of different kinds, given an equal say."""
+"""The readout that puts the parts of a combined candidate on comparable scales."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Balance(Readout):
         for number, block in enumerate(blocks):
             values = true_values(*block)
             length = column_variances(values).sum() ** 0.5
-            # A block that varies by rounding alone must not be blown up.
+            # A block that varies only by rounding error is zeroed, so that the error is not amplified.
             varies = length > 1e-5 * abs(values).max()
             fitted[f"mean{number}"] = cast(column_means(values), "float32")
             fitted[f"scale{number}"] = cast(self.shares[number] / length.clip(1e-300) * varies, "float32").reshape(1)

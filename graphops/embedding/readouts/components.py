@@ -1,4 +1,4 @@
-"""Fewer columns."""
+"""The `components` readout, which reduces the dimension by PCA."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from graphops.settings import MAX_WIDTH, require_range
 
 @dataclass(frozen=True)
 class Components(Readout):
-    """h ← its `width` principal components, if it has more columns than that."""
+    """Centres the rows, and projects them on their first `width` principal components if they are wider than that."""
 
     name = "components"
     is_fitted = True

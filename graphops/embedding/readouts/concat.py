@@ -1,4 +1,4 @@
-"""Blocks side by side."""
+"""The `concat` readout."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from graphops.matrix.tiled import Scaled
 
 @dataclass(frozen=True)
 class Concat(Readout):
-    """h ← [h₁, h₂, …]."""
+    """Concatenates the blocks: h ← [h₁, h₂, …]."""
 
     name = "concat"
 

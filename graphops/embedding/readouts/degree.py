@@ -1,4 +1,4 @@
-"""The degree as one more column."""
+"""The `degree` readout."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from graphops.settings import require_range
 
 @dataclass(frozen=True)
 class Degree(Readout):
-    """h ← [h, scale · the standardised log degree]. The default scale suits rows of unit length."""
+    """Appends the standardised log degree, times `scale`, as a column. The default scale suits rows of unit length."""
 
     name = "degree"
     scale: float = 0.15

@@ -1,4 +1,4 @@
-"""A weighted sum of layers."""
+"""The readout behind a candidate's `depth_weights`."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from graphops.matrix.tiled import Scaled
 
 @dataclass(frozen=True)
 class DepthSum(Readout):
-    """h ← Σ_k weights_k·h_k / ‖h_k‖."""
+    """Sums the normalised layers with the given weights: h ← Σ_k weights_k·h_k / ‖h_k‖."""
 
     weights: tuple[float, ...]
 

@@ -1,4 +1,4 @@
-"""Logarithms, for values of very different sizes."""
+"""The `log` readout."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from graphops.matrix.tiled import Scaled
 
 @dataclass(frozen=True)
 class Log(Readout):
-    """h ← sign(h)·log(1 + |h|)."""
+    """Compresses values of very different magnitudes: h ← sign(h)·log(1 + |h|)."""
 
     name = "log"
 

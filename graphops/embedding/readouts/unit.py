@@ -1,4 +1,4 @@
-"""Rows of unit length."""
+"""The `unit` readout."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from graphops.matrix.tiled import Scaled
 
 @dataclass(frozen=True)
 class UnitRows(Readout):
-    """h ← h / ‖h‖, for each block alone."""
+    """Normalises the rows of each block to unit length: h ← h / ‖h‖."""
 
     name = "unit"
 

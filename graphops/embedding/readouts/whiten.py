@@ -1,4 +1,4 @@
-"""Whitening."""
+"""The `whiten` readout."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,16 @@ from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
 from graphops.matrix.whitening import inverse_root
 
-_FLOOR = 1e-6  # of the mean variance; weaker directions are mostly rounding error
+# The ridge, as a fraction of the mean variance. Weaker directions are mostly rounding error. The value is a judgement.
+_FLOOR = 1e-6
 
 
 @dataclass(frozen=True)
 class Whiten(Readout):
-    """h ← (h − mean)·C^−½ for the covariance C. That is ZCA, the one form with no arbitrary signs or rotations."""
+    """Applies ZCA whitening: h ← (h − mean)·C^−½, where C is the covariance.
+
+    Unlike PCA whitening, it has no arbitrary signs or rotations.
+    """
 
     name = "whiten"
     is_fitted = True
@@ -29,6 +33,6 @@ class Whiten(Readout):
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
         rows = true_values(*blocks[0])
-        for some in row_blocks(0, len(rows)):
-            rows[some] = (rows[some] - fitted["mean"]) @ fitted["matrix"]
+        for block in row_blocks(0, len(rows)):
+            rows[block] = (rows[block] - fitted["mean"]) @ fitted["matrix"]
         return [Scaled(rows)]
