@@ -1,1 +1,1 @@
-"""From users' tables to CSR shards, as units of work that each hold a bounded part of the graph."""
+"""Partitioning the user's tables into CSR shards, by units of work that each hold a bounded part of the graph."""

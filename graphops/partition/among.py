@@ -1,4 +1,4 @@
-"""Marking the nodes that a table of ids names."""
+"""Marking the nodes that `neighbours.among` allows in a list, given the user's table of their ids."""
 
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from graphops.runtime.workspace import stage_folder
 
 
 def with_among(graph: StoredGraph, among: GraphInputs, scratch: Location) -> Plan[tuple[StoredGraph, list[str]]]:
-    """The graph with its `among` set, and any warning."""
+    """Return the graph with its `among` masks set, and a warning if some of the table's ids are not nodes."""
     table = among.nodes
     assert table
     folder = stage_folder(scratch, "among", graph.key, among.identity(), table.columns)
@@ -36,8 +36,10 @@ def with_among(graph: StoredGraph, among: GraphInputs, scratch: Location) -> Pla
 
 
 def _mark(writer: BundleWriter, graph: StoredGraph, shard: int, inbox: Inbox) -> tuple[int, int]:
-    own, tables = graph.stored_ids(shard), inbox.tables()
-    own, given = one_id_type([own, plain(join_node_rows(tables)["id"]).unique() if tables else own[:0]])
-    is_named = pc.is_in(own, given).to_numpy(zero_copy_only=False)
+    """Store the mask of one shard. Return the number of nodes marked, and the number of distinct ids given."""
+    node_ids = graph.stored_ids(shard)
+    tables = inbox.tables()
+    node_ids, given = one_id_type([node_ids, plain(join_node_rows(tables)["id"]).unique() if tables else node_ids[:0]])
+    is_named = pc.is_in(node_ids, given).to_numpy(zero_copy_only=False)
     writer.add("is_named", is_named)
     return int(is_named.sum()), len(given)

@@ -1,6 +1,7 @@
-"""Edges by the range of their target and the range of their source. Within a block, nodes are numbered in 32 bits.
+"""Cutting the adjacency matrix into blocks, by the range of an edge's target and the range of its source.
 
-A range's targets come in pieces, one for each shard that it overlaps, so a block is no larger than a shard.
+Within a block, nodes are numbered in 32 bits. A range of targets is stored in pieces, one for each shard that it
+overlaps, so a block is never larger than a shard.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,15 +18,21 @@ from graphops.runtime.exchange import Inbox, Outbox, add_outbox
 
 
 class Block(NamedTuple):
-    """From a range to itself, it has every row of its piece. Otherwise it has those with edges."""
+    """The edges from one range of sources to one piece of a range of targets.
 
-    rows: np.ndarray  # within the targets' range
-    edges: Shard  # its sources count within their range, or within the rows that are sent to its piece
+    A block on the diagonal has a row for every target of its piece. Any other has rows only for targets with edges.
+    """
+
+    rows: np.ndarray  # the targets, numbered within their range
+    edges: Shard  # its sources are numbered within their range, or within the rows that are sent to its piece
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """Of equal numbers of nodes, but for the last. Nodes are ordered by a hash, so they share the edges evenly too."""
+    """A division of the nodes into ranges of `size` nodes, of which the last may be smaller.
+
+    Nodes are ordered by a hash, so the ranges also have similar numbers of edges.
+    """
 
     first: int
     stop: int
@@ -43,20 +50,22 @@ class Ranges:
 
 @dataclass(frozen=True)
 class Blocks:
+    """A handle to a graph's edges, stored as blocks."""
+
     ranges: Ranges
-    refs: tuple[BundleRef, ...]  # of each range of targets
-    pieces: tuple[Sequence[int], ...]  # for each of its pieces, where the lists of the rows that it uses lie
-    sends_used_rows: bool  # rather than whole ranges
+    refs: tuple[BundleRef, ...]  # one bundle for each range of targets
+    pieces: tuple[Sequence[int], ...]  # for each range and piece, the outbox that lists the source rows that it uses
+    sends_used_rows: bool  # whether a range sends each piece only the rows that it uses, instead of all its rows
 
     def between(self, source: int, target: int) -> Iterator[Block]:
-        """One for each piece."""
+        """Yield the blocks from one range of sources to each piece of one range of targets."""
         bundle = Bundle(self.refs[target], cache=True)
         for piece in range(len(self.pieces[target])):
             rows, indptr, indices = (bundle.array(f"{piece}/{source}/{name}") for name in ("rows", "indptr", "indices"))
             yield Block(rows, Shard(0, indptr, indices, bundle.optional(f"{piece}/{source}/weights")))
 
     def used_rows(self, source: int, target: int) -> Iterator[np.ndarray]:
-        """Of the sources' range, for each piece of the targets'."""
+        """Yield, for each piece of the target range, the rows of the source range that its edges use."""
         for at in self.pieces[target]:
             (table,) = Inbox((Outbox(self.refs[target], at),), source).tables()
             yield table["row"].to_numpy()
@@ -65,11 +74,13 @@ class Blocks:
 def add_blocks(
     writer: BundleWriter, pieces: Iterable[Shard], ranges: Ranges, target: int, *, sends_used_rows: bool
 ) -> list[int]:
+    """Store the blocks of one range of targets, and return the position of each piece's outbox of used rows."""
     outboxes = []
     for number, piece in enumerate(pieces):
         used = []
         for source, (rows, edges) in enumerate(_by_source(piece, ranges, target)):
-            distinct, indices = edges.indices[:0], edges.indices
+            distinct = edges.indices[:0]
+            indices = edges.indices
             if sends_used_rows and source != target:
                 distinct, indices = np.unique(indices, return_inverse=True)
             used.append(pa.table({"row": distinct}))
@@ -82,17 +93,21 @@ def add_blocks(
 
 
 def _by_source(piece: Shard, ranges: Ranges, target: int) -> Iterator[Block]:
-    homes = ((piece.indices - ranges.first) // ranges.size).astype(np.uint16)
-    order, cuts = np.argsort(homes, kind="stable"), np.cumsum(np.bincount(homes, minlength=len(ranges)))
+    """Split a piece's edges into one block for each range of sources."""
+    source_ranges = ((piece.indices - ranges.first) // ranges.size).astype(np.uint16)
+    order = np.argsort(source_ranges, kind="stable")
+    cuts = np.cumsum(np.bincount(source_ranges, minlength=len(ranges)))
     rows = np.arange(piece.size, dtype=np.int32) + (piece.start - ranges.nodes(target).start)
     targets = np.repeat(rows, piece.degrees)
     for source, (first, stop) in enumerate(pairwise([0, *cuts])):
         edges = order[first:stop]
         ends = targets[edges]
         if source == target:
-            listed, indptr = rows, np.append(0, np.cumsum(np.bincount(ends - rows[0], minlength=len(rows))))
+            listed = rows
+            indptr = np.append(0, np.cumsum(np.bincount(ends - rows[0], minlength=len(rows))))
         else:
             firsts = np.flatnonzero(np.diff(ends, prepend=-1))
-            listed, indptr = ends[firsts], np.append(firsts, len(ends))
+            listed = ends[firsts]
+            indptr = np.append(firsts, len(ends))
         indices = (piece.indices[edges] - ranges.nodes(source).start).astype(np.int32)
         yield Block(listed, Shard(0, indptr, indices, None if piece.weights is None else piece.weights[edges]))

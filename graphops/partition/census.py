@@ -1,4 +1,4 @@
-"""The number of nodes and the largest degree, estimated from a sample of the edges."""
+"""Estimating the number of nodes and the largest degree from a sample of the edge table."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -13,18 +13,20 @@ from graphops.io.ids import canonical_ids, in_space
 from graphops.io.inputs import EdgeTable, GraphInputs
 from graphops.io.tables import Span, group_spans, read_span
 
-SAMPLED_ROWS = 1 << 22
-_PLACES = 16  # in the table, since its order may not be random
+SAMPLED_ROWS = 1 << 22  # about 4M; a judgement that keeps `graphops plan` quick
+_PLACES = 16  # The sample is read from this many places in the table, whose order may not be random. It is a judgement.
 
 
 class Census(NamedTuple):
+    """Estimates of a graph's size."""
+
     nodes: int
     max_degree: int
-    share: float  # of the rows that were read
+    share: float  # the fraction of the edge table's rows that was read
 
 
 def take_census(inputs: GraphInputs) -> Census | None:
-    """None if the sampled rows are of no use. The run will then say what is wrong with them."""
+    """Estimate the graph's size, or return None if no rows can be read. The run itself reports what is wrong."""
     edges = inputs.edges
     if not edges:
         return None
@@ -41,18 +43,22 @@ def take_census(inputs: GraphInputs) -> Census | None:
     if not (read := sum(len(sources) for sources, _ in samples)):
         return None
     share = min(read / edges.rows, 1) if edges.rows > SAMPLED_ROWS else 1
-    sources, targets = (np.concatenate([_sightings(keys) for keys in end]) for end in zip(*samples, strict=True))
+    sources, targets = (np.concatenate([_without_runs(keys) for keys in end]) for end in zip(*samples, strict=True))
     sides = (
         [np.concatenate([sources, targets])]
         if pc.any(pc.is_in(sources, pa.array(targets))).as_py()
         else [sources, targets]
     )
     counted = [ends[1] if inputs.source.directed else np.concatenate(ends) for ends in samples]
-    return Census(max(sum(_distinct(side, share) for side in sides), 2), _largest_degree(counted, share), share)
+    return Census(
+        max(sum(_estimate_distinct(side, share) for side in sides), 2), _largest_degree(counted, share), share
+    )
 
 
 def _keys_of_ends(spans: list[Span], edges: EdgeTable, inputs: GraphInputs, rows: int) -> list[np.ndarray]:
-    names, spaces = edges.columns.names[:2], inputs.source.id_spaces
+    """Return the node keys of the sources and of the targets in about the first `rows` rows of the spans."""
+    names = edges.columns.names[:2]
+    spaces = inputs.source.id_spaces
     found: dict[str, list[np.ndarray]] = {name: [np.empty(0, np.uint64)] for name in names}
     for batch in (batch for span in spans for batch in read_span(span, names, names, min(rows, 1 << 18), Counter())):
         for name, space in zip(names, (spaces.source, spaces.target) if spaces else (None, None), strict=True):
@@ -63,22 +69,31 @@ def _keys_of_ends(spans: list[Span], edges: EdgeTable, inputs: GraphInputs, rows
     return [np.concatenate(keys) for keys in found.values()]
 
 
-def _sightings(keys: np.ndarray) -> np.ndarray:
-    """A sorted table shows a node in one run of rows, which counts once."""
+def _without_runs(keys: np.ndarray) -> np.ndarray:
+    """Collapse each run of equal keys to one, since a sorted table lists a node's edges together."""
     return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
 
 
-def _distinct(sightings: np.ndarray, share: float) -> int:
-    """Chao and Lin (2012), from how many nodes were seen once and twice. With a long tail of degrees it is low."""
+def _estimate_distinct(sightings: np.ndarray, share: float) -> int:
+    """Estimate the number of distinct nodes from how many were seen once and twice, after Chao and Lin (2012).
+
+    The estimate is too low if the degrees have a long tail.
+    """
     counts = np.unique(sightings, return_counts=True)[1]
-    once, twice = int((counts == 1).sum()), int((counts == 2).sum())
+    once = int((counts == 1).sum())
+    twice = int((counts == 2).sum())
     unseen = once**2 / (2 * twice + once * share / (1 - share)) if once and share < 1 else 0
     return len(counts) + round(unseen)
 
 
 def _largest_degree(samples: list[np.ndarray], share: float) -> int:
-    """A node that is seen in one place alone may have all its edges there."""
-    keys, counts = map(np.concatenate, zip(*(np.unique(some, return_counts=True) for some in samples), strict=True))
+    """Estimate the largest degree, scaling each node's count up by the sampled `share` less three standard errors.
+
+    A node that is seen in only one place may have all its edges there, so its count is not scaled.
+    """
+    keys, counts = map(
+        np.concatenate, zip(*(np.unique(keys_in_place, return_counts=True) for keys_in_place in samples), strict=True)
+    )
     if not len(keys):
         return 0
     _, node, places = np.unique(keys, return_inverse=True, return_counts=True)

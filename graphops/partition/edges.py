@@ -1,4 +1,7 @@
-"""Passes 3 and 4: bucket numbered edges by the shard of their target, then merge each bucket into a CSR."""
+"""Passes 3 and 4: bucket the numbered edges by the shard of their target, then merge each bucket into a CSR.
+
+An edge is packed into one int64, with its target above `NODE_BITS` bits of its source, so that one sort orders both.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,37 +14,41 @@ from graphops.errors import InputError
 from graphops.graph import NODE_BITS, Shard, blocks, node_type
 from graphops.io.settings import GraphSource
 from graphops.partition.stored import ShardSummary, add_shard
-from graphops.partition.tally import Counts, Tally
+from graphops.partition.tally import Tally, TallyJson
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.exchange import Inbox, add_outbox
 
-HUBS = 5
+HUBS = 5  # the number of highest-degree nodes that the profile lists
 _SOURCE_BITS = (1 << NODE_BITS) - 1
-_HEAVY_SHARDS = 8
+_HEAVY_SHARDS = 8  # the number of heaviest shards whose loads a receipt lists one by one; a judgement
 _ATTRIBUTES = {"weights": np.float32, "times": np.float64}
 
 Attributes = dict[str, np.ndarray]  # one value for each edge
 
 
 class Built(ShardSummary):
-    hubs: list[tuple[int, str]]  # degree and id
-    tally: Counts
+    """The summary of a finished shard."""
+
+    hubs: list[tuple[int, str]]  # the degree and id of its highest-degree nodes
+    tally: TallyJson
 
 
 class Bucketed(TypedDict):
-    tally: Counts
+    """The summary of a unit that bucketed edges."""
+
+    tally: TallyJson
     outboxes: list[int]
-    usual_load: int  # no shard gets more edges from it, but for these:
-    excess: list[tuple[int, int]]  # a shard, and how many more it gets
+    usual_load: int  # the most edges that it sends to any shard that is not in `excess`
+    excess: list[tuple[int, int]]  # the heaviest shards, each with the number of edges that it gets above that
 
 
 def shard_memory(edges: int, attributes: int) -> int:
-    """A hub's edges cannot be shared among shards."""
+    """Estimate the peak bytes of building a shard whose edges each have this many attributes (weight and time)."""
     return edges * (18 + 28 * attributes)
 
 
 def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:
-    """By target and then source. Repeats are in the order of their times, if they have any."""
+    """Sort packed edges by target and then source. Duplicate edges are ordered by time, if they have times."""
     if not attributes:
         packed.sort()
         return packed, attributes
@@ -50,7 +57,7 @@ def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Att
 
 
 def shard_loads(bucketed: Sequence[Bucketed], shards: int) -> list[int]:
-    """A bound on each shard's edges."""
+    """Return an upper bound on each shard's number of edges."""
     loads = [sum(each["usual_load"] for each in bucketed)] * shards
     for shard, edges in (pair for each in bucketed for pair in each["excess"]):
         loads[shard] += edges
@@ -60,12 +67,19 @@ def shard_loads(bucketed: Sequence[Bucketed], shards: int) -> list[int]:
 def bucket_edges(
     writer: BundleWriter, scanned: BundleRef, answers: Sequence[Inbox], starts: Sequence[int], directed: bool
 ) -> Bucketed:
-    """`answers` has the numbers of each piece's ids."""
-    tally, bundle, outboxes = Tally(), Bundle(scanned), []
+    """Replace the ids of one scan's edges by node numbers, and send each edge to the shard of its target.
+
+    `answers` holds, for each piece, the numbers that pass 2 gave to its ids.
+    """
+    tally = Tally()
+    bundle = Bundle(scanned)
+    outboxes = []
     loads = np.zeros(len(starts) - 1, np.int64)
     for piece, inbox in enumerate(answers):
         tables = inbox.tables()
-        counts, row = list(map(len, tables)), pa.concat_tables(tables)["number"].to_numpy()  # within the id's shard
+        # Each id's number within its shard, or −1 if the node was dropped.
+        counts = list(map(len, tables))
+        row = pa.concat_tables(tables)["number"].to_numpy()
         ends = bundle.array(f"{piece}/ends")  # positions among the piece's ids, which are in the order of the shards
         attributes = {
             name: bundle.array(f"{piece}/{name}") for name in _ATTRIBUTES if f"{piece}/{name}" in bundle.index
@@ -73,7 +87,8 @@ def bucket_edges(
         if (row < 0).any():
             known = row.take(ends).min(axis=0) >= 0
             tally.count(tally.dropped, "missing_node", len(known) - known.sum())
-            ends, attributes = ends[:, known], {name: values[known] for name, values in attributes.items()}
+            ends = ends[:, known]
+            attributes = {name: values[known] for name, values in attributes.items()}
         number = row + np.repeat(np.array(starts[:-1], node_type(starts[-1])), counts)
         sources, targets = ends if directed else (ends.reshape(-1), ends[::-1].reshape(-1))
         if not directed:
@@ -94,6 +109,7 @@ def bucket_edges(
 
 
 def _renumber_targets(packed: np.ndarray, row: np.ndarray) -> None:
+    """Replace each packed target, which is a position among the piece's ids, by its number within its shard."""
     for block in blocks(0, len(packed)):
         targets = row.take(packed[block] >> NODE_BITS).astype(np.int64)
         packed[block] = targets << NODE_BITS | packed[block] & _SOURCE_BITS
@@ -108,27 +124,31 @@ def build_shard(
     source: GraphSource,
     attributes: Sequence[str],
 ) -> Built:
+    """Sort one shard's edges, merge the duplicates, and store the result as a CSR."""
     packed, values = _sorted(*_gather(bucket, attributes))
-    start, ids, tally = starts[shard], Bundle(nodes).table("ids")["id"], Tally()
-    first, weights = np.ones(len(packed), bool), values.get("weights")
-    np.not_equal(packed[1:], packed[:-1], out=first[1:])
+    start = starts[shard]
+    ids = Bundle(nodes).table("ids")["id"]
+    tally = Tally()
+    is_first = np.ones(len(packed), bool)
+    weights = values.get("weights")
+    np.not_equal(packed[1:], packed[:-1], out=is_first[1:])
     if "times" in values:
-        writer.add("times", values["times"][first])
-        if weights is not None:  # a split by time must merge the earlier repeats alone
+        writer.add("times", values["times"][is_first])
+        if weights is not None:  # a split by time must be able to merge only the duplicates before the cutoff
             writer.add("repeats/times", values["times"])
             writer.add("repeats/weights", weights)
-            writer.add("repeats/is_first", first)
-    if not first.all():
-        repeats = packed[~first]
+            writer.add("repeats/is_first", is_first)
+    if not is_first.all():
+        repeats = packed[~is_first]
         examples = [f"an edge of {node!r}" for node in ids.take(repeats[:3] >> NODE_BITS).to_pylist()]
         if source.duplicate_edges == "stop":
             raise InputError(f"graph.edges lists {examples[0]} more than once. Set graph.duplicate_edges to merge them")
         # An undirected edge is in two buckets, and only one of them may count it.
         counted = len(repeats) if source.directed else ((repeats & _SOURCE_BITS) < start + (repeats >> NODE_BITS)).sum()
         tally.count(tally.dropped, "duplicate", counted, examples)
-        packed = packed[first]
+        packed = packed[is_first]
         if weights is not None:
-            weights = merge_weights(weights, np.flatnonzero(first), source.duplicate_edges)
+            weights = merge_weights(weights, np.flatnonzero(is_first), source.duplicate_edges)
     indptr = np.searchsorted(packed, np.arange(len(ids) + 1) << NODE_BITS)
     packed &= _SOURCE_BITS
     built = Shard(start, indptr, packed.astype(node_type(starts[-1])), weights)
@@ -147,6 +167,7 @@ def _gather(bucket: Inbox, attributes: Sequence[str]) -> tuple[np.ndarray, Attri
 
 
 def merge_weights(weights: np.ndarray, firsts: np.ndarray, how: str) -> np.ndarray:
+    """Merge each run of duplicate edges' weights by "max", "sum" or "mean". The runs start at `firsts`."""
     if how == "max":
         return np.maximum.reduceat(weights, firsts)
     sums = np.add.reduceat(weights.astype(np.float64), firsts)

@@ -1,4 +1,4 @@
-"""What the partition will make, judged from the files' footers, so that later stages can be sized before it runs."""
+"""Estimating the partition's result from file metadata, so that later stages can be sized before it runs."""
 
 import math
 from collections import Counter
@@ -17,11 +17,14 @@ from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.exchange import relay_levels
 
-_ASSUMED_EDGES_PER_NODE = 10
+_ASSUMED_EDGES_PER_NODE = 10  # a guess, used only when nothing else gives the number of nodes
 
 
 def expected_size(inputs: GraphInputs, census: Census | None = None) -> GraphSize:
-    """Without a census or a node table the number of nodes is a guess. The largest degree is a lower bound."""
+    """Estimate the graph's size. The largest degree is a lower bound.
+
+    Without a census or a node table, the number of nodes is a guess.
+    """
     edge_rows = inputs.edges.rows if inputs.edges else 0
     nodes = census.nodes if census else max(edge_rows // _ASSUMED_EDGES_PER_NODE, 2)
     nodes = inputs.nodes.rows if inputs.nodes else nodes
@@ -30,7 +33,7 @@ def expected_size(inputs: GraphInputs, census: Census | None = None) -> GraphSiz
 
 
 def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredGraph:
-    """A graph of that size without any data, on which plans can be rehearsed."""
+    """Return a graph of that size that holds no data, for a dry run of the plans."""
     empty = (BundleRef(IN_MEMORY),) * shards
     edges = (inputs.edges.rows if inputs.edges else 0) * (1 if inputs.source.directed else 2)
     hub = min(size.max_degree, edges)
@@ -59,15 +62,20 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
 
 
 def partition_disk(inputs: GraphInputs, graph: StoredGraph, features: int, scratch: Location) -> tuple[int, int]:
-    """At its peak, and what stays."""
-    edge_rows, nodes = inputs.edges.rows if inputs.edges else 0, graph.nodes
-    # Edge pieces repeat their distinct ids. A hub's ends name one id.
-    ends, others = 2 * edge_piece_rows(inputs.id_bytes), max(2 * edge_rows - graph.size.max_degree, 1)
-    each = min(ends * others / max(2 * edge_rows, 1), others)
-    mentions = max(nodes * others / each * -math.expm1(-each / nodes), min(nodes, others))
-    named, buckets = mentions * (inputs.id_bytes + 1 - 4 * inputs.has_short_ids), 8 * graph.edges.count
-    scans = 8 * edge_rows + named + nodes * (inputs.id_bytes + 4 + 4 * features) * bool(inputs.nodes)
-    relayed = relay_levels(scratch, math.ceil(2 * edge_rows / ends), graph.shards) * (named + 4 * mentions + buckets)
+    """Estimate the partition's scratch bytes: at its peak, and after it has finished."""
+    edge_rows = inputs.edges.rows if inputs.edges else 0
+    nodes = graph.nodes
+    # Each piece of edges stores its own distinct ids, among which a hub counts once.
+    ends = 2 * edge_piece_rows(inputs.id_bytes)
+    non_hub_ends = max(2 * edge_rows - graph.size.max_degree, 1)
+    ends_per_piece = min(ends * non_hub_ends / max(2 * edge_rows, 1), non_hub_ends)
+    mentions = max(
+        nodes * non_hub_ends / ends_per_piece * -math.expm1(-ends_per_piece / nodes), min(nodes, non_hub_ends)
+    )
+    id_lists = mentions * (inputs.id_bytes + 1 - 4 * inputs.has_short_ids)
+    buckets = 8 * graph.edges.count
+    scans = 8 * edge_rows + id_lists + nodes * (inputs.id_bytes + 4 + 4 * features) * bool(inputs.nodes)
+    relayed = relay_levels(scratch, math.ceil(2 * edge_rows / ends), graph.shards) * (id_lists + 4 * mentions + buckets)
     numbered = nodes * (inputs.id_bytes + 13 + 4 * features) + 4 * mentions + relayed
     built = numbered + 4 * graph.edges.count + 8 * nodes
     kept_scans, kept_buckets = (size * (size < LEAST_RELEASED_BYTES) for size in (scans, buckets))

@@ -1,4 +1,4 @@
-"""Putting a piece's ids in the order of their shards."""
+"""Grouping the ids of one piece of a table by the shard that they belong to."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,19 +9,22 @@ from graphops.io.ids import TEXT
 
 
 def by_shard(ids: pa.Array, shards: int) -> tuple[np.ndarray, np.ndarray]:
-    """An order that groups `ids` by shard, and where each group starts."""
-    homes = shard_of(node_keys(ids), shards)
-    return np.argsort(homes, kind="stable"), np.concatenate([[0], np.cumsum(np.bincount(homes, minlength=shards))])
+    """Return a permutation that groups `ids` by shard, and the offset at which each group starts."""
+    id_shards = shard_of(node_keys(ids), shards)
+    return np.argsort(id_shards, kind="stable"), np.concatenate(
+        [[0], np.cumsum(np.bincount(id_shards, minlength=shards))]
+    )
 
 
 def distinct_by_shard(ids: pa.Array, shards: int) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """The distinct ids, where each shard's start, and each id's position among them."""
+    """Return the distinct ids grouped by shard, each group's offset, and each input id's position among them."""
     if ids.type != TEXT and len(ids):
         values = ids.to_numpy().view(np.uint64)
-        least, position_bits = values.min(), len(ids).bit_length()
-        id_bits = int(values.max() - least).bit_length()
+        smallest_id = values.min()
+        position_bits = len(ids).bit_length()
+        id_bits = int(values.max() - smallest_id).bit_length()
         if shards.bit_length() + id_bits + position_bits <= 64:
-            return _by_one_sort(values, least, shards, id_bits, position_bits)
+            return _distinct_by_sorting(values, smallest_id, shards, id_bits, position_bits)
     encoded = ids.dictionary_encode()
     order, starts = by_shard(encoded.dictionary, shards)
     position = np.empty(len(order), np.int32)
@@ -29,26 +32,31 @@ def distinct_by_shard(ids: pa.Array, shards: int) -> tuple[pa.Array, np.ndarray,
     return encoded.dictionary.take(order), starts, position.take(encoded.indices.to_numpy())
 
 
-def _by_one_sort(
-    values: np.ndarray, least: np.uint64, shards: int, id_bits: int, position_bits: int
+def _distinct_by_sorting(
+    values: np.ndarray, smallest_id: np.uint64, shards: int, id_bits: int, position_bits: int
 ) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """Of shard, id and position in one word. With millions of ids that beats a hash table. Blocks stay in the cache."""
+    """Do the work of `distinct_by_shard` for integer ids, by sorting words that pack a shard, an id and a position.
+
+    With millions of ids this is faster than a hash table. The other steps go block by block, to stay in the cache.
+    """
     packed = np.empty(len(values), np.uint64)
     for block in blocks(0, len(values)):
-        homes = shard_of(mix(values[block]), shards).astype(np.uint64)
+        id_shards = shard_of(mix(values[block]), shards).astype(np.uint64)
         places = np.arange(block.start, block.stop, dtype=np.uint64)
-        packed[block] = (homes << id_bits | values[block] - least) << position_bits | places
+        packed[block] = (id_shards << id_bits | values[block] - smallest_id) << position_bits | places
     packed.sort()
-    positions, count = np.empty(len(values), np.int32), 0
+    positions = np.empty(len(values), np.int32)
+    count = 0
     for block in blocks(0, len(values)):
-        places, named = (packed[block] & (1 << position_bits) - 1).view(np.int64), packed[block] >> position_bits
-        is_first = np.append(not count or named[0] != packed[count - 1], named[1:] != named[:-1])
+        places = (packed[block] & (1 << position_bits) - 1).view(np.int64)
+        shard_and_id = packed[block] >> position_bits
+        is_first = np.append(not count or shard_and_id[0] != packed[count - 1], shard_and_id[1:] != shard_and_id[:-1])
         positions[places] = np.cumsum(is_first, dtype=np.int32) + (count - 1)
-        firsts = named[is_first]
-        packed[count : count + len(firsts)] = firsts  # the distinct ids take the place of what has been read
+        firsts = shard_and_id[is_first]
+        packed[count : count + len(firsts)] = firsts  # the distinct ids overwrite words that were already read
         count += len(firsts)
     distinct = packed[:count]
     starts = np.searchsorted(distinct, np.arange(shards + 1, dtype=np.uint64) << id_bits)
     distinct &= (1 << id_bits) - 1
-    distinct += least
+    distinct += smallest_id
     return pa.array(distinct.view(np.int64)), starts, positions

@@ -1,4 +1,4 @@
-"""Noticing that one id stands for nodes of several types, which would be merged into one node."""
+"""Detecting an id that is used for nodes of several types, which would otherwise be merged into one node."""
 
 import numpy as np
 import pyarrow as pa

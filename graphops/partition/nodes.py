@@ -1,4 +1,4 @@
-"""Pass 2: number one shard's nodes, and tell every piece of edges the numbers of its ids."""
+"""Pass 2: number one shard's nodes, and send every piece of edges the numbers of its ids."""
 
 from itertools import accumulate, pairwise
 from typing import TypedDict
@@ -19,12 +19,14 @@ from graphops.matrix.sparse import add_sparse_rows
 from graphops.matrix.tiled import add_rows
 from graphops.partition.node_types import single_types
 from graphops.partition.scan import SEGMENT_PREFIX, join_node_rows, node_piece_rows, one_id_type
-from graphops.partition.tally import Counts, Tally
+from graphops.partition.tally import Tally, TallyJson
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.exchange import Inbox, add_outbox
 
 
 class Attributes(TypedDict, total=False):
+    """Totals over the labels and features of one shard's nodes."""
+
     labelled: int
     split_sizes: list[int]
     zero_features: int
@@ -32,39 +34,43 @@ class Attributes(TypedDict, total=False):
 
 
 class Numbered(Attributes):
+    """The summary of a unit that numbered one shard's nodes."""
+
     nodes: int
-    outbox: int  # the answers
-    sides: list[int]  # the nodes that are neither end, only sources, only targets, and both
-    linked: bool  # some edge names a row of the node table
-    tally: Counts
+    outbox: int  # the position of the outbox that holds the numbers for each piece
+    sides: list[int]  # the numbers of nodes that are neither end of an edge, only sources, only targets, and both
+    linked: bool  # whether any edge refers to a row of the node table
+    tally: TallyJson
 
 
 class Joined(TypedDict):
+    """The summary of a unit that joined outside vectors to a shard. `covered` counts the nodes that got one."""
+
     covered: int
-    tally: Counts
+    tally: TallyJson
 
 
 def _distinct_rows(rows: Inbox, key: str, source: GraphSource, tally: Tally) -> pa.Table | None:
-    """The first row of each id, in the order of the files."""
+    """Return the first row of each id, in the order of the files, or None if there are no rows."""
     if not (tables := rows.tables()):
         return None
     table = join_node_rows(tables)
     codes = plain(table["id"]).dictionary_encode().indices.to_numpy()  # numbered by first appearance
-    first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
-    if first.all():
+    is_first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+    if is_first.all():
         return table
-    repeated = table["id"].filter(~first)[:3].to_pylist()
+    repeated = table["id"].filter(~is_first)[:3].to_pylist()
     if source.duplicate_nodes == "stop":
         raise InputError(
             f"{key} has more than one row for the id {repeated[0]!r}. Set graph.duplicate_nodes to drop to keep "
             "the first, or graph.partitions if the folder holds several snapshots"
         )
-    tally.count(tally.dropped, "duplicate", len(first) - first.sum(), repeated)
-    return table.filter(first)
+    tally.count(tally.dropped, "duplicate", len(is_first) - is_first.sum(), repeated)
+    return table.filter(is_first)
 
 
 def _encoded(table: pa.Table, encoding: Features) -> Numeric:
-    """The scanned features of `table`, whose rows are all null for the nodes that the user's table lacks."""
+    """Encode the scanned features of `table`. A node that the user's table lacks has a row of nulls there."""
     width = sum(column.width for column in encoding.numeric)
     if encoding.entries is None:
         numeric = np.empty((len(table), 0), np.float32)
@@ -73,7 +79,8 @@ def _encoded(table: pa.Table, encoding: Features) -> Numeric:
     else:
         from scipy.sparse import csr_array
 
-        columns, values = plain(table["entry_columns"]), plain(table["entry_values"])
+        columns = plain(table["entry_columns"])
+        values = plain(table["entry_values"])
         indptr = np.concatenate([[0], np.cumsum(list_lengths(columns))])
         stored = values.flatten().to_numpy().copy(), columns.flatten().to_numpy().copy(), indptr
         numeric = csr_array(stored, shape=(len(table), width))
@@ -81,7 +88,7 @@ def _encoded(table: pa.Table, encoding: Features) -> Numeric:
 
 
 def _add_features(writer: BundleWriter, table: pa.Table, rows: np.ndarray, encoding: Features) -> np.ndarray:
-    """Stores the features of `rows`, where −1 is a node without any, and returns their lengths."""
+    """Store the features of `rows`, in which −1 is a node without any, and return their norms."""
     table = table.drop_columns([name for name in ("id", "label") if name in table.column_names])
     positions = pa.array(rows, mask=rows < 0)
     if encoding.entries is not None:
@@ -105,14 +112,21 @@ def number_nodes(
     encoding: Features,
     text_ids: bool,
 ) -> Numbered:
-    """Nodes are ordered by key. The key only places a node: ids are compared exactly."""
-    tally, id_type = Tally(), TEXT if text_ids else pa.int64()
+    """Number one shard's nodes in order of key, and store their ids, labels and features.
+
+    `rows` holds the shard's rows of the node table, and `named` the ids that the edges refer to. Keys only order the
+    nodes: ids are compared exactly, so a hash collision merges nothing.
+    """
+    tally = Tally()
+    id_type = TEXT if text_ids else pa.int64()
     table = _distinct_rows(rows, "graph.nodes", source, tally) if rows else None
     listed = 0 if table is None else len(table)
     mentions = named.tables()
     parts = [plain(part["id"]).cast(id_type) for part in ([] if table is None else [table]) + mentions]
     encoded = pa.concat_arrays([pa.array([], id_type), *parts]).dictionary_encode()
-    ids, codes = encoded.dictionary, encoded.indices.to_numpy()  # the listed ids come first
+    # The ids of the node table come first.
+    ids = encoded.dictionary
+    codes = encoded.indices.to_numpy()
 
     if rows and len(ids) > listed:
         examples = ids[listed : listed + 3].to_pylist()
@@ -124,33 +138,35 @@ def number_nodes(
         if source.missing_nodes == "add":
             tally.count(tally.mended, "missing_node", len(ids) - listed, examples)
         else:
-            tally.examples["missing_node"], ids = list(map(str, examples)), ids[:listed]
+            tally.examples["missing_node"] = list(map(str, examples))
+            ids = ids[:listed]
     if mentions and "type" in mentions[0].column_names:
         single_types(encoded.dictionary, codes[listed:], np.concatenate([part["type"].to_numpy() for part in mentions]))
     keys = node_keys(ids)
     order = np.argsort(keys)
-    if (np.diff(keys[order]) == 0).any():  # two strings with one hash
+    if (np.diff(keys[order]) == 0).any():  # a hash collision between two strings
         by_key_then_id = [("key", "ascending"), ("id", "ascending")]
         order = pc.sort_indices(pa.table({"key": keys, "id": ids}), by_key_then_id).to_numpy().astype(np.int64)
     number = np.full(len(encoded.dictionary), -1, np.int32)
     number[order] = np.arange(len(order), dtype=np.int32)
-    answers, borders = pa.table({"number": number.take(codes[listed:])}), accumulate(map(len, mentions), initial=0)
+    answers = pa.table({"number": number.take(codes[listed:])})
+    borders = accumulate(map(len, mentions), initial=0)
     outbox = add_outbox(writer, (answers[first:stop] for first, stop in pairwise(borders)))
-    named_as = np.concatenate([np.empty(0, np.int8), *(part["side"].to_numpy() for part in mentions)])
-    is_named_as = np.zeros((len(encoded.dictionary), 4), bool)
-    is_named_as.ravel()[4 * codes[listed:].astype(np.int64) + named_as] = True
-    sides = np.bitwise_or.reduce(is_named_as * np.arange(4, dtype=np.int8), axis=1)
+    mention_sides = np.concatenate([np.empty(0, np.int8), *(part["side"].to_numpy() for part in mentions)])
+    has_side = np.zeros((len(encoded.dictionary), 4), bool)
+    has_side.ravel()[4 * codes[listed:].astype(np.int64) + mention_sides] = True
+    sides = np.bitwise_or.reduce(has_side * np.arange(4, dtype=np.int8), axis=1)
     if (spaces := source.id_spaces) and spaces.source != spaces.target:
         sides = np.where(pc.equal(split_space(ids)[0], spaces.source), SOURCE, TARGET).astype(np.int8)
     writer.add("sides", sides[order])
 
     writer.add("ids", pa.table({"id": ids.take(order)}))
     writer.add("keys", keys[order])
-    found = Attributes()
+    attributes = Attributes()
     if table is not None:
-        found = _add_attributes(writer, table, np.where(order < listed, order, -1), target, encoding)
+        attributes = _add_attributes(writer, table, np.where(order < listed, order, -1), target, encoding)
     return Numbered(
-        **found,
+        **attributes,
         nodes=len(ids),
         outbox=outbox,
         sides=np.bincount(sides[order], minlength=4).tolist(),
@@ -162,7 +178,7 @@ def number_nodes(
 def _add_attributes(
     writer: BundleWriter, table: pa.Table, rows: np.ndarray, target: Target | None, encoding: Features
 ) -> Attributes:
-    """`rows` gives each node's row of `table`, or −1."""
+    """Store the nodes' labels, split, segments and features. `rows` gives each node's row of `table`, or −1."""
     info = Attributes()
     listed = rows >= 0
     writer.add("listed", listed)
@@ -190,7 +206,7 @@ def _add_attributes(
 def join_embeddings(
     writer: BundleWriter, vector_rows: Inbox, nodes: BundleRef, key: str, source: GraphSource, vectors: Features
 ) -> Joined:
-    """Puts outside vectors in the order of the shard's nodes. A node without one gets zeros."""
+    """Store outside vectors in the order of the shard's nodes. A node without one gets zeros."""
     tally = Tally()
     if (table := _distinct_rows(vector_rows, key, source, tally)) is None:
         add_rows(writer, "features", 0, np.zeros((len(Bundle(nodes).array("keys")), vectors.width), np.float32))

@@ -1,4 +1,4 @@
-"""The units of the first three passes, and the exchanges between them."""
+"""The units of the partition's first three passes, and the shuffles between them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,10 +18,12 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.exchange import Outbox, deliver
 from graphops.runtime.units import Plan, Receipt, done, refs, run_units, side_by_side, units_for
 
-LEAST_RELEASED_BYTES = 1 << 30  # a smaller pass is kept, so that one damaged shard can be made again alone
+# The output of a smaller pass is kept, so that one damaged shard can be rebuilt alone. The value is a judgement.
+LEAST_RELEASED_BYTES = 1 << 30
 
 
 def release_if_large(receipt: Location, made: Sequence[Receipt[Any]]) -> Plan[None]:
+    """Delete the bundles of a finished pass if they take up at least `LEAST_RELEASED_BYTES`."""
     if (size := sum(each.ref.size for each in made)) >= LEAST_RELEASED_BYTES:
         yield from run_units([release_unit(receipt, refs(made), size)])
 
@@ -56,7 +58,11 @@ def scan_edge_table(folder: Location, inputs: GraphInputs, shards: int) -> Plan[
 def _scan(
     folder: Location, name: str, scan: Callable[..., Scanned], table: EdgeTable | NodeTable, rows: int
 ) -> Plan[list[Receipt[Scanned]]]:
-    """Text is cut at line ends on trust. If a part fails, only a reading from the top can say why, and where."""
+    """Scan a table in parallel parts of about `rows` rows.
+
+    Text files are first split at line ends, which is wrong if one lies inside a quoted value. If any part fails, the
+    files are scanned again from their starts, which either succeeds or reports the true cause and line.
+    """
     tasks = group_spans(table.files, rows, cut_text=ROW_NUMBER not in table.columns.names)
     found = yield from run_units(units_for(folder, name, (partial(_try_scan, scan, spans) for spans in tasks)))
     if all(receipt.info is not None for receipt in found):
@@ -66,6 +72,7 @@ def _scan(
 
 
 def _try_scan(scan: Callable[..., Scanned], spans: Sequence[Span], writer: BundleWriter) -> Scanned | None:
+    """Scan the spans, or return None if that fails and a text file was split, since the split may be the cause."""
     try:
         return scan(writer, spans=spans)
     except InputError:
@@ -86,6 +93,7 @@ def number_shards(
     shards: int,
     number: Callable[..., Numbered],
 ) -> Plan[list[Receipt[Numbered]]]:
+    """Run pass 2: shuffle the scanned ids and node rows to their shards, and call `number` on each shard."""
     named, rows = yield from side_by_side(
         deliver(folder, name, outboxes_of(scans), shards) for name, scans in (("ids", edge_scans), ("rows", node_scans))
     )
@@ -102,6 +110,7 @@ def bucket_pieces(
     starts: Sequence[int],
     directed: bool,
 ) -> Plan[list[Receipt[Bucketed]]]:
+    """Run pass 3: send the node numbers back to the scans, and bucket each scan's edges by target shard."""
     firsts = [0, *accumulate(len(scan.info["outboxes"]) for scan in edge_scans)]
     answers = yield from deliver(
         folder, "numbers", [Outbox(shard.ref, shard.info["outbox"]) for shard in numbered], firsts[-1]

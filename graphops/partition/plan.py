@@ -1,4 +1,4 @@
-"""The order of the partition's passes. Whoever runs these plans sees only receipts."""
+"""The plan that runs the partition's passes in order. The driver sees only their receipts, and never the data."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -45,26 +45,31 @@ from graphops.runtime.units import Plan, Receipt, done, refs, run_units, side_by
 from graphops.runtime.workspace import fixed_layout, stage_folder
 from graphops.settings import MAX_NODES
 
-MAX_SHARDS = 4096
-FIRST_NODE = 0  # a test moves it, to have the node numbers of a vast graph in a small one
+MAX_SHARDS = 4096  # a judgement; shard numbers must fit in 16 bits
+FIRST_NODE = 0  # a test raises it, to give a small graph the node numbers of a huge one
+# The default size of a shard. Both values are judgements, meant to keep a task within a few hundred MB.
 SHARD_EDGE_ROWS = 2_500_000
 SHARD_FEATURE_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
 class Partitioned:
+    """A partitioned graph, and its statistics for the report."""
+
     graph: StoredGraph
     profile: Profile
 
 
 class Coverage(TypedDict):
+    """The fraction of the nodes that have an outside vector, and what became of the rows of that table."""
+
     share: float
     rows: Account
 
 
 @dataclass(frozen=True)
 class Outside:
-    """Vectors made elsewhere, in the graph's node order."""
+    """Vectors that the user computed elsewhere, stored in the graph's node order."""
 
     key: str
     matrix: Matrix
@@ -72,12 +77,12 @@ class Outside:
 
 
 def _row_bytes(features: Features) -> int:
-    """Dense rows are encoded in blocks, and sparse ones whole, through several copies."""
+    """Estimate the memory for one node's features. Sparse rows are encoded all at once, through several copies."""
     return 4 * features.stored_width * (1 if features.entries is None else 3)
 
 
 def default_shards(inputs: GraphInputs, outside: Iterable[NodeTable] = ()) -> int:
-    """Enough that no task holds more than a few hundred MB, hubs aside."""
+    """Return enough shards that no task holds more than a few hundred MB, unless a hub forces it to."""
     node_tables = [table for table in (inputs.nodes, *outside) if table]
     needs = [
         table.rows * (_row_bytes(table.features) + 56 + inputs.id_bytes) / SHARD_FEATURE_BYTES for table in node_tables
@@ -95,7 +100,10 @@ def partition_folder(scratch: Location, inputs: GraphInputs) -> Location:
 
 
 def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Partitioned]:
-    source, edges, nodes = inputs.source, inputs.edges, inputs.nodes
+    """Scan, number, bucket and build the graph's shards, and check the result for signs of bad input."""
+    source = inputs.source
+    edges = inputs.edges
+    nodes = inputs.nodes
     folder = partition_folder(scratch, inputs)
     shards = fixed_layout(folder, {"shards": shards})["shards"]
 
@@ -104,10 +112,11 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     )
     seen = Tally.merge(scan.info["tally"] for scan in edge_scans + node_scans)
     if edges and seen.dropped["zero_weight"] == seen.rows > 0:
-        raise _no_edges(seen)
+        raise _no_edges_error(seen)
     if not source.id_spaces:
         require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, seen.not_integer)
-    target, encoding = _target(inputs, node_scans), _encoding(inputs, node_scans)
+    target = _decide_target(inputs, node_scans)
+    encoding = _decide_encoding(inputs, node_scans)
 
     number = partial(number_nodes, source=source, target=target, encoding=encoding, text_ids=seen.text_ids)
     numbered = yield from number_shards(folder, edge_scans, node_scans, shards, number)
@@ -152,9 +161,11 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     node_tally = Tally.merge([scan.info["tally"] for scan in node_scans] + [shard.info["tally"] for shard in numbered])
     if edge_tally.dropped["missing_node"]:
         examples = (receipt.info["tally"]["examples"].get("missing_node", []) for receipt in numbered)
-        edge_tally.examples["missing_node"] = [example for some in examples for example in some][:EXAMPLES]
+        edge_tally.examples["missing_node"] = [example for shard_examples in examples for example in shard_examples][
+            :EXAMPLES
+        ]
     if edges and not graph.edges.count and not inputs.is_fragment:
-        raise _no_edges(edge_tally)
+        raise _no_edges_error(edge_tally)
     summaries = [shard.info for shard in numbered], [shard.info for shard in built]
     profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None)
     profile["warnings"] += [warning for table in (edges, nodes) if table for warning in table.warnings]
@@ -173,8 +184,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         profile["warnings"] += warnings_about_labels(
             target, source, merge_label_summaries([each.info["labels"] for each in node_scans])
         )
-    if summaries_seen := [summary for scan in node_scans for summary in scan.info["features"]]:
-        summary = merge_feature_summaries(summaries_seen)
+    if feature_summaries := [summary for scan in node_scans for summary in scan.info["features"]]:
+        summary = merge_feature_summaries(feature_summaries)
         if encoding.is_fixed:
             for column, counts, total in zip(
                 encoding.categorical, summary["categories"], summary["words"], strict=True
@@ -185,7 +196,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     return Partitioned(graph, profile)
 
 
-def _target(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Target | None:
+def _decide_target(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Target | None:
+    """Decide the kind and the classes of the labels from the scans' summaries."""
     if not (inputs.nodes and inputs.nodes.columns.label):
         return None
     summary = merge_label_summaries([receipt.info["labels"] for receipt in node_scans])
@@ -194,7 +206,8 @@ def _target(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Targ
     return target and target.declared_in(inputs.nodes.files, columns)
 
 
-def _encoding(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Features:
+def _decide_encoding(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Features:
+    """Decide how the features are encoded from the scans' summaries."""
     summaries = [summary for scan in node_scans for summary in scan.info["features"]]
     if not (inputs.nodes and summaries):
         return Features()
@@ -202,7 +215,7 @@ def _encoding(inputs: GraphInputs, node_scans: Sequence[Receipt[Scanned]]) -> Fe
     return choose_encoding(inputs.nodes.features, merge_feature_summaries(summaries), rows)
 
 
-def _no_edges(tally: Tally) -> InputError:
+def _no_edges_error(tally: Tally) -> InputError:
     advice = ". To ignore the weights, set graph.columns.weight to false" * bool(tally.dropped["zero_weight"])
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in tally.dropped.items() if count)
     return InputError(f"graph.edges has no usable edge, so the graph is empty; dropped: {dropped}{advice}")
@@ -227,7 +240,7 @@ def _check_nodes(inputs: GraphInputs, nodes: int, numbered: Sequence[Receipt[Num
 
 
 def _users_id_type(inputs: GraphInputs, seen: Tally) -> pa.DataType:
-    """The node table's type if it can hold every id, else the edges', else the nearest type that can."""
+    """Return the type for the ids in outputs: the one that the tables declare, or else one that holds every id."""
     declared = [kind for table in inputs.tables for kind in table.id_types if not pa.types.is_null(kind)]
     all_declared = all(table.id_types for table in inputs.tables)
     if len(set(declared)) == 1 and all_declared and not pa.types.is_floating(declared[0]):
@@ -239,6 +252,7 @@ def _users_id_type(inputs: GraphInputs, seen: Tally) -> pa.DataType:
 
 
 def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location) -> Plan[Outside]:
+    """Read a table of outside vectors, and store them in the graph's node order."""
     folder = stage_folder(scratch, "outside", graph.key, table.fingerprints(), table.columns)
     scans = yield from scan_node_table(folder, table, inputs, graph.shards)
     counts = [scan.info["tally"] for scan in scans]

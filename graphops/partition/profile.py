@@ -1,4 +1,4 @@
-"""What the partition learned about a graph, as the `graph` section of the results."""
+"""The statistics that the partition collects about a graph, which form the `graph` section of `metrics.json`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ DegreeBin = TypedDict("DegreeBin", {"from": int, "to": int, "nodes": int})
 
 
 class Degrees(TypedDict):
+    """The distribution of the in-degrees. The histogram's bins double in width."""
+
     mean: float
     median: int
     p99: int
@@ -34,24 +36,28 @@ class TargetProfile(TypedDict):
     columns: int
 
 
-class ColumnProfile(TypedDict):
+class FeatureColumnProfile(TypedDict):
+    """How one feature column of the node table was read and encoded."""
+
     name: str
     kind: Kind
     example: NotRequired[str]
     width: int
     categories: list[str]
     missing: str | None  # what was done about missing values
-    scaling: NotRequired[str]  # known once a candidate has scaled it
+    scaling: NotRequired[str]  # set once a candidate has scaled it
 
 
 class FeatureProfile(TypedDict):
-    columns: list[ColumnProfile]
+    columns: list[FeatureColumnProfile]
     width: int
     zero_share: float
     mean_norm: float
 
 
 class Profile(TypedDict):
+    """The `graph` section of `metrics.json`."""
+
     nodes: int
     edges: int
     labelled: int
@@ -68,12 +74,13 @@ class Profile(TypedDict):
     shards: int
     shard_skew: float
     warnings: list[str]
-    homophily: NotRequired[float | None]  # known once the samples are drawn
+    homophily: NotRequired[float | None]  # set once the samples are drawn
 
 
 def profile_graph(
     graph: StoredGraph, numbered: Sequence[Numbered], built: Sequence[Built], edges: Tally, nodes: Tally | None
 ) -> Profile:
+    """Combine the shards' summaries and the row counts into the graph's profile."""
     loads = [sum(degree * count for degree, count in shard["degrees"]) for shard in built]
     edge_count = sum(loads) // (1 if graph.directed else 2)
     hubs = sorted((hub for shard in built for hub in shard["hubs"] if hub[0]), key=lambda hub: -hub[0])
@@ -84,7 +91,7 @@ def profile_graph(
     features = None
     if graph.features:
         columns = [
-            ColumnProfile(
+            FeatureColumnProfile(
                 name=column.name,
                 kind=column.kind,
                 example=column.example,
@@ -121,15 +128,16 @@ def profile_graph(
 
 
 def _degree_profile(counts: dict[int, int]) -> Degrees:
-    degrees, nodes = np.array(list(counts)), np.array(list(counts.values()))
-    below = np.cumsum(nodes) / nodes.sum()
+    degrees = np.array(list(counts))
+    nodes = np.array(list(counts.values()))
+    cumulative = np.cumsum(nodes) / nodes.sum()
     bins: Counter[int] = Counter()
     for degree, count in counts.items():
         bins[degree.bit_length()] += count
     return {
         "mean": float(degrees @ nodes / nodes.sum()),
-        "median": int(degrees[np.searchsorted(below, 0.5)]),
-        "p99": int(degrees[np.searchsorted(below, 0.99)]),
+        "median": int(degrees[np.searchsorted(cumulative, 0.5)]),
+        "p99": int(degrees[np.searchsorted(cumulative, 0.99)]),
         "max": int(degrees[-1]),
         "histogram": [
             {"from": (1 << bits) >> 1, "to": (1 << bits) - 1, "nodes": bins[bits]} for bits in range(max(bins) + 1)

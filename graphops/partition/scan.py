@@ -1,4 +1,4 @@
-"""Pass 1: read part of a table and bucket its ids by shard, in pieces of bounded size."""
+"""Pass 1: read part of a table, and bucket its ids by shard, in pieces of bounded size."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,14 +30,15 @@ from graphops.io.tables import Batch, Span, read_span
 from graphops.io.vectors import as_lists, numbers
 from graphops.partition.grouping import by_shard, distinct_by_shard
 from graphops.partition.node_types import single_types, type_codes
-from graphops.partition.tally import EXAMPLES, Counts, Tally
+from graphops.partition.tally import EXAMPLES, Tally, TallyJson
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.exchange import add_outbox
 
 SEGMENT_PREFIX = "segment: "
+# The limits on a piece, in rows, bytes and feature values. They are judgements that bound a task's memory.
 PIECE_ROWS = 1 << 21
 _PIECE_BYTES = 64 << 20
-_SHORT_ID_BYTES = 8
+_SHORT_ID_BYTES = 8  # with longer ids, a piece has proportionally fewer rows
 _PIECE_VALUES = 1 << 24
 SPLIT_CODES = {"train": TRAIN, "training": TRAIN, "true": TRAIN, "val": VALID, "valid": VALID, "validation": VALID}
 SPLIT_CODES |= {"test": TEST, "false": TEST}
@@ -46,44 +47,52 @@ T = TypeVar("T", pa.Array, pa.ChunkedArray)
 
 
 class Scanned(TypedDict):
+    """The summary of a unit that scanned part of a table."""
+
     outboxes: list[int]  # one for each piece
-    tally: Counts
+    tally: TallyJson
     labels: NotRequired[LabelSummary]
-    features: NotRequired[list[FeatureSummary]]  # one at most
-    rows: NotRequired[int]  # that it covers
+    features: NotRequired[list[FeatureSummary]]  # at most one
+    rows: NotRequired[int]  # the number of rows that the summary of the features covers
 
 
 @dataclass
-class _Seen:
+class _Summaries:
+    """Running summaries of the labels and features that a scan has read."""
+
     labels: list[LabelSummary] = field(default_factory=list)
     features: list[FeatureSummary] = field(default_factory=list)
     rows: int = 0
 
 
 def edge_piece_rows(id_bytes: float) -> int:
-    """Long ids make a piece shorter, so that its size in bytes is bounded."""
+    """Return the number of edges in a piece. Long ids lower it, so that the piece's size in bytes is bounded."""
     return int(PIECE_ROWS * min(1, _SHORT_ID_BYTES / id_bytes))
 
 
 def node_piece_rows(width: int) -> int:
+    """Return the number of nodes in a piece, if each has `width` values."""
     return min(PIECE_ROWS, _PIECE_VALUES // max(width, 1))
 
 
 def one_id_type(arrays: Sequence[T]) -> list[T]:
+    """Give the arrays of ids one type, by casting all of them to text if any is text."""
     return [array.cast(TEXT) for array in arrays] if any(array.type == TEXT for array in arrays) else list(arrays)
 
 
 def _batches(spans: Sequence[Span], names: list[str], ids: list[str], rows: int, tally: Tally) -> Iterator[Batch]:
-    noise: Counter[str] = Counter()
+    """Yield the batches of the spans, and count the rows that were read or skipped in `tally`."""
+    skipped: Counter[str] = Counter()
     for span in spans:
-        for batch in read_span(span, names, ids, rows, noise):
+        for batch in read_span(span, names, ids, rows, skipped):
             tally.rows += len(batch.table)
             yield batch
-    tally.rows += noise.total()
-    tally.dropped.update(noise)
+    tally.rows += skipped.total()
+    tally.dropped.update(skipped)
 
 
 def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[list[pa.Table]]:
+    """Group consecutive tables into pieces of about `rows` rows or `_PIECE_BYTES`, whichever comes first."""
     held: list[pa.Table] = []
     for table in tables:
         is_full = sum(map(len, held)) + len(table) > rows or sum(each.nbytes for each in held) >= _PIECE_BYTES
@@ -96,6 +105,7 @@ def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[list[pa.Table]]:
 
 
 def _ids(batch: Batch, column: str, source: GraphSource, tally: Tally, space: str | pa.Array | None) -> pa.Array:
+    """Read a column of ids in canonical form, with placeholders as nulls and any id space as a prefix."""
     ids = canonical_ids(batch.table[column], batch.where(column))
     if ids.not_integer is not None:
         tally.not_integer = tally.not_integer or f"{batch.where(column)} holds the id {ids.not_integer!r}"
@@ -109,6 +119,7 @@ def _ids(batch: Batch, column: str, source: GraphSource, tally: Tally, space: st
 
 
 def _null_ids(batch: Batch, ids: dict[str, pa.Array], source: GraphSource, tally: Tally) -> np.ndarray:
+    """Mark and count the rows that lack an id, or refuse them if the job says so."""
     missing = np.zeros(len(batch.table), bool)
     for column, values in ids.items():
         if values.null_count:
@@ -124,11 +135,12 @@ def _null_ids(batch: Batch, ids: dict[str, pa.Array], source: GraphSource, tally
 def scan_edges(
     writer: BundleWriter, spans: Sequence[Span], columns: EdgeColumns, source: GraphSource, shards: int, piece_rows: int
 ) -> Scanned:
-    """Stores each piece's distinct ids by shard, and its edges as positions among those ids.
+    """Store each piece's distinct ids by shard, and its edges as positions among those ids.
 
-    A hub is therefore one id in each piece, however many edges it has.
+    A hub therefore takes up one id in each piece, however many edges it has.
     """
-    tally, outboxes = Tally(), list[int]()
+    tally = Tally()
+    outboxes = list[int]()
     batches = _batches(spans, columns.names, columns.names[:2], max(piece_rows // 2, 1), tally)
     for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), piece_rows):
         ends = pa.concat_arrays(one_id_type([plain(table[end]) for end in ("source", "target") for table in tables]))
@@ -138,28 +150,32 @@ def scan_edges(
             codes = [table[f"{end} type"].to_numpy() for end in ("source", "target") for table in tables]
             types["type"] = single_types(distinct, positions, np.concatenate(codes))
         positions = positions.reshape(2, -1)
-        proper = positions[0] != positions[1]
-        loops = distinct.take(positions[0, ~proper][:EXAMPLES]).to_pylist()
+        is_not_loop = positions[0] != positions[1]
+        loops = distinct.take(positions[0, ~is_not_loop][:EXAMPLES]).to_pylist()
         if loops and source.self_loops == "stop":
             raise InputError(f"graph.edges: node {loops[0]!r} has an edge to itself. Set graph.self_loops to drop")
-        tally.count(tally.dropped, "self_loop", len(proper) - proper.sum(), loops)
-        positions = positions[:, proper] if loops else positions
+        tally.count(tally.dropped, "self_loop", len(is_not_loop) - is_not_loop.sum(), loops)
+        positions = positions[:, is_not_loop] if loops else positions
         writer.add(f"{len(outboxes)}/ends", positions)
         for name in (name for name in ("weights", "times") if name in tables[0].column_names):
-            writer.add(f"{len(outboxes)}/{name}", np.concatenate([table[name].to_numpy() for table in tables])[proper])
+            writer.add(
+                f"{len(outboxes)}/{name}", np.concatenate([table[name].to_numpy() for table in tables])[is_not_loop]
+            )
         sides = np.zeros((2, len(distinct)), np.int8)
-        sides[0, positions[0]], sides[1, positions[1]] = SOURCE, TARGET
+        sides[0, positions[0]] = SOURCE
+        sides[1, positions[1]] = TARGET
         mentioned = pa.table({"id": _narrowed(distinct), "side": sides[0] | sides[1]} | types)
         outboxes.append(add_outbox(writer, (mentioned[first:stop] for first, stop in pairwise(starts.tolist()))))
     return {"outboxes": outboxes, "tally": tally.to_json()}
 
 
 def _narrowed(ids: pa.Array) -> pa.Array:
-    """In a large graph nearly every end point is a distinct id of its piece, so these fill much of the scratch."""
+    """Cast ids to 32 bits if they fit. In a large graph most end points are distinct, so they fill much scratch."""
     return ids.cast(pa.uint32(), safe=False) if is_short(ids) else ids
 
 
 def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tally) -> pa.Table:
+    """Return a batch's valid edges with their weights and times, and count the dropped ones in `tally`."""
     spaces: Sequence[str | pa.Array | None] = (None, None)
     if source.id_spaces == SPACES_BY_TYPE:
         spaces = [_types(batch, name) for name in columns.node_types]
@@ -169,7 +185,7 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
     targets = _ids(batch, columns.target, source, tally, spaces[1])
     dropped = _null_ids(batch, {columns.source: sources, columns.target: targets}, source, tally)
     table = pa.table({"source": sources, "target": targets})
-    if source.id_spaces != SPACES_BY_TYPE:  # Types that keep no nodes apart must at least agree.
+    if source.id_spaces != SPACES_BY_TYPE:  # If the types are not used as id spaces, each id must have only one type.
         for end, name in zip(("source", "target"), columns.node_types, strict=False):
             table = table.append_column(f"{end} type", pa.array(type_codes(batch.table[name])))
     if source.sums_repeats and not columns.weight:
@@ -182,20 +198,23 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
         bad = ~dropped & ~(np.isfinite(weights) & (weights >= 0))
         rows = np.flatnonzero(bad)[:EXAMPLES]
         if len(rows) and source.bad_weights == "stop":
-            found = "an empty or NaN weight" if np.isnan(weights[rows[0]]) else f"the weight {weights[rows[0]]}"
+            problem = "an empty or NaN weight" if np.isnan(weights[rows[0]]) else f"the weight {weights[rows[0]]}"
             raise InputError(
-                f"{batch.where(columns.weight, int(rows[0]))} has {found}; weights must be "
+                f"{batch.where(columns.weight, int(rows[0]))} has {problem}; weights must be "
                 "finite and not negative. Set graph.bad_weights to drop, or graph.columns.weight to false"
             )
         zero = ~dropped & ~bad & (weights < np.finfo(np.float32).tiny)
         tally.count(tally.dropped, "bad_weight", bad.sum(), (f"{sources[row]} → {targets[row]}" for row in rows))
         tally.count(tally.dropped, "zero_weight", zero.sum())
-        table, dropped = table.append_column("weights", pa.array(weights)), dropped | bad | zero
+        table = table.append_column("weights", pa.array(weights))
+        dropped = dropped | bad | zero
     if columns.time:
         times = read_scalars(batch, columns.time, "time", columns.time_form).astype(np.float64)
         for row in np.flatnonzero(~np.isfinite(times) & ~dropped)[:1]:
-            found = "no time" if np.isnan(times[row]) else "an infinite time"
-            raise InputError(f"{batch.where(columns.time, int(row))} has {found}. Mend it, or unset graph.columns.time")
+            problem = "no time" if np.isnan(times[row]) else "an infinite time"
+            raise InputError(
+                f"{batch.where(columns.time, int(row))} has {problem}. Mend it, or unset graph.columns.time"
+            )
         table = table.append_column("times", pa.array(times))
         if source.as_of is not None:
             is_dated = bool(columns.time_form) or pa.types.is_temporal(plain(batch.table[columns.time]).type)
@@ -215,8 +234,10 @@ def scan_nodes(
     shards: int,
     id_bytes: float,
 ) -> Scanned:
-    """Stores each piece's rows by shard. Outside embeddings are read the same way."""
-    tally, seen, outboxes = Tally(), _Seen(), []
+    """Store each piece's rows of a node table by shard. Tables of outside vectors are scanned in the same way."""
+    tally = Tally()
+    seen = _Summaries()
+    outboxes = []
     rows = node_piece_rows(features.stored_width + len(columns.label) + int(id_bytes) // 4)
     batches = _batches(spans, columns.names, [columns.id], min(rows, node_piece_rows(features.width)) // 4, tally)
     for tables in _pieces((_clean_nodes(batch, columns, features, source, tally, seen) for batch in batches), rows):
@@ -229,7 +250,7 @@ def scan_nodes(
 
 
 def join_node_rows(tables: Sequence[pa.Table]) -> pa.Table:
-    """Where parts disagree on the type of the ids or the labels, text holds both."""
+    """Concatenate scanned node rows. Ids or labels whose type differs between the tables are cast to text."""
     schema = tables[0].schema
     for number, name in enumerate(schema.names):
         if len({table[name].type for table in tables}) > 1:
@@ -243,8 +264,9 @@ def _clean_nodes(
     features: Features,
     source: GraphSource,
     tally: Tally,
-    seen: _Seen,
+    seen: _Summaries,
 ) -> pa.Table:
+    """Return a batch's rows that have an id, with their labels, split, segments and features."""
     ids = _ids(
         batch,
         columns.id,
@@ -268,12 +290,23 @@ def _clean_nodes(
 
 
 def _feature_columns(
-    batch: Batch, features: Features, ids: pa.Array, kept: np.ndarray, source: GraphSource, *, tally: Tally, seen: _Seen
+    batch: Batch,
+    features: Features,
+    ids: pa.Array,
+    kept: np.ndarray,
+    source: GraphSource,
+    *,
+    tally: Tally,
+    seen: _Summaries,
 ) -> dict[str, pa.Array]:
-    """Numbers keep their NaN and words stay words, until the whole table has been seen."""
+    """Read a batch's features, and add their statistics to `seen`.
+
+    Missing numbers stay NaN and categories stay text, since imputing and encoding need the whole table's statistics.
+    """
     numeric = read_numeric(batch, features)
     rows, columns = missing_cells(numeric)
-    rows, columns = rows[kept[rows]], columns[kept[rows]]
+    columns = columns[kept[rows]]
+    rows = rows[kept[rows]]
     if len(rows) and source.bad_features == "stop":
         column = features.columns[features.owners()[columns[0]]]
         problem = "expected a finite number, but the value is null, NaN or infinite"
@@ -288,18 +321,18 @@ def _feature_columns(
         )
     bad = np.unique(rows)
     tally.count(tally.mended, "bad_features", len(bad), ids.take(bad[:EXAMPLES]).to_pylist())
-    # The means also stand in for a node that the table lacks. Among sparse counts, zero is what is typical.
+    # The means are also imputed for nodes that the table lacks. For sparse counts, zero is the typical value.
     wants_means = source.bad_features == "impute" or (source.bad_features == "stop" and features.entries is None)
     summary = summarise_features(batch, features, numeric, impute=wants_means)
     seen.features[:] = [merge_feature_summaries([*seen.features, summary])]
     seen.rows += len(ids)
-    found = {f"words{i}": column_words(batch, column) for i, column in enumerate(features.categorical)}
+    scanned = {f"words{i}": column_words(batch, column) for i, column in enumerate(features.categorical)}
     if not isinstance(numeric, np.ndarray):
-        found["entry_columns"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.indices.astype(np.int32))
-        found["entry_values"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.data)
+        scanned["entry_columns"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.indices.astype(np.int32))
+        scanned["entry_values"] = pa.LargeListArray.from_arrays(numeric.indptr, numeric.data)
     elif numeric.size:
-        found["features"] = as_lists(numeric)
-    return found
+        scanned["features"] = as_lists(numeric)
+    return scanned
 
 
 def _types(batch: Batch, column: str) -> pa.Array:
@@ -311,19 +344,23 @@ def _types(batch: Batch, column: str) -> pa.Array:
 
 
 def _spaces(batch: Batch, name: str, source: GraphSource) -> pa.Array:
+    """Return the id space of each row of the node table, refusing any that the job does not declare."""
     assert source.id_spaces
     if source.id_spaces == SPACES_BY_TYPE:
         return _types(batch, name)
     known = [source.id_spaces.source, source.id_spaces.target]
     spaces = plain(batch.table[name]).cast(pa.string())
-    for odd in set(spaces.unique().to_pylist()) - set(known):
-        raise InputError(f"{batch.where(name)} holds {odd!r}; graph.id_spaces names only {known[0]!r} and {known[1]!r}")
+    for unknown in set(spaces.unique().to_pylist()) - set(known):
+        raise InputError(
+            f"{batch.where(name)} holds {unknown!r}; graph.id_spaces names only {known[0]!r} and {known[1]!r}"
+        )
     return spaces
 
 
 def split_codes(batch: Batch, column: str) -> pa.Array:
+    """Convert a column of split names to `TRAIN`, `VALID` and `TEST`, or `NO_SPLIT` where it is empty."""
     words = pc.utf8_lower(plain(batch.table[column]).cast(pa.string()))
-    for odd in set(words.unique().to_pylist()) - {None, "", *SPLIT_CODES}:
-        raise InputError(f"{batch.where(column)} holds {odd!r}; a split is train, valid, test or null")
+    for unknown in set(words.unique().to_pylist()) - {None, "", *SPLIT_CODES}:
+        raise InputError(f"{batch.where(column)} holds {unknown!r}; a split is train, valid, test or null")
     codes = pa.array(list(SPLIT_CODES.values()), pa.int8())
     return codes.take(pc.index_in(words, pa.array(list(SPLIT_CODES)))).fill_null(NO_SPLIT)

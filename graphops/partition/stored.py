@@ -1,4 +1,4 @@
-"""A partitioned graph: a small description that workers open for themselves."""
+"""The handle to a partitioned graph: a small description from which each worker opens the shards that it needs."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -27,12 +27,14 @@ from graphops.runtime.units import USUAL_HOLDINGS, Receipt, refs
 
 EXCLUDED = -2  # The split of a node whose label must not be used, because outside vectors were trained on it.
 _OWN_SPLITS = (TRAIN, VALID, TEST)
-_LEAST_VALIDATION_LABELS = 100  # With fewer, the test labels have to help in ranking.
-_LOOKUP_BYTES = 10  # for each node: its key, and a label or a role
+_MIN_VALIDATION_LABELS = 100  # With fewer, the test labels have to help in ranking. The value is a judgement.
+_LOOKUP_BYTES = 10  # the bytes that a look-up holds for each node: its 8-byte key, and a label or a role
 
 
 class ShardSummary(TypedDict):
-    degrees: list[list[int]]  # each in-degree, and how many nodes have it
+    """The degrees and the total edge weight of one shard."""
+
+    degrees: list[list[int]]  # pairs of an in-degree and the number of nodes that have it
     weight: float
 
 
@@ -41,7 +43,7 @@ Summary = TypeVar("Summary", bound=ShardSummary)
 
 @dataclass(frozen=True)
 class TimedShard(Shard):
-    """With the time of each edge. A repeated edge has that of its first row."""
+    """A shard with the time of each edge. A duplicated edge has the earliest of its times."""
 
     times: np.ndarray = field(kw_only=True)
 
@@ -50,6 +52,7 @@ class TimedShard(Shard):
 
 
 def add_shard(writer: BundleWriter, shard: Shard) -> ShardSummary:
+    """Store a shard's CSR arrays in a bundle, and return its summary."""
     writer.add("indptr", shard.indptr, lasting=True)
     writer.add("indices", shard.indices, lasting=True)
     if shard.weights is not None:
@@ -63,15 +66,18 @@ def add_shard(writer: BundleWriter, shard: Shard) -> ShardSummary:
 def feature_matrix(
     encoding: Features, parts: tuple[BundleRef, ...], starts: tuple[int, ...]
 ) -> Matrix | SparseMatrix | None:
+    """Return a handle to the stored node features, dense or sparse, or None if there are none."""
     kind = Matrix if encoding.entries is None else SparseMatrix
     return kind("features", (starts[-1], encoding.width), parts, starts) if encoding.width else None
 
 
 class ShardFiles(Sequence[Shard]):
-    """Maps a shard only while it is in use."""
+    """A graph's stored shards as a sequence. A shard is memory-mapped only while it is in use."""
 
     def __init__(self, starts: Sequence[int], refs: tuple[BundleRef, ...]) -> None:
-        self._starts, self.refs, self.nodes = starts, refs, starts[-1]
+        self._starts = starts
+        self.refs = refs
+        self.nodes = starts[-1]
         self._bundle = cache(lambda number: Bundle(refs[number], cache=True))
 
     def __len__(self) -> int:
@@ -82,14 +88,15 @@ class ShardFiles(Sequence[Shard]):
         return Shard(self._starts[number], bundle.array("indptr"), bundle.array("indices"), bundle.optional("weights"))
 
     def within(self, nodes: slice) -> Iterator[Shard]:
-        """A piece of each shard that has some of those nodes."""
+        """Yield the part of each shard that overlaps a range of nodes."""
         for number in range(bisect_right(self._starts, nodes.start) - 1, bisect_left(self._starts, nodes.stop)):
-            first, stop = max(nodes.start, self._starts[number]), min(nodes.stop, self._starts[number + 1])
+            first = max(nodes.start, self._starts[number])
+            stop = min(nodes.stop, self._starts[number + 1])
             if first < stop:
                 yield self[number].within(slice(first, stop))
 
     def row_starts(self, number: int) -> np.ndarray:
-        """A shard's `indptr`, without reading its edges."""
+        """Return a shard's `indptr`, without reading its edges."""
         return self._bundle(number).array("indptr")
 
     def __iter__(self) -> Iterator[Shard]:
@@ -101,11 +108,13 @@ class ShardFiles(Sequence[Shard]):
 
 @dataclass(frozen=True)
 class Edges:
+    """A handle to the stored edges of all shards, with their degree histogram and total weight."""
+
     refs: tuple[BundleRef, ...]
-    degree_counts: dict[int, int]  # E edges allow at most about √(2E) different degrees
+    degree_counts: dict[int, int]  # the number of nodes with each in-degree; E edges allow only about √(2E) entries
     weight: float
-    reordered: BundleRef | None = None  # the same edges, between nodes that are renumbered for the cache
-    blocks: Blocks | None = None  # the same edges, by the ranges of their ends
+    reordered: BundleRef | None = None  # the same edges, with the nodes renumbered for cache locality
+    blocks: Blocks | None = None  # the same edges, cut into blocks by the ranges of their ends
 
     @staticmethod
     def of(receipts: Sequence[Receipt[Summary]]) -> "Edges":
@@ -117,13 +126,13 @@ class Edges:
 
     @property
     def count(self) -> int:
-        """An undirected edge counts twice."""
+        """The number of stored edges. An undirected edge counts twice."""
         return sum(degree * nodes for degree, nodes in self.degree_counts.items())
 
 
 @dataclass(frozen=True)
 class Sides:
-    """Of a graph in which no node is both a source and a target."""
+    """The names and sizes of the two sides of a bipartite graph, where no node is both a source and a target."""
 
     names: tuple[str, str]
     sources: int
@@ -131,6 +140,7 @@ class Sides:
 
     @staticmethod
     def of(counts: Sequence[int], spaces: IdSpaces | None) -> "Sides | None":
+        """Return the sides, or None if the graph is not bipartite. `counts` is as in `Numbered.sides`."""
         if counts[SOURCE | TARGET] or not counts[TARGET]:
             return None
         return Sides((spaces.source, spaces.target) if spaces else ("source", "target"), counts[SOURCE], counts[TARGET])
@@ -138,7 +148,9 @@ class Sides:
 
 @dataclass(frozen=True, repr=False)
 class StoredGraph:
-    key: str  # names the content; stages that read this graph put it in their own names
+    """A partitioned graph: its metadata, and handles to the nodes and edges of each shard."""
+
+    key: str  # identifies the content; stages that read this graph include it in their cache keys
     starts: tuple[int, ...]  # each shard's first node, then the number of nodes
     node_refs: tuple[BundleRef, ...]
     edges: Edges
@@ -151,18 +163,19 @@ class StoredGraph:
     id_spaces: bool
     sides: Sides | None = None
     has_times: bool = False
-    duplicate_edges: str = "max"  # how the weights of repeats were merged
-    test: "StoredGraph | None" = None  # a table of test edges, numbered on its own, whose rows are the queries
-    among: tuple[BundleRef, ...] = ()  # for each shard, which nodes may be in a list, if not all
-    subject: Subject | None = None  # if its nodes come from linked tables
-    split_sizes: tuple[int, ...] = (0, 0, 0)  # The labelled nodes in the train, valid and test splits.
-    split_codes: tuple[int, ...] = _OWN_SPLITS  # The split as which each of those three is read.
-    held_out_from: float | None = None  # Metrics hold out the edges from this time on, in place of a share.
-    is_vast: bool = False  # no process has room for a value of every node
+    duplicate_edges: str = "max"  # how the weights of duplicate edges were merged
+    # The user's test edges, as a separately numbered graph whose rows are the queries.
+    test: "StoredGraph | None" = None
+    among: tuple[BundleRef, ...] = ()  # for each shard, a mask of the nodes that may be listed; empty if all may
+    subject: Subject | None = None  # the table that the labels are about, if the nodes come from linked tables
+    split_sizes: tuple[int, ...] = (0, 0, 0)  # the numbers of labelled nodes in the train, valid and test splits
+    split_codes: tuple[int, ...] = _OWN_SPLITS  # the split that each of those three is read as
+    held_out_from: float | None = None  # metrics hold out the edges from this time on, instead of a share of them
+    is_vast: bool = False  # whether a value for every node is too much for one process's memory
 
     @staticmethod
     def of(graph: Graph, *, with_features: bool) -> "StoredGraph":
-        """One shard that shares the arrays of a graph in memory."""
+        """Wrap an in-memory graph as a single shard, without copying its arrays."""
         writer = BundleWriter(IN_MEMORY)
         summary = add_shard(writer, graph.adjacency)
         norms = row_norms(graph.features) if with_features and graph.features is not None else None
@@ -209,8 +222,9 @@ class StoredGraph:
 
     @property
     def log_degree_scale(self) -> tuple[float, float]:
-        """The mean and deviation of log(1 + degree)."""
-        logs, nodes = np.log1p(list(self.edges.degree_counts)), list(self.edges.degree_counts.values())
+        """The mean and standard deviation of log(1 + degree)."""
+        logs = np.log1p(list(self.edges.degree_counts))
+        nodes = list(self.edges.degree_counts.values())
         mean = np.average(logs, weights=nodes)
         return float(mean), max(float(np.sqrt(np.average((logs - mean) ** 2, weights=nodes))), 1e-6)
 
@@ -218,6 +232,7 @@ class StoredGraph:
         return slice(self.starts[shard], self.starts[shard + 1])
 
     def with_edges(self, key: str, receipts: Sequence[Receipt[ShardSummary]]) -> "StoredGraph":
+        """Return the same nodes with the edges that these units stored, under a new `key`."""
         return replace(self, key=key, edges=Edges.of(receipts))
 
     def adjacency(self) -> ShardFiles:
@@ -227,11 +242,11 @@ class StoredGraph:
         return TimedShard(**vars(self.adjacency()[number]), times=Bundle(self.edges.refs[number]).array("times"))
 
     def within(self, room: int) -> "StoredGraph":
-        """For units that may hold that many bytes. Values of all nodes may take a quarter."""
+        """Return the graph with `is_vast` set for units of `room` bytes, a quarter of which may go to look-ups."""
         return replace(self, is_vast=_LOOKUP_BYTES * self.nodes > max(room, USUAL_HOLDINGS) // 4)
 
     def column(self, name: str, shard: int | None = None) -> np.ndarray:
-        """`keys`, `sides`, `listed`, `labels`, `split` or `feature_norms`, of one shard or of all."""
+        """Read `keys`, `sides`, `listed`, `labels`, `split` or `feature_norms`, for one shard or for all nodes."""
         if shard is None:
             return self._joined(name, partial(self.column, name))
         values = Bundle(self.node_refs[shard], cache=True).array(name)
@@ -251,20 +266,24 @@ class StoredGraph:
         if not (splits and self.has_split):
             return self
         others = sum(self.split_sizes[code] for code in (TRAIN, VALID) if code not in splits)
-        roles = TRAIN, TRAIN, TEST if others >= _LEAST_VALIDATION_LABELS else TRAIN
+        roles = TRAIN, TRAIN, TEST if others >= _MIN_VALIDATION_LABELS else TRAIN
         codes = tuple(EXCLUDED if code in splits else role for code, role in enumerate(roles))
         return replace(self, key=f"{self.key} with splits {codes}", split_codes=codes)
 
     def holding_out_from(self, time: float | None) -> "StoredGraph":
+        """Return the graph on which metrics hold out the edges from `time` on, or this graph if that is None."""
         return self if time is None else replace(self, key=f"{self.key} tested from {time!r}", held_out_from=time)
 
     def by_node(self, name: str, of_shard: Callable[[int], np.ndarray] | None = None) -> ByNode:
-        """For looking up any node, such as an edge's source: in a column, or in values that `of_shard` derives."""
+        """Return values that can be indexed by any node, such as an edge's source, and not only by one shard's.
+
+        They are the stored column `name`, or else what `of_shard` computes, in which case `name` is their cache key.
+        """
         of_shard = of_shard or partial(self.column, name)
         return ShardedColumn(self.starts, of_shard) if self.is_vast else self._joined(name, of_shard)
 
     def _joined(self, name: str, of_shard: Callable[[int], np.ndarray]) -> np.ndarray:
-        """Read-only. A process keeps it for the next shard's unit."""
+        """Concatenate the values of all shards. The process caches the result, so it must not be modified."""
 
         def load() -> np.ndarray:
             first = of_shard(0)
@@ -277,33 +296,36 @@ class StoredGraph:
 
     @property
     def held_nodes(self) -> int:
-        """The values that `by_node` holds."""
+        """The number of values that `by_node` holds in memory."""
         return 0 if self.is_vast else self.nodes
 
     @property
     def edge_task_holdings(self) -> int:
-        """Of a task that looks up the sources of a shard's edges."""
+        """The estimated working set, in bytes, of a task that looks up the sources of a shard's edges."""
         return USUAL_HOLDINGS + _LOOKUP_BYTES * self.held_nodes
 
     def take(self, name: str, nodes: np.ndarray) -> np.ndarray:
-        """`column(name)[nodes]`, one shard at a time."""
+        """Return `column(name)[nodes]`, loading one shard at a time."""
         return ShardedColumn(self.starts, partial(self.column, name)).take(nodes)
 
     def degrees_of(self, nodes: np.ndarray) -> np.ndarray:
-        degrees, homes = np.empty(len(nodes), np.int64), np.searchsorted(self.starts, nodes, "right") - 1
+        degrees = np.empty(len(nodes), np.int64)
+        node_shards = np.searchsorted(self.starts, nodes, "right") - 1
         adjacency = self.adjacency()
-        for home in np.unique(homes).tolist():
-            indptr, rows = adjacency.row_starts(home), nodes[homes == home] - self.starts[home]
-            degrees[homes == home] = indptr[rows + 1] - indptr[rows]
+        for shard in np.unique(node_shards).tolist():
+            indptr = adjacency.row_starts(shard)
+            rows = nodes[node_shards == shard] - self.starts[shard]
+            degrees[node_shards == shard] = indptr[rows + 1] - indptr[rows]
         return degrees
 
     def on_side(self, side: int | None, shard: int) -> np.ndarray:
-        """Marks the nodes of one shard. In a graph without sides, every node is on both."""
+        """Mark one shard's nodes that are on the given side. If the graph is not bipartite, every node is on both."""
         if self.sides and side:
             return self.column("sides", shard) == side
         return np.ones(self.starts[shard + 1] - self.starts[shard], bool)
 
     def take_ids(self, nodes: np.ndarray) -> pa.Array:
+        """Return the stored ids of the given nodes, in the same order."""
         distinct, positions = np.unique(nodes, return_inverse=True)
         cuts = np.searchsorted(distinct, self.starts)
         parts = [
@@ -323,7 +345,7 @@ class StoredGraph:
         return {name: table[name] for name in table.column_names}
 
     def id_columns(self, stored_ids: pa.Array) -> dict[str, pa.Array]:
-        """Ids in the user's own values and type."""
+        """Convert stored ids back to the user's own values and type, with a column `space` if there are id spaces."""
         if not self.id_spaces:
             return {"id": in_users_type(stored_ids, self.id_type)}
         spaces, ids = split_space(stored_ids)

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-EXAMPLES = 3
+EXAMPLES = 3  # the number of examples that are kept for each reason
 
 
-class Counts(TypedDict):
-    """A tally, as a receipt holds it."""
+class TallyJson(TypedDict):
+    """A `Tally` as JSON, for a receipt."""
 
     rows: int
     dropped: dict[str, int]
@@ -20,6 +20,8 @@ class Counts(TypedDict):
 
 
 class Account(TypedDict):
+    """The final count of a table's rows, as `metrics.json` reports it. `mended` rows had values filled in."""
+
     read: int
     used: int
     dropped: dict[str, int]
@@ -29,25 +31,26 @@ class Account(TypedDict):
 
 @dataclass
 class Tally:
-    """Rows read, and rows dropped or mended by reason, with a few examples of each."""
+    """Counts of the rows that were read, and of those dropped or repaired for each reason, with a few examples."""
 
     rows: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     mended: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     not_integer: str | None = None
-    text_ids: bool = False  # some id is held as text
+    text_ids: bool = False  # whether any id is stored as text
 
     def count(self, counter: Counter[str], reason: str, rows: int, examples: Iterable[object] = ()) -> None:
+        """Add `rows` to `counter`, which is `self.dropped` or `self.mended`, under the given reason."""
         if rows:
             counter[reason] += int(rows)
             self.examples[reason] = [*self.examples[reason], *map(str, examples)][:EXAMPLES]
 
-    def to_json(self) -> Counts:
-        return Counts(**vars(self))  # type: ignore[typeddict-item]
+    def to_json(self) -> TallyJson:
+        return TallyJson(**vars(self))  # type: ignore[typeddict-item]
 
     @staticmethod
-    def merge(stored: Iterable[Counts]) -> "Tally":
+    def merge(stored: Iterable[TallyJson]) -> "Tally":
         total = Tally()
         for part in stored:
             total.rows += part["rows"]
@@ -60,7 +63,7 @@ class Tally:
 
 
 def account(tally: Tally, used: int) -> Account:
-    """Rows read = rows used + rows dropped."""
+    """Return the final count of a table's rows, after checking that every row read was either used or dropped."""
     if tally.rows != used + tally.dropped.total():
         raise AssertionError(f"read {tally.rows} rows, but used {used} and dropped {dict(tally.dropped)}")
     examples = {reason: examples for reason, examples in tally.examples.items() if examples}
@@ -74,6 +77,8 @@ def account(tally: Tally, used: int) -> Account:
 
 
 def describe_account(name: str, rows: Account) -> str:
+    """Describe in one line how many of a table's rows were used, dropped and filled in."""
+
     def reasons(counts: dict[str, int]) -> list[str]:
         return [
             f"{count:,} {reason}" + (f" (such as {rows['examples'][reason][0]})" if reason in rows["examples"] else "")

@@ -1,4 +1,4 @@
-"""Views of a timed graph: as it was before its latest edges, and with recent edges weighing more."""
+"""Views of a graph with edge times: without its latest edges, and with recent edges weighted more."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,9 +17,9 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.runtime.workspace import Workspace
 
-_SAMPLED_EDGES = 1_000_000
-_QUANTILES = 2048
-_MOST_HALVINGS = 40  # so that a node with only old edges keeps a vector
+_SAMPLED_EDGES = 1_000_000  # quantiles of the times are estimated from about this many edges; a judgement
+_QUANTILES = 2048  # the resolution of an edge's age; a judgement
+_MAX_HALVINGS = 40  # bounds the decay, so that a node with only old edges still gets a vector; a judgement
 
 
 def before_latest(workspace: Workspace, graph: StoredGraph, share: float) -> Plan[StoredGraph]:
@@ -33,13 +33,13 @@ def before_latest(workspace: Workspace, graph: StoredGraph, share: float) -> Pla
 
 
 def recency_weighted(workspace: Workspace, graph: StoredGraph, half_life: float) -> Plan[StoredGraph]:
-    """An edge's weight halves with each such share of all edges that came after it.
+    """Return the graph in which a weight halves for each `half_life`, as a fraction of all edges, that is newer.
 
-    Counting edges needs no unit of time, follows the pace of the data, and is not thrown by a few absurd dates.
+    Measuring age in edges needs no unit of time, adapts to the rate of events, and is robust to a few absurd dates.
     """
     if not graph.has_times:
         raise InputError("half_life weighs the edges by their times, so it needs a job with graph.columns.time")
-    folder = workspace.folder("ages", graph, half_life)  # of its own, since the half-lives run side by side
+    folder = workspace.folder("ages", graph, half_life)  # one for each half-life, since they run concurrently
     find = partial(_quantiles, parts=(yield from _sampled_times(graph, folder)))
     quantiles = yield from run_unit(Unit(folder / "quantiles.json", find, expected=[0.0]))
     return (yield from view(workspace, graph, _decayed, half_life=half_life, quantiles=quantiles.info))
@@ -59,6 +59,7 @@ def _sample_times(writer: BundleWriter, graph: StoredGraph, number: int) -> None
 
 
 def _cutoff(writer: BundleWriter, parts: Sequence[BundleRef], share: float) -> float:
+    """Return the time from which about `share` of the edges date. At least the earliest edges precede it."""
     times = np.sort(np.concatenate([Bundle(ref).array("times") for ref in parts]))
     if times[0] == times[-1]:
         raise InputError("all edges have the same time, so none is the latest. Unset graph.columns.time")
@@ -66,7 +67,9 @@ def _cutoff(writer: BundleWriter, parts: Sequence[BundleRef], share: float) -> f
 
 
 def _drop_latest(graph: StoredGraph, number: int, cutoff: float, seed: int) -> Shard:
-    shard, bundle = graph.timed_shard(number), Bundle(graph.edges.refs[number])
+    """Return one shard without its edges from `cutoff` on. Weights are merged again from the earlier duplicates."""
+    shard = graph.timed_shard(number)
+    bundle = Bundle(graph.edges.refs[number])
     earlier = shard.keep(shard.times < cutoff)
     if shard.weights is None or not len(earlier.indices):
         return earlier
@@ -82,7 +85,8 @@ def _quantiles(writer: BundleWriter, parts: Sequence[BundleRef]) -> list[float]:
 
 
 def _decayed(graph: StoredGraph, number: int, half_life: float, quantiles: list[float], seed: int) -> Shard:
+    """Return one shard with each edge's weight decayed by its age, which is the fraction of edges that are newer."""
     shard = graph.timed_shard(number)
     ages = 1 - np.searchsorted(quantiles, shard.times, "right") / len(quantiles)
-    weights = 0.5 ** np.minimum(ages / half_life, _MOST_HALVINGS) * (1 if shard.weights is None else shard.weights)
+    weights = 0.5 ** np.minimum(ages / half_life, _MAX_HALVINGS) * (1 if shard.weights is None else shard.weights)
     return Shard(shard.start, shard.indptr, shard.indices, weights.astype(np.float32).clip(np.finfo(np.float32).tiny))

@@ -62,7 +62,9 @@ def both_directions(incoming: Shard, outgoing: Shard, duplicate_edges: str) -> S
 
 
 def transposed(workspace: Workspace, graph: StoredGraph) -> Plan[StoredGraph]:
-    folder, edges = workspace.folder("transpose", graph), graph.edges.count // graph.shards
+    """Return the graph with every edge reversed, by shuffling each edge to the shard of its source."""
+    folder = workspace.folder("transpose", graph)
+    edges = graph.edges.count // graph.shards
     holds = max(USUAL_HOLDINGS, shard_memory(edges, 1))
     sending = (partial(_send, graph=graph, number=number) for number in range(graph.shards))
     sent = yield from run_units(units_for(folder, "send", sending, holds=holds, disk=8 * edges, expected=0))
@@ -75,6 +77,7 @@ def transposed(workspace: Workspace, graph: StoredGraph) -> Plan[StoredGraph]:
 
 
 def _send(writer: BundleWriter, graph: StoredGraph, number: int) -> int:
+    """Reverse one shard's edges, and put them in an outbox by their new target's shard."""
     shard = graph.adjacency()[number]
     order = np.argsort(shard.indices, kind="stable")
     columns = {"target": shard.indices[order], "source": shard.targets()[order]}
@@ -84,7 +87,9 @@ def _send(writer: BundleWriter, graph: StoredGraph, number: int) -> int:
 
 
 def _build(writer: BundleWriter, inbox: Inbox, starts: Sequence[int], number: int) -> ShardSummary:
-    table, start = pa.concat_tables(inbox.tables()), starts[number]
+    table = pa.concat_tables(inbox.tables())
+    start = starts[number]
     weights = table["weight"].to_numpy() if "weight" in table.column_names else None
-    sources, targets = table["source"].to_numpy(), table["target"].to_numpy() - start
+    sources = table["source"].to_numpy()
+    targets = table["target"].to_numpy() - start
     return add_shard(writer, Shard.from_edges(starts[number + 1] - start, sources, targets, weights))

@@ -1,4 +1,4 @@
-"""The graph with fewer edges, dropped by a hash of their end points: sparsified, or without held-out ones."""
+"""Views of a graph with fewer edges, which are dropped by a hash of their ends: for sparsifying, or as a holdout."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +16,8 @@ from graphops.settings import Sparsify
 
 
 class Sparsified(TypedDict):
+    """What a sparsifier did, for `metrics.json`: the fraction of edges `kept`, and for `max_d` the degree cap `d`."""
+
     method: str
     kept: float
     d: NotRequired[int]
@@ -23,18 +25,20 @@ class Sparsified(TypedDict):
 
 
 def held_out(shard: Shard, keys: ByNode, share: float, seed: int) -> np.ndarray:
-    """Marks the held-out edges. Both directions go together, in a directed graph too."""
+    """Mark a shard's held-out edges. Both directions of a pair are held out together, even in a directed graph."""
     return to_unit(edge_hash(*shard.ends_in(keys), seed, "holdout", ordered=False)) < share
 
 
 def degree_cap(counts: dict[int, int], keep: float) -> tuple[int, bool]:
-    """The largest d with Σ min(d, degree) ≤ keep·|E|, and whether it is within that budget: d is at least 1.
+    """Return the largest d ≥ 1 with Σ min(d, degree) ≤ keep·|E|, and whether it meets that budget, as 1 may not.
 
-    `counts` says how many nodes have each in-degree.
+    `counts` holds the number of nodes with each in-degree.
     """
-    degrees, nodes = np.array(list(counts)), np.array(list(counts.values()))
+    degrees = np.array(list(counts))
+    nodes = np.array(list(counts.values()))
     budget = keep * int(degrees @ nodes)
-    low, high = 0, int(degrees.max(initial=0))
+    low = 0
+    high = int(degrees.max(initial=0))
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if np.minimum(degrees, middle) @ nodes <= budget else (low, middle - 1)
@@ -42,7 +46,11 @@ def degree_cap(counts: dict[int, int], keep: float) -> tuple[int, bool]:
 
 
 def sparsify(shard: Shard, keys: ByNode, how: Sparsify, *, cap: int, directed: bool, seed: int) -> Shard:
-    """`random` keeps or drops an undirected edge as a whole; `max_d` lets each node choose `cap` in-edges."""
+    """Drop edges from one shard.
+
+    `random` keeps or drops both directions of an undirected edge together. `max_d` keeps up to `cap` incoming edges of
+    each node.
+    """
     targets = shard.targets()
     hashes = edge_hash(*shard.ends_in(keys), seed, how.method, ordered=directed or how.method == "max_d")
     if how.method == "random":
@@ -53,7 +61,10 @@ def sparsify(shard: Shard, keys: ByNode, how: Sparsify, *, cap: int, directed: b
 
 
 def view(workspace: Workspace, graph: StoredGraph, thin: Callable[..., Shard], **settings: object) -> Plan[StoredGraph]:
-    """The graph of `thin(graph, shard number, **settings)`. Not even its degrees show the other edges."""
+    """Store and return the graph whose shards are `thin(graph, shard number, seed=seed, **settings)`.
+
+    Its degrees are counted again, so nothing leaks from the dropped edges. The name of `thin` is part of the cache key.
+    """
     folder = workspace.folder("view", graph, thin.__name__, settings)
     work = partial(_thin_shard, graph=graph, thin=partial(thin, seed=workspace.seed, **settings))
     degrees = [[degree, nodes // graph.shards] for degree, nodes in graph.edges.degree_counts.items()]

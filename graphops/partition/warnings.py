@@ -1,4 +1,4 @@
-"""Input that is valid as it stands, but probably not what its owner meant."""
+"""Warnings and errors about input that is valid, but probably not what the user meant."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _NULLS = ("\\N", "NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>")
 _PLACEHOLDER = re.compile(
     r"(?i)-1|-9+|0{8}[0-]{24,28}|\s*|\\N|null|nan|none|n/a|<na>|\(?(unknown|missing|undefined)\)?"
 )
-_LEAST_HUB = 10
+_MIN_HUB_DEGREE = 10  # the smallest degree that makes a suspicious id a hub; a judgement, as are its powers below
 
 LATER_EDGES = (
     "the edges have times and the labels have none, so an edge from after a label may give it away. "
@@ -24,7 +24,10 @@ LATER_EDGES = (
 
 
 def warnings_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
-    """Typed tables that disagree are refused. Text has no types, and a stray row such as a total looks like this."""
+    """Warn if only one of the edge and node tables has non-integer ids, which a stray row of totals can cause.
+
+    This concerns text files. Typed tables whose ids disagree are refused elsewhere.
+    """
     if edges.rows and nodes.rows and bool(edges.not_integer) != bool(nodes.not_integer):
         yield (
             f"{edges.not_integer or nodes.not_integer}, while the other table has only integers. "
@@ -33,11 +36,11 @@ def warnings_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
 
 
 def refuse_null_words(edges: Tally, hub_degrees: Mapping[str, int]) -> None:
-    """A missing end point that was written as a word would join nodes that have nothing in common."""
+    """Refuse a word such as NULL that seems to mark missing ids, since as a node it would join unrelated nodes."""
     for word in _NULLS:
         is_the_only_word = (edges.not_integer or "").endswith(f" {word!r}") and word == _NULLS[0]
         is_hub = hub_degrees.get(word, 0) > max((each for hub, each in hub_degrees.items() if hub != word), default=0)
-        if is_the_only_word or (is_hub and hub_degrees[word] >= _LEAST_HUB):
+        if is_the_only_word or (is_hub and hub_degrees[word] >= _MIN_HUB_DEGREE):
             raise InputError(
                 f"graph.edges: {word} would be read as a node. Set graph.text.null_id to '{word}' if it means a "
                 "missing id, or else to ''"
@@ -45,26 +48,27 @@ def refuse_null_words(edges: Tally, hub_degrees: Mapping[str, int]) -> None:
 
 
 def check_for_placeholder(hub_degrees: Mapping[str, int], nodes: int, source: GraphSource) -> Iterator[str]:
-    """Refuse a hub whose id is a common stand-in for a missing one, and warn of any other that links most nodes.
+    """Refuse a hub whose id is a common placeholder for a missing one, and warn of any other that links most nodes.
 
-    `hub_degrees` has the largest hubs, the largest first.
+    `hub_degrees` holds the largest hubs, in descending order of degree.
     """
     second_degree = [*hub_degrees.values(), 0, 0][1]
     for hub, degree in hub_degrees.items():
         name = hub.partition(SPACE_SEPARATOR)[2] if source.id_spaces else hub
         advice = f"Set graph.placeholder_ids to [{json.dumps(name)}] to drop its edges, or to [] if it is a real node"
-        is_prominent = degree >= (_LEAST_HUB if degree > second_degree else _LEAST_HUB**2)
+        is_prominent = degree >= (_MIN_HUB_DEGREE if degree > second_degree else _MIN_HUB_DEGREE**2)
         is_declared_real = source.text.null_id is not None and name in _NULLS
         if is_prominent and _PLACEHOLDER.fullmatch(name) and not is_declared_real:
             raise InputError(
                 f"graph.edges: the id {name!r} has {degree:,} edges, and looks like a placeholder for a missing id. "
                 f"It would join nodes that have nothing in common. {advice}"
             )
-        if degree > max(nodes / 2, _LEAST_HUB * second_degree, _LEAST_HUB**3):
+        if degree > max(nodes / 2, _MIN_HUB_DEGREE * second_degree, _MIN_HUB_DEGREE**3):
             yield f"the id {name!r} is linked to {degree / nodes:.0%} of the nodes, as a placeholder is. {advice}"
 
 
 def warnings_about_labels(target: Target, source: GraphSource, summary: LabelSummary) -> Iterator[str]:
+    """Yield warnings about labels that were skipped, or whose classes look unintended."""
     if summary["partial"]:
         yield f"{summary['partial']:,} nodes count as unlabelled, as only some of their labels are filled"
     if source.unlabelled is None and (skipped := target.describe_skipped(summary)):
