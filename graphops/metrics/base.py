@@ -1,4 +1,4 @@
-"""What a metric says of itself and of its scores."""
+"""The base class of metrics, and the description of the scores that they produce."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from graphops.scoring.estimate import Measured, MeasuredJson
 
 
 class ResultName(NamedTuple):
+    """The name of one result: a candidate at one depth."""
+
     candidate: str
     layers: int
 
@@ -31,38 +33,41 @@ M = TypeVar("M", bound="Metric")
 
 @dataclass(frozen=True)
 class ScoreInfo:
-    """One score of a metric: what it is called, and how runs are ranked and watched by it."""
+    """The description of one score, which says how it is shown, ranked and monitored."""
 
     name: str
     title: str
-    meaning: str  # for someone who has not read the papers
-    ranked: bool = True  # it has a winner
-    watched: bool = True  # `check` fails when it gets worse
-    decides: bool = False  # its winner is the one to use for its metric's purpose
+    meaning: str  # an explanation for someone who has not read the papers
+    ranked: bool = True  # whether results are ranked by it
+    watched: bool = True  # whether `check` fails when it gets worse
+    decides: bool = False  # whether its winner is recommended for its metric's purpose
     higher_is_better: bool = True
-    chance: float | None = None  # its value for an embedding that knows nothing, where that is fixed
-    control: str = "noise"  # what it takes to beat, in a statement
+    chance: float | None = None  # its value for a random embedding, where that is fixed
+    control: str = "noise"  # the name of the baseline that the winner must beat, for messages
     shown: tuple[Literal["terminal", "by depth", "by sparsifier"], ...] = ("terminal",)
-    perfect: float | None = None  # its greatest value, near which a race stops
+    perfect: float | None = None  # its best possible value, near which a race stops early
 
     @property
     def sign(self) -> int:
+        """The factor, 1 or −1, that turns this score into one for which higher is better."""
         return 1 if self.higher_is_better else -1
 
 
 @dataclass(frozen=True)
-class Task:
-    """What is known of a job before its graph is read."""
+class JobFacts:
+    """The facts about a job that choose its default metrics. They are known before its graph is read."""
 
     has_edges: bool
     has_labels: bool
     has_supervised: bool = False
-    purposes: tuple[str, ...] = ()  # of the metrics that are asked for
+    purposes: tuple[str, ...] = ()  # the purposes of the metrics that the job asks for
 
 
 class Sections(Protocol):
+    """A job, as a source of each metric's settings."""
+
     def section(self, kind: type[M]) -> M:
-        """The job's settings for a metric, whether or not it is asked for."""
+        """Return the job's settings for a metric, whether or not the job asks for that metric."""
 
 
 @dataclass(frozen=True)
@@ -78,25 +83,30 @@ class Metric(Method):
     """
 
     scores: ClassVar[tuple[ScoreInfo, ...]]
-    comparable: ClassVar[tuple[str, ...]] = ()  # the settings under which other values give incomparable scores
-    purpose: ClassVar[str | None] = None  # what the vectors are for; the default sweep and the recommendation follow it
-    reads_all_rows: ClassVar[bool] = False  # as the group ALL_ROWS
-    by_inner_product: ClassVar[bool] = False  # the lengths of the vectors count, so they are not to be used by cosine
-    control: ClassVar[Candidate | None] = None  # joins the job, and must be beaten like noise
-    is_final: ClassVar[bool] = False  # it runs after the others, on its `finalists`
-    selectable: ClassVar[bool] = True  # otherwise it runs whenever `is_default` says so
+    comparable: ClassVar[tuple[str, ...]] = ()  # the settings that must be equal for two runs' scores to be comparable
+    # The use of the vectors that it tests, which sets the default sweep and the recommendation.
+    purpose: ClassVar[str | None] = None
+    reads_all_rows: ClassVar[bool] = False  # whether it reads the group `ALL_ROWS`
+    # Whether it compares vectors by inner product, so that their lengths matter.
+    by_inner_product: ClassVar[bool] = False
+    # A baseline candidate that is added to the job, and that the winner must beat.
+    control: ClassVar[Candidate | None] = None
+    is_final: ClassVar[bool] = False  # whether it runs after the other metrics, on its `finalists` only
+    selectable: ClassVar[bool] = True  # whether a job can name it; if not, it runs whenever `is_default` says so
 
     @classmethod
-    def is_default(cls, task: Task) -> bool:
+    def is_default(cls, task: JobFacts) -> bool:
+        """Return whether the metric runs on such a job without being named."""
         return False
 
     @classmethod
     def serves(cls) -> str:
+        """Return the metric's purpose, or its name if it states none."""
         return cls.purpose or cls.name
 
     @property
     def test_edges(self) -> Paths | None:
-        """A table to partition beside the graph."""
+        """The user's table of test edges, if any, which is partitioned along with the graph."""
         return None
 
     @property
@@ -105,30 +115,31 @@ class Metric(Method):
         return False
 
     def companions(self) -> Sequence["Metric"]:
-        """Other metrics that its settings call for."""
+        """Return the other metrics that must run with this one, given its settings."""
         return []
 
     def samples(self, sections: Sections) -> Sequence[Sample]:
-        """Only their groups can be read from a result."""
+        """Return the samples that it needs. `measure` can read only the rows of their groups."""
         return [Calibration()]
 
     def view(self, context: Context) -> Plan[StoredGraph]:
-        """The graph that the candidates are embedded on."""
+        """Return the graph that the candidates are embedded on, such as one without the held-out edges."""
         return done(context.graph)
 
     def finalists(self, scores: Scores, controls: Collection[ResultName]) -> Collection[ResultName]:
+        """Return the results that a final metric scores, given the scores of the other metrics."""
         return scores
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        """Runs on an actor. The keys are the names of `scores`."""
+        """Score one embedding, and return a value for each name in `scores`. This runs on an actor."""
         raise NotImplementedError
 
     def memory(self, result: Embedded, rows: int, context: Context) -> int:
-        """What `measure` holds, given the rows of its largest group."""
+        """Estimate the peak bytes of `measure`, given the number of rows in its largest group."""
         return 4 * rows * (result.read_width + result.width)
 
     def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
-        """One unit for each different result."""
+        """Score all results, with one unit for each distinct embedding."""
         rows = max(map(context.samples.size, groups), default=0)
         units = {
             repr(result): Unit(
@@ -147,6 +158,7 @@ class Metric(Method):
         }
 
     def undefined(self, reason: str) -> dict[str, Measured]:
+        """Return every score of this metric as undefined, for the given reason."""
         return {score.name: Measured.undefined(reason) for score in self.scores}
 
     def without_test_edges(self, context: Context) -> dict[str, Measured]:

@@ -1,4 +1,4 @@
-"""How well a small trained model predicts the labels from the vectors."""
+"""The `classification` metric: how well a small trained model predicts the labels from the vectors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,13 +39,14 @@ MACRO_F1 = ScoreInfo(
 
 
 def grade_all(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> dict[str, Measured]:
+    """Return the main score of a model's outputs against `y`, and for classes also ROC AUC, precision and macro-F1."""
     found = {ACCURACY.name: grade(kind, output, y)}
     return found if kind == "real" else found | grade_classes(kind, output, y)._asdict()
 
 
 @dataclass(frozen=True)
 class Classification(Metric):
-    """An MLP, trained and tested on `rows` labelled nodes."""
+    """Scores an MLP probe that is trained and tested on a sample of `rows` labelled nodes."""
 
     name = "classification"
     order = 30
@@ -68,7 +69,9 @@ class Classification(Metric):
 
         if not (target := context.graph.target):
             return self.undefined(NO_LABELS)
-        h, known = result.device_rows(Labelled.name), context.samples.known(Labelled.name)
-        labels, split = known["labels"], known["split"]
+        h = result.device_rows(Labelled.name)
+        known = context.samples.known(Labelled.name)
+        labels = known["labels"]
+        split = known["split"]
         output = probe_outputs(h, labels, split, target.kind, target.columns, seed=context.workspace.seed)
         return self.undefined(TOO_FEW) if output is None else grade_all(target.kind, output, labels[split == TEST])

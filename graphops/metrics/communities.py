@@ -1,4 +1,4 @@
-"""How good the communities are that can be found from the vectors."""
+"""The `communities` metric: the quality of a clustering of the vectors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from graphops.scoring.edges import NO_EDGES
 from graphops.scoring.estimate import Measured
 from graphops.settings import MAX_CLASSES, require_range
 
-_DEFAULT_COUNT = 16
+_DEFAULT_COUNT = 16  # the number of communities for a graph without classes; a judgement
 
 NMI = ScoreInfo("nmi", "NMI", "How far the communities agree with the labels, from 0 to 1.", ranked=False)
 MODULARITY = ScoreInfo(
@@ -32,13 +32,13 @@ MODULARITY = ScoreInfo(
 
 @dataclass(frozen=True)
 class Communities(Metric):
-    """`count` communities by non-negative factorisation, judged on sampled edges and labels."""
+    """Clusters the vectors by non-negative matrix factorisation, and scores that on sampled edges and labels."""
 
     name = "communities"
     order = 50
     scores = (NMI, MODULARITY)
     purpose = "communities"
-    count: int | None = None  # left out: the number of classes, or 16
+    count: int | None = None  # the number of communities; by default the number of classes, or 16
 
     def __post_init__(self) -> None:
         if self.count is not None:
@@ -56,19 +56,20 @@ class Communities(Metric):
         return super().memory(result, rows, context) + 20 * min(rows, CALIBRATION_ROWS) * count + 12 * count**2
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        graph, samples = context.graph, context.samples
+        graph = context.graph
+        samples = context.samples
         classes = graph.target.columns if graph.target and graph.target.kind == "classes" else None
         count = self.count or classes or _DEFAULT_COUNT
         model = CommunityModel(result.rows(Calibration.name), count, context.workspace.seed)
-        found = {
+        measured = {
             MODULARITY.name: Measured.undefined(NO_EDGES),
             NMI.name: Measured.undefined("NMI needs labels that are classes"),
         }
         if samples.size(Pairs.name):
             ends = model.assign(result.rows(Pairs.name))[samples.known(Pairs.name)["edges"]]
-            found[MODULARITY.name] = modularity(ends[:, 0], ends[:, 1], directed=graph.directed)
+            measured[MODULARITY.name] = modularity(ends[:, 0], ends[:, 1], directed=graph.directed)
         if classes:
             known = samples.known(Labelled.name)
-            fair = known["split"] == TEST if result.saw_labels else slice(None)
-            found[NMI.name] = nmi(model.assign(result.rows(Labelled.name))[fair], known["labels"][fair])
-        return found
+            unseen = known["split"] == TEST if result.saw_labels else slice(None)
+            measured[NMI.name] = nmi(model.assign(result.rows(Labelled.name))[unseen], known["labels"][unseen])
+        return measured

@@ -1,10 +1,10 @@
-"""How well the vectors find edges that were hidden from them."""
+"""The `link_prediction` metric: how well the vectors predict edges that were hidden from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphops.embedding.embedded import Embedded
-from graphops.metrics.base import ScoreInfo, Sections, Task
+from graphops.metrics.base import JobFacts, ScoreInfo, Sections
 from graphops.metrics.reconstruction import Reconstruction
 from graphops.partition.stored import StoredGraph
 from graphops.partition.times import before_latest
@@ -28,7 +28,7 @@ LINK_AUC = ScoreInfo(
 
 @dataclass(frozen=True)
 class LinkPrediction(Reconstruction):
-    """Reconstruction of the share `holdout` of the edges, by candidates that are embedded without them."""
+    """Scores held-out edges against non-edges, after embedding the candidates without those edges."""
 
     name = "link_prediction"
     order = 20
@@ -42,7 +42,7 @@ class LinkPrediction(Reconstruction):
         require_range("holdout", self.holdout, 0.0001, 0.9)
 
     @classmethod
-    def is_default(cls, task: Task) -> bool:
+    def is_default(cls, task: JobFacts) -> bool:
         return False
 
     @property

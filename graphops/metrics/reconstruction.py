@@ -1,11 +1,11 @@
-"""How well the vectors keep the graph's own edges apart from non-edges."""
+"""The `reconstruction` metric: how well the vectors separate the graph's own edges from non-edges."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from graphops.embedding.embedded import Embedded
-from graphops.metrics.base import Metric, ScoreInfo, Sections, Task
+from graphops.metrics.base import JobFacts, Metric, ScoreInfo, Sections
 from graphops.sampling.base import Sample
 from graphops.sampling.pairs import Pairs, PairSample
 from graphops.sampling.plan import Context
@@ -41,7 +41,7 @@ GRR = replace(
 
 @dataclass(frozen=True)
 class Reconstruction(Metric):
-    """The similarity of `pairs` sampled edges against that of as many non-edges."""
+    """Compares the similarities of `pairs` sampled edges with those of as many non-edges."""
 
     name = "reconstruction"
     order = 10
@@ -56,15 +56,15 @@ class Reconstruction(Metric):
         require_range("pairs", self.pairs, 1, MAX_PAIRS)
 
     @classmethod
-    def is_default(cls, task: Task) -> bool:
+    def is_default(cls, task: JobFacts) -> bool:
         return task.has_edges
 
     def samples(self, sections: Sections) -> Sequence[Sample]:
         return [Pairs(self.pairs)]
 
     def measure(self, result: Embedded, context: Context) -> dict[str, Measured]:
-        found = self._score(result, context, Pairs.name)
-        return {AUC.name: found.auc, MATCHED.name: found.auc_matched, GRR.name: found.grr}
+        pair_scores = self._score(result, context, Pairs.name)
+        return {AUC.name: pair_scores.auc, MATCHED.name: pair_scores.auc_matched, GRR.name: pair_scores.grr}
 
     def _score(self, result: Embedded, context: Context, group: str) -> PairScores:
         sample = PairSample.of(context.samples.known_on(result.device, group))

@@ -1,4 +1,4 @@
-"""How well the labels can be read from the vectors, without training."""
+"""The `recoverability` metric: how well the labels can be read from the vectors, without training a model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from graphops.embedding.embedded import Embedded
-from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
+from graphops.metrics.base import JobFacts, Metric, ResultName, ScoreInfo, Scores, Sections
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan, Unit, run_units
 from graphops.sampling.base import Sample
@@ -16,7 +16,10 @@ from graphops.sampling.plan import Context
 from graphops.scoring.batches import BatchScore, EstimatorSettings, Reduced, reduce_batches
 from graphops.scoring.estimate import Estimate, Measured, paired_difference
 
-_BEHIND_ERRORS, _BEHIND_GAIN = 4.0, 0.01  # a result stops being sampled when it trails the leader by both
+# A result gets no more batches once it trails the leader by this many standard errors and by this much gain. Both
+# values are judgements.
+_BEHIND_ERRORS = 4.0
+_BEHIND_GAIN = 0.01
 
 GAIN = ScoreInfo(
     "gain",
@@ -65,7 +68,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Recoverability(EstimatorSettings, Metric):
-    """ρ of batches of labelled nodes, against ρ under shuffled labels."""
+    """Compares ρ, the unrecoverable part of the labels, with ρ under shuffled labels, on batches of labelled nodes."""
 
     name = "recoverability"
     order = 0
@@ -75,18 +78,18 @@ class Recoverability(EstimatorSettings, Metric):
     adaptive: bool = True
 
     @classmethod
-    def is_default(cls, task: Task) -> bool:
+    def is_default(cls, task: JobFacts) -> bool:
         return task.has_labels
 
     def samples(self, sections: Sections) -> Sequence[Sample]:
         return [Batches(self.batch_size, self.batches)]
 
     def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
-        """Doubles the batches of the results that could still win, until all that were drawn are used."""
+        """Score in rounds, doubling the batches of the results that could still win until all batches are used."""
         drawn = context.samples.drawn[Batches.name]
         if not groups:
             return {name: self.undefined(drawn["reason"] or NO_LABELS) for name in results}
-        distinct = drawn["distinct"] / sum(drawn["sizes"].values())
+        distinct_share = drawn["distinct"] / sum(drawn["sizes"].values())
         batches: dict[ResultName, list[BatchScore]] = {name: [] for name in results}
         reduced: dict[ResultName, Reduced] = {}
         running = list(results)
@@ -99,8 +102,8 @@ class Recoverability(EstimatorSettings, Metric):
             for (name, _), receipt in zip(work, receipts, strict=True):
                 batches[name] += receipt.info
             for name in running:
-                found = reduce_batches(batches[name], distinct)
-                # A supervised model has seen the labels that gain is measured on.
+                found = reduce_batches(batches[name], distinct_share)
+                # A supervised model was trained on the labels that gain is measured on, so it cannot win.
                 reduced[name] = found._replace(gain=replace(found.gain, competes=not results[name].saw_labels))
             running = _contenders({name: reduced[name].gain for name in running})
             used = numbers.stop
@@ -123,12 +126,14 @@ class Recoverability(EstimatorSettings, Metric):
 
         assert context.graph.target
         h = to_tensor(result.device_rows(group), result.device)
-        labels, columns = context.samples.known(group)["labels"], context.graph.target.columns
+        labels = context.samples.known(group)["labels"]
+        columns = context.graph.target.columns
         batches = np.arange(len(h)).reshape(-1, min(self.batch_size, len(h)))
         return score_batches(h, labels, batches, columns, self, seed=context.workspace.seed, first=first)
 
 
 def _contenders(gains: Mapping[ResultName, Measured]) -> list[ResultName]:
+    """Return the results that are not clearly behind the leader, by their paired difference in gain."""
     racing = {name: gain.summaries for name, gain in gains.items() if gain.summaries is not None and gain.competes}
     behind = set()
     for name, summaries in racing.items():

@@ -1,4 +1,4 @@
-"""How much of what a node will link to is at the top of its list."""
+"""The `retrieval` metric: how many of a node's held-out edges appear in its top-k list."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ from graphops.scoring.search import (
 )
 from graphops.settings import MAX_SAMPLE, require_range
 
-MAX_K = 1000
+MAX_K = 1000  # a judgement; every query keeps k scores in memory
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ VALIDATION_RECALL = replace(
 
 @dataclass(frozen=True)
 class Retrieval(Metric):
-    """Recall@k and NDCG@k by inner product, over all targets, for a sample of the nodes that have test edges."""
+    """Measures recall@k and NDCG@k by inner product over all targets, for a sample of the nodes with test edges."""
 
     name = "retrieval"
     order = 25
@@ -95,7 +95,8 @@ class Retrieval(Metric):
         return []
 
     def view(self, context: Context) -> Plan[StoredGraph]:
-        workspace, graph = context.workspace, context.graph
+        workspace = context.workspace
+        graph = context.graph
         if graph.directed:
             raise InputError("retrieval takes an edge as a link both ways. Set graph.directed to false")
         if self.test:
@@ -105,9 +106,11 @@ class Retrieval(Metric):
         return view(workspace, graph, drop_held_out, share=self.holdout)
 
     def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
-        """Each shard's targets are ranked alone, and the tops are merged."""
+        """Gather the queries' vectors, rank each shard's targets separately, and merge the shards' top scores."""
         drawn = yield from draw_queries(context, self.queries, from_table=bool(self.test))
-        note, count, shards = _unscored(drawn.info), drawn.info["queries"], context.graph.shards
+        note = _describe_unscored(drawn.info)
+        count = drawn.info["queries"]
+        shards = context.graph.shards
         if not count:
             return {name: self.undefined(note) if note else self.without_test_edges(context) for name in results}
         folders = {name: context.workspace.folder("score", results[name], self, drawn.ref.receipt) for name in results}
@@ -146,28 +149,30 @@ class Retrieval(Metric):
         vectors: BundleRef,
         shard: int,
     ) -> None:
-        asked = Queries.load(queries)
-        rank = partial(self._top, asked, stored_array(result.device, vectors, "vectors"), context, result, shard)
-        found = all_on_host(in_blocks_that_fit(rank, result.device))
-        for name, values in zip(("scores", "more", "tests"), found, strict=True):
+        query_set = Queries.load(queries)
+        rank = partial(self._top, query_set, stored_array(result.device, vectors, "vectors"), context, result, shard)
+        arrays = all_on_host(in_blocks_that_fit(rank, result.device))
+        for name, values in zip(("scores", "more", "tests"), arrays, strict=True):
             writer.add(name, values)
 
     def _top(
-        self, asked: Queries, vectors: Array, context: Context, result: Embedded, shard: int, at_once: int
+        self, query_set: Queries, vectors: Array, context: Context, result: Embedded, shard: int, queries_at_once: int
     ) -> list[Array]:
-        """The queries' `Top` among one shard's targets, and the scores of their test edges."""
+        """Return the queries' `Top` among one shard's targets, followed by the scores of their test edges."""
         from graphops.matrix.devices import as_array, to_tensor
 
-        device, excluded = result.device, with_selves(asked.nodes, asked.known)
-        h, read = to_tensor(vectors, device), result.open_on(device, ALL_ROWS)
+        device = result.device
+        excluded = with_selves(query_set.nodes, query_set.known)
+        h = to_tensor(vectors, device)
+        read = result.open_on(device, ALL_ROWS)
         top = Top(zeros((len(h), self.k), "float32", device) - np.inf, zeros(len(h), "int64", device))
-        test_scores = zeros(len(asked.tests.indices), "float32", device) - np.inf
+        test_scores = zeros(len(query_set.tests.indices), "float32", device) - np.inf
         is_target = partial(context.graph.on_side, TARGET)
         for targets in target_blocks(context.graph, read, is_target, range(shard, shard + 1), device):
-            for rows, block in score_blocks(h, excluded, targets, at_once):
+            for rows, block in score_blocks(h, excluded, targets, queries_at_once):
                 scores = as_array(block)
-                # From the same product as its rivals' scores, so that a test edge ties with itself.
-                tests, at_rows, at_columns = on_device(np.stack(locate(asked.tests, rows, targets)), device)
+                # Test scores come from the same matrix product as the others, so rounding cannot reorder them.
+                tests, at_rows, at_columns = on_device(np.stack(locate(query_set.tests, rows, targets)), device)
                 test_scores[tests] = scores[at_rows, at_columns]
                 before = Top(top.scores[rows], top.more[rows])
                 top.scores[rows], top.more[rows] = merge_tops(before, top_of(scores, self.k))
@@ -176,19 +181,23 @@ class Retrieval(Metric):
     def _reduce(
         self, writer: BundleWriter, queries: BundleRef, tops: Sequence[BundleRef], note: str | None
     ) -> dict[str, MeasuredJson]:
+        """Merge the shards' top scores, and compute recall and NDCG from them."""
         top = reduce(merge_tops, (Top(Bundle(ref).array("scores"), Bundle(ref).array("more")) for ref in tops))
         test_scores = reduce(np.maximum, (Bundle(ref).array("tests") for ref in tops))
-        asked, found = Queries.load(queries), {}
+        query_set = Queries.load(queries)
+        results = {}
         for score, values in zip(
-            self.scores, recall_and_ndcg(top, asked.tests, test_scores, asked.unlistable), strict=False
+            self.scores, recall_and_ndcg(top, query_set.tests, test_scores, query_set.unlistable), strict=False
         ):
-            measured = with_degrees(partial(_mean_of, values), asked.known.degrees)
-            found[score.name] = measured.qualified(note).to_json()
-        return found
+            measured = with_degrees(partial(_mean_of, values), query_set.known.degrees)
+            results[score.name] = measured.qualified(note).to_json()
+        return results
 
 
 @dataclass(frozen=True)
 class Validation(Retrieval):
+    """Retrieval on held-out training edges, which selects the winner when the user supplies the test edges."""
+
     name = "retrieval_validation"
     order = 24
     scores = (VALIDATION_RECALL,)
@@ -203,7 +212,8 @@ def _gather(writer: BundleWriter, queries: BundleRef, result: Embedded) -> None:
     add_array(writer, "vectors", result.open_on(result.device, ALL_ROWS)(Queries.load(queries).nodes).values)
 
 
-def _unscored(counts: EdgeCounts) -> str | None:
+def _describe_unscored(counts: EdgeCounts) -> str | None:
+    """Return a note on the test edges that could not be scored, or None if all could."""
     causes = {"an end is new": counts["new"], "they are among the training edges": counts["known"]}
     notes = [
         f"{count:,} of {counts['tests']:,} test edges could not be scored because {cause}"

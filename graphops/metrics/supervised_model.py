@@ -1,4 +1,4 @@
-"""How well a supervised candidate's own classifier does."""
+"""The accuracy of a supervised candidate's own classifier."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from graphops.embedding.embedded import Embedded
 from graphops.graph import TEST
 from graphops.matrix.rows import true_values
-from graphops.metrics.base import Metric, ResultName, ScoreInfo, Scores, Sections, Task
+from graphops.metrics.base import JobFacts, Metric, ResultName, ScoreInfo, Scores, Sections
 from graphops.metrics.classification import Classification
 from graphops.runtime.units import Plan
 from graphops.sampling.base import Sample
@@ -27,7 +27,7 @@ MODEL_ACCURACY = ScoreInfo(
 
 @dataclass(frozen=True)
 class SupervisedModel(Metric):
-    """The classifier that was trained with the layers, on the probe's test nodes."""
+    """Scores the classifier that was trained with the layers, on the classification probe's test nodes."""
 
     name = "supervised_model"
     order = 40
@@ -35,7 +35,7 @@ class SupervisedModel(Metric):
     selectable = False
 
     @classmethod
-    def is_default(cls, task: Task) -> bool:
+    def is_default(cls, task: JobFacts) -> bool:
         return task.has_supervised
 
     def samples(self, sections: Sections) -> Sequence[Sample]:

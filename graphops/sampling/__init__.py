@@ -1,1 +1,1 @@
-"""Which nodes and pairs are looked at. They are chosen before anything is embedded, so only those are written."""
+"""Sampling the nodes and pairs that are scored. This precedes embedding, so that only their rows need be stored."""

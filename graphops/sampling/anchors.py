@@ -1,4 +1,4 @@
-"""The nodes by which one night's vectors are compared with another's, and turned onto them."""
+"""The anchor nodes, on which one run's vectors are compared with another's and rotated to match them."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,15 @@ from graphops.runtime.recipe import FittedModel
 from graphops.sampling.base import Group, Sample
 from graphops.sampling.draws import Draw
 
-ANCHORS = 4096
+ANCHORS = 4096  # a judgement
 
 
 @dataclass(frozen=True)
 class Anchors(Sample):
-    """The same for any seed. Those that a recipe has kept come first, so that they last as long as their nodes do."""
+    """A sample of nodes that does not depend on the seed.
+
+    The anchors of the recipe `kept` are chosen first, so a node stays an anchor for as long as it exists.
+    """
 
     name = "anchors"
     kept: FittedModel | None = None

@@ -1,4 +1,4 @@
-"""Drawing nodes and edges by hash, so that a draw is the same for all candidates and for any sharding."""
+"""Bottom-k sampling of nodes and edges by hash, which gives the same sample for all candidates and any sharding."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,23 +8,25 @@ import numpy as np
 from graphops.graph import TEST, TRAIN, ByNode, Shard
 from graphops.hashing import edge_hash, node_hash, smallest, to_unit
 
-SAMPLER = 1  # scores from different samplers are not comparable
-CALIBRATION_ROWS = 16384
+SAMPLER = 1  # the version of the sampling; scores from different versions are not comparable
+CALIBRATION_ROWS = 16384  # the size of the sample that readouts are fitted on; a judgement
 
 
 @dataclass(frozen=True)
 class Draw:
-    """The items with the smallest hashes, in order. Draws from shards merge into the draw from the whole graph."""
+    """Sampled items with their hashes. Keeping the smallest hashes of all shards' draws samples the whole graph."""
 
     hashes: np.ndarray
     items: np.ndarray
 
     def smallest(self, count: int) -> "Draw":
+        """Return the `count` items with the smallest hashes, in ascending order of hash."""
         chosen = smallest(self.hashes, count)
         return Draw(self.hashes[chosen], self.items[chosen])
 
     @staticmethod
     def merge(draws: Iterable["Draw"], count: int) -> "Draw":
+        """Return the `count` smallest items of all draws, pruning along the way to bound the memory."""
         remaining = iter(draws)
         held = [next(remaining)]
         for draw in remaining:
@@ -41,20 +43,25 @@ class Draw:
 def draw_nodes(
     keys: np.ndarray, first: int, count: int, seed: int, purpose: str, eligible: np.ndarray | None = None
 ) -> Draw:
-    """From the nodes `first`, `first + 1`, … with these keys."""
+    """Sample up to `count` of the `eligible` nodes. The nodes with `keys` are numbered from `first`."""
     rows = np.arange(len(keys)) if eligible is None else np.flatnonzero(eligible)
     return Draw(node_hash(keys[rows], seed, purpose), first + rows).smallest(count)
 
 
 def calibration_rows(keys: np.ndarray, seed: int) -> np.ndarray:
-    """The rows that whitening and communities are fitted on."""
+    """Return the positions of the nodes that readouts and communities are fitted on, given the keys of all nodes."""
     return draw_nodes(keys, 0, CALIBRATION_ROWS, seed, "nodes").items
 
 
 def draw_edges(shard: Shard, keys: ByNode, count: int, seed: int, *, directed: bool) -> Draw:
-    """Items are (source, target). An undirected edge is drawn at most once, in a random direction."""
-    pieces = shard.in_pieces() if isinstance(keys, np.ndarray) else [shard]  # else each look-up reads all shards
-    draw, limit = Draw(np.empty(0, np.uint64), np.empty((0, 2), np.int64)), np.iinfo(np.uint64).max
+    """Sample up to `count` of a shard's edges as (source, target) pairs.
+
+    An undirected edge is drawn at most once, in a random direction.
+    """
+    # Small pieces save memory, but if the keys are sharded, each piece's look-up would read all shards.
+    pieces = shard.in_pieces() if isinstance(keys, np.ndarray) else [shard]
+    draw = Draw(np.empty(0, np.uint64), np.empty((0, 2), np.int64))
+    limit = np.iinfo(np.uint64).max
     for piece in pieces:
         sources, targets = piece.ends_in(keys)
         hashes = edge_hash(sources, targets, seed, "edges", ordered=True)
@@ -72,5 +79,5 @@ def draw_edges(shard: Shard, keys: ByNode, count: int, seed: int, *, directed: b
 
 
 def default_split(keys: np.ndarray, seed: int) -> np.ndarray:
-    """80% of the nodes for training and the rest for testing."""
+    """Assign a random 80% of the nodes to the training split, and the rest to the test split."""
     return np.where(to_unit(node_hash(keys, seed, "split")) < 0.8, TRAIN, TEST).astype(np.int8)

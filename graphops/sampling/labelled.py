@@ -1,4 +1,4 @@
-"""Labelled nodes: in equal batches for the estimator, and with their split for a probe."""
+"""Samples of labelled nodes: equal batches for the recoverability estimator, and training and test sets for probes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,9 +10,12 @@ from graphops.partition.stored import StoredGraph
 from graphops.sampling.base import Group, Sample, Unusable
 from graphops.sampling.draws import Draw, default_split, draw_nodes
 
-BATCHES_IN_GROUP = 4
+BATCHES_IN_GROUP = 4  # the batches that one unit scores, and so the number that adaptive scoring starts with
 NO_LABELS = "the graph has no labels"
-KNOWN, TRAINING, TESTED = "known", "taught", "tested"  # the labels that choose a result, train a predictor, and test it
+# The names of the label samples that select an embedding, train a predictor, and test it.
+KNOWN = "known"
+TRAINING = "taught"
+TESTED = "tested"
 
 
 def _draw_labelled(
@@ -26,7 +29,7 @@ def _draw_labelled(
 
 
 def why_unscorable(labels: np.ndarray) -> str | None:
-    """Given the labelled rows of a sample."""
+    """Return why a sample's labels cannot give a score, or None if they can."""
     if len(labels) < 2:
         return "fewer than two nodes are labelled"
     return "all labelled nodes have the same label" if (labels == labels[0]).all() else None
@@ -34,13 +37,14 @@ def why_unscorable(labels: np.ndarray) -> str | None:
 
 @dataclass(frozen=True)
 class Batches(Sample):
-    """Training nodes, as groups of a few batches with their `labels`."""
+    """Labelled training nodes in equal batches. Each group holds a few batches, with their `labels`."""
 
     name = "batches"
     size: int
     batches: int | Literal["all"]
 
     def rows_for(self, labelled: int) -> int:
+        """Return how many of `labelled` nodes to use: whole batches, unless all nodes are wanted or fit in one."""
         if self.batches == "all" or labelled <= self.size:
             return labelled
         return min(self.batches, labelled // self.size) * self.size
@@ -49,7 +53,7 @@ class Batches(Sample):
         return min(self.size, rows)
 
     def positions(self, rows: int) -> np.ndarray:
-        """Equal batches over `rows` sampled nodes, shape (batches, m). A short last batch is filled from the first."""
+        """Cut `rows` positions into equal batches, of shape (batches, size). A short last batch wraps around."""
         size = self.batch_size(rows)
         return np.arange(-(-rows // size) * size).reshape(-1, size) % rows
 
@@ -67,8 +71,11 @@ class Batches(Sample):
         if reason := why_unscorable(labels):
             raise Unusable(reason)
         batches = self.positions(len(rows))
-        chosen = [batches[some].ravel() for some in blocks(0, len(batches), BATCHES_IN_GROUP)]
-        return {f"{self.name}{i}": Group(rows[some], {"labels": labels[some]}) for i, some in enumerate(chosen)}
+        chosen = [batches[positions].ravel() for positions in blocks(0, len(batches), BATCHES_IN_GROUP)]
+        return {
+            f"{self.name}{i}": Group(rows[positions], {"labels": labels[positions]})
+            for i, positions in enumerate(chosen)
+        }
 
     def expected_sizes(self, graph: StoredGraph) -> dict[str, int]:
         groups = blocks(0, self.count(graph) if graph.target else 0, BATCHES_IN_GROUP * self.size)
@@ -77,7 +84,7 @@ class Batches(Sample):
 
 @dataclass(frozen=True)
 class Labelled(Sample):
-    """Training and test nodes, with their `labels` and `split`."""
+    """Training and test nodes for the classification probe, with their `labels` and `split`."""
 
     name = "probe"
     rows: int
@@ -98,7 +105,7 @@ class Labelled(Sample):
 
 @dataclass(frozen=True)
 class LabelSample(Sample):
-    """Nodes with their `labels`, `keys` and `degrees`. In a graph with a split, only those of `splits`."""
+    """Labelled nodes with their `labels`, `keys` and `degrees`. If the graph has a split, they come from `splits`."""
 
     name: str  # type: ignore[misc]
     rows: int
@@ -108,7 +115,8 @@ class LabelSample(Sample):
         return self.rows if graph.target and (graph.has_split or TRAIN in self.splits) else 0
 
     def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
-        purpose = TESTED if self.name == TESTED else KNOWN  # the labels that choose are among those that teach
+        # Shared, so that the selection sample lies within the training one.
+        purpose = TESTED if self.name == TESTED else KNOWN
         return _draw_labelled(graph, shard, self.count(graph), seed, purpose=purpose, splits=self.splits)
 
     def groups(self, graph: StoredGraph, items: np.ndarray, pool: np.ndarray, seed: int) -> dict[str, Group]:

@@ -1,4 +1,4 @@
-"""Drawing all samples: each shard offers its smallest hashes, and one unit merges the offers."""
+"""Drawing all of a job's samples: each shard keeps its items with the smallest hashes, and one unit merges them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,14 +18,18 @@ from graphops.sampling.draws import SAMPLER, Draw
 
 
 class Drawn(TypedDict):
-    sizes: dict[str, int]  # of its groups
-    distinct: int  # rows, not counting repeats
+    """The summary of one drawn sample."""
+
+    sizes: dict[str, int]  # the number of rows in each of its groups
+    distinct: int  # the number of distinct nodes in them
     batch_size: int  # 0 unless its groups are cut into batches
-    reason: str | None  # why it has no groups
+    reason: str | None  # why it has no groups, if it could not be drawn
 
 
 @dataclass(frozen=True)
 class Samples:
+    """A handle to all drawn samples, from which workers read each group's nodes and arrays."""
+
     key: str
     ref: BundleRef = field(repr=False)
     drawn: dict[str, Drawn] = field(repr=False)
@@ -40,9 +44,11 @@ class Samples:
         return [group for sample in samples for group in self.drawn[sample.name]["sizes"]]
 
     def rows(self, group: str) -> np.ndarray:
+        """Return the node numbers of a group."""
         return Bundle(self.ref).array(f"rows/{group}")
 
     def known(self, group: str) -> dict[str, np.ndarray]:
+        """Return the arrays that go with a group, such as its labels."""
         return Bundle(self.ref).arrays(f"known/{group}/")
 
     def known_on(self, device: str, group: str) -> dict[str, Array]:
@@ -51,28 +57,31 @@ class Samples:
 
 @dataclass(frozen=True)
 class Context:
-    """What every plan after the sampling works on."""
+    """The graph, its samples and the workspace, which every stage after sampling needs."""
 
     workspace: Workspace
     graph: StoredGraph
     samples: Samples
-    whole: StoredGraph  # `graph` may be a view of it
-    fits: Mapping[object, BundleRef] = field(default_factory=dict)  # kept ones, by their input, propagation or recipe
+    whole: StoredGraph  # the original graph; `graph` may be a view of it with fewer edges
+    # A recipe's fits, by input, propagation or expression.
+    fits: Mapping[object, BundleRef] = field(default_factory=dict)
 
 
 def draw_samples(workspace: Workspace, graph: StoredGraph, wanted: Iterable[Sample]) -> Plan[Context]:
+    """Draw the `wanted` samples and the calibration sample, and return the context for the later stages."""
     samples = list(dict.fromkeys([Calibration(), *wanted]))
     assert len({sample.name for sample in samples}) == len(samples), "two different samples share a name"
     folder = workspace.folder("sample", graph, SAMPLER, samples)
     draw = partial(_draw_from_shard, graph=graph, samples=samples, seed=workspace.seed)
     draws = (partial(draw, shard=i) for i in range(graph.shards))
     holds = graph.edge_task_holdings if any(sample.reads_edges for sample in samples) else USUAL_HOLDINGS
-    offers = yield from run_units(units_for(folder, "shard", draws, holds=holds))
+    shard_draws = yield from run_units(units_for(folder, "shard", draws, holds=holds))
     sizes = {sample.name: sample.expected_sizes(graph) for sample in samples}
     expected = {
-        name: Drawn(sizes=some, distinct=sum(some.values()), batch_size=0, reason=None) for name, some in sizes.items()
+        name: Drawn(sizes=group_sizes, distinct=sum(group_sizes.values()), batch_size=0, reason=None)
+        for name, group_sizes in sizes.items()
     }
-    merge = partial(_merge, graph=graph, offers=refs(offers), samples=samples, seed=workspace.seed)
+    merge = partial(_merge, graph=graph, shard_draws=refs(shard_draws), samples=samples, seed=workspace.seed)
     merged = yield from run_unit(Unit(folder / "merged-0.json", merge, expected=expected))
     return Context(workspace, graph, Samples(folder.name, merged.ref, merged.info, graph.nodes), graph)
 
@@ -85,9 +94,9 @@ def _draw_from_shard(writer: BundleWriter, graph: StoredGraph, shard: int, sampl
 
 
 def _merge(
-    writer: BundleWriter, graph: StoredGraph, offers: Sequence[BundleRef], samples: list[Sample], seed: int
+    writer: BundleWriter, graph: StoredGraph, shard_draws: Sequence[BundleRef], samples: list[Sample], seed: int
 ) -> dict[str, Drawn]:
-    bundles = [Bundle(ref) for ref in offers]
+    bundles = [Bundle(ref) for ref in shard_draws]
 
     def merged(sample: Sample) -> np.ndarray:
         return Draw.merge((Draw(**bundle.arrays(f"{sample.name}/")) for bundle in bundles), sample.count(graph)).items
@@ -102,8 +111,8 @@ def _merge(
             continue
         for name, group in groups.items():
             writer.add(f"rows/{name}", group.rows)
-            for what, values in group.known.items():
-                writer.add(f"known/{name}/{what}", values)
+            for array_name, values in group.known.items():
+                writer.add(f"known/{name}/{array_name}", values)
         distinct = len(np.unique(np.concatenate([group.rows for group in groups.values()])))
         sizes = {name: len(group.rows) for name, group in groups.items()}
         drawn[sample.name] = Drawn(sizes=sizes, distinct=distinct, batch_size=sample.batch_size(distinct), reason=None)

@@ -1,4 +1,4 @@
-"""Query nodes, each with the edges that a ranked list should find and those that it must leave out."""
+"""Sampling the query nodes of retrieval, each with the test edges to find and the training edges to exclude."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,18 +17,22 @@ from graphops.sampling.plan import Context
 
 
 class EdgeCounts(TypedDict):
+    """The numbers of sampled queries and of test edges, including those that cannot be scored."""
+
     queries: int
-    tests: int  # of all nodes, not only of the sampled ones
-    new: int  # of those, with an end that has no edge to learn from
-    known: int  # of those, already among the edges to learn from
+    tests: int  # the test edges of all nodes, not only of the sampled ones
+    new: int  # those that are left out because an end has no training edge
+    known: int  # those that are left out because they are also training edges
 
 
 @dataclass(frozen=True)
 class Queries:
+    """Query nodes, with one CSR row each of their test edges (`tests`) and training edges (`known`)."""
+
     nodes: np.ndarray
     tests: Shard
     known: Shard
-    unlistable: np.ndarray  # for each node, its further test edges, to targets that were too new to be listed
+    unlistable: np.ndarray  # for each node, the number of its test edges to new targets, which count as misses
 
     @staticmethod
     def load(ref: BundleRef) -> "Queries":
@@ -48,12 +52,15 @@ class Queries:
 
 
 def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Receipt[EdgeCounts]]:
-    """The test edges are the user's table, or else those of the whole graph that `context.graph` lacks."""
+    """Sample up to `count` nodes that have test edges, and store them as `Queries`.
+
+    The test edges are those of the user's table, or else those of the whole graph that `context.graph` lacks.
+    """
     graph = context.graph
     folder = context.workspace.folder("queries", graph, count, graph.test if from_table else None)
     draws = (partial(_draw, context=context, number=i, count=count, from_table=from_table) for i in range(graph.shards))
     empty = EdgeCounts(queries=count, tests=0, new=0, known=0)
-    offers = yield from run_units(
+    shard_draws = yield from run_units(
         units_for(
             folder,
             "shard",
@@ -62,17 +69,24 @@ def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Rece
             expected=empty,
         )
     )
-    merge = partial(_merge, offers=refs(offers), counts=[offer.info for offer in offers], count=count)
+    merge = partial(
+        _merge, shard_draws=refs(shard_draws), counts=[receipt.info for receipt in shard_draws], count=count
+    )
     return (yield from run_unit(Unit(folder / "merged.json", merge, expected=empty)))
 
 
 def _from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray]:
-    """Queries and targets as the graph numbers them, or −1. Both graphs place and order their nodes by key."""
+    """Return the queries and targets of one shard of the test table, as node numbers of `graph`, or −1 if absent.
+
+    Both graphs shard and order their nodes by key, so a node is in the same shard of each.
+    """
     assert graph.test
-    test, edges = graph.test, graph.test.adjacency()[number]
+    test = graph.test
+    edges = graph.test.adjacency()[number]
 
     def in_graph(shard: int) -> np.ndarray:
-        keys, wanted = graph.column("keys", shard), test.column("keys", shard)
+        keys = graph.column("keys", shard)
+        wanted = test.column("keys", shard)
         return np.where(np.isin(wanted, keys), graph.starts[shard] + np.searchsorted(keys, wanted), -1)
 
     targets, queries = edges.ends_in(replace(test, is_vast=graph.is_vast).by_node(f"numbers in {graph.key}", in_graph))
@@ -80,24 +94,27 @@ def _from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray
 
 
 def _roles(graph: StoredGraph, shard: int) -> np.ndarray:
-    """A node with an edge to learn from can be a query, and also a target if it is on that side."""
+    """Return each node's role flags: `SOURCE` if it has a training edge, plus `TARGET` if it is also on that side."""
     is_linked = np.diff(graph.adjacency().row_starts(shard)) > 0
     return (is_linked * (SOURCE + TARGET * graph.on_side(TARGET, shard))).astype(np.int8)
 
 
 def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_table: bool) -> EdgeCounts:
-    graph, known = context.graph, context.graph.adjacency()[number]
+    graph = context.graph
+    known = context.graph.adjacency()[number]
     if from_table:
         queries, targets = _from_table(graph, number)
     else:
         whole = context.whole.adjacency()[number]
-        queries, targets = whole.targets(), whole.indices
+        queries = whole.targets()
+        targets = whole.indices
         hidden = ~known.has_edges(targets, queries) & graph.on_side(SOURCE, number)[queries - known.start]
-        queries, targets = queries[hidden], targets[hidden]
+        queries = queries[hidden]
+        targets = targets[hidden]
     roles = graph.by_node(f"roles in {graph.key}", partial(_roles, graph))
     has_new_query = (queries < 0) | (roles[queries.clip(known.start)] == 0)
     is_new = has_new_query | (targets < 0) | (roles[targets.clip(graph.starts[0])] < TARGET)
-    # A random holdout makes new targets of its own. Those that time brings are true misses.
+    # A target that lost all its edges to a random holdout is skipped. One that is new in time counts as a miss.
     is_missed = is_new & ~has_new_query & context.whole.has_times
     unlistable = np.bincount(queries[is_missed] - known.start, minlength=known.size)
     is_known = ~is_new & known.has_edges(targets, queries)
@@ -112,13 +129,19 @@ def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_
     )
 
 
-def _merge(writer: BundleWriter, offers: Sequence[BundleRef], counts: Sequence[EdgeCounts], count: int) -> EdgeCounts:
-    hashes = [Bundle(ref).array("hashes") for ref in offers]
+def _merge(
+    writer: BundleWriter, shard_draws: Sequence[BundleRef], counts: Sequence[EdgeCounts], count: int
+) -> EdgeCounts:
+    hashes = [Bundle(ref).array("hashes") for ref in shard_draws]
     joined = np.concatenate(hashes)
     last = joined[smallest(joined, count)].max(initial=0)
-    parts = [Queries.load(ref).take(np.flatnonzero(some <= last)) for ref, some in zip(offers, hashes, strict=True)]
+    parts = [
+        Queries.load(ref).take(np.flatnonzero(shard_hashes <= last))
+        for ref, shard_hashes in zip(shard_draws, hashes, strict=True)
+    ]
     order = np.argsort(joined[joined <= last])
-    tests, known = Shard.stack([part.tests for part in parts]), Shard.stack([part.known for part in parts])
+    tests = Shard.stack([part.tests for part in parts])
+    known = Shard.stack([part.known for part in parts])
     nodes, unlistable = (np.concatenate([getattr(part, name) for part in parts]) for name in ("nodes", "unlistable"))
     Queries(nodes, tests, known, unlistable).take(order).store(writer)
     return EdgeCounts(

@@ -24,7 +24,7 @@ from graphops.io.inputs import (
 from graphops.io.location import Location, retrying
 from graphops.io.settings import GraphSource
 from graphops.metrics import METRICS, Metric
-from graphops.metrics.base import ResultName, Task
+from graphops.metrics.base import JobFacts, ResultName
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import default_shards, partition_folder
@@ -209,7 +209,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     else:
         inputs = inspect_graph(source, kept_encoding(kept), labels_optional=bool(kept), segments=job.segments)
     local, resources = is_local(job.resources), settle_executor(job.resources, _size(inputs, linked))
-    task = Task(
+    task = JobFacts(
         has_edges=bool(inputs.edges),
         has_labels=bool(inputs.nodes and inputs.nodes.columns.label),
         has_supervised=any(
