@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from graphops import InputError
+from graphops.io.inputs import first_batches
 from graphops.io.location import Location
 from graphops.io.settings import GraphSource
 from graphops.tasks.question import Question
@@ -159,3 +160,11 @@ def test_a_category_that_is_spelled_in_two_ways_is_pointed_out():
     tables = {"users": USERS, "orders": orders}
     answer = ask(tables, for_each="users", any="orders", within="30d", predict={"model": "linear"})
     assert any("'channel' has both 'Web' and 'web'" in each for each in answer.metrics["graph"]["warnings"])
+
+
+def test_the_serial_numbers_of_a_spreadsheet_are_dates(found):
+    serials = (ORDERS.created_at - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
+    table = found(orders=ORDERS.assign(created_at=serials)).dataset.tables["orders"]
+    batch = next(first_batches("orders", table.files, ["created_at"], (), len(ORDERS)))
+    expected = ORDERS.created_at.dt.round("s").to_numpy("datetime64[us]")
+    np.testing.assert_array_equal(table.clock.moments(batch).astype("datetime64[us]"), expected)
