@@ -23,7 +23,7 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Unit, refs, run_units, units_for
 from graphops.sampling.plan import Context
 
-MONITORED_NODES = 1 << 20  # It keeps `check` within a few seconds and half a GiB, on a graph of any size.
+MONITORED_NODES = 1 << 20  # It keeps `check` within a few seconds and about 1 GiB, on a graph of any size.
 NODES_FILE = "nodes.pq"
 IDS_FILE = "ids.pq"
 _NEIGHBOURS = 4  # For each node. Their vectors show whether a new node's vector is plausible.

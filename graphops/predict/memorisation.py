@@ -34,7 +34,7 @@ _DOUBTFUL_SHARE = 0.02
 _TELLING_SHARE = 0.1  # So many unseen nodes lie among the `_DOUBTFUL_SHARE` only if the two groups differ.
 _HIGH_SKILL = 0.85
 _PERFECT_SKILL = 0.99
-_SEPARATE_GROUPS = 0.85  # The share of the variance between two groups. Halving a normal distribution gives 0.64.
+_SEPARATE_GROUPS = 0.8  # The share of the variance between two groups. Halving a normal distribution gives 0.64.
 
 
 class Memorisation(TypedDict):
@@ -78,6 +78,7 @@ class _Probed(NamedTuple):
     output: np.ndarray
     confidence: np.ndarray
     labels: np.ndarray
+    lengths: np.ndarray
     degrees: np.ndarray
     is_training: np.ndarray  # The outside model may have been trained on these nodes' labels.
 
@@ -107,13 +108,15 @@ def _probe(context: Context, vectors: Matrix) -> _Probed | None:
     is_training = with_vector < samples.size(TRAINING)
     if is_training.sum() < _LEAST_NODES:
         return None
-    rows = rows[with_vector]
+    lengths = np.linalg.norm(rows[with_vector], axis=1)
+    rows = unit_rows(rows[with_vector])  # Or a few long rows would decide the probe.
     labels = graph.take("labels", nodes[with_vector])
     probe = Ridge(rows[is_training], as_matrix(labels[is_training], graph.target.columns))
     output = (rows - probe.mean) @ probe.coefficients() + probe.intercept
     output[is_training] = probe.left_out()
     confidence = _confidence(graph.target.kind, output, probe.intercept)
-    return _Probed(graph.target.kind, output, confidence, labels, graph.degrees_of(nodes[with_vector]), is_training)
+    degrees = graph.degrees_of(nodes[with_vector])
+    return _Probed(graph.target.kind, output, confidence, labels, lengths, degrees, is_training)
 
 
 def _sign_in_labels(context: Context, vectors: Matrix) -> str | None:
@@ -136,7 +139,7 @@ def _sign_in_labels(context: Context, vectors: Matrix) -> str | None:
         )
 
     # The labels that it was trained on may be an unknown part of the labels.
-    is_high, separation = _two_groups(probed.confidence[is_training])
+    is_high, separation = _two_groups((probed.confidence * probed.lengths)[is_training])
     sure, unsure = (np.flatnonzero(is_training)[is_high == side] for side in (True, False))
     if separation < _SEPARATE_GROUPS or min(len(sure), len(unsure)) < _LEAST_NODES:
         return None

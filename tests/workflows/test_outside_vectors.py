@@ -106,3 +106,10 @@ def test_memorised_edges_are_never_the_test(metric):
 def test_a_trained_on_that_cannot_apply_is_refused(candidate, message):
     with pytest.raises(InputError, match=message):
         rank(EDGES, NODES, candidates=[candidate])
+
+
+def test_long_rows_are_not_taken_for_memorised_ones():
+    vectors = np.stack(HONEST["embeddings"]["embedding"]) * np.where(np.arange(COUNT) % 10, 1, 100)[:, None]
+    assert rank(
+        nodes=NODES[["id", "label"]], candidates=[{"name": "long", "embeddings": as_frame(vectors)}]
+    ).recommended

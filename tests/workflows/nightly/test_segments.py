@@ -45,7 +45,7 @@ def history(good_nights, tmp_path):
         ("stale", "country", "are stale", "stale"),
         ("stale", "new tonight", "not been embedded", "stale"),
         ("shuffled", "country", "shuffled", "moved"),
-        ("shuffled", "new tonight", "unlike their neighbours", "moved"),
+        ("shuffled", "new tonight", "unlike those of old neighbours", "moved"),
         ("scaled", "all", "scaled by a factor", "moved"),
         ("scaled", "new tonight", "are scaled", "moved"),
         ("rotated", "degree", "so they are rotated", "moved"),

@@ -29,6 +29,7 @@ _OWN_MOVED_SHARE = 0.5
 _FAR = 0.4  # A move by this multiple of the rows' spread is far. A rotation by 24 degrees makes one.
 _RESCALED = 1.25  # A length that changes by this factor has been rescaled.
 _LOST_AGREEMENT = 0.35  # The share of their similarity to their neighbours that the new nodes may lose.
+_INTACT_AGREEMENT = 0.8
 _LEAST_AGREEMENT = 0.05  # Below this mean cosine, neighbours say nothing about a node's vector.
 _ROUNDING = 1e-5
 _SAMPLED_ROWS = 16_384  # Medians and quantiles are taken over this many rows, which are a random sample.
@@ -219,41 +220,58 @@ class VectorNights:
             lambda rows: f"are scaled: {np.exp(np.median(excess[rows])):.3g} times as long as old nodes' vectors",
         )
 
-        agreement = self._agreement_with_old_neighbours(np.union1d(old_rows, np.flatnonzero(has_vector)), old_rows)
-        expected = matched_by_degree(np.where(is_old, agreement, np.nan), degrees, degrees, nearest=True)
-        is_tested = has_vector & ~np.isnan(agreement)
-        if is_tested.sum() >= LEAST_NODES and expected[is_tested].mean() >= _LEAST_AGREEMENT:
-            yield NodeTest(
-                of=self.vectors["name"],
-                measure="mean cosine with old neighbours",
-                values=np.where(is_tested, agreement, np.nan),
-                expected=expected,
-                tolerance=lambda usual, level: max(_LOST_AGREEMENT * (level - usual), _LEAST_AGREEMENT / 2),
-                cause=lambda _: "the vectors are unlike their neighbours', as if they were rotated or shuffled",
-                reason="moved",
-            )
-            return
-        # Where neighbours say nothing, a new vector should at least lie where old vectors lie.
+        rows = np.union1d(old_rows, np.flatnonzero(has_vector))
+        centred = sketches - np.median(sketches[old_rows], axis=0)
+        for peers, agreement_with in (
+            ("old neighbours", self._cosines_with_neighbours),
+            ("their class", self._cosines_with_class),
+        ):
+            agreement = np.full(len(sketches), np.nan, np.float32)
+            agreement[rows] = agreement_with(centred, rows)
+            expected = matched_by_degree(np.where(is_old, agreement, np.nan), degrees, degrees, nearest=True)
+            is_tested = has_vector & ~np.isnan(agreement)
+            if is_tested.sum() >= LEAST_NODES and expected[is_tested].mean() >= _LEAST_AGREEMENT:
+                cause = f"the vectors are unlike those of {peers}, as if they were rotated or shuffled"
+                yield NodeTest(
+                    of=self.vectors["name"],
+                    measure=f"mean cosine with {peers}",
+                    values=np.where(is_tested, agreement, np.nan),
+                    expected=expected,
+                    tolerance=lambda usual, level: max(_LOST_AGREEMENT * (level - usual), _LEAST_AGREEMENT / 2),
+                    cause=lambda _, cause=cause: cause,  # type: ignore[misc]
+                    reason="moved",
+                )
+                if agreement[is_tested].mean() >= _INTACT_AGREEMENT * expected[is_tested].mean():
+                    return  # They may well lie apart from the old nodes, as a new community does.
+                break
+        # Where nothing else vouches for it, a new vector should at least lie where old vectors lie.
         distances = _mahalanobis_distances(self._before[0][old_rows], sketches)
         is_remote = has_vector & (distances > np.quantile(distances[old_rows], 0.95))
         text = "lie outside the region of the old nodes' vectors, as if they came from another model"
         yield self._share_test("share of new rows among the old", "moved", is_remote, has_vector, lambda _: text, 0.2)
 
-    def _agreement_with_old_neighbours(self, rows: np.ndarray, old_rows: np.ndarray) -> np.ndarray:
-        """Return each given node's mean cosine with its old neighbours, about the centre. Other nodes get NaN."""
-        sketches = self._now[0]
+    def _cosines_with_neighbours(self, centred: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return each of those nodes' mean cosine with its old neighbours, or NaN if it has none."""
         neighbours = self.tonight.column("neighbours")
         assert neighbours is not None
         neighbours = neighbours[rows]
-        counts = (neighbours >= 0) & self._has_both[neighbours]
-        centre = np.median(sketches[old_rows], axis=0)
-        own = unit_rows(sketches[rows] - centre)
-        cosines = np.column_stack([(own * unit_rows(sketches[each] - centre)).sum(axis=1) for each in neighbours.T])
-        agreement = np.full(len(sketches), np.nan, np.float32)
-        agreement[rows] = np.where(
-            counts.any(axis=1), (cosines * counts).sum(axis=1) / counts.sum(axis=1).clip(1), np.nan
-        )
-        return agreement
+        is_usable = (neighbours >= 0) & self._has_both[neighbours]
+        own = unit_rows(centred[rows])
+        cosines = np.column_stack([(own * unit_rows(centred[each])).sum(axis=1) for each in neighbours.T])
+        counts = is_usable.sum(axis=1)
+        return np.where(counts > 0, (cosines * is_usable).sum(axis=1) / counts.clip(1), np.nan)
+
+    def _cosines_with_class(self, centred: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return each of those nodes' cosine with the mean of the other old nodes of its class, or NaN without one."""
+        if (classes := self.tonight.column("class")) is None:
+            return np.full(len(rows), np.nan)
+        classes = classes[rows]
+        own = unit_rows(centred[rows])
+        contributions = own * (self._has_both[rows] & (classes >= 0))[:, None]
+        sums = np.zeros((classes.max() + 2, own.shape[1]), np.float32)
+        np.add.at(sums, classes, contributions)
+        others = unit_rows(sums[classes] - contributions)
+        return np.where((classes >= 0) & others.any(axis=1), (own * others).sum(axis=1), np.nan)
 
 
 def _mahalanobis_distances(reference: np.ndarray, rows: np.ndarray) -> np.ndarray:
