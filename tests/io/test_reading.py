@@ -235,6 +235,8 @@ class TestIds:
                 with_nodes({"id": ids})
 
     def test_other_types_are_refused(self, tmp_path):
+        with pytest.raises(InputError, match="integers or strings"):
+            read_graph(write(tmp_path / "e", {"src": [datetime.date.min], "dst": [1]}))
         with pytest.raises(InputError, match="integers, strings or dates"):
             read_graph(write(tmp_path / "e", {"src": [datetime.time.min], "dst": [1]}))
 
@@ -294,7 +296,8 @@ class TestResavedTables:
         assert tuples.features.tolist() == [[0.5, 1], [-1.25, 2]]
 
     def test_a_total_row_is_pointed_out(self, text_file):
-        graph = read_graph(text_file("src,dst\n1,2\n", "e.csv"), text_file("id,features\n1,3\n2,4\nTotal,7\n"))
+        with pytest.warns(UserWarning, match="holds the id 'Total'"):
+            graph = read_graph(text_file("src,dst\n1,2\n", "e.csv"), text_file("id,features\n1,3\n2,4\nTotal,7\n"))
         assert sorted(graph.ids) == [1, 2]
         assert graph.summary["rows"]["nodes"]["dropped"] == {"totals_row": 1}
 
