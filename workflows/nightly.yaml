@@ -7,7 +7,7 @@ graph:
 # Named candidates keep the nights comparable when the default sweep changes in a later release.
 candidates:
   - {name: shallow, dim: 512, layers: [1]}
-  - {name: deep, weights: mean, epsilon: -0.7, layers: [8, 16], readout: [centre]}
+  - {name: deep, weights: mean, epsilon: -0.7, layers: [8, 16], whiten: true}
   - {name: noise, layers: [0]}
 save: best
 out: s3://my-bucket/graphops/runs/{date}

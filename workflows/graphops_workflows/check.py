@@ -102,7 +102,9 @@ def _judged(
     nodes = NodeFindings()
     if snapshot:
         kept = store.snapshots_before(run)
-        past = Past(kept[-1] if kept else None, kept[0] if len(kept) > 1 else None, _usual_shortfalls(store, baseline))
+        # A night that is checked late may follow only the first night's snapshot, which is too old to be `last`.
+        last = kept.pop() if kept and kept[-1].date in {old.date for old in baseline} else None
+        past = Past(last, kept[0] if kept else None, _usual_shortfalls(store, baseline))
         nodes = judge_nodes(snapshot, past, thresholds)
     verdict = judge(run, baseline, thresholds, [*islice(good_runs, BASELINE_RUNS)], nodes)
     record = replace(

@@ -209,3 +209,10 @@ def test_the_nights_metrics_are_written_for_prometheus(history, tmp_path):
     )
     assert samples()["graphops_size", "job", "nodes"] == 6240
     assert samples()["graphops_score", "job", "ours-0", "reconstruction_auc"] > 0.5
+
+
+def test_a_night_that_is_checked_late_is_not_held_to_a_distant_one(tmp_path):
+    model = OutsideModel(GrowingGraph(500, homophily=0.8, seed=7), noise=0.05, has_labels=False)
+    for night in [*range(9), 10, 9]:
+        verdict = check(model.run(night, model.vectors(night), tmp_path), tmp_path / "history")
+        assert verdict.status == "fine" and (verdict.segments[0]["baseline"] is None) == (night in (0, 9))
