@@ -1,1 +1,1 @@
-"""The saved model, and what it says of new nodes."""
+"""Fitting, saving and applying models, both of timed questions and of a graph's new nodes."""

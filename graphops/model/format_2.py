@@ -1,7 +1,8 @@
-"""A model of timed questions in format 2, brought to today's format.
+"""Migrating a timed question's saved model from format 2 to the current format.
 
-It read its columns as the node table of a graph without edges: scaled once as the embedding, once more as the node's
-own columns, and each time followed by a degree. Its predictors stay as they are, and get those rows by a `mixing`.
+Format 2 read its features as the node table of a graph without edges. They were scaled once as the embedding and again
+as the node's own features, each time followed by a degree. Its predictors are kept as they are, and the scaler's matrix
+`mixing` rebuilds the rows that they expect.
 """
 
 from collections.abc import Sequence
@@ -14,24 +15,30 @@ from graphops.io.features import Features
 from graphops.io.labels import Target
 from graphops.model.questions import QuestionModel
 from graphops.predict.folds import Folds
-from graphops.predict.layout import Layout
+from graphops.predict.layout import FeatureLayout
 from graphops.predict.scaler import as_array
 from graphops.predict.stack import prefixed
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.dataset import PAST_LABELS
 from graphops.tables.scan import DETAIL
 
+# The suffixes of the features that existed in format 2.
 _DETAILS = {"", "date", "1", "4", "16", "7 days", "30 days", "365 days", "last", "mean", "sum", "min", "max"}
 _DETAILS |= {"mean of last 4", "mean of last 16"}
 
 
 def migrated(kept: FittedModel) -> FittedModel:
-    """Without a predictor that read the default candidates, it keeps only how its tables are read."""
+    """Return the model with its description in the current format.
+
+    Its predictor is kept only if it read one of the default candidates. Otherwise only the tables' settings are kept.
+    """
     description = kept.description
-    predictor, tables = description["predictor"], description["tables"]
+    predictor = description["predictor"]
+    tables = description["tables"]
     if not predictor or description["name"] not in ("table-0", "noise-0"):
         return replace(kept, description={**description, "predictor": None})
-    folds, past = Folds(**predictor["folds"]), tables["features"].get(PAST_LABELS, {"columns": []})
+    folds = Folds(**predictor["folds"])
+    past = tables["features"].get(PAST_LABELS, {"columns": []})
     model = QuestionModel(
         tables=tables,
         blocks={"paths": {"hops": tables["hops"], "returns": True}},
@@ -45,15 +52,16 @@ def migrated(kept: FittedModel) -> FittedModel:
 
 
 def scaler_arrays(kept: FittedModel, columns: Sequence[tuple[str, int]]) -> dict[str, np.ndarray]:
-    """`columns` are those that the tables give today, which are more."""
+    """Return the arrays of a `Scaler` that reproduces the old features from `columns`, which now include more."""
     old = kept.description["format 2"]
-    features, layout = Features.from_json(old["features"]), Layout.from_json(old["predictor"]["layout"])
+    features = Features.from_json(old["features"])
+    layout = FeatureLayout.from_json(old["predictor"]["layout"])
     read = []
     for group in features.columns:
-        own = [(name, width) for name, width in columns if _was_read(name, group.name)]
-        if sum(max(width, 1) for _, width in own) != group.width:
+        group_columns = [(name, width) for name, width in columns if _was_read(name, group.name)]
+        if sum(max(width, 1) for _, width in group_columns) != group.width:
             raise InputError(f"the saved model reads {group.name!r} otherwise than these tables give it. Fit it again")
-        read += own
+        read += group_columns
     full, brief = (kept.arrays(f"own/{form}/") for form in ("full", "brief"))
 
     def with_degree(scaling: dict[str, np.ndarray]) -> np.ndarray:
@@ -77,5 +85,6 @@ def scaler_arrays(kept: FittedModel, columns: Sequence[tuple[str, int]]) -> dict
 
 
 def _was_read(name: str, group: str) -> bool:
-    own, *details = name.split(DETAIL)
-    return own == group and all(detail in _DETAILS or detail.startswith("=") for detail in details)
+    """Return whether the feature `name` belongs to `group` and existed in format 2."""
+    own_group, *details = name.split(DETAIL)
+    return own_group == group and all(detail in _DETAILS or detail.startswith("=") for detail in details)

@@ -1,4 +1,4 @@
-"""New edges and new rows of the node table, read as the model's own run read its tables."""
+"""Reading new edges and new rows of the node table, in the same way as the model's own run read its tables."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,15 +20,15 @@ from graphops.partition.transpose import Direction, both_directions
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import run_plan
 
-MAX_EDGE_ROWS = 20_000_000
+MAX_EDGE_ROWS = 20_000_000  # the new rows are partitioned in memory, as one shard; the limit is a judgement
 
 
 @dataclass(frozen=True)
 class Fragment:
-    """The new nodes and the old ones at the ends of their edges, numbered among themselves."""
+    """A small graph of the new nodes and their old neighbours, with its own node numbers."""
 
     graph: StoredGraph
-    relations: list[Shard]  # the incoming edges of all its nodes, and in a directed graph the outgoing ones
+    relations: list[Shard]  # the incoming edges of all its nodes, and in a directed graph also the outgoing ones
 
     @property
     def keys(self) -> np.ndarray:
@@ -44,6 +44,7 @@ class Fragment:
 
 
 def read_fragment(kept: FittedModel, edges: Any, nodes: Any) -> Fragment:
+    """Read new edges and nodes with the saved model's settings and feature encoding, and check their ids' type."""
     given = as_tables(edges, nodes)
     tables = {key: given[key] for key in ("edges", "nodes") if given.get(key) is not None}
     tables = {key: table for key, table in tables.items() if is_path(table) or count_rows(table)}

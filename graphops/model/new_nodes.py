@@ -1,4 +1,4 @@
-"""A saved model, and what it says of new nodes."""
+"""Opening a saved model, and applying it to new nodes without embedding the whole graph again."""
 
 import os
 from dataclasses import dataclass
@@ -25,15 +25,17 @@ from graphops.predict.stack import Stack, under
 from graphops.predict.table import class_metadata, prediction_columns
 from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER, FittedModel
 
-_PASSES = 3  # so many edges from an old node, a new one still gets a vector from its neighbours
+_PASSES = 3  # a new node up to this many edges from an old one gets its vector from its neighbours; a judgement
 
 
 @dataclass(frozen=True)
-class _Placed:
+class _NewNodes:
+    """The new nodes of a fragment, with their estimated vectors and their scaled features in full and reduced form."""
+
     fragment: Fragment
-    new: np.ndarray  # positions in the fragment
+    new: np.ndarray  # their positions in the fragment
     vectors: np.ndarray
-    is_reached: np.ndarray  # from some old node
+    is_reached: np.ndarray  # whether each has a short path from an old node
     own: np.ndarray
     brief: np.ndarray
 
@@ -42,7 +44,7 @@ class _Placed:
 
 
 class SavedModel:
-    """The model in a run's output folder."""
+    """The saved model in a run's output folder."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._root = Location.of(folder)
@@ -52,15 +54,18 @@ class SavedModel:
 
     @property
     def recipe(self) -> str:
+        """The path or URI of the model's `recipe.yaml`."""
         return (self._root / RECIPE).uri
 
     @property
     def is_of_tables(self) -> bool:
+        """Whether it was fitted on linked tables, instead of on a graph."""
         return bool(self._kept.description.get("tables"))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Copies it to where `load`, `graphops apply` and `graphops run FOLDER/recipe.yaml` can use it."""
-        target, names = Location.of(folder), [f"{RECIPE_FOLDER}/{name}" for name in self._kept.folder.files()]
+        """Copy the model to a folder from which `load`, `graphops apply` and `graphops run` can use it."""
+        target = Location.of(folder)
+        names = [f"{RECIPE_FOLDER}/{name}" for name in self._kept.folder.files()]
         if (target / RECIPE).exists() or (target / RECIPE_FOLDER).files():
             raise InputError(f"{target} holds a model already. Choose another folder")
         for name in [*names, RECIPE]:
@@ -69,7 +74,7 @@ class SavedModel:
 
 
 class Model(SavedModel):
-    """Vectors, predictions and neighbours for new nodes, from their own edges and columns. Old nodes stay as they are.
+    """Computes vectors, predictions and neighbours for new nodes from their edges and columns. Old nodes do not change.
 
     Each method takes the new edges, and the new rows of the node table if the model uses any, as paths or as frames.
     A node with no path to an old one is answered from its columns, or by the prior, and has `fallback` set.
@@ -89,92 +94,102 @@ class Model(SavedModel):
             raise InputError(f"{self._root} {cause}, and has no rows to look old nodes up in. Run its recipe once")
         if not kept.has("shortcut/"):
             raise InputError(f"the vectors in {self._root} are too wide to place new nodes. Run its recipe instead")
-        self._vectors, self._passed_on, self._arrays = vectors, kept.rows(PASSED_ON), kept.arrays("")
+        self._vectors = vectors
+        self._passed_on = kept.rows(PASSED_ON)
+        self._arrays = kept.arrays("")
         self.name: str = kept.description["name"]
-        if kept.description["predictor"]:  # so that the first answer does not pay for parsing the trees
+        if kept.description["predictor"]:  # warm up, so that the first call does not have to parse the trees
             self._stack(np.zeros((1, saved_layout(kept).width), np.float32))
 
     def transform(self, edges: Any, nodes: Any = None) -> pa.Table:
-        """`id` and `embedding`, in the space of the saved vectors."""
-        return self._embeddings(self._place(edges, nodes))
+        """Return the new nodes' `id`, `embedding` and `fallback`. The vectors are in the space of the saved ones."""
+        return self._embeddings(self._embed_new_nodes(edges, nodes))
 
     def predict(self, edges: Any, nodes: Any = None) -> pa.Table:
-        """As in `predictions/`."""
+        """Return the new nodes' predictions, with the columns of the output `predictions/` and `fallback`."""
         if not self._kept.description["predictor"]:
             raise InputError("the model has no predictor. Run its recipe once, with `predict: true`")
-        return self._predictions(self._place(edges, nodes))
+        return self._predictions(self._embed_new_nodes(edges, nodes))
 
     def neighbours(self, edges: Any, nodes: Any = None) -> pa.Table:
-        """As in `neighbours/`: the best old nodes for each new one. This alone reads all the old vectors."""
+        """Return the best old nodes for each new one, as in `neighbours/`. This reads all the old vectors."""
         if not self._kept.description["neighbours"]:
             raise InputError("the model makes no lists. Run its job with `neighbours: true`")
-        return self._neighbours(self._place(edges, nodes))
+        return self._neighbours(self._embed_new_nodes(edges, nodes))
 
     def outputs(self, edges: Any, nodes: Any = None) -> dict[str, pa.Table]:
-        """All that its run wrote, by folder."""
-        placed, description = self._place(edges, nodes), self._kept.description
-        tables = {f"embeddings/{self.name}": self._embeddings(placed)}
+        """Return every output that the model's run wrote, for the new nodes, by the name of its folder."""
+        embedded = self._embed_new_nodes(edges, nodes)
+        description = self._kept.description
+        tables = {f"embeddings/{self.name}": self._embeddings(embedded)}
         if description["predictor"]:
-            tables["predictions"] = self._predictions(placed)
+            tables["predictions"] = self._predictions(embedded)
         if description["neighbours"]:
-            tables["neighbours"] = self._neighbours(placed)
+            tables["neighbours"] = self._neighbours(embedded)
         return tables
 
     @cached_property
-    def _last(self) -> dict[str, np.ndarray]:
-        """The model that knows all the labels."""
+    def _final_arrays(self) -> dict[str, np.ndarray]:
+        """The arrays of the final predictor, which was trained on all labels."""
         return under(f"predictor/{self._kept.description['predictor']['folds']['count']}/", self._arrays)
 
     @cached_property
     def _stack(self) -> Stack:
-        return Stack(under("main/", self._last), saved_target(self._kept).kind)
+        return Stack(under("main/", self._final_arrays), saved_target(self._kept).kind)
 
-    def _place(self, edges: Any, nodes: Any) -> _Placed:
+    def _embed_new_nodes(self, edges: Any, nodes: Any) -> _NewNodes:
+        """Read the new rows, and estimate the new nodes' vectors, spreading outward from the old nodes."""
         fragment = read_fragment(self._kept, edges, nodes)
         is_old, rows = self._vectors.find(fragment.keys)
-        new, shortcut = np.flatnonzero(~is_old), under("shortcut/", self._arrays)
+        new = np.flatnonzero(~is_old)
+        shortcut = under("shortcut/", self._arrays)
         own, brief = self._own_columns(fragment, new, fragment.relations[0].take(new))
         incoming = fragment.edges_in(self._kept.description.get("direction", "incoming")).take(new)
-        vectors, is_known = np.zeros((len(is_old), rows["vector"].shape[1]), np.float32), is_old.copy()
+        vectors = np.zeros((len(is_old), rows["vector"].shape[1]), np.float32)
+        is_known = is_old.copy()
         vectors[is_old] = vectors_in(rows)
         for _ in range(_PASSES if (~is_old[incoming.indices]).any() else 1):
             usable = incoming.keep(is_known[incoming.indices])
-            means, is_reached = neighbour_means(usable, vectors), usable.degrees > 0
+            means = neighbour_means(usable, vectors)
+            is_reached = usable.degrees > 0
             vectors[new] = shortcut_vectors(shortcut, own, means, incoming.degrees, is_reached)
             is_known[new] = is_reached
-        return _Placed(fragment, new, vectors[new], is_known[new], own, brief)
+        return _NewNodes(fragment, new, vectors[new], is_known[new], own, brief)
 
     def _own_columns(self, fragment: Fragment, new: np.ndarray, incoming: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """Return the new nodes' scaled features, in full and in reduced form."""
         if not (fragment.graph.features and under("own/", self._arrays)):
             return np.empty((len(new), 0), np.float32), np.empty((len(new), 0), np.float32)
-        features, scale = fragment.graph.features.open().rows(new), self._kept.description["log_degree"]
+        features = fragment.graph.features.open().rows(new)
+        scale = self._kept.description["log_degree"]
         full, brief = (under(f"own/{form}/", self._arrays) for form in ("full", "brief"))
         return scaled_rows(features, full, incoming.degrees, scale), scaled_rows(
             features, brief, incoming.degrees, scale
         )
 
-    def _embeddings(self, placed: _Placed) -> pa.Table:
-        columns = {"embedding": as_lists(placed.vectors), "fallback": pa.array(~placed.is_reached)}
-        return pa.table(placed.ids() | columns, metadata={"similarity": self._kept.description["similarity"]})
+    def _embeddings(self, embedded: _NewNodes) -> pa.Table:
+        columns = {"embedding": as_lists(embedded.vectors), "fallback": pa.array(~embedded.is_reached)}
+        return pa.table(embedded.ids() | columns, metadata={"similarity": self._kept.description["similarity"]})
 
-    def _predictions(self, placed: _Placed) -> pa.Table:
+    def _predictions(self, embedded: _NewNodes) -> pa.Table:
         target = saved_target(self._kept)
         layout = saved_layout(self._kept)
         settings = self._kept.description["predictor"]
         x, has_neighbour = predictor_inputs(
-            layout, self._passed_on, placed.fragment, placed.new, (placed.vectors, placed.own, placed.brief)
+            layout, self._passed_on, embedded.fragment, embedded.new, (embedded.vectors, embedded.own, embedded.brief)
         )
-        output, is_alone = self._stack(x), ~(placed.is_reached | has_neighbour)
+        output = self._stack(x)
+        is_fallback = ~(embedded.is_reached | has_neighbour)
         if not layout.own:
-            output[is_alone] = self._last["shares"]
-        columns = placed.ids() | prediction_columns(target, output, self._stack.arrays)
+            output[is_fallback] = self._final_arrays["shares"]
+        columns = embedded.ids() | prediction_columns(target, output, self._stack.arrays)
         if settings["reasons"]:
             groups = {name: layout.groups()[name] for name in settings["named"]}
-            found = effects(self._stack, x, self._last["typical"], groups, target.kind)
-            columns["reasons"] = strongest(found, list(groups), settings["reasons"])
-        return pa.table(columns | {"fallback": pa.array(is_alone)}, metadata=class_metadata(target))
+            row_effects = effects(self._stack, x, self._final_arrays["typical"], groups, target.kind)
+            columns["reasons"] = strongest(row_effects, list(groups), settings["reasons"])
+        return pa.table(columns | {"fallback": pa.array(is_fallback)}, metadata=class_metadata(target))
 
-    def _neighbours(self, placed: _Placed) -> pa.Table:
+    def _neighbours(self, embedded: _NewNodes) -> pa.Table:
         return nearest_old_nodes(
-            self._kept, self._vectors, placed.fragment, placed.new, placed.vectors, ~placed.is_reached
+            self._kept, self._vectors, embedded.fragment, embedded.new, embedded.vectors, ~embedded.is_reached
         )

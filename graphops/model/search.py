@@ -1,4 +1,4 @@
-"""The best old nodes for each new one, by one pass over the saved vectors."""
+"""Finding the best old nodes for each new one, by one exact pass over the saved vectors."""
 
 import numpy as np
 import pyarrow as pa
@@ -14,20 +14,31 @@ from graphops.predict.saved_rows import POPULARITIES, vectors_in
 from graphops.runtime.keyed_rows import KeyedRows
 from graphops.runtime.recipe import FittedModel
 
-_TARGET_BLOCK, _QUERY_BLOCK = 16_384, 512
+# These bound a block of scores to 32 MiB of float32. Both are judgements.
+_TARGET_BLOCK = 16_384
+_QUERY_BLOCK = 512
 
 
 def nearest_old_nodes(
     kept: FittedModel, old: KeyedRows, fragment: Fragment, new: np.ndarray, vectors: np.ndarray, is_alone: np.ndarray
 ) -> pa.Table:
-    settings, graph = kept.description["neighbours"], fragment.graph
+    """Return the top-k lists of the `new` nodes, whose vectors are given.
+
+    A node that `is_alone` gets the most popular nodes instead, unless its vector comes from its features.
+    """
+    settings = kept.description["neighbours"]
+    graph = fragment.graph
     sides = graph.column("sides", 0)[new]
-    asking = (sides == 0) | (sides & settings["from_side"] > 0) if settings["from_side"] else np.ones(len(new), bool)
-    new, queries, is_cold = new[asking], vectors[asking], is_alone[asking] & (not settings["uses_columns"])
-    prepared = unit_rows if settings["similarity"] == "cosine" else np.asarray
+    is_query = (sides == 0) | (sides & settings["from_side"] > 0) if settings["from_side"] else np.ones(len(new), bool)
+    new = new[is_query]
+    queries = vectors[is_query]
+    is_cold = is_alone[is_query] & (not settings["uses_columns"])
+    prepare = unit_rows if settings["similarity"] == "cosine" else np.asarray
     linked = fragment.relations[0].take(new)
-    banned_rows, banned_keys = linked.targets(), fragment.keys[linked.indices]
-    found, queries = Found.nothing(len(new), settings["k"]), prepared(queries)
+    excluded_rows = linked.targets()
+    excluded_keys = fragment.keys[linked.indices]
+    found = Found.nothing(len(new), settings["k"])
+    queries = prepare(queries)
 
     popularities = kept.rows(POPULARITIES)
     for part, first, rows in old.scan(_TARGET_BLOCK):
@@ -37,15 +48,16 @@ def nearest_old_nodes(
         if not len(places):
             continue
         rows = rows[places]
-        targets, columns = prepared(vectors_in(rows)), np.searchsorted(rows["key"], banned_keys).clip(max=len(rows) - 1)
-        is_banned = (rows["key"][columns] == banned_keys) & settings["exclude_linked"]
-        for some in blocks(0, len(new), _QUERY_BLOCK):
-            scores = queries[some] @ targets.T
-            scores[is_cold[some]] = popularity[places]
-            here = is_banned & (banned_rows >= some.start) & (banned_rows < some.stop)
-            scores[banned_rows[here] - some.start, columns[here]] = -np.inf
+        targets = prepare(vectors_in(rows))
+        columns = np.searchsorted(rows["key"], excluded_keys).clip(max=len(rows) - 1)
+        is_excluded = (rows["key"][columns] == excluded_keys) & settings["exclude_linked"]
+        for block in blocks(0, len(new), _QUERY_BLOCK):
+            scores = queries[block] @ targets.T
+            scores[is_cold[block]] = popularity[places]
+            in_block = is_excluded & (excluded_rows >= block.start) & (excluded_rows < block.stop)
+            scores[excluded_rows[in_block] - block.start, columns[in_block]] = -np.inf
             best = np.argpartition(-scores, min(settings["k"], len(rows) - 1), axis=1)[:, : settings["k"]]
-            found.add(some, np.take_along_axis(scores, best, 1), part << 32 | first + places[best])
+            found.add(block, np.take_along_axis(scores, best, 1), part << 32 | first + places[best])
 
     found.scores[is_cold[:, None] & (found.scores > -np.inf)] = 0
     return list_table(
@@ -54,8 +66,12 @@ def nearest_old_nodes(
 
 
 def _ids(kept: FittedModel, places: np.ndarray) -> dict[str, pa.Array]:
-    """`places` hold a part in their upper half, and a row of it in the lower."""
-    order, pieces = np.argsort(places, kind="stable"), []
+    """Read the ids of saved rows.
+
+    Each of `places` holds a part's number in its upper 32 bits, and a row in the lower.
+    """
+    order = np.argsort(places, kind="stable")
+    pieces = []
     parts, rows = np.divmod(places[order], 1 << 32)
     for part in np.unique(parts).tolist() or [0]:
         location = kept.folder / kept.description["neighbours"]["ids"][part]

@@ -1,1 +1,1 @@
-"""What a run writes for every node, shard by shard, as Parquet under the user's own ids."""
+"""The outputs that a run writes for every node, shard by shard, as Parquet with the user's own ids."""

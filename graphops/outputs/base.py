@@ -1,4 +1,4 @@
-"""What an output besides the vectors says of itself."""
+"""The base class of a job's outputs other than the vectors, such as predictions and neighbours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from graphops.settings import Settings
 
 
 class Written(NamedTuple):
+    """What an output produced: its staged files, its scores, a summary for the user, and what a recipe needs of it."""
+
     parts: list[Location]
     assessment: Assessment
     statement: str
@@ -28,14 +30,15 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True)
 class Output(Settings):
-    """It is made from the result that is recommended for its `purpose`, or else from the job's recommendation."""
+    """An output's settings. It is made from the result that is recommended for its `purpose`, or else for the job."""
 
     folder: ClassVar[str]
     purpose: ClassVar[str]
 
     def samples(self, kept: FittedModel | None) -> Sequence[Sample]:
+        """Return the samples that it needs, given the job's recipe if there is one."""
         return []
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
-        """`result` has all rows. Its vectors are meant for `similarity`."""
+        """Write the output's parts to `staging`. `result` has all rows, and is meant to be compared by `similarity`."""
         raise NotImplementedError

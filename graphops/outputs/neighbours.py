@@ -1,4 +1,4 @@
-"""The top k for every node: exactly, in blocks, where that is cheap, and otherwise through FAISS."""
+"""The `neighbours` output: each node's top k, by exact search where that is cheap, and otherwise with FAISS."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,17 +38,19 @@ from graphops.scoring.search import (
 )
 from graphops.settings import require_range
 
-_CHEAP_PRODUCTS = 5e12  # multiplications; a few minutes of one core
-_WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than the exact search's matrix products
-_QUERY_VALUES = 1 << 25
-_CHECKED_QUERIES = 1000
-_TRAINING_VALUES = 1 << 25
+_CHEAP_PRODUCTS = 5e12  # exact search is used up to this many multiplications, which take one core a few minutes
+_WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than exact search
+_QUERY_VALUES = 1 << 25  # bounds the values that one part's queries hold in memory; a judgement
+_CHECKED_QUERIES = 1000  # the sample that tunes and measures an approximate search; a judgement
+_TRAINING_VALUES = 1 << 25  # bounds the values that k-means is trained on; a judgement
 
 
 IdsOf = Callable[[np.ndarray], dict[str, pa.Array]]
 
 
-class _Settled(NamedTuple):
+class _Resolved(NamedTuple):
+    """The settings of a search with their defaults resolved for one graph. A side of None means all nodes."""
+
     from_side: int | None
     to_side: int | None
     exclude_linked: bool
@@ -56,6 +58,8 @@ class _Settled(NamedTuple):
 
 
 class _Tuned(TypedDict):
+    """The number of inverted lists to probe, the recall that this gives, and whether it reached the wanted one."""
+
     probes: int
     recall: EstimateJson
     reached: bool
@@ -63,15 +67,17 @@ class _Tuned(TypedDict):
 
 @dataclass(frozen=True)
 class Neighbours(Output):
+    """The job's `neighbours` section, which writes each node's k most similar nodes."""
+
     folder = "neighbours"
     purpose = "retrieval"
     k: int = 20
     from_: str | None = field(default=None, metadata={"alias": "from"})
     to: str | None = None
-    exclude_linked: bool | None = None  # left out: whether it is for retrieval, or from one side to the other
-    similarity: Literal["cosine", "dot", None] = None  # left out: the one that the saved vectors name
+    exclude_linked: bool | None = None  # by default, true for retrieval and for a search from one side to the other
+    similarity: Literal["cosine", "dot", None] = None  # by default, the one that the vectors are meant for
     search: Literal["auto", "exact", "approximate"] = "auto"
-    recall: float = 0.98  # that an approximate search is tuned for
+    recall: float = 0.98  # the recall that an approximate search is tuned to reach
     among: Paths | None = None  # a table of the ids that may be listed
 
     def __post_init__(self) -> None:
@@ -80,26 +86,32 @@ class Neighbours(Output):
         require_range("neighbours.recall", self.recall, 0, 1)
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
-        graph, workspace = context.graph, context.workspace
+        graph = context.graph
+        workspace = context.workspace
         search = yield from self._search(context, result, similarity)
         folder = workspace.folder("neighbours", result, self, similarity, staging, search.listable.popular.receipt)
-        queries, targets = _side_size(graph, search.from_side), search.listable.count
+        queries = _side_size(graph, search.from_side)
+        targets = search.listable.count
         is_cheap = queries * targets * result.width <= _CHEAP_PRODUCTS or workspace.device != "cpu"
         part_rows = min(_QUERY_VALUES // (result.read_width + 8 * self.k), graph.nodes)
         holds = 12 * part_rows * (result.read_width + 8 * self.k)
         holds += 8 * min(TARGET_BLOCK, graph.nodes) * (2 * result.read_width + 2 * QUERY_BLOCK)
-        scores, how = {}, "searched exactly"
+        scores = {}
+        method_note = "searched exactly"
         if self.search == "approximate" or (self.search == "auto" and not is_cheap):
             approximate.require_faiss("neighbours calls for an approximate search")
             # An index is held twice while it is written or read.
             shard_bytes = 2 * (4 * result.width + 8) * targets // graph.shards + 1
-            at_once = int(np.clip(0.8 * (workspace.room - holds) // shard_bytes, 1, graph.shards))
-            at_once = fixed_layout(folder, {"shards": at_once})["shards"]
-            holds += at_once * shard_bytes
-            indexed, tuned = yield from self._index(search, folder, list(blocks(0, graph.shards, at_once)), holds)
+            shards_at_once = int(np.clip(0.8 * (workspace.room - holds) // shard_bytes, 1, graph.shards))
+            shards_at_once = fixed_layout(folder, {"shards": shards_at_once})["shards"]
+            holds += shards_at_once * shard_bytes
+            indexed, tuned = yield from self._index(
+                search, folder, list(blocks(0, graph.shards, shards_at_once)), holds
+            )
             if tuned["reached"] or self.search == "approximate":
-                search, scores = replace(indexed, probes=tuned["probes"]), {"search_recall": tuned["recall"]}
-                how = f"searched by FAISS in {search.probes:,} of its lists for each node"
+                search = replace(indexed, probes=tuned["probes"])
+                scores = {"search_recall": tuned["recall"]}
+                method_note = f"searched by FAISS in {search.probes:,} of its lists for each node"
         parts = yield from write_parts(
             context,
             folder,
@@ -111,28 +123,29 @@ class Neighbours(Output):
             one_row_each=False,
         )
         linked = "leaving out linked nodes" if search.exclude_linked else "linked nodes included"
-        found = "".join(f", finding {each['value'] or 0:.1%} of the exact lists" for each in scores.values())
-        statement = f"the top {self.k} by {self.similarity or similarity}, {linked}, {how}{found}"
+        recall_note = "".join(f", finding {each['value'] or 0:.1%} of the exact lists" for each in scores.values())
+        statement = f"the top {self.k} by {self.similarity or similarity}, {linked}, {method_note}{recall_note}"
         statement += f", among {targets:,} nodes" * bool(self.among)
         statement += ". Nodes without edges are listed by their columns" * bool(search.listable.from_columns)
         return Written(parts, {"scores": scores}, statement, listable=search.listable)
 
     def as_saved(self, context: Context, result: Embedded, similarity: str) -> dict[str, Any]:
-        """Its settings as they fall out on this graph."""
-        settled = self._settle(context.graph, similarity)._asdict()
-        return {"k": self.k} | settled | {"uses_columns": result.uses_columns}
+        """Return the settings for a saved model, with their defaults resolved for this graph."""
+        resolved = self._resolve(context.graph, similarity)._asdict()
+        return {"k": self.k} | resolved | {"uses_columns": result.uses_columns}
 
-    def _settle(self, graph: StoredGraph, similarity: str) -> _Settled:
-        """Vectors that are meant for inner products are for retrieval."""
-        from_side, to_side = _side(graph, "from", self.from_, SOURCE), _side(graph, "to", self.to, TARGET)
+    def _resolve(self, graph: StoredGraph, similarity: str) -> _Resolved:
+        """Resolve the defaults. Vectors that are meant for inner products are taken to be for retrieval."""
+        from_side = _side(graph, "from", self.from_, SOURCE)
+        to_side = _side(graph, "to", self.to, TARGET)
         by_default = similarity == "dot" or from_side != to_side
         exclude_linked = by_default if self.exclude_linked is None else self.exclude_linked
         if exclude_linked and graph.directed:
             raise InputError("neighbours can leave out linked nodes only if graph.directed is false. Set one to false")
-        return _Settled(from_side, to_side, exclude_linked, self.similarity or similarity)
+        return _Resolved(from_side, to_side, exclude_linked, self.similarity or similarity)
 
     def _search(self, context: Context, result: Embedded, similarity: str) -> Plan["_Search"]:
-        from_side, to_side, exclude_linked, chosen = self._settle(context.graph, similarity)
+        from_side, to_side, exclude_linked, chosen = self._resolve(context.graph, similarity)
         if chosen == "cosine":
             result = Embedded((result,), (UnitRows(),), result.width, device=result.device)
         needs_edges = (similarity == "dot" or from_side != to_side) and not result.uses_columns
@@ -142,9 +155,13 @@ class Neighbours(Output):
     def _index(
         self, search: "_Search", folder: Location, ranges: Sequence[slice], holds: int
     ) -> Plan[tuple["_Search", _Tuned]]:
+        """Build a FAISS index for each range of shards, and tune the number of lists to probe."""
         width = search.result.width
         centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, holds=holds))
-        building = (partial(search.build, centres=centres.ref, shards=range(some.start, some.stop)) for some in ranges)
+        building = (
+            partial(search.build, centres=centres.ref, shards=range(shard_range.start, shard_range.stop))
+            for shard_range in ranges
+        )
         disk = (4 * width + 8) * search.listable.count // len(ranges)
         built = yield from run_units(units_for(folder, "index", building, on_actor=True, holds=holds, disk=disk))
         search = replace(search, indexes=refs(built))
@@ -155,9 +172,13 @@ class Neighbours(Output):
 
 
 def list_table(found: Found, is_fallback: np.ndarray, own_ids: IdsOf, listed_ids: IdsOf) -> pa.Table:
-    """`own_ids` names rows of `found`, and `listed_ids` the nodes in it."""
+    """Return the lists as a table with a row for each entry.
+
+    `own_ids` gives the ids of the queries from their rows in `found`, and `listed_ids` those of the listed nodes.
+    """
     rows, ranks = np.nonzero(found.scores > -np.inf)
-    own, others = own_ids(rows), listed_ids(found.nodes[rows, ranks])
+    own = own_ids(rows)
+    others = listed_ids(found.nodes[rows, ranks])
     columns = {"id": own.pop("id"), "neighbour": others.pop("id")}
     columns |= {"rank": pa.array(ranks + 1, pa.int32()), "score": pa.array(found.scores[rows, ranks])}
     columns |= own | {f"neighbour_{name}": values for name, values in others.items()}
@@ -165,7 +186,7 @@ def list_table(found: Found, is_fallback: np.ndarray, own_ids: IdsOf, listed_ids
 
 
 def _side(graph: StoredGraph, key: str, name: str | None, default: int) -> int | None:
-    """None is every node."""
+    """Return the side that `name` refers to, or None for all nodes."""
     known = dict(zip(graph.sides.names, (SOURCE, TARGET), strict=True)) if graph.sides else {}
     if name is None:
         return default if known else None
@@ -184,17 +205,20 @@ def _side_size(graph: StoredGraph, side: int | None) -> int:
 
 @dataclass(frozen=True)
 class _Search:
+    """A prepared search, whose methods run on actors. It is exact unless it has `indexes`."""
+
     context: Context
     result: Embedded
     listable: Listable
     k: int
     from_side: int | None
     exclude_linked: bool
-    needs_edges: bool  # the vector of a node without any says nothing about what it will link to
+    needs_edges: bool  # whether an isolated node's vector is uninformative, so that it gets the fallback list
     indexes: tuple[BundleRef, ...] = ()
     probes: int = 0
 
     def tables(self, shard: int, part: slice) -> Iterator[pa.Table]:
+        """Yield the lists of one part of a shard. A node without a useful vector gets the most popular nodes."""
         graph = self.context.graph
         on_side = graph.on_side(self.from_side, shard)[
             part.start - graph.starts[shard] : part.stop - graph.starts[shard]
@@ -205,7 +229,7 @@ class _Search:
         if self.indexes and len(nodes):
             found = approximate.search_indexes(self.indexes, on_host(queries), excluded, self.k, self.probes)
         else:
-            found = self._exactly(queries, excluded)
+            found = self._search_exactly(queries, excluded)
         is_cold = ~on_host(queries.any(axis=1)) | (self.needs_edges & (graph.degrees_of(nodes) == 0))
         if len(cold := np.flatnonzero(is_cold)):
             found.scores[cold], found.nodes[cold] = self.listable.most_popular(excluded.take(cold), self.k)
@@ -227,51 +251,63 @@ class _Search:
         approximate.build_index(writer, centres, self.listable.blocks(shards))
 
     def tune(self, writer: BundleWriter, wanted: float, most: float) -> _Tuned:
-        """Half of a sample sets how many lists are searched, up to the share `most`. The rest measures the outcome."""
+        """Raise the number of probed lists until the recall is `wanted`, or the share `most` of the lists is probed.
+
+        Half of a sample of queries decides when to stop, and the other half measures the recall.
+        """
         nodes = draw_marked(self.context, partial(self.context.graph.on_side, self.from_side), _CHECKED_QUERIES)
-        queries, excluded = self.result.open(ALL_ROWS)(nodes).values, self._excluded(nodes)
-        exact = self._exactly(queries, excluded).scores
+        queries = self.result.open(ALL_ROWS)(nodes).values
+        excluded = self._excluded(nodes)
+        exact = self._search_exactly(queries, excluded).scores
         listed = exact > -np.inf
-        least = np.where(listed, exact, np.inf).min(axis=1, keepdims=True)
-        least -= 1e-5 * np.abs(np.where(listed, exact, 0)).max(axis=1, keepdims=True)  # an equal score is as good
-        probes, lists = 1, approximate.list_count(self.listable.count)
+        kth_score = np.where(listed, exact, np.inf).min(axis=1, keepdims=True)
+        # A tie with the k-th counts as a hit.
+        kth_score -= 1e-5 * np.abs(np.where(listed, exact, 0)).max(axis=1, keepdims=True)
+        probes = 1
+        lists = approximate.list_count(self.listable.count)
         while True:
             found = approximate.search_indexes(self.indexes, queries, excluded, self.k, probes)
-            shares = np.where(listed.any(axis=1), (found.scores >= least).sum(axis=1) / listed.sum(axis=1).clip(1), 1)
-            reached = bool(shares[::2].mean() >= wanted)
+            recalls = np.where(
+                listed.any(axis=1), (found.scores >= kth_score).sum(axis=1) / listed.sum(axis=1).clip(1), 1
+            )
+            reached = bool(recalls[::2].mean() >= wanted)
             if reached or probes >= most * lists:
-                checked = shares[1::2] if len(shares) > 1 else shares
+                checked = recalls[1::2] if len(recalls) > 1 else recalls
                 recall = Measured.of(checked.mean(), checked).estimate.to_json()
                 return _Tuned(probes=probes, recall=recall, reached=reached)
             probes = min(probes + (probes + 1) // 2, lists)
 
     def _excluded(self, nodes: np.ndarray) -> Shard:
-        """`nodes` ascend."""
+        """Return what each of the ascending `nodes` must not list: itself, and with `exclude_linked` its neighbours."""
         graph = self.context.graph
         if not (self.exclude_linked and len(nodes)):
             return with_selves(nodes, None)
-        cuts, adjacency = np.searchsorted(nodes, graph.starts), graph.adjacency()
+        cuts = np.searchsorted(nodes, graph.starts)
+        adjacency = graph.adjacency()
         rows = [
             adjacency[shard].take(nodes[cuts[shard] : cuts[shard + 1]] - graph.starts[shard])
             for shard in np.flatnonzero(np.diff(cuts)).tolist()
         ]
         return with_selves(nodes, Shard.stack(rows))
 
-    def _exactly(self, queries: Array, excluded: Shard) -> Found:
+    def _search_exactly(self, queries: Array, excluded: Shard) -> Found:
         return in_blocks_that_fit(partial(self._search_blocks, queries, excluded), self.result.device)
 
-    def _search_blocks(self, queries: Array, excluded: Shard, at_once: int) -> Found:
+    def _search_blocks(self, queries: Array, excluded: Shard, queries_at_once: int) -> Found:
         import torch
 
         from graphops.matrix.devices import Download, to_tensor
 
-        graph, device = self.context.graph, self.result.device
+        graph = self.context.graph
+        device = self.result.device
         h = to_tensor(queries, device)
-        best, nodes = h.new_full((len(h), self.k), -np.inf), h.new_zeros((len(h), self.k), dtype=torch.int64)
+        best = h.new_full((len(h), self.k), -np.inf)
+        nodes = h.new_zeros((len(h), self.k), dtype=torch.int64)
         for targets in self.listable.blocks(range(graph.shards if len(h) else 0), device):
             target_nodes = to_tensor(targets.nodes, device)
-            for rows, scores in score_blocks(h, excluded, targets, at_once):
+            for rows, scores in score_blocks(h, excluded, targets, queries_at_once):
                 values, columns = top_scores(scores, self.k)
-                best[rows], places = top_scores(torch.hstack([best[rows], values]), self.k)  # targets ascend
+                # Targets arrive in node order.
+                best[rows], places = top_scores(torch.hstack([best[rows], values]), self.k)
                 nodes[rows] = torch.hstack([nodes[rows], target_nodes[columns]]).gather(1, places)
         return Found(*Download([best, nodes]).finish())

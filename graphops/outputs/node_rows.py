@@ -1,4 +1,4 @@
-"""The rows by which a saved model looks its old nodes up."""
+"""Writing the files of fixed-size records in which a saved model looks up its nodes by key."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -15,23 +15,28 @@ from graphops.runtime.keyed_rows import Fields, fences_of, packed_rows
 from graphops.runtime.units import Plan, Receipt, run_units
 from graphops.sampling.plan import Context
 
-_PART_ROWS = 1 << 18
+_PART_ROWS = 1 << 18  # the most rows in one file; a judgement
 
-Values = tuple[np.ndarray, Mapping[str, np.ndarray]]  # some keys, and each field for those
+Values = tuple[np.ndarray, Mapping[str, np.ndarray]]  # some nodes' keys, and their values of each field
 
 
 class StagedRows(NamedTuple):
+    """Files of records that are waiting in the staging folder."""
+
     fields: Fields
     parts: Sequence[Part]
-    receipts: Sequence[Receipt[Part]]  # whose bundles hold the fences
+    receipts: Sequence[Receipt[Part]]  # their bundles hold the files' sparse indexes of keys ("fences")
 
 
 class RowWriter:
-    """One part. It takes rows in the order of their keys."""
+    """Writes one file of records, which must be added in ascending order of key."""
 
     def __init__(self, writer: BundleWriter, fields: Fields, staging: Location) -> None:
-        self._writer, self._fields, self._name = writer, fields, f"{writer.attempt}.rows"
-        self._sink, self._checksum = (staging / self._name).create(), xxhash.xxh3_64()
+        self._writer = writer
+        self._fields = fields
+        self._name = f"{writer.attempt}.rows"
+        self._sink = (staging / self._name).create()
+        self._checksum = xxhash.xxh3_64()
         self._keys = [np.empty(0, np.uint64)]
 
     def add(self, keys: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
@@ -58,6 +63,7 @@ def write_rows(
     open_values: Callable[[], Callable[[slice], Values]],
     staging: Location,
 ) -> Plan[StagedRows]:
+    """Write the records that `open_values` gives for all nodes, with one unit for each part."""
     row_bytes = 20 + sum(count * np.dtype(kind).itemsize for _, kind, count in fields)
     work = partial(_write_rows, fields=fields, open_values=open_values, staging=staging, step=(1 << 23) // row_bytes)
     units = part_units(context.graph, folder, work, staging, part_rows=_PART_ROWS, row_bytes=row_bytes, holds=1 << 27)
@@ -75,7 +81,8 @@ def _write_rows(
     staging: Location,
     step: int,
 ) -> Part:
-    values_of, rows = open_values(), RowWriter(writer, fields, staging)
+    values_of = open_values()
+    rows = RowWriter(writer, fields, staging)
     for block in blocks(part.start, part.stop, step):
         rows.add(*values_of(block))
     return rows.close()

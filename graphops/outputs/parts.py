@@ -1,4 +1,4 @@
-"""Parquet parts. They wait in a staging folder until all of a run's are done."""
+"""Writing outputs as Parquet parts, which wait in a staging folder until the whole run has finished."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -21,19 +21,21 @@ from graphops.sampling.plan import Context
 from graphops.tables.joins import Joins, Piece, Rows
 
 _CHUNK_BYTES = 16 << 20
-# Random floats neither compress nor repeat, and trying costs most of the time.
+# Vectors neither compress nor repeat, and trying either would take most of the writing time.
 _FOR_VECTORS = {"compression": "none", "use_dictionary": False, "write_statistics": ["id"], "write_batch_size": 1 << 14}
 FOR_ANSWERS = {"compression": "zstd", "write_page_checksum": True}
 
-# Given a shard and some of its rows, the tables of one part.
+# A function that yields the tables of one part, given a shard and a range of its rows.
 Tables = Callable[[int, slice], Iterator[pa.Table]]
 
 
 class Part(TypedDict):
-    name: str  # in the staging folder
+    """A staged file, with the size and checksum that verify it."""
+
+    name: str  # relative to the staging folder
     size: int
     checksum: str
-    beside: NotRequired["Part"]  # a second file from the same rows
+    beside: NotRequired["Part"]  # a second file that was written from the same rows
 
 
 def part_units(
@@ -46,7 +48,7 @@ def part_units(
     row_bytes: int,
     holds: int,
 ) -> list[Unit[Part]]:
-    """One unit of `work(writer, shard, rows)` for each part."""
+    """Return one unit for each part of at most `part_rows` rows, which calls `work(writer, shard, rows)`."""
     parts = [
         (shard, rows)
         for shard in range(graph.shards)
@@ -72,13 +74,14 @@ def part_units(
 def write_parts(
     context: Context, folder: Location, tables: Tables, staging: Location, *, one_row_each: bool = True, **sizes: int
 ) -> Plan[list[Location]]:
-    """`sizes` are those of `part_units`."""
+    """Write the tables of all nodes in parts, and return their locations. `sizes` are passed to `part_units`."""
     work = partial(write_part, tables=tables, staging=staging, one_row_each=one_row_each)
     receipts = yield from run_units(part_units(context.graph, folder, work, staging, **sizes))
     return [staging / receipt.info["name"] for receipt in receipts]
 
 
 def is_staged(part: Part, staging: Location) -> bool:
+    """Return whether a part's files are in the staging folder, with the right sizes and checksums."""
     if (staging / part["name"]).info().size != part["size"]:
         return False
     checksum = xxhash.xxh3_64()
@@ -89,6 +92,8 @@ def is_staged(part: Part, staging: Location) -> bool:
 
 
 class _Checksummed(io.RawIOBase):
+    """A writable file that hashes all bytes on their way to `sink`."""
+
     def __init__(self, sink: pa.NativeFile) -> None:
         self._sink = sink
         self.checksum = xxhash.xxh3_64()
@@ -104,21 +109,24 @@ class _Checksummed(io.RawIOBase):
 def write_part(
     writer: BundleWriter, shard: int, rows: slice, *, tables: Tables, staging: Location, one_row_each: bool = True
 ) -> Part:
-    ids, count = [], rows.stop - rows.start
+    """Write one part. With `one_row_each`, check that it has exactly one row for each of its nodes."""
+    ids = []
+    count = rows.stop - rows.start
 
-    def noting_ids(table: pa.Table) -> pa.Table:
+    def record_ids(table: pa.Table) -> pa.Table:
         ids.append(table.select([name for name in ("id", "space") if name in table.column_names]))
         return table
 
-    part = write_tables(writer, map(noting_ids, tables(shard, rows)), staging)
+    part = write_tables(writer, map(record_ids, tables(shard, rows)), staging)
     if one_row_each and not sum(map(len, ids)) == _count_distinct(pa.concat_tables(ids)) == count:
         raise RunError(f"a part of the output does not hold each of its {count:,} ids once")
     return part
 
 
 def write_tables(writer: BundleWriter, tables: Iterator[pa.Table], staging: Location, **options: Any) -> Part:
-    """There is at least one table. `options` are Parquet's."""
-    output, head = staging / f"{writer.attempt}.parquet", next(tables)
+    """Write one or more tables to a new Parquet file in `staging`. `options` are passed to the Parquet writer."""
+    output = staging / f"{writer.attempt}.parquet"
+    head = next(tables)
     with output.create() as sink:
         checked = _Checksummed(sink)
         with pq.ParquetWriter(checked, head.schema, **options or _FOR_VECTORS) as parquet:
@@ -130,7 +138,7 @@ def write_tables(writer: BundleWriter, tables: Iterator[pa.Table], staging: Loca
 def write_pieces(
     joins: Joins, rows: Rows, tables: Callable[[Piece], Iterator[pa.Table]], staging: Location, **declared: Any
 ) -> Plan[list[Location]]:
-    """A part for each piece of `rows`."""
+    """Write one part for each piece of a table's `rows`, and return the parts' locations."""
     parts = yield from joins.each(
         rows,
         partial(_write_piece, tables=tables, staging=staging),

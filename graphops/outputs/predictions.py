@@ -1,4 +1,4 @@
-"""A prediction for every node, with the score of those whose labels their models did not see."""
+"""The `predictions` output: a prediction for every node, and its score on labels that the models did not see."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,19 +48,23 @@ _SCORED_ON = {
     TRAINING: "labelled nodes, each by a model that did not see it",
     Unseen.name: "labels that the saved predictor has not seen",
 }
-_PART_ROWS = 1 << 18
-_EXPLAINED_ROWS, _EXPLAINED_VALUES = 1000, 40_000  # rows, and rows × groups, behind the overall importance
+_PART_ROWS = 1 << 18  # the most rows in one file; a judgement
+# Feature importance is measured on at most this many rows, and about this many rows × groups. Both are judgements.
+_EXPLAINED_ROWS = 1000
+_EXPLAINED_VALUES = 40_000
 
 
 @dataclass(frozen=True)
 class Predictions(Output):
+    """The job's `predict` section, which trains a predictor or loads the recipe's, and applies it to every node."""
+
     folder = "predictions"
     purpose = "labels"
 
     rows: int = 50_000  # the most labels to learn from
     model: str = "auto"
-    reasons: int = 0  # for each row
-    refit: bool = False  # learn again, though the recipe has a predictor
+    reasons: int = 0  # the number of reasons to list for each row
+    refit: bool = False  # whether to train again even if the recipe has a predictor
 
     def __post_init__(self) -> None:
         require_range("predict.rows", self.rows, LEAST_LABELS, MAX_SAMPLE)
@@ -69,10 +73,14 @@ class Predictions(Output):
             PREDICTORS[self.model]
 
     def is_saved_in(self, kept: FittedModel | None) -> bool:
+        """Return whether the recipe's predictor is used, instead of training a new one."""
         return bool(kept and kept.description.get("predictor") and not self.refit)
 
     def named_reasons(self, assessment: Assessment) -> list[str]:
-        """Each costs one more pass of the predictor, so a row's reasons are among the most important overall."""
+        """Return the feature groups that a row's reasons may name.
+
+        Each costs one more pass of the predictor, so only the most important ones overall are used.
+        """
         return [each["name"] for each in assessment.get("importance", ())][: MOST_REASONS if self.reasons else 0]
 
     def samples(self, kept: FittedModel | None) -> Sequence[Sample]:
@@ -81,9 +89,11 @@ class Predictions(Output):
         return [LabelSample(TRAINING, self.rows), LabelSample(TESTED, self.rows, (TEST,)), Unlabelled(None)]
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
-        drawn, kept = context.samples.drawn, context.workspace.kept
+        drawn = context.samples.drawn
+        kept = context.workspace.kept
         if kept and self.is_saved_in(kept):
-            models, group = (yield from restore(context, result, kept)), Unseen.name
+            models = yield from restore(context, result, kept)
+            group = Unseen.name
         elif reason := drawn[TRAINING]["reason"] or (None if context.graph.target else NO_LABELS):
             raise InputError(f"predict needs labels to learn from, but {reason}")
         else:
@@ -93,9 +103,9 @@ class Predictions(Output):
         folder = context.workspace.folder("predictions", models.key, context.samples, self.reasons, staging)
         row_values = 4 * (3 * models.inputs.layout.width + result.read_width + 12 * models.target.columns)
         holds = row_values * max(scored, min(CHECKED_ROWS, context.graph.nodes))
-        declared: dict[str, Any] = {"on_actor": True, "holds": holds, "expected": Assessment(scores={})}
-        grading = Unit(folder / "scores.json", _assess, (context, models, group), **declared)
-        summarising = Unit(folder / "summary.json", _summarise, (context, models), **declared)
+        resources: dict[str, Any] = {"on_actor": True, "holds": holds, "expected": Assessment(scores={})}
+        grading = Unit(folder / "scores.json", _assess, (context, models, group), **resources)
+        summarising = Unit(folder / "summary.json", _summarise, (context, models), **resources)
 
         def answer() -> Plan[tuple[Assessment, list[Location]]]:
             summary = (yield from run_unit(summarising)).info
@@ -114,7 +124,7 @@ class Predictions(Output):
         def grade() -> Plan[tuple[Assessment, Receipt[PredictionChecks]]]:
             graded = yield from run_unit(grading)
             arguments = (context, models, group, graded.ref)
-            checking = Unit(folder / "checks.json", check_predictions, arguments, **declared)
+            checking = Unit(folder / "checks.json", check_predictions, arguments, **resources)
             checked = yield from run_unit(checking)
             if reason := checked.info.get("collapse"):
                 raise RunError(f"nothing was published, because {reason}")
@@ -136,7 +146,7 @@ class Predictions(Output):
 
 
 def _describe_checks(assessment: Assessment, *, has_unlabelled: bool) -> str:
-    """Return further sentences for the statement, each after a full stop."""
+    """Return sentences on the estimated scores to append to the statement, each preceded by a full stop."""
     text = ""
     if (confirmed := assessment.get("confirmed")) and confirmed["estimated"]["value"] is not None:
         text += f". Without those labels, the estimate for them was {Estimate.from_json(confirmed['estimated']).text()}"
@@ -150,18 +160,26 @@ def _block_rows(models: Models) -> int:
 
 
 def _explain(models: Models, answerer: NodeAnswerer, nodes: np.ndarray, x: Array, names: Sequence[str]) -> np.ndarray:
-    groups, typical = models.inputs.layout.groups(), Bundle(models.stacks[-1]).array("typical")
-    found = np.zeros((len(nodes), len(names)), np.float32)
-    for at, rows, stack in answerer.rows(nodes, x):
-        found[at] = effects(stack, rows, typical, {name: groups[name] for name in names}, models.target.kind)
-    return found
+    """Return the effect of each named feature group on each node's prediction."""
+    groups = models.inputs.layout.groups()
+    typical = Bundle(models.stacks[-1]).array("typical")
+    row_effects = np.zeros((len(nodes), len(names)), np.float32)
+    for positions, rows, stack in answerer.rows(nodes, x):
+        row_effects[positions] = effects(
+            stack, rows, typical, {name: groups[name] for name in names}, models.target.kind
+        )
+    return row_effects
 
 
 def _assess(writer: BundleWriter, context: Context, models: Models, group: str) -> Assessment:
-    samples, last = context.samples, Bundle(models.stacks[-1])
+    """Score the predictions and the baselines on one sampled group, and store the predictions."""
+    samples = context.samples
+    last = Bundle(models.stacks[-1])
     if not samples.drawn[group]["sizes"]:
         return Assessment(scores={})
-    nodes, known, shares = samples.rows(group), samples.known(group), last.array("shares")
+    nodes = samples.rows(group)
+    known = samples.known(group)
+    shares = last.array("shares")
     parts = {name: part for name, part in {"": "main/", "own_columns": "own/"}.items() if last.arrays(part)}
     outputs = {"shares": np.broadcast_to(shares, (len(nodes), len(shares)))}
     if group == TRAINING:
@@ -177,20 +195,24 @@ def _assess(writer: BundleWriter, context: Context, models: Models, group: str) 
 
 
 def _summarise(writer: BundleWriter, context: Context, models: Models) -> Assessment:
-    """What the last model is, what it rests on, and what it says, with no regard to the labels."""
-    answerer, samples, assessment = models.open(), context.samples, Assessment(scores={})
-    nodes, names = samples.rows(Anchors.name), list(models.inputs.layout.groups())
+    """Describe the final model without using labels: its members, its feature importance and its outputs' quantiles."""
+    answerer = models.open()
+    samples = context.samples
+    assessment = Assessment(scores={})
+    nodes = samples.rows(Anchors.name)
+    names = list(models.inputs.layout.groups())
     if (is_answered := _is_asked(context.graph, nodes)).any():
         nodes = nodes[is_answered]
     x = answerer.reader.label_free(nodes)
-    some = slice(int(np.clip(_EXPLAINED_VALUES // len(names), 50, _EXPLAINED_ROWS)))
+    explained = slice(int(np.clip(_EXPLAINED_VALUES // len(names), 50, _EXPLAINED_ROWS)))
     assessment["model"] = "+".join(answerer.stacks[-1].used)
-    assessment["importance"] = importance(_explain(models, answerer, nodes[some], x[some], names), names)
+    assessment["importance"] = importance(_explain(models, answerer, nodes[explained], x[explained], names), names)
     assessment["distribution"] = distribution(np.nan_to_num(answerer(nodes, x)))
     return assessment
 
 
 def _is_asked(graph: StoredGraph, nodes: np.ndarray) -> np.ndarray:
+    """Mark the nodes that get a prediction. In a graph of linked tables, those are the labelled table's rows."""
     if graph.subject is None:
         return np.ones(len(nodes), bool)
     return graph.subject.is_asked(graph.take_ids(nodes)).to_numpy(zero_copy_only=False)
@@ -199,15 +221,21 @@ def _is_asked(graph: StoredGraph, nodes: np.ndarray) -> np.ndarray:
 def _tables(
     context: Context, models: Models, names: list[str], reasons: int, shard: int, part: slice
 ) -> Iterator[pa.Table]:
-    graph, answerer = context.graph, models.open()
-    ids, first = graph.stored_ids(shard), graph.starts[shard]
+    """Yield the predictions for one part of a shard, block by block."""
+    graph = context.graph
+    answerer = models.open()
+    ids = graph.stored_ids(shard)
+    first = graph.starts[shard]
     for rows in blocks(part.start, part.stop, _block_rows(models)):
-        nodes, x = np.arange(rows.start, rows.stop), answerer.reader.label_free(rows)
-        own_ids = ids[rows.start - first : rows.stop - first]
+        nodes = np.arange(rows.start, rows.stop)
+        x = answerer.reader.label_free(rows)
+        block_ids = ids[rows.start - first : rows.stop - first]
         if graph.subject:
             is_asked = _is_asked(graph, nodes)
-            nodes, x, own_ids = nodes[is_asked], take_rows(x, is_asked), own_ids.filter(is_asked)
-        columns = graph.subject.columns(own_ids) if graph.subject else graph.id_columns(own_ids)
+            nodes = nodes[is_asked]
+            x = take_rows(x, is_asked)
+            block_ids = block_ids.filter(is_asked)
+        columns = graph.subject.columns(block_ids) if graph.subject else graph.id_columns(block_ids)
         columns |= prediction_columns(models.target, answerer(nodes, x), answerer.stacks[-1].arrays)
         if reasons:
             columns["reasons"] = strongest(_explain(models, answerer, nodes, x, names), names, reasons)

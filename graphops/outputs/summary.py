@@ -1,4 +1,4 @@
-"""Small likenesses of a result: a sketch by which nights are compared, and a picture for the report."""
+"""Small summaries of an embedding: a sketch that compares runs, and a two-dimensional plot for the report."""
 
 import base64
 from typing import TypedDict
@@ -11,29 +11,34 @@ from graphops.matrix.arrays import Array, index_for, on_host, take_rows
 from graphops.matrix.axes import principal_axes
 from graphops.matrix.rows import unit_rows
 
+# The values of these constants are judgements. Stored sketches depend on the first two.
 _SKETCHED_NODES = 64
 _SKETCH_WIDTH = 32
-_LEAST_SHARED = 8
+_MIN_SHARED_NODES = 8  # the fewest nodes that two sketches must share to be compared
 _PICTURED_NODES = 900
 _PICTURED_CLASSES = 9
-_OWN_SHARE = 0.1
+_OWN_SHARE = 0.1  # how much of a row's own vector is kept when it is moved to its class's mean
 
 
 class Sketch(TypedDict):
+    """The projected vectors of a few nodes, small enough to store in `metrics.json`."""
+
     keys: str  # uint64, in base 64
     vectors: str  # float16, in base 64
-    afresh: bool  # it is fitted anew on each run, so its space is not expected to hold
+    afresh: bool  # whether the embedding is refitted on each run, so that its space is expected to change
 
 
 class Picture(TypedDict):
+    """The points of a scatter plot, scaled to [0, 1], with their classes."""
+
     x: list[float]
     y: list[float]
-    groups: list[int]  # positions in `names`, or −1
+    groups: list[int]  # each point's class as a position in `names`, or −1
     names: list[str]
 
 
 def sketch(keys: np.ndarray, rows: Array, *, afresh: bool) -> Sketch:
-    """A fixed random projection of a few nodes' vectors about the mean. It keeps their cosines."""
+    """Centre a few nodes' vectors and apply a fixed random projection, which roughly preserves their cosines."""
     chosen = smallest(node_hash(keys, 0, "sketch"), _SKETCHED_NODES)
     projection = generator(0, "sketch").standard_normal((rows.shape[1], _SKETCH_WIDTH), np.float32)
     directions = unit_rows(unit_rows(on_host(take_rows(rows, chosen) - rows.mean(axis=0))) @ projection)
@@ -44,7 +49,7 @@ def sketch(keys: np.ndarray, rows: Array, *, afresh: bool) -> Sketch:
 
 
 def likeness(first: Sketch, second: Sketch) -> float | None:
-    """The median cosine between the same node's two vectors; None if the sketches share too few nodes that have any."""
+    """Return the median cosine between each node's vectors in two sketches, or None if they share too few nodes."""
     keys = [np.frombuffer(base64.b64decode(each["keys"]), "<u8") for each in (first, second)]
     _, *positions = np.intersect1d(keys[0], keys[1], return_indices=True)
     before, after = (
@@ -52,11 +57,11 @@ def likeness(first: Sketch, second: Sketch) -> float | None:
         for each, rows in zip((first, second), positions, strict=True)
     )
     cosines = (before * after).sum(axis=1)[before.any(axis=1)]
-    return float(np.median(cosines)) if len(cosines) >= min(_LEAST_SHARED, len(keys[0])) else None
+    return float(np.median(cosines)) if len(cosines) >= min(_MIN_SHARED_NODES, len(keys[0])) else None
 
 
 def _towards_class_means(rows: Array, labels: np.ndarray) -> Array:
-    """A little of each row stays, since two classes give only one direction."""
+    """Move each row most of the way to its class's mean. A little remains, since two means span only one axis."""
     moved = _OWN_SHARE * rows
     for code in np.unique(labels):
         members = index_for(rows, labels == code)
@@ -65,18 +70,25 @@ def _towards_class_means(rows: Array, labels: np.ndarray) -> Array:
 
 
 def picture(rows: Array, labels: np.ndarray | None, target: Target | None) -> Picture:
-    """Where there are classes, half of the labelled nodes choose the view, and are not shown: they would flatter it."""
+    """Project a sample of vectors on two principal axes for the report.
+
+    If there are classes, half of the labelled nodes choose the axes. They are not shown, since the separation would
+    look better on them than it is.
+    """
     rows = unit_rows(rows)
     if labels is not None and len(guiding := np.flatnonzero(labels >= 0)[1::2]) > 1:
         guide = _towards_class_means(take_rows(rows, guiding), labels[guiding])
         others = np.setdiff1d(np.arange(len(rows)), guiding)
         shown = others[np.argsort(labels[others] < 0, kind="stable")[:_PICTURED_NODES]]
     else:
-        guide, shown = rows, np.arange(min(len(rows), _PICTURED_NODES))
-    plane, rows = np.zeros((len(shown), 2)), take_rows(rows, shown)
+        guide = rows
+        shown = np.arange(min(len(rows), _PICTURED_NODES))
+    plane = np.zeros((len(shown), 2))
+    rows = take_rows(rows, shown)
     plane[:, : rows.shape[1]] = on_host(rows @ principal_axes(guide, 2, 0) if rows.shape[1] > 2 else rows)
     plane = (plane - plane.min(axis=0)) / np.ptp(plane, axis=0).clip(1e-6)
-    groups, names = np.full(len(shown), -1), []
+    groups = np.full(len(shown), -1)
+    names = []
     if labels is not None and target:
         labels = labels[shown]
         classes, counts = np.unique(labels[labels >= 0], return_counts=True)

@@ -1,4 +1,4 @@
-"""Whole embeddings."""
+"""Writing the vectors of all nodes as Parquet."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -25,14 +25,16 @@ from graphops.runtime.units import Plan, refs, run_units
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 
-_PART_VALUES = 1 << 26
-_FULL_WIDTH = 32  # fewer values may cancel by chance
+_PART_VALUES = 1 << 26  # about the most values in one file: 256 MiB of float32; a judgement
+_MIN_CHECKED_WIDTH = 32  # fewer random values than this may all cancel by chance; a judgement
 
 
 class SavedVectors(NamedTuple):
+    """The staged files of one embedding."""
+
     parts: list[Location]
-    rows: StagedRows | None  # The saved model's copy, in which a node can be looked up.
-    summaries: tuple[BundleRef, ...]  # They hold what `add_summaries` stores, if the result is watched.
+    rows: StagedRows | None  # the saved model's copy, in which a node can be looked up
+    summaries: tuple[BundleRef, ...]  # if the result is monitored, these hold what `add_summaries` stored
 
 
 def save(
@@ -64,8 +66,9 @@ def save(
 
 
 def save_ids(context: Context, staging: Location, read_width: int) -> Plan[list[Location]]:
-    """In the parts that `save` makes, so that a saved model can name the old nodes that it lists."""
-    folder, tables = context.workspace.folder("ids", context.graph, staging, read_width), partial(_ids, context.graph)
+    """Write the ids in the same parts as `save` does, so that a saved model can name the nodes that it lists."""
+    folder = context.workspace.folder("ids", context.graph, staging, read_width)
+    tables = partial(_ids, context.graph)
     return write_parts(
         context, folder, tables, staging, part_rows=_PART_VALUES // read_width, row_bytes=16, holds=1 << 27
     )
@@ -88,23 +91,31 @@ def _write(
     is_watched: bool,
 ) -> Part:
     model_rows = RowWriter(writer, vector_fields(result.width), staging) if with_rows else None
-    # Random features that are only summed leave nothing empty. Features, gaps in outside vectors and a ReLU may.
-    is_full = all(tiles.start.is_noise and tiles.width >= _FULL_WIDTH and not tiles.has_mlp for tiles in result.tiles())
+    # Sums of random features are never all zero. Node features, missing outside vectors and a ReLU can be.
+    must_be_non_zero = all(
+        tiles.start.is_noise and tiles.width >= _MIN_CHECKED_WIDTH and not tiles.has_mlp for tiles in result.tiles()
+    )
 
     def tables(shard: int, part: slice) -> Iterator[pa.Table]:
-        read, ids, first = result.open_on(result.device, ALL_ROWS), graph.stored_ids(shard), graph.starts[shard]
-        keys, degrees = graph.column("keys", shard), np.diff(graph.adjacency().row_starts(shard))
+        read = result.open_on(result.device, ALL_ROWS)
+        ids = graph.stored_ids(shard)
+        first = graph.starts[shard]
+        keys = graph.column("keys", shard)
+        degrees = np.diff(graph.adjacency().row_starts(shard))
         sides = graph.column("sides", shard)
-        made = ((rows, read(rows).values) for rows in blocks(part.start, part.stop, block_rows(result.read_width)))
-        for rows, vectors in streamed_to_host(made):
-            own = slice(rows.start - first, rows.stop - first)
-            columns = graph.id_columns(ids[own])
-            if is_full and len(vectors) >= _FULL_WIDTH:
-                _require_full(vectors, columns["id"])
+        computed = ((rows, read(rows).values) for rows in blocks(part.start, part.stop, block_rows(result.read_width)))
+        for rows, vectors in streamed_to_host(computed):
+            shard_rows = slice(rows.start - first, rows.stop - first)
+            columns = graph.id_columns(ids[shard_rows])
+            if must_be_non_zero and len(vectors) >= _MIN_CHECKED_WIDTH:
+                _require_non_zero(vectors, columns["id"])
             if is_watched:
                 add_summaries(writer, graph, rows, vectors)
             if model_rows:
-                model_rows.add(keys[own], vector_values(vectors) | {"degree": degrees[own], "side": sides[own]})
+                model_rows.add(
+                    keys[shard_rows],
+                    vector_values(vectors) | {"degree": degrees[shard_rows], "side": sides[shard_rows]},
+                )
             yield pa.table(columns | {"embedding": as_lists(vectors)}, metadata={"similarity": similarity})
 
     written = write_part(writer, shard, part, tables=tables, staging=staging)
@@ -113,8 +124,9 @@ def _write(
     return written
 
 
-def _require_full(vectors: np.ndarray, ids: pa.Array) -> None:
-    suspects = np.flatnonzero(vectors[:, 0] == 0)  # a glance settles nearly every row
+def _require_non_zero(vectors: np.ndarray, ids: pa.Array) -> None:
+    """Refuse vectors with a row or a column of zeros, as underflow would cause."""
+    suspects = np.flatnonzero(vectors[:, 0] == 0)  # the first column rules out nearly every row
     for row in suspects[~vectors[suspects].any(axis=1)][:1]:
         raise InputError(
             f"the vector of node {ids[row].as_py()!r} is all zeros: it is too small beside the others for float32. "

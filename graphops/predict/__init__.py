@@ -1,1 +1,1 @@
-"""From an embedding, a node's columns and its neighbours' labels to calibrated predictions with reasons."""
+"""Supervised prediction: folds, predictors, their calibrated blend, and the reasons behind each prediction."""

@@ -1,4 +1,7 @@
-"""One model of timed questions. One procedure fits those of the folds and the last, so their score is its own."""
+"""The fitted model of a timed question: its scaler, its blend of predictors, and its prediction intervals.
+
+The folds' models and the final one are fitted by the same procedure, so the backtest measures what is deployed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +20,14 @@ from graphops.predict.scaler import Scaler
 from graphops.predict.stack import Stack, fit_stack, predictors_for, prefixed, recentred, refit_stack, try_stack, under
 from graphops.scoring.calibration import as_matrix
 
-_LEVEL_ROWS = 2000  # the latest, at least, whose labels set the level of the predictions
+# The level of the predictions is set on the latest quarter of the rows, but on at least this many. It is a judgement.
+_LEVEL_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class Answerer:
+    """A model that predicts from a table of features. All its parameters are in `arrays`, so it can be saved."""
+
     arrays: Arrays
     target: Target
 
@@ -34,16 +40,19 @@ class Answerer:
         folds: Folds,
         model: str,
     ) -> "Answerer":
-        """It chooses its predictors, their blend and their stopping points on its own latest rows, and then refits.
+        """Fit a model, tuning the predictors, their blend and their early stopping on held-out rows, and then refit.
 
-        `columns` are the names of all inputs, and of those that are amounts of what it predicts.
+        The held-out rows are the latest of `rows` where possible. `columns` holds the names of all features, and then
+        the names of those that are past amounts of the target.
         """
-        scaler, y = Scaler.fit(rows, *columns), known["labels"]
-        shares = as_matrix(y, target.columns).mean(axis=0, dtype=np.float64)
+        scaler = Scaler.fit(rows, *columns)
+        y = known["labels"]
+        label_means = as_matrix(y, target.columns).mean(axis=0, dtype=np.float64)
         if target.kind == "real":
             y = without_freaks(y, known["keys"], known["asked"], folds.usable_from(known))
-        x, roles = scaler(rows), scaler.arrays["roles"]
-        everything = Examples(
+        x = scaler(rows)
+        roles = scaler.arrays["roles"]
+        all_examples = Examples(
             x,
             Moments.of(x),
             roles,
@@ -56,16 +65,18 @@ class Answerer:
         )
         is_held, is_earlier = folds.held_back(known)
         used = is_held | is_earlier
-        tuning = replace(everything, x=x[used], y=y[used], held=is_held[used])
-        tuned = fit_stack(tuning, predictors_for(model, everything))
-        distinct = len(np.unique(known["keys"][is_held])) / is_held.sum()
-        stack = refit_stack(everything, [try_stack(tuned, x[is_held], y[is_held])], distinct)
+        tuning = replace(all_examples, x=x[used], y=y[used], held=is_held[used])
+        tuned = fit_stack(tuning, predictors_for(model, all_examples))
+        distinct_share = len(np.unique(known["keys"][is_held])) / is_held.sum()
+        stack = refit_stack(all_examples, [try_stack(tuned, x[is_held], y[is_held])], distinct_share)
         latest = np.argsort(-known["asked"], kind="stable")[: max(len(y) // 4, _LEVEL_ROWS)]
         stack = recentred(stack, x[latest], y[latest])
         arrays = prefixed("scaler/", scaler.arrays) | prefixed("main/", stack.arrays)
         if target.kind == "real" and target.columns == 1:
             arrays |= prefixed("intervals/", fit_intervals(tuned(x[is_held])[:, 0], y[is_held, 0]))
-        return Answerer(arrays | {"typical": everything.moments.mean.astype(np.float32), "shares": shares}, target)
+        return Answerer(
+            arrays | {"typical": all_examples.moments.mean.astype(np.float32), "shares": label_means}, target
+        )
 
     @cached_property
     def scaler(self) -> Scaler:
@@ -79,12 +90,12 @@ class Answerer:
         return self.stack(self.scaler(rows))
 
     def intervals(self, output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """NaN from a model that was saved without them."""
+        """Return the low and high ends of each prediction's interval, or NaN if the model was saved without them."""
         if not (fitted := under("intervals/", self.arrays)):
             return np.full((2, len(output)), np.nan, np.float32)  # type: ignore[return-value]
         return intervals(fitted, output[:, 0], self.stack.arrays["least"][0], self.stack.arrays["most"][0])
 
     def effects(self, rows: pa.Table, names: Sequence[str]) -> np.ndarray:
-        """Of each named group of inputs. One that this model does not read has none."""
+        """Return the effect of each named group of features on each row. It is 0 for a group that is not used."""
         groups = {name: self.scaler.groups.get(name, np.arange(0)) for name in names}
         return effects(self.stack, self.scaler(rows), self.arrays["typical"], groups, self.target.kind)

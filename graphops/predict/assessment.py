@@ -1,4 +1,4 @@
-"""How good the predictions are, beside what knowing less would give, on labels that their models did not see."""
+"""Scoring predictions against baselines, on labels that their models did not see."""
 
 from typing import NotRequired, TypedDict
 
@@ -11,9 +11,9 @@ from graphops.scoring.calibration import calibration_error, losses, reliability,
 from graphops.scoring.estimate import Z95, Estimate, EstimateJson, Measured, paired_difference
 from graphops.scoring.grades import grade, grade_ranking
 
-_RARE = 0.25
-_CURVE_POINTS = 40
-_SHOWN_COLUMNS = 8
+_RARE_SHARE = 0.25  # a positive class below this share also gets a precision-recall curve; a judgement
+_CURVE_POINTS = 40  # the most points of that curve
+_SHOWN_COLUMNS = 8  # the most output columns whose quantiles are stored
 _NO_KNOWN_CLASS = Estimate.undefined("no label is of a class that the predictor knows").to_json()
 
 BASELINE_NAMES = {
@@ -28,80 +28,85 @@ Grades = dict[str, EstimateJson]
 
 
 class Period(EstimateJson):
-    """The headline score of the questions that were asked from `time` on, until the next period."""
+    """The headline score of the questions that were asked from `time` until the next period."""
 
     time: str
-    start: float  # that time, on the tables' clock
+    start: float  # the same time as a number, in the tables' unit
     rows: int
     baselines: dict[str, float | None]
-    others: NotRequired[dict[str, float]]  # the further scores of lists
+    others: NotRequired[dict[str, float]]  # the other scores of a list question
     is_in_headline: bool
 
 
 class Confirmation(TypedDict):
-    """For nodes whose labels the predictor has not seen: the score estimated without those labels, and the real one."""
+    """The score that was estimated for some nodes before their labels arrived, and the score measured on them."""
 
     estimated: EstimateJson
     measured: EstimateJson
 
 
 class Assessment(TypedDict):
+    """The scores and diagnostics of one output, as `metrics.json` stores them under `outputs`."""
+
     scores: Grades
     model: NotRequired[str]
     scored: NotRequired[int]
-    headline: NotRequired[str]  # which of the scores to go by
-    baseline: NotRequired[dict[str, Grades]]  # `shares`, and `own_columns` where there are any
-    baselines: NotRequired[dict[str, Grades]]  # of timed questions: the same
-    beats: NotRequired[dict[str, bool]]  # each of those
+    headline: NotRequired[str]  # the name of the main score
+    baseline: NotRequired[dict[str, Grades]]  # the constant `shares`, and `own_columns` if there are any
+    baselines: NotRequired[dict[str, Grades]]  # the baselines of a timed question
+    beats: NotRequired[dict[str, bool]]  # whether the model is significantly better than each of those
     periods: NotRequired[list[Period]]
-    top_tenth: NotRequired[dict[str, float]]  # what the likeliest tenth of the questions catches
-    candidate_recall: NotRequired[float]  # of lists: the share of the true items that were among the candidates
-    coverage: NotRequired[float]  # and the share of the catalogue that is in some list
+    top_tenth: NotRequired[dict[str, float]]  # how the top 10% of the questions by score perform
+    candidate_recall: NotRequired[float]  # for lists, the share of the true items that were candidates
+    coverage: NotRequired[float]  # for lists, the share of the catalogue that appears in any list
     beats_baseline: NotRequired[bool]
-    is_from_saved_predictor: NotRequired[bool]  # On a graph, it came from a recipe, and was not fitted tonight.
-    retested: NotRequired[EstimateJson]  # The headline score tonight, out of fold, on the labels that it learnt from.
-    estimated: NotRequired[EstimateJson]  # The headline score to expect on the nodes that have no label yet.
+    is_from_saved_predictor: NotRequired[bool]  # on a graph, whether the predictor came from a recipe
+    retested: NotRequired[EstimateJson]  # the headline score on this graph, out of fold, on the training labels
+    estimated: NotRequired[EstimateJson]  # the headline score to expect on the nodes that have no label yet
     confirmed: NotRequired[Confirmation]
     importance: NotRequired[list[Reason]]
-    calibration: NotRequired[list[list[float]]]  # what was stated, and how often it came true
-    precision_recall: NotRequired[list[list[float]]]  # recall and precision, for a rare class
+    calibration: NotRequired[list[list[float]]]  # pairs of a predicted probability and the observed frequency
+    precision_recall: NotRequired[list[list[float]]]  # pairs of recall and precision, for a rare class
     distribution: NotRequired[list[list[float]]]  # quantiles of the first output columns, for `check`
 
 
 def measure(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> dict[str, Measured]:
+    """Compute every score that applies to this kind of target, from probabilities or predicted values."""
     output = output.astype(np.float64)
     if kind == "real":
         errors = np.abs(output - y).mean(axis=1)
         return grade_all(kind, output, y) | {"mae": Measured.of(errors.mean(), errors)}
-    found = grade_all(kind, np.log(output.clip(1e-30)) if kind == "classes" else output - 0.5, y)
-    each = losses(output, y, kind) / (1 if kind == "classes" else y.shape[1])
-    found["log_loss"] = Measured.of(each.mean(), each)
-    return found | ({"calibration_error": calibration_error(output, y)} if kind == "classes" else {})
+    scores = grade_all(kind, np.log(output.clip(1e-30)) if kind == "classes" else output - 0.5, y)
+    row_losses = losses(output, y, kind) / (1 if kind == "classes" else y.shape[1])
+    scores["log_loss"] = Measured.of(row_losses.mean(), row_losses)
+    return scores | ({"calibration_error": calibration_error(output, y)} if kind == "classes" else {})
 
 
 def with_new_classes(output: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A class that a saved predictor lacks has no chance."""
+    """Add a column of zero probabilities if the labels include a class that the saved predictor lacks."""
     return np.pad(output, ((0, 0), (0, 1))) if y.ndim == 1 and y.max(initial=0) >= output.shape[1] else output
 
 
 def assess(kind: TargetKind, y: np.ndarray, output: np.ndarray, baselines: dict[str, np.ndarray]) -> Assessment:
-    found, blind = measure(kind, output, y), {name: measure(kind, each, y) for name, each in baselines.items()}
-    is_ranked = kind == "classes" and output.shape[1] == 2 and found[ROC_AUC.name].summaries is not None
+    """Score the predictions and each baseline's, and test whether they beat the constant baseline, "shares"."""
+    scores = measure(kind, output, y)
+    baseline_scores = {name: measure(kind, each, y) for name, each in baselines.items()}
+    is_ranked = kind == "classes" and output.shape[1] == 2 and scores[ROC_AUC.name].summaries is not None
     headline = ROC_AUC.name if is_ranked else ACCURACY.name
-    # Micro-F1 rewards any model that dares a label, so only the ranking shows whether it knows something.
-    telling = ROC_AUC.name if kind == "multilabel" else headline
+    # Micro-F1 rewards any model that predicts a positive at all, so ROC AUC decides the comparison for multi-label.
+    deciding = ROC_AUC.name if kind == "multilabel" else headline
     assessment = Assessment(
-        scores=_reported(found),
+        scores=_reported(scores),
         headline=headline,
-        baseline={name: _reported(each) for name, each in blind.items()},
-        beats_baseline=_leads(found[telling], blind["shares"][telling]),
+        baseline={name: _reported(each) for name, each in baseline_scores.items()},
+        beats_baseline=_is_significantly_better(scores[deciding], baseline_scores["shares"][deciding]),
     )
     if kind == "classes":
-        stated, true = stated_and_true(output, y)
-        curve = reliability(stated, true)
+        predicted, is_positive = stated_and_true(output, y)
+        curve = reliability(predicted, is_positive)
         assessment["calibration"] = np.column_stack([curve.stated, curve.observed]).round(4).tolist()
-        if is_ranked and true.mean() < _RARE:
-            assessment["precision_recall"] = _precision_recall(stated, true)
+        if is_ranked and is_positive.mean() < _RARE_SHARE:
+            assessment["precision_recall"] = _precision_recall(predicted, is_positive)
     return assessment
 
 
@@ -113,44 +118,48 @@ def headline_score(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> Estim
 
 
 def distribution(output: np.ndarray) -> list[list[float]]:
+    """Return 20 evenly spaced quantiles of each of the first output columns, for detecting drift."""
     return np.quantile(output[:, :_SHOWN_COLUMNS].astype(float), (np.arange(20) + 0.5) / 20, axis=0).T.tolist()
 
 
 def measure_of(assessment: Assessment) -> str:
+    """Return the display name of the headline score, such as "ROC AUC" or "R²"."""
     name = assessment["headline"]
     return assessment["scores"][name].get("measure", "ROC AUC" if name == ROC_AUC.name else name)
 
 
 def describe(assessment: Assessment) -> str:
-    """The headline score under its own name, beside the baselines."""
+    """Describe the headline score and the baselines' scores in one phrase."""
     name = assessment["headline"]
-    found = assessment["scores"][name]
-    knowing = {"shares": "knowing nothing of the nodes", "own_columns": "from the nodes' own columns alone"}
+    score = assessment["scores"][name]
+    baseline_names = {"shares": "knowing nothing of the nodes", "own_columns": "from the nodes' own columns alone"}
     if "periods" in assessment:
-        knowing = BASELINE_NAMES
+        baseline_names = BASELINE_NAMES
     others = [
-        f"{each[name]['value']:.3f} {knowing[key]}"
+        f"{each[name]['value']:.3f} {baseline_names[key]}"
         for key, each in assessment["baseline"].items()
         if each[name]["value"] is not None
     ]
-    text = f"{measure_of(assessment)} {Estimate.from_json(found).text()}"
+    text = f"{measure_of(assessment)} {Estimate.from_json(score).text()}"
     return text + (f", against {' and '.join(others)}" if others else "")
 
 
-def _reported(found: dict[str, Measured]) -> Grades:
-    return {name: measured.reported() for name, measured in found.items()}
+def _reported(scores: dict[str, Measured]) -> Grades:
+    return {name: measured.reported() for name, measured in scores.items()}
 
 
-def _leads(first: Measured, second: Measured) -> bool:
+def _is_significantly_better(first: Measured, second: Measured) -> bool:
+    """Return whether the first score is significantly higher than the second, by their paired difference."""
     if first.summaries is None or second.summaries is None:
         return False
     lead = paired_difference(first.summaries, second.summaries)
-    # Folds predict each other, so luck counts twice.
-    luck = 2**0.5 * ((first.chance.stderr if first.chance else lead.stderr) or 0)
-    return (lead.value or 0) > Z95 * max(lead.stderr or 0, luck)
+    # Each fold helps to predict the others, which doubles the variance of the score under chance.
+    chance_stderr = 2**0.5 * ((first.chance.stderr if first.chance else lead.stderr) or 0)
+    return (lead.value or 0) > Z95 * max(lead.stderr or 0, chance_stderr)
 
 
-def _precision_recall(stated: np.ndarray, true: np.ndarray) -> list[list[float]]:
-    ranks = np.flatnonzero(true[np.argsort(-stated, kind="stable")]) + 1
+def _precision_recall(predicted: np.ndarray, is_positive: np.ndarray) -> list[list[float]]:
+    """Return evenly spaced (recall, precision) points of the ranking by predicted probability."""
+    ranks = np.flatnonzero(is_positive[np.argsort(-predicted, kind="stable")]) + 1
     hits = np.unique(np.linspace(1, len(ranks), _CURVE_POINTS).round().astype(int))
     return np.column_stack([hits / len(ranks), hits / ranks[hits - 1]]).round(4).tolist()

@@ -1,10 +1,11 @@
-"""Which labels each model may know. It is the one way to validate, for a graph's nodes and for timed questions alike.
+"""Cross-validation folds, which decide the labels that each model may train on, for nodes and timed questions.
 
-There is a model for each fold, which knows none of that fold's labels, and a last one that knows all. A labelled row
-is answered by the model of its own fold, and any other by the last. So no label reaches its own prediction.
+There is one model for each fold, which sees none of that fold's labels, and a final model that sees them all. A
+labelled row is predicted by its own fold's model, and any other row by the final one. So no label leaks into its own
+prediction.
 
-Without times, folds go by a hash of the entity, so that none is on both sides. With times they go forward: a fold is
-a period, and its model knows only the labels that were known when that began.
+Without times, rows are assigned by a hash of their entity, so that no entity is in both training and validation. With
+times, validation is walk-forward: a fold is a period, and its model sees only labels that were known when it began.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,29 +17,37 @@ from graphops.graph import is_labelled
 from graphops.hashing import node_hash, to_unit
 from graphops.scoring.leaks import outcomes_of
 
-_MANY_LABELS = 2000  # past this, a third less to learn from costs less than two more models would
-_PERIOD_QUANTILES = (0.25, 0.5, 0.7, 0.85)
-_VERY_MANY_LABELS, _FEWER_QUANTILES = 20_000, (0.5, 0.8)
-_LEAST_FORWARD = 0.05  # of the labels can be predicted forward
-_HELD_SHARE = 0.2
-_RECENT_ROWS = 500
-_DELAY_PERIODS, _DELAY_GAP, _CERTAIN = 20, 0.1, 4.0
+# The values of these constants are judgements.
+_MANY_LABELS = 2000  # above this there are three folds instead of five, which is faster and costs little accuracy
+_PERIOD_QUANTILES = (0.25, 0.5, 0.7, 0.85)  # the quantiles of the questions' times at which later periods start
+_VERY_MANY_LABELS = 20_000  # above this there are fewer periods
+_FEWER_QUANTILES = (0.5, 0.8)
+_MIN_FORWARD_SHARE = 0.05  # walk-forward validation must be able to score at least this share of the labels
+_HELD_SHARE = 0.2  # the share of a model's rows that is held out for tuning
+_RECENT_ROWS = 500  # the headline score uses the latest periods that together have this many rows
+_DELAY_PERIODS = 20  # label delays are compared within this many periods, which removes any trend over time
+_DELAY_GAP = 0.1  # the outcome must change the delay by this share of the mean delay
+_MIN_Z_SCORE = 4.0  # and its correlation with the delay must be this many standard errors
 LEAST_LABELS = 10
-NO_MODEL = -1  # answers a question that came before there were labels to learn from
+NO_MODEL = -1  # the model number of a question that was asked before there were labels to learn from
 
-# Of some rows: their entities' `keys`, the `labels` that may be learnt from, and any `asked` and `known` times.
+# Arrays about some rows: their entities' `keys`, the `labels` that may be trained on, and for timed questions the times
+# at which each was `asked` and its label became `known`.
 Known = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Folds:
+    """The assignment of rows to `count` folds. Models 0 to `count` − 1 belong to the folds, and `count` is final."""
+
     count: int
     seed: int
-    starts: Sequence[float] = ()  # if it goes forward: the moment from which each model answers
-    delay: float = 0.0  # no label counts as known sooner after its question
+    starts: Sequence[float] = ()  # for walk-forward validation, the time from which each model predicts
+    delay: float = 0.0  # no label counts as known until this long after its question
 
     @staticmethod
     def for_labels(labels: int, seed: int) -> "Folds":
+        """Return folds by entity, as many as suit this number of labels."""
         return Folds(3 if labels > _MANY_LABELS else 5, seed)
 
     @property
@@ -46,28 +55,36 @@ class Folds:
         return range(self.count + 1)
 
     def answered_by(self, known: Known) -> np.ndarray:
+        """Return the number of the model that predicts each row."""
         if self.starts:
             return np.searchsorted(self.starts, known["asked"], "right") - 1
-        own = (node_hash(known["keys"], self.seed, "folds") % np.uint64(self.count)).astype(int)
-        return np.where(is_labelled(known["labels"]), own, self.count)
+        fold = (node_hash(known["keys"], self.seed, "folds") % np.uint64(self.count)).astype(int)
+        return np.where(is_labelled(known["labels"]), fold, self.count)
 
     def known_to(self, known: Known, model: int) -> np.ndarray:
+        """Mark the rows whose labels the given model may train on."""
         is_known = self.usable_from(known) <= self.starts[model] if self.starts else self.answered_by(known) != model
         return is_labelled(known["labels"]) & is_known
 
     def usable_from(self, known: Known) -> np.ndarray:
+        """Return the time from which each label may be trained on, which is always after its question."""
         return np.maximum(np.nextafter(known["asked"], np.inf), np.fmax(known["known"], known["asked"] + self.delay))
 
     def held_back(self, known: Known) -> tuple[np.ndarray, np.ndarray]:
-        """Of one model's rows: those that tune it, by the same rule, and those that it may learn from first."""
+        """Split one model's training rows for tuning, and return masks of the held-out rows and of those to fit.
+
+        With times, the latest rows are held out, unless too few labels were known before them. Otherwise the split is
+        by entity.
+        """
         if self.starts:
             start = np.quantile(known["asked"], 1 - _HELD_SHARE, method="lower")
-            is_held, is_earlier = known["asked"] >= start, self.usable_from(known) <= start
+            is_held = known["asked"] >= start
+            is_earlier = self.usable_from(known) <= start
             if is_earlier.mean() >= 0.45:
                 return is_held, is_earlier
         draws = to_unit(node_hash(known["keys"], self.seed, "held"))
         is_held = draws <= np.quantile(draws, _HELD_SHARE, method="lower")
-        if is_held.mean() > 0.6:  # there is hardly more than one entity
+        if is_held.mean() > 0.6:  # one entity has most of the rows, so split by row instead
             is_held = np.arange(len(draws)) % 5 == 0
         return is_held, ~is_held
 
@@ -75,11 +92,14 @@ class Folds:
 def folds_over_time(
     labelled: Known, others_asked: np.ndarray, end: float, seed: int, *, knows_when: bool
 ) -> tuple[Folds, np.ndarray]:
-    """And which of the labels can be used: those whose outcome could have been either by now.
+    """Return walk-forward folds if the labels allow them, or else folds by entity, and a mask of the mature labels.
 
-    `others_asked` are the times of the questions that are not learnt from. The data stops at `end`.
+    A label is mature if enough time has passed for either outcome to be recorded. `others_asked` holds the times of the
+    questions that are not trained on, and `end` is the end of the data. `knows_when` says whether the time at which
+    each label became known is given; if not, the delay is inferred from the gap after the last label.
     """
-    asked, grouped = labelled["asked"], Folds.for_labels(len(labelled["asked"]), seed)
+    asked = labelled["asked"]
+    grouped = Folds.for_labels(len(labelled["asked"]), seed)
     later = others_asked[others_asked > asked.max()]
     is_mature = np.ones(len(asked), bool)
     if knows_when:
@@ -88,12 +108,12 @@ def folds_over_time(
     elif (gap := _usual_gap(labelled)) is None:
         delay = 0.0
     elif (delay := float(later.min(initial=max(end, later.max(initial=end))) - asked.max())) < gap / 2:
-        return grouped, is_mature  # the labels reach the end of the data, so nothing shows how far each looks ahead
+        return grouped, is_mature  # the labels reach the end of the data, so their horizon cannot be inferred
     forward = replace(grouped, delay=delay)
     usable = np.sort(forward.usable_from(labelled)[is_mature])
     asked = asked[is_mature]
     answerable = asked[asked >= usable[LEAST_LABELS - 1]] if len(usable) >= LEAST_LABELS else asked[:0]
-    if len(answerable) < max(LEAST_LABELS, _LEAST_FORWARD * len(asked)):
+    if len(answerable) < max(LEAST_LABELS, _MIN_FORWARD_SHARE * len(asked)):
         return grouped, is_mature
     quantiles = _FEWER_QUANTILES if len(asked) > _VERY_MANY_LABELS else _PERIOD_QUANTILES
     starts = np.quantile(asked, (0, *quantiles), method="lower").clip(answerable.min())
@@ -102,20 +122,27 @@ def folds_over_time(
 
 
 def _usual_gap(labelled: Known) -> float | None:
-    """Between one entity's questions. None if hardly any is asked about twice."""
+    """Return the median time between one entity's questions, or None if hardly any entity is asked about twice."""
     order = np.lexsort((labelled["asked"], labelled["keys"]))
     gaps = np.diff(labelled["asked"][order])[np.diff(labelled["keys"][order]) == 0]
     return float(np.median(gaps)) if len(gaps) > 0.02 * len(order) else None
 
 
 def _slowest_outcome(labelled: Known) -> float:
-    """How long an answer can take, if that depends on the answer, as when a yes is known at once. Otherwise 0."""
-    asked, delays = labelled["asked"], labelled["known"] - labelled["asked"]
+    """Return the 95th percentile of the slower outcome's delay, or 0 if delays do not depend on the outcome.
+
+    They do depend on it if, for example, a positive label is known at once and a negative one only after a deadline.
+    """
+    asked = labelled["asked"]
+    delays = labelled["known"] - labelled["asked"]
     periods = np.unique(np.quantile(asked, np.arange(1, _DELAY_PERIODS) / _DELAY_PERIODS)).searchsorted(asked)
-    extra = delays - (np.bincount(periods, delays) / np.bincount(periods).clip(1))[periods]
-    for outcomes in outcomes_of(labelled["labels"]) if extra.std() > 1e-6 * np.abs(delays).mean() else ():
-        if outcomes.std() and abs(correlation := np.corrcoef(outcomes, extra)[0, 1]) * len(asked) ** 0.5 > _CERTAIN:
-            slope = correlation * extra.std() / outcomes.std()
+    residual_delays = delays - (np.bincount(periods, delays) / np.bincount(periods).clip(1))[periods]
+    for outcomes in outcomes_of(labelled["labels"]) if residual_delays.std() > 1e-6 * np.abs(delays).mean() else ():
+        if (
+            outcomes.std()
+            and abs(correlation := np.corrcoef(outcomes, residual_delays)[0, 1]) * len(asked) ** 0.5 > _MIN_Z_SCORE
+        ):
+            slope = correlation * residual_delays.std() / outcomes.std()
             if abs(slope) > _DELAY_GAP * np.abs(delays).mean():
                 is_slow = (outcomes > outcomes.mean()) == (slope > 0)
                 return float(np.quantile(delays[is_slow], 0.95, method="lower"))
@@ -123,5 +150,8 @@ def _slowest_outcome(labelled: Known) -> float:
 
 
 def recent_rows(models: np.ndarray) -> np.ndarray:
-    """The latest periods say most about the next, and the first one's model had next to nothing to learn from."""
+    """Mark the rows of the latest periods, given each row's model number.
+
+    Those periods best predict the next one. The first is left out if possible, since its model had few labels.
+    """
     return models >= max(np.sort(models)[-_RECENT_ROWS:][0], min(models.max(), 1))

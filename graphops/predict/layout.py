@@ -1,4 +1,4 @@
-"""The columns that predictors read, their arithmetic, and what each is called in the user's own words."""
+"""The features of a node predictor: their order, how they are computed, and the names that users see."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +9,15 @@ import numpy as np
 from graphops.matrix.arrays import Array, cast, namespace
 from graphops.predict.predictors import Role
 
-NEIGHBOURS_LABELS, DEGREES = "neighbours' labels", "degrees"
+NEIGHBOURS_LABELS = "neighbours' labels"
+DEGREES = "degrees"
 
 
-class Degrees(NamedTuple):
-    """Of some nodes in one relation. The last four are of their neighbours' log(1 + degree)."""
+class DegreeStatistics(NamedTuple):
+    """Degree statistics of some nodes in one relation. The last four describe their neighbours' log(1 + degree)."""
 
     count: Array
-    returning: Array  # the chance that two steps of a walk lead back to the node
+    returning: Array  # the probability that a random walk is back at the node after two steps
     mean: Array
     spread: Array
     least: Array
@@ -24,9 +25,12 @@ class Degrees(NamedTuple):
 
 
 class Hops(NamedTuple):
-    """In one relation: the mean of some columns over a node's neighbours, and over theirs but for the node itself."""
+    """The means of some columns over a node's neighbours (`near`) and over theirs (`far`), in one relation.
 
-    degrees: Degrees
+    `far` leaves out the node itself.
+    """
+
+    degrees: DegreeStatistics
     near: Array
     far: Array
 
@@ -35,45 +39,57 @@ class Hops(NamedTuple):
 
 
 def around_columns(hops: Hops) -> Array:
-    """From the neighbours' brief rows."""
-    xp, (count, _, *of_neighbours) = namespace(hops.near), hops.degrees
+    """Return the neighbourhood features: one-hop means and sums, two-hop means, and degree statistics."""
+    xp = namespace(hops.near)
+    (count, _, *of_neighbours) = hops.degrees
     sums = xp.arcsinh(hops.near * count[:, None])
     return xp.column_stack([hops.near, sums, hops.far, xp.log1p(count), *of_neighbours])
 
 
 def label_columns(hops: Hops) -> Array:
-    """From messages that hold a label if it is known, whether it is, and that label or else a belief about it."""
-    xp, width, count = namespace(hops.near), hops.near.shape[1] // 2, hops.degrees.count[:, None]
+    """Return the features of the neighbours' labels, from the means of their messages.
+
+    A message holds the label if it is known, a flag for that, and then the label or else a belief about it. The means
+    of known labels are shrunk towards 0 where few are known.
+    """
+    xp = namespace(hops.near)
+    width = hops.near.shape[1] // 2
+    count = hops.degrees.count[:, None]
     labels, known, beliefs = xp.hsplit(hops.near * count, [width, width + 1])
     far_labels, far_known, far_beliefs = xp.hsplit(hops.far, [width, width + 1])
     columns = [labels / (known + 0.5), far_labels / (far_known + 0.05), beliefs / count.clip(1), far_beliefs]
-    # Taking a node's own label out of the second hop leaves rounding error, in which trees could read it.
+    # Subtracting a node's own label from the second hop leaves a rounding error, which trees could read it from.
     return xp.hstack([*columns, xp.arcsinh(beliefs), xp.log1p(known.clip(0))]).round(decimals=3) + 0.0
 
 
-def _side_by_side(blocks: Sequence[Array]) -> Array:
+def _concatenate(blocks: Sequence[Array]) -> Array:
     return namespace(blocks[0]).hstack([cast(block, "float32") for block in blocks])
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A row is the embedding, the own columns, their brief form, `around_columns`, and then `label_columns`."""
+class FeatureLayout:
+    """The order and names of a predictor's features.
 
-    embedding: tuple[str, ...]  # what each column is called
-    copies: int  # of the embedding's first columns, so many repeat the own ones
+    A row holds the embedding, the node's own features, their reduced (`brief`) form unless they are tabular,
+    `around_columns` for each relation, and then `label_columns` for each relation.
+    """
+
+    embedding: tuple[str, ...]  # the name of each column, as are `own` and `brief`
+    copies: int  # the number of the embedding's first columns that repeat the node's own features
     own: tuple[str, ...]
-    is_tabular: bool  # each own column means something alone
+    is_tabular: bool  # whether each of the node's own features is meaningful by itself
     brief: tuple[str, ...]
     relations: int
     label_width: int
 
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Layout":
+    def from_json(stored: dict[str, Any]) -> "FeatureLayout":
         names: dict[str, Any] = {name: tuple(stored[name]) for name in ("embedding", "own", "brief")}
-        return Layout(**stored | names)
+        return FeatureLayout(**stored | names)
 
     @property
     def message_width(self) -> int:
+        """The width of the message that a node sends its neighbours: a label, a flag and a belief."""
         return 2 * self.label_width + 1 if self.relations else 0
 
     @property
@@ -81,26 +97,35 @@ class Layout:
         return len(self.columns())
 
     def columns(self) -> list[tuple[str, Role]]:
-        figure, own = Role.AROUND | Role.NARROW, Role.OWN | (Role.NARROW if self.is_tabular else 0)
-        theirs = [name if name == DEGREES else f"neighbours' {name.removeprefix('own ')}" for name in self.brief]
-        found = [
+        """Return the name and the role of every feature, in order."""
+        statistic_role = Role.AROUND | Role.NARROW
+        own_role = Role.OWN | (Role.NARROW if self.is_tabular else 0)
+        neighbour_names = [
+            name if name == DEGREES else f"neighbours' {name.removeprefix('own ')}" for name in self.brief
+        ]
+        features = [
             (name, Role.EMBEDDING | (Role.COPY if i < self.copies else 0)) for i, name in enumerate(self.embedding)
         ]
-        found += [(name, own) for name in self.own]
-        found += [] if self.is_tabular else [(name, Role.NARROW) for name in self.brief]
-        found += [(name, figure) for name in [*theirs * 3, *[DEGREES] * 5] * self.relations]
-        return found + [(NEIGHBOURS_LABELS, figure | Role.LABELS)] * (5 * self.label_width + 1) * self.relations
+        features += [(name, own_role) for name in self.own]
+        features += [] if self.is_tabular else [(name, Role.NARROW) for name in self.brief]
+        features += [(name, statistic_role) for name in [*neighbour_names * 3, *[DEGREES] * 5] * self.relations]
+        return (
+            features + [(NEIGHBOURS_LABELS, statistic_role | Role.LABELS)] * (5 * self.label_width + 1) * self.relations
+        )
 
     def roles(self) -> np.ndarray:
         return np.array([role for _, role in self.columns()], np.int64)
 
     def groups(self) -> dict[str, np.ndarray]:
+        """Return the positions of the features under each name. A reason refers to one such group."""
         names = np.array([name for name, _ in self.columns()], object)
         return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
     def label_free(self, embedding: Array, own: Array, brief: Array, hops: Sequence[Hops]) -> Array:
+        """Concatenate the features that no label enters."""
         blocks = [embedding[:, : len(self.embedding)], own, *([] if self.is_tabular else [brief])]
-        return _side_by_side([*blocks, *map(around_columns, hops)])
+        return _concatenate([*blocks, *map(around_columns, hops)])
 
     def with_labels(self, label_free: Array, hops: Sequence[Hops]) -> Array:
-        return _side_by_side([label_free, *map(label_columns, hops)]) if hops else label_free
+        """Append the features of the neighbours' labels."""
+        return _concatenate([label_free, *map(label_columns, hops)]) if hops else label_free

@@ -1,4 +1,7 @@
-"""What a node tells its neighbours: its label where a model may know it, and otherwise a belief about it."""
+"""Label propagation as features: each node sends its label if a model may see it, and otherwise a belief.
+
+A belief is a simple model's prediction of the node's label.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,12 +26,12 @@ from graphops.runtime.units import Plan
 from graphops.sampling.plan import Context
 from graphops.scoring.calibration import as_matrix
 
-_CLIP = 4.0  # standard deviations of a real label
+_CLIP = 4.0  # real labels are clipped at this many standard deviations; a judgement
 
 
 @dataclass(frozen=True)
 class GraphLabels:
-    """The graph's own labels, but for a split's test labels."""
+    """Looks up the labels that may be trained on. With a split, test labels and those outside it are hidden."""
 
     graph: StoredGraph
 
@@ -47,25 +50,30 @@ Labels = Callable[[np.ndarray], Known]
 
 
 def fit_belief(examples: Examples, width: int) -> dict[str, np.ndarray]:
-    """From a few figures that hold no label, so that a node's own cannot come back to it through its neighbours."""
+    """Fit the linear model of beliefs, and the encoding of labels as `width` columns.
+
+    It reads only a few features that no label enters, so a node's label cannot leak back through its neighbours.
+    """
     narrow = replace(examples, roles=np.where(examples.roles & Role.NARROW, Role.AROUND | Role.NARROW, 0))
     y = as_matrix(examples.y, examples.columns)
     spread = y.std(axis=0, dtype=np.float64) if examples.kind == "real" else np.ones(examples.columns)
-    mixing = np.eye(examples.columns)[:, -width:]
+    projection = np.eye(examples.columns)[:, -width:]
     if examples.columns > max(width, 2):
-        mixing = generator(0, "labels").standard_normal((examples.columns, width)) / width**0.5
-    code = {
+        projection = generator(0, "labels").standard_normal((examples.columns, width)) / width**0.5
+    encoding = {
         "code/mean": y.mean(axis=0, dtype=np.float64),
-        "code/matrix": mixing / np.where(spread > 0, spread, 1)[:, None],
+        "code/matrix": projection / np.where(spread > 0, spread, 1)[:, None],
     }
-    return {**fit_stack(narrow, [PREDICTORS["linear"]()]).arrays, **code}
+    return {**fit_stack(narrow, [PREDICTORS["linear"]()]).arrays, **encoding}
 
 
 def messages_of(belief: Arrays, kind: TargetKind, x: Array, labels: np.ndarray, is_sent: np.ndarray) -> Array:
-    values, sent = Stack(belief, kind)(x), beside(is_sent[:, None], x)
+    """Return each node's message: its encoded label or zeros, the flag `is_sent`, and its label or else its belief."""
+    values = Stack(belief, kind)(x)
+    sent = beside(is_sent[:, None], x)
     values[index_for(x, is_sent)] = cast(beside(as_matrix(labels[is_sent], values.shape[1]), x), "float32")
-    coded = ((values - beside(belief["code/mean"], x)) @ beside(belief["code/matrix"], x)).clip(-_CLIP, _CLIP)
-    return cast(namespace(x).hstack([coded * sent, sent, coded]), "float32")
+    encoded = ((values - beside(belief["code/mean"], x)) @ beside(belief["code/matrix"], x)).clip(-_CLIP, _CLIP)
+    return cast(namespace(x).hstack([encoded * sent, sent, encoded]), "float32")
 
 
 def with_messages(
@@ -78,6 +86,7 @@ def with_messages(
     folds: Folds,
     beliefs: Sequence[BundleRef],
 ) -> Plan[Inputs]:
+    """Return `inputs` with every model's messages computed, and averaged over one and two hops."""
     width = inputs.layout.message_width * len(folds.models)
     open_rows = partial(_open_messages, inputs, target.kind, labels, folds, beliefs)
     rows = RowPass(context, open_rows, width, inputs.layout.width + target.columns)
@@ -92,7 +101,8 @@ def _open_messages(
     fitted = [stored_on(reader.device, ref, "belief/") for ref in beliefs]
 
     def make(rows: slice) -> Array:
-        x, known = reader.label_free(rows, with_embedding=False), labels(np.arange(rows.start, rows.stop))
+        x = reader.label_free(rows, with_embedding=False)
+        known = labels(np.arange(rows.start, rows.stop))
         copies = (messages_of(fitted[i], kind, x, known["labels"], folds.known_to(known, i)) for i in folds.models)
         return namespace(x).hstack(list(copies))
 

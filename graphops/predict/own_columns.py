@@ -1,4 +1,4 @@
-"""The node table as predictors read it: in full, and in a brief form that is passed on to neighbours."""
+"""The node table as predictors read it: a full form for the node, and a reduced (brief) one for its neighbours."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,24 +16,30 @@ from graphops.runtime.bundle import Bundle
 from graphops.runtime.units import Plan, Unit, run_unit, side_by_side
 from graphops.sampling.plan import Context
 
-FULL, BRIEF = 512, 33
+# The largest widths of the two forms, including the log degree. Both are judgements.
+FULL = 512
+BRIEF = 33
 
 
 @dataclass(frozen=True)
 class OwnColumns:
-    """Both end in the log degree. A graph without features has neither."""
+    """The scaled node features in full and in reduced form, each ending in the log degree.
+
+    Both are None without any.
+    """
 
     full: Stored | None = None
     brief: Stored | None = None
 
     def read(self, rows: Rows, count: int, device: str) -> tuple[Array, Array]:
+        """Return the full and the reduced features of `count` rows, on the device."""
         if not (self.full and self.brief):
             return empty((count, 0), "float32", device), empty((count, 0), "float32", device)
         full = self.full.matrix.open(device=device).rows(rows)
         return full, full if self.brief is self.full else self.brief.matrix.open(device=device).rows(rows)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Their fits, for a saved model."""
+        """Return the fitted scalings of both forms, for a saved model."""
         fits = {"full": self.full, "brief": self.brief}
         return {
             f"own/{form}/{name}": values
@@ -44,6 +50,7 @@ class OwnColumns:
 
 
 def own_columns(context: Context, *, with_brief: bool = True) -> Plan[OwnColumns]:
+    """Scale the node table for a predictor, reusing the recipe's scalings if there are any."""
     if not (width := context.graph.size.feature_width):
         return OwnColumns()
     forms = {"full": FULL} | ({"brief": BRIEF} if with_brief and width >= BRIEF else {})
@@ -52,7 +59,9 @@ def own_columns(context: Context, *, with_brief: bool = True) -> Plan[OwnColumns
 
 
 def _scaled(context: Context, form: str, dim: int) -> Plan[Stored]:
-    table, kept, prefix = ScaledFeatures(dim).on(context.graph.size), context.workspace.kept, f"own/{form}/"
+    table = ScaledFeatures(dim).on(context.graph.size)
+    kept = context.workspace.kept
+    prefix = f"own/{form}/"
     if kept and kept.has(prefix) and table not in context.fits:
         receipt = context.workspace.folder("kept", prefix) / "fit.json"
         restored = yield from run_unit(Unit(receipt, partial(copy_arrays, kept=kept, prefix=prefix)))
@@ -61,7 +70,7 @@ def _scaled(context: Context, form: str, dim: int) -> Plan[Stored]:
 
 
 def column_names(encoding: Features, table: Stored | None) -> tuple[str, ...]:
-    """The user's column behind each of a scaled table's. Principal components mix them all."""
+    """Return the user's name for each column of a scaled table. Principal components all share one name."""
     if table is None:
         return ()
     if table.width <= encoding.width:

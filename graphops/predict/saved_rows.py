@@ -1,14 +1,16 @@
-"""What a saved model keeps for each old node: its vector, what it passes on to neighbours, and its label."""
+"""The record formats in which a saved model stores each node's vector, label, and values for its neighbours."""
 
 import numpy as np
 
 from graphops.io.labels import Target
 from graphops.matrix.halves import halved
-from graphops.predict.layout import Layout
+from graphops.predict.layout import FeatureLayout
 from graphops.runtime.keyed_rows import Fields
 
-VECTORS, PASSED_ON, LABELS = "vectors", "passed-on", "labels"
-POPULARITIES = "standings"  # only where the degree does not say who may be listed, and how popular they are
+VECTORS = "vectors"
+PASSED_ON = "passed-on"
+LABELS = "labels"
+POPULARITIES = "standings"  # stored only if the degree does not say which nodes may be listed and how popular they are
 POPULARITY_FIELDS: Fields = [("popularity", "<f4", 1)]
 
 
@@ -17,17 +19,21 @@ def vector_fields(width: int) -> Fields:
 
 
 def vector_values(vectors: np.ndarray) -> dict[str, np.ndarray]:
-    """In float16, as shares of each row's largest value."""
+    """Encode vectors as float16 fractions of each row's largest magnitude, which is stored as its `scale`."""
     scales = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)).clip(1e-30)
     return {"scale": scales, "vector": halved(vectors / scales[:, None])}
 
 
 def vectors_in(rows: np.ndarray) -> np.ndarray:
+    """Decode the vectors of stored records."""
     return rows["vector"].astype(np.float32) * rows["scale"]
 
 
-def passed_on_fields(layout: Layout) -> Fields:
-    """`own` is the brief columns and then the messages. `near` is their mean in each relation."""
+def passed_on_fields(layout: FeatureLayout) -> Fields:
+    """Return the fields that a new node reads from each old neighbour to build its features.
+
+    `own` holds the node's reduced features and then its message. `near` holds their one-hop mean in each relation.
+    """
     width = len(layout.brief) + layout.message_width
     return [("log_degree", "<f4", 1), ("own", "<f2", width), ("near", "<f2", width * layout.relations)]
 

@@ -1,4 +1,4 @@
-"""The models behind `predict`, into a recipe and out of it again."""
+"""Saving a graph's predictors in a recipe, and restoring them for a later graph."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -17,7 +17,7 @@ from graphops.matrix.halves import halved
 from graphops.partition.stored import EXCLUDED, StoredGraph
 from graphops.predict.folds import Folds, Known
 from graphops.predict.inputs import InputReader, label_free_inputs
-from graphops.predict.layout import Layout
+from graphops.predict.layout import FeatureLayout
 from graphops.predict.messages import with_messages
 from graphops.predict.saved_rows import LABELS
 from graphops.predict.stack import prefixed
@@ -34,6 +34,7 @@ Values = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
 def describe_models(models: Models) -> dict[str, Any]:
+    """Return the JSON description of the models for a recipe."""
     return {"target": models.target.to_json(), "layout": asdict(models.inputs.layout), "folds": asdict(models.folds)}
 
 
@@ -41,20 +42,23 @@ def saved_target(kept: FittedModel) -> Target:
     return Target.from_json(kept.description["predictor"]["target"])
 
 
-def saved_layout(kept: FittedModel) -> Layout:
-    return Layout.from_json(kept.description["predictor"]["layout"])
+def saved_layout(kept: FittedModel) -> FeatureLayout:
+    return FeatureLayout.from_json(kept.description["predictor"]["layout"])
 
 
 def model_arrays(models: Models) -> dict[str, np.ndarray]:
+    """Return the fitted arrays of all the models for a recipe, without their out-of-fold predictions."""
     arrays = models.inputs.own.arrays()
     for bundles in (models.stacks, models.beliefs):
         for number, ref in enumerate(bundles):
-            own = {name: values for name, values in Bundle(ref).arrays().items() if not name.startswith("tried/")}
-            arrays |= prefixed(f"predictor/{number}/", own)
+            fitted = {name: values for name, values in Bundle(ref).arrays().items() if not name.startswith("tried/")}
+            arrays |= prefixed(f"predictor/{number}/", fitted)
     return arrays
 
 
 def open_labels(models: Models) -> Callable[[slice], Values]:
+    """Return a reader of the keys and training labels of the labelled nodes in a range of rows."""
+
     def values(rows: slice) -> Values:
         known = models.labels(np.arange(rows.start, rows.stop))
         labelled = is_labelled(known["labels"])
@@ -64,19 +68,25 @@ def open_labels(models: Models) -> Callable[[slice], Values]:
 
 
 def open_passed_on(graph: StoredGraph, models: Models) -> Callable[[slice], Values]:
-    inputs, reader = models.inputs, InputReader(models.inputs)
-    around, last = inputs.around.open(reader.device), models.folds.count
+    """Return a reader of the `passed_on_fields` of a range of rows, with the final model's messages."""
+    inputs = models.inputs
+    reader = InputReader(models.inputs)
+    around = inputs.around.open(reader.device)
+    last = models.folds.count
     assert inputs.messages and inputs.messages.own
-    sent, width = inputs.messages.own.open(device=reader.device), inputs.layout.message_width
+    sent = inputs.messages.own.open(device=reader.device)
+    width = inputs.layout.message_width
 
     def values(rows: slice) -> Values:
-        hops, brief = around(rows), inputs.own.read(rows, rows.stop - rows.start, reader.device)[1]
+        hops = around(rows)
+        brief = inputs.own.read(rows, rows.stop - rows.start, reader.device)[1]
         near = [
             block
             for pair in zip(hops, reader.messages(rows, last), strict=True)
             for block in (pair[0].near, pair[1].near)
         ]
-        xp, own = namespace(brief), [brief, sent[rows, slice(last * width, None)]]
+        xp = namespace(brief)
+        own = [brief, sent[rows, slice(last * width, None)]]
         found = [xp.log1p(sum(each.degrees.count for each in hops)), halved(xp.hstack(own)), halved(xp.hstack(near))]
         keys = graph.take("keys", np.arange(rows.start, rows.stop))
         return keys, dict(zip(("log_degree", "own", "near"), all_on_host(found), strict=True))
@@ -86,22 +96,24 @@ def open_passed_on(graph: StoredGraph, models: Models) -> Callable[[slice], Valu
 
 @dataclass(frozen=True)
 class SavedLabels:
-    """The labels that a saved predictor learnt from, for those of its nodes that this graph has."""
+    """Looks up the labels that a saved predictor was trained on, for nodes of the current graph."""
 
     graph: StoredGraph
     kept: FittedModel
 
     def __call__(self, nodes: np.ndarray) -> Known:
-        keys, rows = self.graph.take("keys", nodes), self.kept.rows(LABELS)
+        keys = self.graph.take("keys", nodes)
+        rows = self.kept.rows(LABELS)
         assert rows
-        labels, (found, stored) = unlabelled_rows(saved_target(self.kept), len(nodes)), rows.find(keys)
+        labels = unlabelled_rows(saved_target(self.kept), len(nodes))
+        (found, stored) = rows.find(keys)
         labels[found] = stored["label"].reshape(-1, *labels.shape[1:])
         return {"keys": keys, "labels": labels}
 
 
 @dataclass(frozen=True)
 class Unseen(Sample):
-    """Labelled nodes whose labels the saved predictor never had, with those labels in its own codes."""
+    """A sample of labelled nodes that the saved predictor was not trained on, with labels in its own class codes."""
 
     name = "unseen"
 
@@ -112,7 +124,8 @@ class Unseen(Sample):
         return self.rows if graph.target else 0
 
     def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
-        keys, first = graph.column("keys", shard), graph.starts[shard]
+        keys = graph.column("keys", shard)
+        first = graph.starts[shard]
         eligible = np.zeros(len(keys), bool)
         if graph.target:
             labelled = np.flatnonzero(
@@ -135,9 +148,9 @@ class Unseen(Sample):
 
 @dataclass(frozen=True)
 class Learnt(Sample):
-    """Nodes whose labels the saved predictor learnt from, with their `saved_labels` and tonight's `labels`.
+    """A sample of the saved predictor's training nodes, with their `saved_labels` and their current `labels`.
 
-    They are drawn by the hash that drew the training nodes, so that both samples have the same nodes first.
+    It uses the same hash as the training sample, so both samples start with the same nodes.
     """
 
     name = "learnt"
@@ -157,22 +170,27 @@ class Learnt(Sample):
         saved = SavedLabels(graph, self.kept)(items)["labels"]
         labels = saved.copy()
         if graph.target:
-            tonight = recoded(saved_target(self.kept), graph.target, graph.take("labels", items))
-            labels[is_labelled(tonight)] = tonight[is_labelled(tonight)]
+            current = recoded(saved_target(self.kept), graph.target, graph.take("labels", items))
+            labels[is_labelled(current)] = current[is_labelled(current)]
         return {self.name: Group(items, {"saved_labels": saved, "labels": labels})}
 
 
 def restore(context: Context, result: Embedded, kept: FittedModel) -> Plan[Models]:
-    target, layout, folds = saved_target(kept), saved_layout(kept), Folds(**kept.description["predictor"]["folds"])
+    """Load a recipe's predictors, and compute their features on the current graph."""
+    target = saved_target(kept)
+    layout = saved_layout(kept)
+    folds = Folds(**kept.description["predictor"]["folds"])
     inputs = yield from label_free_inputs(context, result, target, with_neighbours=bool(layout.relations))
     if inputs.layout.relations != layout.relations:
         raise InputError("the recipe's predictor needs edges, with graph.directed as in its first run")
-    inputs, folder = replace(inputs, layout=layout), context.workspace.folder("predict", result, context.graph)
+    inputs = replace(inputs, layout=layout)
+    folder = context.workspace.folder("predict", result, context.graph)
     copies = (partial(copy_arrays, kept=kept, prefix=f"predictor/{number}/") for number in folds.models)
-    stacks, labels = refs((yield from run_units(units_for(folder, "model", copies)))), SavedLabels(context.graph, kept)
+    stacks = refs((yield from run_units(units_for(folder, "model", copies))))
+    labels = SavedLabels(context.graph, kept)
     if layout.relations:
-        place = context.workspace.folder("messages", folder.name)
+        messages_folder = context.workspace.folder("messages", folder.name)
         inputs = yield from with_messages(
-            context, place, inputs, target=target, labels=labels, folds=folds, beliefs=stacks
+            context, messages_folder, inputs, target=target, labels=labels, folds=folds, beliefs=stacks
         )
     return Models(folder.name, target, folds, inputs, labels, stacks)

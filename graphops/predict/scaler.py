@@ -1,4 +1,7 @@
-"""From named columns with gaps in them to the rows that predictors take. Each model fits its own, on its own rows."""
+"""Converting a table of named features with missing values to the matrix that predictors take.
+
+Each fold's model fits its own scaler on its own training rows, so no statistic leaks from later ones.
+"""
 
 import json
 from collections.abc import Sequence
@@ -15,12 +18,13 @@ from graphops.io.vectors import list_lengths, read_vectors
 from graphops.predict.predictors import Arrays, Role
 from graphops.tables.scan import DETAIL
 
-_FITTED_ROWS = 4096
+_FITTED_ROWS = 4096  # the scaling is fitted on at most this many evenly spaced rows; a judgement
 
-Columns = Sequence[tuple[str, int]]  # each name, with the length of its vectors or else 0
+Columns = Sequence[tuple[str, int]]  # each column's name, with the length of its vectors, or 0 for a scalar
 
 
 def columns_in(rows: pa.Table, names: Sequence[str]) -> list[tuple[str, int]]:
+    """Return the named columns with their vector lengths, leaving out vector columns that are always empty."""
     nested = {
         name: int(list_lengths(plain(rows[name])).max(initial=0))
         for name in names
@@ -30,9 +34,10 @@ def columns_in(rows: pa.Table, names: Sequence[str]) -> list[tuple[str, int]]:
 
 
 def as_matrix(rows: pa.Table, columns: Columns) -> np.ndarray:
-    """By columns in memory, with NaN for what is missing."""
+    """Return the columns as a column-major float32 matrix, with NaN for missing values."""
     present = set(rows.column_names)
-    matrix, at = np.empty((len(rows), sum(max(width, 1) for _, width in columns)), np.float32, order="F"), 0
+    matrix = np.empty((len(rows), sum(max(width, 1) for _, width in columns)), np.float32, order="F")
+    at = 0
     for name, width in columns:
         if name not in present:
             raise InputError(f"the saved model reads {name.partition(DETAIL)[0]!r}, which these tables do not give")
@@ -43,36 +48,48 @@ def as_matrix(rows: pa.Table, columns: Columns) -> np.ndarray:
 
 
 def groups_of(columns: Columns) -> np.ndarray:
-    """Of each column of the matrix."""
+    """Return the name of the feature group that each column of the matrix belongs to."""
     names = np.array([name.partition(DETAIL)[0] for name, _ in columns], object)
     return np.repeat(names, [max(width, 1) for _, width in columns])
 
 
 def as_array(value: object) -> np.ndarray:
+    """Encode a value as JSON bytes, so that it can be stored among a model's arrays."""
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """Its output has the `scaled` columns, a flag for each group with gaps, and then the `plain` ones.
+    """Imputes and scales features.
 
-    Vectors are plain, since their distances mean something. So are amounts that foretell an amount.
+    Its output has the `scaled` columns, a missing-value flag for each group that has any, and then the `plain` columns,
+    which are only scaled linearly. Vectors are plain, to preserve their distances. Past amounts of the target appear in
+    both forms.
     """
 
     arrays: Arrays
 
     @staticmethod
     def fit(rows: pa.Table, names: Sequence[str], amounts: Sequence[str] = ()) -> "Scaler":
-        """A column that these rows do not vary in is left out, so that one which later rows bring changes nothing."""
-        found = columns_in(rows, names)
-        x, widths = as_matrix(rows, found), [max(width, 1) for _, width in found]
+        """Fit a scaler on the columns `names`, of which `amounts` are past amounts of the target.
+
+        A column that is constant in these rows is left out, so that one which only later rows fill changes nothing.
+        """
+        all_columns = columns_in(rows, names)
+        x = as_matrix(rows, all_columns)
+        widths = [max(width, 1) for _, width in all_columns]
         varies = np.fmax.reduce(x) > np.fmin.reduce(x)
-        has_gaps = ~np.isfinite(x).all(axis=0) & np.isfinite(x).any(axis=0)
-        owners, groups = np.repeat(np.arange(len(found)), widths), groups_of(found)
-        is_lone_gap = has_gaps & ~np.isin(groups, groups[varies])
-        is_kept = np.bincount(owners, varies | is_lone_gap, len(found)) > 0
-        columns, kept = [each for each, keep in zip(found, is_kept, strict=True) if keep], is_kept[owners]
-        x, varies, has_gaps, groups = x[:, kept], varies[kept], has_gaps[kept], groups[kept]
+        has_missing = ~np.isfinite(x).all(axis=0) & np.isfinite(x).any(axis=0)
+        owners = np.repeat(np.arange(len(all_columns)), widths)
+        groups = groups_of(all_columns)
+        only_missing_varies = has_missing & ~np.isin(groups, groups[varies])
+        is_kept = np.bincount(owners, varies | only_missing_varies, len(all_columns)) > 0
+        columns = [each for each, keep in zip(all_columns, is_kept, strict=True) if keep]
+        kept = is_kept[owners]
+        x = x[:, kept]
+        varies = varies[kept]
+        has_missing = has_missing[kept]
+        groups = groups[kept]
 
         is_known = np.isfinite(x)
         fill = np.where(is_known, x, 0).sum(axis=0, dtype=np.float64) / is_known.sum(axis=0).clip(1)
@@ -80,8 +97,9 @@ class Scaler:
         is_amount = np.repeat([name in amounts for name, _ in columns], [max(width, 1) for _, width in columns]).astype(
             bool
         )
-        scaled, unscaled = np.flatnonzero(varies & ~is_vector), np.flatnonzero(varies & (is_vector | is_amount))
-        flagged = list(dict.fromkeys(groups[has_gaps]))
+        scaled = np.flatnonzero(varies & ~is_vector)
+        unscaled = np.flatnonzero(varies & (is_vector | is_amount))
+        flagged = list(dict.fromkeys(groups[has_missing]))
         spreads = np.where(is_known[:, unscaled], x[:, unscaled], fill[unscaled]).std(axis=0)
         for group in np.unique(groups[unscaled][is_vector[unscaled]]):
             spreads[groups[unscaled] == group] = np.linalg.norm(spreads[groups[unscaled] == group])
@@ -99,7 +117,7 @@ class Scaler:
             "plain": unscaled,
             "factors": (1 / spreads).astype(np.float32),
         }
-        sample, _ = Scaler(arrays)._filled(x[:: -(-len(x) // _FITTED_ROWS)])
+        sample, _ = Scaler(arrays)._impute(x[:: -(-len(x) // _FITTED_ROWS)])
         scaling = fit_scaling(sample, sparse_bags=False)
         scaling["mean"] = apply_scaling(sample, scaling).mean(axis=0, dtype=np.float64).astype(np.float32)
         return Scaler(arrays | {f"scaling/{name}": values for name, values in scaling.items()})
@@ -110,20 +128,23 @@ class Scaler:
 
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
-        """The columns of its output that each reason stands for."""
+        """The positions of the output columns in each feature group, which is what a reason refers to."""
         names = np.array(json.loads(self.arrays["groups"].tobytes()), object)
         return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
     def __call__(self, rows: pa.Table) -> np.ndarray:
-        to_scale, unscaled = self._filled(as_matrix(rows, self.columns))
+        to_scale, unscaled = self._impute(as_matrix(rows, self.columns))
         scaling = {
             name.removeprefix("scaling/"): values for name, values in self.arrays.items() if name.startswith("scaling/")
         }
         x = np.hstack([apply_scaling(to_scale, scaling) - scaling["mean"], unscaled])
         return np.ascontiguousarray(x @ self.arrays["mixing"] if "mixing" in self.arrays else x, np.float32)
 
-    def _filled(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        arrays, is_missing, groups = self.arrays, ~np.isfinite(x), groups_of(self.columns)
+    def _impute(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Impute missing values. Return the columns that still need scaling, with the flags, and the plain ones."""
+        arrays = self.arrays
+        is_missing = ~np.isfinite(x)
+        groups = groups_of(self.columns)
         flags = [is_missing[:, groups == group].any(axis=1) for group in json.loads(arrays["flagged"].tobytes())]
         x = np.where(is_missing, arrays["fill"], x)
         to_scale = np.asfortranarray(np.column_stack([x[:, arrays["scaled"]], *flags]), np.float32)

@@ -1,6 +1,6 @@
-"""A new node's vector without a run: a linear map of its own columns and of its neighbours' mean vector.
+"""Embedding a new node without a run, by a linear map of its own features and its neighbours' mean vector.
 
-The map is fitted to give old nodes their own vectors. A second one, of the columns alone, serves nodes without edges.
+The map is fitted to reproduce the existing nodes' vectors. A second map, of the features alone, serves isolated nodes.
 """
 
 from typing import TypedDict
@@ -29,98 +29,119 @@ from graphops.predict.predictors import Arrays
 from graphops.sampling.base import ALL_ROWS, Calibration
 from graphops.sampling.plan import Context
 
-READ_VALUES = 1 << 25
-_ROWS = 8192
-_MOST_NEIGHBOURS = 256
-_PENALTIES = (1e-4, 1e-2, 1.0)  # times the mean eigenvalue. Own columns want little, and deep layers much
+READ_VALUES = 1 << 25  # about the most values that are read to fit a map: 128 MiB of float32; a judgement
+_ROWS = 8192  # the most nodes that it is fitted on; a judgement
+_MAX_NEIGHBOURS = 256  # the most neighbours that are read for one of them; a judgement
+# The ridge penalties to try, as multiples of the mean eigenvalue. Columns that copy features need a small one, and
+# those of deep layers a large one.
+_PENALTIES = (1e-4, 1e-2, 1.0)
 
 
 class Closeness(TypedDict):
-    """Between the shortcut's vectors and the run's own, about their mean, on nodes that the map was not fitted on."""
+    """The cosines between mapped and true vectors, both centred, on nodes that the map was not fitted on."""
 
     nodes: int
     median_cosine: float | None
-    low_cosine: float | None  # a tenth of the nodes are below it
+    low_cosine: float | None  # the 10th percentile
 
 
-def _design(own: Array, means: Array, degrees: np.ndarray) -> Array:
-    of_degrees = np.column_stack([np.log1p(degrees), degrees.clip(1) ** -0.5]).astype(np.float32)
-    return cast(namespace(own).hstack([own, means, beside(of_degrees, own)]), "float32")
+def _design_matrix(own: Array, means: Array, degrees: np.ndarray) -> Array:
+    """Return the regression's inputs: a node's features, its neighbours' mean vector, and two degree terms."""
+    degree_terms = np.column_stack([np.log1p(degrees), degrees.clip(1) ** -0.5]).astype(np.float32)
+    return cast(namespace(own).hstack([own, means, beside(degree_terms, own)]), "float32")
 
 
 def shortcut_vectors(fitted: Arrays, own: Array, means: Array, degrees: np.ndarray, known: np.ndarray) -> Array:
-    """`known` marks the nodes whose `means` are of at least one neighbour."""
-    own, rows = own[:, : len(fitted["alone/matrix"])], index_for(own, known)
+    """Apply the fitted maps. `known` marks the nodes that have a neighbour with a vector, and so valid `means`."""
+    rows = index_for(own, known)
+    own = own[:, : len(fitted["alone/matrix"])]
     vectors = own @ fitted["alone/matrix"] + fitted["alone/bias"]
-    mapped = _design(own[rows], means[rows], degrees[known]) @ fitted["linked/matrix"] + fitted["linked/bias"]
+    mapped = _design_matrix(own[rows], means[rows], degrees[known]) @ fitted["linked/matrix"] + fitted["linked/bias"]
     vectors[rows] = means[rows] + mapped
     return unit_rows(vectors) if fitted["has_unit_rows"][0] else vectors
 
 
 def fit_shortcut(context: Context, result: Embedded, columns: OwnColumns) -> tuple[dict[str, np.ndarray], Closeness]:
+    """Fit both maps on a sample of nodes. Return their arrays, and their accuracy on every eighth node, held out."""
     nodes, edges = _sample(context, result)
     needed, places = np.unique(np.concatenate([nodes, edges.indices]), return_inverse=True)
     rows = result.open_on(result.device, ALL_ROWS)(needed).values
-    vectors, local = take_rows(rows, places[: len(nodes)]), Shard(0, edges.indptr, places[len(nodes) :], edges.weights)
-    means, degrees = neighbour_means(local, rows), context.graph.degrees_of(nodes)
+    vectors = take_rows(rows, places[: len(nodes)])
+    local = Shard(0, edges.indptr, places[len(nodes) :], edges.weights)
+    means = neighbour_means(local, rows)
+    degrees = context.graph.degrees_of(nodes)
     own = columns.read(nodes, len(nodes), result.device)[0][:, : None if result.uses_columns else 0]
-    linked, is_held = degrees > 0, np.arange(len(nodes)) % 8 == 7
+    linked = degrees > 0
+    is_held = np.arange(len(nodes)) % 8 == 7
 
-    alone, design = fit_map(own, vectors, is_held), _design(own, means, degrees)
+    alone = fit_map(own, vectors, is_held)
+    design = _design_matrix(own, means, degrees)
     mapped = fit_map(take_rows(design, linked), take_rows(vectors - means, linked), is_held[linked])
     fitted = {"alone/matrix": alone[0], "alone/bias": alone[1], "linked/matrix": mapped[0], "linked/bias": mapped[1]}
     lengths = on_host((vectors**2).sum(axis=1) ** 0.5)
     fitted["has_unit_rows"] = np.array([np.isin(lengths.round(3), (0, 1)).all()])
 
-    centre, held = vectors.mean(axis=0), index_for(vectors, is_held)
-    found = shortcut_vectors(fitted, own[held], means[held], degrees[is_held], linked[is_held])
-    cosines = (unit_rows(found - centre) * unit_rows(vectors[held] - centre)).sum(axis=1)
+    centre = vectors.mean(axis=0)
+    held = index_for(vectors, is_held)
+    predicted = shortcut_vectors(fitted, own[held], means[held], degrees[is_held], linked[is_held])
+    cosines = (unit_rows(predicted - centre) * unit_rows(vectors[held] - centre)).sum(axis=1)
     cosines, *arrays = all_on_host([cosines, *fitted.values()])
     low, median = np.quantile(cosines.astype(float), [0.1, 0.5]).round(3).tolist() if len(cosines) else (None, None)
     return dict(zip(fitted, arrays, strict=True)), Closeness(nodes=len(cosines), median_cosine=median, low_cosine=low)
 
 
 def _sample(context: Context, result: Embedded) -> tuple[np.ndarray, Shard]:
-    """As many nodes as can be read with their neighbours, of which a hub gives an even share."""
-    graph, nodes = context.graph, context.samples.rows(Calibration.name)[:_ROWS]
+    """Sample as many nodes as `READ_VALUES` allows, with their edges. A hub's edges are thinned evenly."""
+    graph = context.graph
+    nodes = context.samples.rows(Calibration.name)[:_ROWS]
     if graph.nodes * result.read_width > READ_VALUES:
-        reads = np.cumsum(1 + graph.degrees_of(nodes).clip(max=_MOST_NEIGHBOURS)) * result.read_width
+        reads = np.cumsum(1 + graph.degrees_of(nodes).clip(max=_MAX_NEIGHBOURS)) * result.read_width
         nodes = nodes[: max(int(np.searchsorted(reads, READ_VALUES)), 1)]
     edges = edges_into(graph.adjacency(), nodes := np.sort(nodes))
     places = np.arange(len(edges.indices)) - np.repeat(edges.indptr[:-1], edges.degrees)
-    return nodes, edges.keep(places % np.repeat(-(-edges.degrees // _MOST_NEIGHBOURS), edges.degrees) == 0)
+    return nodes, edges.keep(places % np.repeat(-(-edges.degrees // _MAX_NEIGHBOURS), edges.degrees) == 0)
 
 
 def fit_map(x: Array, y: Array, is_held: np.ndarray) -> tuple[Array, Array]:
-    """Ridge regression, in which each column of `y` takes the penalty that suits the held rows best."""
-    xp, device = namespace(x), device_of(x)
+    """Fit a ridge regression, and return its matrix and bias.
+
+    Each column of `y` gets the penalty with the lowest error on the rows that `is_held` marks.
+    """
+    xp = namespace(x)
+    device = device_of(x)
     matrix = zeros((x.shape[1], y.shape[1]), "float32", device)
     if is_held.all():
         return matrix, zeros(y.shape[1], "float32", device)
-    held, others = index_for(x, is_held), index_for(x, ~is_held)
-    x_mean, y_mean = x[others].mean(axis=0), y[others].mean(axis=0)
+    held = index_for(x, is_held)
+    others = index_for(x, ~is_held)
+    x_mean = x[others].mean(axis=0)
+    y_mean = y[others].mean(axis=0)
     if not x.shape[1]:
         return matrix, y_mean
     spreads = cast(column_variances(x) ** 0.5, "float32")
     scales = (spreads > 1e-6 * abs(x_mean)) / spreads.clip((0.1 * xp.quantile(spreads, 0.5)).clip(1e-30))
-    x, y = (x - x_mean) * scales, y - y_mean
-    fitting, errors = x[others], (y[held] ** 2).sum(axis=0)
-    gram, along = fitting.T @ fitting, fitting.T @ y[others]
+    x = (x - x_mean) * scales
+    y = y - y_mean
+    fitting = x[others]
+    errors = (y[held] ** 2).sum(axis=0)
+    gram = fitting.T @ fitting
+    cross_products = fitting.T @ y[others]
     identity = xp.eye(len(gram), dtype=xp.float32, device=device) * gram.diagonal().mean()
     for penalty in _PENALTIES:
-        tried = _solve(gram + penalty * identity, along)
-        left = ((x[held] @ tried - y[held]) ** 2).sum(axis=0)
-        matrix, errors = xp.where(left < errors, tried, matrix), xp.minimum(left, errors)
+        tried = _solve(gram + penalty * identity, cross_products)
+        tried_errors = ((x[held] @ tried - y[held]) ** 2).sum(axis=0)
+        matrix = xp.where(tried_errors < errors, tried, matrix)
+        errors = xp.minimum(tried_errors, errors)
     matrix *= scales[:, None]
     return matrix, y_mean - x_mean @ matrix
 
 
-def _solve(gram: Array, along: Array) -> Array:
-    """Zeros where the penalty is too small for float32."""
+def _solve(gram: Array, cross_products: Array) -> Array:
+    """Solve the normal equations by Cholesky, or return zeros if the matrix is not positive definite in float32."""
     import torch
 
     from graphops.matrix.devices import as_array, to_tensor
 
     factor, failure = torch.linalg.cholesky_ex(to_tensor(gram, device_of(gram)))
-    halfway = torch.linalg.solve_triangular(factor, to_tensor(along, factor.device), upper=False)
+    halfway = torch.linalg.solve_triangular(factor, to_tensor(cross_products, factor.device), upper=False)
     return as_array(torch.linalg.solve_triangular(factor.T, halfway, upper=True).where(failure == 0, 0))

@@ -1,4 +1,4 @@
-"""Predictions as the columns of a table, in the user's own classes."""
+"""Converting a model's outputs to the columns of a table, with the user's own class values."""
 
 import json
 
@@ -11,18 +11,19 @@ from graphops.predict.predictors import Arrays
 
 
 def class_metadata(target: Target) -> dict[str, str] | None:
-    """What each of a row's `probabilities` is for."""
+    """Return the schema metadata that names the class of each entry of `probabilities`, if there are names."""
     names = target.class_values().to_pylist() if target.classes else list(target.names)
     return {"classes": json.dumps(names, default=str)} if names else None
 
 
 def chosen_classes(output: np.ndarray, stack: Arrays) -> np.ndarray:
-    """The likeliest, unless a rare class has reached its threshold."""
+    """Return each row's likeliest class, unless a rare class has reached its own threshold."""
     reached = output / stack["thresholds"] if "thresholds" in stack else np.zeros_like(output)
     return np.where((reached >= 1).any(axis=1), reached.argmax(axis=1), output.argmax(axis=1))
 
 
 def prediction_columns(target: Target, output: np.ndarray, stack: Arrays) -> dict[str, pa.Array]:
+    """Return the column `prediction`, and for classes or multiple labels also `probabilities`."""
     if target.kind == "real":
         return {"prediction": as_lists(output) if target.columns > 1 else pa.array(output[:, 0])}
     if target.kind == "classes":

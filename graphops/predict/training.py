@@ -1,4 +1,4 @@
-"""Fitting one model without each fold, and a last one on all the labels."""
+"""Training a graph's predictors: one model without each fold's labels, and a final one on all labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -38,26 +38,29 @@ from graphops.scoring.calibration import as_matrix
 from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import leave_one_out
 
-_SCREENED_ROWS, _AS_GOOD_AS_PERFECT = 5000, 0.997
+# A task is settled if, on this many labels, a linear probe closes this share of the gap from chance to a perfect score.
+# Both values are judgements.
+_SCREENED_ROWS = 5000
+_NEARLY_PERFECT = 0.997
 
 
 @dataclass(frozen=True)
 class Models:
-    """All that answers for the nodes of one graph."""
+    """Handles to the folds' models and the final one, with all that they need to predict for one graph's nodes."""
 
     key: str
     target: Target
     folds: Folds
     inputs: Inputs
     labels: Labels
-    stacks: tuple[BundleRef, ...]  # one for each of the folds' models: its `main/` stack, and one of `own/` columns
+    stacks: tuple[BundleRef, ...]  # each model's `main/` stack, and any baseline stack of `own/` features
     beliefs: tuple[BundleRef, ...] = ()
 
     def open(self, part: str = "main/") -> "NodeAnswerer":
         return NodeAnswerer(self, part)
 
     def out_of_fold(self, known: Known, part: str, *, with_last_blend: bool = False) -> np.ndarray:
-        """Return what each training row got from the model of its own fold, with its own blend or the last model's."""
+        """Return each training row's prediction from its own fold's model, with that model's blend or the last."""
         output = np.empty((len(known["keys"]), self.target.columns), np.float32)
         models = self.folds.answered_by(known)
         *stacks, last = (Stack(Bundle(ref).arrays(part), self.target.kind) for ref in self.stacks)
@@ -68,61 +71,75 @@ class Models:
 
 
 class NodeAnswerer:
+    """Predicts for nodes on a worker, giving each node to the model that did not see its label."""
+
     def __init__(self, models: Models, part: str) -> None:
-        self._models, self.reader = models, InputReader(models.inputs)
+        self._models = models
+        self.reader = InputReader(models.inputs)
         self.stacks = [Stack(stored_on(self.reader.device, ref, part), models.target.kind) for ref in models.stacks]
 
     def rows(self, nodes: np.ndarray, label_free: Array) -> list[tuple[np.ndarray, Array, Stack]]:
-        """For each model that answers some of `nodes`: their positions, their inputs, and its stack."""
+        """Group `nodes` by their model, and return each group's positions, full features and stack."""
         models = self._models.folds.answered_by(self._models.labels(nodes))
-        own = [(np.flatnonzero(models == model), model) for model in np.unique(models).tolist()]
-        return [(at, self.reader.complete(take_rows(label_free, at), nodes[at], i), self.stacks[i]) for at, i in own]
+        by_model = [(np.flatnonzero(models == model), model) for model in np.unique(models).tolist()]
+        return [
+            (positions, self.reader.complete(take_rows(label_free, positions), nodes[positions], i), self.stacks[i])
+            for positions, i in by_model
+        ]
 
     def __call__(self, nodes: np.ndarray, label_free: Array) -> np.ndarray:
         output = np.empty((len(nodes), self._models.target.columns), np.float32)
-        asked = self.rows(nodes, label_free)
-        for (at, _, _), answers in zip(asked, all_on_host(stack(x) for _, x, stack in asked), strict=True):
-            output[at] = answers
+        groups = self.rows(nodes, label_free)
+        for (positions, _, _), answers in zip(groups, all_on_host(stack(x) for _, x, stack in groups), strict=True):
+            output[positions] = answers
         return output
 
 
 def train(context: Context, result: Embedded, model: str) -> Plan[Models]:
-    target, workspace, count = context.graph.target, context.workspace, context.samples.size(TRAINING)
+    """Compute the features, and fit every fold's model and the final one. `model` is a predictor's name or "auto"."""
+    target = context.graph.target
+    workspace = context.workspace
+    count = context.samples.size(TRAINING)
     assert target
     folder = workspace.folder("predict", result, context.samples, model)
-    folds, labels = Folds.for_labels(count, workspace.seed), GraphLabels(context.graph)
+    folds = Folds.for_labels(count, workspace.seed)
+    labels = GraphLabels(context.graph)
     is_settled = yield from _is_settled(context, folder, result)
     inputs = yield from label_free_inputs(context, result, target, with_neighbours=not is_settled)
     model = "linear" if is_settled and model == "auto" else model
     holds = count * (28 * inputs.layout.width + 32 * target.columns) + 40 * min(inputs.layout.width, count) ** 2
-    declared: dict[str, Any] = {"on_actor": True, "holds": holds, "advice": "lower predict.rows"}
+    resources: dict[str, Any] = {"on_actor": True, "holds": holds, "advice": "lower predict.rows"}
 
     gather = partial(_gather, context=context, inputs=inputs)
     size = 4 * count * inputs.layout.width
     gathered = yield from run_unit(
-        Unit(workspace.beside_embedding(folder, size) / "rows.json", gather, disk=size, **declared)
+        Unit(workspace.beside_embedding(folder, size) / "rows.json", gather, disk=size, **resources)
     )
     training = _TrainingSet(context, target, folds, inputs, gathered.ref, model)
     beliefs: tuple[BundleRef, ...] = ()
     if inputs.layout.relations:
-        believing = (partial(training.fit_belief, model=number) for number in folds.models)
-        beliefs = refs((yield from run_units(units_for(folder, "belief", believing, **declared))))
-        place = workspace.folder("messages", folder.name)
+        belief_fits = (partial(training.fit_belief, model=number) for number in folds.models)
+        beliefs = refs((yield from run_units(units_for(folder, "belief", belief_fits, **resources))))
+        messages_folder = workspace.folder("messages", folder.name)
         inputs = yield from with_messages(
-            context, place, inputs, target=target, labels=labels, folds=folds, beliefs=beliefs
+            context, messages_folder, inputs, target=target, labels=labels, folds=folds, beliefs=beliefs
         )
         training = replace(training, inputs=inputs)
-    fitting = (partial(training.fit_fold, model=number) for number in range(folds.count))
-    *tuning, remaining = units_for(folder, "model", fitting, **declared)
-    # The last model is tuned by all folds but one, and runs beside that one: they are odd in number.
+    fold_fits = (partial(training.fit_fold, model=number) for number in range(folds.count))
+    *tuning, remaining = units_for(folder, "model", fold_fits, **resources)
+    # The final model is tuned on all folds but one, so it can be fitted at the same time as that one. With an odd
+    # number of folds, this keeps two cores busy.
     tuned = refs((yield from run_units(tuning)))
-    last = Unit(folder / "model-all.json", partial(training.fit_all, by_fold=tuned), **declared)
+    last = Unit(folder / "model-all.json", partial(training.fit_all, by_fold=tuned), **resources)
     others = refs((yield from run_units([remaining, last])))
     return Models(folder.name, target, folds, inputs, labels, (*tuned, *others), beliefs)
 
 
 def _is_settled(context: Context, folder: Location, result: Embedded) -> Plan[bool]:
-    """Whether a linear model of the embedding leaves nothing to gain. Like the race, it sees all labels."""
+    """Return whether a linear probe of the embedding is nearly perfect, so that other features are not needed.
+
+    Like the selection of the embedding, this sees the labels of all folds.
+    """
     if context.samples.size(TRAINING) < _SCREENED_ROWS or result.saw_labels:
         return False
     holds = 32 * _SCREENED_ROWS * result.read_width
@@ -131,14 +148,15 @@ def _is_settled(context: Context, folder: Location, result: Embedded) -> Plan[bo
 
 
 def _screen(writer: BundleWriter, context: Context, result: Embedded) -> bool:
-    target, rows = context.graph.target, slice(_SCREENED_ROWS)
+    target = context.graph.target
+    rows = slice(_SCREENED_ROWS)
     assert target
     y = context.samples.known(TRAINING)["labels"][rows]
     h = result.open_on(result.device, ALL_ROWS)(context.samples.rows(TRAINING)[rows]).values
     output = on_host(leave_one_out(h, as_matrix(y, target.columns), context.workspace.seed))
-    found = grade_ranking(target.kind, output, y)
-    chance = (found.chance.value or 0) if found.chance else 0
-    return 1 - (found.estimate.value or 0) <= (1 - _AS_GOOD_AS_PERFECT) * (1 - chance)
+    score = grade_ranking(target.kind, output, y)
+    chance = (score.chance.value or 0) if score.chance else 0
+    return 1 - (score.estimate.value or 0) <= (1 - _NEARLY_PERFECT) * (1 - chance)
 
 
 def _gather(writer: BundleWriter, context: Context, inputs: Inputs) -> None:
@@ -147,11 +165,13 @@ def _gather(writer: BundleWriter, context: Context, inputs: Inputs) -> None:
 
 @dataclass(frozen=True)
 class _TrainingSet:
+    """The training rows of a graph, with the methods that units call to fit each model."""
+
     context: Context
     target: Target
     folds: Folds
     inputs: Inputs
-    label_free: BundleRef  # the training nodes' rows
+    label_free: BundleRef  # the training nodes' features that no label enters
     model: str
 
     def fit_belief(self, writer: BundleWriter, model: int) -> None:
@@ -159,33 +179,37 @@ class _TrainingSet:
         add_arrays(writer, prefixed("belief/", belief))
 
     def fit_fold(self, writer: BundleWriter, model: int) -> None:
-        x, known = self._rows(model), self.context.samples.known(TRAINING)
-        examples, unseen = self._examples(x, model), self.folds.answered_by(known) == model
-        for part, given in self._parts(examples).items():
+        """Fit one fold's stacks, and store them with their members' predictions for that fold's rows."""
+        x = self._rows(model)
+        known = self.context.samples.known(TRAINING)
+        examples = self._examples(x, model)
+        unseen = self.folds.answered_by(known) == model
+        for part, part_examples in self._parts(examples).items():
             if part == "main/":
-                predictors = predictors_for(self.model, given)
+                predictors = predictors_for(self.model, part_examples)
             else:
-                predictors = [each for each in predictors_for("auto", given) if each.name != "mlp"]
-            stack = fit_stack(given, predictors)
+                predictors = [each for each in predictors_for("auto", part_examples) if each.name != "mlp"]
+            stack = fit_stack(part_examples, predictors)
             trial = try_stack(stack, take_rows(x, unseen), known["labels"][unseen])
             arrays = prefixed(part, stack.arrays) | prefixed(f"tried/{part}", {**trial.logits, "y": trial.y})
             add_arrays(writer, arrays)
 
     def fit_all(self, writer: BundleWriter, by_fold: Sequence[BundleRef]) -> None:
+        """Fit the final stacks on all labels, with the blend and stopping points of the folds in `by_fold`."""
         examples = self._examples(self._rows(self.folds.count), self.folds.count)
-        for part, given in self._parts(examples).items():
+        for part, part_examples in self._parts(examples).items():
             trials = [_trial(Bundle(ref), part) for ref in by_fold]
-            add_arrays(writer, prefixed(part, refit_stack(given, trials).arrays))
+            add_arrays(writer, prefixed(part, refit_stack(part_examples, trials).arrays))
         writer.add("typical", examples.moments.mean.astype(np.float32))
         writer.add("shares", as_matrix(examples.y, examples.columns).mean(axis=0, dtype=np.float64))
 
     def _parts(self, examples: Examples) -> dict[str, Examples]:
-        """The stack that predicts, and for comparison one that has the node's own columns alone."""
+        """Return the training set of the main stack, and where it applies of a baseline on the node's own features."""
         graph = self.context.graph
         if graph.subject or not (self.inputs.layout.own and graph.edges.count):
             return {"main/": examples}
         own = examples.only(Role.OWN)
-        own.roles[own.having(Role.OWN)[-1]] = 0  # the degree
+        own.roles[own.having(Role.OWN)[-1]] = 0  # leave out the last column, which is the degree
         return {"main/": examples, "own/": own}
 
     def _label_free(self) -> Array:
@@ -195,7 +219,9 @@ class _TrainingSet:
         return InputReader(self.inputs).complete(self._label_free(), self.context.samples.rows(TRAINING), model)
 
     def _examples(self, x: Array, model: int) -> Examples:
-        workspace, known = self.context.workspace, self.context.samples.known(TRAINING)
+        """Return the rows of `x` that the given model may train on, with their labels."""
+        workspace = self.context.workspace
+        known = self.context.samples.known(TRAINING)
         rows = self.folds.known_to(known, model)
         if len(rows) < LEAST_LABELS or rows.sum() < 3:
             raise InputError(f"predict needs at least {LEAST_LABELS} labels to learn from, and has {len(rows)}")
@@ -213,6 +239,7 @@ class _TrainingSet:
 
 
 def _trial(bundle: Bundle, part: str) -> Trial:
-    tried, arrays = bundle.arrays(f"tried/{part}"), bundle.arrays(part)
+    tried = bundle.arrays(f"tried/{part}")
+    arrays = bundle.arrays(part)
     logits = {kind.name: tried[kind.name] for kind in PREDICTORS if kind.name in tried}
     return Trial(logits, tried["y"], {name: int(under(f"{name}/", arrays)["iterations"][0]) for name in logits})

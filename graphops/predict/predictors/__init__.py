@@ -1,4 +1,4 @@
-"""Models from a node's inputs to its label. Each file here adds a value of `predict.model`."""
+"""The models that predict a label from a row of features. Each module here adds a value of `predict.model`."""
 
 from graphops.predict.predictors.base import Arrays, Examples, Moments, Predictor, Role
 from graphops.registry import Registry

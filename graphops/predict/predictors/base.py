@@ -1,4 +1,4 @@
-"""What a predictor is given, and what it must offer."""
+"""The base class of predictors, and the training set that they are given."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,24 +20,24 @@ from graphops.matrix.arrays import (
 )
 from graphops.registry import Method
 
-_ROWS_FOR_A_COLUMN = 8
+_MIN_ROWS_PER_COLUMN = 8  # with fewer labels for each embedding column, a model may memorise them; a judgement
 
 Arrays = Mapping[str, Array]
 
 
 class Role(IntFlag):
-    """What an input column is. A predictor takes those that suit it."""
+    """Flags that describe a feature column. Each predictor selects and scales its features by them."""
 
-    EMBEDDING = 1  # their distances mean something, so they are scaled together
-    OWN = 2  # the node's own columns, likewise
-    AROUND = 4  # single figures about its neighbours, each with a scale of its own
-    NARROW = 8  # few enough, and each meaningful enough, to split on
-    COPY = 16  # a column of the embedding that repeats an own one
-    LABELS = 32  # it is made from the neighbours' labels
+    EMBEDDING = 1  # embedding columns, which are scaled together so that their distances are preserved
+    OWN = 2  # the node's own features, which are also scaled together
+    AROUND = 4  # statistics, such as those of the neighbours, which are each standardised separately
+    NARROW = 8  # columns that are meaningful by themselves and few in number, so that trees can split on them
+    COPY = 16  # an embedding column that repeats one of the node's own features
+    LABELS = 32  # a column that is computed from the neighbours' labels
 
 
 class Moments(NamedTuple):
-    """Of each column."""
+    """The mean and the standard deviation of each column."""
 
     mean: np.ndarray
     spread: np.ndarray
@@ -49,7 +49,10 @@ class Moments(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """Real targets are standardised. The rows that `held` marks must not be fitted, but may say when to stop."""
+    """A training set, with real targets standardised.
+
+    The rows that `held` marks are for validation: they must not be fitted, but may decide when to stop.
+    """
 
     x: Array  # on the job's device
     moments: Moments
@@ -59,29 +62,32 @@ class Examples:
     columns: int
     held: np.ndarray
     seed: int
-    rows_repeat: bool = False  # an entity has several, so leaving one out says little of new rows
-    origin: float | None = None  # of one real target that is an amount: the value that stands for none
+    rows_repeat: bool = False  # whether an entity has several rows, which makes leave-one-out scores optimistic
+    origin: float | None = None  # for a single non-negative, skewed target: the standardised value of zero
 
     def having(self, role: Role, *, but: Role | None = None) -> np.ndarray:
+        """Return the positions of the columns that have any flag of `role`, and none of `but`."""
         return np.flatnonzero((self.roles & role > 0) & (self.roles & (but or 0) == 0))
 
     def only(self, role: Role) -> "Examples":
+        """Return a copy in which only the columns of `role` are used. The others lose their roles."""
         return replace(self, roles=np.where(self.roles & role, self.roles, 0))
 
     def without(self, role: Role) -> "Examples":
+        """Return a copy in which the columns of `role` are not used."""
         return replace(self, roles=np.where(self.roles & role, 0, self.roles))
 
     @property
     def can_memorise(self) -> bool:
-        """Whether the embedding is so wide that a model can store its rows' labels in it.
+        """Whether the embedding is so wide that a model can memorise its training labels.
 
-        Such a model must not read the neighbours' labels too. It would store each label in the neighbours' vectors
-        and subtract theirs again, which fits the known rows, even left-out ones, and no other.
+        Such a model must not also read the neighbours' labels. It would encode each label in the neighbours' vectors
+        and subtract theirs again, which fits the training rows, even under leave-one-out, but generalises to no others.
         """
-        return len(self.y) < _ROWS_FOR_A_COLUMN * len(self.having(Role.EMBEDDING, but=Role.COPY))
+        return len(self.y) < _MIN_ROWS_PER_COLUMN * len(self.having(Role.EMBEDDING, but=Role.COPY))
 
     def scaling(self, shares: Mapping[Role, float], *, with_copies: bool = False) -> tuple[np.ndarray, ...]:
-        """The columns, means and factors that give each role's centred block a typical length of its share."""
+        """Return the columns, means and factors that centre each role's block and scale its norm to its share."""
         mean, spread = self.moments
         factors = np.zeros(len(mean))
         for role, share in shares.items():
@@ -95,7 +101,7 @@ class Examples:
 
 
 def scaled_columns(x: Array, used: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> Array:
-    """By `Examples.scaling`. If no column is used, there is one of zeros."""
+    """Select and scale columns with the result of `Examples.scaling`. If none is used, return one column of zeros."""
     if not len(used):
         return zeros((len(x), 1), "float32", device_of(x))
     scaled = take_columns(x, used)
@@ -105,21 +111,25 @@ def scaled_columns(x: Array, used: np.ndarray, mean: np.ndarray, factors: np.nda
 
 
 class Fit(NamedTuple):
-    arrays: Arrays  # on any device
-    held_logits: np.ndarray  # for the rows that were held
-    iterations: int = 0  # the epochs or rounds that it stopped at
+    """A fitted predictor."""
+
+    arrays: Arrays  # its parameters, on any device
+    held_logits: np.ndarray  # its outputs for the validation rows
+    iterations: int = 0  # the epoch or boosting round at which it stopped
 
 
 @dataclass(frozen=True)
 class Predictor(Method):
+    """The base class of the models that a stack blends."""
+
     def suits(self, examples: Examples) -> bool:
-        """Whether `auto` should try it. It goes by the sizes alone, never by the labels."""
+        """Return whether `model: auto` should try this predictor. That may depend on sizes, but never on labels."""
         return True
 
     def fit(self, examples: Examples, iterations: int | None = None) -> Fit:
-        """Without held rows it runs for `iterations`."""
+        """Fit the model, stopping early on the validation rows, or after `iterations` if there are none."""
         raise NotImplementedError
 
     def logits(self, fitted: Arrays, x: Array) -> Array:
-        """Or the values of real targets, on the device of `x`."""
+        """Return the logits, or the standardised values of real targets, on the device of `x`."""
         raise NotImplementedError

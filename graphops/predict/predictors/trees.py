@@ -10,12 +10,17 @@ from graphops.errors import InputError
 from graphops.matrix.arrays import Array, beside, on_host, take_columns
 from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, Role
 
-_LEAST_LABELS = 200
-_MOST_COLUMNS = 20  # each column of the label has trees of its own
-_ROUNDS, _PATIENCE = 600, 20
-_MANY_LABELS, _QUICK_RATE = 20_000, 0.1  # so many need no small steps to keep their noise out
-_HASTE = 1.6  # on a graph, where they are seldom the strongest member, larger steps cost the blend nothing
-# With the first three, a fit repeats to the last bit.
+_MIN_LABELS = 200  # `auto` tries trees from this many labels on; a judgement
+_MAX_TARGET_COLUMNS = 20  # a judgement that bounds the time, since each class or target needs its own trees
+# The most boosting rounds, and the rounds without improvement before stopping. Both are judgements.
+_ROUNDS = 600
+_PATIENCE = 20
+_MANY_LABELS = 20_000  # with this many labels, noise matters less and the learning rate can be higher; a judgement
+_MANY_LABELS_LEARNING_RATE = 0.1
+# On a graph, trees are seldom the strongest predictor. On the training folds of ten graphs, larger steps for them and
+# the MLP took about 0.6 of the time at the same log loss.
+_GRAPH_LEARNING_RATE_FACTOR = 1.6
+# The first three settings make a fit reproducible bit for bit.
 REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
 _SETTINGS = REPEATABLE | {
     "learning_rate": 0.06,
@@ -26,29 +31,29 @@ _SETTINGS = REPEATABLE | {
     "lambda_l2": 5.0,
     "max_bin": 63,
 }
-# Between Poisson's and the gamma's: many zeros, a long tail, and errors that grow with the mean.
-_FOR_AMOUNTS = {"objective": "tweedie", "tweedie_variance_power": 1.2, "max_bin": 255}
+# The Tweedie loss lies between Poisson and gamma. It suits many zeros, a long tail, and errors that grow with the mean.
+_TWEEDIE_SETTINGS = {"objective": "tweedie", "tweedie_variance_power": 1.2, "max_bin": 255}
 
 
 @dataclass(frozen=True)
 class Trees(Predictor):
-    """LightGBM on the CPU, over the columns that each mean something alone. The trees are kept as its text."""
+    """Gradient-boosted trees from LightGBM, on the CPU. They read the `NARROW` columns, and are stored as text."""
 
     name = "trees"
     order = 2
 
     def suits(self, examples: Examples) -> bool:
-        is_small = examples.columns <= _MOST_COLUMNS
-        return len(examples.y) >= _LEAST_LABELS and is_small and len(examples.having(Role.NARROW)) > 0
+        is_small = examples.columns <= _MAX_TARGET_COLUMNS
+        return len(examples.y) >= _MIN_LABELS and is_small and len(examples.having(Role.NARROW)) > 0
 
     def fit(self, examples: Examples, iterations: int | None = None) -> Fit:
         used = examples.having(Role.NARROW)
         used = used if len(used) else examples.having(Role.EMBEDDING | Role.OWN)
         if examples.kind == "classes":
-            many = {"objective": "multiclass", "num_class": examples.columns, "learning_rate": 0.1}
-            tasks = [(examples.y, many if examples.columns > 2 else {"objective": "binary"})]
+            multiclass = {"objective": "multiclass", "num_class": examples.columns, "learning_rate": 0.1}
+            tasks = [(examples.y, multiclass if examples.columns > 2 else {"objective": "binary"})]
         elif examples.origin is not None:
-            tasks = [((examples.y[:, 0] - examples.origin).clip(0), _FOR_AMOUNTS)]
+            tasks = [((examples.y[:, 0] - examples.origin).clip(0), _TWEEDIE_SETTINGS)]
         else:
             tasks = [(y, {"objective": "l2" if examples.kind == "real" else "binary"}) for y in examples.y.T]
         x = on_host(take_columns(examples.x, used))
@@ -76,27 +81,31 @@ def _logits(fitted: Arrays, narrow: np.ndarray) -> np.ndarray:
 
 
 def _train(examples: Examples, x: np.ndarray, y: np.ndarray, task: dict[str, Any], iterations: int | None) -> Any:
-    lightgbm, held = import_lightgbm(), examples.held
+    """Train one booster, stopping early on the validation rows if there are any."""
+    lightgbm = import_lightgbm()
+    held = examples.held
     settings = _SETTINGS | task | {"seed": examples.seed % 2**31, "min_data_in_leaf": min(20, len(y) // 10 + 1)}
     if len(y) >= _MANY_LABELS:
-        settings["learning_rate"] = _QUICK_RATE
-    haste = 1 if examples.rows_repeat else _HASTE
-    settings["learning_rate"] *= haste
-    if x.shape[1] < 10:  # a share of so few would leave most trees blind
+        settings["learning_rate"] = _MANY_LABELS_LEARNING_RATE
+    rate_factor = 1 if examples.rows_repeat else _GRAPH_LEARNING_RATE_FACTOR
+    settings["learning_rate"] *= rate_factor
+    if x.shape[1] < 10:  # with so few features, subsampling would hide the useful ones from most trees
         settings["feature_fraction"] = 1.0
-    fitted = lightgbm.Dataset(x[~held], y[~held], params=settings)
+    dataset = lightgbm.Dataset(x[~held], y[~held], params=settings)
     if not held.any():
-        return lightgbm.train(settings, fitted, iterations or _ROUNDS)
-    stop = lightgbm.early_stopping(int(_PATIENCE / haste), verbose=False, min_delta=1e-4)
-    return lightgbm.train(settings, fitted, _ROUNDS, [fitted.create_valid(x[held], y[held])], callbacks=[stop])
+        return lightgbm.train(settings, dataset, iterations or _ROUNDS)
+    stop = lightgbm.early_stopping(int(_PATIENCE / rate_factor), verbose=False, min_delta=1e-4)
+    return lightgbm.train(settings, dataset, _ROUNDS, [dataset.create_valid(x[held], y[held])], callbacks=[stop])
 
 
 @lru_cache(maxsize=64)
 def booster_of(text: bytes) -> Any:
+    """Parse a stored LightGBM model. The result is cached, since parsing is slow."""
     return import_lightgbm().Booster(model_str=text.decode())
 
 
 def import_lightgbm() -> Any:
+    """Import LightGBM, explaining how to fix a missing OpenMP library."""
     try:
         import lightgbm
     except OSError as error:
