@@ -1,4 +1,4 @@
-"""The in-memory API: the job's readers and kernels, for graphs that fit in one process."""
+"""The in-memory API, which runs a job's readers and kernels on a graph that fits in one process."""
 
 import warnings
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ from graphops.scoring.targets import as_embedding, as_labels
 
 
 def read_graph(edges: Any, nodes: Any = None, *, directed: bool = False, **settings: Any) -> Graph:
-    """Reads a graph into memory, with its nodes sorted by id.
+    """Read a graph into memory, with its nodes sorted by id.
 
     Args:
         edges: A path, a pandas, Polars or Arrow table, a SciPy sparse matrix, a NetworkX graph or PyG data.
@@ -50,7 +50,7 @@ def read_graph(edges: Any, nodes: Any = None, *, directed: bool = False, **setti
         **settings: The other keys of a job's `graph`, such as `columns={...}`.
 
     Returns:
-        The graph. Whatever was dropped or mended is also warned of.
+        The graph. Its `summary` counts the rows that were dropped or repaired, and doubtful input raises a warning.
 
     Examples:
         >>> graphops.read_graph(pd.DataFrame({"src": [1, 2], "dst": [2, 3]})).num_edges
@@ -68,13 +68,14 @@ def read_graph(edges: Any, nodes: Any = None, *, directed: bool = False, **setti
 
 
 def _sortable(kind: pa.DataType) -> pa.DataType:
-    """Arrow lacks kernels for its newer types."""
+    """Return a type with the same values that Arrow can sort, since it lacks kernels for its newer types."""
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return pa.decimal128(kind.precision, kind.scale)
     return pa.large_string() if pa.types.is_string_view(kind) else kind
 
 
 def _load(partitioned: Partitioned, notes: Sequence[str]) -> Graph:
+    """Load all shards of a partitioned graph into one `Graph`, renumbering the nodes in order of id."""
     stored = partitioned.graph
     ids = pa.concat_arrays([stored.stored_ids(shard) for shard in range(stored.shards)])
     if not stored.id_spaces:  # with id spaces, ids keep their "space:" prefix to stay distinct
@@ -110,13 +111,13 @@ def embed(
     device: str | torch.device = "cpu",
     **settings: Any,
 ) -> Tensor:
-    """Propagates features through a graph. By default h_i ← 1.5·h_i + Σ_j h_j/√deg(i), over random features.
+    """Embed a graph by propagating features. By default they are random, and h_i ← 1.5·h_i + Σ_j h_j/√deg(i).
 
     Args:
-        graph: From `read_graph`.
-        dim: The columns of the random features. `auto` takes them from the theory.
-        layers: The depth, 2 unless given.
-        seed: Decides the random features.
+        graph: A graph from `read_graph`.
+        dim: The width of the random features. `auto` uses the bound of the GRNN paper's Corollary 1.
+        layers: The number of layers, which is 2 by default.
+        seed: The seed of the random features.
         device: Where to compute, and where the result stays.
         **settings: The other keys of a job's candidate, such as `aggregator="gcn"`.
 
@@ -152,7 +153,7 @@ def recoverability(
     seed: int = 0,
     ids: Any = None,
 ) -> Score:
-    """How well targets can be recovered from an embedding, without training.
+    """Measure how well targets can be recovered from an embedding, without training.
 
     For a batch with Gaussian kernel K = UΛUᵀ, ρ is the mean over Y's columns of the p-mean of
     (I − U·clamp(Λ, 0, 1)·Uᵀ)·Y.
@@ -160,14 +161,14 @@ def recoverability(
     Args:
         h: The embedding, of shape (n, d).
         y: Integer classes, negative if unknown, or floats of shape (n,) or (n, k), NaN if unknown.
-        batch_size: The rows in a batch. Scores at different sizes are not comparable.
-        batches: The most batches. `all` covers every labelled row.
+        batch_size: The number of rows in a batch. Scores at different sizes are not comparable.
+        batches: The largest number of batches. `all` covers every labelled row.
         bandwidth: The kernel's width.
         p: The norm of the residual.
-        shuffles: Of the labels, for ρ_null.
+        shuffles: The number of times that the labels are shuffled, for ρ_null.
         solver: `auto` takes Lanczos where it is cheaper than an eigendecomposition. `exact` is float64.
-        seed: Decides the batches and the shuffles.
-        ids: With `graph.ids`, the batches are those of `graphops run`.
+        seed: The seed of the batches and the shuffles.
+        ids: The id of each row. With `graph.ids`, the batches are those of `graphops run`.
 
     Returns:
         ρ, ρ_null and the gain. Rank by the gain, since ρ also falls with the width alone.
@@ -198,14 +199,14 @@ def recoverability(
 def reconstruction(
     graph: Graph, h: Any, *, pairs: int = 10_000, similarity: Literal["cosine", "dot"] = "cosine", seed: int = 0
 ) -> dict[str, Estimate]:
-    """How well an embedding tells edges from other pairs, on the samples that a job would draw.
+    """Measure how well an embedding separates edges from non-edges, on the samples that a job would draw.
 
     Args:
-        graph: From `read_graph`.
+        graph: A graph from `read_graph`.
         h: Any embedding whose rows follow `graph.ids`.
-        pairs: The sampled edges, and as many non-edges.
-        similarity: Of a pair's two rows.
-        seed: Decides the samples.
+        pairs: The number of edges to sample, and also of non-edges.
+        similarity: How the two vectors of a pair are compared.
+        seed: The seed of the samples.
 
     Returns:
         `auc`, `auc_matched` and `grr`.

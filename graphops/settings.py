@@ -1,4 +1,4 @@
-"""Settings that check themselves, and the limits on them."""
+"""The base class of settings, which validate themselves, and the limits on their values."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from graphops.errors import InputError, did_you_mean
 
+# Node numbers have 36 bits. The other limits are judgements that catch mistakes before they exhaust time or memory.
 MAX_NODES = 2**36 - 1
 MAX_CLASSES = 4096
 MAX_WIDTH = 32768
@@ -21,13 +22,14 @@ _NAME = re.compile(r"\w[\w.+ -]{0,63}")
 
 
 def require_range(name: str, value: float, low: float, high: float = math.inf) -> None:
+    """Raise `InputError` unless the setting `name` is finite and lies from `low` to `high`, inclusive."""
     if not (low <= value <= high and math.isfinite(value)):
         expected = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
         raise InputError(f"{name} is {value}; it must be {expected}")
 
 
 def require_name(what: str, name: str) -> None:
-    """Names become parts of paths."""
+    """Raise `InputError` unless `name` is safe to use as part of a path."""
     # Accents and the vowel signs of many scripts are marks, which \w leaves out.
     if not _NAME.fullmatch("".join("_" if unicodedata.category(c)[0] == "M" else c for c in name)):
         raise InputError(
@@ -38,11 +40,15 @@ def require_name(what: str, name: str) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """Checks its choices itself, since the library is used without the job file's validation too."""
+    """The base class of groups of settings.
+
+    It checks fields with `Literal` types itself, since the library is also used without the job file's validation.
+    """
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value, choices = getattr(self, setting.name), get_args(setting.type)
+            value = getattr(self, setting.name)
+            choices = get_args(setting.type)
             if get_origin(setting.type) is Literal and value not in choices:
                 raise InputError(f"{setting.name} cannot be {value!r}. {did_you_mean(str(value), map(str, choices))}")
 
@@ -51,7 +57,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def build(kind: type[S], given: dict[str, Any], **nested: type[Settings]) -> S:
-    """Settings from keyword arguments, in which the `nested` ones may be dictionaries."""
+    """Build settings from a mapping, refusing unknown keys. The keys in `nested` may hold mappings themselves."""
     known = [setting.name for setting in fields(kind)]
     values = {}
     for name, value in given.items():
@@ -65,7 +71,7 @@ def build(kind: type[S], given: dict[str, Any], **nested: type[Settings]) -> S:
 
 @dataclass(frozen=True)
 class Sparsify(Settings):
-    """Keeps the share `keep` of the edges, at random or by capping the degrees, as in a candidate's `sparsify`."""
+    """Keeps the fraction `keep` of the edges, at random or by capping the degrees, as in a candidate's `sparsify`."""
 
     method: Literal["random", "max_d"] = "random"
     keep: float = 0.1
@@ -77,7 +83,10 @@ class Sparsify(Settings):
 
 @dataclass(frozen=True)
 class Training(Settings):
-    """A candidate's `train`. Defaults are the first paper's, which gives no steps, negatives or neighbours."""
+    """How a candidate's MLPs are trained, as in its `train`.
+
+    The defaults are those of the GRNN paper, except for the steps, negatives and fan-out, which it does not give.
+    """
 
     objective: Literal["skipgram", "supervised"] = "skipgram"
     steps: int = 1000
@@ -101,7 +110,7 @@ class Training(Settings):
 
 @dataclass(frozen=True)
 class EmbeddingColumns(Settings):
-    """The columns of vectors that were made elsewhere, as in a candidate's `columns`. None finds one by its name."""
+    """The columns of a table of outside vectors, as in a candidate's `columns`. None detects a column by name."""
 
     id: str | None = None
     embedding: str | tuple[str, ...] | None = None
@@ -109,7 +118,7 @@ class EmbeddingColumns(Settings):
 
 @dataclass(frozen=True)
 class TrainedOn(Settings):
-    """What vectors made elsewhere were trained on, as in a candidate's `trained_on`. They are scored on the rest.
+    """The data that outside vectors were trained on, as in a candidate's `trained_on`. They are scored on the rest.
 
     Attributes:
         labels: `none`, or the values of the split column whose labels they saw.

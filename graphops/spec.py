@@ -1,4 +1,4 @@
-"""The settings that a program may build for itself: candidates, and those of each metric."""
+"""The public settings classes, with which a program can build candidates and configure each metric."""
 
 from graphops.embedding.candidate import Candidate
 from graphops.metrics.classification import Classification

@@ -1,4 +1,7 @@
-"""Which columns play which role. A guess is made only from a well-known name; otherwise the user is asked."""
+"""Choosing the role of each column of a graph's tables.
+
+A role is guessed only from a well-known name or layout. Otherwise an error says which setting to give.
+"""
 
 import re
 from collections import defaultdict
@@ -14,6 +17,7 @@ from graphops.io.ids import is_text, value_type
 from graphops.io.settings import ROW_NUMBER, SPACES_BY_TYPE, Columns, IdSpaces
 from graphops.io.tables import TableFile
 
+# Well-known column names, in the form that `_normalised` gives. Within a role, an earlier name wins.
 _END_POINTS = [
     pair.split("/")
     for pair in [
@@ -47,12 +51,14 @@ _NEO4J_TYPE = re.compile(r":(int|long|float|double|string|boolean)(\[\])?$", re.
 
 @dataclass(frozen=True)
 class EdgeColumns:
+    """The columns of an edge table, by role."""
+
     source: str
     target: str
     weight: str | None
     time: str | None = None
-    time_form: str = ""  # how its text is written
-    node_types: tuple[str, ...] = ()  # Of the source and of the target, whether the job names them or they were found.
+    time_form: str = ""  # the format of the times, if they are text
+    node_types: tuple[str, ...] = ()  # the columns with the source's and the target's type, whether given or detected
 
     @property
     def names(self) -> list[str]:
@@ -61,12 +67,14 @@ class EdgeColumns:
 
 @dataclass(frozen=True)
 class NodeColumns:
+    """The columns of a node table, by role."""
+
     id: str
     label: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     split: str | None = None
     space: str | None = None
-    segments: tuple[str, ...] = ()  # The columns by which `check` groups the nodes.
+    segments: tuple[str, ...] = ()  # the columns by which `check` groups the nodes
 
     @property
     def names(self) -> list[str]:
@@ -74,45 +82,51 @@ class NodeColumns:
         return [self.id, *self.label, *self.features, *dict.fromkeys(filter(None, [self.split, self.space, *others]))]
 
 
-def _bare(name: str) -> str:
+def _normalised(name: str) -> str:
+    """Normalise a column name: lower case, without punctuation, and with a Neo4j header reduced to its role or name."""
     role = _NEO4J_ROLE.fullmatch(name.strip())
     return re.sub(r"[\W_]", "", role[1] if role else _NEO4J_TYPE.sub("", name.strip())).casefold()
 
 
 def name_recogniser(columns: Columns) -> Callable[[str], bool]:
-    """Tells the names that mark a row of a text file as its header."""
+    """Return a test for well-known or configured column names, which mark a row of a text file as its header."""
     given = [name for value in vars(columns).values() for name in _names(value)]
-    known = _KNOWN | {_bare(name) for name in given if not name.isdigit()}
-    return lambda name: _bare(name) in known
+    known = _KNOWN | {_normalised(name) for name in given if not name.isdigit()}
+    return lambda name: _normalised(name) in known
 
 
-def _ask(file: TableFile, problem: str, setting: str) -> InputError:
+def _column_error(file: TableFile, problem: str, setting: str) -> InputError:
+    """Return an error that states the problem, lists the file's columns, and names the setting to give."""
     names = list(file.types)
     listed = ", ".join(map(repr, names[:24])) + ", …" * (len(names) > 24)
     return InputError(f"{file.name}: {problem}. Its columns are {listed}. Set {setting}")
 
 
-def _named(file: TableFile, name: str, setting: str) -> str:
+def _require_column(file: TableFile, name: str, setting: str) -> str:
+    """Return the file's spelling of a column that the job names, or raise an error if there is none."""
     if (column := file.column(name)) is None:
-        raise _ask(file, f"there is no column {name!r}", setting)
+        raise _column_error(file, f"there is no column {name!r}", setting)
     return column
 
 
 def _by_name(file: TableFile, names: Sequence[str], setting: str, taken: Collection[str] = ()) -> str | None:
-    """The column with the best-known of `names`."""
+    """Return the column that matches the earliest of `names`, or None. Two matches for one name are an error."""
     for name in names:
-        matches = [column for column in file.types if _bare(file.known_as(column)) == name and column not in taken]
+        matches = [
+            column for column in file.types if _normalised(file.known_as(column)) == name and column not in taken
+        ]
         if len(matches) > 1:
-            raise _ask(file, f"{matches[0]!r} and {matches[1]!r} could both be meant", setting)
+            raise _column_error(file, f"{matches[0]!r} and {matches[1]!r} could both be meant", setting)
         if matches:
             return matches[0]
     return None
 
 
 def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | None) -> EdgeColumns:
+    """Choose an edge table's columns: those that the job names, or else by well-known names or by position."""
     both = "graph.columns.source and graph.columns.target"
-    source = wanted.source and _named(file, wanted.source, "graph.columns.source")
-    target = wanted.target and _named(file, wanted.target, "graph.columns.target")
+    source = wanted.source and _require_column(file, wanted.source, "graph.columns.source")
+    target = wanted.target and _require_column(file, wanted.target, "graph.columns.target")
     if not (source and target):
         pairs = [
             (source or _by_name(file, [first], both), target or _by_name(file, [second], both))
@@ -121,21 +135,21 @@ def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
         if "column_2" in file.types and file.dialect and not any(map(all, pairs)):
             pairs = [(source or file.column("column_1"), target or file.column("column_2"))]
         elif not any(map(all, pairs)) and [name for name in file.types if name not in file.index_columns] == ["0", "1"]:
-            pairs = [("0", "1")]  # pandas' own names
+            pairs = [("0", "1")]  # pandas' default column names
         found = {pair for pair in pairs if all(pair)}
         if len(found) != 1:
-            raise _ask(file, "cannot tell which columns hold the source and the target", both)
+            raise _column_error(file, "cannot tell which columns hold the source and the target", both)
         source, target = found.pop()
     assert source and target
     if source == target:
-        raise _ask(file, f"{source!r} cannot be both the source and the target", both)
+        raise _column_error(file, f"{source!r} cannot be both the source and the target", both)
     groups = {role[2] for end in (source, target) if (role := _NEO4J_ROLE.fullmatch(end))}
     if len(groups) > 1 and not spaces:
-        raise _ask(file, "sources and targets come from different id groups", "graph.id_spaces")
-    weight = _named(file, wanted.weight, "graph.columns.weight") if wanted.weight else None
+        raise _column_error(file, "sources and targets come from different id groups", "graph.id_spaces")
+    weight = _require_column(file, wanted.weight, "graph.columns.weight") if wanted.weight else None
     if wanted.weight is None:
         weight = _by_name(file, _WEIGHTS, "graph.columns.weight", [source, target])
-    time = _named(file, wanted.time, "graph.columns.time") if wanted.time else None
+    time = _require_column(file, wanted.time, "graph.columns.time") if wanted.time else None
     return EdgeColumns(source, target, weight, time, node_types=_node_type_columns(file, wanted, source, target))
 
 
@@ -143,13 +157,13 @@ def _node_type_columns(file: TableFile, wanted: Columns, source: str, target: st
     """Return the columns that the job names, or else a pair such as `src_type` and `dst_type`."""
     if wanted.source_type and wanted.target_type:
         return (
-            _named(file, wanted.source_type, "graph.columns.source_type"),
-            _named(file, wanted.target_type, "graph.columns.target_type"),
+            _require_column(file, wanted.source_type, "graph.columns.source_type"),
+            _require_column(file, wanted.target_type, "graph.columns.target_type"),
         )
     if False in (wanted.source_type, wanted.target_type):
         return ()
-    by_bare_name = {_bare(name): name for name, kind in file.types.items() if not _is_vector(kind)}
-    for ends in [(_bare(source), _bare(target)), *_END_POINTS]:
+    by_bare_name = {_normalised(name): name for name, kind in file.types.items() if not _is_vector(kind)}
+    for ends in [(_normalised(source), _normalised(target)), *_END_POINTS]:
         for suffix in _NODE_TYPE_SUFFIXES:
             names = [end.removesuffix("id") + suffix for end in ends]
             if names[0] != names[1] and all(name in by_bare_name for name in names):
@@ -158,28 +172,33 @@ def _node_type_columns(file: TableFile, wanted: Columns, source: str, target: st
 
 
 def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | None, *, outside: bool) -> NodeColumns:
-    """An `outside` table of embeddings has its vectors in the role of features."""
+    """Choose a node table's columns: those that the job names, or else by well-known names.
+
+    In an `outside` table of embeddings, the vectors take the role of the features.
+    """
     prefix = "the candidate's columns" if outside else "graph.columns"
     vectors = f"{prefix}.{'embedding' if outside else 'features'}"
-    node = _named(file, wanted.id, f"{prefix}.id") if wanted.id else _by_name(file, _IDS, f"{prefix}.id")
-    split = _named(file, wanted.split, "graph.columns.split") if wanted.split else None
+    node = _require_column(file, wanted.id, f"{prefix}.id") if wanted.id else _by_name(file, _IDS, f"{prefix}.id")
+    split = _require_column(file, wanted.split, "graph.columns.split") if wanted.split else None
     space = None
     if spaces == SPACES_BY_TYPE:
         setting = "the nodes' types in a column called `type` or `space`"
         if not (space := _by_name(file, ("space", *_NODE_TYPE_SUFFIXES), setting)):
-            raise _ask(file, "the edges give each node a type, and this table gives none", setting)
+            raise _column_error(file, "the edges give each node a type, and this table gives none", setting)
     elif spaces and not spaces.nodes:
-        space = _named(file, spaces.column, "graph.id_spaces.column, or graph.id_spaces.nodes to the space of all rows")
+        space = _require_column(
+            file, spaces.column, "graph.id_spaces.column, or graph.id_spaces.nodes to the space of all rows"
+        )
     taken = {name for name in (node, split, space, *file.index_columns) if name}
     label = _select(file, wanted.label, "graph.columns.label", taken)
-    # A pattern is matched only once the id and the label are known, so that it cannot take them.
+    # Patterns are matched only after the id and the label are chosen, so that they cannot capture those.
     named = [name for name in _names(wanted.features) if file.column(name)]
     features = _select(file, tuple(named), vectors, taken)
     if wanted.label is None:
         single = _by_name(file, _LABELS, "graph.columns.label", taken | set(features))
-        coordinates = single and _bare(single) == "y" and _is_scalar(file, _by_name(file, ["x"], vectors))
+        coordinates = single and _normalised(single) == "y" and _is_scalar(file, _by_name(file, ["x"], vectors))
         if coordinates and wanted.features is None:
-            raise _ask(
+            raise _column_error(
                 file, "x and y may be a feature and a label, or coordinates", f"graph.columns.label and {vectors}"
             )
         label = (single,) if single else _numbered(file, taken | set(features), "graph.columns.label", labels=True)
@@ -190,24 +209,26 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     elif len(named) < len(_names(wanted.features)):
         if not node:
             node = _implied_id(file, taken | set(features), f"{prefix}.id")
-        unfit = {name for name, kind in file.types.items() if _has_other_role(name) or not could_be_feature(kind)}
-        features = _select(file, wanted.features, vectors, taken | unfit | {node})
-    kinds = [_named(file, name, "graph.columns.kinds") for name, kind in wanted.kinds.items() if kind != "ignore"]
-    if wanted.features is None:  # giving a column a kind says that it is wanted
+        unusable = {name for name, kind in file.types.items() if _has_other_role(name) or not could_be_feature(kind)}
+        features = _select(file, wanted.features, vectors, taken | unusable | {node})
+    kinds = [
+        _require_column(file, name, "graph.columns.kinds") for name, kind in wanted.kinds.items() if kind != "ignore"
+    ]
+    if wanted.features is None:  # a column that is given a kind becomes a feature
         features = tuple(dict.fromkeys([*features, *(name for name in kinds if name not in taken)]))
     ignored = {file.column(name) for name, kind in wanted.kinds.items() if kind == "ignore"}
     features = tuple(name for name in features if name not in ignored)
     if outside and not features:
-        raise _ask(file, "cannot tell which columns hold the vectors", vectors)
+        raise _column_error(file, "cannot tell which columns hold the vectors", vectors)
     return NodeColumns(node or _implied_id(file, taken | set(features), f"{prefix}.id"), label, features, split, space)
 
 
 def with_segments(file: TableFile, columns: NodeColumns, segments: Sequence[str]) -> NodeColumns:
     """Return the columns with the job's `segments`, as the file spells them."""
-    names = tuple(dict.fromkeys(_named(file, name, "segments") for name in segments))
+    names = tuple(dict.fromkeys(_require_column(file, name, "segments") for name in segments))
     for name in names:
         if _is_vector(file.types[name]):
-            raise _ask(file, f"{name!r} has several values for each node, so it cannot group them", "segments")
+            raise _column_error(file, f"{name!r} has several values for each node, so it cannot group them", "segments")
     return replace(columns, segments=names)
 
 
@@ -219,48 +240,57 @@ def _is_vector(kind: pa.DataType) -> bool:
     return pa.types.is_nested(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind)
 
 
-def _natural(name: str) -> list[int | str]:
+def _natural_order(name: str) -> list[int | str]:
+    """Return a sort key that orders the numbers in names by value, so that dim_2 precedes dim_10."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def _names(wanted: object) -> list[str]:
+    """Return a setting that is one name or several as a list, and any other value as an empty list."""
     return [wanted] if isinstance(wanted, str) else list(wanted) if isinstance(wanted, tuple | list) else []
 
 
 def _has_other_role(name: str) -> bool:
-    """By its name alone, whether or not the job uses it in that role."""
-    is_nameless = name.startswith("Unnamed: ")  # an old index, or what follows a trailing delimiter
-    return _bare(name) in (*_IDS, "label", "labels") or is_split_name(name) or is_nameless
+    """Return whether a name suggests an id, a label, a split or an index, even if the job does not use it as one."""
+    is_nameless = name.startswith("Unnamed: ")  # a saved index, or the result of a trailing delimiter
+    return _normalised(name) in (*_IDS, "label", "labels") or is_split_name(name) or is_nameless
 
 
 def is_split_name(name: str) -> bool:
-    return _SPLIT.fullmatch(_bare(name)) is not None
+    return _SPLIT.fullmatch(_normalised(name)) is not None
 
 
 def _select(file: TableFile, wanted: object, setting: str, taken: Collection[str]) -> tuple[str, ...]:
-    """A name, a pattern such as `dim_*`, or a list of those."""
+    """Return the columns that match `wanted`, which is a name, a pattern such as `dim_*`, or a list of those."""
     chosen: list[str] = []
     for name in _names(wanted):
         matches = [column for column in file.types if fnmatchcase(column, name) and column not in taken]
-        chosen += sorted(matches, key=_natural) if matches and not file.column(name) else [_named(file, name, setting)]
+        chosen += (
+            sorted(matches, key=_natural_order)
+            if matches and not file.column(name)
+            else [_require_column(file, name, setting)]
+        )
     return tuple(dict.fromkeys(chosen))
 
 
 def _numbered(file: TableFile, taken: Collection[str], setting: str, *, labels: bool) -> tuple[str, ...]:
-    """A family such as dim_0, dim_1, …, in numeric order."""
+    """Return the one family of numbered columns, such as dim_0, dim_1, …, in numeric order, if there is one."""
     families = defaultdict(list)
     for column in file.types:
         if column not in taken and (parts := re.fullmatch(r"(.*?)\d+", file.known_as(column).strip())):
-            stem = _bare(parts[1])
+            stem = _normalised(parts[1])
             if (stem in _LABELS) == labels and stem not in ("column", "unnamed") and not is_split_name(column):
                 families[stem].append(column)
     found = [family for family in families.values() if len(family) > 1]
     if len(found) > 1:
-        raise _ask(file, f"{found[0][0]!r}… and {found[1][0]!r}… could both be meant", f"{setting}, such as 'dim_*'")
-    return tuple(sorted(found[0], key=_natural)) if found else ()
+        raise _column_error(
+            file, f"{found[0][0]!r}… and {found[1][0]!r}… could both be meant", f"{setting}, such as 'dim_*'"
+        )
+    return tuple(sorted(found[0], key=_natural_order)) if found else ()
 
 
 def _only_vector(file: TableFile, taken: Collection[str]) -> tuple[str, ...]:
+    """Return the table's only unused column of float vectors, if it has exactly one."""
     vectors = [
         column
         for column, kind in file.types.items()
@@ -270,8 +300,11 @@ def _only_vector(file: TableFile, taken: Collection[str]) -> tuple[str, ...]:
 
 
 def _implied_id(file: TableFile, taken: Collection[str], setting: str) -> str:
-    """pandas' index, unless it is unnamed and some other column could be the id."""
-    rivals = [
+    """Find the id among columns without a well-known name: pandas' index, or a lone name such as `user_id`.
+
+    An unnamed index is used only if no other column could be the id.
+    """
+    possible_ids = [
         column
         for column, kind in file.types.items()
         if column not in taken
@@ -280,23 +313,27 @@ def _implied_id(file: TableFile, taken: Collection[str], setting: str) -> str:
     ]
     if len(file.index_columns) == 1:
         index = file.index_columns[0]
-        if not rivals or not index.startswith(("__index_level_", "Unnamed: ")):
+        if not possible_ids or not index.startswith(("__index_level_", "Unnamed: ")):
             return index
-    id_like = [column for column in rivals if re.search(r"[_ ](?i:id)$|[a-z]I[dD]$", column.strip())]
-    if len(id_like) == 1 and (len(rivals) == 1 or id_like[0] == next(iter(file.types))):
+    id_like = [column for column in possible_ids if re.search(r"[_ ](?i:id)$|[a-z]I[dD]$", column.strip())]
+    if len(id_like) == 1 and (len(possible_ids) == 1 or id_like[0] == next(iter(file.types))):
         return id_like[0]
-    raise _ask(file, "cannot tell which column holds the node id", f"{setting} to a column, or to {ROW_NUMBER!r}")
+    raise _column_error(
+        file, "cannot tell which column holds the node id", f"{setting} to a column, or to {ROW_NUMBER!r}"
+    )
 
 
 def require_columns(files: Sequence[TableFile], names: Sequence[str]) -> None:
     for file in files:
         for name in names:
             if file.column(name) is None:
-                raise _ask(file, f"the column {name!r} of the other files is missing", "the path to files that agree")
+                raise _column_error(
+                    file, f"the column {name!r} of the other files is missing", "the path to files that agree"
+                )
 
 
 def without_missing_labels(file: TableFile, wanted: Columns) -> Columns:
-    """A later night's table may lack the label and the split that the first one had."""
+    """Drop the label and split settings if the file lacks those columns, as it may when a recipe runs later."""
     is_there = any(
         file.column(name) or any(fnmatchcase(column, name) for column in file.types) for name in _names(wanted.label)
     )

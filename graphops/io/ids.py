@@ -1,4 +1,7 @@
-"""Node ids of any type as one of two: int64 where the values allow it, text otherwise. None passes through a float."""
+"""Converting node ids of any type to a canonical one: int64 where the values allow it, and text otherwise.
+
+No id passes through a float, which could round it.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,8 +21,10 @@ IdKind = Literal["integer", "string", "untyped"]  # as the file declares it; tex
 
 @dataclass(frozen=True)
 class Ids:
+    """A column of ids in canonical form."""
+
     values: pa.Array  # int64 or TEXT, with nulls
-    not_integer: str | None = None  # an id that is no canonical integer, if there is one
+    not_integer: str | None = None  # an example of an id that is not spelled as a plain integer, if there is one
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -27,7 +32,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array of the values themselves: no chunks, dictionary codes or extension wrapper."""
+    """Return the values as one array, without chunks, dictionary encoding or an extension type."""
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array.type, pa.BaseExtensionType):
@@ -38,6 +43,7 @@ def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type of a dictionary's values, or any other type unchanged."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
@@ -51,6 +57,7 @@ def _is_date_or_timestamp(kind: pa.DataType) -> bool:
 
 
 def id_kind(kind: pa.DataType, where: str) -> IdKind:
+    """Classify the declared type of an id column, refusing types that cannot hold ids."""
     kind = value_type(kind)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return "integer"
@@ -62,6 +69,7 @@ def id_kind(kind: pa.DataType, where: str) -> IdKind:
 
 
 def canonical_ids(array: pa.Array | pa.ChunkedArray, where: str) -> Ids:
+    """Convert ids to int64 if all of them are integers that fit, or else to text. `where` is for errors."""
     array = plain(array)
     if id_kind(array.type, where) == "string":
         return _from_text(_as_text(array, where))
@@ -96,7 +104,7 @@ def _iso_text(times: pa.Array) -> pa.Array:
 
 
 def _uuid_text(array: pa.Array) -> pa.Array:
-    """Sixteen bytes are a UUID, and match its usual spelling in another table."""
+    """Spell 16-byte values as UUIDs, so that they match the same ids stored as text in another table."""
     digits = np.frombuffer(array.buffers()[1].hex().lower(), np.uint8).reshape(-1, 32)[array.offset :][: len(array)]
     spelled = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
     text = pa.Array.from_buffers(pa.binary(36), len(array), [None, pa.py_buffer(spelled)])
@@ -104,10 +112,11 @@ def _uuid_text(array: pa.Array) -> pa.Array:
 
 
 def _from_text(text: pa.Array) -> Ids:
-    for part in (text.slice(0, 16), text):  # a glance settles most columns of real strings
-        odd = part.filter(pc.invert(pc.match_substring_regex(part, CANONICAL_INTEGER)))
-        if len(odd):
-            return Ids(text, odd[0].as_py())
+    """Convert text ids to int64 if every one is spelled as a plain integer that fits."""
+    for part in (text.slice(0, 16), text):  # the first few values settle most columns that are not integers
+        not_integers = part.filter(pc.invert(pc.match_substring_regex(part, CANONICAL_INTEGER)))
+        if len(not_integers):
+            return Ids(text, not_integers[0].as_py())
     try:
         return Ids(text.cast(pa.int64()))
     except pa.ArrowInvalid:
@@ -115,7 +124,7 @@ def _from_text(text: pa.Array) -> Ids:
 
 
 def _whole_floats(array: pa.Array, where: str) -> pa.Array:
-    """pandas turns integers with gaps into floats, and NaN stands for null."""
+    """Convert float ids, which pandas makes of integers with nulls, back to int64. Refuse any that may be rounded."""
     values = array.to_numpy(zero_copy_only=False)
     missing = np.isnan(values)
     exact_below = 2.0 ** (np.finfo(values.dtype).nmant + 1)
@@ -129,27 +138,29 @@ def _whole_floats(array: pa.Array, where: str) -> pa.Array:
 
 
 def is_short(ids: pa.Array) -> bool:
-    """Whether canonical ids fit uint32."""
+    """Return whether canonical ids all fit in uint32."""
     return ids.type != TEXT and not ids.to_numpy().view(np.uint64).max(initial=0) >> 32
 
 
 def space_prefix(name: str) -> str:
-    """Return the name of an id space or a table without the separator, so that it can stand before an id."""
+    """Return the name of an id space or a table with the separator escaped, so that it can prefix an id."""
     return name.replace(SPACE_SEPARATOR, "%3A")
 
 
 def in_space(space: str | pa.Array, ids: pa.Array) -> pa.Array:
-    """Ids that are unique across id spaces."""
+    """Prefix ids with their id space, as in "user:7", which makes them unique across spaces."""
     prefix = pa.scalar(space_prefix(space), TEXT) if isinstance(space, str) else space.cast(TEXT)
     return pc.binary_join_element_wise(prefix, ids.cast(TEXT), pa.scalar(SPACE_SEPARATOR, TEXT))
 
 
 def split_space(ids: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Split prefixed ids into their spaces and their own text."""
     parts = pc.split_pattern(ids, SPACE_SEPARATOR, max_splits=1)
     return pc.list_element(parts, 0).cast(pa.string()), pc.list_element(parts, 1)
 
 
 def in_users_type(ids: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Convert canonical ids back to the type that the user's table declared."""
     if pa.types.is_decimal(kind):
         return ids.cast(TEXT).cast(kind)
     if _is_date_or_timestamp(kind):

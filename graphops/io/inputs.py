@@ -1,4 +1,4 @@
-"""Everything that can be known about a graph's files in seconds, before any costly work."""
+"""Inspecting a graph's files from their metadata and first rows, which takes seconds, before any expensive work."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -31,10 +31,12 @@ from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
 from graphops.io.warnings import refuse_mixed_units, warnings_about_edges
 from graphops.settings import MAX_CLASSES, MAX_NODES, EmbeddingColumns
 
-_GLANCED_ROWS = 4096
+_INSPECTED_ROWS = 4096  # the first rows that are read to check a table; a judgement
 
 
 class Fingerprint(TypedDict):
+    """What identifies the content of one input file, so that a change to it can be detected."""
+
     path: str
     bytes: int
     fingerprint: str
@@ -42,14 +44,15 @@ class Fingerprint(TypedDict):
 
 @dataclass(frozen=True)
 class Table:
-    """Files with the same columns."""
+    """One input table, as a set of files with the same columns."""
 
-    key: str  # the setting that named them
+    key: str  # the job key that named the files, for messages
     files: tuple[TableFile, ...]
-    id_types: tuple[pa.DataType, ...]  # as declared; a text file declares none
+    id_types: tuple[pa.DataType, ...]  # the declared types of its id columns; a text file declares none
 
     @property
     def rows(self) -> int:
+        """The number of rows, which is an estimate for text files."""
         return sum(file.rows for file in self.files)
 
     @property
@@ -70,16 +73,20 @@ class Table:
 
 @dataclass(frozen=True)
 class EdgeTable(Table):
+    """An inspected edge table, with the roles of its columns."""
+
     columns: EdgeColumns
-    first_rows: tuple[str, ...] = ()  # as they were understood
+    first_rows: tuple[str, ...] = ()  # its first edges as they were parsed, for `graphops plan`
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class NodeTable(Table):
+    """An inspected table of nodes or of outside vectors, with the roles of its columns."""
+
     columns: NodeColumns
     features: Features
-    target: Target | None  # as far as the first rows show it
+    target: Target | None  # the kind of label, judging by the first rows
     warnings: tuple[str, ...] = ()
 
     @property
@@ -89,13 +96,16 @@ class NodeTable(Table):
 
 @dataclass(frozen=True)
 class GraphInputs:
+    """The inspected tables of a graph, and the settings for reading them."""
+
     source: GraphSource
     edges: EdgeTable | None
     nodes: NodeTable | None
-    notes: tuple[str, ...]  # the choices that were made, for the user to read
-    id_bytes: float = 8  # that one stored id takes, judging by the first rows
-    has_short_ids: bool = False  # integers from 0 to 2³² − 1, likewise
-    is_fragment: bool = False  # of a larger graph, so it may have no usable edge, or none that joins its listed nodes
+    notes: tuple[str, ...]  # the choices that were made automatically, for the user to check
+    id_bytes: float = 8  # the mean size of a stored id, judging by the first rows
+    has_short_ids: bool = False  # whether the first rows' ids are all integers from 0 to 2³² − 1
+    # Whether it is part of a larger graph. It may then have no usable edge, or none that joins its listed nodes.
+    is_fragment: bool = False
 
     @property
     def tables(self) -> list[Table]:
@@ -109,7 +119,7 @@ class GraphInputs:
         return replace(self, nodes=replace(self.nodes, columns=columns, features=kept))
 
     def identity(self) -> Any:
-        """Changes whenever the graph could."""
+        """Return a value to hash that changes whenever the files or the settings could give another graph."""
         features = self.nodes.features if self.nodes else None
         segments = self.nodes.columns.segments if self.nodes else ()
         fingerprints = [table.fingerprints() for table in self.tables]
@@ -123,12 +133,18 @@ def inspect_graph(
     labels_optional: bool = False,
     segments: Sequence[str] = (),
 ) -> GraphInputs:
-    """With an `encoding`, the features are read as an earlier run read them."""
+    """Find a graph's files, choose the roles of their columns, and check their first rows.
+
+    With an `encoding`, the features are read as an earlier run read them. With `labels_optional`, the label and split
+    columns may be missing.
+    """
     if not source.edges and not source.nodes:
         raise InputError("graph.edges is required: give --edges PATH, or a job file that sets it")
     notes: list[str] = []
-    known, wanted = name_recogniser(source.columns), source.columns
-    edges = nodes = None
+    known = name_recogniser(source.columns)
+    wanted = source.columns
+    edges = None
+    nodes = None
     edge_files = find_files(source.edges, "graph.edges", source, notes) if source.edges else []
     node_files = find_files(source.nodes, "graph.nodes", source, notes) if source.nodes else []
     partitioned = {
@@ -140,7 +156,8 @@ def inspect_graph(
         files = ogb.ogb_edges(edge_files) if ogb.is_ogb(edge_files) else inspect_files(edge_files, source.text, known)
         edges = _edge_table("graph.edges", files, source, notes)
     if ogb.is_ogb(node_files or edge_files):
-        files, wanted = ogb.ogb_nodes(node_files or edge_files), replace(wanted, id=ROW_NUMBER)
+        files = ogb.ogb_nodes(node_files or edge_files)
+        wanted = replace(wanted, id=ROW_NUMBER)
     else:
         files = inspect_files(node_files, source.text, known)
     if files and labels_optional:
@@ -153,12 +170,13 @@ def inspect_graph(
         notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
     if encoding and not nodes:
         raise InputError(f"the recipe needs the feature column {encoding.columns[0].name!r}; give --nodes")
-    return _glance_at_ids(GraphInputs(source, edges, nodes, tuple(notes)))
+    return _inspect_ids(GraphInputs(source, edges, nodes, tuple(notes)))
 
 
 def inspect_embeddings(
     name: str, paths: Paths, columns: EmbeddingColumns, source: GraphSource, notes: list[str]
 ) -> NodeTable:
+    """Inspect the table of outside vectors of the candidate `name`."""
     key = f"candidate {name!r}"
     wanted = Columns(id=columns.id, features=columns.embedding, label=False)
     files = inspect_files(find_files(paths, key, source, notes), source.text, name_recogniser(wanted))
@@ -166,8 +184,9 @@ def inspect_embeddings(
 
 
 def inspect_test_edges(paths: Paths, graph: GraphInputs, notes: list[str]) -> GraphInputs:
-    """Read with its ends swapped, so that each query's row of the adjacency holds its test edges."""
-    key, source = "retrieval.test", graph.source
+    """Inspect a table of test edges. Its ends are swapped, so that a query's adjacency row holds its test edges."""
+    key = "retrieval.test"
+    source = graph.source
     ends = {name: getattr(source.columns, name) for name in ("source", "target", "source_type", "target_type")}
     plain = Columns(**ends, weight=False)
     spaces = source.id_spaces
@@ -181,7 +200,7 @@ def inspect_test_edges(paths: Paths, graph: GraphInputs, notes: list[str]) -> Gr
 
 
 def require_matching_ids(kinds: set[IdKind], not_integer: str | None) -> None:
-    """`not_integer` says where a string id that is no canonical integer was seen."""
+    """Refuse to mix integer ids with strings that are not integers. `not_integer` says where one was seen."""
     if not_integer and "integer" in kinds:
         raise InputError(
             f"{not_integer}, but other ids are stored as integers, and text matches an integer only in its "
@@ -189,24 +208,25 @@ def require_matching_ids(kinds: set[IdKind], not_integer: str | None) -> None:
         )
 
 
-def _no_rows(key: str, files: Sequence[TableFile]) -> InputError:
+def _no_rows_error(key: str, files: Sequence[TableFile]) -> InputError:
     return InputError(f"{key}: {files[0].name} has no rows with an id, so the graph is empty")
 
 
 def has_rows(files: Sequence[TableFile]) -> bool:
-    """A text file's row count is an estimate, so only reading it shows that it is empty."""
+    """Return whether any file has a row. A text file is read, since its row count is only an estimate."""
     spans = ((Span(file), list(file.types)[:1]) for file in files if file.rows)
     return any(not span.file.dialect or any(read_span(span, first, (), 1, Counter())) for span, first in spans)
 
 
 def with_rows(key: str, files: Sequence[TableFile]) -> tuple[TableFile, ...]:
-    """Empty parts may have any schema."""
+    """Return the files that have rows, refusing a table with none. Empty files may have any schema."""
     if not (kept := tuple(file for file in files if file.rows)):
-        raise _no_rows(key, files)
+        raise _no_rows_error(key, files)
     return kept
 
 
 def id_types_of(files: Sequence[TableFile], columns: Sequence[str]) -> tuple[pa.DataType, ...]:
+    """Return the distinct types that the files declare for these id columns, refusing any that is not an id's."""
     types: dict[pa.DataType, None] = {}
     for file in files:
         for column in columns:
@@ -220,7 +240,9 @@ def id_types_of(files: Sequence[TableFile], columns: Sequence[str]) -> tuple[pa.
 
 
 def _note_choices(key: str, files: Sequence[TableFile], roles: dict[str, Any], notes: list[str]) -> None:
-    def some(names: str | Sequence[str]) -> str:
+    """Add notes on the table's format, and on the role that each column was given."""
+
+    def abbreviated(names: str | Sequence[str]) -> str:
         if isinstance(names, str):
             return repr(names)
         return ", ".join(map(repr, names)) if len(names) < 5 else f"{names[0]!r} … {names[-1]!r} ({len(names)} columns)"
@@ -231,7 +253,7 @@ def _note_choices(key: str, files: Sequence[TableFile], roles: dict[str, Any], n
     notes.append(f"{key}: {first.name}{f' and {len(files) - 1} more' * (len(files) > 1)}: {rows}, {form}")
     used = {name for names in roles.values() if names for name in ([names] if isinstance(names, str) else names)}
     unused = [name for name in first.types if name not in used and name not in first.index_columns]
-    chosen = [f"{role} = {some(names)}" for role, names in (roles | {"not used": unused}).items() if names]
+    chosen = [f"{role} = {abbreviated(names)}" for role, names in (roles | {"not used": unused}).items() if names]
     notes.append(f"{key}: {'; '.join(chosen)}")
 
 
@@ -244,17 +266,17 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
             raise InputError(f"{file.name} has weights and {files[0].name} has none. Set graph.columns.weight to false")
     _note_choices(key, files, vars(columns), notes)
     id_types = id_types_of(files, [columns.source, columns.target])
-    for kind in filter(pa.types.is_temporal, id_types):  # A date can be a table's key, but here it is the edge's time.
+    for kind in filter(pa.types.is_temporal, id_types):  # a date can be a table's key, but here it is likely a time
         raise InputError(f"{key} has ends of type {kind}; ids must be integers or strings. Set graph.columns")
     is_positional = files[0].dialect and columns.source == "column_1" and len({len(file.types) for file in files}) == 1
     names = list(dict.fromkeys([*list(files[0].types)[:64] * bool(is_positional), *columns.names]))
-    batch = next(first_batches(key, files, names, columns.names[:2], _GLANCED_ROWS))
+    batch = next(first_batches(key, files, names, columns.names[:2], _INSPECTED_ROWS))
     rows = {
         name: ["" if value is None else str(value) for value in batch.table[name].to_pylist()]
         for name in names
         if name != columns.time and name not in batch.file.found.partition.keys() - set(columns.names)
     }
-    is_whole = len(files) == 1 and len(batch.table) < _GLANCED_ROWS
+    is_whole = len(files) == 1 and len(batch.table) < _INSPECTED_ROWS
     warnings = tuple(warnings_about_edges(batch.file, rows, columns, source, is_whole=is_whole))
     first_rows = tuple(
         f"{rows[columns.source][i]!r} to {rows[columns.target][i]!r}"
@@ -262,7 +284,7 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         for i in range(min(3, len(batch.table)))
     )
     if time := columns.time:
-        batches = first_batches(key, files, [time], (), _GLANCED_ROWS)
+        batches = first_batches(key, files, [time], (), _INSPECTED_ROWS)
         columns = replace(columns, time_form=decide(time, batches, source.text, "time").form)
         refuse_mixed_units(read_scalars(batch, time, "time", columns.time_form), time)
     return EdgeTable(key, files, id_types, columns, first_rows, warnings)
@@ -307,12 +329,12 @@ def _node_table(
         )
         notes += [f"{key}: {line}" for line in describe_kinds(files[0], features)]
     if wanted.features == "*":
-        unfit = [
+        unusable = [
             name for name, kind in files[0].types.items() if not could_be_feature(kind) and name not in columns.names
         ]
         warnings += [
             f"{name!r} is left out: its type, {files[0].types[name]}, is no feature"
-            for name in unfit
+            for name in unusable
             if name not in wanted.kinds
         ]
     target = Target("multilabel", len(columns.label)) if columns.label else None
@@ -327,23 +349,29 @@ def _node_table(
 def first_batches(
     key: str, files: Sequence[TableFile], columns: Sequence[str], ids: Sequence[str], rows: int
 ) -> Iterator[Batch]:
-    """At least one. A text file's row count is an estimate, so only reading it shows that it is empty."""
+    """Yield batches from the start of the table, raising an error if it has no rows."""
 
     def read(file: TableFile) -> Iterator[Batch]:
-        beside = list(file.types)[:1] if file.dialect and not ids else []  # or an empty cell passes for a blank line
-        return read_span(Span(file), list(dict.fromkeys([*columns, *beside])), ids, rows, Counter())
+        # Another column is read too, so that an empty cell is not mistaken for a blank line.
+        extra = list(file.types)[:1] if file.dialect and not ids else []
+        return read_span(Span(file), list(dict.fromkeys([*columns, *extra])), ids, rows, Counter())
 
     batches = (batch for file in files for batch in read(file))
     if (first := next(batches, None)) is None:
-        raise _no_rows(key, files)
+        raise _no_rows_error(key, files)
     yield first
     yield from batches
 
 
-def _glance_at_ids(inputs: GraphInputs) -> GraphInputs:
-    """The partition checks every row. The first ones show the ids' size and most faults, before Ray has started."""
+def _inspect_ids(inputs: GraphInputs) -> GraphInputs:
+    """Measure the ids of the first rows, and refuse mismatched types before Ray starts.
+
+    The partition checks every row later.
+    """
     kinds = {kind for table in inputs.tables for kind in table.id_kinds}
-    edges, nodes, id_bytes = inputs.edges, inputs.nodes, 8.0
+    edges = inputs.edges
+    nodes = inputs.nodes
+    id_bytes = 8.0
     are_short = not inputs.source.id_spaces
     for table, columns in ((edges, edges and edges.columns.names[:2]), (nodes, nodes and [nodes.columns.id])):
         if table is None or not columns:

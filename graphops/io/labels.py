@@ -1,4 +1,8 @@
-"""Labels of any type. Tasks summarise what they saw, one decision picks the kind of target, and shards encode it."""
+"""Reading labels of any type.
+
+Each scan summarises the labels that it saw, the driver chooses the kind of target from all summaries, and each shard
+then encodes its labels.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,18 +24,21 @@ from graphops.io.targets import find_sentinel, is_quantity, known_classes
 from graphops.io.vectors import is_list, list_lengths, numbers, parse_numbers, split_lists
 from graphops.settings import MAX_CLASSES
 
-_DISTINCT_KEPT = MAX_CLASSES + 16  # room for the sentinel and the words for null
+# The distinct values that a summary keeps, with room for those that mean "unlabelled".
+_DISTINCT_KEPT = MAX_CLASSES + 16
 
 
 @dataclass(frozen=True)
 class Target:
+    """The kind of prediction target and its number of `columns`, with the mapping to the user's own labels."""
+
     kind: TargetKind
     columns: int
-    classes: tuple[Any, ...] = ()  # what each class code or column stands for; empty if rows are vectors already
+    classes: tuple[Any, ...] = ()  # the label of each class code or column; empty if the labels are vectors already
     numeric: bool = True
     unlabelled: int | float | str | None = None
-    declared: pa.DataType | None = None  # of a label in the user's file
-    names: tuple[str, ...] = ()  # of the user's columns, where each holds one of the labels
+    declared: pa.DataType | None = None  # the labels' type in the user's file, if it is boolean or integer
+    names: tuple[str, ...] = ()  # the user's column names, if each label has a column of its own
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Target":
@@ -43,19 +50,20 @@ class Target:
         return vars(self) | {"declared": self.declared and str(self.declared)}
 
     def declared_in(self, files: Sequence[TableFile], columns: Sequence[str]) -> "Target":
-        """With the names and the type that the user's files give it."""
+        """Return the target with the column names and the type that the user's files declare."""
         types = {value_type(file.types[file.column(columns[0]) or columns[0]]) for file in files}
         declared = types.pop()
         is_plain = not types and (pa.types.is_boolean(declared) or pa.types.is_integer(declared))
         return replace(self, names=tuple(columns) if len(columns) > 1 else (), declared=declared if is_plain else None)
 
     def describe_skipped(self, summary: "LabelSummary") -> str | None:
-        """The values that were taken to mean an unknown label."""
+        """Return a warning about the values that were taken to mean "unlabelled", or None if there are none."""
         words = [] if self.numeric else [word for word in summary["distinct"] if word and word not in self.classes]
         skipped = ", ".join(map(repr, words)) if self.unlabelled is None else repr(self.unlabelled)
         return f"the label {skipped} counts as unknown. To make it a value, set graph.label_kind" if skipped else None
 
     def class_values(self) -> pa.Array:
+        """Return the label of each class, in the user's own type."""
         values = pa.array(self.classes)
         return values.cast(self.declared) if self.declared else values
 
@@ -66,16 +74,18 @@ class Target:
 
 
 class LabelSummary(TypedDict):
+    """Mergeable statistics of a label column, from which the kind of target is chosen."""
+
     rows: int
     numeric: bool
     whole: bool
     lengths: list[int]
     distinct: dict[str, int]  # how often each value occurs
-    partial: int  # rows that have some of their numbers and lack others
+    partial: int  # the rows in which only some of the numbers are missing
 
 
 def read_labels(batch: Batch, columns: Sequence[str], source: GraphSource) -> pa.Array:
-    """Each row's labels as a list of float64 or of strings; a single label is a list of one."""
+    """Return each row's labels as a list of float64 or of strings. A single label becomes a list of one."""
     rows = len(batch.table)
     if len(columns) > 1:
         matrix = np.stack(
@@ -102,12 +112,13 @@ def read_labels(batch: Batch, columns: Sequence[str], source: GraphSource) -> pa
 
 
 def summarise_labels(labels: pa.Array, *, untyped: bool) -> LabelSummary:
-    """`untyped` text may hold numbers. A string column of a Parquet file never does."""
-    counted, lengths = labels.flatten().drop_null().value_counts(), list_lengths(labels.drop_null())
+    """Summarise the result of `read_labels`. Strings may count as numbers only if they are `untyped`, as in a CSV."""
+    counted = labels.flatten().drop_null().value_counts()
+    lengths = list_lengths(labels.drop_null())
     distinct = counted.field("values")
     parsed = distinct if not is_text(distinct.type) else parse_numbers(distinct) if untyped else None
     if parsed is not None and is_text(distinct.type) and pc.any(pc.match_substring_regex(distinct, r"^0\d")).as_py():
-        parsed = None  # codes such as 007
+        parsed = None  # leading zeros mark codes, such as 007
     values = np.empty(0) if parsed is None else parsed.to_numpy(zero_copy_only=False)
     values = values[np.isfinite(values)]
     return {
@@ -127,9 +138,11 @@ def summarise_labels(labels: pa.Array, *, untyped: bool) -> LabelSummary:
 
 
 def _partly_filled(labels: pa.Array) -> int:
+    """Count the rows in which some numbers are NaN and others are not."""
     if not pa.types.is_floating(labels.type.value_type):
         return 0
-    lengths, is_missing = list_lengths(labels), np.isnan(labels.flatten().to_numpy(zero_copy_only=False))
+    lengths = list_lengths(labels)
+    is_missing = np.isnan(labels.flatten().to_numpy(zero_copy_only=False))
     missing = np.bincount(np.repeat(np.arange(len(labels)), lengths), is_missing, len(labels))
     return int(((missing > 0) & (missing < lengths)).sum())
 
@@ -147,10 +160,15 @@ def merge_label_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
 
 
 def choose_target(summary: LabelSummary, source: GraphSource, where: str, *, complete: bool = True) -> Target | None:
-    """None if nothing is labelled. A summary that is not `complete` is checked against the fixed limit only."""
-    numeric, lengths = summary["numeric"], summary["lengths"]
+    """Decide whether the labels are classes, multi-label or real, or return None if nothing is labelled.
+
+    A summary that is not `complete` covers only the first rows, so checks that need all labels are skipped.
+    """
+    numeric = summary["numeric"]
+    lengths = summary["lengths"]
     sentinel = _sentinel(source.unlabelled, numeric)
-    kind, counts = source.label_kind, _rows_by_value(summary, where)
+    kind = source.label_kind
+    counts = _rows_by_value(summary, where)
     if sentinel is None and kind == "auto" and lengths == [1] and numeric and complete:
         sentinel = find_sentinel(list(counts), where, is_whole=summary["whole"])
     classes = [value for value in counts if value != sentinel]
@@ -158,34 +176,36 @@ def choose_target(summary: LabelSummary, source: GraphSource, where: str, *, com
         classes = known_classes(classes, where)
     if not classes:
         return None
-    single, even, binary = lengths == [1], len(lengths) == 1, numeric and set(classes) <= {0, 1}
+    is_single = lengths == [1]
+    has_one_length = len(lengths) == 1
+    is_binary = numeric and set(classes) <= {0, 1}
     if kind == "auto":
-        is_real = numeric and (not summary["whole"] or (single and is_quantity({v: counts[v] for v in classes})))
-        kind = "real" if is_real else "classes" if single else "multilabel"
-        if kind == "multilabel" and numeric and even and not binary and complete:
+        is_real = numeric and (not summary["whole"] or (is_single and is_quantity({v: counts[v] for v in classes})))
+        kind = "real" if is_real else "classes" if is_single else "multilabel"
+        if kind == "multilabel" and numeric and has_one_length and not is_binary and complete:
             raise InputError(
                 f"{where} holds {lengths[0]} whole numbers in every row. "
                 "Set graph.label_kind to multilabel if they are class ids, or to real"
             )
-    if kind == "real" and not (numeric and even):
+    if kind == "real" and not (numeric and has_one_length):
         raise InputError(f"{where} does not hold the same count of numbers in every row, as real targets must")
-    if kind == "classes" and not single:
+    if kind == "classes" and not is_single:
         raise InputError(f"{where} holds several labels in a row. Set graph.label_kind to multilabel")
-    vectors = kind == "real" or (kind == "multilabel" and binary and even)
-    columns = lengths[0] if vectors else len(classes)
-    like_an_id = complete and kind == "classes" and columns > 20 and columns > 0.9 * summary["rows"]
-    if columns > MAX_CLASSES or like_an_id:
+    are_vectors = kind == "real" or (kind == "multilabel" and is_binary and has_one_length)
+    columns = lengths[0] if are_vectors else len(classes)
+    looks_like_an_id = complete and kind == "classes" and columns > 20 and columns > 0.9 * summary["rows"]
+    if columns > MAX_CLASSES or looks_like_an_id:
         count = f"over {MAX_CLASSES:,}" if columns > MAX_CLASSES else f"{columns:,}"
         raise InputError(
             f"{where} has {count} classes in {summary['rows']:,} rows; the limit is {MAX_CLASSES:,}, or 90% of the "
             "rows. Set graph.label_kind to real if it is a quantity, or else graph.columns.label to another column "
             "or to false"
         )
-    return Target(kind, columns, () if vectors else tuple(classes), numeric, sentinel)
+    return Target(kind, columns, () if are_vectors else tuple(classes), numeric, sentinel)
 
 
 def _rows_by_value(summary: LabelSummary, where: str) -> dict[Any, int]:
-    """In the order of the values."""
+    """Return the number of rows with each label value, with numbers parsed and sorted."""
     if not summary["numeric"]:
         return {word: rows for word, rows in summary["distinct"].items() if word}
     counts: Counter[float] = Counter()
@@ -197,6 +217,7 @@ def _rows_by_value(summary: LabelSummary, where: str) -> dict[Any, int]:
 
 
 def _sentinel(value: int | float | str | None, numeric: bool) -> int | float | str | None:
+    """Convert the setting `graph.unlabelled` to the labels' type, or to None if no label can equal it."""
     if value is None or not numeric:
         return None if value is None else str(value)
     parsed = parse_numbers(pa.array([str(value)]))
@@ -204,15 +225,17 @@ def _sentinel(value: int | float | str | None, numeric: bool) -> int | float | s
 
 
 def unlabelled_rows(target: Target, rows: int) -> np.ndarray:
+    """Return the encoded labels of `rows` unlabelled nodes."""
     return (
         np.full(rows, -1, np.int32) if target.kind == "classes" else np.full((rows, target.columns), np.nan, np.float32)
     )
 
 
 def encode_labels(labels: pa.Array, target: Target) -> np.ndarray:
-    """Class codes with −1 for unknown, or float32 rows with NaN."""
+    """Encode labels as class codes with −1 for unknown, or as float32 rows with NaN for unknown."""
     encoded = unlabelled_rows(target, len(labels))
-    lengths, values = list_lengths(labels), labels.flatten()
+    lengths = list_lengths(labels)
+    values = labels.flatten()
     if not target.classes:
         matrix = numbers(values, "the label column").reshape(-1, target.columns)
         with np.errstate(over="ignore"):
@@ -225,14 +248,18 @@ def encode_labels(labels: pa.Array, target: Target) -> np.ndarray:
     if target.kind == "classes":
         encoded[rows] = codes
     else:
-        encoded[labels.is_valid().to_numpy(zero_copy_only=False) & (lengths == 0)] = 0  # known to have no label
+        encoded[labels.is_valid().to_numpy(zero_copy_only=False) & (lengths == 0)] = 0  # an empty list is all negatives
         encoded[rows[codes >= 0]] = 0
         encoded[rows[codes >= 0], codes[codes >= 0]] = 1
     return encoded
 
 
 def recoded(saved: Target, target: Target, labels: np.ndarray) -> np.ndarray:
-    """In the codes of a saved predictor. Classes that it lacks share one more code, which it can never get right."""
+    """Convert encoded labels to a saved predictor's class codes.
+
+    Classes that it lacks share one extra code, which it never predicts. Extra labels of a multi-label target are
+    dropped.
+    """
     if target.kind != saved.kind or not (target.classes or target.columns == saved.columns):
         raise InputError(
             f"the recipe predicts {saved.describe()}, and the labels are {target.describe()}. "
@@ -241,7 +268,7 @@ def recoded(saved: Target, target: Target, labels: np.ndarray) -> np.ndarray:
     if not target.classes:
         return labels
     codes = {str(value): code for code, value in enumerate(saved.classes)}
-    places = np.array([*(codes.get(str(value), saved.columns) for value in target.classes), -1], np.int32)
+    saved_codes = np.array([*(codes.get(str(value), saved.columns) for value in target.classes), -1], np.int32)
     if target.kind == "classes":
-        return places[labels]
-    return labels @ (places[:-1, None] == np.arange(saved.columns)).astype(np.float32)
+        return saved_codes[labels]
+    return labels @ (saved_codes[:-1, None] == np.arange(saved.columns)).astype(np.float32)

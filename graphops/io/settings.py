@@ -1,4 +1,4 @@
-"""How to read a user's graph: the `graph` section of a job."""
+"""The `graph` section of a job, which says where the user's tables are and how to read them."""
 
 import codecs
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from graphops.errors import InputError, did_you_mean
 from graphops.settings import Settings, build, require_name
 
 ColumnKind = Literal["number", "category", "time", "tags", "text", "vector", "ignore"]
-ROW_NUMBER = "@row"
+ROW_NUMBER = "@row"  # a pseudo-column that holds each row's number, for use as an id
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class LakeTable(Settings):
 
     delta: str | None = None
     iceberg: str | None = None  # a metadata file, or the table's name in the `catalog`
-    version: int | None = None  # Delta's, or the id of an Iceberg snapshot
-    catalog: str | None = None  # as PyIceberg's own configuration names it
+    version: int | None = None  # the Delta version, or the id of an Iceberg snapshot
+    catalog: str | None = None  # a catalog's name in PyIceberg's own configuration
 
     def __post_init__(self) -> None:
         if bool(self.delta) == bool(self.iceberg) or (self.delta and self.catalog):
@@ -31,7 +31,7 @@ Paths = str | tuple[str, ...] | LakeTable
 
 @dataclass(frozen=True)
 class Columns(Settings):
-    """The roles of a graph's columns, as in `graph.columns`. None finds a column by its name, and False reads none."""
+    """The roles of a graph's columns, as in `graph.columns`. None detects a column by name, and False uses none."""
 
     source: str | None = None
     target: str | None = None
@@ -40,10 +40,10 @@ class Columns(Settings):
     label: str | tuple[str, ...] | Literal[False] | None = None
     features: str | tuple[str, ...] | Literal[False] | None = None
     split: str | None = None
-    time: str | None = None  # of an edge
-    kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)  # of feature columns, by name
+    time: str | None = None  # the time of an edge
+    kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)  # overrides the detected kinds of features
     edge_features: str | tuple[str, ...] | None = None
-    # The columns of the types of an edge's two nodes. Ids of different types are then different nodes.
+    # The columns that hold the types of an edge's two nodes. Equal ids of different types are then different nodes.
     source_type: str | Literal[False] | None = None
     target_type: str | Literal[False] | None = None
 
@@ -65,15 +65,15 @@ def _require_kinds(kinds: dict[str, ColumnKind]) -> None:
 
 @dataclass(frozen=True)
 class TableSource(Settings):
-    """One of several linked tables. Every column without a role is a feature. False says that it has no such role."""
+    """One of several linked tables. Columns without a role are features, and False says that a role is absent."""
 
     path: Paths | None = None
     id: str | tuple[str, ...] | Literal[False] | None = None  # its primary key
-    time: str | Literal[False] | None = None  # from which a row exists
-    # Each foreign key's table, or `table.column` where it holds another column than the primary key.
+    time: str | Literal[False] | None = None  # the column with the time at which a row was created
+    # The table that each foreign key refers to, or `table.column` if it does not refer to the primary key.
     links: dict[str, str | Literal[False]] = field(default_factory=dict, hash=False)
     kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)
-    fixed: tuple[str, ...] = ()  # These columns never change after their row is created.
+    fixed: tuple[str, ...] = ()  # the columns that never change after their row is created
 
     def __post_init__(self) -> None:
         _require_kinds(self.kinds)
@@ -81,16 +81,16 @@ class TableSource(Settings):
 
 @dataclass(frozen=True)
 class LabelSource(Settings):
-    """A row is a question about one id, with its answer if there is one yet."""
+    """A label table, as in `graph.labels`. Each row asks about one id, and has its label if that is known yet."""
 
     path: Paths
-    of: str | None = None  # a table, or an id space
+    of: str | None = None  # the table or id space that the ids refer to
     id: str | tuple[str, ...] = "id"
     label: str | tuple[str, ...] = "label"
-    time: str | None = None  # only rows strictly before it may answer the question
-    known: str | None = None  # when the answer became known
+    time: str | None = None  # the cutoff: only rows strictly before it may be used for this prediction
+    known: str | None = None  # the time at which the label became known
     split: str | None = None
-    kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)  # of its other columns
+    kinds: dict[str, ColumnKind] = field(default_factory=dict, hash=False)  # the kinds of its other columns
 
     def __post_init__(self) -> None:
         _require_kinds(self.kinds)
@@ -100,28 +100,31 @@ class LabelSource(Settings):
 
 @dataclass(frozen=True)
 class TextFormat(Settings):
-    """How a text table is written, as in `graph.text`. None works a setting out from the start of the file."""
+    """The format of a text table, as in `graph.text`. None detects a setting from the start of the file."""
 
     delimiter: str | None = None  # one character, or "whitespace"
     header: bool | None = None
     encoding: str | None = None
     decimal: Literal[".", ",", None] = None
-    comment: str | None = None  # "" if no line is a comment
+    comment: str | None = None  # the prefix of comment lines, or "" if there are none
     quote: Literal['"', "'", "", None] = None
     escape: Literal["\\", "", None] = None  # "" if a quote inside quotes is doubled
-    null_id: str | None = None  # a word for a missing id, beside the empty field
-    skip: int | None = None  # lines above the header, or above the first row
-    date_format: str | None = None  # as for strptime
+    null_id: str | None = None  # a word that means a missing id, as an empty field does
+    skip: int | None = None  # the number of lines above the header, or above the first row
+    date_format: str | None = None  # in the syntax of strptime
 
 
 @dataclass(frozen=True)
 class IdSpaces(Settings):
-    """Keeps sources and targets apart. `column` says which of the two each row of a node table belongs to."""
+    """Separate namespaces for the ids of sources and of targets, so that user 7 is not item 7.
+
+    `column` is the node table's column that says which space each row belongs to.
+    """
 
     source: str
     target: str
     column: str = "space"
-    nodes: str | None = None  # the space of all its rows, in place of that column
+    nodes: str | None = None  # the space of all rows of the node table, in place of that column
 
     def __post_init__(self) -> None:
         require_name("the id space", self.source)
@@ -161,20 +164,21 @@ class GraphSource(Settings):
     bad_features: Literal["stop", "zero", "impute"] = "stop"
     tables: dict[str, TableSource] = field(default_factory=dict)
     labels: LabelSource | None = None
-    as_of: str | float | None = None  # no later row is used
-    database: str | None = None  # where tables without a path are: a folder, a database file or a PostgreSQL URL
-    find: bool | None = None  # whether to find the keys, links and times that are not stated
+    as_of: str | float | None = None  # a cutoff time; no later row is used
+    database: str | None = None  # the source of tables without a path: a folder, a database file or a PostgreSQL URL
+    find: bool | None = None  # whether to detect the keys, links and times that are not stated
     text_model: str | None = None  # a pretrained encoder for free text: its name on the model hub, or a folder
-    timezone: str | None = None  # of the times that name none
-    placeholder_ids: tuple[int | str, ...] | None = None  # They stand for a missing id, and count as null.
+    timezone: str | None = None  # the time zone of timestamps that have none
+    placeholder_ids: tuple[int | str, ...] | None = None  # ids that mean "missing", and are read as null
 
     @property
     def sums_repeats(self) -> bool:
-        """Whether repeated edges add up, so that an edge without a weight column weighs its number of rows."""
+        """Whether duplicate edges are summed, so that without a weight column an edge weighs its number of rows."""
         return self.duplicate_edges == "sum"
 
     @property
     def is_relational(self) -> bool:
+        """Whether the job is run as linked tables, instead of as plain edges and nodes."""
         return bool(self.tables or self.database or self.labels or self.columns.edge_features)
 
     def __post_init__(self) -> None:
@@ -208,7 +212,7 @@ class GraphSource(Settings):
 
 
 def graph_source(section: dict[str, Any]) -> GraphSource:
-    """For a graph of edges and nodes. Linked tables and label tables need a job."""
+    """Build the settings of a graph of edges and nodes from a mapping, refusing linked tables and label tables."""
     if any(section.get(key) for key in ("tables", "database", "labels")):
         raise InputError("graph.tables and graph.labels need a whole job: use `rank` or `run`")
     return build(

@@ -1,4 +1,4 @@
-"""Numbers and vectors in any of their Arrow forms, as NumPy."""
+"""Converting numbers and vectors from any of their Arrow representations to NumPy."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from graphops.io.cells import NULL_WORDS
 from graphops.io.ids import is_text, plain
 from graphops.settings import MAX_WIDTH
 
-_SPARK_FIELDS = {"type", "size", "indices", "values"}
+_SPARK_FIELDS = {"type", "size", "indices", "values"}  # the struct in which Spark ML stores a vector
 _BRACKETS = "[](){}"
 
 
@@ -18,7 +18,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def parse_numbers(text: pa.Array) -> pa.Array | None:
-    """float64 with null for the usual words for a missing value; None if some text is no number."""
+    """Parse text as float64, with null for words that mean "missing". Return None if any other text is not a number."""
     try:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -32,14 +32,17 @@ def parse_numbers(text: pa.Array) -> pa.Array | None:
 
 
 def numbers(array: pa.Array | pa.ChunkedArray, where: str, first_row: int | None = None) -> np.ndarray:
-    """NaN where a value is missing. float32 stays float32. With `first_row`, an error names the row."""
+    """Convert a column to floats, with NaN for missing values. float32 is kept, and all else becomes float64.
+
+    `where` names the column in errors, which also name the row if `first_row` is given.
+    """
     array = plain(array)
     if is_text(array.type):
         if (parsed := parse_numbers(array)) is None:
-            odd = next(value for value in array.unique() if parse_numbers(pa.array([value])) is None)
-            hint = " For decimal commas, set graph.text.decimal to ','." * ("," in odd.as_py())
-            where += "" if first_row is None else f" row {first_row + array.index(odd).as_py() + 1:,},"
-            raise InputError(f"{where} holds {odd.as_py()[:60]!r}, which is not a number.{hint}")
+            not_a_number = next(value for value in array.unique() if parse_numbers(pa.array([value])) is None)
+            hint = " For decimal commas, set graph.text.decimal to ','." * ("," in not_a_number.as_py())
+            where += "" if first_row is None else f" row {first_row + array.index(not_a_number).as_py() + 1:,},"
+            raise InputError(f"{where} holds {not_a_number.as_py()[:60]!r}, which is not a number.{hint}")
         array = parsed
     elif array.type != pa.float32():
         try:
@@ -50,8 +53,11 @@ def numbers(array: pa.Array | pa.ChunkedArray, where: str, first_row: int | None
 
 
 def split_lists(text: pa.Array, *, bare: bool) -> pa.Array:
-    """Text such as "[1, 2]" as lists of strings. With `bare`, "1 2" and "1;2" are lists too."""
-    # "(1.5)" is no list: a spreadsheet writes −1.5 that way.
+    """Split text such as "[1, 2]" into lists of strings, or return it unchanged if it holds no lists.
+
+    With `bare`, text without brackets, such as "1 2" or "1;2", is split too.
+    """
+    # "(1.5)" is not a list, since spreadsheets write −1.5 that way.
     pattern = r"^\s*([\[{]|\(.*,[\s)])|\d(,? +|[;|]+)[-.\d]|\.\d+,[-.\d]|,\d\d?," if bare else r"^\[.*\]$"
     if not pc.any(pc.match_substring_regex(text, pattern)).as_py():
         return text
@@ -71,7 +77,7 @@ def list_lengths(array: pa.Array) -> np.ndarray:
 def _ragged(
     array: pa.Array | pa.ChunkedArray, where: str, first_row: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """All values in a row, and each vector's length."""
+    """Return the values of all vectors concatenated, and each vector's length. A scalar has length 1."""
     array = plain(array)
     if is_text(array.type):
         array = split_lists(array, bare=True)
@@ -90,10 +96,14 @@ def is_spark_vector(kind: pa.DataType) -> bool:
 
 
 def spark_entries(array: pa.StructArray, where: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The stored values' rows, columns and values, and each vector's length. A row is sparse (type 0) or dense."""
+    """Return the rows, columns and values of the entries of Spark ML vectors, and each vector's length.
+
+    Each vector is either sparse (type 0) or dense.
+    """
     fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
     sparse = fields["type"].fill_null(1).to_numpy() == 0
-    stored, indexed = list_lengths(fields["values"]), list_lengths(fields["indices"])
+    stored = list_lengths(fields["values"])
+    indexed = list_lengths(fields["indices"])
     lengths = np.where(sparse, fields["size"].fill_null(0).to_numpy(), stored).astype(np.int64)
     require_width(int(lengths.max(initial=0)), where)
     rows = np.repeat(np.arange(len(array)), stored)
@@ -112,23 +122,24 @@ def require_width(width: int, where: str) -> None:
 
 
 def vector_width(array: pa.Array, where: str, first_row: int) -> int:
-    """The usual length of the vectors; 0 if there is none to go by."""
+    """Return the most common length of the non-empty vectors, or 0 if there are none."""
     lengths = _ragged(array, where, first_row)[1]
     sizes, counts = np.unique(lengths[lengths > 0], return_counts=True)
     return int(sizes[counts.argmax()]) if len(sizes) else 0
 
 
 def read_vectors(array: pa.Array, width: int, where: str, first_row: int) -> np.ndarray:
-    """As float32 rows. A null vector, or one of another length, is all NaN."""
+    """Return the vectors as float32 rows. A null vector, or one of another length, becomes a row of NaN."""
     values, lengths = _ragged(array, where, first_row)
-    whole = lengths == width
+    has_width = lengths == width
     with np.errstate(over="ignore"):
-        if whole.all():
+        if has_width.all():
             return values.reshape(-1, width).astype(np.float32)
         matrix = np.full((len(array), width), np.nan, np.float32)
-        matrix[whole] = values[np.repeat(whole, lengths)].reshape(-1, width)
+        matrix[has_width] = values[np.repeat(has_width, lengths)].reshape(-1, width)
     return matrix
 
 
 def as_lists(matrix: np.ndarray) -> pa.Array:
+    """Wrap a matrix as an Arrow column of fixed-size lists."""
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])

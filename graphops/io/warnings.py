@@ -1,4 +1,4 @@
-"""Do the first rows look like an edge list? What is clearly wrong is refused, and the rest is pointed out."""
+"""Checking that a file's first rows look like an edge list. Clear mistakes are refused, and doubts are warnings."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,23 +15,29 @@ from graphops.io.text import WHITESPACE
 
 FirstRows = Mapping[str, list[str]]
 _ENDS = "graph.columns.source and graph.columns.target"
+# Column names that suggest a person, an item, or a second node of the same kind as the first.
 _ACTOR = re.compile(r"(?i)user|customer|client|member|buyer|author|reviewer|student|patient|visitor|player|^uid")
-_THING = re.compile(r"(?i)item|product|sku|movie|film|book|song|track|video|article|paper|course|merchant|game|^iid")
+_ITEM = re.compile(r"(?i)item|product|sku|movie|film|book|song|track|video|article|paper|course|merchant|game|^iid")
 _PEER = re.compile(
     r"(?i)friend|follow|contact|refer|invit|send|recipient|receiver|peer|other|src|dst|source|target|^to|^from|mention|"
     r"parent|child|manager|related|similar|cit(ed|ing)|next|prev|neighbo|opponent|partner|also"
 )
-_TIMESTAMP = 1e8  # seconds since 1973
+_MIN_TIMESTAMP = 1e8  # numbers from here on are taken for Unix times (1973 and later), and not for weights
 
 
 def warnings_about_edges(
     file: TableFile, rows: FirstRows, columns: EdgeColumns, source: GraphSource, *, is_whole: bool
 ) -> Iterator[str]:
-    """About text, and mostly text without a header, whose columns were taken by position."""
-    dialect, wanted = file.dialect, source.columns
+    """Check a text file's first `rows`, mainly for a file without a header whose columns were chosen by position.
+
+    `is_whole` says that those rows are the whole table.
+    """
+    dialect = file.dialect
+    wanted = source.columns
     if not dialect:
         return
-    sources, targets = rows[columns.source], rows[columns.target]
+    sources = rows[columns.source]
+    targets = rows[columns.target]
     if not source.text.delimiter:
         _refuse_split_ids(file.name, sources, targets)
     if source.directed and dialect.format == "Matrix Market" and "symmetric" in dialect.leading[0].lower():
@@ -60,7 +66,7 @@ def warnings_about_edges(
         and not wanted.target
     ):
         yield f"{file.name}: column_3 is not read, and ids with spaces would be cut. If all is well, set {_ENDS}"
-    if wanted.weight is None and len(set(numbers)) > 1 and len(numbers) == len(third) and min(numbers) < _TIMESTAMP:
+    if wanted.weight is None and len(set(numbers)) > 1 and len(numbers) == len(third) and min(numbers) < _MIN_TIMESTAMP:
         yield (
             f"{file.name}: column_3 holds numbers, and is not read. If they are weights, set graph.columns.weight to "
             f"column_3, and otherwise to false. If they are nodes, set {_ENDS}"
@@ -68,7 +74,7 @@ def warnings_about_edges(
 
 
 def refuse_two_kinds_of_node(file: TableFile, columns: EdgeColumns, *, has_node_table: bool) -> None:
-    """For a graph in which some id is both a source and a target."""
+    """Refuse a graph that seems to be bipartite. It is called only if some id is both a source and a target."""
     if reason := _two_kinds_of_node(file, columns, has_node_table=has_node_table):
         raise InputError(
             f"{reason}, and they share ids. Keep them apart with graph.id_spaces, such as "
@@ -77,7 +83,7 @@ def refuse_two_kinds_of_node(file: TableFile, columns: EdgeColumns, *, has_node_
 
 
 def _two_kinds_of_node(file: TableFile, columns: EdgeColumns, *, has_node_table: bool) -> str | None:
-    """Why the sources and the targets seem to be different things."""
+    """Return the reason why sources and targets seem to be different kinds of node, or None if there is none."""
     leading = file.dialect.leading if file.dialect else ()
     if leading and re.match(r"%\s*bip\b", leading[0]):
         return f"{file.name} says that it is bipartite"
@@ -85,14 +91,15 @@ def _two_kinds_of_node(file: TableFile, columns: EdgeColumns, *, has_node_table:
         return f"{file.name} is not square"
     for first, second in permutations((columns.source, columns.target)):
         is_actor = _ACTOR.search(first) and not _ACTOR.search(second) and not _PEER.search(second)
-        is_thing = _THING.search(first) and not _THING.search(second) and not _PEER.search(second)
-        # One table of nodes suggests one kind, unless both names say otherwise.
-        if (is_actor and _THING.search(second)) or ((is_actor or is_thing) and not has_node_table):
+        is_item = _ITEM.search(first) and not _ITEM.search(second) and not _PEER.search(second)
+        # A single node table suggests one kind of node, unless both names say otherwise.
+        if (is_actor and _ITEM.search(second)) or ((is_actor or is_item) and not has_node_table):
             return f"{first!r} and {second!r} seem to be two kinds of node"
     return None
 
 
 def _refuse_split_ids(name: str, sources: list[str], targets: list[str]) -> None:
+    """Refuse ids such as "(1" and "2)", which are tuples that were split at the delimiter."""
     if all(value[:1] in ("(", "[") and value[-1:] not in (")", "]") for value in sources):
         raise InputError(
             f"{name}: ids such as {sources[0]!r} and {targets[0]!r} look like pieces of tuples or lists. "
@@ -101,6 +108,7 @@ def _refuse_split_ids(name: str, sources: list[str], targets: list[str]) -> None
 
 
 def _refuse_other_shapes(name: str, rows: FirstRows, *, is_whole: bool) -> None:
+    """Refuse a file that looks like a matrix, or like (subject, relation, object) triples."""
     first, second, third = list(rows.values())[:3]
     is_numeric = all(NUMBER.fullmatch(value) for values in rows.values() for value in values)
     is_edge_index = len(first) == 2 and len(rows) > 4
@@ -119,7 +127,9 @@ def _refuse_other_shapes(name: str, rows: FirstRows, *, is_whole: bool) -> None:
 
 
 def _refuse_odd_first_row(file: TableFile, sources: list[str], targets: list[str], *, is_whole: bool) -> None:
-    first, rest = (sources[0], targets[0]), {*sources[1:], *targets[1:]}
+    """Refuse a first row that looks like the counts of nodes and edges, or like a header of column numbers."""
+    first = (sources[0], targets[0])
+    rest = {*sources[1:], *targets[1:]}
     if len(sources) < 4 or not all(value.isdecimal() for value in first):
         return
     nodes, edges = map(int, first)
@@ -136,6 +146,7 @@ def _refuse_odd_first_row(file: TableFile, sources: list[str], targets: list[str
 
 
 def _edges_taken_for_comments(file: TableFile, ids: set[str]) -> Iterator[str]:
+    """Warn of a leading comment line that may be an edge whose source starts with # or %."""
     assert file.dialect
     for line in file.dialect.leading:
         words = re.split(r"[\s,;|]+", line.replace('"', ""))
@@ -145,8 +156,9 @@ def _edges_taken_for_comments(file: TableFile, ids: set[str]) -> Iterator[str]:
 
 
 def refuse_mixed_units(times: np.ndarray, name: str) -> None:
-    """A count of seconds since 1970 has ten digits, and one of milliseconds thirteen."""
+    """Refuse Unix times in mixed units, as told by their digits: 10 for seconds, 13 for milliseconds, and so on."""
     digits = set(np.ceil(np.log10(times[times > 0])).tolist())
     if len(digits & {10, 13, 16, 19}) > 1 and not digits - {10, 13, 16, 19}:
-        low, high = times[times > 0].min(), np.nanmax(times)
+        low = times[times > 0].min()
+        high = np.nanmax(times)
         raise InputError(f"{name!r} mixes units such as seconds and milliseconds ({low:.2g} and {high:.2g}). Mend it")

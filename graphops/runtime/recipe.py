@@ -1,7 +1,7 @@
-"""What a recipe carries from an earlier run: plain arrays, rows for its nodes, and a checked description.
+"""Reading the folder of a saved model: its arrays, its records for single nodes, and a checksummed description.
 
-Format 1 has the arrays of the embedding's fits alone. Format 2 adds the predictor and the nodes' rows. Format 3
-gives timed questions a model of their own, and adds the encoders of text.
+Format 1 has only the arrays of the embedding's fits. Format 2 adds the predictor and the nodes' records. Format 3 gives
+timed questions a model of their own, and adds the text encoders.
 """
 
 import io
@@ -19,11 +19,14 @@ from graphops.runtime.checked import read_checked
 from graphops.runtime.keyed_rows import KeyedRows, RowPart
 
 FORMAT = 3
-RECIPE, RECIPE_FOLDER = "recipe.yaml", "recipe"
-DESCRIPTION, ARRAYS = "recipe.json", "arrays.npz"
+RECIPE = "recipe.yaml"
+RECIPE_FOLDER = "recipe"
+DESCRIPTION = "recipe.json"
+ARRAYS = "arrays.npz"
 
 
 def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Serialise arrays as the bytes of an .npz file."""
     sink = io.BytesIO()
     np.savez(sink, **arrays)  # type: ignore[arg-type]
     return sink.getvalue()
@@ -31,12 +34,15 @@ def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 @dataclass(frozen=True)
 class FittedModel:
-    checksum: str  # of the arrays
+    """A handle to a saved model's folder. Other modules usually call it `kept`."""
+
+    checksum: str  # the checksum of its arrays, which also identifies it in cache keys
     folder: Location = field(repr=False)
     description: Mapping[str, Any] = field(repr=False, compare=False)
 
     @staticmethod
     def open(folder: Location) -> "FittedModel":
+        """Open a saved model, refusing one that is damaged or was written in a later format."""
         if (description := read_checked(folder / DESCRIPTION)) is None:
             raise InputError(f"{folder / DESCRIPTION} is missing or damaged. Copy a recipe with the folder beside it")
         if description["format"] > FORMAT:
@@ -49,15 +55,18 @@ class FittedModel:
         return kept
 
     def has(self, prefix: str) -> bool:
+        """Return whether any array's name starts with `prefix`."""
         return any(name.startswith(prefix) for name in self.description["arrays"])
 
     def rows(self, table: str) -> KeyedRows | None:
+        """Open one of the tables of records by node key, or return None if the model lacks it."""
         if not (found := self.description.get("rows", {}).get(table)):
             return None
         parts = [RowPart(self.folder / name, rows) for name, rows in found["parts"]]
         return KeyedRows(found["fields"], parts, self.arrays("fences/")[table])
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        """Return the read-only arrays whose names start with `prefix`, with the prefix removed."""
         stored = _load(self.folder / ARRAYS, self.checksum)
         return {name.removeprefix(prefix): values for name, values in stored.items() if name.startswith(prefix)}
 
