@@ -1,4 +1,4 @@
-"""Writing a generated graph, its parts side by side."""
+"""Writing a synthetic graph or database to a folder, with its parts generated in parallel."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,9 @@ _JOB = "job.yaml"
 
 
 def generate(model: BlockModel | Shop, out: Location) -> None:
-    """Writes generated tables. It replaces earlier ones but never other files, and no part appears before all do.
+    """Write generated tables to a folder, replacing earlier generated ones but never other files.
+
+    No part is moved into place until all have been generated.
 
     Args:
         model: What to generate.
@@ -28,7 +30,8 @@ def generate(model: BlockModel | Shop, out: Location) -> None:
         >>> len(pd.read_parquet("small/nodes"))
         100
     """
-    record, staging = out / "_generated.json", out / "_generating"
+    record = out / "_generated.json"
+    staging = out / "_generating"
     earlier = set((read_checked(record) or {}).get("files", ()))
     tables = {table for table, _, _ in model.parts()}
     present = {f"{table}/{name}" for table in tables for name in (out / table).files()}

@@ -1,4 +1,4 @@
-"""From a YAML file, flags and overrides to a checked job."""
+"""Building a validated job from a YAML file, command-line flags and overrides."""
 
 import dataclasses
 import datetime
@@ -15,8 +15,8 @@ from graphops.io.databases.connection_strings import is_connection_string
 from graphops.io.location import Location, is_uri
 from graphops_workflows.job.config import Job
 
-MAX_JOB_BYTES = 1 << 20
-_MAX_VALUES = 200_000  # aliases can make a small file expand without bound
+MAX_JOB_BYTES = 1 << 20  # this limit and the next are judgements, far above any real job
+_MAX_VALUES = 200_000  # YAML aliases can make a small file expand without bound
 _PATH_KEYS = (
     ("graph", "edges"),
     ("graph", "nodes"),
@@ -32,7 +32,10 @@ PathLike = str | os.PathLike[str]
 
 
 class _Loader(yaml.SafeLoader):
-    """Scalars as YAML 1.2 has them: 1e-3 is a number, while 007, `no` and dates stay text."""
+    """A YAML loader that refuses repeated keys, and reads scalars as YAML 1.2 does.
+
+    So 1e-3 is a number, while 007, `no` and dates stay text.
+    """
 
     yaml_implicit_resolvers = {}  # noqa: RUF012
 
@@ -49,7 +52,7 @@ class _Loader(yaml.SafeLoader):
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         super().flatten_mapping(node)
-        # Merges leave overridden keys in place, which would look repeated and could pile up.
+        # A merge (<<) leaves the overridden keys in place, where they would look repeated and could pile up.
         node.value = list(
             {key.value if isinstance(key, yaml.ScalarNode) else key: (key, value) for key, value in node.value}.values()
         )
@@ -74,7 +77,7 @@ def load_job(
     overrides: Mapping[str, Any] | Sequence[str] = (),
     date: str | None = None,
 ) -> Job:
-    """Reads and checks a job, from the arguments that `run` takes.
+    """Read and validate a job, from the arguments that `run` takes.
 
     Paths in a job file are relative to the file, and those given here to the working folder.
 
@@ -85,13 +88,13 @@ def load_job(
         >>> load_job(edges="data/edges", overrides=["resources.shards=8"]).resources.shards
         8
     """
-    settings: Any = _plain(job or {}) if job is None or isinstance(job, Mapping) else read_job(Location.of(job))
-    _spell_out_tables(settings)
+    settings: Any = _plain_copy(job or {}) if job is None or isinstance(job, Mapping) else read_job(Location.of(job))
+    _expand_tables(settings)
     given = {"graph.edges": edges, "graph.nodes": nodes, "out": out, "date": date}
     pairs = list(overrides.items()) if isinstance(overrides, Mapping) else [_parse_override(text) for text in overrides]
     for key, value in [*pairs, *((key, value) for key, value in given.items() if value is not None)]:
-        _assign(settings, key, _plain(value))
-        _spell_out_tables(settings)
+        _assign(settings, key, _plain_copy(value))
+        _expand_tables(settings)
     _fill_date(settings)
     _check_keys(settings, Job, "")
     try:
@@ -100,8 +103,8 @@ def load_job(
         raise InputError(_explain(error, settings)) from None
 
 
-def _plain(value: Any) -> Any:
-    """A copy made of dictionaries, lists and scalars, with no two places sharing one object."""
+def _plain_copy(value: Any) -> Any:
+    """Return a deep copy made of dictionaries, lists and scalars, in which no two places share an object."""
     budget = iter(range(_MAX_VALUES))
 
     def convert(value: Any, depth: int) -> Any:
@@ -118,7 +121,7 @@ def _plain(value: Any) -> Any:
 
 def _parse(text: str | bytes, name: str) -> Any:
     try:
-        return _plain(yaml.load(text, _Loader))
+        return _plain_copy(yaml.load(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{name}{line}: {error.problem}") from None
@@ -129,6 +132,7 @@ def _parse(text: str | bytes, name: str) -> Any:
 
 
 def read_job(file: Location) -> dict[str, Any]:
+    """Read a job file's settings, and resolve its relative paths against the file's folder."""
     info = file.info()
     if not info.is_file:
         raise InputError(f"the job file {file} does not exist")
@@ -142,7 +146,7 @@ def read_job(file: Location) -> dict[str, Any]:
         rooted = not path or is_uri(path) or is_connection_string(path) or os.path.isabs(os.path.expanduser(path))
         return path if rooted else Location.of((file.parent / path).uri).uri
 
-    _spell_out_tables(settings)
+    _expand_tables(settings)
     tables = settings["graph"].get("tables") if isinstance(settings.get("graph"), dict) else None
     if isinstance(tables, dict) and any(isinstance(each, dict) and "path" not in each for each in tables.values()):
         settings["graph"].setdefault("database", ".")
@@ -150,8 +154,8 @@ def read_job(file: Location) -> dict[str, Any]:
     return settings
 
 
-def _spell_out_tables(settings: dict[str, Any]) -> None:
-    """`tables` may be a source of them all, and a table may be just its path, or just its name."""
+def _expand_tables(settings: dict[str, Any]) -> None:
+    """Expand the short forms of `graph.tables` in place: one source for all, or a table given by a path or name."""
     graph = settings.get("graph")
     if isinstance(graph, dict) and isinstance(graph.get("tables"), str):
         graph["database"] = graph.pop("tables")
@@ -161,6 +165,7 @@ def _spell_out_tables(settings: dict[str, Any]) -> None:
 
 
 def _rewrite_paths(settings: dict[str, Any], rewrite: Callable[[str], str]) -> None:
+    """Apply `rewrite` to every path in the settings, in place."""
     places: list[tuple[Any, str]] = [
         (settings.get(keys[0]) if len(keys) > 1 else settings, keys[-1]) for keys in _PATH_KEYS
     ]
@@ -169,13 +174,15 @@ def _rewrite_paths(settings: dict[str, Any], rewrite: Callable[[str], str]) -> N
     if isinstance(graph := settings.get("graph"), dict):
         tables = graph["tables"].values() if isinstance(graph.get("tables"), dict) else ()
         places += [(table, "path") for table in (*tables, graph.get("labels"))]
-        places += [(graph, "text_model")] * str(graph.get("text_model")).startswith(".")  # any other may be on the hub
+        # Any other may name a hub model.
+        places += [(graph, "text_model")] * str(graph.get("text_model")).startswith(".")
     for section, key in places:
         if isinstance(section, dict) and isinstance(value := section.get(key), str | list | dict):
             section[key] = each_text(value, rewrite)
 
 
 def each_text(value: Any, rewrite: Callable[[str], str]) -> Any:
+    """Apply `rewrite` to a path, to each path of a list, or to the location of a lake table."""
     if isinstance(value, list):
         return [each_text(item, rewrite) for item in value]
     if isinstance(value, dict) and not value.get("catalog"):  # a lake table
@@ -184,13 +191,14 @@ def each_text(value: Any, rewrite: Callable[[str], str]) -> Any:
 
 
 def _fill_date(settings: dict[str, Any]) -> None:
-    """`{date}` in paths and partition filters."""
+    """Replace `{date}` in the paths, the partition filters and the cutoff times, in place."""
     date = settings.get("date")
     if date is not None:
         today = datetime.datetime.now(datetime.UTC).date()
         named = {"today": today, "yesterday": today - datetime.timedelta(days=1)}
         try:
-            date = settings["date"] = (named.get(str(date)) or datetime.date.fromisoformat(str(date))).isoformat()
+            date = (named.get(str(date)) or datetime.date.fromisoformat(str(date))).isoformat()
+            settings["date"] = date
         except ValueError:
             raise InputError(f"the date is {date!r}; give it as YYYY-MM-DD, today or yesterday") from None
 
@@ -215,7 +223,7 @@ def _parse_override(text: str) -> tuple[str, Any]:
 
 
 def _assign(settings: dict[str, Any], dotted: str, value: Any) -> None:
-    """A list is entered by position or, for candidates, by name."""
+    """Set the value at a dotted key. An item of a list is addressed by its position or by its `name`."""
     section: Any = settings
     parts = dotted.split(".")
     for depth, part in enumerate(parts, 1):
@@ -235,12 +243,14 @@ def _assign(settings: dict[str, Any], dotted: str, value: Any) -> None:
 
 
 def _annotations(annotation: Any) -> Iterator[Any]:
+    """Yield a type annotation and all those nested in it."""
     yield annotation
     for argument in get_args(annotation):
         yield from _annotations(argument)
 
 
 def _fields(annotation: Any) -> dict[str, Any] | None:
+    """Return the keys and types of the first settings class in an annotation, or None if it has none."""
     for kind in _annotations(annotation):
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             return {name: field.annotation for name, field in kind.model_fields.items()}
@@ -251,7 +261,7 @@ def _fields(annotation: Any) -> dict[str, Any] | None:
 
 
 def _check_keys(value: Any, annotation: Any, path: str) -> None:
-    """Names the nearest key for an unknown one. Also stops `true` from passing as the number 1."""
+    """Refuse unknown keys, suggesting the nearest known one, and booleans where pydantic would read 0 or 1."""
     if isinstance(value, list):
         for number, item in enumerate(value):
             _check_keys(item, annotation, f"{path}{number}.")
@@ -270,9 +280,9 @@ def _check_keys(value: Any, annotation: Any, path: str) -> None:
 
 
 def _explain(error: ValidationError, settings: dict[str, Any]) -> str:
-    """One message, for the first place that is wrong. A union of types gives an error for each of them."""
+    """Turn pydantic's errors into one message about the first wrong key, where a union gives one for each type."""
 
-    def place(location: tuple[int | str, ...]) -> str:
+    def dotted_key(location: tuple[int | str, ...]) -> str:
         value: Any = settings
         parts = []
         part: Any
@@ -285,17 +295,19 @@ def _explain(error: ValidationError, settings: dict[str, Any]) -> str:
     errors = error.errors()
     first = max(
         errors,
-        key=lambda found: (
-            place(found["loc"]).count(".") if place(found["loc"]).startswith(place(errors[0]["loc"])) else -1
+        key=lambda problem: (
+            dotted_key(problem["loc"]).count(".")
+            if dotted_key(problem["loc"]).startswith(dotted_key(errors[0]["loc"]))
+            else -1
         ),
     )
-    where = place(first["loc"])
+    where = dotted_key(first["loc"])
     if first["type"] == "value_error":
         return f"{where}: {first['ctx']['error']}".removeprefix(": ")
     if first["type"] == "missing":
         return f"{where}.{first['loc'][-1]} is required"
     wanted = dict.fromkeys(
-        found["msg"].removeprefix("Input should be ") for found in errors if place(found["loc"]) == where
+        problem["msg"].removeprefix("Input should be ") for problem in errors if dotted_key(problem["loc"]) == where
     )
     expected = re.sub(r"a dictionary or an instance of \w+", "keys and values", " or ".join(wanted))
     given = "empty" if first["input"] is None else repr(str(first["input"])[:80])

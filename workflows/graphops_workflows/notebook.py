@@ -1,4 +1,4 @@
-"""The whole job on what a user has in memory, leaving no file behind."""
+"""Running a whole job on data in memory, as in a notebook, without leaving any file behind."""
 
 import os
 import shutil
@@ -31,14 +31,14 @@ from graphops_workflows.terminal import answer, ranked_table, table_notes, table
 
 @dataclass(frozen=True, repr=False)
 class Ranked:
-    """What `rank` or `ask` found. It shows as a table.
+    """The results of `rank` or `ask`. Printing it shows a table of the scores.
 
     Attributes:
         metrics: The content of `metrics.json`.
         report: The content of `report.html`.
-        predictions: As in the output folder, if the job made them.
-        neighbours: Likewise.
-        backtest: The past questions, from `ask`.
+        predictions: The rows of `predictions/`, if the job made them.
+        neighbours: The rows of `neighbours/`, if the job made them.
+        backtest: The past questions with their labels and predictions, from `ask`.
     """
 
     metrics: Document
@@ -53,7 +53,7 @@ class Ranked:
 
     @cached_property
     def model(self) -> "Model | TableModel":
-        """For new nodes. It works from a temporary folder that goes when it does; `model.save(folder)` keeps it."""
+        """The fitted model. It uses a temporary folder that is deleted with it; `model.save(folder)` keeps a copy."""
         folder = tempfile.mkdtemp(prefix="graphops-")
         for name, data in self._model_files.items():
             (Location.of(folder) / name).write(data)
@@ -63,12 +63,14 @@ class Ranked:
 
     @property
     def recommended(self) -> Recommended | None:
+        """The recommended result and its expected score, or None if nothing was ranked."""
         return self.metrics["recommended"]
 
     @property
     def table(self) -> pa.Table:
-        """One row for each result, with each score beside its standard error."""
-        ordered, chosen = in_ranked_order(self.metrics), self.recommended and name_of(self.recommended)
+        """A table with one row for each result, and columns for each score and its standard error."""
+        ordered = in_ranked_order(self.metrics)
+        chosen = self.recommended and name_of(self.recommended)
         columns: dict[str, list[Any]] = {
             "name": [str(name_of(result)) for result in ordered],
             "candidate": [result["candidate"] for result in ordered],
@@ -83,7 +85,10 @@ class Ranked:
         return pa.table(columns)
 
     def vectors(self, name: str | None = None) -> pa.Table:
-        """`id` and `embedding` of the recommended result, or of one such as "deep-8", which may be computed again."""
+        """Return the `id` and `embedding` of the recommended result, or of the one named, such as "deep-8".
+
+        A result that was not saved is computed by running the job again.
+        """
         known = [*self.metrics["results"], *self.metrics.get("dropped", ())]
         names = {str(name_of(result)): result["candidate"] for result in known}
         if name is None:
@@ -95,12 +100,12 @@ class Ranked:
             candidates = stated or [
                 each for each in self.metrics["job"]["candidates"] or () if each["name"] == names[name]
             ]
-            alone = (
+            only_this_candidate = (
                 {"candidates": candidates, "predict": False, "neighbours": None}
                 if "question" not in self.metrics
                 else {}
             )
-            self._vectors.update(self._run_again(alone | {"save": "all"})._vectors)
+            self._vectors.update(self._run_again(only_this_candidate | {"save": "all"})._vectors)
         if name not in self._vectors:
             raise InputError(f"{name} has no vectors of its own")
         return self._vectors[name]
@@ -120,26 +125,26 @@ class Ranked:
 
 
 def _with_frames_as_files(job: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Test edges, the ids to list and outside embeddings may be frames too."""
+    """Write any frames of test edges, listable ids or outside vectors to `folder`, and return the job with paths."""
 
-    def written(section: Any, key: str, name: str) -> Any:
+    def with_path(section: Any, key: str, name: str) -> Any:
         if not isinstance(section, Mapping) or section.get(key) is None:
             return section
         return {**section, key: as_path(section[key], folder / name, lambda file: list(file.types))}
 
-    changed = {"retrieval": written(job.get("retrieval"), "test", "the test edges")}
-    changed["neighbours"] = written(job.get("neighbours"), "among", "the ids to list")
+    changed = {"retrieval": with_path(job.get("retrieval"), "test", "the test edges")}
+    changed["neighbours"] = with_path(job.get("neighbours"), "among", "the ids to list")
     if isinstance(candidates := job.get("candidates"), list | tuple):
         changed["candidates"] = [
-            written(each, "embeddings", f"the vectors of candidate {i}") for i, each in enumerate(candidates)
+            with_path(each, "embeddings", f"the vectors of candidate {i}") for i, each in enumerate(candidates)
         ]
     return job | {key: value for key, value in changed.items() if value is not None}
 
 
 def _linked_tables(graph: Mapping[str, Any], frames: Mapping[str, Any], labels: Any, folder: Path) -> dict[str, Any]:
-    """The settings of `tables` and `labels`, with a file for each frame."""
+    """Return the settings `tables` and `labels`, after writing each frame to a file in `folder`."""
 
-    def written(settings: Mapping[str, Any], frame: Any, name: str) -> dict[str, Any]:
+    def with_path(settings: Mapping[str, Any], frame: Any, name: str) -> dict[str, Any]:
         ignored = [column for column, kind in settings.get("kinds", {}).items() if kind == "ignore"]
         kinds = {column: kind for column, kind in settings.get("kinds", {}).items() if column not in ignored}
         path = as_path(frame, folder / name, lambda file: [column for column in file.types if column not in ignored])
@@ -147,12 +152,15 @@ def _linked_tables(graph: Mapping[str, Any], frames: Mapping[str, Any], labels: 
 
     tables = dict(graph.get("tables") or {})
     for name, frame in frames.items():
-        tables[name] = written(tables.get(name) or {}, frame, f"the table {quote(name, safe=' ')}")
+        tables[name] = with_path(tables.get(name) or {}, frame, f"the table {quote(name, safe=' ')}")
     found = {"tables": tables, "labels": graph.get("labels")}
-    return found | ({} if labels is None else {"labels": written(graph.get("labels") or {}, labels, "the label table")})
+    return found | (
+        {} if labels is None else {"labels": with_path(graph.get("labels") or {}, labels, "the label table")}
+    )
 
 
 def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels: Any) -> Ranked:
+    """Run a job in a temporary folder, and read its outputs back into memory."""
     if "out" in job:
         raise InputError("rank leaves no file behind, so it takes no `out`; use `run` for that")
     section = with_settings(as_tables(edges, nodes), job.get("graph") or {})
@@ -160,7 +168,8 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
     if source or not isinstance(tables, Mapping):
         if not isinstance(source := source or tables, str | os.PathLike):
             raise InputError(f"tables is a {type(tables).__name__}; give a path, a URL, or names with their frames")
-        section["database"], tables = os.fspath(source), tables if isinstance(tables, Mapping) else {}
+        section["database"] = os.fspath(source)
+        tables = tables if isinstance(tables, Mapping) else {}
 
     def read(folder: Path) -> pa.Table | None:
         return pq.read_table(folder) if folder.exists() else None
@@ -172,10 +181,12 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
             out = folder / "out"
             settings = {**job, **changes, "graph": graph, "scratch": None}
             checked = load_job(_with_frames_as_files(settings, folder), out=out)
-            # A small graph has no use for a cluster, which would not even see its temporary files.
+            # A small graph runs in this process. A cluster would not help, and could not see its temporary files.
             given = checked.resources.model_fields_set
-            is_free = not given & {"executor", "address"} and ("actors" in given or not is_local(checked.resources))
-            if is_free and prepare(checked, Location.of(folder)).is_small:
+            may_choose_executor = not given & {"executor", "address"} and (
+                "actors" in given or not is_local(checked.resources)
+            )
+            if may_choose_executor and prepare(checked, Location.of(folder)).is_small:
                 checked = checked.model_copy(update={"resources": in_this_process(checked.resources)})
             document = run_job(checked)
             document["notes"] = [without_folder(note, folder) for note in document["notes"]]
@@ -195,12 +206,12 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
 
 
 class TableModel(SavedModel):
-    """Of linked tables. A question needs its whole history, so answering is a run of the recipe."""
+    """A saved model of linked tables. Its features need the tables' whole history, so it predicts by a run."""
 
     def predict(
         self, labels: Any = None, tables: Any = None, *, at: Any = None, date: str | None = None, **graph: Any
     ) -> pa.Table:
-        """Answers later questions with the saved model.
+        """Predict for later questions with the saved model.
 
         Args:
             labels: For a model of a label table: the questions, as a path or a frame.
@@ -218,13 +229,15 @@ class TableModel(SavedModel):
         given |= {"graph.labels.path": "labels"} if labels is not None else {}
         given |= {f"graph.{key}": value for key, value in graph.items()}
         later = later_job(self.recipe, source, at, date, given)
-        job = later.model_dump(mode="json", by_alias=True, exclude_unset=True)  # to_json would hide parts of URLs
+        job = later.model_dump(mode="json", by_alias=True, exclude_unset=True)  # `to_json` would redact the URLs
         if not (job.get("predict") or job.get("question")):
             raise InputError("the model has no predictor. Run its recipe once, with `predict: true`")
-        edges, nodes = job["graph"].pop("edges", None), job["graph"].pop("nodes", None)
+        edges = job["graph"].pop("edges", None)
+        nodes = job["graph"].pop("nodes", None)
         answered = rank_graph(edges, nodes, job | {"save": "none"}, frames, labels)
         return answered.neighbours if answered.predictions is None else answered.predictions
 
 
 def load_model(folder: str | os.PathLike[str]) -> Model | TableModel:
+    """Open a run's saved model as the class that suits its kind."""
     return TableModel(folder) if SavedModel(folder).is_of_tables else Model(folder)

@@ -1,4 +1,4 @@
-"""The whole job: partition, sample, race, rank and save."""
+"""The pipeline of a job on a graph: partition, sample, embed and score the candidates, rank them, and save."""
 
 from dataclasses import replace
 from functools import partial
@@ -34,38 +34,43 @@ from graphops_workflows.stages.recipe import recipe_command, stage_recipe
 from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
 
-_LEAK = "the column {!r} is left out: it predicts the labelled nodes, but is the same for all the others"
-_COPY = "the column {!r} alone all but gives the label. If it is not known before the label is, leave it out"
+_LEAK_WARNING = "the column {!r} is left out: it predicts the labelled nodes, but is the same for all the others"
+_COPY_WARNING = "the column {!r} alone all but gives the label. If it is not known before the label is, leave it out"
 
 
 def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, staging: Location) -> Outcome:
+    """Run a job on a graph, first flattening its linked tables into one if it has any."""
     if not (linked := prepared.linked):
-        return _on_a_graph(executor, prepared, scratch, staging, [])
+        return _run_on_graph(executor, prepared, scratch, staging, [])
     assert linked.labels
     with executor.stage("tables"):
         flat = executor.run(flatten(linked.dataset, linked.labels, scratch, prepared.job.resources.shards))
     inputs = written_inputs(flat, linked.labels, kept_encoding(prepared.kept))
     prepared = replace(prepared, linked=replace(linked, dataset=flat.dataset), inputs=inputs)
-    outcome = _on_a_graph(executor, prepared, scratch, staging, flat.warnings)
-    outcome.findings["schema"], outcome.findings["tables"] = linked.schema(), flat.profiles
-    for name, table in outcome.findings["schema"].items():  # The rows of a large text file were only estimated.
+    outcome = _run_on_graph(executor, prepared, scratch, staging, flat.warnings)
+    outcome.findings["schema"] = linked.schema()
+    outcome.findings["tables"] = flat.profiles
+    for name, table in outcome.findings["schema"].items():  # the scan has counted rows that were only estimated
         if name in flat.profiles:
             table["rows"] = flat.profiles[name].get("stored", table["rows"])
     return replace(outcome, recipe=outcome.recipe | stage_found_job(prepared, linked.kinds(), staging))
 
 
-def _on_a_graph(
+def _run_on_graph(
     executor: Executor, prepared: ResolvedJob, scratch: Location, staging: Location, warnings: list[str]
 ) -> Outcome:
-    inputs, workspace = prepared.inputs, prepared.workspace(scratch)
+    """Run every stage from the partition on. If feature columns leak the label, start again without them."""
+    inputs = prepared.inputs
+    workspace = prepared.workspace(scratch)
 
     with executor.stage("partition"):
         partitioned = executor.run(partition(inputs, scratch, prepared.shards))
-        graph, profile = partitioned.graph, partitioned.profile
+        graph = partitioned.graph
+        profile = partitioned.profile
         profile["warnings"] = warnings + profile["warnings"]
         if prepared.linked:
             graph = replace(graph, id_spaces=True, subject=subject_of(prepared.linked.dataset, prepared.linked.of))
-            profile["rows"]["nodes"]["mended"] = {}  # a path with no events is no fault
+            profile["rows"]["nodes"]["mended"] = {}  # a path without events has missing features, which is expected
         if prepared.test:
             graph = replace(
                 graph, test=executor.run(partition(prepared.test, scratch / f"test-{graph.shards}", graph.shards)).graph
@@ -88,21 +93,22 @@ def _on_a_graph(
         whole = race.whole
         suspects = executor.run(giveaways(whole.context))
     if leaks := suspects["leaks"]:
-        reasons = [_LEAK.format(name) for name in leaks]
-        honest = replace(prepared, inputs=inputs.without_features(leaks)).for_fewer_features()
-        return _on_a_graph(executor, honest, scratch, staging, [*warnings, *reasons])
+        reasons = [_LEAK_WARNING.format(name) for name in leaks]
+        without_leaks = replace(prepared, inputs=inputs.without_features(leaks)).for_fewer_features()
+        return _run_on_graph(executor, without_leaks, scratch, staging, [*warnings, *reasons])
     for name in suspects["copies"]:
-        profile["warnings"].append(_COPY.format(name))
+        profile["warnings"].append(_COPY_WARNING.format(name))
         log.warning("warning: %s", profile["warnings"][-1])
-    for due in race.rungs():
+    for names in race.rungs():
         with executor.stage("embed"):
-            executor.run(race.embed(due))
+            executor.run(race.embed(names))
         with executor.stage("score"):
             executor.run(race.score())
         if not prepared.saves_all:
             executor.run(race.retain(race.judge()))
 
-    scores, rankings = race.scores, rank_all(race.scores, whole.controls)
+    scores = race.scores
+    rankings = rank_all(race.scores, whole.controls)
     found = findings(
         prepared, whole.context, profile, joined=joined, results=race.results, scores=scores, rankings=rankings
     )
@@ -120,8 +126,10 @@ def _on_a_graph(
     if found["recommended"]:
         found["recommended"]["controls"] += describe_exposure(prepared.exposure)
         found["recommended"]["picture"] = artifacts.packed["picture"]
-    found["sketches"], found["recipe"] = artifacts.sketches, recipe_command(prepared.job)
-    found["new_nodes"] = None if prepared.linked else artifacts.packed["shortcut"]  # `apply` takes no tables
+    found["sketches"] = artifacts.sketches
+    found["recipe"] = recipe_command(prepared.job)
+    # `apply` cannot add nodes to linked tables.
+    found["new_nodes"] = None if prepared.linked else artifacts.packed["shortcut"]
     recipe = stage_recipe(prepared, whole, staged, choice.recommended, artifacts, staging)
     found["outputs"] = {
         output.folder: describe_output(output, choice.outputs[output], written)
@@ -136,8 +144,10 @@ def _on_a_graph(
 
 
 def _choose(prepared: ResolvedJob, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:
+    """Choose the recommended result, the results to save, and the result that each output is made from."""
     best_for = partial(recommended_for, prepared, scores, rankings, controls)
-    recommended, saved = best_for(prepared.purposes[0]), list(scores) if prepared.saves_all else []
+    recommended = best_for(prepared.purposes[0])
+    saved = list(scores) if prepared.saves_all else []
     if prepared.job.save == "best":
         saved = list(dict.fromkeys([recommended, *winners(rankings).values()]))
     return Choice(recommended, saved, {output: best_for(output.purpose) for output in prepared.job.outputs})

@@ -1,4 +1,4 @@
-"""The steps of each kind of job. `prepare` settles the kind, and what comes after only looks it up here."""
+"""The dispatch between the two pipelines. `prepare` decides a job's kind, and later code looks up its steps here."""
 
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
@@ -16,9 +16,12 @@ from graphops_workflows.stages.preview import describe_graph, describe_questions
 
 
 class Procedure(NamedTuple):
+    """The functions that size, describe and run one kind of job."""
+
     least_needs: Callable[[Any], Needs]
-    describe: Callable[[Any, OutputFolder], Generator[str, None, Needs]]  # the lines of `plan`, and the likely needs
-    run: Callable[[Executor, Any, Location, Location], Outcome]  # with its scratch and its staging folder
+    # Yields the lines of `plan`, and returns its needs.
+    describe: Callable[[Any, OutputFolder], Generator[str, None, Needs]]
+    run: Callable[[Executor, Any, Location, Location], Outcome]  # takes the scratch and staging folders last
 
 
 _PROCEDURES: dict[type[Prepared], Procedure] = {

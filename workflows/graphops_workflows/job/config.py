@@ -1,4 +1,4 @@
-"""The keys of a job."""
+"""The schema of a job: its keys, their defaults and their validation."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
@@ -17,7 +17,7 @@ from graphops.settings import require_name
 from graphops.tasks.question import Question
 from graphops_workflows.job.sweep import Situation, catalogue
 
-MAX_RESULTS = 2000
+MAX_RESULTS = 2000  # the most results, as candidates × depths, in one job; a judgement
 
 M = TypeVar("M", bound=Metric)
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ Count = Annotated[int, Field(ge=1, le=100_000)]
 
 
 def _redacted(value: Any) -> Any:
+    """Return a copy of JSON-like settings with the secrets in their strings hidden."""
     if isinstance(value, dict):
         return {key: _redacted(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -40,7 +41,7 @@ class _Section(BaseModel):
 
 
 class Resources(_Section):
-    """Where and how widely the job runs. None of this changes the result."""
+    """Where the job runs, and with how much parallelism and memory. None of this changes the result."""
 
     executor: Literal["ray", "inline"] = "ray"
     address: str | None = None
@@ -57,6 +58,8 @@ class Resources(_Section):
 
 
 class _Keys(_Section):
+    """The keys of every job. `Job` adds a section for each installed metric."""
+
     name: str = "job"
     date: str | None = None
     graph: GraphSource = GraphSource()
@@ -67,7 +70,7 @@ class _Keys(_Section):
     predict: bool | Predictions = False
     neighbours: bool | Neighbours | None = None
     segments: tuple[str, ...] = ()  # columns of the node table, by which `check` groups the nodes
-    recipe: str | None = None  # the folder of what an earlier run fitted
+    recipe: str | None = None  # the folder of an earlier run's saved model
     save: Literal["best", "all", "none"] = "best"
     out: str = "out"
     scratch: str | None = None
@@ -81,7 +84,7 @@ class _Keys(_Section):
         for name in (each for each in self.candidates or () if isinstance(each, str) and each not in known):
             raise InputError(f"the default sweep has no candidate {name!r}. {did_you_mean(name, known)}")
         candidates = [known[each] if isinstance(each, str) else each for each in self.candidates or ()]
-        names = [candidate.name.casefold() for candidate in candidates]  # as some file systems compare
+        names = [candidate.name.casefold() for candidate in candidates]  # some file systems ignore case
         for name in (name for name in names if names.count(name) > 1):
             raise InputError(f"two candidates are called {name!r}; give each its own name")
         if (results := sum(len(candidate.depths) for candidate in candidates)) > MAX_RESULTS:
@@ -92,6 +95,7 @@ class _Keys(_Section):
 
     @property
     def outputs(self) -> list[Output]:
+        """The settings of the outputs that the job asks for, with `true` replaced by the defaults."""
         predictions = Predictions() if self.predict is True else self.predict
         neighbours = Neighbours(k=10) if self.neighbours is True else self.neighbours
         return [output for output in (predictions, neighbours) if output]
@@ -100,10 +104,11 @@ class _Keys(_Section):
         return getattr(self, kind.name) if kind.selectable else kind()
 
     def to_json(self, **options: Any) -> dict[str, Any]:
-        """Without any secret."""
+        """Return the job as JSON values, with secrets hidden. `options` are passed to pydantic's `model_dump`."""
         return _redacted(self.model_dump(mode="json", by_alias=True, **options))
 
     def what_to_compute(self) -> dict[str, Any]:
+        """Return the job as JSON values, without its folders and resources, for a hash that identifies the results."""
         return self.to_json(exclude={"recipe", "out", "scratch", "keep", "resources"})
 
 

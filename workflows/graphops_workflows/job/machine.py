@@ -1,4 +1,4 @@
-"""How many actors a job gets, and how much of its matrices stays in memory."""
+"""Sizing a job to its machine: the number of actors, and how much of its matrices stays in memory."""
 
 import math
 import os
@@ -11,13 +11,16 @@ from graphops.runtime.units import format_bytes
 from graphops_workflows.job.config import Resources
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
-CUDA_BYTES = 2 << 30  # of host memory, allowed for the libraries and the context of each process that uses a GPU
-_CLUSTER_ACTORS = 4
-_GPU_SHARE = 0.4  # the rest is for slabs, the graph and scores
+CUDA_BYTES = 2 << 30  # an allowance of host memory for the CUDA libraries and context of each process that uses a GPU
+_CLUSTER_ACTORS = 4  # the default on a cluster; a judgement
+_GPU_SHARE = 0.4  # the share of free GPU memory for stored matrices, leaving the rest for work; a judgement
 
 
 def actor_count(resources: Resources, *, local: bool) -> int:
-    """A cluster that has not grown yet shows no CPUs, so nothing is detected there."""
+    """Return the number of actors: the job's own, or else as many as this machine's cores and memory allow.
+
+    A cluster gets a fixed default, since one that has not scaled up yet reports no CPUs.
+    """
     if resources.executor == "inline":
         return resources.actors or 1
     if resources.actors or not local:
@@ -27,7 +30,7 @@ def actor_count(resources: Resources, *, local: bool) -> int:
 
 
 def resident_bytes(resources: Resources) -> int:
-    """Actors share nothing but files."""
+    """Return how many bytes of matrices may stay in memory. It is 0 with Ray, whose actors share only files."""
     if resources.executor != "inline":
         return 0
     if resources.device == "cpu":
@@ -38,20 +41,23 @@ def resident_bytes(resources: Resources) -> int:
 
 
 def local_cores() -> int:
-    """A container may have a quota of fewer than it sees."""
+    """Return the number of cores that this process may use, allowing for a container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = (_numbers(folder / "cpu.max") for folder in _control_groups())
-    older = _numbers(CONTROL_GROUPS / "cpu/cpu.cfs_quota_us") + _numbers(CONTROL_GROUPS / "cpu/cpu.cfs_period_us")
-    return min([cores, *(math.ceil(each[0] / each[1]) for each in (*quotas, older) if len(each) == 2)])
+    version_1_quota = _numbers(CONTROL_GROUPS / "cpu/cpu.cfs_quota_us") + _numbers(
+        CONTROL_GROUPS / "cpu/cpu.cfs_period_us"
+    )
+    return min([cores, *(math.ceil(each[0] / each[1]) for each in (*quotas, version_1_quota) if len(each) == 2)])
 
 
 def local_memory() -> int:
-    """A container may have less than its machine."""
+    """Return the bytes of memory that this process may use, allowing for a container's limit."""
     files = [*(folder / "memory.max" for folder in _control_groups()), CONTROL_GROUPS / "memory/memory.limit_in_bytes"]
     return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(file))])
 
 
 def require_room(needed: int, actors: int) -> None:
+    """Refuse a job that needs more bytes of memory than this machine has."""
     if needed > local_memory():
         advice = "Lower resources.actors or resources.memory" if actors > 1 else "Lower resources.memory"
         raise InputError(
@@ -61,7 +67,7 @@ def require_room(needed: int, actors: int) -> None:
 
 
 def _control_groups() -> list[Path]:
-    """This process's own and those above it, each of which may set a limit."""
+    """Return the folders of this process's cgroup and its ancestors, each of which may set a limit."""
     own = Path("/proc/self/cgroup")
     lines = own.read_text().splitlines() if own.exists() else []
     path = Path(next((line.removeprefix("0::/") for line in lines if line.startswith("0::/")), ""))
@@ -69,5 +75,5 @@ def _control_groups() -> list[Path]:
 
 
 def _numbers(file: Path) -> list[int]:
-    """Without the "max" or -1 that stands for no limit."""
+    """Return the numbers in a cgroup file, skipping the "max" or -1 that means no limit."""
     return [int(word) for word in file.read_text().split() if word.isdecimal()] if file.is_file() else []

@@ -43,14 +43,16 @@ from graphops_workflows.job.trained_on import Exposure, stated_exposure
 
 @dataclass(frozen=True)
 class ResolvedJob(Prepared):
+    """A job on a graph, with its files inspected and its candidates and metrics chosen."""
+
     candidates: tuple[Candidate, ...]
-    purposes: tuple[str, ...]  # what the vectors are for, in the job's order
-    metrics: tuple[Metric, ...]  # with those that come unasked
+    purposes: tuple[str, ...]  # the uses of the vectors that its metrics test, in the job's order
+    metrics: tuple[Metric, ...]  # including those that run without being named
     inputs: GraphInputs
     outside: dict[str, NodeTable]
     test: GraphInputs | None
-    exposure: dict[str, Exposure]  # What each outside candidate was trained on.
-    linked: Linked | None = None  # until its tables are flattened, `inputs` are only expected
+    exposure: dict[str, Exposure]  # what each outside candidate was trained on
+    linked: Linked | None = None  # the linked tables, if any; `inputs` is an estimate until they are flattened
     among: GraphInputs | None = None  # its node table has the ids that may be listed
 
     @property
@@ -77,35 +79,41 @@ class ResolvedJob(Prepared):
 
     @property
     def results(self) -> dict[ResultName, Candidate]:
+        """The candidate of each result, which is one depth of that candidate."""
         return {ResultName(each.name, depth): each for each in self.candidates for depth in each.depths}
 
     @property
     def sound_defaults(self) -> list[ResultName]:
-        """A candidate that the job defines itself may have any name."""
+        """The results to fall back on, in order of preference.
+
+        A job's own candidate of the same name does not count.
+        """
         own = {each.name for each in self.given.candidates or () if not isinstance(each, str)}
         return [name for each in SOUND_DEFAULTS for name in self.results if name.candidate == each and each not in own]
 
     @property
     def saves_all(self) -> bool:
-        """If so, one pass serves both scoring and saving."""
+        """Whether every result is saved, so that one pass can serve both scoring and saving."""
         return self.job.save == "all" or (self.job.save == "best" and len(self.results) == 1)
 
     @property
     def writes_rows(self) -> bool:
+        """Whether any saved vectors or output will need the rows of all nodes."""
         return self.job.save != "none" or bool(self.job.outputs)
 
     @property
     def is_raced(self) -> bool:
-        """Results that a job names, or saves, are always computed."""
+        """Whether results may be dropped early. That is never so if the job names its candidates or saves them all."""
         return not self.given.candidates and not self.saves_all
 
     @property
     def asked_purposes(self) -> tuple[str, ...]:
-        """Of the default metrics, only the first says what the vectors are for."""
+        """The purposes that the user asked for. If the job names no metrics, only the first default counts."""
         return self.purposes if self.given.metrics else self.purposes[:1]
 
     @property
     def similarity(self) -> str:
+        """The similarity that the saved vectors are meant for."""
         return "dot" if any(metric.by_inner_product for metric in self.metrics) else "cosine"
 
     @property
@@ -114,7 +122,7 @@ class ResolvedJob(Prepared):
         return vectors + [output.folder for output in self.job.outputs]
 
     def for_fewer_features(self) -> "ResolvedJob":
-        """Without the candidates that need features, if `inputs` has none left."""
+        """Return the job without the candidates that need features, if `inputs` has none left."""
         if self.inputs.nodes and self.inputs.nodes.features.columns:
             return self
         candidates = tuple(each for each in self.candidates if not each.uses_features)
@@ -123,6 +131,7 @@ class ResolvedJob(Prepared):
         return replace(self, candidates=candidates)
 
     def exprs(self, size: GraphSize, outside: Mapping[str, Stored]) -> dict[ResultName, Expr]:
+        """Compile each result to its expression, for a graph of this size."""
         return {
             name: expression_for(candidate, name.layers, size, outside.get(name.candidate))
             for name, candidate in self.results.items()
@@ -130,6 +139,7 @@ class ResolvedJob(Prepared):
 
 
 def refuse_lost_paths(job: Job) -> None:
+    """Refuse an output or scratch path inside a Ray job's working folder, which is deleted when the job ends."""
     if not inside_ray_job():
         return
     for key, path in {"out": job.out, "scratch": job.scratch}.items():
@@ -144,6 +154,7 @@ def refuse_lost_paths(job: Job) -> None:
 
 
 def kept_encoding(kept: FittedModel | None) -> Features | None:
+    """Return the recipe's encoding of the node features, if there is a recipe and it uses any."""
     return Features.from_json(kept.description["features"]) if kept and kept.description["features"] else None
 
 
@@ -152,6 +163,7 @@ def _size(inputs: GraphInputs, linked: Linked | None) -> float:
 
 
 def _for_tables(job: Job, linked: Linked) -> Job:
+    """Return the job with the linked tables' settings filled in, refusing options that do not apply to them."""
     if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
         raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
     if isinstance(job.neighbours, Neighbours) and job.neighbours.among:
@@ -160,7 +172,7 @@ def _for_tables(job: Job, linked: Linked) -> Job:
 
 
 def _with_saved_label_kind(job: Job, kept: FittedModel | None) -> GraphSource:
-    """One night's few numbers could pass for classes, or the reverse."""
+    """Return `job.graph` with the saved predictor's kind of label, which a few new labels could get wrong."""
     settings = job.predict if isinstance(job.predict, Predictions) else Predictions()
     if not (
         kept
@@ -176,7 +188,7 @@ def _with_saved_label_kind(job: Job, kept: FittedModel | None) -> GraphSource:
 
 @retrying
 def prepare(job: Job, scratch: Location) -> Prepared:
-    """A database's tables are copied to `scratch`."""
+    """Inspect a job's inputs, decide its kind, and fill in its defaults. A database is copied to `scratch`."""
     if is_local(job.resources) and job.resources.device == "cuda":
         from graphops.matrix.devices import require_device
 
@@ -189,13 +201,14 @@ def prepare(job: Job, scratch: Location) -> Prepared:
         raise InputError("segments are columns of graph.nodes, and cannot be used with linked tables. Remove them")
     if not is_linked:
         return _prepare_graph(job, _with_saved_label_kind(job, kept), kept, None)
-    graph, saved = _with_saved_label_kind(job, kept), kept.description["tables"] if kept else None
+    graph = _with_saved_label_kind(job, kept)
+    saved = kept.description["tables"] if kept else None
     linked = link_tables(graph, job.question, saved, scratch / "snapshot")
     linked = replace(
         linked, stated=replace(linked.stated, label_kind=job.graph.label_kind, unlabelled=job.graph.unlabelled)
     )
-    if task := task_of(job, linked):
-        return prepare_questions(job, linked, task, kept)
+    if facts := task_of(job, linked):
+        return prepare_questions(job, linked, facts, kept)
     job = _for_tables(job, linked)
     return _prepare_graph(job, job.graph, kept, linked)
 
@@ -208,47 +221,49 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         inputs = expected_inputs(linked.dataset, linked.labels)
     else:
         inputs = inspect_graph(source, kept_encoding(kept), labels_optional=bool(kept), segments=job.segments)
-    local, resources = is_local(job.resources), settle_executor(job.resources, _size(inputs, linked))
-    task = JobFacts(
+    local = is_local(job.resources)
+    resources = settle_executor(job.resources, _size(inputs, linked))
+    facts = JobFacts(
         has_edges=bool(inputs.edges),
         has_labels=bool(inputs.nodes and inputs.nodes.columns.label),
         has_supervised=any(
             candidate.is_supervised for candidate in job.candidates or () if not isinstance(candidate, str)
         ),
     )
-    defaults = [kind.name for kind in METRICS if kind.selectable and kind.is_default(task)]
-    if linked and not job.metrics:  # how well the links between tables can be rebuilt is of no use to anyone
+    defaults = [kind.name for kind in METRICS if kind.selectable and kind.is_default(facts)]
+    if linked and not job.metrics:  # reconstructing foreign keys is not a useful default
         defaults = [name for name in defaults if METRICS[name].serves() == Predictions.purpose] or defaults
     if not (names := tuple(dict.fromkeys(job.metrics or defaults))) and not has_predictor:
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
-    if job.predict and not (task.has_labels or has_predictor):
+    if job.predict and not (facts.has_labels or has_predictor):
         raise InputError("predict needs labels: give graph.nodes, and graph.columns.label")
     purposes = [METRICS[name].serves() for name in names]
     if job.predict:
         purposes.append(Predictions.purpose)
-    task = replace(task, purposes=tuple(purposes))
+    facts = replace(facts, purposes=tuple(purposes))
     metrics = tuple(
-        job.section(kind) for kind in METRICS if kind.name in names or (not kind.selectable and kind.is_default(task))
+        job.section(kind) for kind in METRICS if kind.name in names or (not kind.selectable and kind.is_default(facts))
     )
     metrics += tuple(companion for metric in metrics for companion in metric.companions())
     has_features = bool(inputs.nodes and inputs.nodes.features.columns)
     edge_rows, has_times = (inputs.edges.rows, bool(inputs.edges.columns.time)) if inputs.edges else (0, False)
-    situation = Situation(task.has_edges, has_features, task.purposes, edge_rows, has_times, inputs.source.directed)
-    listed = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
-    candidates = tuple(listed) or sweep_for(situation)
+    situation = Situation(facts.has_edges, has_features, facts.purposes, edge_rows, has_times, inputs.source.directed)
+    named = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
+    candidates = tuple(named) or sweep_for(situation)
     taken = {candidate.name for candidate in candidates}
     candidates += tuple(
         {m.control.name: m.control for m in metrics if m.control and not kept and m.control.name not in taken}.values()
     )
-    notes, outside = list(inputs.notes), {}
+    notes = list(inputs.notes)
+    outside = {}
     test = next((inspect_test_edges(metric.test_edges, inputs, notes) for metric in metrics if metric.test_edges), None)
     among = None
     if isinstance(job.neighbours, Neighbours) and job.neighbours.among:
         among = inspect_among(job.neighbours.among, job.neighbours.to, inputs, notes)
     for candidate in candidates:
-        if candidate.depths[-1] and not task.has_edges:
+        if candidate.depths[-1] and not facts.has_edges:
             raise InputError(f"candidate {candidate.name!r} has layers, so graph.edges is required")
-        if candidate.is_supervised and not task.has_labels:
+        if candidate.is_supervised and not facts.has_labels:
             raise InputError(f"candidate {candidate.name!r} is supervised, and the graph has no labels")
         if paths := candidate.embeddings:
             outside[candidate.name] = inspect_embeddings(candidate.name, paths, candidate.columns, job.graph, notes)
@@ -257,7 +272,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         kept=kept,
         job=job.model_copy(update={"candidates": candidates, "metrics": names, "resources": resources}),
         candidates=candidates,
-        purposes=task.purposes,
+        purposes=facts.purposes,
         metrics=metrics,
         inputs=inputs,
         outside=outside,

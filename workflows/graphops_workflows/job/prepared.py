@@ -1,4 +1,4 @@
-"""What every job has, once its files are inspected: all that is known before Ray starts."""
+"""The base class of a job whose files have been inspected, which holds all that is known before Ray starts."""
 
 from dataclasses import dataclass
 
@@ -14,8 +14,10 @@ from graphops_workflows.job.config import Job
 
 @dataclass(frozen=True)
 class Prepared:
+    """A job that is ready to run. `given` is the job as the user wrote it, and `kept` is its recipe's saved model."""
+
     given: Job
-    job: Job  # with its defaults filled in
+    job: Job  # the job with its defaults filled in
     kept: FittedModel | None
     notes: tuple[str, ...]
     actors: int
@@ -23,12 +25,12 @@ class Prepared:
 
     @property
     def tables(self) -> list[Table]:
-        """All that it reads."""
+        """Every input table that the job reads."""
         raise NotImplementedError
 
     @property
     def folders(self) -> list[str]:
-        """Of the output, those that may get parts."""
+        """The output's folders that the job may write parts to."""
         raise NotImplementedError
 
     @property
@@ -37,12 +39,12 @@ class Prepared:
         raise NotImplementedError
 
     def partition_folder(self, scratch: Location) -> Location:
-        """Of the first stage, which `keep: partitions` keeps."""
+        """Return the scratch folder of the first stage, which `keep: partitions` preserves."""
         raise NotImplementedError
 
     @property
     def key(self) -> str:
-        """Equal for two runs only if their results are."""
+        """A hash of the code's version, the job and its inputs. Runs with equal keys have equal results."""
         fingerprints = [table.fingerprints() for table in self.tables]
         return digest(__version__, SCRATCH_VERSION, SAMPLER, repr(self.kept), self.job.what_to_compute(), fingerprints)
 

@@ -1,6 +1,7 @@
-"""The candidates that have a name of their own, and those of them that a job gets if it names none.
+"""The built-in candidates, and the default sweep: those of them that a job gets if it names none.
 
-docs/choosing.md gives the reason for each. A released one changes only to correct a wrong result.
+docs/choosing.md gives the reason for each, and the graphs that their settings were designed on. A released candidate
+changes only to correct a wrong result.
 """
 
 from collections.abc import Mapping
@@ -10,11 +11,13 @@ from functools import cache
 from graphops.embedding.candidate import Candidate
 from graphops.partition.transpose import Direction
 
-_LARGE_EDGE_ROWS = 1_000_000  # past this, the layers take most of a job's time
+_LARGE_EDGE_ROWS = 1_000_000  # above this, propagation takes most of a job's time, so float16 is used; a judgement
 
 
 @dataclass(frozen=True)
 class Situation:
+    """The facts about a job and its graph that choose the default sweep."""
+
     has_edges: bool = True
     has_features: bool = False
     purposes: tuple[str, ...] = ()
@@ -27,12 +30,12 @@ def _centred(candidate: Candidate) -> Candidate:
     return replace(candidate, readout=(*candidate.readout, "centre"))
 
 
-def _along(candidate: Candidate, direction: Direction) -> Candidate:
+def _in_direction(candidate: Candidate, direction: Direction) -> Candidate:
     """Return the candidate that aggregates over the edges of that direction, under a name that says so."""
     name = f"{candidate.name}_{direction}"
     if candidate.parts:
         parts = (
-            replace(part, direction=direction) if not part.parts else _along(part, direction)
+            replace(part, direction=direction) if not part.parts else _in_direction(part, direction)
             for part in candidate.parts
         )
         return replace(candidate, name=name, parts=tuple(parts))
@@ -40,6 +43,7 @@ def _along(candidate: Candidate, direction: Direction) -> Candidate:
 
 
 def _with_degree(candidate: Candidate) -> Candidate:
+    """Return the candidate with its rows normalised, and the log degree appended as a column."""
     return replace(candidate, readout=(*candidate.readout, "unit", "degree"), normalize=False)
 
 
@@ -56,11 +60,11 @@ _BLEND = Candidate(
     readout=({"name": "components", "width": 255},),
 )
 _TABLE = Candidate("table", features="scaled", dim=512, aggregator="walk", layers=0, normalize=False)
-_AROUND = replace(_TABLE, layers=(1, 2), readout=({"name": "components", "width": 128},))
-_CONTEXT = Candidate("context", parts=(replace(_TABLE, share=2.0), _AROUND), normalize=False)
+_NEIGHBOUR_MEANS = replace(_TABLE, layers=(1, 2), readout=({"name": "components", "width": 128},))
+_CONTEXT = Candidate("context", parts=(replace(_TABLE, share=2.0), _NEIGHBOUR_MEANS), normalize=False)
 _JOINED = Candidate("joined", parts=(*_CONTEXT.parts, _with_degree(_BLEND)), normalize=False)
 
-# The same in float16, which halves the time and the memory of a layer.
+# The same candidates in float16, which halves the time and the memory of a layer.
 _DEEP_HALF = replace(_DEEP, name="deep_half", precision="float16")
 _WHITENED_HALF = replace(_WHITENED, name="whitened_half", precision="float16")
 _ROUNDS_HALF = replace(_ROUNDS, name="rounds_half", precision="float16", options={"round_precision": "float16"})
@@ -70,7 +74,7 @@ _BLEND_HALF = replace(
 _JOINED_HALF = replace(_JOINED, name="joined_half", parts=(*_CONTEXT.parts, _with_degree(_BLEND_HALF)))
 
 _DIFFUSED = Candidate("diffused", features="scaled", dim=128, aggregator="gcn", layers=4)
-# Where the labels are too few to decide, the first of these that a job has is recommended.
+# If the labels are too few to decide, the first of these candidates that a job has is recommended.
 SOUND_DEFAULTS = (
     *(
         f"{name}{suffix}"
@@ -90,7 +94,7 @@ _FOR_RETRIEVAL = [
     for dim in (256, 512)
 ]
 
-# About the tenth of the edges that is held out, by factors of four.
+# The half-lives are spaced by factors of four, around the tenth of the edges that is held out.
 _HALF_LIVES = {"latest": 0.0125, "recent": 0.05, "fading": 0.2}
 _OVER_TIME = [
     *(replace(_FOR_RETRIEVAL[0], name=f"{name}256", half_life=share) for name, share in _HALF_LIVES.items()),
@@ -103,6 +107,7 @@ _OVER_TIME = [
 
 @cache
 def catalogue(situation: Situation) -> Mapping[str, Candidate]:
+    """Return every built-in candidate by name."""
     whitened_depths = (16, 32, 64) if "links" in situation.purposes else (16, 32)
     candidates = (
         Candidate("paper", weights="mean", layers=2),
@@ -127,11 +132,12 @@ def catalogue(situation: Situation) -> Mapping[str, Candidate]:
         Candidate("noise", layers=0),
     )
     with_layers = [each for each in candidates if each.depths[-1] and each not in (*_FOR_RETRIEVAL, *_OVER_TIME)]
-    directed = [_along(each, direction) for direction in ("undirected", "outgoing") for each in with_layers]
+    directed = [_in_direction(each, direction) for direction in ("undirected", "outgoing") for each in with_layers]
     return {candidate.name: candidate for candidate in (*candidates, *directed)}
 
 
 def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
+    """Return the default candidates for a job, ending with the control `noise`."""
     names = [candidate.name for candidate in _FOR_RETRIEVAL] if "retrieval" in situation.purposes else []
     if names and situation.has_times:
         names += [candidate.name for candidate in _OVER_TIME]
@@ -144,7 +150,7 @@ def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
     known = catalogue(situation)
     if situation.edge_rows > _LARGE_EDGE_ROWS:
         names = [f"{name}_half" if f"{name}_half" in known else name for name in names]
-        if situation.purposes[:1] == ("labels",):  # the second half of `shallow` serves reconstruction alone
+        if situation.purposes[:1] == ("labels",):  # the extra width of `shallow` helps only reconstruction
             names = ["narrow" if name == "shallow" else name for name in names]
     if situation.is_directed:
         both = [f"{name}_undirected" if f"{name}_undirected" in known else name for name in names]

@@ -1,1 +1,1 @@
-"""What a run found: typed, ranked and published."""
+"""Ranking a run's results, and publishing them as typed documents in the output folder."""

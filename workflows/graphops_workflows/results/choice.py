@@ -1,4 +1,4 @@
-"""Choosing among results whose scores are noisy, and how much the chosen one's score flatters it."""
+"""Selecting among results with noisy scores, and correcting the winner's score for selection bias."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,35 +10,42 @@ from graphops.hashing import generator
 from graphops.metrics.base import ResultName
 from graphops.scoring.estimate import Estimate, Measured, paired_difference
 
-# Before any label is seen, another result is expected to trail the sound default by about this, give or take as much.
+# The prior expects any other result to trail the default by this much, with the same standard deviation. The value is a
+# judgement.
 _USUAL_GAP = 0.02
-_REDRAWS = 2000
+_SIMULATIONS = 2000  # the number of simulations that estimate the selection bias
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
+    """The selected result."""
+
     name: ResultName
-    expected: Estimate  # its score, less what the best of many gains by luck
+    expected: Estimate  # its score, less the selection bias of being the best of many
 
 
-def choose(measured: Mapping[ResultName, Measured], sign: int, default: ResultName | None) -> Choice:
-    """The best of `measured`, which come in ranked order, once each has paid for the noise in its lead over `default`.
+def choose(measured: Mapping[ResultName, Measured], sign: int, default: ResultName | None) -> Selection:
+    """Select the best of `measured`, which is in ranked order, after penalising uncertain leads over `default`.
 
-    With a normal prior of mean −g and deviation g on a lead, the posterior mean is positive past stderr² / g.
+    If a lead has a normal prior with mean −g and standard deviation g, its posterior mean is positive once the measured
+    lead exceeds stderr² / g. That is the penalty.
     """
-    names, found = list(measured), list(measured.values())
-    summaries = [sign * each.summaries for each in found if each.summaries is not None]
-    values = np.array([sign * (each.estimate.value or 0) for each in found], float)
+    names = list(measured)
+    scores = list(measured.values())
+    summaries = [sign * each.summaries for each in scores if each.summaries is not None]
+    values = np.array([sign * (each.estimate.value or 0) for each in scores], float)
     if default and default in measured:
         errors = [paired_difference(each, summaries[names.index(default)]).stderr or 0 for each in summaries]
         values -= np.square(errors) / _USUAL_GAP
     best = int(values.round(7).argmax()) if default in measured else 0
-    estimate = found[best].estimate
-    return Choice(names[best], replace(estimate, value=(estimate.value or 0) - sign * _optimism(values, summaries)))
+    estimate = scores[best].estimate
+    return Selection(
+        names[best], replace(estimate, value=(estimate.value or 0) - sign * _selection_bias(values, summaries))
+    )
 
 
-def _optimism(values: np.ndarray, summaries: list[np.ndarray]) -> float:
-    """The mean luck of the winner, when the choice is made again under noise like the scores' own."""
+def _selection_bias(values: np.ndarray, summaries: list[np.ndarray]) -> float:
+    """Estimate the selection bias: the winner's mean noise when the choice is repeated under simulated noise."""
     deviations = np.array([each[:, 1:].sum(axis=0) / len(each) for each in summaries])
-    signs = generator(0, "optimism").standard_normal((_REDRAWS // 2, deviations.shape[1]))
-    luck = np.vstack([signs, -signs]) @ deviations.T
-    return float(luck[np.arange(_REDRAWS), (values + luck).argmax(axis=1)].mean())
+    draws = generator(0, "optimism").standard_normal((_SIMULATIONS // 2, deviations.shape[1]))
+    noise = np.vstack([draws, -draws]) @ deviations.T
+    return float(noise[np.arange(_SIMULATIONS), (values + noise).argmax(axis=1)].mean())

@@ -1,4 +1,4 @@
-"""What a run found, as sections of metrics.json."""
+"""Assembling the sections of `metrics.json` that describe a graph job's results."""
 
 from collections.abc import Mapping
 
@@ -21,12 +21,15 @@ from graphops_workflows.results.ranking import winners
 
 
 def log_profile(partitioned: Partitioned, joined: Mapping[str, Outside]) -> None:
-    profile, target = partitioned.profile, partitioned.graph.target
+    """Log how many input rows were used, what the labels are, and any warnings."""
+    profile = partitioned.profile
+    target = partitioned.graph.target
     for table, rows in profile["rows"].items():
         if rows["read"]:
             log.info("%s", describe_account(f"graph.{table}", rows))
-    for name, found in joined.items():
-        rows, share = found.coverage["rows"], found.coverage["share"]
+    for name, outside in joined.items():
+        rows = outside.coverage["rows"]
+        share = outside.coverage["share"]
         log.info("%s; it covers %.1f%% of the nodes", describe_account(name, rows), 100 * share)
     if target:
         log.info("%s", f"labels: {target.describe()}, on {profile['labelled']:,} of {profile['nodes']:,} nodes")
@@ -44,6 +47,8 @@ def findings(
     scores: Scores,
     rankings: dict[str, Ranking],
 ) -> Findings:
+    """Return the graph's profile, each result's scores, and the rankings."""
+
     def describe(name: ResultName, candidate: Candidate) -> Result:
         result = Result(
             **named(name),

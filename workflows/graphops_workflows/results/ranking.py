@@ -1,4 +1,7 @@
-"""Winners, ties, and whether anything beats noise. Results share their samples, so every comparison is paired."""
+"""Ranking results by each score: the winner, its ties, and whether it beats noise.
+
+All results are scored on the same samples, so every comparison is paired.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -9,28 +12,30 @@ from graphops.metrics.base import ResultName, Scores
 from graphops.scoring.estimate import Z95, Estimate, Measured, paired_difference
 from graphops_workflows.results.document import Document, Place, Ranking, Result, name_of, named
 
-_LEAST_LEAD = 1e-4  # a smaller one does not show in the table, however certain it is
-_FALSE_CLAIM_RATE = 0.005  # for beating noise, shared among the results since the best of many is tested
-_NAMED_TIES = 4
+_MIN_LEAD = 1e-4  # a smaller lead is a tie however certain it is, since it does not show in the table
+_FALSE_CLAIM_RATE = 0.005  # the significance level of beating noise, divided among the results (Bonferroni)
+_NAMED_TIES = 4  # the most results that a statement lists by name
 
 
 def _exceeds(difference: Estimate, errors: float, least: float = 1e-9) -> bool:
+    """Return whether a difference is above both `errors` standard errors and `least`."""
     return (difference.value or 0) > max(errors * (difference.stderr or 0), least)
 
 
 def rank_all(scores: Scores, controls: Collection[ResultName]) -> dict[str, Ranking]:
+    """Return the ranking by each score that is ranked and has any value."""
     rankings = {}
     for metric in METRICS:
-        own = [name for name in scores if metric.control and name.candidate == metric.control.name]
+        metric_controls = [name for name in scores if metric.control and name.candidate == metric.control.name]
         for score in metric.scores:
             measured = {name: found[score.name] for name, found in scores.items() if score.name in found}
-            if score.ranked and (ranking := rank(score.name, measured, [*controls, *own])):
+            if score.ranked and (ranking := rank(score.name, measured, [*controls, *metric_controls])):
                 rankings[score.name] = ranking
     return rankings
 
 
 def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collection[ResultName]) -> Ranking | None:
-    """None if no result has a value. `controls` are the results that are pure noise."""
+    """Rank the results by one score, or return None if none has a value. `controls` are the baselines to beat."""
     info = score_info(score)
     scored = {
         name: info.sign * found.summaries
@@ -39,12 +44,12 @@ def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collecti
     }
     if not scored:
         return None
-    # Rounded, so that the job's order rather than the last bits decides between equal results.
+    # Scores are rounded, so that ties are broken by the job's order and not by floating-point noise.
     order = sorted(scored, key=lambda name: -round(float(scored[name][:, 0].mean()), 7))
-    winner = max(order, key=lambda name: len(scored[name]))  # one that was dropped early cannot win on luck
+    winner = max(order, key=lambda name: len(scored[name]))  # one that stopped with fewer batches cannot win by luck
     order = [winner, *(name for name in order if name != winner)]
     leads = {name: paired_difference(scored[winner], scored[name], measured[winner].distinct) for name in order}
-    tied = [name for name in order[1:] if not _exceeds(leads[name], Z95, _LEAST_LEAD)]
+    tied = [name for name in order[1:] if not _exceeds(leads[name], Z95, _MIN_LEAD)]
 
     top = measured[winner].estimate
     over_noise = [leads[name] for name in controls if name in leads]
@@ -65,6 +70,7 @@ def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collecti
 
 
 def list_names(names: list[ResultName]) -> str:
+    """Join the first few names for a message, and count the rest."""
     listed = ", ".join(map(str, names[:_NAMED_TIES]))
     return f"{listed} and {len(names) - _NAMED_TIES} more" if len(names) > _NAMED_TIES else listed
 
@@ -74,8 +80,9 @@ def winners(rankings: Mapping[str, Ranking]) -> dict[str, ResultName]:
 
 
 def in_ranked_order(document: Document) -> list[Result]:
-    """The recommended result, and then the rest by the score that chose it. Those that it leaves out come last."""
-    recommended, rankings = document.get("recommended"), document["ranking"]
+    """Return the recommended result, then the others in order of the score that chose it, then the unranked."""
+    recommended = document.get("recommended")
+    rankings = document["ranking"]
     scores = sorted(rankings, key=lambda score: not recommended or score != recommended["by"])
     order = [
         *([recommended] if recommended else []),
@@ -86,14 +93,14 @@ def in_ranked_order(document: Document) -> list[Result]:
 
 
 def scores_in(document: Document) -> list[ScoreInfo]:
-    """The scores that some result has, in the order of their metrics."""
+    """Return the scores that any result has, in the order of their metrics."""
     present = dict.fromkeys(name for result in document["results"] for name in result["metrics"])
     names = dict.fromkeys([*(score.name for score in known_scores() if score.name in present), *present])
     return [score_info(name) for name in names]
 
 
 def notes_on(document: Document, scores: Collection[str]) -> list[str]:
-    """Why scores are undefined or qualified. Each note names its results, unless it is true of all."""
+    """Return notes on why scores are undefined or qualified, and why results were not computed."""
     about: dict[str, dict[ResultName, None]] = defaultdict(dict)
     for result in in_ranked_order(document):
         reasons = [

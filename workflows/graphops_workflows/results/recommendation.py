@@ -1,4 +1,4 @@
-"""The one result to use, and why."""
+"""Recommending one result, and stating why."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -16,6 +16,7 @@ def _scores_for(purpose: str) -> dict[str, ScoreInfo]:
 
 
 def deciding_score(purposes: Sequence[str], rankings: Collection[str]) -> ScoreInfo | None:
+    """Return the score that decides for the first of `purposes` that has a ranking, or None if none has."""
     for purpose in purposes:
         if ranked := [score for name, score in _scores_for(purpose).items() if name in rankings]:
             return next((score for score in ranked if score.decides), ranked[0])
@@ -29,21 +30,22 @@ def recommend(
     controls: Collection[ResultName],
     defaults: Sequence[ResultName] = (),
 ) -> Recommended | None:
-    """For the first of `purposes` that has a ranking. A result that has collapsed is never chosen.
+    """Recommend a result for the first of `purposes` that has a ranking. A collapsed embedding is never chosen.
 
-    Where the labels cannot decide, it is the first of `defaults` that was scored.
+    If the labels are too few to decide, the choice is the first of `defaults` that was scored.
     """
     if (score := deciding_score(purposes, rankings)) is None:
         return None
     ranking = rankings[score.name]
     ranked = {name: scores[name][score.name] for name in map(name_of, ranking["order"])}
-    usable = {name: found for name, found in ranked.items() if found.estimate.reason != COLLAPSED}
-    if not (rivals := {name: found for name, found in usable.items() if name not in controls} or usable):
+    usable = {name: measured for name, measured in ranked.items() if measured.estimate.reason != COLLAPSED}
+    if not (rivals := {name: measured for name, measured in usable.items() if name not in controls} or usable):
         return None
     default = next((name for name in defaults if name in rivals and score.name in _scores_for("labels")), None)
     choice, expected = choose(rivals, score.sign, default)
-    if ranking["beats_noise"] is False and default:  # the leader would be the luckiest, and no more
-        choice, expected = default, rivals[default].estimate
+    if ranking["beats_noise"] is False and default:  # the leader's lead is only luck
+        choice = default
+        expected = rivals[default].estimate
     return Recommended(
         **named(choice),
         by=score.name,
@@ -57,9 +59,9 @@ def recommend(
 
 
 def with_predictors_score(recommended: Recommended, predictions: OutputSummary) -> Recommended:
-    """Return the recommendation with the score of the saved predictor, which wrote tonight's predictions.
+    """Return the recommendation with the score of the saved predictor, which made this run's predictions.
 
-    The ranking's own score is that of a model fitted to tonight's vectors, and says nothing about an older one.
+    The ranking's score is that of a model fitted to the current vectors, and says nothing about an older one.
     """
     sources = {
         "on the labels that it learnt from, each by a model that did not see it": predictions.get("retested"),
@@ -68,8 +70,8 @@ def with_predictors_score(recommended: Recommended, predictions: OutputSummary) 
     }
     for source, score in sources.items():
         if score and score["value"] is not None:
-            standing = Estimate.from_json(score).text() + (f" in {score['measure']}" if "measure" in score else "")
-            statement = f"From {name_of(recommended)}, the saved predictor scores {standing} tonight, {source}."
+            score_text = Estimate.from_json(score).text() + (f" in {score['measure']}" if "measure" in score else "")
+            statement = f"From {name_of(recommended)}, the saved predictor scores {score_text} tonight, {source}."
             return recommended | {"expected": score, "statement": statement, "controls": [], "is_of_predictor": True}
     return recommended
 
@@ -77,36 +79,40 @@ def with_predictors_score(recommended: Recommended, predictions: OutputSummary) 
 def _statement(
     score: ScoreInfo, ranking: Ranking, rivals: Mapping[ResultName, Measured], choice: ResultName, expected: Estimate
 ) -> str:
-    measure, title = rivals[choice].measure, score.title.lower()
-    standing = f"{expected.text()} " + (f"in {measure} ({title})" if measure else f"on {title}")
+    """Return the sentences that tell the user which result to use, and how certain that is."""
+    measure = rivals[choice].measure
+    title = score.title.lower()
+    score_text = f"{expected.text()} " + (f"in {measure} ({title})" if measure else f"on {title}")
     leader = next(iter(rivals))
     if ranking["beats_noise"] is False:
-        return f"Nothing beats {score.control}: {choice} has {standing}, which is within chance."
+        return f"Nothing beats {score.control}: {choice} has {score_text}, which is within chance."
     if choice != leader:
-        ahead, chosen = rivals[leader].summaries, rivals[choice].summaries
+        ahead = rivals[leader].summaries
+        chosen = rivals[choice].summaries
         assert ahead is not None and chosen is not None
         lead = paired_difference(score.sign * ahead, score.sign * chosen).text()
         return (
-            f"Use {choice}, the sound default: expect {standing}. "
+            f"Use {choice}, the sound default: expect {score_text}. "
             f"The labels are too few to decide for {leader}, which leads by {lead}."
         )
-    if choice != name_of(ranking["order"][0]):  # the ranking's leads and ties are the first one's
-        return f"Use {choice}: expect {standing}. It is behind only controls or results that have collapsed."
+    if choice != name_of(ranking["order"][0]):  # the ranking's leads and ties refer to its first place
+        return f"Use {choice}: expect {score_text}. It is behind only controls or results that have collapsed."
     runners_up = [place for place in ranking["order"][1:] if name_of(place) in rivals]
     if tied := [name_of(place) for place in runners_up if place["tied"]]:
-        return f"Use {choice}: expect {standing}, though {list_names(tied)} may be as good."
+        return f"Use {choice}: expect {score_text}, though {list_names(tied)} may be as good."
     if runners_up:
         lead = Estimate.from_json(runners_up[0]["behind"]).text()
-        return f"Use {choice}: expect {standing}. It has a clear lead of {lead} over {name_of(runners_up[0])}."
-    return f"Use {choice}: expect {standing}. It has no rival."
+        return f"Use {choice}: expect {score_text}. It has a clear lead of {lead} over {name_of(runners_up[0])}."
+    return f"Use {choice}: expect {score_text}. It has no rival."
 
 
 def _controls(
     score: ScoreInfo, ranked: Mapping[ResultName, Measured], choice: ResultName, controls: Collection[ResultName]
 ) -> list[str]:
+    """Return a sentence with the score of each control, and one with the score by chance."""
     lines = [
-        f"{name}, a control, has {found.estimate.value:.3f}."
-        for name, found in ranked.items()
+        f"{name}, a control, has {measured.estimate.value:.3f}."
+        for name, measured in ranked.items()
         if name != choice and (name in controls or name.candidate == score.control)
     ]
     if chance := ranked[choice].chance:
@@ -117,6 +123,6 @@ def _controls(
 def recommended_for(
     job: ResolvedJob, scores: Scores, rankings: Mapping[str, Ranking], controls: Collection[ResultName], purpose: str
 ) -> ResultName:
-    """If nothing was ranked for that purpose, the job's own purposes decide, or else its order."""
-    found = recommend([purpose, *job.purposes], scores, rankings, controls, job.sound_defaults)
-    return name_of(found) if found else next(iter(scores))
+    """Return the result to use for `purpose`, falling back on the job's own purposes, and then on its first result."""
+    recommended = recommend([purpose, *job.purposes], scores, rankings, controls, job.sound_defaults)
+    return name_of(recommended) if recommended else next(iter(scores))

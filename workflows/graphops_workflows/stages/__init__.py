@@ -1,1 +1,1 @@
-"""The plans that follow the partition. They loop over recipes and metrics, and name none."""
+"""The stages of the pipelines. They loop over the registered methods and metrics, and name none of them."""

@@ -1,4 +1,4 @@
-"""What a run keeps for later: sketches of the chosen results, and the saved model of the recommended one."""
+"""Computing what a run keeps for later runs: sketches of the chosen results, and the saved model's contents."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -46,37 +46,48 @@ from graphops.sampling.plan import Context
 from graphops_workflows.stages.variants import GraphVariant
 from graphops_workflows.stages.write import Choice, Staged
 
-_WIDEST_SHORTCUT = 4096
-_LAST_NIGHT = "last night/"  # The recipe's arrays against which the next night tests its vectors.
+_WIDEST_SHORTCUT = 4096  # wider vectors get no map for new nodes, whose fit needs memory of width²; a judgement
+_LAST_NIGHT = "last night/"  # the prefix of the recipe's arrays against which the next run tests its vectors
 
 
 class Packed(Part):
+    """The staged file of the saved model's arrays, with what was measured while it was made."""
+
     arrays: list[str]
     picture: Picture
     shortcut: Closeness | None
-    collapse: NotRequired[str]  # Why the vectors must not be published.
+    collapse: NotRequired[str]  # why the vectors must not be published, if they have collapsed
 
 
 class Artifacts(NamedTuple):
+    """The sketches, and the staged contents of the saved model."""
+
     sketches: dict[str, Sketch]
     packed: Packed
     rows: Mapping[str, StagedRows]
-    ids: list[Location]  # of the old nodes, if the model makes lists
+    ids: list[Location]  # the files of the nodes' ids, if the model makes lists
     models: Models | None
 
 
 def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location) -> Plan[Artifacts]:
-    context, chosen, results = whole.context, choice.recommended, staged.results
-    made = {output: written for output, written in staged.outputs.items() if choice.outputs[output] == chosen}
-    models = next((written.models for written in made.values() if written.models), None)
-    checks = next((written.node_scores.ref for written in made.values() if written.node_scores), None)
+    """Stage the saved model of the recommended result, and sketch it and each saved result.
+
+    Raise `RunError` if a recipe's vectors have collapsed since its previous run.
+    """
+    context = whole.context
+    chosen = choice.recommended
+    results = staged.results
+    chosen_outputs = {output: written for output, written in staged.outputs.items() if choice.outputs[output] == chosen}
+    models = next((written.models for written in chosen_outputs.values() if written.models), None)
+    checks = next((written.node_scores.ref for written in chosen_outputs.values() if written.node_scores), None)
     rows = (yield from _predictor_rows(context, models, staging)) if models else {}
-    own, ids = models.inputs.own if models else OwnColumns(), []
+    own = models.inputs.own if models else OwnColumns()
+    ids = []
     if staged.vector_rows:
         rows[VECTORS] = staged.vector_rows
         if not models and any(layer.propagation.input.uses_features for layer in whole.exprs[chosen].layers()):
             own = yield from own_columns(context, with_brief=False)
-        for listable in (written.listable for written in made.values() if written.listable):
+        for listable in (written.listable for written in chosen_outputs.values() if written.listable):
             ids = yield from save_ids(context, staging, results[chosen].read_width)
             if context.graph.has_times or context.graph.among:
                 folder = context.workspace.folder("rows", listable.popular.receipt, staging)
@@ -120,6 +131,7 @@ def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location)
 
 
 def _predictor_rows(context: Context, models: Models, staging: Location) -> Plan[dict[str, StagedRows]]:
+    """Write the saved model's records of the training labels, and of what each node passes to its neighbours."""
     tables = {LABELS: (label_fields(models.target), partial(open_labels, models))}
     if models.inputs.messages:
         tables[PASSED_ON] = passed_on_fields(models.inputs.layout), partial(open_passed_on, context.graph, models)
@@ -145,16 +157,17 @@ def _pack(
     staging: Location,
     writer: BundleWriter,
 ) -> Packed:
+    """Write all of the saved model's arrays to one staged file, and test the vectors against the previous run's."""
     models, own, rows = fitted
     anchor_rows = result.device_rows(Anchors.name)
-    if needs_alignment(expr):  # The recipe keeps them, so they leave the device anyway.
+    if needs_alignment(expr):  # the recipe stores these rows, so they leave the device anyway
         anchor_rows = on_host(anchor_rows)
     arrays = (
         arrays_to_keep(context, expr, result, anchor_rows) | own.arrays() | (model_arrays(models) if models else {})
     )
-    tonight = node_inputs(context.graph, context.samples.rows(Anchors.name))
-    tonight["sketches"] = on_host(sketch_rows(anchor_rows))
-    arrays |= prefixed(_LAST_NIGHT, tonight)
+    current = node_inputs(context.graph, context.samples.rows(Anchors.name))
+    current["sketches"] = on_host(sketch_rows(anchor_rows))
+    arrays |= prefixed(_LAST_NIGHT, current)
     arrays |= prefixed(REFERENCE, Bundle(checks).arrays(REFERENCE)) if checks else {}
     for table, staged in rows.items():
         arrays[f"fences/{table}"] = np.concatenate([Bundle(each.ref).array("fences") for each in staged.receipts])
@@ -162,7 +175,8 @@ def _pack(
     if VECTORS in rows and result.width <= _WIDEST_SHORTCUT:
         shortcut, closeness = fit_shortcut(replace(context, graph=neighbourhood), result, own)
         arrays |= prefixed("shortcut/", shortcut)
-    data, name = pack(arrays), f"{writer.attempt}.npz"
+    data = pack(arrays)
+    name = f"{writer.attempt}.npz"
     (staging / name).write(data)
     labels = context.samples.known(Anchors.name).get("labels")
     packed = Packed(
@@ -173,14 +187,14 @@ def _pack(
         picture=picture(anchor_rows, labels, context.graph.target),
         shortcut=closeness,
     )
-    # Outside vectors are an input of the job, and it is for `check` to say how they have changed.
+    # Outside vectors are an input of the job, so their changes are left for `check` to report.
     is_outside = any(isinstance(layer.propagation.input, Stored) for layer in expr.layers())
     kept = context.workspace.kept
     if (
         kept
         and kept.has(_LAST_NIGHT)
         and not is_outside
-        and (reason := vector_collapse(kept.arrays(_LAST_NIGHT), tonight))
+        and (reason := vector_collapse(kept.arrays(_LAST_NIGHT), current))
     ):
         packed["collapse"] = reason
     return packed

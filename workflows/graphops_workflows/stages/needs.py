@@ -1,4 +1,4 @@
-"""The memory and disk that a job needs: its plans are rehearsed without data, and what their units declare is added."""
+"""Estimating a job's memory and disk, by a dry run of its plans that adds up what their units declare."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -33,53 +33,61 @@ from graphops_workflows.stages.race import Race
 from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
 
-RAY_BYTES = 600 << 20  # the driver and Ray's own processes
-_EXPECTED_WINNERS = 2
-_SHARD_COPIES = 3  # while a shard of rows is sorted and summed
+RAY_BYTES = 600 << 20  # an allowance for the driver and Ray's own processes
+_EXPECTED_WINNERS = 2  # the number of results that `save: best` is assumed to save; a judgement
+_SHARD_COPIES = 3  # the copies of a shard of rows that exist while it is sorted and summed
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Needs:
+    """A job's estimated peak memory and disk, in bytes, and the layout of its propagation."""
+
     slab_width: int
-    layers: str  # how they run, and why
+    layers: str  # how the layers will run, and why
     actor_memory: int
     total_memory: int
     scratch_disk: int
     output_disk: int
 
 
-class _Unknown(Exception):
-    """A plan has asked for what only running a unit can tell."""
+class _ResultUnknown(Exception):
+    """Raised in a dry run when a plan reads a result that only running the unit could give."""
 
 
-class _Unread:
-    """A receipt whose unit has not said what to expect."""
+class _UnknownReceipt:
+    """The receipt, in a dry run, of a unit that declares no expected result."""
 
     def __init__(self, ref: BundleRef) -> None:
         self.ref = ref
 
     @property
     def info(self) -> NoReturn:
-        raise _Unknown
+        raise _ResultUnknown
 
 
-class _Rehearsal:
+class _DryRun:
+    """Runs plans without executing their units, which it collects."""
+
     def __init__(self) -> None:
         self.units: dict[str, Unit[Any]] = {}
 
     def run(self, plan: Plan[T]) -> T:
-        return run_plan(plan, self._note)
+        return run_plan(plan, self._record)
 
-    def _note(self, unit: Unit[Any]) -> Any:
+    def _record(self, unit: Unit[Any]) -> Any:
         self.units[str(unit.receipt)] = unit
         ref = BundleRef(unit.receipt)
-        return _Unread(ref) if unit.expected is None else Receipt(unit.expected, ref)
+        return _UnknownReceipt(ref) if unit.expected is None else Receipt(unit.expected, ref)
 
 
-def _beside_the_actors(prepared: Prepared) -> int:
-    """Threads share one process, and one copy of any text model. With Ray each reader has a copy, as the driver has."""
+def _overhead_bytes(prepared: Prepared) -> int:
+    """Return the memory to add to the actors' own: Ray's, and that of any text model.
+
+    With Ray, the driver and each actor load the text model. Threads share one process and one copy, so the figure can
+    be negative.
+    """
     encoders = encoder_bytes(prepared.tables)
     if prepared.job.resources.executor == "ray":
         return RAY_BYTES + (prepared.actors + 1) * encoders
@@ -87,8 +95,9 @@ def _beside_the_actors(prepared: Prepared) -> int:
 
 
 def question_needs(job: QuestionJob) -> Needs:
-    """From the footers: the described rows of the largest table are cut into shards, and the sample is fitted whole."""
-    dataset, task = job.linked.dataset, job.task
+    """Estimate the needs of a timed question from file metadata. Features are sharded, but a fit is in one process."""
+    dataset = job.linked.dataset
+    task = job.task
     questions = task.expected_questions(dataset)
     fit = job.fit_bytes(questions)
     unit = Unit(
@@ -97,23 +106,24 @@ def question_needs(job: QuestionJob) -> Needs:
     if PROCESS_BYTES + fit > max(job.job.resources.memory, TASK_BYTES):
         raise too_large(unit, job.job.resources.memory)
     view, _ = choose_view(dataset, task.of)
-    view = without_returns(view) if returning_rows(dataset, view) > TRIED_FROM else view  # as most trials end
+    view = without_returns(view) if returning_rows(dataset, view) > TRIED_FROM else view  # trials usually drop them
     total = sum(shuffled_bytes(dataset, view, questions)) + task.expected_bytes(dataset)
     memory = PROCESS_BYTES + min(unit.holds, max(fit, _SHARD_COPIES * total))
-    return Needs(0, "", memory, job.actors * memory + _beside_the_actors(job), total, 32 * questions * len(job.folders))
+    return Needs(0, "", memory, job.actors * memory + _overhead_bytes(job), total, 32 * questions * len(job.folders))
 
 
 def expected_outside(prepared: ResolvedJob, nodes: int) -> dict[str, Stored]:
+    """Return placeholders for the outside vectors, for a dry run."""
     return {name: Stored(name, Matrix(name, (nodes, table.width), ())) for name, table in prepared.outside.items()}
 
 
 def census_of(prepared: ResolvedJob) -> Census | None:
-    """Linked tables have yet to be turned into edges."""
+    """Sample the edges to estimate the graph's size. Return None for linked tables, which have no edges yet."""
     return None if prepared.linked else take_census(prepared.inputs)
 
 
 def expected_needs(prepared: ResolvedJob, *, nodes: int | None = None, size: GraphSize | None = None) -> Needs:
-    """From the files' footers and a sample of the edges. With `nodes` or `size`, nothing is sampled."""
+    """Estimate the needs from file metadata and a sample of the edges. With `nodes` or `size`, nothing is sampled."""
     size = size or expected_size(prepared.inputs, None if nodes else census_of(prepared))
     size = replace(size, nodes=nodes) if nodes else size
     graph = expected_graph(prepared.inputs, size, prepared.shards)
@@ -121,50 +131,51 @@ def expected_needs(prepared: ResolvedJob, *, nodes: int | None = None, size: Gra
 
 
 def least_needs(prepared: ResolvedJob) -> Needs:
-    """With no guess of the graph's size, on which no job should be refused."""
+    """Return a lower bound on the needs, which uses no guess of the graph's size and so can justify a refusal."""
     nodes = prepared.inputs.nodes
     return expected_needs(prepared, nodes=nodes.rows if nodes and nodes.rows and not nodes.files[0].dialect else 2)
 
 
 def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[str, Stored]) -> Needs:
-    """Peak figures. Raises InputError if an actor's budget is too small."""
-    rehearsal, workspace = _Rehearsal(), prepared.workspace(IN_MEMORY)
-    race = Race(prepared, rehearsal.run(prepare_variants(prepared, workspace, graph, outside)))
+    """Estimate the peak needs on this graph, raising `InputError` if a unit exceeds an actor's budget."""
+    dry_run = _DryRun()
+    workspace = prepared.workspace(IN_MEMORY)
+    race = Race(prepared, dry_run.run(prepare_variants(prepared, workspace, graph, outside)))
     widest: list[ResultName] = []
-    for due in race.rungs():  # as if nothing were dropped, and the widest and dearest results were leading
-        rehearsal.run(race.embed(due))
+    for names in race.rungs():  # assume that nothing is dropped, and that the widest results lead
+        dry_run.run(race.embed(names))
         for plan in race.score_plans(final=False) + race.score_plans(final=True):
-            with suppress(_Unknown):
-                rehearsal.run(plan)
+            with suppress(_ResultUnknown):
+                dry_run.run(plan)
         widest = sorted(race.results, key=lambda name: race.results[name].width)[::-1]
         if not prepared.saves_all:
-            rehearsal.run(race.retain(widest[:_EXPECTED_WINNERS]))
+            dry_run.run(race.retain(widest[:_EXPECTED_WINNERS]))
     saved = {"all": widest, "best": widest[:_EXPECTED_WINNERS], "none": []}[prepared.job.save]
     choice = Choice(widest[0], saved, dict.fromkeys(prepared.job.outputs, widest[0]))
-    staged = rehearsal.run(write_results(prepared, race.whole, race.results, choice, IN_MEMORY))
-    rehearsal.run(keep(race.whole, staged, choice, IN_MEMORY))
-    rehearsal.run(stage_monitoring(prepared, race.whole, staged, outside, IN_MEMORY))
+    staged = dry_run.run(write_results(prepared, race.whole, race.results, choice, IN_MEMORY))
+    dry_run.run(keep(race.whole, staged, choice, IN_MEMORY))
+    dry_run.run(stage_monitoring(prepared, race.whole, staged, outside, IN_MEMORY))
 
-    units = rehearsal.units.values()
+    units = dry_run.units.values()
     if (largest := max(units, key=lambda unit: unit.memory)).memory > max(workspace.memory, TASK_BYTES):
         raise too_large(largest, workspace.memory)
     actor = max((unit.memory for unit in units if unit.on_actor), default=PROCESS_BYTES)
     features = graph.encoding.stored_width + sum(stored.width for stored in outside.values())
     graph = race.whole.context.graph
-    dearest = max(layers_of(race.whole.exprs.values()), key=lambda each: (each.width * each.depth, each.width))
+    costliest = max(layers_of(race.whole.exprs.values()), key=lambda each: (each.width * each.depth, each.width))
     scratch = Location.of(prepared.job.scratch or prepared.job.out)
     hubs_task = PROCESS_BYTES + shard_memory(graph.edges.count // graph.shards + graph.size.max_degree, 0)
     at_peak, lasting = partition_disk(prepared.inputs, graph, features, scratch)
     most_disk = max(accumulate(unit.disk + unit.output for unit in units))
     output = sum(unit.output for unit in units)
     return Needs(
-        slab_width=layout_for(graph, dearest.width, dearest.propagation.precision, workspace).width,
-        layers=describe_layout(graph, dearest.width, dearest.propagation.precision, workspace),
+        slab_width=layout_for(graph, costliest.width, costliest.propagation.precision, workspace).width,
+        layers=describe_layout(graph, costliest.width, costliest.propagation.precision, workspace),
         actor_memory=actor,
         total_memory=max(
             prepared.actors * max(largest.memory, TASK_BYTES), hubs_task + (prepared.actors - 1) * TASK_BYTES
         )
-        + _beside_the_actors(prepared)
+        + _overhead_bytes(prepared)
         + max(accumulate(unit.resident for unit in units)) * (workspace.device == "cpu"),
         scratch_disk=max(at_peak, lasting + most_disk)
         - output

@@ -1,4 +1,4 @@
-"""What `plan` says of each kind of job."""
+"""The lines that `graphops plan` prints for each kind of job."""
 
 from collections.abc import Generator, Iterator, Sequence
 
@@ -19,11 +19,13 @@ from graphops_workflows.stages.needs import Needs, census_of, expected_needs, ex
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Format rows of cells as lines with aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 
 def describe_questions(job: QuestionJob, folder: OutputFolder) -> Generator[str, None, Needs]:
+    """Yield the plan's lines for a timed question, and return its estimated needs."""
     yield from (f"warning: {warning}" for warning in job.linked.dataset.warnings)
     yield f"size: about {job.task.expected_questions(job.linked.dataset):,} questions to describe"
     yield f"actors: {job.actors} on {job.job.resources.device}"
@@ -31,7 +33,9 @@ def describe_questions(job: QuestionJob, folder: OutputFolder) -> Generator[str,
 
 
 def describe_graph(prepared: ResolvedJob, folder: OutputFolder) -> Generator[str, None, Needs]:
-    inputs, census = prepared.inputs, census_of(prepared)
+    """Yield the plan's lines for a job on a graph, and return its estimated needs."""
+    inputs = prepared.inputs
+    census = census_of(prepared)
     size = expected_size(inputs, census)
     needs = expected_needs(prepared, size=size)
     if prepared.linked:
@@ -69,6 +73,7 @@ def describe_graph(prepared: ResolvedJob, folder: OutputFolder) -> Generator[str
 
 
 def describe_text(prepared: Prepared) -> Iterator[str]:
+    """Yield the plan's lines on the time and memory that encoding free text will take."""
     for text in text_columns(prepared.tables):
         duration = tqdm.format_interval(text.seconds())
         yield f"text: encoding {text.column.name!r} of {text.table.key} takes about {duration} in one process here"

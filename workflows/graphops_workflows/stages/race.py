@@ -1,7 +1,7 @@
-"""Embedding and scoring together, cheapest first, so that results which cannot win are never computed.
+"""The race: results are embedded and scored in rounds, cheapest first, and those that cannot win are skipped.
 
-Only the default sweep is raced. The order follows the arithmetic and the drops follow the scores, so neither depends
-on timing or on resources.
+Only the default sweep is raced. The order depends on estimated work and the skips on the scores, so neither depends on
+timing or on resources.
 """
 
 import math
@@ -20,12 +20,16 @@ from graphops_workflows.results.recommendation import deciding_score, recommende
 from graphops_workflows.stages.variants import GraphVariant, Results
 
 _SAW_ALL_EDGES = "it was trained on all edges, so none can be held out from it"
-_SLIGHT_WORK = 512  # columns × layers; results that add less than this to a rung go with it
+_NEGLIGIBLE_WORK = 512  # a result that adds less work than this to a round joins it, in columns × layers; a judgement
 
 
 class Race:
+    """The state of the race. For each of its `rungs`, call `embed`, `score`, `judge` and `retain` in that order."""
+
     def __init__(self, job: ResolvedJob, variants: list[GraphVariant]) -> None:
-        self._job, self._variants, self.whole = job, variants, variants[0]
+        self._job = job
+        self._variants = variants
+        self.whole = variants[0]
         self._waiting = list(self.whole.exprs)
         self._leaders: list[ResultName] = []
         self._embedded: list[Results] = []
@@ -34,13 +38,17 @@ class Race:
         self.dropped: dict[ResultName, str] = {}
 
     def rungs(self) -> Iterator[list[ResultName]]:
+        """Yield the results to compute in each round. A job that is not raced has one round with all of them."""
         while self._waiting:
             due = self._cheapest() if self._job.is_raced else self._waiting
             self._waiting = [name for name in self._waiting if name not in due]
             yield due
 
     def embed(self, due: list[ResultName]) -> Plan[None]:
-        """The leaders so far run along, since some metrics spend their effort on what could still win."""
+        """Embed the `due` results on every variant of the graph.
+
+        The current leaders are included, since adaptive metrics compare with them to decide how much to sample.
+        """
         if not self.results:
             scored = (variant for variant in self._variants if variant.metrics or self._job.job.save != "none")
             yield from side_by_side(variant.evaluator.expect(variant.exprs.values()) for variant in scored)
@@ -54,33 +62,37 @@ class Race:
         self.results |= self._embedded[0]
 
     def score_plans(self, *, final: bool) -> list[Plan[Scores]]:
+        """Return the plans that score this round's results, by the final metrics or by the others."""
         plans = []
         for variant, results in zip(self._variants, self._embedded, strict=True):
             for metric, groups in variant.metrics:
                 if metric.is_final == final:
                     so_far = {name: self.scores.get(name, {}) for name in results}
                     chosen = metric.finalists(so_far, variant.controls) if final else results
-                    unfair = [name for name in chosen if metric.holds_out_edges and self._saw_all_edges(name)]
-                    some = {name: result for name, result in results.items() if name in chosen and name not in unfair}
-                    plans.append(metric.plan(variant.context, some, groups))
-                    plans.append(done({name: metric.undefined(_SAW_ALL_EDGES) for name in unfair}))
+                    leaked = [name for name in chosen if metric.holds_out_edges and self._saw_all_edges(name)]
+                    to_score = {
+                        name: result for name, result in results.items() if name in chosen and name not in leaked
+                    }
+                    plans.append(metric.plan(variant.context, to_score, groups))
+                    plans.append(done({name: metric.undefined(_SAW_ALL_EDGES) for name in leaked}))
         return plans
 
     def score(self) -> Plan[None]:
-        """Every result by every metric, and then the finalists by the metrics that wait for them."""
+        """Score this round's results by every metric, and then the finalists by the final metrics."""
         names = [name for name in self.whole.exprs if name in self.results]
         self.scores = {name: self.scores.get(name, {}) for name in names}
         for final in (False, True):
             for found in (yield from side_by_side(self.score_plans(final=final))):
                 for name, measured in found.items():
                     known = self.scores[name]
-                    for score, new in measured.items():  # a leader that is overtaken keeps its many batches
+                    for score, new in measured.items():  # keep the score that used the most batches
                         if score not in known or (new.batches or 0) > (known[score].batches or 0):
                             known[score] = new
 
     def judge(self) -> list[ResultName]:
-        """Drops what cannot win any more, and returns the results that would be written if the race ended now."""
-        job, controls = self._job, self.whole.controls
+        """Drop the waiting results that cannot win, and return those that would be written if the race ended now."""
+        job = self._job
+        controls = self.whole.controls
         rankings = rank_all(self.scores, controls)
         deciding = [score for purpose in job.asked_purposes if (score := deciding_score([purpose], rankings))]
         if deciding:
@@ -91,7 +103,10 @@ class Race:
         return [*chosen, *winners(rankings).values()]
 
     def retain(self, leaders: list[ResultName]) -> Plan[None]:
-        """Frees the rest. After the last rung, only the whole graph's results are read again."""
+        """Free all layers but those of the leaders and the waiting results.
+
+        After the last round, only those on the whole graph are kept.
+        """
         self._leaders = leaders
         names = [*leaders, *self._waiting]
         yield from side_by_side(
@@ -104,18 +119,21 @@ class Race:
         return seen is not None and seen.edges_before == math.inf
 
     def _groups(self, variant: GraphVariant) -> list[str]:
+        """Return the groups of rows that must be stored for the results on one variant."""
         groups = [group for _, groups in variant.metrics for group in groups]
         if variant is self.whole and self._job.saves_all:
             return [*groups, ALL_ROWS, Anchors.name]
-        if variant is self.whole and (groups or self._job.job.save == "none"):  # otherwise they come with the saving
+        if variant is self.whole and (groups or self._job.job.save == "none"):  # otherwise saving computes them
             groups.append(Anchors.name)
         return groups
 
     def _cheapest(self) -> list[ResultName]:
-        exprs, graph = self.whole.exprs, self.whole.context.graph
+        """Return the waiting result that adds the least work, and those that add little more to it."""
+        exprs = self.whole.exprs
+        graph = self.whole.context.graph
 
         def work_with(*names: ResultName) -> int:
             return work_of(layers_of(exprs[name] for name in (*self.results, *names)), graph)
 
         first = min(self._waiting, key=work_with)
-        return [name for name in self._waiting if work_with(first, name) - work_with(first) < _SLIGHT_WORK]
+        return [name for name in self._waiting if work_with(first, name) - work_with(first) < _NEGLIGIBLE_WORK]

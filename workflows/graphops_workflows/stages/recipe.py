@@ -1,4 +1,4 @@
-"""recipe.yaml: a job that makes one result alone, in the same space, and the folder of what it carries."""
+"""Writing a recipe: `recipe.yaml`, a job that reproduces one result in the same space, and its saved model's folder."""
 
 import shlex
 from dataclasses import asdict
@@ -30,6 +30,7 @@ _HEADER = """\
 
 
 def recipe_command(job: Job) -> str:
+    """Return the command that runs this job's recipe, with placeholders for the next inputs."""
     tables = [f"--{table} {table.upper()}" for table in ("edges", "nodes") if getattr(job.graph, table)]
     tables += ["--set graph.labels.path=QUESTIONS"] if job.graph.labels else []
     return " ".join(["graphops run", shlex.quote(str(Location.of(job.out) / RECIPE)), *tables, "--out NEXT"])
@@ -38,20 +39,23 @@ def recipe_command(job: Job) -> str:
 def stage_recipe(
     job: ResolvedJob, whole: GraphVariant, staged: Staged, name: ResultName, artifacts: Artifacts, staging: Location
 ) -> dict[str, Location]:
-    """The staged files, by their names in the output."""
-    candidate, expr, graph = job.results[name], whole.exprs[name], whole.context.graph
+    """Write the recipe's job and description, and return all its staged files by their paths in the output."""
+    candidate = job.results[name]
+    expr = whole.exprs[name]
+    graph = whole.context.graph
     uses_features = bool(graph.features) and (candidate.uses_features or bool(job.job.predict))
-    lists_by_columns = bool(graph.features and job.job.neighbours) and job.similarity == "dot"  # fitted anew each night
+    # That map is refitted on each run.
+    lists_by_columns = bool(graph.features and job.job.neighbours) and job.similarity == "dot"
     settings = _settings(job, candidate, name.layers, expr, uses_features=uses_features or lists_by_columns)
-    if job.job.predict and not artifacts.models:  # it was made from another result, which the recipe does not have
+    if job.job.predict and not artifacts.models:  # the predictor read another result, which the recipe lacks
         settings["predict"] = (settings["predict"] if isinstance(settings["predict"], dict) else {}) | {"refit": True}
     files = {ARRAYS: staging / artifacts.packed["name"], DESCRIPTION: staging / DESCRIPTION}
     rows = {}
-    for table, found in artifacts.rows.items():
-        names = [f"{table}-{number:05}.rows" for number in range(len(found.parts))]
-        files |= {name: staging / part["name"] for name, part in zip(names, found.parts, strict=True)}
-        counts = [part["size"] // (row_type(found.fields).itemsize + 8) for part in found.parts]
-        rows[table] = {"fields": found.fields, "parts": list(zip(names, counts, strict=True))}
+    for table, staged_rows in artifacts.rows.items():
+        names = [f"{table}-{number:05}.rows" for number in range(len(staged_rows.parts))]
+        files |= {name: staging / part["name"] for name, part in zip(names, staged_rows.parts, strict=True)}
+        counts = [part["size"] // (row_type(staged_rows.fields).itemsize + 8) for part in staged_rows.parts]
+        rows[table] = {"fields": staged_rows.fields, "parts": list(zip(names, counts, strict=True))}
     ids = {f"ids-{number:05}.pq": part for number, part in enumerate(artifacts.ids)}
     description = {
         "format": FORMAT,
@@ -83,7 +87,7 @@ def stage_recipe(
 
 
 def _for_new_nodes(job: ResolvedJob, graph: dict[str, Any], *, uses_features: bool) -> dict[str, Any]:
-    """How `apply` reads its tables. Their edges lead to old nodes, which their node table lacks."""
+    """Return the `graph` settings with which `apply` reads new rows, whose edges lead to nodes that they lack."""
     weight = job.inputs.edges.columns.weight if job.inputs.edges else None
     columns = graph.get("columns", {}) | {"label": False, "split": None, "time": None, "weight": weight or False}
     columns |= {} if uses_features else {"features": False}
@@ -94,16 +98,19 @@ def _for_new_nodes(job: ResolvedJob, graph: dict[str, Any], *, uses_features: bo
 def _settings(
     prepared: ResolvedJob, candidate: Candidate, depth: int, expr: Expr, *, uses_features: bool
 ) -> dict[str, Any]:
-    job, nodes = prepared.job, prepared.inputs.nodes
+    """Return the recipe's job: this job with one candidate at one depth, and its detected columns stated."""
+    job = prepared.job
+    nodes = prepared.inputs.nodes
     settings = portable_settings(prepared, leave_out=("save", "metrics"), candidates=(candidate,))
-    (stated,), graph = settings["candidates"], settings["graph"]
+    (stated,) = settings["candidates"]
+    graph = settings["graph"]
     stated |= {"name": candidate.name, "layers": [depth]}
-    if candidate.dim == "auto":  # it would follow the number of nodes
+    if candidate.dim == "auto":  # fix the width, which would otherwise change with the number of nodes
         stated["dim"] = getattr(next(expr.layers()).propagation.input, "dim", "auto")
     if nodes and not prepared.linked:
         features = list(nodes.columns.features) if uses_features else False
         graph["columns"] = graph.get("columns", {}) | {"features": features, "id": nodes.columns.id}
-    for metric in prepared.metrics:  # the next graph has other test edges
+    for metric in prepared.metrics:  # the table of test edges belongs to this graph alone
         if metric.test_edges:
             settings[metric.name] = {key: value for key, value in settings[metric.name].items() if key != "test"}
     if settings.get("neighbours") == {}:

@@ -1,4 +1,4 @@
-"""The graphs on which candidates are embedded: the whole one, and each view that some metric asks for."""
+"""The graphs on which candidates are embedded: the whole graph, and each view of it that a metric asks for."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ Results = Mapping[ResultName, Embedded]
 
 @dataclass(frozen=True)
 class GraphVariant:
-    """One graph, the results' expressions on it, and the metrics that score them there with the groups each reads."""
+    """One version of the graph, with the results' expressions on it, and its metrics with the groups they read."""
 
     evaluator: Evaluator
     exprs: Mapping[ResultName, Expr]
@@ -42,6 +42,7 @@ class GraphVariant:
 
     @property
     def controls(self) -> list[ResultName]:
+        """The results that are pure noise."""
         return [name for name, expr in self.exprs.items() if expr.is_noise]
 
     def embed(
@@ -52,9 +53,13 @@ class GraphVariant:
         *,
         saved: bool = False,
     ) -> Plan[Results]:
+        """Compute the named results, aligned with the recipe's space if `groups` has the anchors.
+
+        `groups`, `later` and `saved` are as in `Evaluator.evaluate`.
+        """
         exprs = {name: self.exprs[name] for name in names}
-        coming = [self.exprs[name] for name in later]
-        embedded = yield from self.evaluator.evaluate(exprs.values(), groups, later=coming, saved=saved)
+        later_exprs = [self.exprs[name] for name in later]
+        embedded = yield from self.evaluator.evaluate(exprs.values(), groups, later=later_exprs, saved=saved)
         results = [embedded[expr] for expr in exprs.values()]
         if Anchors.name in groups:
             results = yield from side_by_side(map(partial(align_onto_anchors, self.context), exprs.values(), results))
@@ -64,20 +69,21 @@ class GraphVariant:
 def prepare_variants(
     job: ResolvedJob, workspace: Workspace, graph: StoredGraph, outside: Mapping[str, Stored]
 ) -> Plan[list[GraphVariant]]:
-    """The first has the whole graph."""
+    """Draw the samples, restore any recipe, and build each metric's view. The first variant is the whole graph."""
     graph = graph.within(workspace.room).holding_out_from(latest_edge_cutoff(job.exposure.values()))
     wanted = [metric.samples(job.job) for metric in job.metrics]
     for_outputs = [output.samples(workspace.kept) for output in job.job.outputs]
-    # All candidates are scored on the same labels, so on those that none of them has seen.
+    # All candidates are scored on the same labels, which must be those that none of them was trained on.
     scored = graph.without_labels_of(seen_splits(job.exposure.values()))
     context = yield from draw_samples(workspace, scored, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))
     context = replace(context, graph=graph, whole=graph)
-    of_recipe = next(iter(job.exprs(graph.size, outside).values()))  # A job with a recipe has one expression.
+    of_recipe = next(iter(job.exprs(graph.size, outside).values()))  # a job with a recipe has only one
     context = yield from restore_fits(context, of_recipe)
     predict = job.job.predict if isinstance(job.job.predict, Predictions) else Predictions()
     context = yield from restore_anchors(context, of_recipe, predict.rows)
     views = yield from side_by_side(metric.view(context) for metric in job.metrics)
-    residency, variants = Residency(workspace), {}
+    residency = Residency(workspace)
+    variants = {}
     for view in (graph, *views):
         on_view = replace(context, graph=view, fits=context.fits if view is graph else {})
         variants[view.key] = GraphVariant(Evaluator(on_view, residency), job.exprs(view.size, outside), [])

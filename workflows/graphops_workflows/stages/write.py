@@ -1,4 +1,4 @@
-"""Embedding the chosen results in full, and writing them and the outputs that are made from them."""
+"""Computing all rows of the chosen results, and writing them and the outputs that are made from them."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -18,37 +18,43 @@ from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.job.trained_on import seen_splits
 from graphops_workflows.stages.variants import GraphVariant, Results
 
-_MOST_WATCHED = 4  # With `save: all`, watching every result would make the history as large as a run.
+_MAX_MONITORED = 4  # a judgement: with `save: all`, monitoring every result would make the history as large as a run
 
 
 class Choice(NamedTuple):
+    """The recommended result, the results to save, and the result that each output is made from."""
+
     recommended: ResultName
     saved: Collection[ResultName]
     outputs: Mapping[Output, ResultName]
 
 
 class Staged(NamedTuple):
-    parts: dict[str, list[Location]]  # by their folder in the output
+    """What the writing stage has left in the staging folder."""
+
+    parts: dict[str, list[Location]]  # the files, by their folder in the output
     outputs: dict[Output, Written]
-    results: Results  # those that have their anchors' rows
-    vector_rows: StagedRows | None  # of the recommended result, for the saved model
-    summaries: dict[ResultName, tuple[BundleRef, ...]]  # Of the saved results that `check` watches node by node.
+    results: Results  # the computed results, from which the anchors' rows can be read
+    vector_rows: StagedRows | None  # the recommended result's records, for the saved model
+    summaries: dict[ResultName, tuple[BundleRef, ...]]  # for each saved result that `check` monitors node by node
 
 
 def write_results(
     job: ResolvedJob, whole: GraphVariant, scored: Results, choice: Choice, staging: Location
 ) -> Plan[Staged]:
+    """Compute the chosen results for all nodes, and write their vectors and outputs to `staging`."""
     wanted = dict.fromkeys([*choice.saved, *choice.outputs.values()])
-    context, full = whole.context, {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
+    context = whole.context
+    full = {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
 
     def write(output: Output, name: ResultName) -> Plan[Written]:
         own_context = yield from _context_for(job, context, output, name)
         return (yield from output.write(own_context, full[name], staging, job.similarity))
 
     writing = (write(output, name) for output, name in choice.outputs.items())
-    # Outside vectors are watched as their owner wrote them, which `stage_monitoring` sees to.
+    # Outside vectors are monitored in their original form, by `stage_monitoring`.
     own = [name for name in choice.saved if name.candidate not in job.outside]
-    watched = sorted(own, key=lambda name: name != choice.recommended)[:_MOST_WATCHED]
+    watched = sorted(own, key=lambda name: name != choice.recommended)[:_MAX_MONITORED]
     saving = (
         save(
             context,
@@ -74,7 +80,8 @@ def write_results(
 def _context_for(job: ResolvedJob, context: Context, output: Output, source: ResultName) -> Plan[Context]:
     """Return a context whose samples have every label that the output's own source was not trained on.
 
-    The ranking has left out the labels that any candidate saw, and a predictor need not do without all those.
+    The ranking leaves out the labels that any candidate was trained on, but a predictor needs to leave out only its
+    source's.
     """
     wanted = output.samples(context.workspace.kept)
     if not (wanted and seen_splits(job.exposure.values())):
