@@ -6,13 +6,13 @@ from typing import Any
 
 from graphops.embedding.inputs import Stored
 from graphops.io.location import Location
+from graphops.leaks.node_columns import label_leaks
 from graphops.metrics.base import ResultName, Scores
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.partition.among import with_among
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
-from graphops.predict.giveaway import giveaways
 from graphops.runtime.units import Plan, side_by_side
 from graphops.tables.as_graph import subject_of, written_inputs
 from graphops.tables.flatten import flatten
@@ -91,7 +91,7 @@ def _run_on_graph(
         prepared = executor.run(settle_exposure(prepared, workspace, graph, outside))
         race = Race(prepared, executor.run(prepare_variants(prepared, workspace, graph, outside)))
         whole = race.whole
-        suspects = executor.run(giveaways(whole.context))
+        suspects = executor.run(label_leaks(whole.context))
     if leaks := suspects["leaks"]:
         reasons = [_LEAK_WARNING.format(name) for name in leaks]
         without_leaks = replace(prepared, inputs=inputs.without_features(leaks)).for_fewer_features()
