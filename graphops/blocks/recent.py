@@ -1,7 +1,7 @@
-"""The very quantity that a question asks about, in each of the windows before it."""
+"""The quantity that a question asks about in the windows before it, and where the question lies in the calendar."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,22 +9,32 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.blocks.base import Block, BlockContext
+from graphops.blocks.seasons import YEAR, Seasons, a_year_for
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
+from graphops.tables.clocks import DAY, on_the_wall
 from graphops.tables.dataset import Dataset
 from graphops.tables.describe import on_observed_clock
 from graphops.tables.features import RECENCY, Column, Feature, with_features
 from graphops.tables.history import Figure, History, Timelines
-from graphops.tables.joins import Rows
+from graphops.tables.joins import Rows, extended
 from graphops.tables.observed import Coverage
 from graphops.tables.scan import DETAIL, ID, times_of
 from graphops.tasks.asked import AskedTask
-from graphops.tasks.base import ASKED, ENTITY, VALUE, Task, just_before
+from graphops.tasks.base import ASKED, ASKS_FOR_NONE, ENTITY, LABEL_SEASON, SEASON_FACTOR, VALUE, Task, just_before
 from graphops.tasks.windows import Duration
 
-AMOUNT, PACE = "the target in earlier windows", "the target's pace"
+AMOUNT = "the target in earlier windows"
+PACE = "the target's pace"
+SAME_WINDOW = "the target at the same time of year or week"
+CALENDAR = "the calendar"
 _SPANS = ((0, 1), (1, 2), (2, 3), (0, 3), (0, 6), (0, 12))  # in windows before the question
-_BACK = (1, 2, 3)
+_BACK = (1, 2, 3)  # events
+_WEEK = 7 * DAY
+_MONTH = 28 * DAY
+_LEAST_CYCLES = 3  # of past questions, before their place in a week or a month is a feature
+_LEAST_YEAR_AGO = 3  # windows must have a year before them, for that to be a feature
+_MOST_CALENDAR_COLUMNS = 16
 
 
 def _column(group: str, span: tuple[int, int] | None) -> Column:
@@ -34,21 +44,24 @@ def _column(group: str, span: tuple[int, int] | None) -> Column:
     return Column(f"{group}{DETAIL}{window or 'ever'}", feature)
 
 
-def _pace(detail: str, statistic: str, window: str = "") -> Column:
-    return Column(f"{PACE}{DETAIL}{detail}", Feature(None, (PACE,), statistic, window, is_dated=True))
+def _other(group: str, detail: str, statistic: str, window: str = "", *, is_target: bool = False) -> Column:
+    feature = Feature(None, (group,), statistic, window, is_dated=True, is_target=is_target)
+    return Column(f"{group}{DETAIL}{detail}", feature)
 
 
 def _since(back: int) -> Column:
-    return _pace(f"since {back}", RECENCY, "" if back == 1 else f"{back} events back")
+    return _other(PACE, f"since {back}", RECENCY, "" if back == 1 else f"{back} events back")
 
 
-_AGE = _pace("age", RECENCY, "the first event")
-_MISSED = _pace("missed", "events expected since the last")
+_AGE = _other(PACE, "age", RECENCY, "the first event")
+_MISSED = _other(PACE, "missed", "events expected since the last")
+# With a yearly rhythm, the amounts are seasonally adjusted. The baseline that a user would go by is not.
+_UNADJUSTED = _other(AMOUNT, "the last, as it was", "unadjusted")
 
 
 def baselines(features: Mapping[str, Feature], *, is_a_number: bool) -> dict[str, Baseline]:
     """Return the baselines whose columns are among those features."""
-    last_window = _column(AMOUNT, _SPANS[0])
+    last_window = _UNADJUSTED if _UNADJUSTED.name in features else _column(AMOUNT, _SPANS[0])
     known = {"last_window": (last_window, is_a_number), "recency": (_since(1), False)}
     return {
         name: Baseline(column.name, is_the_guess)
@@ -63,64 +76,157 @@ class Recent(Block):
     order = 10
 
     def width(self, dataset: Dataset, task: Task) -> int:
-        return (2 * len(_SPANS) + len(_BACK) + 4) * isinstance(task, AskedTask)
+        return (2 * len(_SPANS) + len(_BACK) + 4 + _MOST_CALENDAR_COLUMNS) * isinstance(task, AskedTask)
+
+    def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
+        """Choose the cycles that are longer than the window and that past questions cover, and weigh the seasons."""
+        window = context.questions.window
+        assert window
+        if not context.questions.is_dated:
+            return {}
+        length = window.length.usual_length
+        covered = window.dates[-1] - window.dates[0]
+        cycles = {"day": DAY, "week": _WEEK, "month": _MONTH}
+        used = [name for name, cycle in cycles.items() if length < cycle <= covered / _LEAST_CYCLES]
+        if length > YEAR / 2 or (window.dates - YEAR >= window.timeline.first).sum() < _LEAST_YEAR_AGO:
+            return {"cycles": used}
+        noise = None
+        if window.statistic in ("count", "sum") and length >= DAY:
+            noise = (yield from Seasons.of(context.tables.joins, window)).noise(length)
+        return {"cycles": [*used, "year"], "seasonal noise": noise}
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
         window = context.questions.window
         assert window
+        joins = context.tables.joins
         coverage = context.tables.dataset.tables[window.column[0]].coverage
-        combine = partial(
-            _describe,
+        noise = fitted.get("seasonal noise")
+        describer = _Describer(
             statistic=window.statistic,
             length=window.length,
             settles=window.settles,
             zone=context.tables.dataset.zone,
             coverage=coverage,
+            start=window.timeline.first,
+            cycles=tuple(fitted.get("cycles", ())),
+            seasons=None if noise is None else (yield from Seasons.of(joins, window)),
+            noise=noise or 0.0,
+            asks_for_none=window.asks_for_none,
         )
         events = window.events.map(partial(on_observed_clock, coverage)) if coverage else window.events
-        return context.tables.joins.join(rows, ID, events, ENTITY, combine, partial(Timelines, link=ENTITY))
+        return (yield from joins.join(rows, ID, events, ENTITY, describer, partial(Timelines, link=ENTITY)))
 
 
-def _describe(
-    rows: pa.Table,
-    events: Timelines,
-    *,
-    statistic: str,
-    length: Duration,
-    settles: Duration | None,
-    zone: str | None,
-    coverage: Coverage,
-) -> pa.Table:
-    dates, date_of = np.unique(rows[ASKED].to_numpy(), return_inverse=True)
-    moments = times_of(rows)
-    if settles:  # the windows end with the last events that were final by then
-        dates = settles.after(dates, -1, zone)
-        moments = np.minimum(moments, just_before(dates)[date_of])
-    starts = {back: just_before(length.after(dates, -back, zone))[date_of] for span in _SPANS for back in span}
-    if coverage:
-        cutoffs = coverage.cutoffs(moments)
-        starts = {back: start + np.round(cutoffs - moments) for back, start in starts.items()}
-        moments = cutoffs
-    found = events.figures(rows[ID].to_numpy(), moments, partial(_measure, starts=starts, statistic=statistic))
-    columns = {name: found[name] / length.usual_length for name in (_AGE, *map(_since, _BACK))}  # in windows
-    age = columns[_AGE]
-    # Each is for one window, and counts only the time since the entity's first event.
-    for span in (*_SPANS, None):
-        windows = np.fmax(np.fmin(age, span[1] - span[0]) if span else age, 1)
-        columns[_column(AMOUNT, span)] = found[_column(AMOUNT, span)] / (
-            windows if statistic in ("count", "sum") else 1
-        )
-        if statistic != "count":
-            columns[_column(PACE, span)] = found[_column(PACE, span)] / windows
-    columns[_MISSED] = columns[_since(1)] * found[_column(PACE, None)] / np.fmax(age, 1)
-    return with_features(rows, {name: values.astype(np.float32) for name, values in columns.items()})
+@dataclass(frozen=True)
+class _Describer:
+    """Adds the block's columns to some questions, given their entities' events."""
 
+    statistic: str
+    length: Duration
+    settles: Duration | None
+    zone: str | None
+    coverage: Coverage
+    start: float  # of the events
+    cycles: tuple[str, ...]
+    seasons: Seasons | None
+    noise: float  # of the seasons
+    asks_for_none: bool
 
-def _measure(history: History, *, starts: dict[int, np.ndarray], statistic: str) -> dict[Column, Figure]:
-    places = {back: history.place_at(moments) for back, moments in starts.items()}
-    figures = {_AGE: history.since(None)} | {_since(back): history.since(back) for back in _BACK}
-    for span in (*_SPANS, None):
-        first, stop = (places[span[1]], places[span[0]]) if span else (history.first, history.stop)
-        figures[_column(AMOUNT, span)] = history.between(first, stop, VALUE, statistic)
-        figures[_column(PACE, span)] = history.between(first, stop, VALUE, "count")
-    return figures
+    def __call__(self, rows: pa.Table, events: Timelines) -> pa.Table:
+        asked, date_of = np.unique(rows[ASKED].to_numpy(), return_inverse=True)
+        dates = asked
+        moments = times_of(rows)
+        if self.settles:  # The windows end with the last events that were final by then.
+            dates = self.settles.after(dates, -1, self.zone)
+            moments = np.minimum(moments, just_before(dates)[date_of])
+        edges = {back: self.length.after(dates, -back, self.zone) for span in _SPANS for back in span}
+        starts = {back: just_before(each)[date_of] for back, each in edges.items()}
+        if self.coverage:
+            cutoffs = self.coverage.cutoffs(moments)
+            starts = {back: start + np.round(cutoffs - moments) for back, start in starts.items()}
+            moments = cutoffs
+        same = dict(self._same_windows(asked))
+        without_lag = replace(self.coverage, lag=0)
+        bounds = {
+            column: [without_lag.cutoffs(just_before(each))[date_of] for each in window]
+            for column, window in same.items()
+        }
+        measure = partial(self._measure, starts=starts, same_windows=bounds)
+        found = events.figures(rows[ID].to_numpy(), moments, measure)
+
+        columns = self._rates(found)
+        for column, (first, end) in same.items():
+            is_observed = (first >= self.start) & (self.coverage.missing_between(first, end) == 0)
+            is_over = bounds[column][1] <= moments  # It may lie within the lag, or not have settled.
+            columns[column] = np.where(is_observed[date_of] & is_over, found[column], np.nan)
+        columns |= {column: values[date_of] for column, values in self._calendar(asked)}
+        if seasons := self.seasons:
+            ends = self.length.after(asked, 1, self.zone)
+            factor, in_hindsight = (
+                seasons.factors(asked, ends, self.noise, are_over=are_over)[date_of] for are_over in (False, True)
+            )
+            is_none = np.full(len(rows), self.asks_for_none)
+            rows = extended(rows, {SEASON_FACTOR: factor, LABEL_SEASON: in_hindsight, ASKS_FOR_NONE: is_none})
+            columns[_UNADJUSTED] = columns[_column(AMOUNT, _SPANS[0])]
+            for span in _SPANS:
+                first, end = (edges[back] - self.coverage.lag for back in span[::-1])
+                earlier = seasons.factors(first, end, self.noise, are_over=True)[date_of]
+                columns[_column(AMOUNT, span)] = columns[_column(AMOUNT, span)] / earlier
+                if span == _SPANS[0]:  # Other blocks count the last window as it was.
+                    columns[_other(CALENDAR, "last season", "last season")] = np.log(earlier)
+            columns |= {column: columns[column] / factor for column in same}
+        return with_features(rows, {column: values.astype(np.float32) for column, values in columns.items()})
+
+    def _same_windows(self, asked: np.ndarray) -> Iterator[tuple[Column, tuple[np.ndarray, np.ndarray]]]:
+        """Yield the question's own window as it lay a year or some weeks earlier, for yearly fees and weekly habits."""
+        shifts = {f"{weeks} weeks ago": Duration(weeks, "w") for weeks in (1, 2, 3) if "week" in self.cycles}
+        if "year" in self.cycles:
+            is_by_date = a_year_for(self.length.usual_length) == YEAR
+            shifts["a year ago"] = Duration(1, "y") if is_by_date else Duration(52, "w")
+        for name, shift in shifts.items():
+            first = shift.after(asked, -1, self.zone)
+            yield (
+                _other(SAME_WINDOW, name, "rate", name, is_target=True),
+                (first, self.length.after(first, 1, self.zone)),
+            )
+
+    def _calendar(self, asked: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
+        """Yield the place of each window's middle in its day, week and month."""
+        days = on_the_wall(asked + self.length.usual_length / 2, self.zone) / DAY if self.cycles else asked
+        if "day" in self.cycles:
+            for wave in (np.sin, np.cos):
+                yield _other(CALENDAR, f"hour, {wave.__name__}", "hour", wave.__name__), wave(2 * np.pi * (days % 1))
+        for weekday in range(7) if "week" in self.cycles else ():  # Monday is 0, and 1970 began on a Thursday.
+            yield _other(CALENDAR, f"weekday {weekday}", "weekday", str(weekday)), (np.floor(days) + 3) % 7 == weekday
+        if "month" in self.cycles:
+            dates = np.floor(days).astype(np.int64).astype("datetime64[D]")
+            yield (
+                _other(CALENDAR, "day of the month", "day of the month"),
+                (dates - dates.astype("datetime64[M]")).astype(int),
+            )
+
+    def _rates(self, found: Mapping[Column, np.ndarray]) -> dict[Column, np.ndarray]:
+        """Return the times in windows, and the amounts for one window, counting from each entity's first event."""
+        columns = {column: found[column] / self.length.usual_length for column in (_AGE, *map(_since, _BACK))}
+        age = columns[_AGE]
+        is_additive = self.statistic in ("count", "sum")
+        for span in (*_SPANS, None):
+            windows = np.fmax(np.fmin(age, span[1] - span[0]) if span else age, 1)
+            columns[_column(AMOUNT, span)] = found[_column(AMOUNT, span)] / (windows if is_additive else 1)
+            if self.statistic != "count":
+                columns[_column(PACE, span)] = found[_column(PACE, span)] / windows
+        columns[_MISSED] = columns[_since(1)] * found[_column(PACE, None)] / np.fmax(age, 1)
+        return columns
+
+    def _measure(
+        self, history: History, *, starts: Mapping[int, np.ndarray], same_windows: Mapping[Column, list[np.ndarray]]
+    ) -> dict[Column, Figure]:
+        places = {back: history.place_at(moments) for back, moments in starts.items()}
+        figures = {_AGE: history.since(None)} | {_since(back): history.since(back) for back in _BACK}
+        for span in (*_SPANS, None):
+            first, stop = (places[span[1]], places[span[0]]) if span else (history.first, history.stop)
+            figures[_column(AMOUNT, span)] = history.between(first, stop, VALUE, self.statistic)
+            figures[_column(PACE, span)] = history.between(first, stop, VALUE, "count")
+        for column, (start, end) in same_windows.items():
+            figures[column] = history.between(history.place_at(start), history.place_at(end), VALUE, self.statistic)
+        return figures

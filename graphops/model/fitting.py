@@ -17,7 +17,7 @@ from graphops.predict.answerer import Answerer
 from graphops.predict.assessment import Assessment, distribution, with_new_classes
 from graphops.predict.baselines import guess
 from graphops.predict.folds import LEAST_LABELS, NO_MODEL, Folds, folds_over_time, recent_rows
-from graphops.predict.periods import Scored, assess_periods, periods_of
+from graphops.predict.periods import QuestionAssessment, Scored, assess_periods, periods_of
 from graphops.predict.reasons import importance
 from graphops.predict.scaler import columns_in
 from graphops.predict.stack import add_arrays
@@ -25,11 +25,13 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import Plan, refs
 from graphops.tables.joins import Joins, Piece
-from graphops.tasks.base import Questions
+from graphops.tasks.base import ASKS_FOR_NONE, LABEL_SEASON, SEASON_FACTOR, Questions
 from graphops.tasks.sample import OPEN, TO_LEARN, TO_TEST, Sample, known_of, may_be_learnt
 
 _EXPLAINED_ROWS, _EXPLAINED_VALUES = 500, 15_000  # rows, and rows × groups, behind the overall importance
 _BASELINE = "baseline/"
+_USUAL_SEASON = "usual season"
+_RATE_SHAPE = 3  # of the gamma distribution of an entity's rate, given its features. It is then known to about 60%.
 _BASELINE_ROWS = 10_000
 
 
@@ -37,6 +39,28 @@ class _Validation(TypedDict):
     folds: dict[str, Any]
     learnt_until: float
     last_asked: float  # of the labels whose outcome could have been either
+
+
+class SeasonalAnswerer(Answerer):
+    """A model whose forecast is scaled by each question's season factor, if there is one.
+
+    With only a December or two to learn from, no predictor would reach their level by itself. Amounts are divided by
+    the factor before they are learnt. A yes or no cannot be, so it is scaled relative to the labels' own factor.
+    """
+
+    def __call__(self, rows: pa.Table) -> np.ndarray:
+        output = super().__call__(rows)
+        if SEASON_FACTOR not in rows.column_names:
+            return output
+        factors = rows[SEASON_FACTOR].to_numpy().astype(np.float32)
+        if self.target.kind == "real":
+            return output * factors[:, None]
+        is_none = rows[ASKS_FOR_NONE].to_numpy()
+        silent = np.where(is_none, output[:, 1], output[:, 0]).clip(1e-6)
+        # This is the chance of no event under a negative binomial distribution whose mean is multiplied by the factor.
+        silent = (1 + factors / self.arrays[_USUAL_SEASON] * (silent ** (-1 / _RATE_SHAPE) - 1)) ** -_RATE_SHAPE
+        yes = np.where(is_none, silent, 1 - silent)
+        return np.column_stack([1 - yes, yes])
 
 
 @dataclass(frozen=True)
@@ -48,7 +72,7 @@ class Answerers:
     refs: tuple[BundleRef, ...]
 
     def __getitem__(self, model: int) -> Answerer:
-        return Answerer(Bundle(self.refs[model]).arrays(), self.target)
+        return SeasonalAnswerer(Bundle(self.refs[model]).arrays(), self.target)
 
     def answering(self, rows: pa.Table) -> np.ndarray:
         """The model of each row."""
@@ -133,11 +157,21 @@ def _fitted(
         raise InputError("predict needs answers about more entities, so that some can be held back")
     names = _in_neutral_order(own, [name for name in own.features if name not in left_out])
     amounts = [name for name in names if own.features[name].is_target and target.kind == "real"]
-    arrays = dict(Answerer.fit(own.rows, own.known, (names, amounts), target, folds, predictor).arrays)
+    known = own.known
+    seasonal = {}
+    if SEASON_FACTOR in own.rows.column_names:
+        factors = own.rows[LABEL_SEASON].to_numpy().astype(np.float32)
+        if target.kind == "real":
+            seasonal["shares"] = known["labels"].mean(axis=0, dtype=np.float64)  # The constant baseline has no seasons.
+            known = known | {"labels": known["labels"] / factors[:, None]}
+        else:  # The latest quarter of the labels sets a model's level.
+            is_latest = known["asked"] >= np.quantile(known["asked"], 0.75, method="lower")
+            seasonal[_USUAL_SEASON] = np.exp(np.log(factors[is_latest]).mean(keepdims=True))
+    arrays = {**Answerer.fit(own.rows, known, (names, amounts), target, folds, predictor).arrays, **seasonal}
     for name, baseline in recent.baselines(own.features, is_a_number=False).items():
         pairs = np.column_stack([own.rows[baseline.column].to_numpy(), own.known["labels"]])
         arrays[_BASELINE + name] = pairs[:_BASELINE_ROWS].astype(np.float32)
-    return Answerer(arrays, target)
+    return SeasonalAnswerer(arrays, target)
 
 
 def _in_neutral_order(sample: Sample, names: Sequence[str]) -> list[str]:
@@ -177,19 +211,27 @@ def _restore(writer: BundleWriter, sample: Piece, kept: FittedModel, model: int,
 
 def assess_answerers(
     writer: BundleWriter, sample: Piece, answerers: Answerers, last_asked: float, open_rows: int
-) -> Assessment:
+) -> QuestionAssessment:
     """Score the models on the test labels if there are any, and otherwise each on its own fold."""
     everything = Sample.load(sample)
-    assessment = _assessed(everything, answerers, answerers.__getitem__, last_asked, open_rows)
+    assessment = QuestionAssessment(**_assessed(everything, answerers, answerers.__getitem__, last_asked, open_rows))
     last, open_ones = answerers[answerers.folds.count], everything.having(OPEN)
     shown = open_ones if len(open_ones) else everything.having(TO_LEARN, TO_TEST)
     assessment["model"] = "+".join(last.stack.used)
+    if answerers.target.kind == "classes" and answerers.target.columns == 2:
+        assessment["threshold"] = _threshold(last)
     if len(shown):
         names = list(last.scaler.groups)
         explained = shown.rows.slice(0, int(np.clip(_EXPLAINED_VALUES // max(len(names), 1), 50, _EXPLAINED_ROWS)))
         assessment["importance"] = importance(last.effects(explained, names), names)
         assessment["distribution"] = distribution(last(shown.rows.slice(0, 8 * _EXPLAINED_ROWS)))
     return assessment
+
+
+def _threshold(answerer: Answerer) -> float:
+    """Return the probability of the second class from which `prediction` names it. It is lower for a rare class."""
+    for_first, for_second = answerer.stack.arrays.get("thresholds", (np.inf, np.inf))
+    return float(min(for_second, max(1 - for_first, 0.5)))
 
 
 def score_with_every_column(

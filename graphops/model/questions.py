@@ -29,6 +29,7 @@ class QuestionModel:
     doubted: Sequence[str] = ()  # suspected leaks that a model of an earlier release still reads
     dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key. `left_out` says why.
     has_distinct_groups: bool = False  # see `with_distinct_groups`, which earlier releases did not apply
+    active_ignores_where: bool = False  # see `Fitted`
 
     @staticmethod
     def load(kept: FittedModel) -> "QuestionModel":
@@ -43,7 +44,8 @@ class QuestionModel:
         return {"tables": self.tables, "predictor": predictor, "questions": own, "features": None}
 
     def for_its_task(self, kept: FittedModel) -> Fitted:
-        return Fitted(self.target, self.learnt_until, self.past_labels, [kept.folder / name for name in self.answers])
+        answers = [kept.folder / name for name in self.answers]
+        return Fitted(self.target, self.learnt_until, self.past_labels, answers, self.active_ignores_where)
 
 
 def learnt_until(folds: Folds, known: np.ndarray) -> float:

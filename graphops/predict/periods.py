@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired
 
 import numpy as np
 
@@ -20,6 +20,17 @@ _LEAST_DATE_ROWS = 100
 _MOST_DATES = 60
 _MOST_OPEN_NOISE = 4.0  # times the variance of the scored rows. The luck of a handful says nothing of the model
 _TOP_SHARE = 0.1
+_LEAST_PERIODS = 5  # before one can be called a freak
+_FREAK_DEVIATIONS = 7.5  # median absolute deviations, which are five standard deviations of a normal distribution
+_FREAK_FALL = 0.3  # of R². Where the periods are very alike, a smaller fall would pass that test and change little.
+_MOST_FREAK_SHARE = 0.7  # of the recent rows. A freak spoils two periods: its own, and the next, which it misleads.
+
+
+class QuestionAssessment(Assessment):
+    """What only timed questions add to an assessment."""
+
+    threshold: NotRequired[float]  # for yes or no: the probability from which `prediction` is a yes
+    freak_periods: NotRequired[list[float]]  # the starts of the recent periods that the headline leaves out
 
 
 class Scored(NamedTuple):
@@ -43,10 +54,16 @@ def periods_of(models: np.ndarray, asked: np.ndarray) -> np.ndarray:
     return places if len(dates) <= min(len(asked) / _LEAST_DATE_ROWS, _MOST_DATES) else models
 
 
-def assess_periods(kind: TargetKind, scored: Scored, is_recent: np.ndarray, open_rows: int) -> Assessment:
+def assess_periods(kind: TargetKind, scored: Scored, is_recent: np.ndarray, open_rows: int) -> QuestionAssessment:
     """The headline is that of the recent rows. Its error allows for the luck of so many open questions too."""
+    is_freak = _in_freak_periods(scored, is_recent) if kind == "real" else np.zeros(len(is_recent), bool)
+    is_recent = is_recent & ~is_freak
     recent = scored.take(is_recent)
-    assessment = assess(kind, recent.y, recent.output, dict(recent.baselines))
+    assessment = QuestionAssessment(**assess(kind, recent.y, recent.output, dict(recent.baselines)))
+    if is_freak.any():
+        assessment["freak_periods"] = [
+            float(scored.asked[scored.periods == period].min()) for period in np.unique(scored.periods[is_freak])
+        ]
     headline, outputs = assessment["headline"], {"": recent.output, **recent.baselines}
     by_entity = {name: _jackknife(kind, headline, recent, output) for name, output in outputs.items()}
     found = {name: _over_periods(kind, recent, output) for name, output in outputs.items()}
@@ -73,6 +90,26 @@ def assess_periods(kind: TargetKind, scored: Scored, is_recent: np.ndarray, open
     if headline == ROC_AUC.name and kind == "classes":
         assessment["top_tenth"] = _top_tenth(recent)
     return assessment
+
+
+def _in_freak_periods(scored: Scored, is_recent: np.ndarray) -> np.ndarray:
+    """Return which recent rows lie in a period whose R² is negative, and far below that of the others.
+
+    R² has no lower bound, so one such period would outweigh all the rest. If the last two periods are both like that,
+    or most of the recent ones, then things have changed, and the headline must say so.
+    """
+    periods = np.unique(scored.periods)
+    members = [scored.periods == period for period in periods]
+    values = np.array([grade("real", scored.output[rows], scored.y[rows]).estimate.value for rows in members], float)
+    is_freak = np.zeros(len(periods), bool)
+    if np.isfinite(values).sum() >= _LEAST_PERIODS:
+        usual = np.nanmedian(values)
+        is_freak = values < min(
+            usual - _FREAK_DEVIATIONS * np.nanmedian(np.abs(values - usual)), usual - _FREAK_FALL, 0
+        )
+    is_in_freak = np.isin(scored.periods, periods[is_freak]) & is_recent
+    has_changed = is_freak[-2:].all() or is_in_freak.sum() > _MOST_FREAK_SHARE * is_recent.sum()
+    return is_in_freak & (not has_changed)
 
 
 def _leads_in_numbers(scored: Scored, baseline: str, r_squared: Measured, *, is_clear: bool) -> bool:

@@ -180,10 +180,20 @@ class AskedTask(Task):
         entities, count = yield from self._entities(tables, events, at)
         dates = self._past_dates(dataset, Extent(timeline.first, end), coverage, at, count, fitted)
 
+        activity = events if not fitted or fitted.active_ignores_where else events.map(_counted)
         events = events.map(_counted)
         statistic = "count" if kind in (*OF_A_TABLE, "list") else kind
-        asker = _Asker(self.question, statistic, dates, at, _time_type(dataset, self.rows.table), dataset.zone)
-        pieces = (partial(asker.questions, *pair) for pair in zip(entities.pieces, events.pieces, strict=True))
+        asker = _Asker(
+            self.question,
+            statistic,
+            dates,
+            at,
+            _time_type(dataset, self.rows.table),
+            dataset.zone,
+            coverage if not fitted or fitted.active_ignores_where else Coverage(),
+        )
+        shards = zip(entities.pieces, events.pieces, activity.pieces, strict=True)
+        pieces = (partial(asker.questions, *shard) for shard in shards)
         rows = yield from joins.store(Rows(tuple(pieces), QUESTION_BYTES * count * (len(dates) + 1), ID))
         moment, warnings = partial(describe_moment, zone=dataset.zone, is_dated=dataset.is_dated), []
         if at - end > self.length.usual_length / 2 and not coverage.lag:
@@ -212,6 +222,7 @@ class AskedTask(Task):
                 tuple(table for table, _ in self.rows.routes[0]),
                 timeline,
                 coverage,
+                asks_for_none=kind == "none",
             ),
         )
 
@@ -335,6 +346,15 @@ def _count_before(writer: object, piece: Piece, at: float) -> int:
     return sum(int((rows[_FIRST].to_numpy() < at).sum()) for rows in piece())
 
 
+def _between(events: Timelines, keys: np.ndarray, starts: np.ndarray, ends: np.ndarray, statistic: str) -> np.ndarray:
+    """Return a statistic of each key's events after its start and up to its end."""
+
+    def measure(history: History) -> dict[str, Figure]:
+        return {statistic: history.between(history.stop, history.place_at(ends), VALUE, statistic)}
+
+    return events.figures(keys, starts, measure)[statistic]
+
+
 @dataclass(frozen=True)
 class _Asker:
     question: Question
@@ -343,16 +363,19 @@ class _Asker:
     at: float
     time_type: pa.DataType
     zone: str | None
+    coverage: Coverage  # of the events
 
-    def questions(self, entities: Piece, events: Piece) -> Iterator[pa.Table]:
-        """Those of one shard."""
-        rows, timelines = whole(entities), Timelines(events, ENTITY)
+    def questions(self, entities: Piece, events: Piece, activity: Piece) -> Iterator[pa.Table]:
+        """Yield one shard's questions. `events` are the target's rows that meet `where`, and `activity` is all rows."""
+        rows = whole(entities)
+        counted = Timelines(events, ENTITY)
+        any_rows = Timelines(activity, ENTITY) if self.question.active and self.question.where else counted
         step = max(_QUESTIONS_AT_ONCE // max(len(rows), 1), 1)
         for first in range(0, len(self.dates), step):
-            yield self._asked(rows, timelines, self.dates[first : first + step])
-        yield self._asked(rows, timelines, None)
+            yield self._asked(rows, counted, any_rows, self.dates[first : first + step])
+        yield self._asked(rows, counted, any_rows, None)
 
-    def _asked(self, entities: pa.Table, events: Timelines, dates: np.ndarray | None) -> pa.Table:
+    def _asked(self, entities: pa.Table, events: Timelines, activity: Timelines, dates: np.ndarray | None) -> pa.Table:
         """Without `dates`, the open questions. Those are also about entities that have not appeared yet."""
         is_open, dates = dates is None, np.array([self.at]) if dates is None else dates
         appears = entities[_FIRST].to_numpy()
@@ -360,17 +383,17 @@ class _Asker:
         who, when = np.nonzero(is_asked)
         known = Duration.parse(self.question.within or "", "").after(dates, 1, self.zone)
 
-        def measure(history: History) -> dict[str, Figure]:
-            ends = history.place_at(just_before(known)[when])
-            figures = {"answer": history.between(history.stop, ends, VALUE, self.statistic)}
-            if self.question.active:
-                since = just_before(Duration.parse(self.question.active, "").after(dates, -1, self.zone))[when]
-                figures["active"] = history.between(history.place_at(since), history.stop, VALUE, "count")
-            return figures
-
-        found = events.figures(entities[ID].to_numpy()[who], just_before(dates)[when], measure)
-        answers = np.full(len(who), np.nan) if is_open else found["answer"]
-        is_kept = (is_open | ~np.isnan(answers)) & (found.get("active", 1) > 0)
+        keys = entities[ID].to_numpy()[who]
+        cutoffs = just_before(dates)[when]
+        answers = np.full(len(who), np.nan)
+        if not is_open:
+            answers = _between(events, keys, cutoffs, just_before(known)[when], self.statistic)
+        is_kept = is_open | ~np.isnan(answers)
+        if self.question.active:
+            since = Duration.parse(self.question.active, "").after(dates, -1, self.zone)
+            if self.coverage:  # Nobody is idle for want of data.
+                since = since - self.coverage.missing_between(since, dates)
+            is_kept &= _between(activity, keys, just_before(since)[when], cutoffs, "count") > 0
         answer, labels = self._labels(answers)
         rows = entities.select([ID, spelling_of(ID)]).take(who)
         columns = {ORDER: rows[ID], TIME: just_before(dates)[when], ASKED: dates[when], KNOWN: known[when]}

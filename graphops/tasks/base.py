@@ -28,6 +28,11 @@ ANSWER = "@answer"  # the label as the task worked it out
 IS_OUTPUT = "@is output"  # the user wants its prediction. Others are there to learn from
 IS_UNSEEN = "@is unseen"  # its entity has no row before it, unlike those of all answered questions
 
+# The further columns of a question whose target has seasons.
+SEASON_FACTOR = "@season factor"  # how many times as busy as usual its window is expected to be
+LABEL_SEASON = "@label season"  # The same in hindsight. It is part of the label, so only fitting may read it.
+ASKS_FOR_NONE = "@asks for none"  # Its answer is yes if there are no events.
+
 # The columns of the events that answers are made of, beside their `TIME`.
 ENTITY, VALUE, ITEM = "@entity", "@value", "@item"
 
@@ -41,6 +46,9 @@ class Fitted(NamedTuple):
     learnt_until: float  # it knew no label that became known later
     past_labels: Sequence[str]  # the label columns, if its inputs read earlier answers
     answers: Sequence[Location]  # those that it was fitted with
+    active_ignores_where: bool = (
+        True  # Models of earlier releases asked only about entities with a row that met `where`.
+    )
 
 
 class PastLabels(NamedTuple):
@@ -66,6 +74,7 @@ class Window:
     route: tuple[str, ...]  # the tables that lead from the events to the entities
     timeline: Timeline  # of the events
     coverage: Coverage  # of the events, up to the open questions
+    asks_for_none: bool  # The answer is yes if there are no events.
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class Completeness:
             if self.dataset.tables[name].links
         }
 
-    def require_history(self, saved: SavedTables, of: str, window: float | None) -> None:
+    def require_history(self, saved: SavedTables, of: str, window: float | None, *, reads_last_year: bool) -> None:
         """Refuse a table that holds only its newest rows, where the saved model reads a long history.
 
         A few new entities with all of their rows are a fair input, and their table is then short too.
@@ -117,6 +117,8 @@ class Completeness:
         if 0 < 2 * self.dataset.tables[of].rows < saved.get("entities", 0):
             return
         longest_read = _WINDOWS_READ * window if window else 365 * DAY if self.dataset.is_dated else np.inf
+        if reads_last_year:
+            longest_read = 2 * 365 * DAY
         for name, (first_then, last_then) in saved.get("histories", {}).items():
             if name in self.timelines and (first := self.timelines[name].first) > first_then:
                 needed = min(last_then - first_then, longest_read) / 2

@@ -40,7 +40,7 @@ def in_sql(tables, dates, answer, interval, condition="true", active=None):
     for name, frame in (tables | {"orders": wall, "dates": pd.DataFrame({"time": dates})}).items():
         database.register(name, frame)
     events = f"(select *, 0 as price_or_zero from lines join orders using (order_id) where {condition})"
-    is_active = f"""exists (select * from {events} as e where e.customer_id = id
+    is_active = f"""exists (select * from lines join orders as e using (order_id) where e.customer_id = id
         and e.placed_at >= dates.time - interval {active} and e.placed_at < dates.time)"""
     query = f"""select id, time, {answer} as label
         from (select * from (select customer_id as id, min(placed_at) as first from orders group by all)

@@ -39,7 +39,13 @@ def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Loc
     if not job.model:
         model = answered.model
         left_out = job.why_dropped | dict(model.left_out)
-        model = replace(model, tables=model.tables | history, left_out=left_out, dropped_links=job.dropped_links)
+        model = replace(
+            model,
+            tables=model.tables | history,
+            left_out=left_out,
+            dropped_links=job.dropped_links,
+            active_ignores_where=True,
+        )
         answered = replace(answered, model=model)
     with executor.stage("save"):
         recipe = executor.run(stage_question_recipe(job, context.tables.joins, answered, staging))

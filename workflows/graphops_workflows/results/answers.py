@@ -1,5 +1,6 @@
 """What a job of timed questions found, as sections of metrics.json and in plain sentences."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NotRequired
@@ -11,8 +12,9 @@ from graphops.model.questions import QuestionModel
 from graphops.partition.profile import Degrees, FeatureProfile, Profile, TargetProfile
 from graphops.partition.tally import Tally, account
 from graphops.predict.assessment import BASELINE_NAMES, Assessment, describe
+from graphops.predict.periods import QuestionAssessment
 from graphops.sampling.draws import SAMPLER
-from graphops.scoring.estimate import Measured
+from graphops.scoring.estimate import Estimate, Measured
 from graphops.tables.features import Origin
 from graphops.tasks.base import Questions
 from graphops.tasks.sample import Counts
@@ -24,7 +26,8 @@ _WHOLE = ResultName(EVERYTHING, 0)
 _MOST_NAMED = 3
 
 
-class QuestionOutput(OutputSummary):
+class QuestionOutput(OutputSummary, QuestionAssessment):
+    intervals: NotRequired[dict[str, list[float]]]  # the 95% interval of each score, within the range of that score
     score_with_left_out: NotRequired[float]  # the headline, had the suspected leaks been kept
 
 
@@ -45,6 +48,9 @@ def answer_findings(
     folder = "predictions" if model.target else "neighbours"
     statement = _statement(folder, model, assessment, counts, is_saved=is_saved)
     output = QuestionOutput(**named(_WHOLE), **assessment, statement=statement)
+    if assessment["scores"]:
+        output["intervals"] = _intervals(assessment)
+        output["statement"] = _with_notes(output)
     if score_with_left_out is not None:
         links = {str(Origin(*link)) for link in model.dropped_links}  # No feature was made through these.
         output["score_with_left_out"] = score_with_left_out
@@ -72,6 +78,32 @@ def answer_findings(
         sketches={},
         new_nodes=None,
     )
+
+
+def _intervals(assessment: Assessment) -> dict[str, list[float]]:
+    """No error is below 0, no R² above 1, and no other score outside 0 and 1."""
+    found = {}
+    for name, score in assessment["scores"].items():
+        if interval := Estimate.from_json(score).interval:
+            least = -math.inf if score.get("measure") == "R²" else 0.0
+            most = math.inf if name in ("mae", "log_loss") else 1.0
+            found[name] = [max(interval[0], least), min(interval[1], most)]
+    return found
+
+
+def _with_notes(output: QuestionOutput) -> str:
+    """Return the statement with an interval that stays in range, any freak periods, and an unusual threshold."""
+    text = output["statement"]
+    score = Estimate.from_json(output["scores"][output["headline"]])
+    if score.interval and (interval := output["intervals"][output["headline"]]) != list(score.interval):
+        text = text.replace(score.text(), f"{score.value:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})")
+    for period in (each for each in output.get("periods", ()) if each["start"] in output.get("freak_periods", ())):
+        text += f" That leaves out the period from {period['time']}, whose {period['value']:.3f} is far below the rest."
+    if (threshold := output.get("threshold", 0.5)) != 0.5:
+        text += (
+            f" One answer is rare, so the threshold for `prediction` is a probability of {threshold:.3f}, and not 0.5."
+        )
+    return text
 
 
 def _with_left_out(score: float, columns: Sequence[str]) -> str:

@@ -91,7 +91,8 @@ def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
     dataset, profiles = yield from survey(tables, task.of, questions.until, questions.end)
     completeness = _completeness(job, dataset, timelines, questions)
     if model:
-        completeness.require_history(model.tables, task.of, task.window_length)
+        reads_last_year = "year" in model.blocks.get("recent", {}).get("cycles", ())
+        completeness.require_history(model.tables, task.of, task.window_length, reads_last_year=reads_last_year)
     for name, profile in profiles.items():
         if summary := completeness.summary(name):
             profile["timeline"] = summary

@@ -1,0 +1,55 @@
+"""The stated score: freak periods, its interval, and the threshold behind a yes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from graphops.predict.periods import Scored, assess_periods
+from graphops_workflows import ask
+from support import steady_shop
+
+
+def headline(levels):
+    """Of ten periods whose labels are scaled by those levels, which no prediction foresaw. The last four are recent."""
+    random = np.random.default_rng(0)
+    periods = np.repeat(np.arange(10), 200)
+    output = random.gamma(2, 5, (2000, 1))
+    y = random.poisson(output * np.array(levels)[periods, None]).astype(np.float32)
+    keys = np.tile(np.arange(200, dtype=np.uint64), 10)
+    scored = Scored(y, output, {"shares": np.full_like(output, 10)}, keys, 1.0 * periods, periods)
+    found = assess_periods("real", scored, periods >= 6, 0)
+    return found["scores"]["accuracy"]["value"], found.get("freak_periods")
+
+
+def test_one_freak_period_is_left_out_of_the_headline_and_a_lasting_change_is_not():
+    usual, freaks = headline([1] * 10)
+    assert freaks is None
+    assert headline([1] * 7 + [0.2, 1, 1]) == (pytest.approx(usual, abs=0.02), [7])
+    changed, freaks = headline([1] * 8 + [0.2, 0.2])
+    assert changed < 0 and freaks is None
+
+
+def test_the_threshold_is_the_one_behind_each_prediction():
+    tables = steady_shop(2000, rate=0.8, spread=0)
+    tables["orders"] = pd.concat([tables["orders"], steady_shop(200, rate=4, spread=0, seed=1)["orders"]])
+    tables["customers"]["is_member"] = tables["customers"].customer_id < 200
+    answer = ask(tables, "customers", any="orders", within="30d", predict={"model": "linear"})
+    output = answer.metrics["outputs"]["predictions"]
+    rows = answer.predictions.to_pandas()
+    assert output["threshold"] < 0.5 and f"{output['threshold']:.3f}" in answer.report
+    assert (
+        rows.prediction.any() and (rows.prediction == (np.stack(rows.probabilities)[:, 1] >= output["threshold"])).all()
+    )
+
+
+def test_an_interval_stays_within_the_range_of_its_score():
+    tables = steady_shop(30, rate=30, spread=3, days=150)
+    answer = ask(tables, "customers", any="orders", within="30d", predict={"model": "linear"})
+    output = answer.metrics["outputs"]["predictions"]
+    score = output["scores"]["roc_auc"]
+    assert score["value"] + 1.96 * score["stderr"] > 1
+    assert output["intervals"]["roc_auc"] == [
+        pytest.approx(max(score["value"] - 1.96 * score["stderr"], 0), abs=1e-3),
+        1,
+    ]
+    assert "to 1.000)" in output["statement"] and "to 1.0000)" in answer.report
