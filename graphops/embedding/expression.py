@@ -150,7 +150,7 @@ class Expr:
 
     @property
     def keeps_its_fit(self) -> bool:
-        """Whether a recipe stores the fit of this expression's own readouts, in place of fitting them each night."""
+        """Whether a recipe stores the fit of this expression's own readouts, instead of refitting them on each run."""
         is_random = any(layer.propagation.input.is_random for layer in self.layers())
         return not any(each.is_refitted or (each.follows_random_features and is_random) for each in self.readouts)
 

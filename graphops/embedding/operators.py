@@ -35,6 +35,7 @@ def graph_operator(propagation: Propagation, graph: StoredGraph) -> Operator:
 
 
 def operator_for(propagation: Propagation, adjacency: Adjacency, nodes: int) -> Operator:
+    """Return the operator on the given shards, in their own order of the nodes."""
     return replace(_coefficients(propagation, adjacency, nodes), adjacency=adjacency)
 
 

@@ -257,6 +257,7 @@ def _has_other_role(name: str) -> bool:
 
 
 def is_split_name(name: str) -> bool:
+    """Return whether a column's name suggests a data split, as `fold` and `train_mask` do."""
     return _SPLIT.fullmatch(_normalised(name)) is not None
 
 
@@ -324,6 +325,7 @@ def _implied_id(file: TableFile, taken: Collection[str], setting: str) -> str:
 
 
 def require_columns(files: Sequence[TableFile], names: Sequence[str]) -> None:
+    """Refuse a table if any of its files lacks one of these columns."""
     for file in files:
         for name in names:
             if file.column(name) is None:

@@ -258,6 +258,7 @@ def _note_choices(key: str, files: Sequence[TableFile], roles: dict[str, Any], n
 
 
 def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes: list[str]) -> EdgeTable:
+    """Choose the columns of an edge table, and check that its first rows look like edges."""
     files = with_rows(key, files)
     columns = choose_edge_columns(files[0], source.columns, source.id_spaces)
     require_columns(files, columns.names)
@@ -299,6 +300,7 @@ def _node_table(
     kept: Features | None = None,
     segments: Sequence[str] = (),
 ) -> NodeTable:
+    """Choose the columns of a node table, and infer the kinds of its features and label from the first rows."""
     files = with_rows(key, files)
     columns = choose_node_columns(files[0], wanted, source.id_spaces, outside=key != "graph.nodes")
     warnings = [f"{name!r} is the label, so it is no feature" for name in columns.label if name in columns.features]

@@ -72,7 +72,7 @@ class Sections(Protocol):
 
 @dataclass(frozen=True)
 class Metric(Method):
-    """Scores of an embedding. Its fields are the section of the job file that bears its name.
+    """The base class of metrics, which score an embedding. Its fields are the job file's section of the same name.
 
     Examples:
         >>> class Length(Metric):

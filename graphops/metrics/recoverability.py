@@ -51,13 +51,13 @@ RHO_NULL = ScoreInfo(
 
 @dataclass(frozen=True)
 class Score:
-    """What `recoverability` returns.
+    """The estimates that `graphops.recoverability` returns.
 
     Attributes:
         rho: The part of the labels that cannot be recovered.
-        rho_null: The same under shuffled labels.
+        rho_null: The value of ρ when the labels are shuffled.
         gain: 1 − ρ/ρ_null, which is 0 for noise.
-        batches: How many were scored.
+        batches: The number of batches that were scored.
     """
 
     rho: Estimate

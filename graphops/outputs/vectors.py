@@ -90,6 +90,7 @@ def _write(
     with_rows: bool,
     is_watched: bool,
 ) -> Part:
+    """Write one part of the vectors, and if asked also its records for the saved model and its summaries."""
     model_rows = RowWriter(writer, vector_fields(result.width), staging) if with_rows else None
     # Sums of random features are never all zero. Node features, missing outside vectors and a ReLU can be.
     must_be_non_zero = all(

@@ -31,6 +31,7 @@ def release_if_large(receipt: Location, made: Sequence[Receipt[Any]]) -> Plan[No
 def scan_node_table(
     folder: Location, table: NodeTable, inputs: GraphInputs, shards: int
 ) -> Plan[list[Receipt[Scanned]]]:
+    """Run pass 1 on a node table, which sends its rows to the outboxes of their shards."""
     scan = partial(
         scan_nodes,
         columns=table.columns,
@@ -43,6 +44,7 @@ def scan_node_table(
 
 
 def scan_edge_table(folder: Location, inputs: GraphInputs, shards: int) -> Plan[list[Receipt[Scanned]]]:
+    """Run pass 1 on the edge table, if there is one."""
     if not inputs.edges:
         return done([])
     scan = partial(

@@ -84,6 +84,7 @@ def _thin_shard(writer: BundleWriter, graph: StoredGraph, number: int, thin: Cal
 
 
 def drop_held_out(graph: StoredGraph, number: int, share: float, seed: int) -> Shard:
+    """Return one shard without the random `share` of its edges that is held out."""
     shard = graph.timed_shard(number) if graph.has_times else graph.adjacency()[number]
     return shard.keep(~held_out(shard, graph.by_node("keys"), share, seed))
 
@@ -93,6 +94,7 @@ def _sparsify_shard(graph: StoredGraph, number: int, how: Sparsify, cap: int, se
 
 
 def sparsified(workspace: Workspace, graph: StoredGraph, how: Sparsify) -> Plan[StoredGraph]:
+    """Store and return the graph after the sparsifier `how`."""
     cap, _ = degree_cap(graph.edges.degree_counts, how.keep)
     return view(workspace, graph, _sparsify_shard, how=how, cap=cap)
 

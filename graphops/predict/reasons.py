@@ -13,6 +13,8 @@ MOST_REASONS = 20  # each reason costs one more pass of the model; the limit is 
 
 
 class Reason(TypedDict):
+    """A group of features, and its effect on a prediction."""
+
     name: str
     effect: float
 

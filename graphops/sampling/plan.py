@@ -96,6 +96,7 @@ def _draw_from_shard(writer: BundleWriter, graph: StoredGraph, shard: int, sampl
 def _merge(
     writer: BundleWriter, graph: StoredGraph, shard_draws: Sequence[BundleRef], samples: list[Sample], seed: int
 ) -> dict[str, Drawn]:
+    """Merge the shards' draws of each sample, and store its groups. A sample that is unusable records why."""
     bundles = [Bundle(ref) for ref in shard_draws]
 
     def merged(sample: Sample) -> np.ndarray:

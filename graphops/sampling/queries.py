@@ -100,6 +100,7 @@ def _roles(graph: StoredGraph, shard: int) -> np.ndarray:
 
 
 def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_table: bool) -> EdgeCounts:
+    """Sample one shard's query nodes, store them with their edges, and count the test edges that are left out."""
     graph = context.graph
     known = context.graph.adjacency()[number]
     if from_table:

@@ -60,7 +60,9 @@ class Traits:
 
 @dataclass(frozen=True)
 class Aggregator(Method):
-    """h_i ← own_i·h_i + factor_i·Σ_j weight_ij·h_j, over the in-neighbours j of i.
+    """The base class of message-passing layers.
+
+    A layer computes h_i ← own_i·h_i + factor_i·Σ_j weight_ij·h_j, over the in-neighbours j of i.
 
     Examples:
         >>> class Mean(Aggregator):

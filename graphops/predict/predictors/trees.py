@@ -22,6 +22,7 @@ _MANY_LABELS_LEARNING_RATE = 0.1
 _GRAPH_LEARNING_RATE_FACTOR = 1.6
 # The first three settings make a fit reproducible bit for bit.
 REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
+# The step sizes were chosen on the training rows of the graphs in docs/predictions.md. The rest are judgements.
 _SETTINGS = REPEATABLE | {
     "learning_rate": 0.06,
     "num_leaves": 8,

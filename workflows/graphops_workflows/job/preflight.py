@@ -214,6 +214,7 @@ def prepare(job: Job, scratch: Location) -> Prepared:
 
 
 def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, linked: Linked | None) -> ResolvedJob:
+    """Inspect a graph's tables, and choose the metrics, candidates and resources that the job leaves open."""
     if kept and len(job.candidates or ()) != 1:
         raise InputError("a job with `recipe` makes one candidate at one depth")
     has_predictor = any(isinstance(output, Predictions) and output.is_saved_in(kept) for output in job.outputs)
