@@ -1,149 +1,111 @@
-"""Whether the stated score is the real one, on generated databases with and without columns that hold the future."""
+"""Whether the stated score is the real one, on generated databases with leaks, lags, outages and stray rows."""
 
+import multiprocessing
+import os
 import sys
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.businesses import EXPORT, GENERATORS, HORIZON, Business, day_of, time_of
 from benchmarks.common import main, table
+from benchmarks.damage import FAULTS, damage
 from graphops import InputError
-from graphops_workflows import ask, rank
+from graphops_workflows import ask
 
-_DATABASES, _EXPORT, _WINDOW = 50, 330, 30
-Tables = dict[str, pd.DataFrame]
-
-
-def _day(days: object) -> pd.Timestamp:
-    return pd.Timestamp("2025-01-01") + pd.to_timedelta(days, "D")
+_FAULTY_SEEDS = range(200)
+_CLEAN_SEEDS = range(200, 300)
+_MARGIN = 0.04  # of ROC AUC
 
 
-def _shop(random: np.random.Generator) -> tuple[Tables, pd.DataFrame]:
-    """As exported, and all orders with those of the next window. Customers join and leave throughout."""
-    count = int(random.integers(1200, 3000))
-    appetite, joins = random.normal(size=count), random.uniform(-400, _EXPORT, count)
-    leaves = joins + random.exponential(random.choice([400, 4000]), count)
-    rates = random.uniform(8, 25) * np.exp(random.uniform(0.2, 1) * appetite)
-    buyers = np.repeat(np.arange(count), random.poisson(rates))
-    days = random.uniform(0, _EXPORT + _WINDOW, len(buyers))
-    orders = pd.DataFrame({"customer_id": buyers, "placed_at": _day(days), "price": random.gamma(2, 10, len(days))})
-    orders = orders[(joins[buyers] < days) & (days < leaves[buyers])].sort_values("placed_at", ignore_index=True)
-    customers = pd.DataFrame({"customer_id": range(count), "region": random.choice(list("NESW"), count)})
-    customers["household_size"] = appetite + random.choice([0.1, 2]) * random.normal(
-        size=count
-    )  # honest, and may be strong
-    return {"customers": customers, "orders": orders[orders.placed_at < _day(_EXPORT)].copy()}, orders
+@dataclass(frozen=True)
+class Outcome:
+    """One run. Its scores are NaN if it was refused, and the real one is 0.5 if it answered for a day far off."""
+
+    stated: float = np.nan
+    stderr: float = np.nan
+    real: float = np.nan
+    left_out: Sequence[str] = ()
+    refusal: str | None = None
+    faults: dict[str, str] = field(default_factory=dict)
+    real_if_fixed: float = np.nan
 
 
-def _of_customers(figure: Callable[[pd.api.typing.DataFrameGroupBy], pd.Series]) -> Callable[[Tables], None]:
-    def plant(tables: Tables) -> None:
-        tables["customers"]["planted"] = figure(tables["orders"].groupby("customer_id"))
-
-    return plant
-
-
-def _summary_table(tables: Tables) -> None:
-    figures = tables["orders"].groupby("customer_id").agg(planted=("price", "size"), latest=("placed_at", "max"))
-    tables["customer_summaries"] = figures.reset_index()
-
-
-def _last_of_its_customer(tables: Tables) -> None:
-    tables["orders"]["planted"] = ~tables["orders"].duplicated("customer_id", keep="last")
-
-
-def _days_to_the_next(tables: Tables) -> None:
-    orders = tables["orders"]
-    orders["planted"] = (orders.groupby("customer_id").placed_at.shift(-1) - orders.placed_at).dt.days
-
-
-def _count_on_each_order(tables: Tables) -> None:
-    tables["orders"]["planted"] = tables["orders"].groupby("customer_id").price.transform("size")
-
-
-def _points(orders: pd.api.typing.DataFrameGroupBy) -> pd.Series:
-    return orders.price.sum() * np.random.default_rng(0).uniform(0.7, 1, orders.ngroups)
-
-
-LEAKS = {
-    "a count": _of_customers(lambda orders: orders.size()),
-    "a total": _of_customers(lambda orders: orders.price.sum()),
-    "a last date": _of_customers(lambda orders: orders.placed_at.max()),
-    "a status": _of_customers(
-        lambda orders: (orders.placed_at.max() < _day(_EXPORT - 45)).map({True: "gone", False: "here"})
-    ),
-    "idle days": _of_customers(lambda orders: (_day(_EXPORT) - orders.placed_at.max()).dt.days),
-    "a summary table": _summary_table,
-    "a flag on events": _last_of_its_customer,
-    "a gap on events": _days_to_the_next,
-    "a count on events": _count_on_each_order,
-    "a noisy total": _of_customers(_points),
-    "a tier": _of_customers(lambda orders: pd.qcut(orders.price.sum(), 4, labels=list("abcd")).astype(str)),
-}
-
-
-class Outcome(NamedTuple):
-    stated: float
-    stderr: float
-    real: float
-    left_out: list[str]
-
-
-def _label_table(orders: pd.DataFrame, days: range) -> pd.DataFrame:
-    parts = []
-    for date in map(_day, days):
-        ids = orders.customer_id[orders.placed_at < date].unique()
-        coming = orders.customer_id[(orders.placed_at >= date) & (orders.placed_at < date + pd.Timedelta(days=_WINDOW))]
-        parts.append(pd.DataFrame({"id": ids, "time": date, "label": ~np.isin(ids, coming)}))
-    labels = pd.concat(parts).assign(known=lambda rows: rows.time + pd.Timedelta(days=_WINDOW))
-    return labels.assign(label=labels.label.convert_dtypes().mask(labels.time == _day(_EXPORT)))
-
-
-def outcome(seed: int, leak: str | None) -> Outcome | None:
-    """Every third database has a label table. None is a refusal."""
-    tables, orders = _shop(np.random.default_rng(seed))
-    if leak:
-        LEAKS[leak](tables)
-    try:
-        if seed % 3:
-            answer = ask(tables, "customers", none="orders", within=f"{_WINDOW}d", at=str(_day(_EXPORT)))
-        else:
-            labels = _label_table(tables["orders"], range(150, _EXPORT + 1, _WINDOW))
-            roles = {"of": "customers", "time": "time", "known": "known"}
-            answer = rank(tables=tables, labels=labels, graph={"labels": roles}, predict=True)
-    except InputError as error:
-        print(seed, leak, error, file=sys.stderr)
-        return None
-    rows = answer.predictions.to_pandas().query("time == @_day(@_EXPORT) and not fallback")
-    is_silent = ~rows.id.isin(orders.customer_id[orders.placed_at >= _day(_EXPORT)])
-    expected, left_out = answer.recommended["expected"], list(answer.metrics["question"]["left_out"])
-    found = Outcome(
-        expected["value"], expected["stderr"], roc_auc_score(is_silent, np.stack(rows.probabilities)[:, 1]), left_out
+def real_score(chances: np.ndarray, predictions: np.ndarray) -> float:
+    """Return the ROC AUC over all futures: each entity counts as a yes by its true chance, and as a no by the rest."""
+    return roc_auc_score(
+        np.repeat([True, False], len(chances)), np.tile(predictions, 2), sample_weight=np.append(chances, 1 - chances)
     )
-    print(seed, leak, found, file=sys.stderr, flush=True)
+
+
+def _run(business: Business, seed: int, **settings: object) -> Outcome:
+    """Every other run is told the day of the export, and the others have to find where the data end."""
+    question = {business.statistic: business.target, "within": f"{business.window}d"}
+    if seed % 2:
+        question["at"] = str(time_of(EXPORT))
+    try:
+        answer = ask(business.tables, business.entities, **question, **settings)
+    except InputError as error:
+        return Outcome(refusal=str(error))
+    rows = answer.predictions.to_pandas().query("not fallback")
+    day = round(day_of(pd.Timestamp(rows.time.iloc[0])))
+    real = 0.5
+    if 0 <= day <= HORIZON - business.window:
+        real = real_score(business.chance_of_yes(day)[rows.id], np.stack(rows.probabilities)[:, 1])
+    expected = answer.recommended["expected"]
+    return Outcome(expected["value"], expected["stderr"], real, list(answer.metrics["question"]["left_out"]))
+
+
+def outcome(seed: int, is_faulty: bool) -> Outcome:
+    random = np.random.default_rng(seed)
+    generator = GENERATORS[seed % len(GENERATORS)]
+    business = generator(random)
+    if is_faulty:
+        faults = damage(business, random)
+        found = replace(_run(business, seed), faults=faults)
+    else:
+        fixed = {name: {"fixed": list(rows.columns)} for name, rows in business.tables.items()}
+        found = replace(_run(business, seed), real_if_fixed=_run(business, seed, graph={"tables": fixed}).real)
+    print(seed, generator.__name__, found, file=sys.stderr, flush=True)
     return found
 
 
-def _row(name: str, outcomes: list[Outcome | None]) -> list[object]:
-    found = [each for each in outcomes if each]
-    covered = sum(abs(each.stated - each.real) <= 1.96 * each.stderr for each in found)
-    most = max(each.stated - each.real for each in found)
+def _row(name: str, outcomes: list[Outcome]) -> list[object]:
+    answered = [each for each in outcomes if not each.refusal]
+    excess = np.array([each.stated - each.real for each in answered])
     return [
         name,
         len(outcomes),
-        len(outcomes) - len(found),
-        sum(bool(each.left_out) for each in found),
-        f"{most:.3f}",
-        covered,
+        len(outcomes) - len(answered),
+        sum(bool(each.left_out) for each in answered),
+        (excess > _MARGIN).sum(),
+        f"{excess.mean():+.3f}",
+        f"{excess.max():+.3f}",
+        (np.abs(excess) <= [1.96 * each.stderr for each in answered]).sum(),
     ]
 
 
+def summary(faulty: list[Outcome], clean: list[Outcome]) -> str:
+    header = ["Databases", "Runs", "Refused", "A column left out", f"Overestimated by over {_MARGIN}"]
+    header += ["Mean overestimate", "Largest", "The 95% interval holds the real score"]
+    rows = [_row("With any fault", faulty)]
+    rows += [_row(f"… with {kind.lower()}", [each for each in faulty if kind in each.faults]) for kind in FAULTS]
+    losses = np.array([each.real_if_fixed - each.real for each in clean])
+    return (
+        f"{table(header, [*rows, _row('Clean', clean)])}\n\nOn the clean ones, declaring every column `fixed` changes "
+        f"the real score by {np.nanmean(losses):+.4f} on average, and by {np.nanmax(losses):+.3f} at most."
+    )
+
+
 def trust() -> str:
-    leaky = [outcome(seed, list(LEAKS)[seed % len(LEAKS)]) for seed in range(_DATABASES)]
-    clean = [outcome(seed, None) for seed in range(_DATABASES, 2 * _DATABASES)]
-    header = ["Databases", "Runs", "Refused", "With a column left out", "Stated less real, at most", "Interval covers"]
-    return table(header, [_row("With a planted leak", leaky), _row("Clean", clean)])
+    seeds = [*_FAULTY_SEEDS, *_CLEAN_SEEDS]
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as pool:
+        outcomes = list(pool.map(outcome, seeds, [seed in _FAULTY_SEEDS for seed in seeds]))
+    return summary(outcomes[: len(_FAULTY_SEEDS)], outcomes[len(_FAULTY_SEEDS) :])
 
 
 SECTIONS = {"trust": trust}
