@@ -167,7 +167,7 @@ def trailing_strays(periods: np.ndarray, rows: np.ndarray, cycle: int) -> int:
 
 
 def _last_before_strays(periods: np.ndarray, rows: np.ndarray, cycle: int) -> int | None:
-    """Return the period before the longest silence that only strays follow, if there is one."""
+    """Return a period that only strays follow, if there is one."""
     later_shares = 1 - np.cumsum(rows)[:-1] / rows.sum()
     silences = np.diff(periods) - 1
     spans = periods[:-1] - periods[0] + 1
@@ -177,8 +177,17 @@ def _last_before_strays(periods: np.ndarray, rows: np.ndarray, cycle: int) -> in
     if not candidates.any():
         return None
     last = int(candidates.argmax())
-    is_far_off = silences[last] > spans[last]
-    return last if is_far_off or _follow_a_silence(periods, rows, last, cycle) else None
+    if silences[last] > spans[last] or _are_strays(periods, rows, last, cycle):
+        return last
+    # Scattered strays may have their longest silence among themselves. They begin where the rate most likely fell.
+    first = int((later_shares > _MOST_STRAYS).sum())
+    reach = _NEIGHBOURING_CYCLES * cycle
+    rate = rows[: first + 1][periods[: first + 1] > periods[first] - reach].sum() / reach
+    evidence = rate * (periods[-1] - periods[:-1]) + np.log(_STRAY_DENSITY) * later_shares * rows.sum()
+    if first == len(evidence):
+        return None
+    last = first + int(evidence[first:].argmax())
+    return last if _are_strays(periods, rows, last, cycle, is_scattered=True) else None
 
 
 def leading_strays(periods: np.ndarray, rows: np.ndarray, cycle: int) -> int:
@@ -186,14 +195,16 @@ def leading_strays(periods: np.ndarray, rows: np.ndarray, cycle: int) -> int:
     return trailing_strays(-periods[::-1], rows[::-1], cycle)
 
 
-def _follow_a_silence(periods: np.ndarray, rows: np.ndarray, last: int, cycle: int) -> bool:
-    """Return whether the rows after the period `last` are strays."""
-    start, stop, end = (int(periods[place] - periods[0]) for place in (last, last + 1, -1))
+def _are_strays(periods: np.ndarray, rows: np.ndarray, last: int, cycle: int, *, is_scattered: bool = False) -> bool:
+    """Return whether the rows after the period `last` are far too few, and the silence around them is no rhythm.
+
+    That silence lasts up to the first of them, or if they are scattered, up to the last.
+    """
+    start, stop, end = (int(periods[place] - periods[0]) for place in (last, -1 if is_scattered else last + 1, -1))
     if stop > MOST_PERIODS:
         return False
     series = Series.of_rows(spread_out(periods[: last + 1], rows[: last + 1], stop), cycle)
-    reach = _NEIGHBOURING_CYCLES * cycle
-    expected = series.counts[: start + 1][-reach:].mean() * (end - start)
+    expected = series.counts[: start + 1][-_NEIGHBOURING_CYCLES * cycle :].mean() * (end - start)
     return rows[last + 1 :].sum() < _STRAY_DENSITY * expected and series.is_missing(start + 1, stop)
 
 

@@ -78,7 +78,9 @@ def test_each_fault_is_found_where_it_was_planted(rhythm, start, stop):
 
 
 @pytest.mark.parametrize("rhythm", ["steady", "closed at weekends", "monthly batches", "noisy"])
-@pytest.mark.parametrize("strays", [[1000], [900] * 5, np.arange(860, 1160, 7), [-20_000, 950, *[2_900_000] * 4000]])
+@pytest.mark.parametrize(
+    "strays", [[1000], [900] * 5, [860, 875, 1100], np.arange(860, 1160, 7), [-20_000, 950, *[2_900_000] * 4000]]
+)
 def test_stray_dates_move_neither_end(rhythm, strays):
     days, _ = drawn(rhythm, 0)
     timeline = timeline_of(np.append(days, strays))

@@ -33,7 +33,8 @@ def test_the_threshold_is_the_one_behind_each_prediction():
     tables = steady_shop(2000, rate=0.8, spread=0)
     tables["orders"] = pd.concat([tables["orders"], steady_shop(200, rate=4, spread=0, seed=1)["orders"]])
     tables["customers"]["is_member"] = tables["customers"].customer_id < 200
-    answer = ask(tables, "customers", any="orders", within="30d", predict={"model": "linear"})
+    graph = {"tables": {"customers": {"fixed": ["is_member"]}}}
+    answer = ask(tables, "customers", any="orders", within="30d", graph=graph, predict={"model": "linear"})
     output = answer.metrics["outputs"]["predictions"]
     rows = answer.predictions.to_pandas()
     assert output["threshold"] < 0.5 and f"{output['threshold']:.3f}" in answer.report
