@@ -91,11 +91,12 @@ def is_constant_on_open(values: np.ndarray, labels: Labels, open_values: np.ndar
     if not (found := _effects(values, labels, open_values)):
         return False
     answered, now, is_recent = found
-    answered = answered[is_recent]
-    if now.var() >= COLLAPSED * answered.var():
+    if now.var() >= COLLAPSED * answered[is_recent].var():
         return False
-    usual, unlike = (np.abs(each - np.median(now)) > answered.std() / 2 for each in (answered, now))
-    return bool(bdtr(unlike.sum(), len(now), usual.sum() / (len(usual) + 1)) < BY_CHANCE)
+    differed, differs = (np.abs(each - np.median(now)) > answered[is_recent].std() / 2 for each in (answered, now))
+    # A category that went out of use long ago is missing from the latest answered questions too.
+    usual = min(differed[rows].sum() / (rows.sum() + 1) for rows in (is_recent, labels.latest(len(now))))
+    return bool(bdtr(differs.sum(), len(now), usual) < BY_CHANCE)
 
 
 def likeness_to_one_outcome(

@@ -92,6 +92,13 @@ def test_open_questions_may_not_all_look_like_one_outcome(random):
     assert is_constant_on_open(marker, labels, np.full(100, np.nan)) and not is_constant_on_open(marker, labels, alike)
 
 
+def test_a_category_that_went_out_of_use_is_no_leak(random):
+    periods = np.repeat(np.arange(12), 200)
+    labels = Labels((random.random(len(periods)) < 0.4) * 1.0, periods, np.arange(len(periods)))
+    assert is_constant_on_open(labels.outcomes, labels, np.zeros(100))
+    assert not is_constant_on_open(labels.outcomes * (periods < 10), labels, np.zeros(100))
+
+
 def test_a_column_that_was_made_from_the_items_is_told_from_a_taste(random):
     taste = random.integers(0, 20, COUNT)
     items = np.where(random.random((COUNT, 6)) < 0.2, taste[:, None], random.integers(0, 20, (COUNT, 6)))
