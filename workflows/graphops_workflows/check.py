@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from graphops.errors import GraphopsError, InputError
 from graphops_workflows.nightly.history import History, Record, Verdict
-from graphops_workflows.nightly.nodes import NodeFindings, Past, judge_nodes
+from graphops_workflows.nightly.nodes import EarlierNights, NodeFindings, judge_nodes
 from graphops_workflows.nightly.snapshots import Snapshot
 from graphops_workflows.nightly.thresholds import Thresholds
 from graphops_workflows.nightly.verdict import judge
@@ -104,7 +104,7 @@ def _judged(
         kept = store.snapshots_before(run)
         # A night that is checked late may follow only the first night's snapshot, which is too old to be `last`.
         last = kept.pop() if kept and kept[-1].date in {old.date for old in baseline} else None
-        past = Past(last, kept[0] if kept else None, _usual_shortfalls(store, baseline))
+        past = EarlierNights(last, kept[0] if kept else None, _usual_shortfalls(store, baseline))
         nodes = judge_nodes(snapshot, past, thresholds)
     verdict = judge(run, baseline, thresholds, [*islice(good_runs, BASELINE_RUNS)], nodes)
     record = replace(

@@ -94,7 +94,7 @@ def _watched(output: OutputSummary) -> Watched:
     return cast(Watched, {**watched, **optional})
 
 
-class Figure(TypedDict):
+class FallenFigure(TypedDict):
     """A figure that has regressed. `Record.figure` finds it in other runs by its name."""
 
     name: str
@@ -105,7 +105,7 @@ class Figure(TypedDict):
 class Finding(NamedTuple):
     is_regression: bool
     text: str
-    figure: Figure | None = None
+    figure: FallenFigure | None = None
 
 
 class SegmentVerdict(TypedDict):
@@ -143,7 +143,7 @@ class Verdict:
     baseline: list[str] = field(default_factory=list)
     drift: list[str] = field(default_factory=list)
     segments: list[SegmentVerdict] = field(default_factory=list)
-    figures: list[Figure] = field(default_factory=list)
+    figures: list[FallenFigure] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -235,7 +235,7 @@ class Record:
         )
 
     def figure(self, name: str) -> float | None:
-        """Return the value in this run of the figure that a `Figure` names, if it has one."""
+        """Return the value in this run of the figure that a `FallenFigure` names, if it has one."""
         figures = {**self.profile, **self.node_figures}
         figures |= {f"{score.metric} of {score.result}": score.value for score in self.scores}
         for folder, output in self.outputs.items():

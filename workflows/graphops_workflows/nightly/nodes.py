@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.outputs.predictions import Predictions
-from graphops_workflows.nightly.history import Figure, Finding, SegmentVerdict
+from graphops_workflows.nightly.history import FallenFigure, Finding, SegmentVerdict
 from graphops_workflows.nightly.probes import transfer_probe
 from graphops_workflows.nightly.segments import (
     ALL,
@@ -32,7 +32,7 @@ _EXTRA_ERRORS = 1.0
 _EFFECT_FACTOR = 2.5
 
 
-class Past(NamedTuple):
+class EarlierNights(NamedTuple):
     """What a night is compared with."""
 
     last: Snapshot | None  # Of the last good night.
@@ -53,7 +53,7 @@ class NodeFindings:
     suspects: pa.Table | None = None
 
 
-def judge_nodes(tonight: Snapshot, past: Past, thresholds: Thresholds) -> NodeFindings:
+def judge_nodes(tonight: Snapshot, past: EarlierNights, thresholds: Thresholds) -> NodeFindings:
     found = NodeFindings()
     count = len(tonight.keys)
     positions, is_new = tonight.positions_in(past.last) if past.last else (np.full(count, -1), np.zeros(count, bool))
@@ -95,7 +95,7 @@ def judge_nodes(tonight: Snapshot, past: Past, thresholds: Thresholds) -> NodeFi
 
 def _tests(
     tonight: Snapshot,
-    past: Past,
+    past: EarlierNights,
     positions: np.ndarray,
     is_new: np.ndarray,
     thresholds: Thresholds,
@@ -138,7 +138,7 @@ def _describe(fall: Comparison) -> Finding:
         f"{what}, on {fall.segment} ({len(fall.segment.rows):,}): {test.cause(fall.rows)}. "
         f"The {test.measure} is {fall.score:.2f}, against a baseline of {fall.baseline:.2f}"
     )
-    return Finding(True, text, Figure(name=test.figure(fall.segment), value=fall.score, baseline=fall.baseline))
+    return Finding(True, text, FallenFigure(name=test.figure(fall.segment), value=fall.score, baseline=fall.baseline))
 
 
 def _mark_suspects(reasons: np.ndarray, test: NodeTest, causes: list[Comparison]) -> None:
@@ -154,7 +154,7 @@ def _mark_suspects(reasons: np.ndarray, test: NodeTest, causes: list[Comparison]
 
 
 def _probe_finding(
-    vectors: WatchedVectors, tonight: Snapshot, past: Past, thresholds: Thresholds, found: NodeFindings
+    vectors: WatchedVectors, tonight: Snapshot, past: EarlierNights, thresholds: Thresholds, found: NodeFindings
 ) -> Finding | None:
     """Apply probes from the last good night and from the first, since a slow drift shows only against the first."""
     for earlier in (past.last, past.first):
@@ -178,7 +178,7 @@ def _probe_finding(
                 f"fitted then no longer apply. A probe's {probe.measure} is {probe.accuracy:.2f}, where "
                 f"{probe.attainable:.2f} is attainable{advice}"
             )
-            return Finding(True, text, Figure(name=figure, value=probe.accuracy, baseline=probe.attainable))
+            return Finding(True, text, FallenFigure(name=figure, value=probe.accuracy, baseline=probe.attainable))
     return None
 
 

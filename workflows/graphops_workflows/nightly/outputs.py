@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphops.scoring.estimate import EstimateJson
-from graphops_workflows.nightly.history import Figure, Finding, Record, Watched, retested_figure
+from graphops_workflows.nightly.history import FallenFigure, Finding, Record, Watched, retested_figure
 from graphops_workflows.nightly.thresholds import Thresholds, usual_value
 
 _SHIFT = 0.3  # In standard deviations of the predictions.
@@ -56,7 +56,7 @@ def _fall(
     error = math.hypot(usual_value(each["stderr"] for each in earlier if each) or 0, now["stderr"] or 0)
     if before - now["value"] > max(thresholds.min_effect, thresholds.errors * error):
         text = f"{figure} fell from {before:.3f} to {now['value']:.3f}"
-        yield Finding(True, text, Figure(name=figure, value=now["value"], baseline=before))
+        yield Finding(True, text, FallenFigure(name=figure, value=now["value"], baseline=before))
 
 
 def _overestimate(output: Watched) -> float | None:
@@ -85,7 +85,9 @@ def _confirmation_findings(
             f"arrived, and was estimated at {estimated['value']:.3f} for the same nodes. The labels no longer follow "
             "the inputs as they did, so set predict.refit to true"
         )
-        figure = Figure(name=f"{now['measure']} of {name}/", value=measured["value"], baseline=measured["value"] + gap)
+        figure = FallenFigure(
+            name=f"{now['measure']} of {name}/", value=measured["value"], baseline=measured["value"] + gap
+        )
         yield Finding(True, text, figure)
 
 

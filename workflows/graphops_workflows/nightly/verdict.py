@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from graphops.metrics import score_info
 from graphops.outputs.summary import likeness
-from graphops_workflows.nightly.history import Figure, Finding, Record, Verdict
+from graphops_workflows.nightly.history import FallenFigure, Finding, Record, Verdict
 from graphops_workflows.nightly.nodes import NodeFindings
 from graphops_workflows.nightly.outputs import output_findings, retest_findings
 from graphops_workflows.nightly.tables import table_findings
@@ -72,7 +72,7 @@ def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thres
             if lost or abs(change) > (_NOTABLE if name in _SIZES else 5 * _NOTABLE):
                 figures = f"{before:,.0f} to {now:,}" if isinstance(now, int) else f"{before:.3g} to {now:.3g}"
                 text = f"{words} {'up' if change > 0 else 'down'} {abs(change):.0%} ({figures})"
-                yield Finding(lost, text, Figure(name=name, value=now, baseline=before))
+                yield Finding(lost, text, FallenFigure(name=name, value=now, baseline=before))
     if run.tables:
         return
     before, now = then_and_now("feature_zero_share")
@@ -80,7 +80,7 @@ def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thres
         yield Finding(True, "the node features are gone")
     elif before is not None and now is not None and now - before > min(_NOTABLE, thresholds.max_shrink):
         text = f"features are all zero on {now:.0%} of the nodes, up from {before:.0%}"
-        figure = Figure(name="feature_zero_share", value=now, baseline=before)
+        figure = FallenFigure(name="feature_zero_share", value=now, baseline=before)
         yield Finding(now - before > thresholds.max_shrink, text, figure)
     before, now = then_and_now("homophily")
     if before is not None and now is not None and abs(now - before) > _NOTABLE:
@@ -111,7 +111,7 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
             falls.append((math.inf, Finding(True, f"{what} is undefined, and was {before:.3f}")))
         elif (fall := info.sign * (before - score.value)) > max(thresholds.min_effect, thresholds.errors * error):
             verb = "fell" if info.higher_is_better else "rose"
-            figure = Figure(name=what, value=score.value, baseline=before)
+            figure = FallenFigure(name=what, value=score.value, baseline=before)
             falls.append((fall, Finding(True, f"{what} {verb} from {before:.3f} to {score.value:.3f}", figure)))
         covered = usual_value(old.coverage for old in olds)
         if covered and (loss := 1 - (score.coverage or 0) / covered) > min(_NOTABLE, thresholds.max_shrink):
