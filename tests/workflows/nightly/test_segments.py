@@ -140,15 +140,16 @@ class TestPredictions:
     YOUNG = 3000
 
     @pytest.fixture(scope="class")
-    def world(self, tmp_path_factory):
+    @classmethod
+    def world(cls, tmp_path_factory):
         random = np.random.default_rng(0)
-        old_labels = self.OLD.all_nodes["label"].to_numpy()
-        truth = np.concatenate([old_labels, random.integers(4, size=self.YOUNG)])
+        old_labels = cls.OLD.all_nodes["label"].to_numpy()
+        truth = np.concatenate([old_labels, random.integers(4, size=cls.YOUNG)])
         sources = np.repeat(np.arange(4000, len(truth)), 2)
         alike = [random.choice(np.flatnonzero(old_labels == label)) for label in truth[sources]]
         targets = np.where(random.random(len(sources)) < 0.55, alike, random.integers(4000, size=len(sources)))
-        edges = pd.concat([self.OLD.edges(0), pd.DataFrame({"src": sources, "dst": targets})])
-        is_shown = np.concatenate([self.OLD.all_nodes["is_labelled"], np.arange(self.YOUNG) < 200])
+        edges = pd.concat([cls.OLD.edges(0), pd.DataFrame({"src": sources, "dst": targets})])
+        is_shown = np.concatenate([cls.OLD.all_nodes["is_labelled"], np.arange(cls.YOUNG) < 200])
 
         def write(folder, count, labels):
             nodes = {"id": np.arange(count), "label": pd.array(labels[:count], "Int64")}
