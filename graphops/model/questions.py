@@ -30,6 +30,7 @@ class QuestionModel:
     dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key. `left_out` says why.
     has_distinct_groups: bool = False  # see `with_distinct_groups`, which earlier releases did not apply
     active_ignores_where: bool = False  # see `Fitted`
+    task_state: Mapping[str, Any] = field(default_factory=dict)  # see `Questions.state`
 
     @staticmethod
     def load(kept: FittedModel) -> "QuestionModel":
@@ -45,7 +46,9 @@ class QuestionModel:
 
     def for_its_task(self, kept: FittedModel) -> Fitted:
         answers = [kept.folder / name for name in self.answers]
-        return Fitted(self.target, self.learnt_until, self.past_labels, answers, self.active_ignores_where)
+        return Fitted(
+            self.target, self.learnt_until, self.past_labels, answers, self.active_ignores_where, self.task_state
+        )
 
 
 def learnt_until(folds: Folds, known: np.ndarray) -> float:

@@ -37,6 +37,7 @@ from graphops.tables.scan import DATE, DETAIL, ID, TIME, group_of, is_feature, k
 
 AGE = "age"  # the statistic of the time since the entity's own row was created
 DAYS_LEFT = "days left"  # the statistic of the time until a scheduled date
+IS_SCHEDULED = "@is scheduled"  # A question about a row that is listed ahead of its time may read that row.
 
 _OWN_TIME = "@own time"  # A question may be asked at the very time of its own row.
 _RARE_RECENCY = "recency of a rare category"
@@ -223,6 +224,8 @@ def _look_up(
         if reading.has_clock:
             waited = np.where(is_hidden | np.isinf(created), np.nan, moments - created) / reading.day
             columns[Column(OWN_AGE + DETAIL, Feature(None, statistic=AGE))] = waited.clip(0).astype(np.float32)
+        if IS_SCHEDULED in rows.column_names:
+            is_hidden &= ~rows[IS_SCHEDULED].to_numpy()
     found = parents.take(pc.if_else(is_hidden, None, places))
     prefix = _prefix(links)
     for name in found.column_names:

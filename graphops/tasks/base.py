@@ -1,8 +1,8 @@
 """A task stands apart from its data set. It makes questions: an entity, a time, and in time an answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +49,7 @@ class Fitted(NamedTuple):
     active_ignores_where: bool = (
         True  # Models of earlier releases asked only about entities with a row that met `where`.
     )
+    state: Mapping[str, Any] | None = None  # the `Questions.state` of the run that fitted it
 
 
 class PastLabels(NamedTuple):
@@ -94,6 +95,11 @@ class Questions:
     window: Window | None = None
     own: LinkedTable | None = None  # the columns that they bring themselves
     vouched: frozenset[str] = frozenset()  # those of them that the job names, as known when a question is asked
+    dataset: Dataset | None = None  # the tables without the columns that the task hides, if it hides any
+    left_out: Mapping[str, str] = field(default_factory=dict)  # why it hides each of them
+    state: Mapping[str, Any] = field(default_factory=dict)  # what the task found, as JSON to save with the model
+    outcomes: Rows | None = None  # of the rows that are asked about, each from the time at which it was known
+    is_backtest: bool = False  # The scores of the past questions are wanted even if no question is open.
 
 
 class Task:

@@ -70,7 +70,7 @@ def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Loc
         of=context.of,
         until=questions.until,
         is_dated=questions.is_dated,
-        left_out=dict(model.left_out),
+        left_out={**questions.left_out, **model.left_out},
         blocks=dict.fromkeys(model.blocks, True) | dict.fromkeys(answered.unused, False),
     )
     found["layout"] = f"in {context.tables.joins.shards:,} shards of rows"

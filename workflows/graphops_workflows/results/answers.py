@@ -134,8 +134,10 @@ def _statement(folder: str, model: QuestionModel, assessment: Assessment, counts
     else:
         how = (
             f"{scored}, each by a model that saw none about the same entity. That is no forecast, since none was "
-            "surely asked after others were known. Add earlier labels, with graph.labels.known"
+            "surely asked after others were known"
         )
+        if not model.task_state:
+            how += ". Add earlier labels, with graph.labels.known"
     return " ".join(filter(None, [shortfall(assessment), f"Expect {describe(assessment)}, on {how}."]))
 
 

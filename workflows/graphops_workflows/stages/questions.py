@@ -88,6 +88,7 @@ def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
     timelines = yield from profile_tables(tables, task.window_length)
     fitted = model.for_its_task(job.kept) if model and job.kept else None
     questions = yield from task.questions(tables, timelines, fitted)
+    tables = Tables(questions.dataset or dataset, joins)
     dataset, profiles = yield from survey(tables, task.of, questions.until, questions.end)
     completeness = _completeness(job, dataset, timelines, questions)
     if model:
@@ -160,7 +161,7 @@ def describe_questions(job: QuestionJob, context: BlockContext) -> Plan[Describe
 
 def require_open_questions(context: BlockContext, counts: Counts) -> None:
     """Refuse to finish with empty predictions, which a nightly job would pass on as if they were an answer."""
-    if not counts.outputs:
+    if not (counts.outputs or context.questions.is_backtest):
         raise InputError(
             f"there is nothing to predict: no entity fits the question ({context.questions.sentence}) "
             "Check that the tables hold rows from before that time, and any question.at or question.active"
@@ -195,6 +196,7 @@ def fit_model(
         learnt_until=validation["learnt_until"],
         left_out=guarded.info["reasons"],
         has_distinct_groups=True,
+        task_state=questions.state,
         past_labels=[column.name for column in questions.past.table.features.columns] if questions.past else [],
     )
     return model, answerers, validation["last_asked"]
