@@ -35,6 +35,10 @@ def reasons_for(findings: list[Finding], dataset: Dataset) -> dict[str, str]:
     return found
 
 
+def known_to_change(dataset: Dataset, of: str) -> list[Finding]:
+    return [Finding(Origin(of, column), evidence) for column, evidence in dataset.tables[of].mutable.items()]
+
+
 @dataclass(frozen=True)
 class Guard:
     """The leakage checks for one task.
@@ -60,9 +64,9 @@ class Guard:
             origin = self._origin_of(feature)
             return None if origin in trusted else origin
 
-        findings = []
+        findings = known_to_change(self.dataset, self.of)
         if len(sample.having_labels()):
-            findings = self.findings(Evidence.of(sample, blame))
+            findings += self.findings(Evidence.of(sample, blame).without({each.origin for each in findings}))
         origins = {finding.origin for finding in findings}
         columns = [
             name

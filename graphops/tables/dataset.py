@@ -38,11 +38,19 @@ class LinkedTable(Table):
     schedules: tuple[str, ...] = ()  # columns whose dates are set in advance, such as a contract's end
     surveyed_rows: int | None = None  # up to the last question
     coverage: Coverage = field(default_factory=Coverage)  # its gaps and its lag, once it has been profiled
+    mutable: Mapping[str, str] = field(default_factory=dict)  # columns that changed between exports, with the evidence
 
     @property
     def seen(self) -> int:
         """Its rows. Once they are counted, none after the questions is among them."""
         return self.rows if self.surveyed_rows is None else self.surveyed_rows
+
+
+class Checksums(TypedDict):
+    """Some entities' cells, by which a later export shows the columns that have been overwritten."""
+
+    keys: list[int]
+    cells: dict[str, str]  # For each column, a byte for each key, in hexadecimal.
 
 
 class SavedTables(TypedDict, total=False):
@@ -56,6 +64,8 @@ class SavedTables(TypedDict, total=False):
     lags: dict[str, float]
     histories: dict[str, list[float]]  # the first and the last time of each table of events
     entities: int  # rows of their table
+    checksums: Checksums | None
+    mutable: dict[str, str]  # see `LinkedTable.mutable`, for the entities' table
 
 
 @dataclass(frozen=True)

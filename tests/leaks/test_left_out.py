@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from graphops import InputError
-from graphops_workflows import ask
-from support import day, steady_shop
+from graphops_workflows import ask, run
+from support import day, steady_shop, write_tables
 
 QUESTION = {"for_each": "customers", "within": "30d", "predict": {"model": "linear"}}
 
@@ -72,6 +72,27 @@ def test_a_campaign_that_comes_and_goes_is_no_unsettled_column():
     months = (tables["orders"].placed_at - day(0)).dt.days // 30
     tables["orders"]["campaign"] = [f"{'sale' if month % 3 else 'news'} {month}" for month in months]
     assert not left_out(ask(tables, any="orders", where="campaign like 'sale%'", **QUESTION))
+
+
+def test_a_column_that_changes_between_exports_is_named_by_apply_and_left_out_of_every_refit(tmp_path):
+    tables = steady_shop(200)
+    customers = tables["customers"].assign(town=np.resize(["Ayr", "Bath", "Cork"], 200))
+    moved = customers.assign(town=customers.town.mask(customers.index < 60, "Ayr"))
+
+    def night(job, rows, out, refit=False):
+        write_tables(tmp_path / "shop", tables | {"customers": rows})
+        return run(job, out=tmp_path / out, overrides={"predict.refit": True} if refit else {})
+
+    question = {"for_each": "customers", "any": "orders", "within": "30d"}
+    job = {"graph": {"database": str(tmp_path / "shop")}, "question": question, "predict": {"model": "linear"}}
+    night(job, customers, "first")
+    recipe = tmp_path / "first/recipe.yaml"
+    assert not night(recipe, customers[::-1], "same")["graph"]["warnings"]
+    (warning,) = night(recipe, moved, "applied")["graph"]["warnings"]
+    assert "customers.town is read by the saved model, and it changed for 40 of 200" in warning
+    assert list(night(recipe, moved, "refitted", refit=True)["question"]["left_out"]) == ["customers.town"]
+    again = night(tmp_path / "refitted/recipe.yaml", moved, "again", refit=True)
+    assert list(again["question"]["left_out"]) == ["customers.town"]
 
 
 def test_fixed_must_name_a_column():

@@ -16,7 +16,7 @@ from graphops.errors import InputError
 from graphops.io.location import Location
 from graphops.io.tables import Batch
 from graphops.leaks.fixed import fixed_origins
-from graphops.leaks.guard import reasons_for
+from graphops.leaks.guard import known_to_change, reasons_for
 from graphops.leaks.items import made_from_items
 from graphops.model.fitting import headline_of, plan_folds
 from graphops.model.lists import IS_LISTED, Lists, PastLists
@@ -132,7 +132,7 @@ def _leaking_columns(context: BlockContext) -> Plan[dict[str, str]]:
         at=window.at,
         dataset=dataset,
     )
-    return (yield from tables.joins.run([check]))[0].info
+    return reasons_for(known_to_change(dataset, context.of), dataset) | (yield from tables.joins.run([check]))[0].info
 
 
 def _check_columns(writer: BundleWriter, entities: Piece, events: Piece, at: float, dataset: Dataset) -> dict[str, str]:

@@ -13,6 +13,8 @@ from graphops.blocks import BlockContext
 from graphops.blocks.ranking import rank_sources
 from graphops.errors import InputError
 from graphops.io.location import Location
+from graphops.leaks.changed import changed_columns, checksums
+from graphops.leaks.fixed import fixed_origins
 from graphops.leaks.guard import Guard, LeftOut
 from graphops.metrics.base import ResultName
 from graphops.model.answers import Answers
@@ -31,8 +33,8 @@ from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured, MeasuredJson
 from graphops.tables.coverage import side_coverage
-from graphops.tables.dataset import Dataset, SavedTables
-from graphops.tables.features import group_name, with_distinct_groups, with_origins
+from graphops.tables.dataset import Checksums, Dataset, SavedTables
+from graphops.tables.features import Origin, group_name, with_distinct_groups, with_origins
 from graphops.tables.flatten import start_joins
 from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tables.joins import Piece, Rows, stacked
@@ -50,7 +52,7 @@ class Asked(NamedTuple):
     context: BlockContext
     profiles: dict[str, TableProfile]
     warnings: list[str]
-    history: SavedTables  # what a saved model needs to recognise tables that were cut short
+    history: SavedTables  # what a saved model needs to recognise tables that were cut short or overwritten
 
 
 class Described(NamedTuple):
@@ -100,12 +102,34 @@ def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
     tables = Tables(completeness.dataset, joins)
     listed = questions.rows if questions.is_listed else None
     warnings = yield from check_keys(tables, profiles, task.of, listed, questions.until)
+    cells, mutable = yield from _compare_exports(job, tables)
+    warnings += [
+        f"{name} is read by the saved model, and {evidence}. Its score may be too high. Set predict.refit to true"
+        for column, evidence in mutable.items()
+        if model and (name := str(Origin(task.of, column))) not in model.left_out
+    ]
+    dataset = tables.dataset.with_table(task.of, replace(tables.dataset.tables[task.of], mutable=mutable))
     return Asked(
-        BlockContext(tables, task.of, questions, job.workspace(scratch)),
+        BlockContext(Tables(dataset, joins), task.of, questions, job.workspace(scratch)),
         profiles,
         [*questions.warnings, *completeness.warnings(), *warnings],
-        SavedTables(histories=completeness.histories(), entities=dataset.tables[task.of].rows),
+        SavedTables(
+            histories=completeness.histories(), entities=dataset.tables[task.of].rows, checksums=cells, mutable=mutable
+        ),
     )
+
+
+def _compare_exports(job: QuestionJob, tables: Tables) -> Plan[tuple[Checksums | None, dict[str, str]]]:
+    """Return checksums of the entities' cells, and the columns that changed since any earlier run of the recipe."""
+    of = job.task.of
+    saved: SavedTables = (job.kept.description["tables"] if job.kept else None) or SavedTables()
+    fixed = fixed_origins(tables.dataset)
+    mutable = {column: why for column, why in saved.get("mutable", {}).items() if Origin(of, column) not in fixed}
+    before = saved.get("checksums")
+    now = yield from checksums(tables, of)
+    if before and now:
+        mutable |= {str(origin.column): evidence for origin, evidence in changed_columns(before, now, of, fixed)}
+    return now, mutable
 
 
 def _completeness(
