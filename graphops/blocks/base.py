@@ -50,15 +50,15 @@ class Block(Method):
     reads_columns: ClassVar[bool] = False  # `fit` reads the earlier blocks' columns, which are therefore stored first
 
     def width(self, dataset: Dataset, task: Task) -> int:
-        """How many columns it expects to add, for `plan`. 0 if it has nothing to say about this task."""
+        """Return how many columns the block expects to add, for `plan`, or 0 if it does not apply to this task."""
         raise NotImplementedError
 
     def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
-        """What `describe` needs, as JSON, which is saved with the model. None leaves the block out."""
+        """Return what `describe` needs, as JSON that is saved with the model, or None to leave the block out."""
         return done({})
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
-        """`rows`, with its columns added."""
+        """Return the rows with the block's columns added."""
         raise NotImplementedError
 
     def origins(self, context: BlockContext) -> dict[str, Origin | None]:

@@ -40,7 +40,10 @@ class Paths(Block):
         return max(width_of(dataset, choose_view(dataset, task.of)[0], is_own=True), 1)
 
     def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
-        """On large tables the paths that return take most of a job's time, so a trial on some entities comes first."""
+        """Choose the hops, and whether to build the paths that return to a table.
+
+        On large tables those take most of a job's time, so they are tried on some entities first.
+        """
         tables = _with_past_labels(context)
         view, hops = choose_view(tables.dataset, context.of)
         is_dear = returning_rows(tables.dataset, view) > TRIED_FROM

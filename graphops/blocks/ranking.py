@@ -27,7 +27,7 @@ ROWS = _BATCH * _BATCHES
 
 
 def gain(x: np.ndarray, labels: np.ndarray, columns: int, seed: int) -> Measured:
-    """Of rows in a random order."""
+    """Return how well the labels can be recovered from `x`. The rows must be in a random order."""
     if len(x) < _LEAST_ROWS or not x.shape[1] or (labels == labels[0]).all():
         return Measured.undefined("too few questions with different answers have it")
     import torch
@@ -63,7 +63,7 @@ def judge_paths(
 
 
 def _add_to_the_rest(sample: Sample, own: Sequence[str], columns: int, seed: int) -> bool:
-    """Whether what a linear model of the other columns gets wrong can be recovered from the columns `own`.
+    """Return whether the columns `own` explain the errors of a linear model of all other columns.
 
     Each entity's errors count as one, or a block would get credit for merely telling entities apart.
     """

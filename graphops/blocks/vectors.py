@@ -95,13 +95,16 @@ class Vectors(Block):
 
 
 def _times_to_learn(writer: BundleWriter, piece: Piece) -> list[float]:
-    """The first, and one that most come after."""
+    """Return the earliest cutoff of the training questions, and one that most of them come after."""
     times = times_of(Sample.load(piece).having(TO_LEARN).rows)
     return np.quantile(times, [0, 0.4], method="lower").tolist() if len(times) else []
 
 
 def _dates_needed(writer: BundleWriter, piece: Piece, last: float, step: float) -> list[float]:
-    """They lie on a grid that the model keeps, so a question's date does not depend on what else is asked."""
+    """Return the dates whose vectors these questions read.
+
+    The dates lie on a grid that the model keeps, so a question's date does not depend on what else is asked.
+    """
     times = np.concatenate([times_of(rows.filter(pc.not_equal(rows[ROLE], PROBE))) for rows in piece()])
     return np.unique(last + np.floor((times - last) / step) * step if step else times).tolist()
 
@@ -113,7 +116,7 @@ def _node_ids(keys: pa.ChunkedArray, table: str, of: str) -> np.ndarray:
 
 
 def _write_edges(context: BlockContext, share: float, until: float) -> Plan[tuple[tuple[str, ...], float]]:
-    """The files of that share of the edges, and the time of the earliest."""
+    """Write that share of the edges, and return their files and the time of the earliest edge."""
     tables, written = context.tables, []
     for name, *ends in edge_ends(tables.dataset, context.of):
         rows = yield from tables.timed(name, only=[key for key, _ in ends])
@@ -154,7 +157,7 @@ def _write_part(
 
 
 def _propagate(context: BlockContext, edges: tuple[str, ...], date: float, candidate: Candidate) -> Plan[Rows]:
-    """The entities' vectors on that date, as any embedding is made: on the actors, and on their device."""
+    """Return the entities' vectors on that date. They are made on the actors, as any embedding is."""
     workspace, joins = replace(context.workspace, kept=None), context.tables.joins
     inputs = inspect_graph(GraphSource(edges, columns=Columns(time="time"), as_of=date))
     graph = (yield from partition(inputs, workspace.scratch, default_shards(inputs))).graph
@@ -174,7 +177,10 @@ def _propagate(context: BlockContext, edges: tuple[str, ...], date: float, candi
 
 
 def _entity_vectors(writer: BundleWriter, context: Context, results: list[Embedded], shard: int) -> int:
-    """About their mean, which is all that deep layers leave of a large graph, and which moves from date to date."""
+    """Write one shard's entity vectors, centred on their mean.
+
+    The mean is all that deep layers leave of a large graph, and it moves from date to date.
+    """
     graph, readers, tables = context.graph, [result.open(ALL_ROWS) for result in results], 0
     centres = [read(np.sort(context.samples.rows(Calibration.name))).values.mean(axis=0) for read in readers]
     ids, start = graph.stored_ids(shard).to_numpy(), graph.starts[shard]

@@ -75,7 +75,7 @@ class Answerers:
         return SeasonalAnswerer(Bundle(self.refs[model]).arrays(), self.target)
 
     def answering(self, rows: pa.Table) -> np.ndarray:
-        """The model of each row."""
+        """Return the number of the model that answers each row."""
         known = known_of(rows)
         labels = known["labels"].copy()
         labels[~may_be_learnt(rows)] = unlabelled_rows(self.target, 1)
@@ -83,7 +83,7 @@ class Answerers:
 
 
 def fit_bytes(rows: int, width: int) -> int:
-    """What a unit holds that fits a model: the columns, their filled and scaled copies, and the ridge's float64."""
+    """Return the memory needed to fit a model: the columns, their scaled copies, and the ridge's float64."""
     return 44 * rows * width + 40 * min(width, rows) ** 2
 
 

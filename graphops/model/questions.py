@@ -39,7 +39,7 @@ class QuestionModel:
         return QuestionModel(kept.description["tables"], target=target, folds=Folds(**predictor["folds"]), **stored)
 
     def describe(self) -> dict[str, Any]:
-        """Its part of a recipe's manifest."""
+        """Return the model's part of a recipe's manifest."""
         own = {name: value for name, value in vars(self).items() if name not in ("tables", "target", "folds")}
         predictor = {"target": self.target and self.target.to_json(), "folds": asdict(self.folds)}
         return {"tables": self.tables, "predictor": predictor, "questions": own, "features": None}

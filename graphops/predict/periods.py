@@ -49,13 +49,16 @@ class Scored(NamedTuple):
 
 
 def periods_of(models: np.ndarray, asked: np.ndarray) -> np.ndarray:
-    """The rows of one model, or of one date where dates have many. Pooling those would also score their base rates."""
+    """Return each row's period: its date where dates have many rows, and otherwise its model.
+
+    Scoring the periods together would also score the differences between their base rates.
+    """
     dates, places = np.unique(asked, return_inverse=True)
     return places if len(dates) <= min(len(asked) / _LEAST_DATE_ROWS, _MOST_DATES) else models
 
 
 def assess_periods(kind: TargetKind, scored: Scored, is_recent: np.ndarray, open_rows: int) -> QuestionAssessment:
-    """The headline is that of the recent rows. Its error allows for the luck of so many open questions too."""
+    """Return the scores of the recent rows. Their errors include the sampling error of so many open questions."""
     is_freak = _in_freak_periods(scored, is_recent) if kind == "real" else np.zeros(len(is_recent), bool)
     is_recent = is_recent & ~is_freak
     recent = scored.take(is_recent)
@@ -128,7 +131,7 @@ def _reported(found: Mapping[str, Measured]) -> Grades:
 def _over_periods(
     kind: TargetKind, scored: Scored, output: np.ndarray
 ) -> tuple[dict[str, Measured], dict[str, list[Estimate]]]:
-    """Each score's mean over the periods in which it has a meaning, by their rows, and those periods' own."""
+    """Return each score's mean over the periods, weighted by their rows, and the periods' own scores."""
     members = [scored.periods == period for period in np.unique(scored.periods)]
     measured = [measure(kind, output[rows], scored.y[rows]) for rows in members]
     means, apart = {}, {}
@@ -163,7 +166,7 @@ def _headline(kind: TargetKind, name: str, output: np.ndarray, y: np.ndarray) ->
 
 
 def _jackknife(kind: TargetKind, name: str, scored: Scored, output: np.ndarray) -> np.ndarray:
-    """The headline score without each group of entities."""
+    """Return the headline score with each group of entities left out in turn."""
     groups, found = node_hash(scored.keys, 0, "entities") % np.uint64(_GROUPS), []
     for group in np.unique(groups):
         members = [(scored.periods == period) & (groups != group) for period in np.unique(scored.periods)]
@@ -184,7 +187,7 @@ def _widened(found: Measured, factor: float) -> Measured:
 
 
 def _for_open(found: Measured, periods: list[Estimate], rows_for_each_open: float) -> Measured:
-    """The open questions are a sample too, and their period may differ as the scored ones did from each other."""
+    """Widen a score's error by the sampling error of the open questions and by the drift between periods."""
     if not found.estimate.stderr:
         return found
     values, errors = np.array([(each.value, each.stderr or 0) for each in periods], float).T
@@ -208,7 +211,7 @@ def _period(kind: TargetKind, headline: str, scored: Scored, is_recent: np.bool_
 
 
 def _top_tenth(scored: Scored) -> dict[str, float]:
-    """Of each period's questions, those most likely to be a yes."""
+    """Return the precision and recall of the top 10% of each period by score, and the base rate."""
     is_top = np.zeros(len(scored.y), bool)
     for rows in (np.flatnonzero(scored.periods == period) for period in np.unique(scored.periods)):
         is_top[rows[np.argsort(-scored.output[rows, 1], kind="stable")[: max(round(_TOP_SHARE * len(rows)), 1)]]] = True

@@ -47,7 +47,7 @@ class Clock:
         return DAY - 1 if self.is_daily else 0.0
 
     def stated(self, batch: Batch) -> pa.Array:
-        """Its values in `type`."""
+        """Return the column's values in the type in which outputs give them back."""
         if not self.form:
             values = plain(batch.table[self.column])
             return (read_moments(batch, self.column, "") if is_text(values.type) else values).cast(self.type)
@@ -59,7 +59,7 @@ class Clock:
         return in_utc(self._as_written(batch), self.assumed_zone)
 
     def endings(self, batch: Batch) -> np.ndarray:
-        """As `moments`, but a date counts from the end of its day: nothing says that its row was there before."""
+        """Return the time from which each row is visible. A row with only a date is visible from that day's end."""
         wall = self._as_written(batch)
         if not self.is_daily:
             return in_utc(wall, self.assumed_zone)
@@ -105,7 +105,7 @@ def _from_date_keys(keys: np.ndarray) -> np.ndarray:
 
 
 def find_clock(key: str, files: Sequence[TableFile], column: str, text: TextFormat) -> Clock:
-    """As the first rows show it."""
+    """Return how a column of times is written, judging by its first rows."""
     decision = decide(column, first_batches(key, files, [column], (), _GLANCED_ROWS), text, "time")
     declared = value_type(files[0].types[files[0].column(column) or column])
     zone = getattr(declared, "tz", None) or ("UTC" if decision.form and names_a_zone(decision.example) else None)
@@ -130,7 +130,10 @@ def _are_midnights(moments: np.ndarray, zone: str | None) -> bool:
 
 
 def on_one_clock(clocks: Sequence[Clock], timezone: str | None, *, wants_dates: bool) -> dict[Clock, Clock]:
-    """Each clock, and the one to read in its place. Numbers become dates only beside dates, or if `wants_dates`."""
+    """Return the clock to read in place of each, so that all are comparable.
+
+    Numbers become dates only beside dates, or if `wants_dates`.
+    """
     settled = {clock: clock for clock in clocks}
     if wants_dates or any(clock.is_dated for clock in clocks):
         settled |= {clock: _as_dates(clock) for clock in clocks if clock.could_be}

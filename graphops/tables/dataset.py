@@ -103,7 +103,7 @@ class Dataset:
         return frozenset(found)
 
     def children(self, parent: str) -> Iterator[tuple[str, str]]:
-        """The tables that point to it, each with its foreign key."""
+        """Yield each table that points to `parent`, with its foreign key."""
         for name, table in self.tables.items():
             yield from ((name, key) for key, link in table.links.items() if link.parent == parent)
 

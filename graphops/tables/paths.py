@@ -63,7 +63,10 @@ def paths_in(view: View, start: tuple[str, ...] = ()) -> Iterator[tuple[str, ...
 
 
 def choose_view(dataset: Dataset, of: str) -> tuple[View, int]:
-    """And its hops. The first hop is always taken, and each further one if all of it fits."""
+    """Return the paths that describe a row of `of`, and their number of hops.
+
+    The first hop is always taken, and each further one if all of its columns fit.
+    """
     view, hops = _Walk(dataset).view(of, dataset.hops or 1), dataset.hops or 1
     if width_of(dataset, view) > MAX_WIDTH:
         view = _with_fewer_statistics(view)
@@ -91,7 +94,7 @@ def _with_fewer_statistics(view: View) -> View:
 
 
 def without_returns(view: View, passed: frozenset[str] = frozenset()) -> View:
-    """Without the paths that come down again to a table that they have passed, as to a product's other orders."""
+    """Return the view without paths that return to a table they have passed, as to a product's other orders."""
     passed |= {view.table}
     onward = (each for each in view.children if each.view.table not in passed or len(passed) == 1)
     return View(
@@ -102,7 +105,7 @@ def without_returns(view: View, passed: frozenset[str] = frozenset()) -> View:
 
 
 def tables_below(view: View) -> Iterator[str]:
-    """One for each step down, which is a shuffle of that table."""
+    """Yield the table of each step down a foreign key. Each such step shuffles that table."""
     for _, parent in view.parents:
         yield from tables_below(parent)
     for each in view.children:
@@ -111,7 +114,7 @@ def tables_below(view: View) -> Iterator[str]:
 
 
 def returning_rows(dataset: Dataset, view: View) -> int:
-    """How many more rows are shuffled for the paths that return."""
+    """Return how many more rows are shuffled for the paths that return to a table."""
     full, direct = (sum(dataset.tables[name].seen for name in tables_below(v)) for v in (view, without_returns(view)))
     return full - direct
 

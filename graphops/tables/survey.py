@@ -103,7 +103,7 @@ def extents(tables: Tables) -> Plan[dict[str, Extent]]:
 
 
 def with_expected_words(dataset: Dataset, of: str) -> Dataset:
-    """Before the survey: with the few categories and components that other tables than `of` get."""
+    """Return the data set with the few categories and text components that tables other than `of` will get."""
     for name, table in dataset.tables.items():
         if name != of and not table.features.is_fixed:
             columns = tuple(
@@ -117,7 +117,7 @@ def with_expected_words(dataset: Dataset, of: str) -> Dataset:
 
 
 def survey(tables: Tables, of: str, until: float, end: float) -> Plan[tuple[Dataset, dict[str, TableProfile]]]:
-    """The data set with its categories and schedules, and what each table holds.
+    """Return the data set with its categories and schedules, and a profile of each table's columns.
 
     Only rows up to `until` are counted, so that no later one can choose a column. The data ends at `end`.
     """
@@ -178,7 +178,7 @@ def survey_table(
 
 
 def _least_rows(counts: Counter[str], *, is_own: bool) -> int:
-    """That a value needs to be a category."""
+    """Return the number of rows that a value needs in order to be a category."""
     return 2 if is_own else max(2, counts.total() // 1000)
 
 

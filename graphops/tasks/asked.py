@@ -135,7 +135,7 @@ class AskedTask(Task):
         return self._naming_items(dataset).links[self.rows.item_link].parent if self.rows.item_link else None
 
     def item_types(self, dataset: Dataset) -> tuple[pa.DataType, ...]:
-        """As declared."""
+        """Return the declared types of the items' ids."""
         if name := self.item_table(dataset):
             return dataset.tables[name].id_types
         return id_types_of(self._naming_items(dataset).files, self.rows.item)
@@ -267,7 +267,7 @@ class AskedTask(Task):
         )
 
     def _entities(self, tables: Tables, events: Rows, at: float) -> Plan[tuple[Rows, int]]:
-        """Each with the time at which it first appears, and their number."""
+        """Return the entities with the time at which each first appears, and the number that appear before `at`."""
         dataset, joins, table = tables.dataset, tables.joins, tables.dataset.tables[self.of]
         mentions = [events.map(partial(_first_mentions, ENTITY))]
         for child, link in dataset.children(self.of):
@@ -293,7 +293,7 @@ class AskedTask(Task):
 
 
 def _listing(dataset: Dataset, rows: TargetRows, column: str) -> TargetRows | None:
-    """The items are named in the target's own rows, or else in those of a table that it points to."""
+    """Return the target rows with their item column, which is their own or that of a table they point to."""
     own = dataset.tables[rows.table]
     parents = {via: dataset.tables[link.parent] for via, link in own.links.items() if link.parent != rows.of}
     for via, table in [(None, own), *parents.items()]:
@@ -306,7 +306,10 @@ def _listing(dataset: Dataset, rows: TargetRows, column: str) -> TargetRows | No
 
 
 def _has_event_times(dataset: Dataset, name: str, of: str, seen: tuple[str, ...] = ()) -> bool:
-    """The day on which a customer joined is no time for an order."""
+    """Return whether the table's rows have a time, their own or a parent's.
+
+    The entities' table does not count: the day on which a customer joined is no time for an order.
+    """
     parents = {link.parent for link in dataset.tables[name].links.values()} - {of, name, *seen}
     timed = (parent for parent in parents if parent in dataset.timed)
     return bool(dataset.tables[name].clock) or any(_has_event_times(dataset, each, of, (*seen, name)) for each in timed)
@@ -324,7 +327,7 @@ def _counted(events: pa.Table) -> pa.Table:
 
 
 def _first_mentions(key: str, rows: pa.Table) -> pa.Table:
-    """Each id once, with its earliest time. Only a mention that spells the id out has a `spelling_of` it."""
+    """Return each id once, with its earliest time, and with its spelling if any row spells it out."""
     spelled = (
         rows[spelling_of(key)] if spelling_of(key) in rows.column_names else pa.nulls(len(rows), pa.large_string())
     )
@@ -376,7 +379,10 @@ class _Asker:
         yield self._asked(rows, counted, any_rows, None)
 
     def _asked(self, entities: pa.Table, events: Timelines, activity: Timelines, dates: np.ndarray | None) -> pa.Table:
-        """Without `dates`, the open questions. Those are also about entities that have not appeared yet."""
+        """Return the past questions of those dates, or without dates the open questions.
+
+        The open questions also cover entities that have not appeared yet.
+        """
         is_open, dates = dates is None, np.array([self.at]) if dates is None else dates
         appears = entities[_FIRST].to_numpy()
         is_asked = (appears[:, None] < dates) | (is_open & entities[_IS_UNDATED].to_numpy()[:, None])
@@ -402,7 +408,7 @@ class _Asker:
         return extended(rows, columns | {IS_UNSEEN: appears[who] >= dates[when]}).filter(is_kept)
 
     def _labels(self, answers: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-        """As the backtest shows them, and as predictors take them."""
+        """Return the answers twice: as the backtest shows them, and as predictors take them."""
         is_open, kind = np.isnan(answers), self.question.kind
         if kind in ("any", "none"):
             is_yes = (answers > 0) == (kind == "any")

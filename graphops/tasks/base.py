@@ -46,9 +46,8 @@ class Fitted(NamedTuple):
     learnt_until: float  # it knew no label that became known later
     past_labels: Sequence[str]  # the label columns, if its inputs read earlier answers
     answers: Sequence[Location]  # those that it was fitted with
-    active_ignores_where: bool = (
-        True  # Models of earlier releases asked only about entities with a row that met `where`.
-    )
+    # Models of earlier releases asked only about entities with a row that met `where`.
+    active_ignores_where: bool = True
     state: Mapping[str, Any] | None = None  # the `Questions.state` of the run that fitted it
 
 
@@ -119,19 +118,19 @@ class Task:
         return None
 
     def notes(self) -> list[str]:
-        """For `plan`."""
+        """Return the lines that `plan` prints about the task."""
         return []
 
     def outputs(self) -> list[str]:
-        """The folders that its answers go to."""
+        """Return the folders that the task's answers go to."""
         return ["predictions"]
 
     def expected_questions(self, dataset: Dataset) -> int:
-        """About how many will be described."""
+        """Return an estimate of the number of questions that will get features."""
         raise NotImplementedError
 
     def expected_bytes(self, dataset: Dataset) -> int:
-        """Of scratch, for all its questions and what their answers are made of."""
+        """Return an estimate of the scratch space for the questions and the events behind their labels."""
         return QUESTION_BYTES * self.expected_questions(dataset)
 
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:

@@ -43,7 +43,7 @@ class TargetRows:
         return *(self.condition.columns if self.condition else ()), *(self.value[:1] if self.value else ())
 
     def read(self, tables: Tables) -> Plan[Rows]:
-        """In the shards of their entities."""
+        """Return the target's rows as events, sharded by their entities."""
         routes = self.routes[:_MOST_ROUTES]
         keys = [key_of(route[0][1]) for route in routes]
         item = [key_of(link)] if (link := self.item_via or self.item_link) else []

@@ -46,7 +46,7 @@ class Sample:
 
     @staticmethod
     def load(piece: Piece) -> "Sample":
-        """In an order that no sharding changes, and that is random."""
+        """Read the sample, in a random order that does not depend on the sharding."""
         return Sample(whole(piece).sort_by([(_DRAW, "ascending"), (ORDER, "ascending")]))
 
     def having(self, *roles: int) -> "Sample":
@@ -81,7 +81,7 @@ class Sample:
 
 
 def known_of(rows: pa.Table) -> dict[str, np.ndarray]:
-    """As `Folds` takes it."""
+    """Return the questions' entity keys, labels and times, in the form that `Folds` takes."""
     times = {"asked": rows[ASKED].to_numpy(), "known": rows[KNOWN].to_numpy()}
     return {"keys": rows[ID].to_numpy().view(np.uint64), "labels": labels_of(rows), **times}
 
@@ -153,7 +153,7 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
 
 
 def _sampled(piece: Piece, shares: np.ndarray, times: list[float], seed: int) -> Iterator[pa.Table]:
-    """Each probed entity is described at each of the `times`."""
+    """Mark the questions that are not sampled, and add a probe at each of the `times` for some entities."""
     probed = np.empty(0, np.int64)
     for rows in piece():
         roles = rows[ROLE].to_numpy()

@@ -45,7 +45,7 @@ def _new_gaps(before: TableProfile, now: TableProfile) -> Iterator[Finding]:
 
 
 def _new_days(name: str, run: Record, baseline: Sequence[Record]) -> range:
-    """On which the table should have got rows. One that always arrives two days late is not missed any sooner."""
+    """Return the days on which the table should have got rows, allowing for how late it usually is."""
     last = baseline[0]
     lags = [
         (old.until - latest) // DAY
@@ -70,7 +70,7 @@ def _rows_on(table: TableProfile, days: range) -> int:
 
 
 def _feed(name: str, now: TableProfile, days: range, since: str) -> Iterator[Finding]:
-    """Against the same days of earlier weeks, so that a quiet Sunday is no alarm."""
+    """Yield a finding if the new days have far fewer rows than the same days of earlier weeks."""
     step, earliest = 7 * math.ceil(len(days) / 7), min(map(int, now["days"]), default=0)
     spans = [range(days.start - step * back, days.stop - step * back) for back in range(1, _WEEKS_COMPARED + 1)]
     usual = min((_rows_on(now, span) for span in spans if span.start >= earliest), default=0)
@@ -87,7 +87,7 @@ class _Change:
     limit: float
 
     def _rise(self, before: int, now: int) -> str | None:
-        """In words, if some count has jumped as a share of all rows or of the new ones."""
+        """Describe the jump of a count as a share of all rows or of the new ones, or return None."""
         usual = before / max(self.before["rows"], 1)
         for count, rows, which in ((now, self.now["rows"], "rows"), (now - before, self.new_rows, "new rows")):
             luck = _ERRORS * math.sqrt(max(usual * (1 - usual), 0.01) / max(rows, 1))

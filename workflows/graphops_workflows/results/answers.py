@@ -42,7 +42,7 @@ def answer_findings(
     is_saved: bool,
     score_with_left_out: float | None,
 ) -> Findings:
-    """In the shape of a graph's, where each question is a node and each source of columns a result."""
+    """Return the results in the shape of a graph's: each question is a node, and each source table a result."""
     for period in assessment.get("periods", ()):
         period["time"] = describe_moment(period["start"], zone, is_dated=questions.is_dated)
     folder = "predictions" if model.target else "neighbours"
@@ -112,7 +112,7 @@ def _with_left_out(score: float, columns: Sequence[str]) -> str:
 
 
 def shortfall(assessment: Assessment) -> str | None:
-    """What must be said first, if the model does not beat all that a user could do without it."""
+    """Return the sentence to show first if the model does not clearly beat every baseline."""
     beats = assessment.get("beats", {})
     if beats.get("shares") is False:
         return "The model is no better than knowing nothing, so do not act on it."

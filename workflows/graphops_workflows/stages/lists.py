@@ -148,7 +148,7 @@ def _by_shard(work: Callable[..., T], questions: Rows, sources: Sources) -> Iter
 def _questions(
     job: QuestionJob, context: BlockContext, dates: list[float], sources: Sources
 ) -> Plan[tuple[Rows, Counts]]:
-    """The open ones, and those of the dates that were followed by any item, with their entities' columns."""
+    """Return the open questions and the past ones that have any item, with their entities' columns."""
     is_wanted = pc.field(IS_OUTPUT) | ((pc.field(ANSWER) > 0) & pc.field(ASKED).isin(pa.array(dates, pa.float64())))
     joins, wanted = context.tables.joins, replace(context.questions, rows=context.questions.rows.where(is_wanted))
     learnt_until = job.model.learnt_until if job.model else None
@@ -162,7 +162,7 @@ def _questions(
 def _fit_rankers(
     job: QuestionJob, context: BlockContext, past: PastLists, sampled: Rows, counts: Counts
 ) -> Plan[tuple[QuestionModel, tuple[BundleRef, ...]]]:
-    """Or restores those of the saved model."""
+    """Fit one ranker for each fold, or load them from the saved model."""
     joins = context.tables.joins
     if job.model and job.kept:
         restoring = (partial(_restore, kept=job.kept, model=each) for each in job.model.folds.models)
@@ -179,7 +179,7 @@ def _fit_rankers(
 
 
 def _dates_to_learn_from(context: BlockContext, most: int) -> Plan[list[float]]:
-    """The latest that have enough questions with an answer between them, since each needs a catalogue."""
+    """Return the fewest latest dates that give enough answered questions, since each needs a catalogue."""
     parts = yield from context.tables.joins.each(context.questions.rows, _answered_dates)
     counts = sum((Counter(dict(part)) for part in parts), Counter[float]())
     dates = sorted(counts, reverse=True)[:_MOST_DATES]

@@ -199,7 +199,10 @@ def _sample_bytes(job: QuestionJob, counts: Counts) -> int:
 def fit_model(
     job: QuestionJob, context: BlockContext, described: Described
 ) -> Plan[tuple[QuestionModel, Answerers, float]]:
-    """And the time of the last question whose label can be scored."""
+    """Check for leakage and fit the models, or load the saved ones.
+
+    Also return the cutoff of the last question whose label can be scored.
+    """
     joins, questions, holds = context.tables.joins, context.questions, _sample_bytes(job, described.counts)
     if job.model and job.kept:
         return job.model, (yield from restore_answerers(joins, described.sample, job.model, job.kept)), questions.end
