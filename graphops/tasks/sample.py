@@ -22,6 +22,7 @@ from graphops.tasks.base import ASKED, IS_OUTPUT, IS_UNSEEN, KNOWN, SPLIT, Quest
 ROLE = "@role"
 NOT_SAMPLED, TO_LEARN, TO_TEST, OPEN, PROBE = range(5)
 REFERENCE_DATES = 3
+IS_PROBED = "@is probed"  # With this column, a task chooses the entities that are probed.
 _DRAW = "@draw"
 _PROBE_NUMBER = "@probe number"  # its place in `probe_times`
 _WEEK = 7 * DAY
@@ -160,7 +161,8 @@ def _sampled(piece: Piece, shares: np.ndarray, times: list[float], seed: int) ->
         roles = np.where(rows[_DRAW].to_numpy() < shares[roles], roles, NOT_SAMPLED).astype(np.int8)
         keys, firsts = np.unique(rows[ID].to_numpy(), return_index=True)
         draws = to_unit(node_hash(keys.view(np.uint64), seed, "probes"))
-        is_probed = (draws < shares[PROBE]) & ~np.isin(keys, probed)
+        is_chosen = rows[IS_PROBED].to_numpy()[firsts] if IS_PROBED in rows.column_names else draws < shares[PROBE]
+        is_probed = is_chosen & ~np.isin(keys, probed)
         probed, count = np.append(probed, keys[is_probed]), int(is_probed.sum())
         marks = {ROLE: np.full(count, PROBE, np.int8), IS_OUTPUT: np.zeros(count, bool), _DRAW: draws[is_probed]}
         probes = extended(rows.take(firsts[is_probed]), marks)
