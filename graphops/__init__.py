@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from graphops.nn.loss import recoverability_loss
     from graphops.scoring.estimate import Estimate
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Estimate",
     "Graph",

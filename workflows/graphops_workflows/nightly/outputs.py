@@ -10,7 +10,7 @@ from graphops_workflows.nightly.history import FallenFigure, Finding, Record, Wa
 from graphops_workflows.nightly.thresholds import Thresholds, usual_value
 
 _SHIFT = 0.3  # In standard deviations of the predictions.
-_ESTIMATE_BIAS = 0.02  # How far an estimate may be off while the labels still mean the same. See docs/nightly.md.
+_ESTIMATE_BIAS = 0.02  # A typical error of the estimate while the labels mean the same. See docs/nightly.md.
 
 
 def output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
