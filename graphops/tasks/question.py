@@ -1,16 +1,20 @@
 """A job's `question`, and the route of links from its target to its entities."""
 
 import builtins
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+
+import numpy as np
 
 from graphops.errors import InputError, did_you_mean
 from graphops.settings import Settings, require_range
 from graphops.tables.dataset import Dataset
 from graphops.tasks.windows import Duration
 
-TARGETS = ("any", "none", "count", "sum", "mean", "min", "max", "list", "column")
+TARGETS = ("any", "none", "count", "sum", "mean", "min", "max", "list", "column", "outcome")
+OF_A_ROW = ("column", "outcome")  # These have no window.
 OF_A_TABLE = ("any", "none", "count")  # the others name a column
 _MOST_LISTED = 1000
 _MOST_LINKS = 6  # on a route
@@ -20,8 +24,36 @@ Route = tuple[tuple[str, str], ...]  # each table on the way, and the foreign ke
 
 
 @dataclass(frozen=True)
+class Age:
+    """A time after a row's own time, or before it if `sign` is -1."""
+
+    length: Duration
+    sign: int
+
+    @staticmethod
+    def parse(given: str | int) -> "Age":
+        text = str(given).strip()
+        if re.fullmatch(r"-?0+\s*(h|d|w|mo|y|)", text):
+            return Age(Duration(0, ""), 1)
+        return Age(Duration.parse(text.removeprefix("-"), "age"), -1 if text.startswith("-") else 1)
+
+    def __str__(self) -> str:
+        return f"{self.length} {'after' if self.sign > 0 else 'before'}" if self.length.count else "at"
+
+    @property
+    def usual_length(self) -> float:
+        return self.sign * self.length.usual_length
+
+    def after(self, moments: np.ndarray, zone: str | None) -> np.ndarray:
+        return self.length.after(moments, self.sign, zone)
+
+
+@dataclass(frozen=True)
 class Question(Settings):
-    """For each entity, something about its rows in the next window. docs/questions.md explains each key."""
+    """Something about each entity's rows in the next window, or the outcome of each row.
+
+    docs/questions.md and docs/rows.md explain each key.
+    """
 
     for_each: str
     any: str | None = None
@@ -41,21 +73,28 @@ class Question(Settings):
     k: int = 12
     new: bool = False
     settles: str | int | None = None
+    outcome: str | None = None
+    known: str | None = None
+    age: str | int | None = None
 
     def __post_init__(self) -> None:
         if len(given := [name for name in TARGETS if getattr(self, name) is not None]) != 1:
             found = f"has {' and '.join(given)}" if given else "has none"
             raise InputError(f"a question takes one of {', '.join(TARGETS)}, and this {found}")
         require_range("k", self.k, 1, _MOST_LISTED)
-        if self.column is not None:
+        if self.kind in OF_A_ROW:
             for name in (name for name in ("within", "where", "active", "via") if getattr(self, name) is not None):
-                raise InputError(f"`column` fills in what is missing today, so it takes no `{name}`")
+                raise InputError(f"`{self.kind}` fills in what is missing today, so it takes no `{name}`")
+        elif self.known is not None or self.age is not None:
+            raise InputError(f"`known` and `age` are for a question with `outcome`, and not for one with `{self.kind}`")
         elif self.within is None:
             raise InputError(f"`{self.kind}` needs `within`, such as 30d")
         for name in (name for name in ("within", "active") if getattr(self, name) is not None):
             Duration.parse(getattr(self, name), name)
-        if self.delay.count and self.kind in ("list", "column"):
-            raise InputError(f"`settles` is not for a question with `{self.kind}`")
+        if self.delay.count and self.list is not None:
+            raise InputError("`settles` is not for a question with `list`")
+        if self.age is not None:
+            Age.parse(self.age)
         if self.new and self.list is None:
             raise InputError("`new` is for a question with `list`")
 
@@ -69,8 +108,13 @@ class Question(Settings):
         return Duration.parse(self.settles or "", "settles") if self.settles not in (None, 0, "0") else Duration(0, "")
 
     @property
+    def row_age(self) -> Age | None:
+        return None if self.age is None else Age.parse(self.age)
+
+    @property
     def target(self) -> str:
-        return getattr(self, self.kind)
+        """The table that the answer is made from, followed by any column."""
+        return self.for_each if self.outcome is not None else getattr(self, self.kind)
 
 
 def table_and_column(name: str, tables: builtins.list[str], setting: str) -> tuple[str, str | None]:

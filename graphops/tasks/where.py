@@ -1,4 +1,4 @@
-"""A question's `where`: the SQL condition that says which of the target table's rows count.
+"""SQL on a table's rows: a question's `outcome`, and its `where`, which says which of the target's rows count.
 
 A database has evaluated the condition while its table was copied. For files, and for a condition that the database
 does not understand, DuckDB evaluates it on each batch of rows.
@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,17 +26,18 @@ from graphops.io.tables import Batch
 from graphops.tasks.where_syntax import connect_sandboxed, impure_function, parse_condition
 
 _TRIAL_ROWS = 4096
+_WHERE = "question.where"
 
 
 @dataclass(frozen=True)
-class Condition:
-    """A checked condition on one table.
+class Expression:
+    """A checked SQL expression on the rows of one table.
 
     Attributes:
         columns: The columns that it reads. One whose text is parsed as numbers or times has the way to parse it.
         zone: The time zone in which it takes the hours and days of zoned timestamps.
-        kept_words: Words such as NA that would mean a missing value in a text file, but are values in this condition.
-        is_evaluated: Whether the database has already given the answer for each row.
+        kept_words: Words such as NA that would mean a missing value in a text file, but are values in this expression.
+        setting: The job's key that gave it, for messages.
     """
 
     sql: str
@@ -43,60 +45,35 @@ class Condition:
     columns: Mapping[str, Decision | None]
     zone: str | None
     kept_words: tuple[str, ...] = ()
-    is_evaluated: bool = False
+    setting: str = _WHERE
 
     @staticmethod
-    def on(sql: str, name: str, table: Table, text: TextFormat, zone: str | None) -> "Condition":
-        """Check the condition and try it on the table's first rows, so that a mistake shows before any work is done."""
-        parsed = parse_condition(sql)
-        file = table.files[0]
-        columns = []
-        for wanted in parsed.columns:
-            if (column := file.column(wanted)) is None:
-                raise InputError(
-                    f"question.where: {name!r} has no column {wanted!r}. {did_you_mean(wanted, file.types)}"
-                )
-            columns.append(column)
-        rows = next(first_batches(table.key, table.files, columns or list(file.types)[:1], (), _TRIAL_ROWS))
-        # No exporter writes a missing value as a lower-case "none", and many a category is called that.
-        as_stored = Condition(
-            unicodedata.normalize("NFC", sql), name, dict.fromkeys(columns), zone, (*parsed.strings, "none")
-        )
-        evaluation = None if file.dialect or file.is_array else read_evaluation(file.found.location, sql)
-        if evaluation and not evaluation.rejection:
-            evaluated = replace(as_stored, is_evaluated=True)
-            if not evaluation.has_typed_columns:
-                _refuse_comparison_as_text(evaluated, parsed, _text_with_types(table, columns, text), rows)
-                _refuse_numbers_against_dates(parsed, rows)
-            return evaluated
+    def checked(sql: str, setting: str, name: str, table: Table, text: TextFormat, zone: str | None) -> "Expression":
+        """Check an expression by the rules of `where`, and try it on the table's first rows. DuckDB evaluates it."""
         try:
+            parsed = parse_condition(sql)
             if parsed.unknown_functions:
                 raise impure_function(min(parsed.unknown_functions))
-            return _first_that_works(_readings(as_stored, _text_with_types(table, columns, text), rows), rows)
         except InputError as error:
-            if evaluation:
-                raise InputError(f"{error}. {evaluation.product} cannot evaluate it: {evaluation.rejection}") from None
-            raise
+            raise InputError(str(error).replace(_WHERE, setting).replace(" condition", " expression")) from None
+        columns, rows = _first_rows(parsed, setting, name, table)
+        as_stored = Expression(_composed(sql), name, dict.fromkeys(columns), zone, _kept_words(parsed), setting)
+        return _first_that_works(_readings(as_stored, _text_with_types(table, columns, text), rows), rows)
 
-    def holds(self, batch: Batch) -> np.ndarray:
-        """Return whether each row meets the condition. As in SQL, a row for which it is NULL does not."""
+    def evaluate(self, batch: Batch) -> pa.Array:
+        """Return its value for each row."""
         import duckdb
 
-        if self.is_evaluated:
-            return read_matches(batch.file.found.location, batch.first_row, len(batch.table))
         values = {name.strip(): self._values(batch, name) for name in self.columns}
         with connect_sandboxed(self.zone) as connection:
             rows = connection.from_arrow(pa.table(values or {"row": pa.nulls(len(batch.table))})).set_alias(self.table)
             try:
-                answers = pa.table(rows.select(duckdb.SQLExpression(self.sql))).column(0)
+                return plain(pa.table(rows.select(duckdb.SQLExpression(self.sql))).column(0))
             except (duckdb.Error, OSError) as error:
-                raise InputError(f"question.where: {first_line(error)}") from None
-        if not pa.types.is_boolean(answers.type):
-            raise InputError(f"question.where must be true or false for a row, but it gives {answers.type}")
-        return answers.fill_null(False).to_numpy()
+                raise InputError(f"{self.setting}: {first_line(error)}") from None
 
     def _values(self, batch: Batch, name: str) -> pa.Array:
-        """Return a column in the type in which the condition compares it."""
+        """Return a column in the type in which the expression compares it."""
         values = plain(batch.table[name])
         if not is_text(values.type):
             return values
@@ -114,6 +91,71 @@ class Condition:
         return numbers.cast(pa.bool_()) if decision.example.lower() in ("true", "false") else numbers
 
 
+@dataclass(frozen=True)
+class Condition(Expression):
+    """An expression that is true or false. If it `is_evaluated`, a database has given the answer for each row."""
+
+    is_evaluated: bool = False
+
+    @staticmethod
+    def on(sql: str, name: str, table: Table, text: TextFormat, zone: str | None) -> "Condition":
+        """Check the condition and try it on the table's first rows, so that a mistake shows before any work is done."""
+        parsed = parse_condition(sql)
+        file = table.files[0]
+        columns, rows = _first_rows(parsed, _WHERE, name, table)
+        as_stored = Condition(_composed(sql), name, dict.fromkeys(columns), zone, _kept_words(parsed))
+        evaluation = None if file.dialect or file.is_array else read_evaluation(file.found.location, sql)
+        if evaluation and not evaluation.rejection:
+            evaluated = replace(as_stored, is_evaluated=True)
+            if not evaluation.has_typed_columns:
+                _refuse_comparison_as_text(evaluated, parsed, _text_with_types(table, columns, text), rows)
+                _refuse_numbers_against_dates(parsed, rows)
+            return evaluated
+        try:
+            if parsed.unknown_functions:
+                raise impure_function(min(parsed.unknown_functions))
+            return _first_that_works(_readings(as_stored, _text_with_types(table, columns, text), rows), rows)
+        except InputError as error:
+            if evaluation:
+                raise InputError(f"{error}. {evaluation.product} cannot evaluate it: {evaluation.rejection}") from None
+            raise
+
+    def evaluate(self, batch: Batch) -> pa.Array:
+        answers = super().evaluate(batch)
+        if not pa.types.is_boolean(answers.type):
+            raise InputError(f"question.where must be true or false for a row, but it gives {answers.type}")
+        return answers
+
+    def holds(self, batch: Batch) -> np.ndarray:
+        """Return whether each row meets the condition. As in SQL, a row for which it is NULL does not."""
+        if self.is_evaluated:
+            return read_matches(batch.file.found.location, batch.first_row, len(batch.table))
+        return self.evaluate(batch).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+_Read = TypeVar("_Read", bound=Expression)
+
+
+def _first_rows(parsed: RowFilter, setting: str, name: str, table: Table) -> tuple[list[str], Batch]:
+    """Return the file's spelling of the columns that an expression reads, and their first rows."""
+    file = table.files[0]
+    columns = []
+    for wanted in parsed.columns:
+        if (column := file.column(wanted)) is None:
+            raise InputError(f"{setting}: {name!r} has no column {wanted!r}. {did_you_mean(wanted, file.types)}")
+        columns.append(column)
+    return columns, next(first_batches(table.key, table.files, columns or list(file.types)[:1], (), _TRIAL_ROWS))
+
+
+def _composed(sql: str) -> str:
+    return unicodedata.normalize("NFC", sql)
+
+
+def _kept_words(parsed: RowFilter) -> tuple[str, ...]:
+    """No exporter writes a missing value as a lower-case "none", and many a category is called that."""
+    return *parsed.strings, "none"
+
+
 def _text_with_types(table: Table, columns: list[str], text: TextFormat) -> dict[str, Decision]:
     """Return the text columns that hold numbers or times, each with the way in which they are written."""
     decisions = {
@@ -124,7 +166,7 @@ def _text_with_types(table: Table, columns: list[str], text: TextFormat) -> dict
     return {column: decision for column, decision in decisions.items() if decision.kind in ("number", "time")}
 
 
-def _readings(as_stored: Condition, typed: Mapping[str, Decision], rows: Batch) -> Iterator[Condition]:
+def _readings(as_stored: _Read, typed: Mapping[str, Decision], rows: Batch) -> Iterator[_Read]:
     """Yield the ways to read the text columns, the best first. `day like '2025%'` works only on the text itself."""
     times = {column: decision for column, decision in typed.items() if decision.kind == "time"}
     numbers = {column: decision for column, decision in typed.items() if decision.kind == "number"}
@@ -134,12 +176,12 @@ def _readings(as_stored: Condition, typed: Mapping[str, Decision], rows: Batch) 
         yield replace(as_stored, columns={**as_stored.columns, **chosen})
 
 
-def _first_that_works(conditions: Iterator[Condition], rows: Batch) -> Condition:
+def _first_that_works(readings: Iterator[_Read], rows: Batch) -> _Read:
     errors = []
-    for condition in conditions:
+    for reading in readings:
         try:
-            condition.holds(rows)
-            return condition
+            reading.evaluate(rows)
+            return reading
         except InputError as error:
             errors.append(error)
     raise errors[0]

@@ -36,7 +36,8 @@ _RUN_EXAMPLES = """examples:
 _ASK_EXAMPLES = """examples:
   graphops ask shop --for-each customers --none orders --within 30d --out churn
   graphops ask shop.db --for-each customers --sum orders.price --within 1mo --where "status <> 'cancelled'"
-  graphops ask orders.csv --for-each orders.customer_id --list orders.product_id --within 4w --new"""
+  graphops ask orders.csv --for-each orders.customer_id --list orders.product_id --within 4w --new
+  graphops ask books --for-each invoices --outcome "paid_at > due_at" --known paid_at"""
 _EXPORT_EXAMPLES = """examples:
   graphops export churn predictions churn.csv
   graphops export churn predictions postgresql://analyst@host/shop --table churn_scores"""
@@ -46,13 +47,16 @@ _TARGETS = {
     "count": ("TABLE", "how many rows?"),
     **{name: ("TABLE.COLUMN", f"the {name} of that column") for name in ("sum", "mean", "min", "max")},
     "list": ("TABLE.COLUMN", "that column's values, the likeliest first"),
-    "column": ("TABLE.COLUMN", "fill in that column's nulls; it takes no --within"),
+    "column": ("TABLE.COLUMN", "fill in that column's nulls; on a timed table, the same as --outcome"),
+    "outcome": ("SQL", "a column or an expression of each row, which is null while the row is open; no --within"),
 }
 _QUESTION_FLAGS = {
     "within": ("TIME", "how far ahead: such as 12h, 30d, 4w, 3mo or 1y"),
     "where": ("SQL", "the target's rows that count, as one condition"),
     "active": ("TIME", "ask only of those with a target row this recently"),
     "settles": ("TIME", "how long the target's columns can still change after a row's time"),
+    "known": ("COLUMN", "for --outcome: the time at which each outcome became known"),
+    "age": ("TIME", "for --outcome: ask each row this long after its own time, such as 0, 7d or --age=-1d"),
     "at": ("DATE", "the moment to answer for (default: the end of the data)"),
     "via": ("TABLE.COLUMN", "the link to follow, where there are two"),
     "k": ("K", "the length of a list (12)"),

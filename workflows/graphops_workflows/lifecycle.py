@@ -122,6 +122,8 @@ def _subject_of(job: dict[str, Any]) -> str:
     """Describe what a job asks, without the settings that only refine it or move it to another date."""
     if not (question := job.get("question")):
         return "a job without a question"
+    if question.get("column"):  # On a timed table, the two keys mean the same.
+        question = question | {"column": None, "outcome": question["column"]}
     keys = ("for_each", *TARGETS, "within", "where")
     return "the question " + ", ".join(f"{key}: {question[key]}" for key in keys if question.get(key) is not None)
 

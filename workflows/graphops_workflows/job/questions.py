@@ -26,6 +26,8 @@ from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import Task
 from graphops.tasks.listed import ListedTask
 from graphops.tasks.period_units import require_fitted_on_dates
+from graphops.tasks.row_task import RowTask
+from graphops.tasks.settling import SettlingTask
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count, resident_bytes
 from graphops_workflows.job.placement import is_local, settle_executor, size_of_tables
@@ -94,9 +96,14 @@ def task_of(job: Job, linked: Linked) -> Task | None:
     """None where the labels have no times, and so belong to the nodes of a graph."""
     if linked.labels:
         return ListedTask(linked.labels) if linked.labels.clock else None
-    assert job.question
+    assert linked.question
     rows = job.predict.rows if isinstance(job.predict, Predictions) else Predictions.rows
-    return AskedTask.on(linked.dataset, job.question, linked.of, rows)
+    question = linked.question
+    if question.outcome is not None:
+        return RowTask.on(linked.dataset, question, linked.of, rows)
+    task = AskedTask.on(linked.dataset, question, linked.of, rows)
+    may_be_unsettled = question.where and question.settles is None and not question.list
+    return SettlingTask(task.question, task.rows, task.most_labels) if may_be_unsettled else task
 
 
 def _leaking_links(linked: Linked, task: Task) -> list[Finding]:
@@ -118,7 +125,8 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
     if kept and settings.is_saved_in(kept) and "questions" not in kept.description:
         raise InputError("the recipe was fitted on labels without times, unlike this job")
     model = QuestionModel.load(kept) if kept and settings.is_saved_in(kept) else None
-    if model and (model.target is None) != (Predictions.folder not in task.outputs()):
+    kind = (Predictions.folder in task.outputs(), isinstance(task, RowTask))
+    if model and (model.target is not None, "ages" in model.task_state) != kind:
         raise InputError("the recipe was fitted for another kind of question. Ask this one without it")
     if model:
         require_fitted_on_dates(linked.dataset, model.learnt_until)
@@ -131,9 +139,15 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
     advice = reasons_for(links, linked.dataset)
     linked = replace(linked, dataset=without_links(linked.dataset, dropped))
     view, hops = choose_view(linked.dataset, task.of)
+    settled = {
+        "graph": linked.stated,
+        "question": linked.question,
+        "resources": resources,
+        "predict": job.predict or True,
+    }
     prepared = QuestionJob(
         given=job,
-        job=job.model_copy(update={"graph": linked.stated, "resources": resources, "predict": job.predict or True}),
+        job=job.model_copy(update=settled),
         kept=kept,
         notes=(*notes, f"paths of up to {hops} hops: {describe_paths(view)}"),
         actors=actor_count(resources, local=is_local(job.resources)),

@@ -5,20 +5,26 @@ from functools import partial
 from typing import TypedDict
 
 from graphops.errors import InputError, did_you_mean
+from graphops.io.columns import choose_edge_columns
 from graphops.io.databases import StoredTable, database_connector, list_files
 from graphops.io.databases.connection_strings import without_secrets
 from graphops.io.databases.folder import describe_unread
 from graphops.io.features import Features
 from graphops.io.inputs import id_types_of
 from graphops.io.location import Location
-from graphops.io.settings import GraphSource, LabelSource, TableSource, is_table_name
+from graphops.io.settings import ROW_NUMBER, GraphSource, LabelSource, TableSource, is_table_name
 from graphops.tables.dataset import Dataset, Link, LinkedTable, SavedTables
 from graphops.tables.finding.finder import Finder
+from graphops.tables.finding.times import time_columns
 from graphops.tables.from_graph import inspect_as_tables
 from graphops.tables.inspection import LabelTable, inspect_tables
 from graphops.tables.survey import with_expected_words
 from graphops.tasks.question import Question, table_and_column
 from graphops_workflows.job.database import SourceTables, copy_needed_tables
+
+_ENDS = "the ends of the log"  # the name of their table, which has no files
+
+Mention = tuple[str, str]  # a table, and its column that holds ids
 
 
 class TableSchema(TypedDict):
@@ -39,6 +45,7 @@ class Linked:
         stated: The settings with which a job would state those roles. They hold no password and no path in scratch.
         of: The table of the entities that are asked about or labelled.
         reasons: For each table, why each of its roles was chosen.
+        question: The job's question. A `column` of a timed table has become its `outcome`.
     """
 
     stated: GraphSource
@@ -46,6 +53,7 @@ class Linked:
     labels: LabelTable | None
     of: str
     reasons: dict[str, list[str]]
+    question: Question | None = None
 
     def kinds(self) -> dict[str, dict[str, str]]:
         """Return the kind of each feature column, by table."""
@@ -90,21 +98,16 @@ def link_tables(
         )
 
     opened = _open_source(graph, question, snapshots)
-    finder, of, holders = _find_links(graph, question, opened.tables)
-    search = _searches(graph, question)
-    target = _target_table(finder, question) if question else None
-    is_timed = question.column is None if question else bool(graph.labels and graph.labels.time)
-    if graph.find is not False and saved is None and (search or is_timed):
-        finder.find_times(
-            of if is_timed and of in finder.tables else None,
-            holders if is_timed else (),
-            target,
-            search=search,
-            numbers_too=is_timed,
-        )
+    finder, of, holders = _find_roles(graph, question, opened.tables, is_saved=saved is not None)
+    # A model that was saved with `column` learnt without regard to time, and goes on answering so.
+    if question and question.column and saved is None and (as_row := _as_row_question(question, finder.found(), of)):
+        question = as_row
+        finder, of, holders = _find_roles(graph, question, opened.tables, is_saved=False)
 
     found = finder.found()
-    source = _for_question(found, question, of, holders) if question else found
+    ends = _two_ends(finder, found, of) if question and question.outcome is not None else []
+    bare, mentions = (_ENDS, ends) if ends else (of, list(holders.items()))
+    source = _for_question(found, question, of, mentions) if question else found
     dataset, labels = inspect_tables(source, saved)
     notes = [
         f"graph.tables.{name}: {'; '.join(whys)}"
@@ -112,7 +115,7 @@ def link_tables(
         if whys and name in found.tables
     ]
     dataset = replace(
-        _with_bare_entities(dataset, of, holders),
+        _with_bare_entities(dataset, bare, mentions),
         notes=(*opened.notes, *notes, *dataset.notes),
         warnings=(*finder.warnings, *opened.warnings),
     )
@@ -120,7 +123,45 @@ def link_tables(
         name: replace(table, path=graph.tables.get(name, TableSource()).path) for name, table in found.tables.items()
     }
     stated = replace(found, tables=tables)
-    return Linked(stated, with_expected_words(dataset, of), labels, of, finder.reasons)
+    return Linked(stated, with_expected_words(dataset, of), labels, of, finder.reasons, question)
+
+
+def _find_roles(
+    graph: GraphSource, question: Question | None, stored: dict[str, StoredTable], *, is_saved: bool
+) -> tuple[Finder, str, dict[str, str]]:
+    """Find keys, links and times. Return the finder, and what `_entities` does."""
+    finder, of, holders = _find_links(graph, question, stored)
+    search = _searches(graph, question)
+    target = _target_table(finder, question) if question else None
+    is_timed = question.column is None if question else bool(graph.labels and graph.labels.time)
+    events = [of] if question and question.outcome is not None else list(holders)
+    if graph.find is not False and not is_saved and (search or is_timed):
+        finder.find_times(
+            of if is_timed and of in finder.tables else None,
+            events if is_timed else (),
+            target,
+            search=search,
+            numbers_too=is_timed,
+        )
+    return finder, of, holders
+
+
+def _as_row_question(question: Question, source: GraphSource, of: str) -> Question | None:
+    """Return the row question that `column` means, or None if its table has no time and the job implies none."""
+    _filled_column(source, question, of)
+    says_when = any(each is not None for each in (question.known, question.age, question.settles))
+    # The lines of an order have its time. The day on which a supplier joined is no time for its products.
+    links = source.tables[of].links.values()
+    parents = [source.tables[table_and_column(link, list(source.tables), "links")[0]] for link in links if link]
+    is_timed = source.tables[of].time or any(parent.time and parent.links for parent in parents)
+    return replace(question, column=None, outcome=question.column) if is_timed or says_when else None
+
+
+def _filled_column(source: GraphSource, question: Question, of: str) -> str:
+    name, column = table_and_column(question.target, list(source.tables), "question.column")
+    if name != of or not column:
+        raise InputError(f"question.column must be a column of the table in for_each, such as {of}.segment")
+    return column
 
 
 def _open_source(graph: GraphSource, question: Question | None, snapshots: Location) -> SourceTables:
@@ -207,9 +248,14 @@ def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, str]]:
     if column and not file.column(column):
         raise InputError(f"question.for_each: {name!r} has no column {column!r}. {did_you_mean(column, file.types)}")
     if column is None or (file.column(column),) == finder.ids[name]:
+        if not finder.ids[name] and question.outcome is not None and len(finder.tables[name].files) == 1:
+            finder.ids[name] = (ROW_NUMBER,)
+            finder.reasons[name].append("it has no key, so its rows are numbered from 0")
         if not finder.ids[name]:
             raise InputError(f"question.for_each: no key of {name!r} was found. Set graph.tables.{name}.id")
         return name, {}
+    if question.outcome is not None:
+        raise InputError(f"`outcome` asks about each row of a table, so set question.for_each to {name}")
     if link := finder.links[name].get((file.column(column) or column,)):
         return link.parent, {}
     spelled = {each: table.files[0].column(column) for each, table in finder.tables.items()}
@@ -217,32 +263,44 @@ def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, str]]:
     return column if column not in finder.tables else f"each {column}", holders
 
 
-def _for_question(source: GraphSource, question: Question, of: str, holders: dict[str, str]) -> GraphSource:
+def _two_ends(finder: Finder, source: GraphSource, of: str) -> list[Mention]:
+    """Return the columns of a log, such as `src` and `dst`, that hold ids of one kind which have no table."""
+    table = finder.tables[of]
+    try:
+        columns = choose_edge_columns(table.files[0], source.columns, None)
+    except InputError:
+        if source.columns.source or source.columns.target:
+            raise
+        return []
+    ends = [columns.source, columns.target]
+    taken = {table.files[0].column(column) for key in finder.links[of] for column in key}
+    taken |= {table.files[0].column(column) for column, kind in source.tables[of].kinds.items() if kind != "ignore"}
+    are_times = bool(time_columns(table, set(table.columns) - set(ends), numbers_too=False))
+    return [] if are_times or taken.intersection(ends) else [(of, column) for column in ends]
+
+
+def _for_question(source: GraphSource, question: Question, of: str, mentions: list[Mention]) -> GraphSource:
     """Keep the entities' ids, and a column that is to be filled in, from being used as features."""
-    hidden = dict(holders)
+    hidden = mentions
     if question.column:
-        name, column = table_and_column(question.column, list(source.tables), "question.column")
-        table = source.tables[name]
-        if name != of or not column:
-            raise InputError(f"question.column must be a column of the table in for_each, such as {of}.segment")
+        column = _filled_column(source, question, of)
+        table = source.tables[of]
         assert table.path and table.id
         source = replace(source, labels=LabelSource(table.path, of, table.id, column))
-        hidden = {of: column}
+        hidden = [(of, column)]
     tables = {
-        name: replace(table, kinds=table.kinds | {hidden[name]: "ignore"}) if name in hidden else table
+        name: replace(table, kinds=table.kinds | {column: "ignore" for each, column in hidden if each == name})
         for name, table in source.tables.items()
     }
     return replace(source, tables=tables)
 
 
-def _with_bare_entities(dataset: Dataset, of: str, holders: dict[str, str]) -> Dataset:
+def _with_bare_entities(dataset: Dataset, of: str, mentions: list[Mention]) -> Dataset:
     """Add a table without files for entities that have none, and link each table that holds their ids to it."""
-    if not holders:
+    if not mentions:
         return dataset
-    types = tuple(
-        kind for name, column in holders.items() for kind in id_types_of(dataset.tables[name].files, [column])
-    )
-    for name, column in holders.items():
+    types = tuple(kind for name, column in mentions for kind in id_types_of(dataset.tables[name].files, [column]))
+    for name, column in mentions:
         table = dataset.tables[name]
         dataset = dataset.with_table(name, replace(table, links={**table.links, column: Link((column,), of)}))
     return dataset.with_table(of, LinkedTable(of, (), types, (), None, {}, Features(), is_open=True))

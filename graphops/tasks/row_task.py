@@ -1,0 +1,438 @@
+"""Row questions, which ask for the outcome of each row of a timed table: will this invoice be paid late?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.errors import InputError, did_you_mean
+from graphops.graph import is_labelled
+from graphops.io.columns import require_columns
+from graphops.io.features import FeatureColumn
+from graphops.io.inputs import first_batches
+from graphops.io.kinds import decide, moment_of
+from graphops.io.tables import Batch
+from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.units import Plan
+from graphops.tables.clocks import Clock, find_clock, on_one_clock
+from graphops.tables.dataset import Dataset, LinkedTable
+from graphops.tables.flatten import as_of_moment
+from graphops.tables.inspection import KIND_ROWS
+from graphops.tables.joins import Piece, Rows, extended
+from graphops.tables.labels import settled_id_type
+from graphops.tables.rows import Tables
+from graphops.tables.scan import ID, TIME, key_of, numbers_of
+from graphops.tables.timeline import Timeline, profile_rows
+from graphops.tasks.base import (
+    ANSWER,
+    IS_OUTPUT,
+    IS_UNSEEN,
+    KNOWN,
+    LABEL,
+    QUESTION_BYTES,
+    Fitted,
+    Questions,
+    Task,
+    just_before,
+    label_column,
+)
+from graphops.tasks.completeness import Completeness
+from graphops.tasks.late_columns import LEAST_OPEN_ROWS, MISSING, LateColumns, find_late_columns, value_codes
+from graphops.tasks.outcome import Labelling, Outcome, column_named
+from graphops.tasks.question import Question
+from graphops.tasks.row_ages import BEGAN, Ages, Cutoff, RowFacts, Stated, choose_ages, find_cutoff
+from graphops.tasks.row_examples import INGREDIENT, RowExamples
+from graphops.tasks.row_groups import GROUP, Groups, choose_groups, link_groups, one_row_of_each_parent
+from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
+
+_USUAL_EXAMPLES = 2  # of each row
+_MOST_FALLBACKS = 0.2  # of the open rows, before a warning
+
+
+class _Columns(TypedDict):
+    """The roles of the table's columns in a row question. A saved model keeps them."""
+
+    hidden: dict[str, str]  # why no row may see each of these
+    known: str | None
+    groups: Groups
+    ingredients: list[str]  # the hidden numbers that the outcome is computed from
+
+
+class _Timing(NamedTuple):
+    cutoff: Cutoff
+    ages: Ages
+    usual_ages: tuple[float, float]
+    settles_early: bool  # Some rows settled before the horizon, and no column says when.
+
+
+@dataclass(frozen=True)
+class RowTask(Task):
+    """One question for each open row, and some for each settled row, at ages at which it was still open."""
+
+    question: Question
+    table: str
+    outcome: Outcome
+    known: str | None  # the column that the job names
+    most_labels: int
+
+    @staticmethod
+    def on(dataset: Dataset, question: Question, of: str, most_labels: int) -> "RowTask":
+        """Refuse all that the footers and the first rows show to be wrong."""
+        table = dataset.tables[of]
+        if not table.rows:
+            raise InputError(f"question.for_each: the table {of!r} has no rows")
+        if of not in dataset.timed:
+            raise InputError(
+                f"question.outcome: the rows of {of!r} have no time. Set graph.tables.{of}.time, "
+                "or fill in a column without regard to time with question.column"
+            )
+        for name, length in (("age", question.row_age and question.row_age.length), ("settles", question.delay)):
+            if length and length.count:
+                length.require_fit(f"question.{name}", is_dated=dataset.is_dated)
+        if question.at is not None:
+            moment_of(question.at, is_dated=dataset.is_dated, setting="question.at")
+        outcome = Outcome.on(dataset, of, question.outcome or "")
+        for column in (each for each in outcome.columns if outcome.is_column and each in table.id):
+            raise InputError(f"question.outcome: {column!r} is the key of {of!r}, which every row has from the start")
+        known = question.known and _known_clock(dataset, of, question.known).column
+        return RowTask(question, of, outcome, known, most_labels)
+
+    @property
+    def of(self) -> str:
+        return self.table
+
+    def outputs(self) -> list[str]:
+        return ["predictions", "backtest"]
+
+    def expected_questions(self, dataset: Dataset) -> int:
+        rows = dataset.tables[self.of].rows
+        return min(_USUAL_EXAMPLES * rows, self.most_labels + rows // 10)
+
+    def expected_bytes(self, dataset: Dataset) -> int:
+        return QUESTION_BYTES * (1 + _USUAL_EXAMPLES) * dataset.tables[self.of].rows
+
+    def describe(self, at: str | None = None) -> str:
+        subject = f"What will {self.question.outcome} be for"
+        if age := self.question.row_age:
+            return f"{subject} each row of {self.of}, as seen {age} its own time?"
+        return f"{subject} each row of {self.of} that is open on {at or self.question.at or 'the day of the export'}?"
+
+    def notes(self) -> list[str]:
+        return [f"question: {self.describe()}"]
+
+    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+        dataset = tables.dataset
+        joins = tables.joins
+        saved = fitted.state if fitted else None
+        labelling = yield from self.outcome.labelling(joins, dataset.tables[self.of], fitted and fitted.target)
+        states = yield from tables.keyed(self.of, only=[], more=(self.outcome.columns, partial(_states, labelling)))
+        shares = yield from sample_shares(joins, states)
+        warnings = list(labelling.warnings)
+        if saved:
+            columns = saved["columns"]
+        else:
+            late = yield from find_late_columns(tables, self.of, labelling, shares)
+            columns = self._columns(dataset, late)
+            warnings += self._unchecked(dataset, late, columns)
+
+        rows = yield from self._read(tables, labelling, columns)
+        stated = yield from self._stated(tables, timelines, rows, has_known=bool(columns["known"]))
+        if saved:
+            stated = replace(stated, is_timeless=saved["is_timeless"])
+        sample = yield from gather_sample(joins, rows, shares)
+        classes = labelling.target.columns if labelling.target.kind == "classes" else None
+        parents = [] if saved else columns["groups"]["links"]
+        study = partial(_study, sample=sample, stated=stated, classes=classes, parents=parents)
+        (studied,) = yield from joins.run([study])
+        timing = _timing(studied.info, saved)
+        cutoff = timing.cutoff
+        examples = RowExamples(
+            cutoff=cutoff,
+            ages=timing.ages,
+            age=self.question.row_age,
+            usual_ages=timing.usual_ages,
+            learnt_until=fitted.learnt_until if fitted else -np.inf,
+            target=labelling.target,
+            time_type=_time_type(dataset, self.of),
+            zone=dataset.zone,
+            probed=studied.info["probed"],
+        )
+        questions = yield from joins.store(rows.map(examples.questions))
+        past, open_rows, fallbacks = np.sum((yield from joins.each(questions, _count)), axis=0).tolist()
+        words = Completeness(dataset, {}, cutoff.at)
+        self._require_questions(past, open_rows, cutoff, words, is_saved=bool(saved))
+        warnings += self._warnings(timing, fallbacks / max(open_rows, 1), is_saved=bool(saved))
+        return Questions(
+            rows=questions,
+            target=labelling.target,
+            until=float(just_before(np.array(cutoff.at))),
+            start=studied.info["start"],
+            end=cutoff.end,
+            id_type=(yield from settled_id_type(joins, rows, ID, dataset.tables[self.of].id_types)),
+            is_dated=dataset.is_dated,
+            sentence=" ".join([self.describe(words.moment(cutoff.at)), _how_settled(cutoff, columns, words)]),
+            warnings=warnings,
+            knows_when=not cutoff.is_timeless,
+            dataset=dataset.with_table(self.of, _without(dataset.tables[self.of], list(columns["hidden"]))),
+            left_out={f"{self.of}.{column}": why for column, why in columns["hidden"].items() if why},
+            state={
+                "columns": columns,
+                "horizon": cutoff.assumed_delay,
+                "is_timeless": cutoff.is_timeless,
+                "ages": asdict(timing.ages),
+                "usual_ages": list(timing.usual_ages),
+            },
+            outcomes=None if cutoff.is_timeless else rows.map(examples.outcomes),
+            is_backtest=self.question.age is not None,
+        )
+
+    def _columns(self, dataset: Dataset, late: LateColumns) -> _Columns:
+        """Decide which columns a row may see. The outcome's own are hidden unless open rows prove to have them."""
+        table = dataset.tables[self.of]
+        file = table.files[0]
+        fixed = set(map(file.column, dataset.source.tables[self.of].fixed))
+        advice = f"If it never changes after its row is created, add it to graph.tables.{self.of}.fixed"
+        hidden = {
+            column: f"it seems to be filled in later, as {why}. {advice}"
+            for column, why in late["reasons"].items()
+            if file.column(column) not in fixed
+        }
+        own = self.outcome.columns
+        is_explained = late["open_rows"] >= LEAST_OPEN_ROWS and any(column in late["empty"] for column in own)
+        for column in own:
+            if len(own) == 1 or column in late["empty"]:
+                hidden[column] = ""  # This needs no explanation.
+            elif not (is_explained or column in fixed):
+                hidden.setdefault(column, f"the outcome is computed from it. {advice}")
+        known = self.known or late["known"]
+        if known:
+            hidden[known] = ""
+        for column in (*table.id, *([table.clock.column] if table.clock else [])):
+            hidden.pop(file.column(column) or column, None)
+        kinds = {each.name: each.kind for each in table.features.columns}
+        if not known and self.question.settles is None:
+            for column in (column for column in own if column in hidden and kinds.get(column) == "time"):
+                raise InputError(
+                    f"question.outcome reads the time {column!r}, and no open row shows when an outcome becomes known. "
+                    "Set question.known to the column that says so, or question.settles to the longest wait"
+                )
+        return _Columns(
+            hidden=hidden,
+            known=known,
+            groups=choose_groups(_without(table, list(hidden))),
+            ingredients=[
+                each for each in own if each in hidden and kinds.get(each) == "number" and not self.outcome.is_column
+            ],
+        )
+
+    def _unchecked(self, dataset: Dataset, late: LateColumns, columns: _Columns) -> list[str]:
+        """Warn of the columns that are trusted only because too few rows are open to test them."""
+        table = dataset.tables[self.of]
+        settled = {*columns["hidden"], *map(table.files[0].column, dataset.source.tables[self.of].fixed)}
+        names = [each.name for each in table.features.columns if each.name not in settled]
+        if late["open_rows"] >= LEAST_OPEN_ROWS or not names:
+            return []
+        return [
+            f"too few rows of {self.of} are open to show which columns are filled in with the outcome. These are taken "
+            f"to exist from the start: {', '.join(names)}. List them in {table.key}.fixed, or set their kinds to ignore"
+        ]
+
+    def _read(self, tables: Tables, labelling: Labelling, columns: _Columns) -> Plan[Rows]:
+        """Return each row with its times, its label and the keys of its groups, in the shards of the ids."""
+        dataset = tables.dataset
+        table = dataset.tables[self.of]
+        known = _known_clock(dataset, self.of, columns["known"]) if columns["known"] else None
+        groups = columns["groups"]
+        names = [*self.outcome.columns, *groups["categories"], *([known.column] if known else [])]
+        require_columns(table.files, names)
+        numbers = []
+        for name in columns["ingredients"]:
+            batches = first_batches(table.key, table.files, [name], (), KIND_ROWS)
+            numbers.append(FeatureColumn(name, "number", 1, form=decide(name, batches, dataset.source.text).form))
+        read = _Reader(table, labelling, known, groups["categories"], numbers)
+        keys = [ID, *map(key_of, groups["links"])]
+        rows = yield from tables.timed(self.of, only=keys, spelled=[ID], more=(names, read))
+        rows = replace(rows.map(partial(_tidied, groups)), size=rows.size + QUESTION_BYTES * table.rows)
+        return (yield from tables.joins.route(rows, ID))
+
+    def _stated(
+        self, tables: Tables, timelines: Mapping[str, Timeline], rows: Rows, *, has_known: bool
+    ) -> Plan[Stated]:
+        dataset = tables.dataset
+        profile = partial(profile_rows, tables, self.of, window=None, keys=(), filled={})
+        own = timelines.get(self.of) or (yield from profile(rows))
+        if own is None:
+            raise InputError(f"no row of {self.of!r} has a time")
+        settled = yield from profile(rows.map(_when_settled))
+        events = [timelines[child] for child, _ in dataset.children(self.of) if child in timelines and child != self.of]
+        last_row = own.just_after(own.last)
+        facts = [each.just_after(each.last) for each in (settled, *events) if each]
+        at = as_of_moment(dataset, is_dated=dataset.is_dated)
+        if self.question.at is not None:
+            at = moment_of(self.question.at, is_dated=dataset.is_dated, zone=dataset.zone, setting="question.at")
+        age = self.question.row_age
+        return Stated(
+            last_fact=max(facts, default=last_row),
+            last_row=last_row,
+            at=at if np.isfinite(at) else None,
+            settles=None if self.question.settles is None else self.question.delay.usual_length,
+            age=age.usual_length if age else None,
+            has_known=has_known,
+        )
+
+    def _require_questions(
+        self, past: int, open_rows: int, cutoff: Cutoff, words: Completeness, *, is_saved: bool
+    ) -> None:
+        if not open_rows and (self.question.age is None or (is_saved and not past)):
+            advice = "" if is_saved else ". To backtest each row as of its own time, set question.age to 0"
+            raise InputError(
+                f"there is nothing to predict: every row of {self.of!r} has its outcome on {words.moment(cutoff.at)}. "
+                f"The outcome must be null in the rows to answer{advice}"
+            )
+        if not (past or is_saved):
+            raise InputError(
+                f"no past row of {self.of!r} can be learnt from. It must be {words.length(cutoff.horizon)} old on "
+                f"{words.moment(cutoff.at)} to have settled, and have been open at the age that is asked about. "
+                "Give more history, or check question.known, question.settles and question.age"
+            )
+
+    def _warnings(self, timing: _Timing, fallbacks: float, *, is_saved: bool) -> list[str]:
+        found = []
+        if timing.settles_early and not is_saved:
+            found.append(
+                f"some rows of {self.of} settle early, and no column says when. Which past rows were still open at "
+                "each age is only estimated, so the stated score may be too high. Set question.known if you can"
+            )
+        if fallbacks > _MOST_FALLBACKS:
+            found.append(
+                f"{fallbacks:.0%} of the open rows of {self.of} are asked about at ages that the model has not learnt "
+                "from, and are marked `fallback`" + ". Set predict.refit to learn at today's ages" * is_saved
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads what a row question needs of each row, beside its keys and its time."""
+
+    table: LinkedTable
+    labelling: Labelling
+    known: Clock | None
+    categories: Sequence[str]
+    numbers: Sequence[FeatureColumn]
+
+    def __call__(self, batch: Batch, order: np.ndarray) -> pa.Table:
+        values = self.labelling.outcome.values(batch)
+        labels = self.labelling.labels(batch, values)
+        is_settled = is_labelled(labels)
+        columns = {
+            LABEL: label_column(labels),
+            ANSWER: values,
+            IS_OPEN: ~is_settled,
+            BEGAN: self.table.clock.moments(batch) if self.table.clock else np.full(len(order), np.nan),
+            KNOWN: np.where(is_settled, self.known.endings(batch) if self.known else np.nan, np.nan),
+        }
+        for name in self.categories:
+            codes = value_codes(batch, name)
+            columns[GROUP + name] = pa.array(codes, mask=codes == MISSING)
+        for feature in self.numbers:
+            columns[INGREDIENT + feature.name] = numbers_of(batch, feature, self.table.key)
+        return pa.table(columns)
+
+
+def _states(labelling: Labelling, batch: Batch, order: np.ndarray) -> pa.Table:
+    return pa.table({IS_OPEN: labelling.is_open(batch)})
+
+
+def _tidied(groups: Groups, rows: pa.Table) -> pa.Table:
+    """Add the keys of the groups, and put each row without a time at minus infinity."""
+    rows = rows.filter(rows[ID].is_valid())
+    exists = rows[TIME].to_numpy()
+    exists = np.where(np.isfinite(exists), exists, -np.inf)
+    columns = {TIME: exists, BEGAN: np.fmin(rows[BEGAN].to_numpy(), exists)}
+    return extended(rows, columns | link_groups(rows, groups))
+
+
+def _when_settled(rows: pa.Table) -> pa.Table:
+    """Return the settled rows, each at the time of its outcome if a column gives that."""
+    rows = rows.filter(pc.invert(rows[IS_OPEN]))
+    facts = RowFacts.of(rows)
+    return extended(rows, {TIME: np.where(np.isnan(facts.known), facts.exists, facts.known)})
+
+
+def _study(
+    writer: BundleWriter, sample: Piece, stated: Stated, classes: int | None, parents: Sequence[str]
+) -> dict[str, Any]:
+    """Return what the sample shows. With links to `parents`, the leakage checks probe one row of each parent."""
+    rows = newest_first(sample)
+    cutoff = find_cutoff(rows, stated)
+    ages = choose_ages(rows, cutoff, stated, classes)
+    facts = RowFacts.of(rows)
+    return {
+        "cutoff": asdict(cutoff),
+        "ages": asdict(ages),
+        "youngest": (cutoff.at - facts.began[cutoff.is_open(facts)]).min(initial=ages.values[0]),
+        "start": float(facts.exists[-1]),
+        "probed": one_row_of_each_parent(rows, parents) if parents else None,
+    }
+
+
+def _timing(studied: Mapping[str, Any], saved: Mapping[str, Any] | None) -> _Timing:
+    """A saved model keeps its ages, and waits for outcomes at least as long as it did."""
+    cutoff = Cutoff(**studied["cutoff"])
+    ages = Ages(**(saved or studied)["ages"])
+    # New rows may be a little younger than any that were open when the model was fitted.
+    usual_ages = (studied["youngest"] - np.ptp(ages.values) / 4, cutoff.horizon)
+    if saved:
+        cutoff = replace(cutoff, horizon=max(cutoff.horizon, saved["horizon"]), learnt_horizon=saved["horizon"])
+        usual_ages = tuple(saved["usual_ages"])
+    return _Timing(cutoff, ages, usual_ages, settles_early=bool(ages.edges))
+
+
+def _count(writer: BundleWriter, piece: Piece) -> list[int]:
+    """Count the past questions, the open ones, and the fallbacks among those."""
+    counts = np.zeros(3, int)
+    for rows in piece():
+        open_rows = rows[IS_OUTPUT].to_numpy().sum()
+        counts += [len(rows) - open_rows, open_rows, rows[IS_UNSEEN].to_numpy().sum()]
+    return counts.tolist()
+
+
+def _how_settled(cutoff: Cutoff, columns: _Columns, words: Completeness) -> str:
+    if cutoff.is_timeless:
+        return "Old rows lack it as often as new ones, so all rows are compared as they are then."
+    delay = cutoff.assumed_delay
+    wait = f"{words.length(delay)} after its row's time" if delay else "at its row's time"
+    if columns["known"]:
+        return f"An outcome is known at {columns['known']}, and nearly always by {wait.removeprefix('at ')}."
+    return f"An outcome is taken to be known {wait}."
+
+
+def _known_clock(dataset: Dataset, of: str, name: str) -> Clock:
+    """Return the clock of the column that says when outcomes became known, in the time zone of the other clocks."""
+    table = dataset.tables[of]
+    column = column_named(name, of, table)
+    if column is None:
+        raise InputError(f"question.known: {of!r} has no column {name!r}. {did_you_mean(name, table.files[0].types)}")
+    clock = find_clock(table.key, table.files, column, dataset.source.text)
+    return on_one_clock([*dataset.clocks, clock], dataset.source.timezone, wants_dates=dataset.is_dated)[clock]
+
+
+def _without(table: LinkedTable, columns: Sequence[str]) -> LinkedTable:
+    """Return the table without those columns as features, and without the links that they are part of."""
+    spelled = table.files[0].column
+    hidden = set(map(spelled, columns))
+    features = tuple(each for each in table.features.columns if spelled(each.name) not in hidden)
+    links = {key: link for key, link in table.links.items() if hidden.isdisjoint(map(spelled, link.columns))}
+    return replace(table, features=replace(table.features, columns=features), links=links)
+
+
+def _time_type(dataset: Dataset, of: str) -> pa.DataType:
+    if not dataset.is_dated:
+        return pa.float64()
+    clock = dataset.tables[of].clock or dataset.clocks[0]
+    return pa.timestamp("us", dataset.zone if clock.zone else None)

@@ -1,0 +1,77 @@
+"""Finds `settles` for a window question whose `where` reads a column that open rows still lack, such as `days_late`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.io.tables import Batch
+from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.units import Plan
+from graphops.tables.clocks import DAY
+from graphops.tables.joins import Piece
+from graphops.tables.rows import Tables
+from graphops.tables.scan import ID, TIME, WEIGHT
+from graphops.tables.timeline import Timeline
+from graphops.tasks.asked import AskedTask
+from graphops.tasks.base import Fitted, Questions
+from graphops.tasks.late_columns import LEAST_OPEN_ROWS, MISSING, value_codes
+from graphops.tasks.row_ages import oldest_wait
+from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
+
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True)
+class SettlingTask(AskedTask):
+    """A window question that sets its own `settles`, if the rows clearly show how long they take.
+
+    They do if nearly all old rows have the columns of `where`, nearly all of the newest lack them, and rows in between
+    get them one by one. A column that stopped on one day may be a broken feed, and is left to the other checks.
+    """
+
+    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+        settles = (fitted.state or {}).get("settles") if fitted else (yield from self._find_settles(tables))
+        task = AskedTask(replace(self.question, settles=settles), self.rows, self.most_labels)
+        questions = yield from task.questions(tables, timelines, fitted)
+        if settles is None:
+            return questions
+        warning = (
+            f"the newest rows of {self.rows.table} still lack what question.where reads, for up to "
+            f"{task.question.delay}. Only older rows make past answers. Set question.settles to change that"
+        )
+        return replace(questions, warnings=[*questions.warnings, warning], state={"settles": settles})
+
+    def _find_settles(self, tables: Tables) -> Plan[str | None]:
+        columns = list(self.rows.condition.columns) if self.rows.condition else []
+        rows = yield from tables.timed(self.rows.table, only=[], more=(columns, partial(_read, columns)))
+        sample = yield from gather_sample(tables.joins, rows, (yield from sample_shares(tables.joins, rows)))
+        (wait,) = yield from tables.joins.run([partial(_wait, sample=sample)])
+        if wait.info is None:
+            return None
+        return f"{math.ceil(wait.info / DAY)}d" if tables.dataset.is_dated else str(math.ceil(wait.info))
+
+
+def _read(columns: Sequence[str], batch: Batch, order: np.ndarray) -> pa.Table:
+    is_open = np.zeros(len(order), bool)
+    for column in columns:
+        is_open |= value_codes(batch, column) == MISSING
+    return pa.table({ID: order, IS_OPEN: is_open})
+
+
+def _wait(writer: BundleWriter, sample: Piece) -> float | None:
+    rows = newest_first(sample)
+    times, is_open, weights = (rows[name].to_numpy() for name in (TIME, IS_OPEN, WEIGHT))
+    if is_open.sum() < LEAST_OPEN_ROWS or not (wait := oldest_wait(times[0] - times, is_open, weights)):
+        return None
+    ages = (times[0] - times) / wait
+    if (ages <= 1).all():
+        return None
+    newest, late, old = (
+        np.average(is_open[some], weights=weights[some])
+        for some in (ages <= 0.05, (ages > 0.5) & (ages <= 1), ages > 1)
+    )
+    return wait if newest >= _NEARLY_ALL > late and old <= 1 - _NEARLY_ALL else None
