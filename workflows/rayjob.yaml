@@ -24,7 +24,7 @@ spec:
           serviceAccountName: graphops # KubeRay gives it the autoscaler's rights
           containers:
             - name: head
-              image: registry.example.com/graphops:0.3.0
+              image: registry.example.com/graphops:0.4.0
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "2", memory: 8Gi}
@@ -39,7 +39,7 @@ spec:
             serviceAccountName: graphops
             containers:
               - name: worker
-                image: registry.example.com/graphops:0.3.0
+                image: registry.example.com/graphops:0.4.0
                 resources:
                   requests: {cpu: "8", memory: 32Gi}
                   limits: {cpu: "8", memory: 32Gi}
@@ -54,7 +54,7 @@ spec:
             serviceAccountName: graphops
             containers:
               - name: worker
-                image: registry.example.com/graphops:0.3.0
+                image: registry.example.com/graphops:0.4.0
                 resources:
                   requests: {cpu: "4", memory: 28Gi, nvidia.com/gpu: 1}
                   limits: {cpu: "4", memory: 28Gi, nvidia.com/gpu: 1}
