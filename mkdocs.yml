@@ -14,7 +14,7 @@ plugins:
 nav:
   - graphops: index.md
   - Tutorial: tutorial.md
-  - Ask: [questions.md, lists.md, tables.md, schema.md, databases.md, text.md]
+  - Ask: [questions.md, rows.md, lists.md, tables.md, schema.md, databases.md, text.md]
   - Run: [job.md, inputs.md, outputs.md, export.md, python.md]
   - Choose: [choosing.md, predictions.md, retrieval.md, method.md, papers.md]
   - Operate: [nightly.md, cluster.md, faults.md, compatibility.md]
