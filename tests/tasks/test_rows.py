@@ -6,14 +6,15 @@ import sqlite3
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+import chaos
 from graphops import InputError
-from graphops_workflows import ask, load
+from graphops_workflows import ask, load, run
 from graphops_workflows.cli import main
-from support import ROOT, read_results
+from support import ROOT, read_results, write_tables
 
 START = pd.Timestamp("2024-01-01")
 END = 400
@@ -124,7 +125,7 @@ def test_the_labels_are_those_of_plain_sql(outcome, label, age):
     assert list(zip(past.id, past.time.dt.strftime("%F %T"), past.label, strict=True)) == expected
 
 
-@settings(max_examples=3, deadline=None, derandomize=True)
+@settings(max_examples=3, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.integers(0, 1000), st.integers(END - 25, END - 5))
 def test_no_later_row_and_no_part_of_its_own_outcome_changes_a_prediction(at_issue, seed, moment):
     """Whatever happens from `moment` on is redrawn, and so the outcome of each row that was open then."""
@@ -205,7 +206,7 @@ def test_a_column_that_old_rows_lack_as_often_as_new_ones_is_filled_in():
     assert (filled.prediction == truth[filled.id].to_numpy()).mean() > 0.9
 
 
-def test_the_command_plans_shards_saves_and_reports(books, tmp_path, capsys):
+def test_the_command_plans_shards_resumes_saves_and_reports(books, tmp_path, capsys):
     invoices, answer = books
     for name, end in (("first", END), ("next", END + 60)):
         (tmp_path / name).mkdir()
@@ -219,6 +220,13 @@ def test_the_command_plans_shards_saves_and_reports(books, tmp_path, capsys):
     assert "paid_at &gt; due_at" in (out / "report.html").read_text()
     assert main(["plan", str(out / "job.yaml"), "--out", str(tmp_path / "planned")]) == 0
     assert "outcomes (" in capsys.readouterr().out
+
+    with chaos.Saboteur("kill", 150).at_work(), pytest.raises(chaos.Killed):
+        run(out / "job.yaml", out=tmp_path / "resumed")
+    assert run(out / "job.yaml", out=tmp_path / "resumed")["timings"]["stages"]["questions"]["reused"]
+    assert pd.read_parquet(tmp_path / "resumed/predictions").prediction.equals(
+        pd.read_parquet(out / "predictions").prediction
+    )
 
     assert main(["apply", str(out), "--tables", str(tmp_path / "next"), "--out", str(tmp_path / "later")]) == 0
     output = read_results(tmp_path / "later")["outputs"]["predictions"]
@@ -249,6 +257,21 @@ def test_a_log_with_two_ends_is_backtested_and_its_new_events_are_scored():
     ends = {"columns": {"source": "buyer", "target": "seller"}}
     chance = ask({"ratings": shuffled}, "ratings", outcome="rating < 0", age=0, graph=ends, **QUICK)
     assert chance.metrics["question"]["blocks"]["outcomes"] and abs(stated(chance)["value"] - 0.5) < 0.1
+
+
+def test_a_model_that_was_saved_with_column_keeps_ignoring_time(tmp_path, monkeypatch):
+    invoices = all_invoices(count=300)
+    tables = exported(invoices.assign(late=pd.array(invoices.amount > 60, "boolean")), filled_later=("late",))
+    write_tables(tmp_path / "books", tables)
+    question = {"for_each": "invoices", "column": "invoices.late"}
+    job = {"graph": {"tables": str(tmp_path / "books")}, "question": question, "candidates": ["shallow"], **QUICK}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("graphops_workflows.job.tables._as_row_question", lambda *_: None)
+        run(job, out=tmp_path / "first")
+    results = run(tmp_path / "first/recipe.yaml", out=tmp_path / "next")
+    assert results["job"]["graph"]["tables"]["invoices"]["time"] == "issued_at"
+    assert results["job"]["question"]["column"] == "invoices.late" and "question" not in results
+    assert len(pd.read_parquet(tmp_path / "next/predictions")) == len(tables["invoices"])
 
 
 def test_the_example_of_the_docs(capsys):
