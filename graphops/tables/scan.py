@@ -18,6 +18,7 @@ from graphops.io.features import FeatureColumn, Features, column_words, encode_f
 from graphops.io.ids import TEXT, canonical_ids, is_text, plain, value_type
 from graphops.io.inputs import Table
 from graphops.io.kinds import read_scalars, stray_cells
+from graphops.io.settings import ROW_NUMBER
 from graphops.io.tables import Batch, Span, TableFile, group_spans, read_span
 from graphops.io.vectors import as_lists
 from graphops.tables.clocks import Clock
@@ -98,7 +99,8 @@ def scan(table: Table, columns: Sequence[str], ids: Sequence[str], row_bytes: in
     names = list(dict.fromkeys(columns)) or list(table.files[0].types)[:1]
     stored_bytes = 4 * sum(file.found.size for file in table.files) // max(table.rows, 1)  # long text, for one
     rows = int(np.clip(SHARD_BYTES // max(row_bytes, stored_bytes), 1, _MOST_ROWS))
-    tasks = group_spans(table.files, 2 * rows, cut_text=True) or [[]]
+    # A range of a text file's bytes does not know the number of its first row.
+    tasks = group_spans(table.files, 2 * rows, cut_text=ROW_NUMBER not in names) or [[]]
     read_task = partial(_read, table.files[0], names, ids, rows, read)
     return Rows(tuple(partial(read_task, spans, task) for task, spans in enumerate(tasks)), table.rows * row_bytes)
 

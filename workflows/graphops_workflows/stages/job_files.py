@@ -57,8 +57,8 @@ def portable_settings(prepared: Prepared, *, leave_out: Iterable[str] = (), **ch
     # `to_json` hides whatever might be a secret. The rest of a database's URL and the condition must stay exact.
     if job.graph.database and is_connection_string(job.graph.database):
         graph["database"] = without_secrets(job.graph.database)
-    if job.question and job.question.where and "question" in settings:
-        settings["question"]["where"] = job.question.where
+    for key in settings.get("question", {}).keys() & {"where", "outcome"}:
+        settings["question"][key] = getattr(job.question, key)
     paths = [(graph, key) for key in ("edges", "nodes", "database")]
     paths += [(table, "path") for table in (*graph.get("tables", {}).values(), graph.get("labels"))]
     paths += [(settings.get("neighbours"), "among"), *((each, "embeddings") for each in settings.get("candidates", ()))]
