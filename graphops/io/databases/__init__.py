@@ -4,6 +4,7 @@ Files are read where they are. The tables of a database are first copied, in one
 files that every worker can see.
 """
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Protocol
@@ -49,11 +50,11 @@ def file_format(file: Location) -> str | None:
     return "DuckDB" if head[8:12] == b"DUCK" else None
 
 
-def list_files(source: str) -> dict[str, StoredTable]:
-    """Return the tables of a folder, a workbook or a single file, by name."""
+def list_files(source: str, named: Collection[str] = ()) -> dict[str, StoredTable]:
+    """Return the tables of a folder, a workbook or a single file. The job uses those `named`, in lower case."""
     location = Location.of(source)
     is_file = location.info().is_file
     tables = folder.read_file(location) if is_file else folder.read(location)
     if not tables:
         raise InputError(f"graph.tables: {source} holds no tables")
-    return dict(sorted(tables.items()))
+    return dict(sorted(folder.with_periods_joined(tables, named).items()))

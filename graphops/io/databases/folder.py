@@ -6,7 +6,7 @@ A RelBench folder also has a manifest that declares keys and times. Whatever is 
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import yaml
@@ -27,6 +27,8 @@ _OTHER_FORMAT = re.compile(
     r"(?i)\.(feather|arrow|orc|avro|dta|sav|sas7bdat|rds|rdata|pkl|db|sqlite3?|duckdb|zip|7z|tar(\.\w+)?|[ct]sv\.xz)$"
 )
 _SYSTEM_FILE = re.compile(r"\..*|~\$.*|__MACOSX|__pycache__|_graphops")  # hidden files, and the locks of open workbooks
+# The name of one period's rows of a table, such as orders_2024, orders-2024-03 or orders 2024Q1.
+_OF_A_PERIOD = re.compile(r"(?i)(?P<table>.*?[^\d_. -])[_. -]*(19|20)\d\d([_. -]?[qhw]?\d\d?){0,2}")
 
 _NOT_A_TABLE = "they hold no table"
 _OTHER_FORMATS = "they are not Parquet, CSV, JSON lines or workbooks"
@@ -97,6 +99,30 @@ def read(root: Location) -> dict[str, StoredTable]:
         else:
             found[stem(file)] = table
     return found if any(not isinstance(each, Unread) or each.holds_data for each in found.values()) else {}
+
+
+def with_periods_joined(tables: Mapping[str, StoredTable], named: Collection[str]) -> dict[str, StoredTable]:
+    """Return the tables, with those such as `orders_2024` and `orders_2025` joined if the job names `orders`.
+
+    Such files could also be successive exports of the same rows, so only the job's own use of the short name says
+    that they are parts. It then says so for the whole folder, since `lines_2024` must be joined where `orders` is.
+
+    Args:
+        tables: The tables of a folder or a workbook.
+        named: The names of tables that the job uses, in lower case.
+    """
+    taken = {name.casefold() for name in tables}
+    parts: dict[str, list[str]] = {}
+    for name in sorted(tables):
+        match = _OF_A_PERIOD.fullmatch(name)
+        if match and match["table"].casefold() not in taken and not isinstance(tables[name], Unread):
+            parts.setdefault(match["table"], []).append(name)
+    parts = {table: names for table, names in parts.items() if not any(name.casefold() in named for name in names)}
+    found = dict(tables)
+    if any(table.casefold() in named for table in parts):
+        for table, names in parts.items():
+            found[table] = StoredTable(tuple(str(found.pop(name).path) for name in names))
+    return found
 
 
 def _entry(place: Location, below: Sequence[str]) -> StoredTable:

@@ -27,7 +27,7 @@ _LONGEST_NAME = 48  # characters of a table's name in a file name, which leaves 
 class StoredTable:
     """Where a table's rows are, and the roles that its source declares for its columns."""
 
-    path: str
+    path: str | tuple[str, ...]
     id: Key = ()
     # For each foreign key: the parent table, and the parent's columns, which may be empty if they are its id.
     links: Mapping[Key, tuple[str, Key]] = field(default_factory=dict)

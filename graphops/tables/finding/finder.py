@@ -80,12 +80,15 @@ class Finder:
         self._break_ties_between_details()
         for name, links in self.links.items():
             for columns, link in links.items():
-                self.reasons[name].append(f"{', '.join(columns)} points to {link.parent}, {link.why}")
-                if link.parent in self.ids and not self.ids[link.parent] and link.to:
-                    self._set_key(link.parent, link.to, f"since {name} points to that")
+                self._record_link(name, columns, link)
         for (name, column), doubt in self.doubts.items():
             parents = " or ".join(candidate.value.parent for candidate in doubt.doubts)
             self.reasons[name].append(f"{column} may point to {parents}, but is not linked unless the job says so")
+
+    def _record_link(self, name: str, columns: Key, link: FoundLink) -> None:
+        self.reasons[name].append(f"{', '.join(columns)} points to {link.parent}, {link.why}")
+        if link.parent in self.ids and not self.ids[link.parent] and link.to:
+            self._set_key(link.parent, link.to, f"since {name} points to that")
 
     def _set_key(self, name: str, key: Key, why: str) -> None:
         self.ids[name] = key
@@ -159,6 +162,18 @@ class Finder:
             if main.chosen:
                 self.links[name][column,] = _as_link(main.chosen)
                 del self.doubts[name, column]
+
+    def follow_via(self, via: str, target: str, entities: str) -> None:
+        """Link the column that a question names as its way to the entities, if one candidate for it leads there."""
+        for (name, column), doubt in list(self.doubts.items()):
+            spellings = [f"{name}.{column}", column] if name == target else [f"{name}.{column}"]
+            leading = [each for each in doubt.doubts if entities in self._above(each.value.parent)]
+            if via.casefold() in map(str.casefold, spellings) and len(leading) == 1:
+                link = _as_link(leading[0])._replace(why="as question.via says")
+                self.links[name][column,] = link
+                del self.doubts[name, column]
+                self.reasons[name] = [why for why in self.reasons[name] if not why.startswith(f"{column} may point")]
+                self._record_link(name, (column,), link)
 
     def _parents(self, name: str, *, doubtful_too: bool = False) -> Iterator[str]:
         yield from (link.parent for link in self.links[name].values() if link.parent in self.tables)
