@@ -169,6 +169,17 @@ def test_random_outcomes_score_at_chance_whatever_is_filled_in_with_them():
     assert "known at paid_at" in answer.metrics["question"]["sentence"]
 
 
+def test_a_link_that_is_filled_in_with_the_outcome_is_hidden_from_the_saved_model_too():
+    invoices = all_invoices(count=600, spread=0)
+    reasons = pd.array(np.random.default_rng(0).integers(0, 40, 600), "Int64")
+    tables = exported(invoices.assign(reason_id=reasons, lost=reasons < 15), END, ("paid_at", "reason_id", "lost"))
+    tables["reasons"] = pd.DataFrame({"reason_id": range(40), "severity": np.arange(40) / 10})
+    answer = ask(tables, "invoices", outcome="lost", **QUICK)
+    assert answer.metrics["schema"]["invoices"]["links"]["reason_id"] == "reasons"
+    assert list(answer.metrics["question"]["left_out"]) == ["invoices.reason_id"] and stated(answer)["value"] < 0.65
+    np.testing.assert_allclose(chances(answer.model.predict(tables=tables)), chances(answer.predictions), atol=1e-5)
+
+
 def test_open_rows_are_not_taken_for_average_ones_without_a_known_column():
     invoices = all_invoices(count=4000)
     late = pd.array(invoices.paid_at > invoices.due_at, "boolean")
