@@ -170,8 +170,10 @@ def _open_source(graph: GraphSource, question: Question | None, snapshots: Locat
         return SourceTables({})
     if connect := database_connector(graph.database):
         return copy_needed_tables(connect, graph, question, snapshots, partial(_linked_names, graph, question))
-    files = list_files(graph.database)
-    skipped = _files_of_other_formats(graph, question, files)
+    named = _named_tables(graph, question)
+    files = list_files(graph.database, named)
+    # A file that the job names is tried whatever its format, so that its reader can say what is wrong.
+    skipped = [name for name, table in files.items() if table.is_other_format and name.casefold() not in named]
     tables = {name: table for name, table in files.items() if name not in skipped}
     unread = {name: files[name] for name in skipped if graph.find is not False}
     warnings = describe_unread(unread, holding_data=True)
@@ -183,11 +185,10 @@ def _open_source(graph: GraphSource, question: Question | None, snapshots: Locat
     return SourceTables(tables, warnings, notes=describe_unread(unread, holding_data=False))
 
 
-def _files_of_other_formats(graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]) -> list[str]:
-    """Return the files to skip. One that the job names is tried, so that its reader can say what is wrong."""
+def _named_tables(graph: GraphSource, question: Question | None) -> set[str]:
+    """Return the names of the tables that the job mentions, in lower case."""
     named = [*graph.tables, *((question.for_each, question.target) if question else ())]
-    wanted = {name.partition(".")[0].casefold() for name in named}
-    return [name for name, table in stored.items() if table.is_other_format and name.casefold() not in wanted]
+    return {name.partition(".")[0].casefold() for name in named}
 
 
 def _searches(graph: GraphSource, question: Question | None) -> bool:
@@ -205,6 +206,8 @@ def _find_links(
     finder.find_keys(search=search)
     if question:
         of, holders = _entities(finder, question)
+        if question.via:
+            finder.follow_via(question.via, _target_table(finder, question), of)
         finder.keep_near([*(holders or [of]), _target_table(finder, question)])
         return finder, of, holders
     of = (graph.labels and graph.labels.of) or ""
