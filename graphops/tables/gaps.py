@@ -39,7 +39,7 @@ class Series:
     Attributes:
         counts: What was counted in each period, such as rows or filled cells.
         exposure: What each count should be in proportion to, such as the weight of its weekday or its number of rows.
-        cycle: The number of periods in the usual rhythm, which is 7 for days.
+        cycle: The number of periods in the usual rhythm, which is 7 for days and 168 for hours.
         fraction: The share of its usual level below which a stretch is missing data.
     """
 
@@ -51,6 +51,8 @@ class Series:
     @staticmethod
     def of_rows(rows: np.ndarray, cycle: int) -> "Series":
         """Weigh each period by its place in the cycle, so that a quiet Sunday is expected."""
+        if len(rows) < _RECURRENCES * cycle:  # Hours that are too few to show a week's rhythm may still show a day's.
+            cycle = min(cycle, HOURS_IN_A_DAY)
         places = np.arange(len(rows)) % cycle
         weights = np.ones(cycle)
         if len(rows) >= _RECURRENCES * cycle:
@@ -95,7 +97,7 @@ class Series:
     def _is_yearly(self, start: int, stop: int) -> bool:
         """Return whether the same stretch of the year before or after is about as thin."""
         year = _CYCLES_IN_A_YEAR * self.cycle  # Plain numbers may count weeks.
-        if self.cycle == HOURS_IN_A_DAY or stop - start >= year:
+        if stop - start >= year:
             return False
         slack = 1 + (stop - start) // 4  # Holidays and seasons move a little from year to year.
         shifts = [sign * (year + days) for sign in (-1, 1) for days in range(-slack, slack + 2)]

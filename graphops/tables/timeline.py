@@ -3,6 +3,7 @@
 One pass over a table's times and keys makes it. `coverage.py` reads it to decide which stretches of time are complete.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -62,8 +63,9 @@ class Timeline:
 
     @property
     def cycle(self) -> int:
-        """The number of periods after which the usual rhythm repeats: the days of a week, or the hours of a day."""
-        return 1 if not self.is_dated else 7 if self.step >= DAY else HOURS_IN_A_DAY
+        """The number of periods after which the weekly rhythm repeats, such as 7 days or 168 hours."""
+        week = round(7 * DAY)
+        return week // math.gcd(round(self.step), week) if self.is_dated else 1
 
     @property
     def is_coarse(self) -> bool:

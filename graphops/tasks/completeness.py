@@ -8,6 +8,7 @@ import numpy as np
 from graphops.errors import InputError
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset, SavedTables
+from graphops.tables.gaps import HOURS_IN_A_DAY
 from graphops.tables.observed import Gap
 from graphops.tables.survey import Bar, GapSummary, TimelineSummary
 from graphops.tables.timeline import HOUR, Timeline
@@ -79,7 +80,9 @@ class Completeness:
         body = timeline.body
         stop = np.ceil(self.now / body.step)
         periods = np.ceil(max(stop - body.periods[0], 1) / _MOST_BARS)
-        periods = body.cycle * np.ceil(periods / body.cycle) if periods > 2 else periods  # whole weeks
+        if periods > 2:  # Bars of whole weeks, or else of whole days, do not flicker with the rhythm.
+            whole = body.cycle if periods * body.step > 2 * DAY else np.gcd(body.cycle, HOURS_IN_A_DAY)
+            periods = whole * np.ceil(periods / whole)
         rows = np.bincount(((stop - 1 - body.periods) // periods).clip(0).astype(int), body.rows)[::-1]
         edges = (stop - periods * np.arange(len(rows), -1, -1)) * body.step
         is_incomplete = 2 * coverage.missing_between(edges[:-1], edges[1:]) > np.minimum(

@@ -49,7 +49,7 @@ def test_an_installed_block_is_planned_saved_applied_and_reported(tmp_path):
     (site / "plugin-1.0.dist-info").mkdir()
     (site / "plugin-1.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 1.0\n")
     (site / "plugin-1.0.dist-info/entry_points.txt").write_text("[graphops.blocks]\nweekday = weekday:Weekday\n")
-    tables = steady_shop(40, rate=300, spread=0, days=120)
+    tables = steady_shop(100, rate=300, spread=0, days=120)
     write_tables(tmp_path / "shop", tables | {"orders": tables["orders"].query("placed_at.dt.day_of_week < 5")})
 
     def graphops(*words):

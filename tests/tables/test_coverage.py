@@ -33,14 +33,20 @@ RHYTHMS = {
 }
 
 
-def timeline_of(days, filled=None):
+def timeline_of(days, filled=None, periods_in_a_day=1):
     rows = pd.DataFrame({"time": DAY * days, "filled": np.ones(len(days)) if filled is None else filled})
     rows["single"] = ~rows.time.duplicated(keep=False)
-    by_day = rows.groupby(np.floor(days))
+    by_day = rows.groupby(np.floor(days * periods_in_a_day))
     counts = by_day.size().to_numpy()
     times = [by_day.time.min().to_numpy(), by_day.time.max().to_numpy()]
     return Timeline(
-        DAY, True, *times, counts, counts, by_day.single.sum().to_numpy(), {"x": by_day.filled.sum().values}
+        DAY / periods_in_a_day,
+        True,
+        *times,
+        counts,
+        counts,
+        by_day.single.sum().to_numpy(),
+        {"x": by_day.filled.sum().values},
     )
 
 
@@ -209,3 +215,19 @@ def test_check_names_zeroed_amounts_and_a_repeated_load(tmp_path, capsys):
         code, said = night(f"fault {number}", rows, "apply", tmp_path / "first", "--tables")
         assert code == 3 and message in said
     assert night("good", orders, "apply", tmp_path / "first", "--tables")[0] == 0
+
+
+@pytest.mark.parametrize("days", [10, 110])
+def test_by_the_hour_nights_and_weekends_are_no_gaps_and_an_outage_is(days):
+    times = np.sort(np.random.default_rng(0).uniform(0, days, 2000 * days))
+    times = times[(abs(times % 1 - 0.5) < 0.25) & ((times % 7 < 5) | (days < 21))]
+
+    def gaps_by_the_hour(times, now):
+        found = find_gaps(timeline_of(times, periods_in_a_day=24), now * DAY)
+        return [(round(gap.start / DAY, 1), round(gap.end / DAY, 1)) for gap in found]
+
+    for now in np.arange(days - 6, days, 0.3):
+        assert gaps_by_the_hour(times, now) == []
+    outage = days - 3  # a Wednesday
+    ((start, end),) = gaps_by_the_hour(times[abs(times - outage - 0.5) > 0.1], days)
+    assert (start, end) == pytest.approx((outage + 0.4, outage + 0.6), abs=0.05)
