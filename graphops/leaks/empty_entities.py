@@ -35,8 +35,9 @@ def missing_empty_entities(values: np.ndarray, counts: np.ndarray) -> tuple[floa
 
     A Poisson process leaves a share of exp(-mean) empty, and any mixture of them or any bursts leave more.
     """
-    if (counts == 0).mean() < np.exp(-counts.mean()):  # Most entities come with their first event.
-        return None
+    all_empty = (counts == 0).sum()
+    if not all_empty or pdtr(all_empty, len(counts) * np.exp(-counts.mean())) < BY_CHANCE:
+        return None  # Most entities come with their first event.
     bins = binned(values, values)
     means = group_means(bins, counts)
     is_busy = means > means[np.bincount(bins) > 0].min()

@@ -135,6 +135,7 @@ class Describer:
             children = yield from self._follow(children, ID, each.view, ())
             if reading.coverage:
                 children = children.map(partial(on_observed_clock, reading.coverage))
+            others = {other.parent for name, other in child.links.items() if name != each.link}
             combine = partial(
                 _aggregate,
                 key=key,
@@ -143,6 +144,7 @@ class Describer:
                 links=links,
                 spans=self.spans,
                 are_parts=key == ID and not child.clock,
+                have_own_times=bool(child.clock or others & dataset.timed),
             )
             rows = yield from joins.join(rows, key, children, link, combine, partial(Timelines, link=link))
         for link, parent in view.parents:
@@ -255,8 +257,13 @@ def _aggregate(
     links: tuple[str, ...],
     spans: Mapping[str, float],
     are_parts: bool,
+    have_own_times: bool,
 ) -> pa.Table:
-    """Add statistics of each row's children. Those that `are_parts` of it, as lines are of an order, exist with it."""
+    """Add statistics of each row's children. Those that `are_parts` of it, as lines are of an order, exist with it.
+
+    Children that do not `have_own_times` have at most their parent's. Every cutoff sees all of them, whenever they were
+    really written, so only their ages count as dated.
+    """
     moments = rows[_OWN_TIME if are_parts and _OWN_TIME in rows.column_names else TIME].to_numpy()
     cutoffs = np.where(rows[key].is_valid().to_numpy(), moments, np.nan)
     if reading.coverage:
@@ -274,7 +281,8 @@ def _aggregate(
             values = values - moments / DAY
         elif feature.window == _ONCE_PASSED:
             values = age(values, moments, is_dated=True).to_numpy()
-        is_dated = feature.is_dated or reading.is_timed
+        is_an_age = feature.statistic in (RECENCY, _RARE_RECENCY) or bool(feature.window)
+        is_dated = feature.is_dated or have_own_times or (reading.is_timed and is_an_age)
         feature = replace(feature, path=(*links, each.name, *feature.path), is_dated=is_dated)
         columns[Column(_prefix(links) + each.name + suffix, feature)] = values.astype(np.float32)
     return with_features(rows, columns)

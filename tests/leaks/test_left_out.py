@@ -42,6 +42,14 @@ def test_a_tier_of_the_total_is_left_out_with_its_score_and_fixed_brings_it_back
     assert f"the backtest would show {headline(kept):.3f}" in answer.report
 
 
+def test_a_row_that_only_buyers_have_is_not_dated_by_the_customers_signing_up():
+    tables = steady_shop(600, rate=1.5, spread=0)
+    tables["customers"]["signed_up_at"] = day(np.linspace(-300, -1, 600))
+    tables["loyalty_cards"] = tables["orders"][["customer_id"]].drop_duplicates().assign(colour="red")
+    answer = ask(tables, any="orders", **QUESTION)
+    assert "the table loyalty_cards" in left_out(answer) and headline(answer) < 0.56
+
+
 def test_a_link_to_the_last_order_is_not_followed_by_the_run_or_by_its_saved_model():
     tables = steady_shop(300, rate=5, spread=0)
     tables["orders"]["order_id"] = tables["orders"].index
