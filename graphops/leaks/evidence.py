@@ -138,6 +138,21 @@ class Evidence:
         """The columns that hold log(1 + an entity's number of events so far), one for each kind of event."""
         return [column for column in self.dated if self.features[column].is_count_of_own_events]
 
+    @cached_property
+    def of_peers(self) -> set[int]:
+        """The suspect columns that return to a table on their path, as from a track to the others of its genre.
+
+        Many entities share each such value, so they are not that many separate witnesses. If the user's column is
+        rewritten, that shows in the entity's own rows, which the shorter path reads.
+        """
+        sources = {column: self._source(column) for column in self.suspects}
+        known = set(sources.values())
+        return {
+            column
+            for column, (origin, path) in sources.items()
+            if any((origin, path[:length]) in known for length in range(len(path)))
+        }
+
     def _source(self, column: int) -> tuple[Origin, tuple[str, ...]]:
         return self.suspects[column], self.features[column].path
 

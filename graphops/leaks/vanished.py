@@ -78,7 +78,7 @@ def _flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[t
         feature = evidence.features[column]
         is_of_last_event = feature.statistic == LAST and feature.path[:1] == evidence.features[wait].path
         is_undated = column in evidence.undated or not feature.is_dated
-        if not (is_of_last_event or is_undated):
+        if not (is_of_last_event or is_undated) or column in evidence.of_peers:
             continue
         values = [rows[:, column] for rows in dates]
         if feature.is_category:

@@ -6,12 +6,14 @@ import pytest
 from graphops.leaks import thresholds
 from graphops.leaks.collider import collision
 from graphops.leaks.empty_entities import missing_empty_entities
+from graphops.leaks.evidence import Evidence, Panel
 from graphops.leaks.items import Events, judge_grouping
 from graphops.leaks.open_questions import is_constant_on_open, likeness_to_one_outcome
 from graphops.leaks.statistics import BY_CHANCE, Labels, flexible, ranked
 from graphops.leaks.summaries import unexplained
 from graphops.leaks.unproven import follows_the_count_alone
-from graphops.leaks.vanished import decline_of
+from graphops.leaks.vanished import decline_of, vanished_values
+from graphops.tables.features import RECENCY, Feature, Origin
 
 COUNT = 2000
 
@@ -36,6 +38,19 @@ def test_a_value_vanishes_only_if_every_earlier_date_had_it(random):
     assert decline(0.01, 0.1, 0.2, 0.3).p_value < BY_CHANCE
     assert decline(0.0, 0.0, 0.9, 0.0) is None  # a campaign of one month
     assert decline(0.2, 0.25, 0.3, 0.4) is None  # a cohort that thins out
+
+
+@pytest.mark.parametrize(("vanishing", "is_blamed"), [(1, True), (2, False)])
+def test_a_value_vanishes_from_an_entitys_own_rows_and_not_from_those_of_its_peers(random, vanishing, is_blamed):
+    origin = Origin("tracks", "composer")
+    features = [Feature(None, ("sales",), RECENCY, is_dated=True)]
+    features += [Feature(origin, path, is_category=True) for path in [("tracks",), ("tracks", "genre_id", "tracks")]]
+    dates = [np.column_stack([random.random(300), random.random((300, 2)) < 0.5]) for _ in range(4)]
+    dates[0][:, vanishing] = 0
+    panels = [Panel(dates[0], dates[1:])]
+    labels = Labels(random.random(300), np.zeros(300, int), np.arange(300))
+    evidence = Evidence(features, {1: origin, 2: origin}, dates[1], [labels], np.arange(2), dates[0], panels)
+    assert any(vanished_values(evidence, deciding=[origin])) == is_blamed
 
 
 def test_only_a_total_is_explained_by_the_final_events_alone(random):
@@ -64,6 +79,11 @@ def test_only_a_summary_knows_who_has_no_events(random):
     assert missing_empty_entities(counts * random.lognormal(0, 1, COUNT), counts)[0] == 0
     assert missing_empty_entities(rate, counts) is None and missing_empty_entities(thirds(rate), counts) is None
     assert missing_empty_entities(thirds(rate), counts + 1) is None  # Each entity came with its first event.
+
+
+def test_a_summary_knows_who_has_no_events_where_all_have_one_rate(random):
+    for counts in random.poisson(1.5, (5, COUNT)):
+        assert missing_empty_entities(np.sign(counts).astype(float), counts)[0] == 0
 
 
 def test_a_cause_shows_in_how_long_the_events_took(random):
