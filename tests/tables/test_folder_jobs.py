@@ -28,3 +28,10 @@ def test_documents_are_named_in_a_note_and_tables_are_read_whatever_their_names(
     assert set(metrics["schema"]) == {"customers", "orders", "license", "crm:calls"}
     assert not [each for each in metrics["graph"]["warnings"] if "not read" in each]
     assert "graph.tables: not read, as they hold no table: README.md, schema" in metrics["notes"]
+
+
+def test_a_file_for_each_month_gives_the_answer_of_the_whole_table(tmp_path):
+    orders = SHOP["orders"].sort_values("placed_at", ignore_index=True)
+    months = {f"orders_{month}": rows for month, rows in orders.groupby(orders.placed_at.dt.to_period("M"))}
+    answer = ask(write_tables(tmp_path / "shop", {"customers": SHOP["customers"]} | months), **QUESTION)
+    assert answer.predictions.sort_by("id") == ask(SHOP | {"orders": orders}, **QUESTION).predictions.sort_by("id")

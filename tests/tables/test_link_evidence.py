@@ -137,3 +137,20 @@ def test_every_neighbour_is_read_and_only_far_tables_give_way_to_the_limit(find,
 def test_users_without_a_table_are_not_taken_for_products(find):
     orders = {"customer_id": draw(1, 200), "product_id": draw(1, 300), "user_id": draw(1, 300, 1)}
     assert links(find(orders, products=PRODUCTS)) == {"customer_id": "customers", "product_id": "products"}
+
+
+@pytest.mark.parametrize("via", ["winner_id", "matches.Winner_ID"])
+def test_via_settles_a_doubt_about_its_own_link_only(tmp_path, via):
+    matches = pd.DataFrame(
+        {"date": day(np.linspace(0, 300, ROWS)), "winner_id": draw(1, 300), "loser_id": draw(1, 300, 1)}
+    )
+    source = GraphSource(database=str(write_tables(tmp_path / "tour", {"players": PRODUCTS, "matches": matches})))
+
+    def find(via):
+        return link_tables(
+            source, Question("players", any="matches", within="30d", via=via), None, Location.of(tmp_path)
+        )
+
+    with pytest.raises(InputError, match="may point to 'players'"):
+        find(None)
+    assert links(find(via), "matches") == {"winner_id": "players"}
