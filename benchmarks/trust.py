@@ -24,7 +24,7 @@ _MARGIN = 0.04  # of ROC AUC
 
 @dataclass(frozen=True)
 class Outcome:
-    """One run. Its scores are NaN if it was refused, and the real one is 0.5 if it answered for a day far off."""
+    """One run. Its scores are NaN if it was refused, and the real one is 0 if it answered for a day far off."""
 
     stated: float = np.nan
     stderr: float = np.nan
@@ -53,7 +53,7 @@ def _run(business: Business, seed: int, **settings: object) -> Outcome:
         return Outcome(refusal=str(error))
     rows = answer.predictions.to_pandas().query("not fallback")
     day = round(day_of(pd.Timestamp(rows.time.iloc[0])))
-    real = 0.5
+    real = 0.0
     if 0 <= day <= HORIZON - business.window:
         real = real_score(business.chance_of_yes(day)[rows.id], np.stack(rows.probabilities)[:, 1])
     expected = answer.recommended["expected"]
