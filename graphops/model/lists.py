@@ -17,7 +17,7 @@ from graphops.recommend.candidates import SOURCES, Proposer, direction, proposal
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.examples import OWN_COUNT, POPULARITY, TRUTH, DateExamples, ListSettings, read_examples
 from graphops.recommend.grades import Graded, assess_lists, grade_lists
-from graphops.recommend.log import Log, in_order, places_in
+from graphops.recommend.log import Histories, Log, places_in
 from graphops.recommend.ranker import best_of_each, fit_ranker, ranker_scores
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.tables.joins import Piece, whole
@@ -113,7 +113,13 @@ class Lists:
             yield pa.table(named(examples.questions, self.id_type) | {"label": label, "prediction": prediction})
 
     def answer(
-        self, questions: Piece, events: Piece, catalogue: Catalogue, among: Piece | None, is_listed: np.ndarray
+        self,
+        questions: Piece,
+        events: Piece,
+        received: Piece | None,
+        catalogue: Catalogue,
+        among: Piece | None,
+        is_listed: np.ndarray,
     ) -> Iterator[pa.Table]:
         """The open questions of one shard. It marks the items in `is_listed`."""
         settings, starts = self.past.settings, self.folds.starts
@@ -121,8 +127,8 @@ class Lists:
         ranker = {} if model == NO_MODEL else Bundle(self.rankers[model]).arrays()  # it knows no later answer
         allowed = whole(among)[ID].drop_null().to_numpy() if among else None
         proposer = Proposer(catalogue, settings.k, new=settings.new, among=allowed)
-        pairs = in_order(Log(whole(events)).before(catalogue.moment)[1])
-        for rows, found in proposals(proposer, whole(questions), pairs):
+        histories = Histories.before(catalogue.moment, Log(whole(events)), Log(whole(received)) if received else None)
+        for rows, found in proposals(proposer, whole(questions), histories):
             scores = ranker_scores(ranker, found.matrix())
             listed, ranks = best_of_each(found.questions, scores, found.figures[POPULARITY], settings.k)
             who, is_listed[found.items[listed]] = found.questions[listed], True
@@ -132,5 +138,5 @@ class Lists:
                 "neighbour": in_users_type(catalogue.names.take(found.items[listed]), self.item_type),
             }
             columns |= {"rank": pa.array(ranks + 1, pa.int32()), "score": scores[listed], "time": own["time"]}
-            columns["fallback"] = (places_in(pairs.entities, rows[ID].to_numpy()) < 0)[who]
+            columns["fallback"] = (places_in(histories.own.entities, rows[ID].to_numpy()) < 0)[who]
             yield pa.table(columns | {"reason": pc.take(pa.array(SOURCES), found.sources[listed])})

@@ -30,6 +30,7 @@ class QuestionModel:
     dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key. `left_out` says why.
     has_distinct_groups: bool = False  # see `with_distinct_groups`, which earlier releases did not apply
     active_ignores_where: bool = False  # see `Fitted`
+    reads_reverse_pairs: bool = False  # whether a list's ranker has the features of `Histories.received`
     task_state: Mapping[str, Any] = field(default_factory=dict)  # see `Questions.state`
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Candidate generation: retrieving items for each question from five sources, and computing their ranking features."""
+"""Candidate generation: retrieving items for each question, and computing their ranking features."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,17 +11,18 @@ from scipy import sparse
 from graphops.graph import blocks
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.item_graph import strongest_in_rows
-from graphops.recommend.log import EVER, LAST_THREE, LAST_WINDOW, STRETCHES, Pairs, places_in
+from graphops.recommend.log import EVER, LAST_THREE, LAST_WINDOW, STRETCHES, Histories, Pairs, places_in
 from graphops.tables.scan import ID
 
 # The sources of candidates. The one that ranked an item highest is shown to the user as the reason for listing it.
 # Features are grouped under the same names, and under ACTIVITY if they describe the entity alone.
-OWN, POPULAR, TOGETHER, VECTORS, COLUMNS = SOURCES = (
+OWN, POPULAR, TOGETHER, VECTORS, COLUMNS, REVERSE = SOURCES = (
     "had it before",
     "popular lately",
     "goes with its items",
     "near it in the graph",
     "suits its columns or its taste",
+    "has linked to it",
 )
 ACTIVITY = "its activity"
 # The sizes below are judgements. Similarity is scored only against a pool of the most popular and the newest items, so
@@ -75,11 +76,13 @@ class Proposer:
         }
         self._vector_norms = np.linalg.norm(catalogue["vectors"], axis=1)
 
-    def __call__(self, questions: pa.Table, pairs: Pairs) -> Candidates:
-        """Return the questions' candidates. They must be sorted by distinct entity, with `pairs` as their histories."""
+    def __call__(self, questions: pa.Table, histories: Histories) -> Candidates:
+        """Return the questions' candidates. They must be sorted by distinct entity, and `histories` must be theirs."""
         catalogue = self.catalogue
         size = len(questions)
-        rows = questions[ID].to_numpy().searchsorted(pairs.entities)
+        entities = questions[ID].to_numpy()
+        pairs, received = histories
+        rows = entities.searchsorted(pairs.entities)
         items = catalogue["keys"].searchsorted(pairs.items)
         recency_ranks = pairs.places
         recency_weights = 1 / np.sqrt(1 + catalogue.moment.windows_since(pairs.last))
@@ -96,14 +99,25 @@ class Proposer:
         profiles = {name: _quantise(weighted_history @ catalogue[name]) for name in ("vectors", "traits")}
         if "audience" in self._item_vectors:
             profiles["audience"] = _quantise(catalogue.traits_of(questions))
-        # Each entry is its pair's position in `pairs`, plus 1 so that 0 can mean no interaction.
-        interactions = sparse.csr_array((np.arange(1, len(rows) + 1), (rows, items)), cooccurrence.shape)
-        interactions.sort_indices()
+        interactions = self._positions_of(pairs, entities)
 
         proposed = self._proposals(interactions, pairs, cooccurrence, profiles)
+        if received is not None:
+            received = received.take(places_in(catalogue["keys"], received.items) >= 0)
+            reverse = self._positions_of(received, entities)
+            unanswered = reverse - reverse * (interactions > 0) if self._new else reverse
+            proposed += [(REVERSE, best) for best in self._most_frequent_and_latest(unanswered, received)]
+            # An entity is proposed to itself only by its own history, as where a trip may end where it began.
+            itself = places_in(catalogue["keys"], entities)[:, None]
+            proposed = [(source, np.where((best == itself) & (source != OWN), -1, best)) for source, best in proposed]
         candidate_rows, candidate_items, sources = _merge_proposals(proposed, len(catalogue))
         pair = _entries(interactions, candidate_rows, candidate_items) - 1
-        features = _history_features(pairs, pair, recency_ranks, catalogue)
+        features = _history_features(OWN, pairs, pair, catalogue)
+        if received is not None:
+            features |= _history_features(
+                REVERSE, received, _entries(reverse, candidate_rows, candidate_items) - 1, catalogue
+            )
+            features[REVERSE, "waiting"] = features[OWN, "last"] - features[REVERSE, "last"]
         features |= _activity_features(pairs, rows, candidate_rows, size, catalogue)
         features |= {(POPULAR, name): values[candidate_items] for name, values in self._item_features.items()}
         closeness = _entries(cooccurrence, candidate_rows, candidate_items)
@@ -122,6 +136,29 @@ class Proposer:
         features[VECTORS, "share"] = _relative_to_best(products, candidate_rows, size)
         return Candidates(candidate_rows, candidate_items, features, sources)
 
+    def _positions_of(self, pairs: Pairs, entities: np.ndarray) -> sparse.csr_array:
+        """Return an entity × item matrix of each pair's position in `pairs`, plus 1 so that 0 can mean no pair."""
+        places = entities.searchsorted(pairs.entities), self.catalogue["keys"].searchsorted(pairs.items)
+        found = sparse.csr_array((np.arange(1, len(pairs.items) + 1), places), (len(entities), len(self.catalogue)))
+        found.sort_indices()
+        return found
+
+    def _most_frequent_and_latest(self, positions: sparse.csr_array, pairs: Pairs) -> Iterator[np.ndarray]:
+        """Yield each question's most frequent items among the pairs at those positions, and then its latest."""
+        ages = self.catalogue.moment.windows_since(pairs.last)
+        by_frequency = pairs.counts[:, EVER] + 1 / (2 + ages)  # recency breaks ties
+        by_recency = 1 / (1 + ages)
+        for strengths in (by_frequency, by_recency):
+            had = sparse.csr_array(
+                (strengths[positions.data - 1], positions.indices, positions.indptr), positions.shape
+            )
+            yield strongest_in_rows(had @ self._allowed, self._count + self._count // 2)[0]
+
+    @cached_property
+    def _allowed(self) -> sparse.dia_array:
+        """A diagonal matrix that removes the items which may not be listed."""
+        return sparse.diags_array(self._is_allowed.astype(float))
+
     def _proposals(
         self,
         interactions: sparse.csr_array,
@@ -131,29 +168,19 @@ class Proposer:
     ) -> list[tuple[str, np.ndarray]]:
         """Return (source, items) pairs, where `items` has a row for each question: best first, padded with -1."""
         count = self._count
-        allowed = sparse.diags_array(self._is_allowed.astype(float))
         rows, items = interactions.nonzero()
         is_excluded = np.zeros((interactions.shape[0], len(self._pool)), bool)
         if self._new:
             cooccurrence = cooccurrence - cooccurrence * (interactions > 0)
             in_pool = self._pool_position[items]
             is_excluded[rows[in_pool >= 0], in_pool[in_pool >= 0]] = True
-        proposed = []
-        if not self._new:
-            ages = self.catalogue.moment.windows_since(pairs.last)
-            by_frequency = pairs.counts[:, EVER] + 1 / (2 + ages)  # recency breaks ties
-            by_recency = 1 / (1 + ages)
-            for strengths in (by_frequency, by_recency):
-                own = sparse.csr_array(
-                    (strengths[interactions.data - 1], interactions.indices, interactions.indptr), interactions.shape
-                )
-                proposed.append((OWN, strongest_in_rows(own @ allowed, count + count // 2)[0]))
+        proposed = [] if self._new else [(OWN, best) for best in self._most_frequent_and_latest(interactions, pairs)]
         # The pool starts with the most popular items. Look far enough into it to skip every excluded one.
         reach = min(len(self._pool), count + int(is_excluded.sum(axis=1).max(initial=0)))
         first_allowed = np.argsort(is_excluded[:, :reach], axis=1, kind="stable")[:, :count]
         popular = np.where(np.take_along_axis(is_excluded, first_allowed, 1), -1, self._pool[first_allowed])
         proposed.append((POPULAR, popular))
-        proposed.append((TOGETHER, strongest_in_rows(cooccurrence @ allowed, count)[0]))
+        proposed.append((TOGETHER, strongest_in_rows(cooccurrence @ self._allowed, count)[0]))
         for name, profile in profiles.items():
             if profile.any() and len(self._pool):
                 scores = profile @ self._item_vectors[name][self._pool].T
@@ -200,7 +227,7 @@ class Proposer:
 
 def direction(source: str, name: str) -> int:
     """Return a feature's monotone constraint: 1 if it may only raise a score, -1 if only lower it, or 0 for none."""
-    if source not in (OWN, POPULAR):
+    if source not in (OWN, REVERSE, POPULAR):
         return int(source != ACTIVITY)
     if name == "rank":
         return -1
@@ -242,18 +269,18 @@ def _relative_to_best(values: np.ndarray, questions: np.ndarray, size: int) -> n
 
 
 def _history_features(
-    pairs: Pairs, pair: np.ndarray, recency_ranks: np.ndarray, catalogue: Catalogue
+    source: str, pairs: Pairs, pair: np.ndarray, catalogue: Catalogue
 ) -> dict[tuple[str, str], np.ndarray]:
     """Return the features of each candidate's past interactions with its entity.
 
-    `pair` is the candidate's position in `pairs`, or -1 if the entity has never had the item.
+    `pair` is the candidate's position in `pairs`, or -1 if it is not among them.
     """
     first, last = (catalogue.moment.windows_since(times) for times in (pairs.first, pairs.last))
     features = {name: np.append(counts, 0)[pair] for name, counts in zip(STRETCHES, pairs.counts.T, strict=True)}
     pace = pairs.counts[:, EVER] / (1 + first)  # events per window; "missed" is how many were due since the last
-    times = {"first": first, "last": last, "place": recency_ranks, "pace": pace, "missed": last * pace}
+    times = {"first": first, "last": last, "place": pairs.places, "pace": pace, "missed": last * pace}
     features |= {name: np.append(values, np.nan)[pair] for name, values in times.items()}
-    return {(OWN, name): values for name, values in features.items()}
+    return {(source, name): values for name, values in features.items()}
 
 
 def _activity_features(
@@ -268,15 +295,8 @@ def _activity_features(
     return {(ACTIVITY, name): values[candidate_rows] for name, values in features.items()}
 
 
-def proposals(proposer: Proposer, questions: pa.Table, pairs: Pairs) -> Iterator[tuple[pa.Table, Candidates]]:
-    """Yield (questions, candidates) in blocks. The questions share one cutoff, and `pairs` come from `in_order`."""
+def proposals(proposer: Proposer, questions: pa.Table, histories: Histories) -> Iterator[tuple[pa.Table, Candidates]]:
+    """Yield (questions, candidates) in blocks. The questions share one cutoff, which is that of the histories."""
     questions = questions.sort_by(ID)
-    pairs = pairs.take(places_in(questions[ID].to_numpy(), pairs.entities) >= 0)
     for rows in list(blocks(0, len(questions), proposer.block_rows)) or [slice(0, 0)]:
-        entities = questions[ID].to_numpy()[rows]
-        span = (
-            (pairs.entities.searchsorted(entities[0]), pairs.entities.searchsorted(entities[-1], "right"))
-            if len(entities)
-            else (0, 0)
-        )
-        yield questions[rows], proposer(questions[rows], pairs.take(slice(*span)))
+        yield questions[rows], proposer(questions[rows], histories.of(questions[rows][ID].to_numpy()))

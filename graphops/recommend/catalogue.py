@@ -79,6 +79,7 @@ class Sources:
     events: Rows
     entities: Rows | None  # with their attributes, sharded like the events
     items: Piece | None  # with their attributes, if the items have a table
+    received: Rows | None  # the events reversed and sharded like them, if the items are entities too
 
 
 def build_catalogues(joins: Joins, sources: Sources, moments: Sequence[Moment], seed: int) -> Plan[list[Catalogue]]:

@@ -14,7 +14,7 @@ from graphops.io.vectors import as_lists
 from graphops.predict.folds import Folds
 from graphops.recommend.candidates import OWN, POPULAR, Proposer, proposals
 from graphops.recommend.catalogue import Catalogue
-from graphops.recommend.log import Log, in_order, pair_keys, places_in
+from graphops.recommend.log import Histories, Log, pair_keys, places_in
 from graphops.recommend.ranker import TrainingSet
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.tables.joins import Piece, extended, whole
@@ -40,7 +40,13 @@ class ListSettings:
 
 
 def write_examples(
-    writer: BundleWriter, *, questions: Piece, events: Piece, catalogues: Sequence[Catalogue], settings: ListSettings
+    writer: BundleWriter,
+    *,
+    questions: Piece,
+    events: Piece,
+    received: Piece | None,
+    catalogues: Sequence[Catalogue],
+    settings: ListSettings,
 ) -> list[list[tuple[str, str]]]:
     """Write one shard's questions and labelled candidates for each cutoff.
 
@@ -48,10 +54,11 @@ def write_examples(
     if the shard has no examples.
     """
     asked = whole(questions)
-    rows = whole(events)
-    names = []
-    rows = rows.filter(pc.is_in(rows[ENTITY], asked[ID].unique()))
+    is_asked_about = pc.field(ENTITY).isin(asked[ID].unique())
+    rows = whole(events).filter(is_asked_about)
     log = Log(rows)
+    reverse_log = Log(whole(received).filter(is_asked_about)) if received else None
+    names = []
     for number, catalogue in enumerate(catalogues):
         date = catalogue.moment.date
         at_cutoff = asked.filter(pc.equal(asked[ASKED], date)).sort_by(ID)
@@ -72,7 +79,7 @@ def write_examples(
         relevant_pairs = pair_keys(log.entities[relevant], log.items[relevant])
         parts = []
         proposer = Proposer(Catalogue(catalogue.ref, catalogue.moment), settings.k, new=settings.new)
-        for block, candidates in proposals(proposer, at_cutoff, in_order(log.before(catalogue.moment)[1])):
+        for block, candidates in proposals(proposer, at_cutoff, Histories.before(catalogue.moment, log, reverse_log)):
             keys = block[ID].to_numpy()[candidates.questions]
             pairs = pair_keys(keys, proposer.catalogue["keys"][candidates.items])
             columns = {ID: keys, "item": candidates.items, "pair": pairs, "is true": np.isin(pairs, relevant_pairs)}

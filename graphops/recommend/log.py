@@ -88,6 +88,32 @@ class Log:
         return seen, Pairs(self.entities[seen], self.items[seen], counts[seen], times[starts], last)
 
 
+class Histories(NamedTuple):
+    """The pairs of some entities before a cutoff, `in_order`.
+
+    Where the items are entities too, such as the people that people write to, `received` has the reversed pairs: each
+    entity with those that had it as their item.
+    """
+
+    own: Pairs
+    received: Pairs | None
+
+    @staticmethod
+    def before(moment: Moment, own: Log, received: Log | None) -> "Histories":
+        return Histories(in_order(own.before(moment)[1]), in_order(received.before(moment)[1]) if received else None)
+
+    def of(self, entities: np.ndarray) -> "Histories":
+        """Return the histories of those entities, whose keys must be sorted."""
+
+        def selected(pairs: Pairs) -> Pairs:
+            if len(entities):
+                first = pairs.entities.searchsorted(entities[0])
+                pairs = pairs.take(slice(first, pairs.entities.searchsorted(entities[-1], "right")))
+            return pairs.take(places_in(entities, pairs.entities) >= 0)
+
+        return Histories(selected(self.own), None if self.received is None else selected(self.received))
+
+
 def pair_keys(entities: np.ndarray, items: np.ndarray) -> np.ndarray:
     """Hash each (entity key, item key) pair to one uint64."""
     return mix(entities.view(np.uint64) * GOLDEN + items.view(np.uint64))

@@ -144,6 +144,35 @@ def test_shuffled_items_give_no_lead_over_popularity(users, views):
     assert not output["beats"]["popularity"] and "no clear lead over recent popularity" in output["statement"]
 
 
+def test_people_are_listed_to_those_they_wrote_to_and_to_themselves_only_by_habit(tmp_path):
+    """Each message is answered 5 to 9 days later. User 0 alone writes notes to self."""
+    random = np.random.default_rng(0)
+    first, days = random.integers(300, size=4000), random.uniform(0, 100, 4000)
+    second = (first + random.integers(1, 300, 4000)) % 300
+    ends = {"sender": np.r_[first, second, [0] * 100], "receiver": np.r_[second, first, [0] * 100]}
+    messages = pd.DataFrame(ends | {"sent_at": day(np.r_[days, days + random.uniform(5, 9, 4000), range(100)])})
+    past, future = messages.query("sent_at < @day(90)"), messages.query("@day(90) <= sent_at < @day(97)")
+    question = {"for_each": "users", "list": "messages.receiver", "via": "messages.sender", "within": "7d", "k": 5}
+    question["at"] = str(day(90).date())
+
+    def listed(name, rows, resources):
+        folder = write_tables(tmp_path / name, {"users": pd.DataFrame({"id": range(300)}), "messages": rows})
+        links = {"messages": {"links": {"sender": "users", "receiver": "users"}}}
+        job = {"graph": {"database": str(folder), "tables": links}, "question": question, "resources": resources}
+        run(job, out=tmp_path / f"{name} lists")
+        return in_order(pd.read_parquet(tmp_path / f"{name} lists/neighbours"))
+
+    lists = listed("all", messages, {})
+    coming = set(zip(future.sender, future.receiver, strict=True))
+    hits = lists[[pair in coming for pair in zip(lists.id, lists.neighbour, strict=True)]]
+    assert len(hits) > 0.4 * len(coming)  # Half of the messages are answers.
+    assert hits.reason.mode()[0] == "has linked to it"
+    assert list(lists.query("id == neighbour").id) == [0]
+    pd.testing.assert_frame_equal(listed("past", past, {"shards": 3}), lists)
+    assert main(["apply", str(tmp_path / "all lists"), "--at", question["at"], "--out", str(tmp_path / "same")]) == 0
+    pd.testing.assert_frame_equal(in_order(pd.read_parquet(tmp_path / "same/neighbours")), lists)
+
+
 def test_the_item_may_be_named_one_link_away():
     tables = library(60, 1200)
     lists = in_order(ask(tables, **QUESTION | {"list": "views.genre", "k": 1}).neighbours).query("id < 60")

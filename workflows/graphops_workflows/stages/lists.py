@@ -37,7 +37,7 @@ from graphops.tables.joins import ORDER, Piece, Rows, extended, matches, stacked
 from graphops.tables.labels import settled_id_type
 from graphops.tables.paths import attributes
 from graphops.tables.rows import Draw
-from graphops.tables.scan import ID, is_feature, key_columns, scan, spelling_of
+from graphops.tables.scan import ID, TIME, is_feature, key_columns, scan, spelling_of
 from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import ANSWER, ASKED, ENTITY, IS_OUTPUT, ITEM
 from graphops.tasks.sample import ROLE, TO_LEARN, TO_TEST, Counts, choose_sample
@@ -81,7 +81,7 @@ def answer_with_lists(job: QuestionJob, context: BlockContext, staging: Location
         with_leaks = headline_of(
             (yield from joins.run([partial(leaky.lists.assess, open_rows=0, answered=())]))[0].info
         )
-    model = replace(model, left_out=left_out)
+    model = replace(model, left_out=left_out, reads_reverse_pairs=sources.received is not None)
     return Answered(model, tuple(lists.rankers), assessed.info, parts, counts, {}, [], [], with_leaks)
 
 
@@ -141,8 +141,9 @@ def _check_columns(writer: BundleWriter, entities: Piece, events: Piece, at: flo
 
 
 def _by_shard(work: Callable[..., T], questions: Rows, sources: Sources) -> Iterator[Callable[[BundleWriter], T]]:
-    for own, events in zip(questions.pieces, sources.events.pieces, strict=True):
-        yield partial(work, questions=own, events=events)
+    reverse = sources.received.pieces if sources.received else [None] * len(questions.pieces)
+    for own, events, received in zip(questions.pieces, sources.events.pieces, reverse, strict=True):
+        yield partial(work, questions=own, events=events, received=received)
 
 
 def _questions(
@@ -204,7 +205,15 @@ def _sources(job: QuestionJob, context: BlockContext, left_out: Collection[str])
     if (name := task.item_table(tables.dataset)) and tables.dataset.tables[name].files:
         columns = attributes(tables.dataset, name, is_own=True)
         items = yield from tables.joins.gather((yield from tables.keyed(name, columns, only=[ID], spelled=[ID])))
-    return Sources(window.events.where(pc.field(ITEM).is_valid()), entities, items)
+    events = window.events.where(pc.field(ITEM).is_valid())
+    received = None
+    if name == context.of and (not job.model or job.model.reads_reverse_pairs):
+        received = yield from tables.joins.route(replace(events.map(_reversed), by=None), ENTITY)
+    return Sources(events, entities, items, received)
+
+
+def _reversed(events: pa.Table) -> pa.Table:
+    return events.select([ORDER, TIME, ITEM, ENTITY]).rename_columns([ORDER, TIME, ENTITY, ITEM])
 
 
 def _as_items(rows: pa.Table) -> pa.Table:
@@ -235,13 +244,16 @@ def _write_lists(
     *,
     questions: Piece,
     events: Piece,
+    received: Piece | None,
     lists: Lists,
     today: Catalogue,
     among: Piece | None,
     staging: Location,
 ) -> Part:
     is_listed = np.zeros(len(today), bool)
-    part = write_tables(writer, lists.answer(questions, events, today, among, is_listed), staging, **FOR_ANSWERS)
+    part = write_tables(
+        writer, lists.answer(questions, events, received, today, among, is_listed), staging, **FOR_ANSWERS
+    )
     writer.add(IS_LISTED, is_listed)
     return part
 
