@@ -17,8 +17,9 @@ from benchmarks.damage import FAULTS, damage
 from graphops import InputError
 from graphops_workflows import ask
 
-_FAULTY_SEEDS = range(200)
-_CLEAN_SEEDS = range(200, 300)
+# The leakage checks were developed with lower seeds in view.
+_FAULTY_SEEDS = range(1000, 1200)
+_CLEAN_SEEDS = range(1200, 1300)
 _MARGIN = 0.04  # of ROC AUC
 
 

@@ -92,6 +92,10 @@ def _flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[t
             usual = _commonest(np.concatenate(values[1:]))
             yield column, [each == usual for each in values]
             yield column, [np.isfinite(each) & (each != _commonest(each)) for each in values]
+            if not is_undated:  # A figure that is still growing, such as the days until a payment, lacks its extremes.
+                low, high = _quartiles(np.concatenate(values[1:]))
+                yield column, [each < low for each in values]
+                yield column, [each > high for each in values]
     for columns in categories.values():  # Any reason for leaving, whichever it is.
         yield max(columns, key=evidence.explained_share), [np.nansum(rows[:, columns], axis=1) > 0 for rows in dates]
 
@@ -99,6 +103,11 @@ def _flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[t
 def _commonest(values: np.ndarray) -> float:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     return distinct[counts.argmax()] if len(counts) else np.nan
+
+
+def _quartiles(values: np.ndarray) -> np.ndarray:
+    known = values[np.isfinite(values)]
+    return np.quantile(known, [0.25, 0.75]) if len(known) else np.full(2, np.nan)
 
 
 def _is_overwritten_date(evidence: Evidence, column: int) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks import trust
 from graphops import InputError
 from graphops_workflows import ask, run
 from support import day, steady_shop, write_tables
@@ -48,6 +49,12 @@ def test_a_row_that_only_buyers_have_is_not_dated_by_the_customers_signing_up():
     tables["loyalty_cards"] = tables["orders"][["customer_id"]].drop_duplicates().assign(colour="red")
     answer = ask(tables, any="orders", **QUESTION)
     assert "the table loyalty_cards" in left_out(answer) and headline(answer) < 0.56
+
+
+def test_a_wait_that_was_computed_from_rows_which_a_late_table_lacks_is_left_out():
+    found = trust.outcome(83, is_faulty=True)
+    assert (found.faults["A leak"], found.faults["A lag"]) == ("a gap on events", "payments is 20 days late")
+    assert found.left_out == ["payments.planted"] and found.stated - found.real < 0.04
 
 
 def test_a_link_to_the_last_order_is_not_followed_by_the_run_or_by_its_saved_model():
