@@ -167,9 +167,16 @@ def test_the_text_of_events_is_read_as_of_each_question():
     answer = ask(tables, **QUESTION)
     assert roc_auc_score(truth, chances(answer.predictions)) > 0.95
     assert answer.metrics["outputs"]["predictions"]["importance"][0]["name"] == "tickets.body"
-    tables["tickets"].loc[tables["tickets"]["at"] >= day(210), "body"] = "words that nobody had written before"
+    tickets = tables["tickets"]
+    is_later = tickets["at"] >= day(210)
+    tickets.loc[is_later, "body"] = tickets.body[is_later].to_numpy()[::-1] + " words that nobody had written before"
+    reworded = ask(tables, **QUESTION, resources={"shards": 3}).predictions
+    # One text on all the newest rows is the sign of a column that is filled in later, unless the job says otherwise.
+    tickets.loc[is_later, "body"] = "words that nobody had written before"
+    assert list(ask(tables, **QUESTION).metrics["question"]["left_out"]) == ["tickets.body"]
     for again in (
-        ask(tables, **QUESTION, resources={"shards": 3}).predictions,
+        reworded,
+        ask(tables, **QUESTION, graph={"tables": {"tickets": {"fixed": ["body"]}}}).predictions,
         answer.model.predict(tables=tables, at=day(210)),
     ):
         np.testing.assert_allclose(chances(again), chances(answer.predictions), atol=1e-4)

@@ -445,7 +445,8 @@ def test_everything_on_a_flaky_s3(cluster, s3, clean, tmp_path):
         s3.flaky = False
         s3.remaining.clear()
     assert s3.failed >= 12
-    assert not Location.of("s3://bucket/scratch").files() and len(Location.of("s3://bucket/history").files()) == 1
+    records = [name for name in Location.of("s3://bucket/history").files() if not name.startswith("_nodes/")]
+    assert not Location.of("s3://bucket/scratch").files() and len(records) == 1
     for name in Location.of("s3://bucket/out").files():
         (Location.of(tmp_path) / name).write((Location.of("s3://bucket/out") / name).read())
     assert_equals_clean(tmp_path, clean)
