@@ -12,7 +12,7 @@ from graphops.blocks.base import Block, BlockContext
 from graphops.blocks.seasons import YEAR, Seasons, a_year_for
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
-from graphops.tables.clocks import DAY, on_the_wall
+from graphops.tables.clocks import DAY, WEEK, on_the_wall
 from graphops.tables.dataset import Dataset
 from graphops.tables.describe import on_observed_clock
 from graphops.tables.features import RECENCY, Column, Feature, with_features
@@ -30,7 +30,6 @@ SAME_WINDOW = "the target at the same time of year or week"
 CALENDAR = "the calendar"
 _SPANS = ((0, 1), (1, 2), (2, 3), (0, 3), (0, 6), (0, 12))  # in windows before the question
 _BACK = (1, 2, 3)  # events
-_WEEK = 7 * DAY
 _MONTH = 28 * DAY
 _LEAST_CYCLES = 3  # of past questions, before their place in a week or a month is a feature
 _LEAST_YEAR_AGO = 3  # windows must have a year before them, for that to be a feature
@@ -86,7 +85,7 @@ class Recent(Block):
             return {}
         length = window.length.usual_length
         covered = window.dates[-1] - window.dates[0]
-        cycles = {"day": DAY, "week": _WEEK, "month": _MONTH}
+        cycles = {"day": DAY, "week": WEEK, "month": _MONTH}
         used = [name for name, cycle in cycles.items() if length < cycle <= covered / _LEAST_CYCLES]
         if length > YEAR / 2 or (window.dates - YEAR >= window.timeline.first).sum() < _LEAST_YEAR_AGO:
             return {"cycles": used}

@@ -105,8 +105,8 @@ class Proposer:
         if received is not None:
             received = received.take(places_in(catalogue["keys"], received.items) >= 0)
             reverse = self._positions_of(received, entities)
-            unanswered = reverse - reverse * (interactions > 0) if self._new else reverse
-            proposed += [(REVERSE, best) for best in self._most_frequent_and_latest(unanswered, received)]
+            listable = self._listable(reverse, interactions)
+            proposed += [(REVERSE, best) for best in self._most_frequent_and_latest(listable, received)]
             # An entity is proposed to itself only by its own history, as where a trip may end where it began.
             itself = places_in(catalogue["keys"], entities)[:, None]
             proposed = [(source, np.where((best == itself) & (source != OWN), -1, best)) for source, best in proposed]
@@ -143,6 +143,10 @@ class Proposer:
         found.sort_indices()
         return found
 
+    def _listable(self, entries: sparse.csr_array, interactions: sparse.csr_array) -> sparse.csr_array:
+        """Return an entity × item matrix without the items that each entity has had, if only new ones are listed."""
+        return entries - entries * (interactions > 0) if self._new else entries
+
     def _most_frequent_and_latest(self, positions: sparse.csr_array, pairs: Pairs) -> Iterator[np.ndarray]:
         """Yield each question's most frequent items among the pairs at those positions, and then its latest."""
         ages = self.catalogue.moment.windows_since(pairs.last)
@@ -171,7 +175,6 @@ class Proposer:
         rows, items = interactions.nonzero()
         is_excluded = np.zeros((interactions.shape[0], len(self._pool)), bool)
         if self._new:
-            cooccurrence = cooccurrence - cooccurrence * (interactions > 0)
             in_pool = self._pool_position[items]
             is_excluded[rows[in_pool >= 0], in_pool[in_pool >= 0]] = True
         proposed = [] if self._new else [(OWN, best) for best in self._most_frequent_and_latest(interactions, pairs)]
@@ -180,7 +183,8 @@ class Proposer:
         first_allowed = np.argsort(is_excluded[:, :reach], axis=1, kind="stable")[:, :count]
         popular = np.where(np.take_along_axis(is_excluded, first_allowed, 1), -1, self._pool[first_allowed])
         proposed.append((POPULAR, popular))
-        proposed.append((TOGETHER, strongest_in_rows(cooccurrence @ self._allowed, count)[0]))
+        companions = self._listable(cooccurrence, interactions) @ self._allowed
+        proposed.append((TOGETHER, strongest_in_rows(companions, count)[0]))
         for name, profile in profiles.items():
             if profile.any() and len(self._pool):
                 scores = profile @ self._item_vectors[name][self._pool].T

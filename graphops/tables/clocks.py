@@ -18,6 +18,7 @@ from graphops.io.warnings import refuse_mixed_units
 from graphops.tables.period_keys import PERIOD_KEYS, last_days, period_key_forms
 
 DAY = 86_400e6
+WEEK = 7 * DAY
 DATE_KEY = "YYYYMMDD"
 _EPOCH_UNITS = {"seconds since 1970": 1e6, "milliseconds since 1970": 1e3}
 _EPOCH_RANGE = (3e8, 4.2e9)  # 1979 to 2103, in seconds

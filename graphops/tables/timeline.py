@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from graphops.hashing import GOLDEN, mix, to_unit
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
-from graphops.tables.clocks import DAY
+from graphops.tables.clocks import DAY, WEEK
 from graphops.tables.dataset import Dataset
 from graphops.tables.gaps import HOURS_IN_A_DAY, leading_strays, trailing_strays
 from graphops.tables.joins import ORDER, Piece, Rows, whole
@@ -64,7 +64,7 @@ class Timeline:
     @property
     def cycle(self) -> int:
         """The number of periods after which the weekly rhythm repeats, such as 7 days or 168 hours."""
-        week = round(7 * DAY)
+        week = round(WEEK)
         return week // math.gcd(round(self.step), week) if self.is_dated else 1
 
     @property

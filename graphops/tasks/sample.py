@@ -12,7 +12,7 @@ from graphops.graph import TEST, TRAIN, VALID, is_labelled
 from graphops.hashing import mix, node_hash, to_unit
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
-from graphops.tables.clocks import DAY
+from graphops.tables.clocks import WEEK
 from graphops.tables.features import Feature, features_in
 from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
 from graphops.tables.scan import ID, TIME
@@ -25,8 +25,7 @@ REFERENCE_DATES = 3
 IS_PROBED = "@is probed"  # With this column, a task chooses the entities that are probed.
 _DRAW = "@draw"
 _PROBE_NUMBER = "@probe number"  # its place in `probe_times`
-_WEEK = 7 * DAY
-_QUARTER = 13 * _WEEK
+_QUARTER = 13 * WEEK
 _MOST_OPEN, _MOST_PROBES = 4000, 3000
 
 
@@ -121,8 +120,8 @@ def probe_times(questions: Questions) -> list[float]:
         window = questions.window.length.usual_length if questions.window else 0
         step = min(history / 8, max(window, _QUARTER)) if questions.is_dated else history / 8
         back = np.array([0, step, 2 * step, 0.4 * history])
-        if questions.is_dated and step >= _WEEK:
-            back = np.round(back / _WEEK) * _WEEK
+        if questions.is_dated and step >= WEEK:
+            back = np.round(back / WEEK) * WEEK
         found += (end - back).tolist()
     return found
 

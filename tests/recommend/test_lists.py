@@ -173,6 +173,27 @@ def test_people_are_listed_to_those_they_wrote_to_and_to_themselves_only_by_habi
     pd.testing.assert_frame_equal(in_order(pd.read_parquet(tmp_path / "same/neighbours")), lists)
 
 
+def test_messages_between_random_people_give_no_lead_over_popularity():
+    random = np.random.default_rng(0)
+    sender, receiver = random.integers(300, size=(2, 8000))
+    messages = pd.DataFrame({"sender": sender, "receiver": receiver, "sent_at": day(random.uniform(0, 100, 8000))})
+    answer = ask(
+        {"users": pd.DataFrame({"id": range(300)}), "messages": messages},
+        "users",
+        list="messages.receiver",
+        via="messages.sender",
+        within="7d",
+        k=10,
+        new=True,
+        graph={"tables": {"messages": {"links": {"sender": "users", "receiver": "users"}}}},
+    )
+    output = answer.metrics["outputs"]["neighbours"]
+    assert "has linked to it" in [each["name"] for each in output["importance"]]
+    assert output["scores"]["recall"]["value"] == pytest.approx(10 / 280, abs=0.015)
+    lists = in_order(answer.neighbours)
+    assert not set(zip(lists.id, lists.neighbour, strict=True)) & set(zip(sender, receiver, strict=True))
+
+
 def test_the_item_may_be_named_one_link_away():
     tables = library(60, 1200)
     lists = in_order(ask(tables, **QUESTION | {"list": "views.genre", "k": 1}).neighbours).query("id < 60")
