@@ -1,6 +1,5 @@
 """One night's monitored nodes, as its run recorded them. The history keeps those of two good nights."""
 
-import shutil
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -69,10 +68,9 @@ class Snapshot:
         """Copy all but the ids. The nodes' file goes last, so that its presence shows the copy to be whole."""
         numbers = range(len(self.monitoring["vectors"]))
         for name in [*map(sketches_file, numbers), *map(probe_file, numbers), NODES_FILE]:
-            unfinished = folder / f"{name}.unfinished"
-            with (self.folder / name).open() as source, unfinished.create() as sink:
-                shutil.copyfileobj(source, sink)
-            unfinished.move(folder / name)
+            if (content := (self.folder / name).read()) is None:
+                raise FileNotFoundError(f"{self.folder / name} is missing")
+            (folder / name).write(content)
 
     def _number_of(self, vectors: WatchedVectors) -> int | None:
         identities = [(each["name"], each["settings"]) for each in self.monitoring["vectors"]]
