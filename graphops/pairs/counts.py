@@ -1,0 +1,170 @@
+"""Exponentially decayed counts of the events of a log with two ends, as of any moment.
+
+Everything here works on plain arrays. A node is any 64-bit integer, such as its number or its hashed id. A result for
+one moment is computed from the events strictly before that moment alone, so later events change none of its bits.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphops.hashing import GOLDEN, mix
+
+# The half-lives as shares of the log's time span. They are a factor of ten apart, from a burst to the whole history.
+_HALF_LIFE_SHARES = np.array([1e-4, 1e-3, 1e-2, 1e-1, 1.0])
+HALF_LIVES = len(_HALF_LIFE_SHARES)
+
+
+def half_lives_for(span: float) -> np.ndarray:
+    """Return the half-lives for a log whose events cover a period of length `span`."""
+    return (span or 1.0) * _HALF_LIFE_SHARES
+
+
+class Counts(NamedTuple):
+    """The earlier events of each query's group. The ages are NaN where there are none."""
+
+    total: np.ndarray
+    since_last: np.ndarray
+    since_first: np.ndarray
+    decayed: np.ndarray  # one column for each half-life
+
+
+class Timelines(NamedTuple):
+    """The times of events, grouped by a key and ascending within each group."""
+
+    keys: np.ndarray  # distinct and ascending
+    starts: np.ndarray  # the position of each group's first event, and then the number of events
+    times: np.ndarray
+
+    @staticmethod
+    def of_sorted(keys: np.ndarray, times: np.ndarray) -> "Timelines":
+        """Group events that are already sorted by key and then by time."""
+        is_first = np.ones(len(keys), bool)
+        is_first[1:] = keys[1:] != keys[:-1]
+        return Timelines(keys[is_first], np.append(np.flatnonzero(is_first), len(keys)), times)
+
+    def before(self, keys: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the start and the end of the range of each key's events that are strictly before its moment."""
+        start = self.starts[self.keys.searchsorted(keys)]
+        low = start.copy()
+        high = self.starts[self.keys.searchsorted(keys, "right")]
+        searching = np.flatnonzero(low < high)
+        while len(searching):
+            middle = (low[searching] + high[searching]) // 2
+            is_earlier = self.times[middle] < moments[searching]
+            low[searching[is_earlier]] = middle[is_earlier] + 1
+            high[searching[~is_earlier]] = middle[~is_earlier]
+            searching = searching[low[searching] < high[searching]]
+        return start, low
+
+
+class DecayedCounter(NamedTuple):
+    """Timelines, with the decayed count of each event's group just after that event."""
+
+    timelines: Timelines
+    running: np.ndarray  # one row for each event, and one column for each half-life
+    half_lives: np.ndarray
+
+    @staticmethod
+    def of(keys: np.ndarray, times: np.ndarray, half_lives: np.ndarray) -> "DecayedCounter":
+        """Index events in any order.
+
+        The running counts are a prefix sum within each group. After the round with step s, an event has summed the 2s
+        events up to itself, so a group of n events takes log₂ n vectorised rounds.
+        """
+        order = np.lexsort((times, keys))
+        timelines = Timelines.of_sorted(keys[order], times[order])
+        ranks = np.arange(len(order)) - np.repeat(timelines.starts[:-1], np.diff(timelines.starts))
+        running = np.ones((len(order), len(half_lives)), np.float32)
+        step = 1
+        events = np.flatnonzero(ranks)
+        while len(events):
+            gaps = timelines.times[events] - timelines.times[events - step]
+            running[events] += running[events - step] * _decay(gaps, half_lives)
+            step *= 2
+            events = events[ranks[events] >= step]
+        return DecayedCounter(timelines, running, half_lives)
+
+    def count(self, keys: np.ndarray, moments: np.ndarray) -> Counts:
+        """Count each key's events that are strictly before its moment."""
+        start, stop = self.timelines.before(keys, moments)
+        seen = np.flatnonzero(stop > start)
+        since_last = np.full(len(keys), np.nan)
+        since_first = np.full(len(keys), np.nan)
+        decayed = np.zeros((len(keys), len(self.half_lives)), np.float32)
+        since_last[seen] = moments[seen] - self.timelines.times[stop[seen] - 1]
+        since_first[seen] = moments[seen] - self.timelines.times[start[seen]]
+        decayed[seen] = self.running[stop[seen] - 1] * _decay(since_last[seen], self.half_lives)
+        return Counts(stop - start, since_last, since_first, decayed)
+
+
+def _decay(ages: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
+    return np.exp2((ages[:, None] / -half_lives).clip(-100).astype(np.float32))  # clipped above float32's denormals
+
+
+def pair_keys(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Hash each ordered pair of 64-bit node keys to one uint64."""
+    return mix(sources.view(np.uint64) * GOLDEN + targets.view(np.uint64))
+
+
+class PairCounts(NamedTuple):
+    """The earlier events of each pair (source, target), of its reverse, and of both its ends in each direction."""
+
+    pair: Counts
+    reverse: Counts
+    from_source: Counts
+    to_source: Counts
+    from_target: Counts
+    to_target: Counts
+
+    @staticmethod
+    def read(
+        between: Callable[[np.ndarray, np.ndarray], Counts],
+        sent: Callable[[np.ndarray], Counts],
+        received: Callable[[np.ndarray], Counts],
+        sources: np.ndarray,
+        targets: np.ndarray,
+    ) -> "PairCounts":
+        """Assemble the counts from functions that count the events between two nodes, from a node, and to a node."""
+        return PairCounts(
+            pair=between(sources, targets),
+            reverse=between(targets, sources),
+            from_source=sent(sources),
+            to_source=received(sources),
+            from_target=sent(targets),
+            to_target=received(targets),
+        )
+
+
+def count_pairs(
+    events: tuple[np.ndarray, np.ndarray, np.ndarray],
+    pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
+    half_lives: np.ndarray,
+) -> PairCounts:
+    """Count the events that are strictly before each pair's moment, for a log that fits in memory.
+
+    Args:
+        events: The log's sources, targets and times, in any order. Nodes are 64-bit integers, and times are floats.
+        pairs: The sources, targets and moments to describe.
+        half_lives: In the unit of the times, as from `half_lives_for`.
+
+    Examples:
+        >>> import numpy as np
+        >>> log = np.array([1, 2, 1]), np.array([2, 1, 2]), np.array([0.0, 1.0, 2.0])
+        >>> counts = count_pairs(log, (np.array([1]), np.array([2]), np.array([2.0])), np.array([1.0]))
+        >>> counts.pair.decayed.tolist(), counts.reverse.decayed.tolist()
+        ([[0.25]], [[0.5]])
+    """
+    event_sources, event_targets, times = events
+    sources, targets, moments = pairs
+    by_pair = DecayedCounter.of(pair_keys(event_sources, event_targets), times, half_lives)
+    by_source = DecayedCounter.of(event_sources, times, half_lives)
+    by_target = DecayedCounter.of(event_targets, times, half_lives)
+    return PairCounts.read(
+        lambda first, second: by_pair.count(pair_keys(first, second), moments),
+        lambda nodes: by_source.count(nodes, moments),
+        lambda nodes: by_target.count(nodes, moments),
+        sources,
+        targets,
+    )
