@@ -5,8 +5,10 @@ publish a partly written file.
 """
 
 import math
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from graphops.errors import InputError
@@ -35,6 +37,7 @@ class Receipt(Generic[Info]):
     info: Info
     ref: BundleRef
     covers: str = ""
+    seconds: float = field(default=0.0, compare=False)  # that the unit took; 0 if an earlier run finished it
 
     @staticmethod
     def load(location: Location) -> "Receipt[Any] | None":
@@ -96,6 +99,14 @@ class Unit(Generic[Info]):
     def name(self) -> str:
         return f"{self.receipt.parent.name}/{self.receipt.name.removesuffix('.json')}"
 
+    @property
+    def kind(self) -> str:
+        """What the unit does, as the name of its function in words. Timings and Ray's dashboard show it."""
+        function = self.function
+        while isinstance(function, partial):
+            function = function.func
+        return getattr(function, "__name__", type(function).__name__).replace("_", " ").strip()
+
     def finished(self) -> Receipt[Info] | None:
         """Return the receipt of an earlier run of this unit if its result can be reused, and otherwise None."""
         receipt = Receipt.load(self.receipt)
@@ -105,6 +116,7 @@ class Unit(Generic[Info]):
 
     def run(self) -> Receipt[Info]:
         """Run the function, and then write the receipt. A failed attempt's partial bundle is deleted."""
+        started = time.monotonic()
         writer = BundleWriter(self.receipt)
         try:
             info = self.function(writer, *self.arguments)
@@ -115,7 +127,7 @@ class Unit(Generic[Info]):
         if not ref.held:
             bundle = [ref.name, ref.size, ref.index_at, ref.checksum]
             info = write_checked(self.receipt, {"bundle": bundle, "info": info, "covers": self.covers})["info"]  # type: ignore[assignment]
-        return Receipt(info, ref, self.covers)
+        return Receipt(info, ref, self.covers, time.monotonic() - started)
 
 
 @dataclass(frozen=True)

@@ -265,6 +265,20 @@ def after_an_actor_has_started(folder, works, **declared):
         return executor.run(plan())
 
 
+def test_tasks_and_actors_are_named_after_their_stage(cluster, tmp_path):
+    def own_names(writer):
+        import ray
+
+        context = ray.get_runtime_context()
+        return [context.get_task_name(), context.get_actor_id() and context.get_actor_name()]
+
+    with open_executor(Resources(retries=0), 1, ()) as executor, executor.stage("embed"):
+        (task,) = executor.run(run_units(units_for(Location.of(tmp_path), "task", [own_names])))
+        (call,) = executor.run(run_units(units_for(Location.of(tmp_path), "call", [own_names], on_actor=True)))
+    assert task.info == ["embed: own names", None]
+    assert call.info[0] == "embed: own names" and call.info[1].startswith("embed: actor ")
+
+
 def test_an_idle_actor_takes_its_share_of_a_queue_of_tasks(cluster, tmp_path):
     def work(writer):
         time.sleep(0.3)

@@ -6,6 +6,7 @@ cannot tell bad input from a bad connection. Instead the scheduler retries units
 
 import math
 import time
+import uuid
 import warnings
 from collections import deque
 from typing import Any
@@ -31,6 +32,11 @@ _PROMPT_AUTOSCALER_SECONDS = 3  # without progress, before a task is sent to pro
 _STARVED_SECONDS = 2  # before an idle actor is released to make room for waiting tasks
 _HOLD_SECONDS = 10  # a task may wait this long for an actor, before Ray and its autoscaler are told of it
 _RECOUNT_SECONDS = 1  # between requests for the cluster's number of CPUs
+
+
+def _dashboard_name(ticket: Ticket) -> str:
+    """Return the name under which Ray's dashboard groups a unit's task or actor call."""
+    return f"{ticket.stage}: {ticket.unit.kind}"
 
 
 class RayBackend:
@@ -61,14 +67,19 @@ class RayBackend:
         self._cluster_cpus = 0.0
         self._last_count = -math.inf
         self._failed_starts = 0
+        self._stage = ""  # of the latest unit
+        self._wants_all_actors = False
         self._last_progress = self._last_notice = time.monotonic()
 
     def size_actors(self, memory: int) -> None:
         self._actor_memory = max(memory, TASK_BYTES)  # so that an actor can also run an ordinary task's unit
-        if self._cores:
-            self._start_actors(self._actor_limit - len(self._idle))
+        self._wants_all_actors = bool(self._cores)
 
     def submit(self, ticket: Ticket) -> None:
+        self._stage = ticket.stage
+        if self._wants_all_actors:  # They have CPUs of their own, and start up while the first tasks run.
+            self._wants_all_actors = False
+            self._start_actors(self._actor_limit - len(self._idle))
         if ticket.unit.on_actor:
             self._actor_queue.append(ticket)
         else:
@@ -127,7 +138,8 @@ class RayBackend:
         while self._actor_queue and self._idle:
             actor, _ = self._idle.pop()
             ticket = self._actor_queue.popleft()
-            self._busy[actor.run.remote(self._packer.pack(ticket.unit), self._setup)] = actor, ticket
+            call = actor.run.options(name=_dashboard_name(ticket))
+            self._busy[call.remote(self._packer.pack(ticket.unit), self._setup)] = actor, ticket
         while self._idle and self._should_release(idle_seconds=time.monotonic() - self._idle[0][1]):
             ray.kill(self._idle.pop(0)[0])
         self._start_actors(min(len(self._actor_queue), self._actor_limit - len(self._busy)))
@@ -148,7 +160,7 @@ class RayBackend:
             elif len(self._tasks) >= (self._cpus_for_tasks() if can_wait else self._cores or _MAX_TASKS_IN_FLIGHT):
                 return
             else:
-                task = self._task.options(memory=ticket.unit.memory)
+                task = self._task.options(name=_dashboard_name(ticket), memory=ticket.unit.memory)
                 self._tasks[task.remote(self._packer.pack(ticket.unit), self._setup)] = ticket
             self._task_queue.popleft()
 
@@ -181,8 +193,10 @@ class RayBackend:
     def _start_actors(self, count: int) -> None:
         """Start actors until `count` of them are starting."""
         while len(self._starting) < count:
-            actor = self._actor_class.options(**self._actor_request(), max_restarts=0).remote()
-            self._starting[actor.start.remote(self._resources.threads)] = actor
+            name = f"{self._stage}: actor {uuid.uuid4().hex[:8]}"  # Ray needs each actor's name to be unique.
+            actor = self._actor_class.options(**self._actor_request(), name=name, max_restarts=0).remote()
+            start = actor.start.options(name=f"{self._stage}: start an actor")
+            self._starting[start.remote(self._resources.threads)] = actor
 
     def _actor_request(self) -> dict[str, int]:
         """Return an actor's resource request.

@@ -10,13 +10,15 @@ from typing import Any, Protocol, TypeVar
 
 from graphops.errors import GraphopsError, RunError, redact
 from graphops.runtime.units import TASK_BYTES, Fork, Plan, Receipt, Unit, too_large
-from graphops_workflows.progress import Progress, log
-from graphops_workflows.results.document import StageTime
+from graphops_workflows.progress import Position, Progress, log
+from graphops_workflows.results.critical_path import DRIVER, Chain
+from graphops_workflows.results.document import StageTime, Timings
 
 T = TypeVar("T")
 # The first and the longest delay of the exponential backoff between retries. Both are judgements.
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
+_SHOWN_WAITS = 10
 
 
 @dataclass
@@ -24,11 +26,23 @@ class _SuspendedPlan:
     """A suspended plan, and the receipts or results that have arrived for its current step."""
 
     plan: Plan[Any]
+    chain: Chain  # the longest one that led to its current step
     parent: "_SuspendedPlan | None" = None
     position: int = 0  # its index among the plans that its parent forked
     arrived: dict[int, Any] = field(default_factory=dict)
     expected: int = 0
     result: Any = None
+    slowest: Chain = field(default_factory=Chain)  # the longest chain behind anything that has arrived
+
+    def receive(self, position: int, value: Any, chain: Chain) -> None:
+        self.arrived[position] = value
+        if chain.seconds > self.slowest.seconds:
+            self.slowest = chain
+
+    def take_answer(self) -> list[Any]:
+        """Return all that the plan waited for, in order. Its chain now goes on from the slowest of them."""
+        self.chain = max(self.chain, self.slowest, key=lambda chain: chain.seconds)
+        return [self.arrived[position] for position in range(self.expected)]
 
 
 @dataclass
@@ -38,6 +52,7 @@ class Ticket:
     unit: Unit
     owner: _SuspendedPlan
     position: int  # its index among the units that the plan yielded
+    stage: str
     failures: int = 0
     not_before: float = 0.0  # the earliest time of its next attempt, by `time.monotonic`
 
@@ -91,7 +106,27 @@ class Executor:
         self.stages: dict[str, StageTime] = {}
         self._running = 0
         self._progress = Progress("")
-        self._progress.close(finished=False)
+        self._work = 0.0
+        self._chain = Chain()
+        self._opened = time.monotonic()
+        self._idle_since = self._opened  # From then until the next plan starts, only the driver works.
+
+    def position(self) -> Position | None:
+        """Return how far the run has come, or None before its first stage. Any thread may call this."""
+        return self._progress.position if self._progress.stage else None
+
+    def timings(self, started: float) -> Timings:
+        """Return the timings of a run that began at `started`, by `time.monotonic`, and whose plans have all ended."""
+        now = time.monotonic()
+        chain = self._chain.followed_by("start", DRIVER, self._opened - started)
+        chain = chain.followed_by(self._progress.stage, DRIVER, now - self._idle_since)
+        return Timings(
+            total=round(now - started, 3),
+            work=round(self._work, 3),
+            critical_path=round(chain.seconds, 3),
+            waited_for=chain.longest_waits(_SHOWN_WAITS),
+            stages=self.stages,
+        )
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -111,7 +146,7 @@ class Executor:
 
     def run(self, plan: Plan[T]) -> T:
         """Run a plan and everything that it forks, and return its result."""
-        root = _SuspendedPlan(plan)
+        root = _SuspendedPlan(plan, self._with_driver_step(self._chain, self._idle_since))
         self._running = 0
         backing_off = list[Ticket]()
         self._advance(root, None)
@@ -122,14 +157,22 @@ class Executor:
             if not self._running:
                 time.sleep(0.05)
                 continue
+            self._progress.begin_next_step()
             for ticket, outcome in self.backend.collect():
                 self._running -= 1
                 if isinstance(outcome, Exception):
                     backing_off.append(self._schedule_retry(ticket, outcome))
                 else:
-                    self._progress.advance(reused=False)
-                    self._deliver(ticket.owner, ticket.position, outcome)
+                    self._progress.advance()
+                    self._work += outcome.seconds
+                    chain = ticket.owner.chain.followed_by(ticket.stage, ticket.unit.kind, outcome.seconds)
+                    self._deliver(ticket.owner, ticket.position, outcome, chain)
+        self._chain = root.chain
+        self._idle_since = time.monotonic()
         return root.result
+
+    def _with_driver_step(self, chain: Chain, since: float) -> Chain:
+        return chain.followed_by(self._progress.stage, DRIVER, time.monotonic() - since)
 
     def _submit(self, ticket: Ticket) -> None:
         if ticket.unit.memory > max(self._memory, TASK_BYTES):
@@ -137,41 +180,50 @@ class Executor:
         self._running += 1
         self.backend.submit(ticket)
 
-    def _deliver(self, owner: _SuspendedPlan, position: int, value: Any) -> None:
+    def _deliver(self, owner: _SuspendedPlan, position: int, value: Any, chain: Chain) -> None:
         """Give a waiting plan one receipt or result, and resume it if that was the last one it needed."""
-        owner.arrived[position] = value
+        owner.receive(position, value, chain)
         if len(owner.arrived) == owner.expected:
-            finished = self._advance(owner, [owner.arrived[i] for i in range(owner.expected)])
+            finished = self._advance(owner, owner.take_answer())
             if finished and owner.parent:
-                self._deliver(owner.parent, owner.position, owner.result)
+                self._deliver(owner.parent, owner.position, owner.result, owner.chain)
 
     def _advance(self, owner: _SuspendedPlan, answer: list[Any] | None) -> bool:
         """Resume a plan until it has to wait for a unit, and return whether it has ended instead."""
         while True:
+            resumed = time.monotonic()
             try:
                 step = next(owner.plan) if answer is None else owner.plan.send(answer)
             except StopIteration as finished:
                 owner.result = finished.value
                 return True
+            finally:
+                owner.chain = self._with_driver_step(owner.chain, resumed)
             if isinstance(step, Fork):
-                branches = [_SuspendedPlan(plan, owner, position) for position, plan in enumerate(step.plans)]
-                owner.expected = len(branches)
-                owner.arrived = {each.position: each.result for each in branches if self._advance(each, None)}
+                self._start_branches(owner, step)
             else:
                 self._start_units(owner, step)
             if len(owner.arrived) < owner.expected:
                 return False
-            answer = [owner.arrived[position] for position in range(owner.expected)]
+            answer = owner.take_answer()
+
+    def _start_branches(self, owner: _SuspendedPlan, fork: Fork) -> None:
+        owner.expected = len(fork.plans)
+        owner.arrived = {}
+        for position, plan in enumerate(fork.plans):
+            branch = _SuspendedPlan(plan, owner.chain, owner, position)
+            if self._advance(branch, None):
+                owner.receive(position, branch.result, branch.chain)
 
     def _start_units(self, owner: _SuspendedPlan, units: list[Unit[Any]]) -> None:
-        self._progress.add(len(units))
+        started = time.monotonic()
         owner.expected = len(units)
         owner.arrived = _reusable_receipts(units)
+        owner.chain = self._with_driver_step(owner.chain, started)
+        self._progress.add(len(units), reused=len(owner.arrived))
         for position, unit in enumerate(units):
-            if position in owner.arrived:
-                self._progress.advance(reused=True)
-            else:
-                self._submit(Ticket(unit, owner, position))
+            if position not in owner.arrived:
+                self._submit(Ticket(unit, owner, position, self._progress.stage))
 
     def _schedule_retry(self, ticket: Ticket, error: Exception) -> Ticket:
         """Set the time of a failed unit's next attempt. Raise if the error is permanent or no retries are left."""

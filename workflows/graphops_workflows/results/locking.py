@@ -1,4 +1,4 @@
-"""Allowing only one run at a time in an output folder."""
+"""Allowing only one run at a time in an output folder, and telling whether one is alive there."""
 
 import fcntl
 import os
@@ -25,12 +25,49 @@ def exclusive(folder: Location) -> Iterator[Callable[[], None]]:
             yield still_held
         return
     os.makedirs(folder.path, exist_ok=True)
-    with open((folder / "lock").path, "a") as file:  # the system releases the lock however the process ends
+    # The system releases both locks however the process ends. `is_locked` tries the second one, so that it can never
+    # make a starting run believe that the folder is busy.
+    with open((folder / "lock").path, "a") as file, open((folder / "alive").path, "a") as alive:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise busy from None
+        fcntl.flock(alive, fcntl.LOCK_EX)
         yield lambda: None
+
+
+def is_locked(folder: Location) -> bool:
+    """Return whether a live run holds `folder`. On an object store, that means waiting for its next heartbeat."""
+    if not folder.is_local:
+        return _watch_leases(folder / "leases") is None
+    try:
+        with open((folder / "alive").path) as alive:
+            fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _watch_leases(leases: Location, own_name: str = "") -> list[str] | None:
+    """Watch the leases of other runs. Return None once one shows a heartbeat, or else the names of the dead ones."""
+
+    def beats() -> dict[str, bytes]:
+        names = [name for name in leases.files() if name != own_name and name[0] != "."]
+        return {name: beat for name in names if (beat := (leases / name).read()) is not None}
+
+    if watched := beats():
+        log.info("waiting to see whether the run that holds %s is alive", leases.parent.parent)
+    for _ in range(_MISSED_HEARTBEATS):
+        if not watched:
+            break
+        time.sleep(HEARTBEAT_SECONDS)
+        now = {name: beat for name, beat in beats().items() if name in watched}
+        if any(beat != watched[name] for name, beat in now.items()):
+            return None
+        watched = now
+    return list(watched)
 
 
 @contextmanager
@@ -52,10 +89,6 @@ def _lease(leases: Location, busy: RunError) -> Iterator[Callable[[], None]]:
                     return
                 own_lease.write(uuid.uuid4().bytes)
 
-    def others() -> dict[str, bytes]:
-        names = [name for name in leases.files() if name != own_lease.name and name[0] != "."]
-        return {name: beat for name in names if (beat := (leases / name).read()) is not None}
-
     def still_held() -> None:
         if lost.is_set() or not own_lease.exists():
             raise RunError(f"another run has taken over {leases.parent.parent} while this one was unresponsive")
@@ -64,17 +97,9 @@ def _lease(leases: Location, busy: RunError) -> Iterator[Callable[[], None]]:
     heartbeat = threading.Thread(target=keep_alive, daemon=True)
     heartbeat.start()
     try:
-        if rivals := others():
-            log.info("waiting to see whether the run that holds %s is alive", leases.parent.parent)
-        for _ in range(_MISSED_HEARTBEATS):
-            if not rivals:
-                break
-            time.sleep(HEARTBEAT_SECONDS)
-            now = {name: beat for name, beat in others().items() if name in rivals}
-            if any(beat != rivals[name] for name, beat in now.items()):
-                raise busy
-            rivals = now
-        for name in rivals:
+        if (dead := _watch_leases(leases, own_lease.name)) is None:
+            raise busy
+        for name in dead:
             (leases / name).delete()
         yield still_held
     finally:

@@ -68,6 +68,7 @@ class OutputFolder:
         )
         self._ledger, self._failure = self.private / "files.json", self.private / "failure.json"
         self._unfinished = self.private / "unfinished"
+        self.progress = self.private / "progress.json"  # how far an unfinished run has come
 
     def results(self) -> Document | None:
         """metrics.json, if a run has finished here."""
@@ -104,9 +105,11 @@ class OutputFolder:
         """The last results stay readable, and this mark tells `check` that a later run has not finished."""
         self._unfinished.write(b"")  # empty, so that even a full disk takes it
         self._failure.delete()
+        self.progress.delete()
 
     def end(self) -> None:
         self._failure.delete()
+        self.progress.delete()
         self._unfinished.delete()
 
     def publish(self, results: Document, outcome: Outcome, report: str) -> None:
