@@ -16,6 +16,7 @@ from graphops.io.ids import plain
 from graphops.io.location import Location
 from graphops.partition.stored import StoredGraph
 from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.gpu_turns import gpu_released, made_on_gpu
 from graphops.runtime.units import Plan, Unit, run_units
 from graphops.sampling.plan import Context
 from graphops.tables.joins import Joins, Piece, Rows
@@ -127,10 +128,10 @@ def write_tables(writer: BundleWriter, tables: Iterator[pa.Table], staging: Loca
     """Write one or more tables to a new Parquet file in `staging`. `options` are passed to the Parquet writer."""
     output = staging / f"{writer.attempt}.parquet"
     head = next(tables)
-    with output.create() as sink:
+    with gpu_released(), output.create() as sink:
         checked = _Checksummed(sink)
         with pq.ParquetWriter(checked, head.schema, **options or _FOR_VECTORS) as parquet:
-            for table in chain([head], tables):
+            for table in chain([head], made_on_gpu(tables)):
                 parquet.write_table(table)
         return Part(name=output.name, size=sink.tell(), checksum=checked.checksum.hexdigest())
 

@@ -9,6 +9,7 @@ import numpy as np
 from graphops.errors import InputError
 from graphops.matrix.arrays import Array, beside, on_host, take_columns
 from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, Role
+from graphops.runtime.gpu_turns import gpu_released
 
 _MIN_LABELS = 200  # `auto` tries trees from this many labels on; a judgement
 _MAX_TARGET_COLUMNS = 20  # a judgement that bounds the time, since each class or target needs its own trees
@@ -71,6 +72,7 @@ class Trees(Predictor):
         return beside(_logits(fitted, on_host(take_columns(x, fitted["used"]))), x)
 
 
+@gpu_released()
 def _logits(fitted: Arrays, narrow: np.ndarray) -> np.ndarray:
     columns, count = fitted["columns"]
     if not len(narrow):
@@ -81,6 +83,7 @@ def _logits(fitted: Arrays, narrow: np.ndarray) -> np.ndarray:
     return (scores if scores.shape[1] == columns else scores * [-0.5, 0.5]).astype(np.float32)
 
 
+@gpu_released()
 def _train(examples: Examples, x: np.ndarray, y: np.ndarray, task: dict[str, Any], iterations: int | None) -> Any:
     """Train one booster, stopping early on the validation rows if there are any."""
     lightgbm = import_lightgbm()

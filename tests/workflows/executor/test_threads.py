@@ -1,15 +1,21 @@
 import threading
+import time
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from graphops import InputError
 from graphops.io.location import Location
 from graphops.matrix import residency
+from graphops.outputs.parts import write_tables
 from graphops.runtime.units import run_units, units_for
 from graphops_workflows.executor.start import open_executor
+from graphops_workflows.job import machine
 from graphops_workflows.job.config import Resources
+from graphops_workflows.job.placement import settle_executor
 from support import assert_same_scores, run, saved
 
 CANDIDATES = [{"name": "a", "dim": 64, "layers": 3}]
@@ -67,3 +73,39 @@ def test_threads_take_turns_on_a_gpu(tmp_path):
         for on_actor in (False, True):
             units = units_for(Location.of(tmp_path), f"unit {on_actor}", [meet] * 2, on_actor=on_actor)
             assert [receipt.info for receipt in executor.run(run_units(units))] == [on_actor] * 2
+
+
+def test_parts_are_written_side_by_side_and_made_in_turns(tmp_path, monkeypatch):
+    meeting = threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", lambda parquet, table: meeting.wait())
+    on_the_gpu = threading.Lock()
+
+    def tables():
+        for _ in range(3):
+            assert on_the_gpu.acquire(blocking=False)
+            time.sleep(0.02)
+            on_the_gpu.release()
+            yield pa.table({"id": [1]})
+
+    folder = Location.of(tmp_path)
+    units = units_for(folder, "part", [lambda writer: write_tables(writer, tables(), folder)] * 2, on_actor=True)
+    with open_executor(Resources(executor="inline", device="cuda", retries=0), 2, ()) as executor:
+        assert len(executor.run(run_units(units))) == 2
+
+
+def test_a_task_does_not_queue_behind_units_that_wait_for_the_gpu(tmp_path):
+    task_ran = threading.Event()
+    folder = Location.of(tmp_path)
+    units = units_for(folder, "on the gpu", [lambda writer: task_ran.wait(10)] * 3, on_actor=True)
+    units += units_for(folder, "task", [lambda writer: task_ran.set()])
+    with open_executor(Resources(executor="inline", device="cuda"), 2, ()) as executor:
+        assert [receipt.info for receipt in executor.run(run_units(units))] == [True, True, True, None]
+
+
+@pytest.mark.parametrize(("gpus", "size", "executor"), [(1, 100, "inline"), (4, 2, "inline"), (4, 100, "ray")])
+def test_a_large_local_job_has_an_actor_on_each_gpu(monkeypatch, gpus, size, executor):
+    monkeypatch.setattr(machine, "local_gpus", lambda: gpus)
+    monkeypatch.setattr(machine, "local_memory", lambda: 1 << 40)
+    settled = settle_executor(Resources(device="cuda"), size)
+    assert settled.executor == executor
+    assert executor == "inline" or machine.actor_count(settled, local=True) == gpus

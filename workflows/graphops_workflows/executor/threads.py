@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from threadpoolctl import threadpool_limits
 
+from graphops.runtime.gpu_turns import sharing_gpu
 from graphops.runtime.units import Receipt
 from graphops_workflows.executor.scheduler import Ticket
 
@@ -20,20 +21,26 @@ class _Abandoned(BaseException):
 class ThreadBackend:
     """Runs units on a thread pool.
 
-    With `share_a_gpu`, actor units run one at a time, because each sizes its work by the GPU's free memory.
+    With `share_a_gpu`, actor units take turns on the GPU, as `gpu_turns` describes. They then have a pool of their own,
+    so that no task queues behind a unit that is waiting for its turn.
     """
 
     def __init__(self, workers: int, *, share_a_gpu: bool = False) -> None:
-        self._max_actor_units = 1 if share_a_gpu else workers
-        self._actor_slots = threading.Semaphore(self._max_actor_units)
         self._workers = workers
-        self._pool = ThreadPoolExecutor(workers)
+        self._share_a_gpu = share_a_gpu
+        self._lock = threading.Lock()
+        self._start_pools()
+
+    def _start_pools(self) -> None:
+        self._pool = ThreadPoolExecutor(self._workers)
+        self._gpu_pool = ThreadPoolExecutor(self._workers)
+        self._gpu_lock = threading.RLock()
         self._outcomes: queue.SimpleQueue[tuple[Ticket, Receipt | Exception]] = queue.SimpleQueue()
         self._busy_threads: set[int] = set()
-        self._lock = threading.Lock()
 
     def submit(self, ticket: Ticket) -> None:
-        self._pool.submit(self._run, ticket)
+        uses_gpu = self._share_a_gpu and ticket.unit.on_actor
+        (self._gpu_pool if uses_gpu else self._pool).submit(self._run, ticket, uses_gpu=uses_gpu)
 
     def collect(self) -> list[tuple[Ticket, Receipt | Exception]]:
         return [self._outcomes.get()]
@@ -42,21 +49,21 @@ class ThreadBackend:
         """Do nothing, since this backend has no actors."""
 
     def reset(self) -> None:
-        """Cancel the queued units, interrupt the running ones, and start again with a new pool."""
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        """Cancel the queued units, interrupt the running ones, and start again with new pools."""
+        pools = (self._pool, self._gpu_pool)
+        for pool in pools:
+            pool.shutdown(wait=False, cancel_futures=True)
         with self._lock:
             for thread in list(self._busy_threads):
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Abandoned))
-        self._pool.shutdown()
-        self._actor_slots = threading.Semaphore(self._max_actor_units)
-        self._pool = ThreadPoolExecutor(self._workers)
-        self._outcomes = queue.SimpleQueue()
-        self._busy_threads = set()
+        for pool in pools:
+            pool.shutdown()
+        self._start_pools()
 
-    def _run(self, ticket: Ticket) -> None:
+    def _run(self, ticket: Ticket, *, uses_gpu: bool) -> None:
         self._busy_threads.add(threading.get_ident())
         try:
-            with self._actor_slots if ticket.unit.on_actor else nullcontext():
+            with sharing_gpu(self._gpu_lock) if uses_gpu else nullcontext():
                 self._outcomes.put((ticket, ticket.unit.run()))
         except Exception as error:
             self._outcomes.put((ticket, error))

@@ -17,7 +17,7 @@ _GPU_SHARE = 0.4  # the share of free GPU memory for stored matrices, leaving th
 
 
 def actor_count(resources: Resources, *, local: bool) -> int:
-    """Return the number of actors: the job's own, or else as many as this machine's cores and memory allow.
+    """Return the number of actors: the job's own, or else one for each core or GPU that memory allows.
 
     A cluster gets a fixed default, since one that has not scaled up yet reports no CPUs.
     """
@@ -26,7 +26,8 @@ def actor_count(resources: Resources, *, local: bool) -> int:
     if resources.actors or not local:
         return resources.actors or _CLUSTER_ACTORS
     by_memory = local_memory() * 0.75 // resources.memory
-    return 1 if resources.device == "cuda" else max(1, min(local_cores() // resources.threads, int(by_memory)))
+    by_devices = local_gpus() if resources.device == "cuda" else local_cores() // resources.threads
+    return max(1, min(by_devices, int(by_memory)))
 
 
 def resident_bytes(resources: Resources) -> int:
@@ -48,6 +49,13 @@ def local_cores() -> int:
         CONTROL_GROUPS / "cpu/cpu.cfs_period_us"
     )
     return min([cores, *(math.ceil(each[0] / each[1]) for each in (*quotas, version_1_quota) if len(each) == 2)])
+
+
+def local_gpus() -> int:
+    """Return the number of GPUs that this process may use, allowing for CUDA_VISIBLE_DEVICES."""
+    import torch
+
+    return torch.cuda.device_count()
 
 
 def local_memory() -> int:

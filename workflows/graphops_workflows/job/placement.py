@@ -59,11 +59,15 @@ def in_this_process(resources: Resources) -> Resources:
 def settle_executor(resources: Resources, size: float) -> Resources:
     """Choose to run a small or medium job in this process, unless it sets its executor or actors, or has a cluster.
 
-    A job of any size on this machine's GPU also runs in this process, so that its matrices can stay on the device.
+    A job of any size on one GPU also runs in this process, so that its matrices can stay on the device. With several
+    GPUs, a large job runs on a local Ray, with an actor on each.
     """
     if not is_local(resources) or resources.model_fields_set & {"executor", "actors", "address"}:
         return resources
-    if size <= 1 or resources.device == "cuda":
+    if resources.device == "cuda":
+        uses_several_gpus = size > _MAX_THREADED_SIZE and actor_count(resources, local=True) > 1
+        return resources if uses_several_gpus else in_this_process(resources)
+    if size <= 1:
         return in_this_process(resources)
     if size <= _MAX_THREADED_SIZE:
         return resources.model_copy(update={"executor": "inline", "actors": actor_count(resources, local=True)})
