@@ -1,10 +1,10 @@
 """Expands a path, folder, glob, list or lake table into the files that hold a table's rows."""
 
 import re
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Any
 from urllib.parse import unquote
 
 from pyarrow import fs
@@ -13,6 +13,7 @@ from graphops.errors import InputError
 from graphops.io.documents import holds_a_table, is_part_of
 from graphops.io.lake import LakeFile, list_version
 from graphops.io.location import Location
+from graphops.io.partition_range import PartitionRange
 from graphops.io.settings import GraphSource, LakeTable, Paths
 from graphops.io.workbook import split_sheet
 
@@ -21,6 +22,8 @@ _GLOB = re.compile(r"[*?\[]")
 _MAY_BE_A_DOCUMENT = re.compile(r"(?i)(?!part-)((readme|licen[cs]e|manifest).*|.*\.(md|json))")
 _MARKER = re.compile(r".*\.crc|.*_\$folder\$|_SUCCESS")  # which Hadoop and Spark leave, and which hold no rows
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+_Selection = tuple[int | str, ...] | PartitionRange
 
 
 @dataclass(frozen=True)
@@ -57,35 +60,48 @@ def find_files(paths: Paths, key: str, source: GraphSource, notes: list[str]) ->
     files = list({(file.location, file.sheet): file for file in files}.values())
     if not files:
         raise InputError(f"{key}: {paths or 'the empty list'} holds no data files")
-    files = [_with_row_filters(file, source) for file in files]
+    selections = {name: _selection(name, given) for name, given in source.partitions.items()}
+    files = [_with_row_filters(file, selections) for file in files]
     for name in sorted({name for file in files for name in file.partition}):
         present = sorted({str(file.partition.get(name)) for file in files})
-        if (wanted := source.partitions.get(name)) is not None:
-            values = wanted if isinstance(wanted, tuple | list) else [wanted]
-            files = [file for file in files if _may_hold(file, name, values)]
+        if (wanted := selections.get(name)) is not None:
+            files = [file for file in files if _may_hold(file, name, wanted)]
             if not files:
-                raise InputError(f"{key}: no partition has {name}={wanted}; there are {_some(present)}")
+                shown = f" {wanted}" if isinstance(wanted, PartitionRange) else f"={source.partitions[name]}"
+                raise InputError(f"{key}: no partition has {name}{shown}; there are {_some(present)}")
         taken = sorted({str(file.partition.get(name)) for file in files})
         hint = f"; they are read as one graph, unless you set graph.partitions.{name}" * (len(taken) > 1 and not wanted)
         notes.append(f"{key}: {len(taken)} of {len(present)} partitions by {name}: {_some(taken)}{hint}")
     return files
 
 
-def _with_row_filters(file: FoundFile, source: GraphSource) -> FoundFile:
+def _selection(name: str, given: Any) -> _Selection:
+    """Parse one entry of `graph.partitions`: a value, a list of values, or a range."""
+    if isinstance(given, dict):
+        return PartitionRange.parse(name, given)
+    return tuple(given) if isinstance(given, tuple | list) else (given,)
+
+
+def _with_row_filters(file: FoundFile, selections: dict[str, _Selection]) -> FoundFile:
     """Select partitions row by row in a lake file that was written before its table was partitioned."""
     if not file.lake:
         return file
     columns = {column.name for column in file.lake.columns} - file.partition.keys()
     wanted = {
-        name: tuple(map(str, values if isinstance(values, tuple | list) else [values]))
-        for name, values in source.partitions.items()
+        name: selection if isinstance(selection, PartitionRange) else tuple(map(str, selection))
+        for name, selection in selections.items()
         if name in columns
     }
     return replace(file, lake=replace(file.lake, wanted=wanted))
 
 
-def _may_hold(file: FoundFile, name: str, values: Sequence[int | str]) -> bool:
-    return bool(file.lake and name in file.lake.wanted) or any(_same(file.partition.get(name), each) for each in values)
+def _may_hold(file: FoundFile, name: str, selection: _Selection) -> bool:
+    if file.lake and name in file.lake.wanted:
+        return True
+    value = file.partition.get(name)
+    return (
+        value in selection if isinstance(selection, PartitionRange) else any(_same(value, each) for each in selection)
+    )
 
 
 def _lake_files(table: LakeTable, key: str, notes: list[str]) -> list[FoundFile]:

@@ -20,6 +20,7 @@ import xxhash
 
 from graphops.errors import GraphopsError, InputError
 from graphops.io.location import Location, is_uri
+from graphops.io.partition_range import PartitionRange
 from graphops.io.settings import LakeTable
 
 _READABLE_DELTA_FEATURES = {
@@ -44,7 +45,7 @@ class LakeFile:
     columns: tuple[LakeColumn, ...]
     deleted: bytes = b""  # the positions of its deleted rows, as little-endian int64
     # The values that graph.partitions selects in columns by which this file is not partitioned, to filter its rows.
-    wanted: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    wanted: Mapping[str, tuple[str, ...] | PartitionRange] = dataclasses.field(default_factory=dict)
 
     def deleted_rows(self) -> np.ndarray:
         return np.frombuffer(self.deleted, "<i8")

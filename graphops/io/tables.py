@@ -26,6 +26,7 @@ from graphops.io.formats import JSON_LINES, with_all_json_keys
 from graphops.io.ids import value_type
 from graphops.io.lake import LakeFile
 from graphops.io.location import is_remote_failure
+from graphops.io.partition_range import PartitionRange
 from graphops.io.settings import ROW_NUMBER, TextFormat
 from graphops.io.text import PARQUET_MAGIC, Dialect, decoded, is_compressed, read_text
 from graphops.io.totals import find_totals
@@ -36,6 +37,7 @@ _EDGE_BYTES = 1 << 16
 _SAMPLE_BYTES = 1 << 20
 _TEXT_PART = re.compile(r"part-[-\w]+(\.(csv|tsv|txt|json))?|\d{6}_\d+")  # Spark's and Hive's
 LEAST_TEXT_BYTES = 8 << 20  # of a task's part, so that the first holds any titles and the header
+AFTER_AS_OF = "after_as_of"  # the reason under which the rows after `graph.as_of` are counted
 _TEXT_COMPRESSION = 3.5  # a guess that only sizes the shards
 
 
@@ -56,6 +58,11 @@ class TableFile:
     is_array: bool = False
     is_plain_text: bool = False  # uncompressed UTF-8, in which a line can be found from any byte
     stored_as: dict[str, str] | None = None  # in a lake table: the file's own name for each column that it has
+    later_groups: frozenset[int] = frozenset()  # the row groups that lie wholly after `graph.as_of`, and are skipped
+
+    @property
+    def rows_to_read(self) -> int:
+        return self.rows - sum(self.row_groups[group] for group in self.later_groups)
 
     @property
     def name(self) -> str:
@@ -86,6 +93,11 @@ class Span:
     row_groups: tuple[int, ...] | None = None
     first_row: int = 0
     byte_range: tuple[int, int] | None = None
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether its rows lie after `graph.as_of`. A span has either only such row groups, or none."""
+        return bool(self.row_groups and self.row_groups[0] in self.file.later_groups)
 
 
 @dataclass(frozen=True)
@@ -308,7 +320,8 @@ def _with_pandas_index(file: TableFile, schema: pa.Schema) -> TableFile:
 def group_spans(files: Sequence[TableFile], rows: int, *, cut_text: bool) -> list[list[Span]]:
     """Divide files into tasks of about `rows` rows each.
 
-    A row group is never cut. A text file is cut only with `cut_text`, and only if it is plain UTF-8.
+    A row group is never cut, and one that is skipped takes no room.
+    A text file is cut only with `cut_text`, and only if it is plain UTF-8.
     """
     tasks: list[list[Span]] = []
     room = 0
@@ -322,15 +335,16 @@ def group_spans(files: Sequence[TableFile], rows: int, *, cut_text: bool) -> lis
         for group, size in enumerate(file.row_groups if file.dialect is None else [file.rows]):
             if not size:
                 continue
-            if size > room:
+            is_skipped = group in file.later_groups
+            if not tasks or (size > room and not is_skipped):
                 tasks.append([])
                 room = rows
             spans = tasks[-1]
-            if spans and spans[-1].file is file:
+            if spans and spans[-1].file is file and spans[-1].is_skipped == is_skipped:
                 spans[-1] = replace(spans[-1], row_groups=(*(spans[-1].row_groups or ()), group))
             else:
                 spans.append(Span(file, None if file.dialect else (group,), first_row))
-            room -= size
+            room -= 0 if is_skipped else size
             first_row += size
     return tasks
 
@@ -340,8 +354,12 @@ def read_span(
 ) -> Iterator[Batch]:
     """Yield some columns of a span, in batches of at most `batch_rows` rows.
 
-    `ids` names the columns that hold ids. The lines of a text file that are no rows are counted in `dropped`.
+    `ids` names the columns that hold ids. The lines of a text file that are no rows are counted in `dropped`, and so
+    are the rows of a span that is skipped.
     """
+    if span.is_skipped:
+        dropped[AFTER_AS_OF] += sum(span.file.row_groups[group] for group in span.row_groups or ())
+        return
     try:
         yield from _read_span(span, columns, ids, batch_rows, dropped)
     except (InputError, OSError):
@@ -433,9 +451,14 @@ def _live_rows(table: pa.Table, file: TableFile, columns: Sequence[str], first: 
     return pa.table(named or {"": pa.nulls(rows)}).filter(is_live)
 
 
-def _is_among(column: pa.ChunkedArray, values: Sequence[str]) -> np.ndarray:
-    kind = value_type(column.type)
-    return pc.is_in(column.cast(kind), pa.array(values).cast(kind)).to_numpy()
+def _is_among(column: pa.ChunkedArray, wanted: Sequence[str] | PartitionRange) -> np.ndarray:
+    column = column.cast(value_type(column.type))
+    if isinstance(wanted, PartitionRange):
+        present = column.unique().drop_null()
+        values = present.filter(pa.array([str(value) in wanted for value in present.to_pylist()], pa.bool_()))
+    else:
+        values = pa.array(wanted).cast(column.type)
+    return pc.is_in(column, values).to_numpy()
 
 
 def _side_by_side(left: Iterator[pa.Table], right: Iterator[pa.Table], companion: TableFile) -> Iterator[pa.Table]:

@@ -102,6 +102,8 @@ def test_a_partition_has_the_rows_that_were_written_before_it(empty_iceberg, edg
     empty_iceberg.append(ROWS[45:])
     found = read_graph({"iceberg": empty_iceberg.metadata_location}, partitions={"day": "a b"})
     assert edge_set(found) == edges_of(ROWS.filter(pc.field("day") == "a b"))
+    found = read_graph({"iceberg": empty_iceberg.metadata_location}, partitions={"day": {"from": "a c"}})
+    assert edge_set(found) == edges_of(ROWS.filter(pc.field("day") >= "a c"))
 
 
 def test_an_imported_file_is_read_under_its_former_names(empty_iceberg, edges_of, tmp_path):
