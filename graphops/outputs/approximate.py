@@ -14,6 +14,7 @@ import numpy as np
 from graphops.errors import InputError
 from graphops.graph import NODE_BITS, Shard, blocks, row_norms
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
+from graphops.runtime.gpu_turns import gpu_released
 from graphops.scoring.search import Targets
 
 _ROWS_PER_LIST = 40  # FAISS asks for about this many training rows for each inverted list
@@ -64,6 +65,7 @@ def list_count(targets: int) -> int:
     return max(1, min(int(2 * targets**0.5), targets // _ROWS_PER_LIST))
 
 
+@gpu_released()
 def train_lists(writer: BundleWriter, vectors: np.ndarray, lists: int) -> None:
     """Store the lists' centroids from spherical k-means on a sample, and the norm above which a target is long."""
     faiss = _faiss()
@@ -95,6 +97,7 @@ def build_index(writer: BundleWriter, centres: BundleRef, targets: Iterable[Targ
     writer.add("lists", faiss.serialize_index(index))
 
 
+@gpu_released()
 def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: Shard, k: int, probes: int) -> Found:
     """Search `probes` lists of each index for the top k of each query, leaving out its `excluded` targets.
 
