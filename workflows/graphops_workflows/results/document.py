@@ -13,6 +13,7 @@ from graphops.predict.shortcut import Closeness
 from graphops.scoring.estimate import DegreeScore, EstimateJson
 from graphops.tables.survey import TableProfile
 from graphops_workflows.job.tables import TableSchema
+from graphops_workflows.results.critical_path import Wait
 
 FORMAT = 1
 
@@ -124,6 +125,9 @@ class StageTime(TypedDict):
 
 class Timings(TypedDict):
     total: float
+    work: NotRequired[float]  # the sum of all units' seconds
+    critical_path: NotRequired[float]
+    waited_for: NotRequired[list[Wait]]  # the longest parts of the critical path
     stages: dict[str, StageTime]
 
 
