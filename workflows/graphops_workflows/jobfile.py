@@ -182,11 +182,12 @@ def _rewrite_paths(settings: dict[str, Any], rewrite: Callable[[str], str]) -> N
 
 
 def each_text(value: Any, rewrite: Callable[[str], str]) -> Any:
-    """Apply `rewrite` to a path, to each path of a list, or to the location of a lake table."""
+    """Apply `rewrite` to a path, to each path of a list, to the location of a lake table, or to a range's ends."""
     if isinstance(value, list):
         return [each_text(item, rewrite) for item in value]
-    if isinstance(value, dict) and not value.get("catalog"):  # a lake table
-        return {key: each_text(item, rewrite) if key in ("delta", "iceberg") else item for key, item in value.items()}
+    if isinstance(value, dict) and not value.get("catalog"):
+        texts = ("delta", "iceberg", "from", "to")
+        return {key: each_text(item, rewrite) if key in texts else item for key, item in value.items()}
     return rewrite(value) if isinstance(value, str) else value
 
 
