@@ -6,7 +6,7 @@ may depend on how one is spelled. Code that needs to know what a column holds as
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -53,6 +53,8 @@ class Feature:
         is_date: Whether the value is the age of a date. It is missing until that date has passed.
         is_category: Whether the value marks one category of a column.
         is_target: Whether it is an earlier value of the quantity that is predicted.
+        category: The category that it marks or counts, if there is one.
+        subject: What is measured, in words, if there is no `origin` to say so.
     """
 
     origin: Origin | None
@@ -63,6 +65,8 @@ class Feature:
     is_date: bool = field(default=False, kw_only=True)
     is_category: bool = field(default=False, kw_only=True)
     is_target: bool = field(default=False, kw_only=True)
+    category: str | None = field(default=None, kw_only=True)
+    subject: str = field(default="", kw_only=True)
 
     @property
     def is_time_since_last_event(self) -> bool:
@@ -82,8 +86,13 @@ class Column(NamedTuple):
 
 
 def group_name(name: str) -> str:
-    """Return the label under which reasons and the report show a column. Columns with one label form a group."""
+    """Return the key of a column's group. The columns of a group share a missing-value flag and a reason."""
     return name.partition(DETAIL)[0]
+
+
+def category_columns(group: str, categories: Iterable[str]) -> dict[str, str]:
+    """Return the category that each one-hot column of a group marks, by the column's name."""
+    return {f"{group}{DETAIL}={category}": category for category in categories}
 
 
 def features_in(rows: pa.Table) -> dict[str, Feature]:
