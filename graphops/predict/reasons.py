@@ -171,7 +171,7 @@ class Explainer:
         return pa.ListArray.from_arrays(np.arange(rows + 1) * order.shape[1], entries)
 
     def _effects_of(self, groups: Sequence[FeatureGroup], candidates: np.ndarray) -> np.ndarray:
-        """Return the effect on each row of its own candidates. One pass of the model takes one candidate of each row."""
+        """Return the effect on each row of its own candidates. Each pass of the model takes one from every row."""
         x = self.x
         group_of_column = np.full(x.shape[1], -1)
         for number, group in enumerate(groups):
@@ -266,10 +266,8 @@ def _curve(name: str, values: np.ndarray, effects: np.ndarray) -> tuple[EffectCu
     known = values[is_known].astype(np.float64)
     quantiles = np.quantile(known, np.arange(1, _CURVE_POINTS) / _CURVE_POINTS, method="lower")
     distinct = np.unique(known)
-    if len(distinct) <= _CURVE_POINTS:
-        edges = distinct
-    else:  # A bin ends with its edge, so a common largest value needs an edge before it to get a bin of its own.
-        edges = np.unique(np.minimum(quantiles, distinct[-2]))
+    # A bin ends with its edge, so a common largest value needs an edge before it to get a bin of its own.
+    edges = distinct if len(distinct) <= _CURVE_POINTS else np.unique(np.minimum(quantiles, distinct[-2]))
     bins = np.where(is_known, edges.searchsorted(values), -1)
     members = [bins == number for number in np.unique(bins[is_known])]
     median = np.median(known)

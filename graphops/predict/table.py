@@ -29,7 +29,7 @@ def prediction_columns(
 ) -> dict[str, pa.Array]:
     """Return the column `prediction`, and for classes or multiple labels also `probabilities`.
 
-    With the `rule` of a two-class target, `probability` is that of the positive class. It is null where `output` is NaN.
+    With the `rule` of a two-class target, `probability` is that of the positive class, or null if that is NaN.
     """
     if rule:
         return {
