@@ -17,6 +17,7 @@ from graphops_workflows.nightly.verdict import judge
 from graphops_workflows.progress import log
 from graphops_workflows.report import Trend, render_report
 from graphops_workflows.results.document import Document
+from graphops_workflows.results.liveness import describe_state, run_state
 from graphops_workflows.results.output import MONITORING, REPORT, OutputFolder
 
 __all__ = ["Thresholds", "Verdict", "check"]
@@ -55,13 +56,12 @@ def check(
         raise InputError("--accept needs --history")
     folder = OutputFolder(str(out))
     if (results := folder.results()) is None or folder.is_unfinished():
-        if failure := folder.failure():
+        state = run_state(folder)
+        if not (state and state["is_running"]) and (failure := folder.failure()):
             return Verdict(
                 "bad_input" if failure["bad_input"] else "unfinished", f"no finished run: {failure['message']}"
             )
-        return Verdict(
-            "unfinished", f"no finished run in {folder.root}: it never started, is still running, or was killed"
-        )
+        return Verdict("unfinished", describe_state(folder, state), run=state)
     if missing := folder.missing_files(results):
         return Verdict("unfinished", f"{missing[0]} is missing or incomplete in {folder.root}; run the job again")
     if not history:

@@ -30,7 +30,8 @@ from graphops_workflows.jobfile import load_job
 from graphops_workflows.procedures import procedure_for
 from graphops_workflows.progress import log
 from graphops_workflows.report import render_report
-from graphops_workflows.results.document import FORMAT, Document, Findings, Run, StageTime, Timings
+from graphops_workflows.results.document import FORMAT, Document, Findings, Run, Timings
+from graphops_workflows.results.liveness import recording_progress
 from graphops_workflows.results.locking import exclusive
 from graphops_workflows.results.output import RECIPE_FOLDER, Outcome, OutputFolder
 
@@ -53,8 +54,8 @@ def run_job(job: Job) -> Document:
             else:
                 with _recording_failure(folder):
                     folder.begin()
-                    outcome, stages = _compute(prepared, folder)
-                    results = _document(prepared, outcome.findings, stages, time.monotonic() - started)
+                    outcome, timings = _compute(prepared, folder, started)
+                    results = _document(prepared, outcome.findings, timings)
                     still_held()
                     folder.publish(results, outcome, render_report(results))
             folder.end()
@@ -134,14 +135,17 @@ def finished_in(prepared: Prepared, folder: OutputFolder) -> Document | None:
     return results if results and results["run"]["key"] == prepared.key and not folder.missing_files(results) else None
 
 
-def _compute(prepared: Prepared, folder: OutputFolder) -> tuple[Outcome, dict[str, StageTime]]:
+def _compute(prepared: Prepared, folder: OutputFolder, started: float) -> tuple[Outcome, Timings]:
     probes = [place / f"probe-{uuid.uuid4().hex}" for place in (folder.scratch, folder.staging)]
     for probe in probes:
         probe.write(b"graphops")
     must_see = (*probes, *(table.files[0].found.location for table in prepared.tables))
     try:
-        with open_executor(prepared.job.resources, prepared.actors, must_see) as executor:
-            return _with_repairs(executor, prepared, folder), executor.stages
+        with (
+            open_executor(prepared.job.resources, prepared.actors, must_see) as executor,
+            recording_progress(folder, executor.position),
+        ):
+            return _with_repairs(executor, prepared, folder), executor.timings(started)
     finally:
         for probe in probes:
             with suppress(OSError):
@@ -163,7 +167,7 @@ def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) 
             forget_unit(error.receipt)
 
 
-def _document(prepared: Prepared, found: Findings, stages: dict[str, StageTime], seconds: float) -> Document:
+def _document(prepared: Prepared, found: Findings, timings: Timings) -> Document:
     libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray") if find_spec(name)}
     document = Document(
         format=FORMAT,
@@ -173,7 +177,7 @@ def _document(prepared: Prepared, found: Findings, stages: dict[str, StageTime],
         versions={"graphops": __version__, "python": platform.python_version()} | libraries,
         inputs={table.key: table.fingerprints() for table in prepared.tables},
         notes=list(prepared.notes),
-        timings=Timings(total=round(seconds, 3), stages=stages),
+        timings=timings,
         files={},
     )
     return json.loads(json.dumps(document, allow_nan=False))

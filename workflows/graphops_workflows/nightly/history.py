@@ -22,6 +22,7 @@ from graphops.scoring.estimate import EstimateJson
 from graphops.tables.survey import TableProfile
 from graphops_workflows.nightly.snapshots import Snapshot
 from graphops_workflows.results.document import Document, Monitoring, OutputSummary, name_of
+from graphops_workflows.results.liveness import RunState
 
 FORMAT = 1
 _SHOWN = 8
@@ -134,6 +135,7 @@ class Verdict:
         drift: How far each saved embedding moved.
         segments: For each group of nodes: `by`, `value`, `nodes`, `score`, `baseline` and whether it `regressed`.
         figures: The `name`, `value` and `baseline` of the figures behind the regressions.
+        run: For a run that has begun and not ended: whether it `is_running`, and its last `position`.
     """
 
     status: Literal["fine", "unfinished", "bad_input", "incomparable", "regressed"]
@@ -144,6 +146,7 @@ class Verdict:
     drift: list[str] = field(default_factory=list)
     segments: list[SegmentVerdict] = field(default_factory=list)
     figures: list[FallenFigure] = field(default_factory=list)
+    run: RunState | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
