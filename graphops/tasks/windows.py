@@ -61,6 +61,9 @@ class Duration:
         return in_utc(moved.astype(np.int64) * DAY + wall % DAY, zone)
 
 
+NO_TIME = Duration(0, "")
+
+
 def past_dates(at: float, start: float, end: float, length: Duration, entities: int, zone: str | None) -> np.ndarray:
     """In order. They step back from `at` by `length`, or by a part of it where that gives few questions.
 
