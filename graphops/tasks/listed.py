@@ -37,7 +37,7 @@ from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset, Link, LinkedTable
 from graphops.tables.describe import DAYS_LEFT, age
-from graphops.tables.features import SCHEDULED, Column, Feature, Origin, with_features
+from graphops.tables.features import SCHEDULED, Column, Feature, Origin, category_columns, with_features
 from graphops.tables.flatten import as_of_moment
 from graphops.tables.inspection import QUESTION_COLUMNS, LabelTable
 from graphops.tables.joins import ORDER, Piece, Rows, extended
@@ -188,10 +188,11 @@ class _Reader:
         features = {}
         for column in own.features.columns if own else ():
             feature = Feature(Origin(QUESTION_COLUMNS, column.name), (QUESTION_COLUMNS,), is_category=not column.width)
+            categories = category_columns(f"{QUESTION_COLUMNS}.{group_of(column.name)}", column.categories)
             for name, values in encoded(batch, column, labels.key, self.zone).items():
                 name = f"{QUESTION_COLUMNS}.{name}"
                 if not is_date(batch, column):
-                    features[Column(name, feature)] = values
+                    features[Column(name, replace(feature, category=categories.get(name)))] = values
                     continue
                 dates = values.to_numpy(zero_copy_only=False)
                 ages = age(dates, moments, is_dated=labels.clock.is_dated)
