@@ -90,9 +90,12 @@ def group_name(name: str) -> str:
     return name.partition(DETAIL)[0]
 
 
-def category_columns(group: str, categories: Iterable[str]) -> dict[str, str]:
-    """Return the category that each one-hot column of a group marks, by the column's name."""
-    return {f"{group}{DETAIL}={category}": category for category in categories}
+def category_columns(group: str, categories: Iterable[str], *, beside_number: bool = False) -> dict[str, str]:
+    """Return the category that each one-hot column of a group marks, by the column's name.
+
+    Past labels that are numbered classes are also given as a number, and their one-hot columns are named apart from it.
+    """
+    return {f"{group}{DETAIL}{'is ' if beside_number else '='}{category}": category for category in categories}
 
 
 def features_in(rows: pa.Table) -> dict[str, Feature]:
