@@ -5,12 +5,12 @@ import numpy as np
 from graphops.model.fragment import Fragment
 from graphops.predict.layout import FeatureLayout, Hops
 from graphops.predict.neighbourhood import degree_statistics, neighbour_means
-from graphops.runtime.keyed_rows import KeyedRows
+from graphops.runtime.keyed_rows import LayeredRows
 
 
 def predictor_inputs(
     layout: FeatureLayout,
-    passed_on: KeyedRows | None,
+    passed_on: LayeredRows | None,
     fragment: Fragment,
     new: np.ndarray,
     blocks: tuple[np.ndarray, np.ndarray, np.ndarray],

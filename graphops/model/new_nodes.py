@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,15 +14,14 @@ from graphops.io.location import Location
 from graphops.io.vectors import as_lists
 from graphops.model.fragment import Fragment, read_fragment
 from graphops.model.inputs import predictor_inputs
+from graphops.model.saved_predictor import SavedPredictor
 from graphops.model.search import nearest_old_nodes
 from graphops.predict.neighbourhood import neighbour_means
-from graphops.predict.reasons import effects, strongest
 from graphops.predict.saved_rows import PASSED_ON, VECTORS, vectors_in
-from graphops.predict.saving import saved_layout, saved_target
 from graphops.predict.shortcut import shortcut_vectors
-from graphops.predict.stack import Stack, under
-from graphops.predict.table import class_metadata, prediction_columns
-from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER, FittedModel
+from graphops.predict.stack import under
+from graphops.runtime.chain import Chain
+from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER
 
 _PASSES = 3  # a new node up to this many edges from an old one gets its vector from its neighbours; a judgement
 
@@ -44,13 +42,14 @@ class _NewNodes:
 
 
 class SavedModel:
-    """The saved model in a run's output folder."""
+    """The saved model in a run's output folder. That of an update includes the runs that it builds on."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._root = Location.of(folder)
         if not (self._root / RECIPE_FOLDER).exists():
             raise InputError(f"{self._root} holds no saved model. Give the output folder of a run")
-        self._kept = FittedModel.open(self._root / RECIPE_FOLDER)
+        self._chain = Chain.open(self._root)
+        self._kept = self._chain.base
 
     @property
     def recipe(self) -> str:
@@ -65,12 +64,11 @@ class SavedModel:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Copy the model to a folder from which `load`, `graphops apply` and `graphops run` can use it."""
         target = Location.of(folder)
-        names = [f"{RECIPE_FOLDER}/{name}" for name in self._kept.folder.files()]
         if (target / RECIPE).exists() or (target / RECIPE_FOLDER).files():
             raise InputError(f"{target} holds a model already. Choose another folder")
-        for name in [*names, RECIPE]:
-            with (self._root / name).open() as source, (target / name).create() as sink:
-                sink.upload(source)
+        self._chain.copy_to(target / RECIPE_FOLDER)
+        with (self._kept.folder.parent / RECIPE).open() as source, (target / RECIPE).create() as sink:
+            sink.upload(source)
 
 
 class Model(SavedModel):
@@ -89,17 +87,18 @@ class Model(SavedModel):
         kept = self._kept
         if self.is_of_tables:
             raise InputError(f"{self._root} was fitted on linked tables. Open it with graphops_workflows.load")
-        if (vectors := kept.rows(VECTORS)) is None:
+        if (vectors := self._chain.rows(VECTORS)) is None:
             cause = "was written by an earlier release" if kept.description["format"] < 2 else "ran with `save: none`"
             raise InputError(f"{self._root} {cause}, and has no rows to look old nodes up in. Run its recipe once")
         if not kept.has("shortcut/"):
             raise InputError(f"the vectors in {self._root} are too wide to place new nodes. Run its recipe instead")
         self._vectors = vectors
-        self._passed_on = kept.rows(PASSED_ON)
+        self._passed_on = self._chain.rows(PASSED_ON)
         self._arrays = kept.arrays("")
         self.name: str = kept.description["name"]
-        if kept.description["predictor"]:  # warm up, so that the first call does not have to parse the trees
-            self._stack(np.zeros((1, saved_layout(kept).width), np.float32))
+        self._predictor = SavedPredictor(kept) if kept.description["predictor"] else None
+        if self._predictor:
+            self._predictor.warm_up()
 
     def transform(self, edges: Any, nodes: Any = None) -> pa.Table:
         """Return the new nodes' `id`, `embedding` and `fallback`. The vectors are in the space of the saved ones."""
@@ -127,15 +126,6 @@ class Model(SavedModel):
         if description["neighbours"]:
             tables["neighbours"] = self._neighbours(embedded)
         return tables
-
-    @cached_property
-    def _final_arrays(self) -> dict[str, np.ndarray]:
-        """The arrays of the final predictor, which was trained on all labels."""
-        return under(f"predictor/{self._kept.description['predictor']['folds']['count']}/", self._arrays)
-
-    @cached_property
-    def _stack(self) -> Stack:
-        return Stack(under("main/", self._final_arrays), saved_target(self._kept).kind)
 
     def _embed_new_nodes(self, edges: Any, nodes: Any) -> _NewNodes:
         """Read the new rows, and estimate the new nodes' vectors, spreading outward from the old nodes."""
@@ -172,24 +162,17 @@ class Model(SavedModel):
         return pa.table(embedded.ids() | columns, metadata={"similarity": self._kept.description["similarity"]})
 
     def _predictions(self, embedded: _NewNodes) -> pa.Table:
-        target = saved_target(self._kept)
-        layout = saved_layout(self._kept)
-        settings = self._kept.description["predictor"]
+        assert self._predictor
+        layout = self._predictor.layout
         x, has_neighbour = predictor_inputs(
             layout, self._passed_on, embedded.fragment, embedded.new, (embedded.vectors, embedded.own, embedded.brief)
         )
-        output = self._stack(x)
         is_fallback = ~(embedded.is_reached | has_neighbour)
-        if not layout.own:
-            output[is_fallback] = self._final_arrays["shares"]
-        columns = embedded.ids() | prediction_columns(target, output, self._stack.arrays)
-        if settings["reasons"]:
-            groups = {name: layout.groups()[name] for name in settings["named"]}
-            row_effects = effects(self._stack, x, self._final_arrays["typical"], groups, target.kind)
-            columns["reasons"] = strongest(row_effects, list(groups), settings["reasons"])
-        return pa.table(columns | {"fallback": pa.array(is_fallback)}, metadata=class_metadata(target))
+        table = self._predictor.predictions(embedded.ids(), x, is_unknown=None if layout.own else is_fallback)
+        return table.append_column("fallback", pa.array(is_fallback))
 
     def _neighbours(self, embedded: _NewNodes) -> pa.Table:
+        (old,) = self._vectors.stores  # a job with lists is always recomputed, so its chain has no layers
         return nearest_old_nodes(
-            self._kept, self._vectors, embedded.fragment, embedded.new, embedded.vectors, ~embedded.is_reached
+            self._kept, old, embedded.fragment, embedded.new, embedded.vectors, ~embedded.is_reached
         )

@@ -31,22 +31,25 @@ class StagedRows(NamedTuple):
 class RowWriter:
     """Writes one file of records, which must be added in ascending order of key."""
 
-    def __init__(self, writer: BundleWriter, fields: Fields, staging: Location) -> None:
+    def __init__(self, writer: BundleWriter, fields: Fields, staging: Location, prefix: str = "") -> None:
+        """A unit that writes several files gives each a `prefix`, for its name and for its index in the bundle."""
         self._writer = writer
         self._fields = fields
-        self._name = f"{writer.attempt}.rows"
+        self._prefix = prefix
+        self._name = f"{prefix}{writer.attempt}.rows"
         self._sink = (staging / self._name).create()
         self._checksum = xxhash.xxh3_64()
         self._keys = [np.empty(0, np.uint64)]
 
     def add(self, keys: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         self._keys.append(keys)
-        self._write(packed_rows(self._fields, keys, values))
+        if self._fields:
+            self._write(packed_rows(self._fields, keys, values))
 
     def close(self) -> Part:
         keys = np.concatenate(self._keys)
         self._write(keys.astype("<u8"))
-        self._writer.add("fences", fences_of(keys))
+        self._writer.add(f"{self._prefix}fences", fences_of(keys))
         with self._sink:
             return Part(name=self._name, size=self._sink.tell(), checksum=self._checksum.hexdigest())
 

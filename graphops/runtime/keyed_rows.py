@@ -2,6 +2,7 @@
 
 The store is split into files, called parts. A part holds its rows, each with a checksum, and then a copy of their keys.
 The reader keeps a sparse index in memory: the first key of every block of `BLOCK_KEYS` keys (a fence pointer).
+A store without fields is a set of keys, and its parts hold only those.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ Fields = Sequence[tuple[str, str, int]]  # the name, the NumPy type and the numb
 
 def row_type(fields: Fields) -> np.dtype:
     """Return the structured dtype of a row: the key, the fields, padding to a multiple of 4 bytes, and a checksum."""
+    if not fields:
+        return np.dtype([])
     unpadded = np.dtype([("key", "<u8"), *((name, dtype, (count,)) for name, dtype, count in fields)])
     return np.dtype([*unpadded.descr, ("padding", "u1", (-unpadded.itemsize % 4,)), ("checksum", "<u4")])
 
@@ -69,16 +72,19 @@ class KeyedRows:
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a mask of the `keys` that are in the store, and the rows of those keys in the same order."""
-        blocks = np.searchsorted(self._first_keys, keys, "right") - 1
-        part_of_key = np.searchsorted(self._first_blocks, blocks, "right") - 1
         found = np.zeros(len(keys), bool)
-        rows = np.zeros(len(keys), self._type)
-        for part in np.unique(part_of_key[blocks >= 0]).tolist():
-            in_part = np.flatnonzero(part_of_key == part)
-            positions, is_found = self._positions(part, np.unique(blocks[in_part]), keys[in_part])
-            found[in_part[is_found]] = True
-            rows[in_part[is_found]] = self._rows(part, positions[is_found])
-        return found, rows[found]
+        pieces = []
+        for part, places, positions in self._locate(keys):
+            found[places] = True
+            pieces.append((places, self._rows(part, positions)))
+        return found, _in_order(pieces, self._type)
+
+    def contains(self, keys: np.ndarray) -> np.ndarray:
+        """Return a mask of the `keys` that are in the store, without reading any row."""
+        found = np.zeros(len(keys), bool)
+        for _, places, _ in self._locate(keys):
+            found[places] = True
+        return found
 
     def scan(self, block_rows: int) -> Iterator[tuple[int, int, np.ndarray]]:
         """Yield all rows in key order, in batches of (part number, first row within the part, rows)."""
@@ -86,23 +92,43 @@ class KeyedRows:
             for first in range(0, part.rows, block_rows):
                 yield number, first, self._rows(number, np.arange(first, min(first + block_rows, part.rows)))
 
-    def _positions(self, part: int, blocks: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Search some blocks of a part for the `wanted` keys. Return their positions, and a mask of those found."""
+    def keys_up_to(self, last: int) -> np.ndarray:
+        """Return the stored keys that are no larger than `last`, in ascending order."""
+        stop = np.searchsorted(self._first_keys, np.uint64(last), "right")
+        pieces = [np.empty(0, np.uint64)]
+        for part in range(len(self.parts)):
+            blocks = np.arange(self._first_blocks[part], min(self._first_blocks[part + 1], stop))
+            pieces.append(self._keys_in(part, blocks)[1])
+        keys = np.concatenate(pieces)
+        return keys[keys <= np.uint64(last)]
+
+    def _locate(self, keys: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield each part that may hold some of the `keys`, and their places in `keys` and positions in the part."""
+        blocks = np.searchsorted(self._first_keys, keys, "right") - 1
+        part_of_key = np.searchsorted(self._first_blocks, blocks, "right") - 1
+        for part in np.unique(part_of_key[blocks >= 0]).tolist():
+            places = np.flatnonzero(part_of_key == part)
+            positions, stored = self._keys_in(part, np.unique(blocks[places]))
+            at = np.searchsorted(stored, keys[places]).clip(max=len(stored) - 1)
+            is_found = stored[at] == keys[places]
+            yield part, places[is_found], positions[at[is_found]]
+
+    def _keys_in(self, part: int, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Read and verify some blocks of a part's keys. Return their positions in the part, and the keys."""
         count = self.parts[part].rows
-        places = ((blocks - self._first_blocks[part])[:, None] * BLOCK_KEYS + np.arange(BLOCK_KEYS)).ravel()
-        places = places[places < count]
-        keys = self._read(part, count * self._type.itemsize, np.dtype("<u8"), places)
+        positions = ((blocks - self._first_blocks[part])[:, None] * BLOCK_KEYS + np.arange(BLOCK_KEYS)).ravel()
+        positions = positions[: np.searchsorted(positions, count)]
+        keys = self._read(part, count * self._type.itemsize, np.dtype("<u8"), positions)
         if (fences_of(keys)[:, 1] != self._sums[blocks]).any():
             raise self._damaged(part)
-        at = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        return places[at], keys[at] == wanted
+        return positions, keys
 
     def _rows(self, part: int, positions: np.ndarray) -> np.ndarray:
         distinct, order = np.unique(positions, return_inverse=True)
         rows = self._read(part, 0, self._type, distinct)
         if (rows["checksum"] != _checksums(rows)).any():
             raise self._damaged(part)
-        return rows[order]
+        return rows if np.array_equal(distinct, positions) else rows.take(order)
 
     def _read(self, part: int, offset: int, dtype: np.dtype, positions: np.ndarray) -> np.ndarray:
         """Read the records at ascending `positions` of the array that starts at byte `offset` of a part.
@@ -126,8 +152,11 @@ class KeyedRows:
         else:
             with ThreadPoolExecutor(32) as pool:
                 data = b"".join(pool.map(retrying(source.read_at), sizes, starts))
-        runs = np.searchsorted(firsts, positions, "right") - 1
-        return np.frombuffer(data, dtype)[(np.cumsum(counts) - counts)[runs] + positions - firsts[runs]]
+        records = np.frombuffer(data, dtype)
+        if len(records) == len(positions):
+            return records
+        shifts = np.cumsum(counts) - counts - firsts
+        return records.take(positions + np.repeat(shifts, np.diff(breaks, prepend=0, append=len(positions))))
 
     def _open_part(self, part: int) -> pa.NativeFile:
         location, rows = self.parts[part]
@@ -137,3 +166,40 @@ class KeyedRows:
 
     def _damaged(self, part: int) -> InputError:
         return InputError(f"{self.parts[part].location} is missing or damaged. Copy the whole folder again")
+
+
+class LayeredRows:
+    """Looks up rows in several stores with the same fields. A later store's row replaces an earlier one's."""
+
+    def __init__(self, stores: Sequence[KeyedRows]) -> None:
+        self.stores = stores
+
+    def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a mask of the `keys` that are in any store, and the latest rows of those keys in the same order."""
+        found = np.zeros(len(keys), bool)
+        pieces = []
+        for store in reversed(self.stores):
+            missing = np.flatnonzero(~found)
+            is_here, rows = store.find(keys[missing])
+            found[missing[is_here]] = True
+            pieces.append((missing[is_here], rows))
+        return found, _in_order(pieces, rows.dtype)
+
+    def contains(self, keys: np.ndarray) -> np.ndarray:
+        """Return a mask of the `keys` that are in any store, without reading any row."""
+        found = np.zeros(len(keys), bool)
+        for store in self.stores:
+            found[~found] = store.contains(keys[~found])
+        return found
+
+    def keys_up_to(self, last: int) -> np.ndarray:
+        """Return the distinct keys of all stores that are no larger than `last`, in ascending order."""
+        return np.unique(np.concatenate([np.empty(0, np.uint64), *(store.keys_up_to(last) for store in self.stores)]))
+
+
+def _in_order(pieces: Sequence[tuple[np.ndarray, np.ndarray]], dtype: np.dtype) -> np.ndarray:
+    """Join pairs of places and rows into one array of rows, which is sorted by place."""
+    places = np.concatenate([np.empty(0, np.int64), *(each for each, _ in pieces)])
+    # NumPy would copy structured rows field by field, which takes several times as long as copying their bytes.
+    rows = np.concatenate([np.empty(0, np.uint8), *(each.view(np.uint8) for _, each in pieces)]).view(dtype)
+    return rows if (np.diff(places) > 0).all() else rows.take(np.argsort(places))

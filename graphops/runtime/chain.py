@@ -1,0 +1,188 @@
+"""The chain of a run: the last full run's saved model, and the rows that each update since then has changed.
+
+An update's folder `recipe` holds only its own rows, as one *layer*, and a manifest that names the earlier links of its
+chain. A lookup asks the latest layer first, and the full run last.
+"""
+
+import io
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+import numpy as np
+import xxhash
+
+from graphops.errors import InputError
+from graphops.hashing import digest
+from graphops.io.location import Location
+from graphops.runtime.checked import read_checked, write_checked
+from graphops.runtime.keyed_rows import Fields, KeyedRows, LayeredRows, RowPart
+from graphops.runtime.recipe import DESCRIPTION, RECIPE_FOLDER, FittedModel
+
+FORMAT = 1
+MANIFEST = "update.json"
+_COPIED_LAYERS = "updates"  # the folder in which a copy of a chain keeps its layers
+
+
+class BrokenChain(InputError):
+    """A run that an update builds on is missing, or has been replaced by another."""
+
+
+class StoredFile(TypedDict):
+    """One file of a layer."""
+
+    name: str
+    checksum: str
+    rows: int
+
+
+class LayerContent(TypedDict):
+    """The files of a layer."""
+
+    fields: dict[str, Fields]  # of each table of rows
+    tables: dict[str, list[StoredFile]]
+    fences: StoredFile  # the tables' sparse indexes of keys
+    ids: list[StoredFile]  # Parquet files with the key, the id and any segments of each changed node
+
+
+class Link(TypedDict):
+    """Where an earlier run's folder `recipe` is, and what it held."""
+
+    relative: str | None  # to the folder of the manifest, so that runs can be moved together
+    absolute: str
+    identity: str
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The rows that one update changed."""
+
+    folder: Location
+    content: LayerContent = field(repr=False)
+
+    @property
+    def identity(self) -> str:
+        return digest(self.content)
+
+    def rows(self, table: str) -> KeyedRows:
+        """Open one of the layer's tables of records by key."""
+        location = self.folder / self.content["fences"]["name"]
+        data = location.read() or b""
+        if xxhash.xxh3_64_hexdigest(data) != self.content["fences"]["checksum"]:
+            raise InputError(f"{location} is missing or damaged. Copy the whole folder again")
+        with np.load(io.BytesIO(data), allow_pickle=False) as fences:
+            parts = [RowPart(self.folder / part["name"], part["rows"]) for part in self.content["tables"][table]]
+            return KeyedRows(self.content["fields"][table], parts, fences[table])
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The current state of a saved model. After a full run, it has no layers."""
+
+    base: FittedModel
+    layers: tuple[Layer, ...] = ()  # the earliest first
+
+    @staticmethod
+    def open(run: Location) -> "Chain":
+        """Open the saved model in a run's output folder, and raise `BrokenChain` if a link is missing."""
+        folder = run / RECIPE_FOLDER
+        if (manifest := _read_manifest(folder)) is None:
+            return Chain(FittedModel.open(folder))
+        links, content = manifest
+        layers = [_open_layer(link, folder) for link in links[1:]]
+        return Chain(open_base(run), (*layers, *([Layer(folder, content)] if content else [])))
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that the chain holds."""
+        return digest(self.base.checksum, [layer.identity for layer in self.layers])
+
+    @property
+    def runs(self) -> list[Location]:
+        """The output folders of the full run, and of each update that changed anything."""
+        return [link.folder.parent for link in (self.base, *self.layers)]
+
+    def rows(self, table: str) -> LayeredRows | None:
+        """Open the current rows of one of the model's tables, or return None if the model lacks it."""
+        base = self.base.rows(table)
+        return base and LayeredRows([base, *self.changed_rows(table).stores])
+
+    def changed_rows(self, table: str) -> LayeredRows:
+        """Open only the rows that the updates have written."""
+        return LayeredRows([layer.rows(table) for layer in self.layers if table in layer.content["tables"]])
+
+    def write_manifest(self, file: Location, folder: Location, content: LayerContent | None) -> None:
+        """Write the manifest of an update that extends this chain by `content`, and will be published in `folder`."""
+        identities = [self.base.checksum, *(layer.identity for layer in self.layers)]
+        links = [
+            Link(relative=_relative_path(link.folder, folder), absolute=str(link.folder), identity=identity)
+            for link, identity in zip((self.base, *self.layers), identities, strict=True)
+        ]
+        write_checked(file, {"format": FORMAT, "links": links, "content": content})
+
+    def copy_to(self, folder: Location) -> None:
+        """Copy all links into one folder `recipe`, which then depends on no other."""
+        _copy_files(self.base.folder, folder)
+        copies = [Layer(folder / f"{_COPIED_LAYERS}/{i}", layer.content) for i, layer in enumerate(self.layers)]
+        for layer, copy in zip(self.layers, copies, strict=True):
+            _copy_files(layer.folder, copy.folder)
+        if copies:
+            Chain(FittedModel.open(folder), tuple(copies)).write_manifest(folder / MANIFEST, folder, None)
+
+
+def open_base(run: Location) -> FittedModel:
+    """Open the saved model of the full run at the start of a run's chain, which needs no other link."""
+    folder = run / RECIPE_FOLDER
+    if (manifest := _read_manifest(folder)) is None:
+        return FittedModel.open(folder)
+    link = manifest[0][0]
+    for place in _places(link, folder):
+        if (place / DESCRIPTION).exists() and (base := FittedModel.open(place)).checksum == link["identity"]:
+            return base
+    raise _broken(link, folder)
+
+
+def _open_layer(link: Link, folder: Location) -> Layer:
+    for place in _places(link, folder):
+        _, content = _read_manifest(place) or (None, None)
+        if content and (layer := Layer(place, content)).identity == link["identity"]:
+            return layer
+    raise _broken(link, folder)
+
+
+def _read_manifest(folder: Location) -> tuple[Sequence[Link], LayerContent | None] | None:
+    """Return an update's links and its own layer, if it changed anything. Return None for any other folder."""
+    manifest: Mapping | None = read_checked(folder / MANIFEST)
+    if manifest is None:
+        if (folder / MANIFEST).exists():
+            raise BrokenChain(f"{folder / MANIFEST} is damaged. Copy the whole folder again")
+        return None
+    if manifest["format"] > FORMAT:
+        raise InputError(
+            f"{folder} has format {manifest['format']}, and this graphops reads up to {FORMAT}. Upgrade it"
+        )
+    return manifest["links"], manifest["content"]
+
+
+def _relative_path(place: Location, folder: Location) -> str | None:
+    return posixpath.relpath(place.path, folder.path) if place.root == folder.root else None
+
+
+def _places(link: Link, folder: Location) -> list[Location]:
+    """Return where a link may be: in the same place relative to `folder`, or else where it was at first."""
+    if link["relative"] is None:
+        return [Location.of(link["absolute"])]
+    beside = Location(folder.root, posixpath.normpath((folder / link["relative"]).path), folder.query)
+    return [beside] if str(beside) == link["absolute"] else [beside, Location.of(link["absolute"])]
+
+
+def _broken(link: Link, folder: Location) -> BrokenChain:
+    missing = _places(link, folder)[0].parent
+    return BrokenChain(f"the update {folder.parent} builds on the run {missing}, which is missing or has been replaced")
+
+
+def _copy_files(source: Location, target: Location) -> None:
+    for name in source.files(recursive=False):
+        with (source / name).open() as stream, (target / name).create() as sink:
+            sink.upload(stream)
