@@ -24,6 +24,7 @@ from graphops.tables.features import (
     Column,
     Feature,
     Origin,
+    category_columns,
     features_in,
     group_name,
     with_features,
@@ -40,8 +41,8 @@ DAYS_LEFT = "days left"  # the statistic of the time until a scheduled date
 IS_SCHEDULED = "@is scheduled"  # A question about a row that is listed ahead of its time may read that row.
 
 _OWN_TIME = "@own time"  # A question may be asked at the very time of its own row.
-_RARE_RECENCY = "recency of a rare category"
-_FADING_DAYS = 30
+RARE_RECENCY = "recency of a rare category"
+FADING_DAYS = 30
 
 # An event's dates are also kept as they are, so that each question can count from its own cutoff. The `window` of
 # such a feature is `SCHEDULED`, or this.
@@ -163,6 +164,9 @@ def _prefix(links: tuple[str, ...]) -> str:
 def with_records(rows: pa.Table, *, table: str, columns: Sequence[FeatureColumn]) -> pa.Table:
     """Describe the encoded columns of one table. Within a table, each of the user's columns is one group."""
     by_group = {group_of(column.name): column for column in columns}
+    categories: dict[str, str] = {}
+    for group, column in by_group.items():
+        categories |= category_columns(group, column.categories, beside_number=column.width > 0)
     described = {}
     for name in filter(is_feature, rows.column_names):
         column = by_group[group_name(name)]
@@ -171,6 +175,7 @@ def with_records(rows: pa.Table, *, table: str, columns: Sequence[FeatureColumn]
             is_date=name == group_name(name) + DATE,
             is_category=not column.width,
             is_target=table == PAST_LABELS,
+            category=categories.get(name),
         )
         described[Column(name, feature)] = rows[name]
     return with_features(rows, described)
@@ -275,13 +280,13 @@ def _aggregate(
             values = np.log1p(values)
         elif feature.statistic == RECENCY:
             values = np.log1p((values + reading.lag) / reading.day)
-        elif feature.statistic == _RARE_RECENCY:
-            values = 1 / (1 + values / reading.day / _FADING_DAYS)
+        elif feature.statistic == RARE_RECENCY:
+            values = 1 / (1 + values / reading.day / FADING_DAYS)
         elif feature.window == SCHEDULED:
             values = values - moments / DAY
         elif feature.window == _ONCE_PASSED:
             values = age(values, moments, is_dated=True).to_numpy()
-        is_an_age = feature.statistic in (RECENCY, _RARE_RECENCY) or bool(feature.window)
+        is_an_age = feature.statistic in (RECENCY, RARE_RECENCY) or bool(feature.window)
         is_dated = feature.is_dated or have_own_times or (reading.is_timed and is_an_age)
         feature = replace(feature, path=(*links, each.name, *feature.path), is_dated=is_dated)
         columns[Column(_prefix(links) + each.name + suffix, feature)] = values.astype(np.float32)
@@ -321,6 +326,6 @@ def _pace(history: History, reading: _Reading, spans: Mapping[str, float]) -> It
         window = "" if back == 1 else f"{back} events back" if back else "the first event"
         yield Column(f" recency{DETAIL}{back or 'first'}", Feature(origin, (), RECENCY, window)), history.since(back)
     for column, words in reading.rare_words.items():
-        feature = Feature(reading.origin(column), statistic=_RARE_RECENCY)
+        feature = Feature(reading.origin(column), statistic=RARE_RECENCY)
         for word, wait in zip(words, history.since_each(rare_word_of(column), len(words)), strict=True):
-            yield Column(f".{group_of(column)}{DETAIL}lately {word}", feature), wait
+            yield Column(f".{group_of(column)}{DETAIL}lately {word}", replace(feature, category=word)), wait
