@@ -26,6 +26,7 @@ from graphops.io.first_rows import as_kept, describe_kinds, first_features
 from graphops.io.ids import IdKind, canonical_ids, id_kind, is_short, value_type
 from graphops.io.kinds import decide, read_scalars
 from graphops.io.labels import Target, choose_target, read_labels, summarise_labels
+from graphops.io.pruning import mark_later_row_groups
 from graphops.io.settings import ROW_NUMBER, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, inspect_files, read_span
 from graphops.io.warnings import refuse_mixed_units, warnings_about_edges
@@ -52,8 +53,8 @@ class Table:
 
     @property
     def rows(self) -> int:
-        """The number of rows, which is an estimate for text files."""
-        return sum(file.rows for file in self.files)
+        """The number of rows to read, which is an estimate for text files."""
+        return sum(file.rows_to_read for file in self.files)
 
     @property
     def id_kinds(self) -> set[IdKind]:
@@ -288,6 +289,8 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         batches = first_batches(key, files, [time], (), _INSPECTED_ROWS)
         columns = replace(columns, time_form=decide(time, batches, source.text, "time").form)
         refuse_mixed_units(read_scalars(batch, time, "time", columns.time_form), time)
+        if source.as_of is not None:
+            files = mark_later_row_groups(files, time, columns.time_form, source.as_of)
     return EdgeTable(key, files, id_types, columns, first_rows, warnings)
 
 

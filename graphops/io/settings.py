@@ -150,7 +150,7 @@ class GraphSource(Settings):
     nodes: Paths | None = None
     directed: bool = False
     columns: Columns = field(default_factory=Columns)
-    partitions: dict[str, int | str | tuple[int | str, ...]] = field(default_factory=dict)
+    partitions: dict[str, int | str | tuple[int | str, ...] | dict[str, int | str]] = field(default_factory=dict)
     text: TextFormat = field(default_factory=TextFormat)
     id_spaces: IdSpaces | None = None
     label_kind: Literal["auto", "classes", "multilabel", "real"] = "auto"

@@ -26,7 +26,7 @@ from graphops.io.ids import SPACE_SEPARATOR, TEXT, canonical_ids, in_space, is_s
 from graphops.io.kinds import moment_of, read_moments, read_scalars
 from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
 from graphops.io.settings import SPACES_BY_TYPE, GraphSource
-from graphops.io.tables import Batch, Span, read_span
+from graphops.io.tables import AFTER_AS_OF, Batch, Span, read_span
 from graphops.io.vectors import as_lists, numbers
 from graphops.partition.grouping import by_shard, distinct_by_shard
 from graphops.partition.node_types import single_types, type_codes
@@ -220,7 +220,7 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
             is_dated = bool(columns.time_form) or pa.types.is_temporal(plain(batch.table[columns.time]).type)
             moments = read_moments(batch, columns.time, columns.time_form).to_numpy(zero_copy_only=False)
             is_later = ~dropped & (moments > moment_of(source.as_of, is_dated=is_dated))
-            tally.count(tally.dropped, "after_as_of", is_later.sum())
+            tally.count(tally.dropped, AFTER_AS_OF, is_later.sum())
             dropped |= is_later
     return table.filter(~dropped) if dropped.any() else table
 
