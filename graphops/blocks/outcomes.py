@@ -21,8 +21,8 @@ from graphops.tasks.row_task import RowTask
 
 _STATISTICS = ("last", "mean of last 4", "mean of last 16", "mean")
 _RECENT_DAYS = 7
-_COUNT = "count of outcomes"
-_WAIT = "time since an outcome"
+OUTCOME_COUNT = "count of outcomes"
+OUTCOME_WAIT = "time since an outcome"
 _USUAL_COLUMNS = 2 * len(_STATISTICS) + 3  # of one group
 
 
@@ -59,18 +59,18 @@ def _with_outcomes(rows: pa.Table, outcomes: Timelines, *, key: str, path: str, 
     figures = outcomes.figures(rows[key].fill_null(0).to_numpy(), moments, partial(_measure, day=day))
     columns = {}
     for (name, feature), values in figures.items():
-        if feature.statistic in (_COUNT, _WAIT):
-            values = np.log1p(values / (day if feature.statistic == _WAIT else 1))
+        if feature.statistic in (OUTCOME_COUNT, OUTCOME_WAIT):
+            values = np.log1p(values / (day if feature.statistic == OUTCOME_WAIT else 1))
         columns[Column(f"{path}: {name}", replace(feature, path=(path,), is_dated=True))] = values.astype(np.float32)
     return with_features(rows, columns)
 
 
 def _measure(history: History, *, day: float) -> dict[Column, Figure]:
-    recent = Feature(None, statistic=_COUNT, window=f"{_RECENT_DAYS} days")
+    recent = Feature(None, statistic=OUTCOME_COUNT, window=f"{_RECENT_DAYS} days")
     figures = {
-        Column(f"{_COUNT}{DETAIL}", Feature(None, statistic=_COUNT)): history.count(),
-        Column(f"{_COUNT}{DETAIL}{recent.window}", recent): history.count(_RECENT_DAYS * day),
-        Column(f"{_WAIT}{DETAIL}", Feature(None, statistic=_WAIT)): history.since(1),
+        Column(f"{OUTCOME_COUNT}{DETAIL}", Feature(None, statistic=OUTCOME_COUNT)): history.count(),
+        Column(f"{OUTCOME_COUNT}{DETAIL}{recent.window}", recent): history.count(_RECENT_DAYS * day),
+        Column(f"{OUTCOME_WAIT}{DETAIL}", Feature(None, statistic=OUTCOME_WAIT)): history.since(1),
     }
     for name, feature in features_in(history.rows).items():
         for statistic, figure in zip(_STATISTICS, history.statistics(name, _STATISTICS), strict=True):

@@ -151,15 +151,15 @@ class RowExamples:
             values = {str(self.target.classes[code]): labels == code for code in codes}
         else:
             values = {str(number): column for number, column in enumerate(labels.T)}
-        columns = {
-            Column(f"outcome{DETAIL}={name}", Feature(None, is_target=True)): column
-            for name, column in list(values.items())[:_MOST_OUTCOME_COLUMNS]
-        }
+        columns = {}
+        for name, column in list(values.items())[:_MOST_OUTCOME_COLUMNS]:
+            outcome = Feature(None, is_target=True, subject="outcome", category=name if labels.ndim == 1 else None)
+            columns[Column(f"outcome{DETAIL}={name}", outcome)] = column
         delays = (facts.known - facts.began) / (DAY if pa.types.is_timestamp(self.time_type) else 1)
-        columns[Column(f"time to the outcome{DETAIL}", Feature(None))] = delays
+        columns[Column(f"time to the outcome{DETAIL}", Feature(None, subject="time to the outcome"))] = delays
         for name in (name for name in rows.column_names if name.startswith(INGREDIENT)):
-            column = Column(f"{name.removeprefix(INGREDIENT)} at the outcome{DETAIL}", Feature(None))
-            columns[column] = rows[name].to_numpy()
+            subject = f"{name.removeprefix(INGREDIENT)} at the outcome"
+            columns[Column(subject + DETAIL, Feature(None, subject=subject))] = rows[name].to_numpy()
         groups = rows.select([name for name in rows.column_names if name.startswith(GROUP)])
         events = extended(rows.select([ID]), {ORDER: rows[ID], TIME: known[is_known]})
         events = extended(events, dict(zip(groups.column_names, groups.columns, strict=True)))
