@@ -18,8 +18,8 @@ from graphops.leaks.vanished import vanished_values
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import Feature, Origin
 from graphops.tables.inspection import QUESTION_COLUMNS
-from graphops.tasks.base import Window
 from graphops.tasks.sample import Sample
+from graphops.tasks.window_target import Window
 
 
 class LeftOut(TypedDict):
@@ -78,18 +78,32 @@ class Guard:
     def findings(self, evidence: Evidence) -> list[Finding]:
         window = self.window
         deciding = [Origin(window.column[0], column) for column in window.deciding] if window else []
+        deciding += window.parent_columns if window else ()
         found = list(vanished_values(evidence, deciding))
+        self._refuse_overwritten_parents(found)
         if window and window.settles is None:
             _refuse_unsettled_labels([finding for finding in found if finding.origin in deciding])
         _refuse_unchecked_columns(evidence)
-        is_same_population = window is not None and window.statistic in ("count", "sum")
+        is_same_population = window is not None and window.statistic in ("count", "sum", "distinct")
         compare = partial(unlike_the_answered, is_same_population=is_same_population)
         # The target's own column is what is asked about, so a shift in its level is news and no leak.
         target = Origin(*window.column) if window else None
         for check in (summaries_of_events, never_empty, effects_of_events, compare, unproven_gains):
             evidence = evidence.without({finding.origin for finding in found})
             found += [finding for finding in check(evidence) if finding.origin != target]
+        self._refuse_overwritten_parents(found)
         return found
+
+    def _refuse_overwritten_parents(self, findings: list[Finding]) -> None:
+        """Refuse labels that are made from a snapshot, such as a customer's `status`. No wait makes that final."""
+        for origin, evidence in findings:
+            is_snapshot = origin.table == self.of or origin.table not in self.dataset.timed
+            if self.window and origin in self.window.parent_columns and is_snapshot:
+                advice = "To choose entities by today's value, use question.only. " * (origin.table == self.of)
+                raise InputError(
+                    f"the answer depends on {origin}, and {evidence}. Past answers would be made from its later "
+                    f"values. {advice}{how_to_keep(origin, self.dataset)}"
+                )
 
     def _tables_with_trusted_rows(self) -> list[str]:
         """The count and the times of these tables' rows are not checked. Other rows might get their link later."""
