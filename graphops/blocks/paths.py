@@ -59,7 +59,7 @@ def _described(context: BlockContext, tables: Tables, rows: Rows, view: View) ->
     window = context.questions.window
     spans = {f"{count} windows": count * window.length.usual_length for count in _WINDOWS} if window else {}
     describer = Describer(tables, context.questions.is_dated, spans, is_for_questions=True)
-    return describer.look_up(rows, ID, view, is_own=True)
+    return describer.describe(rows, view)
 
 
 def _returns_add(context: BlockContext, tables: Tables, view: View) -> Plan[bool]:

@@ -26,6 +26,7 @@ _ALIGNMENT = 64  # sections start on a cache line, so that memory-mapped arrays 
 # Local files are read and hashed in chunks of this size, because a chunk that is still in the CPU cache is hashed five
 # times as fast.
 _HASH_CHUNK_BYTES = 1 << 19
+_MAPPED_BYTES = 1 << 20  # Cells of this size are memory-mapped. It is a judgement.
 _CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])  # one row of the cells' offset table
 
 
@@ -286,12 +287,15 @@ class Bundle:
         entry_bytes = _CELL_ENTRY.itemsize
         if ref.held:
             return ref.held[1][f"cells@{at}"][wanted]
-        with _opened(ref, pa.OSFile) as file:  # memory-mapping would read far more than one small cell
+        with _opened(ref, pa.OSFile) as file:
             table = _read_range(file, ref, at + wanted.start * entry_bytes, (wanted.stop - wanted.start) * entry_bytes)
             entries = np.frombuffer(table, _CELL_ENTRY).tolist()
-            data = _read_range(file, ref, entries[0][0], sum(size for _, size, _ in entries))
-            cells = []
-            start = 0
+            first = entries[0][0]
+            total = sum(size for _, size, _ in entries)
+            # Memory-mapping saves a copy, but would read far more than one small cell.
+            data = _read(ref, first, total) if total >= _MAPPED_BYTES else _read_range(file, ref, first, total)
+        cells = []
+        start = 0
         for number, (_, size, checksum) in enumerate(entries, wanted.start):
             cells.append(data.slice(start, size))
             start += size

@@ -5,7 +5,7 @@ Each timed row is described once, as of its own time. A question then reads stat
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from graphops.io.features import FeatureColumn
 from graphops.runtime.units import Plan
+from graphops.tables.categories import decode, is_coded, read_codes, with_one_hot_columns
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import PAST_LABELS
 from graphops.tables.features import (
@@ -30,9 +31,9 @@ from graphops.tables.features import (
     with_features,
 )
 from graphops.tables.history import Figure, History, Timelines
-from graphops.tables.joins import Rows, extended, matches
+from graphops.tables.joins import SHARD_BYTES, Joins, Rows, extended, matches
 from graphops.tables.observed import Coverage
-from graphops.tables.paths import BACK, DAYS, OWN_AGE, Children, View, attributes, width_of
+from graphops.tables.paths import BACK, DAYS, OWN_AGE, Children, View, columns_read, width_of
 from graphops.tables.rows import Tables
 from graphops.tables.scan import DATE, DETAIL, ID, TIME, group_of, is_feature, key_of, rare_word_of, times_of
 
@@ -89,9 +90,14 @@ class Describer:
     spans: Mapping[str, float] = field(default_factory=dict)
     is_for_questions: bool = False
 
-    def look_up(
-        self, rows: Rows, key: str, view: View, links: tuple[str, ...] = (), *, is_own: bool = False
-    ) -> Plan[Rows]:
+    def describe(self, rows: Rows, view: View) -> Plan[Rows]:
+        """Add all that `view` reads about each row's entity."""
+        width = width_of(self.tables.dataset, view, is_own=True)
+        # Each table of rows costs a pass over its shard's events, and some work for every column.
+        rows = rows.coalesced(SHARD_BYTES // (4 * max(width, 1)))
+        return (yield from self._look_up(rows, ID, view, (), is_own=True)).map(with_one_hot_columns)
+
+    def _look_up(self, rows: Rows, key: str, view: View, links: tuple[str, ...], *, is_own: bool = False) -> Plan[Rows]:
         """Add all that `view` reads about the row that `key` points to, which was reached by following `links`."""
         if self.tables.dataset.tables[view.table].files:
             parents = yield from self._rows(view, is_own=is_own)
@@ -102,11 +108,13 @@ class Describer:
     def _rows(self, view: View, *, is_own: bool = False, by: str | None = None) -> Plan[Rows]:
         keys = [ID] if by is None or view.children else []
         keys += [key_of(link) for link in (by, *(link for link, _ in view.parents)) if link]
-        columns = attributes(self.tables.dataset, view.table, is_own=is_own)
-        rows = yield from self.tables.timed(view.table, columns, only=keys)
-        return rows.map(
-            partial(with_records, table=view.table, columns=self.tables.dataset.tables[view.table].features.columns)
-        )
+        table = self.tables.dataset.tables[view.table]
+        columns = columns_read(self.tables.dataset, view, is_own=is_own)
+        coded = [each for each in columns if each.kind == "category"]
+        codes = [each.name for each in coded], partial(read_codes, columns=coded, rare_words=table.rare_words)
+        others = [each for each in columns if each not in coded]
+        rows = yield from self.tables.timed(view.table, others, only=keys, more=codes)
+        return rows.map(partial(with_records, table=view.table, columns=table.features.columns))
 
     def _reading(self, name: str) -> _Reading:
         table = self.tables.dataset.tables[name]
@@ -122,20 +130,14 @@ class Describer:
         )
 
     def _follow(self, rows: Rows, key: str, view: View, links: tuple[str, ...]) -> Plan[Rows]:
+        """Add the statistics of the view's children, and then what it reads about its parents."""
         dataset = self.tables.dataset
         joins = self.tables.joins
-        for each in view.children:
+        described = yield from joins.side_by_side(partial(self._children, each) for each in view.children)
+        for each, children in zip(view.children, described, strict=True):
             child = dataset.tables[each.view.table]
             reading = self._reading(each.view.table)
             link = key_of(each.link)
-            with_ages = partial(_with_ages, reading=reading, keeps_dates=self.is_for_questions and each.with_pace)
-            children = (yield from self._rows(each.view, by=each.link)).map(with_ages)
-            if not _has_children(each.view):  # Then its parents' columns are added on arrival, and never travel.
-                children = yield from joins.route(children, link)
-            children = replace(children, size=children.size + 4 * child.rows * width_of(dataset, each.view))
-            children = yield from self._follow(children, ID, each.view, ())
-            if reading.coverage:
-                children = children.map(partial(on_observed_clock, reading.coverage))
             others = {other.parent for name, other in child.links.items() if name != each.link}
             combine = partial(
                 _aggregate,
@@ -149,8 +151,21 @@ class Describer:
             )
             rows = yield from joins.join(rows, key, children, link, combine, partial(Timelines, link=link))
         for link, parent in view.parents:
-            rows = yield from self.look_up(rows, key_of(_prefix(links) + link), parent, (*links, link))
+            rows = yield from self._look_up(rows, key_of(_prefix(links) + link), parent, (*links, link))
         return rows
+
+    def _children(self, each: Children, joins: Joins) -> Plan[Rows]:
+        """Return the rows of one table of children, each described as of its own time."""
+        describer = replace(self, tables=replace(self.tables, joins=joins))
+        dataset = self.tables.dataset
+        reading = self._reading(each.view.table)
+        with_ages = partial(_with_ages, reading=reading, keeps_dates=self.is_for_questions and each.with_pace)
+        children = (yield from describer._rows(each.view, by=each.link)).map(with_ages)
+        if not _has_children(each.view):  # Then its parents' columns are added on arrival, and never travel.
+            children = yield from joins.route(children, key_of(each.link))
+        size = children.size + 4 * dataset.tables[each.view.table].rows * width_of(dataset, each.view)
+        children = yield from describer._follow(replace(children, size=size), ID, each.view, ())
+        return children.map(partial(on_observed_clock, reading.coverage)) if reading.coverage else children
 
 
 def _has_children(view: View) -> bool:
@@ -275,6 +290,7 @@ def _aggregate(
         cutoffs = (replace(reading.coverage, lag=0) if are_parts else reading.coverage).cutoffs(cutoffs)
     measure = partial(_measure, each=each, reading=reading, spans=spans)
     columns = {}
+    on_path = cache(partial(_on_path, (*links, each.name), reading=reading, have_own_times=have_own_times))
     for (suffix, feature), values in children.figures(rows[key].fill_null(0).to_numpy(), cutoffs, measure).items():
         if feature.statistic == COUNT:
             values = np.log1p(values)
@@ -286,11 +302,15 @@ def _aggregate(
             values = values - moments / DAY
         elif feature.window == _ONCE_PASSED:
             values = age(values, moments, is_dated=True).to_numpy()
-        is_an_age = feature.statistic in (RECENCY, RARE_RECENCY) or bool(feature.window)
-        is_dated = feature.is_dated or have_own_times or (reading.is_timed and is_an_age)
-        feature = replace(feature, path=(*links, each.name, *feature.path), is_dated=is_dated)
-        columns[Column(_prefix(links) + each.name + suffix, feature)] = values.astype(np.float32)
+        columns[Column(_prefix(links) + each.name + suffix, on_path(feature))] = values.astype(np.float32)
     return with_features(rows, columns)
+
+
+def _on_path(path: tuple[str, ...], feature: Feature, *, reading: _Reading, have_own_times: bool) -> Feature:
+    """Return the record of a statistic of the children at the end of `path`."""
+    is_an_age = feature.statistic in (RECENCY, RARE_RECENCY) or bool(feature.window)
+    is_dated = feature.is_dated or have_own_times or (reading.is_timed and is_an_age)
+    return replace(feature, path=(*path, *feature.path), is_dated=is_dated)
 
 
 def _measure(
@@ -311,9 +331,18 @@ def _measure(
         window = feature.window if is_own else ""
         if window == SCHEDULED:
             wanted = tuple(statistic for statistic in wanted if statistic not in ("sum", TOTAL))
-        for statistic, figure in zip(wanted, history.statistics(name, wanted), strict=True):
+        categories: Sequence[str | None]
+        if is_coded(history.rows.schema.field(name)):
+            categories, codes = decode(history.rows[name])
+            found = history.category_statistics(codes, len(categories), wanted)
+        else:
+            categories = [None]
+            found = [[figure] for figure in history.statistics(name, wanted)]
+        for statistic, by_category in zip(wanted, found, strict=True):
             summary = replace(feature, statistic=statistic, window=window, is_date=False)
-            figures[Column(f".{name}{DETAIL}{statistic}", summary)] = figure
+            for category, figure in zip(categories, by_category, strict=True):
+                marked = summary if category is None else replace(summary, category=category)
+                figures[Column(f".{name}{category or ''}{DETAIL}{statistic}", marked)] = figure
     return figures
 
 
@@ -326,6 +355,8 @@ def _pace(history: History, reading: _Reading, spans: Mapping[str, float]) -> It
         window = "" if back == 1 else f"{back} events back" if back else "the first event"
         yield Column(f" recency{DETAIL}{back or 'first'}", Feature(origin, (), RECENCY, window)), history.since(back)
     for column, words in reading.rare_words.items():
+        if rare_word_of(column) not in history.rows.column_names:  # The view does not read this column.
+            continue
         feature = Feature(reading.origin(column), statistic=RARE_RECENCY)
         for word, wait in zip(words, history.since_each(rare_word_of(column), len(words)), strict=True):
             yield Column(f".{group_of(column)}{DETAIL}lately {word}", replace(feature, category=word)), wait

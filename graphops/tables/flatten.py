@@ -112,7 +112,7 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
     warnings += [LATER_EDGES] if dataset.clocks and labels.label and dataset.source.as_of is None else []
     moment = max((each["latest"] for each in profiles.values() if each["latest"] is not None), default=-np.inf)
     rows = yield from _every_row(tables, labels, rows, as_of, moment)
-    rows = yield from Describer(tables, dataset.is_dated).look_up(rows, ID, view, is_own=True)
+    rows = yield from Describer(tables, dataset.is_dated).describe(rows, view)
     written = yield from joins.each(rows, partial(_write_nodes, folder=folder))
     edges = yield from _edges(tables, labels.of, as_of)
     features = sorted({name for each in written for name in each["columns"] if is_feature(name)})

@@ -88,6 +88,32 @@ class History:
             else:
                 yield Figure(np.stack([sum_now, count_now]) if name == "mean" else sum_now, np.add)
 
+    def category_statistics(self, codes: pa.Array, count: int, names: Sequence[str]) -> list[list[Figure]]:
+        """Return the `statistics` of the one-hot column of each of `count` categories, by statistic and then category.
+
+        The code `count` stands for any other value, and a null for a missing one.
+        """
+        missing = count + 1
+        ordered = codes.fill_null(missing).to_numpy()[self._events.order]
+        bounds = {"all": self.first} | {name: self._bounds[name] for name in names if name in _LAST_FEW}
+        now, *earlier = self._runs.code_counts(ordered, missing + 1, [self.stop, *bounds.values()])
+        tallies = {name: now - before for name, before in zip(bounds, earlier, strict=True)}
+        sums = tallies["all"][:count]
+        known = tallies["all"][:missing].sum(axis=0)
+
+        def figures_of(name: str) -> list[Figure]:
+            if name == "last":
+                last = self._at(ordered, 1)
+                return list(map(Figure, np.where(last < missing, last == np.arange(count)[:, None], np.nan)))
+            if name in _EXTREMES:
+                extremes = np.where(known > 0, sums > 0 if name == "max" else sums == known, np.nan)
+                return [Figure(each, _EXTREMES[name]) for each in extremes]
+            if name in _LAST_FEW:
+                return list(map(Figure, _mean(tallies[name][:count], tallies[name][:missing].sum(axis=0))))
+            return [Figure(np.stack([each, known]) if name == "mean" else each, np.add) for each in sums]
+
+        return [figures_of(name) for name in names]
+
     def between(self, first: np.ndarray, stop: np.ndarray, column: str, statistic: str) -> Figure:
         """Of the events between two places. As in SQL, missing values are left out; but a sum of none is 0."""
         if statistic == "count":

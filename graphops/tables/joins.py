@@ -1,6 +1,6 @@
 """Rows in shards, and the two joins between them. Neither gives a row more than one match, so nothing fans out."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, pairwise
@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from graphops.hashing import shard_of
 from graphops.io.location import Location
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
-from graphops.runtime.exchange import Inbox, Outbox, add_outbox, deliver
-from graphops.runtime.units import Plan, Receipt, run_units, units_for
+from graphops.runtime.exchange import Outbox, add_outbox, deliver
+from graphops.runtime.units import Plan, Receipt, run_units, side_by_side, units_for
 
 ORDER = "@order"  # a row's place in its files, which no sharding changes
 SHARD_BYTES = 128 << 20
@@ -40,6 +40,10 @@ class Rows:
     def where(self, condition: pc.Expression) -> "Rows":
         return self.map(methodcaller("filter", condition))
 
+    def coalesced(self, most: int) -> "Rows":
+        """Join each piece's small tables, into tables of up to `most` rows."""
+        return replace(self, pieces=tuple(partial(_coalesced, piece, most) for piece in self.pieces))
+
     def undivided(self) -> "Rows":
         """Each piece as one table, for work that must see all of a key's rows together."""
         return replace(self, pieces=tuple(partial(_as_one, piece) for piece in self.pieces))
@@ -51,9 +55,10 @@ def stacked(*parts: Rows) -> Rows:
 
 def extended(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
     """Return the table with those columns added or replaced. The other columns keep their metadata."""
-    found = pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
-    kept = {field.name: field for field in table.schema if field.name not in columns}
-    return pa.Table.from_arrays(found.columns, schema=pa.schema(kept.get(field.name, field) for field in found.schema))
+    added = pa.table(dict(columns))
+    fields = {field.name: field for field in (*table.schema, *added.schema)}
+    arrays = dict(zip((*table.column_names, *added.column_names), (*table.columns, *added.columns), strict=True))
+    return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields.values()))
 
 
 def _changed(piece: Piece, change: Callable[[pa.Table], pa.Table]) -> Iterator[pa.Table]:
@@ -61,7 +66,7 @@ def _changed(piece: Piece, change: Callable[[pa.Table], pa.Table]) -> Iterator[p
 
 
 def whole(piece: Piece) -> pa.Table:
-    return pa.concat_tables(piece(), promote_options="permissive").combine_chunks()
+    return _concatenated(list(piece()))
 
 
 def _as_one(piece: Piece) -> Iterator[pa.Table]:
@@ -71,12 +76,21 @@ def _as_one(piece: Piece) -> Iterator[pa.Table]:
 class Joins:
     """Steps are numbered as they are planned, so the same schema resumes at the same step."""
 
-    def __init__(self, folder: Location, shards: int) -> None:
-        self.folder, self.shards, self._steps = folder, shards, count()
+    def __init__(self, folder: Location, shards: int, prefix: str = "step") -> None:
+        self.folder = folder
+        self.shards = shards
+        self._step_names = map(f"{prefix}{{}}".format, count())
+
+    def side_by_side(self, branches: Iterable[Callable[["Joins"], Plan[T]]]) -> Plan[list[T]]:
+        """Run independent plans concurrently. Each numbers its own steps, so no name depends on which is faster."""
+        name = next(self._step_names)
+        return side_by_side(
+            branch(Joins(self.folder, self.shards, f"{name}.{number}.")) for number, branch in enumerate(branches)
+        )
 
     def run(self, functions: Iterable[Callable[[BundleWriter], T]], **declared: Any) -> Plan[list[Receipt[T]]]:
         """One step. `declared` holds the other fields of its units."""
-        return (yield from run_units(units_for(self.folder, f"step{next(self._steps)}", functions, **declared)))
+        return (yield from run_units(units_for(self.folder, next(self._step_names), functions, **declared)))
 
     def each(self, rows: Rows, work: Callable[..., T], **declared: Any) -> Plan[list[T]]:
         """What `work(writer, piece)` returns for each piece."""
@@ -95,13 +109,15 @@ class Joins:
     def route(self, rows: Rows, key: str, shards: int | None = None) -> Plan[Rows]:
         if rows.by == key and not shards:
             return rows
-        shards, name = shards or self.shards, f"step{next(self._steps)}"
+        shards = shards or self.shards
+        name = next(self._step_names)
         sending = (partial(_send, piece=piece, key=key, shards=shards) for piece in rows.pieces)
         sent = yield from run_units(units_for(self.folder, name, sending))
         outboxes = [Outbox(receipt.ref, at) for receipt in sent for at, _ in receipt.info]
         most = max(int(_UNEVEN * sum(size for receipt in sent for _, size in receipt.info) / shards), _LEAST_SPLIT)
         inboxes = yield from deliver(self.folder, f"{name}-relay", outboxes, shards)
-        return Rows(tuple(partial(_received, inbox, most) for inbox in inboxes), rows.size, key)
+        # A shard arrives as one table, unless some key has far more than its share.
+        return Rows(tuple(inbox.__iter__ for inbox in inboxes), rows.size, key).coalesced(most)
 
     def join(
         self,
@@ -116,7 +132,9 @@ class Joins:
         if others.size <= _SMALL_BYTES and rows.by != key:
             matching = (yield from self.route(others, their_key, 1)).pieces * len(rows.pieces)
         else:
-            rows, matching = (yield from self.route(rows, key)), (yield from self.route(others, their_key)).pieces
+            routes = (methodcaller("route", rows, key), methodcaller("route", others, their_key))
+            rows, routed = yield from self.side_by_side(routes)
+            matching = routed.pieces
         pairs = zip(rows.pieces, matching, strict=True)
         return replace(
             rows, pieces=tuple(partial(_joined, mine, partial(read, theirs), combine) for mine, theirs in pairs)
@@ -131,7 +149,7 @@ def _send(writer: BundleWriter, piece: Piece, key: str, shards: int) -> list[tup
             outboxes.append((add_outbox(writer, [table]), len(table)))
             continue
         homes = shard_of(pc.coalesce(table[key], table[ORDER]).to_numpy().view(np.uint64), shards)
-        table = table.take(np.argsort(homes, kind="stable"))
+        table = table.take(np.argsort(homes.astype(np.uint16), kind="stable"))  # NumPy sorts 16 bits by radix.
         starts = np.append(0, np.cumsum(np.bincount(homes, minlength=shards))).tolist()
         outboxes.append((add_outbox(writer, (table[first:stop] for first, stop in pairwise(starts))), len(table)))
     return outboxes
@@ -155,22 +173,29 @@ def _stored(ref: BundleRef, tables: int) -> Iterator[pa.Table]:
     return (Bundle(ref).table(str(number)) for number in range(tables))
 
 
-def _received(inbox: Inbox, most: int) -> Iterator[pa.Table]:
-    """In tables of up to `most` rows. That is one table, unless some key has far more than its share."""
+def _coalesced(tables: Piece, most: int) -> Iterator[pa.Table]:
+    """Yield the same rows in tables of up to `most`."""
     held: list[pa.Table] = []
-    for table in inbox:
+    for table in tables():
         for first in range(0, max(len(table), 1), most):
             part = table[first : first + most]
             if sum(map(len, held)) + len(part) > most:
                 yield _emptied(held)
             held.append(part)
-    yield _emptied(held)
+    if held:
+        yield _emptied(held)
 
 
 def _emptied(tables: list[pa.Table]) -> pa.Table:
-    joined = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    joined = _concatenated(tables)
     tables.clear()
     return joined
+
+
+def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """Join tables into one whose columns are contiguous. Reconciling schemas is slow, and seldom needed."""
+    are_alike = all(table.schema.equals(tables[0].schema) for table in tables[1:])
+    return pa.concat_tables(tables, promote_options="none" if are_alike else "permissive").combine_chunks()
 
 
 def _joined(mine: Piece, theirs: Callable[[], T], combine: Callable[[pa.Table, T], pa.Table]) -> Iterator[pa.Table]:

@@ -3,9 +3,10 @@
 A step goes up a foreign key, to one parent, or down one, to statistics of the children. Down and up again is one hop.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from graphops.errors import InputError
 from graphops.io.features import FeatureColumn
@@ -14,6 +15,8 @@ from graphops.tables.scan import WIDEST_ATTRIBUTE
 
 MAX_HOPS, MAX_PATHS, MAX_WIDTH = 3, 256, 4096
 TRIED_FROM = 500_000  # `returning_rows`, from which those paths must first show their worth
+# With so many columns along its paths a database is wide: choosing among them costs less than building them all.
+WIDE_FROM = 800
 _GOOD_WIDTH = 380  # with the flags for missing values, trees can still split on each column
 
 OWN_AGE = "age of the row"
@@ -39,20 +42,39 @@ class View:
     table: str
     parents: tuple[tuple[str, "View"], ...]  # by foreign key
     children: tuple[Children, ...]
+    columns: frozenset[str] | None = None  # the only ones of its table that are read, or None for all
+
+
+class Source(NamedTuple):
+    """A user's column as it is read along one path, or with no column the number and the times of the rows there."""
+
+    path: tuple[str, ...]
+    column: str | None
 
 
 def attributes(dataset: Dataset, table: str, *, is_own: bool = False) -> list[FeatureColumn]:
     return [each for each in dataset.tables[table].features.columns if is_own or each.width <= WIDEST_ATTRIBUTE]
 
 
+def columns_read(dataset: Dataset, view: View, *, is_own: bool = False) -> list[FeatureColumn]:
+    """Return the columns that the view reads of its own table."""
+    columns = attributes(dataset, view.table, is_own=is_own)
+    return [each for each in columns if view.columns is None or each.name in view.columns]
+
+
 def width_of(dataset: Dataset, view: View, *, is_own: bool = False) -> int:
-    width = sum(each.encoded_width for each in attributes(dataset, view.table, is_own=is_own))
+    width = sum(each.encoded_width for each in columns_read(dataset, view, is_own=is_own))
     width += sum(width_of(dataset, parent) for _, parent in view.parents)
     for each in view.children:
-        own = width_of(dataset, View(each.view.table, (), ()))
+        own = width_of(dataset, replace(each.view, parents=(), children=()))
         width += 1 + each.with_pace * (1 + len(BACK) + len(DAYS))
         width += own * len(each.own) + (width_of(dataset, each.view) - own) * len(each.further)
     return width
+
+
+def is_wide(dataset: Dataset, view: View) -> bool:
+    """Whether the view's paths give so many columns that not all are worth building."""
+    return width_of(dataset, replace(view, columns=frozenset())) >= WIDE_FROM
 
 
 def paths_in(view: View, start: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -60,6 +82,19 @@ def paths_in(view: View, start: tuple[str, ...] = ()) -> Iterator[tuple[str, ...
     for step, further in (*view.parents, *((each.name, each.view) for each in view.children)):
         yield (*start, step)
         yield from paths_in(further, (*start, step))
+
+
+def narrowed(view: View, sources: Collection[Source], path: tuple[str, ...] = ()) -> View:
+    """Return the view with only the steps and the columns that those sources need, and the entity's own columns."""
+    steps = {each.path[len(path)] for each in sources if each.path[:-1][: len(path)] == path and each.path}
+    parents = ((link, narrowed(parent, sources, (*path, link))) for link, parent in view.parents if link in steps)
+    children = (
+        replace(each, view=narrowed(each.view, sources, (*path, each.name)))
+        for each in view.children
+        if each.name in steps
+    )
+    columns = frozenset(each.column for each in sources if each.path == path and each.column is not None)
+    return View(view.table, tuple(parents), tuple(children), columns if path else None)
 
 
 def choose_view(dataset: Dataset, of: str) -> tuple[View, int]:

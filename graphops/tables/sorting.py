@@ -95,6 +95,17 @@ class Runs:
         """The running count of events."""
         return self._accumulated(np.diff(self._cuts), np.add, 0)
 
+    def code_counts(self, codes: np.ndarray, size: int, places: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return how many events before each place have each of `size` codes, with shape (size, places).
+
+        Counts are exact, so one running total over all keys serves.
+        """
+        width = len(self._cuts)
+        cells = codes.astype(np.int64) * width + self._run_at[:-1] + 1
+        counts = np.bincount(cells, minlength=size * width).reshape(size, width)
+        np.cumsum(counts, axis=1, out=counts)
+        return [counts.take(self._run_at[some], axis=1) for some in places]
+
     def running(self, values: np.ndarray, combine: np.ufunc, empty: float) -> np.ndarray:
         if len(values) > len(self._run_cells):
             values = combine.reduceat(values, self._cuts[:-1], dtype=np.float64 if combine is np.add else None)

@@ -19,7 +19,8 @@ from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.inspection import names_a_thing
-from graphops.tables.joins import Piece
+from graphops.tables.joins import Joins, Piece
+from graphops.tables.paths import choose_view, is_wide
 from graphops.tables.rows import Tables
 from graphops.tables.scan import TIME, dates_of, is_date, numbers_of, scan, times_in
 from graphops.tables.text_fit import OTHER_COMPONENTS, with_fitted_text
@@ -121,9 +122,20 @@ def survey(tables: Tables, of: str, until: float, end: float) -> Plan[tuple[Data
 
     Only rows up to `until` are counted, so that no later one can choose a column. The data ends at `end`.
     """
-    dataset, profiles = tables.dataset, {}
-    for name, table in ((name, table) for name, table in tables.dataset.tables.items() if table.files):
-        table, profiles[name] = yield from survey_table(tables, table, until, end, is_own=name == of)
+    dataset = tables.dataset
+    names = [name for name, table in dataset.tables.items() if table.files]
+    has_wide_paths = is_wide(dataset, choose_view(dataset, of)[0])
+
+    def survey_of(name: str, joins: Joins) -> Plan[tuple[LinkedTable, TableProfile]]:
+        table = tables.dataset.tables[name]
+        return survey_table(
+            replace(tables, joins=joins), table, until, end, is_own=name == of, has_wide_paths=has_wide_paths
+        )
+
+    surveyed = yield from tables.joins.side_by_side(partial(survey_of, name) for name in names)
+    profiles = {}
+    for name, (table, profile) in zip(names, surveyed, strict=True):
+        profiles[name] = profile
         dataset = dataset.with_table(name, replace(table, surveyed_rows=profiles[name]["rows"]))
         if (untimed := profiles[name]["untimed"]) > table.rows / 2 and table.clock and table.links:
             raise InputError(f"{table.key}: {untimed:,} rows have no {table.clock.column!r}. Set another time for it")
@@ -131,7 +143,7 @@ def survey(tables: Tables, of: str, until: float, end: float) -> Plan[tuple[Data
 
 
 def survey_table(
-    tables: Tables, table: LinkedTable, until: float, end: float, *, is_own: bool
+    tables: Tables, table: LinkedTable, until: float, end: float, *, is_own: bool, has_wide_paths: bool = False
 ) -> Plan[tuple[LinkedTable, TableProfile]]:
     columns = [each for each in table.features.columns if each.kind != "vector"]
     links = [link.columns[0] for link in table.links.values()]
@@ -155,7 +167,7 @@ def survey_table(
     else:
         dates, scheduled = total("dates"), total("scheduled")
         schedules = tuple(name for name in dates if scheduled[name] > max(_SCHEDULED * dates[name], 2))
-        table = replace(_with_words(table, words, is_own=is_own), schedules=schedules)
+        table = replace(_with_words(table, words, is_own=is_own, has_wide_paths=has_wide_paths), schedules=schedules)
         table = yield from with_fitted_text(tables.joins, table, until)
     missing = total("missing")
     shown = {name: dict(counts) for name, counts in words.items() if len(counts) <= _SHOWN_WORDS}
@@ -182,10 +194,14 @@ def _least_rows(counts: Counter[str], *, is_own: bool) -> int:
     return 2 if is_own else max(2, counts.total() // 1000)
 
 
-def _with_words(table: LinkedTable, words: dict[str, Counter[str]], *, is_own: bool) -> LinkedTable:
+def _with_words(
+    table: LinkedTable, words: dict[str, Counter[str]], *, is_own: bool, has_wide_paths: bool
+) -> LinkedTable:
     columns, rare = {each.name: each for each in table.features.columns}, {}
     many_valued = sum(len(counts) > MAX_CATEGORIES for counts in words.values())
     most_own = _OWN_CATEGORIES if many_valued <= 2 else MAX_CATEGORIES  # or names and towns would fill the width
+    if has_wide_paths and many_valued > 2:  # A model then learns from too few rows to use their rarer values.
+        most_own = max(MAX_CATEGORIES // many_valued, _EVENT_CATEGORIES)
     most = most_own if is_own else _EVENT_CATEGORIES
     for name, counts in words.items():
         ranked = sorted(counts, key=lambda word: (-counts[word], word))

@@ -152,6 +152,24 @@ def test_any_sharding_gives_the_same_bits(monkeypatch):
     np.testing.assert_equal(described(shop(0), shards=5, hops=2), whole)
 
 
+@pytest.mark.parametrize("most_events", [1000, 7])
+def test_a_category_gives_what_a_column_of_ones_and_zeros_gives(monkeypatch, most_events):
+    """With 7, each user's orders come in parts. Some orders have no user, and some lines no item."""
+    monkeypatch.setattr(joins, "_LEAST_SPLIT", most_events)
+    monkeypatch.setattr(joins, "_UNEVEN", 0)
+    frames = shop(1)
+    frames["items"] = frames["items"][:4]
+    for name in ("users", "items", "orders"):
+        colours = np.resize(["red", "blue", "red", None, "blue"], len(frames[name]))
+        frames[name] = frames[name].assign(colour=colours, is_red=1.0 * (colours == "red"))
+    compared = set()
+    for found in described(frames, shards=2, hops=2).values():
+        for name in (name for name in found if "colour/=red" in name):
+            np.testing.assert_equal(found[name], found[name.replace("colour/=red", "is_red/=0")], name)
+            compared.add(name.partition("=")[0])
+    assert compared >= {"colour/", "friend.colour/", "orders.colour/", "orders.lines.item.colour/"}
+
+
 def test_a_huge_value_of_another_key_does_not_round_this_one_away():
     keys, times = np.array([1, 2, 2]), np.array([9.0, 1, 2])
     rows = pa.table({"amount": [1e30, 1, 2]})
