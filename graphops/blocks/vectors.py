@@ -37,10 +37,10 @@ from graphops.sampling.plan import Context, draw_samples
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import Column, Feature, features_in, with_features
 from graphops.tables.flatten import edge_ends
-from graphops.tables.joins import ORDER, Piece, Rows, matches, stored_rows
+from graphops.tables.joins import ORDER, Piece, Rows, matches, stored_rows, whole
 from graphops.tables.scan import DETAIL, ID, TIME, times_of
 from graphops.tasks.base import Task
-from graphops.tasks.sample import PROBE, ROLE, TO_LEARN, Sample, in_sample
+from graphops.tasks.sample import PROBE, ROLE, TO_LEARN
 
 GROUP = "place in the graph"
 _COLUMN = GROUP + DETAIL
@@ -66,8 +66,9 @@ class Vectors(Block):
         """A narrow trial on one date shows whether the full block is worth building."""
         joins, dataset, target = context.tables.joins, context.tables.dataset, context.questions.target
         assert target
-        sample = Rows(((yield from joins.gather(rows.map(in_sample))),), 0)
-        (times,) = yield from joins.each(sample, _times_to_learn)
+        labelled = rows.where(pc.field(ROLE) == TO_LEARN)
+        cutoffs = yield from joins.gather(rows.map(_cutoffs_to_learn))
+        (times,) = yield from joins.each(Rows((cutoffs,), 0), _times_to_learn)
         if not times:
             return None
         first, middle, last = times[0], times[1], context.questions.until
@@ -76,7 +77,9 @@ class Vectors(Block):
         if earliest > middle:
             return None
         vectors = yield from _propagate(context, edges, middle, _TRIAL)
-        tried = yield from joins.join(sample, ID, vectors, ID, partial(_look_up, np.array([middle]), 0))
+        tried = yield from joins.join(
+            labelled.where(pc.field(TIME) >= middle), ID, vectors, ID, partial(_look_up, np.array([middle]), 0)
+        )
         judge = partial(judge_paths, paths=[_FEATURE.path], columns=target.columns, seed=context.workspace.seed)
         (judged,) = yield from joins.run([partial(judge, sample=(yield from joins.gather(tried)))])
         return {"last": last, "step": (last - first) / _DATES * (1 + 1e-9)} if judged.info else None
@@ -94,9 +97,13 @@ class Vectors(Block):
         return rows
 
 
+def _cutoffs_to_learn(rows: pa.Table) -> pa.Table:
+    return rows.select([ORDER, TIME, ROLE]).filter(pc.field(ROLE) == TO_LEARN)
+
+
 def _times_to_learn(writer: BundleWriter, piece: Piece) -> list[float]:
     """Return the earliest cutoff of the training questions, and one that most of them come after."""
-    times = times_of(Sample.load(piece).having(TO_LEARN).rows)
+    times = times_of(whole(piece))
     return np.quantile(times, [0, 0.4], method="lower").tolist() if len(times) else []
 
 

@@ -24,6 +24,7 @@ Kind = Literal["number", "vector", "time", "category", "tags", "text"]
 _SAMPLE = 2048  # distinct values
 _MOST_ROWS = 1 << 21  # that are read in search of them
 _FEW_WORDS = 32  # distinct values, up to which a column with any word among its numbers is a category
+_FEW_DATES = 0.1  # A column of dates has over half, so this share that merely look like dates is safely too few.
 _ENOUGH_CELLS = 64  # that are not missing, after which no further batch is read
 _CODE = r"^(0\d+|\+\d{7,})$"  # digits that are no quantity: a postcode such as 01234, or a phone number
 
@@ -107,7 +108,7 @@ def _by_text(values: pa.Array, cells_seen: int, text: TextFormat, stated: Kind |
             return Decision("number", currency + form)
     if stated == "time" and (form := cells.month_form(values)):
         return Decision("time", form)
-    form, share = _date_form(values, text, where)
+    form, share = _date_form(values, text, where, is_stated=bool(stated))
     if stated == "time" and not share and parse_numbers(values) is not None:
         return Decision("time")
     if stated or share >= 0.5:
@@ -150,10 +151,11 @@ def _number_form(values: pa.Array, text: TextFormat, where: str) -> tuple[str, f
     return cells.COMMA if is_comma else cells.POINT, 1 - min(point.null_count, comma.null_count) / len(values)
 
 
-def _date_form(values: pa.Array, text: TextFormat, where: str) -> tuple[str, float]:
+def _date_form(values: pa.Array, text: TextFormat, where: str, *, is_stated: bool) -> tuple[str, float]:
     """Return the form of dates that reads the most values, and the share that it reads."""
     could_be = pc.match_substring_regex(values, r"^(\d{1,4}[-/. ]\w+[-/. ]\d|[A-Za-z]{3,9} \d\d?, \d)")
-    if not text.date_format and not pc.any(could_be).as_py():
+    # Trying every form is slow, and a few sizes such as "1/2 1 LB" are no reason for it.
+    if not text.date_format and (pc.mean(could_be).as_py() or 0) <= (0 if is_stated else _FEW_DATES):
         return cells.ISO, 0.0
     parsed = {}
     for form in (text.date_format, cells.ISO) if text.date_format else cells.DATE_FORMS:

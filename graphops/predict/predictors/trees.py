@@ -32,6 +32,7 @@ _SETTINGS = REPEATABLE | {
     "bagging_freq": 1,
     "lambda_l2": 5.0,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 5000,  # rows, which is plenty for so few bins. By default, binning took half of a fit.
 }
 # The Tweedie loss lies between Poisson and gamma. It suits many zeros, a long tail, and errors that grow with the mean.
 _TWEEDIE_SETTINGS = {"objective": "tweedie", "tweedie_variance_power": 1.2, "max_bin": 255}
