@@ -5,9 +5,10 @@ import json
 from pathlib import Path
 
 from benchmarks.data.graphs import GRAPHS
+from benchmarks.data.rows import ROWS
 from benchmarks.data.tables import TABLES, schema_of_f1
 
-builders = GRAPHS | TABLES
+builders = GRAPHS | TABLES | ROWS
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="where to write, and what the benchmarks then take as --graphs")
 parser.add_argument("--only", nargs="+", choices=list(builders), default=list(builders))

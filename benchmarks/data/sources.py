@@ -12,13 +12,17 @@ _COMMITS = {
     "EdisonLeeeee/GraphData": "f8022c26b917346f2a461ffec0ec5ae24b36de68",
     "JE-Classrooms/f1_data": "b30779b8febcbee8d4d1906c9c64046a87efed68",
     "LUOyk1999/tunedGNN": "23f9604e8b13a9a6d3faa2f691cd844006979153",
+    "Lithiumcr/Bitcoin-OTC-Analysis": "42d9ad9e0e941f2fa3eb4610dbe5a0caae156f84",
     "THUDM/ProNE": "873630a5943f3eba8f4bbc9751fdf16af98d2171",
     "allanvc/onlineretail": "3a77afe42f2650c54221573f9537e45cde646834",
     "benedekrozemberczki/FEATHER": "045db7963fb367eb9aed6439ceea96320e8ac7cc",
     "benedekrozemberczki/MUSAE": "5f901232957b6c9985d750aac48cda39a4b24285",
     "jindeok/Turbo-CF": "233f7f4d62c31f16879d5ef74e41edbc2f736503",
     "leoribeiro/struc2vec": "77b4cc63e79a37b1496f340c7772d932038417ec",
+    "martj42/international_results": "65d212aac5deec5157071dcf6e9b05fce0223c84",
+    "pthiagu2/DataMining": "c62bd3cd9e07218e15cf18ee6284c876cf082de8",
     "pygod-team/data": "77976df4129f5f753907beea4945bd3e21d0251f",
+    "tlam89/Early-Warning-System": "ca9500df7747f89aaba33b20c29bf6d8a6d34bc2",
     "yandex-research/heterophilous-graphs": "a431395582e929d88271309716bea4fe24ce6318",
 }
 _downloads = tempfile.TemporaryDirectory(prefix="graphops-sources-")
