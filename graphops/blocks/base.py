@@ -48,6 +48,7 @@ class Block(Method):
     """
 
     reads_columns: ClassVar[bool] = False  # `fit` reads the earlier blocks' columns, which are therefore stored first
+    needs_target: ClassVar[bool] = False  # It reads each question's label, so it does not apply to lists.
 
     def width(self, dataset: Dataset, task: Task) -> int:
         """Return how many columns the block expects to add, for `plan`, or 0 if it does not apply to this task."""

@@ -30,6 +30,7 @@ _USUAL_COLUMNS = 2 * len(_STATISTICS) + 3  # of one group
 class EarlierOutcomes(Block):
     name = "outcomes"
     order = 10
+    needs_target = True
 
     def width(self, dataset: Dataset, task: Task) -> int:
         if not isinstance(task, RowTask):

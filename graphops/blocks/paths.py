@@ -35,6 +35,7 @@ _TRIAL_ENTITIES = 3000
 class Paths(Block):
     name = "paths"
     order = 0
+    needs_target = True
 
     def width(self, dataset: Dataset, task: Task) -> int:
         return max(width_of(dataset, choose_view(dataset, task.of)[0], is_own=True), 1)

@@ -73,6 +73,7 @@ def baselines(features: Mapping[str, Feature], *, is_a_number: bool) -> dict[str
 class Recent(Block):
     name = "recent"
     order = 10
+    needs_target = True
 
     def width(self, dataset: Dataset, task: Task) -> int:
         return (2 * len(_SPANS) + len(_BACK) + 4 + _MOST_CALENDAR_COLUMNS) * isinstance(task, AskedTask)

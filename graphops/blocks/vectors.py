@@ -57,6 +57,7 @@ _ALWAYS = -1e30  # the time of an edge that has none
 class Vectors(Block):
     name = "vectors"
     order = 50
+    needs_target = True
     reads_columns = True
 
     def width(self, dataset: Dataset, task: Task) -> int:

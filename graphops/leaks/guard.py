@@ -1,8 +1,8 @@
 """Runs the leakage checks for timed questions, and decides which features are left out."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import partial
-from typing import TypedDict
 
 from graphops.errors import InputError
 from graphops.leaks.collider import effects_of_events
@@ -20,11 +20,6 @@ from graphops.tables.features import Feature, Origin
 from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tasks.sample import Sample
 from graphops.tasks.window_target import Window
-
-
-class LeftOut(TypedDict):
-    columns: list[str]  # of the feature table
-    reasons: dict[str, str]  # by the user's column
 
 
 def reasons_for(findings: list[Finding], dataset: Dataset) -> dict[str, str]:
@@ -55,8 +50,11 @@ class Guard:
     vouched: frozenset[str]
     window: Window | None
 
-    def left_out(self, sample: Sample) -> LeftOut:
-        """Return the features to leave out. Refuse labels that are not final, and columns that cannot be checked."""
+    def find_leaks(self, sample: Sample) -> dict[str, str]:
+        """Return the user's columns to leave out, each with the evidence.
+
+        Refuse labels that are not final, and columns that cannot be checked.
+        """
         trusted = fixed_origins(self.dataset) | {Origin(QUESTION_COLUMNS, column) for column in self.vouched}
         trusted |= {Origin(name, None) for name in self._tables_with_trusted_rows()}
 
@@ -67,13 +65,12 @@ class Guard:
         findings = known_to_change(self.dataset, self.of)
         if len(sample.having_labels()):
             findings += self.findings(Evidence.of(sample, blame).without({each.origin for each in findings}))
-        origins = {finding.origin for finding in findings}
-        columns = [
-            name
-            for name, feature in sample.features.items()
-            if (origin := self._origin_of(feature)) and origins & {origin, origin._replace(column=None)}
-        ]
-        return LeftOut(columns=columns, reasons=reasons_for(findings, self.dataset))
+        return reasons_for(findings, self.dataset)
+
+    def is_made_from(self, left_out: Set[str], feature: Feature) -> bool:
+        """Return whether a feature reads any of the columns or tables that `find_leaks` named."""
+        origin = self._origin_of(feature)
+        return origin is not None and not left_out.isdisjoint([str(origin), str(origin._replace(column=None))])
 
     def findings(self, evidence: Evidence) -> list[Finding]:
         window = self.window

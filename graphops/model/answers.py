@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from graphops.graph import blocks
 from graphops.io.ids import in_users_type, plain
 from graphops.io.vectors import as_lists
-from graphops.model.fitting import Answerers
+from graphops.predict.answerer import Answerers
 from graphops.predict.folds import NO_MODEL
 from graphops.predict.reasons import strongest
 from graphops.predict.table import class_metadata, prediction_columns

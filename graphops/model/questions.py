@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-
 from graphops.io.labels import Target
 from graphops.predict.folds import Folds
 from graphops.runtime.recipe import FittedModel
@@ -31,6 +29,7 @@ class QuestionModel:
     has_distinct_groups: bool = False  # see `with_distinct_groups`, which earlier releases did not apply
     active_ignores_where: bool = False  # see `Fitted`
     reads_reverse_pairs: bool = False  # whether a list's ranker has the features of `Histories.received`
+    block_columns: Sequence[tuple[str, int]] = ()  # the columns of feature blocks that a list's ranker reads
     task_state: Mapping[str, Any] = field(default_factory=dict)  # see `Questions.state`
 
     @staticmethod
@@ -50,7 +49,3 @@ class QuestionModel:
         return Fitted(
             self.target, self.learnt_until, self.past_labels, answers, self.active_ignores_where, self.task_state
         )
-
-
-def learnt_until(folds: Folds, known: np.ndarray) -> float:
-    return float(max([*folds.starts[-1:], known.max()]))

@@ -3,42 +3,39 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.passes import block_rows
-from graphops.errors import InputError, RunError
 from graphops.graph import TEST, blocks
 from graphops.io.location import Location
 from graphops.matrix.arrays import Array, take_rows
 from graphops.outputs.base import Output, Written
 from graphops.outputs.monitoring import NodeScores
+from graphops.outputs.node_task import NodeFeatures, NodeTask
 from graphops.outputs.parts import write_parts
 from graphops.outputs.prediction_checks import (
     CHECKED_ROWS,
-    PredictionChecks,
     Unlabelled,
-    check_predictions,
     node_score_name,
 )
 from graphops.partition.stored import StoredGraph
-from graphops.predict.assessment import Assessment, assess, describe, distribution, with_new_classes
+from graphops.predict.assessment import Assessment, describe, distribution
 from graphops.predict.folds import LEAST_LABELS
-from graphops.predict.inputs import InputReader
+from graphops.predict.pipeline import SavedPredictor, score_and_write, train
 from graphops.predict.predictors import PREDICTORS
 from graphops.predict.reasons import MOST_REASONS, effects, importance, strongest
-from graphops.predict.saving import Learnt, Unseen, restore
+from graphops.predict.saving import Learnt, Unseen
 from graphops.predict.table import class_metadata, prediction_columns
-from graphops.predict.training import Models, NodeAnswerer, train
+from graphops.predict.training import Models, NodeAnswerer
 from graphops.runtime.bundle import Bundle, BundleWriter
 from graphops.runtime.recipe import FittedModel
-from graphops.runtime.units import Plan, Receipt, Unit, run_unit, side_by_side
+from graphops.runtime.units import Plan, Unit, run_unit
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import Sample
-from graphops.sampling.labelled import NO_LABELS, TESTED, TRAINING, LabelSample
+from graphops.sampling.labelled import TESTED, TRAINING, LabelSample
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import Estimate
 from graphops.settings import MAX_SAMPLE, require_range
@@ -89,50 +86,15 @@ class Predictions(Output):
         return [LabelSample(TRAINING, self.rows), LabelSample(TESTED, self.rows, (TEST,)), Unlabelled(None)]
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
+        kept = context.workspace.kept if self.is_saved_in(context.workspace.kept) else None
+        saved = SavedPredictor(kept, {}) if kept else None
+        trained = yield from train(NodeTask(context, result, self.model, kept), saved)
+        models = trained.table.open(trained.models)
+        writing = self._write_predictions(trained.table, models, staging)
+        scores, (summary, parts) = yield from score_and_write(trained, writing)
         drawn = context.samples.drawn
-        kept = context.workspace.kept
-        if kept and self.is_saved_in(kept):
-            models = yield from restore(context, result, kept)
-            group = Unseen.name
-        elif reason := drawn[TRAINING]["reason"] or (None if context.graph.target else NO_LABELS):
-            raise InputError(f"predict needs labels to learn from, but {reason}")
-        else:
-            models = yield from train(context, result, self.model)
-            group = TESTED if drawn[TESTED]["sizes"] else TRAINING
-        scored = drawn[group]["distinct"]
-        folder = context.workspace.folder("predictions", models.key, context.samples, self.reasons, staging)
-        row_values = 4 * (3 * models.inputs.layout.width + result.read_width + 12 * models.target.columns)
-        holds = row_values * max(scored, min(CHECKED_ROWS, context.graph.nodes))
-        resources: dict[str, Any] = {"on_actor": True, "holds": holds, "expected": Assessment(scores={})}
-        grading = Unit(folder / "scores.json", _assess, (context, models, group), **resources)
-        summarising = Unit(folder / "summary.json", _summarise, (context, models), **resources)
-
-        def answer() -> Plan[tuple[Assessment, list[Location]]]:
-            summary = (yield from run_unit(summarising)).info
-            parts = yield from write_parts(
-                context,
-                folder,
-                partial(_tables, context, models, self.named_reasons(summary), self.reasons),
-                staging,
-                one_row_each=not context.graph.subject,
-                part_rows=_PART_ROWS,
-                row_bytes=8 + 4 * models.target.columns + 24 * self.reasons,
-                holds=row_values * min(context.graph.nodes, _block_rows(models)),
-            )
-            return summary, parts
-
-        def grade() -> Plan[tuple[Assessment, Receipt[PredictionChecks]]]:
-            graded = yield from run_unit(grading)
-            arguments = (context, models, group, graded.ref)
-            checking = Unit(folder / "checks.json", check_predictions, arguments, **resources)
-            checked = yield from run_unit(checking)
-            if reason := checked.info.get("collapse"):
-                raise RunError(f"nothing was published, because {reason}")
-            return graded.info, checked
-
-        plans: list[Plan[Any]] = [answer(), grade()]
-        (summary, parts), (graded, checked) = yield from side_by_side(plans)
-        assessment = summary | graded | checked.info
+        group = trained.table.scored_group
+        assessment = summary | scores.info
         assessment["is_from_saved_predictor"] = self.is_saved_in(kept)
         statement = f"by the saved predictor, and not scored on new labels, since {drawn[group]['reason']}"
         if assessment["scores"]:
@@ -142,7 +104,27 @@ class Predictions(Output):
         if result.saw_labels:
             statement += ". Its vectors were trained on the labels, so the predictor does not read them"
         statement += _describe_checks(assessment, has_unlabelled=context.samples.size(Unlabelled.name) > 0)
-        return Written(parts, assessment, statement, models, None, NodeScores(checked.ref, node_score_name(models)))
+        return Written(parts, assessment, statement, models, None, NodeScores(scores.ref, node_score_name(models)))
+
+    def _write_predictions(
+        self, table: NodeFeatures, models: Models, staging: Location
+    ) -> Plan[tuple[Assessment, list[Location]]]:
+        """Summarise the final model, and then write every node's prediction. Return the summary and the files."""
+        context = table.context
+        folder = context.workspace.folder("predictions", models.key, context.samples, self.reasons, staging)
+        summarising = Unit(folder / "summary.json", _summarise, (context, models), **table.scoring_resources)
+        summary = (yield from run_unit(summarising)).info
+        parts = yield from write_parts(
+            context,
+            folder,
+            partial(_tables, context, models, self.named_reasons(summary), self.reasons),
+            staging,
+            one_row_each=not context.graph.subject,
+            part_rows=_PART_ROWS,
+            row_bytes=8 + 4 * models.target.columns + 24 * self.reasons,
+            holds=table.bytes_per_prediction * min(context.graph.nodes, _block_rows(models)),
+        )
+        return summary, parts
 
 
 def _describe_checks(assessment: Assessment, *, has_unlabelled: bool) -> str:
@@ -169,29 +151,6 @@ def _explain(models: Models, answerer: NodeAnswerer, nodes: np.ndarray, x: Array
             stack, rows, typical, {name: groups[name] for name in names}, models.target.kind
         )
     return row_effects
-
-
-def _assess(writer: BundleWriter, context: Context, models: Models, group: str) -> Assessment:
-    """Score the predictions and the baselines on one sampled group, and store the predictions."""
-    samples = context.samples
-    last = Bundle(models.stacks[-1])
-    if not samples.drawn[group]["sizes"]:
-        return Assessment(scores={})
-    nodes = samples.rows(group)
-    known = samples.known(group)
-    shares = last.array("shares")
-    parts = {name: part for name, part in {"": "main/", "own_columns": "own/"}.items() if last.arrays(part)}
-    outputs = {"shares": np.broadcast_to(shares, (len(nodes), len(shares)))}
-    if group == TRAINING:
-        outputs |= {name: models.out_of_fold(known, part) for name, part in parts.items()}
-    else:
-        x = InputReader(models.inputs).label_free(nodes)
-        outputs |= {name: models.open(part)(nodes, x) for name, part in parts.items()}
-    writer.add("output", outputs[""])
-    outputs = {name: with_new_classes(each, known["labels"]) for name, each in outputs.items()}
-    assessment = assess(models.target.kind, known["labels"], outputs.pop(""), outputs)
-    assessment["scored"] = len(nodes)
-    return assessment
 
 
 def _summarise(writer: BundleWriter, context: Context, models: Models) -> Assessment:

@@ -61,6 +61,10 @@ class Folds:
         fold = (node_hash(known["keys"], self.seed, "folds") % np.uint64(self.count)).astype(int)
         return np.where(is_labelled(known["labels"]), fold, self.count)
 
+    def model_at(self, cutoff: float) -> int:
+        """Return the number of the model that predicts the open questions with this cutoff."""
+        return int(np.searchsorted(self.starts, cutoff, "right")) - 1 if self.starts else self.count
+
     def known_to(self, known: Known, model: int) -> np.ndarray:
         """Mark the rows whose labels the given model may train on."""
         is_known = self.usable_from(known) <= self.starts[model] if self.starts else self.answered_by(known) != model

@@ -17,15 +17,17 @@ from graphops.io.location import Location
 from graphops.matrix.arrays import Array, beside, cast, index_for, namespace
 from graphops.partition.stored import StoredGraph
 from graphops.predict.folds import Folds, Known
+from graphops.predict.heads import BlendingHead
 from graphops.predict.inputs import InputReader, Inputs
 from graphops.predict.neighbourhood import spread
 from graphops.predict.predictors import PREDICTORS, Arrays, Examples, Role
-from graphops.predict.stack import Stack, fit_stack, stored_on
+from graphops.predict.stack import Stack, stored_on
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.units import Plan
 from graphops.sampling.plan import Context
 from graphops.scoring.calibration import as_matrix
 
+BELIEF = "belief/"  # the prefix of the linear model of beliefs among a model's arrays
 _CLIP = 4.0  # real labels are clipped at this many standard deviations; a judgement
 
 
@@ -49,22 +51,22 @@ class GraphLabels:
 Labels = Callable[[np.ndarray], Known]
 
 
-def fit_belief(examples: Examples, width: int) -> dict[str, np.ndarray]:
+def fit_belief(head: BlendingHead, examples: Examples, width: int) -> dict[str, np.ndarray]:
     """Fit the linear model of beliefs, and the encoding of labels as `width` columns.
 
     It reads only a few features that no label enters, so a node's label cannot leak back through its neighbours.
     """
     narrow = replace(examples, roles=np.where(examples.roles & Role.NARROW, Role.AROUND | Role.NARROW, 0))
     y = as_matrix(examples.y, examples.columns)
-    spread = y.std(axis=0, dtype=np.float64) if examples.kind == "real" else np.ones(examples.columns)
+    _, scaling = head.standardise(examples)
     projection = np.eye(examples.columns)[:, -width:]
     if examples.columns > max(width, 2):
         projection = generator(0, "labels").standard_normal((examples.columns, width)) / width**0.5
     encoding = {
         "code/mean": y.mean(axis=0, dtype=np.float64),
-        "code/matrix": projection / np.where(spread > 0, spread, 1)[:, None],
+        "code/matrix": projection / scaling["scale"][:, None],
     }
-    return {**fit_stack(narrow, [PREDICTORS["linear"]()]).arrays, **encoding}
+    return {**head.tune(narrow, [PREDICTORS["linear"]()]).arrays, **encoding}
 
 
 def messages_of(belief: Arrays, kind: TargetKind, x: Array, labels: np.ndarray, is_sent: np.ndarray) -> Array:
@@ -98,7 +100,7 @@ def _open_messages(
     inputs: Inputs, kind: TargetKind, labels: Labels, folds: Folds, beliefs: Sequence[BundleRef]
 ) -> Callable[[slice], Array]:
     reader = InputReader(inputs)
-    fitted = [stored_on(reader.device, ref, "belief/") for ref in beliefs]
+    fitted = [stored_on(reader.device, ref, BELIEF) for ref in beliefs]
 
     def make(rows: slice) -> Array:
         x = reader.label_free(rows, with_embedding=False)

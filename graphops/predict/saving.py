@@ -1,34 +1,28 @@
-"""Saving a graph's predictors in a recipe, and restoring them for a later graph."""
+"""Saving a graph's predictors in a recipe, and finding the labels that they have and have not seen."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from graphops.embedding.embedded import Embedded
-from graphops.embedding.model import copy_arrays
-from graphops.errors import InputError
 from graphops.graph import is_labelled
 from graphops.io.labels import Target, recoded, unlabelled_rows
 from graphops.matrix.arrays import all_on_host, namespace
 from graphops.matrix.halves import halved
 from graphops.partition.stored import EXCLUDED, StoredGraph
 from graphops.predict.folds import Folds, Known
-from graphops.predict.inputs import InputReader, label_free_inputs
+from graphops.predict.inputs import InputReader
 from graphops.predict.layout import FeatureLayout
-from graphops.predict.messages import with_messages
+from graphops.predict.pipeline import saved_prefix
 from graphops.predict.saved_rows import LABELS
 from graphops.predict.stack import prefixed
-from graphops.predict.training import Models
+from graphops.predict.training import TRIED, Models
 from graphops.runtime.bundle import Bundle
 from graphops.runtime.recipe import FittedModel
-from graphops.runtime.units import Plan, refs, run_units, units_for
 from graphops.sampling.base import Group, Sample, Unusable
 from graphops.sampling.draws import Draw, draw_nodes
 from graphops.sampling.labelled import KNOWN, NO_LABELS
-from graphops.sampling.plan import Context
 
 Values = tuple[np.ndarray, dict[str, np.ndarray]]
 
@@ -42,6 +36,10 @@ def saved_target(kept: FittedModel) -> Target:
     return Target.from_json(kept.description["predictor"]["target"])
 
 
+def saved_folds(kept: FittedModel) -> Folds:
+    return Folds(**kept.description["predictor"]["folds"])
+
+
 def saved_layout(kept: FittedModel) -> FeatureLayout:
     return FeatureLayout.from_json(kept.description["predictor"]["layout"])
 
@@ -51,8 +49,8 @@ def model_arrays(models: Models) -> dict[str, np.ndarray]:
     arrays = models.inputs.own.arrays()
     for bundles in (models.stacks, models.beliefs):
         for number, ref in enumerate(bundles):
-            fitted = {name: values for name, values in Bundle(ref).arrays().items() if not name.startswith("tried/")}
-            arrays |= prefixed(f"predictor/{number}/", fitted)
+            fitted = {name: values for name, values in Bundle(ref).arrays().items() if not name.startswith(TRIED)}
+            arrays |= prefixed(saved_prefix(number), fitted)
     return arrays
 
 
@@ -173,24 +171,3 @@ class Learnt(Sample):
             current = recoded(saved_target(self.kept), graph.target, graph.take("labels", items))
             labels[is_labelled(current)] = current[is_labelled(current)]
         return {self.name: Group(items, {"saved_labels": saved, "labels": labels})}
-
-
-def restore(context: Context, result: Embedded, kept: FittedModel) -> Plan[Models]:
-    """Load a recipe's predictors, and compute their features on the current graph."""
-    target = saved_target(kept)
-    layout = saved_layout(kept)
-    folds = Folds(**kept.description["predictor"]["folds"])
-    inputs = yield from label_free_inputs(context, result, target, with_neighbours=bool(layout.relations))
-    if inputs.layout.relations != layout.relations:
-        raise InputError("the recipe's predictor needs edges, with graph.directed as in its first run")
-    inputs = replace(inputs, layout=layout)
-    folder = context.workspace.folder("predict", result, context.graph)
-    copies = (partial(copy_arrays, kept=kept, prefix=f"predictor/{number}/") for number in folds.models)
-    stacks = refs((yield from run_units(units_for(folder, "model", copies))))
-    labels = SavedLabels(context.graph, kept)
-    if layout.relations:
-        messages_folder = context.workspace.folder("messages", folder.name)
-        inputs = yield from with_messages(
-            context, messages_folder, inputs, target=target, labels=labels, folds=folds, beliefs=stacks
-        )
-    return Models(folder.name, target, folds, inputs, labels, stacks)

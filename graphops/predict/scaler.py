@@ -18,6 +18,7 @@ from graphops.io.vectors import list_lengths, read_vectors
 from graphops.predict.predictors import Arrays, Role
 from graphops.tables.scan import DETAIL
 
+SCALER = "scaler/"  # the prefix of the scaler among a model's arrays
 _FITTED_ROWS = 4096  # the scaling is fitted on at most this many evenly spaced rows; a judgement
 
 Columns = Sequence[tuple[str, int]]  # each column's name, with the length of its vectors, or 0 for a scalar

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from graphops.hashing import node_hash, to_unit
 from graphops.io.ids import plain
 from graphops.io.vectors import as_lists
-from graphops.predict.folds import Folds
-from graphops.recommend.candidates import OWN, POPULAR, Proposer, proposals
+from graphops.predict.folds import Folds, Known
+from graphops.predict.scaler import Columns, as_matrix
+from graphops.recommend.candidates import OWN, POPULAR, Candidates, Proposer, proposals
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.log import Histories, Log, pair_keys, places_in
-from graphops.recommend.ranker import TrainingSet
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.tables.joins import Piece, extended, whole
 from graphops.tables.scan import ID, is_feature, spelling_of
@@ -37,6 +37,11 @@ class ListSettings:
 
     k: int
     new: bool
+    block_columns: Columns = ()  # the questions' columns from feature blocks, which the ranker reads too
+
+    def features(self, candidates: Candidates, questions: pa.Table) -> np.ndarray:
+        """Return the ranker's features: those of each candidate, followed by the block columns of its question."""
+        return np.hstack([candidates.matrix(), as_matrix(questions, self.block_columns)[candidates.questions]])
 
 
 def write_examples(
@@ -83,7 +88,7 @@ def write_examples(
             keys = block[ID].to_numpy()[candidates.questions]
             pairs = pair_keys(keys, proposer.catalogue["keys"][candidates.items])
             columns = {ID: keys, "item": candidates.items, "pair": pairs, "is true": np.isin(pairs, relevant_pairs)}
-            parts.append(pa.table(columns | {FIGURES: as_lists(candidates.matrix())}))
+            parts.append(pa.table(columns | {FIGURES: as_lists(settings.features(candidates, block))}))
             names = [list(candidates.figures)]
         at_cutoff = at_cutoff.drop_columns(list(filter(is_feature, at_cutoff.column_names)))
         writer.add(f"{number}/questions", extended(at_cutoff, {TRUTH: truth}))
@@ -123,13 +128,13 @@ class DateExamples:
         """Return, for each question, the number of the fold whose model predicts it."""
         return folds.answered_by(known_of(self.questions))
 
-    def to_learn(self, folds: Folds, model: int) -> TrainingSet:
-        """Return one fold's training set: the examples whose outcomes it may know, with the negatives subsampled."""
+    def to_learn(self, folds: Folds, model: int) -> tuple[np.ndarray, Known]:
+        """Return the features and labels of the candidates that one model may know, with the negatives subsampled."""
         draws = to_unit(node_hash(self.candidates["pair"].to_numpy(), folds.seed, f"false on {self.number}"))
-        rows = folds.known_to(known_of(self.questions), model)[self.owners] & (
-            self.is_true | (draws < _NEGATIVE_SAMPLING_RATE)
-        )
-        return TrainingSet(self.x[rows], self.is_true[rows], np.unique(self.owners[rows], return_counts=True)[1])
+        of_questions = known_of(self.questions)
+        rows = folds.known_to(of_questions, model)[self.owners] & (self.is_true | (draws < _NEGATIVE_SAMPLING_RATE))
+        known = {name: values[self.owners[rows]] for name, values in of_questions.items()}
+        return self.x[rows], known | {"labels": self.is_true[rows].astype(np.int64)}
 
 
 def read_examples(shards: Sequence[BundleRef], dates: int) -> Iterator[DateExamples]:

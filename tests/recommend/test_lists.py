@@ -108,7 +108,7 @@ def test_any_shards_and_a_kill_give_the_same_lists_and_so_does_the_saved_model(f
     sharded = job | {"resources": {"shards": 4}}
     with chaos.Saboteur("kill", 300).at_work(), pytest.raises(chaos.Killed):
         run(sharded, out=folder / "resumed")
-    assert run(sharded, out=folder / "resumed")["timings"]["stages"]["lists"]["reused"]
+    assert run(sharded, out=folder / "resumed")["timings"]["stages"]["fit"]["reused"]
     assert main(["apply", str(folder / "first"), "--at", QUESTION["at"], "--out", str(folder / "same")]) == 0
     for out in ("resumed", "same"):
         pd.testing.assert_frame_equal(in_order(pd.read_parquet(folder / out / "neighbours")), lists)

@@ -1,18 +1,22 @@
-"""The whole job, for timed questions: ask, describe, fit and answer."""
+"""A job of timed questions from start to finish: it makes the questions, and runs the prediction pipeline on them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
+from graphops.blocks import BlockContext
 from graphops.io.location import Location
-from graphops.runtime.units import TASK_BYTES
+from graphops.predict.pipeline import SavedPredictor, score_and_write, train
+from graphops.runtime.units import TASK_BYTES, Plan
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.progress import log
 from graphops_workflows.results.answers import answer_findings
 from graphops_workflows.results.document import AboutQuestions
 from graphops_workflows.results.output import Outcome
-from graphops_workflows.stages.lists import answer_with_lists
 from graphops_workflows.stages.question_recipe import question_command, stage_question_recipe
-from graphops_workflows.stages.questions import answer_questions, ask_questions, describe_questions, fit_model
+from graphops_workflows.stages.questions import ask_questions
+from graphops_workflows.stages.timed_task import TimedTask
 
 _DOUBTED = (
     "the rows after the model's last question suggest that {} changed later, which would flatter its score. "
@@ -20,49 +24,55 @@ _DOUBTED = (
 )
 
 
-def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Location) -> Outcome:
+def answer(
+    make_task: Callable[[Any, BlockContext], Plan[TimedTask[Any]]],
+    executor: Executor,
+    job: QuestionJob,
+    scratch: Location,
+    staging: Location,
+) -> Outcome:
+    """Answer a job's questions, and save the model. `make_task` turns the questions into a task of the pipeline."""
     executor.backend.size_actors(max(job.job.resources.memory // 2, TASK_BYTES))
+    saved = SavedPredictor(job.kept, job.model.left_out) if job.kept and job.model else None
     with executor.stage("questions"):
         context, profiles, warnings, history = executor.run(ask_questions(job, scratch))
     for warning in warnings:
         log.warning("warning: %s", warning)
-    if context.questions.target is None:
-        with executor.stage("lists"):
-            answered = executor.run(answer_with_lists(job, context, staging))
-    else:
-        with executor.stage("tables"):
-            described = executor.run(describe_questions(job, context))
-        with executor.stage("fit"):
-            fitted = executor.run(fit_model(job, context, described))
-        with executor.stage("answer"):
-            answered = executor.run(answer_questions(job, context, described, fitted, staging))
-    if not job.model:
-        model = answered.model
-        left_out = job.why_dropped | dict(model.left_out)
+    with executor.stage("tables"):
+        task = executor.run(make_task(job, context))
+    with executor.stage("fit"):
+        trained = executor.run(train(task, saved))
+    with executor.stage("answer"):
+        scores, answered = executor.run(score_and_write(trained, task.write(trained, staging)))
+    if not (model := job.model):
+        model = task.model_to_save(trained)
         model = replace(
             model,
             tables=model.tables | history,
-            left_out=left_out,
+            left_out=job.why_dropped | dict(trained.left_out),
             dropped_links=job.dropped_links,
+            has_distinct_groups=True,
             active_ignores_where=True,
         )
-        answered = replace(answered, model=model)
+    model = replace(model, reasons=answered.reasons)
     with executor.stage("save"):
-        recipe = executor.run(stage_question_recipe(job, context.tables.joins, answered, staging))
+        recipe = executor.run(
+            stage_question_recipe(job, task.joins, model, trained.models, answered.past_labels, staging)
+        )
 
-    questions, model = context.questions, answered.model
+    questions = context.questions
     if model.doubted:
         warnings = [*warnings, _DOUBTED.format(", ".join(model.doubted))]
         log.warning("warning: %s", warnings[-1])
     found = answer_findings(
         questions,
-        answered.counts,
+        task.counts,
         model,
-        answered.assessment,
+        answered.summary | scores.info,
         answered.sources,
         zone=context.tables.dataset.zone,
         is_saved=bool(job.model),
-        score_with_left_out=answered.score_with_left_out,
+        score_with_left_out=trained.score_with_left_out,
     )
     found["graph"]["warnings"] = [*warnings, *(f"{name} is left out: {why}" for name, why in model.left_out.items())]
     found["question"] = AboutQuestions(
@@ -71,10 +81,12 @@ def answer(executor: Executor, job: QuestionJob, scratch: Location, staging: Loc
         until=questions.until,
         is_dated=questions.is_dated,
         left_out={**questions.left_out, **model.left_out},
-        blocks=dict.fromkeys(model.blocks, True) | dict.fromkeys(answered.unused, False),
+        blocks=dict.fromkeys(model.blocks, True) | dict.fromkeys(task.blocks.unused, False),
     )
-    found["layout"] = f"in {context.tables.joins.shards:,} shards of rows"
-    found["schema"], found["tables"], found["recipe"] = job.linked.schema(), profiles, question_command(job)
+    found["layout"] = f"in {task.joins.shards:,} shards of rows"
+    found["schema"] = job.linked.schema()
+    found["tables"] = profiles
+    found["recipe"] = question_command(job)
     for name in profiles.keys() & found["schema"].keys():  # The rows of a large text file were only estimated.
         found["schema"][name]["rows"] = profiles[name]["stored"]
     return Outcome(found, answered.parts, recipe)

@@ -1,6 +1,7 @@
-"""The dispatch between the two pipelines. `prepare` decides a job's kind, and later code looks up its steps here."""
+"""The steps of each kind of job. `prepare` decides a job's kind, and later code looks up its steps here."""
 
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, NamedTuple
 
 from graphops.io.location import Location
@@ -8,11 +9,13 @@ from graphops_workflows.answering import answer
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.job.prepared import Prepared
-from graphops_workflows.job.questions import QuestionJob
+from graphops_workflows.job.questions import ListJob, QuestionJob
 from graphops_workflows.pipeline import run_pipeline
 from graphops_workflows.results.output import Outcome, OutputFolder
+from graphops_workflows.stages.list_task import ListTask
 from graphops_workflows.stages.needs import Needs, least_needs, question_needs
 from graphops_workflows.stages.preview import describe_graph, describe_questions
+from graphops_workflows.stages.value_task import ValueTask
 
 
 class Procedure(NamedTuple):
@@ -26,7 +29,8 @@ class Procedure(NamedTuple):
 
 _PROCEDURES: dict[type[Prepared], Procedure] = {
     ResolvedJob: Procedure(least_needs, describe_graph, run_pipeline),
-    QuestionJob: Procedure(question_needs, describe_questions, answer),
+    QuestionJob: Procedure(question_needs, describe_questions, partial(answer, ValueTask.of)),
+    ListJob: Procedure(question_needs, describe_questions, partial(answer, ListTask.of)),
 }
 
 

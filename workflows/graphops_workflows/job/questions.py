@@ -12,7 +12,6 @@ from graphops.leaks.finding import Finding
 from graphops.leaks.fixed import fixed_origins
 from graphops.leaks.guard import reasons_for
 from graphops.leaks.links import links_to_later_rows, without_links
-from graphops.model.fitting import fit_bytes
 from graphops.model.format_2 import migrated
 from graphops.model.questions import QuestionModel
 from graphops.outputs.neighbours import Neighbours
@@ -36,30 +35,28 @@ from graphops_workflows.job.tables import Linked
 
 VECTORS = f"embeddings/{EVERYTHING}-0"
 _WIDE = 800  # columns, past which the default sample would outgrow the default memory
+_USUAL_K = 12  # Shorter lists than this have as many candidates.
 _LIST_BYTES = 3000  # of the candidates for one place in a list
 
 
 @dataclass(frozen=True)
 class QuestionJob(Prepared):
+    """A job that predicts a class or a number for each timed question."""
+
     linked: Linked
     task: Task
     settings: Predictions
-    model: QuestionModel | None  # that answers, in place of one that is fitted now
-    among: tuple[Table, str] | None  # the only items that may be listed, and the column of their ids
-    dropped_links: list[Origin]  # that point to later rows, and which `linked` no longer has
+    model: QuestionModel | None  # the saved model that answers, in place of one that is fitted now
+    dropped_links: list[Origin]  # the links that point to later rows, and which `linked` no longer has
     why_dropped: dict[str, str]
 
     @property
     def tables(self) -> list[Table]:
-        return [*self.linked.dataset.inputs, *self.task.inputs, *(self.among[:1] if self.among else ())]
+        return [*self.linked.dataset.inputs, *self.task.inputs]
 
     @property
     def folders(self) -> list[str]:
-        return self.task.outputs() + [VECTORS] * self.saves_vectors
-
-    @property
-    def saves_vectors(self) -> bool:
-        return self.job.save == "all" and Predictions.folder in self.task.outputs()
+        return self.task.outputs() + [VECTORS] * (self.job.save == "all")
 
     @property
     def is_small(self) -> bool:
@@ -70,26 +67,53 @@ class QuestionJob(Prepared):
 
     @property
     def blocks(self) -> list[Block]:
+        """The feature blocks of the saved model, or else all that apply to the task."""
         if self.model:
             return [BLOCKS[name]() for name in self.model.blocks]
         return [block for block in (kind() for kind in BLOCKS) if block.width(self.linked.dataset, self.task)]
 
     @property
     def width(self) -> int:
+        """The most feature columns that the blocks may make."""
         return sum(block.width(self.linked.dataset, self.task) for block in self.blocks)
 
     @property
     def most_learnt(self) -> int:
-        """Fewer where each question has many columns, or asks for a list and so has about a hundred candidates."""
-        question = self.job.question
-        if question and question.list:
-            return max(self.settings.rows * 12 // (10 * max(question.k, 12)), 100)
+        """The most questions to learn from. That is fewer than `predict.rows` if each has very many columns."""
         return max(self.settings.rows * _WIDE // max(self.width, _WIDE), LEAST_LABELS)
 
     def fit_bytes(self, questions: int) -> int:
-        """What a unit holds that fits a model, where there are so many to learn from."""
-        question, rows = self.job.question, min(questions, self.most_learnt)
-        return _LIST_BYTES * max(question.k, 12) * rows if question and question.list else fit_bytes(rows, self.width)
+        """Return the memory that fitting one model takes, if this many questions have labels."""
+        rows = min(questions, self.most_learnt)
+        return 44 * rows * self.width + 40 * min(self.width, rows) ** 2
+
+
+@dataclass(frozen=True)
+class ListJob(QuestionJob):
+    """A job that predicts a list of items for each timed question."""
+
+    task: AskedTask
+    among: tuple[Table, str] | None  # the only items that may be listed, and the column of their ids
+
+    @property
+    def tables(self) -> list[Table]:
+        return [*super().tables, *(self.among[:1] if self.among else ())]
+
+    @property
+    def folders(self) -> list[str]:
+        return self.task.outputs()
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for block in super().blocks if not block.needs_target]
+
+    @property
+    def most_learnt(self) -> int:
+        """A tenth of `predict.rows`, or fewer for long lists, since each question has about a hundred candidates."""
+        return max(self.settings.rows * _USUAL_K // (10 * max(self.task.question.k, _USUAL_K)), 100)
+
+    def fit_bytes(self, questions: int) -> int:
+        return _LIST_BYTES * max(self.task.question.k, _USUAL_K) * min(questions, self.most_learnt)
 
 
 def task_of(job: Job, linked: Linked) -> Task | None:
@@ -131,9 +155,7 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
     if model:
         require_fitted_on_dates(linked.dataset, model.learnt_until)
     resources = settle_executor(job.resources, size_of_tables([*linked.dataset.inputs, *task.inputs]))
-    notes, among = [*linked.dataset.notes, *task.notes()], None
-    if isinstance(job.neighbours, Neighbours) and job.neighbours.among and isinstance(task, AskedTask):
-        among = inspect_among_items(job.neighbours.among, [*task.rows.item, "id"], linked.dataset.source, notes)
+    notes = [*linked.dataset.notes, *task.notes()]
     links = _leaking_links(linked, task) if not model else []
     dropped = [Origin(*each) for each in model.dropped_links] if model else [finding.origin for finding in links]
     advice = reasons_for(links, linked.dataset)
@@ -156,11 +178,20 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
         task=task,
         settings=settings,
         model=model,
-        among=among,
         dropped_links=dropped,
         why_dropped=advice,
     )
-    if job.question and job.question.list:
-        return prepared
+    if isinstance(task, AskedTask) and task.question.list:
+        return _as_list_job(prepared, task)
     widths = ", ".join(f"{block.name} ({block.width(linked.dataset, task):,})" for block in prepared.blocks)
     return replace(prepared, notes=(*prepared.notes, f"blocks, with their columns at most: {widths}"))
+
+
+def _as_list_job(prepared: QuestionJob, task: AskedTask) -> ListJob:
+    """Return the job as one of lists, with the table of the only items that may be listed if it names one."""
+    neighbours = prepared.job.neighbours
+    notes = list(prepared.notes)
+    among = None
+    if isinstance(neighbours, Neighbours) and neighbours.among:
+        among = inspect_among_items(neighbours.among, [*task.rows.item, "id"], prepared.linked.dataset.source, notes)
+    return ListJob(**vars(replace(prepared, notes=tuple(notes))), among=among)

@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-import xxhash
-
 from graphops.io.location import Location
-from graphops.outputs.parts import Part, is_staged
-from graphops.predict.stack import prefixed
-from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
+from graphops.model.questions import QuestionModel
+from graphops.outputs.parts import is_staged
+from graphops.outputs.saved_arrays import StagedArrays, write_arrays
+from graphops.predict.pipeline import FoldModels
+from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.checked import write_checked
-from graphops.runtime.recipe import ARRAYS, DESCRIPTION, FORMAT, RECIPE, RECIPE_FOLDER, pack
+from graphops.runtime.recipe import ARRAYS, DESCRIPTION, FORMAT, RECIPE, RECIPE_FOLDER
 from graphops.runtime.units import Plan
 from graphops.tables.joins import Joins
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.job_files import portable_settings, stage_found_job, write_job
-from graphops_workflows.stages.questions import Answered
 
 _HEADER = "# Answers later questions with the saved model. Keep it beside the folder `recipe`.\n"
 
@@ -29,16 +27,18 @@ def question_command(job: QuestionJob) -> str:
 
 
 def stage_question_recipe(
-    job: QuestionJob, joins: Joins, answered: Answered, staging: Location
+    job: QuestionJob,
+    joins: Joins,
+    model: QuestionModel,
+    models: FoldModels,
+    past_labels: Sequence[Location],
+    staging: Location,
 ) -> Plan[dict[str, Location]]:
-    """The staged files, by their names in the output."""
-    (packed,) = yield from joins.run(
-        [partial(_pack, answered.arrays, staging)], intact=partial(is_staged, staging=staging)
-    )
-    answers = {f"answers-{number:05}.pq": part for number, part in enumerate(answered.answers)}
-    names = [f"predictor/{number}/{name}" for number, ref in enumerate(answered.arrays) for name in Bundle(ref).index]
-    manifest = {"format": FORMAT, "checksum": packed.info["checksum"], "arrays": names}
-    write_checked(staging / DESCRIPTION, manifest | replace(answered.model, answers=list(answers)).describe())
+    """Write the recipe's job, description and arrays, and return all its staged files by their paths in the output."""
+    (packed,) = yield from joins.run([partial(_pack, models, staging)], intact=partial(is_staged, staging=staging))
+    answers = {f"answers-{number:05}.pq": part for number, part in enumerate(past_labels)}
+    manifest = {"format": FORMAT, "checksum": packed.info["checksum"], "arrays": packed.info["arrays"]}
+    write_checked(staging / DESCRIPTION, manifest | replace(model, answers=list(answers)).describe())
     files = {ARRAYS: staging / packed.info["name"], DESCRIPTION: staging / DESCRIPTION} | answers
 
     settings = portable_settings(job, leave_out=("candidates", "metrics", "save"))
@@ -52,10 +52,5 @@ def stage_question_recipe(
     return {f"{RECIPE_FOLDER}/{name}": file for name, file in files.items()} | recipe | found
 
 
-def _pack(models: Sequence[BundleRef], staging: Location, writer: BundleWriter) -> Part:
-    arrays: dict[str, np.ndarray] = {}
-    for number, ref in enumerate(models):
-        arrays |= prefixed(f"predictor/{number}/", Bundle(ref).arrays())
-    data, name = pack(arrays), f"{writer.attempt}.npz"
-    (staging / name).write(data)
-    return Part(name=name, size=len(data), checksum=xxhash.xxh3_64_hexdigest(data))
+def _pack(models: FoldModels, staging: Location, writer: BundleWriter) -> StagedArrays:
+    return write_arrays(writer, models.to_save(), staging)

@@ -1,0 +1,133 @@
+"""The feature table of timed questions that ask for a class or a number: how its models are fitted and scored."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.blocks import recent
+from graphops.errors import InputError
+from graphops.model.format_2 import scaler_arrays
+from graphops.predict.answerer import Answerer, Answerers
+from graphops.predict.assessment import Assessment, with_new_classes
+from graphops.predict.baselines import predict_by_baseline
+from graphops.predict.folds import NO_MODEL, recent_rows
+from graphops.predict.heads import BlendingHead
+from graphops.predict.periods import Scored, assess_periods, periods_of
+from graphops.predict.pipeline import FeatureTable, FoldModels
+from graphops.predict.predictors import Arrays
+from graphops.predict.scaler import columns_in
+from graphops.runtime.bundle import BundleRef
+from graphops.runtime.recipe import FittedModel
+from graphops.tables.features import Feature
+from graphops.tables.joins import Piece
+from graphops.tasks.sample import TO_LEARN, TO_TEST, Sample
+
+_BASELINE = "baseline/"  # the prefix, among a model's arrays, of the past values and labels that a baseline goes by
+_BASELINE_ROWS = 10_000  # the most of those that are stored; a judgement
+
+
+@dataclass(frozen=True)
+class QuestionFeatures(FeatureTable):
+    """A sample of timed questions, with the columns that the feature blocks have added."""
+
+    head: BlendingHead
+    sample: Piece
+    is_left_out: Callable[[Feature], bool]  # whether a feature is made from a column that leaks the label
+    last_asked: float  # Questions with a later cutoff have not had time to turn out either way.
+    open_questions: int
+    holds: int  # the bytes that fitting one model takes
+
+    @property
+    def resources(self) -> Mapping[str, Any]:
+        return {"holds": self.holds, "advice": "lower predict.rows"}
+
+    def open(self, models: FoldModels) -> Answerers:
+        """Return the models in the form that predicts from a table of questions."""
+        return Answerers(self.head.target, models)
+
+    def fit(self, model: int, tuned: Sequence[BundleRef] = ()) -> Arrays:
+        """Fit one model. Its arrays also hold what its baselines need."""
+        labelled = self._to_learn(Sample.load(self.sample))
+        labelled = labelled.take(self.folds.known_to(labelled.known, model))
+        if len(labelled) < 3:
+            raise InputError("predict needs answers about more entities, so that some can be held back")
+        names = [name for name, feature in labelled.features.items() if not self.is_left_out(feature)]
+        features = _in_neutral_order(labelled, names)
+        arrays = dict(Answerer.fit(self.head, labelled.rows, features, self.folds).arrays)
+        for name, baseline in recent.baselines(labelled.features, is_a_number=False).items():
+            pairs = np.column_stack([labelled.rows[baseline.column].to_numpy(), labelled.known["labels"]])
+            arrays[_BASELINE + name] = pairs[:_BASELINE_ROWS].astype(np.float32)
+        return arrays
+
+    def restore(self, model: int, saved: FittedModel) -> Arrays:
+        arrays = super().restore(model, saved)
+        if "format 2" not in saved.description:
+            return arrays
+        # Format 2 had no scaler, and kept the features' and the labels' means only with the final model.
+        final = super().restore(self.folds.count, saved)
+        sample = Sample.load(self.sample)
+        scaler = scaler_arrays(saved, columns_in(sample.rows, list(sample.features)))
+        return {**arrays, "typical": final["typical"], "shares": final["shares"], **scaler}
+
+    def assess(self, models: FoldModels, *, only_headline: bool = False) -> Assessment:
+        """Score the models on the test labels if there are any, and otherwise each on its own fold."""
+        answerers = self.open(models)
+        everything = Sample.load(self.sample)
+        tested = everything.having(TO_TEST)
+        labelled = tested if len(tested) else self._to_learn(everything)
+        labelled = labelled.take(answerers.answering(labelled.rows) != NO_MODEL)
+        if len(labelled) < 2:
+            return Assessment(scores={})
+        model_of_row = answerers.answering(labelled.rows)
+        is_forward = bool(self.folds.starts)
+        is_recent = recent_rows(model_of_row) if is_forward and not len(tested) else np.ones(len(labelled), bool)
+        periods = np.zeros(len(labelled), int)
+        if is_forward and not (len(tested) and len(everything.having(TO_LEARN))):  # A test split is scored whole.
+            periods = periods_of(model_of_row, labelled.known["asked"])
+        rows = is_recent if only_headline else np.ones(len(labelled), bool)
+        scored = self._backtest(labelled.take(rows), answerers, periods[rows])
+        return assess_periods(self.head.target.kind, scored, is_recent[rows], 0 if len(tested) else self.open_questions)
+
+    def _to_learn(self, sample: Sample) -> Sample:
+        labelled = sample.having(TO_LEARN)
+        return labelled.take(labelled.known["asked"] <= self.last_asked)
+
+    def _backtest(self, labelled: Sample, answerers: Answerers, periods: np.ndarray) -> Scored:
+        """Predict each labelled question with the model that answers it, and with that model's baselines."""
+        known = labelled.known
+        model_of_row = answerers.answering(labelled.rows)
+        baselines = recent.baselines(labelled.features, is_a_number=self.head.predicts_amounts)
+        outputs = {name: np.empty((len(labelled), self.head.target.columns)) for name in ("", "shares", *baselines)}
+        for model in np.unique(model_of_row).tolist():
+            answerer = answerers[model]
+            is_own = model_of_row == model
+            rows = labelled.rows.filter(is_own)
+            outputs[""][is_own] = answerer(rows)
+            outputs["shares"][is_own] = answerer.arrays["shares"]
+            for name, baseline in baselines.items():
+                past_values, past_labels = answerer.arrays[_BASELINE + name].T
+                values = rows[baseline.column].to_numpy()
+                outputs[name][is_own] = predict_by_baseline(baseline, self.head, past_values, past_labels, values)
+        outputs = {name: with_new_classes(each, known["labels"]) for name, each in outputs.items()}
+        return Scored(known["labels"], outputs.pop(""), outputs, known["keys"], known["asked"], periods)
+
+
+def _in_neutral_order(sample: Sample, names: Sequence[str]) -> dict[str, Feature]:
+    """Return the named features, ordered by their meaning and their values.
+
+    Trees draw columns by position. In this order, neither the names of a user's columns nor their places in the file
+    can change a prediction.
+    """
+    weights = np.linspace(1, 2, len(sample))
+
+    def sort_key(name: str) -> tuple[str, str, float]:
+        feature = sample.features[name]
+        if pa.types.is_nested(sample.rows[name].type):
+            return feature.statistic, feature.window, np.inf
+        values = np.nan_to_num(sample.rows[name].to_numpy(), nan=-1, posinf=-1, neginf=-1)
+        return feature.statistic, feature.window, float(values @ weights)
+
+    return {name: sample.features[name] for name in sorted(names, key=sort_key)}

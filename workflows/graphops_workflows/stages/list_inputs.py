@@ -1,0 +1,127 @@
+"""Reading what a list question needs: the events, both sides' columns, and the cutoffs to learn from."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.blocks import BlockContext
+from graphops.io.tables import Batch
+from graphops.leaks.fixed import fixed_origins
+from graphops.leaks.guard import known_to_change, reasons_for
+from graphops.leaks.items import made_from_items
+from graphops.recommend.catalogue import Sources
+from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.units import Plan
+from graphops.tables.dataset import Dataset
+from graphops.tables.describe import with_records
+from graphops.tables.features import Origin
+from graphops.tables.joins import ORDER, Piece, Rows, stacked, whole
+from graphops.tables.labels import settled_id_type
+from graphops.tables.paths import attributes
+from graphops.tables.rows import Draw
+from graphops.tables.scan import ID, TIME, key_columns, scan, spelling_of
+from graphops.tasks.base import ANSWER, ASKED, ENTITY, ITEM
+from graphops_workflows.job.questions import ListJob
+
+# The fewest and the most past cutoffs to learn from. Each needs a catalogue of its own. Both are judgements.
+_LEAST_CUTOFFS = 5
+_MOST_CUTOFFS = 60
+# The most entities and events in the sample for the leakage checks. Both are judgements.
+_CHECKED_ENTITIES = 10_000
+_CHECKED_EVENTS = 500_000
+
+
+def cutoffs_to_learn_from(context: BlockContext, wanted_questions: int) -> Plan[list[float]]:
+    """Return the fewest latest cutoffs that together have enough questions with at least one item."""
+    parts = yield from context.tables.joins.each(context.questions.rows, _count_by_cutoff)
+    counts = sum((Counter(dict(part)) for part in parts), Counter[float]())
+    cutoffs = sorted(counts, reverse=True)[:_MOST_CUTOFFS]
+    enough = np.cumsum([counts[cutoff] for cutoff in cutoffs]).searchsorted(wanted_questions) + 1
+    return sorted(cutoffs[: max(int(enough), _LEAST_CUTOFFS)])
+
+
+def _count_by_cutoff(writer: BundleWriter, piece: Piece) -> list[tuple[float, int]]:
+    asked = np.concatenate([rows.filter(pc.field(ANSWER) > 0)[ASKED].to_numpy() for rows in piece()])
+    cutoffs, counts = np.unique(asked, return_counts=True)
+    return list(zip(cutoffs.tolist(), counts.tolist(), strict=True))
+
+
+def columns_made_from_items(context: BlockContext) -> Plan[dict[str, str]]:
+    """Return the entities' columns that give their items away, each with the evidence, judged on a sample."""
+    tables = context.tables
+    dataset = tables.dataset
+    window = context.questions.window
+    assert window
+    if not (dataset.tables[context.of].files and (own := attributes(dataset, context.of))):
+        return {}
+    events = dataset.tables[window.column[0]].rows
+    share = min(_CHECKED_ENTITIES / max(dataset.tables[context.of].rows, 1), _CHECKED_EVENTS / events, 1)
+    drawn = Draw(context.of, share)
+    entities = drawn.among((yield from tables.keyed(context.of, own, only=[ID])), ID)
+    check = partial(
+        _check_columns,
+        entities=(yield from tables.joins.gather(entities.map(partial(with_records, table=context.of, columns=own)))),
+        events=(yield from tables.joins.gather(drawn.among(window.events.where(pc.field(ITEM).is_valid()), ENTITY))),
+        at=window.at,
+        dataset=dataset,
+    )
+    return reasons_for(known_to_change(dataset, context.of), dataset) | (yield from tables.joins.run([check]))[0].info
+
+
+def _check_columns(writer: BundleWriter, entities: Piece, events: Piece, at: float, dataset: Dataset) -> dict[str, str]:
+    findings = made_from_items(whole(entities).sort_by(ID), whole(events), at, fixed_origins(dataset))
+    return reasons_for(list(findings), dataset)
+
+
+def read_sources(job: ListJob, context: BlockContext, left_out: Collection[str]) -> Plan[Sources]:
+    """Return the events, and the columns of the entities and the items, without the user's columns `left_out`."""
+    tables = context.tables
+    dataset = tables.dataset
+    window = context.questions.window
+    assert window
+    own = attributes(dataset, context.of, is_own=True)
+    own = [column for column in own if str(Origin(context.of, column.name)) not in left_out]
+    entities = None
+    if dataset.tables[context.of].files and own:
+        entities = yield from tables.joins.route((yield from tables.keyed(context.of, own, only=[ID])), ID)
+    items = None
+    if (item_table := job.task.item_table(dataset)) and dataset.tables[item_table].files:
+        columns = attributes(dataset, item_table, is_own=True)
+        items = yield from tables.joins.gather((yield from tables.keyed(item_table, columns, only=[ID], spelled=[ID])))
+    events = window.events.where(pc.field(ITEM).is_valid())
+    received = None
+    if item_table == context.of and (not job.model or job.model.reads_reverse_pairs):
+        received = yield from tables.joins.route(replace(events.map(_reversed), by=None), ENTITY)
+    return Sources(events, entities, items, received)
+
+
+def _reversed(events: pa.Table) -> pa.Table:
+    return events.select([ORDER, TIME, ITEM, ENTITY]).rename_columns([ORDER, TIME, ENTITY, ITEM])
+
+
+def item_id_type(job: ListJob, context: BlockContext, sources: Sources) -> Plan[pa.DataType]:
+    """Return the type in which the items' ids are written."""
+    items = Rows((sources.items,) if sources.items else (), 0).map(_as_items)
+    declared = job.task.item_types(context.tables.dataset)
+    return (yield from settled_id_type(context.tables.joins, stacked(sources.events, items), ITEM, declared))
+
+
+def _as_items(rows: pa.Table) -> pa.Table:
+    return pa.table({spelling_of(ITEM): rows[spelling_of(ID)]})
+
+
+def read_allowed_items(job: ListJob, context: BlockContext) -> Plan[Piece | None]:
+    """Return the ids of the only items that may be listed, or None if the job allows all."""
+    if not job.among:
+        return None
+    table, column = job.among
+    return (yield from context.tables.joins.gather(scan(table, [column], [column], 16, partial(_read_ids, column))))
+
+
+def _read_ids(column: str, batch: Batch, order: np.ndarray) -> pa.Table:
+    return pa.table({ORDER: order} | key_columns(batch, (column,), ID))

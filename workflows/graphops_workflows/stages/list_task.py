@@ -1,0 +1,196 @@
+"""Timed questions that ask for a list, as a task of the prediction pipeline. Its examples are candidate items."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.blocks import BlockContext
+from graphops.errors import InputError
+from graphops.io.location import Location
+from graphops.model.list_features import ListFeatures
+from graphops.model.lists import Lists
+from graphops.model.questions import QuestionModel
+from graphops.outputs.parts import FOR_ANSWERS, Part, is_staged, write_tables
+from graphops.predict.assessment import Assessment
+from graphops.predict.pipeline import Trained
+from graphops.predict.scaler import Columns, columns_in
+from graphops.recommend.catalogue import Sources, build_catalogues
+from graphops.recommend.examples import ListSettings, write_examples
+from graphops.recommend.log import Moment
+from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
+from graphops.runtime.units import Plan, Receipt, refs
+from graphops.tables.joins import Piece, extended, matches
+from graphops.tables.scan import ID, is_feature
+from graphops.tasks.base import ANSWER, ASKED, IS_OUTPUT
+from graphops.tasks.sample import ROLE, TO_LEARN, TO_TEST, Sample
+from graphops_workflows.job.questions import ListJob
+from graphops_workflows.stages.list_inputs import (
+    columns_made_from_items,
+    cutoffs_to_learn_from,
+    item_id_type,
+    read_allowed_items,
+    read_sources,
+)
+from graphops_workflows.stages.timed_task import (
+    Answered,
+    TimedTask,
+    add_block_features,
+    choose_validation,
+    sample_questions,
+)
+
+_IS_LISTED = "is listed"  # the array in which a shard's unit marks the items of its lists
+_HAS_LABEL = pc.field(ROLE).isin([TO_LEARN, TO_TEST])
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ListTask(TimedTask[ListFeatures]):
+    """For each entity, the items that it is likeliest to have in the next window."""
+
+    job: ListJob
+    cutoffs: Sequence[float]  # of the past questions that are learnt from
+    settings: ListSettings
+
+    @staticmethod
+    def of(job: ListJob, context: BlockContext) -> Plan["ListTask"]:
+        """Sample the latest past questions that have any item, and add block features to them and the open ones."""
+        joins = context.tables.joins
+        question = job.task.question
+        cutoffs = yield from cutoffs_to_learn_from(context, job.most_learnt)
+        if not (cutoffs or job.model):
+            raise _nothing_to_learn(question.new)
+        is_past = (pc.field(ANSWER) > 0) & pc.field(ASKED).isin(pa.array(cutoffs, pa.float64()))
+        wanted = replace(context.questions, rows=context.questions.rows.where(pc.field(IS_OUTPUT) | is_past))
+        rows, counts = yield from sample_questions(job, joins, wanted)
+        blocks = yield from add_block_features(job, context, rows.where(pc.field(IS_OUTPUT) | _HAS_LABEL))
+        sample = yield from joins.gather(blocks.rows.where(_HAS_LABEL))
+        columns = job.model.block_columns if job.model else ()
+        if blocks.fitted:  # A block may have moved the questions out of their entities' shards.
+            blocks = blocks._replace(rows=(yield from joins.route(blocks.rows, ID)))
+            columns = columns or (yield from joins.run([partial(_feature_columns, sample)]))[0].info
+        validation = yield from choose_validation(job, context, sample)
+        settings = ListSettings(question.k, question.new, columns)
+        return ListTask(job, context, counts, blocks, sample, validation, cutoffs, settings)
+
+    def find_leaks(self) -> Plan[dict[str, str]]:
+        return columns_made_from_items(self.context)
+
+    def features(self, left_out: Collection[str]) -> Plan[ListFeatures]:
+        """Build a catalogue of the items for each cutoff, and find the candidates of the past questions."""
+        questions = self.context.questions
+        window = questions.window
+        assert window
+        sources = yield from read_sources(self.job, self.context, left_out)
+        moments = [Moment(each, window.length.usual_length, questions.is_dated) for each in (*self.cutoffs, window.at)]
+        *past, today = yield from build_catalogues(self.joins, sources, moments, self.job.job.seed)
+        write = partial(write_examples, catalogues=past, settings=self.settings)
+        examples = yield from self._for_each_shard(write, _HAS_LABEL, sources)
+        figures = next(chain.from_iterable(receipt.info for receipt in examples), [])
+        if not (figures or self.job.model):
+            raise _nothing_to_learn(self.settings.new)
+        return ListFeatures(
+            folds=self.validation.folds,
+            folder=self.joins.folder,
+            predictor=self.job.settings.model,
+            settings=self.settings,
+            sources=sources,
+            catalogues=past,
+            today=today,
+            shards=refs(examples),
+            figures=[(source, name) for source, name in figures],
+            open_questions=self.counts.open,
+            holds=self.job.fit_bytes(self.counts.to_learn),
+        )
+
+    def write(self, trained: Trained[ListFeatures], staging: Location) -> Plan[Answered]:
+        table = trained.table
+        item_type = yield from item_id_type(self.job, self.context, table.sources)
+        lists = Lists(table, trained.models, self.context.questions.id_type, item_type)
+        among = yield from read_allowed_items(self.job, self.context)
+        intact = partial(is_staged, staging=staging)
+        write = partial(_write_lists, lists=lists, among=among, staging=staging)
+        written = yield from self._for_each_shard(write, pc.field(IS_OUTPUT), table.sources, intact=intact)
+        backtests = [partial(_write_backtest, lists, staging)] if table.figures else []
+        backtest = yield from self.joins.run(backtests, intact=intact)
+        (summary,) = yield from self.joins.run([partial(_summarise, lists, refs(written))])
+        parts = {
+            folder: [staging / receipt.info["name"] for receipt in receipts]
+            for folder, receipts in (("neighbours", written), ("backtest", backtest))
+        }
+        return Answered(parts, summary.info)
+
+    def model_to_save(self, trained: Trained[ListFeatures]) -> QuestionModel:
+        return QuestionModel(
+            tables=self.context.tables.dataset.saved(),
+            blocks=self.blocks.fitted,
+            target=None,
+            folds=self.validation.folds,
+            learnt_until=self.validation.learnt_until,
+            reads_reverse_pairs=trained.table.sources.received is not None,
+            block_columns=self.settings.block_columns,
+        )
+
+    def _for_each_shard(
+        self, work: Callable[..., T], is_wanted: pc.Expression, sources: Sources, **declared: Any
+    ) -> Plan[list[Receipt[T]]]:
+        """Run `work` on each shard's wanted questions, with their entities' columns, and on that shard's events."""
+        questions = self.blocks.rows.where(is_wanted)
+        if sources.entities:
+            questions = yield from self.joins.join(questions, ID, sources.entities, ID, _with_entity_columns)
+        reverse = sources.received.pieces if sources.received else [None] * len(questions.pieces)
+        works = (
+            partial(work, questions=own, events=events, received=received)
+            for own, events, received in zip(questions.pieces, sources.events.pieces, reverse, strict=True)
+        )
+        return (yield from self.joins.run(works, **declared))
+
+
+def _nothing_to_learn(only_new: bool) -> InputError:
+    return InputError(f"no past window has {'a new' if only_new else 'any'} item to learn from")
+
+
+def _feature_columns(sample: Piece, writer: BundleWriter) -> Columns:
+    described = Sample.load(sample)
+    return columns_in(described.rows, list(described.features))
+
+
+def _with_entity_columns(rows: pa.Table, entities: pa.Table) -> pa.Table:
+    found = entities.take(matches(rows[ID], entities[ID]))
+    return extended(rows, {name: found[name] for name in found.column_names if is_feature(name)})
+
+
+def _write_lists(
+    writer: BundleWriter,
+    *,
+    questions: Piece,
+    events: Piece,
+    received: Piece | None,
+    lists: Lists,
+    among: Piece | None,
+    staging: Location,
+) -> Part:
+    is_listed = np.zeros(len(lists.table.today), bool)
+    part = write_tables(writer, lists.answer(questions, events, received, among, is_listed), staging, **FOR_ANSWERS)
+    writer.add(_IS_LISTED, is_listed)
+    return part
+
+
+def _write_backtest(lists: Lists, staging: Location, writer: BundleWriter) -> Part:
+    return write_tables(writer, lists.backtest(), staging, **FOR_ANSWERS)
+
+
+def _summarise(lists: Lists, written: Sequence[BundleRef], writer: BundleWriter) -> Assessment:
+    """Describe the lists without labels: the share of the catalogue that they cover, and what the ranker reads."""
+    is_listed = np.any([Bundle(ref).array(_IS_LISTED) for ref in written], axis=0)
+    summary = Assessment(scores={}, model=lists.predictor, coverage=float(is_listed.mean()))
+    if lists.table.figures:
+        summary["importance"] = lists.importance()
+    return summary

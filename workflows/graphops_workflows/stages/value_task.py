@@ -1,0 +1,100 @@
+"""Timed questions that ask for a class or a number, as a task of the prediction pipeline."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow.compute as pc
+
+from graphops.blocks import BlockContext
+from graphops.io.location import Location
+from graphops.leaks.guard import Guard
+from graphops.model.question_features import QuestionFeatures
+from graphops.model.questions import QuestionModel
+from graphops.predict.heads import head_for
+from graphops.predict.pipeline import Trained
+from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.units import Plan, done
+from graphops.tables.inspection import QUESTION_COLUMNS
+from graphops.tables.joins import Piece, Rows
+from graphops.tasks.base import IS_OUTPUT
+from graphops.tasks.sample import NOT_SAMPLED, ROLE, Sample, in_sample
+from graphops_workflows.job.questions import QuestionJob
+from graphops_workflows.stages.answers import write_answers
+from graphops_workflows.stages.timed_task import (
+    Answered,
+    TimedTask,
+    add_block_features,
+    choose_validation,
+    sample_questions,
+)
+
+_LEAST_COUNTED = 1000  # Memory is set aside for at least this many questions, since open ones are sampled too.
+
+
+@dataclass(frozen=True)
+class ValueTask(TimedTask[QuestionFeatures]):
+    """A window question, a row's outcome, or a label table with times."""
+
+    others: Rows  # the past questions outside the sample, which get no features
+
+    @staticmethod
+    def of(job: QuestionJob, context: BlockContext) -> Plan["ValueTask"]:
+        """Choose the sample, and add the blocks' features to it and to the questions whose answers are wanted."""
+        joins = context.tables.joins
+        everything, counts = yield from sample_questions(job, joins, context.questions)
+        needs_features = pc.field(IS_OUTPUT) | (pc.field(ROLE) != NOT_SAMPLED)
+        blocks = yield from add_block_features(job, context, everything.where(needs_features))
+        sample = yield from joins.gather(blocks.rows.map(in_sample))
+        validation = yield from choose_validation(job, context, sample)
+        return ValueTask(job, context, counts, blocks, sample, validation, everything.where(~needs_features))
+
+    @property
+    def _holds(self) -> int:
+        return self.job.fit_bytes(max(self.counts.to_learn, self.counts.to_test, _LEAST_COUNTED))
+
+    @property
+    def _guard(self) -> Guard:
+        questions = self.context.questions
+        return Guard(self.context.tables.dataset, self.context.of, questions.vouched, questions.window)
+
+    def find_leaks(self) -> Plan[dict[str, str]]:
+        (checked,) = yield from self.joins.run([partial(_find_leaks, self._guard, self.sample)], holds=self._holds // 2)
+        return checked.info
+
+    def features(self, left_out: Collection[str]) -> Plan[QuestionFeatures]:
+        target = self.job.model.target if self.job.model else self.context.questions.target
+        assert target
+        table = QuestionFeatures(
+            folds=self.validation.folds,
+            folder=self.joins.folder,
+            head=head_for(target, self.job.settings.model),
+            sample=self.sample,
+            is_left_out=partial(self._guard.is_made_from, frozenset(left_out)),
+            last_asked=self.validation.last_asked,
+            open_questions=self.counts.open,
+            holds=self._holds,
+        )
+        return done(table)
+
+    def write(self, trained: Trained[QuestionFeatures], staging: Location) -> Plan[Answered]:
+        return write_answers(self.job, self.context, trained, self.blocks.rows, self.others, staging)
+
+    def model_to_save(self, trained: Trained[QuestionFeatures]) -> QuestionModel:
+        questions = self.context.questions
+        tables = replace(self.context.tables.dataset, hops=self.blocks.fitted.get("paths", {}).get("hops"))
+        if questions.own and questions.own.features.columns:
+            tables = tables.with_table(QUESTION_COLUMNS, questions.own)
+        return QuestionModel(
+            tables=tables.saved(),
+            blocks=self.blocks.fitted,
+            target=questions.target,
+            folds=self.validation.folds,
+            learnt_until=self.validation.learnt_until,
+            task_state=questions.state,
+            past_labels=[column.name for column in questions.past.table.features.columns] if questions.past else [],
+        )
+
+
+def _find_leaks(guard: Guard, sample: Piece, writer: BundleWriter) -> dict[str, str]:
+    return guard.find_leaks(Sample.load(sample))
