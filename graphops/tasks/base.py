@@ -15,10 +15,9 @@ from graphops.io.vectors import as_lists
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.joins import Rows
-from graphops.tables.observed import Coverage
 from graphops.tables.rows import Tables
 from graphops.tables.timeline import Timeline
-from graphops.tasks.windows import Duration
+from graphops.tasks.window_target import Window
 
 # The columns of a question, beside its entity's `ID` and the last `TIME` that it may see.
 ASKED, KNOWN = "@asked", "@known"
@@ -57,24 +56,6 @@ class PastLabels(NamedTuple):
     table: LinkedTable
     rows: Rows  # with the entity in `ID`
     link: str
-
-
-@dataclass(frozen=True)
-class Window:
-    """How each answer was made from the events that followed its question."""
-
-    events: Rows
-    statistic: str  # count, sum, mean, min or max
-    length: Duration
-    dates: np.ndarray  # of the past questions
-    at: float  # of the open ones
-    column: tuple[str, str | None]  # the table of the events, and any column of their values
-    deciding: tuple[str, ...]  # that column, and those in `where`
-    settles: Duration | None  # after an event, until those columns are final. None if the job does not say
-    route: tuple[str, ...]  # the tables that lead from the events to the entities
-    timeline: Timeline  # of the events
-    coverage: Coverage  # of the events, up to the open questions
-    asks_for_none: bool  # The answer is yes if there are no events.
 
 
 @dataclass(frozen=True)
