@@ -19,7 +19,7 @@ from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY, WEEK
 from graphops.tables.dataset import Dataset
 from graphops.tables.gaps import HOURS_IN_A_DAY, leading_strays, trailing_strays
-from graphops.tables.joins import ORDER, Piece, Rows, whole
+from graphops.tables.joins import ORDER, Joins, Piece, Rows, whole
 from graphops.tables.rows import Tables
 from graphops.tables.scan import TIME, key_of, keys_of, scan_table
 
@@ -107,15 +107,17 @@ class Timeline:
 
 def profile_tables(tables: Tables, window: float | None = None) -> Plan[dict[str, Timeline]]:
     """Return the timeline of each table that has a clock and rows. `window` is the length of the question's window."""
-    found = {}
-    for name, table in tables.dataset.tables.items():
-        if table.clock:
-            keys = keys_of(table) if table.links else {}
-            rows = scan_table(tables.dataset, name, keys)
-            filled = {link: key_of(link) for link in table.links}
-            if timeline := (yield from profile_rows(tables, name, rows, window, keys=list(keys), filled=filled)):
-                found[name] = timeline
-    return found
+
+    def profile(name: str, joins: Joins) -> Plan[Timeline | None]:
+        table = tables.dataset.tables[name]
+        keys = keys_of(table) if table.links else {}
+        rows = scan_table(tables.dataset, name, keys)
+        filled = {link: key_of(link) for link in table.links}
+        return profile_rows(replace(tables, joins=joins), name, rows, window, keys=list(keys), filled=filled)
+
+    names = [name for name, table in tables.dataset.tables.items() if table.clock]
+    timelines = yield from tables.joins.side_by_side(partial(profile, name) for name in names)
+    return {name: timeline for name, timeline in zip(names, timelines, strict=True) if timeline}
 
 
 def profile_rows(
