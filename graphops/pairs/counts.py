@@ -68,22 +68,10 @@ class DecayedCounter(NamedTuple):
 
     @staticmethod
     def of(keys: np.ndarray, times: np.ndarray, half_lives: np.ndarray) -> "DecayedCounter":
-        """Index events in any order.
-
-        The running counts are a prefix sum within each group. After the round with step s, an event has summed the 2s
-        events up to itself, so a group of n events takes log₂ n vectorised rounds.
-        """
+        """Index events in any order."""
         order = np.lexsort((times, keys))
         timelines = Timelines.of_sorted(keys[order], times[order])
-        ranks = np.arange(len(order)) - np.repeat(timelines.starts[:-1], np.diff(timelines.starts))
-        running = np.ones((len(order), len(half_lives)), np.float32)
-        step = 1
-        events = np.flatnonzero(ranks)
-        while len(events):
-            gaps = timelines.times[events] - timelines.times[events - step]
-            running[events] += running[events - step] * _decay(gaps, half_lives)
-            step *= 2
-            events = events[ranks[events] >= step]
+        running = running_sums(timelines, np.ones((len(order), 1)), half_lives)[:, 0]
         return DecayedCounter(timelines, running, half_lives)
 
     def count(self, keys: np.ndarray, moments: np.ndarray) -> Counts:
@@ -95,11 +83,31 @@ class DecayedCounter(NamedTuple):
         decayed = np.zeros((len(keys), len(self.half_lives)), np.float32)
         since_last[seen] = moments[seen] - self.timelines.times[stop[seen] - 1]
         since_first[seen] = moments[seen] - self.timelines.times[start[seen]]
-        decayed[seen] = self.running[stop[seen] - 1] * _decay(since_last[seen], self.half_lives)
+        decayed[seen] = self.running[stop[seen] - 1] * decay(since_last[seen], self.half_lives)
         return Counts(stop - start, since_last, since_first, decayed)
 
 
-def _decay(ages: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
+def running_sums(timelines: Timelines, weights: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
+    """Return the decayed sums of each group's `weights` just after each event, as (events, columns, half-lives).
+
+    They are a prefix sum within each group. After the round with step s, an event has summed the 2s events up to
+    itself, so a group of n events takes log₂ n vectorised rounds.
+    """
+    ranks = np.arange(len(weights)) - np.repeat(timelines.starts[:-1], np.diff(timelines.starts))
+    running = np.repeat(weights.astype(np.float32)[:, :, None], len(half_lives), axis=2)
+    step = 1
+    events = np.flatnonzero(ranks)
+    while len(events):
+        gaps = timelines.times[events] - timelines.times[events - step]
+        earlier = running.take(events - step, axis=0) * decay(gaps, half_lives)[:, None]
+        running[events] = running.take(events, axis=0) + earlier
+        step *= 2
+        events = events[ranks[events] >= step]
+    return running
+
+
+def decay(ages: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
+    """Return what is left of a weight of 1 at each age, with a column for each half-life."""
     return np.exp2((ages[:, None] / -half_lives).clip(-100).astype(np.float32))  # clipped above float32's denormals
 
 
