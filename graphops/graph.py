@@ -1,12 +1,13 @@
 """In-memory graph structures. Nodes are numbered from 0, and edges are grouped by their target node."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from graphops.edge_types import TypeGroups
 from graphops.errors import InputError
 
 ROW_BLOCK = 1 << 15  # the default number of rows to process at once; a judgement
@@ -166,6 +167,53 @@ class Shard:
         return Shard(0, indptr, indices, None if weights is None else weights[order])
 
 
+@dataclass(frozen=True)
+class TypedShard(Shard):
+    """Every row of a typed edge table that ends in a range of nodes, in order of target, source and time.
+
+    Unlike in a plain shard, a pair of nodes may occur several times. A directed graph's edges are also listed under
+    their sources, with the flag `OUTGOING`. The weights are magnitudes, since the signs are in the codes.
+
+    Attributes:
+        names: The names of the graph's types.
+        duplicate_edges: How the weights of repeated rows are to be merged.
+        codes: Each edge's type, sign and direction; see `edge_types.decode`.
+        times: Each edge's time, if the graph has times.
+    """
+
+    names: tuple[str, ...] = field(kw_only=True)
+    duplicate_edges: str = field(kw_only=True)
+    codes: np.ndarray = field(kw_only=True)
+    times: np.ndarray | None = field(default=None, kw_only=True)
+
+    def keep(self, mask: np.ndarray) -> "TypedShard":
+        kept = np.flatnonzero(mask)  # This is quicker than a running count, since one type has few of the edges.
+        return self._with_edges(self.start, np.searchsorted(kept, self.indptr), kept)
+
+    def within(self, nodes: slice) -> "TypedShard":
+        indptr = self.indptr[nodes.start - self.start : nodes.stop - self.start + 1]
+        return self._with_edges(nodes.start, indptr - indptr[0], slice(indptr[0], indptr[-1]))
+
+    def starts_pair(self) -> np.ndarray:
+        """Mark the first edge between each pair of nodes."""
+        is_first = np.diff(self.indices, prepend=-1) != 0
+        is_first[self.indptr[:-1][self.degrees > 0]] = True
+        return is_first
+
+    def _with_edges(self, start: int, indptr: np.ndarray, edges: Rows) -> "TypedShard":
+        weights = None if self.weights is None else self.weights[edges]
+        times = None if self.times is None else self.times[edges]
+        return replace(
+            self,
+            start=start,
+            indptr=indptr,
+            indices=self.indices[edges],
+            weights=weights,
+            codes=self.codes[edges],
+            times=times,
+        )
+
+
 Adjacency = Sequence[Shard]  # a whole graph, as its shards in node order
 
 
@@ -206,6 +254,8 @@ class GraphSize:
     max_degree: int
     feature_width: int
     mean_degree: float = 0.0  # in a weighted graph, the mean over nodes of the sum of their edges' weights
+    directed: bool = False
+    types: TypeGroups = field(default_factory=TypeGroups)
 
 
 def row_norms(values: np.ndarray) -> np.ndarray:
@@ -244,6 +294,7 @@ class Graph:
         labels: Class codes with −1 for unknown, or float rows with NaN.
         classes: The user's value for each class code or multi-label column.
         split: 0 for training, 1 for validation, 2 for testing, and −1 for none.
+        types: The types and signs of the edges, and their groups. `adjacency` has each linked pair once, of any type.
 
     Examples:
         >>> graph.num_nodes, list(graph.classes)
@@ -262,6 +313,8 @@ class Graph:
     summary: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # In a bipartite graph, each node's SOURCE or TARGET flag.
     sides: np.ndarray | None = field(default=None, repr=False)
+    types: TypeGroups = field(default_factory=TypeGroups, repr=False)
+    typed_edges: TypedShard | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         # The compiled kernel does not check bounds.
@@ -289,4 +342,5 @@ class Graph:
     def size(self) -> GraphSize:
         width = 0 if self.features is None else self.features.shape[1]
         max_degree = int(self.adjacency.degrees.max(initial=0))
-        return GraphSize(self.num_nodes, max_degree, width, self.adjacency.total_weight / max(self.num_nodes, 1))
+        mean_degree = self.adjacency.total_weight / max(self.num_nodes, 1)
+        return GraphSize(self.num_nodes, max_degree, width, mean_degree, self.directed, self.types)

@@ -74,6 +74,8 @@ class Candidate(Settings):
     half_life: float | None = None  # an edge's weight halves for each such fraction of all edges that is newer than it
     direction: Direction = "incoming"  # which of its edges a node aggregates over, in a directed graph
     trained_on: TrainedOn | None = None  # the labels and edges that the vectors in `embeddings` were trained on
+    # Each group of edge types, each direction, or each of both gets a propagation of its own, and a share of `dim`.
+    apart: tuple[Literal["types", "directions"], ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -207,6 +209,12 @@ class Candidate(Settings):
             raise InputError("depth_weights sums the layers and concat puts them side by side; choose one")
         if self.train and not self.depths[-1]:
             raise InputError("train needs at least one layer")
+        if set(self.apart) - {"types", "directions"}:
+            raise InputError("apart is a list of `types`, `directions` or both")
+        if self.apart and (self.mixes_columns or self.dim == "auto"):
+            raise InputError("apart does not support attention, an MLP, renormalize or `dim: auto`")
+        if "directions" in self.apart and self._is_set("direction"):
+            raise InputError("apart reads each of the directions, so `direction` does not apply")
         if self.hidden and not self.has_mlp:
             raise InputError("hidden applies only with `mlp: true` or `train`")
         if self.precision == "float16" and (self.mixes_columns or self.make_aggregator().traits.is_plain_sum):

@@ -15,6 +15,7 @@ from graphops.embedding.passes import ColumnPass, Groups, Tiles
 from graphops.embedding.source import Input, Stored, SubspaceIteration
 from graphops.embedding.subspace import iterate
 from graphops.matrix.residency import Parts, Residency
+from graphops.partition.relations import Relation, relation_graphs
 from graphops.partition.stored import StoredGraph
 from graphops.partition.times import recency_weighted
 from graphops.partition.transpose import Direction, in_direction
@@ -51,14 +52,14 @@ def work_of(layers: Iterable[Layer], graph: StoredGraph) -> int:
 
 
 class _InputKey(NamedTuple):
-    """The key of a prepared input: the input, and the direction of the edges that it is fitted on."""
+    """The key of a prepared input: the input, and the relation that it is fitted on."""
 
     input: Input
-    direction: Direction
+    relation: Relation
 
     @staticmethod
     def of(propagation: Propagation) -> "_InputKey":
-        return _InputKey(propagation.input, propagation.direction if propagation.input.is_refitted else "incoming")
+        return _InputKey(propagation.input, propagation.relation if propagation.input.is_refitted else Relation())
 
 
 class Evaluator:
@@ -101,9 +102,8 @@ class Evaluator:
         for propagation, depths in missing.items():
             self._request_all_rows_if_cheaper(propagation, depths, layers_of(later), saved=saved)
 
-        # Other views derive from the graph in one direction, so each direction is built first, and only once.
-        for direction in dict.fromkeys(each.direction for each in missing):
-            yield from self.graph_in(direction)
+        # Other views derive from a relation, so each relation is built first, and only once.
+        yield from self._build_relations(each.relation for each in missing)
         new_views = [
             view for view in dict.fromkeys(each.view for each in missing) if view not in {EdgeView(), *self._views}
         ]
@@ -141,20 +141,29 @@ class Evaluator:
 
     def graph_in(self, direction: Direction) -> Plan[StoredGraph]:
         """Return the graph with the edges of that direction. It is built on first use."""
-        view = EdgeView(direction=direction)
-        if view != EdgeView() and view not in self._views:
-            self._views[view] = yield from in_direction(self.context.workspace, self.context.graph, direction)
-        return self._views.get(view, self.context.graph)
+        relation = Relation(direction=direction)
+        yield from self._build_relations([relation])
+        return self._graph_of(relation)
+
+    def _build_relations(self, relations: Iterable[Relation]) -> Plan[None]:
+        views = dict.fromkeys(EdgeView(relation=each) for each in relations if each != Relation())
+        new = [view for view in views if view not in self._views]
+        graphs = yield from relation_graphs(self.context.workspace, self.context.graph, [view.relation for view in new])
+        self._views |= dict(zip(new, graphs, strict=True))
+
+    def _graph_of(self, relation: Relation) -> StoredGraph:
+        """Return the graph of a relation that has been built."""
+        return self.context.graph if relation == Relation() else self._views[EdgeView(relation=relation)]
 
     def _make_view(self, view: EdgeView) -> Plan[StoredGraph]:
-        """Build the graph that a view describes: weighted by recency, then directed, then sparsified."""
+        """Build the graph that a view describes: a relation, weighted by recency, and then sparsified."""
         workspace = self.context.workspace
-        graph = self.context.graph
-        if view.half_life:
+        graph = self._graph_of(view.relation)
+        if view.half_life and view.relation.group is None:  # Reversing all edges loses their times, so it comes last.
+            graph = yield from recency_weighted(workspace, self.context.graph, view.half_life)
+            graph = yield from in_direction(workspace, graph, view.relation.direction)
+        elif view.half_life:
             graph = yield from recency_weighted(workspace, graph, view.half_life)
-            graph = yield from in_direction(workspace, graph, view.direction)
-        else:
-            graph = yield from self.graph_in(view.direction)
         return (yield from sparsified(workspace, graph, view.sparsify)) if view.sparsify else graph
 
     def _cut_into_blocks(self, propagations: Sequence[Propagation]) -> Plan[None]:
@@ -197,7 +206,7 @@ class Evaluator:
         """Do any work that an input needs before it can be read, such as fitting it, unless that is done already."""
         if start in self._inputs:
             return
-        context = replace(self.context, graph=(yield from self.graph_in(start.direction)))
+        context = replace(self.context, graph=self._graph_of(start.relation))
         defined = start.input.define(context.graph)
         if isinstance(defined, SubspaceIteration):
             made = yield from iterate(context, self._residency, defined)

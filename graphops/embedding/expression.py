@@ -7,13 +7,14 @@ Expressions are immutable values. Equal ones are computed once, whichever candid
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 from graphops.embedding.aggregators import Aggregator, Attention
 from graphops.embedding.source import Input
 from graphops.matrix.arrays import Array
 from graphops.matrix.tiled import Scaled
+from graphops.partition.relations import Relation
 from graphops.partition.transpose import Direction
 from graphops.registry import Method
 from graphops.settings import Sparsify, Training
@@ -56,7 +57,7 @@ class EdgeView(NamedTuple):
 
     half_life: float | None = None
     sparsify: Sparsify | None = None
-    direction: Direction = "incoming"
+    relation: Relation = Relation()
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,11 @@ class Propagation:
     train: Training | None = None
     trained_depth: int = 0
     half_life: float | None = None
-    direction: Direction = "incoming"
+    relation: Relation = field(default_factory=Relation)
 
     @property
     def view(self) -> "EdgeView":
-        return EdgeView(self.half_life, self.sparsify, self.direction)
+        return EdgeView(self.half_life, self.sparsify, self.relation)
 
     @property
     def attention(self) -> Attention | None:
@@ -134,8 +135,14 @@ class Expr:
     @property
     def direction(self) -> Direction:
         """The direction of the edges that its layers use, which is "undirected" if they differ."""
-        directions = {layer.propagation.direction for layer in self.layers() if layer.depth} or {"incoming"}
+        directions = {layer.propagation.relation.direction for layer in self.layers() if layer.depth} or {"incoming"}
         return directions.pop() if len(directions) == 1 else "undirected"
+
+    @property
+    def reads_types(self) -> bool:
+        """Whether it depends on the types or signs of the edges."""
+        propagations = [layer.propagation for layer in self.layers()]
+        return any(each.relation.group is not None or each.input.reads_types for each in propagations)
 
     @property
     def has_fit(self) -> bool:

@@ -55,6 +55,8 @@ def _coefficients(propagation: Propagation, shards: Iterable[Shard], nodes: int)
         factor[rows] = coefficients.factor
         if not propagation.has_root:
             own[rows] = coefficients.own
+        if propagation.relation.group is not None:  # Most nodes lack most types, and their inputs would be noise here.
+            own[rows] *= shard.degrees > 0
         if coefficients.conjugate is not None:
             conjugate = np.empty(nodes, np.float32) if conjugate is None else conjugate
             conjugate[rows] = coefficients.conjugate

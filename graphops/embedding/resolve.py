@@ -1,5 +1,7 @@
 """Compiling a candidate to an expression for one graph, with every `auto` and `theory` resolved to a number."""
 
+from dataclasses import replace
+
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.expression import Expr, Layer, Propagation
 from graphops.embedding.readouts.balance import Balance
@@ -10,6 +12,8 @@ from graphops.embedding.readouts.whiten import Whiten
 from graphops.embedding.source import Stored
 from graphops.errors import InputError
 from graphops.graph import GraphSize
+from graphops.partition.relations import Relation, directions_of
+from graphops.propagate.slabs import NARROWEST_SLAB
 from graphops.settings import MAX_WIDTH
 
 
@@ -19,6 +23,11 @@ def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | Non
         raise InputError(
             f"candidate {candidate.name!r} needs node features, and the graph has none. "
             "Give graph.nodes and graph.columns.features, or use `features: norf`"
+        )
+    if not size.types and ("types" in candidate.apart or candidate.make_input().reads_types):
+        raise InputError(
+            f"candidate {candidate.name!r} needs edges with types or signs, and the graph has none. "
+            "Set graph.columns.type"
         )
     start = outside or candidate.make_input().on(size)
     hidden = candidate.hidden or (start.width if candidate.dim == "auto" else candidate.dim)
@@ -32,7 +41,7 @@ def propagation_for(candidate: Candidate, size: GraphSize, outside: Stored | Non
         train=candidate.train,
         trained_depth=candidate.depths[-1] if candidate.train else 0,
         half_life=candidate.half_life,
-        direction=candidate.direction,
+        relation=Relation(direction=candidate.direction),
     )
 
 
@@ -45,6 +54,8 @@ def expression_for(candidate: Candidate, depth: int, size: GraphSize, outside: S
         parts = [(part, depth) for part in candidate.parts for depth in part.depths]
         balance = Balance(tuple(part.share or 1.0 for part, _ in parts))
         expr = Expr(tuple(expression_for(part, depth, size) for part, depth in parts), (balance, Concat()))
+    elif candidate.apart:
+        expr = _apart(candidate, depth, size)
     else:
         expr = _from_layers(candidate, depth, propagation_for(candidate, size, outside))
     if candidate.whiten:
@@ -58,6 +69,18 @@ def expression_for(candidate: Candidate, depth: int, size: GraphSize, outside: S
             f"candidate {candidate.name!r} would have {expr.width:,} columns; the limit is {2 * MAX_WIDTH:,}"
         )
     return expr
+
+
+def _apart(candidate: Candidate, depth: int, size: GraphSize) -> Expr:
+    """Return the expression that concatenates the candidate's results on each of the relations that it keeps apart."""
+    groups = range(size.types.count) if "types" in candidate.apart and size.types else [None]
+    directions = directions_of(size.directed) if "directions" in candidate.apart else [candidate.direction]
+    relations = [Relation(group, direction) for group in groups for direction in directions]
+    dim = int(candidate.dim)
+    share = max(dim // len(relations) // NARROWEST_SLAB, 1) * NARROWEST_SLAB
+    propagation = propagation_for(replace(candidate, dim=min(share, dim)), size)
+    parts = tuple(_from_layers(candidate, depth, replace(propagation, relation=each)) for each in relations)
+    return Expr(parts, (UnitRows(), Concat()) if candidate.normalize else (Concat(),))
 
 
 def _from_layers(candidate: Candidate, depth: int, propagation: Propagation) -> Expr:

@@ -18,6 +18,7 @@ class Input(Method):
     """A matrix with a row for each node, of which any rows and columns can be read without the rest."""
 
     uses_features: ClassVar[bool] = False
+    reads_types: ClassVar[bool] = False  # whether it depends on the types or signs of the edges
     # Whether it is fitted to the whole graph, so that its axes rotate when that changes.
     is_refitted: ClassVar[bool] = False
     is_random: ClassVar[bool] = False  # whether each node contributes random values of its own

@@ -10,7 +10,7 @@ def theorem_status(candidate: Candidate, size: GraphSize, *, degrees_known: bool
     start = candidate.make_input()
     aggregator = candidate.make_aggregator()
     terms = aggregator.theorem_terms(size.max_degree)
-    if not (terms and start.is_noise and candidate.depths[-1]) or candidate.parts:
+    if not (terms and start.is_noise and candidate.depths[-1]) or candidate.parts or candidate.apart:
         return "does not apply"
     epsilon, norm = terms
     dim = corollary_dim(size.nodes, candidate.confidence, norm)

@@ -43,6 +43,8 @@ _WEIGHTS = ("weight", "weights", "edgeweight")
 _LABELS = ("label", "labels", "y", "class", "target", "category")
 _FEATURES = ("features", "feature", "feat", "feats", "x", "embedding", "embeddings", "emb", "vector")
 _NODE_TYPE_SUFFIXES = ("type", "kind", "nodetype", "ntype", "entitytype")
+_NODE_TYPES = ("space", *_NODE_TYPE_SUFFIXES)
+_EDGE_TYPES = ("type", "edgetype", "etype", "relation", "relationtype", "relationship", "reltype", "predicate")
 _KNOWN = {name for names in (*_END_POINTS, _IDS, _WEIGHTS, _LABELS, _FEATURES) for name in names}
 _SPLIT = re.compile(r"(data|cv)?(split|fold)s?\d*|(is)?(train|val|valid|validation|test)(mask)?\d*")
 _NEO4J_ROLE = re.compile(r".*:(START_ID|END_ID|ID|LABEL)(\(.*\))?", re.IGNORECASE)
@@ -59,10 +61,12 @@ class EdgeColumns:
     time: str | None = None
     time_form: str = ""  # the format of the times, if they are text
     node_types: tuple[str, ...] = ()  # the columns with the source's and the target's type, whether given or detected
+    type: str | None = None
 
     @property
     def names(self) -> list[str]:
-        return [self.source, self.target, *filter(None, [self.weight, self.time]), *dict.fromkeys(self.node_types)]
+        others = filter(None, [self.weight, self.time, *self.node_types, self.type])
+        return [self.source, self.target, *dict.fromkeys(others)]
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,23 @@ def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     if wanted.weight is None:
         weight = _by_name(file, _WEIGHTS, "graph.columns.weight", [source, target])
     time = _require_column(file, wanted.time, "graph.columns.time") if wanted.time else None
-    return EdgeColumns(source, target, weight, time, node_types=_node_type_columns(file, wanted, source, target))
+    edge_type = _require_column(file, wanted.type, "graph.columns.type") if wanted.type else None
+    if edge_type in (source, target):
+        raise _column_error(file, f"{edge_type!r} cannot be both an end of an edge and its type", both)
+    if edge_type and _is_vector(file.types[edge_type]):
+        raise _column_error(file, f"{edge_type!r} has several values for each edge", "graph.columns.type to another")
+    node_types = _node_type_columns(file, wanted, source, target)
+    return EdgeColumns(source, target, weight, time, node_types=node_types, type=edge_type)
+
+
+def likely_type_column(file: TableFile) -> str | None:
+    """Return a column of an edge table whose name suggests the edges' types, if there is one."""
+    return next((name for name in file.types if _normalised(name) in _EDGE_TYPES), None)
+
+
+def likely_node_type_columns(file: TableFile) -> list[str]:
+    """Return the columns of a node table whose names suggest the nodes' types."""
+    return [name for name in file.types if _normalised(file.known_as(name)) in _NODE_TYPES]
 
 
 def _node_type_columns(file: TableFile, wanted: Columns, source: str, target: str) -> tuple[str, ...]:
@@ -183,7 +203,7 @@ def choose_node_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
     space = None
     if spaces == SPACES_BY_TYPE:
         setting = "the nodes' types in a column called `type` or `space`"
-        if not (space := _by_name(file, ("space", *_NODE_TYPE_SUFFIXES), setting)):
+        if not (space := _by_name(file, _NODE_TYPES, setting)):
             raise _column_error(file, "the edges give each node a type, and this table gives none", setting)
     elif spaces and not spaces.nodes:
         space = _require_column(

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any, TypedDict
 
 import pyarrow as pa
 
+from graphops.edge_types import EdgeType, TypeGroups
 from graphops.errors import InputError
 from graphops.io import ogb
 from graphops.io.columns import (
@@ -15,12 +17,15 @@ from graphops.io.columns import (
     NodeColumns,
     choose_edge_columns,
     choose_node_columns,
+    likely_node_type_columns,
+    likely_type_column,
     name_recogniser,
     require_columns,
     with_segments,
     without_missing_labels,
 )
 from graphops.io.discovery import find_files
+from graphops.io.edge_types import count_types, id_with_two_types
 from graphops.io.features import Features, could_be_feature
 from graphops.io.first_rows import as_kept, describe_kinds, first_features
 from graphops.io.ids import IdKind, canonical_ids, id_kind, is_short, value_type
@@ -33,6 +38,8 @@ from graphops.io.warnings import refuse_mixed_units, warnings_about_edges
 from graphops.settings import MAX_CLASSES, MAX_NODES, EmbeddingColumns
 
 _INSPECTED_ROWS = 4096  # the first rows that are read to check a table; a judgement
+_ROWS_FOR_NODE_TYPES = 1 << 18  # the rows that are searched for an id with two types; a judgement
+_FILES_FOR_NODE_TYPES = 16  # the most files that they come from, since a table is often split by type; a judgement
 
 
 class Fingerprint(TypedDict):
@@ -79,6 +86,7 @@ class EdgeTable(Table):
     columns: EdgeColumns
     first_rows: tuple[str, ...] = ()  # its first edges as they were parsed, for `graphops plan`
     warnings: tuple[str, ...] = ()
+    first_types: dict[EdgeType, int] = field(default_factory=dict, hash=False)  # the types in the first rows, counted
 
 
 @dataclass(frozen=True)
@@ -107,6 +115,7 @@ class GraphInputs:
     has_short_ids: bool = False  # whether the first rows' ids are all integers from 0 to 2³² − 1
     # Whether it is part of a larger graph. It may then have no usable edge, or none that joins its listed nodes.
     is_fragment: bool = False
+    saved_types: TypeGroups | None = None  # a recipe's groups of edge types, which are used in place of new ones
 
     @property
     def tables(self) -> list[Table]:
@@ -124,7 +133,7 @@ class GraphInputs:
         features = self.nodes.features if self.nodes else None
         segments = self.nodes.columns.segments if self.nodes else ()
         fingerprints = [table.fingerprints() for table in self.tables]
-        return replace(self.source, edges=None, nodes=None), features, segments, fingerprints
+        return replace(self.source, edges=None, nodes=None), features, segments, fingerprints, bool(self.saved_types)
 
 
 def inspect_graph(
@@ -133,11 +142,13 @@ def inspect_graph(
     *,
     labels_optional: bool = False,
     segments: Sequence[str] = (),
+    saved_types: TypeGroups | None = None,
 ) -> GraphInputs:
     """Find a graph's files, choose the roles of their columns, and check their first rows.
 
     With an `encoding`, the features are read as an earlier run read them. With `labels_optional`, the label and split
-    columns may be missing.
+    columns may be missing. `saved_types` are given whenever there is a recipe. Without them, columns of node types may
+    be detected, and the result's `source` then states them.
     """
     if not source.edges and not source.nodes:
         raise InputError("graph.edges is required: give --edges PATH, or a job file that sets it")
@@ -153,14 +164,18 @@ def inspect_graph(
     }
     for name in source.partitions.keys() - partitioned:
         raise InputError(f"graph.partitions.{name}: the graph's files have no folders named {name}=…")
-    if edge_files:
-        files = ogb.ogb_edges(edge_files) if ogb.is_ogb(edge_files) else inspect_files(edge_files, source.text, known)
-        edges = _edge_table("graph.edges", files, source, notes)
     if ogb.is_ogb(node_files or edge_files):
         files = ogb.ogb_nodes(node_files or edge_files)
         wanted = replace(wanted, id=ROW_NUMBER)
     else:
         files = inspect_files(node_files, source.text, known)
+    if edge_files:
+        found = ogb.ogb_edges(edge_files) if ogb.is_ogb(edge_files) else inspect_files(edge_files, source.text, known)
+        if saved_types is None:
+            source = _with_found_node_types(source, with_rows("graph.edges", found), files, notes)
+        edges = _edge_table("graph.edges", found, source, notes)
+    elif source.columns.type and saved_types is None:
+        raise InputError("graph.columns.type is a column of the edge table, so graph.edges is required")
     if files and labels_optional:
         wanted = without_missing_labels(next((file for file in files if file.rows), files[0]), wanted)
     if files:
@@ -171,7 +186,34 @@ def inspect_graph(
         notes.append(f"graph.columns.{named[0]} is not used, since there is no graph.nodes")
     if encoding and not nodes:
         raise InputError(f"the recipe needs the feature column {encoding.columns[0].name!r}; give --nodes")
-    return _inspect_ids(GraphInputs(source, edges, nodes, tuple(notes)))
+    return _inspect_ids(GraphInputs(source, edges, nodes, tuple(notes), saved_types=saved_types))
+
+
+def _with_found_node_types(
+    source: GraphSource, edge_files: Sequence[TableFile], node_files: Sequence[TableFile], notes: list[str]
+) -> GraphSource:
+    """Return the settings with `source_type` and `target_type` stated, if such columns give one id two types.
+
+    Only a sample is searched. The partition refuses such an id if it turns up later.
+    """
+    columns = choose_edge_columns(edge_files[0], source.columns, source.id_spaces)
+    if not columns.node_types or source.id_spaces or source.is_relational:
+        return source
+    if not all(likely_node_type_columns(file) for file in node_files if file.rows):
+        return source
+    require_columns(edge_files, columns.names)
+    ends = [columns.source, columns.target]
+    names = list(dict.fromkeys([*ends, *columns.node_types]))
+    sampled = edge_files[:: -(-len(edge_files) // _FILES_FOR_NODE_TYPES)]
+    readers = (read_span(Span(file), names, ends, _ROWS_FOR_NODE_TYPES // len(sampled), Counter()) for file in sampled)
+    if (example := id_with_two_types([batch for each in readers for batch in islice(each, 1)], columns)) is None:
+        return source
+    source_type, target_type = columns.node_types
+    notes.append(
+        f"graph.edges: the id {example!r} has several types in {source_type!r} and {target_type!r}, so each type has "
+        "its own ids. If equal ids are one node, set graph.columns.source_type and graph.columns.target_type to false"
+    )
+    return replace(source, columns=replace(source.columns, source_type=source_type, target_type=target_type))
 
 
 def inspect_embeddings(
@@ -189,7 +231,7 @@ def inspect_test_edges(paths: Paths, graph: GraphInputs, notes: list[str]) -> Gr
     key = "retrieval.test"
     source = graph.source
     ends = {name: getattr(source.columns, name) for name in ("source", "target", "source_type", "target_type")}
-    plain = Columns(**ends, weight=False)
+    plain = Columns(**ends, weight=False, type=False)
     spaces = source.id_spaces
     source = GraphSource(paths, directed=True, columns=plain, text=source.text, id_spaces=spaces)
     files = inspect_files(find_files(paths, key, source, notes), source.text, name_recogniser(plain))
@@ -267,6 +309,8 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         for file in (file for file in files if file.column("weight")):
             raise InputError(f"{file.name} has weights and {files[0].name} has none. Set graph.columns.weight to false")
     _note_choices(key, files, vars(columns), notes)
+    if source.columns.type is None and not source.is_relational and (likely := likely_type_column(files[0])):
+        notes.append(f"{key}: if {likely!r} holds the edges' types, name it in graph.columns.type")
     id_types = id_types_of(files, [columns.source, columns.target])
     for kind in filter(pa.types.is_temporal, id_types):  # a date can be a table's key, but here it is likely a time
         raise InputError(f"{key} has ends of type {kind}; ids must be integers or strings. Set graph.columns")
@@ -291,7 +335,7 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         refuse_mixed_units(read_scalars(batch, time, "time", columns.time_form), time)
         if source.as_of is not None:
             files = mark_later_row_groups(files, time, columns.time_form, source.as_of)
-    return EdgeTable(key, files, id_types, columns, first_rows, warnings)
+    return EdgeTable(key, files, id_types, columns, first_rows, warnings, count_types(batch, columns, source))
 
 
 def _node_table(

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.columns import choose_edge_columns, choose_node_columns, with_segments
+from graphops.io.columns import choose_edge_columns, choose_node_columns, likely_node_type_columns, with_segments
 from graphops.io.frames import Choose, as_frame, is_a, write_frame
 from graphops.io.settings import GraphSource, LakeTable, graph_source
 from graphops.io.tables import TableFile
@@ -155,7 +155,8 @@ def _used_columns(file: TableFile, source: GraphSource, segments: Sequence[str],
         attributes = list(file.types) if wanted == "*" else [wanted] if isinstance(wanted, str) else wanted
         return [*choose_edge_columns(file, source.columns, source.id_spaces).names, *attributes]
     columns = choose_node_columns(file, source.columns, source.id_spaces, outside=False)
-    return with_segments(file, columns, segments).names
+    # Whether the nodes' types are needed may show only once the edges are read.
+    return list(dict.fromkeys([*with_segments(file, columns, segments).names, *likely_node_type_columns(file)]))
 
 
 def without_folder(text: str, folder: Path) -> str:

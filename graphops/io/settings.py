@@ -46,6 +46,8 @@ class Columns(Settings):
     # The columns that hold the types of an edge's two nodes. Equal ids of different types are then different nodes.
     source_type: str | Literal[False] | None = None
     target_type: str | Literal[False] | None = None
+    # The column that holds an edge's type. Without it the types of its two nodes stand in, unless it is False.
+    type: str | Literal[False] | None = None
 
     def __post_init__(self) -> None:
         if bool(self.source_type) != bool(self.target_type):
@@ -191,6 +193,11 @@ class GraphSource(Settings):
                     "graph.columns.source_type cannot be used with id_spaces, tables, labels or edge_features"
                 )
             object.__setattr__(self, "id_spaces", SPACES_BY_TYPE)
+        if self.columns.type and self.is_relational:
+            raise InputError(
+                "graph.columns.type cannot be used with tables, labels or edge_features. "
+                "Name that column in graph.columns.edge_features instead"
+            )
         if self.placeholder_ids and self.is_relational:
             raise InputError("graph.placeholder_ids cannot be used with tables, labels or edge_features")
         for name in self.tables:

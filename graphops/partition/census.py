@@ -1,17 +1,21 @@
 """Estimating the number of nodes and the largest degree from a sample of the edge table."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphops.edge_types import EdgeType
 from graphops.errors import InputError
 from graphops.hashing import node_keys
-from graphops.io.ids import canonical_ids, in_space
+from graphops.io.edge_types import count_types
 from graphops.io.inputs import EdgeTable, GraphInputs
 from graphops.io.tables import Span, group_spans, read_span
+from graphops.partition.scan import end_ids
+from graphops.partition.tally import Tally
 
 SAMPLED_ROWS = 1 << 22  # about 4M; a judgement that keeps `graphops plan` quick
 _PLACES = 16  # The sample is read from this many places in the table, whose order may not be random. It is a judgement.
@@ -23,6 +27,7 @@ class Census(NamedTuple):
     nodes: int
     max_degree: int
     share: float  # the fraction of the edge table's rows that was read
+    types: dict[EdgeType, int]  # the number of those rows that have each type and sign
 
 
 def take_census(inputs: GraphInputs) -> Census | None:
@@ -36,8 +41,9 @@ def take_census(inputs: GraphInputs) -> Census | None:
         if edges.rows <= SAMPLED_ROWS
         else parts[:: -(-len(parts) // _PLACES)]
     )
+    types = Counter[EdgeType]()
     try:
-        samples = [_keys_of_ends(spans, edges, inputs, SAMPLED_ROWS // len(places)) for spans in places]
+        samples = [_keys_of_ends(spans, edges, inputs, SAMPLED_ROWS // len(places), types) for spans in places]
     except InputError:
         return None
     if not (read := sum(len(sources) for sources, _ in samples)):
@@ -51,19 +57,24 @@ def take_census(inputs: GraphInputs) -> Census | None:
     )
     counted = [ends[1] if inputs.source.directed else np.concatenate(ends) for ends in samples]
     return Census(
-        max(sum(_estimate_distinct(side, share) for side in sides), 2), _largest_degree(counted, share), share
+        max(sum(_estimate_distinct(side, share) for side in sides), 2), _largest_degree(counted, share), share, types
     )
 
 
-def _keys_of_ends(spans: list[Span], edges: EdgeTable, inputs: GraphInputs, rows: int) -> list[np.ndarray]:
-    """Return the node keys of the sources and of the targets in about the first `rows` rows of the spans."""
+def _keys_of_ends(
+    spans: list[Span], edges: EdgeTable, inputs: GraphInputs, rows: int, types: Counter[EdgeType]
+) -> list[np.ndarray]:
+    """Return the node keys of the sources and of the targets in about the first `rows` rows of the spans.
+
+    The types of those rows are added to `types`.
+    """
     names = edges.columns.names[:2]
-    spaces = inputs.source.id_spaces
+    read = replace(edges.columns, time=None).names
     found: dict[str, list[np.ndarray]] = {name: [np.empty(0, np.uint64)] for name in names}
-    for batch in (batch for span in spans for batch in read_span(span, names, names, min(rows, 1 << 18), Counter())):
-        for name, space in zip(names, (spaces.source, spaces.target) if spaces else (None, None), strict=True):
-            ids: pa.Array = canonical_ids(batch.table[name], batch.where(name)).values.drop_null()
-            found[name].append(node_keys(in_space(space, ids) if space else ids))
+    for batch in (batch for span in spans for batch in read_span(span, read, names, min(rows, 1 << 18), Counter())):
+        for name, ids in zip(names, end_ids(batch, edges.columns, inputs.source, Tally()), strict=True):
+            found[name].append(node_keys(ids.drop_null()))
+        types.update(count_types(batch, edges.columns, inputs.source))
         if (rows := rows - len(batch.table)) <= 0:
             break
     return [np.concatenate(keys) for keys in found.values()]

@@ -10,18 +10,20 @@ from typing import TypedDict
 import numpy as np
 import pyarrow as pa
 
+from graphops.edge_types import OUTGOING
 from graphops.errors import InputError
 from graphops.graph import NODE_BITS, Shard, blocks, node_type
 from graphops.io.settings import GraphSource
 from graphops.partition.stored import ShardSummary, add_shard
 from graphops.partition.tally import Tally, TallyJson
+from graphops.partition.typed_edges import add_typed_rows, piece_codes
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.exchange import Inbox, add_outbox
 
 HUBS = 5  # the number of highest-degree nodes that the profile lists
 _SOURCE_BITS = (1 << NODE_BITS) - 1
 _HEAVY_SHARDS = 8  # the number of heaviest shards whose loads a receipt lists one by one; a judgement
-_ATTRIBUTES = {"weights": np.float32, "times": np.float64}
+_ATTRIBUTES = {"types": np.uint16, "weights": np.float32, "times": np.float64}
 
 Attributes = dict[str, np.ndarray]  # one value for each edge
 
@@ -31,6 +33,7 @@ class Built(ShardSummary):
 
     hubs: list[tuple[int, str]]  # the degree and id of its highest-degree nodes
     tally: TallyJson
+    type_counts: list[tuple[int, int]]  # in a typed graph, each code with its number of distinct edges
 
 
 class Bucketed(TypedDict):
@@ -43,7 +46,7 @@ class Bucketed(TypedDict):
 
 
 def shard_memory(edges: int, attributes: int) -> int:
-    """Estimate the peak bytes of building a shard whose edges each have this many attributes (weight and time)."""
+    """Estimate the peak bytes of building a shard whose edges each have this many attributes (type, weight, time)."""
     return edges * (18 + 28 * attributes)
 
 
@@ -52,7 +55,10 @@ def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Att
     if not attributes:
         packed.sort()
         return packed, attributes
-    order = np.lexsort((*attributes.values(), packed)) if "times" in attributes else np.argsort(packed)
+    if "times" in attributes:
+        order = np.lexsort((*(attributes[name] for name in ("weights", "times") if name in attributes), packed))
+    else:
+        order = np.argsort(packed)
     return packed[order], {name: values[order] for name, values in attributes.items()}
 
 
@@ -65,11 +71,18 @@ def shard_loads(bucketed: Sequence[Bucketed], shards: int) -> list[int]:
 
 
 def bucket_edges(
-    writer: BundleWriter, scanned: BundleRef, answers: Sequence[Inbox], starts: Sequence[int], directed: bool
+    writer: BundleWriter,
+    scanned: BundleRef,
+    answers: Sequence[Inbox],
+    starts: Sequence[int],
+    *,
+    directed: bool,
+    type_names: tuple[str, ...],
 ) -> Bucketed:
     """Replace the ids of one scan's edges by node numbers, and send each edge to the shard of its target.
 
-    `answers` holds, for each piece, the numbers that pass 2 gave to its ids.
+    `answers` holds, for each piece, the numbers that pass 2 gave to its ids. `type_names` is empty unless the graph is
+    typed, in which case directed edges also go to the shard of their source.
     """
     tally = Tally()
     bundle = Bundle(scanned)
@@ -84,15 +97,23 @@ def bucket_edges(
         attributes = {
             name: bundle.array(f"{piece}/{name}") for name in _ATTRIBUTES if f"{piece}/{name}" in bundle.index
         }
+        if type_names:
+            attributes["types"] = piece_codes(bundle, piece, type_names)
+            if "weights" in attributes:
+                attributes["weights"] = np.abs(attributes["weights"])
         if (row < 0).any():
             known = row.take(ends).min(axis=0) >= 0
             tally.count(tally.dropped, "missing_node", len(known) - known.sum())
             ends = ends[:, known]
             attributes = {name: values[known] for name, values in attributes.items()}
         number = row + np.repeat(np.array(starts[:-1], node_type(starts[-1])), counts)
-        sources, targets = ends if directed else (ends.reshape(-1), ends[::-1].reshape(-1))
-        if not directed:
+        sources, targets = ends
+        if type_names or not directed:
+            sources = ends.reshape(-1)
+            targets = ends[::-1].reshape(-1)
             attributes = {name: np.tile(values, 2) for name, values in attributes.items()}
+        if type_names and directed:
+            attributes["types"][ends.shape[1] :] |= OUTGOING
         packed = targets.astype(np.int64)
         packed <<= NODE_BITS
         packed |= number.take(sources)
@@ -128,7 +149,14 @@ def build_shard(
     packed, values = _sorted(*_gather(bucket, attributes))
     start = starts[shard]
     ids = Bundle(nodes).table("ids")["id"]
-    tally = Tally()
+    type_counts = []
+    if "types" in values:
+        every_row = _unpacked(packed.copy(), values.get("weights"), start, len(ids), starts[-1])
+        add_typed_rows(writer, every_row, values["types"], values.get("times"))
+        del every_row
+        is_incoming = values["types"] & OUTGOING == 0
+        packed = packed[is_incoming]
+        values = {name: each[is_incoming] for name, each in values.items()}
     is_first = np.ones(len(packed), bool)
     weights = values.get("weights")
     np.not_equal(packed[1:], packed[:-1], out=is_first[1:])
@@ -138,23 +166,40 @@ def build_shard(
             writer.add("repeats/times", values["times"])
             writer.add("repeats/weights", weights)
             writer.add("repeats/is_first", is_first)
+    is_distinct = is_first
+    # Edges of different types between two nodes become one edge of the CSR, but are no duplicates.
+    if (codes := values.get("types")) is not None:
+        is_distinct = np.zeros(len(packed), bool)
+        is_distinct[np.unique(np.cumsum(is_first) << 16 | codes, return_index=True)[1]] = True
+        type_counts = np.column_stack(np.unique(codes[is_distinct], return_counts=True)).tolist()
+    tally = _count_duplicates(packed[~is_distinct], start, ids, source)
     if not is_first.all():
-        repeats = packed[~is_first]
-        examples = [f"an edge of {node!r}" for node in ids.take(repeats[:3] >> NODE_BITS).to_pylist()]
-        if source.duplicate_edges == "stop":
-            raise InputError(f"graph.edges lists {examples[0]} more than once. Set graph.duplicate_edges to merge them")
-        # An undirected edge is in two buckets, and only one of them may count it.
-        counted = len(repeats) if source.directed else ((repeats & _SOURCE_BITS) < start + (repeats >> NODE_BITS)).sum()
-        tally.count(tally.dropped, "duplicate", counted, examples)
         packed = packed[is_first]
         if weights is not None:
             weights = merge_weights(weights, np.flatnonzero(is_first), source.duplicate_edges)
-    indptr = np.searchsorted(packed, np.arange(len(ids) + 1) << NODE_BITS)
-    packed &= _SOURCE_BITS
-    built = Shard(start, indptr, packed.astype(node_type(starts[-1])), weights)
+    built = _unpacked(packed, weights, start, len(ids), starts[-1])
     largest = np.argsort(-built.degrees, kind="stable")[:HUBS]
     hubs = zip(built.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
-    return Built(**add_shard(writer, built), hubs=list(hubs), tally=tally.to_json())
+    return Built(**add_shard(writer, built), hubs=list(hubs), tally=tally.to_json(), type_counts=type_counts)
+
+
+def _unpacked(packed: np.ndarray, weights: np.ndarray | None, start: int, rows: int, nodes: int) -> Shard:
+    """Convert sorted, packed edges to a shard of `rows` nodes, in a graph of `nodes`. This overwrites `packed`."""
+    indptr = np.searchsorted(packed, np.arange(rows + 1) << NODE_BITS)
+    packed &= _SOURCE_BITS
+    return Shard(start, indptr, packed.astype(node_type(nodes)), weights)
+
+
+def _count_duplicates(repeats: np.ndarray, start: int, ids: pa.ChunkedArray, source: GraphSource) -> Tally:
+    """Count a shard's packed edges that repeat an earlier one, or refuse them if the job says so."""
+    tally = Tally()
+    examples = [f"an edge of {node!r}" for node in ids.take(repeats[:3] >> NODE_BITS).to_pylist()]
+    if examples and source.duplicate_edges == "stop":
+        raise InputError(f"graph.edges lists {examples[0]} more than once. Set graph.duplicate_edges to merge them")
+    # An undirected edge is in two buckets, and only one of them may count it.
+    counted = len(repeats) if source.directed else ((repeats & _SOURCE_BITS) < start + (repeats >> NODE_BITS)).sum()
+    tally.count(tally.dropped, "duplicate", counted, examples)
+    return tally
 
 
 def _gather(bucket: Inbox, attributes: Sequence[str]) -> tuple[np.ndarray, Attributes]:
@@ -167,8 +212,11 @@ def _gather(bucket: Inbox, attributes: Sequence[str]) -> tuple[np.ndarray, Attri
 
 
 def merge_weights(weights: np.ndarray, firsts: np.ndarray, how: str) -> np.ndarray:
-    """Merge each run of duplicate edges' weights by "max", "sum" or "mean". The runs start at `firsts`."""
-    if how == "max":
+    """Merge each run of duplicate edges' weights by "max", "sum" or "mean". The runs start at `firsts`.
+
+    Under "stop", edges of different types or directions may still meet, and the largest weight is kept.
+    """
+    if how in ("max", "stop"):
         return np.maximum.reduceat(weights, firsts)
     sums = np.add.reduceat(weights.astype(np.float64), firsts)
     merged = sums if how == "sum" else sums / np.diff(firsts, append=len(weights))

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
+from graphops.edge_types import TypeGroups
 from graphops.graph import GraphSize
 from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs
@@ -14,6 +15,7 @@ from graphops.partition.census import Census
 from graphops.partition.passes import LEAST_RELEASED_BYTES
 from graphops.partition.scan import edge_piece_rows
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
+from graphops.partition.typed_edges import TypedEdges
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.exchange import relay_levels
 
@@ -29,7 +31,23 @@ def expected_size(inputs: GraphInputs, census: Census | None = None) -> GraphSiz
     nodes = census.nodes if census else max(edge_rows // _ASSUMED_EDGES_PER_NODE, 2)
     nodes = inputs.nodes.rows if inputs.nodes else nodes
     max_degree = max(census.max_degree if census else 0, -(-edge_rows // nodes))
-    return GraphSize(nodes, max_degree, inputs.nodes.width if inputs.nodes else 0, 2 * edge_rows / nodes)
+    width = inputs.nodes.width if inputs.nodes else 0
+    return GraphSize(
+        nodes, max_degree, width, 2 * edge_rows / nodes, inputs.source.directed, expected_types(inputs, census)
+    )
+
+
+def may_have_types(inputs: GraphInputs) -> bool:
+    """Return whether the edges seem to be of several types or signs, before all of them have been read."""
+    types = expected_types(inputs)
+    return types.is_split or any(each.name for each in types.placements)
+
+
+def expected_types(inputs: GraphInputs, census: Census | None = None) -> TypeGroups:
+    """Return a recipe's groups of edge types, or else the groups of the types in the census or the first rows."""
+    if inputs.saved_types is not None:
+        return inputs.saved_types
+    return TypeGroups.of(census.types if census else inputs.edges.first_types if inputs.edges else {})
 
 
 def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredGraph:
@@ -58,6 +76,10 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
         ),
         has_times=bool(inputs.edges and inputs.edges.columns.time),
         id_spaces=inputs.source.id_spaces is not None,
+        types=size.types,
+        typed=TypedEdges(empty, starts, (), inputs.source.duplicate_edges, edges * (1 + inputs.source.directed))
+        if size.types
+        else None,
     )
 
 
@@ -73,10 +95,13 @@ def partition_disk(inputs: GraphInputs, graph: StoredGraph, features: int, scrat
         nodes * non_hub_ends / ends_per_piece * -math.expm1(-ends_per_piece / nodes), min(nodes, non_hub_ends)
     )
     id_lists = mentions * (inputs.id_bytes + 1 - 4 * inputs.has_short_ids)
-    buckets = 8 * graph.edges.count
-    scans = 8 * edge_rows + id_lists + nodes * (inputs.id_bytes + 4 + 4 * features) * bool(inputs.nodes)
+    typed = graph.typed if graph.types.is_split else None
+    buckets = 10 * typed.count if typed else 8 * graph.edges.count
+    scans = (
+        (10 if typed else 8) * edge_rows + id_lists + nodes * (inputs.id_bytes + 4 + 4 * features) * bool(inputs.nodes)
+    )
     relayed = relay_levels(scratch, math.ceil(2 * edge_rows / ends), graph.shards) * (id_lists + 4 * mentions + buckets)
     numbered = nodes * (inputs.id_bytes + 13 + 4 * features) + 4 * mentions + relayed
-    built = numbered + 4 * graph.edges.count + 8 * nodes
+    built = numbered + 4 * graph.edges.count + 8 * nodes + (typed.size if typed else 0)
     kept_scans, kept_buckets = (size * (size < LEAST_RELEASED_BYTES) for size in (scans, buckets))
     return int(buckets + max(scans + numbered, kept_scans + built)), int(built + kept_scans + kept_buckets)

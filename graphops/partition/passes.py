@@ -111,14 +111,16 @@ def bucket_pieces(
     numbered: Sequence[Receipt[Numbered]],
     starts: Sequence[int],
     directed: bool,
+    type_names: tuple[str, ...],
 ) -> Plan[list[Receipt[Bucketed]]]:
     """Run pass 3: send the node numbers back to the scans, and bucket each scan's edges by target shard."""
     firsts = [0, *accumulate(len(scan.info["outboxes"]) for scan in edge_scans)]
     answers = yield from deliver(
         folder, "numbers", [Outbox(shard.ref, shard.info["outbox"]) for shard in numbered], firsts[-1]
     )
+    bucket = partial(bucket_edges, starts=starts, directed=directed, type_names=type_names)
     bucketing = (
-        partial(bucket_edges, scanned=scan.ref, answers=answers[first:stop], starts=starts, directed=directed)
+        partial(bucket, scanned=scan.ref, answers=answers[first:stop])
         for scan, (first, stop) in zip(edge_scans, pairwise(firsts), strict=True)
     )
     return (yield from run_units(units_for(folder, "buckets", bucketing)))

@@ -10,6 +10,7 @@ from typing import TypedDict
 import numpy as np
 import pyarrow as pa
 
+from graphops.edge_types import TypeGroups
 from graphops.errors import InputError
 from graphops.graph import SHARD_NODES
 from graphops.io.features import Features, choose_encoding, lost_columns, merge_feature_summaries, require_known_words
@@ -33,6 +34,8 @@ from graphops.partition.profile import Profile, profile_graph
 from graphops.partition.scan import Scanned
 from graphops.partition.stored import Edges, Sides, StoredGraph, feature_matrix
 from graphops.partition.tally import EXAMPLES, Account, Tally, account
+from graphops.partition.type_summary import count_edges_by_type, names_of_types, warnings_about_types
+from graphops.partition.typed_edges import TypedEdges
 from graphops.partition.warnings import (
     LATER_EDGES,
     check_for_placeholder,
@@ -124,11 +127,12 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     node_refs = refs(numbered)
     _check_nodes(inputs, starts[-1], numbered)
 
-    bucketed = yield from bucket_pieces(folder, edge_scans, numbered, starts, source.directed)
+    type_names = names_of_types(inputs, edge_scans)
+    bucketed = yield from bucket_pieces(folder, edge_scans, numbered, starts, source.directed, type_names)
     yield from release_if_large(folder / "released-scans.json", edge_scans + node_scans)
     buckets = yield from deliver(folder, "edges", outboxes_of(bucketed), shards)
     columns = {"weights": edges.columns.weight or source.sums_repeats, "times": edges.columns.time} if edges else {}
-    attributes = [name for name, column in columns.items() if column]
+    attributes = [name for name, column in columns.items() if column] + ["types"] * bool(type_names)
     build = partial(build_shard, starts=starts, source=source, attributes=attributes)
     building = (partial(build, shard=shard, bucket=buckets[shard], nodes=node_refs[shard]) for shard in range(shards))
     loads = shard_loads([bucket.info for bucket in bucketed], shards)
@@ -139,6 +143,10 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
 
     yield from release_if_large(folder / "released-buckets.json", bucketed)
 
+    type_counts = count_edges_by_type(built, type_names, directed=source.directed)
+    typed_rows = 2 * (
+        sum(type_counts.values()) + sum(shard.info["tally"]["dropped"].get("duplicate", 0) for shard in built)
+    )
     graph = StoredGraph(
         key=f"{folder.name}/{shards}",
         starts=starts,
@@ -155,6 +163,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         sides=Sides.of(np.sum([receipt.info["sides"] for receipt in numbered], axis=0).tolist(), source.id_spaces),
         has_times="times" in attributes,
         duplicate_edges=source.duplicate_edges,
+        types=TypeGroups.of(type_counts) if inputs.saved_types is None else inputs.saved_types,
+        typed=TypedEdges(refs(built), starts, type_names, source.duplicate_edges, typed_rows) if type_names else None,
     )
     edge_counts = [scan.info["tally"] for scan in edge_scans] + [bucket.info["tally"] for bucket in bucketed]
     edge_tally = Tally.merge(edge_counts + [shard.info["tally"] for shard in built])
@@ -167,7 +177,8 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     if edges and not graph.edges.count and not inputs.is_fragment:
         raise _no_edges_error(edge_tally)
     summaries = [shard.info for shard in numbered], [shard.info for shard in built]
-    profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None)
+    profile = profile_graph(graph, *summaries, edge_tally, node_tally if nodes else None, type_counts)
+    profile["warnings"] += warnings_about_types(inputs, type_counts)
     profile["warnings"] += [warning for table in (edges, nodes) if table for warning in table.warnings]
     if not source.id_spaces:
         profile["warnings"] += warnings_about_ids(edge_tally, node_tally)

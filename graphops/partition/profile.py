@@ -1,17 +1,19 @@
 """The statistics that the partition collects about a graph, which form the `graph` section of `metrics.json`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from graphops.edge_types import EdgeType
 from graphops.graph import TargetKind
 from graphops.io.kinds import Kind
 from graphops.partition.edges import HUBS, Built
 from graphops.partition.nodes import Numbered
 from graphops.partition.stored import StoredGraph
 from graphops.partition.tally import Account, Tally, account
+from graphops.partition.type_summary import GroupProfile, profile_groups
 
 DegreeBin = TypedDict("DegreeBin", {"from": int, "to": int, "nodes": int})
 
@@ -75,14 +77,20 @@ class Profile(TypedDict):
     shard_skew: float
     warnings: list[str]
     homophily: NotRequired[float | None]  # set once the samples are drawn
+    edge_types: NotRequired[list[GroupProfile]]  # the groups of edge types, if there are several
 
 
 def profile_graph(
-    graph: StoredGraph, numbered: Sequence[Numbered], built: Sequence[Built], edges: Tally, nodes: Tally | None
+    graph: StoredGraph,
+    numbered: Sequence[Numbered],
+    built: Sequence[Built],
+    edges: Tally,
+    nodes: Tally | None,
+    type_counts: Mapping[EdgeType, int],
 ) -> Profile:
     """Combine the shards' summaries and the row counts into the graph's profile."""
     loads = [sum(degree * count for degree, count in shard["degrees"]) for shard in built]
-    edge_count = sum(loads) // (1 if graph.directed else 2)
+    edge_count = sum(type_counts.values()) or sum(loads) // (1 if graph.directed else 2)
     hubs = sorted((hub for shard in built for hub in shard["hubs"] if hub[0]), key=lambda hub: -hub[0])
     labelled = sum(shard.get("labelled", 0) for shard in numbered)
     rows = {"edges": account(edges, edge_count)}
@@ -107,7 +115,7 @@ def profile_graph(
             zero_share=sum(shard.get("zero_features", 0) for shard in numbered) / graph.nodes,
             mean_norm=sum(shard.get("feature_norm_sum", 0) for shard in numbered) / graph.nodes,
         )
-    return Profile(
+    profile = Profile(
         nodes=graph.nodes,
         edges=edge_count,
         labelled=labelled,
@@ -125,6 +133,9 @@ def profile_graph(
         shard_skew=max(loads) * len(loads) / sum(loads) if edge_count else 1.0,
         warnings=[],
     )
+    if graph.types.is_split:
+        profile["edge_types"] = profile_groups(graph.types, type_counts)
+    return profile
 
 
 def _degree_profile(counts: dict[int, int]) -> Degrees:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from graphops.errors import InputError
 from graphops.graph import NO_SPLIT, SOURCE, TARGET, TEST, TRAIN, VALID
 from graphops.io.columns import EdgeColumns, NodeColumns
+from graphops.io.edge_types import node_type_names, require_few_types, type_names
 from graphops.io.features import (
     Features,
     FeatureSummary,
@@ -22,7 +23,7 @@ from graphops.io.features import (
     read_numeric,
     summarise_features,
 )
-from graphops.io.ids import SPACE_SEPARATOR, TEXT, canonical_ids, in_space, is_short, plain
+from graphops.io.ids import TEXT, canonical_ids, in_space, is_short, plain
 from graphops.io.kinds import moment_of, read_moments, read_scalars
 from graphops.io.labels import LabelSummary, merge_label_summaries, read_labels, summarise_labels
 from graphops.io.settings import SPACES_BY_TYPE, GraphSource
@@ -51,6 +52,8 @@ class Scanned(TypedDict):
 
     outboxes: list[int]  # one for each piece
     tally: TallyJson
+    type_names: NotRequired[list[str]]  # the distinct names of its edges' types
+    has_negative: NotRequired[bool]  # whether any of its edges has a negative weight
     labels: NotRequired[LabelSummary]
     features: NotRequired[list[FeatureSummary]]  # at most one
     rows: NotRequired[int]  # the number of rows that the summary of the features covers
@@ -141,8 +144,10 @@ def scan_edges(
     """
     tally = Tally()
     outboxes = list[int]()
+    names_seen = set[str]()
+    has_negative = False
     batches = _batches(spans, columns.names, columns.names[:2], max(piece_rows // 2, 1), tally)
-    for tables in _pieces((_clean_edges(batch, columns, source, tally) for batch in batches), piece_rows):
+    for tables in _pieces((clean_edges(batch, columns, source, tally) for batch in batches), piece_rows):
         ends = pa.concat_arrays(one_id_type([plain(table[end]) for end in ("source", "target") for table in tables]))
         distinct, starts, positions = distinct_by_shard(ends, shards)
         types = {}
@@ -161,12 +166,20 @@ def scan_edges(
             writer.add(
                 f"{len(outboxes)}/{name}", np.concatenate([table[name].to_numpy() for table in tables])[is_not_loop]
             )
+        if "weights" in tables[0].column_names:
+            has_negative |= any((table["weights"].to_numpy() < 0).any() for table in tables)
+        if "type" in tables[0].column_names:
+            encoded = pa.concat_arrays([plain(table["type"]) for table in tables]).dictionary_encode()
+            names_seen.update(encoded.dictionary.to_pylist())
+            require_few_types(len(names_seen))
+            writer.add(f"{len(outboxes)}/type names", pa.table({"name": encoded.dictionary}))
+            writer.add(f"{len(outboxes)}/types", encoded.indices.to_numpy().astype(np.uint16)[is_not_loop])
         sides = np.zeros((2, len(distinct)), np.int8)
         sides[0, positions[0]] = SOURCE
         sides[1, positions[1]] = TARGET
         mentioned = pa.table({"id": _narrowed(distinct), "side": sides[0] | sides[1]} | types)
         outboxes.append(add_outbox(writer, (mentioned[first:stop] for first, stop in pairwise(starts.tolist()))))
-    return {"outboxes": outboxes, "tally": tally.to_json()}
+    return Scanned(outboxes=outboxes, tally=tally.to_json(), type_names=sorted(names_seen), has_negative=has_negative)
 
 
 def _narrowed(ids: pa.Array) -> pa.Array:
@@ -174,20 +187,28 @@ def _narrowed(ids: pa.Array) -> pa.Array:
     return ids.cast(pa.uint32(), safe=False) if is_short(ids) else ids
 
 
-def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tally) -> pa.Table:
-    """Return a batch's valid edges with their weights and times, and count the dropped ones in `tally`."""
+def end_ids(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tally) -> tuple[pa.Array, pa.Array]:
+    """Return the ids of a batch's sources and targets as the graph stores them, each in its id space."""
     spaces: Sequence[str | pa.Array | None] = (None, None)
     if source.id_spaces == SPACES_BY_TYPE:
-        spaces = [_types(batch, name) for name in columns.node_types]
+        spaces = [node_type_names(batch, name) for name in columns.node_types]
     elif source.id_spaces:
         spaces = source.id_spaces.source, source.id_spaces.target
     sources = _ids(batch, columns.source, source, tally, spaces[0])
     targets = _ids(batch, columns.target, source, tally, spaces[1])
+    return sources, targets
+
+
+def clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tally) -> pa.Table:
+    """Return a batch's valid edges with their types, weights and times, and count the dropped ones in `tally`."""
+    sources, targets = end_ids(batch, columns, source, tally)
     dropped = _null_ids(batch, {columns.source: sources, columns.target: targets}, source, tally)
     table = pa.table({"source": sources, "target": targets})
     if source.id_spaces != SPACES_BY_TYPE:  # If the types are not used as id spaces, each id must have only one type.
         for end, name in zip(("source", "target"), columns.node_types, strict=False):
             table = table.append_column(f"{end} type", pa.array(type_codes(batch.table[name])))
+    if (names := type_names(batch, columns, source)) is not None:
+        table = table.append_column("type", names)
     if source.sums_repeats and not columns.weight:
         table = table.append_column("weights", pa.array(np.ones(len(table), np.float32)))
     if columns.weight:
@@ -195,15 +216,17 @@ def _clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally:
             weights = numbers(batch.table[columns.weight], batch.where(columns.weight), batch.first_row).astype(
                 np.float32
             )
-        bad = ~dropped & ~(np.isfinite(weights) & (weights >= 0))
+        bad = ~dropped & ~np.isfinite(weights)
+        if source.bad_weights == "drop":
+            bad |= ~dropped & (weights < 0)
         rows = np.flatnonzero(bad)[:EXAMPLES]
         if len(rows) and source.bad_weights == "stop":
             problem = "an empty or NaN weight" if np.isnan(weights[rows[0]]) else f"the weight {weights[rows[0]]}"
             raise InputError(
                 f"{batch.where(columns.weight, int(rows[0]))} has {problem}; weights must be "
-                "finite and not negative. Set graph.bad_weights to drop, or graph.columns.weight to false"
+                "finite. Set graph.bad_weights to drop, or graph.columns.weight to false"
             )
-        zero = ~dropped & ~bad & (weights < np.finfo(np.float32).tiny)
+        zero = ~dropped & ~bad & (np.abs(weights) < np.finfo(np.float32).tiny)
         tally.count(tally.dropped, "bad_weight", bad.sum(), (f"{sources[row]} → {targets[row]}" for row in rows))
         tally.count(tally.dropped, "zero_weight", zero.sum())
         table = table.append_column("weights", pa.array(weights))
@@ -335,19 +358,11 @@ def _feature_columns(
     return scanned
 
 
-def _types(batch: Batch, column: str) -> pa.Array:
-    """Return a column of node types as the names of id spaces."""
-    types = plain(batch.table[column]).cast(TEXT)
-    for row in pc.indices_nonzero(pc.match_substring(types, SPACE_SEPARATOR).fill_null(True))[:1].to_pylist():
-        raise InputError(f"{batch.where(column, row)} holds {types[row].as_py()!r}. A type is a name without a colon")
-    return types
-
-
 def _spaces(batch: Batch, name: str, source: GraphSource) -> pa.Array:
     """Return the id space of each row of the node table, refusing any that the job does not declare."""
     assert source.id_spaces
     if source.id_spaces == SPACES_BY_TYPE:
-        return _types(batch, name)
+        return node_type_names(batch, name)
     known = [source.id_spaces.source, source.id_spaces.target]
     spaces = plain(batch.table[name]).cast(pa.string())
     for unknown in set(spaces.unique().to_pylist()) - set(known):

@@ -10,6 +10,7 @@ from typing import TypedDict, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from graphops.edge_types import TypeGroups
 from graphops.graph import SOURCE, TARGET, TEST, TRAIN, VALID, ByNode, Graph, GraphSize, Shard, count_columns, row_norms
 from graphops.io.features import FeatureColumn, Features
 from graphops.io.ids import in_users_type, plain, split_space
@@ -21,6 +22,7 @@ from graphops.matrix.tiled import Matrix
 from graphops.partition.blocks import Blocks
 from graphops.partition.by_node import ShardedColumn
 from graphops.partition.subject import Subject
+from graphops.partition.typed_edges import TypedEdges, add_typed_rows
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.runtime.remembered import remembered
 from graphops.runtime.units import USUAL_HOLDINGS, Receipt, refs
@@ -172,6 +174,8 @@ class StoredGraph:
     split_codes: tuple[int, ...] = _OWN_SPLITS  # the split that each of those three is read as
     held_out_from: float | None = None  # metrics hold out the edges from this time on, instead of a share of them
     is_vast: bool = False  # whether a value for every node is too much for one process's memory
+    types: TypeGroups = field(default_factory=TypeGroups)  # the types and signs of the edges, and their groups
+    typed: TypedEdges | None = None  # the edges with their types; read them through `relations.typed_edges`
 
     @staticmethod
     def of(graph: Graph, *, with_features: bool) -> "StoredGraph":
@@ -185,6 +189,8 @@ class StoredGraph:
                 writer.add(name, values, lasting=True)
         if graph.features is not None:
             writer.add("features", graph.features, Tile(matrix="features", row=0, column=0, exponent=0), lasting=True)
+        if rows := graph.typed_edges:
+            add_typed_rows(writer, rows, rows.codes, rows.times)
         ref = writer.close()
         target = None
         if graph.labels is not None and graph.target_kind:
@@ -202,6 +208,10 @@ class StoredGraph:
             id_type=pa.null(),
             id_spaces=False,
             sides=None if graph.sides is None else Sides.of(np.bincount(graph.sides, minlength=4).tolist(), None),
+            types=graph.types,
+            typed=TypedEdges((ref,), (0, graph.num_nodes), rows.names, rows.duplicate_edges, len(rows.codes))
+            if rows
+            else None,
         )
 
     def __repr__(self) -> str:
@@ -218,7 +228,8 @@ class StoredGraph:
     @property
     def size(self) -> GraphSize:
         width = self.features.shape[1] if self.features else 0
-        return GraphSize(self.nodes, max(self.edges.degree_counts), width, self.edges.weight / self.nodes)
+        mean_degree = self.edges.weight / self.nodes
+        return GraphSize(self.nodes, max(self.edges.degree_counts), width, mean_degree, self.directed, self.types)
 
     @property
     def log_degree_scale(self) -> tuple[float, float]:
@@ -233,7 +244,7 @@ class StoredGraph:
 
     def with_edges(self, key: str, receipts: Sequence[Receipt[ShardSummary]]) -> "StoredGraph":
         """Return the same nodes with the edges that these units stored, under a new `key`."""
-        return replace(self, key=key, edges=Edges.of(receipts))
+        return replace(self, key=key, edges=Edges.of(receipts), typed=self.typed and replace(self.typed, is_stale=True))
 
     def adjacency(self) -> ShardFiles:
         return ShardFiles(self.starts, self.edges.refs)

@@ -25,11 +25,17 @@ _MAX_HALVINGS = 40  # bounds the decay, so that a node with only old edges still
 def before_latest(workspace: Workspace, graph: StoredGraph, share: float) -> Plan[StoredGraph]:
     """Return the graph without about that share of its latest edges, or without those from `held_out_from` on."""
     if graph.held_out_from is not None:
-        return (yield from view(workspace, graph, _drop_latest, cutoff=graph.held_out_from))
+        return (yield from before(workspace, graph, graph.held_out_from))
     folder = workspace.folder("times", graph, share)
     find = partial(_cutoff, parts=(yield from _sampled_times(graph, folder)), share=share)
     cutoff = yield from run_unit(Unit(folder / "cutoff.json", find, expected=0.0))
-    return (yield from view(workspace, graph, _drop_latest, cutoff=cutoff.info))
+    return (yield from before(workspace, graph, cutoff.info))
+
+
+def before(workspace: Workspace, graph: StoredGraph, cutoff: float) -> Plan[StoredGraph]:
+    """Return the graph without its edges from `cutoff` on, even those that add a type to an earlier pair."""
+    earlier = yield from view(workspace, graph, _drop_latest, cutoff=cutoff)
+    return replace(earlier, typed=earlier.typed and replace(earlier.typed, cutoff=min(earlier.typed.cutoff, cutoff)))
 
 
 def recency_weighted(workspace: Workspace, graph: StoredGraph, half_life: float) -> Plan[StoredGraph]:

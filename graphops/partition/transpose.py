@@ -38,7 +38,7 @@ def in_direction(workspace: Workspace, graph: StoredGraph, direction: Direction)
         disk=4 * edges,
         expected=ShardSummary(degrees=degrees, weight=2 * graph.edges.weight / graph.shards),
     )
-    return replace(graph.with_edges(folder.name, (yield from run_units(units))), directed=False)
+    return replace(graph.with_edges(folder.name, (yield from run_units(units))), directed=False, typed=None)
 
 
 def _merge_shard(writer: BundleWriter, graph: StoredGraph, outgoing: StoredGraph, number: int) -> ShardSummary:
@@ -56,8 +56,7 @@ def both_directions(incoming: Shard, outgoing: Shard, duplicate_edges: str) -> S
     if incoming.weights is not None and outgoing.weights is not None and len(sources):
         order = np.argsort(copies, kind="stable")
         starts = np.searchsorted(copies[order], np.arange(len(firsts)))
-        rule = "max" if duplicate_edges == "stop" else duplicate_edges
-        weights = merge_weights(np.concatenate([incoming.weights, outgoing.weights])[order], starts, rule)
+        weights = merge_weights(np.concatenate([incoming.weights, outgoing.weights])[order], starts, duplicate_edges)
     return Shard(incoming.start, np.searchsorted(rows[firsts], np.arange(incoming.size + 1)), sources[firsts], weights)
 
 
@@ -73,7 +72,7 @@ def transposed(workspace: Workspace, graph: StoredGraph) -> Plan[StoredGraph]:
     degrees = [[degree, nodes // graph.shards] for degree, nodes in graph.edges.degree_counts.items()]
     expected = ShardSummary(degrees=degrees, weight=graph.edges.weight / graph.shards)
     built = yield from run_units(units_for(folder, "shard", building, holds=holds, disk=4 * edges, expected=expected))
-    return graph.with_edges(folder.name, built)
+    return replace(graph.with_edges(folder.name, built), typed=None)
 
 
 def _send(writer: BundleWriter, graph: StoredGraph, number: int) -> int:

@@ -17,20 +17,23 @@ TYPED = pd.DataFrame(
 BY_TYPE = {"source_type": "src_type", "target_type": "dst_type"}
 
 
-def test_an_id_with_two_types_is_refused_until_the_job_says_what_it_is(tmp_path):
-    with pytest.raises(InputError, match=r"id 7 more than one type.*graph.columns.source_type"):
-        read_graph(TYPED)
-    apart = read_graph(TYPED, columns=BY_TYPE)
+def test_an_id_with_two_types_is_two_nodes_unless_the_job_says_otherwise():
+    apart = read_graph(TYPED)
+    assert "the id '7' has several types" in apart.summary["notes"][0]
+    assert apart.types.names == ["device and user", "merchant and user"]
+    assert edge_set(apart) == edge_set(read_graph(TYPED, columns=BY_TYPE))
     assert edge_set(apart) == {("device:7", "user:7"), ("merchant:7", "user:7"), ("device:9", "user:8")}
     assert read_graph(TYPED, columns={"source_type": False, "target_type": False}).num_nodes == 3
     assert read_graph(TYPED.assign(dst=[1, 2, 3])).ids.tolist() == [1, 2, 3, 7, 8]
 
 
-def test_two_types_of_one_id_are_seen_in_different_parts(tmp_path, monkeypatch):
+def test_two_types_of_one_id_that_the_sample_misses_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("graphops.partition.passes.PIECE_ROWS", 1)
     for part, kind in enumerate(["device", "merchant"]):
         write(tmp_path / f"edges/{part}.parquet", {"src": [1], "src_type": ["user"], "dst": [7], "dst_type": [kind]})
-    with pytest.raises(InputError, match="id 7 more than one type"):
+    assert read_graph(tmp_path / "edges").num_nodes == 3
+    monkeypatch.setattr("graphops.io.inputs._FILES_FOR_NODE_TYPES", 1)
+    with pytest.raises(InputError, match=r"id 7 more than one type.*graph.columns.source_type"):
         read_graph(tmp_path / "edges")
 
 

@@ -326,7 +326,7 @@ class TestEdgesFeaturesAndLabels:
 
     def test_weights(self, tmp_path):
         path = write(tmp_path / "e", {"src": [1] * 6, "dst": range(2, 8), "weight": [2, 0, -1, np.nan, None, np.inf]})
-        with pytest.raises(InputError, match=r"row 3, has the weight -1"):
+        with pytest.raises(InputError, match=r"row 4, has an empty or NaN weight"):
             read_graph(path)
         graph = read_graph(path, bad_weights="drop")
         assert graph.summary["rows"]["edges"]["dropped"] == {"bad_weight": 4, "zero_weight": 1}

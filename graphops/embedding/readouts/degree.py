@@ -8,6 +8,7 @@ from graphops.embedding.inputs.degree import LogDegree
 from graphops.matrix.arrays import namespace
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
+from graphops.partition.relations import Relation
 from graphops.settings import require_range
 
 
@@ -22,7 +23,9 @@ class Degree(Readout):
         require_range("the scale of degree", self.scale, 0, 1_000_000)
 
     def extend(self, expr: Expr) -> Expr:
-        return Expr((expr, Layer(Propagation(LogDegree(), Grnn(), direction=expr.direction), 0)), (self,))
+        return Expr(
+            (expr, Layer(Propagation(LogDegree(), Grnn(), relation=Relation(direction=expr.direction)), 0)), (self,)
+        )
 
     def widths(self, widths: list[int]) -> list[int]:
         return [sum(widths)]

@@ -7,6 +7,7 @@ changes only to correct a wrong result.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Literal
 
 from graphops.embedding.candidate import Candidate
 from graphops.partition.transpose import Direction
@@ -78,7 +79,7 @@ _DIFFUSED = Candidate("diffused", features="scaled", dim=128, aggregator="gcn", 
 SOUND_DEFAULTS = (
     *(
         f"{name}{suffix}"
-        for name in ("diffused", "joined", "joined_half", "blend", "blend_half")
+        for name in ("diffused", "joined", "joined_half", "typed", "blend", "blend_half")
         for suffix in ("_undirected", "")
     ),
     "table",
@@ -103,6 +104,27 @@ _OVER_TIME = [
         for name, share in _HALF_LIVES.items()
     ),
 ]
+
+
+_TYPE_COUNTS = Candidate("type_counts", features="type_counts", aggregator="walk", layers=0, normalize=False)
+_EACH_RELATION: tuple[Literal["types", "directions"], ...] = ("types", "directions")
+
+
+def _typed_candidates(situation: Situation) -> list[Candidate]:
+    """Return the candidates that tell the types of edges apart. They share their other parts with the usual sweep."""
+    either_way: Direction = "undirected" if situation.is_directed else "incoming"
+    blend = _with_degree(_BLEND_HALF if situation.edge_rows > _LARGE_EDGE_ROWS else _BLEND)
+    counts = replace(_TYPE_COUNTS, readout=({"name": "components", "width": 128},))
+    neighbours_counts = replace(counts, layers=1, direction=either_way, readout=({"name": "components", "width": 64},))
+    communities = replace(_ROUNDS, dim=256, layers=1, direction=either_way, apart=("types",))
+    neighbours = Candidate("neighbours", aggregator="walk", layers=1, apart=_EACH_RELATION)
+    whole_graph = _in_direction(blend, either_way) if situation.is_directed else blend
+    typed = Candidate("typed", parts=(whole_graph, counts, neighbours_counts, communities, neighbours), normalize=False)
+    means = replace(_NEIGHBOUR_MEANS, dim=256, apart=_EACH_RELATION)
+    context = Candidate("typed_context", parts=(_CONTEXT.parts[0], means, counts), normalize=False)
+    reduced = replace(typed, readout=({"name": "components", "width": 256},))
+    joined = Candidate("typed_joined", parts=(_CONTEXT.parts[0], means, reduced), normalize=False)
+    return [_TYPE_COUNTS, typed, context, joined]
 
 
 @cache
@@ -133,7 +155,7 @@ def catalogue(situation: Situation) -> Mapping[str, Candidate]:
     )
     with_layers = [each for each in candidates if each.depths[-1] and each not in (*_FOR_RETRIEVAL, *_OVER_TIME)]
     directed = [_in_direction(each, direction) for direction in ("undirected", "outgoing") for each in with_layers]
-    return {candidate.name: candidate for candidate in (*candidates, *directed)}
+    return {candidate.name: candidate for candidate in (*candidates, *directed, *_typed_candidates(situation))}
 
 
 def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
@@ -156,3 +178,16 @@ def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
         both = [f"{name}_undirected" if f"{name}_undirected" in known else name for name in names]
         names = both + [name + suffix for name in names if name in _IN_EACH_DIRECTION for suffix in ("", "_outgoing")]
     return tuple(known[name] for name in [*names, "noise"])
+
+
+def for_types(sweep: tuple[Candidate, ...], situation: Situation, *, has_types: bool) -> tuple[Candidate, ...]:
+    """Return a default sweep with the candidates for typed edges if the graph has several types, or else without.
+
+    This is a step of its own, since only the partition shows for certain whether any weight is negative.
+    """
+    typed = _typed_candidates(situation)
+    usual = tuple(each for each in sweep if each not in typed)
+    if not has_types or set(situation.purposes) == {"retrieval"}:
+        return usual
+    has_features = any(each.uses_features for each in usual)
+    return usual + tuple(each for each in typed if has_features or not each.uses_features)

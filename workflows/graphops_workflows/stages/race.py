@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.evaluate import layers_of, work_of
 from graphops.metrics.base import ResultName, Scores
+from graphops.predict.type_scores import GroupScores, layers_of_one_group, score_groups
 from graphops.runtime.units import Plan, done, side_by_side
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import ALL_ROWS
@@ -105,14 +106,21 @@ class Race:
     def retain(self, leaders: list[ResultName]) -> Plan[None]:
         """Free all layers but those of the leaders and the waiting results.
 
-        After the last round, only those on the whole graph are kept.
+        After the last round, only those on the whole graph are kept. So are those that `score_types` will read.
         """
         self._leaders = leaders
         names = [*leaders, *self._waiting]
-        yield from side_by_side(
-            variant.evaluator.retain([variant.exprs[name] for name in names if self._waiting or variant is self.whole])
-            for variant in self._variants
+        for_types = layers_of_one_group(self.whole.exprs[name] for name in self.results)
+        on_whole = self.whole.evaluator.retain([*(self.whole.exprs[name] for name in names), *for_types])
+        on_views = (
+            variant.evaluator.retain([variant.exprs[name] for name in names if self._waiting])
+            for variant in self._variants[1:]
         )
+        yield from side_by_side([on_whole, *on_views])
+
+    def score_types(self) -> Plan[list[GroupScores]]:
+        """After the last round, score each group of edge types by what the computed results derive from it."""
+        return score_groups(self.whole.evaluator, [self.whole.exprs[name] for name in self.results])
 
     def _saw_all_edges(self, name: ResultName) -> bool:
         seen = self._job.exposure.get(name.candidate)
