@@ -26,6 +26,7 @@ from graphops.metrics.reconstruction import Reconstruction
 from graphops.metrics.recoverability import Score
 from graphops.partition.plan import Partitioned, default_shards, partition
 from graphops.partition.stored import StoredGraph
+from graphops.partition.typed_edges import renumbered
 from graphops.runtime.units import run_plan
 from graphops.runtime.workspace import Workspace
 from graphops.sampling.base import ALL_ROWS
@@ -98,6 +99,8 @@ def _load(partitioned: Partitioned, notes: Sequence[str]) -> Graph:
         target_kind=stored.target.kind if stored.target else None,
         split=stored.column("split")[order] if stored.has_split else None,
         sides=stored.column("sides")[order] if stored.sides else None,
+        types=stored.types,
+        typed_edges=renumbered(stored.typed, row_of),
         summary={**partitioned.profile, "notes": list(notes)},
     )
 

@@ -25,14 +25,15 @@ def predictor_inputs(
     brief = len(layout.brief)
     width = rows["own"].shape[1]
     own = np.zeros((len(is_old), width), np.float32)
-    log_degrees = np.log1p(sum(each.degrees for each in fragment.relations))
+    relations = fragment.first_relations(layout.relations)
+    log_degrees = np.log1p(sum(each.degrees for each in relations))
     own[is_old] = rows["own"]
     own[new, :brief] = blocks[2]
     log_degrees[is_old] = rows["log_degree"][:, 0]
 
     hops = []
     has_neighbour = np.zeros(len(new), bool)
-    for number, relation in enumerate(fragment.relations):
+    for number, relation in enumerate(relations):
         edges = relation.take(new)
         near = np.zeros_like(own)
         near[is_old] = rows["near"][:, number * width : (number + 1) * width]

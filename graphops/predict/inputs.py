@@ -19,6 +19,7 @@ from graphops.sampling.plan import Context
 
 _TABULAR_WIDTH = 400  # a dense node table up to this wide is treated as tabular, so trees read it; a judgement
 MOST_LABEL_COLUMNS = 20  # wider labels are randomly projected to this width before propagation; a judgement
+_RELATION_COLUMNS = 840  # the most features of all relations, with which the default rows and memory still suffice
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ class InputReader:
 def label_free_inputs(context: Context, result: Embedded, target: Target, *, with_neighbours: bool) -> Plan[Inputs]:
     """Compute the features that no label enters, for all nodes, and the layout of all features."""
     own = yield from own_columns(context)
-    relations = (yield from relations_of(context)) if with_neighbours else []
+    label_width = 1 if target.kind == "classes" and target.columns == 2 else min(target.columns, MOST_LABEL_COLUMNS)
+    relation_width = 3 * (own.brief.width if own.brief else 0) + 5 * label_width + 6  # as in `FeatureLayout.columns`
+    relations = (yield from relations_of(context, _RELATION_COLUMNS // relation_width)) if with_neighbours else []
     around = yield from spread(context, own.brief, relations)
     encoding = context.graph.encoding
     names = column_names(encoding, own.full)
@@ -79,7 +82,7 @@ def label_free_inputs(context: Context, result: Embedded, target: Target, *, wit
         is_tabular=encoding.entries is None and encoding.width <= _TABULAR_WIDTH,
         brief=column_names(encoding, own.brief),
         relations=len(relations),
-        label_width=1 if target.kind == "classes" and target.columns == 2 else min(target.columns, MOST_LABEL_COLUMNS),
+        label_width=label_width,
     )
     return Inputs(layout, result, own, around)
 

@@ -16,8 +16,8 @@ from graphops.embedding.source import Stored
 from graphops.graph import ByNode, Rows, Shard
 from graphops.matrix.arrays import Array, beside, empty, is_on_host, namespace
 from graphops.matrix.tiled import Matrix
+from graphops.partition.relations import relation_graphs, relations_within
 from graphops.partition.stored import StoredGraph
-from graphops.partition.transpose import transposed
 from graphops.predict.layout import DegreeStatistics, Hops
 from graphops.propagate.layout import USUAL_COLUMNS, cut_if_needed
 from graphops.runtime.units import Plan, side_by_side
@@ -35,25 +35,29 @@ class NeighbourMean(Aggregator):
 
 @dataclass(frozen=True)
 class EdgeRelation:
-    """The graph in one direction of its edges, with the `DegreeStatistics` of every node."""
+    """The graph of one relation, with the `DegreeStatistics` of every node."""
 
     graph: StoredGraph
     degrees: Matrix
 
 
-def relations_of(context: Context) -> Plan[list[EdgeRelation]]:
-    """Return the relations: none without edges, one if they are undirected, or else incoming and then outgoing."""
-    graphs = [context.graph] if context.graph.edges.count else []
-    if graphs and context.graph.directed:
-        graphs.append((yield from transposed(context.workspace, context.graph)))
+def relations_of(context: Context, limit: int) -> Plan[list[EdgeRelation]]:
+    """Return all edges in each direction, and then each group of types in each direction, up to `limit` relations."""
+    whole = context.graph
+    graphs = yield from relation_graphs(
+        context.workspace, whole, relations_within(whole, limit) if whole.edges.count else []
+    )
+    backs = [graphs[number ^ 1] for number in range(len(graphs))] if whole.directed else graphs
 
     def relation(graph: StoredGraph, back: StoredGraph) -> Plan[EdgeRelation]:
         graph = yield from cut_if_needed(context.workspace, graph, [(USUAL_COLUMNS, "float32")])
         held = 12 * graph.held_nodes + 48 * graph.edges.count // graph.shards
-        rows = RowPass(context, partial(_open_degrees, graph, back), len(DegreeStatistics._fields), 1, held)
-        return EdgeRelation(graph, (yield from rows.stored_in(context.workspace.folder("degrees", graph))).matrix)
+        rows = RowPass(context, partial(_open_degrees, graph, back, graphs), len(DegreeStatistics._fields), 1, held)
+        return EdgeRelation(
+            graph, (yield from rows.stored_in(context.workspace.folder("degrees", graph, len(graphs)))).matrix
+        )
 
-    return (yield from side_by_side(map(relation, graphs, graphs[::-1])))
+    return (yield from side_by_side(map(relation, graphs, backs)))
 
 
 def as_sparse(edges: Shard, columns: int) -> Any:
@@ -86,16 +90,19 @@ def degree_statistics(edges: Shard, log_degrees: ByNode, returning: np.ndarray) 
     return DegreeStatistics(*(each.astype(np.float32) for each in (count, returning, mean, spread, *extremes)))
 
 
-def _open_degrees(graph: StoredGraph, back: StoredGraph) -> Callable[[slice], np.ndarray]:
-    """Return a function that computes the degree statistics of a range of rows. `back` has the reversed edges."""
+def _open_degrees(graph: StoredGraph, back: StoredGraph, every: Sequence[StoredGraph]) -> Callable[[slice], np.ndarray]:
+    """Return a function that computes the degree statistics of a range of rows.
+
+    `back` has the reversed edges. A neighbour's degree is summed over `every` relation.
+    """
     forwards = graph.adjacency()
     backwards = back.adjacency()
 
     def log_degrees(shard: int) -> np.ndarray:
-        total = forwards[shard].degrees + (backwards[shard].degrees if graph.directed else 0)
+        total = sum(np.diff(each.adjacency().row_starts(shard)) for each in every)
         return np.log1p(total).astype(np.float32)
 
-    logs = graph.by_node(f"log degrees in {graph.key}", log_degrees)
+    logs = graph.by_node(f"log degrees in {len(every)} relations of {every[0].key}", log_degrees)
     inverse_sums = graph.by_node(f"shares in {graph.key}", lambda shard: inverse(forwards[shard].weight_sums()))
 
     def make(rows: slice) -> np.ndarray:

@@ -82,6 +82,7 @@ def _run_on_graph(
             name: executor.run(join_outside(table, inputs, graph, scratch)) for name, table in prepared.outside.items()
         }
     log_profile(partitioned, joined)
+    prepared = prepared.for_types(graph.types)
     outside = {name: Stored(found.key, found.matrix) for name, found in joined.items()}
     needs = estimate_needs(prepared, graph, outside)
     executor.backend.size_actors(needs.actor_memory)
@@ -107,6 +108,9 @@ def _run_on_graph(
         if not prepared.saves_all:
             executor.run(race.retain(race.judge()))
 
+    with executor.stage("score"):
+        for group, group_scores in zip(profile.get("edge_types", ()), executor.run(race.score_types()), strict=False):
+            group["scores"] = group_scores
     scores = race.scores
     rankings = rank_all(race.scores, whole.controls)
     found = findings(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from graphops.edge_types import TypeGroups
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.expression import Expr
 from graphops.embedding.inputs import Stored
@@ -27,6 +28,7 @@ from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import JobFacts, ResultName
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
+from graphops.partition.expected import may_have_types
 from graphops.partition.plan import default_shards, partition_folder
 from graphops.predict.saving import saved_target
 from graphops.runtime.recipe import FittedModel
@@ -36,7 +38,7 @@ from graphops_workflows.job.machine import actor_count, resident_bytes
 from graphops_workflows.job.placement import inside_ray_job, is_local, settle_executor, size_of_graph, size_of_tables
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.job.questions import prepare_questions, task_of
-from graphops_workflows.job.sweep import SOUND_DEFAULTS, Situation, catalogue, sweep_for
+from graphops_workflows.job.sweep import SOUND_DEFAULTS, Situation, catalogue, for_types, sweep_for
 from graphops_workflows.job.tables import Linked, link_tables
 from graphops_workflows.job.trained_on import Exposure, stated_exposure
 
@@ -52,6 +54,7 @@ class ResolvedJob(Prepared):
     outside: dict[str, NodeTable]
     test: GraphInputs | None
     exposure: dict[str, Exposure]  # what each outside candidate was trained on
+    situation: Situation
     linked: Linked | None = None  # the linked tables, if any; `inputs` is an estimate until they are flattened
     among: GraphInputs | None = None  # its node table has the ids that may be listed
 
@@ -129,6 +132,12 @@ class ResolvedJob(Prepared):
         if not candidates:
             raise InputError("every feature column gives the label away, and the candidates need one")
         return replace(self, candidates=candidates)
+
+    def for_types(self, types: TypeGroups) -> "ResolvedJob":
+        """Return the job with the default sweep that suits these types of edges."""
+        if self.given.candidates:
+            return self
+        return replace(self, candidates=for_types(self.candidates, self.situation, has_types=types.is_split))
 
     def exprs(self, size: GraphSize, outside: Mapping[str, Stored]) -> dict[ResultName, Expr]:
         """Compile each result to its expression, for a graph of this size."""
@@ -221,7 +230,13 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     if linked and linked.labels:
         inputs = expected_inputs(linked.dataset, linked.labels)
     else:
-        inputs = inspect_graph(source, kept_encoding(kept), labels_optional=bool(kept), segments=job.segments)
+        saved_types = TypeGroups.saved_in(kept.description) if kept else None
+        inputs = inspect_graph(
+            source, kept_encoding(kept), labels_optional=bool(kept), segments=job.segments, saved_types=saved_types
+        )
+        job = job.model_copy(
+            update={"graph": replace(job.graph, columns=inputs.source.columns)}
+        )  # with any found types
     local = is_local(job.resources)
     resources = settle_executor(job.resources, _size(inputs, linked))
     facts = JobFacts(
@@ -250,7 +265,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     edge_rows, has_times = (inputs.edges.rows, bool(inputs.edges.columns.time)) if inputs.edges else (0, False)
     situation = Situation(facts.has_edges, has_features, facts.purposes, edge_rows, has_times, inputs.source.directed)
     named = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
-    candidates = tuple(named) or sweep_for(situation)
+    candidates = tuple(named) or for_types(sweep_for(situation), situation, has_types=may_have_types(inputs))
     taken = {candidate.name for candidate in candidates}
     candidates += tuple(
         {m.control.name: m.control for m in metrics if m.control and not kept and m.control.name not in taken}.values()
@@ -278,6 +293,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         inputs=inputs,
         outside=outside,
         exposure={each.name: stated_exposure(each, inputs) for each in candidates if each.embeddings},
+        situation=situation,
         test=test,
         notes=tuple(notes),
         actors=actor_count(resources, local=local),

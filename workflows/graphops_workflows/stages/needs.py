@@ -127,7 +127,7 @@ def expected_needs(prepared: ResolvedJob, *, nodes: int | None = None, size: Gra
     size = size or expected_size(prepared.inputs, None if nodes else census_of(prepared))
     size = replace(size, nodes=nodes) if nodes else size
     graph = expected_graph(prepared.inputs, size, prepared.shards)
-    return estimate_needs(prepared, graph, expected_outside(prepared, size.nodes))
+    return estimate_needs(prepared.for_types(size.types), graph, expected_outside(prepared, size.nodes))
 
 
 def least_needs(prepared: ResolvedJob) -> Needs:
@@ -150,6 +150,7 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
         widest = sorted(race.results, key=lambda name: race.results[name].width)[::-1]
         if not prepared.saves_all:
             dry_run.run(race.retain(widest[:_EXPECTED_WINNERS]))
+    dry_run.run(race.score_types())
     saved = {"all": widest, "best": widest[:_EXPECTED_WINNERS], "none": []}[prepared.job.save]
     choice = Choice(widest[0], saved, dict.fromkeys(prepared.job.outputs, widest[0]))
     staged = dry_run.run(write_results(prepared, race.whole, race.results, choice, IN_MEMORY))

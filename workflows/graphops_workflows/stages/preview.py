@@ -37,6 +37,7 @@ def describe_graph(prepared: ResolvedJob, folder: OutputFolder) -> Generator[str
     inputs = prepared.inputs
     census = census_of(prepared)
     size = expected_size(inputs, census)
+    prepared = prepared.for_types(size.types)
     needs = expected_needs(prepared, size=size)
     if prepared.linked:
         yield from (f"warning: {warning}" for warning in prepared.linked.dataset.warnings)
@@ -49,6 +50,8 @@ def describe_graph(prepared: ResolvedJob, folder: OutputFolder) -> Generator[str
     yield f"size: {nodes}, {inputs.edges.rows if inputs.edges else 0:,} edge rows, {size.feature_width:,} features"
     if census:
         yield f"skew: the largest degree is at least {census.max_degree:,}, judging by {census.share:.1%} of the edges"
+    if size.types.is_split:
+        yield f"edge types: {len(size.types.placed):,} seen, grouped as {', '.join(size.types.names)}"
     yield f"metrics: {', '.join(prepared.job.metrics or ())}"
     yield ""
     exprs = prepared.exprs(size, expected_outside(prepared, size.nodes))

@@ -65,6 +65,8 @@ def stage_recipe(
         "width": expr.width,
         "similarity": job.similarity,
         "direction": expr.direction,
+        "edge_types": graph.types.to_json(),
+        "reads_types": expr.reads_types,
         "features": asdict(graph.encoding) if uses_features else None,
         "graph": _for_new_nodes(job, settings["graph"], uses_features=uses_features),
         "text_ids": not (pa.types.is_integer(graph.id_type) or pa.types.is_decimal(graph.id_type)),
