@@ -52,7 +52,9 @@ class Case:
 
 
 CASES = {
-    "bitcoin": Case("ratings", {"outcome": "rating < 0", "age": 0}, "time", lambda rows: rows.time, [], row_peers.bitcoin),
+    "bitcoin": Case(
+        "ratings", {"outcome": "rating < 0", "age": 0}, "time", lambda rows: rows.time, [], row_peers.bitcoin
+    ),
     "film-ratings": Case(
         "ratings", {"outcome": "rating >= 4", "age": 0}, "time", lambda rows: rows.time, [], row_peers.film_ratings
     ),
@@ -151,7 +153,10 @@ def running_students(work: Path, day: int = 60) -> Scores:
     marks = tables["submissions"]
     cut = rows.starts.max() + day * _DAY
     exported = rows.assign(final_result=rows.final_result.mask(rows.ended_at >= cut))[rows.registered_at < cut]
-    tables |= {"enrolments": exported.drop(columns=["ended_at", "starts"]), "submissions": marks[marks.submitted_at < cut]}
+    tables |= {
+        "enrolments": exported.drop(columns=["ended_at", "starts"]),
+        "submissions": marks[marks.submitted_at < cut],
+    }
     _ask(work, tables, "enrolments", {"outcome": "final_result in ('Pass', 'Distinction')"})
 
     rows = rows.assign(asked=rows.starts + day * _DAY, label=rows.final_result.isin(["Pass", "Distinction"]))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
+from scipy.io import loadmat
 from torch_geometric.data import Data
 from torch_geometric.data.storage import GlobalStorage
 
@@ -113,6 +114,17 @@ def _debian() -> Frames:
     return _graph(np.array(pairs), text=packages.Description, label=packages.Section)
 
 
+def _for_links(file: str) -> Frames:
+    matrix = loadmat(from_github("muhanzhang/SEAL", f"MATLAB/data/{file}.mat"))["net"]
+    return {"edges": _graph(np.column_stack(matrix.nonzero()))["edges"]}
+
+
+def _log(folder: str) -> Frames:
+    """Return a directed log with all its repeats and self-loops. Its times are in seconds."""
+    rows = pd.read_csv(from_github("evaasun/STG", f"processed_data/{folder}/ml_{folder}.csv"))
+    return {"edges": pd.DataFrame({"src": rows["u"], "dst": rows["i"], "time": rows["ts"].astype(float)})}
+
+
 GRAPHS: dict[str, Callable[[], Frames]] = {
     "actor": partial(_heterophilous, "actor"),
     "cornell": partial(_heterophilous, "cornell"),
@@ -130,4 +142,10 @@ GRAPHS: dict[str, Callable[[], Frames]] = {
     "gowalla": _gowalla,
     "facebook-pages": _facebook_pages,
     "debian": _debian,
+    "uci-messages": partial(_log, "uci"),
+    "enron": partial(_log, "enron"),
+    **{
+        file.lower(): partial(_for_links, file)
+        for file in ("USAir", "NS", "PB", "Yeast", "Celegans", "Power", "Router", "Ecoli")
+    },
 }

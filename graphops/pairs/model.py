@@ -1,0 +1,175 @@
+"""Fitting the classifier of pairs, and measuring it beside a baseline on examples that it did not see.
+
+The negatives are not all uniform, since few uniform pairs of a large graph have a neighbour in common, and the model
+could not rank those that do. Each example therefore has an *offset*: the log of how much likelier the sampler is to
+draw it than a uniform draw is. A score is the classifier's logit plus that offset, which is the "log Q correction". It
+estimates the log of how much likelier the pair is to be linked than a uniformly drawn one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from graphops.pairs.block import Features, as_matrix
+from graphops.predict.assessment import Assessment, Grades
+from graphops.predict.predictors.base import Examples, Fit, Moments, Role
+from graphops.predict.predictors.trees import Trees, booster_of
+from graphops.predict.reasons import Reason
+from graphops.predict.stack import add_arrays
+from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
+from graphops.scoring.estimate import Z95, Measured, paired_difference
+from graphops.scoring.grades import grade_classes
+
+MIN_POSITIVES = 40  # with fewer edges to learn from, no model is fitted; a judgement
+HELD_SHARE = 1 / 6  # of the examples, which stop the boosting and measure the model; a judgement
+_MIN_TESTED = 10  # with fewer held-out edges, no score is stated; a judgement
+_CHANCE_STDERRS = 3.0  # a ROC AUC within this many standard errors of 0.5 is at chance
+_MIN_LOSS_GAIN = 0.01  # a costly part must lower the held-out log loss by this share; a judgement
+
+# The kinds of example.
+POSITIVE = 0
+UNIFORM = 1
+HARD = 2
+
+
+class Labelled(NamedTuple):
+    """Examples: edges that their snapshot lacks, and sampled negatives."""
+
+    x: np.ndarray
+    kinds: np.ndarray
+    offsets: np.ndarray
+    baseline: np.ndarray  # the score of the heuristic that the model is compared with
+    is_fallback: np.ndarray  # whether an end had no edge to describe it
+    order: np.ndarray  # the examples with the highest values are held out; equal values stay together
+
+
+class Described(TypedDict):
+    """The summary of a unit that wrote examples."""
+
+    features: list[tuple[str, str]]
+    positives: int
+
+
+def write_examples(writer: BundleWriter, features: Features, examples: Labelled) -> Described:
+    add_arrays(writer, examples._asdict())
+    return Described(features=list(features), positives=int((examples.kinds == POSITIVE).sum()))
+
+
+class Fitted(TypedDict):
+    """The summary of a fitted model."""
+
+    dropped: list[str]  # the parts of the block that it does not read
+    assessment: Assessment
+
+
+@dataclass(frozen=True)
+class PairModel:
+    """A fitted classifier. Without one, a pair's score is its offset, which grows with the usual heuristics."""
+
+    ref: BundleRef | None = None
+
+    def scores(self, features: Features, offsets: np.ndarray) -> np.ndarray:
+        if self.ref is None:
+            return offsets
+        return _log_odds(Trees().logits(Bundle(self.ref, cache=True).arrays(), as_matrix(features))) + offsets
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    return logits[:, 1] - logits[:, 0]
+
+
+def fit_model(
+    writer: BundleWriter,
+    *,
+    stored: Sequence[BundleRef],
+    features: Sequence[tuple[str, str]],
+    costly: Sequence[str],
+    baseline: str,
+    seed: int,
+) -> Fitted:
+    """Measure a model on the held-out examples, and store one that is fitted on all of them.
+
+    Each of the `costly` parts is dropped in turn if the labels are recovered as well without it.
+    """
+    labelled = Labelled(*(np.concatenate([Bundle(ref).array(name) for ref in stored]) for name in Labelled._fields))
+    is_edge = labelled.kinds == POSITIVE
+    held = labelled.order > np.quantile(labelled.order[is_edge], 1 - HELD_SHARE)
+    parts = [part for part, _ in features]
+
+    def examples_without(dropped: Sequence[str]) -> Examples:
+        x = labelled.x[:, ~np.isin(parts, dropped)] if dropped else labelled.x
+        unscaled = Moments(np.zeros(x.shape[1]), np.ones(x.shape[1]))
+        roles = np.full(x.shape[1], Role.NARROW)
+        return Examples(x, unscaled, roles, is_edge.astype(int), "classes", 2, held, seed, rows_repeat=True)
+
+    def loss(fit: Fit) -> float:
+        return float(np.logaddexp(0, _log_odds(fit.held_logits) * np.where(is_edge[held], -1, 1)).mean())
+
+    dropped: list[str] = []
+    trial = Trees().fit(examples_without(dropped))
+    for part in costly:
+        without = Trees().fit(examples_without([*dropped, part]))
+        if loss(without) < (1 + _MIN_LOSS_GAIN) * loss(trial):
+            dropped.append(part)
+            trial = without
+    final = Trees().fit(replace(examples_without(dropped), held=np.zeros_like(held)), max(trial.iterations, 1))
+    add_arrays(writer, final.arrays)
+
+    tested = Labelled(*(column[held] for column in labelled))
+    assessment = _assess(tested, _log_odds(trial.held_logits) + tested.offsets, baseline)
+    assessment["importance"] = _importance(final, [part for part in parts if part not in dropped])
+    return Fitted(dropped=dropped, assessment=assessment)
+
+
+def _importance(fit: Fit, parts: Sequence[str]) -> list[Reason]:
+    """Return each part's share of the trees' gain, largest first."""
+    gains = booster_of(fit.arrays["text0"].tobytes()).feature_importance("gain")
+    shares = {
+        part: float(sum(compress(gains, (each == part for each in parts))) / max(gains.sum(), 1e-30)) for part in parts
+    }
+    return [Reason(name=part, effect=shares[part]) for part in sorted(shares, key=shares.__getitem__, reverse=True)]
+
+
+def _assess(tested: Labelled, scores: np.ndarray, baseline: str) -> Assessment:
+    """Score held-out edges against as many uniform negatives, leaving out the pairs that would be fallbacks."""
+
+    def distinct(kind: int) -> np.ndarray:
+        rows = np.flatnonzero((tested.kinds == kind) & ~tested.is_fallback)
+        return rows[np.unique(tested.order[rows], return_index=True)[1]]
+
+    positives = distinct(POSITIVE)
+    negatives = distinct(UNIFORM)
+    count = min(len(positives), len(negatives))
+    if count < _MIN_TESTED:
+        return Assessment(scores={}, model=Trees.name)
+    rows = np.concatenate([each[np.linspace(0, len(each) - 1, count).astype(int)] for each in (positives, negatives)])
+    y = np.repeat([1, 0], count)
+
+    def measure(values: np.ndarray) -> dict[str, Measured]:
+        grades = grade_classes("classes", np.column_stack([np.zeros(len(rows)), values[rows]]), y)
+        return {
+            "roc_auc": replace(grades.roc_auc, measure="ROC AUC"),
+            "average_precision": replace(grades.average_precision, measure="average precision"),
+        }
+
+    def reported(measured: dict[str, Measured]) -> Grades:
+        return {name: each.reported() for name, each in measured.items()}
+
+    own = measure(scores)
+    other = measure(tested.baseline)
+    auc = own["roc_auc"]
+    baseline_auc = other["roc_auc"]
+    assert auc.chance and auc.summaries is not None and baseline_auc.summaries is not None
+    lead = paired_difference(auc.summaries, baseline_auc.summaries)
+    return Assessment(
+        scores=reported(own),
+        model=Trees.name,
+        scored=count,
+        headline="roc_auc",
+        baseline={baseline: reported(other)},
+        beats={baseline: (lead.value or 0) > Z95 * (lead.stderr or 0)},
+        beats_baseline=(auc.estimate.value or 0) - 0.5 > _CHANCE_STDERRS * (auc.chance.stderr or 0),
+    )

@@ -1,0 +1,93 @@
+"""Dividing timed pairs into periods, each of which gets a model that knows only the events before its start.
+
+Whatever is decided for a period depends on the pairs' times and on those earlier events alone.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+import numpy as np
+
+from graphops.pairs.counts import half_lives_for
+from graphops.pairs.log import Log
+from graphops.pairs.model import MIN_POSITIVES
+from graphops.pairs.table import Piece
+from graphops.runtime.bundle import BundleWriter
+
+_GROWTH = 1.25  # a model serves until the log has grown by this factor; a judgement
+# A model learns from the latest half of the events before it. They are cut into intervals at these shares of the
+# events, and each interval is described by a snapshot from its start, about as old as a scored pair's snapshot is.
+_INTERVAL_SHARES = (0.5, 0.625, 0.75, 0.875)
+_STRAY_SHARE = 0.02  # the earliest events do not count for the log's span, so that a mistyped year cannot stretch it
+
+
+class Period(TypedDict):
+    """The pairs with cutoff ≤ time ≤ last, and how their model is trained."""
+
+    cutoff: float
+    last: float
+    is_open: bool  # True for the pairs without a time, which ask about the time after the log's end
+    starts: list[float]  # of the training intervals
+    half_lives: list[float]
+
+
+class _Times:
+    """Order statistics of the times in several ascending arrays."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self._arrays = arrays
+        self.size = sum(map(len, arrays))
+
+    def count_before(self, time: float) -> int:
+        return sum(int(each.searchsorted(time)) for each in self._arrays)
+
+    def at_rank(self, rank: int) -> float:
+        """Return the time that has `rank` times before it in ascending order, or infinity if there are too few.
+
+        Each round takes the middle of the widest range that may still hold it, and narrows every array's range.
+        """
+        ranges = np.array([[0, len(each)] for each in self._arrays])
+        while rank < self.size:
+            widest = int(np.diff(ranges).argmax())
+            time = self._arrays[widest][ranges[widest].sum() // 2]
+            below, through = (np.array([each.searchsorted(time, side) for each in self._arrays]) for side in _SIDES)
+            if below.sum() > rank:
+                ranges[:, 1] = below
+            elif through.sum() <= rank:
+                ranges[:, 0] = through
+            else:
+                return float(time)
+        return math.inf
+
+    def first_after(self, time: float) -> float:
+        return self.at_rank(self.count_before(math.nextafter(time, math.inf)))
+
+
+_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
+
+
+def find_periods(writer: BundleWriter, log: Log, pieces: Sequence[Piece]) -> list[Period]:
+    """Start a period at the earliest pair, and another at the first pair by whose time the log has grown enough."""
+    events = _Times(log.sorted_times())
+    asked = _Times([piece.distinct_times() for piece in pieces])
+    periods = []
+    cutoff = asked.at_rank(0)
+    while cutoff < math.inf:
+        grown = max(math.ceil(_GROWTH * events.count_before(cutoff)), 2 * MIN_POSITIVES)
+        last = min(events.at_rank(grown), sys.float_info.max)
+        periods.append(_period(events, cutoff, last, is_open=False))
+        cutoff = asked.first_after(last)
+    if asked.count_before(math.inf) < asked.size:
+        end = math.nextafter(events.at_rank(events.size - 1), math.inf)
+        periods.append(_period(events, end, end, is_open=True))
+    return periods
+
+
+def _period(events: _Times, cutoff: float, last: float, *, is_open: bool) -> Period:
+    count = events.count_before(cutoff)
+    starts = sorted({events.at_rank(int(share * count)) for share in _INTERVAL_SHARES}) if count else []
+    span = events.at_rank(count - 1) - events.at_rank(int(_STRAY_SHARE * count)) if count else 0
+    half_lives = half_lives_for(span).tolist()
+    return Period(cutoff=cutoff, last=last, is_open=is_open, starts=starts, half_lives=half_lives)

@@ -1,0 +1,189 @@
+"""Learning from a graph without times: hide a share of the edges, and describe them by the graph that remains."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from graphops.graph import SOURCE, TARGET, Shard, blocks
+from graphops.hashing import edge_hash, generator, mix, to_unit
+from graphops.pairs.block import (
+    HAS_REVERSE,
+    PAIRS_AT_ONCE,
+    RESOURCE_ALLOCATION,
+    SOURCE_DEGREE,
+    TARGET_DEGREE,
+    Features,
+    PairBlock,
+    PairReader,
+    Snapshot,
+    as_matrix,
+)
+from graphops.pairs.log import Events
+from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, Labelled, PairModel, write_examples
+from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods, node_numbers
+from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
+from graphops.pairs.stages import POSITIVES, Scored, describe_examples, fit_and_score
+from graphops.pairs.table import ScannedPairs
+from graphops.partition.stored import StoredGraph
+from graphops.partition.transpose import in_direction
+from graphops.partition.views import view
+from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.units import Plan
+
+BASELINE = "resource_allocation"
+IMPOSSIBLE = -50.0  # the score of a pair that cannot be an edge, which is below any that a model gives
+# Each fold hides a tenth of the edges. A small graph gets up to two rounds of ten folds, for more examples.
+_FOLDS_IN_A_ROUND = 10
+_MAX_FOLDS = 20
+_UNIFORM_NEGATIVES = 2  # for each positive; there is one of each kind of hard negative
+
+
+def score_untimed(block: PairBlock, pairs: ScannedPairs) -> Plan[list[Scored]]:
+    """Fit one model on edges that are hidden fold by fold, and score the pairs on the whole graph."""
+    graph = block.context.graph
+    workspace = block.context.workspace
+    population = yield from find_population(workspace, (yield from in_direction(workspace, graph, "undirected")))
+    in_each_fold = max(graph.edges.count / (1 if graph.directed else 2) / _FOLDS_IN_A_ROUND, 1)
+    folder = workspace.folder("pairs", graph, block.walks)
+    examples = []
+    for number in range(min(math.ceil(POSITIVES / in_each_fold), _MAX_FOLDS)):
+        fold = _Fold(number, workspace.seed)
+        remaining = yield from view(workspace, graph, _without_fold, fold=fold)
+        work = partial(_write_examples, whole=graph, fold=fold, population=population)
+        examples += yield from describe_examples(block, remaining, folder / f"examples-{number}.json", work)
+    scorer = partial(_UntimedScorer, population=population)
+    return [(yield from fit_and_score(block, graph, folder, examples, BASELINE, pairs=pairs, scorer=scorer))]
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """One share of the edges, which is chosen by a hash of their ends."""
+
+    number: int
+    seed: int
+
+    def hides(self, source_keys: np.ndarray, target_keys: np.ndarray, *, directed: bool) -> np.ndarray:
+        """Mark the edges of this fold. A directed edge is hidden without its reverse, which is then evidence for it."""
+        round_number, place = divmod(self.number, _FOLDS_IN_A_ROUND)
+        hashes = edge_hash(source_keys, target_keys, self.seed, f"pairs {round_number}", ordered=directed)
+        return hashes % np.uint64(_FOLDS_IN_A_ROUND) == place
+
+
+def _without_fold(graph: StoredGraph, number: int, fold: _Fold, seed: int) -> Shard:
+    shard = graph.adjacency()[number]
+    return shard.keep(~fold.hides(*shard.ends_in(graph.by_node("keys")), directed=graph.directed))
+
+
+def _write_examples(
+    writer: BundleWriter, snapshot: Snapshot, *, whole: StoredGraph, fold: _Fold, population: Population
+) -> Described:
+    """Describe a sample of the fold's edges, and negatives that are no edges of the whole graph."""
+    random = generator(fold.seed, "pairs", fold.number)
+    reader = snapshot.open()
+    edges = Neighbourhoods(whole)
+    keys = whole.by_node("keys")
+    stored = whole.edges.count
+    most = POSITIVES * _FOLDS_IN_A_ROUND * (1 if whole.directed else 2)
+    hidden = np.stack(
+        edges.edges_at(np.arange(stored) if stored <= most else np.unique(random.integers(stored, size=most)))
+    )
+    is_hidden = fold.hides(keys.take(hidden[0]), keys.take(hidden[1]), directed=whole.directed)
+    hidden = hidden[:, is_hidden & (whole.directed | (hidden[0] < hidden[1]))]
+
+    count = max(hidden.shape[1], 1)
+    uniform = np.stack([population.draw(side, _UNIFORM_NEGATIVES * count, random) for side in (SOURCE, TARGET)])
+    drawn = [hidden, uniform, _hard_negatives(reader, count, random)]
+    ends = np.hstack(drawn)
+    kinds = np.repeat([POSITIVE, UNIFORM, HARD], [each.shape[1] for each in drawn])
+    is_kept = (kinds == POSITIVE) | ~(edges.has_edges(*ends) | _is_impossible(whole, ends))
+    ends = ends[:, is_kept]
+    if not ends.size:
+        return Described(features=[], positives=0)
+
+    parts = [_describe(reader, ends[:, rows], population) for rows in blocks(0, ends.shape[1], PAIRS_AT_ONCE)]
+    features = {name: np.concatenate([part[name] for part, _ in parts]) for name in parts[0][0]}
+    # A pair has one place in this order, so it is held out in every fold or in none.
+    order = to_unit(edge_hash(*mix(ends.view(np.uint64)), fold.seed, "held out", ordered=False))
+    examples = Labelled(
+        x=as_matrix(features),
+        kinds=kinds[is_kept],
+        offsets=np.concatenate([offsets for _, offsets in parts]),
+        baseline=features[RESOURCE_ALLOCATION],
+        is_fallback=features[SOURCE_DEGREE] * features[TARGET_DEGREE] == 0,
+        order=order,
+    )
+    return write_examples(writer, features, examples)
+
+
+def _hard_negatives(reader: PairReader, count: int, random: np.random.Generator) -> np.ndarray:
+    """Draw `count` pairs of each kind that `_describe` corrects for."""
+    links = reader.links
+    drawn = [np.stack([ends_by_degree(links, side, count, random) for side in (SOURCE, TARGET)])]
+    if not links.graph.sides:
+        middles = ends_by_degree(links, SOURCE, count, random)
+        drawn.append(np.stack([links.random_neighbours(middles, random) for _ in range(2)]))
+        if reader.edges.graph.directed:
+            drawn.append(
+                np.stack(reader.edges.edges_at(random.integers(reader.edges.graph.edges.count, size=count))[::-1])
+            )
+    return np.hstack(drawn)
+
+
+def _describe(reader: PairReader, ends: np.ndarray, population: Population) -> tuple[Features, np.ndarray]:
+    """Return the pairs' features and offsets.
+
+    An offset adds up the probabilities with which each kind of negative is that pair. Two ends that are drawn by degree
+    give the product of their degrees, and two neighbours of a node that is drawn by degree give resource allocation.
+    """
+    graph = reader.edges.graph
+    features = reader.describe(*_oriented(reader, ends))
+    total = degree_total(reader.links.graph)
+    probabilities = features[SOURCE_DEGREE] * features[TARGET_DEGREE] / total**2 + features[RESOURCE_ALLOCATION] / total
+    if graph.directed:
+        probabilities += features[HAS_REVERSE] / max(graph.edges.count, 1)
+    return features, np.log(_UNIFORM_NEGATIVES + float(math.prod(population.sizes.values())) * probabilities)
+
+
+def _oriented(reader: PairReader, ends: np.ndarray) -> np.ndarray:
+    """Put the ends of undirected pairs in a fixed order, by side or else by degree, so that scores are symmetric."""
+    graph = reader.edges.graph
+    if graph.directed:
+        return ends
+    if graph.sides:
+        sides = _sides_of(graph, ends)
+        return np.where((sides[0] == TARGET) | (sides[1] == SOURCE), ends[::-1], ends)
+    first, second = (reader.links.degrees(nodes) for nodes in ends)
+    return np.where((first > second) | ((first == second) & (ends[0] > ends[1])), ends[::-1], ends)
+
+
+def _sides_of(graph: StoredGraph, ends: np.ndarray) -> np.ndarray:
+    """Return the side of each end, or 0 if it has none."""
+    return np.where(ends == UNKNOWN, 0, graph.by_node("sides").take(ends.clip(0).ravel()).reshape(ends.shape))
+
+
+def _is_impossible(graph: StoredGraph, ends: np.ndarray) -> np.ndarray:
+    """Mark the pairs of a node with itself, and those within one side of a bipartite graph."""
+    is_impossible = (ends[0] == ends[1]) & (ends[0] != UNKNOWN)
+    if graph.sides:
+        sides = _sides_of(graph, ends)
+        is_impossible |= (sides[0] == sides[1]) & (sides[0] > 0)
+    return is_impossible
+
+
+class _UntimedScorer:
+    """Scores pairs on the whole graph."""
+
+    def __init__(self, snapshot: Snapshot, model: PairModel, *, population: Population) -> None:
+        self._graph = snapshot.graph
+        self._reader = snapshot.open()
+        self._model = model
+        self._population = population
+
+    def __call__(self, pairs: Events) -> tuple[np.ndarray, np.ndarray]:
+        ends = node_numbers(self._graph, np.concatenate([pairs.sources, pairs.targets])).reshape(2, -1)
+        scores = np.empty(ends.shape[1], np.float32)
+        for rows in blocks(0, len(scores), PAIRS_AT_ONCE):
+            scores[rows] = self._model.scores(*_describe(self._reader, ends[:, rows], self._population))
+        return np.where(_is_impossible(self._graph, ends), IMPOSSIBLE, scores), (ends == UNKNOWN).any(axis=0)
