@@ -1,6 +1,6 @@
 """The content of metrics.json, format 1. docs/outputs.md explains each key."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 from graphops.io.inputs import Fingerprint
 from graphops.metrics.base import ResultName
@@ -27,7 +27,7 @@ class Result(Named):
     width: int
     settings: str
     metrics: dict[str, EstimateJson]
-    theorem_3: str
+    theorem_3: NotRequired[str]  # only of an embedding
     batches: NotRequired[int]
     sparsify: NotRequired[Sparsified]
     coverage: NotRequired[Coverage]
@@ -70,12 +70,20 @@ class Sampling(TypedDict):
     batch_size: int
 
 
+class QuestionCounts(TypedDict):
+    """The section `graph` of a job of timed questions, which has no edges to profile."""
+
+    nodes: int  # the questions that got a prediction
+    labelled: int
+    warnings: list[str]
+
+
 class AboutQuestions(TypedDict):
     sentence: str
     of: str
     until: float  # the last moment that any question saw, on the tables' clock
     is_dated: bool
-    left_out: dict[str, str]  # the columns that hold the future, and how that showed
+    left_out: dict[str, str]  # the columns that were dropped to prevent leakage, each with the evidence
     blocks: dict[str, bool]  # whether each was worth building
 
 
@@ -98,7 +106,7 @@ class Findings(TypedDict):
     question: NotRequired[AboutQuestions]
     schema: NotRequired[dict[str, TableSchema]]
     tables: NotRequired[dict[str, TableProfile]]
-    graph: Profile
+    graph: Profile | QuestionCounts
     results: list[Result]
     dropped: NotRequired[list[Dropped]]  # results of the default sweep that were never computed
     recommended: NotRequired[Recommended | None]
@@ -141,6 +149,11 @@ class Document(Findings):
     timings: Timings
     files: dict[str, int]
     recipe_files: NotRequired[dict[str, int]]
+
+
+def graph_profile(findings: Findings) -> Profile | None:
+    """Return the profile of a run's graph, or None if the run answered timed questions."""
+    return None if "question" in findings else cast(Profile, findings["graph"])
 
 
 def name_of(named: Named) -> ResultName:
