@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphops.edge_types import TypeGroups
 from graphops.errors import InputError
 from graphops.graph import Shard
 from graphops.io.features import Features
@@ -15,6 +16,7 @@ from graphops.io.location import IN_MEMORY
 from graphops.io.memory import as_files, as_tables, is_path
 from graphops.io.settings import graph_source
 from graphops.partition.plan import partition
+from graphops.partition.relations import edges_of_relation, relations_of
 from graphops.partition.stored import StoredGraph
 from graphops.partition.transpose import Direction, both_directions
 from graphops.runtime.recipe import FittedModel
@@ -34,6 +36,16 @@ class Fragment:
     def keys(self) -> np.ndarray:
         return self.graph.column("keys", 0)
 
+    def first_relations(self, count: int) -> list[Shard]:
+        """Return the edges of the first `count` relations, which after `relations` are those of the groups of types."""
+        graph = self.graph
+        if count <= len(self.relations):
+            return self.relations
+        assert graph.typed
+        rows = graph.typed.shard(0)
+        of_groups = relations_of(graph)[len(self.relations) : count]
+        return self.relations + [edges_of_relation(rows, graph.types, each) for each in of_groups]
+
     def edges_in(self, direction: Direction) -> Shard:
         """Return the edges over which a node aggregates in that direction."""
         incoming = self.relations[0]
@@ -51,8 +63,9 @@ def read_fragment(kept: FittedModel, edges: Any, nodes: Any) -> Fragment:
     if not tables:
         raise InputError("there is nothing new: give edges, nodes or both")
     encoding = Features.from_json(kept.description["features"]) if kept.description["features"] else None
+    saved_types = TypeGroups.saved_in(kept.description)
     with as_files(kept.description["graph"] | tables) as (section, _):
-        inputs = replace(inspect_graph(graph_source(section), encoding), is_fragment=True)
+        inputs = replace(inspect_graph(graph_source(section), encoding, saved_types=saved_types), is_fragment=True)
         if sum(table.rows for table in inputs.tables) > MAX_EDGE_ROWS:
             raise InputError(f"apply takes up to {MAX_EDGE_ROWS:,} rows. For more, run the recipe on the whole graph")
         graph = run_plan(partition(inputs, IN_MEMORY, 1)).graph

@@ -90,6 +90,11 @@ class Model(SavedModel):
         if (vectors := self._chain.rows(VECTORS)) is None:
             cause = "was written by an earlier release" if kept.description["format"] < 2 else "ran with `save: none`"
             raise InputError(f"{self._root} {cause}, and has no rows to look old nodes up in. Run its recipe once")
+        if kept.description.get("reads_types"):
+            raise InputError(
+                f"the vectors in {self._root} tell the types of edges apart, which new nodes alone cannot reproduce. "
+                "Run its recipe on the whole graph instead"
+            )
         if not kept.has("shortcut/"):
             raise InputError(f"the vectors in {self._root} are too wide to place new nodes. Run its recipe instead")
         self._vectors = vectors

@@ -172,7 +172,7 @@ def _pack(
     for table, staged in rows.items():
         arrays[f"fences/{table}"] = np.concatenate([Bundle(each.ref).array("fences") for each in staged.receipts])
     closeness = None
-    if VECTORS in rows and result.width <= _WIDEST_SHORTCUT:
+    if VECTORS in rows and result.width <= _WIDEST_SHORTCUT and not expr.reads_types:
         shortcut, closeness = fit_shortcut(replace(context, graph=neighbourhood), result, own)
         arrays |= prefixed("shortcut/", shortcut)
     data = pack(arrays)
