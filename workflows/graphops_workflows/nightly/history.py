@@ -19,9 +19,10 @@ from graphops.outputs.monitoring import NODES_FILE
 from graphops.outputs.summary import Sketch
 from graphops.predict.assessment import Confirmation
 from graphops.scoring.estimate import EstimateJson
+from graphops.scoring.titles import current_key, score_title
 from graphops.tables.survey import TableProfile
 from graphops_workflows.nightly.snapshots import Snapshot
-from graphops_workflows.results.document import Document, Monitoring, OutputSummary, name_of
+from graphops_workflows.results.document import Document, Monitoring, OutputSummary, graph_profile, name_of
 from graphops_workflows.results.liveness import RunState
 
 FORMAT = 1
@@ -93,6 +94,18 @@ def _watched(output: OutputSummary) -> Watched:
     watched = Watched(score=output["scores"].get(name or ""), measure=name, distribution=output.get("distribution", []))
     optional = {key: value for key, value in output.items() if key in Watched.__optional_keys__}
     return cast(Watched, {**watched, **optional})
+
+
+def _profile(results: Document) -> dict[str, float | None]:
+    """Return the figures of `PROFILE`. A run of timed questions has only the two counts."""
+    figures: dict[str, float | None] = dict.fromkeys(PROFILE)
+    figures |= {"nodes": results["graph"]["nodes"], "labelled": results["graph"]["labelled"]}
+    if graph := graph_profile(results):
+        figures |= {"edges": graph["edges"], "isolated": graph["isolated"], "homophily": graph["homophily"]}
+        figures["max_degree"] = graph["degree"]["max"]
+        if features := graph["features"]:
+            figures |= {"feature_zero_share": features["zero_share"], "feature_mean_norm": features["mean_norm"]}
+    return figures
 
 
 class FallenFigure(TypedDict):
@@ -185,18 +198,8 @@ class Record:
 
     @staticmethod
     def of(results: Document) -> "Record":
-        job, graph, finished = results["job"], results["graph"], results["run"]["finished"]
-        features = graph["features"]
-        profile = {
-            "nodes": graph["nodes"],
-            "edges": graph["edges"],
-            "labelled": graph["labelled"],
-            "isolated": graph["isolated"],
-            "max_degree": graph["degree"]["max"],
-            "homophily": graph["homophily"],
-            "feature_zero_share": features["zero_share"] if features else None,
-            "feature_mean_norm": features["mean_norm"] if features else None,
-        }
+        job = results["job"]
+        finished = results["run"]["finished"]
         scoring = {
             f"{metric.name}.{name}": job[metric.name][name]
             for metric in METRICS
@@ -224,7 +227,7 @@ class Record:
             date=job["date"] or finished[:10],
             finished=finished,
             scoring=scoring | {"sampler": results["sampling"]["sampler"]},
-            profile=profile,
+            profile=_profile(results),
             scores=scores,
             seed=job["seed"],
             sketches={f"{name} {settings[name]}": found for name, found in results.get("sketches", {}).items()},
@@ -243,7 +246,7 @@ class Record:
         figures |= {f"{score.metric} of {score.result}": score.value for score in self.scores}
         for folder, output in self.outputs.items():
             scores = {
-                f"{output['measure']} of {folder}/": output["score"],
+                headline_figure(folder, output): output["score"],
                 retested_figure(folder, output): output.get("retested"),
             }
             figures |= {key: score["value"] for key, score in scores.items() if score}
@@ -253,6 +256,10 @@ class Record:
     def file_name(self) -> str:
         """A job's files sort by date, then by the time that the run finished."""
         return f"{self.job}~{self.date}~{re.sub(r'[^0-9]', '', self.finished)}~{self.run}.parquet"
+
+
+def headline_figure(folder: str, output: Watched) -> str:
+    return f"{score_title(output['measure'] or 'score', output['score'])} of {folder}/"
 
 
 def retested_figure(folder: str, output: Watched) -> str:
@@ -361,6 +368,8 @@ class History:
                 raise ValueError("its checksum does not match")
             metadata = json.loads(extra)
             details = metadata.pop("verdict", {})
+            for output in metadata.get("outputs", {}).values():
+                output["measure"] = current_key(output["measure"], output["score"])
             return Record(
                 **{name: first[name] for name in ("job", "run", "date", "finished")},
                 scoring=json.loads(first["scoring"]),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphops.scoring.estimate import EstimateJson
-from graphops_workflows.nightly.history import FallenFigure, Finding, Record, Watched, retested_figure
+from graphops_workflows.nightly.history import FallenFigure, Finding, Record, Watched, headline_figure, retested_figure
 from graphops_workflows.nightly.thresholds import Thresholds, usual_value
 
 _SHIFT = 0.3  # In standard deviations of the predictions.
@@ -33,7 +33,7 @@ def output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
             yield from _confirmation_findings(name, now, olds, thresholds)
         else:
             scores = [old["score"] for old in olds if old["measure"] == now["measure"]]
-            yield from _fall(f"{now['measure']} of {name}/", now["score"], scores, thresholds)
+            yield from _fall(headline_figure(name, now), now["score"], scores, thresholds)
         estimates = [old.get("estimated") for old in olds]
         for fall in _fall(f"the estimated score of {name}/", now.get("estimated"), estimates, thresholds):
             yield Finding(False, f"{fall.text}: the nodes without labels are harder to predict")
@@ -86,7 +86,7 @@ def _confirmation_findings(
             "the inputs as they did, so set predict.refit to true"
         )
         figure = FallenFigure(
-            name=f"{now['measure']} of {name}/", value=measured["value"], baseline=measured["value"] + gap
+            name=headline_figure(name, now), value=measured["value"], baseline=measured["value"] + gap
         )
         yield Finding(True, text, figure)
 

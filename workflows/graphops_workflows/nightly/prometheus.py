@@ -6,7 +6,7 @@ from typing import get_args, get_type_hints
 from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
 from graphops_workflows.nightly.history import Verdict
-from graphops_workflows.results.document import Document, name_of
+from graphops_workflows.results.document import Document, graph_profile, name_of
 
 
 def write_prometheus_file(path: str, verdict: Verdict, results: Document | None) -> None:
@@ -34,8 +34,9 @@ def write_prometheus_file(path: str, verdict: Verdict, results: Document | None)
     if results:
         finished = datetime.fromisoformat(results["run"]["finished"]).timestamp()
         gauge("finished_timestamp_seconds", "When the run finished.", [({}, finished)])
-        graph = results["graph"]
-        sizes = {"nodes": graph["nodes"], "edges": graph["edges"], "labelled": graph["labelled"]}
+        graph = graph_profile(results)
+        counts = results["graph"]
+        sizes = {"nodes": counts["nodes"], "edges": graph["edges"] if graph else None, "labelled": counts["labelled"]}
         gauge("size", "The size of the input.", [({"of": name}, size) for name, size in sizes.items()])
         gauge("score", "Each score of each embedding and output.", _scores(results))
         stages = results["timings"]["stages"]
