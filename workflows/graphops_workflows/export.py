@@ -18,6 +18,7 @@ from graphops.io.export import Rows, write_rows
 from graphops.io.export.postgres_table import LONGEST_NAME_BYTES
 from graphops.io.ids import plain
 from graphops.io.location import Location
+from graphops.pairs.table import PAIRS
 from graphops.tables.inspection import key_of_setting
 from graphops.tasks.question import table_and_column
 from graphops_workflows.progress import log
@@ -56,7 +57,9 @@ def export(run: str, output: str, destination: str, table: str | None = None) ->
         log.warning("warning: a later run in %s has not finished, so these are the results before it", folder.root)
     with parts[0].open() as stream:
         empty = pq.read_schema(stream).empty_table()
-    name_key = _key_naming(_key_columns(results) if results else (), parts)
+    # The rows of `pairs` are the user's own, so a column `id` among them is no key of the graph.
+    is_keyed = output.strip("/") != PAIRS
+    name_key = _key_naming(_key_columns(results) if results else (), parts) if is_keyed else lambda batch: batch
     versions = _versions(parts)
     count = 0
 
