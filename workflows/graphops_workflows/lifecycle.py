@@ -114,7 +114,8 @@ def check_output(prepared: Prepared, folder: OutputFolder) -> None:
         raise InputError(
             f"{folder.root} holds the run whose model this job uses, and would lose it. Choose another --out"
         )
-    for path in (job.graph.edges, job.graph.nodes, job.pairs, *(table.path for table in job.graph.tables.values())):
+    pairs = getattr(job, "pairs", None)
+    for path in (job.graph.edges, job.graph.nodes, pairs, *(table.path for table in job.graph.tables.values())):
         if isinstance(path, str) and f"{folder.root}/".startswith(f"{Location.of(path)}/"):
             raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")
 
