@@ -42,7 +42,7 @@ def _history(rows: pd.DataFrame, key: pd.Series, events: pd.DataFrame, their_key
 
 
 def _joined(own: pd.DataFrame, *histories: np.ndarray) -> pd.DataFrame:
-    own = own.astype({name: "category" for name in own.select_dtypes(["object", "string"])})
+    own = own.astype(dict.fromkeys(own.select_dtypes(["object", "string"]), "category"))
     return own.join(pd.DataFrame(np.hstack(histories), own.index).add_prefix("history_"))
 
 

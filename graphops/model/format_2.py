@@ -5,19 +5,21 @@ as the node's own features, each time followed by a degree. Its predictors are k
 `mixing` rebuilds the rows that they expect.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphops.errors import InputError
 from graphops.io.features import Features
-from graphops.io.labels import Target
 from graphops.model.questions import QuestionModel
 from graphops.predict.folds import Folds
 from graphops.predict.layout import FeatureLayout
-from graphops.predict.scaler import as_array
+from graphops.predict.pipeline import saved_prefix
+from graphops.predict.predictors import Arrays
+from graphops.predict.saving import saved_target
+from graphops.predict.scaler import SCALER, Columns, as_array
 from graphops.predict.stack import prefixed
+from graphops.runtime.manifest import Manifest
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.dataset import PAST_LABELS
 from graphops.tables.scan import DETAIL
@@ -27,12 +29,27 @@ _DETAILS = {"", "date", "1", "4", "16", "7 days", "30 days", "365 days", "last",
 _DETAILS |= {"mean of last 4", "mean of last 16"}
 
 
-def migrated(kept: FittedModel) -> FittedModel:
-    """Return the model with its description in the current format.
+@dataclass(frozen=True)
+class Format2Model(FittedModel):
+    """A model of format 2, with a manifest in the current format, and the stored one beside it."""
 
-    Its predictor is kept only if it read one of the default candidates. Otherwise only the tables' settings are kept.
+    stored: Manifest = field(repr=False, compare=False)
+
+    def arrays_of(self, model: int, columns: Columns) -> Arrays:
+        """Return one model's arrays in the current format, given the feature `columns` that the tables now have."""
+        final = self.arrays(saved_prefix(self.predictor["folds"]["count"]))
+        shared = {name: final[name] for name in ("typical", "shares")}  # Only the final model stored these.
+        return self.arrays(saved_prefix(model)) | shared | _scaler_arrays(self, columns)
+
+
+def migrated(kept: FittedModel) -> FittedModel:
+    """Return a saved model of timed questions with its manifest in the current format.
+
+    A predictor of format 2 is kept only if it read a default candidate. Otherwise only the tables' settings are.
     """
     description = kept.description
+    if description["format"] >= 3:
+        return kept
     predictor = description["predictor"]
     tables = description["tables"]
     if not predictor or description["name"] not in ("table-0", "noise-0"):
@@ -42,18 +59,19 @@ def migrated(kept: FittedModel) -> FittedModel:
     model = QuestionModel(
         tables=tables,
         blocks={"paths": {"hops": tables["hops"], "returns": True}},
-        target=Target.from_json(predictor["target"]),
+        target=saved_target(kept),
         folds=folds,
         learnt_until=folds.starts[-1] if folds.starts else float(np.finfo(float).max),
         past_labels=[column["name"] for column in past["columns"]],
         reasons=predictor["named"],
     )
-    return replace(kept, description={**description, **model.describe(), "format 2": description})
+    return Format2Model(kept.checksum, kept.folder, {**description, **model.describe()}, description)
 
 
-def scaler_arrays(kept: FittedModel, columns: Sequence[tuple[str, int]]) -> dict[str, np.ndarray]:
+def _scaler_arrays(kept: Format2Model, columns: Columns) -> dict[str, np.ndarray]:
     """Return the arrays of a `Scaler` that reproduces the old features from `columns`, which now include more."""
-    old = kept.description["format 2"]
+    old = kept.stored
+    assert old["features"] and old["predictor"]
     features = Features.from_json(old["features"])
     layout = FeatureLayout.from_json(old["predictor"]["layout"])
     read = []
@@ -80,7 +98,7 @@ def scaler_arrays(kept: FittedModel, columns: Sequence[tuple[str, int]]) -> dict
         "mixing": np.hstack(blocks if layout.is_tabular else [*blocks, with_degree(brief)]),
     }
     return prefixed(
-        "scaler/", arrays | prefixed("scaling/", {name: each for name, each in full.items() if name != "axes"})
+        SCALER, arrays | prefixed("scaling/", {name: each for name, each in full.items() if name != "axes"})
     )
 
 

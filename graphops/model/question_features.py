@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from graphops.blocks import recent
 from graphops.errors import InputError
-from graphops.model.format_2 import scaler_arrays
+from graphops.model.format_2 import Format2Model
 from graphops.predict.answerer import Answerer, Answerers
 from graphops.predict.assessment import Assessment, with_new_classes
 from graphops.predict.baselines import predict_by_baseline
@@ -63,14 +63,10 @@ class QuestionFeatures(FeatureTable):
         return arrays
 
     def restore(self, model: int, saved: FittedModel) -> Arrays:
-        arrays = super().restore(model, saved)
-        if "format 2" not in saved.description:
-            return arrays
-        # Format 2 had no scaler, and kept the features' and the labels' means only with the final model.
-        final = super().restore(self.folds.count, saved)
+        if not isinstance(saved, Format2Model):
+            return super().restore(model, saved)
         sample = Sample.load(self.sample)
-        scaler = scaler_arrays(saved, columns_in(sample.rows, list(sample.features)))
-        return {**arrays, "typical": final["typical"], "shares": final["shares"], **scaler}
+        return saved.arrays_of(model, columns_in(sample.rows, list(sample.features)))
 
     def assess(self, models: FoldModels, *, only_headline: bool = False) -> Assessment:
         """Score the models on the test labels if there are any, and otherwise each on its own fold."""

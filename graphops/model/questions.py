@@ -6,6 +6,7 @@ from typing import Any
 
 from graphops.io.labels import Target
 from graphops.predict.folds import Folds
+from graphops.runtime.manifest import Contents, PredictorManifest
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.dataset import SavedTables
 from graphops.tasks.base import Fitted
@@ -13,38 +14,46 @@ from graphops.tasks.base import Fitted
 
 @dataclass(frozen=True)
 class QuestionModel:
-    """All but its arrays, which lie under `predictor/N/` for each of the folds' models."""
+    """The description of a fitted model. Its arrays are stored apart, under `predictor/N/` for each fold's model."""
 
     tables: SavedTables
     blocks: Mapping[str, dict[str, Any]]  # what each block that is used has fitted
-    target: Target | None  # none, for lists
+    target: Target | None  # None for lists
     folds: Folds
-    learnt_until: float
-    left_out: Mapping[str, str] = field(default_factory=dict)  # why, by the user's column
-    past_labels: Sequence[str] = ()
-    answers: Sequence[str] = ()  # the files of those, in its folder
-    reasons: Sequence[str] = ()  # the groups of inputs, the most important first
-    doubted: Sequence[str] = ()  # suspected leaks that a model of an earlier release still reads
-    dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key. `left_out` says why.
-    has_distinct_groups: bool = False  # see `with_distinct_groups`, which earlier releases did not apply
-    active_ignores_where: bool = False  # see `Fitted`
-    reads_reverse_pairs: bool = False  # whether a list's ranker has the features of `Histories.received`
+    learnt_until: float  # It knows no label that became known later.
+    left_out: Mapping[str, str] = field(default_factory=dict)  # the user's columns that it must not read, and why
+    dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key; `left_out` says why
+    past_labels: Sequence[str] = ()  # the label columns, if its features read earlier answers
+    answers: Sequence[str] = ()  # the files of those earlier answers, in the recipe's folder
+    reasons: Sequence[str] = ()  # the groups of features that a reason may name, the most important first
     block_columns: Sequence[tuple[str, int]] = ()  # the columns of feature blocks that a list's ranker reads
     task_state: Mapping[str, Any] = field(default_factory=dict)  # see `Questions.state`
 
+    # How it was fitted. Each default describes the stored models that lack the key, so that they answer as they did.
+    doubted: Sequence[str] = ()  # suspected leaks that it reads nonetheless
+    has_distinct_groups: bool = False  # whether its features went through `with_distinct_groups`
+    active_ignores_where: bool = False  # see `Fitted`
+    reads_reverse_pairs: bool = False  # whether a list's ranker has the features of `Histories.received`
+
     @staticmethod
     def load(kept: FittedModel) -> "QuestionModel":
-        stored, predictor = kept.description["questions"], kept.description["predictor"]
-        target = Target.from_json(predictor["target"]) if predictor["target"] else None
-        return QuestionModel(kept.description["tables"], target=target, folds=Folds(**predictor["folds"]), **stored)
+        """Return the model that a recipe's manifest describes."""
+        target = kept.predictor["target"]
+        return QuestionModel(
+            tables=kept.description["tables"],
+            target=Target.from_json(target) if target else None,
+            folds=Folds(**kept.predictor["folds"]),
+            **kept.description["questions"] or {},
+        )
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Contents:
         """Return the model's part of a recipe's manifest."""
         own = {name: value for name, value in vars(self).items() if name not in ("tables", "target", "folds")}
-        predictor = {"target": self.target and self.target.to_json(), "folds": asdict(self.folds)}
-        return {"tables": self.tables, "predictor": predictor, "questions": own, "features": None}
+        predictor = PredictorManifest(target=self.target.to_json() if self.target else None, folds=asdict(self.folds))
+        return Contents(tables=self.tables, predictor=predictor, questions=own, features=None)
 
     def for_its_task(self, kept: FittedModel) -> Fitted:
+        """Return what the task must know in order to make its questions as it did for this model."""
         answers = [kept.folder / name for name in self.answers]
         return Fitted(
             self.target, self.learnt_until, self.past_labels, answers, self.active_ignores_where, self.task_state

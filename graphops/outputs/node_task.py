@@ -22,6 +22,7 @@ from graphops.predict.folds import LEAST_LABELS, Folds
 from graphops.predict.heads import BlendingHead, head_for
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.inputs import InputReader, Inputs, label_free_inputs
+from graphops.predict.memory import fit_memory
 from graphops.predict.messages import BELIEF, GraphLabels, Labels, fit_belief, with_messages
 from graphops.predict.pipeline import FeatureTable, FoldModels, PredictionTask, saved_prefix
 from graphops.predict.predictors import Arrays, Examples, Predictor, Role
@@ -60,9 +61,7 @@ class NodeFeatures(FeatureTable):
 
     @property
     def resources(self) -> Mapping[str, Any]:
-        rows = self.context.samples.size(TRAINING)
-        width = self.inputs.layout.width
-        holds = rows * (28 * width + 32 * self.head.target.columns) + 40 * min(width, rows) ** 2
+        holds = fit_memory(self.context.samples.size(TRAINING), self.inputs.layout.width, self.head.target.columns)
         return {"on_actor": True, "holds": holds, "advice": "lower predict.rows"}
 
     @property

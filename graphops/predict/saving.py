@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from graphops.predict.saved_rows import LABELS
 from graphops.predict.stack import prefixed
 from graphops.predict.training import TRIED, Models
 from graphops.runtime.bundle import Bundle
+from graphops.runtime.manifest import PredictorManifest
 from graphops.runtime.recipe import FittedModel
 from graphops.sampling.base import Group, Sample, Unusable
 from graphops.sampling.draws import Draw, draw_nodes
@@ -27,21 +27,27 @@ from graphops.sampling.labelled import KNOWN, NO_LABELS
 Values = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
-def describe_models(models: Models) -> dict[str, Any]:
-    """Return the JSON description of the models for a recipe."""
-    return {"target": models.target.to_json(), "layout": asdict(models.inputs.layout), "folds": asdict(models.folds)}
+def describe_models(models: Models, reasons: int, named: list[str]) -> PredictorManifest:
+    """Describe the models for a recipe. Each prediction gets `reasons` reasons, from the groups of features `named`."""
+    return PredictorManifest(
+        target=models.target.to_json(),
+        layout=asdict(models.inputs.layout),
+        folds=asdict(models.folds),
+        reasons=reasons,
+        named=named,
+    )
 
 
 def saved_target(kept: FittedModel) -> Target:
-    return Target.from_json(kept.description["predictor"]["target"])
+    return Target.from_json(kept.predictor["target"] or {})
 
 
 def saved_folds(kept: FittedModel) -> Folds:
-    return Folds(**kept.description["predictor"]["folds"])
+    return Folds(**kept.predictor["folds"])
 
 
 def saved_layout(kept: FittedModel) -> FeatureLayout:
-    return FeatureLayout.from_json(kept.description["predictor"]["layout"])
+    return FeatureLayout.from_json(kept.predictor["layout"])
 
 
 def model_arrays(models: Models) -> dict[str, np.ndarray]:

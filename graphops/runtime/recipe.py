@@ -1,27 +1,21 @@
-"""Reading the folder of a saved model: its arrays, its records for single nodes, and a checksummed description.
-
-Format 1 has only the arrays of the embedding's fits. Format 2 adds the predictor and the nodes' records. Format 3 gives
-timed questions a model of their own, and adds the text encoders.
-"""
+"""Reading the folder of a saved model: its manifest, its arrays, and its records for single nodes."""
 
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import xxhash
 
 from graphops.errors import InputError
 from graphops.io.location import Location
-from graphops.runtime.checked import read_checked
 from graphops.runtime.keyed_rows import KeyedRows, RowPart
+from graphops.runtime.manifest import MANIFEST, Manifest, PredictorManifest, read_manifest
 
-FORMAT = 3
+DESCRIPTION = MANIFEST
 RECIPE = "recipe.yaml"
 RECIPE_FOLDER = "recipe"
-DESCRIPTION = "recipe.json"
 ARRAYS = "arrays.npz"
 
 
@@ -38,21 +32,23 @@ class FittedModel:
 
     checksum: str  # the checksum of its arrays, which also identifies it in cache keys
     folder: Location = field(repr=False)
-    description: Mapping[str, Any] = field(repr=False, compare=False)
+    description: Manifest = field(repr=False, compare=False)
 
     @staticmethod
     def open(folder: Location) -> "FittedModel":
         """Open a saved model, refusing one that is damaged or was written in a later format."""
-        if (description := read_checked(folder / DESCRIPTION)) is None:
-            raise InputError(f"{folder / DESCRIPTION} is missing or damaged. Copy a recipe with the folder beside it")
-        if description["format"] > FORMAT:
-            raise InputError(
-                f"{folder} has format {description['format']}, and this graphops reads up to {FORMAT}. Upgrade it"
-            )
+        description = read_manifest(folder)
         kept = FittedModel(description["checksum"], folder, description)
         _load.cache_clear()
         kept.arrays("anchors/keys")
         return kept
+
+    @property
+    def predictor(self) -> PredictorManifest:
+        """The description of its predictor. The caller must know that it has one."""
+        predictor = self.description["predictor"]
+        assert predictor
+        return predictor
 
     def has(self, prefix: str) -> bool:
         """Return whether any array's name starts with `prefix`."""
@@ -60,7 +56,7 @@ class FittedModel:
 
     def rows(self, table: str) -> KeyedRows | None:
         """Open one of the tables of records by node key, or return None if the model lacks it."""
-        if not (found := self.description.get("rows", {}).get(table)):
+        if not (found := self.description["rows"].get(table)):
             return None
         parts = [RowPart(self.folder / name, rows) for name, rows in found["parts"]]
         return KeyedRows(found["fields"], parts, self.arrays("fences/")[table])

@@ -13,14 +13,14 @@ LINEAR = {"model": "linear"}
 def features(monkeypatch, tables, **question):
     """The feature table of the past questions, by the date of each."""
     found = []
-    fit_model = answering.fit_model
+    train = answering.train
 
-    def recording(job, context, described):
-        found.extend(described.sample())
-        return fit_model(job, context, described)
+    def recording(task, saved):
+        found.extend(task.sample())
+        return train(task, saved)
 
     with monkeypatch.context() as patch:
-        patch.setattr(answering, "fit_model", recording)
+        patch.setattr(answering, "train", recording)
         ask(tables, predict=LINEAR, **question)
     rows = pd.concat(each.to_pandas() for each in found)
     return rows[rows["@role"] == 1].set_index(["@stated", "@id"]).sort_index()

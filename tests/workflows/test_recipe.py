@@ -6,7 +6,7 @@ import pytest
 
 import graphops_workflows
 from graphops.io.location import Location
-from graphops.runtime.recipe import FORMAT
+from graphops.runtime.manifest import FORMAT
 from graphops_workflows.cli import main
 from support import random_tables, run, saved, write, write_graph
 

@@ -11,7 +11,7 @@ import graphops_workflows
 from graphops import InputError
 from graphops.io.location import Location
 from graphops.runtime.checked import read_checked, write_checked
-from graphops.runtime.recipe import FORMAT
+from graphops.runtime.manifest import FORMAT
 from graphops_workflows import load, rank
 from graphops_workflows.apply import later_job
 from graphops_workflows.check import check

@@ -84,6 +84,7 @@ def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
     needs = yield from procedure_for(prepared).describe(prepared, folder)
     yield from describe_text(prepared)
     yield f"memory: {format_bytes(needs.actor_memory)} for each actor, {format_bytes(needs.total_memory)} in all"
+    yield f"  that is {needs.memory.describe()}"
     yield f"disk: {format_bytes(needs.scratch_disk)} of scratch and {format_bytes(needs.output_disk)} of output"
     yield f"already done: {_already_done(prepared, folder)}"
 

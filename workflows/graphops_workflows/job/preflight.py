@@ -33,6 +33,7 @@ from graphops.partition.plan import default_shards, partition_folder
 from graphops.predict.saving import saved_target
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.as_graph import expected_inputs
+from graphops_workflows.job.applicable import require_keys_of_graph
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count, resident_bytes
 from graphops_workflows.job.placement import inside_ray_job, is_local, settle_executor, size_of_graph, size_of_tables
@@ -204,7 +205,7 @@ def prepare(job: Job, scratch: Location) -> Prepared:
         require_device(job.resources.device)
     kept = FittedModel.open(Location.of(job.recipe)) if job.recipe else None
     is_linked = job.graph.is_relational or bool(job.question)
-    if kept and bool(kept.description.get("tables")) != is_linked:
+    if kept and bool(kept.description["tables"]) != is_linked:
         raise InputError(f"the recipe was fitted {'without' if is_linked else 'on'} linked tables, unlike this job")
     if job.segments and is_linked:
         raise InputError("segments are columns of graph.nodes, and cannot be used with linked tables. Remove them")
@@ -216,8 +217,8 @@ def prepare(job: Job, scratch: Location) -> Prepared:
     linked = replace(
         linked, stated=replace(linked.stated, label_kind=job.graph.label_kind, unlabelled=job.graph.unlabelled)
     )
-    if facts := task_of(job, linked):
-        return prepare_questions(job, linked, facts, kept)
+    if task := task_of(job, linked):
+        return prepare_questions(job, linked, task, kept)
     job = _for_tables(job, linked)
     return _prepare_graph(job, job.graph, kept, linked)
 
@@ -251,6 +252,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         defaults = [name for name in defaults if METRICS[name].serves() == Predictions.purpose] or defaults
     if not (names := tuple(dict.fromkeys(job.metrics or defaults))) and not has_predictor:
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
+    require_keys_of_graph(job, names)
     if job.predict and not (facts.has_labels or has_predictor):
         raise InputError("predict needs labels: give graph.nodes, and graph.columns.label")
     purposes = [METRICS[name].serves() for name in names]

@@ -1,4 +1,4 @@
-"""A job of timed questions, before it starts."""
+"""Preparing a job of timed questions: choosing its task, opening any saved model, and filling in its defaults."""
 
 from dataclasses import dataclass, replace
 
@@ -17,6 +17,7 @@ from graphops.model.questions import QuestionModel
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.predict.folds import LEAST_LABELS
+from graphops.predict.memory import fit_memory
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.workspace import stage_folder
 from graphops.tables.features import Origin
@@ -27,6 +28,7 @@ from graphops.tasks.listed import ListedTask
 from graphops.tasks.period_units import require_fitted_on_dates
 from graphops.tasks.row_task import RowTask
 from graphops.tasks.settling import SettlingTask
+from graphops_workflows.job.applicable import require_keys_of_questions
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count, resident_bytes
 from graphops_workflows.job.placement import is_local, settle_executor, size_of_tables
@@ -84,8 +86,7 @@ class QuestionJob(Prepared):
 
     def fit_bytes(self, questions: int) -> int:
         """Return the memory that fitting one model takes, if this many questions have labels."""
-        rows = min(questions, self.most_learnt)
-        return 44 * rows * self.width + 40 * min(self.width, rows) ** 2
+        return fit_memory(min(questions, self.most_learnt), self.width, needs_scaler=True)
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class ListJob(QuestionJob):
 
 
 def task_of(job: Job, linked: Linked) -> Task | None:
-    """None where the labels have no times, and so belong to the nodes of a graph."""
+    """Return the job's timed task, or None if its labels have no times, and so belong to the nodes of a graph."""
     if linked.labels:
         return ListedTask(linked.labels) if linked.labels.clock else None
     assert linked.question
@@ -137,23 +138,28 @@ def _leaking_links(linked: Linked, task: Task) -> list[Finding]:
     return [finding for finding in links_to_later_rows(linked.dataset, task.of) if finding.origin not in kept]
 
 
+def _saved_model(kept: FittedModel, task: Task, linked: Linked) -> QuestionModel:
+    """Load a recipe's model, and refuse it if it was fitted for another kind of task."""
+    if not kept.description["questions"]:
+        raise InputError("the recipe was fitted on labels without times, unlike this job")
+    model = QuestionModel.load(kept)
+    kind = (Predictions.folder in task.outputs(), isinstance(task, RowTask))
+    if (model.target is not None, "ages" in model.task_state) != kind:
+        raise InputError("the recipe was fitted for another kind of question. Ask this one without it")
+    require_fitted_on_dates(linked.dataset, model.learnt_until)
+    return model
+
+
 def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | None) -> QuestionJob:
+    """Check a job of timed questions, drop the links that leak, and fill in its defaults. `kept` is its recipe."""
     if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
         raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
-    if job.neighbours and Predictions.folder in task.outputs():
-        raise InputError("timed questions get lists from `question.list`, and not from `neighbours`")
+    require_keys_of_questions(job, asks_for_lists=Neighbours.folder in task.outputs())
     if job.question and job.question.at is not None and job.graph.as_of is not None:
         raise InputError("question.at hides every later row already, so leave graph.as_of out")
     settings = job.predict if isinstance(job.predict, Predictions) else Predictions()
-    kept = kept and (migrated(kept) if kept.description["format"] < 3 else kept)
-    if kept and settings.is_saved_in(kept) and "questions" not in kept.description:
-        raise InputError("the recipe was fitted on labels without times, unlike this job")
-    model = QuestionModel.load(kept) if kept and settings.is_saved_in(kept) else None
-    kind = (Predictions.folder in task.outputs(), isinstance(task, RowTask))
-    if model and (model.target is not None, "ages" in model.task_state) != kind:
-        raise InputError("the recipe was fitted for another kind of question. Ask this one without it")
-    if model:
-        require_fitted_on_dates(linked.dataset, model.learnt_until)
+    kept = migrated(kept) if kept else None
+    model = _saved_model(kept, task, linked) if kept and settings.is_saved_in(kept) else None
     resources = settle_executor(job.resources, size_of_tables([*linked.dataset.inputs, *task.inputs]))
     notes = [*linked.dataset.notes, *task.notes()]
     links = _leaking_links(linked, task) if not model else []

@@ -10,7 +10,6 @@ from graphops.embedding.evaluate import layers_of
 from graphops.embedding.inputs import Stored
 from graphops.graph import GraphSize
 from graphops.io.location import IN_MEMORY, Location
-from graphops.io.text_needs import encoder_bytes
 from graphops.matrix.tiled import Matrix
 from graphops.metrics.base import ResultName
 from graphops.partition.census import Census, take_census
@@ -19,22 +18,22 @@ from graphops.partition.expected import expected_graph, expected_size, partition
 from graphops.partition.stored import StoredGraph
 from graphops.propagate.layout import describe_layout, layout_for
 from graphops.runtime.bundle import BundleRef
-from graphops.runtime.units import PROCESS_BYTES, TASK_BYTES, Plan, Receipt, Unit, run_plan, too_large
+from graphops.runtime.units import PROCESS_BYTES, TASK_BYTES, USUAL_HOLDINGS, Plan, Receipt, Unit, run_plan, too_large
 from graphops.tables.as_graph import flat_disk
 from graphops.tables.flatten import shuffled_bytes
 from graphops.tables.joins import SHARD_BYTES
 from graphops.tables.paths import TRIED_FROM, choose_view, returning_rows, without_returns
 from graphops_workflows.job.preflight import ResolvedJob
-from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.keep import keep
+from graphops_workflows.stages.memory import PeakMemory, peak_memory
 from graphops_workflows.stages.monitor import stage_monitoring
 from graphops_workflows.stages.race import Race
 from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
 
-RAY_BYTES = 600 << 20  # an allowance for the driver and Ray's own processes
 _EXPECTED_WINNERS = 2  # the number of results that `save: best` is assumed to save; a judgement
+_ANSWER_BYTES = 32  # about one compressed row of predictions
 _SHARD_COPIES = 3  # the copies of a shard of rows that exist while it is sorted and summed
 
 T = TypeVar("T")
@@ -47,9 +46,13 @@ class Needs:
     slab_width: int
     layers: str  # how the layers will run, and why
     actor_memory: int
-    total_memory: int
+    memory: PeakMemory
     scratch_disk: int
     output_disk: int
+
+    @property
+    def total_memory(self) -> int:
+        return self.memory.total
 
 
 class _ResultUnknown(Exception):
@@ -82,18 +85,6 @@ class _DryRun:
         return _UnknownReceipt(ref) if unit.expected is None else Receipt(unit.expected, ref)
 
 
-def _overhead_bytes(prepared: Prepared) -> int:
-    """Return the memory to add to the actors' own: Ray's, and that of any text model.
-
-    With Ray, the driver and each actor load the text model. Threads share one process and one copy, so the figure can
-    be negative.
-    """
-    encoders = encoder_bytes(prepared.tables)
-    if prepared.job.resources.executor == "ray":
-        return RAY_BYTES + (prepared.actors + 1) * encoders
-    return (1 - prepared.actors) * PROCESS_BYTES + encoders
-
-
 def question_needs(job: QuestionJob) -> Needs:
     """Estimate the needs of a timed question from file metadata. Features are sharded, but a fit is in one process."""
     dataset = job.linked.dataset
@@ -108,8 +99,15 @@ def question_needs(job: QuestionJob) -> Needs:
     view, _ = choose_view(dataset, task.of)
     view = without_returns(view) if returning_rows(dataset, view) > TRIED_FROM else view  # trials usually drop them
     total = sum(shuffled_bytes(dataset, view, questions)) + task.expected_bytes(dataset)
-    memory = PROCESS_BYTES + min(unit.holds, max(fit, _SHARD_COPIES * total))
-    return Needs(0, "", memory, job.actors * memory + _overhead_bytes(job), total, 32 * questions * len(job.folders))
+    working_set = min(unit.holds, max(fit, _SHARD_COPIES * total))
+    return Needs(
+        slab_width=0,
+        layers="",
+        actor_memory=PROCESS_BYTES + working_set,
+        memory=peak_memory(job, job.actors * working_set),
+        scratch_disk=total,
+        output_disk=_ANSWER_BYTES * questions * len(job.folders),
+    )
 
 
 def expected_outside(prepared: ResolvedJob, nodes: int) -> dict[str, Stored]:
@@ -165,7 +163,11 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
     graph = race.whole.context.graph
     costliest = max(layers_of(race.whole.exprs.values()), key=lambda each: (each.width * each.depth, each.width))
     scratch = Location.of(prepared.job.scratch or prepared.job.out)
-    hubs_task = PROCESS_BYTES + shard_memory(graph.edges.count // graph.shards + graph.size.max_degree, 0)
+    hubs_shard = shard_memory(graph.edges.count // graph.shards + graph.size.max_degree, 0)
+    working_sets = max(
+        prepared.actors * max(largest.holds, USUAL_HOLDINGS), hubs_shard + (prepared.actors - 1) * USUAL_HOLDINGS
+    )
+    resident = max(accumulate(unit.resident for unit in units)) if workspace.device == "cpu" else 0
     at_peak, lasting = partition_disk(prepared.inputs, graph, features, scratch)
     most_disk = max(accumulate(unit.disk + unit.output for unit in units))
     output = sum(unit.output for unit in units)
@@ -173,11 +175,7 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
         slab_width=layout_for(graph, costliest.width, costliest.propagation.precision, workspace).width,
         layers=describe_layout(graph, costliest.width, costliest.propagation.precision, workspace),
         actor_memory=actor,
-        total_memory=max(
-            prepared.actors * max(largest.memory, TASK_BYTES), hubs_task + (prepared.actors - 1) * TASK_BYTES
-        )
-        + _overhead_bytes(prepared)
-        + max(accumulate(unit.resident for unit in units)) * (workspace.device == "cpu"),
+        memory=peak_memory(prepared, working_sets, resident),
         scratch_disk=max(at_peak, lasting + most_disk)
         - output
         + (flat_disk(linked.dataset, linked.labels) if (linked := prepared.linked) and linked.labels else 0),

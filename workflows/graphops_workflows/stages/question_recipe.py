@@ -1,4 +1,4 @@
-"""The recipe of a job of timed questions."""
+"""Writing the recipe of a job of timed questions: its saved model, and the job that applies it."""
 
 import shlex
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from graphops.outputs.parts import is_staged
 from graphops.outputs.saved_arrays import StagedArrays, write_arrays
 from graphops.predict.pipeline import FoldModels
 from graphops.runtime.bundle import BundleWriter
-from graphops.runtime.checked import write_checked
-from graphops.runtime.recipe import ARRAYS, DESCRIPTION, FORMAT, RECIPE, RECIPE_FOLDER
+from graphops.runtime.manifest import MANIFEST, write_manifest
+from graphops.runtime.recipe import ARRAYS, RECIPE, RECIPE_FOLDER
 from graphops.runtime.units import Plan
 from graphops.tables.joins import Joins
 from graphops_workflows.job.questions import QuestionJob
@@ -22,6 +22,7 @@ _HEADER = "# Answers later questions with the saved model. Keep it beside the fo
 
 
 def question_command(job: QuestionJob) -> str:
+    """Return the command that applies this job's model, with placeholders for the next questions."""
     later = "--at DATE" if job.job.question else "--labels QUESTIONS"
     return f"graphops apply {shlex.quote(str(Location.of(job.job.out)))} {later} --out NEXT"
 
@@ -37,13 +38,13 @@ def stage_question_recipe(
     """Write the recipe's job, description and arrays, and return all its staged files by their paths in the output."""
     (packed,) = yield from joins.run([partial(_pack, models, staging)], intact=partial(is_staged, staging=staging))
     answers = {f"answers-{number:05}.pq": part for number, part in enumerate(past_labels)}
-    manifest = {"format": FORMAT, "checksum": packed.info["checksum"], "arrays": packed.info["arrays"]}
-    write_checked(staging / DESCRIPTION, manifest | replace(model, answers=list(answers)).describe())
-    files = {ARRAYS: staging / packed.info["name"], DESCRIPTION: staging / DESCRIPTION} | answers
+    contents = replace(model, answers=list(answers)).describe()
+    manifest = write_manifest(staging, packed.info["checksum"], packed.info["arrays"], **contents)
+    files = {ARRAYS: staging / packed.info["name"], MANIFEST: manifest} | answers
 
     settings = portable_settings(job, leave_out=("candidates", "metrics", "save"))
     settings["recipe"] = RECIPE_FOLDER
-    if "{date}" not in str(settings.get("question", {}).get("at", "{date}")):  # tomorrow's question is about tomorrow
+    if "{date}" not in str(settings.get("question", {}).get("at", "{date}")):  # A fixed cutoff would go stale.
         del settings["question"]["at"]
     if isinstance(settings.get("predict"), dict):
         settings["predict"] = {key: value for key, value in settings["predict"].items() if key != "refit"} or True

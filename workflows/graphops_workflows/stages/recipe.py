@@ -13,9 +13,9 @@ from graphops.metrics.base import ResultName
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.predict.saving import describe_models
-from graphops.runtime.checked import write_checked
 from graphops.runtime.keyed_rows import row_type
-from graphops.runtime.recipe import ARRAYS, DESCRIPTION, FORMAT, RECIPE, RECIPE_FOLDER
+from graphops.runtime.manifest import MANIFEST, Contents, SavedRows, write_manifest
+from graphops.runtime.recipe import ARRAYS, RECIPE, RECIPE_FOLDER
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.stages.job_files import portable_settings, write_job
@@ -49,18 +49,15 @@ def stage_recipe(
     settings = _settings(job, candidate, name.layers, expr, uses_features=uses_features or lists_by_columns)
     if job.job.predict and not artifacts.models:  # the predictor read another result, which the recipe lacks
         settings["predict"] = (settings["predict"] if isinstance(settings["predict"], dict) else {}) | {"refit": True}
-    files = {ARRAYS: staging / artifacts.packed["name"], DESCRIPTION: staging / DESCRIPTION}
+    files = {ARRAYS: staging / artifacts.packed["name"]}
     rows = {}
     for table, staged_rows in artifacts.rows.items():
         names = [f"{table}-{number:05}.rows" for number in range(len(staged_rows.parts))]
         files |= {name: staging / part["name"] for name, part in zip(names, staged_rows.parts, strict=True)}
         counts = [part["size"] // (row_type(staged_rows.fields).itemsize + 8) for part in staged_rows.parts]
-        rows[table] = {"fields": staged_rows.fields, "parts": list(zip(names, counts, strict=True))}
+        rows[table] = SavedRows(fields=staged_rows.fields, parts=list(zip(names, counts, strict=True)))
     ids = {f"ids-{number:05}.pq": part for number, part in enumerate(artifacts.ids)}
-    description = {
-        "format": FORMAT,
-        "checksum": artifacts.packed["checksum"],
-        "arrays": artifacts.packed["arrays"],
+    description: Contents = {
         "name": str(name),
         "width": expr.width,
         "similarity": job.similarity,
@@ -73,17 +70,15 @@ def stage_recipe(
         "log_degree": graph.log_degree_scale,
         "rows": rows,
         "tables": job.linked.dataset.saved() if job.linked else None,
-        "predictor": None,
-        "neighbours": None,
     }
     for output, written in staged.outputs.items():
         if isinstance(output, Predictions) and artifacts.models:
-            explained = {"reasons": output.reasons, "named": output.named_reasons(written.assessment)}
-            description["predictor"] = describe_models(artifacts.models) | explained
+            named = output.named_reasons(written.assessment)
+            description["predictor"] = describe_models(artifacts.models, output.reasons, named)
         if isinstance(output, Neighbours) and ids:
             search = output.as_saved(whole.context, staged.results[name], job.similarity)
             description["neighbours"] = search | {"ids": list(ids)}
-    write_checked(staging / DESCRIPTION, description)
+    files[MANIFEST] = write_manifest(staging, artifacts.packed["checksum"], artifacts.packed["arrays"], **description)
     write_job(settings, _HEADER, staging / RECIPE)
     return {f"{RECIPE_FOLDER}/{name}": file for name, file in (files | ids).items()} | {RECIPE: staging / RECIPE}
 
