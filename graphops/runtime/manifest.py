@@ -5,10 +5,9 @@ timed questions a model of their own, and adds the text encoders. A key that a f
 is read, so no other code needs to know which release wrote it.
 """
 
-from typing import Any, NotRequired, TypedDict, Unpack, cast
+from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
 from graphops.errors import InputError
-from graphops.graph import Direction
 from graphops.io.location import Location
 from graphops.runtime.checked import read_checked, write_checked
 
@@ -39,7 +38,7 @@ class Contents(TypedDict, total=False):
     name: str  # of the saved embedding
     width: int  # its number of columns
     similarity: str  # the similarity that its vectors are meant for
-    direction: Direction  # the edges over which its nodes aggregate
+    direction: Literal["incoming", "outgoing", "undirected"]  # the edges over which its nodes aggregate
     log_degree: Any  # the scale of the degree feature
     features: dict[str, Any] | None  # the encoding of the node table's columns, if it reads any
     graph: dict[str, Any]  # the `graph` settings with which `apply` reads new rows
