@@ -113,6 +113,15 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("job", nargs="?", metavar="JOB.yaml", help="the job file; without one, the default sweep runs")
         sub.add_argument("--edges", metavar="PATH", help="the edge table: a Parquet or text file, folder, glob or URI")
         sub.add_argument("--nodes", metavar="PATH", help="the node table, with labels and features if there are any")
+        sub.add_argument(
+            "--pairs",
+            metavar="PATH",
+            dest="set",
+            action="append",
+            default=[],
+            type=lambda path: f"pairs={json.dumps(path, ensure_ascii=False)}",
+            help="a table of pairs of nodes to score, with the edges' column names",
+        )
     for sub in (ask, run, plan):
         sub.add_argument(
             "--out", metavar="DIR", help="where metrics.json, report.html and embeddings go (default: out)"

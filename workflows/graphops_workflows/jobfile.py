@@ -23,6 +23,7 @@ _PATH_KEYS = (
     ("graph", "database"),
     ("retrieval", "test"),
     ("neighbours", "among"),
+    ("pairs",),
     ("recipe",),
     ("out",),
     ("scratch",),

@@ -9,7 +9,9 @@ from graphops.io.location import Location
 from graphops.leaks.node_columns import label_leaks
 from graphops.metrics.base import ResultName, Scores
 from graphops.outputs.neighbours import Neighbours
+from graphops.outputs.pairs import write_pairs
 from graphops.outputs.predictions import Predictions
+from graphops.pairs.table import PAIRS
 from graphops.partition.among import with_among
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
@@ -19,7 +21,7 @@ from graphops.tables.flatten import flatten
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.preflight import ResolvedJob, kept_encoding
 from graphops_workflows.progress import log
-from graphops_workflows.results.document import Dropped, Ranking, named
+from graphops_workflows.results.document import Dropped, OutputSummary, Ranking, named
 from graphops_workflows.results.findings import describe_output, findings, log_profile
 from graphops_workflows.results.output import Outcome
 from graphops_workflows.results.ranking import rank_all, winners
@@ -100,6 +102,10 @@ def _run_on_graph(
     for name in suspects["copies"]:
         profile["warnings"].append(_COPY_WARNING.format(name))
         log.warning("warning: %s", profile["warnings"][-1])
+    pairs = None
+    if prepared.pairs:  # They come first, so that their vectors are freed before the candidates' take the memory.
+        with executor.stage("pairs"):
+            pairs = executor.run(write_pairs(whole.context, inputs, prepared.pairs, staging))
     for names in race.rungs():
         with executor.stage("embed"):
             executor.run(race.embed(names))
@@ -139,6 +145,11 @@ def _run_on_graph(
         output.folder: describe_output(output, choice.outputs[output], written)
         for output, written in staged.outputs.items()
     }
+    if pairs:
+        staged.parts[PAIRS] = pairs.parts
+        found["outputs"][PAIRS] = OutputSummary(
+            candidate=PAIRS, layers=0, **pairs.assessment, statement=pairs.statement
+        )
     if (zeros := profile["dropped"].get("zero_weight")) and (lists := found["outputs"].get(Neighbours.folder)):
         lists["statement"] += f" The {zeros:,} pairs of weight 0 are no edges, so they are not left out of the lists."
     predictions = found["outputs"].get(Predictions.folder)

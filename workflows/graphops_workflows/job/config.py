@@ -6,7 +6,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, create_model, model
 
 from graphops.embedding.candidate import Candidate
 from graphops.errors import InputError, did_you_mean, redact
-from graphops.io.settings import GraphSource
+from graphops.io.settings import GraphSource, Paths
 from graphops.metrics import METRICS, Metric
 from graphops.outputs.base import Output
 from graphops.outputs.neighbours import Neighbours
@@ -69,6 +69,7 @@ class _Keys(_Section):
     metrics: Annotated[tuple[MetricName, ...], Field(min_length=1)] | None = None
     predict: bool | Predictions = False
     neighbours: bool | Neighbours | None = None
+    pairs: Paths | None = None  # a table of the pairs of nodes to score
     segments: tuple[str, ...] = ()  # columns of the node table, by which `check` groups the nodes
     recipe: str | None = None  # the folder of an earlier run's saved model
     save: Literal["best", "all", "none"] = "best"

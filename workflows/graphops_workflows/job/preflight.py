@@ -15,6 +15,7 @@ from graphops.graph import GraphSize
 from graphops.io.among import inspect_among
 from graphops.io.features import Features
 from graphops.io.inputs import (
+    EdgeTable,
     GraphInputs,
     NodeTable,
     Table,
@@ -28,6 +29,7 @@ from graphops.metrics import METRICS, Metric
 from graphops.metrics.base import JobFacts, ResultName
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
+from graphops.pairs.table import PAIRS, inspect_pairs
 from graphops.partition.expected import may_have_types
 from graphops.partition.plan import default_shards, partition_folder
 from graphops.predict.saving import saved_target
@@ -58,6 +60,7 @@ class ResolvedJob(Prepared):
     situation: Situation
     linked: Linked | None = None  # the linked tables, if any; `inputs` is an estimate until they are flattened
     among: GraphInputs | None = None  # its node table has the ids that may be listed
+    pairs: EdgeTable | None = None  # the pairs to score
 
     @property
     def tables(self) -> list[Table]:
@@ -68,6 +71,7 @@ class ResolvedJob(Prepared):
             *given,
             *self.outside.values(),
             *(table for extra in (self.test, self.among) if extra for table in extra.tables),
+            *filter(None, [self.pairs]),
         ]
 
     @property
@@ -123,7 +127,7 @@ class ResolvedJob(Prepared):
     @property
     def folders(self) -> list[str]:
         vectors = [f"embeddings/{name}" for name in self.results if self.job.save != "none"]
-        return vectors + [output.folder for output in self.job.outputs]
+        return vectors + [output.folder for output in self.job.outputs] + [PAIRS] * bool(self.pairs)
 
     def for_fewer_features(self) -> "ResolvedJob":
         """Return the job without the candidates that need features, if `inputs` has none left."""
@@ -209,6 +213,8 @@ def prepare(job: Job, scratch: Location) -> Prepared:
         raise InputError(f"the recipe was fitted {'without' if is_linked else 'on'} linked tables, unlike this job")
     if job.segments and is_linked:
         raise InputError("segments are columns of graph.nodes, and cannot be used with linked tables. Remove them")
+    if job.pairs and is_linked:
+        raise InputError("pairs are scored on graph.edges, and cannot be used with linked tables or a question")
     if not is_linked:
         return _prepare_graph(job, _with_saved_label_kind(job, kept), kept, None)
     graph = _with_saved_label_kind(job, kept)
@@ -278,6 +284,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     among = None
     if isinstance(job.neighbours, Neighbours) and job.neighbours.among:
         among = inspect_among(job.neighbours.among, job.neighbours.to, inputs, notes)
+    pairs = inspect_pairs(job.pairs, inputs, notes) if job.pairs else None
     for candidate in candidates:
         if candidate.depths[-1] and not facts.has_edges:
             raise InputError(f"candidate {candidate.name!r} has layers, so graph.edges is required")
@@ -302,4 +309,5 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         resident=0 if job.keep == "all" else resident_bytes(resources),
         linked=linked,
         among=among,
+        pairs=pairs,
     )

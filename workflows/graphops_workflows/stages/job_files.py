@@ -59,7 +59,7 @@ def portable_settings(prepared: Prepared, *, leave_out: Iterable[str] = (), **ch
         graph["database"] = without_secrets(job.graph.database)
     for key in settings.get("question", {}).keys() & {"where", "outcome"}:
         settings["question"][key] = getattr(job.question, key)
-    paths = [(graph, key) for key in ("edges", "nodes", "database")]
+    paths = [(graph, key) for key in ("edges", "nodes", "database")] + [(settings, "pairs")]
     paths += [(table, "path") for table in (*graph.get("tables", {}).values(), graph.get("labels"))]
     paths += [(settings.get("neighbours"), "among"), *((each, "embeddings") for each in settings.get("candidates", ()))]
     dates = [

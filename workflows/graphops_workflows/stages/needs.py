@@ -12,6 +12,7 @@ from graphops.graph import GraphSize
 from graphops.io.location import IN_MEMORY, Location
 from graphops.matrix.tiled import Matrix
 from graphops.metrics.base import ResultName
+from graphops.outputs.pairs import write_pairs
 from graphops.partition.census import Census, take_census
 from graphops.partition.edges import shard_memory
 from graphops.partition.expected import expected_graph, expected_size, partition_disk
@@ -139,6 +140,8 @@ def estimate_needs(prepared: ResolvedJob, graph: StoredGraph, outside: Mapping[s
     dry_run = _DryRun()
     workspace = prepared.workspace(IN_MEMORY)
     race = Race(prepared, dry_run.run(prepare_variants(prepared, workspace, graph, outside)))
+    if prepared.pairs:
+        dry_run.run(write_pairs(race.whole.context, prepared.inputs, prepared.pairs, IN_MEMORY))
     widest: list[ResultName] = []
     for names in race.rungs():  # assume that nothing is dropped, and that the widest results lead
         dry_run.run(race.embed(names))
