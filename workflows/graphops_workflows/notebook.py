@@ -38,6 +38,7 @@ class Ranked:
         report: The content of `report.html`.
         predictions: The rows of `predictions/`, if the job made them.
         neighbours: The rows of `neighbours/`, if the job made them.
+        pairs: The rows of `pairs/`, if the job was given pairs to score.
         backtest: The past questions with their labels and predictions, from `ask`.
     """
 
@@ -50,6 +51,7 @@ class Ranked:
     _stated: Sequence[Any] = field(default=(), compare=False)  # the candidates as they were given
     _model_files: dict[str, bytes] = field(default_factory=dict, compare=False)
     backtest: pa.Table | None = None
+    pairs: pa.Table | None = None
 
     @cached_property
     def model(self) -> "Model | TableModel":
@@ -101,7 +103,7 @@ class Ranked:
                 each for each in self.metrics["job"]["candidates"] or () if each["name"] == names[name]
             ]
             only_this_candidate = (
-                {"candidates": candidates, "predict": False, "neighbours": None}
+                {"candidates": candidates, "predict": False, "neighbours": None, "pairs": None}
                 if "question" not in self.metrics
                 else {}
             )
@@ -125,7 +127,7 @@ class Ranked:
 
 
 def _with_frames_as_files(job: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Write any frames of test edges, listable ids or outside vectors to `folder`, and return the job with paths."""
+    """Write any frames of test edges, pairs, ids to list or vectors to `folder`, and return the job with paths."""
 
     def with_path(section: Any, key: str, name: str) -> Any:
         if not isinstance(section, Mapping) or section.get(key) is None:
@@ -134,6 +136,7 @@ def _with_frames_as_files(job: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     changed = {"retrieval": with_path(job.get("retrieval"), "test", "the test edges")}
     changed["neighbours"] = with_path(job.get("neighbours"), "among", "the ids to list")
+    changed["pairs"] = with_path(job, "pairs", "the pairs").get("pairs")
     if isinstance(candidates := job.get("candidates"), list | tuple):
         changed["candidates"] = [
             with_path(each, "embeddings", f"the vectors of candidate {i}") for i, each in enumerate(candidates)
@@ -195,6 +198,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
                 report=without_folder((out / "report.html").read_text("utf-8"), folder),
                 predictions=read(out / "predictions"),
                 neighbours=read(out / "neighbours"),
+                pairs=read(out / "pairs"),
                 backtest=read(out / "backtest"),
                 _vectors={saved.name: pq.read_table(saved) for saved in out.glob("embeddings/*")},
                 _run_again=run_with,
