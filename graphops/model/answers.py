@@ -1,32 +1,41 @@
-"""The answers to timed questions, as tables in the user's own ids, times and classes."""
+"""The output tables of timed questions, in the user's own ids, times and classes."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphops.graph import blocks
+from graphops.graph import blocks, is_labelled
 from graphops.io.ids import in_users_type, plain
 from graphops.io.vectors import as_lists
-from graphops.predict.answerer import Answerers
+from graphops.model.feature_names import DistinctNames, FeatureNamer, ReadableFeature
+from graphops.outputs.highlights import MarkedTables
+from graphops.predict.answerer import Answerer, Answerers
+from graphops.predict.decisions import DecisionRule, Payoff
 from graphops.predict.folds import NO_MODEL
-from graphops.predict.reasons import strongest
-from graphops.predict.table import class_metadata, prediction_columns
+from graphops.predict.reasons import Explainer, FeatureGroup, Importance, explained_column, no_reasons
+from graphops.predict.scaler import as_matrix
+from graphops.predict.table import class_metadata, in_row_order, prediction_columns
+from graphops.tables.features import features_in, group_name
 from graphops.tables.joins import Piece
 from graphops.tables.scan import ID, spelling_of
-from graphops.tasks.base import ANSWER, IS_OUTPUT, IS_UNSEEN, STATED
+from graphops.tasks.base import ANSWER, IS_OUTPUT, IS_UNSEEN, LABEL, SEASON_FACTOR, STATED, labels_of
 from graphops.tasks.sample import NOT_SAMPLED, PROBE, ROLE
 
-_BLOCK_ROWS = 1 << 15
+_BLOCK_ROWS = 1 << 15  # the most questions that are predicted at once; a judgement
 
 
 def named(rows: pa.Table, id_type: pa.DataType) -> dict[str, pa.Array]:
+    """Return the columns `id` and `time`, which say what each question is about."""
     return {"id": in_users_type(plain(rows[spelling_of(ID)]), id_type), "time": plain(rows[STATED])}
 
 
 def _in_blocks(piece: Piece, is_wanted: pc.Expression) -> Iterator[pa.Table]:
+    """Yield the wanted rows of a piece in blocks. Even no rows give one block, which has the columns."""
     for table in piece():
         rows = table.filter(is_wanted)
         yield from (rows[some] for some in list(blocks(0, len(rows), _BLOCK_ROWS)) or [slice(0, 0)])
@@ -34,55 +43,144 @@ def _in_blocks(piece: Piece, is_wanted: pc.Expression) -> Iterator[pa.Table]:
 
 @dataclass(frozen=True)
 class Answers:
+    """Makes each output table from a piece of the questions and their features.
+
+    Attributes:
+        answerers: The fitted models.
+        id_type: The type of the entities' key in the user's table.
+        namer: Gives the features their readable names.
+        payoff: The job's `predict.payoff`.
+        reasons: The number of reasons for each prediction.
+        importance: The groups of features from which the reasons are chosen.
+    """
+
     answerers: Answerers
     id_type: pa.DataType
-    reasons: int = 0  # for each row
-    groups: Sequence[str] = ()  # that those may name
+    namer: FeatureNamer
+    payoff: Payoff | None = None
+    reasons: int = 0
+    importance: Sequence[Importance] = ()
 
-    def predictions(self, piece: Piece) -> Iterator[pa.Table]:
+    @cached_property
+    def final(self) -> Answerer:
+        return self.answerers[self.answerers.folds.count]
+
+    @property
+    def rule(self) -> DecisionRule | None:
+        """The final model's decision rule, if the target has two classes."""
+        return self.final.decision_rule(self.payoff)
+
+    def predictions(self, piece: Piece) -> MarkedTables:
+        """Yield the rows of `predictions/`, with a mask of those that are still open."""
         for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
             models = self.answerers.answering(rows)
-            columns = named(rows, self.id_type) | self._predicted(rows, models)
+            columns = named(rows, self.id_type) | self._predicted(rows, models, self.reasons)
             columns["fallback"] = pa.array((models == NO_MODEL) | rows[IS_UNSEEN].to_numpy())
-            if self.reasons:
-                columns["reasons"] = strongest(self._effects(rows, models), list(self.groups), self.reasons)
-            yield pa.table(columns, metadata=class_metadata(self.answerers.target))
+            if self.reasons:  # The widest column goes last.
+                columns["reasons"] = columns.pop("reasons")
+            yield pa.table(columns, metadata=class_metadata(self.answerers.target)), ~is_labelled(labels_of(rows))
 
     def backtest(self, piece: Piece) -> Iterator[pa.Table]:
-        """The past questions. One that was not in the sample has no columns, and so no prediction."""
+        """Yield the past questions. One that was not in the sample has no features, and so no prediction."""
         for rows in _in_blocks(piece, ~pc.field(IS_OUTPUT) & (pc.field(ROLE) != PROBE)):
             models = np.where(rows[ROLE].to_numpy() == NOT_SAMPLED, NO_MODEL, self.answerers.answering(rows))
-            columns = named(rows, self.id_type) | {"label": plain(rows[ANSWER])} | self._predicted(rows, models)
+            columns = named(rows, self.id_type) | {"label": plain(rows[ANSWER])} | self._predicted(rows, models, 0)
             yield pa.table(columns, metadata=class_metadata(self.answerers.target))
 
+    def features(self, piece: Piece) -> Iterator[pa.Table]:
+        """Yield the past and the open questions, with a named column for each feature that the final model reads."""
+        for rows in _in_blocks(piece, pc.field(ROLE) != PROBE):
+            readable = self._readable(rows)
+            names = DistinctNames(feature.name for feature in readable.values())
+            features = {}
+            for key, width in self.final.scaler.columns:
+                if not (feature := readable[key]).is_repeat:
+                    own = [names.add(f"{feature.name} {number + 1}") for number in range(width)] or [feature.name]
+                    features |= dict(zip(own, feature.in_units(as_matrix(rows, [(key, width)])).T, strict=True))
+            if SEASON_FACTOR in rows.column_names:
+                features[names.add("season factor of the window")] = rows[SEASON_FACTOR].to_numpy()
+            columns = {name: pa.array(features[name].astype(np.float32), from_pandas=True) for name in sorted(features)}
+            yield pa.table(named(rows, self.id_type) | {"label": self._labels(rows)} | columns)
+
     def vectors(self, piece: Piece) -> Iterator[pa.Table]:
-        """What the last model reads of each question."""
-        scaler = self.answerers[self.answerers.folds.count].scaler
+        """Yield the scaled features of each answered question as one vector, just as the final model reads them."""
         for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
-            columns = named(rows, self.id_type) | {"embedding": as_lists(scaler(rows))}
+            columns = named(rows, self.id_type) | {"embedding": as_lists(self.final.scaler(rows))}
             yield pa.table(columns, metadata={"similarity": "cosine"})
 
-    def _predicted(self, rows: pa.Table, models: np.ndarray) -> dict[str, pa.Array]:
-        """A question that no model can answer has a null prediction, and NaN for each probability."""
-        target, last = self.answerers.target, self.answerers.folds.count
-        nothing = np.full((len(rows), target.columns), np.nan, np.float32)
-        parts, places = [], []
-        for model in np.unique(np.append(models, NO_MODEL)).tolist():
-            answerer, own = self.answerers[last if model == NO_MODEL else model], np.flatnonzero(models == model)
-            output = nothing[own] if model == NO_MODEL else answerer(rows.take(own))
-            columns = prediction_columns(target, output, answerer.stack.arrays)
-            if target.kind == "real" and target.columns == 1:
-                low, high = answerer.intervals(output)
-                columns |= {"low": pa.array(low, from_pandas=True), "high": pa.array(high, from_pandas=True)}
-            if model == NO_MODEL and not pa.types.is_fixed_size_list(kind := columns["prediction"].type):
-                columns["prediction"] = pa.nulls(len(own), kind)
-            parts.append(pa.table(columns))
-            places.append(own)
-        found = pa.concat_tables(parts).take(np.argsort(np.concatenate(places)))
-        return dict(zip(found.column_names, found.columns, strict=True))
+    def explainer(self, answerer: Answerer, rows: pa.Table, x: np.ndarray) -> Explainer:
+        """Return the explainer of one model for these questions, whose scaled features are `x`."""
+        members = defaultdict(dict)
+        for key, feature in self._readable(rows).items():
+            members[feature.group][key] = feature
+        groups = {key: _feature_group(features, answerer, rows) for key, features in members.items()}
+        rule = self.rule
+        column = explained_column(answerer.target.kind, rule.positive if rule else None)
+        return Explainer(partial(answerer.predict_scaled, rows), x, answerer.arrays["typical"], groups, column)
 
-    def _effects(self, rows: pa.Table, models: np.ndarray) -> np.ndarray:
-        found = np.zeros((len(rows), len(self.groups)), np.float32)
-        for model in np.unique(models[models != NO_MODEL]).tolist():
-            found[models == model] = self.answerers[model].effects(rows.filter(models == model), self.groups)
-        return found
+    def _readable(self, rows: pa.Table) -> dict[str, ReadableFeature]:
+        """Name the features that the final model reads. The columns that were dropped as leaks are not among them."""
+        records = features_in(rows)
+        return self.namer({key: records[key] for key, _ in self.final.scaler.columns})
+
+    def _labels(self, rows: pa.Table) -> pa.Array:
+        """Return each question's label in the user's own values, or null if it is open."""
+        if ANSWER in rows.column_names:
+            return plain(rows[ANSWER])
+        target = self.answerers.target
+        labels = labels_of(rows)
+        if target.kind == "classes":
+            return target.class_values().take(pa.array(labels, mask=(labels < 0) | (labels >= target.columns)))
+        return pa.array(labels[:, 0], from_pandas=True) if target.columns == 1 else plain(rows[LABEL])
+
+    def _predicted(self, rows: pa.Table, models: np.ndarray, reasons: int) -> dict[str, pa.Array]:
+        """Return the columns from `prediction` on, for which each row goes to the model with its number in `models`."""
+        is_unanswered = models == NO_MODEL
+        parts = [self._unanswered(int(is_unanswered.sum()), reasons)]
+        positions = [np.flatnonzero(is_unanswered)]
+        for model in np.unique(models[~is_unanswered]).tolist():
+            answerer = self.answerers[model]
+            positions.append(np.flatnonzero(models == model))
+            own = rows if len(positions[-1]) == len(rows) else rows.take(positions[-1])
+            x = answerer.scaler(own)
+            output = answerer.predict_scaled(own, x)
+            columns = self._columns(answerer, output)
+            if reasons:
+                columns["reasons"] = self.explainer(answerer, own, x).reasons(self.importance, reasons, output)
+            parts.append(pa.table(columns))
+        return in_row_order(parts, positions)
+
+    def _unanswered(self, count: int, reasons: int) -> pa.Table:
+        """Return rows for questions that no model can answer: a null prediction, and NaN for each probability."""
+        columns = self._columns(self.final, np.full((count, self.answerers.target.columns), np.nan, np.float32))
+        if not pa.types.is_fixed_size_list(kind := columns["prediction"].type):
+            columns["prediction"] = pa.nulls(count, kind)
+        return pa.table(columns | ({"reasons": no_reasons(count)} if reasons else {}))
+
+    def _columns(self, answerer: Answerer, output: np.ndarray) -> dict[str, pa.Array]:
+        target = answerer.target
+        rule = answerer.decision_rule(self.payoff, self.final.arrays["shares"])
+        columns = prediction_columns(target, output, answerer.stack.arrays, rule)
+        if target.kind == "real" and target.columns == 1:
+            low, high = answerer.intervals(output)
+            columns |= {"low": pa.array(low, from_pandas=True), "high": pa.array(high, from_pandas=True)}
+        return columns
+
+
+def _feature_group(features: Mapping[str, ReadableFeature], answerer: Answerer, rows: pa.Table) -> FeatureGroup:
+    """Return the group of some features. An earlier fold's model may read only some of them, or none."""
+    positions = [answerer.scaler.groups.get(key, np.arange(0)) for key in dict.fromkeys(map(group_name, features))]
+    shown = {
+        key: feature
+        for key, feature in features.items()
+        if not (feature.role == "component" or feature.is_repeat or pa.types.is_nested(rows[key].type))
+    }
+    first = next(iter(features.values()))
+    return FeatureGroup(
+        name=first.topic,
+        columns=np.concatenate(positions),
+        values={feature.name: feature.in_units(rows[key].to_numpy()) for key, feature in shown.items()},
+        is_category=first.role == "category",
+        source=first.source,
+        formats={feature.name: feature.format for feature in shown.values()},
+    )

@@ -3,7 +3,7 @@
 The folds' models and the final one are fitted by the same procedure, so the backtest measures what is deployed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.io.labels import Target, unlabelled_rows
+from graphops.predict.decisions import DecisionRule, Payoff
 from graphops.predict.folds import Folds, Known
 from graphops.predict.heads import BlendingHead, head_for
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.intervals import INTERVALS, intervals
 from graphops.predict.pipeline import FoldModels
 from graphops.predict.predictors import Arrays
-from graphops.predict.reasons import effects
 from graphops.predict.scaler import SCALER, Scaler
 from graphops.predict.stack import Stack, prefixed, under
 from graphops.tables.features import Feature
@@ -54,7 +54,11 @@ class Answerer:
 
     def __call__(self, rows: pa.Table) -> np.ndarray:
         """Predict each question's probabilities or numbers, adjusted for its season if the target has seasons."""
-        output = self.stack(self.scaler(rows))
+        return self.predict_scaled(rows, self.scaler(rows))
+
+    def predict_scaled(self, rows: pa.Table, x: np.ndarray) -> np.ndarray:
+        """Predict from the scaled features `x`. Only the seasons are read from `rows`."""
+        output = self.stack(x)
         if SEASON_FACTOR not in rows.column_names:
             return output
         factors = rows[SEASON_FACTOR].to_numpy().astype(np.float32)
@@ -66,10 +70,11 @@ class Answerer:
             return np.full((2, len(output)), np.nan, np.float32)  # type: ignore[return-value]
         return intervals(fitted, output[:, 0], self.stack.arrays["least"][0], self.stack.arrays["most"][0])
 
-    def effects(self, rows: pa.Table, names: Sequence[str]) -> np.ndarray:
-        """Return the effect of each named group of features on each row. It is 0 for a group that is not used."""
-        groups = {name: self.scaler.groups.get(name, np.arange(0)) for name in names}
-        return effects(self.stack, self.scaler(rows), self.arrays["typical"], groups, self.target.kind)
+    def decision_rule(self, payoff: Payoff | None, shares: np.ndarray | None = None) -> DecisionRule | None:
+        """Return the rule for two classes. A fold's model takes the final one's `shares`, to have the same positive."""
+        return DecisionRule.of(
+            self.target, self.stack.arrays, self.arrays["shares"] if shares is None else shares, payoff
+        )
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """Scoring predictions against baselines, on labels that their models did not see."""
 
-from typing import NotRequired, TypedDict
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from graphops.graph import TargetKind
-from graphops.metrics.classification import ACCURACY, ROC_AUC, grade_all
-from graphops.predict.reasons import Reason
+from graphops.metrics.classification import ROC_AUC
+from graphops.predict.decisions import DecisionReport
+from graphops.predict.reasons import Importance, RowReason
 from graphops.scoring.calibration import calibration_error, losses, reliability, stated_and_true
 from graphops.scoring.estimate import Z95, Estimate, EstimateJson, Measured, paired_difference
-from graphops.scoring.grades import grade, grade_ranking
+from graphops.scoring.grades import grade, grade_classes, grade_ranking
+from graphops.scoring.titles import MAIN_SCORES, score_title
 
 _RARE_SHARE = 0.25  # a positive class below this share also gets a precision-recall curve; a judgement
 _CURVE_POINTS = 40  # the most points of that curve
@@ -17,11 +20,12 @@ _SHOWN_COLUMNS = 8  # the most output columns whose quantiles are stored
 _NO_KNOWN_CLASS = Estimate.undefined("no label is of a class that the predictor knows").to_json()
 
 BASELINE_NAMES = {
-    "shares": "knowing nothing",
-    "last_window": "from the last window alone",
-    "recency": "from recency alone",
-    "popularity": "from recent popularity",
-    "own_history": "from own history",
+    "shares": "the constant baseline",
+    "last_window": "the last window alone",
+    "recency": "recency alone",
+    "popularity": "recent popularity",
+    "own_history": "own history",
+    "own_columns": "the nodes' own columns alone",
 }
 
 Grades = dict[str, EstimateJson]
@@ -45,7 +49,26 @@ class Confirmation(TypedDict):
     measured: EstimateJson
 
 
-class Assessment(TypedDict):
+class TopRow(TypedDict):
+    """A row of `predictions/`. Its `score` is the probability of the positive or the predicted class, or the number."""
+
+    id: str
+    prediction: Any
+    score: float
+    reasons: list[RowReason]
+
+
+class Highlights(TypedDict):
+    """A summary of the predictions for the rows that have no label."""
+
+    rows: int
+    total: float  # the sum of their scores, which for two classes is the expected number of positives
+    top: list[TopRow]
+    positives: NotRequired[int]  # the rows whose `prediction` is the positive class
+    expected_profit: NotRequired[float]  # of acting on those rows
+
+
+class Assessment(DecisionReport):
     """The scores and diagnostics of one output, as `metrics.json` stores them under `outputs`."""
 
     scores: Grades
@@ -56,7 +79,6 @@ class Assessment(TypedDict):
     baselines: NotRequired[dict[str, Grades]]  # the baselines of a timed question
     beats: NotRequired[dict[str, bool]]  # whether the model is significantly better than each of those
     periods: NotRequired[list[Period]]
-    top_tenth: NotRequired[dict[str, float]]  # how the top 10% of the questions by score perform
     candidate_recall: NotRequired[float]  # for lists, the share of the true items that were candidates
     coverage: NotRequired[float]  # for lists, the share of the catalogue that appears in any list
     beats_baseline: NotRequired[bool]
@@ -64,7 +86,9 @@ class Assessment(TypedDict):
     retested: NotRequired[EstimateJson]  # the headline score on this graph, out of fold, on the training labels
     estimated: NotRequired[EstimateJson]  # the headline score to expect on the nodes that have no label yet
     confirmed: NotRequired[Confirmation]
-    importance: NotRequired[list[Reason]]
+    importance: NotRequired[list[Importance]]
+    predicts: NotRequired[TargetKind]
+    highlights: NotRequired[Highlights]
     calibration: NotRequired[list[list[float]]]  # pairs of a predicted probability and the observed frequency
     precision_recall: NotRequired[list[list[float]]]  # pairs of recall and precision, for a rare class
     distribution: NotRequired[list[list[float]]]  # quantiles of the first output columns, for `check`
@@ -75,8 +99,9 @@ def measure(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> dict[str, Me
     output = output.astype(np.float64)
     if kind == "real":
         errors = np.abs(output - y).mean(axis=1)
-        return grade_all(kind, output, y) | {"mae": Measured.of(errors.mean(), errors)}
-    scores = grade_all(kind, np.log(output.clip(1e-30)) if kind == "classes" else output - 0.5, y)
+        return {MAIN_SCORES[kind]: grade(kind, output, y), "mae": Measured.of(errors.mean(), errors)}
+    logits = np.log(output.clip(1e-30)) if kind == "classes" else output - 0.5
+    scores = {MAIN_SCORES[kind]: grade(kind, logits, y), **grade_classes(kind, logits, y)._asdict()}
     row_losses = losses(output, y, kind) / (1 if kind == "classes" else y.shape[1])
     scores["log_loss"] = Measured.of(row_losses.mean(), row_losses)
     return scores | ({"calibration_error": calibration_error(output, y)} if kind == "classes" else {})
@@ -92,7 +117,7 @@ def assess(kind: TargetKind, y: np.ndarray, output: np.ndarray, baselines: dict[
     scores = measure(kind, output, y)
     baseline_scores = {name: measure(kind, each, y) for name, each in baselines.items()}
     is_ranked = kind == "classes" and output.shape[1] == 2 and scores[ROC_AUC.name].summaries is not None
-    headline = ROC_AUC.name if is_ranked else ACCURACY.name
+    headline = ROC_AUC.name if is_ranked else MAIN_SCORES[kind]
     # Micro-F1 rewards any model that predicts a positive at all, so ROC AUC decides the comparison for multi-label.
     deciding = ROC_AUC.name if kind == "multilabel" else headline
     assessment = Assessment(
@@ -125,23 +150,24 @@ def distribution(output: np.ndarray) -> list[list[float]]:
 def measure_of(assessment: Assessment) -> str:
     """Return the display name of the headline score, such as "ROC AUC" or "R²"."""
     name = assessment["headline"]
-    return assessment["scores"][name].get("measure", "ROC AUC" if name == ROC_AUC.name else name)
+    return score_title(name, assessment["scores"][name])
 
 
-def describe(assessment: Assessment) -> str:
-    """Describe the headline score and the baselines' scores in one phrase."""
+def describe(assessment: Assessment, score_text: str | None = None) -> str:
+    """Describe the headline score and the baselines' scores in one phrase. `score_text` replaces the former's value."""
     name = assessment["headline"]
-    score = assessment["scores"][name]
-    baseline_names = {"shares": "knowing nothing of the nodes", "own_columns": "from the nodes' own columns alone"}
-    if "periods" in assessment:
-        baseline_names = BASELINE_NAMES
     others = [
-        f"{each[name]['value']:.3f} {baseline_names[key]}"
-        for key, each in assessment["baseline"].items()
-        if each[name]["value"] is not None
+        f"{scores[name]['value']:.3f} for {BASELINE_NAMES[key]}"
+        for key, scores in assessment["baseline"].items()
+        if scores[name]["value"] is not None
     ]
-    text = f"{measure_of(assessment)} {Estimate.from_json(score).text()}"
-    return text + (f", against {' and '.join(others)}" if others else "")
+    text = f"{measure_of(assessment)} {score_text or Estimate.from_json(assessment['scores'][name]).text()}"
+    return text + (f", against {listed(others)}" if others else "")
+
+
+def listed(items: Sequence[str]) -> str:
+    """Join some items as in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _reported(scores: dict[str, Measured]) -> Grades:

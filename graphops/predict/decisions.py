@@ -71,13 +71,6 @@ def has_two_classes(target: Target | None) -> bool:
     return target is not None and target.kind == "classes" and target.columns == 2
 
 
-def require_payoff_applies(payoff: Payoff | None, target: Target | None) -> None:
-    """Refuse a payoff unless the target has exactly two classes. A list question has no `target`."""
-    if payoff and not has_two_classes(target):
-        found = target.describe() if target else "lists"
-        raise InputError(f"predict.payoff needs a yes-or-no target, and this job predicts {found}. Remove it")
-
-
 @dataclass(frozen=True)
 class DecisionRule:
     """Predicts the `positive` one of two classes wherever its probability reaches the `threshold`."""

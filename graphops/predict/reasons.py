@@ -9,7 +9,7 @@ Nothing here depends on the kind of task. A task provides an `Explainer`: its mo
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,8 @@ _SAMPLE_PASSES = 20_000  # and about this many rows × groups
 _CURVE_POINTS = 8
 _FEATURES_OF_A_GROUP = 3  # the most features by which a group's reasons are named, unless they are categories
 
+Format = Literal["number", "share", "flag"]  # A flag is 1 for yes and 0 for no.
+
 
 class Source(TypedDict):
     """Where the rows behind a group of features are: the links that lead to them, their table, and any column."""
@@ -38,10 +40,20 @@ class Source(TypedDict):
     column: str | None
 
 
+class RowReason(TypedDict):
+    """One entry of the column `reasons`."""
+
+    name: str
+    effect: float
+    value: float | None
+    typical: float | None
+
+
 class EffectCurve(TypedDict):
     """How the effect of a group varies with one of its features, in the sample."""
 
     name: str
+    format: Format
     typical: float | None
     values: list[float]  # in rising order
     effects: list[float]  # the mean effect near each of those values
@@ -70,6 +82,7 @@ class FeatureGroup:
         values: Each row's value of the group's readable features, in the user's own units, by their readable names.
         is_category: Whether those values are 1 for the categories that a row has, and 0 for the others.
         source: Where the rows behind the group are.
+        formats: How the features that are no plain numbers are shown, by their names.
     """
 
     name: str
@@ -77,6 +90,7 @@ class FeatureGroup:
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     is_category: bool = False
     source: Source | None = None
+    formats: Mapping[str, Format] = field(default_factory=dict)
 
 
 def sample_size(groups: int) -> int:
@@ -105,7 +119,7 @@ class Explainer:
     def effects(self) -> np.ndarray:
         """Return the effect of every group on every row, with shape (rows, groups)."""
         x = self.x
-        effect_of = self._comparison()
+        effect_of = self._comparison(self.model(x))
         ablated = cast(x, "float32", copy=True)
         row_effects = empty((len(x), len(self.groups)), "float32", device_of(x))
         for number, group in enumerate(self.groups.values()):
@@ -127,7 +141,9 @@ class Explainer:
         for place, number in enumerate(np.argsort(-sizes, kind="stable")):
             group = self.groups[keys[number]]
             curves = _curves(group, row_effects[:, number])
-            name = curves[0]["name"] if curves and not group.is_category else group.name
+            # Where each row's effect is on a class of its own, no one feature of several speaks for all rows.
+            has_lead = len(curves) == 1 or (curves and self.output_column is not None)
+            name = curves[0]["name"] if has_lead and not group.is_category else group.name
             entry = Importance(name=name, effect=float(sizes[number]), group=keys[number])
             if group.source:
                 entry["source"] = group.source
@@ -137,8 +153,11 @@ class Explainer:
             ranked.append(entry)
         return ranked
 
-    def reasons(self, importance: Sequence[Importance], count: int) -> pa.Array:
-        """Return a list of up to `count` reasons for each row, the strongest first, with the type `REASONS_TYPE`."""
+    def reasons(self, importance: Sequence[Importance], count: int, output: Array | None = None) -> pa.Array:
+        """Return a list of up to `count` reasons for each row, the strongest first, with the type `REASONS_TYPE`.
+
+        Giving the model's `output` for these rows saves one pass.
+        """
         rows = len(self.x)
         ranked = [entry for entry in importance[:MOST_REASONS] if entry["group"] in self.groups]
         if not (ranked and rows):
@@ -146,7 +165,7 @@ class Explainer:
         readings = [_Reading(entry, self.groups[entry["group"]]) for entry in ranked]
         expected_sizes = np.column_stack([reading.expected_sizes(rows) for reading in readings])
         candidates = np.argsort(-expected_sizes, axis=1, kind="stable")[:, : count + _SPARE_CANDIDATES]
-        measured = self._effects_of([reading.group for reading in readings], candidates)
+        measured = self._effects_of([reading.group for reading in readings], candidates, output)
         order = np.argsort(-np.abs(measured), axis=1, kind="stable")[:, :count]
         chosen = np.take_along_axis(candidates, order, axis=1).ravel()
         chosen_effects = np.take_along_axis(measured, order, axis=1).ravel()
@@ -170,7 +189,7 @@ class Explainer:
         entries = pa.StructArray.from_arrays(fields, fields=list(REASONS_TYPE.value_type))
         return pa.ListArray.from_arrays(np.arange(rows + 1) * order.shape[1], entries)
 
-    def _effects_of(self, groups: Sequence[FeatureGroup], candidates: np.ndarray) -> np.ndarray:
+    def _effects_of(self, groups: Sequence[FeatureGroup], candidates: np.ndarray, output: Array | None) -> np.ndarray:
         """Return the effect on each row of its own candidates. Each pass of the model takes one from every row."""
         x = self.x
         group_of_column = np.full(x.shape[1], -1)
@@ -179,15 +198,14 @@ class Explainer:
         owners = beside(group_of_column, x)
         on_device = beside(np.ascontiguousarray(candidates), x)
         typical = beside(self.typical.astype(np.float32), x)
-        effect_of = self._comparison()
+        effect_of = self._comparison(self.model(x) if output is None else output)
         measured = empty(candidates.shape, "float32", device_of(x))
         for place in range(candidates.shape[1]):
             measured[:, place] = effect_of(namespace(x).where(on_device[:, place, None] == owners, typical, x))
         return on_host(measured)
 
-    def _comparison(self) -> Callable[[Array], Array]:
+    def _comparison(self, output: Array) -> Callable[[Array], Array]:
         """Return a function from an ablated copy of `x` to the amount by which each real prediction exceeds its own."""
-        output = self.model(self.x)
         column = output.argmax(axis=1) if self.output_column is None else self.output_column
         cells = beside(np.arange(len(self.x)), self.x), column
         return lambda ablated: output[cells] - self.model(ablated)[cells]
@@ -195,7 +213,7 @@ class Explainer:
 
 def no_reasons(rows: int) -> pa.Array:
     """Return an empty list of reasons for each of so many rows."""
-    return pa.repeat(pa.scalar([], REASONS_TYPE), rows)
+    return pa.ListArray.from_arrays(np.zeros(rows + 1, np.int32), pa.array([], REASONS_TYPE.value_type))
 
 
 def explained_column(kind: TargetKind, positive: int | None) -> int | None:
@@ -249,7 +267,11 @@ def _curves(group: FeatureGroup, effects: np.ndarray) -> list[EffectCurve]:
     """Return a curve for each category of a group, or else for the few features that follow its effect most closely."""
     if group.is_category:
         return [_category_curve(name, values, effects) for name, values in group.values.items()]
-    fitted = [_curve(name, values, effects) for name, values in group.values.items() if np.isfinite(values).any()]
+    fitted = [
+        _curve(name, group.formats.get(name, "number"), values, effects)
+        for name, values in group.values.items()
+        if np.isfinite(values).any()
+    ]
     fitted.sort(key=lambda pair: -pair[1])
     return [curve for curve, explained in fitted[:_FEATURES_OF_A_GROUP] if explained >= fitted[0][1] / 2]
 
@@ -257,10 +279,10 @@ def _curves(group: FeatureGroup, effects: np.ndarray) -> list[EffectCurve]:
 def _category_curve(name: str, values: np.ndarray, effects: np.ndarray) -> EffectCurve:
     own = effects[values == 1] if (values == 1).any() else np.zeros(1)
     share, effect, size = _rounded([(values == 1).mean(), own.mean(), np.abs(own).mean()])
-    return EffectCurve(name=name, typical=share, values=[1.0], effects=[effect], sizes=[size])
+    return EffectCurve(name=name, format="flag", typical=share, values=[1.0], effects=[effect], sizes=[size])
 
 
-def _curve(name: str, values: np.ndarray, effects: np.ndarray) -> tuple[EffectCurve, float]:
+def _curve(name: str, form: Format, values: np.ndarray, effects: np.ndarray) -> tuple[EffectCurve, float]:
     """Return the mean effect in bins of a feature's values, and the variance of the effects that the bins explain."""
     is_known = np.isfinite(values)
     known = values[is_known].astype(np.float64)
@@ -273,6 +295,7 @@ def _curve(name: str, values: np.ndarray, effects: np.ndarray) -> tuple[EffectCu
     median = np.median(known)
     curve = EffectCurve(
         name=name,
+        format=form,
         typical=_rounded([median if distinct[0] < median < distinct[-1] else known.mean()])[0],
         values=_rounded([np.median(values[rows]) for rows in members]),
         effects=_rounded([effects[rows].mean() for rows in members]),

@@ -93,7 +93,7 @@ def test_paths_that_return_are_built_on_large_tables_only_if_they_add_something(
     monkeypatch.setattr(paths, "TRIED_FROM", 4000)
     monkeypatch.setattr(Vectors, "width", lambda *_: 0)
     answer = ask(tables, "customers", any="complaints", within="30d", predict={"model": "linear"})
-    groups = [each["name"] for each in answer.metrics["outputs"]["predictions"]["importance"]]
+    groups = [each["group"] for each in answer.metrics["outputs"]["predictions"]["importance"]]
     assert ("orders.product_id.orders.faulty" in groups) == it_matters
     again = answer.model.predict(tables=tables)
     np.testing.assert_allclose(*(each["probabilities"].to_pylist() for each in (again, answer.predictions)), atol=1e-5)

@@ -96,7 +96,7 @@ def test_every_predictor_is_at_chance_on_random_labels(tmp_path, model, count):
         chance = {"classes": 0.25, "rare": 0.5, "multilabel": 0.3, "real": 0}[kind]
         assert found["scores"][name]["value"] <= chance + luck, kind
         if kind != "multilabel":  # answering no throughout has an F1 of 0, which any guess beats
-            assert not found["beats_baseline"] and "no better than knowing nothing" in found["statement"]
+            assert not found["beats_baseline"] and "no better than the constant baseline" in found["statement"]
 
 
 def test_a_supervised_embedding_does_not_hand_nodes_their_own_labels(tmp_path):

@@ -51,8 +51,8 @@ def test_the_forward_headline_promises_no_more_than_the_next_period_gives(shop, 
     assert expected == output["scores"]["roc_auc"]
     assert achieved > 0.8
     assert abs(achieved - expected["value"]) < 1.96 * expected["stderr"]
-    assert "orders.returned" in [each["name"] for each in output["importance"][:3]]
-    assert "orders.returned" in (shop / "first/report.html").read_text()
+    assert "orders.returned" in [each["group"] for each in output["importance"][:3]]
+    assert "where returned is true" in (shop / "first/report.html").read_text()
 
 
 def test_the_recipe_answers_as_the_first_run_did_and_can_be_checked(shop, first, capsys):

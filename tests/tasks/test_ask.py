@@ -58,7 +58,7 @@ def test_the_stated_score_is_that_of_the_next_window(shop):
     )
     assert output["baselines"].keys() == {"shares", "last_window", "recency"} and len(output["periods"]) > 3
     report = (folder / "churn/report.html").read_text()
-    assert "will there be no orders in the 30 days from 2025-10-28" in report and "likeliest tenth" in report
+    assert "will there be no orders in the 30 days from 2025-10-28" in report and "Top 10% by score" in report
 
 
 def test_numbers_have_their_range_their_total_and_their_intervals():
@@ -141,7 +141,7 @@ def test_orders_that_nothing_foretells_are_at_chance(customers, target):
     output = answer.metrics["outputs"]["predictions"]
     score = output["scores"][output["headline"]]
     assert score["value"] - 0.5 * ("any" in target) < 2.5 * score["stderr"] and not output["beats_baseline"]
-    assert output["statement"].startswith("The model is no better than knowing nothing")
+    assert output["statement"].startswith("The model is no better than the constant baseline")
 
 
 @pytest.mark.parametrize("customers", [60, 1000])
@@ -151,7 +151,7 @@ def test_huge_amounts_that_nothing_foretells_are_at_chance(customers, model):
     tables["orders"]["price"] = np.random.default_rng(1).lognormal(3, 2, len(tables["orders"]))
     answer = ask(tables, "customers", sum="orders.price", within="30d", predict={"model": model})
     output = answer.metrics["outputs"]["predictions"]
-    assert output["scores"]["accuracy"]["value"] < 0.02 and not output["beats"]["shares"]
+    assert output["scores"]["r2"]["value"] < 0.02 and not output["beats"]["shares"]
 
 
 def test_freak_orders_neither_raise_every_prediction_nor_hide_what_the_model_knows():

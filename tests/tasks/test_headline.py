@@ -18,7 +18,7 @@ def headline(levels):
     keys = np.tile(np.arange(200, dtype=np.uint64), 10)
     scored = Scored(y, output, {"shares": np.full_like(output, 10)}, keys, 1.0 * periods, periods)
     found = assess_periods("real", scored, periods >= 6, 0)
-    return found["scores"]["accuracy"]["value"], found.get("freak_periods")
+    return found["scores"]["r2"]["value"], found.get("freak_periods")
 
 
 def test_one_freak_period_is_left_out_of_the_headline_and_a_lasting_change_is_not():

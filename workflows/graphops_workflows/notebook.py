@@ -40,6 +40,7 @@ class Ranked:
         neighbours: The rows of `neighbours/`, if the job made them.
         pairs: The rows of `pairs/`, if the job was given pairs to score.
         backtest: The past questions with their labels and predictions, from `ask`.
+        features: The rows of `features/`, with `predict={"features": True}`.
     """
 
     metrics: Document
@@ -52,6 +53,7 @@ class Ranked:
     _model_files: dict[str, bytes] = field(default_factory=dict, compare=False)
     backtest: pa.Table | None = None
     pairs: pa.Table | None = None
+    features: pa.Table | None = None
 
     @cached_property
     def model(self) -> "Model | TableModel":
@@ -116,7 +118,7 @@ class Ranked:
         return ranked_table(self.metrics)
 
     def _repr_html_(self) -> str:
-        header, *rows = table_rows(self.metrics)
+        header, *rows = table_rows(self.metrics) or [[]]
         lines = ["".join(f"<th>{escape(cell)}</th>" for cell in header)]
         lines += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows]
         table = "".join(f"<tr>{line}</tr>" for line in lines)
@@ -200,6 +202,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
                 neighbours=read(out / "neighbours"),
                 pairs=read(out / "pairs"),
                 backtest=read(out / "backtest"),
+                features=read(out / "features"),
                 _vectors={saved.name: pq.read_table(saved) for saved in out.glob("embeddings/*")},
                 _run_again=run_with,
                 _stated=job.get("candidates") or (),

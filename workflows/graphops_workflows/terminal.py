@@ -1,4 +1,4 @@
-"""What `run` and `plan` print."""
+"""The text that `ask`, `run`, `apply` and `plan` print."""
 
 import re
 from collections import Counter
@@ -9,74 +9,84 @@ from graphops.scoring.estimate import Estimate, EstimateJson
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.lifecycle import finished_in
 from graphops_workflows.procedures import procedure_for
-from graphops_workflows.results.answers import shortfall
 from graphops_workflows.results.document import Document, name_of
 from graphops_workflows.results.output import OutputFolder
-from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in
+from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in, titles_in
+from graphops_workflows.results.sentences import (
+    decision_summary,
+    entities_of,
+    main_features,
+    prediction_summary,
+    score_table,
+    shortfall,
+)
 from graphops_workflows.stages.preview import aligned, describe_text
 
 
-def _cell(found: EstimateJson | None) -> str:
-    return "-" if not found or found["value"] is None else Estimate.from_json(found).text(4)
+def _cell(score: EstimateJson | None) -> str:
+    return "-" if not score or score["value"] is None else Estimate.from_json(score).text(4)
 
 
-def _columns(document: Document) -> list[str]:
-    """The deciding score comes first."""
+def _shown_scores(document: Document) -> list[str]:
+    """Return the keys of the scores that the terminal shows, with the one that chose the recommendation first."""
     shown = [score.name for score in scores_in(document) if "terminal" in score.shown]
     deciding = recommended["by"] if (recommended := document.get("recommended")) else None
     return sorted(shown, key=lambda name: name != deciding)
 
 
-def _heading(document: Document, score: str) -> str:
-    """With the measure that it stands for on these labels, such as R²."""
-    found = (result["metrics"][score].get("measure") for result in document["results"] if score in result["metrics"])
-    measure = next((name for name in found if name), score)
-    return score if measure == score else f"{score} ({measure})"
-
-
 def table_rows(document: Document) -> list[list[str]]:
-    columns = _columns(document)
-    rows = [["candidate", "layers", "width", *(_heading(document, name) for name in columns)]]
+    """Return the cells of the table of scores, starting with its header. For a question, the rows are its baselines."""
+    if "question" in document:
+        (output,) = document["outputs"].values()
+        return score_table(output)
+    keys = _shown_scores(document)
+    titles = titles_in(document)
+    rows = [["Candidate", "Layers", "Width", *(titles[key] for key in keys)]]
     for result in in_ranked_order(document):
-        cells = [_cell(result["metrics"].get(name)) for name in columns]
+        cells = [_cell(result["metrics"].get(key)) for key in keys]
         rows.append([result["candidate"], str(result["layers"]), str(result["width"]), *cells])
     return rows
 
 
 def answer(document: Document) -> list[str]:
-    """What to use, how good it is beside knowing nothing, and what else was written."""
-    if "question" in document:
-        return _answer_to_questions(document)
-    recommended = document.get("recommended")
-    lines = [recommended["statement"], " ".join(recommended["controls"])] if recommended else []
-    return [*filter(None, lines), *(output["statement"] for output in document.get("outputs", {}).values())]
-
-
-def _answer_to_questions(document: Document) -> list[str]:
-    (output,) = document["outputs"].values()
-    first, question = shortfall(output), document["question"]
-    lines = [first, question["sentence"], output["statement"].removeprefix(first or "").strip()]
-    if top := output.get("top_tenth"):
-        lines.append(
-            f"The likeliest tenth catches {top['recall']:.0%} of the yeses. "
-            f"{top['precision']:.0%} of it is a yes, against {top['base_rate']:.0%} of all."
-        )
-    if reasons := [each["name"] for each in output.get("importance", ())[:3]]:
-        lines.append(f"It rests most on: {'; '.join(reasons)}.")
-    return [*filter(None, lines), *(f"Left out {name}: {why}." for name, why in question["left_out"].items())]
+    """Return the paragraphs that say what a run found, how good that is, and what else it wrote."""
+    outputs = document.get("outputs", {}).values()
+    if question := document.get("question"):
+        (output,) = outputs
+        warning = shortfall(output)
+        lines = [
+            warning,
+            question["sentence"],
+            prediction_summary(output, question["of"]),
+            output["statement"].removeprefix(warning or "").strip(),
+            *decision_summary(output),
+            main_features(output),
+            *(f"Dropped {name} to prevent leakage: {why}." for name, why in question["left_out"].items()),
+        ]
+    else:
+        recommended = document.get("recommended")
+        lines = [recommended["statement"], " ".join(recommended["controls"])] if recommended else []
+        for output in outputs:
+            lines += [output["statement"], prediction_summary(output, entities_of(document)), *decision_summary(output)]
+    return [line for line in lines if line]
 
 
 def table_notes(document: Document) -> list[str]:
-    """The other scores get a line only where they would lead to another result."""
-    recommended, lines = document.get("recommended"), ["± is half of the 95% interval."]
+    """Return the notes below the table of scores. Another score gets one only if it favours another result."""
+    lines = ["± is half of the 95% interval."]
+    if "question" in document:
+        return lines if table_rows(document) else []
+    recommended = document.get("recommended")
     for score, ranking in document["ranking"].items():
         if not recommended or (score != recommended["by"] and name_of(ranking["order"][0]) != name_of(recommended)):
             lines.append(ranking["statement"])
-    return lines + notes_on(document, _columns(document))
+    return lines + notes_on(document, _shown_scores(document))
 
 
 def ranked_table(document: Document) -> str:
-    return "\n".join([*answer(document), "", *aligned(table_rows(document)), "", *table_notes(document)]).strip("\n")
+    """Return the answer followed by the table of scores, as `--verbose` prints them."""
+    rows = table_rows(document)
+    return "\n".join([*answer(document), "", *(aligned(rows) if rows else ()), "", *table_notes(document)]).strip("\n")
 
 
 def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""report.html: one file with no script and no network request."""
+"""Rendering `report.html`, which is one file with no script and no network request."""
 
 import math
 from collections import defaultdict
@@ -17,9 +17,10 @@ from graphops_workflows.nightly.history import Record, Verdict
 from graphops_workflows.report import charts
 from graphops_workflows.report.charts import Chart, Point, line_chart
 from graphops_workflows.report.diagram import draw_schema
-from graphops_workflows.results.answers import shortfall
-from graphops_workflows.results.document import Document, OutputSummary, name_of
-from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in, winners
+from graphops_workflows.report.predictions import view_of
+from graphops_workflows.results import sentences
+from graphops_workflows.results.document import Document, OutputSummary, graph_profile, name_of
+from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in, titles_in, winners
 
 _HEADLINES = {"fine": "Fine", "regressed": "Worse than before", "incomparable": "Not comparable"}
 _CHARTED_FALLS = 2
@@ -37,6 +38,8 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
     )
     environment.filters["thousands"] = "{:,}".format
     environment.filters["estimate"] = lambda found, digits: Estimate.from_json(found).text(digits)
+    environment.filters["percent"] = sentences.percent_text
+    environment.filters["capitalised"] = sentences.capitalised
     asked = results.get("question")
     shared = {
         "results": results,
@@ -45,6 +48,7 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         "headline": _HEADLINES[verdict.status] if verdict else "Finished",
         "fallen_charts": _fallen_figures(verdict, trend) if verdict else [],
         "frame": charts,
+        "entities": sentences.entities_of(results),
         "diagram": draw_schema(results["schema"], asked["of"] if asked else None) if "schema" in results else None,
     }
     template, own = ("questions.html", _of_questions) if asked else ("report.html", _of_a_graph)
@@ -68,6 +72,19 @@ def _fallen_figures(verdict: Verdict, trend: Trend) -> list[Chart]:
     return [chart for chart in drawn if chart]
 
 
+def _of_an_output(results: Document, output: OutputSummary) -> dict[str, Any]:
+    """Return what the templates need to show a question's output, or a graph's predictions."""
+    entities = sentences.entities_of(results)
+    return {
+        "output": output,
+        "view": view_of(output, entities),
+        "positive": sentences.positive_text(output),
+        "summary": sentences.prediction_summary(output, entities),
+        "decisions": list(sentences.decision_summary(output)),
+        "score_table": sentences.score_table(output),
+    }
+
+
 def _of_questions(results: Document, trend: Trend) -> dict[str, Any]:
     (name, output), *_ = results["outputs"].items()
     sources = ((each["candidate"], each["metrics"][SCORE]) for each in results["results"][1:])
@@ -78,13 +95,11 @@ def _of_questions(results: Document, trend: Trend) -> dict[str, Any]:
         if name in record.outputs and (score := record.outputs[name]["score"]) and score["value"] is not None
     ]
     dates = {float(night): record.date[5:] for night, (record, _) in enumerate(trend)}
-    return {
-        "output": output,
-        "shortfall": shortfall(output),
+    return _of_an_output(results, output) | {
+        "shortfall": sentences.shortfall(output),
         "measure": measure_of(output) if output["scores"] else "",
         "baseline_names": BASELINE_NAMES,
         "period_chart": _by_period(output),
-        "prediction_charts": _prediction_charts(output),
         "sources": sorted(
             ((name, max(gain["value"] or 0, 0), Estimate.from_json(gain).text()) for name, gain in gains),
             key=lambda row: -row[1],
@@ -106,7 +121,7 @@ def _by_period(output: OutputSummary) -> Chart | None:
             series[name] += [] if value is None else [Point(place, value, error, f"{period['time']}: {value:.3f}")]
     return line_chart(
         measure_of(output),
-        "asked from",
+        "cutoff",
         series,
         {float(place): each["time"][:10] for place, each in enumerate(periods)},
     )
@@ -116,7 +131,10 @@ def _of_a_graph(results: Document, trend: Trend) -> dict[str, Any]:
     ordered, scores = in_ranked_order(results), scores_in(results)
     recommended = results.get("recommended")
     sparsified = {result["layers"] for result in ordered if "sparsify" in result}
-    return {
+    predictions = results.get("outputs", {}).get("predictions")
+    profile = graph_profile(results)
+    assert profile
+    return (_of_an_output(results, predictions) if predictions else {"output": None}) | {
         "ordered": ordered,
         "scores": sorted(scores, key=lambda score: not score.ranked),
         "sparsifier_scores": [score for score in scores if "by sparsifier" in score.shown],
@@ -127,15 +145,11 @@ def _of_a_graph(results: Document, trend: Trend) -> dict[str, Any]:
         "sparsified": [r for r in ordered if r["layers"] in sparsified and "coverage" not in r],
         "outside": [r for r in ordered if "coverage" in r],
         "trend_charts": _trends(results, trend),
-        "accounts": [describe_account(name, rows) for name, rows in results["graph"]["rows"].items()],
+        "accounts": [describe_account(name, rows) for name, rows in profile["rows"].items()],
         "recommended": recommended,
-        "predictions": (predictions := results.get("outputs", {}).get("predictions")),
-        "prediction_charts": _prediction_charts(predictions) if predictions else [],
         "deciding": score_info(recommended["by"]) if recommended else None,
         "notes": notes_on(results, [score.name for score in scores]),
-        "measures": {
-            name: found["measure"] for each in ordered for name, found in each["metrics"].items() if "measure" in found
-        },
+        "titles": titles_in(results),
     }
 
 
@@ -175,26 +189,11 @@ def _by_depth(results: Document, score: ScoreInfo) -> Chart | None:
             point = Point(math.log1p(result["layers"]), found["value"], found["stderr"] or 0, title)
             series[result["candidate"]].append(point)
     ticks = {math.log1p(result["layers"]): str(result["layers"]) for result in results["results"]}
-    return line_chart(score.title, "layers", series, ticks)
-
-
-def _prediction_charts(found: OutputSummary) -> list[Chart]:
-    ticks = {share / 100: f"{share}%" for share in (1, 2, 5, *range(0, 101, 10))}
-
-    def points(pairs: list[list[float]]) -> list[Point]:
-        return [Point(x, y, title=f"{x:.1%}, {y:.1%}") for x, y in pairs]
-
-    curve, ranked = found.get("calibration", []), found.get("precision_recall", [])
-    calibration = {"how often it came true": points(curve), "perfect": points([[x, x] for x, _ in curve])}
-    drawn = [
-        line_chart("Calibration", "stated probability", calibration, ticks),
-        line_chart("Precision against recall", "recall of the rare class", {"precision": points(ranked)}, ticks),
-    ]
-    return [chart for chart in drawn if chart]
+    return line_chart(titles_in(results)[score.name], "layers", series, ticks)
 
 
 def _trends(results: Document, trend: Trend) -> list[Chart]:
-    """Tonight's winners and the size of the graph, run by run."""
+    """Return charts of this run's winning results and of the graph's size, over the runs so far."""
     dates = {float(night): record.date[5:] for night, (record, _) in enumerate(trend)}
     drawn = []
     for name, winner in winners(results["ranking"]).items():
@@ -204,7 +203,7 @@ def _trends(results: Document, trend: Trend) -> list[Chart]:
             for score in record.scores
             if (score.metric, score.result) == (name, winner) and score.value is not None
         ]
-        drawn.append(line_chart(score_info(name).title, "run", {str(winner): points}, dates))
+        drawn.append(line_chart(titles_in(results)[name], "run", {str(winner): points}, dates))
     sizes = {
         name: [
             Point(night, record.profile[name] or 0, 0, f"{record.date}: {record.profile[name]:,}", status != "fine")

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 
 from graphops.scoring.estimate import Z95
 
-WIDTH, HEIGHT = 380, 230
-LEFT, RIGHT, TOP, BOTTOM = 44, WIDTH - 14, 10, HEIGHT - 36
+WIDTH = 380
+HEIGHT = 230
+LEFT = 52
+RIGHT = WIDTH - 20
+TOP = 10
+BOTTOM = HEIGHT - 36
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#7a4fbf", "#8c564b", "#17808a", "#6b7280")
 GREY = "#a8b0bb"
 
@@ -38,7 +42,7 @@ class Chart:
 
 
 def round_ticks(low: float, high: float) -> list[float]:
-    """About five round values that span the range, and at least 2% of the values, so that noise looks flat."""
+    """Return about five round values that span the range, and at least 2% of its top, so that noise looks flat."""
     low = min(low, high - (0.02 * abs(high) or 0.02))
     power = 10 ** math.floor(math.log10((high - low) / 4))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= (high - low) / 5)
@@ -51,9 +55,9 @@ def tick_text(value: float) -> str:
 
 
 def line_chart(
-    title: str, x_label: str, series: Mapping[str, Sequence[Point]], x_ticks: Mapping[float, str]
+    title: str, x_label: str, series: Mapping[str, Sequence[Point]], x_ticks: Mapping[float, str], unit: str = ""
 ) -> Chart | None:
-    """None if there is nothing to draw. Bars are 95% intervals."""
+    """Lay out a line for each series, with 95% intervals as bars, or return None if there is no point to draw."""
     points = [point for some in series.values() for point in some]
     if not points:
         return None
@@ -81,5 +85,5 @@ def line_chart(
         if first <= x <= last and (not labels or labels[-1][0] - across(x) > 8 * len(text) + 8):
             labels.append((across(x), text))
     return Chart(
-        title, x_label, [line for line in lines if line.points], labels, [(down(y), tick_text(y)) for y in ticks]
+        title, x_label, [line for line in lines if line.points], labels, [(down(y), tick_text(y) + unit) for y in ticks]
     )

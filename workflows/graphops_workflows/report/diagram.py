@@ -5,8 +5,12 @@ from typing import NamedTuple
 
 from graphops_workflows.job.tables import TableSchema
 
-_WIDTH, _HEIGHT, _ACROSS, _DOWN, _MARGIN = 170, 68, 230, 84, 24
-_LONGEST = 24  # characters in a line
+_HEIGHT = 68  # of a box
+_LEAST_WIDTH = 110
+_CHARACTER_WIDTH = 7.8  # enough for the mean of ordinary names in the report's bold font
+_GAP_ACROSS = 60
+_DOWN = 84
+_MARGIN = 24
 
 
 class Box(NamedTuple):
@@ -14,7 +18,7 @@ class Box(NamedTuple):
     y: int
     lines: list[str]
     is_asked: bool
-    width: int = _WIDTH
+    width: int
     height: int = _HEIGHT
 
 
@@ -37,28 +41,33 @@ def draw_schema(tables: Mapping[str, TableSchema], of: str | None) -> Diagram:
         ready = [name for name, table in left.items() if not ({*table["links"].values()} - {name}) & left.keys()]
         columns.append(ready or list(left)[:1])  # a cycle starts anywhere
         left = {name: table for name, table in left.items() if name not in columns[-1]}
-    boxes = {
-        name: Box(_MARGIN + across * _ACROSS, _MARGIN + down * _DOWN, _lines(name, tables[name]), name == of)
-        for across, names in enumerate(columns)
-        for down, name in enumerate(names)
-    }
+    boxes = {}
+    left_edge = 1
+    for names in columns:
+        lines = {name: _lines(name, tables[name]) for name in names}
+        longest = max(len(line) for each in lines.values() for line in each)
+        width = max(round(16 + _CHARACTER_WIDTH * longest), _LEAST_WIDTH)
+        for down, name in enumerate(names):
+            boxes[name] = Box(left_edge, _MARGIN + down * _DOWN, lines[name], name == of, width)
+        left_edge += width + _GAP_ACROSS
     arrows = [
         Arrow(_curve(boxes[name], boxes[parent]), f"{name}.{link} → {parent}")
         for name, table in tables.items()
         for link, parent in table["links"].items()
     ]
-    width, height = len(columns) * _ACROSS, max(map(len, columns)) * _DOWN + _MARGIN
-    return Diagram(width, height, list(boxes.values()), arrows)
+    height = max(map(len, columns)) * _DOWN + _MARGIN
+    return Diagram(left_edge - _GAP_ACROSS + 1, height, list(boxes.values()), arrows)
 
 
 def _lines(name: str, table: TableSchema) -> list[str]:
     lines = [name, f"{table['rows']:,} rows" if table["rows"] else "no rows of its own"]
-    lines += [f"key {', '.join(table['id'])}"] * bool(table["id"]) + [f"time {table['time']}"] * bool(table["time"])
-    return [line if len(line) <= _LONGEST else line[: _LONGEST - 1] + "…" for line in lines]
+    lines += [f"key: {', '.join(table['id'])}"] if table["id"] else []
+    return lines + ([f"time: {table['time']}"] if table["time"] else [])
 
 
 def _curve(child: Box, parent: Box) -> str:
     if child == parent:
-        return f"M{child.x + 130} {child.y} c0 -20 30 -20 30 0"
-    start, end = (child.x, child.y + _HEIGHT // 2), (parent.x + _WIDTH, parent.y + _HEIGHT // 2)
+        return f"M{child.x + child.width - 40} {child.y} c0 -20 30 -20 30 0"
+    start = child.x, child.y + _HEIGHT // 2
+    end = parent.x + parent.width, parent.y + _HEIGHT // 2
     return f"M{start[0]} {start[1]} C{start[0] - 30} {start[1]} {end[0] + 30} {end[1]} {end[0]} {end[1]}"

@@ -8,6 +8,7 @@ from graphops.embedding.expression import Expr, Propagation
 from graphops.metrics import ScoreInfo
 from graphops.metrics.base import ResultName, Scores
 from graphops.scoring.estimate import Z95, paired_difference
+from graphops_workflows.results.ranking import title_in_a_sentence
 
 _MIN_GAIN = 0.002  # a smaller gain in score is not worth computing; a judgement
 
@@ -29,8 +30,9 @@ def hopeless(
     summaries = {name: score.sign * each.summaries for name, each in measured.items() if each.summaries is not None}
     leader = max(summaries, key=lambda name: round(summaries[name][:, 0].mean(), 7))
     top = measured[leader].estimate
+    title = title_in_a_sentence(score, measured[leader].measure)
     if score.perfect is not None and top.interval and score.perfect - top.interval[0] <= _MIN_GAIN:
-        return dict.fromkeys(waiting, f"{leader} has {top.text()} on {score.name}, which leaves nothing to gain")
+        return dict.fromkeys(waiting, f"{leader} has {top.text()} in {title}, which leaves nothing to gain")
 
     dropped = {}
     stopped = set[Propagation]()
@@ -38,7 +40,7 @@ def hopeless(
         earlier = [other for other in summaries if other.candidate == name.candidate]
         propagations = {layer.propagation for layer in exprs[name].layers()}
         if len(earlier) > 1 and _has_levelled_off(summaries, *earlier[-2:], leader=leader, controls=controls):
-            dropped[name] = f"from {earlier[-2]} to {earlier[-1]}, {score.name} rises too little for it to win"
+            dropped[name] = f"from {earlier[-2]} to {earlier[-1]}, {title} rises too little for it to win"
             stopped |= propagations
         elif earlier and _lead_lower_bound(summaries[leader], summaries[earlier[-1]]) > 0 and propagations <= stopped:
             dropped[name] = f"its layers have stopped gaining, and {earlier[-1]} is behind {leader}"

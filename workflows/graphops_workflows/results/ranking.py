@@ -58,15 +58,37 @@ def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collecti
         over_noise.append(Estimate(lead, max(top.stderr or 0, chance.stderr or 0)))
     errors = NormalDist().inv_cdf(1 - _FALSE_CLAIM_RATE / len(order))
     beats_noise = all(_exceeds(lead, errors) for lead in over_noise) if over_noise else None
-    statement = f"{winner} has the {'highest' if info.higher_is_better else 'lowest'} {score}, {top.value:.4f}"
+    title = title_in_a_sentence(info, measured[winner].measure)
+    statement = f"{winner} has the {'highest' if info.higher_is_better else 'lowest'} {title}, {top.value:.4f}"
     if beats_noise is False:
-        statement = f"Nothing beats {info.control} on {score}: the top score, {top.value:.3f}, is within chance"
+        statement = f"Nothing beats {info.control} on {title}: the top score, {top.value:.3f}, is within chance"
     elif tied:
         statement += f", tied with {list_names(tied)}"
     elif len(order) > 1:
         statement += ", and a clear lead"
     places = [Place(**named(name), behind=leads[name].to_json(), tied=name in tied) for name in order]
     return Ranking(statement=f"{statement}.", beats_noise=beats_noise, order=places)
+
+
+def title_of(score: ScoreInfo, measure: str | None) -> str:
+    """Return the one name that people read for a score, with the `measure` that it stands for on these labels."""
+    if not measure:
+        return score.title
+    if measure.casefold().startswith(score.title.casefold()):
+        return measure[0].upper() + measure[1:]
+    return f"{score.title.removesuffix(' accuracy')} {measure}"
+
+
+def title_in_a_sentence(score: ScoreInfo, measure: str | None) -> str:
+    title = title_of(score, measure)
+    return title[0].lower() + title[1:] if title[1:2].islower() else title
+
+
+def titles_in(document: Document) -> dict[str, str]:
+    """Return the title of each score that any result has, by the score's key."""
+    scores = [(key, score) for result in document["results"] for key, score in result["metrics"].items()]
+    measures = {key: score["measure"] for key, score in scores if "measure" in score}
+    return {score.name: title_of(score, measures.get(score.name)) for score in scores_in(document)}
 
 
 def list_names(names: list[ResultName]) -> str:

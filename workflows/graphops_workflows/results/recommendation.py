@@ -8,7 +8,7 @@ from graphops.scoring.estimate import COLLAPSED, Estimate, Measured, paired_diff
 from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.results.choice import choose
 from graphops_workflows.results.document import OutputSummary, Ranking, Recommended, name_of, named
-from graphops_workflows.results.ranking import list_names
+from graphops_workflows.results.ranking import list_names, title_in_a_sentence
 
 
 def _scores_for(purpose: str) -> dict[str, ScoreInfo]:
@@ -80,9 +80,7 @@ def _statement(
     score: ScoreInfo, ranking: Ranking, rivals: Mapping[ResultName, Measured], choice: ResultName, expected: Estimate
 ) -> str:
     """Return the sentences that tell the user which result to use, and how certain that is."""
-    measure = rivals[choice].measure
-    title = score.title.lower()
-    score_text = f"{expected.text()} " + (f"in {measure} ({title})" if measure else f"on {title}")
+    score_text = f"{expected.text()} in {title_in_a_sentence(score, rivals[choice].measure)}"
     leader = next(iter(rivals))
     if ranking["beats_noise"] is False:
         return f"Nothing beats {score.control}: {choice} has {score_text}, which is within chance."
@@ -116,7 +114,7 @@ def _controls(
         if name != choice and (name in controls or name.candidate == score.control)
     ]
     if chance := ranked[choice].chance:
-        lines.append(f"Knowing nothing of the nodes gives {chance.value:.3f}.")
+        lines.append(f"The constant baseline has {chance.value:.3f}.")
     return lines
 
 

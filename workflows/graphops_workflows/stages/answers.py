@@ -1,10 +1,10 @@
 """Writing the answers to timed questions that ask for a class or a number, and summarising their final model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from graphops.blocks import BlockContext
@@ -12,13 +12,15 @@ from graphops.blocks.ranking import rank_sources
 from graphops.io.location import Location
 from graphops.metrics.base import ResultName
 from graphops.model.answers import Answers
+from graphops.model.feature_names import FeatureNamer
 from graphops.model.question_features import QuestionFeatures
-from graphops.outputs.parts import write_pieces
-from graphops.predict.answerer import Answerer, Answerers
-from graphops.predict.assessment import distribution
-from graphops.predict.periods import QuestionAssessment
+from graphops.outputs.highlights import HighlightedPart, highlights_of_parts, write_with_highlights
+from graphops.outputs.parts import FOR_ANSWERS, is_staged, write_pieces, write_tables
+from graphops.outputs.predictions import FEATURES, Predictions
+from graphops.predict.answerer import Answerers
+from graphops.predict.assessment import Assessment, distribution
 from graphops.predict.pipeline import Trained
-from graphops.predict.reasons import MOST_REASONS, importance
+from graphops.predict.reasons import sample_size
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured, MeasuredJson
@@ -28,9 +30,7 @@ from graphops.tasks.sample import OPEN, TO_LEARN, TO_TEST, Sample
 from graphops_workflows.job.questions import VECTORS, QuestionJob
 from graphops_workflows.stages.timed_task import Answered
 
-# Feature importance is measured on at most this many rows, and about this many rows × groups. Both are judgements.
-_EXPLAINED_ROWS = 500
-_EXPLAINED_VALUES = 15_000
+_DISTRIBUTION_ROWS = 4000  # `check` compares the quantiles of this many predictions. It is a judgement.
 
 
 def write_answers(
@@ -46,53 +46,66 @@ def write_answers(
     questions = context.questions
     table = trained.table
     answerers = table.open(trained.models)
-    works: list[Any] = [partial(_summarise, sample=table.sample, answerers=answerers)]
+    namer = FeatureNamer.for_questions(context.tables.dataset, context.of, questions)
+    # Models of earlier releases saved only the names of their groups, so their importance is measured again.
+    saved = [group for group in job.model.reasons if isinstance(group, dict)] if job.model else []
+    answers = Answers(answerers, questions.id_type, namer, job.settings.payoff, job.settings.reasons, saved)
+    works: list[Any] = [partial(_summarise, sample=table.sample, answers=answers)]
     if not job.model:
         works.append(partial(_rank_sources, sample=table.sample, answerers=answerers, seed=job.job.seed))
-    summary, *ranked = yield from joins.run(works, holds=table.holds // 2)
+    summarised, *ranked = yield from joins.run(works, holds=table.holds // 2)
+    summary = summarised.info
     sources = {
         ResultName(name, 0): (width, Measured.from_json(gain))
         for each in ranked
         for name, (width, gain) in each.info.items()
     }
-    most_important = [each["name"] for each in summary.info.get("importance", ())][:MOST_REASONS]
-    groups = (job.model.reasons if job.model else ()) or most_important
+    answers = replace(answers, importance=summary.get("importance", []))
 
-    answers = Answers(answerers, questions.id_type, job.settings.reasons, groups)
-    parts = {}
-    for folder in job.folders:
-        rows = stacked(described, others) if folder == "backtest" else described
-        tables = {"backtest": answers.backtest, VECTORS: answers.vectors}.get(folder, answers.predictions)
-        parts[folder] = yield from write_pieces(joins, rows, tables, staging)
+    write = partial(_write_predictions, answers=answers, staging=staging)
+    written = yield from joins.each(described, write, intact=partial(is_staged, staging=staging))
+    parts = {Predictions.folder: [staging / part["name"] for part in written]}
+    if highlights := highlights_of_parts(written):
+        summary["highlights"] = highlights
+    other_outputs = {
+        "backtest": (stacked(described, others), answers.backtest),
+        FEATURES: (described, answers.features),
+        VECTORS: (described, answers.vectors),
+    }
+    for folder, (rows, tables) in other_outputs.items():
+        if folder in job.folders:
+            parts[folder] = yield from write_pieces(joins, rows, tables, staging)
     past = (yield from write_pieces(joins, questions.past.rows, _unchanged, staging)) if questions.past else []
-    return Answered(parts, summary.info, groups, sources, past)
+    return Answered(parts, summary, answers.importance, sources, past)
 
 
 def _unchanged(piece: Piece) -> Iterator[pa.Table]:
     return piece()
 
 
-def _summarise(writer: BundleWriter, sample: Piece, answerers: Answerers) -> QuestionAssessment:
+def _write_predictions(writer: BundleWriter, piece: Piece, answers: Answers, staging: Location) -> HighlightedPart:
+    write = partial(write_tables, writer, staging=staging, **FOR_ANSWERS)
+    return write_with_highlights(answers.predictions(piece), answers.rule, write)
+
+
+def _summarise(writer: BundleWriter, sample: Piece, answers: Answers) -> Assessment:
     """Describe the final model without using labels: its members, its feature importance and its outputs' quantiles."""
     everything = Sample.load(sample)
-    final = answerers[answerers.folds.count]
-    open_questions = everything.having(OPEN)
-    shown = open_questions if len(open_questions) else everything.having(TO_LEARN, TO_TEST)
-    summary = QuestionAssessment(scores={}, model="+".join(final.stack.used))
-    if answerers.target.kind == "classes" and answerers.target.columns == 2:
-        summary["threshold"] = _threshold(final)
-    if len(shown):
-        names = list(final.scaler.groups)
-        explained = shown.rows.slice(0, int(np.clip(_EXPLAINED_VALUES // max(len(names), 1), 50, _EXPLAINED_ROWS)))
-        summary["importance"] = importance(final.effects(explained, names), names)
-        summary["distribution"] = distribution(final(shown.rows.slice(0, 8 * _EXPLAINED_ROWS)))
+    final = answers.final
+    summary = Assessment(scores={}, model="+".join(final.stack.used), predicts=final.target.kind)
+    if answers.rule:
+        summary.update(answers.rule.describe())
+    questions = everything.having(OPEN, TO_LEARN, TO_TEST).rows
+    if not len(questions):
+        return summary
+    explained = questions[: sample_size(len(final.scaler.groups))]
+    summary["importance"] = (
+        list(answers.importance) or answers.explainer(final, explained, final.scaler(explained)).importance()
+    )
+    open_questions = everything.having(OPEN).rows
+    shown = open_questions if len(open_questions) else questions
+    summary["distribution"] = distribution(final(shown[:_DISTRIBUTION_ROWS]))
     return summary
-
-
-def _threshold(answerer: Answerer) -> float:
-    """Return the probability of the second class from which `prediction` names it. It is lower for a rare class."""
-    for_first, for_second = answerer.stack.arrays.get("thresholds", (np.inf, np.inf))
-    return float(min(for_second, max(1 - for_first, 0.5)))
 
 
 def _rank_sources(

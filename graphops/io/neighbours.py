@@ -1,0 +1,70 @@
+"""Looking up one node's neighbours in a graph's own files, by reading them once in one process."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.io.ids import TEXT, canonical_ids, in_space, plain
+from graphops.io.inputs import GraphInputs, Table
+from graphops.io.kinds import moment_of, read_moments
+from graphops.io.settings import ROW_NUMBER
+from graphops.io.tables import Batch, group_spans, read_span
+
+_BATCH_ROWS = 1 << 18
+
+
+def neighbours_of(inputs: GraphInputs, node: str) -> pa.Array:
+    """Return the distinct nodes that share an edge with `node`, in either direction, up to the job's `as_of`.
+
+    Nodes are given as text. In a graph with id spaces or node types, that text is as in "user:7".
+    """
+    found = [pa.array([], TEXT)]
+    if not (edges := inputs.edges):
+        return found[0]
+    columns = edges.columns
+    id_spaces = inputs.source.id_spaces
+    for batch in _batches(edges, columns.names, [columns.source, columns.target]):
+        spaces: Sequence[str | pa.Array | None] = (id_spaces.source, id_spaces.target) if id_spaces else (None, None)
+        if columns.node_types and inputs.source.columns.source_type:
+            spaces = [plain(batch.table[name]) for name in columns.node_types]
+        ends = pa.table([_as_text(batch, *end) for end in zip(columns.names, spaces, strict=False)], ["from", "to"])
+        if inputs.source.as_of is not None and columns.time:
+            is_dated = bool(columns.time_form) or pa.types.is_temporal(plain(batch.table[columns.time]).type)
+            moments = read_moments(batch, columns.time, columns.time_form).to_numpy(zero_copy_only=False)
+            ends = ends.filter(moments <= moment_of(inputs.source.as_of, is_dated=is_dated))
+        for own, other in (("from", "to"), ("to", "from")):
+            found.append(plain(ends.filter((pc.field(own) == node) & (pc.field(other) != node))[other]))
+    return pa.concat_arrays(found).unique()
+
+
+def node_rows(inputs: GraphInputs, nodes: pa.Array, columns: Sequence[str]) -> pa.Table:
+    """Return some columns of the node table for each of `nodes`, with nulls for one that it does not list."""
+    table = inputs.nodes
+    if not (table and columns):
+        return pa.table({})
+    key = table.columns.id
+    id_spaces = inputs.source.id_spaces
+    space_column = table.columns.space
+    ids = []
+    rows = []
+    names = list(dict.fromkeys([key, *filter(None, [space_column]), *columns]))
+    for batch in _batches(table, names, [key]):
+        space = plain(batch.table[space_column]) if space_column else id_spaces and id_spaces.nodes
+        own = _as_text(batch, key, space)
+        is_wanted = pc.is_in(own, nodes)
+        ids.append(own.filter(is_wanted))
+        rows.append(pa.table({name: plain(batch.table[name]) for name in columns}).filter(is_wanted))
+    return pa.concat_tables(rows, promote_options="permissive").take(pc.index_in(nodes, pa.concat_arrays(ids)))
+
+
+def _batches(table: Table, columns: Sequence[str], ids: Sequence[str]) -> Iterator[Batch]:
+    for spans in group_spans(table.files, _BATCH_ROWS, cut_text=ROW_NUMBER not in columns):
+        for span in spans:
+            yield from read_span(span, columns, ids, _BATCH_ROWS, Counter())
+
+
+def _as_text(batch: Batch, column: str, space: str | pa.Array | None) -> pa.Array:
+    ids = canonical_ids(batch.table[column], batch.where(column)).values.cast(TEXT)
+    return ids if space is None else in_space(space, ids)

@@ -1,0 +1,197 @@
+"""Explaining a node predictor: its groups of features, with readable names and values in the user's own units."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.embedding.inputs.scaling import QUANTILE, SPARSE, Scaling, apply_scaling
+from graphops.io.features import FeatureColumn, Features, Numeric
+from graphops.io.labels import Target
+from graphops.matrix.arrays import Array, on_host, take_columns
+from graphops.predict.decisions import DecisionRule, Payoff
+from graphops.predict.heads.blending import MAIN
+from graphops.predict.layout import DEGREES, NEIGHBOURS_LABELS, FeatureLayout
+from graphops.predict.messages import BELIEF
+from graphops.predict.pipeline import saved_prefix
+from graphops.predict.predictors import Arrays, Role
+from graphops.predict.reasons import Explainer, FeatureGroup, Format, Importance, Source, explained_column, no_reasons
+from graphops.predict.saving import saved_layout, saved_target
+from graphops.predict.stack import Stack
+from graphops.predict.table import in_row_order
+from graphops.predict.training import Models
+from graphops.runtime.bundle import Bundle
+from graphops.runtime.recipe import FittedModel
+
+NODES = "nodes"  # the `table` in the source of a group
+NEIGHBOURS = "neighbours"  # the one step in the `path` of a group that describes a node's neighbours
+LABEL_CODE = f"{BELIEF}code/"  # the prefix of the encoding of labels among a model's arrays
+_NAMES = {"structure": "position in the graph"}  # of the groups whose keys do not explain themselves
+_GRID = np.linspace(0, 1, 45)  # where a scaling is evaluated in order to invert it. It has one point for each knot.
+_GRID_DEVIATIONS = 5  # Standardised values are clipped at this many standard deviations.
+
+
+@dataclass(frozen=True)
+class NodeExplainer:
+    """Reads the meaning of a node predictor's input back from its rows.
+
+    Attributes:
+        layout: The order of the input's columns.
+        encoding: How the node table is encoded.
+        target: The labels.
+        positive: The code of the positive class, if there are two classes.
+        scaling: The fitted scaling of the columns that are averaged over the neighbours.
+        typical: The training mean of each column of the input.
+        stacks: The model of each fold, and the final one.
+        label_codes: For each of those, the `mean` and the `matrix` that encode labels before they are averaged.
+    """
+
+    layout: FeatureLayout
+    encoding: Features
+    target: Target
+    positive: int | None
+    scaling: Scaling
+    typical: np.ndarray
+    stacks: Sequence[Stack]
+    label_codes: Sequence[Arrays]
+
+    def for_rows(self, model: int, x: Array, encoded: Numeric | None) -> Explainer:
+        """Return the explainer of one model for the nodes whose input is `x`, and whose table rows are `encoded`."""
+        groups = {key: FeatureGroup(_NAMES.get(key, key), columns) for key, columns in self.layout.groups().items()}
+        roles = self.layout.roles()
+        around = on_host(take_columns(x, np.flatnonzero(roles & Role.AROUND)))
+        is_of_labels = roles[roles & Role.AROUND > 0] & Role.LABELS > 0
+        described = list(self._own_columns(encoded)) if encoded is not None else []
+        if count := self.layout.relations:
+            described += self._neighbourhood(np.hsplit(around[:, ~is_of_labels], count))
+            described += self._labels(np.hsplit(around[:, is_of_labels], count), self.label_codes[model])
+        for key, group in described:
+            if key in groups:
+                groups[key] = replace(group, columns=groups[key].columns)
+        return Explainer(self.stacks[model], x, self.typical, groups, explained_column(self.target.kind, self.positive))
+
+    def reasons(
+        self,
+        inputs: Iterable[tuple[int, np.ndarray, Array]],
+        encoded: Numeric | None,
+        importance: Sequence[Importance],
+        count: int,
+    ) -> pa.ChunkedArray:
+        """Return the column `reasons`.
+
+        Each of `inputs` is a model's number, the positions of its rows, and their input. A model of an earlier release
+        saved no `importance`, which is then measured on these rows.
+        """
+        parts = [pa.table({"reasons": no_reasons(0)})]
+        positions = [np.arange(0)]
+        for model, rows, x in inputs:
+            explainer = self.for_rows(model, x, None if encoded is None else encoded[rows])
+            parts.append(pa.table({"reasons": explainer.reasons(importance or explainer.importance(), count)}))
+            positions.append(rows)
+        return in_row_order(parts, positions)["reasons"]
+
+    def _readable_columns(self) -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
+        """Yield each number or category of the node table, with its encoded columns and any categories."""
+        owners = self.encoding.owners() if self.encoding.columns else np.arange(0)
+        for number, column in enumerate(self.encoding.columns):
+            if has_readable_values(column):
+                yield column.name, np.flatnonzero(owners == number), column.categories
+
+    def _own_columns(self, encoded: Numeric) -> Iterator[tuple[str, FeatureGroup]]:
+        for name, positions, categories in self._readable_columns():
+            cells = encoded[:, positions]
+            cells = cells if isinstance(cells, np.ndarray) else cells.toarray()
+            values = {f"{name} is {category}": cells[:, at] for at, category in enumerate(categories)}
+            if not categories:  # A second column marks the missing values, which have been filled in.
+                values = {name: np.where(cells[:, 1:].any(axis=1), np.nan, cells[:, 0])}
+            source = Source(path=[], table=NODES, column=name)
+            yield name, FeatureGroup(name, positions, values, bool(categories), source)
+
+    def _neighbourhood(self, blocks: Sequence[np.ndarray]) -> Iterator[tuple[str, FeatureGroup]]:
+        """Yield the degree and the neighbours' columns, from the `around_columns` of each direction of the edges."""
+        width = len(self.layout.brief)
+        relations = [(np.expm1(block[:, 3 * width]).round(), block[:, :width]) for block in blocks]
+        degrees = np.sum([count for count, _ in relations], axis=0)
+        source = Source(path=[NEIGHBOURS], table=NODES, column=None)
+        yield DEGREES, FeatureGroup(DEGREES, np.arange(0), {"number of neighbours": degrees}, source=source)
+        if not self.scaling or "axes" in self.scaling:  # Principal components are no column of the user's.
+            return
+        means = sum(count[:, None] * near for count, near in relations) / np.where(degrees, degrees, np.nan)[:, None]
+        raw, scaled = _scaling_grid(self.scaling)
+        keys = [key for key, role in self.layout.columns() if role & Role.AROUND]
+        for name, positions, categories in self._readable_columns():
+            names = [f"share of neighbours where {name} is {category}" for category in categories]
+            values = {
+                each: np.interp(means[:, at], scaled[:, at], raw[:, at])
+                for each, at in zip(names or [f"typical {name} of neighbours"], positions, strict=False)
+            }
+            key = keys[positions[0]]
+            shares: dict[str, Format] = dict.fromkeys(names, "share")
+            yield key, FeatureGroup(key, positions, values, source=source | {"column": name}, formats=shares)
+
+    def _labels(self, blocks: Sequence[np.ndarray], code: Arrays) -> Iterator[tuple[str, FeatureGroup]]:
+        """Yield the mean of the neighbours' labels that a model may see, from the `label_columns` of each direction."""
+        target = self.target
+        width = self.layout.label_width
+        if target.columns > max(width, 2):  # Many classes are mixed by a random projection.
+            return
+        counts = [np.expm1(block[:, -1:]) for block in blocks]
+        # `label_columns` divides each sum by the number of known labels plus one half.
+        sums = sum(block[:, :width] * (count + 0.5) for block, count in zip(blocks, counts, strict=True))
+        known = np.sum(counts, axis=0)
+        scales = np.diag(code["matrix"][-width:])
+        means = sums / np.where(known > 0.01, known, np.nan) / scales + code["mean"][-width:]
+        if target.kind == "real":
+            values = {"mean label of neighbours": means[:, 0]}
+        else:
+            shares = np.column_stack([1 - means, means]) if target.columns > width else means
+            names = target.class_values().to_pylist() if target.classes else target.names or range(target.columns)
+            values = {
+                f"share of labelled neighbours with the label {name}": shares[:, number].round(2).clip(0, 1)
+                for number, name in enumerate(names)
+                if self.positive in (None, number)
+            }
+        source = Source(path=[NEIGHBOURS], table=NODES, column=None)
+        formats: dict[str, Format] = dict.fromkeys(values, "number" if target.kind == "real" else "share")
+        yield NEIGHBOURS_LABELS, FeatureGroup(NEIGHBOURS_LABELS, np.arange(0), values, source=source, formats=formats)
+
+
+def has_readable_values(column: FeatureColumn) -> bool:
+    """Return whether a column of the node table is a number or has categories, unlike a text, a time or a vector."""
+    return column.kind == "number" or bool(column.categories)
+
+
+def node_rule(models: Models, payoff: Payoff | None) -> DecisionRule | None:
+    """Return the decision rule of a graph's final model, if its target has two classes."""
+    final = Bundle(models.stacks[-1])
+    return DecisionRule.of(models.target, final.arrays(MAIN), final.array("shares"), payoff)
+
+
+def saved_explainer(kept: FittedModel, stacks: Sequence[Stack], rule: DecisionRule | None) -> NodeExplainer:
+    """Return the explainer of a recipe's predictor, whose models are `stacks`."""
+    encoding = kept.description["features"]
+    return NodeExplainer(
+        layout=saved_layout(kept),
+        encoding=Features.from_json(encoding) if encoding else Features(),
+        target=saved_target(kept),
+        positive=rule.positive if rule else None,
+        scaling=kept.arrays("own/brief/"),
+        typical=kept.arrays(saved_prefix(len(stacks) - 1))["typical"],
+        stacks=stacks,
+        label_codes=[kept.arrays(saved_prefix(model) + LABEL_CODE) for model in range(len(stacks))],
+    )
+
+
+def _scaling_grid(scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
+    """Return rising values of each column, and the same values after scaling, between which it can be inverted.
+
+    A column that is mostly zeros gets the straight line through zero and its usual other value, which is exact for the
+    share of a category.
+    """
+    spreads = scaling["spreads"]
+    raw = scaling["centres"] + _GRID_DEVIATIONS * (2 * _GRID[:, None] - 1) * spreads
+    raw[:, scaling["kinds"] == QUANTILE] = scaling["knots"].T
+    is_sparse = scaling["kinds"] == SPARSE
+    raw[:, is_sparse] = np.trunc(_GRID_DEVIATIONS * (2 * _GRID[:, None] - 1)) * spreads[is_sparse]
+    return raw, apply_scaling(raw.astype(np.float32), scaling) - scaling["mean"]

@@ -1,0 +1,144 @@
+"""Looking up the user's own rows behind a feature of one entity, by following the feature's path of foreign keys.
+
+It reads each table on the path once, in one process, and holds only the rows that match.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.io.ids import TEXT, plain
+from graphops.io.tables import Batch
+from graphops.tables.dataset import Dataset, Key
+from graphops.tables.joins import ORDER
+from graphops.tables.scan import TIME, scan_table, spelling_of
+from graphops.tables.steps import Step, follow, steps_of
+
+_MOST_HELD = 1000  # Only this many of the latest matching rows are held while a table is read. It is a judgement.
+_ARRIVAL = "@arrival"  # the key by which a step finds its rows
+_DEPARTURE = "@departure"  # the key with which the next step leaves them
+
+
+class Evidence(NamedTuple):
+    """The latest of the rows that a feature summarises.
+
+    Attributes:
+        table: The table that they are from.
+        rows: Their keys and their time, and the feature's column.
+        total: The number of such rows before the cutoff.
+        leads_further: Whether the feature is made from further rows, which these lead to.
+    """
+
+    table: str
+    rows: pa.Table
+    total: int
+    leads_further: bool = False
+
+
+def rows_behind(
+    dataset: Dataset, of: str, entity: str, path: Sequence[str], column: str | None, *, cutoff: float, most: int
+) -> Evidence | None:
+    """Return up to `most` of the rows that a feature summarises, or None if it reads only a single row.
+
+    Where the path fans out a second time, these are the rows at which it first does.
+
+    Args:
+        dataset: The linked tables.
+        of: The table of the entities.
+        entity: The entity's key, as text.
+        path: The feature's path.
+        column: The column that it reads in the last table of the path, if it reads one.
+        cutoff: Rows from this moment on are left out.
+        most: The number of rows to return.
+    """
+    steps = follow(steps_of(dataset), of, path) or []
+    downs = [number for number, step in enumerate(steps) if not step.is_up]
+    if not downs:
+        return None
+    if len(downs) > 1:
+        steps = steps[: downs[0] + 1]
+        column = None
+    tables = [of, *(step.table for step in steps)]
+    ends = [_ends(dataset, table, step) for table, step in zip(tables, steps, strict=False)]
+    keys = pa.array([entity], TEXT)
+    if ends[0][0] != dataset.tables[of].id and dataset.tables[of].files:
+        keys = _matching(dataset, of, keys, (dataset.tables[of].id, ends[0][0]), (), np.inf)[0][_DEPARTURE]
+    shown = pa.table({})
+    total = 0
+    for number, step in enumerate(steps):
+        is_last = number == len(steps) - 1
+        own_keys = (ends[number][1], ends[number][1] if is_last else ends[number + 1][0])
+        if not dataset.tables[step.table].files:  # Its rows exist only as the keys that point to them.
+            continue
+        columns = _identifying_columns(dataset, step.table) if number == downs[0] else []
+        columns += [column] if is_last and column and column not in columns else []
+        rows, count = _matching(dataset, step.table, keys, own_keys, columns, cutoff)
+        if number == downs[0]:
+            shown = rows[:most]
+            total = count
+        elif number > downs[0]:  # A step up adds its column to the rows that are shown.
+            parents = rows.take(pc.index_in(shown[_DEPARTURE], plain(rows[_ARRIVAL])))
+            shown = shown.drop_columns(_DEPARTURE).append_column(_DEPARTURE, parents[_DEPARTURE])
+            for name in columns:
+                shown = shown.append_column(f"{step.table}.{name}", parents[name])
+        keys = (shown if number >= downs[0] else rows)[_DEPARTURE]
+    shown = shown.drop_columns([ORDER, TIME, _ARRIVAL, _DEPARTURE])
+    return Evidence(steps[downs[0]].table, shown, total, leads_further=len(downs) > 1)
+
+
+def _ends(dataset: Dataset, table: str, step: Step) -> tuple[Key, Key]:
+    """Return the columns by which a step leaves `table`, and those by which it arrives."""
+    link = dataset.tables[table if step.is_up else step.table].links[step.link]
+    ends = link.columns, link.to or dataset.tables[link.parent].id
+    return ends if step.is_up else ends[::-1]
+
+
+def _identifying_columns(dataset: Dataset, name: str) -> list[str]:
+    table = dataset.tables[name]
+    keys = [*table.id, *(column for link in table.links.values() for column in link.columns)]
+    return list(dict.fromkeys([*([table.clock.column] if table.clock else []), *keys]))
+
+
+def _matching(
+    dataset: Dataset, name: str, wanted: pa.Array, keys: tuple[Key, Key], columns: Sequence[str], cutoff: float
+) -> tuple[pa.Table, int]:
+    """Return the latest rows before the cutoff whose first key is `wanted`, and the number of all such rows."""
+    table = dataset.tables[name]
+    # A row without a time of its own is as new as the newest row that it points to.
+    timed_links = {
+        f"@link/{key}": link
+        for key, link in table.links.items()
+        if not table.clock and dataset.tables[link.parent].clock and np.isfinite(cutoff)
+    }
+    named = {_ARRIVAL: keys[0], _DEPARTURE: keys[1]} | {key: link.columns for key, link in timed_links.items()}
+    scanned = scan_table(dataset, name, named, spelled=list(named), more=(columns, partial(_raw, columns)))
+    wanted = pc.utf8_rtrim(plain(wanted).drop_null(), " ")
+    found: list[pa.Table] = []
+    total = 0
+    for batch in (batch for piece in scanned.pieces for batch in piece()):
+        texts = {key: pc.utf8_rtrim(batch[spelling_of(key)], " ") for key in named}
+        rows = pa.table({column: batch[column] for column in (ORDER, TIME, *columns)} | texts)
+        rows = rows.filter(pc.and_(pc.is_in(rows[_ARRIVAL], wanted), pc.less(rows[TIME], cutoff)))
+        total += len(rows)
+        latest = pa.concat_tables([*found, rows], promote_options="permissive")
+        latest = latest.sort_by([(TIME, "descending"), (ORDER, "descending")])
+        found = [latest if timed_links else latest[:_MOST_HELD]]
+    (rows,) = found
+    for key, link in timed_links.items():
+        parent_key = link.to or dataset.tables[link.parent].id
+        parents, _ = _matching(dataset, link.parent, rows[key], (parent_key, parent_key), (), cutoff)
+        places = pc.index_in(rows[key], plain(parents[_ARRIVAL]))
+        times = pc.max_element_wise(rows[TIME], parents[TIME].take(places))
+        rows = rows.drop_columns(TIME).append_column(TIME, times)
+        rows = rows.filter(pc.or_(places.is_valid(), rows[key].is_null())).drop_columns(key)
+        rows = rows.sort_by([(TIME, "descending"), (ORDER, "descending")])
+        total = len(rows)
+    return rows, total
+
+
+def _raw(columns: Sequence[str], batch: Batch, order: np.ndarray) -> pa.Table:
+    return pa.table({name: plain(batch.table[name]) for name in columns})

@@ -1,0 +1,229 @@
+"""`graphops explain`: one prediction in sentences, with the rows or the neighbours behind its reasons."""
+
+import datetime
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from graphops.errors import InputError
+from graphops.io.ids import TEXT, canonical_ids, in_space, plain
+from graphops.io.inputs import GraphInputs
+from graphops.io.location import Location
+from graphops.io.neighbours import neighbours_of, node_rows
+from graphops.model.feature_names import singular
+from graphops.outputs.predictions import Predictions
+from graphops.predict.node_explainer import NEIGHBOURS
+from graphops.predict.reasons import RowReason, Source
+from graphops.runtime.recipe import RECIPE
+from graphops.tables.clocks import in_utc
+from graphops.tables.dataset import Dataset
+from graphops.tables.evidence import Evidence, rows_behind
+from graphops_workflows.apply import later_job
+from graphops_workflows.job.preflight import ResolvedJob, prepare
+from graphops_workflows.job.questions import QuestionJob
+from graphops_workflows.results.document import Document, OutputSummary
+from graphops_workflows.results.output import OutputFolder
+from graphops_workflows.results.sentences import (
+    effect_subject,
+    entities_of,
+    find_feature,
+    number_text,
+    percent_text,
+    positive_text,
+    reason_text,
+    shortfall,
+)
+from graphops_workflows.stages.preview import aligned
+
+_SHOWN_ROWS = 5
+_SHOWN_CHARACTERS = 60  # of one cell
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """One prediction and what is behind it. Printing it shows the `text`.
+
+    Attributes:
+        text: The explanation in sentences.
+        prediction: The entity's row of `predictions/`, with its `reasons`.
+        rows: The latest rows, or some of the neighbours, behind each reason that has any, by the reason's name.
+    """
+
+    text: str
+    prediction: dict[str, Any]
+    rows: dict[str, pa.Table]
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def explain_prediction(run: str, entity: Any) -> Explanation:
+    """Explain the latest prediction for one id in a run's output folder. The rows are read from the run's inputs."""
+    folder = OutputFolder(run)
+    if (results := folder.results()) is None:
+        raise InputError(f"{folder.root} holds no results of a finished run")
+    parts = [folder.root / name for name in results["files"] if name.startswith(f"{Predictions.folder}/")]
+    if not parts:
+        raise InputError(f"{folder.root} has no predictions/ to explain. A job on a graph writes it with predict: true")
+    row = _row_of(parts, str(entity), folder.root)
+    prediction = row.to_pylist()[0]
+    output = results["outputs"][Predictions.folder]
+    reasons: list[RowReason] = prediction.get("reasons") or []
+    sources = {reason["name"]: (find_feature(output, reason["name"])[0] or {}).get("source") for reason in reasons}
+    with_paths = {name: source for name, source in sources.items() if source and source["path"]}
+    notes = []
+    evidence: dict[str, Evidence] = {}
+    if not reasons and prediction["prediction"] is not None:
+        notes.append("This run wrote no reasons. To get them, run it again with --set predict.reasons=3.")
+        if "question" not in results:
+            with_paths[NEIGHBOURS] = Source(path=[NEIGHBOURS], table="", column=None)
+    try:
+        evidence = _evidence(folder, results, row, with_paths, notes) if with_paths else {}
+    except (InputError, OSError) as error:
+        notes.append(f"The rows behind the reasons are not shown, because the inputs cannot be read: {error}")
+
+    lines = [*_headline(results, output, row), *_describe_reasons(reasons, output, evidence), *notes]
+    return Explanation("\n".join(lines).strip(), prediction, {name: each.rows for name, each in evidence.items()})
+
+
+def _ids_as_text(rows: pa.Table, *, with_space: bool = True) -> pa.Array:
+    ids = canonical_ids(rows["id"], "the id").values.cast(TEXT)
+    return in_space(plain(rows["space"]), ids) if with_space and "space" in rows.column_names else ids
+
+
+def _row_of(parts: Sequence[Location], entity: str, run: Location) -> pa.Table:
+    """Return the latest row of `predictions/` with that id. Only the row groups that hold it are read in full."""
+    found = []
+    for part in parts:
+        with part.open() as stream:
+            parquet = pq.ParquetFile(stream)
+            keys = [name for name in ("id", "space") if name in parquet.schema_arrow.names]
+            for group in range(parquet.num_row_groups):
+                ids = parquet.read_row_group(group, keys)
+                is_wanted = pc.or_(*(pc.equal(_ids_as_text(ids, with_space=each), entity) for each in (True, False)))
+                if is_wanted.true_count:
+                    found.append(parquet.read_row_group(group).filter(is_wanted))
+    if not found:
+        raise InputError(f"{run} has no prediction for the id {entity!r}")
+    rows = pa.concat_tables(found)
+    if len(names := _ids_as_text(rows).unique()) > 1:
+        raise InputError(f"several nodes have the id {entity!r}. Name one of: {', '.join(names.to_pylist())}")
+    return rows.sort_by([("time", "descending")])[:1] if "time" in rows.column_names else rows
+
+
+def _headline(results: Document, output: OutputSummary, rows: pa.Table) -> Iterator[str]:
+    """Yield the question, the prediction, and any reason not to trust it."""
+    row = rows.to_pylist()[0]
+    if question := results.get("question"):
+        yield question["sentence"]
+    subject = f"For {singular(entities_of(results))} {_cell_text(_ids_as_text(rows)[0].as_py())}"
+    subject += f", as of {_cell_text(row['time'])}" if "time" in row else ""
+    if row["prediction"] is None:
+        yield f"{subject}, there is no prediction, because no outcomes were known yet to learn from."
+        return
+    text = f"{subject}, the prediction is {_cell_text(row['prediction'], is_prediction=True)}."
+    if "probability" in row:
+        text += f" The probability of {positive_text(output)} is {percent_text(row['probability'])}"
+        text += f", and the threshold is {percent_text(output['threshold'])}."
+    elif "probabilities" in row and not isinstance(row["prediction"], list):
+        text += f" The likeliest class has a probability of {percent_text(max(row['probabilities']))}."
+    elif row.get("low") is not None:
+        text += f" Its 80% interval is {number_text(row['low'])} to {number_text(row['high'])}."
+    yield text
+    if row.get("fallback"):
+        yield "There was no history for this id, so the prediction rests on little."
+    yield from filter(None, [shortfall(output)])
+
+
+def _describe_reasons(
+    reasons: Sequence[RowReason], output: OutputSummary, evidence: dict[str, Evidence]
+) -> Iterator[str]:
+    if reasons:
+        yield f"These are the main reasons, with how far each moves {effect_subject(output)}:"
+    already_shown: dict[str, int] = {}
+    for number, reason in enumerate(reasons, 1):
+        yield ""
+        yield f"{number}. {reason_text(reason, output).sentence}"
+        if found := evidence.get(reason["name"]):
+            lines = list(_describe_rows(found))
+            first = already_shown.setdefault("\n".join(lines), number)
+            lines = lines if first == number else [f"The rows behind it are those of reason {first}."]
+            yield from (f"   {line}".rstrip() for line in lines)
+    if not reasons and NEIGHBOURS in evidence:
+        yield from _describe_rows(evidence[NEIGHBOURS])
+    yield ""
+
+
+def _describe_rows(evidence: Evidence) -> Iterator[str]:
+    shown = len(evidence.rows)
+    noun = "neighbours" if evidence.table == NEIGHBOURS else f"rows of {evidence.table}"
+    if not shown:
+        yield f"There are no {noun} behind it."
+        return
+    which = "first" if evidence.table == NEIGHBOURS else "latest"
+    count = f"the {which} {shown} of {evidence.total:,}" if evidence.total > shown else "all of them"
+    yield f"It {'is reached through' if evidence.leads_further else 'comes from'} these {noun} ({count}):"
+    cells = [[_cell_text(column[row].as_py()) for column in evidence.rows.columns] for row in range(shown)]
+    yield from (f"  {line}" for line in aligned([evidence.rows.column_names, *cells]))
+
+
+def _cell_text(value: Any, *, is_prediction: bool = False) -> str:
+    """Format one of the user's values on one line, without any character that would control the terminal."""
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    if is_prediction and isinstance(value, bool | float):
+        return ("no", "yes")[value] if isinstance(value, bool) else number_text(value)
+    text = "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 1] + "…"
+
+
+def _evidence(
+    folder: OutputFolder, results: Document, row: pa.Table, sources: dict[str, Source], notes: list[str]
+) -> dict[str, Evidence]:
+    """Open the run's inputs again, and look up the rows behind each source. Add a note if the inputs have changed."""
+    job = later_job(str(folder.root / RECIPE), None, None, results["job"]["date"], {"resources.device": "cpu"})
+    entity = _ids_as_text(row)[0].as_py()
+    with tempfile.TemporaryDirectory(prefix="graphops-") as snapshots:
+        prepared = prepare(job, Location.of(snapshots))
+        now = {table.key: [each["bytes"] for each in table.fingerprints()] for table in prepared.tables}
+        then = {key: [each["bytes"] for each in files] for key, files in results["inputs"].items()}
+        if any(then.get(key, sizes) != sizes for key, sizes in now.items()):
+            notes.append("The inputs have changed since the run, so the rows may differ from those that it read.")
+        found: dict[str, Evidence | None] = {}
+        if isinstance(prepared, QuestionJob):
+            dataset = prepared.linked.dataset
+            cutoff = min(_moment(row["time"], dataset), np.nextafter(results["question"]["until"], np.inf))
+            for name, source in sources.items():
+                arguments = (dataset, prepared.task.of, entity, source["path"], source["column"])
+                found[name] = rows_behind(*arguments, cutoff=cutoff, most=_SHOWN_ROWS)
+        elif isinstance(prepared, ResolvedJob) and not prepared.linked:
+            neighbours = neighbours_of(prepared.inputs, entity)
+            found = {
+                name: _neighbour_rows(prepared.inputs, neighbours, each["column"]) for name, each in sources.items()
+            }
+    return {name: evidence for name, evidence in found.items() if evidence}
+
+
+def _moment(times: pa.ChunkedArray, dataset: Dataset) -> float:
+    """Return a question's stated time on the clock of the tables."""
+    if not pa.types.is_temporal(times.type):
+        return float(times[0].as_py())
+    zone = getattr(times.type, "tz", None)
+    microseconds = times.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64()).to_numpy().astype(np.float64)
+    return float(in_utc(microseconds, None if zone else dataset.zone)[0])
+
+
+def _neighbour_rows(inputs: GraphInputs, neighbours: pa.Array, column: str | None) -> Evidence:
+    """Return the first neighbours, with one of their columns or else with their labels."""
+    shown = neighbours[:_SHOWN_ROWS]
+    roles = inputs.nodes and inputs.nodes.columns
+    columns = [column] if column else [*roles.label, *filter(None, [roles.split])] if roles else []
+    rows = node_rows(inputs, shown, columns)
+    return Evidence(NEIGHBOURS, pa.table([shown, *rows.columns], ["neighbour", *rows.column_names]), len(neighbours))
