@@ -1,8 +1,8 @@
 """The `predictions` output: a prediction for every node, and its score on labels that the models did not see."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -92,13 +92,9 @@ class Predictions(Output):
             advice = "To train your own model on a graph, use its embeddings/" if target else "Remove it"
             raise InputError(f"predict.features is for timed questions that ask for a class or a number. {advice}")
 
-    def to_save(self, assessment: Assessment) -> dict[str, Any]:
-        """Return what a saved model needs to write the same columns for new nodes."""
-        return {
-            "reasons": self.reasons,
-            "importance": assessment.get("importance", [])[: MOST_REASONS if self.reasons else 0],
-            "payoff": self.payoff and asdict(self.payoff),
-        }
+    def importance_to_save(self, assessment: Assessment) -> list[Importance]:
+        """Return the groups of features from which a saved model chooses the reasons of new nodes."""
+        return assessment.get("importance", [])[: MOST_REASONS if self.reasons else 0]
 
     def named_reasons(self, assessment: Assessment) -> list[str]:
         """Return the feature groups that a row's reasons may name.
