@@ -26,7 +26,7 @@ _BASELINE_NAMES = {untimed.BASELINE: "resource allocation", timed.BASELINE: "the
 def write_pairs(context: Context, inputs: GraphInputs, table: EdgeTable, staging: Location) -> Plan[Written]:
     """Score every row of `table` on the graph of `inputs`, and write the rows to `staging` in their own order."""
     graph = context.graph
-    pairs = yield from scan_pairs(context.workspace, table, inputs.source, graph.id_type)
+    pairs = yield from scan_pairs(context.workspace, table, inputs, graph)
     if graph.has_times:  # The width must not follow the graph's size, which later edges change.
         scored = yield from timed.score_timed((yield from PairBlock.on(context, Walks(MIN_WIDTH))), pairs, inputs)
     else:
@@ -43,7 +43,7 @@ def write_pairs(context: Context, inputs: GraphInputs, table: EdgeTable, staging
     written = [receipt.info for receipt in (yield from run_units(units))]
     fitted = scored[-1].fitted
     assessment = fitted["assessment"] if fitted else Assessment(scores={})
-    statement = _statement(assessment, scored, pairs.rows, sum(fallbacks for _, fallbacks in written))
+    statement = _statement(assessment, scored, pairs, sum(fallbacks for _, fallbacks in written))
     return Written([staging / part["name"] for part, _ in written], assessment, statement)
 
 
@@ -55,10 +55,10 @@ def _write_piece(
     return write_tables(writer, iter([rows]), staging, **FOR_ANSWERS), pc.sum(rows[FALLBACK]).as_py()
 
 
-def _statement(assessment: Assessment, scored: Sequence[Scored], rows: int, fallbacks: int) -> str:
+def _statement(assessment: Assessment, scored: Sequence[Scored], pairs: ScannedPairs, fallbacks: int) -> str:
     """Say what to expect of the scores, by the latest model."""
     fitted = scored[-1].fitted
-    sentences = [f"{PAIRS}/ has a score for each of {rows:,} pairs."]
+    sentences = [f"{PAIRS}/ has a score for each of {pairs.rows:,} pairs."]
     if not fitted:
         sentences.append("There are too few edges to fit a model, so they are ranked by common neighbours and degrees.")
     elif not assessment["scores"]:
@@ -80,6 +80,7 @@ def _statement(assessment: Assessment, scored: Sequence[Scored], rows: int, fall
     if len(scored) > 1:
         sentences.append(f"The pairs' times needed {len(scored)} models, and these figures are for the latest.")
     if fallbacks:
-        cause = "an id that the graph lacks" + ", or too few edges before their time" * (scored[-1].cutoff is not None)
+        cause = f"an id{' or a type' * pairs.has_types} that the graph lacks"
+        cause += ", or too few edges before their time" * (scored[-1].cutoff is not None)
         sentences.append(f"{fallbacks:,} of the pairs have {cause}, and are marked `{FALLBACK}`.")
     return " ".join(sentences)

@@ -16,9 +16,10 @@ from graphops.embedding.evaluate import Evaluator
 from graphops.embedding.source import Stored
 from graphops.matrix.residency import Residency
 from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods, with_hubs_capped
+from graphops.pairs.types import groups_with_edges, relations_for, type_features
 from graphops.pairs.walks import Products, Walks, column_similarities, in_node_table, open_products, scaled_columns
+from graphops.partition.relations import Relation, relation_graphs
 from graphops.partition.stored import StoredGraph
-from graphops.partition.transpose import Direction
 from graphops.runtime.units import Plan
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
@@ -29,6 +30,7 @@ SHORT_WALKS = "short walks"
 LONG_WALKS = "long walks"
 DIRECTIONS = "the edges' directions"
 COLUMNS = "the nodes' columns"
+TYPES = "the edges' types"
 
 RESOURCE_ALLOCATION = NEIGHBOURS, "resource allocation"
 SOURCE_DEGREE = NEIGHBOURS, "source's degree"
@@ -37,6 +39,7 @@ HAS_REVERSE = NEIGHBOURS, "has the reverse edge"
 
 PAIRS_AT_ONCE = 1 << 16  # the pairs whose features are held at once; a judgement
 BLOCK_BYTES = 160 << 20  # the working set for that many pairs: their features, neighbours and vectors
+_RELATION_BYTES = 8 << 20  # what each relation adds to that
 
 Features = dict[tuple[str, str], np.ndarray]  # one value for each pair, by part and name
 T = TypeVar("T")
@@ -55,11 +58,12 @@ class Snapshot:
     undirected: StoredGraph  # the same edges, each in both directions
     capped: StoredGraph  # `undirected` with its hubs capped
     products: Mapping[str, tuple[Products, Mapping[str, Embedded]]]  # by part
+    relations: Mapping[Relation, StoredGraph]  # the edges of each group of types, if they are told apart
 
     @property
     def holds(self) -> int:
-        """The bytes that describing pairs takes: one block of them, and the degrees that are looked up."""
-        return BLOCK_BYTES + 16 * self.graph.held_nodes
+        """The bytes that describing pairs takes: one block of them, and what is looked up for any node."""
+        return BLOCK_BYTES + _RELATION_BYTES * len(self.relations) + 10 * self.graph.held_nodes
 
     def open(self) -> "PairReader":
         return PairReader(self)
@@ -72,6 +76,7 @@ class PairReader:
         self.edges = Neighbourhoods(snapshot.graph)
         self.links = Neighbourhoods(snapshot.undirected)
         self._capped = Neighbourhoods(snapshot.capped)
+        self._relations = {relation: Neighbourhoods(graph) for relation, graph in snapshot.relations.items()}
         self._snapshot = snapshot
 
     @cached_property
@@ -84,12 +89,12 @@ class PairReader:
         listed = graph.by_node("in the node table", lambda shard: in_node_table(graph, shard))
         return (nodes != UNKNOWN) & listed.take(nodes.clip(0))
 
-    def describe(self, sources: np.ndarray, targets: np.ndarray) -> Features:
-        """Return the features of at least one pair of node numbers.
+    def describe(self, ends: np.ndarray, groups: np.ndarray) -> Features:
+        """Return the features of at least one pair, given rows of their sources' and targets' numbers, and their types.
 
         A node that has no edge in the snapshot and no row in the node table is read exactly like an `UNKNOWN` one.
         """
-        ends = np.stack([sources, targets])
+        sources, targets = ends
         degrees = self.links.degrees(ends.ravel()).reshape(2, -1).astype(float)
         common = self.links.common_neighbours(sources, targets, self._capped)
         features = {
@@ -107,6 +112,7 @@ class PairReader:
             for name, own, total in zip(("source", "target"), incoming, degrees, strict=True):
                 features[NEIGHBOURS, f"{name}'s in-degree"] = own
                 features[NEIGHBOURS, f"{name}'s neighbours that do not link to it"] = total - own
+        features |= {(TYPES, name): values for name, values in type_features(self._relations, ends, groups).items()}
         for part, read in self._products.items():
             is_seen = degrees > 0
             factors = np.sqrt(degrees.prod(axis=0))  # undoes the symmetric layer's scaling at the two ends
@@ -126,12 +132,17 @@ class PairBlock:
     walks: Walks
     columns: Stored | None
     residency: Residency
+    groups: tuple[int, ...] = ()  # the groups of types that are told apart
 
     @staticmethod
     def on(context: Context, walks: Walks) -> Plan["PairBlock"]:
         context = replace(context, fits={})
         columns = (yield from scaled_columns(context)) if context.graph.features else None
         return PairBlock(context, walks, columns, Residency(context.workspace))
+
+    def with_types_of(self, graph: StoredGraph) -> Plan["PairBlock"]:
+        """Return the block that tells apart the types which this snapshot has."""
+        return replace(self, groups=(yield from groups_with_edges(self.context.workspace, graph)))
 
     @property
     def parts(self) -> list[str]:
@@ -140,12 +151,14 @@ class PairBlock:
 
     def _products(self) -> dict[str, Products]:
         is_directed = self.context.graph.directed
-        both_ways: Direction = "undirected" if is_directed else "incoming"
+        both_ways = Relation(direction="undirected" if is_directed else "incoming")
         products = {LONG_WALKS: self.walks.long(both_ways), SHORT_WALKS: self.walks.short(both_ways)}
         if self.columns:
             products[COLUMNS] = column_similarities(self.columns, both_ways)
         if is_directed:
             products[DIRECTIONS] = self.walks.directed()
+        if self.groups:
+            products[TYPES] = self.walks.typed([both_ways._replace(group=group) for group in self.groups])
         return products
 
     def with_snapshot(self, graph: StoredGraph, parts: Collection[str], use: Callable[[Snapshot], Plan[T]]) -> Plan[T]:
@@ -160,6 +173,8 @@ class PairBlock:
             part: (products, {name: embedded[expr] for name, expr in products.exprs.items()})
             for part, products in wanted.items()
         }
-        result = yield from use(Snapshot(graph, undirected, capped, by_part))
+        relations = relations_for(self.groups if TYPES in parts else (), directed=graph.directed)
+        graphs = yield from relation_graphs(self.context.workspace, graph, relations)
+        result = yield from use(Snapshot(graph, undirected, capped, by_part, dict(zip(relations, graphs, strict=True))))
         yield from evaluator.retain([])
         return result

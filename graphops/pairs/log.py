@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from graphops.edge_types import TypeGroups
 from graphops.graph import blocks
 from graphops.hashing import node_keys, shard_of
 from graphops.io.ids import plain
@@ -25,6 +26,7 @@ from graphops.matrix.residency import release_unit
 from graphops.pairs.block import Features
 from graphops.pairs.counts import HALF_LIVES, Counts, DecayedCounter, PairCounts, Timelines, pair_keys
 from graphops.pairs.neighbourhoods import positions_by_group
+from graphops.pairs.types import groups_of
 from graphops.partition.plan import MAX_SHARDS
 from graphops.partition.scan import clean_edges
 from graphops.partition.tally import Tally
@@ -44,7 +46,7 @@ _BUCKET_EVENTS = 400_000  # keeps a bucket's unit within `USUAL_HOLDINGS`
 _BYTES_TO_BUILD = 200  # the peak for one end of an event, while its bucket is sorted or counted
 _SCANNED_ROWS = 1 << 19
 _LATEST_CONTACTS = 24  # of each end, which are compared with the other's; a judgement
-_COUNTERS = ("pair", "sent", "received")
+_NEGATIVE = -3  # the group that is stored for an event of a negative weight, which is no link to be predicted
 
 Columns = TypeVar("Columns", bound=tuple[np.ndarray, ...])
 
@@ -55,6 +57,7 @@ class Events(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     times: np.ndarray
+    groups: np.ndarray  # of their types
 
     def take(self, rows: np.ndarray | slice) -> "Events":
         return Events(*(column[rows] for column in self))
@@ -73,24 +76,25 @@ class Log:
     is_mirrored: bool
 
     def sent_between(self, start: float, stop: float) -> Iterator[Events]:
-        """Yield each bucket's events with start ≤ time < stop."""
+        """Yield each bucket's events with start ≤ time < stop, but for those of a negative weight."""
         for ref in self.buckets:
             ends = Bundle(ref, cache=True).arrays("ends/")
             rows = np.flatnonzero(ends["is_sent"] & (ends["times"] >= start) & (ends["times"] < stop))
-            yield Events(ends["nodes"], ends["others"], ends["times"]).take(rows)
+            rows = rows[ends["groups"][rows] != _NEGATIVE]
+            yield Events(ends["nodes"], ends["others"], ends["times"], ends["groups"]).take(rows)
 
     def sorted_times(self) -> list[np.ndarray]:
         """Return the times of each bucket's sent events, ascending and memory-mapped."""
         return [Bundle(ref, cache=True).array("sorted times") for ref in self.buckets]
 
 
-def read_log(inputs: GraphInputs, folder: Location, *, is_mirrored: bool) -> Plan[Log]:
+def read_log(inputs: GraphInputs, types: TypeGroups, folder: Location, *, is_mirrored: bool) -> Plan[Log]:
     """Read the edge table again, since the partition keeps one edge for each pair, and sort it into buckets."""
     assert inputs.edges
     rows = inputs.edges.rows
     count = min(math.ceil(rows / _BUCKET_EVENTS), MAX_SHARDS)
     tasks = group_spans(inputs.edges.files, _SCANNED_ROWS, cut_text=False)
-    scan = partial(_scan, inputs=inputs, buckets=count, is_mirrored=is_mirrored)
+    scan = partial(_scan, inputs=inputs, types=types, buckets=count, is_mirrored=is_mirrored)
     scanning = (partial(scan, spans=spans) for spans in tasks)
     expected = [0], [2 * rows // count // len(tasks)] * count
     scanned = yield from run_units(units_for(folder, "scan", scanning, disk=50 * rows // len(tasks), expected=expected))
@@ -107,7 +111,7 @@ def _holds(sizes: Sequence[int]) -> int:
 
 
 def _scan(
-    writer: BundleWriter, spans: Sequence[Span], inputs: GraphInputs, buckets: int, is_mirrored: bool
+    writer: BundleWriter, spans: Sequence[Span], inputs: GraphInputs, types: TypeGroups, buckets: int, is_mirrored: bool
 ) -> tuple[list[int], list[int]]:
     """Send both ends of each event to their buckets. Return the outboxes, and the number of ends for each bucket."""
     assert inputs.edges
@@ -117,12 +121,16 @@ def _scan(
     for batch in (batch for span in spans for batch in read_span(span, names, names[:2], _SCANNED_ROWS, Counter())):
         edges = clean_edges(batch, inputs.edges.columns, inputs.source, Tally())
         sources, targets = (node_keys(plain(edges[end])) for end in ("source", "target"))
+        groups = groups_of(plain(edges["type"]) if "type" in edges.column_names else None, types, len(edges))
+        if "weights" in edges.column_names:
+            groups[edges["weights"].to_numpy() < 0] = _NEGATIVE
         nodes = np.concatenate([sources, targets])
         ends = pa.table(
             {
                 "nodes": nodes,
                 "others": np.concatenate([targets, sources]),
                 "times": np.tile(edges["times"].to_numpy(), 2),
+                "groups": np.tile(groups, 2),
                 "is_sent": np.repeat(np.array([1, is_mirrored], np.uint8), len(edges)),
             }
         )
@@ -155,6 +163,7 @@ class CountedLog:
     log: Log
     counters: tuple[BundleRef, ...]
     half_lives: tuple[float, ...]
+    by_type: bool  # whether a pair's events are also counted for each type
 
     def open(self) -> "LogReader":
         return LogReader(self)
@@ -167,26 +176,41 @@ def _counter_bytes(log: Log) -> int:
     return (3 + log.is_mirrored) * (16 + 4 * HALF_LIVES) * sum(log.sizes) // 2
 
 
-def count_log(log: Log, folder: Location, half_lives: Sequence[float], until: float) -> Plan[CountedLog]:
+def count_log(
+    log: Log, folder: Location, half_lives: Sequence[float], until: float, *, by_type: bool
+) -> Plan[CountedLog]:
     """Compute the running counts of each bucket, which serve any moment up to `until`."""
-    count = partial(_count, half_lives=half_lives, until=until, is_mirrored=log.is_mirrored)
+    count = partial(_count, half_lives=half_lives, until=until, is_mirrored=log.is_mirrored, by_type=by_type)
     counting = (partial(count, bucket=bucket) for bucket in log.buckets)
     disk = _counter_bytes(log) // len(log.buckets)
     counted = yield from run_units(units_for(folder, "counts", counting, holds=_holds(log.sizes), disk=disk))
-    return CountedLog(log, refs(counted), tuple(half_lives))
+    return CountedLog(log, refs(counted), tuple(half_lives), by_type)
 
 
 def _count(
-    writer: BundleWriter, bucket: BundleRef, half_lives: Sequence[float], until: float, is_mirrored: bool
+    writer: BundleWriter,
+    bucket: BundleRef,
+    *,
+    half_lives: Sequence[float],
+    until: float,
+    is_mirrored: bool,
+    by_type: bool,
 ) -> None:
     ends = Bundle(bucket).arrays("ends/")
     sent = (ends["times"] < until) & ends["is_sent"]
     received = (ends["times"] < until) & (is_mirrored | ~ends["is_sent"])
-    groups = (pair_keys(ends["nodes"], ends["others"]), sent), (ends["nodes"], sent), (ends["nodes"], received)
-    for name, (keys, rows) in zip(_COUNTERS, groups, strict=True):
+    pairs = pair_keys(ends["nodes"], ends["others"])
+    counted = {"pair": (pairs, sent), "sent": (ends["nodes"], sent), "received": (ends["nodes"], received)}
+    if by_type:
+        counted["typed pair"] = _with_group(pairs, ends["groups"]), sent
+    for name, (keys, rows) in counted.items():
         counter = DecayedCounter.of(keys[rows], ends["times"][rows], np.array(half_lives))
         for field, values in (counter.timelines._asdict() | {"running": counter.running}).items():
             writer.add(f"{name}/{field}", values)
+
+
+def _with_group(keys: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return pair_keys(keys, groups.astype(np.int64))
 
 
 class LogReader:
@@ -207,8 +231,12 @@ class LogReader:
             pairs.targets,
         )
         features: Features = {}
-        for name, each in counts._asdict().items():
-            part = HISTORY if name in ("pair", "reverse") else ACTIVITY
+        named = counts._asdict()
+        if self._counted.by_type:
+            keys = _with_group(pair_keys(pairs.sources, pairs.targets), pairs.groups)
+            named["typed pair"] = self._count("typed pair", pairs.sources, keys, pairs.times)
+        for name, each in named.items():
+            part = HISTORY if name in ("pair", "reverse", "typed pair") else ACTIVITY
             features[part, f"{name}: total"] = each.total
             features[part, f"{name}: time since the last"] = each.since_last
             features[part, f"{name}: time since the first"] = each.since_first
@@ -229,8 +257,10 @@ class LogReader:
         features |= {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return features, np.stack([source_events, counts.from_target.total + counts.to_target.total]) > 0
 
-    def random_contacts(self, nodes: np.ndarray, moments: np.ndarray, random: np.random.Generator) -> Events:
-        """Pair each node that has an earlier event with the other end of one of them, drawn uniformly."""
+    def random_contacts(
+        self, nodes: np.ndarray, moments: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, ...]:
+        """Return the other end of a uniformly drawn earlier event of each node, and mark the nodes that have one."""
         draws = random.random(len(nodes))
 
         def draw(bucket: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -238,8 +268,7 @@ class LogReader:
             start, stop = timelines.before(nodes[rows], moments[rows])
             return _take(others, start + (draws[rows] * (stop - start)).astype(np.int64)), stop > start
 
-        contacts, has_contact = self._by_bucket(nodes, draw)
-        return Events(nodes, contacts, np.where(has_contact, moments, np.nan))
+        return self._by_bucket(nodes, draw)
 
     def _compare_contacts(self, pairs: Events) -> Features:
         """Compare the ends' latest contacts, which a snapshot is too old to have."""

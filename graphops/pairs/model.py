@@ -26,7 +26,10 @@ from graphops.scoring.grades import grade_classes
 MIN_POSITIVES = 40  # with fewer edges to learn from, no model is fitted; a judgement
 HELD_SHARE = 1 / 6  # of the examples, which stop the boosting and measure the model; a judgement
 _MIN_TESTED = 10  # with fewer held-out edges, no score is stated; a judgement
-_CHANCE_STDERRS = 3.0  # a ROC AUC within this many standard errors of 0.5 is at chance
+# A ROC AUC is at chance up to this value and this many standard errors more. A random log has a little over 0.5, since
+# a pair that it has had does not come again.
+_CHANCE_AUC = 0.52
+_CHANCE_STDERRS = 3.0
 _MIN_LOSS_GAIN = 0.01  # a costly part must lower the held-out log loss by this share; a judgement
 
 # The kinds of example.
@@ -171,5 +174,5 @@ def _assess(tested: Labelled, scores: np.ndarray, baseline: str) -> Assessment:
         headline="roc_auc",
         baseline={baseline: reported(other)},
         beats={baseline: (lead.value or 0) > Z95 * (lead.stderr or 0)},
-        beats_baseline=(auc.estimate.value or 0) - 0.5 > _CHANCE_STDERRS * (auc.chance.stderr or 0),
+        beats_baseline=(auc.estimate.value or 0) > _CHANCE_AUC + _CHANCE_STDERRS * (auc.chance.stderr or 0),
     )

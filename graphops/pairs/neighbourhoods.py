@@ -70,8 +70,11 @@ class Neighbourhoods:
         self._shards = graph.adjacency()
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
-        by_node = self.graph.by_node(f"degrees in {self.graph.key}", self._degrees_in)
-        return np.where(nodes == UNKNOWN, 0, by_node.take(nodes.clip(self.graph.starts[0])))
+        degrees = np.zeros(len(nodes), np.int64)
+        for shard, positions in self._by_shard(nodes):
+            rows = nodes[positions] - shard.start
+            degrees[positions] = shard.indptr[rows + 1] - shard.indptr[rows]
+        return degrees
 
     def has_edges(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         found = np.zeros(len(sources), bool)
@@ -139,9 +142,6 @@ class Neighbourhoods:
             gathered = sparse.vstack(parts, format="csr")[inverse]
         gathered.data[:] = True
         return gathered
-
-    def _degrees_in(self, shard: int) -> np.ndarray:
-        return np.diff(self._shards.row_starts(shard))
 
     def _by_shard(self, nodes: np.ndarray) -> Iterator[tuple[Shard, np.ndarray]]:
         """Yield each shard with the positions of the nodes that are in it."""

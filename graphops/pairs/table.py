@@ -11,17 +11,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphops.edge_types import TypeGroups
 from graphops.errors import InputError
 from graphops.hashing import CANONICAL_INTEGER, node_keys
 from graphops.io.columns import EdgeColumns, choose_edge_columns, name_recogniser, require_columns
 from graphops.io.discovery import find_files
+from graphops.io.edge_types import type_names
 from graphops.io.ids import plain
 from graphops.io.inputs import EdgeTable, GraphInputs, first_batches, has_rows, id_types_of
 from graphops.io.kinds import decide, read_scalars
 from graphops.io.settings import SPACES_BY_TYPE, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, group_spans, inspect_files, read_span, with_columns_of
 from graphops.pairs.log import Events
+from graphops.pairs.types import groups_of
 from graphops.partition.scan import end_ids
+from graphops.partition.stored import StoredGraph
 from graphops.partition.tally import Tally
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, run_units, units_for
@@ -84,7 +88,8 @@ def _choose_columns(file: TableFile, edges: EdgeTable, source: GraphSource) -> E
         ends = found.source, found.target
     assert ends[0] and ends[1]
     node_types = own.node_types if source.id_spaces == SPACES_BY_TYPE else ()
-    return EdgeColumns(ends[0], ends[1], None, file.column(own.time) if own.time else None, node_types=node_types)
+    time, edge_type = (file.column(name) if name else None for name in (own.time, own.type))
+    return EdgeColumns(ends[0], ends[1], None, time, node_types=node_types, type=edge_type)
 
 
 def _check_times(pairs: EdgeTable, edges: EdgeTable) -> None:
@@ -163,6 +168,7 @@ class ScannedPairs:
     key: str  # identifies the content
     pieces: tuple[Piece, ...]
     rows: int
+    has_types: bool  # whether its pairs ask about types of edge
     types: dict[str, pa.DataType]  # of the output's columns, where a piece may store another
 
 
@@ -171,14 +177,19 @@ class _Scanned(TypedDict):
     forms: dict[str, list[str]]  # for each column of a text file, those of `_NUMBER_FORMS` that all its cells have
 
 
-def scan_pairs(workspace: Workspace, table: EdgeTable, source: GraphSource, id_type: pa.DataType) -> Plan[ScannedPairs]:
-    """Read the table into pieces. `id_type` is that of the graph's ids, which a text file's ids take if they can."""
-    folder = workspace.folder("pairs-table", table.fingerprints(), table.columns, source)
+def scan_pairs(workspace: Workspace, table: EdgeTable, inputs: GraphInputs, graph: StoredGraph) -> Plan[ScannedPairs]:
+    """Read the table into pieces. The ids of a text file take the type of the graph's ids if they can."""
+    assert inputs.edges
+    source = inputs.source
+    # Without a column for it, a type follows from the types of the two nodes, if that is so for the edges too.
+    has_types = bool(table.columns.type or (table.columns.node_types and not inputs.edges.columns.type))
+    edge_types = graph.types if has_types else None
+    folder = workspace.folder("pairs-table", table.fingerprints(), table.columns, source, edge_types)
     tasks = group_spans(table.files, PIECE_ROWS, cut_text=False)
     rows = math.ceil(table.rows / len(tasks))
     pieces = math.ceil(rows / PIECE_ROWS)
     expected = _Scanned(pieces=[rows // pieces] * pieces, forms={})
-    scanning = (partial(_scan, spans=spans, table=table, source=source) for spans in tasks)
+    scanning = (partial(_scan, spans=spans, table=table, source=source, types=edge_types) for spans in tasks)
     disk = rows * (24 + row_bytes(table))
     scanned = yield from run_units(units_for(folder, "scan", scanning, disk=disk, expected=expected))
     names = _output_names(table)
@@ -192,10 +203,10 @@ def scan_pairs(workspace: Workspace, table: EdgeTable, source: GraphSource, id_t
     for name in scanned[0].info["forms"]:
         forms = [form for form in _NUMBER_FORMS if all(form in each.info["forms"][name] for each in scanned)]
         if name in (table.columns.source, table.columns.target):
-            forms = [form for form in forms if form == "int64" and pa.types.is_integer(id_type)]
+            forms = [form for form in forms if form == "int64" and pa.types.is_integer(graph.id_type)]
         types[names[name]] = pa.type_for_alias(forms[0] if forms else "string")
     found = [Piece(each.ref, number) for each in scanned for number in range(len(each.info["pieces"]))]
-    return ScannedPairs(folder.name, tuple(found), sum(sum(each.info["pieces"]) for each in scanned), types)
+    return ScannedPairs(folder.name, tuple(found), sum(sum(each.info["pieces"]) for each in scanned), has_types, types)
 
 
 def row_bytes(table: EdgeTable) -> int:
@@ -203,7 +214,9 @@ def row_bytes(table: EdgeTable) -> int:
     return max(8 * len(table.files[0].types), sum(file.found.size for file in table.files) // table.rows)
 
 
-def _scan(writer: BundleWriter, spans: Sequence[Span], table: EdgeTable, source: GraphSource) -> _Scanned:
+def _scan(
+    writer: BundleWriter, spans: Sequence[Span], table: EdgeTable, source: GraphSource, types: TypeGroups | None
+) -> _Scanned:
     names = _output_names(table)
     ends = table.columns.names[:2]
     forms = {name: list(_NUMBER_FORMS) for name in names if table.files[0].dialect}
@@ -225,7 +238,7 @@ def _scan(writer: BundleWriter, spans: Sequence[Span], table: EdgeTable, source:
         if forms:
             rows = pa.table({name: _empty_as_null(rows[name]) for name in names})
             forms = {name: [form for form in forms[name] if _has_form(rows[name], form)] for name in names}
-        held.append((rows, _read_pairs(batch, table.columns, source)))
+        held.append((rows, _read_pairs(batch, table.columns, source, types)))
         if sum(len(each) for each, _ in held) >= PIECE_ROWS or sum(each.nbytes for each, _ in held) >= _PIECE_BYTES:
             write_piece()
     if held:
@@ -245,7 +258,7 @@ def _has_form(cells: pa.ChunkedArray, form: str) -> bool:
     return not plain(fits).false_count
 
 
-def _read_pairs(batch: Batch, columns: EdgeColumns, source: GraphSource) -> Events:
+def _read_pairs(batch: Batch, columns: EdgeColumns, source: GraphSource, types: TypeGroups | None) -> Events:
     keys = []
     for ids in end_ids(batch, columns, source, Tally()):
         end = np.full(len(ids), NO_ID)
@@ -255,4 +268,5 @@ def _read_pairs(batch: Batch, columns: EdgeColumns, source: GraphSource) -> Even
     if columns.time:
         given = read_scalars(batch, columns.time, "time", columns.time_form).astype(np.float64)
         times = np.where(np.isnan(given), np.inf, given.clip(np.finfo(np.float64).min))
-    return Events(keys[0], keys[1], times)
+    names = None if types is None else type_names(batch, columns, source)
+    return Events(keys[0], keys[1], times, groups_of(names, types or TypeGroups(), len(times)))

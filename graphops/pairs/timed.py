@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from graphops.edge_types import TypeGroups
 from graphops.graph import SOURCE, TARGET, blocks
-from graphops.hashing import generator, mix, node_hash, smallest
+from graphops.hashing import generator, node_hash, salt, smallest
 from graphops.io.inputs import GraphInputs
 from graphops.pairs.block import (
     PAIRS_AT_ONCE,
@@ -28,6 +29,7 @@ from graphops.pairs.periods import Period, find_periods
 from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
 from graphops.pairs.stages import POSITIVES, Scored, describe_examples, fit_and_score
 from graphops.pairs.table import NO_ID, ScannedPairs
+from graphops.pairs.types import ANY_TYPE, known_groups, some_untyped
 from graphops.partition.times import before
 from graphops.partition.transpose import in_direction
 from graphops.runtime.bundle import BundleWriter
@@ -45,7 +47,7 @@ def score_timed(block: PairBlock, pairs: ScannedPairs, inputs: GraphInputs) -> P
     graph = block.context.graph
     workspace = block.context.workspace
     folder = workspace.folder("pairs-log", graph)
-    log = yield from read_log(inputs, folder, is_mirrored=not (graph.directed or graph.sides))
+    log = yield from read_log(inputs, graph.types, folder, is_mirrored=not (graph.directed or graph.sides))
     typical = Period(cutoff=9, last=9, is_open=True, starts=[1, 2, 3, 4], half_lives=[1] * HALF_LIVES)
     find = partial(find_periods, log=log, pieces=pairs.pieces)
     periods = yield from run_unit(Unit(folder / f"periods-{pairs.key}.json", find, expected=[typical]))
@@ -61,7 +63,9 @@ def _score_period(block: PairBlock, pairs: ScannedPairs, log: Log, period: Perio
     folder = workspace.folder("pairs", block.context.graph, period, pairs.key)
     graph = yield from before(workspace, block.context.graph, cutoff)
     population = yield from find_population(workspace, (yield from in_direction(workspace, graph, "undirected")))
-    counted = yield from count_log(log, folder, period["half_lives"], period["last"])
+    block = yield from block.with_types_of(graph)
+    by_type = pairs.has_types and bool(block.groups)
+    counted = yield from count_log(log, folder, period["half_lives"], period["last"], by_type=by_type)
     describer = partial(_Describer, counted=counted, population=population)
     examples = []
     for number, (start, stop) in enumerate(pairwise([*period["starts"], cutoff])):
@@ -69,7 +73,7 @@ def _score_period(block: PairBlock, pairs: ScannedPairs, log: Log, period: Perio
         work = partial(_write_examples, interval=interval, counted=counted, population=population)
         earlier = yield from before(workspace, block.context.graph, start)
         examples += yield from describe_examples(block, earlier, folder / f"examples-{number}.json", work)
-    scorer = partial(_TimedScorer, describer=describer, cutoff=cutoff)
+    scorer = partial(_TimedScorer, describer=describer, cutoff=cutoff, groups=block.groups)
     times = (math.inf, math.inf) if period["is_open"] else (cutoff, period["last"])
     scored = yield from fit_and_score(block, graph, folder, examples, BASELINE, pairs=pairs, scorer=scorer, times=times)
     if not workspace.keeps_all:
@@ -94,7 +98,7 @@ class _Describer:
         """
         ends = node_numbers(self.graph, np.concatenate([pairs.sources, pairs.targets]))
         features, has_events = self.log.describe(pairs)
-        features |= self.snapshot.describe(*ends.reshape(2, -1))
+        features |= self.snapshot.describe(ends.reshape(2, -1), pairs.groups)
         probabilities = (
             features[TARGET_DEGREE] / degree_total(self.snapshot.links.graph)
             + features[RESOURCE_ALLOCATION] / features[SOURCE_DEGREE].clip(1)
@@ -122,15 +126,18 @@ class _Interval:
     is_open: bool
     seed: int
 
-    def positives(self, log: Log) -> Events:
+    def positives(self, log: Log, types: TypeGroups) -> Events:
         """Return the distinct events with the smallest hashes, in an order of time that the buckets do not change."""
+        # The hashes of the groups' names, unlike their numbers, do not depend on later events. The last is `ANY_TYPE`.
+        names = [types.members(group)[0].name for group in range(types.count)]
+        name_hashes = np.array([salt(self.seed, name) for name in (*names, "")])
         hashes = np.empty(0, np.uint64)
-        sample = Events(hashes, hashes, np.empty(0))
+        sample = Events(hashes, hashes, np.empty(0), np.empty(0, np.int8))
         for events in log.sent_between(self.start, self.stop):
             if self.is_open:
                 events = events._replace(times=np.full(len(events.times), self.start))
             own = pair_keys(events.sources, events.targets) + (events.times + 0.0).view(np.uint64)
-            own, distinct = np.unique(own, return_index=True)
+            own, distinct = np.unique(own + name_hashes[events.groups], return_index=True)
             hashes = np.append(hashes, node_hash(own, self.seed, "pairs"))
             chosen = smallest(hashes, self.size)
             hashes = hashes[chosen]
@@ -142,32 +149,32 @@ def _write_examples(
     writer: BundleWriter, snapshot: Snapshot, *, interval: _Interval, counted: CountedLog, population: Population
 ) -> Described:
     """Describe the interval's positives, each with negatives at its own moment."""
-    positives = interval.positives(counted.log)
+    positives = interval.positives(counted.log, snapshot.graph.types)
     if not (count := len(positives.times)):
         return Described(features=[], positives=0)
     random = generator(interval.seed, "pairs", interval.number)
     describer = _Describer(snapshot, counted=counted, population=population)
     links = describer.snapshot.links
     moments = positives.times
+    groups = some_untyped(positives.groups, random) if counted.by_type else np.full(count, ANY_TYPE, np.int8)
 
     def sources() -> np.ndarray:
         others = describer.keys_of(population.draw(SOURCE, count, random))
         return np.where(random.random(count) < _OTHER_SOURCES, others, positives.sources)
 
-    def uniform(keys: np.ndarray) -> Events:
-        return Events(keys, describer.keys_of(population.draw(TARGET, count, random)), moments)
+    def with_ends(source_keys: np.ndarray, target_keys: np.ndarray, is_drawn: np.ndarray | bool = True) -> Events:
+        return Events(source_keys, target_keys, np.where(is_drawn, moments, np.nan), groups)
 
-    drawn = [
-        positives,
-        uniform(positives.sources),  # the model is measured against these
-        uniform(sources()),
-        Events(sources(), describer.keys_of(ends_by_degree(links, TARGET, count, random)), moments),
-        describer.log.random_contacts(sources(), moments, random),
-    ]
+    drawn = [with_ends(positives.sources, positives.targets)]
+    for keys in (positives.sources, sources()):  # The model is measured against the first of these.
+        drawn.append(with_ends(keys, describer.keys_of(population.draw(TARGET, count, random))))
+    drawn.append(with_ends(sources(), describer.keys_of(ends_by_degree(links, TARGET, count, random))))
+    keys = sources()
+    drawn.append(with_ends(keys, *describer.log.random_contacts(keys, moments, random)))
     if not links.graph.sides:
         keys = sources()
         reached = links.random_neighbours(links.random_neighbours(node_numbers(snapshot.graph, keys), random), random)
-        drawn.append(Events(keys, describer.keys_of(reached), np.where(reached == UNKNOWN, np.nan, moments)))
+        drawn.append(with_ends(keys, describer.keys_of(reached), reached != UNKNOWN))
     pairs = Events.join(drawn)
     kinds = np.repeat([POSITIVE, UNIFORM, *[HARD] * (len(drawn) - 2)], count)
     order = np.tile(interval.number + np.arange(count) / count, len(drawn))
@@ -182,14 +189,22 @@ class _TimedScorer:
     """Scores the pairs of one period. A pair without a time is scored as of the cutoff."""
 
     def __init__(
-        self, snapshot: Snapshot, model: PairModel, *, describer: "partial[_Describer]", cutoff: float
+        self,
+        snapshot: Snapshot,
+        model: PairModel,
+        *,
+        describer: "partial[_Describer]",
+        cutoff: float,
+        groups: tuple[int, ...],
     ) -> None:
         self._describer = describer(snapshot)
         self._model = model
         self._cutoff = cutoff
+        self._groups = groups
 
     def __call__(self, pairs: Events) -> tuple[np.ndarray, np.ndarray]:
-        pairs = pairs._replace(times=np.where(pairs.times < math.inf, pairs.times, self._cutoff))
+        groups, is_new_type = known_groups(pairs.groups, self._groups)
+        pairs = pairs._replace(times=np.where(pairs.times < math.inf, pairs.times, self._cutoff), groups=groups)
         scores = np.empty(len(pairs.times), np.float32)
         is_fallback = np.empty(len(scores), bool)
         for rows in blocks(0, len(scores), PAIRS_AT_ONCE):
@@ -197,7 +212,7 @@ class _TimedScorer:
             features, offsets, is_fallback[rows] = self._describer(block)
             scores[rows] = self._model.scores(features, offsets)
             if self._describer.is_mirrored:  # the mean of both directions is the same whichever end is given first
-                reverse = Events(block.targets, block.sources, block.times)
+                reverse = block._replace(sources=block.targets, targets=block.sources)
                 other_way = self._model.scores(*self._describer(reverse)[:2]).astype(np.float32)
                 scores[rows] = (scores[rows] + other_way) / 2
-        return scores, is_fallback | (self._model.ref is None)
+        return scores, is_fallback | (self._model.ref is None) | is_new_type

@@ -1,13 +1,14 @@
 """Learning from a graph without times: hide a share of the edges, and describe them by the graph that remains."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from graphops.graph import SOURCE, TARGET, Shard, blocks
-from graphops.hashing import edge_hash, generator, mix, to_unit
+from graphops.hashing import edge_hash, generator, mix, node_hash, to_unit
 from graphops.pairs.block import (
     HAS_REVERSE,
     PAIRS_AT_ONCE,
@@ -26,6 +27,8 @@ from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods, node_numbers
 from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
 from graphops.pairs.stages import POSITIVES, Scored, describe_examples, fit_and_score
 from graphops.pairs.table import ScannedPairs
+from graphops.pairs.types import ANY_TYPE, known_groups, some_untyped
+from graphops.partition.relations import Relation, relation_graphs
 from graphops.partition.stored import StoredGraph
 from graphops.partition.transpose import in_direction
 from graphops.partition.views import view
@@ -37,6 +40,7 @@ IMPOSSIBLE = -50.0  # the score of a pair that cannot be an edge, which is below
 # Each fold hides a tenth of the edges. A small graph gets up to two rounds of ten folds, for more examples.
 _FOLDS_IN_A_ROUND = 10
 _MAX_FOLDS = 20
+_NEW_NODE_SHARE = 0.03  # of the nodes, which have no edge in a fold's snapshot; a judgement
 _UNIFORM_NEGATIVES = 2  # for each positive; there is one of each kind of hard negative
 
 
@@ -45,15 +49,19 @@ def score_untimed(block: PairBlock, pairs: ScannedPairs) -> Plan[list[Scored]]:
     graph = block.context.graph
     workspace = block.context.workspace
     population = yield from find_population(workspace, (yield from in_direction(workspace, graph, "undirected")))
+    block = yield from block.with_types_of(graph)
+    linking = [group for group in block.groups if not graph.types.is_negative(group)]
+    graphs = yield from relation_graphs(workspace, graph, [Relation(group) for group in linking])
+    whole = _Whole(graph, dict(zip(linking, graphs, strict=True)), pairs.has_types)
     in_each_fold = max(graph.edges.count / (1 if graph.directed else 2) / _FOLDS_IN_A_ROUND, 1)
-    folder = workspace.folder("pairs", graph, block.walks)
+    folder = workspace.folder("pairs", graph, block.walks, pairs.has_types)
     examples = []
     for number in range(min(math.ceil(POSITIVES / in_each_fold), _MAX_FOLDS)):
         fold = _Fold(number, workspace.seed)
         remaining = yield from view(workspace, graph, _without_fold, fold=fold)
-        work = partial(_write_examples, whole=graph, fold=fold, population=population)
+        work = partial(_write_examples, whole=whole, fold=fold, population=population)
         examples += yield from describe_examples(block, remaining, folder / f"examples-{number}.json", work)
-    scorer = partial(_UntimedScorer, population=population)
+    scorer = partial(_UntimedScorer, population=population, groups=block.groups)
     return [(yield from fit_and_score(block, graph, folder, examples, BASELINE, pairs=pairs, scorer=scorer))]
 
 
@@ -71,38 +79,64 @@ class _Fold:
         return hashes % np.uint64(_FOLDS_IN_A_ROUND) == place
 
 
+@dataclass(frozen=True)
+class _Whole:
+    """The graph with all its edges, from which the positives are drawn."""
+
+    graph: StoredGraph
+    linking: Mapping[int, StoredGraph]  # the edges of each group of types that is not negative, if there are groups
+    keeps_types: bool  # whether the examples ask about types
+
+    def hidden_edges(self, fold: _Fold, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ends of a sample of the fold's edges as two rows, and the group of one of each edge's types."""
+        graph = self.graph
+        stored = graph.edges.count
+        most = POSITIVES * _FOLDS_IN_A_ROUND * (1 if graph.directed else 2)
+        places = np.arange(stored) if stored <= most else np.unique(random.integers(stored, size=most))
+        ends = np.stack(Neighbourhoods(graph).edges_at(places))
+        is_hidden = fold.hides(*map(graph.by_node("keys").take, ends), directed=graph.directed)
+        ends = ends[:, is_hidden & (graph.directed | (ends[0] < ends[1]))]
+        groups = np.full(ends.shape[1], ANY_TYPE, np.int8)
+        if not self.linking:
+            return ends, groups
+        has_type = np.stack([Neighbourhoods(each).has_edges(*ends) for each in self.linking.values()])
+        if self.keeps_types:
+            drawn = (has_type * (1 + random.random(has_type.shape))).argmax(axis=0)
+            groups = some_untyped(np.array(list(self.linking))[drawn], random)
+        return ends[:, has_type.any(axis=0)], groups[has_type.any(axis=0)]
+
+
 def _without_fold(graph: StoredGraph, number: int, fold: _Fold, seed: int) -> Shard:
+    """Return one shard without the fold's edges. If nodes have columns, a few nodes lose all their other edges too.
+
+    Those teach the model to score a new node by its columns, which a graph whose nodes all have many edges would not.
+    """
     shard = graph.adjacency()[number]
-    return shard.keep(~fold.hides(*shard.ends_in(graph.by_node("keys")), directed=graph.directed))
+    keys = shard.ends_in(graph.by_node("keys"))
+    is_dropped = fold.hides(*keys, directed=graph.directed)
+    for end in keys if graph.features else ():
+        is_dropped |= to_unit(node_hash(end, seed, "new nodes", fold.number)) < _NEW_NODE_SHARE
+    return shard.keep(~is_dropped)
 
 
 def _write_examples(
-    writer: BundleWriter, snapshot: Snapshot, *, whole: StoredGraph, fold: _Fold, population: Population
+    writer: BundleWriter, snapshot: Snapshot, *, whole: _Whole, fold: _Fold, population: Population
 ) -> Described:
     """Describe a sample of the fold's edges, and negatives that are no edges of the whole graph."""
     random = generator(fold.seed, "pairs", fold.number)
     reader = snapshot.open()
-    edges = Neighbourhoods(whole)
-    keys = whole.by_node("keys")
-    stored = whole.edges.count
-    most = POSITIVES * _FOLDS_IN_A_ROUND * (1 if whole.directed else 2)
-    hidden = np.stack(
-        edges.edges_at(np.arange(stored) if stored <= most else np.unique(random.integers(stored, size=most)))
-    )
-    is_hidden = fold.hides(keys.take(hidden[0]), keys.take(hidden[1]), directed=whole.directed)
-    hidden = hidden[:, is_hidden & (whole.directed | (hidden[0] < hidden[1]))]
-
-    count = max(hidden.shape[1], 1)
+    hidden, groups = whole.hidden_edges(fold, random)
+    if not (count := len(groups)):
+        return Described(features=[], positives=0)
     uniform = np.stack([population.draw(side, _UNIFORM_NEGATIVES * count, random) for side in (SOURCE, TARGET)])
     drawn = [hidden, uniform, _hard_negatives(reader, count, random)]
     ends = np.hstack(drawn)
     kinds = np.repeat([POSITIVE, UNIFORM, HARD], [each.shape[1] for each in drawn])
-    is_kept = (kinds == POSITIVE) | ~(edges.has_edges(*ends) | _is_impossible(whole, ends))
+    is_kept = (kinds == POSITIVE) | ~(Neighbourhoods(whole.graph).has_edges(*ends) | _is_impossible(whole.graph, ends))
+    groups = np.tile(groups, len(kinds) // count)[is_kept]
     ends = ends[:, is_kept]
-    if not ends.size:
-        return Described(features=[], positives=0)
-
-    parts = [_describe(reader, ends[:, rows], population) for rows in blocks(0, ends.shape[1], PAIRS_AT_ONCE)]
+    in_blocks = blocks(0, len(groups), PAIRS_AT_ONCE)
+    parts = [_describe(reader, ends[:, rows], groups[rows], population) for rows in in_blocks]
     features = {name: np.concatenate([part[name] for part, _ in parts]) for name in parts[0][0]}
     # A pair has one place in this order, so it is held out in every fold or in none.
     order = to_unit(edge_hash(*mix(ends.view(np.uint64)), fold.seed, "held out", ordered=False))
@@ -131,14 +165,16 @@ def _hard_negatives(reader: PairReader, count: int, random: np.random.Generator)
     return np.hstack(drawn)
 
 
-def _describe(reader: PairReader, ends: np.ndarray, population: Population) -> tuple[Features, np.ndarray]:
+def _describe(
+    reader: PairReader, ends: np.ndarray, groups: np.ndarray, population: Population
+) -> tuple[Features, np.ndarray]:
     """Return the pairs' features and offsets.
 
     An offset adds up the probabilities with which each kind of negative is that pair. Two ends that are drawn by degree
     give the product of their degrees, and two neighbours of a node that is drawn by degree give resource allocation.
     """
     graph = reader.edges.graph
-    features = reader.describe(*_oriented(reader, ends))
+    features = reader.describe(_oriented(reader, ends), groups)
     total = degree_total(reader.links.graph)
     probabilities = features[SOURCE_DEGREE] * features[TARGET_DEGREE] / total**2 + features[RESOURCE_ALLOCATION] / total
     if graph.directed:
@@ -175,15 +211,21 @@ def _is_impossible(graph: StoredGraph, ends: np.ndarray) -> np.ndarray:
 class _UntimedScorer:
     """Scores pairs on the whole graph."""
 
-    def __init__(self, snapshot: Snapshot, model: PairModel, *, population: Population) -> None:
+    def __init__(
+        self, snapshot: Snapshot, model: PairModel, *, population: Population, groups: tuple[int, ...]
+    ) -> None:
         self._graph = snapshot.graph
         self._reader = snapshot.open()
         self._model = model
         self._population = population
+        self._groups = groups
 
     def __call__(self, pairs: Events) -> tuple[np.ndarray, np.ndarray]:
         ends = node_numbers(self._graph, np.concatenate([pairs.sources, pairs.targets])).reshape(2, -1)
+        groups, is_new_type = known_groups(pairs.groups, self._groups)
         scores = np.empty(ends.shape[1], np.float32)
         for rows in blocks(0, len(scores), PAIRS_AT_ONCE):
-            scores[rows] = self._model.scores(*_describe(self._reader, ends[:, rows], self._population))
-        return np.where(_is_impossible(self._graph, ends), IMPOSSIBLE, scores), (ends == UNKNOWN).any(axis=0)
+            scores[rows] = self._model.scores(*_describe(self._reader, ends[:, rows], groups[rows], self._population))
+        return np.where(_is_impossible(self._graph, ends), IMPOSSIBLE, scores), (ends == UNKNOWN).any(
+            axis=0
+        ) | is_new_type

@@ -4,7 +4,7 @@ NORF vectors are nearly orthogonal, so the product of one node's vector after i 
 estimates the weight of the walks of length i + j between the two. No matrix of nodes × nodes is ever formed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -23,7 +23,6 @@ from graphops.matrix.arrays import all_on_host, namespace
 from graphops.pairs.neighbourhoods import UNKNOWN
 from graphops.partition.relations import Relation
 from graphops.partition.stored import StoredGraph
-from graphops.partition.transpose import Direction
 from graphops.runtime.bundle import Bundle, BundleWriter
 from graphops.runtime.units import Plan, Unit, run_unit
 from graphops.sampling.base import ALL_ROWS, Calibration
@@ -40,6 +39,7 @@ _LONG_DEPTHS = (4, 12, 32)
 _STAY = 0.3
 _COLUMN_WIDTH = 128  # the most principal components of the nodes' columns that are compared; a judgement
 _SINGLE_COLUMNS = 6  # this many of them are also features in themselves; a judgement
+_MAX_CROSSED_TYPES = 5  # with more groups of types, each is multiplied only with itself; a judgement
 _VALUES_AT_ONCE = 1 << 20  # of one layer in a block of pairs, so that the block stays in the CPU's cache
 
 
@@ -88,33 +88,39 @@ class Walks:
         width = int(np.clip(affordable // MIN_WIDTH * MIN_WIDTH, MIN_WIDTH, _MAX_WIDTH))
         return Walks(width, "float32" if width == _MAX_WIDTH else "float16")
 
-    def short(self, direction: Direction) -> Products:
+    def short(self, relation: Relation) -> Products:
         """Return the products that count walks of three to six edges. Those of two edges are counted exactly."""
-        layers = {str(depth): self._layer(self.width, Diffusion(), direction, depth) for depth in (1, 2, 3)}
+        layers = {str(depth): self._layer(self.width, Diffusion(), relation, depth) for depth in (1, 2, 3)}
         return Products(layers, (("1", "2"), ("2", "1"), ("2", "2"), ("2", "3"), ("3", "2"), ("3", "3")))
 
-    def long(self, direction: Direction) -> Products:
+    def long(self, relation: Relation) -> Products:
         """Return the products that say whether two nodes lie in one region of the graph."""
         width = max(self.width // 2, MIN_WIDTH)
-        layers = {str(depth): self._layer(width, Diffusion(_STAY), direction, depth) for depth in _LONG_DEPTHS}
+        layers = {str(depth): self._layer(width, Diffusion(_STAY), relation, depth) for depth in _LONG_DEPTHS}
         return Products(layers, tuple((name, name) for name in layers))
 
     def directed(self) -> Products:
         """Return the products that tell apart the directions of the two edges to a common neighbour."""
         layers = {
-            "in": self._layer(self.width, _MEAN, "incoming", 1),
-            "out": self._layer(self.width, _MEAN, "outgoing", 1),
+            "in": self._layer(self.width, _MEAN, Relation(direction="incoming"), 1),
+            "out": self._layer(self.width, _MEAN, Relation(direction="outgoing"), 1),
         }
         return Products(layers, tuple(product(layers, layers)))
 
-    def _layer(self, width: int, aggregator: Diffusion, direction: Direction, depth: int) -> Layer:
-        relation = Relation(direction=direction)
+    def typed(self, relations: Sequence[Relation]) -> Products:
+        """Return the products that count common neighbours by the types of the two edges that lead to them."""
+        width = max(2 * self.width // len(relations) // MIN_WIDTH, 1) * MIN_WIDTH
+        layers = {str(number): self._layer(width, Diffusion(), each, 1) for number, each in enumerate(relations)}
+        is_crossed = len(layers) <= _MAX_CROSSED_TYPES
+        return Products(layers, tuple(pair for pair in product(layers, layers) if is_crossed or pair[0] == pair[1]))
+
+    def _layer(self, width: int, aggregator: Diffusion, relation: Relation, depth: int) -> Layer:
         return Layer(Propagation(Norf(width), aggregator, precision=self.precision, relation=relation), depth)
 
 
-def column_similarities(columns: Stored, direction: Direction) -> Products:
+def column_similarities(columns: Stored, relation: Relation) -> Products:
     """Return the products of each end's own columns, and its neighbours' mean columns, with the other end's."""
-    propagation = Propagation(columns, _MEAN, relation=Relation(direction=direction))
+    propagation = Propagation(columns, _MEAN, relation=relation)
     layers = {"own": Layer(propagation, 0), "neighbours": Layer(propagation, 1)}
     return Products(layers, tuple(product(layers, layers)), are_columns=True)
 

@@ -1,0 +1,75 @@
+"""The features of a pair in a graph with several types of edge.
+
+Types are told apart by their *group*, as everywhere else. A pair may ask about one group, or about any link.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.edge_types import EdgeType, TypeGroups
+from graphops.pairs.neighbourhoods import Neighbourhoods
+from graphops.partition.relations import Relation, directions_of, relation_graphs
+from graphops.partition.stored import StoredGraph
+from graphops.runtime.units import Plan
+from graphops.runtime.workspace import Workspace
+
+ANY_TYPE = -1  # the group of a pair that names no type
+UNSEEN_TYPE = -2  # the group of a type that no edge has
+_UNTYPED_SHARE = 0.15  # of the examples, which teach a model of typed pairs to score one without a type; a judgement
+
+
+def groups_of(names: pa.Array | None, types: TypeGroups, rows: int) -> np.ndarray:
+    """Return the group of the positive edges with each type name, of which None means that the table has none."""
+    if names is None:
+        return np.full(rows, ANY_TYPE, np.int8)
+    encoded = names.dictionary_encode()
+    found = {name: types.group_of(EdgeType(name)) for name in encoded.dictionary.to_pylist()}
+    groups = [(UNSEEN_TYPE if name else ANY_TYPE) if group is None else group for name, group in found.items()]
+    return np.array(groups, np.int8)[encoded.indices.to_numpy()]
+
+
+def groups_with_edges(workspace: Workspace, graph: StoredGraph) -> Plan[tuple[int, ...]]:
+    """Return the groups that have an edge in this snapshot, or none if there are fewer than two.
+
+    They are in the order of their names. Their numbers follow their sizes, which later edges change.
+    """
+    if not graph.types.is_split:
+        return ()
+    groups = sorted(range(graph.types.count), key=graph.types.members)
+    graphs = yield from relation_graphs(workspace, graph, [Relation(group) for group in groups])
+    found = tuple(group for group, each in zip(groups, graphs, strict=True) if each.edges.count)
+    return found if len(found) > 1 else ()
+
+
+def relations_for(groups: Sequence[int], *, directed: bool) -> list[Relation]:
+    return [Relation(group, direction) for group in groups for direction in directions_of(directed)]
+
+
+def known_groups(asked: np.ndarray, groups: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Replace each group that a model does not tell apart by `ANY_TYPE`, and mark those that are new to the model."""
+    known = np.where(np.isin(asked, groups), asked, ANY_TYPE).astype(np.int8)
+    return known, (known != asked) & bool(groups)
+
+
+def some_untyped(groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Return the groups of training examples, with a share of them replaced by `ANY_TYPE`."""
+    return np.where(random.random(len(groups)) < _UNTYPED_SHARE, ANY_TYPE, groups).astype(np.int8)
+
+
+def type_features(
+    relations: Mapping[Relation, Neighbourhoods], ends: np.ndarray, asked: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return both ends' degrees in each relation and in the one that is asked about, and which ones link the pair."""
+    features: dict[str, np.ndarray] = {}
+    for number, (relation, edges) in enumerate(relations.items()):
+        is_asked = asked == relation.group
+        features[f"asks about {number}"] = is_asked
+        features[f"is linked by {number}"] = edges.has_edges(*ends)
+        for end, nodes in zip(("source", "target"), ends, strict=True):
+            degrees = edges.degrees(nodes)
+            features[f"{end}'s degree in {number}"] = degrees
+            name = f"{end}'s {relation.direction} edges of the type that is asked about"
+            features[name] = np.where(is_asked, degrees, features.get(name, np.nan))
+    return features
