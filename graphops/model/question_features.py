@@ -13,6 +13,7 @@ from graphops.model.format_2 import Format2Model
 from graphops.predict.answerer import Answerer, Answerers
 from graphops.predict.assessment import Assessment, with_new_classes
 from graphops.predict.baselines import predict_by_baseline
+from graphops.predict.decisions import Payoff
 from graphops.predict.folds import NO_MODEL, recent_rows
 from graphops.predict.heads import BlendingHead
 from graphops.predict.periods import Scored, assess_periods, periods_of
@@ -39,6 +40,7 @@ class QuestionFeatures(FeatureTable):
     last_asked: float  # Questions with a later cutoff have not had time to turn out either way.
     open_questions: int
     holds: int  # the bytes that fitting one model takes
+    payoff: Payoff | None = None
 
     @property
     def resources(self) -> Mapping[str, Any]:
@@ -85,7 +87,11 @@ class QuestionFeatures(FeatureTable):
             periods = periods_of(model_of_row, labelled.known["asked"])
         rows = is_recent if only_headline else np.ones(len(labelled), bool)
         scored = self._backtest(labelled.take(rows), answerers, periods[rows])
-        return assess_periods(self.head.target.kind, scored, is_recent[rows], 0 if len(tested) else self.open_questions)
+        open_questions = 0 if len(tested) else self.open_questions
+        assessment = assess_periods(self.head.target.kind, scored, is_recent[rows], open_questions)
+        if not only_headline and (rule := answerers[self.folds.count].decision_rule(self.payoff)):
+            assessment.update(rule.evaluate(scored.y, scored.output, scored.periods, is_recent))
+        return assessment
 
     def _to_learn(self, sample: Sample) -> Sample:
         labelled = sample.having(TO_LEARN)

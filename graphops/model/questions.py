@@ -6,6 +6,7 @@ from typing import Any
 
 from graphops.io.labels import Target
 from graphops.predict.folds import Folds
+from graphops.predict.reasons import Importance
 from graphops.runtime.manifest import Contents, PredictorManifest
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.dataset import SavedTables
@@ -25,7 +26,7 @@ class QuestionModel:
     dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key; `left_out` says why
     past_labels: Sequence[str] = ()  # the label columns, if its features read earlier answers
     answers: Sequence[str] = ()  # the files of those earlier answers, in the recipe's folder
-    reasons: Sequence[str] = ()  # the groups of features that a reason may name, the most important first
+    reasons: Sequence[Importance | str] = ()  # the groups that reasons name; earlier releases saved only their keys
     block_columns: Sequence[tuple[str, int]] = ()  # the columns of feature blocks that a list's ranker reads
     task_state: Mapping[str, Any] = field(default_factory=dict)  # see `Questions.state`
 

@@ -18,12 +18,14 @@ from graphops.matrix.arrays import Array, on_host, take_rows
 from graphops.matrix.device_copies import add_array, stored_array
 from graphops.outputs.prediction_checks import CHECKED_ROWS, check_predictions
 from graphops.predict.assessment import Assessment, assess, with_new_classes
+from graphops.predict.decisions import Payoff
 from graphops.predict.folds import LEAST_LABELS, Folds
 from graphops.predict.heads import BlendingHead, head_for
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.inputs import InputReader, Inputs, label_free_inputs
 from graphops.predict.memory import fit_memory
 from graphops.predict.messages import BELIEF, GraphLabels, Labels, fit_belief, with_messages
+from graphops.predict.node_explainer import node_rule
 from graphops.predict.pipeline import FeatureTable, FoldModels, PredictionTask, saved_prefix
 from graphops.predict.predictors import Arrays, Examples, Predictor, Role
 from graphops.predict.saving import SavedLabels, Unseen, saved_folds, saved_layout, saved_target
@@ -56,6 +58,7 @@ class NodeFeatures(FeatureTable):
     scored_group: str  # the name of the sample of labelled nodes that the models are scored on
     label_free: BundleRef | None = None  # the training nodes' features that no label enters, if models are fitted
     beliefs: tuple[BundleRef, ...] = ()
+    payoff: Payoff | None = None
 
     reuses_tuning = True
 
@@ -89,8 +92,9 @@ class NodeFeatures(FeatureTable):
     def score(self, models: FoldModels) -> Plan[Receipt[Assessment]]:
         """Score the models, and check them against their earlier runs. Raise `RunError` if they have collapsed."""
         arguments = (self.context, self.open(models), self.scored_group)
-        folder = self.context.workspace.folder("scores", self.folder.name, self.context.samples)
-        scored = yield from run_unit(Unit(folder / "scores.json", _assess, arguments, **self.scoring_resources))
+        folder = self.context.workspace.folder("scores", self.folder.name, self.context.samples, self.payoff)
+        scoring = Unit(folder / "scores.json", _assess, (*arguments, self.payoff), **self.scoring_resources)
+        scored = yield from run_unit(scoring)
         checking = Unit(folder / "checks.json", check_predictions, (*arguments, scored.ref), **self.scoring_resources)
         checked = yield from run_unit(checking)
         if reason := checked.info.get("collapse"):
@@ -162,9 +166,11 @@ class NodeTask(PredictionTask[NodeFeatures]):
     embedding: Embedded
     predictor: str  # the job's `predict.model`
     saved: FittedModel | None  # the recipe, if its predictor answers
+    payoff: Payoff | None = None
 
     def features(self, left_out: Collection[str]) -> Plan[NodeFeatures]:
         table = yield from (self._features_of_saved(self.saved) if self.saved else self._features_to_fit())
+        table = replace(table, payoff=self.payoff)
         if not table.inputs.layout.relations:
             return table
         belief = partial(_restore_belief, saved=self.saved) if self.saved else table.fit_belief
@@ -258,7 +264,7 @@ def _restore_belief(writer: BundleWriter, saved: FittedModel, model: int) -> Non
     add_arrays(writer, prefixed(BELIEF, saved.arrays(saved_prefix(model) + BELIEF)))
 
 
-def _assess(writer: BundleWriter, context: Context, models: Models, group: str) -> Assessment:
+def _assess(writer: BundleWriter, context: Context, models: Models, group: str, payoff: Payoff | None) -> Assessment:
     """Score the predictions and the baselines on one sampled group, and store the predictions."""
     samples = context.samples
     final = Bundle(models.stacks[-1])
@@ -276,6 +282,9 @@ def _assess(writer: BundleWriter, context: Context, models: Models, group: str) 
         outputs |= {name: models.open(part)(nodes, x) for name, part in parts.items()}
     writer.add("output", outputs[""])
     outputs = {name: with_new_classes(each, known["labels"]) for name, each in outputs.items()}
-    assessment = assess(models.target.kind, known["labels"], outputs.pop(""), outputs)
+    output = outputs.pop("")
+    assessment = assess(models.target.kind, known["labels"], output, outputs)
+    if rule := node_rule(models, payoff):
+        assessment.update(rule.evaluate(known["labels"], output))
     assessment["scored"] = len(nodes)
     return assessment

@@ -19,7 +19,6 @@ _GROUPS = 24  # of entities, which are left out in turn
 _LEAST_DATE_ROWS = 100
 _MOST_DATES = 60
 _MOST_OPEN_NOISE = 4.0  # times the variance of the scored rows. The luck of a handful says nothing of the model
-_TOP_SHARE = 0.1
 _LEAST_PERIODS = 5  # before one can be called a freak
 _FREAK_DEVIATIONS = 7.5  # median absolute deviations, which are five standard deviations of a normal distribution
 _FREAK_FALL = 0.3  # of R². Where the periods are very alike, a smaller fall would pass that test and change little.
@@ -29,7 +28,6 @@ _MOST_FREAK_SHARE = 0.7  # of the recent rows. A freak spoils two periods: its o
 class QuestionAssessment(Assessment):
     """What only timed questions add to an assessment."""
 
-    threshold: NotRequired[float]  # for yes or no: the probability from which `prediction` is a yes
     freak_periods: NotRequired[list[float]]  # the starts of the recent periods that the headline leaves out
 
 
@@ -90,8 +88,6 @@ def assess_periods(kind: TargetKind, scored: Scored, is_recent: np.ndarray, open
         _period(kind, headline, scored.take(scored.periods == period), is_recent[scored.periods == period].any())
         for period in np.unique(scored.periods)
     ]
-    if headline == ROC_AUC.name and kind == "classes":
-        assessment["top_tenth"] = _top_tenth(recent)
     return assessment
 
 
@@ -208,16 +204,3 @@ def _period(kind: TargetKind, headline: str, scored: Scored, is_recent: np.bool_
         baselines={name: _headline(kind, headline, each, scored.y).value for name, each in scored.baselines.items()},
         is_in_headline=bool(is_recent),
     )
-
-
-def _top_tenth(scored: Scored) -> dict[str, float]:
-    """Return the precision and recall of the top 10% of each period by score, and the base rate."""
-    is_top = np.zeros(len(scored.y), bool)
-    for rows in (np.flatnonzero(scored.periods == period) for period in np.unique(scored.periods)):
-        is_top[rows[np.argsort(-scored.output[rows, 1], kind="stable")[: max(round(_TOP_SHARE * len(rows)), 1)]]] = True
-    is_yes = scored.y == 1
-    return {
-        "recall": float(is_top[is_yes].mean()),
-        "precision": float(is_yes[is_top].mean()),
-        "base_rate": float(is_yes.mean()),
-    }

@@ -70,7 +70,7 @@ def test_a_column_that_was_filled_in_later_is_left_out(clinic, column):
     clinic.patients[column] = (later | {"note": np.where(came_back, "readmitted", None)})[column]
     answer = clinic.fit()
     assert stated(answer) < 0.6 and list(answer.metrics["question"]["left_out"]) == [f"patients.{column}"]
-    assert f"patients.{column} is left out" in answer.report
+    assert f"patients.{column} was dropped to prevent leakage" in answer.report
 
 
 def test_an_honest_strong_column_is_kept(clinic):

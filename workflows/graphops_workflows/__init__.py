@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphops.model.new_nodes import Model
+    from graphops_workflows.explaining import Explanation
     from graphops_workflows.notebook import Ranked, TableModel
 
-__all__ = ["ask", "load", "rank", "run"]
+__all__ = ["ask", "explain", "load", "rank", "run"]
 
 
 def run(
@@ -93,6 +94,25 @@ def ask(tables: Any, for_each: str, **question: Any) -> "Ranked":
     own = {name: value for name, value in question.items() if name in Question.__dataclass_fields__}
     job = {name: value for name, value in question.items() if name not in own}
     return rank_graph(None, None, job | {"question": {"for_each": for_each, **own}}, tables, None)
+
+
+def explain(run: str | os.PathLike[str], id: Any) -> "Explanation":
+    """Explains one prediction in sentences, with the rows or the neighbours behind its reasons.
+
+    Args:
+        run: A run's output folder. The rows are read from that run's inputs.
+        id: The id of an entity or a node, as in `predictions/`.
+
+    Returns:
+        The `text`, the `prediction`, and the `rows` behind each reason.
+
+    Examples:
+        >>> explain("first", 12).prediction["id"]
+        12
+    """
+    from graphops_workflows.explaining import explain_prediction
+
+    return explain_prediction(os.fspath(run), id)
 
 
 def load(folder: str | os.PathLike[str]) -> "Model | TableModel":

@@ -74,7 +74,10 @@ def answer(
         is_saved=bool(job.model),
         score_with_left_out=trained.score_with_left_out,
     )
-    found["graph"]["warnings"] = [*warnings, *(f"{name} is left out: {why}" for name, why in model.left_out.items())]
+    found["graph"]["warnings"] = [
+        *warnings,
+        *(f"{name} was dropped to prevent leakage: {why}" for name, why in model.left_out.items()),
+    ]
     found["question"] = AboutQuestions(
         sentence=questions.sentence,
         of=context.of,

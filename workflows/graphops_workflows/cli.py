@@ -173,11 +173,15 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", _export, "write a run's results to a file or a database table", _EXPORT_EXAMPLES)
     export.add_argument("run", metavar="RUN", help="the output folder of a run")
-    export.add_argument("output", metavar="OUTPUT", help="predictions, neighbours, backtest or embeddings")
+    export.add_argument("output", metavar="OUTPUT", help="predictions, neighbours, backtest, features or embeddings")
     export.add_argument(
         "destination", metavar="DESTINATION", help="a .csv, .parquet, .sqlite or .duckdb file, or a postgresql:// URL"
     )
     export.add_argument("--table", metavar="NAME", help="the table to write in a database (default: OUTPUT)")
+
+    explain = command("explain", _explain, "explain one prediction, and show the rows behind its reasons")
+    explain.add_argument("run", metavar="RUN", help="the output folder of a run")
+    explain.add_argument("id", metavar="ID", help="the id of an entity or a node, as in predictions/")
 
     generate = command("generate", _generate, "write a block model to DIR/edges and DIR/nodes, or the tables of a shop")
     generate.add_argument("--nodes", type=int, metavar="N", help="number of nodes")
@@ -320,6 +324,13 @@ def _export(given: argparse.Namespace) -> int:
 
     done = export(given.run, given.output, given.destination, given.table)
     _say(f"Wrote {done.rows:,} rows to {done.destination}")
+    return DONE
+
+
+def _explain(given: argparse.Namespace) -> int:
+    from graphops_workflows import explain
+
+    _say(explain(given.run, given.id).text)
     return DONE
 
 

@@ -12,6 +12,7 @@ from graphops.outputs.base import Output
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import MAX_SHARDS
+from graphops.predict.reasons import QUESTION_REASONS
 from graphops.propagate.layout import MAX_RANGES
 from graphops.settings import require_name
 from graphops.tasks.question import Question
@@ -77,6 +78,16 @@ class _Keys(_Section):
     scratch: str | None = None
     keep: Literal["none", "partitions", "all"] = "none"
     resources: Resources = Resources()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_questions_reasons(cls, given: Any) -> Any:
+        """Fill in the default of `predict.reasons` for timed questions, which differs from that for nodes."""
+        if not (isinstance(given, dict) and isinstance(predict := given.get("predict"), dict)):
+            return given
+        labels = graph.get("labels") if isinstance(graph := given.get("graph"), dict) else None
+        is_timed = given.get("question") or (isinstance(labels, dict) and labels.get("time"))
+        return given | {"predict": {"reasons": QUESTION_REASONS} | predict} if is_timed else given
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -15,9 +15,10 @@ from graphops.leaks.links import links_to_later_rows, without_links
 from graphops.model.format_2 import migrated
 from graphops.model.questions import QuestionModel
 from graphops.outputs.neighbours import Neighbours
-from graphops.outputs.predictions import Predictions
+from graphops.outputs.predictions import FEATURES, Predictions
 from graphops.predict.folds import LEAST_LABELS
 from graphops.predict.memory import fit_memory
+from graphops.predict.reasons import QUESTION_REASONS
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.workspace import stage_folder
 from graphops.tables.features import Origin
@@ -58,7 +59,7 @@ class QuestionJob(Prepared):
 
     @property
     def folders(self) -> list[str]:
-        return self.task.outputs() + [VECTORS] * (self.job.save == "all")
+        return self.task.outputs() + [FEATURES] * self.settings.features + [VECTORS] * (self.job.save == "all")
 
     @property
     def is_small(self) -> bool:
@@ -157,7 +158,7 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
     require_keys_of_questions(job, asks_for_lists=Neighbours.folder in task.outputs())
     if job.question and job.question.at is not None and job.graph.as_of is not None:
         raise InputError("question.at hides every later row already, so leave graph.as_of out")
-    settings = job.predict if isinstance(job.predict, Predictions) else Predictions()
+    settings = job.predict if isinstance(job.predict, Predictions) else Predictions(reasons=QUESTION_REASONS)
     kept = migrated(kept) if kept else None
     model = _saved_model(kept, task, linked) if kept and settings.is_saved_in(kept) else None
     resources = settle_executor(job.resources, size_of_tables([*linked.dataset.inputs, *task.inputs]))
@@ -195,6 +196,7 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
 
 def _as_list_job(prepared: QuestionJob, task: AskedTask) -> ListJob:
     """Return the job as one of lists, with the table of the only items that may be listed if it names one."""
+    prepared.settings.require_applies(None, is_timed=True)
     neighbours = prepared.job.neighbours
     notes = list(prepared.notes)
     among = None

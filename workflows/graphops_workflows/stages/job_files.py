@@ -7,6 +7,7 @@ import yaml
 
 from graphops.io.databases.connection_strings import is_connection_string, without_secrets
 from graphops.io.location import Location, is_uri
+from graphops.outputs.predictions import Predictions
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.jobfile import each_text
 from graphops_workflows.results.output import FOUND_JOB, sealed
@@ -71,8 +72,9 @@ def portable_settings(prepared: Prepared, *, leave_out: Iterable[str] = (), **ch
         for section, key in places:
             if isinstance(section, dict) and section.get(key):
                 section[key] = each_text(section[key], rewrite)
-    if settings.get("predict") == {}:  # a section with only defaults would be dropped as empty below
-        settings["predict"] = True
+    if isinstance(job.predict, Predictions) and "predict" in settings:
+        # Its default depends on the kind of job, so even 0 has to be stated.
+        settings["predict"]["reasons"] = job.predict.reasons
     settings["resources"] = prepared.given.to_json(exclude_unset=True).get("resources", {})
     return {key: value for key, value in settings.items() if value != {} or key == "neighbours"}
 

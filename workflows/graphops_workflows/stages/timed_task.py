@@ -13,6 +13,7 @@ from graphops.model.questions import QuestionModel
 from graphops.model.validation import Validation, plan_validation
 from graphops.predict.assessment import Assessment
 from graphops.predict.pipeline import PredictionTask, Table, Trained
+from graphops.predict.reasons import Importance
 from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured
 from graphops.tables.features import with_distinct_groups, with_origins
@@ -44,7 +45,7 @@ class Answered:
 
     parts: dict[str, list[Location]]
     summary: Assessment
-    reasons: Sequence[str] = ()
+    reasons: Sequence[Importance] = ()
     sources: Mapping[ResultName, tuple[int, Measured]] = field(default_factory=dict)
     past_labels: Sequence[Location] = ()
 

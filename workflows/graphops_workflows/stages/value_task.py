@@ -41,6 +41,7 @@ class ValueTask(TimedTask[QuestionFeatures]):
     @staticmethod
     def of(job: QuestionJob, context: BlockContext) -> Plan["ValueTask"]:
         """Choose the sample, and add the blocks' features to it and to the questions whose answers are wanted."""
+        job.settings.require_applies(context.questions.target, is_timed=True)
         joins = context.tables.joins
         everything, counts = yield from sample_questions(job, joins, context.questions)
         needs_features = pc.field(IS_OUTPUT) | (pc.field(ROLE) != NOT_SAMPLED)
@@ -74,6 +75,7 @@ class ValueTask(TimedTask[QuestionFeatures]):
             last_asked=self.validation.last_asked,
             open_questions=self.counts.open,
             holds=self._holds,
+            payoff=self.job.settings.payoff,
         )
         return done(table)
 
