@@ -22,6 +22,7 @@ _NO_KNOWN_CLASS = Estimate.undefined("no label is of a class that the predictor 
 BASELINE_NAMES = {
     "shares": "the constant baseline",
     "last_window": "the last window alone",
+    "last_value": "the last value alone",
     "recency": "recency alone",
     "popularity": "recent popularity",
     "own_history": "own history",

@@ -18,9 +18,11 @@ class Baseline(NamedTuple):
 def predict_by_baseline(
     baseline: Baseline, head: BlendingHead, past_values: np.ndarray, past_labels: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """Predict a yes or no, or one number, from the column's `values`, by isotonic regression on past questions."""
+    """Predict the labels from the column's `values`, by isotonic regression on past questions."""
     from scipy.optimize import isotonic_regression
 
+    if head.target.kind == "classes" and head.target.columns > 2:
+        return _shares_after_each_class(head.target.columns, past_values, past_labels, values)
     y = past_labels.astype(np.float64)
     if baseline.is_the_prediction:
         return np.where(np.isfinite(values), values, y.mean())[:, None]
@@ -31,3 +33,13 @@ def predict_by_baseline(
     direction = np.sign(((ranks(past_values) - 0.5) * (y - y.mean())).sum()) or 1
     levels = isotonic_regression(np.bincount(knot_of_row, y) / counts, weights=counts, increasing=direction > 0).x
     return head.baseline_output(np.interp(values, knots, levels), direction * ranks(values))
+
+
+def _shares_after_each_class(
+    classes: int, past_values: np.ndarray, past_labels: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Predict one of many classes from a column of class codes, by how often each label has followed each code."""
+    past_codes, codes = (np.fmin(each, classes).astype(int) for each in (past_values, values))
+    counts = np.full((classes + 1, classes), 1 / classes)
+    np.add.at(counts, (past_codes, past_labels.astype(int)), 1)
+    return (counts / counts.sum(axis=1, keepdims=True))[codes]
