@@ -173,7 +173,13 @@ class Model(SavedModel):
             layout, self._passed_on, embedded.fragment, embedded.new, (embedded.vectors, embedded.own, embedded.brief)
         )
         is_fallback = ~(embedded.is_reached | has_neighbour)
-        table = self._predictor.predictions(embedded.ids(), x, is_unknown=None if layout.own else is_fallback)
+        features = embedded.fragment.graph.features
+        table = self._predictor.predictions(
+            embedded.ids(),
+            x,
+            is_unknown=None if layout.own else is_fallback,
+            encoded=features.open().rows(embedded.new) if features else None,
+        )
         return table.append_column("fallback", pa.array(is_fallback))
 
     def _neighbours(self, embedded: _NewNodes) -> pa.Table:

@@ -1,14 +1,16 @@
 """Predicting with a saved model's predictors from rows of features, for `apply` and for `update`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from graphops.io.features import Numeric
 from graphops.io.labels import unlabelled_rows
+from graphops.predict.decisions import DecisionRule, Payoff
 from graphops.predict.folds import Folds
 from graphops.predict.messages import messages_of
-from graphops.predict.reasons import effects, strongest
+from graphops.predict.node_explainer import saved_explainer
 from graphops.predict.saved_rows import LABELS
 from graphops.predict.saving import saved_layout, saved_target
 from graphops.predict.stack import Stack, under
@@ -27,6 +29,9 @@ class SavedPredictor:
         self._final = kept.arrays(f"predictor/{self._folds.count}/")
         self._stacks = [Stack(kept.arrays(f"predictor/{i}/main/"), self._target.kind) for i in self._folds.models]
         self.layout = saved_layout(kept)
+        payoff = Payoff(**stated) if (stated := self._settings.get("payoff")) else None
+        self._rule = DecisionRule.of(self._target, self._stacks[-1].arrays, self._final["shares"], payoff)
+        self._explainer = saved_explainer(kept, self._stacks, self._rule) if self._settings["reasons"] else None
 
     def warm_up(self) -> None:
         """Predict one row, so that the next call does not have to parse the trees."""
@@ -53,6 +58,7 @@ class SavedPredictor:
         x: np.ndarray,
         models: np.ndarray | None = None,
         is_unknown: np.ndarray | None = None,
+        encoded: Numeric | None = None,
     ) -> pa.Table:
         """Return a table with the columns of the output `predictions/`.
 
@@ -61,26 +67,18 @@ class SavedPredictor:
             x: The features of each row.
             models: The model for each row. By default it is the final one.
             is_unknown: The rows that get the share of each label, since nothing is known about them.
+            encoded: The nodes' rows of the encoded node table, from which reasons take their own columns' values.
         """
-        settings = self._settings
-        groups = {name: self.layout.groups()[name] for name in settings["named"]}
+        models = np.full(len(x), self._folds.count) if models is None else models
+        by_model = {model: np.flatnonzero(models == model) for model in np.unique(models).tolist()}
+        inputs = [(model, rows, x[rows]) for model, rows in by_model.items()]
         output = np.empty((len(x), self._target.columns), np.float32)
-        row_effects = np.empty((len(x), len(groups)), np.float32)
-        for rows, stack in self._by_model(models):
-            output[rows] = stack(x[rows])
-            if settings["reasons"]:
-                row_effects[rows] = effects(stack, x[rows], self._final["typical"], groups, self._target.kind)
+        for model, rows, own in inputs:
+            output[rows] = self._stacks[model](own)
         if is_unknown is not None:
             output[is_unknown] = self._final["shares"]
-        columns = {**ids, **prediction_columns(self._target, output, self._stacks[-1].arrays)}
-        if settings["reasons"]:
-            columns["reasons"] = strongest(row_effects, list(groups), settings["reasons"])
+        columns = {**ids, **prediction_columns(self._target, output, self._stacks[-1].arrays, self._rule)}
+        if self._explainer:
+            importance = self._settings.get("importance", ())
+            columns["reasons"] = self._explainer.reasons(inputs, encoded, importance, self._settings["reasons"])
         return pa.table(columns, metadata=class_metadata(self._target))
-
-    def _by_model(self, models: np.ndarray | None) -> Iterator[tuple[np.ndarray | slice, Stack]]:
-        """Yield the rows of each model that has any, with its stack."""
-        if models is None:
-            yield slice(None), self._stacks[-1]
-            return
-        for model in np.unique(models).tolist():
-            yield np.flatnonzero(models == model), self._stacks[model]
