@@ -7,7 +7,6 @@ changes only to correct a wrong result.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal
 
 from graphops.embedding.candidate import Candidate
 from graphops.partition.transpose import Direction
@@ -107,24 +106,32 @@ _OVER_TIME = [
 
 
 _TYPE_COUNTS = Candidate("type_counts", features="type_counts", aggregator="walk", layers=0, normalize=False)
-_EACH_RELATION: tuple[Literal["types", "directions"], ...] = ("types", "directions")
+
+
+def _reduced(candidate: Candidate, width: int) -> Candidate:
+    return replace(candidate, readout=({"name": "components", "width": width},))
 
 
 def _typed_candidates(situation: Situation) -> list[Candidate]:
-    """Return the candidates that tell the types of edges apart. They share their other parts with the usual sweep."""
+    """Return the candidates that tell the types of edges apart. Their other parts are shared with the usual sweep."""
     either_way: Direction = "undirected" if situation.is_directed else "incoming"
     blend = _with_degree(_BLEND_HALF if situation.edge_rows > _LARGE_EDGE_ROWS else _BLEND)
-    counts = replace(_TYPE_COUNTS, readout=({"name": "components", "width": 128},))
-    neighbours_counts = replace(counts, layers=1, direction=either_way, readout=({"name": "components", "width": 64},))
-    communities = replace(_ROUNDS, dim=256, layers=1, direction=either_way, apart=("types",))
-    neighbours = Candidate("neighbours", aggregator="walk", layers=1, apart=_EACH_RELATION)
-    whole_graph = _in_direction(blend, either_way) if situation.is_directed else blend
-    typed = Candidate("typed", parts=(whole_graph, counts, neighbours_counts, communities, neighbours), normalize=False)
-    means = replace(_NEIGHBOUR_MEANS, dim=256, apart=_EACH_RELATION)
-    context = Candidate("typed_context", parts=(_CONTEXT.parts[0], means, counts), normalize=False)
-    reduced = replace(typed, readout=({"name": "components", "width": 256},))
-    joined = Candidate("typed_joined", parts=(_CONTEXT.parts[0], means, reduced), normalize=False)
-    return [_TYPE_COUNTS, typed, context, joined]
+    blend = _in_direction(blend, either_way) if situation.is_directed else blend
+    by_type = (
+        _reduced(_TYPE_COUNTS, 128),
+        _reduced(replace(_TYPE_COUNTS, layers=1, direction=either_way), 64),
+        replace(_ROUNDS, dim=256, layers=1, direction=either_way, apart=("types",)),
+        Candidate("neighbours", aggregator="walk", layers=1, apart=("types", "directions")),
+    )
+    diffused = _centred(replace(_DIFFUSED, direction=either_way))
+    means = replace(_NEIGHBOUR_MEANS, dim=256, apart=("types", "directions"))
+    brief_by_type = _reduced(Candidate("by_type", parts=by_type, normalize=False), 64)
+    return [
+        _TYPE_COUNTS,
+        Candidate("typed", parts=(blend, *by_type), normalize=False),
+        Candidate("typed_diffused", parts=(diffused, replace(diffused, dim=256, apart=("types",))), normalize=False),
+        Candidate("typed_joined", parts=(_CONTEXT.parts[0], means, blend, brief_by_type), normalize=False),
+    ]
 
 
 @cache
