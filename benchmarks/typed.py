@@ -1,6 +1,6 @@
 """Typed graphs: what the types add to the default job, on generated graphs and on public ones.
 
-`--graphs` is a folder with `bitcoin` from `benchmarks.data`, and with `acm` and `imdb` as `benchmarks.tables` reads them.
+`--graphs` is a folder with `bitcoin` from `benchmarks.data`, and the `acm` and `imdb` of `benchmarks.tables`.
 """
 
 import sys

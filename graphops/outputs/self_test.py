@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphops.outputs.sketches import relative_moves
+from graphops.partition.relations import has_edge_of_new_type
 from graphops.partition.stored import StoredGraph
 
 Arrays = Mapping[str, np.ndarray]
@@ -22,6 +23,8 @@ def node_inputs(graph: StoredGraph, nodes: np.ndarray) -> dict[str, np.ndarray]:
     inputs = {"keys": graph.take("keys", nodes), "degrees": graph.degrees_of(nodes)}
     if graph.features:
         inputs["feature_norms"] = graph.take("feature_norms", nodes)
+    if graph.types:
+        inputs["has_new_type"] = has_edge_of_new_type(graph, nodes)
     return inputs
 
 
@@ -41,6 +44,10 @@ def unchanged_nodes(before: Arrays, after: Arrays) -> tuple[np.ndarray, np.ndarr
 def vector_collapse(before: Arrays, after: Arrays) -> str | None:
     """Return why tonight's vectors must not be published, or None. Both nights have `node_inputs` and `sketches`."""
     there, here = unchanged_nodes(before, after)
+    if "has_new_type" in after:  # The run has warned of those edges. Whether a predictor can bear them is tested apart.
+        is_known = ~after["has_new_type"][here]
+        there = there[is_known]
+        here = here[is_known]
     if len(here) < LEAST_TESTED_NODES:
         return None
     move = float(np.median(relative_moves(before["sketches"][there], after["sketches"][here])))

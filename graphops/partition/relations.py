@@ -12,6 +12,7 @@ import numpy as np
 
 from graphops.edge_types import TypeGroups, decode
 from graphops.graph import Shard, TypedShard
+from graphops.partition.by_node import ShardedColumn
 from graphops.partition.edges import merge_weights, shard_memory
 from graphops.partition.stored import ShardSummary, StoredGraph, TimedShard, add_shard
 from graphops.partition.transpose import Direction, in_direction
@@ -86,6 +87,21 @@ def edges_of_relation(rows: TypedShard, types: TypeGroups, relation: Relation) -
         weights = merge_weights(weights, np.flatnonzero(is_first), rows.duplicate_edges)
     shard = Shard(rows.start, distinct.indptr, distinct.indices, weights)
     return shard if distinct.times is None else TimedShard(**vars(shard), times=distinct.times)
+
+
+def has_edge_of_new_type(graph: StoredGraph, nodes: np.ndarray) -> np.ndarray:
+    """Mark those of `nodes` that have an edge of a type whose name the graph's recipe does not know."""
+    rows = graph.typed
+    known = {each.name for each in graph.types.placements}
+    if rows is None or known.issuperset(rows.names):
+        return np.zeros(len(nodes), bool)
+    is_new = np.array([name not in known for name in rows.names])
+
+    def of_shard(number: int) -> np.ndarray:
+        shard = rows.shard(number)
+        return shard.reduce_rows(np.logical_or, is_new[decode(shard.codes)[0]])
+
+    return ShardedColumn(graph.starts, of_shard).take(nodes)
 
 
 def _holdings(rows: TypedEdges) -> int:

@@ -24,6 +24,9 @@ from graphops.scoring.ridge import leave_one_out
 # Two probes are fitted for each group, so each reads at most this many labels and columns. Both are judgements.
 _ROWS = 5000
 _COLUMNS = 384
+# A group matters if its loss exceeds both of these. Up to 16 groups are tested, so a 95% interval would be too lenient.
+_STANDARD_ERRORS = 3.0
+_LEAST_LOSS = 0.002
 
 
 class GroupScores(TypedDict):
@@ -32,6 +35,7 @@ class GroupScores(TypedDict):
     measure: str
     alone: EstimateJson  # the score from this group only
     loss_without: EstimateJson  # the score from all groups, less that from all the others
+    matters: bool  # whether that loss is clear of sampling error
 
 
 def layers_of_one_group(exprs: Iterable[Expr]) -> list[Expr]:
@@ -102,5 +106,7 @@ def _score(writer: BundleWriter, context: Context, layers: Mapping[Layer, Embedd
             return []
         loss = paired_difference(with_all.summaries, without.summaries)
         alone = probe([block]).estimate
-        scores.append(GroupScores(measure=with_all.measure or "", alone=alone.to_json(), loss_without=loss.to_json()))
+        matters = (loss.value or 0) > max(_STANDARD_ERRORS * (loss.stderr or 0), _LEAST_LOSS)
+        measure = with_all.measure or "score"
+        scores.append(GroupScores(measure=measure, alone=alone.to_json(), loss_without=loss.to_json(), matters=matters))
     return scores

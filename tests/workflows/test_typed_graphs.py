@@ -28,9 +28,9 @@ def guesses(predictions):
     return predictions.sort_values("id").prediction.to_numpy()
 
 
-def next_night(first, out, edges, **files):
+def next_night(first, out, edges):
     edges.to_parquet(path := out.with_suffix(".parquet"))
-    return graphops_workflows.run(first / "recipe.yaml", edges=path, out=out, **files)
+    return graphops_workflows.run(first / "recipe.yaml", edges=path, out=out)
 
 
 def test_the_default_job_comes_close_to_the_best_possible_where_only_types_carry_the_label():
@@ -62,21 +62,24 @@ def test_a_late_negative_weight_brings_the_typed_candidates_and_the_scores_of_ea
 
 
 def test_the_type_that_carries_the_label_is_the_one_that_matters(tmp_path):
-    graph = types_follow_pairs(1000, truthful=1)
+    graph = types_follow_pairs(1000, truthful=0.999)
     noise = types_follow_pairs(1000, seed=1).edges.assign(type="<b>visits")
     edges = pd.concat([graph.edges.query("type == 'agrees'"), noise])
     results = run(tmp_path / "out", write_graph(tmp_path, edges, dict(graph.nodes)) | BY_TYPE, [SMALL])
     scores = {group["name"]: group["scores"] for group in results["graph"]["edge_types"]}
     assert scores["agrees"]["loss_without"]["value"] > 0.1 > abs(scores["<b>visits"]["loss_without"]["value"])
     assert scores["agrees"]["alone"]["value"] > 0.65 > scores["<b>visits"]["alone"]["value"]
+    report = (tmp_path / "out/report.html").read_text()
+    assert "The labels depend on: agrees." in report and "&lt;b&gt;visits" in report and "<b>visits" not in report
 
 
 @pytest.fixture(scope="module")
 def night(tmp_path_factory):
-    """A first night on a directed graph with three types, whose ids are also of two types."""
+    """A first night on a directed graph with three telling types and the idle type 7, and two types of node."""
     folder = tmp_path_factory.mktemp("typed")
     graph = types_follow_sources(400, 3)
-    edges = graph.edges.assign(src_type="user", dst_type=np.where(graph.edges.dst % 2, "user", "page"))
+    edges = pd.concat([graph.edges, types_follow_sources(400, 3, seed=1).edges[::6].assign(type=7)], ignore_index=True)
+    edges = edges.assign(src_type="user", dst_type=np.where(edges.dst % 2, "user", "page"))
     files = write_graph(folder, edges, dict(graph.nodes.assign(type="user")))
     job = {"graph": files | BY_TYPE | {"directed": True}, "candidates": [SMALL], "predict": LINEAR}
     job["metrics"] = ["recoverability", "link_prediction"]
@@ -99,25 +102,25 @@ def test_any_sharding_gives_the_same_result(night, tmp_path, resources):
 def test_a_recipe_keeps_its_groups_and_columns_when_types_come_and_go(night, tmp_path):
     first, edges, _ = night
     before = read_results(first)
-    largest = int(before["graph"]["edge_types"][0]["name"])
     next_night(first, tmp_path / "same", edges)
     np.testing.assert_allclose(typed_vectors(tmp_path / "same"), typed_vectors(first), atol=1e-3)
 
-    after = next_night(first, tmp_path / "later", edges.replace({"type": {largest: 9}}))
+    after = next_night(first, tmp_path / "later", edges.replace({"type": {7: 9}}))
     assert [group["name"] for group in after["graph"]["edge_types"]] == [
         each["name"] for each in before["graph"]["edge_types"]
     ]
-    assert after["graph"]["edge_types"][0]["edges"] == 0
+    assert after["graph"]["edge_types"][-1]["edges"] == 0
     assert "does not know: '9'" in after["graph"]["warnings"][0]
-    assert f"no edge has the recipe's type '{largest}'" in after["graph"]["warnings"][1]
+    assert "no edge has the recipe's type '7'" in after["graph"]["warnings"][1]
     assert typed_vectors(tmp_path / "later").shape == typed_vectors(first).shape
-    assert np.isfinite(typed_vectors(tmp_path / "later")).all()
-    assert set(pd.read_parquet(tmp_path / "later/predictions").space) == {"user", "page"}
+    earlier, later = (pd.read_parquet(out / "predictions") for out in (first, tmp_path / "later"))
+    assert set(later.space) == {"user", "page"}
+    assert (guesses(earlier.query("space == 'user'")) == guesses(later.query("space == 'user'"))).mean() > 0.85
 
 
 def test_a_recipe_without_signs_refuses_a_negative_weight(night, tmp_path):
     first, edges, _ = night
-    with pytest.raises(InputError, match="negative weights.*fitted without"):
+    with pytest.raises(InputError, match=r"negative weights.*fitted without"):
         next_night(first, tmp_path / "later", edges.assign(weight=-1.0))
 
 
@@ -125,11 +128,11 @@ def test_plan_names_the_groups_and_the_typed_candidates(night, capsys):
     _, _, job = night
     assert main(["plan", "--edges", job["graph"]["edges"], "--set", "graph.columns.type=type"]) == 0
     printed = capsys.readouterr().out
-    assert "edge types: 3 seen" in printed and "type_counts" in printed
+    assert "edge types: 4 seen" in printed and "type_counts" in printed
 
 
 def test_new_nodes_are_refused_by_vectors_that_read_types(night):
-    with pytest.raises(InputError, match="tell the types of edges apart.*Run its recipe"):
+    with pytest.raises(InputError, match=r"tell the types of edges apart.*Run its recipe"):
         load(night[0])
 
 
