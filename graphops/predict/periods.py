@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, NotRequired
 
 import numpy as np
+from scipy.special import stdtrit
 
 from graphops.graph import TargetKind
 from graphops.hashing import node_hash
@@ -18,6 +19,8 @@ from graphops.scoring.grades import grade, grade_classes
 _GROUPS = 24  # of entities, which are left out in turn
 _LEAST_DATE_ROWS = 100
 _MOST_DATES = 60
+_STRETCHES = 8  # of a stream of questions, each about half as long as the headline's period
+_EARLY_SHARE = 0.4  # of a stream. A period that ends within it had so few labels that its score shows no drift.
 _MOST_OPEN_NOISE = 4.0  # times the variance of the scored rows. The luck of a handful says nothing of the model
 _LEAST_PERIODS = 5  # before one can be called a freak
 _FREAK_DEVIATIONS = 7.5  # median absolute deviations, which are five standard deviations of a normal distribution
@@ -51,12 +54,21 @@ def periods_of(models: np.ndarray, asked: np.ndarray) -> np.ndarray:
 
     Scoring the periods together would also score the differences between their base rates.
     """
-    dates, places = np.unique(asked, return_inverse=True)
-    return places if len(dates) <= min(len(asked) / _LEAST_DATE_ROWS, _MOST_DATES) else models
+    return np.unique(asked, return_inverse=True)[1] if _have_common_dates(asked) else models
 
 
-def assess_periods(kind: TargetKind, scored: Scored, is_recent: np.ndarray, open_rows: int) -> QuestionAssessment:
-    """Return the scores of the recent rows. Their errors include the sampling error of so many open questions."""
+def _have_common_dates(asked: np.ndarray) -> bool:
+    return len(np.unique(asked)) <= min(len(asked) / _LEAST_DATE_ROWS, _MOST_DATES)
+
+
+def assess_periods(
+    kind: TargetKind, scored: Scored, is_recent: np.ndarray, open_rows: int, *, is_forecast: bool = False
+) -> QuestionAssessment:
+    """Return the scores of the recent rows. Their errors include the sampling error of so many open questions.
+
+    With `is_forecast`, the scores are what to expect of later questions, so the errors also allow for the drift between
+    periods, whether or not any question is open.
+    """
     is_freak = _in_freak_periods(scored, is_recent) if kind == "real" else np.zeros(len(is_recent), bool)
     is_recent = is_recent & ~is_freak
     recent = scored.take(is_recent)
@@ -79,8 +91,12 @@ def assess_periods(kind: TargetKind, scored: Scored, is_recent: np.ndarray, open
         leads[name] = lead > Z95 * max(_error(by_entity[""] - by_entity[name]), luck * (name == "shares"))
         if kind == "real" and lead > 0:
             leads[name] = _leads_in_numbers(recent, name, scores[headline], is_clear=leads[name])
-    if open_rows:
-        scores = {name: _for_open(each, apart[name], len(recent.y) / open_rows) for name, each in scores.items()}
+    if open_rows or is_forecast:
+        drifts = _drifts_in_a_stream(kind, scored.take(~is_freak)) if is_forecast else {}
+        rows_for_each_open = len(recent.y) / open_rows if open_rows else 0
+        scores = {
+            name: _for_open(each, apart[name], rows_for_each_open, drifts.get(name, 0)) for name, each in scores.items()
+        }
     assessment["scores"], assessment["scored"] = _reported(scores), len(recent.y)
     assessment["baseline"] = assessment["baselines"] = {name: _reported(mean) for name, (mean, _) in found.items()}
     assessment["beats"], assessment["beats_baseline"] = leads, all(leads.values())
@@ -182,15 +198,47 @@ def _widened(found: Measured, factor: float) -> Measured:
     return replace(found, estimate=replace(found.estimate, stderr=stderr and stderr * factor))
 
 
-def _for_open(found: Measured, periods: list[Estimate], rows_for_each_open: float) -> Measured:
+def _for_open(found: Measured, periods: list[Estimate], rows_for_each_open: float, least_drift: float) -> Measured:
     """Widen a score's error by the sampling error of the open questions and by the drift between periods."""
     if not found.estimate.stderr:
         return found
-    values, errors = np.array([(each.value, each.stderr or 0) for each in periods], float).T
-    of_rows = np.square(errors).mean() / len(errors)
-    drift = max(values.var(ddof=1) - np.square(errors).mean(), 0) if len(values) > 1 else 0
+    of_rows = np.square([each.stderr or 0 for each in periods]).mean() / len(periods)
+    drift = max(_drift(periods), least_drift)
     variance = found.estimate.stderr**2 + of_rows * min(rows_for_each_open, _MOST_OPEN_NOISE) + drift
     return _widened(found, variance**0.5 / found.estimate.stderr)
+
+
+def _drift(periods: list[Estimate]) -> float:
+    """Return the variance of a score between periods, beyond what their sampling errors explain."""
+    if len(periods) < 2:
+        return 0.0
+    values, errors = np.array([(each.value, each.stderr or 0) for each in periods], float).T
+    return max(values.var(ddof=1) - np.square(errors).mean(), 0)
+
+
+def _drifts_in_a_stream(kind: TargetKind, scored: Scored) -> dict[str, float]:
+    """Return the drift of each score, for questions that have no common dates, such as the events of a log.
+
+    Their headline often rests on one period, which shows no drift. So the later periods are cut into shorter stretches.
+    """
+    if _have_common_dates(scored.asked):
+        return {}
+    order = np.argsort(scored.asked, kind="stable")
+    periods = scored.periods[order]
+    first = np.searchsorted(periods, max(periods[int(len(order) * _EARLY_SHARE)], min(periods[0] + 1, periods[-1])))
+    length = max((len(order) - first) / _STRETCHES, _LEAST_DATE_ROWS)
+    stretches = np.empty(len(order), int)
+    for period in np.unique(periods[first:]):
+        rows = order[periods == period]
+        stretches[rows] = period * _STRETCHES * 2 + np.arange(len(rows)) * max(round(len(rows) / length), 1) // len(
+            rows
+        )
+    later = scored._replace(periods=stretches).take(order[first:])
+    _, apart = _over_periods(kind, later, later.output)
+    # The drift is itself estimated from a few stretches, which widens the interval as Student's t does.
+    return {
+        name: _drift(each) * (stdtrit(len(each) - 1, 0.975) / Z95) ** 2 for name, each in apart.items() if len(each) > 2
+    }
 
 
 def _period(kind: TargetKind, headline: str, scored: Scored, is_recent: np.bool_) -> Period:
