@@ -15,6 +15,7 @@ from graphops.io.location import Location
 from graphops.runtime.checked import read_checked, write_checked
 from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER
 from graphops_workflows.results.document import FORMAT, Document, Findings
+from graphops_workflows.results.migration import migrated
 
 METRICS, REPORT = "metrics.json", "report.html"
 FOUND_JOB = "job.yaml"  # it is there to be edited
@@ -54,7 +55,7 @@ def _read_results(location: Location) -> Document | None:
         return None
     if version > FORMAT:
         raise InputError(f"{location} has format {version}, and this graphops reads up to {FORMAT}. Upgrade it")
-    return found
+    return migrated(found)
 
 
 class OutputFolder:
