@@ -25,6 +25,7 @@ from graphops.io.discovery import FoundFile
 from graphops.io.formats import JSON_LINES, with_all_json_keys
 from graphops.io.ids import value_type
 from graphops.io.lake import LakeFile
+from graphops.io.local_copies import CachedFile
 from graphops.io.location import is_remote_failure
 from graphops.io.partition_range import PartitionRange
 from graphops.io.settings import ROW_NUMBER, TextFormat
@@ -421,7 +422,9 @@ def _own_batches(
             yield from (table.slice(start, batch_rows) for start in range(0, len(table), batch_rows))
         return
     try:
-        with file.found.location.open() as source:
+        with file.found.location.open() as opened:
+            is_local = file.found.location.is_local
+            source = opened if is_local else CachedFile(opened, (file.found.location, file.fingerprint))
             parquet = pq.ParquetFile(source, buffer_size=4 << 20, pre_buffer=False, **_PARQUET_OPTIONS)
             needed = [*columns, *(file.found.lake.wanted if file.found.lake else ())]
             stored = file.stored_as or dict(zip(*[parquet.schema_arrow.names] * 2, strict=True))

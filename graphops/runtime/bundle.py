@@ -11,7 +11,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -19,14 +19,15 @@ import pyarrow as pa
 import xxhash
 
 from graphops.errors import GraphopsError
+from graphops.io.local_copies import cached_range, local_copies
 from graphops.io.location import IN_MEMORY, Location
-from graphops.runtime.local_copies import local_copies
 
 _ALIGNMENT = 64  # sections start on a cache line, so that memory-mapped arrays are aligned
 # Local files are read and hashed in chunks of this size, because a chunk that is still in the CPU cache is hashed five
 # times as fast.
 _HASH_CHUNK_BYTES = 1 << 19
-_MAPPED_BYTES = 1 << 20  # Cells of this size are memory-mapped. It is a judgement.
+_LARGE_CELLS_BYTES = 1 << 18  # From this size on, cells are memory-mapped or cached. It is a judgement.
+_SMALL_ARRAY_BYTES = 1 << 20  # A larger array is mostly a tile, which is read once. It is a judgement.
 _CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])  # one row of the cells' offset table
 
 
@@ -99,6 +100,15 @@ class BundleWriter:
     def is_in_memory(self) -> bool:
         return self._in_memory is not None
 
+    def encode(self, table: pa.Table) -> pa.Buffer:
+        """Serialise a table as an Arrow IPC stream. For an object store it is compressed, which saves transfers."""
+        is_compressed = not (self._location.is_local or self.is_in_memory)
+        options = pa.ipc.IpcWriteOptions(compression="zstd" if is_compressed else None, use_threads=False)
+        buffer = pa.BufferOutputStream()
+        with pa.ipc.new_stream(buffer, table.schema, options=options) as stream:
+            stream.write_table(table)
+        return buffer.getvalue()
+
     def add(self, name: str, value: np.ndarray | pa.Table, tile: Tile | None = None, *, lasting: bool = False) -> None:
         """Add an array or a table as a named section. A bundle in memory also accepts tensors.
 
@@ -114,7 +124,7 @@ class BundleWriter:
         if self._in_memory is not None:
             self._in_memory[name] = value.copy() if isinstance(value, np.ndarray) and not lasting else value
             return
-        data = as_buffer(value)
+        data = self.encode(value) if isinstance(value, pa.Table) else _raw_bytes(value)
         self._append(bytes(-self._size % _ALIGNMENT))
         section.update({"at": self._size, "size": len(data), "checksum": xxhash.xxh3_64_hexdigest(data)})
         self._append(data)
@@ -164,14 +174,8 @@ class BundleWriter:
         self._size += len(data)
 
 
-def as_buffer(value: np.ndarray | pa.Table) -> pa.Buffer:
-    """Return an array's raw bytes, or a table serialised as an Arrow IPC stream."""
-    if isinstance(value, np.ndarray):
-        return pa.py_buffer(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
-    buffer = pa.BufferOutputStream()
-    with pa.ipc.new_stream(buffer, value.schema) as stream:
-        stream.write_table(value)
-    return buffer.getvalue()
+def _raw_bytes(values: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
 
 
 @lru_cache(maxsize=1024)
@@ -184,6 +188,12 @@ def _read(ref: BundleRef, at: int, size: int) -> pa.Buffer:
     """Read a byte range. A local file stays memory-mapped while the buffer lives, but holds no file descriptor."""
     with _opened(ref, pa.memory_map) as file:
         return _read_range(file, ref, at, size)
+
+
+def _read_cached(ref: BundleRef, at: int, size: int) -> pa.Buffer:
+    """Read a range that several steps may want, such as a table or a model. A remote one is cached."""
+    fetch = partial(_read, ref, at, size)
+    return fetch() if ref.location.is_local else cached_range(ref, at, size, fetch)
 
 
 def _read_range(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buffer:
@@ -293,7 +303,8 @@ class Bundle:
             first = entries[0][0]
             total = sum(size for _, size, _ in entries)
             # Memory-mapping saves a copy, but would read far more than one small cell.
-            data = _read(ref, first, total) if total >= _MAPPED_BYTES else _read_range(file, ref, first, total)
+            is_large = total >= _LARGE_CELLS_BYTES
+            data = _read_cached(ref, first, total) if is_large else _read_range(file, ref, first, total)
         cells = []
         start = 0
         for number, (_, size, checksum) in enumerate(entries, wanted.start):
@@ -306,9 +317,11 @@ class Bundle:
     def _section(self, entry: Section, *, cache: bool) -> pa.Buffer:
         ref = self._ref
         at = entry["at"]
+        is_large_array = "dtype" in entry and entry["size"] > _SMALL_ARRAY_BYTES
+        read = _read if is_large_array or cache or self._cache else _read_cached
 
         def fetch() -> pa.Buffer:
-            return _verified(ref, _read(ref, at, entry["size"]), entry["checksum"])
+            return _verified(ref, read(ref, at, entry["size"]), entry["checksum"])
 
         if not entry["size"]:
             return pa.py_buffer(b"")

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from graphops.graph import blocks
 from graphops.io.location import Location
-from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter, as_buffer
+from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, run_units, side_by_side, units_for
 
 # A shuffle is direct if it has at most this many senders, or at most this many receivers. A relay copies all the data,
@@ -50,7 +50,7 @@ class Inbox:
 
 def add_outbox(writer: BundleWriter, tables: Iterable[pa.Table]) -> int:
     """Write one table for each receiver, and return the offset from which an `Outbox` is made."""
-    return writer.add_cells(map(as_buffer, tables))
+    return writer.add_cells(map(writer.encode, tables))
 
 
 def relay_levels(folder: Location, senders: int, receivers: int) -> int:

@@ -25,8 +25,8 @@ from werkzeug.serving import make_server
 
 from graphops import read_graph
 from graphops.errors import InputError, RunError
+from graphops.io.local_copies import local_copies
 from graphops.io.location import Location
-from graphops.runtime.local_copies import local_copies
 from graphops.runtime.units import TASK_BYTES, Unit, run_units, units_for
 from graphops.tables.shop import Shop
 from graphops_workflows import load

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 from graphops import __version__
 from graphops.errors import RunError
+from graphops.io.local_copies import limit_local_copies
 from graphops.io.location import Location
 from graphops.io.text_model import encoding_on
-from graphops.runtime.local_copies import local_copies
 from graphops.runtime.remembered import forget
 from graphops_workflows.executor.local_ray import keeping_signal_handlers, local_ray
 from graphops_workflows.executor.scheduler import Executor, InlineBackend
@@ -27,8 +27,8 @@ def open_executor(resources: Resources, actors: int, must_see: tuple[Location, .
     Unless the job runs inline, it uses the caller's Ray if there is one, or else attaches to the configured cluster, or
     else starts a private Ray. Each Ray worker first checks that it can see the files in `must_see`.
     """
+    limit_local_copies(resources.cache)
     if resources.executor == "inline":
-        local_copies.limit = resources.cache
         try:
             threads = on_threads(actors, resources.threads, share_a_gpu=resources.device == "cuda")
             with encoding_on(resources.device), threads if actors > 1 else nullcontext(InlineBackend()) as inline:

@@ -18,8 +18,8 @@ import pyarrow as pa
 
 from graphops import __version__
 from graphops.errors import GraphopsError, InputError
+from graphops.io.local_copies import limit_local_copies
 from graphops.io.location import Location
-from graphops.runtime.local_copies import local_copies
 from graphops.runtime.remembered import forget
 from graphops.runtime.units import Receipt, Unit
 
@@ -68,7 +68,7 @@ def _set_up_worker(setup: WorkerSetup) -> None:
                 f"the worker on {socket.gethostname()} cannot see {location}. "
                 "On a cluster, inputs, scratch and output must be on shared storage, such as s3://"
             )
-    local_copies.limit = setup.cache_bytes
+    limit_local_copies(setup.cache_bytes)
 
 
 def heartbeat_of(unit: Unit[Any]) -> Location:
