@@ -1,24 +1,17 @@
 """How the cost grows with the graph and with its shards. A billion edges need about 55 GB in the temporary folder."""
 
-import logging
-import os
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterable
-from itertools import count, pairwise
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-import boto3
 import numpy as np
 import pyarrow.parquet as pq
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
 
 import graphops_workflows
 from benchmarks.common import files_of, graph_files, main, ratio, seconds, table
 from benchmarks.jobs import Watched, gib, run_job
+from benchmarks.object_store import counting_s3
 from graphops.io.location import Location
 from graphops.synthetic import BlockModel
 from graphops_workflows.generate import generate
@@ -92,35 +85,18 @@ def one_slab() -> str:
 
 
 def shards() -> str:
-    store, requests = DomainDispatcherApplication(create_backend_app), count()
-
-    def counted(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
-        next(requests)
-        return store(environ, start_response)
-
     def run(out: str, shards: int) -> None:
         job = {"graph": graph_files("cora"), "candidates": [_CANDIDATE], "resources": {"shards": shards}}
         graphops_workflows.run(job, out=f"{out}/{shards}")
 
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, counted, threaded=True)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    os.environ |= {
-        "AWS_ACCESS_KEY_ID": "testing",
-        "AWS_SECRET_ACCESS_KEY": "testing",
-        "AWS_DEFAULT_REGION": "us-east-1",
-    }
-    os.environ |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.port}", "AWS_EC2_METADATA_DISABLED": "true"}
-    boto3.client("s3").create_bucket(Bucket="bucket")
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, counting_s3("bucket") as traffic:
         run(folder, 1)  # loads the libraries
         for each in (8, 32, 64, 128, 512):
-            local, before = seconds(lambda each=each: run(folder, each)), next(requests)
+            local, before = seconds(lambda each=each: run(folder, each)), traffic.requests
             if each <= 128:
                 run("s3://bucket", each)
-            rows.append([each, f"{local:.1f} s", f"{next(requests) - before - 1:,}" if each <= 128 else ""])
-    server.shutdown()
+            rows.append([each, f"{local:.1f} s", f"{traffic.requests - before:,}" if each <= 128 else ""])
     return table(["Shards", "On a local folder", "Requests to an S3 server"], rows)
 
 

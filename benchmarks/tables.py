@@ -5,10 +5,8 @@ labelled `target` and the `links`.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -20,12 +18,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import GRAPH_FOLDERS, at_hand, main, ratio, seconds, table
+from benchmarks.common import GRAPH_FOLDERS, at_hand, main, table
 from benchmarks.jobs import Watched, gib, run_job
-from graphops.io.location import Location
-from graphops.tables.shop import Shop
 from graphops_workflows import rank
-from graphops_workflows.generate import generate
 
 _FROZEN = "2010-01-01"
 _F1_TASKS = {"top3": ("roc_auc", "ROC AUC"), "dnf": ("roc_auc", "ROC AUC"), "position": ("mae", "MAE")}
@@ -107,35 +102,6 @@ def _row(size: str, run: Watched, stage: str) -> list[str]:
     return row
 
 
-_SCRIPT = """
-import sys, lightgbm, pandas as pd
-orders, window = pd.read_parquet(sys.argv[1] + "/orders"), pd.Timedelta(days=30)
-def described(date):
-    past = orders[orders.placed_at < date].assign(age=lambda rows: (date - rows.placed_at).dt.days)
-    own = past.groupby("customer_id").agg(n=("age", "size"), last=("age", "min"), back=("returned", "mean"))
-    recent = past[past.age < 30].groupby("customer_id").agg(m=("age", "size"), lately=("returned", "mean"))
-    coming = orders.customer_id[(orders.placed_at >= date) & (orders.placed_at < date + window)]
-    return own.join(recent).assign(label=lambda rows: ~rows.index.isin(coming))
-past = pd.concat([described(orders.placed_at.max() - back * window) for back in range(1, 12)])
-model = lightgbm.LGBMClassifier(verbose=-1).fit(past.drop(columns="label"), past.label)
-model.predict_proba(described(orders.placed_at.max()).drop(columns="label"))
-"""
-
-
-def against_a_script() -> str:
-    """The script neither validates nor saves a model."""
-    rows = []
-    for customers in (45_000, 450_000):
-        with tempfile.TemporaryDirectory() as folder:
-            generate(Shop(customers), Location.of(folder))
-            graph = {"tables": Shop.job()["graph"]["tables"]}
-            job = {"graph": graph, "question": {"for_each": "customers", "none": "orders", "within": "30d"}}
-            theirs = seconds(partial(subprocess.run, [sys.executable, "-c", _SCRIPT, folder], check=True))
-            ours, orders = run_job(Path(folder), job).seconds, pq.ParquetDataset(f"{folder}/orders").read([]).num_rows
-        rows.append([f"{orders:,}", f"{ours:.0f} s", f"{theirs:.0f} s", ratio([ours], [theirs])])
-    return table(["Orders", "`ask`", "pandas and LightGBM", "Ratio"], rows)
-
-
 def _written_columns(first: int, count: int) -> pa.Table:
     """Five each of amounts, dates, categories and tags, all as text."""
     random = np.random.default_rng(first)
@@ -168,7 +134,6 @@ def text_columns() -> str:
 
 SECTIONS = {
     "databases": databases,
-    "against_a_script": against_a_script,
     "text_columns": text_columns,
 }
 

@@ -1,0 +1,142 @@
+"""The speed of `ask`: beside a hand-written script, on a wide database, on many workers, and on an object store.
+
+`--graphs` is a folder with the databases `grocer-tables` and `baseball`, which `benchmarks.data` builds. ORDERS in the
+environment sets the size of the larger generated shop.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import boto3
+
+from benchmarks.common import GRAPH_FOLDERS, at_hand, main, ratio, seconds, table
+from benchmarks.jobs import run_job
+from benchmarks.object_store import counting_s3
+from graphops.io.location import Location
+from graphops.tables.shop import Shop
+from graphops_workflows.generate import generate
+
+_ORDERS_PER_CUSTOMER = 33
+_SMALL_SHOP = Shop(45_000)
+_LARGE_SHOP = Shop(int(os.environ.get("ORDERS", "14850000")) // _ORDERS_PER_CUSTOMER)
+_SHOP_CHURN = {"for_each": "customers", "none": "orders", "within": "30d"}
+_GROCER_CHURN = {"for_each": "transactions.household_id", "none": "transactions", "within": "14d"}
+_HOME_RUNS = {"for_each": "players", "sum": "batting.HR", "within": "1y", "active": "2y"}
+
+# It takes the events' path, the window in days, and the columns of the entity, of the time and of any amounts.
+_SCRIPT = """
+import sys, lightgbm, pandas as pd
+path, days, entity, time, *amounts = sys.argv[1:]
+events, window = pd.read_parquet(path), pd.Timedelta(days=int(days))
+def described(date):
+    past = events[events[time] < date].assign(age=lambda rows: (date - rows[time]).dt.days)
+    own = past.groupby(entity).agg(n=("age", "size"), last=("age", "min"), **{a: (a, "mean") for a in amounts})
+    lately = past[past.age < int(days)].groupby(entity)
+    recent = lately.agg(m=("age", "size"), **{f"recent {a}": (a, "mean") for a in amounts})
+    coming = events[entity][(events[time] >= date) & (events[time] < date + window)]
+    return own.join(recent).assign(label=lambda rows: ~rows.index.isin(coming))
+past = pd.concat([described(events[time].max() - back * window) for back in range(1, 12)])
+model = lightgbm.LGBMClassifier(verbose=-1).fit(past.drop(columns="label"), past.label)
+model.predict_proba(described(events[time].max()).drop(columns="label"))
+"""
+
+
+class _Cost(NamedTuple):
+    wall: float
+    cpu: float
+
+    def __str__(self) -> str:
+        return f"{self.wall:.1f} s ({self.cpu:.1f})"
+
+
+def _cost(work: Callable[[], object]) -> _Cost:
+    """Time some work that runs in child processes."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    return _Cost(seconds(work), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+
+
+def _shop_job(folder: str, shop: Shop) -> dict[str, Any]:
+    generate(shop, Location.of(folder))
+    return {"graph": {"tables": Shop.job()["graph"]["tables"]}, "question": _SHOP_CHURN}
+
+
+def _beside_the_script(title: str, work: Path, job: dict[str, Any], *arguments: str) -> list[object]:
+    theirs = _cost(partial(subprocess.run, [sys.executable, "-c", _SCRIPT, *arguments], check=True))
+    ours = _cost(partial(run_job, work, job))
+    return [title, ours, theirs, f"{ratio([ours.wall], [theirs.wall])} ({ours.cpu / theirs.cpu:.2f})"]
+
+
+def against_a_script() -> str:
+    """The script neither validates nor saves a model. Both times include starting Python and its imports."""
+    rows = []
+    for name in at_hand(["grocer-tables"]):
+        source = GRAPH_FOLDERS[0] / name
+        columns = ("household_id", "transaction_timestamp", "sales_value", "quantity", "retail_disc")
+        job = {"graph": {"tables": str(source)}, "question": _GROCER_CHURN}
+        with tempfile.TemporaryDirectory() as folder:
+            events = str(source / "transactions.parquet")
+            rows.append(_beside_the_script("The grocer, 1.5M purchases", Path(folder), job, events, "14", *columns))
+    for shop in (_SMALL_SHOP, _LARGE_SHOP):
+        with tempfile.TemporaryDirectory() as folder:
+            title = f"A generated shop, {_ORDERS_PER_CUSTOMER * shop.customers / 1e6:.2g}M orders"
+            arguments = (f"{folder}/orders", "30", "customer_id", "placed_at", "returned")
+            rows.append(_beside_the_script(title, Path(folder), _shop_job(folder, shop), *arguments))
+    return table(["Churn", "`ask` (CPU seconds)", "pandas and LightGBM", "Ratio"], rows)
+
+
+def wide_database() -> str:
+    rows = []
+    for name in at_hand(["baseball"]):
+        job = {"graph": {"tables": str(GRAPH_FOLDERS[0] / name)}, "question": _HOME_RUNS}
+        with tempfile.TemporaryDirectory() as folder:
+            runs = []
+            cost = _cost(lambda job=job, folder=folder, runs=runs: runs.append(run_job(Path(folder), job)))
+        score = runs[0].results["outputs"]["predictions"]["scores"]["accuracy"]["value"]
+        rows.append(["Next year's home runs", cost, f"{score:.3f}"])
+    return table(["Question", "`ask` (CPU seconds)", "R²"], rows)
+
+
+def critical_path() -> str:
+    """The job is cut into shards as for 64 workers, and runs on one thread so that no unit slows another."""
+    resources = {"executor": "inline", "actors": 1, "shards": 64}
+    with tempfile.TemporaryDirectory() as folder:
+        timings = run_job(Path(folder), _shop_job(folder, _LARGE_SHOP) | {"resources": resources}).results["timings"]
+    waits = "; ".join(f"{each['stage']}: {each['step']}, {each['seconds']:.1f} s" for each in timings["waited_for"][:4])
+    work = timings["work"]
+    path = timings["critical_path"]
+    orders = f"{_ORDERS_PER_CUSTOMER * _LARGE_SHOP.customers / 1e6:.3g}M"
+    row = [orders, f"{work:.1f} s", f"{path:.1f} s", ratio([work], [path]), waits]
+    return table(["Orders", "Work", "Critical path", "Ratio", "The longest waits"], [row])
+
+
+def downloads() -> str:
+    """The input and the scratch data are on an S3 server, and the job runs on a local Ray."""
+    with tempfile.TemporaryDirectory() as folder, counting_s3("bucket") as traffic:
+        job = _shop_job(folder, _SMALL_SHOP)
+        size = 0
+        for settings in job["graph"]["tables"].values():
+            for file in (Path(folder) / settings["path"]).glob("*.parquet"):
+                boto3.client("s3").upload_file(str(file), "bucket", str(file.relative_to(folder)))
+                size += file.stat().st_size
+            settings["path"] = f"s3://bucket/{settings['path']}"
+        run_job(Path(folder), job | {"scratch": "s3://bucket/scratch", "resources": {"executor": "ray", "actors": 2}})
+    row = [f"{size / 1e6:.0f} MB", f"{traffic.downloaded / 1e6:.0f} MB", ratio([traffic.downloaded], [size])]
+    return table(["Input", "Downloaded", "Ratio"], [row])
+
+
+SECTIONS = {
+    "against_a_script": against_a_script,
+    "wide_database": wide_database,
+    "critical_path": critical_path,
+    "downloads": downloads,
+}
+
+if __name__ == "__main__":
+    main(__doc__, SECTIONS)
