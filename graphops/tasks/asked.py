@@ -1,128 +1,98 @@
-"""Questions that one sentence implies. The past ones lie on a grid of dates, and get their answers from the events."""
+"""Window questions, which ask about each entity's rows in the time after a cutoff: who will buy nothing next month?
 
-from collections.abc import Iterator, Mapping
+This file orders the steps. `target.py` checks the question, `events.py` and `entities.py` read its rows, `cutoffs.py`
+chooses its dates, and `window_labels.py` makes the past and the open questions.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphops.errors import InputError, did_you_mean
-from graphops.graph import TRAIN
-from graphops.io.inputs import first_batches, id_types_of
-from graphops.io.kinds import decide, moment_of
+from graphops.errors import InputError
+from graphops.io.inputs import id_types_of
 from graphops.io.labels import Target
 from graphops.runtime.units import Plan
-from graphops.tables.clocks import DAY, in_utc, on_the_wall
-from graphops.tables.coverage import NEGLIGIBLE_SHARE, coverage_from, end_of_data, find_gaps
 from graphops.tables.dataset import Dataset, LinkedTable
-from graphops.tables.flatten import as_of_moment
-from graphops.tables.history import Figure, History, Timelines
-from graphops.tables.joins import ORDER, Piece, Rows, extended, matches, stacked, whole
+from graphops.tables.joins import Rows
 from graphops.tables.labels import settled_id_type
 from graphops.tables.observed import Coverage
 from graphops.tables.rows import Tables
-from graphops.tables.scan import ID, TIME, key_of, spelling_of
-from graphops.tables.survey import Extent
-from graphops.tables.timeline import Timeline, profile_rows
-from graphops.tasks.base import (
-    ANSWER,
-    ASKED,
-    ENTITY,
-    IS_OUTPUT,
-    IS_UNSEEN,
-    KNOWN,
-    LABEL,
-    QUESTION_BYTES,
-    SPLIT,
-    STATED,
-    VALUE,
-    Fitted,
-    Questions,
-    Task,
-    Window,
-    just_before,
-    label_column,
-)
-from graphops.tasks.completeness import Completeness
-from graphops.tasks.currencies import require_one_currency
-from graphops.tasks.events import COUNTS, TargetRows, climb
+from graphops.tables.scan import ID
+from graphops.tables.timeline import Timeline
+from graphops.tasks.base import QUESTION_BYTES, Fitted, Questions, Task, just_before
+from graphops.tasks.cutoffs import Schedule, find_schedule, stated_cutoff
+from graphops.tasks.entities import count_before, read_entities
+from graphops.tasks.events import TargetRows, those_that_count
 from graphops.tasks.period_units import in_period_units, whole_periods
-from graphops.tasks.question import OF_A_TABLE, Question, describe_route, routes, table_and_column
-from graphops.tasks.where import Condition
-from graphops.tasks.windows import Duration, describe_moment, past_dates
+from graphops.tasks.question import Question
+from graphops.tasks.routes import describe_route
+from graphops.tasks.selection import (
+    IS_CHOSEN,
+    Selection,
+    changes_over_time,
+    chosen_if_open,
+    follows_the_events,
+    like_the_chosen,
+)
+from graphops.tasks.target import target_rows
+from graphops.tasks.when import at_their_counting_times, waiting_changes, waiting_rows_have_values
+from graphops.tasks.window_labels import WindowQuestions, labelled_events, statistic_of
+from graphops.tasks.window_target import Window
+from graphops.tasks.windows import NO_TIME, Duration, describe_moment, time_type
+from graphops.tasks.wording import describe_question
 
-_YES_OR_NO, _A_NUMBER = Target("classes", 2, (0, 1), declared=pa.bool_()), Target("real", 1)
-_SCORED_DATES = 3  # by a saved model
-_QUESTIONS_AT_ONCE = 1 << 20
-_USUAL_DATES, _EVENT_BYTES = 10, 24
-_FIRST = "@first"
-_IS_UNDATED = "@is undated"  # nothing says since when it exists, so it is answered even before it appears
-_SENTENCES = {
-    "any": "will there be any {}", "none": "will there be no {}", "count": "how many {} will there be",
-    "sum": "what will be the sum of {}", "mean": "what will be the mean of {}", "min": "what will be the least {}",
-    "max": "what will be the greatest {}", "list": "which {} will there be",
-}  # fmt: skip
+_SCORED_DATES = 3  # the latest windows on which a saved model scores itself
+_USUAL_DATES = 10
+_EVENT_BYTES = 24
+_USUAL_EVENTS = 10  # of an entity that has no table of its own
+
+
+class _Found(NamedTuple):
+    """What a run finds out about its question. A saved model keeps it, and does not look again."""
+
+    wait_for_parents: str | None = None  # the `settles` that later parent rows call for
+    only_changes: bool = False  # whether `only` reads a column that follows the events
+    waiting_amounts: bool = False  # whether a row has its value while it waits for `when`
 
 
 @dataclass(frozen=True)
 class AskedTask(Task):
+    """One open question for each entity, and past ones at earlier cutoffs, whose labels come from the target's rows."""
+
     question: Question
     rows: TargetRows
     most_labels: int
 
     @staticmethod
     def on(dataset: Dataset, question: Question, of: str, most_labels: int) -> "AskedTask":
-        """Refuses all that the footers and first rows show to be wrong."""
-        setting, source = f"question.{question.kind}", dataset.source
-        name, column = table_and_column(question.target, list(dataset.tables), setting)
-        table = dataset.tables[name]
-        if (column is None) != (question.kind in OF_A_TABLE):
+        """Refuse all that the footers and the first rows show to be wrong."""
+        rows = target_rows(dataset, question, of)
+        question = in_period_units(question, dataset, rows.table)
+        for key in ("within", "active", "settles", "after", "age"):
+            if (length := getattr(question, key)) is not None:
+                Duration.parse_or_zero(length, key).require_fit(f"question.{key}", is_dated=dataset.is_dated)
+        stated_cutoff(dataset, question)
+        if question.row_age and not (question.row_age.length.count or dataset.tables[of].clock):
             raise InputError(
-                f"{setting} takes {'a table' if column else 'a column'}, such as {name}{'' if column else '.price'}"
+                f"question.age: the entities have no time of their own, so their age counts from their first row, "
+                f"and at age 0 nothing is known of them. Give an age such as {'1d' if dataset.is_dated else 1}"
             )
-        if not table.rows:
-            raise InputError(f"{setting}: the table {name!r} has no rows")
-        question = in_period_units(question, dataset)
-        found = routes(dataset, name, of, question.via)
-        if not _has_event_times(dataset, name, of):
-            raise InputError(f"{setting}: the rows of {name!r} have no time. Set graph.tables.{name}.time")
-        for key in (key for key in ("within", "active") if getattr(question, key) is not None):
-            Duration.parse(getattr(question, key), key).require_fit(f"question.{key}", is_dated=dataset.is_dated)
-        if question.delay.count:
-            question.delay.require_fit("question.settles", is_dated=dataset.is_dated)
-        if question.at is not None:
-            moment_of(question.at, is_dated=dataset.is_dated, setting="question.at")
-        condition = Condition.on(question.where, name, table, source.text, dataset.zone) if question.where else None
-        rows = TargetRows(name, found, of, condition)
-        if column is None:
-            return AskedTask(question, rows, most_labels)
-        if question.list and (listing := _listing(dataset, rows, column)):
-            return AskedTask(question, listing, most_labels)
-        if table.files[0].column(column) is None:
-            raise InputError(
-                f"{setting}: {name!r} has no column {column!r}. {did_you_mean(column, table.files[0].types)}"
-            )
-        decision = decide(column, first_batches(table.key, table.files, [column], (), 4096), source.text)
-        if decision.kind != "number":
-            raise InputError(
-                f"{setting}: {question.target} is a {decision.kind}, such as {decision.example!r}, and no number"
-            )
-        require_one_currency(dataset, name, column, of, condition.columns if condition else ())
-        return AskedTask(question, replace(rows, value=(column, decision.form)), most_labels)
+        if question.only:
+            Selection.on(dataset, of, question.only)
+        return AskedTask(question, rows, most_labels)
 
     @property
     def of(self) -> str:
         return self.rows.of
 
     @property
-    def length(self) -> Duration:
-        return Duration.parse(self.question.within or "", "within")
-
-    @property
     def window_length(self) -> float:
-        return self.length.usual_length
+        return self.question.length.usual_length
 
     def outputs(self) -> list[str]:
         return ["neighbours" if self.question.list else "predictions", "backtest"]
@@ -132,6 +102,7 @@ class AskedTask(Task):
         return dataset.tables[table.links[self.rows.item_via].parent] if self.rows.item_via else table
 
     def item_table(self, dataset: Dataset) -> str | None:
+        """Return the table of a list's items, if they have one."""
         return self._naming_items(dataset).links[self.rows.item_link].parent if self.rows.item_link else None
 
     def item_types(self, dataset: Dataset) -> tuple[pa.DataType, ...]:
@@ -141,23 +112,24 @@ class AskedTask(Task):
         return id_types_of(self._naming_items(dataset).files, self.rows.item)
 
     def expected_questions(self, dataset: Dataset) -> int:
-        return self._expected_entities(dataset) + self.most_labels
+        entities = self._expected_entities(dataset)
+        return entities if self.question.row_age else entities + self.most_labels
 
     def expected_bytes(self, dataset: Dataset) -> int:
-        questions = _USUAL_DATES * self._expected_entities(dataset)
-        return QUESTION_BYTES * questions + _EVENT_BYTES * dataset.tables[self.rows.table].rows
+        questions = self._expected_entities(dataset) * (1 if self.question.row_age else _USUAL_DATES)
+        # The events are shuffled once to their entities, once for each parent that is read, and twice for `distinct`.
+        shuffles = 1 + sum(len(route) for formula in self.rows.formulas for route in formula.routes)
+        shuffles += 2 * (self.question.kind == "distinct")
+        event_bytes = _EVENT_BYTES + 8 * bool(self.rows.when)
+        return QUESTION_BYTES * questions + shuffles * event_bytes * dataset.tables[self.rows.table].rows
 
     def _expected_entities(self, dataset: Dataset) -> int:
-        return dataset.tables[self.of].rows or dataset.tables[self.rows.table].rows // 10
+        return dataset.tables[self.of].rows or dataset.tables[self.rows.table].rows // _USUAL_EVENTS
 
     def describe(self, at: str | None = None) -> str:
-        question = self.question
-        what = question.target + (f" where {question.where}" if question.where else "")
-        who = f"each of {question.for_each}" + (
-            f" active in the last {Duration.parse(question.active, '')}" if question.active else ""
-        )
-        when = f"the {self.length} from {at or question.at or 'the end of the data'}"
-        return f"For {who}: {_SENTENCES[question.kind].format('new ' * question.new + what)} in {when}?"
+        """Return the question in plain English."""
+        cutoff = at or str(self.question.at or "the end of the data")
+        return describe_question(self.question, self.rows, cutoff)
 
     def notes(self) -> list[str]:
         return [f"question: {self.describe()}", f"question: the route is {describe_route(self.rows.routes[0])}"]
@@ -165,260 +137,155 @@ class AskedTask(Task):
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
         dataset = tables.dataset
         joins = tables.joins
-        kind = self.question.kind
-        events = yield from self.rows.read(tables)
-        value = {f"{self.rows.table}.{self.rows.value[0]}": VALUE} if self.rows.value else {}
-        timeline = yield from profile_rows(tables, self.rows.table, events, self.window_length, keys=(), filled=value)
-        if timeline is None:
-            raise InputError(f"no row of {self.rows.table!r} has both a time and one of {self.of!r}")
-        others = (timelines[child] for child, _ in dataset.children(self.of) if child in timelines)
-        end = end_of_data(timeline, others, self.window_length)
-        at = min(end, as_of_moment(dataset, is_dated=dataset.is_dated))
-        if self.question.at is not None:
-            at = moment_of(self.question.at, is_dated=dataset.is_dated, zone=dataset.zone, setting="question.at")
-        coverage = self._coverage(timeline, timelines, at)
-        entities, count = yield from self._entities(tables, events, at)
-        dates = self._past_dates(dataset, Extent(timeline.first, end), coverage, at, count, fitted)
-
-        activity = events if not fitted or fitted.active_ignores_where else events.map(_counted)
-        events = events.map(_counted)
-        statistic = "count" if kind in (*OF_A_TABLE, "list") else kind
-        asker = _Asker(
-            self.question,
-            statistic,
-            dates,
-            at,
-            _time_type(dataset, self.rows.table),
-            dataset.zone,
-            coverage if not fitted or fitted.active_ignores_where else Coverage(),
+        question = self.question
+        found = _Found(**(fitted.state or {}).get("window", {})) if fitted else _Found()
+        rows = yield from self.rows.read(tables)
+        if not fitted and question.settles is None:
+            wait = yield from self.rows.wait_for_parents(tables, rows, stated_cutoff(dataset, question))
+            found = found._replace(wait_for_parents=wait)
+        if found.wait_for_parents and not question.list:
+            question = replace(question, settles=found.wait_for_parents)
+        rows = yield from self.rows.as_events(tables, rows, question.delay)
+        schedule = yield from find_schedule(tables, question, self.rows, rows, timelines)
+        events = rows.map(those_that_count)
+        if self.rows.when:
+            events = events.map(at_their_counting_times)
+        events, target = yield from labelled_events(
+            joins, question, self.rows, events, schedule.at, fitted.target if fitted else None
         )
-        shards = zip(entities.pieces, events.pieces, activity.pieces, strict=True)
-        pieces = (partial(asker.questions, *shard) for shard in shards)
-        rows = yield from joins.store(Rows(tuple(pieces), QUESTION_BYTES * count * (len(dates) + 1), ID))
-        moment, warnings = partial(describe_moment, zone=dataset.zone, is_dated=dataset.is_dated), []
-        if at - end > self.length.usual_length / 2 and not coverage.lag:
-            warnings.append(
-                f"the data ends on {moment(end)}, so nothing is known of the time from then to {moment(at)}"
-            )
+
+        entities = yield from read_entities(tables, self.of, self.rows.routes[0], rows)
+        selection = Selection.on(dataset, self.of, question.only) if question.only else None
+        entities = yield from joins.store((yield from selection.marked(tables, entities)) if selection else entities)
+        if selection and not fitted and selection.changing_columns(dataset):
+            count = yield from count_before(joins, entities, np.inf)
+            changes = yield from follows_the_events(joins, entities, count, rows, schedule.timeline.first, schedule.end)
+            found = found._replace(only_changes=changes)
+        asked = entities.where(pc.field(IS_CHOSEN)) if selection and not found.only_changes else entities
+        count = yield from count_before(joins, asked, schedule.at)
+        if selection and not count:
+            raise InputError(f"question.only: no entity that has appeared by the cutoff meets {question.only}")
+        dates = self._past_dates(dataset, schedule, count, fitted)
+        questions = self._ask(dataset, schedule, dates, target, fitted, (asked, events, rows), count)
+        if selection and found.only_changes:
+            questions = (yield from selection.marked(tables, questions)).map(chosen_if_open)
+            if not question.row_age:
+                questions = yield from like_the_chosen(
+                    joins, questions, entities, rows, schedule.end, self.window_length
+                )
+        if not fitted and self.rows.when and self.rows.has_values_from_the_start(dataset):
+            found = found._replace(waiting_amounts=(yield from waiting_rows_have_values(joins, rows)))
+
         return Questions(
-            rows=rows,
-            target=None if kind == "list" else _YES_OR_NO if kind in ("any", "none") else _A_NUMBER,
-            until=float(just_before(np.array(at))),
-            start=timeline.first,
-            end=end,
+            rows=(yield from joins.store(questions)),
+            target=fitted.target if fitted and target else target,
+            until=float(just_before(np.array(schedule.at))),
+            start=schedule.timeline.first,
+            end=schedule.end,
             id_type=(yield from settled_id_type(joins, entities, ID, dataset.tables[self.of].id_types)),
             is_dated=dataset.is_dated,
-            sentence=self.describe(moment(at)),
-            warnings=warnings,
-            window=Window(
-                events,
-                statistic,
-                self.length,
-                dates,
-                at,
-                (self.rows.table, self.rows.value[0] if self.rows.value else None),
-                self.rows.deciding,
-                None if self.question.settles is None else self.question.delay,
-                tuple(table for table, _ in self.rows.routes[0]),
-                timeline,
-                coverage,
-                asks_for_none=kind == "none",
-            ),
+            sentence=self.describe(describe_moment(schedule.at, dataset.zone, is_dated=dataset.is_dated)),
+            warnings=self._warnings(dataset, schedule, found, selection),
+            window=self._window(schedule, dates, target, found, events, rows),
+            dataset=self.rows.when.hidden_in(dataset) if self.rows.when else None,
+            state={"window": found._asdict()} if any(found) else {},
         )
 
-    def _coverage(self, events: Timeline, timelines: Mapping[str, Timeline], at: float) -> Coverage:
-        """Return the gaps in the target's events, with those of the tables that lead from them to the entities."""
-        gaps = find_gaps(events, at, list(events.filled), self.window_length)
-        # The events take their time from the first table with a clock. Any further one, such as that of accounts,
-        # has events long after its rows were created.
-        for table, link in [step for step in self.rows.routes[0] if step[0] in timelines][:1]:
-            found = find_gaps(timelines[table], at, [link], self.window_length)
-            gaps += [gap._replace(column=gap.column and f"{table}.{link}") for gap in found]
-        return coverage_from(gaps, at, self.window_length)
-
-    def _past_dates(
-        self, dataset: Dataset, data: Extent, coverage: Coverage, at: float, entities: int, fitted: Fitted | None
-    ) -> np.ndarray:
-        """Return the cutoffs of the past questions. The window of each lies within the complete, final rows."""
-        length = self.length
-        zone = dataset.zone
-        end = data.last
-        if length.unit not in ("", "h"):  # A day's last row comes before its end.
-            end = float(in_utc(np.ceil(on_the_wall(np.array([end]), zone) / DAY) * DAY, zone)[0])
-        end = float(self.question.delay.after(np.array([min(at, end)]), -1, zone)[0])
-        if coverage.lag > NEGLIGIBLE_SHARE * length.usual_length:
-            end = min(end, at - coverage.lag + NEGLIGIBLE_SHARE * length.usual_length)
-        dates = past_dates(at, data.first + coverage.lag, end, length, entities, zone)
-        dates = whole_periods(dates, dataset, self.rows.table)
-        dates = dates[coverage.is_complete(dates, length.after(dates, 1, zone), NEGLIGIBLE_SHARE)]
+    def _past_dates(self, dataset: Dataset, schedule: Schedule, entities: int, fitted: Fitted | None) -> np.ndarray:
+        """Return the cutoffs of the past questions. With `age`, they only show the span of the entities' own."""
+        dates = whole_periods(schedule.past_dates(entities), dataset, self.rows.table)
+        dates = dates[schedule.makes_label(dates)]
         if fitted:
             return dates[dates >= fitted.learnt_until][-_SCORED_DATES:]
-        if len(dates) >= 2:
-            return dates
-        said = Completeness(dataset, {}, at)
-        faults = "".join(f", {said.describe_gap(self.rows.table, gap)}" for gap in coverage.gaps[-2:])
-        advice = "Shorten question.within" + " or question.settles" * bool(self.question.delay.count)
-        if coverage.lag:
-            advice += f", or set question.at to {said.moment(at - coverage.lag)}, where the data ends"
-        raise InputError(
-            f"there is too little history for a window of {length}: the rows of {self.rows.table!r} run from "
-            f"{said.moment(data.first)} to {said.moment(min(at, data.last))}{faults}, and it takes two and a half "
-            f"complete windows to learn and to check. {advice}"
+        if len(dates) < 2:
+            raise schedule.too_little_history(dataset, self.rows.table)
+        return dates
+
+    def _ask(
+        self,
+        dataset: Dataset,
+        schedule: Schedule,
+        dates: np.ndarray,
+        target: Target | None,
+        fitted: Fitted | None,
+        sources: tuple[Rows, Rows, Rows],
+        count: int,
+    ) -> Rows:
+        """Return the questions. `sources` are the `count` entities, the events that count, and all target rows."""
+        question = self.question
+        entities, events, rows = sources
+        # For the models of earlier releases, `active` went by the rows that met `where`, and ignored gaps.
+        ignores_where = not fitted or fitted.active_ignores_where
+        events_are_all_rows = not (question.where or question.when or question.kind in ("next", "distinct"))
+        activity = rows.pieces if question.active and ignores_where and not events_are_all_rows else None
+        clock = dataset.tables[self.rows.table].clock or dataset.clocks[0]
+        make = WindowQuestions(
+            schedule=schedule,
+            dates=dates,
+            target=target,
+            time_type=time_type(dataset, self.rows.table),
+            idle_gaps=schedule.coverage if ignores_where else Coverage(),
+            learnt_until=fitted.learnt_until if fitted else -np.inf,
+            first_day=clock.lag,
+        )
+        shards = zip(entities.pieces, events.pieces, activity or [None] * len(events.pieces), strict=True)
+        each = 1 if question.row_age else len(dates) + 1
+        return Rows(tuple(partial(make, *shard) for shard in shards), QUESTION_BYTES * count * each, ID)
+
+    def _window(
+        self, schedule: Schedule, dates: np.ndarray, target: Target | None, found: _Found, events: Rows, rows: Rows
+    ) -> Window:
+        question = schedule.question
+        when = self.rows.when
+        waiting = None
+        if when:
+            due_after = question.gap.usual_length if when.is_fixed else None
+            waiting = waiting_changes(rows, self.window_length, due_after, with_amounts=found.waiting_amounts)
+        return Window(
+            events=events,
+            statistic="mean" if question.kind == "next" else statistic_of(question),
+            length=question.length,
+            dates=dates,
+            at=schedule.at,
+            column=(self.rows.table, self.rows.amount[0] if self.rows.amount else None),
+            deciding=self.rows.deciding,
+            # With `when`, a row's columns are final at the time at which it counts, unless the job says otherwise.
+            settles=question.delay if question.settles is not None else NO_TIME if when else None,
+            route=tuple(table for table, _ in self.rows.routes[0]),
+            timeline=schedule.timeline,
+            coverage=schedule.coverage,
+            asks_for_none=question.kind == "none",
+            after=question.gap,
+            parent_columns=self.rows.parent_columns,
+            is_by_age=question.age is not None,
+            has_classes=target is not None and not target.numeric,
+            waiting=waiting,
         )
 
-    def _entities(self, tables: Tables, events: Rows, at: float) -> Plan[tuple[Rows, int]]:
-        """Return the entities with the time at which each first appears, and the number that appear before `at`."""
-        dataset, joins, table = tables.dataset, tables.joins, tables.dataset.tables[self.of]
-        mentions = [events.map(partial(_first_mentions, ENTITY))]
-        for child, link in dataset.children(self.of):
-            is_the_target = ((child, link),) == self.rows.routes[0] and not table.is_open
-            if (dataset.tables[child].clock or table.is_open) and not is_the_target:
-                key = key_of(link)
-                rows = yield from tables.timed(child, only=[key], spelled=[key] if table.is_open else [])
-                mentions.append(rows.map(partial(_first_mentions, key)))
-            if not (dataset.tables[child].clock or table.is_open or child == self.of):  # such as a person's accounts
-                for further, step in (each for each in dataset.children(child) if dataset.tables[each[0]].clock):
-                    rows = yield from tables.timed(further, only=[key_of(step)])
-                    rows = yield from climb(tables, rows, ((further, step), (child, link)), ENTITY)
-                    mentions.append(rows.map(partial(_first_mentions, ENTITY)))
-        mentioned = yield from joins.route(replace(stacked(*mentions), size=events.size), ID)
-        mentioned = mentioned.undivided().map(partial(_first_mentions, ID))
-        if table.is_open:
-            entities = mentioned
-        else:
-            own = yield from joins.route((yield from tables.keyed(self.of, only=[ID], spelled=[ID])), ID)
-            entities = yield from joins.join(own, ID, mentioned, ID, _with_first)
-        entities = yield from joins.store(entities)
-        return entities, sum((yield from joins.each(entities, partial(_count_before, at=at))))
-
-
-def _listing(dataset: Dataset, rows: TargetRows, column: str) -> TargetRows | None:
-    """Return the target rows with their item column, which is their own or that of a table they point to."""
-    own = dataset.tables[rows.table]
-    parents = {via: dataset.tables[link.parent] for via, link in own.links.items() if link.parent != rows.of}
-    for via, table in [(None, own), *parents.items()]:
-        links = {key.casefold(): key for key, link in table.links.items() if not (via and link.to)}
-        if link := links.get(column.casefold()):
-            return replace(rows, item=table.links[link].columns, item_link=link, item_via=via)
-        if table.files and (spelled := table.files[0].column(column)):
-            return replace(rows, item=(spelled,), item_via=via)
-    return None
-
-
-def _has_event_times(dataset: Dataset, name: str, of: str, seen: tuple[str, ...] = ()) -> bool:
-    """Return whether the table's rows have a time, their own or a parent's.
-
-    The entities' table does not count: the day on which a customer joined is no time for an order.
-    """
-    parents = {link.parent for link in dataset.tables[name].links.values()} - {of, name, *seen}
-    timed = (parent for parent in parents if parent in dataset.timed)
-    return bool(dataset.tables[name].clock) or any(_has_event_times(dataset, each, of, (*seen, name)) for each in timed)
-
-
-def _time_type(dataset: Dataset, target: str) -> pa.DataType:
-    if not dataset.is_dated:
-        return pa.float64()
-    clock = dataset.tables[target].clock or dataset.clocks[0]
-    return pa.timestamp("us", dataset.zone if clock.zone else None)
-
-
-def _counted(events: pa.Table) -> pa.Table:
-    return events if pc.all(events[COUNTS]).as_py() else events.filter(events[COUNTS])
-
-
-def _first_mentions(key: str, rows: pa.Table) -> pa.Table:
-    """Return each id once, with its earliest time, and with its spelling if any row spells it out."""
-    spelled = (
-        rows[spelling_of(key)] if spelling_of(key) in rows.column_names else pa.nulls(len(rows), pa.large_string())
-    )
-    times = pc.if_else(pc.is_finite(rows[TIME]), rows[TIME], np.inf)
-    found = pa.table({ID: rows[key], TIME: times, spelling_of(ID): spelled}).filter(rows[key].is_valid())
-    found = found.group_by(ID, use_threads=False).aggregate([(TIME, "min"), (spelling_of(ID), "min")])
-    found = found.select([ID, f"{TIME}_min", f"{spelling_of(ID)}_min"]).rename_columns([ID, TIME, spelling_of(ID)])
-    return extended(found, {ORDER: found[ID], _FIRST: found[TIME], _IS_UNDATED: pc.is_inf(found[TIME])})
-
-
-def _with_first(own: pa.Table, mentioned: pa.Table) -> pa.Table:
-    own = own.filter(own[ID].is_valid())
-    first = mentioned[TIME].take(matches(own[ID], mentioned[ID])).fill_null(np.inf)
-    is_dated = pc.is_finite(own[TIME])
-    return extended(own, {_FIRST: pc.if_else(is_dated, own[TIME], first), _IS_UNDATED: pc.invert(is_dated)})
-
-
-def _count_before(writer: object, piece: Piece, at: float) -> int:
-    return sum(int((rows[_FIRST].to_numpy() < at).sum()) for rows in piece())
-
-
-def _between(events: Timelines, keys: np.ndarray, starts: np.ndarray, ends: np.ndarray, statistic: str) -> np.ndarray:
-    """Return a statistic of each key's events after its start and up to its end."""
-
-    def measure(history: History) -> dict[str, Figure]:
-        return {statistic: history.between(history.stop, history.place_at(ends), VALUE, statistic)}
-
-    return events.figures(keys, starts, measure)[statistic]
-
-
-@dataclass(frozen=True)
-class _Asker:
-    question: Question
-    statistic: str
-    dates: np.ndarray
-    at: float
-    time_type: pa.DataType
-    zone: str | None
-    coverage: Coverage  # of the events
-
-    def questions(self, entities: Piece, events: Piece, activity: Piece) -> Iterator[pa.Table]:
-        """Yield one shard's questions. `events` are the target's rows that meet `where`, and `activity` is all rows."""
-        rows = whole(entities)
-        counted = Timelines(events, ENTITY)
-        any_rows = Timelines(activity, ENTITY) if self.question.active and self.question.where else counted
-        step = max(_QUESTIONS_AT_ONCE // max(len(rows), 1), 1)
-        for first in range(0, len(self.dates), step):
-            yield self._asked(rows, counted, any_rows, self.dates[first : first + step])
-        yield self._asked(rows, counted, any_rows, None)
-
-    def _asked(self, entities: pa.Table, events: Timelines, activity: Timelines, dates: np.ndarray | None) -> pa.Table:
-        """Return the past questions of those dates, or without dates the open questions.
-
-        The open questions also cover entities that have not appeared yet.
-        """
-        is_open, dates = dates is None, np.array([self.at]) if dates is None else dates
-        appears = entities[_FIRST].to_numpy()
-        is_asked = (appears[:, None] < dates) | (is_open & entities[_IS_UNDATED].to_numpy()[:, None])
-        who, when = np.nonzero(is_asked)
-        known = Duration.parse(self.question.within or "", "").after(dates, 1, self.zone)
-
-        keys = entities[ID].to_numpy()[who]
-        cutoffs = just_before(dates)[when]
-        answers = np.full(len(who), np.nan)
-        if not is_open:
-            answers = _between(events, keys, cutoffs, just_before(known)[when], self.statistic)
-        is_kept = is_open | ~np.isnan(answers)
-        if self.question.active:
-            since = Duration.parse(self.question.active, "").after(dates, -1, self.zone)
-            if self.coverage:  # Nobody is idle for want of data.
-                since = since - self.coverage.missing_between(since, dates)
-            is_kept &= _between(activity, keys, just_before(since)[when], cutoffs, "count") > 0
-        answer, labels = self._labels(answers)
-        rows = entities.select([ID, spelling_of(ID)]).take(who)
-        columns = {ORDER: rows[ID], TIME: just_before(dates)[when], ASKED: dates[when], KNOWN: known[when]}
-        columns |= {STATED: self._stated(dates).take(when), LABEL: label_column(labels), ANSWER: answer}
-        columns |= {SPLIT: np.full(len(who), TRAIN, np.int8), IS_OUTPUT: np.full(len(who), is_open)}
-        return extended(rows, columns | {IS_UNSEEN: appears[who] >= dates[when]}).filter(is_kept)
-
-    def _labels(self, answers: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-        """Return the answers twice: as the backtest shows them, and as predictors take them."""
-        is_open, kind = np.isnan(answers), self.question.kind
-        if kind in ("any", "none"):
-            is_yes = (answers > 0) == (kind == "any")
-            return pa.array(is_yes, mask=is_open), np.where(is_open, -1, is_yes).astype(np.int32)
-        shown = pa.array(answers, mask=is_open)
-        return shown.cast(pa.int64()) if self.statistic == "count" else shown, answers[:, None].astype(np.float32)
-
-    def _stated(self, dates: np.ndarray) -> pa.Array:
-        if not pa.types.is_timestamp(self.time_type):
-            return pa.array(dates)
-        return pa.array(
-            (dates if self.time_type.tz else on_the_wall(dates, self.zone)).astype(np.int64), self.time_type
-        )
+    def _warnings(self, dataset: Dataset, schedule: Schedule, found: _Found, selection: Selection | None) -> list[str]:
+        moment = partial(describe_moment, zone=dataset.zone, is_dated=dataset.is_dated)
+        window = self.window_length
+        warnings = []
+        if schedule.at - schedule.end > window / 2 and not schedule.coverage.lag:
+            warnings.append(
+                f"the data ends on {moment(schedule.end)}, so nothing is known of the time from then to "
+                f"{moment(schedule.at)}"
+            )
+        if found.wait_for_parents:
+            remedy = "Only older rows make past answers. Set question.settles to change that"
+            warnings.append(
+                f"the question reads rows that are created up to {Duration.parse(found.wait_for_parents, '')} after "
+                f"the rows of {self.rows.table} that point to them. "
+                + ("A list takes those to be missing" if self.question.list else remedy)
+            )
+        if selection and found.only_changes:
+            like = "" if self.question.row_age else " that were then as active as the chosen ones are today"
+            warnings.append(changes_over_time(selection.changing_columns(dataset), f"all entities{like}"))
+        when = self.rows.when
+        if when and not when.is_fixed and schedule.timeline.last > schedule.end + window / 2:
+            table, column = when.source.origin
+            warnings.append(
+                f"{table}.{column} has dates long after the newest row, and is hidden until each has passed. If it is "
+                f"set when its row is created, add it to graph.tables.{table}.fixed, which lets the model read it"
+            )
+        return warnings

@@ -18,10 +18,11 @@ from graphops.tables.finding.sample import TableSample
 
 _CURRENCY_WORDS = {"currency", "ccy", "curr"}
 _MONEY = re.compile(r"amount|amt|price|total|revenue|cost|value|fee|spend|spent|paid|sales|charge|balance")
+_EXCHANGE_RATE_WORDS = {"fx", "rate", "exchange"}
 _CONVERTED_WORDS = {"base", "home", "converted", "reporting", "usd", "eur", "gbp"}
 
 
-def require_one_currency(dataset: Dataset, name: str, column: str, of: str, filtered: Collection[str]) -> None:
+def require_one_currency(dataset: Dataset, name: str, column: str, of: str, read: Collection[str]) -> None:
     """Refuse a target of money if the first rows show an entity with amounts in several currencies.
 
     Args:
@@ -29,14 +30,16 @@ def require_one_currency(dataset: Dataset, name: str, column: str, of: str, filt
         name: The target table.
         column: The target column, whose values are added up or compared.
         of: The entity table.
-        filtered: The columns that the question's `where` reads. A condition on the currency settles the matter.
+        read: The columns that the question reads. The currency or an exchange rate among them settles the matter.
     """
     table = dataset.tables[name]
     words = set(words_of(column))
     if not _MONEY.search(column.casefold()) or words & _CONVERTED_WORDS:
         return
+    if any(_EXCHANGE_RATE_WORDS.intersection(words_of(each)) for each in read):
+        return
     sample = TableSample(name, list(table.files), dataset.source.text)
-    settled = {table.files[0].column(each) for each in (*filtered, *dataset.source.tables[name].kinds)}
+    settled = {table.files[0].column(each) for each in (*read, *dataset.source.tables[name].kinds)}
     entity = next((link.columns for link in table.links.values() if link.parent == of), ())
     for other in sample.columns:
         if other in settled or not _CURRENCY_WORDS.intersection(words_of(other)) or not sample.could_be_key(other):

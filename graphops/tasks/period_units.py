@@ -11,20 +11,18 @@ from graphops.io.cells import MONTH_FORMS
 from graphops.tables.clocks import DAY, in_utc, on_the_wall
 from graphops.tables.dataset import Dataset
 from graphops.tables.period_keys import MONTH_KEY, PERIOD_KEYS, WEEK_KEY, last_days
-from graphops.tasks.question import Question, table_and_column
-from graphops.tasks.windows import Duration
+from graphops.tasks.question import Question
 
 _UNITS = dict.fromkeys((*MONTH_FORMS, MONTH_KEY), "mo") | {WEEK_KEY: "w"}
-_DURATIONS = ("within", "active", "settles")
+_DURATIONS = ("within", "active", "settles", "after", "age")
 
 
-def in_period_units(question: Question, dataset: Dataset) -> Question:
+def in_period_units(question: Question, dataset: Dataset, target: str) -> Question:
     """Return the question with its plain numbers read in the unit of the target's times.
 
     For a table of months, `within: 3` becomes `3mo`, and `at: 202404` becomes `2024-04-01`. A question about any other
     table is returned as it is.
     """
-    target, _ = table_and_column(question.target, list(dataset.tables), f"question.{question.kind}")
     if (unit := _unit_of(dataset, target)) is None:
         return question
     changes: dict[str, Any] = {
@@ -35,7 +33,7 @@ def in_period_units(question: Question, dataset: Dataset) -> Question:
     if at := re.fullmatch(r"(\d{4})-?(\d\d)(\.0)?", str(question.at)):
         changes["at"] = _first_day(float(at[1] + at[2]), unit)
     question = replace(question, **changes)
-    if unit == "mo" and Duration.parse(question.within or "", "question.within").unit not in ("mo", "y"):
+    if unit == "mo" and question.length.unit not in ("mo", "y"):
         raise InputError(
             f"the times of {target!r} are whole months, so windows of {question.within} would hold different "
             "numbers of them. Give question.within in months, such as 1mo"

@@ -1,26 +1,33 @@
-"""A job's `question`, and the route of links from its target to its entities."""
+"""The keys of a job's `question`, and the checks on them that need no data."""
 
 import builtins
-import re
-from collections.abc import Iterator
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
 from graphops.errors import InputError, did_you_mean
 from graphops.settings import Settings, require_range
-from graphops.tables.dataset import Dataset
-from graphops.tasks.windows import Duration
+from graphops.tasks.windows import NO_TIME, Duration
 
-TARGETS = ("any", "none", "count", "sum", "mean", "min", "max", "list", "column", "outcome")
+TARGETS = ("any", "none", "count", "sum", "mean", "min", "max", "next", "distinct", "list", "column", "outcome")
 OF_A_ROW = ("column", "outcome")  # These have no window.
-OF_A_TABLE = ("any", "none", "count")  # the others name a column
+OF_A_TABLE = ("any", "none", "count")  # These name a table, and the other targets name a column.
+OF_A_VALUE = ("sum", "mean", "min", "max", "next", "distinct")  # These take a column or an expression.
+SQL_KEYS = ("where", "only", "outcome", *OF_A_VALUE)
 _MOST_LISTED = 1000
-_MOST_LINKS = 6  # on a route
-_MOST_STEPS = 10_000  # of the search for routes
+_USUAL_LISTED = 12
 
-Route = tuple[tuple[str, str], ...]  # each table on the way, and the foreign key by which it is left
+# The keys that only a window question takes, each with what comes nearest in a question about each row.
+_IN_A_ROW_QUESTION = {
+    "within": "To ask about a window of time, use a target such as `any` or `count`",
+    "after": "To ask about each row some time after its own, use `age`",
+    "where": "To ask about some of the rows, use `only`",
+    "active": "To ask about some of the rows, use `only`",
+    "when": "To say when an outcome became known, use `known`",
+    "via": "It follows every link of the row",
+}
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,8 @@ class Age:
     @staticmethod
     def parse(given: str | int) -> "Age":
         text = str(given).strip()
-        if re.fullmatch(r"-?0+\s*(h|d|w|mo|y|)", text):
-            return Age(Duration(0, ""), 1)
-        return Age(Duration.parse(text.removeprefix("-"), "age"), -1 if text.startswith("-") else 1)
+        length = Duration.parse_or_zero(text.removeprefix("-"), "age")
+        return Age(length, -1 if text.startswith("-") and length.count else 1)
 
     def __str__(self) -> str:
         return f"{self.length} {'after' if self.sign > 0 else 'before'}" if self.length.count else "at"
@@ -50,7 +56,7 @@ class Age:
 
 @dataclass(frozen=True)
 class Question(Settings):
-    """Something about each entity's rows in the next window, or the outcome of each row.
+    """A question about each entity's rows in a window of time, or about the outcome of each row.
 
     docs/questions.md and docs/rows.md explain each key.
     """
@@ -70,42 +76,93 @@ class Question(Settings):
     active: str | int | None = None
     at: str | float | None = None
     via: str | None = None
-    k: int = 12
+    k: int = _USUAL_LISTED
     new: bool = False
     settles: str | int | None = None
     outcome: str | None = None
     known: str | None = None
     age: str | int | None = None
+    next: str | None = None
+    distinct: str | None = None
+    above: float | None = None
+    only: str | None = None
+    when: str | None = None
+    after: str | int | None = None
 
     def __post_init__(self) -> None:
-        if len(given := [name for name in TARGETS if getattr(self, name) is not None]) != 1:
+        if len(given := self._given(TARGETS)) != 1:
             found = f"has {' and '.join(given)}" if given else "has none"
-            raise InputError(f"a question takes one of {', '.join(TARGETS)}, and this {found}")
-        require_range("k", self.k, 1, _MOST_LISTED)
-        if self.kind in OF_A_ROW:
-            for name in (name for name in ("within", "where", "active", "via") if getattr(self, name) is not None):
-                raise InputError(f"`{self.kind}` fills in what is missing today, so it takes no `{name}`")
-        elif self.known is not None or self.age is not None:
-            raise InputError(f"`known` and `age` are for a question with `outcome`, and not for one with `{self.kind}`")
-        elif self.within is None:
-            raise InputError(f"`{self.kind}` needs `within`, such as 30d")
-        for name in (name for name in ("within", "active") if getattr(self, name) is not None):
+            raise InputError(f"a question takes one of {', '.join(TARGETS)}, and this one {found}")
+        for name in self._given(("for_each", "where", "only", "when", "known", *TARGETS)):
+            if not getattr(self, name).strip():
+                raise InputError(f"`{name}` is empty. Give it a value, or leave it out")
+        for name in self._given(("within", "active")):
             Duration.parse(getattr(self, name), name)
-        if self.delay.count and self.list is not None:
-            raise InputError("`settles` is not for a question with `list`")
+        for name in self._given(("settles", "after")):
+            Duration.parse_or_zero(getattr(self, name), name)
         if self.age is not None:
             Age.parse(self.age)
-        if self.new and self.list is None:
-            raise InputError("`new` is for a question with `list`")
+        if self.above is not None and not math.isfinite(self.above):
+            raise InputError(f"`above` is {self.above}; it must be a finite number")
+        require_range("k", self.k, 1, _MOST_LISTED)
+        if self.list is None and (self.new or self.k != _USUAL_LISTED):
+            raise InputError(f"`{'new' if self.new else 'k'}` is for a question with `list`")
+        if self.kind in OF_A_ROW:
+            self._check_row_question()
+        else:
+            self._check_window_question()
+
+    def _given(self, names: Collection[str]) -> builtins.list[str]:
+        return [name for name in names if getattr(self, name) is not None]
+
+    def _check_row_question(self) -> None:
+        for name in self._given(_IN_A_ROW_QUESTION):
+            raise InputError(
+                f"`{self.kind}` asks about each row itself, so it takes no `{name}`. {_IN_A_ROW_QUESTION[name]}"
+            )
+
+    def _check_window_question(self) -> None:
+        if self.known is not None:
+            raise InputError(
+                "`known` is for a question with `outcome`. To count each row at a later time of its own, use `when`"
+            )
+        if self.within is None:
+            raise InputError(f"`{self.kind}` needs `within`, which is the length of the window, such as 30d")
+        if self.row_age and self.row_age.sign < 0:
+            raise InputError("a window cannot start before its entity exists, so `age` must be 0 or more")
+        if self.above is not None and self.kind in ("any", "none", "list"):
+            nearest = "distinct" if self.list else "count"
+            raise InputError(
+                f"`above` needs a target that is a number, and `{self.kind}` is none. "
+                f"The nearest question is `{nearest}: {self.target}` with the same `above`"
+            )
+        if self.list is not None and self.delay.count:
+            raise InputError("a list is made of rows that are final at once, so it takes no `settles`")
+        if self.list is not None and (self.age is not None or self.gap.count):
+            raise InputError(
+                "a list is always about the window from the cutoff, so it takes no `age` or `after`. "
+                "To look further ahead, lengthen `within`"
+            )
 
     @property
     def kind(self) -> str:
-        return next(name for name in TARGETS if getattr(self, name) is not None)
+        """The key that holds the question's target, such as `count`."""
+        return self._given(TARGETS)[0]
+
+    @property
+    def length(self) -> Duration:
+        """The length of a window question's window."""
+        return Duration.parse(self.within or "", "within")
+
+    @property
+    def gap(self) -> Duration:
+        """The time from the cutoff to the start of the window."""
+        return NO_TIME if self.after is None else Duration.parse_or_zero(self.after, "after")
 
     @property
     def delay(self) -> Duration:
-        """After a row's time, until the columns that decide the answer are final."""
-        return Duration.parse(self.settles or "", "settles") if self.settles not in (None, 0, "0") else Duration(0, "")
+        """The time after a row's own until the columns that decide the answer are final."""
+        return NO_TIME if self.settles is None else Duration.parse_or_zero(self.settles, "settles")
 
     @property
     def row_age(self) -> Age | None:
@@ -113,57 +170,25 @@ class Question(Settings):
 
     @property
     def target(self) -> str:
-        """The table that the answer is made from, followed by any column."""
+        """What the answer is made from: a table, `table.column` or an expression."""
         return self.for_each if self.outcome is not None else getattr(self, self.kind)
 
 
-def table_and_column(name: str, tables: builtins.list[str], setting: str) -> tuple[str, str | None]:
-    """`orders` or `orders.price`. Either part may hold dots, and case does not matter."""
+def split_name(name: str, tables: Collection[str]) -> tuple[str, str | None] | None:
+    """Split `orders` or `orders.price` into its table and any column, or return None if it names no table.
+
+    Either part may hold dots, and case does not matter.
+    """
     for spelled in (str, str.casefold):
         for table in sorted(tables, key=len, reverse=True):
             if spelled(name) == spelled(table) or spelled(name).startswith(spelled(table) + "."):
                 return table, name[len(table) + 1 :] or None
+    return None
+
+
+def table_and_column(name: str, tables: Collection[str], setting: str) -> tuple[str, str | None]:
+    """Split a name as `split_name` does, and refuse one that names no table. `setting` starts the message."""
+    if found := split_name(name, tables):
+        return found
     table = name.partition(".")[0]
     raise InputError(f"{setting}: there is no table {table!r}. {did_you_mean(table, tables)}")
-
-
-def describe_route(route: Route) -> str:
-    return " → ".join(f"{table}.{link}" for table, link in route)
-
-
-def routes(dataset: Dataset, target: str, of: str, via: str | None) -> list[Route]:
-    """The shortest first. Several of that length are refused, since they are different questions."""
-
-    def from_table(table: str, so_far: Route) -> Iterator[Route | None]:
-        for key, link in dataset.tables[table].links.items():
-            route = (*so_far, (table, key))
-            yield route if link.parent == of else None
-            if link.parent not in (of, *(passed for passed, _ in route)) and len(route) < _MOST_LINKS:
-                yield from from_table(link.parent, route)
-
-    found = sorted(filter(None, islice(from_table(target, ()), _MOST_STEPS)), key=len)
-    if not found:
-        raise InputError(
-            f"there is no route of links from {target!r} to {of!r}. Ask about a table that points to {of!r}, or "
-            f"set graph.tables.{target}.links"
-        )
-    if via is not None:
-        named = {f"{table}.{link}".casefold(): None for route in found for table, link in route}
-        wanted = via.casefold() if via.casefold() in named else f"{target}.{via}".casefold()
-        if wanted not in named:
-            raise InputError(
-                f"question.via: {via!r} is on no route from {target!r} to {of!r}. {did_you_mean(via, named)}"
-            )
-        found = [route for route in found if any(f"{table}.{link}".casefold() == wanted for table, link in route)]
-        found = [route for route in found if len(route) == len(found[0])]
-    if len(found) > 1 and len(found[0]) == len(found[1]):
-        raise two_routes(found[0], found[1], of)
-    return found
-
-
-def two_routes(first: Route, second: Route, of: str) -> InputError:
-    table, link = next(step for step in first if step not in second)
-    return InputError(
-        f"two routes lead to {of!r}: {describe_route(first)}, and {describe_route(second)}. "
-        f"Set question.via to a link of the one that you mean, such as {table}.{link}"
-    )

@@ -1,4 +1,4 @@
-"""SQL on a table's rows: a question's `outcome`, and its `where`, which says which of the target's rows count.
+"""SQL on the rows of one table: a question's `outcome`, and its `where`, which says which of the target's rows count.
 
 A database has evaluated the condition while its table was copied. For files, and for a condition that the database
 does not understand, DuckDB evaluates it on each batch of rows.
@@ -6,7 +6,7 @@ does not understand, DuckDB evaluates it on each batch of rows.
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -22,11 +22,10 @@ from graphops.io.ids import is_text, plain
 from graphops.io.inputs import Table, first_batches
 from graphops.io.kinds import Decision, decide, read_moments, read_scalars
 from graphops.io.settings import TextFormat
-from graphops.io.tables import Batch
-from graphops.tasks.where_syntax import connect_sandboxed, impure_function, parse_condition
+from graphops.io.tables import Batch, TableFile
+from graphops.tasks.where_syntax import CLOCK_NAMES, WHERE, connect_sandboxed, impure_function, parse_condition
 
-_TRIAL_ROWS = 4096
-_WHERE = "question.where"
+TRIAL_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -45,50 +44,29 @@ class Expression:
     columns: Mapping[str, Decision | None]
     zone: str | None
     kept_words: tuple[str, ...] = ()
-    setting: str = _WHERE
+    setting: str = WHERE
 
     @staticmethod
     def checked(sql: str, setting: str, name: str, table: Table, text: TextFormat, zone: str | None) -> "Expression":
         """Check an expression by the rules of `where`, and try it on the table's first rows. DuckDB evaluates it."""
-        try:
-            parsed = parse_condition(sql)
-            if parsed.unknown_functions:
-                raise impure_function(min(parsed.unknown_functions))
-        except InputError as error:
-            raise InputError(str(error).replace(_WHERE, setting).replace(" condition", " expression")) from None
+        parsed = parse_for_duckdb(sql, setting)
         columns, rows = _first_rows(parsed, setting, name, table)
-        as_stored = Expression(_composed(sql), name, dict.fromkeys(columns), zone, _kept_words(parsed), setting)
-        return _first_that_works(_readings(as_stored, _text_with_types(table, columns, text), rows), rows)
+        as_stored = Expression(composed(sql), name, dict.fromkeys(columns), zone, kept_words_of(parsed), setting)
+        return _best_reading(as_stored, text_with_types(table, columns, text), rows)
 
     def evaluate(self, batch: Batch) -> pa.Array:
         """Return its value for each row."""
         import duckdb
 
-        values = {name.strip(): self._values(batch, name) for name in self.columns}
+        values = {
+            name.strip(): read_column(batch, name, decision, self.kept_words) for name, decision in self.columns.items()
+        }
         with connect_sandboxed(self.zone) as connection:
             rows = connection.from_arrow(pa.table(values or {"row": pa.nulls(len(batch.table))})).set_alias(self.table)
             try:
                 return plain(pa.table(rows.select(duckdb.SQLExpression(self.sql))).column(0))
             except (duckdb.Error, OSError) as error:
                 raise InputError(f"{self.setting}: {first_line(error)}") from None
-
-    def _values(self, batch: Batch, name: str) -> pa.Array:
-        """Return a column in the type in which the expression compares it."""
-        values = plain(batch.table[name])
-        if not is_text(values.type):
-            return values
-        decision = self.columns[name]
-        if decision is None:
-            if batch.file.dialect:  # a text file has no other way to write NULL than with a word
-                is_kept = pc.is_in(values, pa.array(self.kept_words, values.type))
-                nulls = pa.nulls(len(values), values.type)  # given a scalar, Arrow 22 garbles a slice of an array
-                values = pc.if_else(pc.or_(is_kept, cells.without_null_words(values).is_valid()), values, nulls)
-            return cells.normalised(values.cast(pa.large_string()), "NFC")  # macOS writes accents apart from letters
-        if decision.kind == "time":
-            zone = "UTC" if cells.names_a_zone(decision.example) else None
-            return read_moments(batch, name, decision.form).cast(pa.timestamp("us", zone))
-        numbers = pa.array(read_scalars(batch, name, "number", decision.form), from_pandas=True)
-        return numbers.cast(pa.bool_()) if decision.example.lower() in ("true", "false") else numbers
 
 
 @dataclass(frozen=True)
@@ -102,19 +80,19 @@ class Condition(Expression):
         """Check the condition and try it on the table's first rows, so that a mistake shows before any work is done."""
         parsed = parse_condition(sql)
         file = table.files[0]
-        columns, rows = _first_rows(parsed, _WHERE, name, table)
-        as_stored = Condition(_composed(sql), name, dict.fromkeys(columns), zone, _kept_words(parsed))
+        columns, rows = _first_rows(parsed, WHERE, name, table)
+        as_stored = Condition(composed(sql), name, dict.fromkeys(columns), zone, kept_words_of(parsed))
         evaluation = None if file.dialect or file.is_array else read_evaluation(file.found.location, sql)
         if evaluation and not evaluation.rejection:
             evaluated = replace(as_stored, is_evaluated=True)
             if not evaluation.has_typed_columns:
-                _refuse_comparison_as_text(evaluated, parsed, _text_with_types(table, columns, text), rows)
+                _refuse_comparison_as_text(evaluated, parsed, text_with_types(table, columns, text), rows)
                 _refuse_numbers_against_dates(parsed, rows)
             return evaluated
         try:
             if parsed.unknown_functions:
                 raise impure_function(min(parsed.unknown_functions))
-            return _first_that_works(_readings(as_stored, _text_with_types(table, columns, text), rows), rows)
+            return _best_reading(as_stored, text_with_types(table, columns, text), rows)
         except InputError as error:
             if evaluation:
                 raise InputError(f"{error}. {evaluation.product} cannot evaluate it: {evaluation.rejection}") from None
@@ -134,6 +112,39 @@ class Condition(Expression):
 
 
 _Read = TypeVar("_Read", bound=Expression)
+_Choice = TypeVar("_Choice")
+
+
+def parse_for_duckdb(sql: str, setting: str) -> RowFilter:
+    """Parse an expression that no database will evaluate, so that it may call only DuckDB's own functions."""
+    parsed = parse_condition(sql, setting)
+    if parsed.unknown_functions:
+        raise impure_function(min(parsed.unknown_functions), setting)
+    return parsed
+
+
+def missing_column(setting: str, table: str, wanted: str, known: Iterable[str]) -> InputError:
+    if wanted.casefold() in CLOCK_NAMES:
+        return InputError(f"{setting} cannot read {wanted}, since past answers must be the same tomorrow. Write a date")
+    return InputError(f"{setting}: {table!r} has no column {wanted!r}. {did_you_mean(wanted, known)}")
+
+
+def read_column(batch: Batch, name: str, decision: Decision | None, kept_words: Sequence[str]) -> pa.Array:
+    """Return a column in the type in which an expression compares it. `Expression` explains the arguments."""
+    values = plain(batch.table[name])
+    if not is_text(values.type):
+        return values
+    if decision is None:
+        if batch.file.dialect:  # a text file has no other way to write NULL than with a word
+            is_kept = pc.is_in(values, pa.array(kept_words, values.type))
+            nulls = pa.nulls(len(values), values.type)  # given a scalar, Arrow 22 garbles a slice of an array
+            values = pc.if_else(pc.or_(is_kept, cells.without_null_words(values).is_valid()), values, nulls)
+        return cells.normalised(values.cast(pa.large_string()), "NFC")  # macOS writes accents apart from letters
+    if decision.kind == "time":
+        zone = "UTC" if cells.names_a_zone(decision.example) else None
+        return read_moments(batch, name, decision.form).cast(pa.timestamp("us", zone))
+    numbers = pa.array(read_scalars(batch, name, "number", decision.form), from_pandas=True)
+    return numbers.cast(pa.bool_()) if decision.example.lower() in ("true", "false") else numbers
 
 
 def _first_rows(parsed: RowFilter, setting: str, name: str, table: Table) -> tuple[list[str], Batch]:
@@ -142,49 +153,54 @@ def _first_rows(parsed: RowFilter, setting: str, name: str, table: Table) -> tup
     columns = []
     for wanted in parsed.columns:
         if (column := file.column(wanted)) is None:
-            raise InputError(f"{setting}: {name!r} has no column {wanted!r}. {did_you_mean(wanted, file.types)}")
+            raise missing_column(setting, name, wanted, file.types)
         columns.append(column)
-    return columns, next(first_batches(table.key, table.files, columns or list(file.types)[:1], (), _TRIAL_ROWS))
+    return columns, next(first_batches(table.key, table.files, columns or list(file.types)[:1], (), TRIAL_ROWS))
 
 
-def _composed(sql: str) -> str:
+def composed(sql: str) -> str:
+    """Return the SQL with each accent joined to its letter, as `read_column` returns text."""
     return unicodedata.normalize("NFC", sql)
 
 
-def _kept_words(parsed: RowFilter) -> tuple[str, ...]:
-    """No exporter writes a missing value as a lower-case "none", and many a category is called that."""
+def kept_words_of(parsed: RowFilter) -> tuple[str, ...]:
+    """Return the words that are values here. Many a category is called "none", and no exporter writes null so."""
     return *parsed.strings, "none"
 
 
-def _text_with_types(table: Table, columns: list[str], text: TextFormat) -> dict[str, Decision]:
+def text_with_types(table: Table, columns: list[str], text: TextFormat) -> dict[str, Decision]:
     """Return the text columns that hold numbers or times, each with the way in which they are written."""
     decisions = {
-        column: decide(column, first_batches(table.key, table.files, [column], (), _TRIAL_ROWS), text)
+        column: decide(column, first_batches(table.key, table.files, [column], (), TRIAL_ROWS), text)
         for column in columns
         if is_text(table.files[0].types[column])
     }
     return {column: decision for column, decision in decisions.items() if decision.kind in ("number", "time")}
 
 
-def _readings(as_stored: _Read, typed: Mapping[str, Decision], rows: Batch) -> Iterator[_Read]:
-    """Yield the ways to read the text columns, the best first. `day like '2025%'` works only on the text itself."""
+def readings_of(typed: Mapping[str, Decision], file: TableFile) -> list[Mapping[str, Decision]]:
+    """Return the sets of text columns to parse, the best first. `day like '2025%'` works only on the text itself."""
     times = {column: decision for column, decision in typed.items() if decision.kind == "time"}
     numbers = {column: decision for column, decision in typed.items() if decision.kind == "number"}
-    # Digits in a file that declares them to be strings are codes, unless the condition treats them as numbers.
-    choices = (typed, times, numbers, {}) if rows.file.dialect else (times, typed, {}, numbers)
-    for chosen in choices:
-        yield replace(as_stored, columns={**as_stored.columns, **chosen})
+    # Digits in a file that declares them to be strings are codes, unless the expression treats them as numbers.
+    return [typed, times, numbers, {}] if file.dialect else [times, typed, {}, numbers]
 
 
-def _first_that_works(readings: Iterator[_Read], rows: Batch) -> _Read:
+def first_that_works(choices: Iterable[_Choice], attempt: Callable[[_Choice], object]) -> _Choice:
+    """Return the first choice that `attempt` accepts. If there is none, raise the error of the first."""
     errors = []
-    for reading in readings:
+    for choice in choices:
         try:
-            reading.evaluate(rows)
-            return reading
+            attempt(choice)
+            return choice
         except InputError as error:
             errors.append(error)
     raise errors[0]
+
+
+def _best_reading(as_stored: _Read, typed: Mapping[str, Decision], rows: Batch) -> _Read:
+    readings = (replace(as_stored, columns={**as_stored.columns, **each}) for each in readings_of(typed, rows.file))
+    return first_that_works(readings, lambda reading: reading.evaluate(rows))
 
 
 def _refuse_comparison_as_text(

@@ -1,14 +1,16 @@
-"""Checks that a question's `where` is one SQL condition whose answer depends on nothing but the row."""
+"""Checks that the SQL in a question is one expression, whose value depends on nothing but the columns of a row."""
 
 import json
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from graphops.errors import InputError
 from graphops.io.databases.row_filter import RowFilter
 
+WHERE = "question.where"
+_CONDITIONS = (WHERE, "question.only")
 _MOST_CHARACTERS = 10_000
 # The classes of DuckDB's parse tree that stay within a row. Subqueries, windows and stars do not.
 _ROW_EXPRESSIONS = {
@@ -32,6 +34,8 @@ _SESSION_FUNCTIONS = {"current_setting", "current_schemas", "in_search_path", "g
 # A function without arguments reads the clock or the session, as now() does. These are the exceptions, in both
 # directions: given one argument, age() and SQLite's strftime() take the current time for the other.
 _FEWEST_ARGUMENTS = {"pi": 0, "list_value": 0, "age": 2, "strftime": 2}
+# The parser takes these for columns.
+CLOCK_NAMES = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 
 
 def connect_sandboxed(zone: str | None = None) -> Any:
@@ -51,7 +55,7 @@ def connect_sandboxed(zone: str | None = None) -> Any:
         connection.execute("set timezone = ?", [_zone_name(zone or "UTC")])
     except duckdb.Error:
         raise InputError(
-            f"question.where: this version of DuckDB does not know the time zone {zone}. "
+            f"this version of DuckDB does not know the time zone {zone}. "
             "Set graph.timezone to a name such as Asia/Kolkata"
         ) from None
     connection.execute("set lock_configuration = true")
@@ -65,22 +69,22 @@ def _zone_name(zone: str) -> str:
     return f"GMT{zone}" if zone.startswith(("+", "-")) else zone
 
 
-def parse_condition(sql: str) -> RowFilter:
-    """Return the names that a condition uses. Refuse one that reads other rows, or gives another answer tomorrow."""
-    if len(sql) > _MOST_CHARACTERS:
-        raise InputError(f"question.where has {len(sql):,} characters; the limit is {_MOST_CHARACTERS:,}")
-    columns = []
+def parse_condition(sql: str, setting: str = WHERE) -> RowFilter:
+    """Return the names that an expression uses. Refuse one that reads other rows, or gives another answer tomorrow."""
     functions = set()
-    for node in _expressions(_parse_tree(sql)):
+    columns = []
+    for node in _expressions(_parse_tree(sql, setting)):
         if node["class"] not in _ROW_EXPRESSIONS:
             raise InputError(
-                f"question.where can read only its table's own row, so it takes no {node['class'].lower()}"
+                f"{setting} can read only its table's own row, so it takes no {node['class'].lower()}"
+                + ". A table that the row points to needs no subquery: write TABLE.COLUMN"
+                * (node["class"] == "SUBQUERY" and setting != "question.outcome")
             )
         if node["class"] == "FUNCTION":
             name = node["function_name"]
-            arguments = node.get("arguments") or node.get("children") or ()  # the key depends on DuckDB's version
+            arguments = node.get("arguments") or node.get("children") or ()  # The key depends on DuckDB's version.
             if len(arguments) < _FEWEST_ARGUMENTS.get(name, 1):
-                raise impure_function(name)
+                raise impure_function(name, setting)
             # A function from another schema is the user's own, whatever its name.
             is_built_in = node.get("schema", "") in ("", "main", "pg_catalog")
             functions.add(name if is_built_in else f"{node['schema']}.{name}")
@@ -90,10 +94,19 @@ def parse_condition(sql: str) -> RowFilter:
     return RowFilter(sql, tuple(dict.fromkeys(columns)), frozenset(functions), unknown, strings)
 
 
-def impure_function(name: str) -> InputError:
-    return InputError(
-        f"question.where cannot call {name}: it must be a built-in function that depends on the row alone"
-    )
+def column_references(sql: str, setting: str) -> list[tuple[str, str]]:
+    """Return each column that an expression reads as its qualifier, which may be empty, and its name."""
+    names = (node["column_names"] for node in _expressions(_parse_tree(sql, setting)) if "column_names" in node)
+    return list(dict.fromkeys((".".join(parts[:-1]), parts[-1]) for parts in names))
+
+
+def quoted(name: str) -> str:
+    """Return a name as an SQL identifier, which no character of it can end."""
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+def impure_function(name: str, setting: str = WHERE) -> InputError:
+    return InputError(f"{setting} cannot call {name}: it must be a built-in function that depends on the row alone")
 
 
 @cache
@@ -103,8 +116,11 @@ def _pure_functions() -> set[str]:
     return scalar - _SESSION_FUNCTIONS | _PURE_MACROS
 
 
-def _parse_tree(sql: str) -> dict[str, Any]:
+@lru_cache(maxsize=64)
+def _parse_tree(sql: str, setting: str) -> dict[str, Any]:
     """Parse `select <sql>`, and return the one selected expression. The statement may have no other clause."""
+    if len(sql) > _MOST_CHARACTERS:
+        raise InputError(f"{setting} has {len(sql):,} characters; the limit is {_MOST_CHARACTERS:,}")
 
     def parse(expression: str) -> dict[str, Any]:
         query = "select json_serialize_sql(?::varchar)"
@@ -120,11 +136,21 @@ def _parse_tree(sql: str) -> dict[str, Any]:
     with connect_sandboxed() as connection:
         parsed = parse(sql)
         simplest = parse("1")
+    noun = "condition" if setting in _CONDITIONS else "expression"
     if parsed["error"]:
-        raise InputError(f"question.where is not a valid SQL condition: {parsed['error_message']}")
+        rest = sql.encode()[max(int(parsed.get("position", 0)) - len("select "), 0) :].decode(errors="ignore")
+        place = f", at character {len(sql) - len(rest) + 1}" * ("position" in parsed and bool(rest))
+        raise InputError(f"{setting} is not a valid SQL {noun}{place}: {parsed['error_message']}")
     if list(map(clauses, parsed["statements"])) != list(map(clauses, simplest["statements"])):
-        raise InputError("question.where must be one condition, such as status <> 'cancelled'")
-    return parsed["statements"][0]["node"]["select_list"][0]
+        example = "status <> 'cancelled'" if setting in _CONDITIONS else "lines.price * lines.quantity"
+        raise InputError(f"{setting} must be one {noun}, such as {example}")
+    tree = parsed["statements"][0]["node"]["select_list"][0]
+    if alias := tree.get("alias"):
+        raise InputError(
+            f"{setting} is not a valid SQL {noun}: an operator is missing before {alias!r}. "
+            "Put a name that has spaces in double quotes"
+        )
+    return tree
 
 
 def _expressions(tree: Any) -> Iterator[dict[str, Any]]:

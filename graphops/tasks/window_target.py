@@ -17,7 +17,7 @@ class Window:
 
     Attributes:
         events: The target's rows that count, in the shards of their entities.
-        statistic: What sums up a stretch of events: count, sum, mean, min, max or distinct.
+        statistic: What sums up a stretch of events: count, sum, mean, min, max or distinct. For `next` it is the mean.
         length: The length of the window.
         dates: The cutoffs of the past questions. With `is_by_age`, they only span those cutoffs.
         at: The cutoff of the open questions.
@@ -31,8 +31,7 @@ class Window:
         after: The time from a cutoff to the start of its window.
         parent_columns: Like `deciding`, for the columns of the tables that the events point to.
         is_by_age: Whether each entity is asked about once, at a fixed time after its own.
-        is_next: Whether the label is the value of the window's first event. `statistic` is then the mean.
-        classes: The number of classes whose codes are the events' values, or 0 if the values are numbers.
+        has_classes: Whether the events' values are the codes of classes, which cannot be added up or averaged.
         waiting: For a question with `when`, the changes in each entity's rows that exist but do not count yet.
     """
 
@@ -51,6 +50,5 @@ class Window:
     after: Duration = NO_TIME
     parent_columns: tuple[Origin, ...] = ()
     is_by_age: bool = False
-    is_next: bool = False
-    classes: int = 0
+    has_classes: bool = False
     waiting: Rows | None = None

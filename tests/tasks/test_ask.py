@@ -58,7 +58,7 @@ def test_the_stated_score_is_that_of_the_next_window(shop):
     )
     assert output["baselines"].keys() == {"shares", "last_window", "recency"} and len(output["periods"]) > 3
     report = (folder / "churn/report.html").read_text()
-    assert "will there be no orders in the 30 days from 2025-10-28" in report and "Top 10% by score" in report
+    assert "customers will have no orders in the 30 days from 2025-10-28" in report and "Top 10% by score" in report
 
 
 def test_numbers_have_their_range_their_total_and_their_intervals():

@@ -19,6 +19,7 @@ from graphops.tables.finding.times import (
     propose_times,
     refuse_dates_in_parts,
     time_columns,
+    without_later_time,
 )
 from graphops.tables.inspection import key_of_setting, table_files
 
@@ -167,7 +168,7 @@ class Finder:
         """Link the column that a question names as its way to the entities, if one candidate for it leads there."""
         for (name, column), doubt in list(self.doubts.items()):
             spellings = [f"{name}.{column}", column] if name == target else [f"{name}.{column}"]
-            leading = [each for each in doubt.doubts if entities in self._above(each.value.parent)]
+            leading = [each for each in doubt.doubts if entities in self.above(each.value.parent)]
             if via.casefold() in map(str.casefold, spellings) and len(leading) == 1:
                 link = _as_link(leading[0])._replace(why="as question.via says")
                 self.links[name][column,] = link
@@ -180,7 +181,7 @@ class Finder:
         for (child, _), doubt in self.doubts.items() if doubtful_too else ():
             yield from (candidate.value.parent for candidate in doubt.doubts if child == name)
 
-    def _above(self, name: str, *, doubtful_too: bool = False) -> list[str]:
+    def above(self, name: str, *, doubtful_too: bool = False) -> list[str]:
         """Return the table and all that its links lead to."""
         return _reachable([name], {each: set(self._parents(each, doubtful_too=doubtful_too)) for each in self.tables})
 
@@ -211,7 +212,7 @@ class Finder:
         children = self._children(doubtful_too=is_preview)
         neighbours = {name: children[name] | {*self._parents(name, doubtful_too=is_preview)} for name in self.tables}
         joined = _reachable(names, neighbours)
-        essential = {*self._above(target), *names}.union(*(neighbours[name] for name in names))
+        essential = {*self.above(target), *names}.union(*(neighbours[name] for name in names))
         kept = [name for place, name in enumerate(joined) if place < MAX_TABLES or name in essential]
         dropped = [name for name in self.tables if name not in joined]
         for (name, column), doubt in self.doubts.items():
@@ -237,13 +238,13 @@ class Finder:
 
     def _require_route(self, target: str, entities: set[str]) -> None:
         """Stop at a doubtful link that is the only way to the entities, or that ties with a way to them."""
-        reached = self._above(target)
+        reached = self.above(target)
         has_route = not entities.isdisjoint(reached)
         doubts = sorted(self.doubts.items(), key=lambda item: not item[1].is_tie)
         for (name, column), doubt in doubts:
             parents = [candidate.value.parent for candidate in doubt.doubts]
             is_needed = not has_route and any(
-                entities.intersection(self._above(parent, doubtful_too=True)) for parent in parents
+                entities.intersection(self.above(parent, doubtful_too=True)) for parent in parents
             )
             is_shortcut = doubt.is_tie and name == target and not entities.isdisjoint(parents)
             is_direct = not entities.isdisjoint([target, *self._parents(target)])
@@ -251,7 +252,14 @@ class Finder:
                 raise InputError(_describe_doubt(name, column, doubt))
 
     def find_times(
-        self, of: str | None, events: Collection[str], target: str | None, *, search: bool, numbers_too: bool
+        self,
+        of: str | None,
+        events: Collection[str],
+        target: str | None,
+        *,
+        search: bool,
+        numbers_too: bool,
+        later: tuple[str, str] | None = None,
     ) -> None:
         """Settle each table's time column.
 
@@ -262,6 +270,7 @@ class Finder:
             search: Whether to search every table. Otherwise only the entities' events are searched, because every
                 question would see all of their rows if they had no time.
             numbers_too: Whether plain numbers may be times, where no table has dates.
+            later: A table and its column that the question's `when` names. Any earlier time of that table is preferred.
         """
         events = {*events, *(self._below(of) if of else ())}
         for name in self.tables:
@@ -280,6 +289,8 @@ class Finder:
             columns = self._numbered_times(unsettled, target)
         whys = dict.fromkeys(self.tables, _STATED)
         for name in unsettled:
+            if later and later[0] == name:
+                columns[name] = without_later_time(self.tables[name], columns[name], later[1])
             is_entity = name not in events and (name == of or not self.links[name])
             if chosen := self._choose_time(name, columns[name], is_entity=is_entity, matters=name in events):
                 self.times[name] = chosen.value
@@ -325,7 +336,7 @@ class Finder:
     def _require_links_to_times(self) -> None:
         """Stop at a tied link that would give a table its only time, since every question would see all its rows."""
         for (name, column), doubt in self.doubts.items():
-            if not (doubt.is_tie and name in self.tables) or any(map(self.times.get, self._above(name))):
+            if not (doubt.is_tie and name in self.tables) or any(map(self.times.get, self.above(name))):
                 continue
             if any(self.times.get(candidate.value.parent) for candidate in doubt.doubts):
                 raise InputError(_describe_doubt(name, column, doubt))

@@ -106,6 +106,15 @@ def propose_times(table: TableSample, clocks: Mapping[str, Clock], *, is_entity:
             yield Candidate(column, score, "by its name" if len(points) > 1 else "its only time")
 
 
+def without_later_time(table: TableSample, clocks: Mapping[str, Clock], name: str) -> dict[str, Clock]:
+    """Return the clocks without the column `name`, if another of them could be the table's time and comes before it."""
+    column = table.files[0].column(name) or name
+    times = {each: table.moments(clock) for each, clock in clocks.items()}
+    others = (each for each in clocks if each != column and np.isfinite(times[each]).mean() >= _FILLED)
+    is_later = column in clocks and any(_comes_first(each, column, times, clocks) for each in others)
+    return {each: clock for each, clock in clocks.items() if not (is_later and each == column)}
+
+
 def _name_points(column: str, table: str) -> int:
     subject = "".join(word for word in words_of(column) if word not in _TIME_WORDS)
     if subject in ("", "created", "creation", "create", *nouns_of(table)):

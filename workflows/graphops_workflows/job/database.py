@@ -17,7 +17,8 @@ from graphops.io.databases.catalog import Database, Relation, TableRewritten, na
 from graphops.io.databases.snapshot import LocalCopy, copy_header, copy_relation
 from graphops.io.location import Location
 from graphops.io.settings import GraphSource, is_table_name
-from graphops.tasks.question import Question, table_and_column
+from graphops.tasks.question import Question, split_name
+from graphops.tasks.target import reads_other_tables, target_names
 from graphops.tasks.where_syntax import parse_condition
 
 SAMPLE_ROWS = 200_000  # as many as the schema finder reads of a table to confirm a link
@@ -95,8 +96,11 @@ class _Copier:
             self._warn_of_the_rest(named)
         return SourceTables(dict(sorted(self.copied.items())), self.warnings)
 
-    def _mentions(self) -> Iterator[tuple[str, str]]:
-        """Yield each setting that refers to a table, and its text, which may go on to name a column."""
+    def _mentions(self, known: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+        """Yield each setting that refers to a table, and its text, which may go on to name a column.
+
+        Given the `known` tables, it leaves out the parts of an expression that name none of them.
+        """
         for name, table in self.graph.tables.items():
             yield f"graph.tables.{name}", name
             yield from ((f"graph.tables.{name}.links.{key}", target) for key, target in table.links.items() if target)
@@ -104,14 +108,16 @@ class _Copier:
             return
         if self.question:
             yield "question.for_each", self.question.for_each
-            yield f"question.{self.question.kind}", self.question.target
+            names = target_names(self.question)
+            found = [name for name in names if split_name(name, known)] if known else names
+            yield from ((f"question.{self.question.kind}", name) for name in found or names[-1:])
         elif self.graph.labels and self.graph.labels.of:
             yield "graph.labels.of", self.graph.labels.of
 
     def _named_tables(self) -> set[str]:
         readable = [name for name, relation in self.relations.items() if relation.is_readable]
         named = set()
-        for setting, text in self._mentions():
+        for setting, text in self._mentions([*self.relations, *self.with_paths]):
             name = self._table_in(text)
             if name is None:
                 choices = did_you_mean(text.partition(".")[0], readable) if readable else "It has no readable tables."
@@ -127,9 +133,16 @@ class _Copier:
         return named - {*self.with_paths}
 
     def _table_in(self, text: str) -> str | None:
-        with suppress(InputError):
-            return table_and_column(text, [*self.relations, *self.with_paths], "")[0]
-        return None
+        found = split_name(text, [*self.relations, *self.with_paths])
+        return found[0] if found else None
+
+    def _filtered_table(self) -> str | None:
+        """Return the target table, if the question has a `where` that reads no other. The database evaluates that."""
+        if not (self.question and self.question.where):
+            return None
+        named = {self._table_in(text) for text in target_names(self.question)} - {None}
+        target = named.pop() if len(named) == 1 else None
+        return target if target and not reads_other_tables(self.question.where, target) else None
 
     def _is_offered(self, name: str, named: set[str]) -> bool:
         """Return whether a relation that the job does not name may be used if it proves to be linked.
@@ -186,7 +199,7 @@ class _Copier:
         """Lock all the tables before copying any, so that none can be reloaded while another is being read."""
         self.needed |= {*names}
         where = parse_condition(self.question.where) if self.question and self.question.where else None
-        target = self.question and self._table_in(self.question.target)
+        target = self._filtered_table()
         for name in sorted(names):
             with self.database.reading(f"the table {name!r}"):
                 self.database.lock(self.relations[name])

@@ -13,18 +13,19 @@ from graphops.io.features import Features
 from graphops.io.inputs import id_types_of
 from graphops.io.location import Location
 from graphops.io.settings import ROW_NUMBER, GraphSource, LabelSource, TableSource, is_table_name
-from graphops.tables.dataset import Dataset, Link, LinkedTable, SavedTables
+from graphops.tables.dataset import Dataset, Key, Link, LinkedTable, SavedTables
 from graphops.tables.finding.finder import Finder
 from graphops.tables.finding.times import time_columns
 from graphops.tables.from_graph import inspect_as_tables
-from graphops.tables.inspection import LabelTable, inspect_tables
+from graphops.tables.inspection import LabelTable, inspect_tables, key_of_setting
 from graphops.tables.survey import with_expected_words
-from graphops.tasks.question import Question, table_and_column
+from graphops.tasks.question import OF_A_ROW, Question, split_name, table_and_column
+from graphops.tasks.target import target_names, target_table
 from graphops_workflows.job.database import SourceTables, copy_needed_tables
 
 _ENDS = "the ends of the log"  # the name of their table, which has no files
 
-Mention = tuple[str, str]  # a table, and its column that holds ids
+Mention = tuple[str, Key]  # a table, and its columns that hold an entity's id
 
 
 class TableSchema(TypedDict):
@@ -55,7 +56,7 @@ class Linked:
     reasons: dict[str, list[str]]
     question: Question | None = None
 
-    def kinds(self) -> dict[str, dict[str, str]]:
+    def kinds(self) -> dict[str, dict[str, Key]]:
         """Return the kind of each feature column, by table."""
         return {
             name: {each.name: each.kind for each in table.features.columns}
@@ -128,7 +129,7 @@ def link_tables(
 
 def _find_roles(
     graph: GraphSource, question: Question | None, stored: dict[str, StoredTable], *, is_saved: bool
-) -> tuple[Finder, str, dict[str, str]]:
+) -> tuple[Finder, str, dict[str, Key]]:
     """Find keys, links and times. Return the finder, and what `_entities` does."""
     finder, of, holders = _find_links(graph, question, stored)
     search = _searches(graph, question)
@@ -142,8 +143,15 @@ def _find_roles(
             target,
             search=search,
             numbers_too=is_timed,
+            later=_counting_time(finder, question.when, target) if question and question.when and target else None,
         )
     return finder, of, holders
+
+
+def _counting_time(finder: Finder, when: str, target: str) -> tuple[str, str]:
+    """Return the table and the column that `when` names, with or without its table."""
+    table, column = split_name(when, finder.tables) or (target, None)
+    return (table, column) if column else (target, when)
 
 
 def _as_row_question(question: Question, source: GraphSource, of: str) -> Question | None:
@@ -187,7 +195,7 @@ def _open_source(graph: GraphSource, question: Question | None, snapshots: Locat
 
 def _named_tables(graph: GraphSource, question: Question | None) -> set[str]:
     """Return the names of the tables that the job mentions, in lower case."""
-    named = [*graph.tables, *((question.for_each, question.target) if question else ())]
+    named = [*graph.tables, *((question.for_each, *target_names(question)) if question else ())]
     return {name.partition(".")[0].casefold() for name in named}
 
 
@@ -199,7 +207,7 @@ def _searches(graph: GraphSource, question: Question | None) -> bool:
 
 def _find_links(
     graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]
-) -> tuple[Finder, str, dict[str, str]]:
+) -> tuple[Finder, str, dict[str, Key]]:
     """Find keys and links, and drop the tables to which none leads. Return the finder, and what `_entities` does."""
     finder = Finder(_with_paths(graph, stored), stored if graph.find is not False else {})
     search = _searches(graph, question)
@@ -222,7 +230,7 @@ def _linked_names(graph: GraphSource, question: Question | None, stored: dict[st
 
 
 def _target_table(finder: Finder, question: Question) -> str:
-    return table_and_column(question.target, list(finder.tables), f"question.{question.kind}")[0]
+    return target_table(question, finder.tables, finder.above)
 
 
 def _with_paths(graph: GraphSource, stored: dict[str, StoredTable]) -> GraphSource:
@@ -240,30 +248,45 @@ def _with_paths(graph: GraphSource, stored: dict[str, StoredTable]) -> GraphSour
     return replace(graph, tables=tables, database=database)
 
 
-def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, str]]:
+def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, Key]]:
     """Return the name of the entities' table, and the tables that hold their ids.
 
-    The second is empty unless the entities have no table of their own, as with `for_each: orders.customer_id`. It
-    then has each table with that column, and the column's spelling there.
+    The second is empty unless the entities have no table of their own, as with `for_each: flights.origin,dest`. It
+    then has each table with those columns, and their spelling there.
     """
-    name, column = table_and_column(question.for_each, list(finder.tables), "question.for_each")
-    file = finder.tables[name].files[0]
-    if column and not file.column(column):
-        raise InputError(f"question.for_each: {name!r} has no column {column!r}. {did_you_mean(column, file.types)}")
-    if column is None or (file.column(column),) == finder.ids[name]:
-        if not finder.ids[name] and question.outcome is not None and len(finder.tables[name].files) == 1:
+    name, given = table_and_column(question.for_each, list(finder.tables), "question.for_each")
+    columns = _entity_columns(finder, name, given) if given else finder.ids[name]
+    if set(columns) == set(finder.ids[name]):
+        if not finder.ids[name] and len(finder.tables[name].files) == 1:
             finder.ids[name] = (ROW_NUMBER,)
             finder.reasons[name].append("it has no key, so its rows are numbered from 0")
         if not finder.ids[name]:
             raise InputError(f"question.for_each: no key of {name!r} was found. Set graph.tables.{name}.id")
         return name, {}
-    if question.outcome is not None:
-        raise InputError(f"`outcome` asks about each row of a table, so set question.for_each to {name}")
-    if link := finder.links[name].get((file.column(column) or column,)):
-        return link.parent, {}
-    spelled = {each: table.files[0].column(column) for each, table in finder.tables.items()}
-    holders = {each: found for each, found in spelled.items() if found and (each == name or found.casefold() != "id")}
-    return column if column not in finder.tables else f"each {column}", holders
+    if question.kind in OF_A_ROW and (question.outcome is not None or len(columns) > 1):
+        raise InputError(f"`{question.kind}` asks about each row of a table, so set question.for_each to {name}")
+    for key, link in finder.links[name].items():
+        if set(key) == set(columns):
+            return link.parent, {}
+    holders = {}
+    for each, table in finder.tables.items():
+        spelled = tuple(filter(None, map(table.files[0].column, columns)))
+        if len(spelled) == len(columns) and (each == name or [column.casefold() for column in spelled] != ["id"]):
+            holders[each] = spelled
+    entity = ",".join(columns) if len(columns) > 1 else given or ""
+    return entity if entity not in finder.tables else f"each {entity}", holders
+
+
+def _entity_columns(finder: Finder, name: str, given: str) -> Key:
+    """Return the file's spelling of the columns after the table's name in `for_each`. Each may repeat that name."""
+    file = finder.tables[name].files[0]
+    columns = []
+    for part in key_of_setting(given, file):
+        column = file.column(part) or file.column(part.removeprefix(f"{name}."))
+        if column is None:
+            raise InputError(f"question.for_each: {name!r} has no column {part!r}. {did_you_mean(part, file.types)}")
+        columns.append(column)
+    return tuple(dict.fromkeys(columns))
 
 
 def _two_ends(finder: Finder, source: GraphSource, of: str) -> list[Mention]:
@@ -279,13 +302,19 @@ def _two_ends(finder: Finder, source: GraphSource, of: str) -> list[Mention]:
     taken = {table.files[0].column(column) for key in finder.links[of] for column in key}
     taken |= {table.files[0].column(column) for column, kind in source.tables[of].kinds.items() if kind != "ignore"}
     are_times = bool(time_columns(table, set(table.columns) - set(ends), numbers_too=False))
-    return [] if are_times or taken.intersection(ends) else [(of, column) for column in ends]
+    return [] if are_times or taken.intersection(ends) else [(of, (column,)) for column in ends]
 
 
 def _for_question(source: GraphSource, question: Question, of: str, mentions: list[Mention]) -> GraphSource:
     """Keep the entities' ids, and a column that is to be filled in, from being used as features."""
-    hidden = mentions
+    # Each part of a longer id, such as the airport that a route starts at, says something by itself.
+    hidden = [(name, columns[0]) for name, columns in mentions if len(columns) == 1]
     if question.column:
+        for key in (key for key in ("only", "above") if getattr(question, key) is not None):
+            raise InputError(
+                f"question.column fills in every row of {of!r}, which has no time, so it takes no `{key}`. "
+                f"Leave it out, or set graph.tables.{of}.time"
+            )
         column = _filled_column(source, question, of)
         table = source.tables[of]
         assert table.path and table.id
@@ -302,8 +331,10 @@ def _with_bare_entities(dataset: Dataset, of: str, mentions: list[Mention]) -> D
     """Add a table without files for entities that have none, and link each table that holds their ids to it."""
     if not mentions:
         return dataset
-    types = tuple(kind for name, column in mentions for kind in id_types_of(dataset.tables[name].files, [column]))
-    for name, column in mentions:
+    types = tuple(
+        kind for name, key in mentions if len(key) == 1 for kind in id_types_of(dataset.tables[name].files, key)
+    )
+    for name, key in mentions:
         table = dataset.tables[name]
-        dataset = dataset.with_table(name, replace(table, links={**table.links, column: Link((column,), of)}))
+        dataset = dataset.with_table(name, replace(table, links={**table.links, ",".join(key): Link(key, of)}))
     return dataset.with_table(of, LinkedTable(of, (), types, (), None, {}, Features(), is_open=True))

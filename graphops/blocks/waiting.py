@@ -1,0 +1,60 @@
+"""For a question with `when`: each entity's rows that exist but do not count yet, such as unpaid invoices."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.blocks.base import Block, BlockContext
+from graphops.runtime.units import Plan
+from graphops.tables.dataset import Dataset
+from graphops.tables.features import TOTAL, Column, Feature, with_features
+from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.joins import Rows
+from graphops.tables.scan import DETAIL, ID, times_of
+from graphops.tasks.asked import AskedTask
+from graphops.tasks.base import ENTITY, Task
+from graphops.tasks.when import AMOUNT_OF, DUE, RECENT_WINDOWS, RECENTLY_WAITING, WAITING
+
+_WORDS = {
+    WAITING: "that do not count yet",
+    RECENTLY_WAITING: f"of the last {RECENT_WINDOWS} windows that do not count yet",
+    DUE: "that are already set for the window",
+}
+
+
+@dataclass(frozen=True)
+class Waiting(Block):
+    name = "waiting"
+    order = 20
+    needs_target = True
+
+    def width(self, dataset: Dataset, task: Task) -> int:
+        return 2 * len(_WORDS) * (isinstance(task, AskedTask) and task.rows.when is not None)
+
+    def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
+        window = context.questions.window
+        assert window and window.waiting
+        lag = context.tables.dataset.tables[window.column[0]].coverage.lag
+        combine = partial(_with_waiting, table=window.column[0], lag=lag)
+        read = partial(Timelines, link=ENTITY)
+        return context.tables.joins.join(rows, ID, window.waiting, ENTITY, combine, read)
+
+
+def _with_waiting(rows: pa.Table, changes: Timelines, *, table: str, lag: float) -> pa.Table:
+    totals = changes.figures(rows[ID].to_numpy(), times_of(rows) - lag, _totals)
+    columns = {}
+    for name, total in totals.items():
+        kind = name.removeprefix(AMOUNT_OF)
+        words = f"{'number' if kind == name else 'total value'} of {table} {_WORDS[kind]}"
+        feature = Feature(None, ("the rows that wait",), "waiting", name, is_dated=True)
+        # Amounts that were added and taken away again leave a rounding error.
+        columns[Column(words + DETAIL, feature)] = np.where(totals[kind] > 0, total, 0).astype(np.float32)
+    return with_features(rows, columns)
+
+
+def _totals(history: History) -> dict[str, Figure]:
+    names = [name for name in history.rows.column_names if name.removeprefix(AMOUNT_OF) in _WORDS]
+    return {name: next(history.statistics(name, [TOTAL])) for name in names}

@@ -1,0 +1,81 @@
+"""The entities of a window question, each with the time at which it first appears."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphops.io.tables import Batch
+from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.units import Plan
+from graphops.tables.clocks import Clock
+from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, matches, stacked
+from graphops.tables.rows import Tables
+from graphops.tables.scan import ID, TIME, key_of, spelling_of
+from graphops.tasks.base import ENTITY
+from graphops.tasks.routes import Route, climb
+
+APPEARS = "@appears"  # the time from which it is asked about: its own, or else that of the first row that names it
+IS_UNDATED = "@is undated"  # Nothing says since when it exists, so it is answered even before it appears.
+BEGINS = "@begins"  # its own time as it is written, for a table with a clock. A date stands for its day's start.
+
+
+def read_entities(tables: Tables, of: str, route: Route, events: Rows) -> Plan[Rows]:
+    """Return the entities in the shards of their ids. `events` are the target's rows, which came along `route`."""
+    dataset = tables.dataset
+    joins = tables.joins
+    table = dataset.tables[of]
+    mentions = [events.map(partial(_first_mentions, ENTITY))]
+    for child, link in dataset.children(of):
+        is_the_target = ((child, link),) == route and not table.is_open
+        has_clock = bool(dataset.tables[child].clock)
+        if (has_clock or table.is_open) and not is_the_target:
+            key = key_of(link)
+            rows = yield from tables.timed(child, only=[key], spelled=[key] if table.is_open else [])
+            mentions.append(rows.map(partial(_first_mentions, key)))
+        if not (has_clock or table.is_open or child == of):  # A person appears with the first use of any account.
+            for further, step in (each for each in dataset.children(child) if dataset.tables[each[0]].clock):
+                rows = yield from tables.timed(further, only=[key_of(step)])
+                rows = yield from climb(tables, rows, ((further, step), (child, link)), ENTITY)
+                mentions.append(rows.map(partial(_first_mentions, ENTITY)))
+    mentioned = yield from joins.route(replace(stacked(*mentions), size=events.size), ID)
+    mentioned = mentioned.undivided().map(partial(_first_mentions, ID))
+    if table.is_open:
+        return mentioned
+    more = ([table.clock.column], partial(_read_own_time, table.clock)) if table.clock else None
+    own = yield from joins.route((yield from tables.keyed(of, only=[ID], spelled=[ID], more=more)), ID)
+    return (yield from joins.join(own, ID, mentioned, ID, _with_first_mention))
+
+
+def count_before(joins: Joins, entities: Rows, moment: float) -> Plan[int]:
+    """Count the entities that appear before a moment."""
+    return sum((yield from joins.each(entities, partial(_count_before, moment=moment))))
+
+
+def _read_own_time(clock: Clock, batch: Batch, order: np.ndarray) -> pa.Table:
+    return pa.table({BEGINS: clock.moments(batch)})
+
+
+def _first_mentions(key: str, rows: pa.Table) -> pa.Table:
+    """Return each id once, with its earliest time, and with its spelling if any row spells it out."""
+    spelled = (
+        rows[spelling_of(key)] if spelling_of(key) in rows.column_names else pa.nulls(len(rows), pa.large_string())
+    )
+    times = pc.if_else(pc.is_finite(rows[TIME]), rows[TIME], np.inf)
+    found = pa.table({ID: rows[key], TIME: times, spelling_of(ID): spelled}).filter(rows[key].is_valid())
+    found = found.group_by(ID, use_threads=False).aggregate([(TIME, "min"), (spelling_of(ID), "min")])
+    found = found.select([ID, f"{TIME}_min", f"{spelling_of(ID)}_min"]).rename_columns([ID, TIME, spelling_of(ID)])
+    return extended(found, {ORDER: found[ID], APPEARS: found[TIME], IS_UNDATED: pc.is_inf(found[TIME])})
+
+
+def _with_first_mention(own: pa.Table, mentioned: pa.Table) -> pa.Table:
+    own = own.filter(own[ID].is_valid())
+    first = mentioned[TIME].take(matches(own[ID], mentioned[ID])).fill_null(np.inf)
+    is_dated = pc.is_finite(own[TIME])
+    return extended(own, {APPEARS: pc.if_else(is_dated, own[TIME], first), IS_UNDATED: pc.invert(is_dated)})
+
+
+def _count_before(writer: BundleWriter, piece: Piece, moment: float) -> int:
+    return sum(int((rows[APPEARS].to_numpy() < moment).sum()) for rows in piece())
