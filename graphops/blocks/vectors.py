@@ -67,6 +67,8 @@ class Vectors(Block):
         """A narrow trial on one date shows whether the full block is worth building."""
         joins, dataset, target = context.tables.joins, context.tables.dataset, context.questions.target
         assert target
+        if context.questions.outcomes is not None:  # A row is asked about before any of the dates has a vector for it.
+            return None
         labelled = rows.where(pc.field(ROLE) == TO_LEARN)
         cutoffs = yield from joins.gather(rows.map(_cutoffs_to_learn))
         (times,) = yield from joins.each(Rows((cutoffs,), 0), _times_to_learn)
