@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.blocks.base import Block, BlockContext
+from graphops.blocks.latest import LAST_VALUE
 from graphops.blocks.seasons import YEAR, Seasons, a_year_for
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
@@ -22,6 +23,7 @@ from graphops.tables.observed import Coverage
 from graphops.tables.scan import DETAIL, ID, times_of
 from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import ASKED, ASKS_FOR_NONE, ENTITY, LABEL_SEASON, SEASON_FACTOR, VALUE, Task, just_before
+from graphops.tasks.window_statistics import figure_between
 from graphops.tasks.windows import Duration
 
 AMOUNT = "the target in earlier windows"
@@ -56,12 +58,18 @@ _AGE = _other(PACE, "age", RECENCY, "the first event")
 _MISSED = _other(PACE, "missed", "events expected since the last")
 # With a yearly rhythm, the amounts are seasonally adjusted. The baseline that a user would go by is not.
 _UNADJUSTED = _other(AMOUNT, "the last, as it was", "unadjusted")
+# An entity that is asked about at a fixed age has seldom had a whole window, so its last one is no forecast as it is.
+_SO_FAR = _column(AMOUNT, _SPANS[0])._replace(name=f"{AMOUNT}{DETAIL}so far")
 
 
 def baselines(features: Mapping[str, Feature], *, is_a_number: bool) -> dict[str, Baseline]:
     """Return the baselines whose columns are among those features."""
     last_window = _UNADJUSTED if _UNADJUSTED.name in features else _column(AMOUNT, _SPANS[0])
     known = {"last_window": (last_window, is_a_number), "recency": (_since(1), False)}
+    if _SO_FAR.name in features:
+        known["last_window"] = (_SO_FAR, False)
+    if LAST_VALUE.name in features:  # The time since the last row says little about the value of the next.
+        known = {"last_window": known["last_window"], "last_value": (LAST_VALUE, is_a_number)}
     return {
         name: Baseline(column.name, is_the_guess)
         for name, (column, is_the_guess) in known.items()
@@ -91,7 +99,8 @@ class Recent(Block):
         if length > YEAR / 2 or (window.dates - YEAR >= window.timeline.first).sum() < _LEAST_YEAR_AGO:
             return {"cycles": used}
         noise = None
-        if window.statistic in ("count", "sum") and length >= DAY:
+        # A season's factor reads the half year after the same window of last year, which must be over by the cutoff.
+        if window.statistic in ("count", "sum") and DAY <= length <= YEAR / 2 - window.after.usual_length:
             noise = (yield from Seasons.of(context.tables.joins, window)).noise(length)
         return {"cycles": [*used, "year"], "seasonal noise": noise}
 
@@ -104,6 +113,7 @@ class Recent(Block):
         describer = _Describer(
             statistic=window.statistic,
             length=window.length,
+            after=window.after,
             settles=window.settles,
             zone=context.tables.dataset.zone,
             coverage=coverage,
@@ -112,6 +122,8 @@ class Recent(Block):
             seasons=None if noise is None else (yield from Seasons.of(joins, window)),
             noise=noise or 0.0,
             asks_for_none=window.asks_for_none,
+            is_by_age=window.is_by_age,
+            has_classes=window.has_classes,
         )
         events = window.events.map(partial(on_observed_clock, coverage)) if coverage else window.events
         return (yield from joins.join(rows, ID, events, ENTITY, describer, partial(Timelines, link=ENTITY)))
@@ -123,6 +135,7 @@ class _Describer:
 
     statistic: str
     length: Duration
+    after: Duration  # from a cutoff to its window
     settles: Duration | None
     zone: str | None
     coverage: Coverage
@@ -131,6 +144,8 @@ class _Describer:
     seasons: Seasons | None
     noise: float  # of the seasons
     asks_for_none: bool
+    is_by_age: bool
+    has_classes: bool
 
     def __call__(self, rows: pa.Table, events: Timelines) -> pa.Table:
         asked, date_of = np.unique(rows[ASKED].to_numpy(), return_inverse=True)
@@ -145,7 +160,8 @@ class _Describer:
             cutoffs = self.coverage.cutoffs(moments)
             starts = {back: start + np.round(cutoffs - moments) for back, start in starts.items()}
             moments = cutoffs
-        same = dict(self._same_windows(asked))
+        opens = self.after.after(asked, 1, self.zone)
+        same = dict(self._same_windows(opens))
         without_lag = replace(self.coverage, lag=0)
         bounds = {
             column: [without_lag.cutoffs(just_before(each))[date_of] for each in window]
@@ -159,11 +175,11 @@ class _Describer:
             is_observed = (first >= self.start) & (self.coverage.missing_between(first, end) == 0)
             is_over = bounds[column][1] <= moments  # It may lie within the lag, or not have settled.
             columns[column] = np.where(is_observed[date_of] & is_over, found[column], np.nan)
-        columns |= {column: values[date_of] for column, values in self._calendar(asked)}
+        columns |= {column: values[date_of] for column, values in self._calendar(opens)}
         if seasons := self.seasons:
-            ends = self.length.after(asked, 1, self.zone)
+            ends = self.length.after(opens, 1, self.zone)
             factor, in_hindsight = (
-                seasons.factors(asked, ends, self.noise, are_over=are_over)[date_of] for are_over in (False, True)
+                seasons.factors(opens, ends, self.noise, are_over=are_over)[date_of] for are_over in (False, True)
             )
             is_none = np.full(len(rows), self.asks_for_none)
             rows = extended(rows, {SEASON_FACTOR: factor, LABEL_SEASON: in_hindsight, ASKS_FOR_NONE: is_none})
@@ -175,6 +191,10 @@ class _Describer:
                 if span == _SPANS[0]:  # Other blocks count the last window as it was.
                     columns[_other(CALENDAR, "last season", "last season")] = np.log(earlier)
             columns |= {column: columns[column] / factor for column in same}
+        if self.is_by_age:
+            columns[_SO_FAR] = columns.pop(_column(AMOUNT, _SPANS[0]))
+        if self.has_classes:
+            columns = {column: values for column, values in columns.items() if not column.feature.is_target}
         return with_features(rows, {column: values.astype(np.float32) for column, values in columns.items()})
 
     def _same_windows(self, asked: np.ndarray) -> Iterator[tuple[Column, tuple[np.ndarray, np.ndarray]]]:
@@ -225,8 +245,10 @@ class _Describer:
         figures = {_AGE: history.since(None)} | {_since(back): history.since(back) for back in _BACK}
         for span in (*_SPANS, None):
             first, stop = (places[span[1]], places[span[0]]) if span else (history.first, history.stop)
-            figures[_column(AMOUNT, span)] = history.between(first, stop, VALUE, self.statistic)
+            since = starts[span[1]] if span else None
+            figures[_column(AMOUNT, span)] = figure_between(history, first, stop, self.statistic, since)
             figures[_column(PACE, span)] = history.between(first, stop, VALUE, "count")
         for column, (start, end) in same_windows.items():
-            figures[column] = history.between(history.place_at(start), history.place_at(end), VALUE, self.statistic)
+            first, stop = map(history.place_at, (start, end))
+            figures[column] = figure_between(history, first, stop, self.statistic, start)
         return figures
