@@ -40,7 +40,7 @@ def test_each_kind_of_effect_is_found_before_any_noise():
 
     assert chosen([], 1) == ["strong"]
     assert set(chosen([], 6)) == {"bent", "strong", "weak"}
-    assert chosen(["strong 0", "strong 1", "strong 2"], 2) == ["bent", "weak"]
+    assert chosen([name for name in columns if name.startswith("strong")], 2) == ["bent", "weak"]
 
 
 def test_a_model_keeps_the_basics_and_no_column_that_later_labels_chose():
