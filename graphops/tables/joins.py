@@ -53,11 +53,15 @@ def stacked(*parts: Rows) -> Rows:
     return Rows(tuple(piece for rows in parts for piece in rows.pieces), sum(rows.size for rows in parts))
 
 
-def extended(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
-    """Return the table with those columns added or replaced. The other columns keep their metadata."""
+def extended(
+    table: pa.Table, columns: Mapping[str, Any], metadata: Mapping[str, dict[bytes, bytes]] | None = None
+) -> pa.Table:
+    """Return the table with those columns added or replaced, and given their `metadata`. The others keep their own."""
     added = pa.table(dict(columns))
-    fields = {field.name: field for field in (*table.schema, *added.schema)}
-    arrays = dict(zip((*table.column_names, *added.column_names), (*table.columns, *added.columns), strict=True))
+    new_fields = [field.with_metadata(metadata[field.name]) if metadata else field for field in added.schema]
+    names = [*table.column_names, *columns]
+    fields = dict(zip(names, (*table.schema, *new_fields), strict=True))
+    arrays = dict(zip(names, (*table.columns, *added.columns), strict=True))
     return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields.values()))
 
 
