@@ -1,4 +1,4 @@
-"""The folds decide which labels each model may know, so these are the tests that no label reaches its own prediction."""
+"""The folds decide which labels each model may know. No label may reach its own prediction."""
 
 import numpy as np
 from hypothesis import given

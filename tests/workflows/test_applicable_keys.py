@@ -18,6 +18,7 @@ SHOP = steady_shop(30)
         ({"any": "orders", "graph": {"duplicate_edges": "sum"}}, "graph.duplicate_edges does not apply"),
         ({"any": "orders", "neighbours": True}, "get lists from `question.list`"),
         ({"list": "orders.channel", "save": "all"}, "save does not apply"),
+        ({"list": "orders.channel", "predict": {"features": True}}, "do not apply to a list"),
         ({"list": "orders.channel", "neighbours": {"k": 3}}, "question.k"),
     ],
 )

@@ -11,6 +11,7 @@ from typing import Any
 from graphops.errors import InputError
 from graphops.metrics import METRICS
 from graphops.outputs.neighbours import Neighbours
+from graphops.outputs.predictions import Predictions
 from graphops_workflows.job.config import Job
 
 _EDGE_SETTINGS = ("directed", "id_spaces", "missing_nodes", "duplicate_edges", "self_loops", "bad_weights")
@@ -31,6 +32,8 @@ def require_keys_of_questions(job: Job, *, asks_for_lists: bool) -> None:
     if asks_for_lists and job.save == "all":
         reasons["save"] = "a list question has no vectors to save"
     _refuse(job, reasons)
+    if asks_for_lists and isinstance(job.predict, Predictions) and (job.predict.payoff or job.predict.features):
+        raise InputError("predict.payoff and predict.features do not apply to a list question. Remove them")
     if not job.neighbours:
         return
     if not asks_for_lists:

@@ -35,6 +35,7 @@ from graphops_workflows.stages.write import Choice, write_results
 
 _EXPECTED_WINNERS = 2  # the number of results that `save: best` is assumed to save; a judgement
 _ANSWER_BYTES = 32  # about one compressed row of predictions
+_REASON_BYTES = 12  # about one compressed reason
 _SHARD_COPIES = 3  # the copies of a shard of rows that exist while it is sorted and summed
 
 T = TypeVar("T")
@@ -100,6 +101,8 @@ def question_needs(job: QuestionJob) -> Needs:
     view, _ = choose_view(dataset, task.of)
     view = without_returns(view) if returning_rows(dataset, view) > TRIED_FROM else view  # trials usually drop them
     total = sum(shuffled_bytes(dataset, view, questions)) + task.expected_bytes(dataset)
+    answer_bytes = _ANSWER_BYTES * len(job.folders) + _REASON_BYTES * job.settings.reasons
+    feature_bytes = 4 * job.width if job.settings.features else 0
     working_set = min(unit.holds, max(fit, _SHARD_COPIES * total))
     return Needs(
         slab_width=0,
@@ -107,7 +110,7 @@ def question_needs(job: QuestionJob) -> Needs:
         actor_memory=PROCESS_BYTES + working_set,
         memory=peak_memory(job, job.actors * working_set),
         scratch_disk=total,
-        output_disk=_ANSWER_BYTES * questions * len(job.folders),
+        output_disk=questions * (answer_bytes + feature_bytes),
     )
 
 
