@@ -43,6 +43,12 @@ def may_have_types(inputs: GraphInputs) -> bool:
     return types.is_split or any(each.name for each in types.placements)
 
 
+def implies_types(inputs: GraphInputs) -> bool:
+    """Return whether the edges seem to have no types or signs of their own, but those of their nodes."""
+    source = inputs.source
+    return bool(source.columns.source_type) and not source.columns.type and not expected_types(inputs).has_negative
+
+
 def expected_types(inputs: GraphInputs, census: Census | None = None) -> TypeGroups:
     """Return a recipe's groups of edge types, or else the groups of the types in the census or the first rows."""
     if inputs.saved_types is not None:

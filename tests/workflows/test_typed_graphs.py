@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import RidgeClassifierCV
 
 import graphops_workflows
 from benchmarks.typed_graphs import types_follow_pairs, types_follow_sources
@@ -59,6 +60,15 @@ def test_a_late_negative_weight_brings_the_typed_candidates_and_the_scores_of_ea
     assert {group["name"] for group in results["graph"]["edge_types"]} == {"positive", "negative"}
     assert results["recommended"]["candidate"] == "typed"
     assert graph.accuracy(guesses(pd.read_parquet(tmp_path / "out/predictions"))) > 0.9
+
+
+def test_without_labels_the_default_vectors_still_hold_the_types():
+    graph = types_follow_sources(600, 3)
+    ranked = rank(graph.edges, graph=BY_TYPE | {"directed": True})
+    vectors = np.stack(ranked.vectors().to_pandas().sort_values("id").embedding)
+    probe = RidgeClassifierCV().fit(vectors[~graph.is_test], graph.labels[~graph.is_test])
+    assert graph.accuracy(probe.predict(vectors)) > 0.7
+    assert ranked.recommended["expected"]["value"] > 0.9
 
 
 def test_the_type_that_carries_the_label_is_the_one_that_matters(tmp_path):

@@ -24,6 +24,7 @@ class Situation:
     edge_rows: int = 0
     has_times: bool = False
     is_directed: bool = False
+    implies_types: bool = False  # whether the edges' only types are those that the types of their nodes imply
 
 
 def _centred(candidate: Candidate) -> Candidate:
@@ -124,10 +125,13 @@ def _typed_candidates(situation: Situation) -> list[Candidate]:
         Candidate("neighbours", aggregator="walk", layers=1, apart=("types", "directions")),
     )
     diffused = _centred(replace(_DIFFUSED, direction=either_way))
+    near = Candidate("near", layers=1, direction=either_way)
+    near_by_type = Candidate("near_by_type", layers=1, apart=("types", "directions"))
     means = replace(_NEIGHBOUR_MEANS, dim=256, apart=("types", "directions"))
     brief_by_type = _reduced(Candidate("by_type", parts=by_type, normalize=False), 64)
     return [
         _TYPE_COUNTS,
+        Candidate("typed_shallow", parts=(near, near_by_type, replace(by_type[0], share=0.5))),
         Candidate("typed", parts=(blend, *by_type), normalize=False),
         Candidate("typed_diffused", parts=(diffused, replace(diffused, dim=256, apart=("types",))), normalize=False),
         Candidate("typed_joined", parts=(_CONTEXT.parts[0], means, blend, brief_by_type), normalize=False),
@@ -193,8 +197,11 @@ def for_types(sweep: tuple[Candidate, ...], situation: Situation, *, has_types: 
     This is a step of its own, since only the partition shows for certain whether any weight is negative.
     """
     typed = _typed_candidates(situation)
-    usual = tuple(each for each in sweep if each not in typed)
+    # Reconstruction ignores the types, so by itself it would choose vectors that ignore them too.
+    is_only_reconstructed = set(situation.purposes) == {"edges"} and not situation.implies_types
+    usual = sweep_for(situation) if is_only_reconstructed else tuple(each for each in sweep if each not in typed)
     if not has_types or set(situation.purposes) == {"retrieval"}:
         return usual
     has_features = any(each.uses_features for each in usual)
-    return usual + tuple(each for each in typed if has_features or not each.uses_features)
+    added = tuple(each for each in typed if has_features or not each.uses_features)
+    return (*added, usual[-1]) if is_only_reconstructed else usual + added
