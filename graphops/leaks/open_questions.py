@@ -119,6 +119,8 @@ def likeness_to_one_outcome(
     is_latest = labels.latest(len(now) // 2 + 1)
     shift = now.mean() - answered[is_latest].mean()
     periods = np.unique(labels.periods)
+    if has_rhythm and len(periods) == 1:
+        return 0.0  # One date does not show how far the column usually moves.
     means = group_means(labels.periods, answered)[periods]
     if len(periods) > 1:  # A steady trend, such as a change in who joins, is expected to go on.
         spans = times[periods] - times[periods].mean()

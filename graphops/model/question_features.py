@@ -24,7 +24,7 @@ from graphops.runtime.bundle import BundleRef
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.features import Feature
 from graphops.tables.joins import Piece
-from graphops.tasks.sample import TO_LEARN, TO_TEST, Sample
+from graphops.tasks.sample import CLUSTER, TO_LEARN, TO_TEST, Sample
 
 _BASELINE = "baseline/"  # the prefix, among a model's arrays, of the past values and labels that a baseline goes by
 _BASELINE_ROWS = 10_000  # the most of those that are stored; a judgement
@@ -52,7 +52,7 @@ class QuestionFeatures(FeatureTable):
 
     def fit(self, model: int, tuned: Sequence[BundleRef] = ()) -> Arrays:
         """Fit one model. Its arrays also hold what its baselines need."""
-        labelled = self._to_learn(Sample.load(self.sample))
+        labelled = self._to_learn(Sample.load(self.sample, with_extras=True))
         labelled = labelled.take(self.folds.known_to(labelled.known, model))
         if len(labelled) < 3:
             raise InputError("predict needs answers about more entities, so that some can be held back")
@@ -88,14 +88,16 @@ class QuestionFeatures(FeatureTable):
         rows = is_recent if only_headline else np.ones(len(labelled), bool)
         scored = self._backtest(labelled.take(rows), answerers, periods[rows])
         open_questions = 0 if len(tested) else self.open_questions
-        assessment = assess_periods(self.head.target.kind, scored, is_recent[rows], open_questions)
+        is_forecast = is_forward and not len(tested)
+        kind = self.head.target.kind
+        assessment = assess_periods(kind, scored, is_recent[rows], open_questions, is_forecast=is_forecast)
         if not only_headline and (rule := answerers[self.folds.count].decision_rule(self.payoff)):
             assessment.update(rule.evaluate(scored.y, scored.output, scored.periods, is_recent))
         return assessment
 
     def _to_learn(self, sample: Sample) -> Sample:
         labelled = sample.having(TO_LEARN)
-        return labelled.take(labelled.known["asked"] <= self.last_asked)
+        return labelled.take((labelled.known["asked"] <= self.last_asked) | labelled.is_extra)
 
     def _backtest(self, labelled: Sample, answerers: Answerers, periods: np.ndarray) -> Scored:
         """Predict each labelled question with the model that answers it, and with that model's baselines."""
@@ -114,7 +116,10 @@ class QuestionFeatures(FeatureTable):
                 values = rows[baseline.column].to_numpy()
                 outputs[name][is_own] = predict_by_baseline(baseline, self.head, past_values, past_labels, values)
         outputs = {name: with_new_classes(each, known["labels"]) for name, each in outputs.items()}
-        return Scored(known["labels"], outputs.pop(""), outputs, known["keys"], known["asked"], periods)
+        keys = known["keys"]
+        if CLUSTER in labelled.rows.column_names:
+            keys = labelled.rows[CLUSTER].to_numpy().view(np.uint64)
+        return Scored(known["labels"], outputs.pop(""), outputs, keys, known["asked"], periods)
 
 
 def _in_neutral_order(sample: Sample, names: Sequence[str]) -> dict[str, Feature]:

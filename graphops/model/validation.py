@@ -35,6 +35,7 @@ def plan_validation(joins: Joins, sample: Piece, questions: Questions, seed: int
         end=questions.end,
         seed=seed,
         knows_when=questions.knows_when,
+        is_backtest=questions.is_backtest,
         must_vary=questions.target is not None,
     )
     stored = (yield from joins.run([choose]))[0].info
@@ -42,7 +43,7 @@ def plan_validation(joins: Joins, sample: Piece, questions: Questions, seed: int
 
 
 def _choose_folds(
-    writer: BundleWriter, *, sample: Piece, end: float, seed: int, knows_when: bool, must_vary: bool
+    writer: BundleWriter, *, sample: Piece, end: float, seed: int, knows_when: bool, is_backtest: bool, must_vary: bool
 ) -> _StoredValidation:
     everything = Sample.load(sample)
     known = everything.having(TO_LEARN).known
@@ -54,7 +55,7 @@ def _choose_folds(
         )
     if must_vary and (labels == labels[0]).all():
         raise InputError(f"the target never varies: all {len(labels):,} past questions have the same answer")
-    folds, is_mature = folds_over_time(known, others_asked, end, seed, knows_when=knows_when)
+    folds, is_mature = folds_over_time(known, others_asked, end, seed, knows_when=knows_when, is_backtest=is_backtest)
     return _StoredValidation(
         folds=asdict(folds),
         learnt_until=float(max([*folds.starts[-1:], known["known"].max()])),

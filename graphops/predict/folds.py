@@ -22,6 +22,8 @@ _MANY_LABELS = 2000  # above this there are three folds instead of five, which i
 _PERIOD_QUANTILES = (0.25, 0.5, 0.7, 0.85)  # the quantiles of the questions' times at which later periods start
 _VERY_MANY_LABELS = 20_000  # above this there are fewer periods
 _FEWER_QUANTILES = (0.5, 0.8)
+_EARLY_QUANTILES = (0.01, 0.05, 0.15, 0.3)  # a backtest of every question has these periods too,
+_EARLY_LABELS = 200  # if they start after at least this many labels
 _MIN_FORWARD_SHARE = 0.05  # walk-forward validation must be able to score at least this share of the labels
 _HELD_SHARE = 0.2  # the share of a model's rows that is held out for tuning
 _RECENT_ROWS = 500  # the headline score uses the latest periods that together have this many rows
@@ -94,13 +96,14 @@ class Folds:
 
 
 def folds_over_time(
-    labelled: Known, others_asked: np.ndarray, end: float, seed: int, *, knows_when: bool
+    labelled: Known, others_asked: np.ndarray, end: float, seed: int, *, knows_when: bool, is_backtest: bool = False
 ) -> tuple[Folds, np.ndarray]:
     """Return walk-forward folds if the labels allow them, or else folds by entity, and a mask of the mature labels.
 
     A label is mature if enough time has passed for either outcome to be recorded. `others_asked` holds the times of the
     questions that are not trained on, and `end` is the end of the data. `knows_when` says whether the time at which
-    each label became known is given; if not, the delay is inferred from the gap after the last label.
+    each label became known is given; if not, the delay is inferred from the gap after the last label. With
+    `is_backtest` the prediction of every past question is wanted, so the early ones get models of their own.
     """
     asked = labelled["asked"]
     grouped = Folds.for_labels(len(labelled["asked"]), seed)
@@ -120,7 +123,10 @@ def folds_over_time(
     if len(answerable) < max(LEAST_LABELS, _MIN_FORWARD_SHARE * len(asked)):
         return grouped, is_mature
     quantiles = _FEWER_QUANTILES if len(asked) > _VERY_MANY_LABELS else _PERIOD_QUANTILES
-    starts = np.quantile(asked, (0, *quantiles), method="lower").clip(answerable.min())
+    early = [
+        each for each in _EARLY_QUANTILES if is_backtest and each * len(asked) >= _EARLY_LABELS and each < quantiles[0]
+    ]
+    starts = np.quantile(asked, (0, *early, *quantiles), method="lower").clip(answerable.min())
     starts = np.unique([*starts, *np.sort(later)[:1].clip(max=usable[-1]), usable[-1]]).tolist()
     return replace(forward, count=len(starts) - 1, starts=starts), is_mature
 

@@ -23,6 +23,8 @@ ROLE = "@role"
 NOT_SAMPLED, TO_LEARN, TO_TEST, OPEN, PROBE = range(5)
 REFERENCE_DATES = 3
 IS_PROBED = "@is probed"  # With this column, a task chooses the entities that are probed.
+IS_EXTRA = "@is extra"  # A question that is unlike the open ones is learnt from, and neither checked nor scored.
+CLUSTER = "@cluster"  # With this column, the questions that share it succeed or fail together, as those of a course do.
 _DRAW = "@draw"
 _PROBE_NUMBER = "@probe number"  # its place in `probe_times`
 _QUARTER = 13 * WEEK
@@ -45,9 +47,14 @@ class Sample:
     rows: pa.Table
 
     @staticmethod
-    def load(piece: Piece) -> "Sample":
-        """Read the sample, in a random order that does not depend on the sharding."""
-        return Sample(whole(piece).sort_by([(_DRAW, "ascending"), (ORDER, "ascending")]))
+    def load(piece: Piece, *, with_extras: bool = False) -> "Sample":
+        """Read the sample, in a random order that does not depend on the sharding. Only fitting reads the extras."""
+        sample = Sample(whole(piece).sort_by([(_DRAW, "ascending"), (ORDER, "ascending")]))
+        return sample.take(~sample.is_extra) if sample.is_extra.any() and not with_extras else sample
+
+    @property
+    def is_extra(self) -> np.ndarray:
+        return self.rows[IS_EXTRA].to_numpy() if IS_EXTRA in self.rows.column_names else np.zeros(len(self), bool)
 
     def having(self, *roles: int) -> "Sample":
         return self.take(np.isin(self.rows[ROLE].to_numpy(), roles))
@@ -130,6 +137,12 @@ def in_sample(rows: pa.Table) -> pa.Table:
     return rows.filter(pc.not_equal(rows[ROLE], NOT_SAMPLED))
 
 
+def all_to_test(rows: pa.Table) -> pa.Table:
+    """Mark the questions outside the sample as ones to predict, once they have their features."""
+    roles = rows[ROLE].to_numpy()
+    return extended(rows, {ROLE: np.where(roles == NOT_SAMPLED, TO_TEST, roles).astype(np.int8)})
+
+
 def with_roles(rows: pa.Table, *, seed: int, learnt_until: float | None) -> pa.Table:
     known = known_of(rows)
     has_label, is_learnt = is_labelled(known["labels"]), may_be_learnt(rows)
@@ -164,6 +177,7 @@ def _sampled(piece: Piece, shares: np.ndarray, times: list[float], seed: int) ->
         is_probed = is_chosen & ~np.isin(keys, probed)
         probed, count = np.append(probed, keys[is_probed]), int(is_probed.sum())
         marks = {ROLE: np.full(count, PROBE, np.int8), IS_OUTPUT: np.zeros(count, bool), _DRAW: draws[is_probed]}
+        marks |= {IS_EXTRA: np.zeros(count, bool)} if IS_EXTRA in rows.column_names else {}
         probes = extended(rows.take(firsts[is_probed]), marks)
         parts = [extended(rows, {ROLE: roles, _PROBE_NUMBER: np.zeros(len(rows), np.int8)})]
         for number, time in enumerate(times):

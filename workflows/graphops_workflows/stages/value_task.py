@@ -18,7 +18,7 @@ from graphops.runtime.units import Plan, done
 from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tables.joins import Piece, Rows
 from graphops.tasks.base import IS_OUTPUT
-from graphops.tasks.sample import NOT_SAMPLED, ROLE, Sample, in_sample
+from graphops.tasks.sample import NOT_SAMPLED, ROLE, Sample, all_to_test, in_sample
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.answers import write_answers
 from graphops_workflows.stages.timed_task import (
@@ -44,9 +44,12 @@ class ValueTask(TimedTask[QuestionFeatures]):
         job.settings.require_applies(context.questions.target, is_timed=True)
         joins = context.tables.joins
         everything, counts = yield from sample_questions(job, joins, context.questions)
-        needs_features = pc.field(IS_OUTPUT) | (pc.field(ROLE) != NOT_SAMPLED)
+        is_backtest = context.questions.is_backtest
+        needs_features = pc.field(IS_OUTPUT) | (pc.field(ROLE) != NOT_SAMPLED) | pc.scalar(is_backtest)
         blocks = yield from add_block_features(job, context, everything.where(needs_features))
         sample = yield from joins.gather(blocks.rows.map(in_sample))
+        if is_backtest:
+            blocks = blocks._replace(rows=blocks.rows.map(all_to_test))
         validation = yield from choose_validation(job, context, sample)
         return ValueTask(job, context, counts, blocks, sample, validation, everything.where(~needs_features))
 
