@@ -30,7 +30,7 @@ from graphops.metrics.base import JobFacts, ResultName
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.pairs.table import PAIRS, inspect_pairs
-from graphops.partition.expected import may_have_types
+from graphops.partition.expected import implies_types, may_have_types
 from graphops.partition.plan import default_shards, partition_folder
 from graphops.predict.saving import saved_target
 from graphops.runtime.recipe import FittedModel
@@ -241,9 +241,8 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         inputs = inspect_graph(
             source, kept_encoding(kept), labels_optional=bool(kept), segments=job.segments, saved_types=saved_types
         )
-        job = job.model_copy(
-            update={"graph": replace(job.graph, columns=inputs.source.columns)}
-        )  # with any found types
+        with_found_node_types = replace(job.graph, columns=inputs.source.columns)
+        job = job.model_copy(update={"graph": with_found_node_types})
     local = is_local(job.resources)
     resources = settle_executor(job.resources, _size(inputs, linked))
     facts = JobFacts(
@@ -272,6 +271,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     has_features = bool(inputs.nodes and inputs.nodes.features.columns)
     edge_rows, has_times = (inputs.edges.rows, bool(inputs.edges.columns.time)) if inputs.edges else (0, False)
     situation = Situation(facts.has_edges, has_features, facts.purposes, edge_rows, has_times, inputs.source.directed)
+    situation = replace(situation, implies_types=implies_types(inputs))
     named = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
     candidates = tuple(named) or for_types(sweep_for(situation), situation, has_types=may_have_types(inputs))
     taken = {candidate.name for candidate in candidates}
