@@ -17,6 +17,7 @@ from graphops.recommend.candidates import direction
 from graphops.recommend.catalogue import Catalogue, Sources
 from graphops.recommend.examples import OWN_COUNT, POPULARITY, DateExamples, ListSettings, read_examples
 from graphops.recommend.grades import Graded, assess_lists, grade_lists
+from graphops.recommend.reranking import top_k
 from graphops.runtime.bundle import BundleRef
 from graphops.tables.scan import ID
 
@@ -113,16 +114,6 @@ class ListFeatures(FeatureTable):
             "models": examples.model_in(self.folds),
             "candidate_recall": np.bincount(examples.owners, examples.is_true, count) / examples.truths,
         }
-
-
-def top_k(questions: np.ndarray, scores: np.ndarray, popularity: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of each question's k best candidates, and their 0-based ranks.
-
-    `questions` must be ascending. Ties go to the item with the lower `popularity` rank, which is the more popular.
-    """
-    order = np.lexsort((popularity, -scores, questions))
-    ranks = np.arange(len(order)) - questions.searchsorted(questions)
-    return order[ranks < k], ranks[ranks < k]
 
 
 def _rows_of(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:

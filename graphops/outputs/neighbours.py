@@ -1,51 +1,38 @@
 """The `neighbours` output: each node's top k, by exact search where that is cheap, and otherwise with FAISS."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.readouts.unit import UnitRows
 from graphops.errors import InputError, did_you_mean
-from graphops.graph import SOURCE, TARGET, Shard, blocks
+from graphops.graph import SOURCE, TARGET, blocks
 from graphops.io.location import Location
 from graphops.io.settings import Paths
-from graphops.matrix.arrays import Array, on_host, take_rows
 from graphops.metrics.retrieval import MAX_K
 from graphops.outputs import approximate
-from graphops.outputs.approximate import Found
 from graphops.outputs.base import Output, Written
-from graphops.outputs.listable import Listable, draw_marked, find_listable
+from graphops.outputs.listable import find_listable
 from graphops.outputs.parts import write_parts
+from graphops.outputs.ranked import Retrieved, train_ranker
+from graphops.outputs.search import Search, Tuned
+from graphops.outputs.search import list_table as list_table
 from graphops.partition.stored import StoredGraph
-from graphops.runtime.bundle import BundleRef, BundleWriter
+from graphops.recommend.reranking import BASELINE
 from graphops.runtime.units import Plan, Unit, refs, run_unit, run_units, units_for
 from graphops.runtime.workspace import fixed_layout
-from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
-from graphops.scoring.estimate import EstimateJson, Measured
-from graphops.scoring.search import (
-    QUERY_BLOCK,
-    TARGET_BLOCK,
-    in_blocks_that_fit,
-    score_blocks,
-    top_scores,
-    with_selves,
-)
+from graphops.scoring.estimate import Estimate, EstimateJson
 from graphops.settings import require_range
 
 _CHEAP_PRODUCTS = 5e12  # exact search is used up to this many multiplications, which take one core a few minutes
 _WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than exact search
+_RERANKED_ROWS = 1 << 14  # ranking is far slower than searching, so its parts are smaller; a judgement
 _QUERY_VALUES = 1 << 25  # bounds the values that one part's queries hold in memory; a judgement
-_CHECKED_QUERIES = 1000  # the sample that tunes and measures an approximate search; a judgement
-_TRAINING_VALUES = 1 << 25  # bounds the values that k-means is trained on; a judgement
-
-
-IdsOf = Callable[[np.ndarray], dict[str, pa.Array]]
 
 
 class _Resolved(NamedTuple):
@@ -55,14 +42,6 @@ class _Resolved(NamedTuple):
     to_side: int | None
     exclude_linked: bool
     similarity: str
-
-
-class _Tuned(TypedDict):
-    """The number of inverted lists to probe, the recall that this gives, and whether it reached the wanted one."""
-
-    probes: int
-    recall: EstimateJson
-    reached: bool
 
 
 @dataclass(frozen=True)
@@ -79,6 +58,7 @@ class Neighbours(Output):
     search: Literal["auto", "exact", "approximate"] = "auto"
     recall: float = 0.98  # the recall that an approximate search is tuned to reach
     among: Paths | None = None  # a table of the ids that may be listed
+    rerank: bool | None = None  # whether a ranker may order the lists; by default, it may for retrieval
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,16 +66,62 @@ class Neighbours(Output):
         require_range("neighbours.recall", self.recall, 0, 1)
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
+        search = yield from self._search(context, result, similarity)
+        return (yield from self._write(search, 0, staging=staging, similarity=similarity))
+
+    def is_reranked(self, graph: StoredGraph, similarity: str) -> bool:
+        """Return whether the lists predict new edges, which a ranker can learn, and are no search for similar nodes."""
+        resolved = self._resolve(graph, similarity)
+        is_along_edges = (resolved.from_side, resolved.to_side) == ((SOURCE, TARGET) if graph.sides else (None, None))
+        is_retrieval = similarity == "dot" and self.similarity is None and resolved.exclude_linked and is_along_edges
+        if self.rerank and not is_retrieval:
+            raise InputError(
+                "neighbours.rerank orders lists of new edges. It needs the metric retrieval, and the defaults of "
+                "neighbours.from, to, similarity and exclude_linked"
+            )
+        return is_retrieval and self.rerank is not False and not graph.is_vast
+
+    def write_reranked(
+        self, context: Context, result: Embedded, staging: Location, retrieved: Retrieved
+    ) -> Plan[Written]:
+        """Write lists that a ranker orders, if it beats the vectors on held-out edges, and otherwise theirs."""
+        search_in = partial(self._search, similarity="dot")
+        write = partial(self._write, staging=staging, similarity="dot")
+        ranker = yield from train_ranker(context, retrieved, search_in, self.k)
+        search = yield from search_in(context, result)
+        if not (ranker and ranker.is_better):
+            written = yield from write(search, 0)
+            return written._replace(
+                statement=written.statement + ". A ranker did no better on held-out edges" * bool(ranker)
+            )
+        written = yield from ranker.ranking(search, write)
+        assessment = ranker.fitted["assessment"]
+        statement = written.statement
+        if recall := assessment["scores"].get("recall"):
+            by_vectors = assessment["baseline"][BASELINE]["recall"]["value"]
+            statement += (
+                f". A ranker picks {self.k} of these and of other candidates. Expect a recall@{self.k} of "
+                f"{Estimate.from_json(recall).text()}, where the vectors alone have {by_vectors:.3f}"
+            )
+        scores = assessment["scores"] | written.assessment["scores"]
+        return written._replace(assessment=assessment | {"scores": scores}, statement=statement)
+
+    def _write(self, search: Search, extra_bytes: int, *, staging: Location, similarity: str) -> Plan[Written]:
+        """Run the search for all nodes, with an index if that is cheaper. A unit holds `extra_bytes` beside it."""
+        context = search.context
+        result = search.result
         graph = context.graph
         workspace = context.workspace
-        search = yield from self._search(context, result, similarity)
-        folder = workspace.folder("neighbours", result, self, similarity, staging, search.listable.popular.receipt)
+        folder = workspace.folder(
+            "neighbours", result, self, search.k, similarity, staging, search.listable.popular.receipt
+        )
         queries = _side_size(graph, search.from_side)
         targets = search.listable.count
         is_cheap = queries * targets * result.width <= _CHEAP_PRODUCTS or workspace.device != "cpu"
-        part_rows = min(_QUERY_VALUES // (result.read_width + 8 * self.k), graph.nodes)
-        holds = 12 * part_rows * (result.read_width + 8 * self.k)
-        holds += 8 * min(TARGET_BLOCK, graph.nodes) * (2 * result.read_width + 2 * QUERY_BLOCK)
+        part_rows = min(_QUERY_VALUES // (result.read_width + 8 * search.k), graph.nodes)
+        if search.reorder:
+            part_rows = min(part_rows, _RERANKED_ROWS)
+        holds = search.holds(part_rows) + extra_bytes
         scores = {}
         method_note = "searched exactly"
         if self.search == "approximate" or (self.search == "auto" and not is_cheap):
@@ -124,7 +150,7 @@ class Neighbours(Output):
         )
         linked = "leaving out linked nodes" if search.exclude_linked else "linked nodes included"
         recall_note = "".join(f", finding {each['value'] or 0:.1%} of the exact lists" for each in scores.values())
-        statement = f"the top {self.k} by {self.similarity or similarity}, {linked}, {method_note}{recall_note}"
+        statement = f"the top {search.k} by {self.similarity or similarity}, {linked}, {method_note}{recall_note}"
         statement += f", among {targets:,} nodes" * bool(self.among)
         statement += ". Nodes without edges are listed by their columns" * bool(search.listable.from_columns)
         return Written(parts, {"scores": scores}, statement, listable=search.listable)
@@ -144,17 +170,17 @@ class Neighbours(Output):
             raise InputError("neighbours can leave out linked nodes only if graph.directed is false. Set one to false")
         return _Resolved(from_side, to_side, exclude_linked, self.similarity or similarity)
 
-    def _search(self, context: Context, result: Embedded, similarity: str) -> Plan["_Search"]:
+    def _search(self, context: Context, result: Embedded, similarity: str) -> Plan["Search"]:
         from_side, to_side, exclude_linked, chosen = self._resolve(context.graph, similarity)
         if chosen == "cosine":
             result = Embedded((result,), (UnitRows(),), result.width, device=result.device)
         needs_edges = (similarity == "dot" or from_side != to_side) and not result.uses_columns
         listable = yield from find_listable(context, result, to_side, from_columns=needs_edges and similarity == "dot")
-        return _Search(context, result, listable, self.k, from_side, exclude_linked, needs_edges)
+        return Search(context, result, listable, self.k, from_side, exclude_linked, needs_edges)
 
     def _index(
-        self, search: "_Search", folder: Location, ranges: Sequence[slice], holds: int
-    ) -> Plan[tuple["_Search", _Tuned]]:
+        self, search: "Search", folder: Location, ranges: Sequence[slice], holds: int
+    ) -> Plan[tuple["Search", Tuned]]:
         """Build a FAISS index for each range of shards, and tune the number of lists to probe."""
         width = search.result.width
         centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, holds=holds))
@@ -165,24 +191,10 @@ class Neighbours(Output):
         disk = (4 * width + 8) * search.listable.count // len(ranges)
         built = yield from run_units(units_for(folder, "index", building, on_actor=True, holds=holds, disk=disk))
         search = replace(search, indexes=refs(built))
-        expected = _Tuned(probes=1, recall=EstimateJson(value=None, stderr=None), reached=True)
+        expected = Tuned(probes=1, recall=EstimateJson(value=None, stderr=None), reached=True)
         tune = partial(search.tune, wanted=self.recall, most=_WORTHWHILE_LISTS if self.search == "auto" else 1)
         tuned = yield from run_unit(Unit(folder / "tuned.json", tune, on_actor=True, holds=holds, expected=expected))
         return search, tuned.info
-
-
-def list_table(found: Found, is_fallback: np.ndarray, own_ids: IdsOf, listed_ids: IdsOf) -> pa.Table:
-    """Return the lists as a table with a row for each entry.
-
-    `own_ids` gives the ids of the queries from their rows in `found`, and `listed_ids` those of the listed nodes.
-    """
-    rows, ranks = np.nonzero(found.scores > -np.inf)
-    own = own_ids(rows)
-    others = listed_ids(found.nodes[rows, ranks])
-    columns = {"id": own.pop("id"), "neighbour": others.pop("id")}
-    columns |= {"rank": pa.array(ranks + 1, pa.int32()), "score": pa.array(found.scores[rows, ranks])}
-    columns |= own | {f"neighbour_{name}": values for name, values in others.items()}
-    return pa.table(columns | {"fallback": pa.array(is_fallback[rows])})
 
 
 def _side(graph: StoredGraph, key: str, name: str | None, default: int) -> int | None:
@@ -201,113 +213,3 @@ def _side_size(graph: StoredGraph, side: int | None) -> int:
     if not (graph.sides and side):
         return graph.nodes
     return graph.sides.sources if side == SOURCE else graph.sides.targets
-
-
-@dataclass(frozen=True)
-class _Search:
-    """A prepared search, whose methods run on actors. It is exact unless it has `indexes`."""
-
-    context: Context
-    result: Embedded
-    listable: Listable
-    k: int
-    from_side: int | None
-    exclude_linked: bool
-    needs_edges: bool  # whether an isolated node's vector is uninformative, so that it gets the fallback list
-    indexes: tuple[BundleRef, ...] = ()
-    probes: int = 0
-
-    def tables(self, shard: int, part: slice) -> Iterator[pa.Table]:
-        """Yield the lists of one part of a shard. A node without a useful vector gets the most popular nodes."""
-        graph = self.context.graph
-        on_side = graph.on_side(self.from_side, shard)[
-            part.start - graph.starts[shard] : part.stop - graph.starts[shard]
-        ]
-        nodes = part.start + np.flatnonzero(on_side)
-        queries = take_rows(self.result.open_on(self.result.device, ALL_ROWS)(part).values, on_side)
-        excluded = self._excluded(nodes)
-        if self.indexes and len(nodes):
-            found = approximate.search_indexes(self.indexes, on_host(queries), excluded, self.k, self.probes)
-        else:
-            found = self._search_exactly(queries, excluded)
-        is_cold = ~on_host(queries.any(axis=1)) | (self.needs_edges & (graph.degrees_of(nodes) == 0))
-        if len(cold := np.flatnonzero(is_cold)):
-            found.scores[cold], found.nodes[cold] = self.listable.most_popular(excluded.take(cold), self.k)
-        yield list_table(
-            found,
-            is_cold,
-            lambda rows: graph.id_columns(graph.take_ids(nodes[rows])),
-            lambda listed: graph.id_columns(graph.take_ids(listed)),
-        )
-
-    def train(self, writer: BundleWriter) -> None:
-        lists = approximate.list_count(self.listable.count)
-        nodes = draw_marked(
-            self.context, self.listable.marked, min(40 * lists, _TRAINING_VALUES // self.result.read_width)
-        )
-        approximate.train_lists(writer, self.listable.open_on("cpu")(nodes).values, lists)
-
-    def build(self, writer: BundleWriter, centres: BundleRef, shards: range) -> None:
-        approximate.build_index(writer, centres, self.listable.blocks(shards))
-
-    def tune(self, writer: BundleWriter, wanted: float, most: float) -> _Tuned:
-        """Raise the number of probed lists until the recall is `wanted`, or the share `most` of the lists is probed.
-
-        Half of a sample of queries decides when to stop, and the other half measures the recall.
-        """
-        nodes = draw_marked(self.context, partial(self.context.graph.on_side, self.from_side), _CHECKED_QUERIES)
-        queries = self.result.open(ALL_ROWS)(nodes).values
-        excluded = self._excluded(nodes)
-        exact = self._search_exactly(queries, excluded).scores
-        listed = exact > -np.inf
-        kth_score = np.where(listed, exact, np.inf).min(axis=1, keepdims=True)
-        # A tie with the k-th counts as a hit.
-        kth_score -= 1e-5 * np.abs(np.where(listed, exact, 0)).max(axis=1, keepdims=True)
-        probes = 1
-        lists = approximate.list_count(self.listable.count)
-        while True:
-            found = approximate.search_indexes(self.indexes, queries, excluded, self.k, probes)
-            recalls = np.where(
-                listed.any(axis=1), (found.scores >= kth_score).sum(axis=1) / listed.sum(axis=1).clip(1), 1
-            )
-            reached = bool(recalls[::2].mean() >= wanted)
-            if reached or probes >= most * lists:
-                checked = recalls[1::2] if len(recalls) > 1 else recalls
-                recall = Measured.of(checked.mean(), checked).estimate.to_json()
-                return _Tuned(probes=probes, recall=recall, reached=reached)
-            probes = min(probes + (probes + 1) // 2, lists)
-
-    def _excluded(self, nodes: np.ndarray) -> Shard:
-        """Return what each of the ascending `nodes` must not list: itself, and with `exclude_linked` its neighbours."""
-        graph = self.context.graph
-        if not (self.exclude_linked and len(nodes)):
-            return with_selves(nodes, None)
-        cuts = np.searchsorted(nodes, graph.starts)
-        adjacency = graph.adjacency()
-        rows = [
-            adjacency[shard].take(nodes[cuts[shard] : cuts[shard + 1]] - graph.starts[shard])
-            for shard in np.flatnonzero(np.diff(cuts)).tolist()
-        ]
-        return with_selves(nodes, Shard.stack(rows))
-
-    def _search_exactly(self, queries: Array, excluded: Shard) -> Found:
-        return in_blocks_that_fit(partial(self._search_blocks, queries, excluded), self.result.device)
-
-    def _search_blocks(self, queries: Array, excluded: Shard, queries_at_once: int) -> Found:
-        import torch
-
-        from graphops.matrix.devices import Download, to_tensor
-
-        graph = self.context.graph
-        device = self.result.device
-        h = to_tensor(queries, device)
-        best = h.new_full((len(h), self.k), -np.inf)
-        nodes = h.new_zeros((len(h), self.k), dtype=torch.int64)
-        for targets in self.listable.blocks(range(graph.shards if len(h) else 0), device):
-            target_nodes = to_tensor(targets.nodes, device)
-            for rows, scores in score_blocks(h, excluded, targets, queries_at_once):
-                values, columns = top_scores(scores, self.k)
-                # Targets arrive in node order.
-                best[rows], places = top_scores(torch.hstack([best[rows], values]), self.k)
-                nodes[rows] = torch.hstack([nodes[rows], target_nodes[columns]]).gather(1, places)
-        return Found(*Download([best, nodes]).finish())

@@ -75,7 +75,7 @@ class PairReader:
     def __init__(self, snapshot: Snapshot) -> None:
         self.edges = Neighbourhoods(snapshot.graph)
         self.links = Neighbourhoods(snapshot.undirected)
-        self._capped = Neighbourhoods(snapshot.capped)
+        self.capped = Neighbourhoods(snapshot.capped)
         self._relations = {relation: Neighbourhoods(graph) for relation, graph in snapshot.relations.items()}
         self._snapshot = snapshot
 
@@ -96,7 +96,7 @@ class PairReader:
         """
         sources, targets = ends
         degrees = self.links.degrees(ends.ravel()).reshape(2, -1).astype(float)
-        common = self.links.common_neighbours(sources, targets, self._capped)
+        common = self.links.common_neighbours(sources, targets, self.capped)
         features = {
             SOURCE_DEGREE: degrees[0],
             TARGET_DEGREE: degrees[1],
@@ -135,10 +135,11 @@ class PairBlock:
     groups: tuple[int, ...] = ()  # the groups of types that are told apart
 
     @staticmethod
-    def on(context: Context, walks: Walks) -> Plan["PairBlock"]:
+    def on(context: Context, walks: Walks, residency: Residency | None = None) -> Plan["PairBlock"]:
+        """Return the block of the context's graph, after scaling any columns of its nodes."""
         context = replace(context, fits={})
         columns = (yield from scaled_columns(context)) if context.graph.features else None
-        return PairBlock(context, walks, columns, Residency(context.workspace))
+        return PairBlock(context, walks, columns, residency or Residency(context.workspace))
 
     def with_types_of(self, graph: StoredGraph) -> Plan["PairBlock"]:
         """Return the block that tells apart the types which this snapshot has."""

@@ -6,9 +6,8 @@ draw it than a uniform draw is. A score is the classifier's logit plus that offs
 estimates the log of how much likelier the pair is to be linked than a uniformly drawn one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -123,16 +122,19 @@ def fit_model(
 
     tested = Labelled(*(column[held] for column in labelled))
     assessment = _assess(tested, _log_odds(trial.held_logits) + tested.offsets, baseline)
-    assessment["importance"] = _importance(final, [part for part in parts if part not in dropped])
+    assessment["importance"] = importance_of(
+        shares_of_gain(final.arrays["text0"], [part for part in parts if part not in dropped])
+    )
     return Fitted(dropped=dropped, assessment=assessment)
 
 
-def _importance(fit: Fit, parts: Sequence[str]) -> list[Reason]:
-    """Return each part's share of the trees' gain, largest first."""
-    gains = booster_of(fit.arrays["text0"].tobytes()).feature_importance("gain")
-    shares = {
-        part: float(sum(compress(gains, (each == part for each in parts))) / max(gains.sum(), 1e-30)) for part in parts
-    }
+def shares_of_gain(trees: np.ndarray, parts: Sequence[str]) -> dict[str, float]:
+    """Return each part's share of the gain of stored trees, given the part of each of their features."""
+    gains = booster_of(trees.tobytes()).feature_importance("gain")
+    return {part: float(gains[np.array(parts) == part].sum() / max(gains.sum(), 1e-30)) for part in parts}
+
+
+def importance_of(shares: Mapping[str, float]) -> list[Reason]:
     return [Reason(name=part, effect=shares[part]) for part in sorted(shares, key=shares.__getitem__, reverse=True)]
 
 

@@ -116,13 +116,13 @@ class Neighbourhoods:
         found = np.zeros((2, len(first)))
         for start, stop in pairwise([0, *cuts, len(linked)] if len(linked) else []):
             pairs = linked[start:stop]
-            shared = capped._rows(first[pairs]).multiply(capped._rows(second[pairs]))
+            shared = capped.rows(first[pairs]).multiply(capped.rows(second[pairs]))
             counts = np.diff(shared.indptr)
             owners = np.repeat(np.arange(len(pairs)), counts)
             found[:, pairs] = counts, np.bincount(owners, 1 / self.degrees(shared.indices), len(pairs))
         return CommonNeighbours(*found * (degrees.max(axis=0) / MAX_NEIGHBOURS).clip(1))
 
-    def _rows(self, nodes: np.ndarray) -> "csr_array":
+    def rows(self, nodes: np.ndarray) -> "csr_array":
         """Return the adjacency matrix's rows of nodes that are known, in their order."""
         from scipy import sparse
 

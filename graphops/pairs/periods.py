@@ -14,6 +14,7 @@ from graphops.pairs.counts import half_lives_for
 from graphops.pairs.log import Log
 from graphops.pairs.model import MIN_POSITIVES
 from graphops.pairs.table import Piece
+from graphops.partition.stored import StoredGraph
 from graphops.runtime.bundle import BundleWriter
 
 _GROWTH = 1.25  # a model serves until the log has grown by this factor; a judgement
@@ -80,9 +81,22 @@ def find_periods(writer: BundleWriter, log: Log, pieces: Sequence[Piece]) -> lis
         periods.append(_period(events, cutoff, last, is_open=False))
         cutoff = asked.first_after(last)
     if asked.count_before(math.inf) < asked.size:
-        end = math.nextafter(events.at_rank(events.size - 1), math.inf)
-        periods.append(_period(events, end, end, is_open=True))
+        periods.append(_open_period(events, events.at_rank(events.size - 1)))
     return periods
+
+
+def period_after(writer: BundleWriter, log: Log, graph: StoredGraph | None) -> Period:
+    """Return the period after the latest edge of a snapshot, or without one, after the log's last event."""
+    events = _Times(log.sorted_times())
+    if graph is None:
+        return _open_period(events, events.at_rank(events.size - 1))
+    times = (graph.timed_shard(shard).times for shard in range(graph.shards))
+    return _open_period(events, max(float(each.max(initial=-math.inf)) for each in times))
+
+
+def _open_period(events: _Times, latest: float) -> Period:
+    cutoff = math.nextafter(latest, math.inf)
+    return _period(events, cutoff, cutoff, is_open=True)
 
 
 def _period(events: _Times, cutoff: float, last: float, *, is_open: bool) -> Period:

@@ -43,6 +43,13 @@ def groups_with_edges(workspace: Workspace, graph: StoredGraph) -> Plan[tuple[in
     return found if len(found) > 1 else ()
 
 
+def linking_graphs(workspace: Workspace, graph: StoredGraph, groups: Sequence[int]) -> Plan[dict[int, StoredGraph]]:
+    """Return the edges of each of these groups that is not negative. Only those are links to be predicted."""
+    linking = [group for group in groups if not graph.types.is_negative(group)]
+    graphs = yield from relation_graphs(workspace, graph, [Relation(group) for group in linking])
+    return dict(zip(linking, graphs, strict=True))
+
+
 def relations_for(groups: Sequence[int], *, directed: bool) -> list[Relation]:
     return [Relation(group, direction) for group in groups for direction in directions_of(directed)]
 

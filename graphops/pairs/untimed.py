@@ -27,8 +27,7 @@ from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods, node_numbers
 from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
 from graphops.pairs.stages import POSITIVES, Scored, describe_examples, fit_and_score
 from graphops.pairs.table import ScannedPairs
-from graphops.pairs.types import ANY_TYPE, known_groups, some_untyped
-from graphops.partition.relations import Relation, relation_graphs
+from graphops.pairs.types import ANY_TYPE, known_groups, linking_graphs, some_untyped
 from graphops.partition.stored import StoredGraph
 from graphops.partition.transpose import in_direction
 from graphops.partition.views import view
@@ -50,9 +49,7 @@ def score_untimed(block: PairBlock, pairs: ScannedPairs) -> Plan[list[Scored]]:
     workspace = block.context.workspace
     population = yield from find_population(workspace, (yield from in_direction(workspace, graph, "undirected")))
     block = yield from block.with_types_of(graph)
-    linking = [group for group in block.groups if not graph.types.is_negative(group)]
-    graphs = yield from relation_graphs(workspace, graph, [Relation(group) for group in linking])
-    whole = _Whole(graph, dict(zip(linking, graphs, strict=True)), pairs.has_types)
+    whole = _Whole(graph, (yield from linking_graphs(workspace, graph, block.groups)), pairs.has_types)
     in_each_fold = max(graph.edges.count / (1 if graph.directed else 2) / _FOLDS_IN_A_ROUND, 1)
     folder = workspace.folder("pairs", graph, block.walks, pairs.has_types)
     examples = []

@@ -64,7 +64,9 @@ def test_the_shop_beats_recent_popularity_next_month_new_users_included(tmp_path
     ours = recalls(listed.get)
     assert ours.mean() > 1.2 * max(popular(share).mean() for share in (0.02, 0.05, 0.1, 0.3))
     assert ours[is_new].mean() > popular(1)[is_new].mean()
-    expected, old = ranked.recommended["expected"], ours[~is_new]
+    output = ranked.metrics["outputs"]["neighbours"]
+    assert output["beats"] == {"vectors": True} and "A ranker picks 20" in output["statement"]
+    expected, old = output["scores"]["recall"], ours[~is_new]
     found = values(ranked.metrics)
     assert found["fading256", 1, "recall"] > found["factors256", 1, "recall"]
     assert abs(old.mean() - expected["value"]) < 1.96 * np.hypot(expected["stderr"], old.std() / len(old) ** 0.5)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from graphops.io.location import Location
 from graphops.metrics.base import ResultName
 from graphops.outputs.base import Output, Written
+from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.node_rows import StagedRows
+from graphops.outputs.ranked import Retrieved
 from graphops.outputs.vectors import save
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.units import Plan, side_by_side
@@ -48,6 +50,10 @@ def write_results(
     full = {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
 
     def write(output: Output, name: ResultName) -> Plan[Written]:
+        is_own = name.candidate not in job.outside and not job.linked  # A ranker embeds the edge table again.
+        if isinstance(output, Neighbours) and output.is_reranked(context.graph, job.similarity) and is_own:
+            retrieved = Retrieved(whole.exprs[name], job.inputs)
+            return (yield from output.write_reranked(context, full[name], staging, retrieved))
         own_context = yield from _context_for(job, context, output, name)
         return (yield from output.write(own_context, full[name], staging, job.similarity))
 

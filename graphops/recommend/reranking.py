@@ -1,0 +1,240 @@
+"""The second stage of retrieval on a graph: a ranker that orders each node's candidates by the pair block.
+
+The candidates are the best by the vectors, the best by short walks, and the most popular nodes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+from scipy import sparse
+
+from graphops.graph import ByNode, blocks
+from graphops.hashing import generator
+from graphops.pairs.block import TARGET_DEGREE, Features, Snapshot, as_matrix
+from graphops.pairs.log import CountedLog, Events
+from graphops.pairs.model import importance_of, shares_of_gain
+from graphops.pairs.types import ANY_TYPE
+from graphops.predict.assessment import Assessment
+from graphops.predict.folds import Folds
+from graphops.predict.heads import Ranker
+from graphops.predict.predictors import Role
+from graphops.predict.stack import add_arrays
+from graphops.recommend.item_graph import strongest_in_rows
+from graphops.recommend.walks import NODES_AT_ONCE, short_walks
+from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
+from graphops.scoring.estimate import Z95, Measured
+
+VECTORS = "the vectors"
+WALKS = "walks through the closest peers"
+VECTORS_RANK = VECTORS, "rank"
+BASELINE = "vectors"
+CANDIDATES_AT_ONCE = 1 << 16
+WALK_BYTES = 120 << 20  # the working set of the walks from one block of nodes
+
+_NEGATIVE_SAMPLING_RATE = 0.4  # of the candidates that are no hidden edges, for training; a judgement
+_TESTED_SHARE = 0.25  # of the queries, which measure the ranker; a judgement
+_MIN_GAIN_SHARE = 0.02  # a costly part of the block with less of the ranker's gain is dropped; a judgement
+
+
+def searched_for(k: int) -> int:
+    """Return the number of candidates that the vectors give for a list of `k`. The factor is a judgement."""
+    return max(2 * k + k // 2, 30)
+
+
+def most_candidates(k: int) -> int:
+    return searched_for(k) + 3 * k
+
+
+class Proposed(NamedTuple):
+    """What is known of some query nodes before the walks. The rows of a short list are padded with −∞."""
+
+    nodes: np.ndarray
+    scores: np.ndarray  # of the best targets by the vectors, descending
+    targets: np.ndarray
+    popular: np.ndarray  # the most popular targets that a query lacks, padded with −1
+
+    def take(self, rows: slice) -> "Proposed":
+        return Proposed(*(column[rows] for column in self))
+
+
+class Candidates(NamedTuple):
+    """Pairs of a query and a target, sorted by both."""
+
+    queries: np.ndarray  # positions among the query nodes
+    targets: np.ndarray
+    features: Features
+
+
+@dataclass(frozen=True)
+class ListSnapshot:
+    """A snapshot, and for timed edges the log as of its `moment`."""
+
+    snapshot: Snapshot
+    log: CountedLog | None = None
+    moment: float = 0.0
+
+
+class CandidateReader:
+    """Completes and describes the candidates of nodes that have an edge. `may_be_listed` marks the allowed targets."""
+
+    def __init__(self, source: ListSnapshot, may_be_listed: ByNode, k: int) -> None:
+        self._source = source
+        self._reader = source.snapshot.open()
+        self._log = source.log.open() if source.log else None
+        self._may_be_listed = may_be_listed
+        self._k = k
+
+    def __call__(self, proposed: Proposed) -> Candidates:
+        in_blocks = list(blocks(0, len(proposed.nodes), NODES_AT_ONCE))
+        parts = [self._with_walks(proposed.take(rows)) for rows in in_blocks]
+        queries = np.concatenate([part.queries + rows.start for part, rows in zip(parts, in_blocks, strict=True)])
+        targets = np.concatenate([part.targets for part in parts])
+        features = {name: np.concatenate([part.features[name] for part in parts]) for name in parts[0].features}
+        if not len(targets):
+            return Candidates(queries, targets, {})
+        ends = np.stack([proposed.nodes[queries], targets])
+        groups = np.full(len(targets), ANY_TYPE, np.int8)
+        features |= self._reader.describe(ends, groups)
+        for name in ("three_steps", "close_peers"):
+            features[WALKS, f"{name} for the degree"] = features[WALKS, name] / np.sqrt(features[TARGET_DEGREE].clip(1))
+        if self._log:
+            keys = self._source.snapshot.graph.by_node("keys")
+            moments = np.full(len(targets), self._source.moment)
+            features |= self._log.describe(Events(keys.take(ends[0]), keys.take(ends[1]), moments, groups))[0]
+        return Candidates(queries, targets, features)
+
+    def _with_walks(self, proposed: Proposed) -> Candidates:
+        walks = short_walks(self._reader, proposed.nodes)
+        shape = walks.two_steps.shape
+        starts = np.arange(shape[0] + 1, dtype=np.int32)
+        selves = sparse.csr_array(
+            (np.ones(shape[0], bool), proposed.nodes.astype(walks.two_steps.indices.dtype), starts), shape
+        )
+        excluded = self._reader.links.rows(proposed.nodes) + selves
+        by_vectors = np.where(proposed.scores > -np.inf, proposed.targets, -1)
+        lists = [by_vectors, proposed.popular]
+        for reached in [walks.close_peers] + ([] if self._reader.links.graph.sides else [walks.two_steps]):
+            allowed = reached - reached.multiply(excluded)
+            allowed.data *= self._may_be_listed.take(allowed.indices)
+            allowed.eliminate_zeros()
+            lists.append(strongest_in_rows(allowed, self._k)[0])
+        merged = np.hstack(lists)
+        queries, places = np.nonzero(merged >= 0)
+        _, firsts = np.unique(queries * shape[1] + merged[queries, places], return_index=True)
+        queries = queries[firsts]
+        targets = merged[queries, places[firsts]]
+        ranks = places[firsts].clip(max=by_vectors.shape[1])
+
+        scores = np.column_stack([proposed.scores, np.full(shape[0], np.nan)])[queries, ranks]
+        features: Features = {
+            VECTORS_RANK: ranks,
+            (VECTORS, "score"): scores,
+            (VECTORS, "share of the best"): scores / np.abs(proposed.scores[queries, 0]).clip(1e-30, 1e30),
+        }
+        indptr = queries.searchsorted(starts).astype(np.int32)
+        wanted = sparse.csr_array((np.ones(len(targets), bool), targets.astype(selves.indices.dtype), indptr), shape)
+        for name in ("three_steps", "close_peers"):
+            values = np.zeros(len(targets))
+            found = getattr(walks, name).multiply(wanted).tocoo()
+            values[(queries * shape[1] + targets).searchsorted(found.row.astype(np.int64) * shape[1] + found.col)] = (
+                found.data
+            )
+            best = np.full(shape[0], 1e-30)
+            np.maximum.at(best, queries, values)
+            features |= {(WALKS, name): values, (WALKS, f"{name}, share of the best"): values / best[queries]}
+        return Candidates(queries, targets, features)
+
+
+def _head(features: Sequence[tuple[str, str]]) -> Ranker:
+    """Return the ranker, in which a better place by the vectors never lowers a score."""
+    return Ranker("trees", [-int(tuple(name) == VECTORS_RANK) for name in features])
+
+
+def ranker_scores(model: BundleRef, features: Features) -> np.ndarray:
+    return _head(list(features)).predict(Bundle(model, cache=True).arrays(), as_matrix(features))[:, 0]
+
+
+def top_k(questions: np.ndarray, scores: np.ndarray, tie_breaks: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of each question's k best candidates, and their 0-based ranks.
+
+    `questions` must be ascending. Of two equal scores, the one with the lower of `tie_breaks` comes first.
+    """
+    order = np.lexsort((tie_breaks, -scores, questions))
+    ranks = np.arange(len(order)) - questions.searchsorted(questions)
+    return order[ranks < k], ranks[ranks < k]
+
+
+class ListExamples(NamedTuple):
+    """The labelled candidates of sampled queries."""
+
+    x: np.ndarray
+    queries: np.ndarray  # ascending positions in the sample
+    is_edge: np.ndarray
+
+
+class FittedRanker(TypedDict):
+    """The summary of a fitted ranker."""
+
+    dropped: list[str]  # the parts of the block that it does not read
+    assessment: Assessment
+
+
+def fit_ranker(
+    writer: BundleWriter,
+    *,
+    stored: Sequence[BundleRef],
+    features: Sequence[tuple[str, str]],
+    costly: Sequence[str],
+    hidden_edges: np.ndarray,
+    k: int,
+    seed: int,
+) -> FittedRanker:
+    """Fit a ranker on most of the queries, and compare its recall with that of the vectors on the others.
+
+    `hidden_edges` is each query's number of edges to find. A `costly` part of the block that the ranker hardly uses is
+    dropped, and it is fitted again.
+    """
+    x, queries, is_edge = (np.concatenate([Bundle(ref).array(name) for ref in stored]) for name in ListExamples._fields)
+    tested_count = int(_TESTED_SHARE * len(hidden_edges))
+    is_tested = queries < tested_count
+    has_edge = np.bincount(queries, is_edge)[queries] > 0
+    is_drawn = generator(seed, "list negatives").random(len(queries)) < _NEGATIVE_SAMPLING_RATE
+    learnt = ~is_tested & has_edge & (is_edge | is_drawn)
+    known = {"labels": is_edge[learnt].astype(int), "keys": queries[learnt], "asked": np.zeros(learnt.sum())}
+    parts = np.array([part for part, _ in features])
+
+    def fit(is_used: np.ndarray) -> tuple[Ranker, dict[str, np.ndarray], dict[str, float]]:
+        head = _head([name for name, used in zip(features, is_used, strict=True) if used])
+        model = dict(head.fit(x[np.ix_(learnt, is_used)], np.full(is_used.sum(), Role.NARROW), known, Folds(0, seed)))
+        return head, model, shares_of_gain(model["text"], parts[is_used].tolist()) if len(model["text"]) else {}
+
+    head, model, shares = fit(np.ones(len(parts), bool))
+    dropped = [part for part in costly if shares.get(part, 0) < _MIN_GAIN_SHARE]
+    is_used = ~np.isin(parts, dropped)
+    if dropped:
+        head, model, shares = fit(is_used)
+    add_arrays(writer, model)
+
+    ranks = x[is_tested, [tuple(name) for name in features].index(VECTORS_RANK)]
+
+    def recalls(scores: np.ndarray) -> np.ndarray:
+        listed, _ = top_k(queries[is_tested], scores, ranks, k)
+        hits = np.bincount(queries[is_tested][listed], is_edge[is_tested][listed], tested_count)
+        return hits / hidden_edges[:tested_count]
+
+    def measured(values: np.ndarray) -> Measured:
+        return replace(Measured.of(values.mean(), values), measure=f"recall@{k}")
+
+    own = recalls(head.predict(model, x[np.ix_(is_tested, is_used)])[:, 0])
+    by_vectors = recalls(-ranks)
+    lead = measured(own - by_vectors).estimate
+    assessment = Assessment(
+        scores={"recall": measured(own).reported()},
+        scored=tested_count,
+        baseline={BASELINE: {"recall": measured(by_vectors).reported()}},
+        beats={BASELINE: (lead.value or 0) > Z95 * (lead.stderr or 0)},
+        importance=importance_of(shares),
+    )
+    return FittedRanker(dropped=dropped, assessment=assessment)
