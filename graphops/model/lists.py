@@ -1,19 +1,20 @@
 """Recommended lists as tables in the user's own ids: today's lists, and the backtest of past ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphops.hashing import generator
 from graphops.io.ids import in_users_type, plain
 from graphops.model.answers import named
 from graphops.model.list_features import MODEL, ListFeatures, top_k
+from graphops.model.list_reasons import candidate_explainer
 from graphops.predict.folds import NO_MODEL
 from graphops.predict.pipeline import FoldModels
-from graphops.predict.reasons import Reason, effects, importance
-from graphops.predict.scaler import groups_of
+from graphops.predict.reasons import Importance, no_reasons, sample_size
 from graphops.recommend.candidates import SOURCES, Proposer, proposals
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.examples import POPULARITY, TRUTH
@@ -21,33 +22,35 @@ from graphops.recommend.log import Histories, Log, places_in
 from graphops.tables.joins import Piece, whole
 from graphops.tables.scan import ID
 
-_EXPLAINED_CANDIDATES = 5000  # The importance of the features is measured on this many; a judgement.
-
 
 @dataclass(frozen=True)
 class Lists:
-    """Makes the tables of a list question, from its feature table and its fitted rankers."""
+    """Makes the tables of a list question, from its feature table and its fitted rankers.
+
+    Each listed item gets up to `reasons` reasons, which are chosen from the groups of features in `importance`.
+    """
 
     table: ListFeatures
     models: FoldModels
     id_type: pa.DataType
     item_type: pa.DataType
+    reasons: int = 0
+    importance: Sequence[Importance] = ()
 
     @property
     def predictor(self) -> str:
         """The name of the final ranker's predictor."""
         return self.table.head.name_of(self.models.arrays(self.table.folds.count))
 
-    def importance(self) -> list[Reason]:
-        """Return each group of features' share of the effects on the final ranker's scores, at the latest cutoff."""
-        *_, latest = self.table.by_cutoff()
-        x = latest.x[:_EXPLAINED_CANDIDATES]
-        names = np.array([*(source for source, _ in self.table.figures), *groups_of(self.table.settings.block_columns)])
-        groups = {str(name): np.flatnonzero(names == name) for name in dict.fromkeys(names)}
+    def measure_importance(self) -> list[Importance]:
+        """Return the effect of each group of features on the final ranker's scores, at the latest past cutoff."""
         final = self.models.arrays(self.table.folds.count)
-        typical = np.median(np.nan_to_num(x), axis=0)
-        found = effects(lambda rows: self.table.head.predict(final, rows), x, typical, groups, "real")
-        return importance(found / max(np.abs(found).mean(axis=0).sum(), 1e-30), list(groups))
+        if not (self.table.figures and "typical" in final):
+            return []
+        *_, latest = self.table.by_cutoff()
+        listed, _ = self.table.past_lists(latest, self.models)[MODEL]
+        rows = generator(self.table.folds.seed, "importance").permutation(listed)[: sample_size(len(SOURCES))]
+        return candidate_explainer(self.table, final, latest.x[rows], list(self.table.figures)).importance()
 
     def backtest(self) -> Iterator[pa.Table]:
         """Yield the sampled past questions, each with its true items and the list of a ranker that did not see them."""
@@ -79,7 +82,8 @@ class Lists:
         proposer = Proposer(catalogue, settings.k, new=settings.new, among=allowed)
         histories = Histories.before(catalogue.moment, Log(whole(events)), Log(whole(received)) if received else None)
         for rows, candidates in proposals(proposer, whole(questions), histories):
-            scores = self.table.head.predict(ranker, settings.features(candidates, rows))[:, 0]
+            x = settings.features(candidates, rows)
+            scores = self.table.head.predict(ranker, x)[:, 0]
             listed, ranks = top_k(candidates.questions, scores, candidates.figures[POPULARITY], settings.k)
             owners = candidates.questions[listed]
             items = candidates.items[listed]
@@ -95,4 +99,9 @@ class Lists:
                 "fallback": has_no_history[owners],
                 "reason": pc.take(pa.array(SOURCES), candidates.sources[listed]),
             }
+            if self.reasons and "typical" in ranker:
+                explainer = candidate_explainer(self.table, ranker, x[listed], list(candidates.figures))
+                columns["reasons"] = explainer.reasons(self.importance, self.reasons, scores[listed, None])
+            elif self.reasons:
+                columns["reasons"] = no_reasons(len(listed))
             yield pa.table(columns)

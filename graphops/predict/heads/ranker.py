@@ -30,6 +30,7 @@ _SETTINGS = REPEATABLE | {
     "max_bin": 127,
 }
 _IS_RELEVANT = Target("classes", 2)
+_TYPICAL_ROWS = 5000  # The median candidate, against which reasons are measured, is taken from this many; a judgement.
 _POINTWISE_ROWS = 50_000  # the most candidates that a classifier learns from, which bounds its memory; a judgement
 
 
@@ -54,11 +55,14 @@ class Ranker(Head):
         is_relevant = known["labels"] > 0
         if is_relevant.all() or not is_relevant.any():
             return {"text": np.empty(0, np.uint8)}
+        # Sorting puts missing values last, so the typical candidate lacks a value if most candidates do.
+        ordered = np.sort(x[:: -(-len(x) // _TYPICAL_ROWS)], axis=0)
+        typical = {"typical": ordered[len(ordered) // 2]}
         if self.predictor in ("auto", "trees"):
-            return self._fit_lambdarank(x, known, folds.seed)
+            return {**self._fit_lambdarank(x, known, folds.seed), **typical}
         rows = slice(-_POINTWISE_ROWS, None)
         latest = {name: values[rows] for name, values in known.items()}
-        return Classifier(self.predictor, _IS_RELEVANT).fit(_compressed(x[rows]), roles, latest, folds)
+        return {**Classifier(self.predictor, _IS_RELEVANT).fit(_compressed(x[rows]), roles, latest, folds), **typical}
 
     def predict(self, model: Arrays, x: Array) -> np.ndarray:
         if not (len(x) and len(model.get("text", model))):

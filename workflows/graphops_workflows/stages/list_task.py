@@ -19,6 +19,7 @@ from graphops.model.questions import QuestionModel
 from graphops.outputs.parts import FOR_ANSWERS, Part, is_staged, write_tables
 from graphops.predict.assessment import Assessment
 from graphops.predict.pipeline import Trained
+from graphops.predict.reasons import Importance
 from graphops.predict.scaler import Columns, columns_in
 from graphops.recommend.catalogue import Sources, build_catalogues
 from graphops.recommend.examples import ListSettings, write_examples
@@ -114,6 +115,9 @@ class ListTask(TimedTask[ListFeatures]):
         table = trained.table
         item_type = yield from item_id_type(self.job, self.context, table.sources)
         lists = Lists(table, trained.models, self.context.questions.id_type, item_type)
+        importance = [group for group in self.job.model.reasons if isinstance(group, dict)] if self.job.model else []
+        importance = importance or (yield from self.joins.run([partial(_measure_importance, lists)]))[0].info
+        lists = replace(lists, reasons=self.job.settings.reasons, importance=importance)
         among = yield from read_allowed_items(self.job, self.context)
         intact = partial(is_staged, staging=staging)
         write = partial(_write_lists, lists=lists, among=among, staging=staging)
@@ -125,7 +129,7 @@ class ListTask(TimedTask[ListFeatures]):
             folder: [staging / receipt.info["name"] for receipt in receipts]
             for folder, receipts in (("neighbours", written), ("backtest", backtest))
         }
-        return Answered(parts, summary.info)
+        return Answered(parts, summary.info, importance)
 
     def model_to_save(self, trained: Trained[ListFeatures]) -> QuestionModel:
         return QuestionModel(
@@ -167,6 +171,10 @@ def _with_entity_columns(rows: pa.Table, entities: pa.Table) -> pa.Table:
     return extended(rows, {name: found[name] for name in found.column_names if is_feature(name)})
 
 
+def _measure_importance(lists: Lists, writer: BundleWriter) -> list[Importance]:
+    return lists.measure_importance()
+
+
 def _write_lists(
     writer: BundleWriter,
     *,
@@ -191,6 +199,6 @@ def _summarise(lists: Lists, written: Sequence[BundleRef], writer: BundleWriter)
     """Describe the lists without labels: the share of the catalogue that they cover, and what the ranker reads."""
     is_listed = np.any([Bundle(ref).array(_IS_LISTED) for ref in written], axis=0)
     summary = Assessment(scores={}, model=lists.predictor, coverage=float(is_listed.mean()))
-    if lists.table.figures:
-        summary["importance"] = lists.importance()
+    if lists.importance:
+        summary["importance"] = list(lists.importance)
     return summary
