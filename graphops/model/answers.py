@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from graphops.graph import blocks, is_labelled
 from graphops.io.ids import in_users_type, plain
 from graphops.io.vectors import as_lists
-from graphops.model.feature_names import DistinctNames, FeatureNamer, ReadableFeature
+from graphops.model.feature_names import DistinctNames, FeatureNamer
 from graphops.outputs.highlights import MarkedTables
 from graphops.predict.answerer import Answerer, Answerers
 from graphops.predict.decisions import DecisionRule, Payoff
 from graphops.predict.folds import NO_MODEL
+from graphops.predict.readable import ReadableFeature, readable_group
 from graphops.predict.reasons import Explainer, FeatureGroup, Importance, explained_column, no_reasons
 from graphops.predict.scaler import as_matrix
 from graphops.predict.table import class_metadata, in_row_order, prediction_columns
@@ -110,7 +111,7 @@ class Answers:
 
     def explainer(self, answerer: Answerer, rows: pa.Table, x: np.ndarray) -> Explainer:
         """Return the explainer of one model for these questions, whose scaled features are `x`."""
-        members = defaultdict(dict)
+        members: dict[str, dict[str, ReadableFeature]] = defaultdict(dict)
         for key, feature in self._readable(rows).items():
             members[feature.group][key] = feature
         groups = {key: _feature_group(features, answerer, rows) for key, features in members.items()}
@@ -170,17 +171,8 @@ class Answers:
 def _feature_group(features: Mapping[str, ReadableFeature], answerer: Answerer, rows: pa.Table) -> FeatureGroup:
     """Return the group of some features. An earlier fold's model may read only some of them, or none."""
     positions = [answerer.scaler.groups.get(key, np.arange(0)) for key in dict.fromkeys(map(group_name, features))]
-    shown = {
-        key: feature
+    members = [
+        (feature, None if pa.types.is_nested(rows[key].type) else rows[key].to_numpy())
         for key, feature in features.items()
-        if not (feature.role == "component" or feature.is_repeat or pa.types.is_nested(rows[key].type))
-    }
-    first = next(iter(features.values()))
-    return FeatureGroup(
-        name=first.topic,
-        columns=np.concatenate(positions),
-        values={feature.name: feature.in_units(rows[key].to_numpy()) for key, feature in shown.items()},
-        is_category=first.role == "category",
-        source=first.source,
-        formats={feature.name: feature.format for feature in shown.values()},
-    )
+    ]
+    return readable_group(members, np.concatenate(positions))

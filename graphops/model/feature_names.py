@@ -1,4 +1,4 @@
-"""A name that a person can read for each feature of a timed question, and its values in the user's own units.
+"""A name that a person can read for each feature of linked tables, and its values in the user's own units.
 
 Names are composed from the `Feature` records and the schema. They hold none of the punctuation that LightGBM and
 XGBoost refuse in column names, and they differ by more than their case, as SQL requires.
@@ -6,7 +6,8 @@ XGBoost refuse in column names, and they differ by more than their case, as SQL 
 
 import calendar
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,8 +16,10 @@ import pyarrow as pa
 
 from graphops.blocks import outcomes, recent
 from graphops.io.features import FeatureColumn
-from graphops.predict.reasons import Format, Source
+from graphops.predict.readable import ReadableFeature, ReadableSubject, is_flag
+from graphops.predict.reasons import Source
 from graphops.tables import describe
+from graphops.tables.as_graph import subject_of
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import PAST_LABELS, Dataset, LinkedTable
 from graphops.tables.features import COUNT, LAST, RECENCY, SCHEDULED, TOTAL, VALUE, Feature, Origin, group_name
@@ -27,17 +30,12 @@ from graphops.tasks.windows import Duration
 
 _REFUSED_BY_OTHER_LIBRARIES = re.compile(r'[\s\x00-\x1f",:<\[\]{}]+')
 _TAKEN_NAMES = ("id", "time", "label")
-_WORDS_OF_A_FLAG = frozenset({"true", "false", "yes", "no", "t", "f", "y", "n"})
 _SINGULAR_ENDINGS = {"ies": "y", "sses": "ss", "xes": "x", "ches": "ch", "shes": "sh", "ss": "ss", "us": "us", "s": ""}
 _ADJECTIVES = {"min": "lowest", "max": "highest", "sum": "total", TOTAL: "total", "distinct": "number of distinct"}
 _LAST_FEW = {"mean of last 4": "the last 4", "mean of last 16": "the last 16"}
 _UNADJUSTED = "unadjusted"  # the statistic of the last window's amount, which only a target with seasons has
 
 ColumnKind = Literal["number", "flag", "date", "text", "vector"]
-
-
-def _unchanged(values: np.ndarray) -> np.ndarray:
-    return values
 
 
 def _count(logarithms: np.ndarray) -> np.ndarray:
@@ -47,34 +45,6 @@ def _count(logarithms: np.ndarray) -> np.ndarray:
 def _days_from_fading(fading: np.ndarray) -> np.ndarray:
     """Undo the fading recency of a rare category, which is 0 if the category has never occurred."""
     return (1 / np.where(fading > 0, fading, np.nan) - 1) * describe.FADING_DAYS
-
-
-@dataclass(frozen=True)
-class ReadableFeature:
-    """How one column of the feature table is shown to a person.
-
-    Attributes:
-        name: What its value is, such as "mean price in the last 4 orders".
-        topic: What its group is about, for a reason that no single value stands for.
-        in_units: Converts the stored values, which may be logarithms, to what the name says.
-        role: A "number" can be read alone, a "category" is 1 for the rows that have it, and a "component" is one
-            coordinate of a vector.
-        format: How its value is shown.
-        source: Where the rows behind it are.
-        may_repeat: Whether another block may compute the very same quantity.
-        group: The key of the group that it is explained with.
-        is_repeat: Whether another column has the same quantity, under the same name.
-    """
-
-    name: str
-    topic: str = ""
-    in_units: Callable[[np.ndarray], np.ndarray] = _unchanged
-    role: Literal["number", "category", "component"] = "number"
-    format: Format = "number"
-    source: Source | None = None
-    may_repeat: bool = False
-    group: str = ""
-    is_repeat: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,8 +87,9 @@ class FeatureNamer:
     target: _WindowTarget | None
 
     @staticmethod
-    def for_questions(dataset: Dataset, of: str, questions: Questions) -> "FeatureNamer":
-        tables = {**dataset.tables, **({QUESTION_COLUMNS: questions.own} if questions.own else {})}
+    def of_table(dataset: Dataset, of: str, questions: Questions | None = None) -> "FeatureNamer":
+        """Return the namer for the rows of a table, or for timed `questions` about them."""
+        tables = {**dataset.tables, **({QUESTION_COLUMNS: questions.own} if questions and questions.own else {})}
         kinds = {
             Origin(name, column.name): _kind_of(table, column)
             for name, table in tables.items()
@@ -126,16 +97,16 @@ class FeatureNamer:
         }
         steps = steps_of(dataset)
         target = None
-        if window := questions.window:
+        if questions and (window := questions.window):
             table, column = window.column
-            is_filtered = bool(column or window.statistic == COUNT) and bool(
-                {*window.deciding, *window.parent_columns} - {column}
-            )
+            # An expression's columns are among the deciding ones too, so only a plain target shows a `where`.
+            is_plain = bool(column) or window.statistic == COUNT
+            is_filtered = is_plain and bool({*window.deciding, *window.parent_columns} - {column})
             path = path_down_to(steps, of, table)
             source = Source(path=list(path), table=table, column=column) if path else None
             events = _Events(f"matching {table}" if is_filtered else table)
             target = _WindowTarget(events, window.statistic, column, window.length, source)
-        return FeatureNamer(of, steps, kinds, questions.is_dated, target)
+        return FeatureNamer(of, steps, kinds, questions.is_dated if questions else dataset.is_dated, target)
 
     def __call__(self, features: Mapping[str, Feature]) -> dict[str, ReadableFeature]:
         """Return the readable form of each column, with distinct names.
@@ -316,6 +287,14 @@ class FeatureNamer:
         return _of_condition(feature.statistic, f"the {feature.subject} is {feature.category}", events)
 
 
+def readable_subject(dataset: Dataset, of: str, features: Mapping[str, Feature]) -> ReadableSubject:
+    """Describe the labelled table of a graph of linked tables, whose nodes hold each group of features as a vector."""
+    groups = defaultdict(list)
+    for _, feature in sorted(FeatureNamer.of_table(dataset, of)(features).items()):
+        groups[feature.group].append(feature)
+    return ReadableSubject(of, subject_of(dataset, of).id_type, dict(groups))
+
+
 class DistinctNames:
     """Makes column names that other libraries accept, and that differ from each other by more than their case."""
 
@@ -353,7 +332,7 @@ def _kind_of(table: LinkedTable, column: FeatureColumn) -> ColumnKind:
         return "text"
     if column.width > 1:
         return "vector"
-    return "flag" if column.example.casefold() in _WORDS_OF_A_FLAG else "number"
+    return "flag" if is_flag(column) else "number"
 
 
 def _role_of(step: Step) -> str:

@@ -1,6 +1,6 @@
 """The `predictions` output: a prediction for every node, and its score on labels that the models did not see."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -29,9 +29,10 @@ from graphops.partition.stored import StoredGraph
 from graphops.predict.assessment import Assessment, describe, distribution
 from graphops.predict.decisions import DecisionRule, Payoff, has_two_classes
 from graphops.predict.folds import LEAST_LABELS
-from graphops.predict.node_explainer import LABEL_CODE, NodeExplainer, has_readable_values, node_rule
+from graphops.predict.node_explainer import LABEL_CODE, NodeExplainer, node_rule, readable_node_columns
 from graphops.predict.pipeline import SavedPredictor, score_and_write, train
 from graphops.predict.predictors import PREDICTORS
+from graphops.predict.readable import ReadableFeature, ReadableSubject
 from graphops.predict.reasons import MOST_REASONS, Importance, sample_size
 from graphops.predict.saving import Learnt, Unseen, saved_target
 from graphops.predict.table import class_metadata, prediction_columns
@@ -113,7 +114,7 @@ class Predictions(Output):
         if target := saved_target(kept) if kept else context.graph.target:
             self.require_applies(target, is_timed=False)
         saved = SavedPredictor(kept, {}) if kept else None
-        trained = yield from train(NodeTask(context, result, self.model, kept), saved)
+        trained = yield from train(NodeTask(context, result, self.model, kept, self.payoff), saved)
         models = trained.table.open(trained.models)
         writing = self._write_predictions(trained.table, models, staging)
         scores, (summary, parts) = yield from score_and_write(trained, writing)
@@ -175,6 +176,7 @@ def _explainer(graph: StoredGraph, models: Models, answerer: NodeAnswerer, rule:
     return NodeExplainer(
         layout=models.inputs.layout,
         encoding=graph.encoding,
+        readable=_readable_columns(graph),
         target=models.target,
         positive=rule.positive if rule else None,
         scaling=Bundle(brief.fitted).arrays() if brief and brief.fitted else {},
@@ -184,10 +186,14 @@ def _explainer(graph: StoredGraph, models: Models, answerer: NodeAnswerer, rule:
     )
 
 
+def _readable_columns(graph: StoredGraph) -> Mapping[str, Sequence[ReadableFeature]]:
+    subject = graph.subject
+    return subject.readable if isinstance(subject, ReadableSubject) else readable_node_columns(graph.encoding)
+
+
 def _table_rows(graph: StoredGraph, nodes: np.ndarray) -> Numeric | None:
     """Return the encoded rows of the node table, or None if it has no number or category that a reason could show."""
-    is_readable = any(map(has_readable_values, graph.encoding.columns))
-    return graph.features.open().rows(nodes) if graph.features and is_readable else None
+    return graph.features.open().rows(nodes) if graph.features and _readable_columns(graph) else None
 
 
 def _summarise(writer: BundleWriter, context: Context, models: Models, payoff: Payoff | None) -> Assessment:

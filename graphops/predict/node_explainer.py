@@ -1,6 +1,6 @@
 """Explaining a node predictor: its groups of features, with readable names and values in the user's own units."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from graphops.predict.layout import DEGREES, NEIGHBOURS_LABELS, FeatureLayout
 from graphops.predict.messages import BELIEF
 from graphops.predict.pipeline import saved_prefix
 from graphops.predict.predictors import Arrays, Role
+from graphops.predict.readable import ReadableFeature, is_flag, readable_group
 from graphops.predict.reasons import Explainer, FeatureGroup, Format, Importance, Source, explained_column, no_reasons
 from graphops.predict.saving import saved_layout, saved_target
 from graphops.predict.stack import Stack
@@ -27,7 +28,10 @@ from graphops.runtime.recipe import FittedModel
 NODES = "nodes"  # the `table` in the source of a group
 NEIGHBOURS = "neighbours"  # the one step in the `path` of a group that describes a node's neighbours
 LABEL_CODE = f"{BELIEF}code/"  # the prefix of the encoding of labels among a model's arrays
-_NAMES = {"structure": "position in the graph"}  # of the groups whose keys do not explain themselves
+_NAMES = {  # of the groups whose keys do not explain themselves
+    "structure": "position in the graph",
+    "neighbours' columns and structure": "position in the graph, and the columns of nodes near it",
+}
 _GRID = np.linspace(0, 1, 45)  # where a scaling is evaluated in order to invert it. It has one point for each knot.
 _GRID_DEVIATIONS = 5  # Standardised values are clipped at this many standard deviations.
 
@@ -39,6 +43,7 @@ class NodeExplainer:
     Attributes:
         layout: The order of the input's columns.
         encoding: How the node table is encoded.
+        readable: The features in each column of the node table that a reason can show, in their encoded order.
         target: The labels.
         positive: The code of the positive class, if there are two classes.
         scaling: The fitted scaling of the columns that are averaged over the neighbours.
@@ -49,6 +54,7 @@ class NodeExplainer:
 
     layout: FeatureLayout
     encoding: Features
+    readable: Mapping[str, Sequence[ReadableFeature]]
     target: Target
     positive: int | None
     scaling: Scaling
@@ -91,22 +97,22 @@ class NodeExplainer:
             positions.append(rows)
         return in_row_order(parts, positions)["reasons"]
 
-    def _readable_columns(self) -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
-        """Yield each number or category of the node table, with its encoded columns and any categories."""
+    def _readable_columns(self) -> Iterator[tuple[FeatureColumn, np.ndarray]]:
+        """Yield each column of the node table that has readable features, with its places in the encoded rows."""
         owners = self.encoding.owners() if self.encoding.columns else np.arange(0)
         for number, column in enumerate(self.encoding.columns):
-            if has_readable_values(column):
-                yield column.name, np.flatnonzero(owners == number), column.categories
+            if column.name in self.readable:
+                yield column, np.flatnonzero(owners == number)
 
     def _own_columns(self, encoded: Numeric) -> Iterator[tuple[str, FeatureGroup]]:
-        for name, positions, categories in self._readable_columns():
+        for column, positions in self._readable_columns():
             cells = encoded[:, positions]
             cells = cells if isinstance(cells, np.ndarray) else cells.toarray()
-            values = {f"{name} is {category}": cells[:, at] for at, category in enumerate(categories)}
-            if not categories:  # A second column marks the missing values, which have been filled in.
-                values = {name: np.where(cells[:, 1:].any(axis=1), np.nan, cells[:, 0])}
-            source = Source(path=[], table=NODES, column=name)
-            yield name, FeatureGroup(name, positions, values, bool(categories), source)
+            if column.flagged:  # The last cell marks the rows in which missing values were filled in.
+                is_filled = (cells[:, -1:] == 1) & (cells[:, :-1] == np.float32(column.fill or 0))
+                cells = np.where(is_filled, np.nan, cells[:, :-1])
+            members = list(zip(self.readable[column.name], cells.T, strict=False))
+            yield column.name, readable_group(members, positions)
 
     def _neighbourhood(self, blocks: Sequence[np.ndarray]) -> Iterator[tuple[str, FeatureGroup]]:
         """Yield the degree and the neighbours' columns, from the `around_columns` of each direction of the edges."""
@@ -120,15 +126,19 @@ class NodeExplainer:
         means = sum(count[:, None] * near for count, near in relations) / np.where(degrees, degrees, np.nan)[:, None]
         raw, scaled = _scaling_grid(self.scaling)
         keys = [key for key, role in self.layout.columns() if role & Role.AROUND]
-        for name, positions, categories in self._readable_columns():
-            names = [f"share of neighbours where {name} is {category}" for category in categories]
-            values = {
-                each: np.interp(means[:, at], scaled[:, at], raw[:, at])
-                for each, at in zip(names or [f"typical {name} of neighbours"], positions, strict=False)
-            }
+        for column, positions in self._readable_columns():
             key = keys[positions[0]]
-            shares: dict[str, Format] = dict.fromkeys(names, "share")
-            yield key, FeatureGroup(key, positions, values, source=source | {"column": name}, formats=shares)
+            features = self.readable[column.name]
+            if (
+                column.kind == "vector"
+            ):  # The neighbours of a table's row are rows of other tables, without this column.
+                yield key, FeatureGroup(f"{features[0].topic}, among related rows", positions)
+                continue
+            members = [
+                (_among_neighbours(feature, column), np.interp(means[:, at], scaled[:, at], raw[:, at]))
+                for feature, at in zip(features, positions, strict=False)
+            ]
+            yield key, readable_group(members, positions)
 
     def _labels(self, blocks: Sequence[np.ndarray], code: Arrays) -> Iterator[tuple[str, FeatureGroup]]:
         """Yield the mean of the neighbours' labels that a model may see, from the `label_columns` of each direction."""
@@ -157,9 +167,27 @@ class NodeExplainer:
         yield NEIGHBOURS_LABELS, FeatureGroup(NEIGHBOURS_LABELS, np.arange(0), values, source=source, formats=formats)
 
 
-def has_readable_values(column: FeatureColumn) -> bool:
-    """Return whether a column of the node table is a number or has categories, unlike a text, a time or a vector."""
-    return column.kind == "number" or bool(column.categories)
+def readable_node_columns(encoding: Features) -> dict[str, list[ReadableFeature]]:
+    """Return the readable features of each number and category of a node table, by the column's name."""
+    readable = {}
+    for column in encoding.columns:
+        name = column.name
+        plain = ReadableFeature(name, name, source=Source(path=[], table=NODES, column=name))
+        if column.kind == "number":
+            readable[name] = [replace(plain, format="flag" if is_flag(column) else "number")]
+        elif column.categories:
+            readable[name] = [replace(plain, name=f"{name} is {each}", role="category") for each in column.categories]
+    return readable
+
+
+def _among_neighbours(feature: ReadableFeature, column: FeatureColumn) -> ReadableFeature:
+    """Return the readable form of the mean of a node feature over the neighbours."""
+    source = Source(path=[NEIGHBOURS], table=NODES, column=column.name)
+    typical = ReadableFeature(f"typical {feature.name} of neighbours", f"{column.name} of neighbours", source=source)
+    if not (column.categories or is_flag(column)):
+        return typical
+    condition = feature.name if column.categories else f"{feature.name} is true"
+    return replace(typical, name=f"share of neighbours where {condition}", format="share")
 
 
 def node_rule(models: Models, payoff: Payoff | None) -> DecisionRule | None:
@@ -170,10 +198,12 @@ def node_rule(models: Models, payoff: Payoff | None) -> DecisionRule | None:
 
 def saved_explainer(kept: FittedModel, stacks: Sequence[Stack], rule: DecisionRule | None) -> NodeExplainer:
     """Return the explainer of a recipe's predictor, whose models are `stacks`."""
-    encoding = kept.description["features"]
+    stored = kept.description["features"]
+    encoding = Features.from_json(stored) if stored else Features()
     return NodeExplainer(
         layout=saved_layout(kept),
-        encoding=Features.from_json(encoding) if encoding else Features(),
+        encoding=encoding,
+        readable=readable_node_columns(encoding),
         target=saved_target(kept),
         positive=rule.positive if rule else None,
         scaling=kept.arrays("own/brief/"),

@@ -115,6 +115,15 @@ def features_in(rows: pa.Table) -> dict[str, Feature]:
     return found
 
 
+def stored_records(rows: pa.Table) -> dict[str, str]:
+    """Return the record of each feature column as text, which `restored_records` reads."""
+    return {name: _encoded(feature).decode() for name, feature in features_in(rows).items()}
+
+
+def restored_records(stored: Mapping[str, str]) -> dict[str, Feature]:
+    return {name: _decoded(record.encode()) for name, record in stored.items()}
+
+
 def with_features(rows: pa.Table, columns: Mapping[Column, Any]) -> pa.Table:
     """Return the rows with those columns added, each with its record."""
     records = {column.name: _encoded(column.feature) for column in columns}

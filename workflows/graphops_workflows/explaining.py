@@ -2,7 +2,8 @@
 
 import datetime
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,8 +25,10 @@ from graphops.runtime.recipe import RECIPE
 from graphops.tables.clocks import in_utc
 from graphops.tables.dataset import Dataset
 from graphops.tables.evidence import Evidence, rows_behind
+from graphops.tables.flatten import as_of_moment
 from graphops_workflows.apply import later_job
 from graphops_workflows.job.preflight import ResolvedJob, prepare
+from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.results.document import Document, OutputSummary
 from graphops_workflows.results.output import OutputFolder
@@ -63,15 +66,32 @@ class Explanation:
         return self.text
 
 
+OpenInputs = Callable[[], AbstractContextManager[Prepared]]  # inspects a job's inputs, and keeps them readable
+
+
 def explain_prediction(run: str, entity: Any) -> Explanation:
     """Explain the latest prediction for one id in a run's output folder. The rows are read from the run's inputs."""
     folder = OutputFolder(run)
     if (results := folder.results()) is None:
         raise InputError(f"{folder.root} holds no results of a finished run")
     parts = [folder.root / name for name in results["files"] if name.startswith(f"{Predictions.folder}/")]
-    if not parts:
-        raise InputError(f"{folder.root} has no predictions/ to explain. A job on a graph writes it with predict: true")
-    row = _row_of(parts, str(entity), folder.root)
+
+    @contextmanager
+    def open_inputs() -> Iterator[Prepared]:
+        job = later_job(str(folder.root / RECIPE), None, None, results["job"]["date"], {"resources.device": "cpu"})
+        with tempfile.TemporaryDirectory(prefix="graphops-") as snapshots:
+            yield prepare(job, Location.of(snapshots))
+
+    return explain_among(results, _row_groups_with(parts, str(entity)), entity, open_inputs)
+
+
+def explain_among(
+    results: Document, predictions: Iterable[pa.Table], entity: Any, open_inputs: OpenInputs
+) -> Explanation:
+    """Explain the latest of the `predictions` that is about `entity`."""
+    if Predictions.folder not in results.get("outputs", {}):
+        raise InputError("this run has no predictions/ to explain. A job on a graph writes them with predict: true")
+    row = _latest_row(predictions, str(entity))
     prediction = row.to_pylist()[0]
     output = results["outputs"][Predictions.folder]
     reasons: list[RowReason] = prediction.get("reasons") or []
@@ -84,7 +104,11 @@ def explain_prediction(run: str, entity: Any) -> Explanation:
         if "question" not in results:
             with_paths[NEIGHBOURS] = Source(path=[NEIGHBOURS], table="", column=None)
     try:
-        evidence = _evidence(folder, results, row, with_paths, notes) if with_paths else {}
+        if with_paths:
+            with open_inputs() as prepared:
+                evidence = _evidence(prepared, results, row, with_paths)
+                if _have_changed(prepared, results):
+                    notes.append("The inputs have changed since the run, so these rows may not be those that it read.")
     except (InputError, OSError) as error:
         notes.append(f"The rows behind the reasons are not shown, because the inputs cannot be read: {error}")
 
@@ -97,20 +121,25 @@ def _ids_as_text(rows: pa.Table, *, with_space: bool = True) -> pa.Array:
     return in_space(plain(rows["space"]), ids) if with_space and "space" in rows.column_names else ids
 
 
-def _row_of(parts: Sequence[Location], entity: str, run: Location) -> pa.Table:
-    """Return the latest row of `predictions/` with that id. Only the row groups that hold it are read in full."""
-    found = []
+def _has_id(rows: pa.Table, entity: str) -> pa.Array:
+    return pc.or_(pc.equal(_ids_as_text(rows), entity), pc.equal(_ids_as_text(rows, with_space=False), entity))
+
+
+def _row_groups_with(parts: Sequence[Location], entity: str) -> Iterator[pa.Table]:
+    """Yield the row groups of some Parquet files that hold the id. Of the others, only the ids are read."""
     for part in parts:
         with part.open() as stream:
             parquet = pq.ParquetFile(stream)
             keys = [name for name in ("id", "space") if name in parquet.schema_arrow.names]
             for group in range(parquet.num_row_groups):
-                ids = parquet.read_row_group(group, keys)
-                is_wanted = pc.or_(*(pc.equal(_ids_as_text(ids, with_space=each), entity) for each in (True, False)))
-                if is_wanted.true_count:
-                    found.append(parquet.read_row_group(group).filter(is_wanted))
-    if not found:
-        raise InputError(f"{run} has no prediction for the id {entity!r}")
+                if _has_id(parquet.read_row_group(group, keys), entity).true_count:
+                    yield parquet.read_row_group(group)
+
+
+def _latest_row(predictions: Iterable[pa.Table], entity: str) -> pa.Table:
+    found = [rows.filter(_has_id(rows, entity)) for rows in predictions]
+    if not any(map(len, found)):
+        raise InputError(f"this run has no prediction for the id {entity!r}")
     rows = pa.concat_tables(found)
     if len(names := _ids_as_text(rows).unique()) > 1:
         raise InputError(f"several nodes have the id {entity!r}. Name one of: {', '.join(names.to_pylist())}")
@@ -184,30 +213,34 @@ def _cell_text(value: Any, *, is_prediction: bool = False) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 1] + "…"
 
 
-def _evidence(
-    folder: OutputFolder, results: Document, row: pa.Table, sources: dict[str, Source], notes: list[str]
-) -> dict[str, Evidence]:
-    """Open the run's inputs again, and look up the rows behind each source. Add a note if the inputs have changed."""
-    job = later_job(str(folder.root / RECIPE), None, None, results["job"]["date"], {"resources.device": "cpu"})
+def _have_changed(prepared: Prepared, results: Document) -> bool:
+    """Return whether any input's files differ in size from those that the run read."""
+    then = {key: [file["bytes"] for file in files] for key, files in results["inputs"].items()}
+    now = {table.key: [file["bytes"] for file in table.fingerprints()] for table in prepared.tables}
+    return any(then.get(key, sizes) != sizes for key, sizes in now.items())
+
+
+def _evidence(prepared: Prepared, results: Document, row: pa.Table, sources: dict[str, Source]) -> dict[str, Evidence]:
+    """Look up the rows or the neighbours behind each source, for the entity of one row of `predictions/`."""
     entity = _ids_as_text(row)[0].as_py()
-    with tempfile.TemporaryDirectory(prefix="graphops-") as snapshots:
-        prepared = prepare(job, Location.of(snapshots))
-        now = {table.key: [each["bytes"] for each in table.fingerprints()] for table in prepared.tables}
-        then = {key: [each["bytes"] for each in files] for key, files in results["inputs"].items()}
-        if any(then.get(key, sizes) != sizes for key, sizes in now.items()):
-            notes.append("The inputs have changed since the run, so the rows may differ from those that it read.")
-        found: dict[str, Evidence | None] = {}
-        if isinstance(prepared, QuestionJob):
-            dataset = prepared.linked.dataset
-            cutoff = min(_moment(row["time"], dataset), np.nextafter(results["question"]["until"], np.inf))
-            for name, source in sources.items():
-                arguments = (dataset, prepared.task.of, entity, source["path"], source["column"])
-                found[name] = rows_behind(*arguments, cutoff=cutoff, most=_SHOWN_ROWS)
-        elif isinstance(prepared, ResolvedJob) and not prepared.linked:
-            neighbours = neighbours_of(prepared.inputs, entity)
-            found = {
-                name: _neighbour_rows(prepared.inputs, neighbours, each["column"]) for name, each in sources.items()
-            }
+    assert isinstance(prepared, QuestionJob | ResolvedJob)
+    if isinstance(prepared, ResolvedJob) and not prepared.linked:
+        neighbours = neighbours_of(prepared.inputs, entity)
+        return {name: _neighbour_rows(prepared.inputs, neighbours, each["column"]) for name, each in sources.items()}
+    assert prepared.linked
+    dataset = prepared.linked.dataset
+    last_seen = (
+        results["question"]["until"] if "question" in results else as_of_moment(dataset, is_dated=dataset.is_dated)
+    )
+    cutoff = float(np.nextafter(last_seen, np.inf))
+    if "time" in row.column_names:
+        cutoff = min(_moment(row["time"], dataset), cutoff)
+    found = {
+        name: rows_behind(
+            dataset, prepared.linked.of, entity, each["path"], each["column"], cutoff=cutoff, most=_SHOWN_ROWS
+        )
+        for name, each in sources.items()
+    }
     return {name: evidence for name, evidence in found.items() if evidence}
 
 

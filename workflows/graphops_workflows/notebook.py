@@ -4,7 +4,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
@@ -20,10 +21,14 @@ from graphops.io.location import Location
 from graphops.io.memory import as_files, as_path, as_tables, is_path, with_settings, without_folder
 from graphops.model.new_nodes import Model, SavedModel
 from graphops_workflows.apply import later_job
+from graphops_workflows.explaining import Explanation, OpenInputs, explain_among
+from graphops_workflows.job.config import Job
 from graphops_workflows.job.placement import in_this_process, is_local
 from graphops_workflows.job.preflight import prepare
+from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.jobfile import load_job
 from graphops_workflows.lifecycle import run_job
+from graphops_workflows.report import LINE_BREAK
 from graphops_workflows.results.document import Document, Recommended, name_of
 from graphops_workflows.results.ranking import in_ranked_order, scores_in
 from graphops_workflows.terminal import answer, ranked_table, table_notes, table_rows
@@ -49,6 +54,7 @@ class Ranked:
     neighbours: pa.Table | None
     _vectors: dict[str, pa.Table]
     _run_again: Callable[[Mapping[str, Any]], "Ranked"] = field(compare=False)
+    _open_inputs: OpenInputs = field(compare=False, kw_only=True)
     _stated: Sequence[Any] = field(default=(), compare=False)  # the candidates as they were given
     _model_files: dict[str, bytes] = field(default_factory=dict, compare=False)
     backtest: pa.Table | None = None
@@ -113,6 +119,10 @@ class Ranked:
         if name not in self._vectors:
             raise InputError(f"{name} has no vectors of its own")
         return self._vectors[name]
+
+    def explain(self, id: Any) -> Explanation:
+        """Explain the prediction for one id in sentences, with the rows or the neighbours behind its reasons."""
+        return explain_among(self.metrics, [self.predictions] if self.predictions else [], id, self._open_inputs)
 
     def __repr__(self) -> str:
         return ranked_table(self.metrics)
@@ -179,13 +189,23 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
     def read(folder: Path) -> pa.Table | None:
         return pq.read_table(folder) if folder.exists() else None
 
-    def run_with(changes: Mapping[str, Any]) -> Ranked:
+    @contextmanager
+    def job_with(changes: Mapping[str, Any]) -> Iterator[tuple[Job, Path]]:
+        """Write the frames to a temporary folder, and yield the job that reads them, with that folder."""
         plain = {key: value for key, value in section.items() if key not in ("tables", "database", "labels", "as_of")}
         with as_files(plain, job.get("scratch"), job.get("segments") or ()) as (graph, folder):
             graph = section | graph | _linked_tables(section, tables, labels, folder)
-            out = folder / "out"
             settings = {**job, **changes, "graph": graph, "scratch": None}
-            checked = load_job(_with_frames_as_files(settings, folder), out=out)
+            yield load_job(_with_frames_as_files(settings, folder), out=folder / "out"), folder
+
+    @contextmanager
+    def open_inputs() -> Iterator[Prepared]:
+        with job_with({}) as (checked, folder):
+            yield prepare(checked, Location.of(folder))
+
+    def run_with(changes: Mapping[str, Any]) -> Ranked:
+        with job_with(changes) as (checked, folder):
+            out = folder / "out"
             # A small graph runs in this process. A cluster would not help, and could not see its temporary files.
             given = checked.resources.model_fields_set
             may_choose_executor = not given & {"executor", "address"} and (
@@ -197,7 +217,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
             document["notes"] = [without_folder(note, folder) for note in document["notes"]]
             return Ranked(
                 metrics=document,
-                report=without_folder((out / "report.html").read_text("utf-8"), folder),
+                report=without_folder((out / "report.html").read_text("utf-8").replace(LINE_BREAK, ""), folder),
                 predictions=read(out / "predictions"),
                 neighbours=read(out / "neighbours"),
                 pairs=read(out / "pairs"),
@@ -205,6 +225,7 @@ def rank_graph(edges: Any, nodes: Any, job: dict[str, Any], tables: Any, labels:
                 features=read(out / "features"),
                 _vectors={saved.name: pq.read_table(saved) for saved in out.glob("embeddings/*")},
                 _run_again=run_with,
+                _open_inputs=open_inputs,
                 _stated=job.get("candidates") or (),
                 _model_files={name: (out / name).read_bytes() for name in document["recipe_files"]},
             )

@@ -1,13 +1,16 @@
 """Rendering `report.html`, which is one file with no script and no network request."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-from graphops.blocks.ranking import SCORE
+from graphops.blocks import recent
+from graphops.blocks.ranking import OWN_COLUMNS, SCORE
 from graphops.metrics import ScoreInfo, score_info
 from graphops.metrics.base import ResultName
 from graphops.partition.tally import describe_account
@@ -24,6 +27,9 @@ from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores
 
 _HEADLINES = {"fine": "Fine", "regressed": "Worse than before", "incomparable": "Not comparable"}
 _CHARTED_FALLS = 2
+_LONGEST_WORD = 30  # characters, which is about what a line of the report holds on a narrow phone
+LINE_BREAK = "<wbr>"  # marks a place where the browser may start a new line
+_SOURCE_NAMES = {recent.PACE: "time between past events", OWN_COLUMNS: "the entities' own columns"}
 
 Trend = Sequence[tuple[Record, str]]  # runs up to this one, each with its status
 
@@ -38,6 +44,7 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
     )
     environment.filters["thousands"] = "{:,}".format
     environment.filters["estimate"] = lambda found, digits: Estimate.from_json(found).text(digits)
+    environment.filters["breakable"] = _breakable
     environment.filters["percent"] = sentences.percent_text
     environment.filters["capitalised"] = sentences.capitalised
     asked = results.get("question")
@@ -53,6 +60,16 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
     }
     template, own = ("questions.html", _of_questions) if asked else ("report.html", _of_a_graph)
     return environment.get_template(template).render(**shared, **own(results, trend))
+
+
+def _breakable(text: str) -> Markup:
+    """Escape a text, and let its long paths and names break after their separators instead of within a word."""
+
+    def with_breaks(word: str) -> Markup:
+        pieces = re.split(r"(?<=[/._,])(?=\w)", word) if len(word) > _LONGEST_WORD else [word]
+        return Markup(LINE_BREAK).join(pieces)
+
+    return Markup(" ").join(map(with_breaks, text.split(" ")))
 
 
 def _fallen_figures(verdict: Verdict, trend: Trend) -> list[Chart]:
@@ -87,7 +104,10 @@ def _of_an_output(results: Document, output: OutputSummary) -> dict[str, Any]:
 
 def _of_questions(results: Document, trend: Trend) -> dict[str, Any]:
     (name, output), *_ = results["outputs"].items()
-    sources = ((each["candidate"], each["metrics"][SCORE]) for each in results["results"][1:])
+    sources = (
+        (_SOURCE_NAMES.get(each["candidate"], each["candidate"]), each["metrics"][SCORE])
+        for each in results["results"][1:]
+    )
     gains = [(source, gain) for source, gain in sources if gain["value"] is not None]
     nights = [
         Point(night, score["value"], score["stderr"] or 0, f"{record.date}: {score['value']:.3f}", status != "fine")
@@ -98,7 +118,6 @@ def _of_questions(results: Document, trend: Trend) -> dict[str, Any]:
     return _of_an_output(results, output) | {
         "shortfall": sentences.shortfall(output),
         "measure": measure_of(output) if output["scores"] else "",
-        "baseline_names": BASELINE_NAMES,
         "period_chart": _by_period(output),
         "sources": sorted(
             ((name, max(gain["value"] or 0, 0), Estimate.from_json(gain).text()) for name, gain in gains),

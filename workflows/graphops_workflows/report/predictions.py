@@ -24,6 +24,7 @@ from graphops_workflows.results.sentences import (
 _RANKED_GROUPS = 12
 _CHARTED_GROUPS = 6
 _SHOWN_CATEGORIES = 8
+_LEAST_CHARTED_SHARE = 0.1  # of the most important group's effect
 _PERCENT_TICKS = {share / 100: f"{share}%" for share in range(0, 101, 20)}
 
 Bar = tuple[str, float, str]  # its label, its length, and its value as text
@@ -64,7 +65,8 @@ class PredictionView(NamedTuple):
 
 def view_of(output: OutputSummary, entities: str) -> PredictionView:
     groups = output.get("importance", [])
-    charted = [group for group in groups if group.get("features") and group["effect"]][:_CHARTED_GROUPS]
+    strong = [group for group in groups if group["effect"] > _LEAST_CHARTED_SHARE * groups[0]["effect"]]
+    charted = [group for group in strong if group.get("features")][:_CHARTED_GROUPS]
     has_direction = output.get("predicts") == "real" or "positive_class" in output
     charted = charted if has_direction else []  # With many classes, each row's effect is on a class of its own.
     return PredictionView(

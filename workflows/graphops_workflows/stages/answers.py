@@ -46,7 +46,7 @@ def write_answers(
     questions = context.questions
     table = trained.table
     answerers = table.open(trained.models)
-    namer = FeatureNamer.for_questions(context.tables.dataset, context.of, questions)
+    namer = FeatureNamer.of_table(context.tables.dataset, context.of, questions)
     # Models of earlier releases saved only the names of their groups, so their importance is measured again.
     saved = [group for group in job.model.reasons if isinstance(group, dict)] if job.model else []
     answers = Answers(answerers, questions.id_type, namer, job.settings.payoff, job.settings.reasons, saved)
