@@ -9,7 +9,7 @@ _DIGEST_LETTERS = 8  # Two of 4,096 names that start and end alike then collide 
 
 
 def with_short_names(rows: Rows, longest: int) -> Rows:
-    """Replace the middle of each name of over `longest` bytes by a digest of the name, which is the same every night."""
+    """Replace the middle of each name of over `longest` bytes by its digest, which is the same every night."""
     names = [_shortened(name, longest) for name in rows.schema.names]
     schema = pa.schema(field.with_name(name) for field, name in zip(rows.schema, names, strict=True))
     return Rows(schema, (batch.rename_columns(names) for batch in rows.batches))
