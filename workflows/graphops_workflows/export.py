@@ -132,7 +132,7 @@ def _key_columns(results: Document) -> tuple[str, ...]:
     tables = graph.get("tables") or {}
     if question := results["job"].get("question"):
         name, column = table_and_column(question["for_each"], list(tables), "question.for_each")
-        return (column,) if column else key_of_setting(tables[name]["id"])
+        return tuple(part.removeprefix(f"{name}.") for part in key_of_setting(column or tables[name]["id"]))
     if (of := (graph.get("labels") or {}).get("of")) in tables:
         return key_of_setting(tables[of]["id"])
     # Unless the job states the node table's id, only the notes say which column was taken for it.

@@ -126,7 +126,7 @@ def _subject_of(job: dict[str, Any]) -> str:
         return "a job without a question"
     if question.get("column"):  # On a timed table, the two keys mean the same.
         question = question | {"column": None, "outcome": question["column"]}
-    keys = ("for_each", *TARGETS, "within", "where")
+    keys = ("for_each", *TARGETS, "within", "where", "above", "only", "when", "after")
     return "the question " + ", ".join(f"{key}: {question[key]}" for key in keys if question.get(key) is not None)
 
 

@@ -207,7 +207,8 @@ class Record:
             if name in job.get(metric.name, ())
         }
         if asked := job.get("question"):  # The runs of one job ask the same thing, on different dates.
-            scoring["question"] = ", ".join(f"{key}: {value}" for key, value in asked.items() if value and key != "at")
+            given = {key: value for key, value in asked.items() if value or (key == "above" and value == 0)}
+            scoring["question"] = ", ".join(f"{key}: {value}" for key, value in given.items() if key != "at")
         scores = [
             ScoreRow(
                 *name_of(result),
