@@ -16,8 +16,10 @@ from graphops.hashing import CANONICAL_INTEGER
 from graphops.io.databases.connection_strings import is_connection_string
 from graphops.io.export import Rows, write_rows
 from graphops.io.export.postgres_table import LONGEST_NAME_BYTES
+from graphops.io.export.short_names import with_short_names
 from graphops.io.ids import plain
 from graphops.io.location import Location
+from graphops.outputs.predictions import FEATURES
 from graphops.pairs.table import PAIRS
 from graphops.tables.inspection import key_of_setting
 from graphops.tasks.question import table_and_column
@@ -72,6 +74,8 @@ def export(run: str, output: str, destination: str, table: str | None = None) ->
             raise RunError(f"another run replaced the results in {folder.root} during the export. Export them again")
 
     rows = Rows(name_key(_with_plain_probabilities(empty)).schema, batches())
+    if output.strip("/") == FEATURES and is_connection_string(destination):
+        rows = with_short_names(rows, LONGEST_NAME_BYTES)
     described = write_rows(rows, destination, table, default_table=output.partition("/")[0])
     return Exported(count, described)
 
