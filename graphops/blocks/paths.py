@@ -1,5 +1,6 @@
 """An entity's own columns, and statistics along the paths of its keys, its earlier answers among them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,21 +10,26 @@ import pyarrow.compute as pc
 
 from graphops.blocks.base import Block, BlockContext
 from graphops.blocks.ranking import judge_paths
+from graphops.blocks.screening import is_screened, screen_paths, source_of
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import PAST_LABELS, Dataset
 from graphops.tables.describe import Describer
+from graphops.tables.features import Column, Feature, features_in, group_name, with_features
 from graphops.tables.joins import Rows
 from graphops.tables.paths import (
     TRIED_FROM,
+    Source,
     View,
     choose_view,
+    is_wide,
+    narrowed,
     paths_in,
     returning_rows,
     width_of,
     without_returns,
 )
 from graphops.tables.rows import Draw, Tables
-from graphops.tables.scan import ID, key_of
+from graphops.tables.scan import ID, group_of, key_of
 from graphops.tasks.base import ASKED, Task
 from graphops.tasks.sample import ROLE, TO_LEARN, with_roles
 
@@ -41,19 +47,52 @@ class Paths(Block):
         return max(width_of(dataset, choose_view(dataset, task.of)[0], is_own=True), 1)
 
     def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
-        """Choose the hops, and whether to build the paths that return to a table.
+        """Choose the hops, and which of the longer paths and their columns to build.
 
-        On large tables those take most of a job's time, so they are tried on some entities first.
+        On large tables the paths that return to a table take most of a job's time, and in a wide database so do the
+        columns beyond the first step. Both are therefore tried on some entities first.
         """
         tables = _with_past_labels(context)
         view, hops = choose_view(tables.dataset, context.of)
         is_dear = returning_rows(tables.dataset, view) > TRIED_FROM
-        return {"hops": hops, "returns": not is_dear or (yield from _returns_add(context, tables, view))}
+        fitted = {"hops": hops, "returns": not is_dear or (yield from _returns_add(context, tables, view))}
+        view = view if fitted["returns"] else without_returns(view)
+        if not is_wide(tables.dataset, view) or all(len(path) == 1 for path in paths_in(view)):
+            return fitted
+        return fitted | (yield from screen_paths(context, tables, rows, partial(_described, context, view=view)))
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
         tables = _with_past_labels(context)
         view, _ = choose_view(replace(tables.dataset, hops=fitted["hops"]), context.of)
-        return _described(context, tables, rows, view if fitted["returns"] else without_returns(view))
+        view = view if fitted["returns"] else without_returns(view)
+        if "sources" in fitted:
+            view = narrowed(view, [Source(tuple(path), column) for path, column in fitted["sources"]])
+        rows = yield from _described(context, tables, rows, view)
+        return rows.map(partial(_marked_as_chosen, fitted["chosen at"])) if "chosen at" in fitted else rows
+
+
+def sources_of(features: Mapping[str, Feature]) -> list[Source] | None:
+    """Return what must be built to get these features again, or None if that takes everything."""
+    for name, feature in features.items():
+        if feature.origin and feature.origin.column and not group_name(name).endswith(group_of(feature.origin.column)):
+            return None  # It was renamed for being spelled like another feature, which must therefore be built too.
+    return list(dict.fromkeys(map(source_of, features.values())))
+
+
+def building_only(blocks: dict[str, dict[str, Any]], sources: list[Source] | None) -> dict[str, dict[str, Any]]:
+    """Return the blocks' fits for a saved model, which then follows only the paths to the `sources` that it reads."""
+    if sources is None or Paths.name not in blocks:
+        return blocks
+    return blocks | {Paths.name: blocks[Paths.name] | {"sources": sources}}
+
+
+def _marked_as_chosen(time: float, rows: pa.Table) -> pa.Table:
+    chosen = {
+        Column(name, replace(feature, chosen_at=time)): rows[name]
+        for name, feature in features_in(rows).items()
+        if is_screened(feature)
+    }
+    return with_features(rows.drop_columns([column.name for column in chosen]), chosen)
 
 
 def _described(context: BlockContext, tables: Tables, rows: Rows, view: View) -> Plan[Rows]:

@@ -1,0 +1,100 @@
+"""Choosing which columns of the longer paths to build in a wide database, on a sample of the entities.
+
+The choice serves several folds' models, so it uses only labels that were known when one of the folds began. Its
+columns are marked with that time, and no earlier model reads them. So no label takes part in its own prediction.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from graphops.blocks.base import BlockContext
+from graphops.predict.folds import Folds, folds_over_time
+from graphops.predict.selection import in_neutral_order, is_scalar, most_telling
+from graphops.runtime.bundle import BundleWriter
+from graphops.runtime.units import Plan
+from graphops.tables.features import Feature
+from graphops.tables.joins import Piece, Rows
+from graphops.tables.paths import Source
+from graphops.tables.rows import Draw, Tables
+from graphops.tables.scan import ID
+from graphops.tasks.sample import OPEN, ROLE, TO_LEARN, TO_TEST, Sample, in_sample, known_of
+
+# These are judgements.
+_LEAST_LABELS = 500  # Fewer cannot choose, and are quick to describe in full.
+_TRIAL_LABELS = 4000
+_CHOSEN_COLUMNS = 48
+_EARLIER_SHARE = 0.7  # The choice is made by the time of this share of the questions, before the headline's periods.
+
+
+class _Trial(TypedDict):
+    folds: dict[str, Any]
+    model: int  # whose labels choose
+    labels: int
+
+
+def source_of(feature: Feature) -> Source:
+    return Source(feature.path, feature.origin.column if feature.origin else None)
+
+
+def is_screened(feature: Feature) -> bool:
+    """Whether a feature lies beyond the first step. The leakage checks need all that lies within it."""
+    return len(feature.path) > 1
+
+
+def screen_paths(
+    context: BlockContext, tables: Tables, rows: Rows, describe: Callable[[Tables, Rows], Plan[Rows]]
+) -> Plan[dict[str, Any]]:
+    """Return the `sources` to build and the time that they were `chosen at`, or nothing if all must be built."""
+    joins = tables.joins
+    questions = context.questions
+    assert questions.target
+    plan = partial(_plan_trial, end=questions.end, seed=context.workspace.seed, knows_when=questions.knows_when)
+    (planned,) = yield from joins.run([partial(plan, sample=(yield from joins.gather(rows.map(in_sample))))])
+    if (trial := planned.info) is None:
+        return {}
+    folds = Folds(**trial["folds"])
+    drawn = Draw(context.of, min(_TRIAL_LABELS / trial["labels"], 1))
+    rows = drawn.among(rows, ID).map(partial(_known_to, folds, trial["model"]))
+    described = yield from describe(replace(tables, drawn=drawn), rows)
+    choose = partial(_choose_sources, outputs=questions.target.columns)
+    (chosen,) = yield from joins.run([partial(choose, sample=(yield from joins.gather(described)))])
+    return {"sources": chosen.info, "chosen at": folds.starts[trial["model"]]}
+
+
+def _plan_trial(writer: BundleWriter, *, sample: Piece, end: float, seed: int, knows_when: bool) -> _Trial | None:
+    """Choose the fold whose labels make the choice. There is none unless the validation runs forward in time."""
+    everything = Sample.load(sample)
+    known = everything.having(TO_LEARN).known
+    if len(known["labels"]) < _LEAST_LABELS:
+        return None
+    others_asked = everything.having(TO_TEST, OPEN).known["asked"]
+    folds, _ = folds_over_time(known, others_asked, end, seed, knows_when=knows_when)
+    model = int(np.searchsorted(folds.starts, np.quantile(known["asked"], _EARLIER_SHARE), "right")) - 1
+    if model < 0 or (labels := int(folds.known_to(known, model).sum())) < _LEAST_LABELS:
+        return None
+    return _Trial(folds=asdict(folds), model=model, labels=labels)
+
+
+def _known_to(folds: Folds, model: int, rows: pa.Table) -> pa.Table:
+    return rows.filter((rows[ROLE].to_numpy() == TO_LEARN) & folds.known_to(known_of(rows), model))
+
+
+def _choose_sources(writer: BundleWriter, *, sample: Piece, outputs: int) -> list[Source]:
+    """Return every source of the first step, and those of the longer paths that add to them.
+
+    Undated columns are left out of the comparison. One may be a leak, which would make the honest ones look useless.
+    """
+    labelled = Sample.load(sample)
+    features = in_neutral_order(labelled, labelled.features)
+    candidates = [
+        name for name, each in features.items() if (each.is_dated or is_screened(each)) and is_scalar(labelled, name)
+    ]
+    every_row = np.ones(len(labelled), bool)
+    chosen = most_telling(labelled, every_row, outputs, given=(), candidates=candidates, count=_CHOSEN_COLUMNS)
+    kept = [feature for name, feature in labelled.features.items() if not is_screened(feature) or name in chosen]
+    return list(dict.fromkeys(map(source_of, kept)))
