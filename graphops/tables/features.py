@@ -129,16 +129,12 @@ def with_features(rows: pa.Table, columns: Mapping[Column, Any]) -> pa.Table:
     records = {column.name: _encoded(column.feature) for column in columns}
     # A user's column may be spelled exactly like a generated one. It then moves to a longer name, and is not lost.
     displaced = {
-        each.name: each.name + DETAIL
-        for each in rows.schema
-        if each.name in records and (each.metadata or {}).get(_METADATA_KEY, records[each.name]) != records[each.name]
+        name: name + DETAIL
+        for name in records.keys() & rows.column_names
+        if (rows.field(name).metadata or {}).get(_METADATA_KEY, records[name]) != records[name]
     }
-    rows = extended(_renamed(rows, displaced), {column.name: values for column, values in columns.items()})
-    described = (
-        each.with_metadata({_METADATA_KEY: records[each.name]}) if each.name in records else each
-        for each in rows.schema
-    )
-    return pa.Table.from_arrays(rows.columns, schema=pa.schema(described))
+    added = {column.name: values for column, values in columns.items()}
+    return extended(_renamed(rows, displaced), added, {name: {_METADATA_KEY: each} for name, each in records.items()})
 
 
 def with_origins(rows: pa.Table, origins: Mapping[str, Origin | None]) -> pa.Table:
