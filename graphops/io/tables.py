@@ -60,6 +60,7 @@ class TableFile:
     is_plain_text: bool = False  # uncompressed UTF-8, in which a line can be found from any byte
     stored_as: dict[str, str] | None = None  # in a lake table: the file's own name for each column that it has
     later_groups: frozenset[int] = frozenset()  # the row groups that lie wholly after `graph.as_of`, and are skipped
+    first_number: int = 0  # the `ROW_NUMBER` of its first row
 
     @property
     def rows_to_read(self) -> int:
@@ -377,7 +378,8 @@ def _read_span(
     file = span.file
     first_row = span.first_row
     spelled = {name: file.column(name) or name for name in columns}
-    numbered = {ROW_NUMBER: (0, 1)} | ({file.range_index[0]: file.range_index[1:]} if file.range_index else {})
+    numbered = {ROW_NUMBER: (file.first_number, 1)}
+    numbered |= {file.range_index[0]: file.range_index[1:]} if file.range_index else {}
     stored = [name for name in dict.fromkeys(spelled.values()) if name not in numbered]
     for table in _stored_batches(span, stored, {spelled[name] for name in ids}, batch_rows, dropped):
         arrays = {}
