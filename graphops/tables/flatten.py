@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, groupby
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ from graphops.runtime.units import Plan
 from graphops.runtime.workspace import fixed_layout, stage_folder
 from graphops.tables.dataset import Dataset
 from graphops.tables.describe import Describer
+from graphops.tables.features import features_in, group_name
 from graphops.tables.inspection import LabelTable
 from graphops.tables.joins import ORDER, SHARD_BYTES, Joins, Piece, Rows, matches, stacked
 from graphops.tables.keys import check_keys, require_distinct
@@ -44,6 +45,7 @@ _GROUP_VALUES = 1 << 22  # in a row group
 class _Written(TypedDict):
     name: str  # empty if there were no rows
     columns: list[str]
+    origins: NotRequired[dict[str, str]]
 
 
 class Flat(NamedTuple):
@@ -53,6 +55,7 @@ class Flat(NamedTuple):
     edges: list[Location]
     warnings: list[str]
     profiles: dict[str, TableProfile]
+    origins: dict[str, str]  # the user's column or table that each feature is made from
 
 
 def label_name(column: str) -> str:
@@ -116,7 +119,8 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
     written = yield from joins.each(rows, partial(_write_nodes, folder=folder))
     edges = yield from _edges(tables, labels.of, as_of)
     features = sorted({name for each in written for name in each["columns"] if is_feature(name)})
-    return Flat(replace(dataset, hops=hops), features, _files(folder, written), edges, warnings, profiles)
+    origins = {name: origin for each in written for name, origin in each["origins"].items()}
+    return Flat(replace(dataset, hops=hops), features, _files(folder, written), edges, warnings, profiles, origins)
 
 
 def _labels(labels: LabelTable, batch: Batch, order: np.ndarray) -> pa.Table:
@@ -190,7 +194,15 @@ def _write(writer: BundleWriter, tables: Iterator[pa.Table], folder: Location, w
 
 
 def _write_nodes(writer: BundleWriter, piece: Piece, folder: Location) -> _Written:
-    return _write(writer, map(_grouped, piece()), folder, 256)
+    origins: dict[str, str] = {}
+
+    def grouped(rows: pa.Table) -> pa.Table:
+        origins.update({group_name(name): str(each.origin) for name, each in features_in(rows).items() if each.origin})
+        return _grouped(rows)
+
+    written = _write(writer, map(grouped, piece()), folder, 256)
+    written["origins"] = origins
+    return written
 
 
 def _files(folder: Location, written: list[_Written]) -> list[Location]:
