@@ -247,6 +247,7 @@ class Evaluator:
                     edges=context.graph.edges.count,
                     start=origin,
                     has_mlp=bool(propagation.hidden),
+                    is_of_group=propagation.relation.group is not None,
                     uses_columns=propagation.input.uses_features or isinstance(propagation.input, Stored),
                     trained=trained,
                 )

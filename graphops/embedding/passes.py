@@ -48,6 +48,7 @@ class Tiles:
     edges: int = field(repr=False)  # the number of edges in the graph that it was computed on
     start: Input = field(repr=False)
     has_mlp: bool = field(default=False, repr=False)
+    is_of_group: bool = field(default=False, repr=False)  # whether it is zero for nodes without some types of edge
     uses_columns: bool = field(default=False, repr=False)  # whether its input has node features or outside vectors
     trained: Trained | None = field(default=None, repr=False)
 

@@ -118,10 +118,11 @@ def _typed_candidates(situation: Situation) -> list[Candidate]:
     either_way: Direction = "undirected" if situation.is_directed else "incoming"
     blend = _with_degree(_BLEND_HALF if situation.edge_rows > _LARGE_EDGE_ROWS else _BLEND)
     blend = _in_direction(blend, either_way) if situation.is_directed else blend
+    # Without a self weight, `rounds` also finds the groups of nodes that a type sets against each other.
     by_type = (
         _reduced(_TYPE_COUNTS, 128),
         _reduced(replace(_TYPE_COUNTS, layers=1, direction=either_way), 64),
-        replace(_ROUNDS, dim=256, layers=1, direction=either_way, apart=("types",)),
+        replace(_ROUNDS, dim=256, layers=1, direction=either_way, apart=("types",), options={"round_self_weight": 0}),
         Candidate("neighbours", aggregator="walk", layers=1, apart=("types", "directions")),
     )
     diffused = _centred(replace(_DIFFUSED, direction=either_way))
