@@ -71,6 +71,6 @@ def _shift_since_training(kept: FittedModel, saved_vectors: KeyedRows, training_
         count += len(rows)
     if not count:
         return np.zeros(width, np.float32)
-    last_model = kept.description["predictor"]["folds"]["count"]
+    last_model = kept.predictor["folds"]["count"]
     expected_mean = kept.arrays(f"predictor/{last_model}/")["typical"][:width]
     return (expected_mean - total / count).astype(np.float32)

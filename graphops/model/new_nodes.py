@@ -23,7 +23,7 @@ from graphops.predict.stack import under
 from graphops.runtime.chain import Chain
 from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER
 
-_PASSES = 3  # a new node up to this many edges from an old one gets its vector from its neighbours; a judgement
+PLACING_PASSES = 3  # a new node up to this many edges from an old one gets its vector from its neighbours; a judgement
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Model(SavedModel):
         vectors = np.zeros((len(is_old), rows["vector"].shape[1]), np.float32)
         is_known = is_old.copy()
         vectors[is_old] = vectors_in(rows)
-        for _ in range(_PASSES if (~is_old[incoming.indices]).any() else 1):
+        for _ in range(PLACING_PASSES if (~is_old[incoming.indices]).any() else 1):
             usable = incoming.keep(is_known[incoming.indices])
             means = neighbour_means(usable, vectors)
             is_reached = usable.degrees > 0

@@ -22,7 +22,7 @@ class SavedPredictor:
     """The folds' models and the final one, as a graph's run saved them."""
 
     def __init__(self, kept: FittedModel) -> None:
-        self._settings = kept.description["predictor"]
+        self._settings = kept.predictor
         self._target = saved_target(kept)
         self._folds = Folds(**self._settings["folds"])
         self._labels = kept.rows(LABELS)

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 
 from graphops.errors import InputError
 from graphops.graph import blocks
+from graphops.io.location import Location
 from graphops.matrix.rows import unit_rows
 from graphops.model.fragment import Fragment
 from graphops.outputs.approximate import Found
@@ -27,6 +28,7 @@ def nearest_old_nodes(
     A node that `is_alone` gets the most popular nodes instead, unless its vector comes from its features.
     """
     settings = kept.description["neighbours"]
+    assert settings
     graph = fragment.graph
     sides = graph.column("sides", 0)[new]
     is_query = (sides == 0) | (sides & settings["from_side"] > 0) if settings["from_side"] else np.ones(len(new), bool)
@@ -60,12 +62,13 @@ def nearest_old_nodes(
             found.add(block, np.take_along_axis(scores, best, 1), part << 32 | first + places[best])
 
     found.scores[is_cold[:, None] & (found.scores > -np.inf)] = 0
+    files = [kept.folder / name for name in settings["ids"]]
     return list_table(
-        found, is_cold, lambda rows: graph.id_columns(graph.take_ids(new[rows])), lambda at: _ids(kept, at)
+        found, is_cold, lambda rows: graph.id_columns(graph.take_ids(new[rows])), lambda at: _ids(files, at)
     )
 
 
-def _ids(kept: FittedModel, places: np.ndarray) -> dict[str, pa.Array]:
+def _ids(files: list[Location], places: np.ndarray) -> dict[str, pa.Array]:
     """Read the ids of saved rows.
 
     Each of `places` holds a part's number in its upper 32 bits, and a row in the lower.
@@ -74,7 +77,7 @@ def _ids(kept: FittedModel, places: np.ndarray) -> dict[str, pa.Array]:
     pieces = []
     parts, rows = np.divmod(places[order], 1 << 32)
     for part in np.unique(parts).tolist() or [0]:
-        location = kept.folder / kept.description["neighbours"]["ids"][part]
+        location = files[part]
         try:
             with location.open() as source:
                 pieces.append(pq.read_table(source, page_checksum_verification=True).take(rows[parts == part]))

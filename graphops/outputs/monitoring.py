@@ -27,9 +27,14 @@ MONITORED_NODES = 1 << 20  # It keeps `check` within a few seconds and about 1 G
 NODES_FILE = "nodes.pq"
 IDS_FILE = "ids.pq"
 _NEIGHBOURS = 4  # For each node. Their vectors show whether a new node's vector is plausible.
-_PROBE_ROWS = 4096
+PROBE_ROWS = 4096
 _PROBE_WIDTH = 256
-_PARQUET = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+PARQUET_OPTIONS = {
+    "compression": "none",
+    "use_dictionary": False,
+    "write_statistics": False,
+    "write_page_checksum": True,
+}
 
 
 class NodeScores(NamedTuple):
@@ -52,11 +57,18 @@ def add_summaries(writer: BundleWriter, graph: StoredGraph, rows: slice, vectors
     position = rows.start - graph.starts[0]
     if not len(vectors := vectors[: max(MONITORED_NODES - position, 0)]):
         return
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    writer.add(f"sketches/{position}", np.column_stack([sketch_rows(vectors), lengths]))
-    if len(whole := vectors[: max(_PROBE_ROWS - position, 0)]):
-        width = whole.shape[1]
-        writer.add(f"probe/{position}", whole @ projection(width, _PROBE_WIDTH) if width > _PROBE_WIDTH else whole)
+    writer.add(f"sketches/{position}", sketches_with_lengths(vectors))
+    if len(whole := vectors[: max(PROBE_ROWS - position, 0)]):
+        writer.add(f"probe/{position}", probe_rows(whole))
+
+
+def sketches_with_lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.column_stack([sketch_rows(vectors), np.sqrt(np.einsum("ij,ij->i", vectors, vectors))])
+
+
+def probe_rows(vectors: np.ndarray) -> np.ndarray:
+    width = vectors.shape[1]
+    return vectors @ projection(width, _PROBE_WIDTH) if width > _PROBE_WIDTH else vectors
 
 
 def summarise_outside_vectors(context: Context, key: str, matrix: Matrix) -> Plan[tuple[BundleRef, ...]]:
@@ -85,7 +97,7 @@ def write_monitoring_files(
     }
     for number, bundles in enumerate(summaries):
         files[sketches_file(number)] = partial(_row_tables, bundles, "sketches/"), 4 * (SKETCH_WIDTH + 1) * count
-        files[probe_file(number)] = partial(_row_tables, bundles, "probe/"), 4 * _PROBE_WIDTH * min(count, _PROBE_ROWS)
+        files[probe_file(number)] = partial(_row_tables, bundles, "probe/"), 4 * _PROBE_WIDTH * min(count, PROBE_ROWS)
     sources = [[ref.receipt for ref in bundles] for bundles in summaries], scores and scores.ref.receipt
     folder = context.workspace.folder("monitor", graph, sources, staging)
     receipts = yield from run_units(
@@ -102,7 +114,7 @@ def write_monitoring_files(
 
 
 def _write_file(writer: BundleWriter, tables: Callable[[], Iterator[pa.Table]], staging: Location) -> Part:
-    return write_tables(writer, tables(), staging, **_PARQUET)
+    return write_tables(writer, tables(), staging, **PARQUET_OPTIONS)
 
 
 def _monitored_rows(graph: StoredGraph) -> list[tuple[int, slice]]:

@@ -18,10 +18,11 @@ from graphops.hashing import digest
 from graphops.io.location import Location
 from graphops.runtime.checked import read_checked, write_checked
 from graphops.runtime.keyed_rows import Fields, KeyedRows, LayeredRows, RowPart
-from graphops.runtime.recipe import DESCRIPTION, RECIPE_FOLDER, FittedModel
+from graphops.runtime.manifest import MANIFEST
+from graphops.runtime.recipe import RECIPE_FOLDER, FittedModel
 
 FORMAT = 1
-MANIFEST = "update.json"
+UPDATE_MANIFEST = "update.json"
 _COPIED_LAYERS = "updates"  # the folder in which a copy of a chain keeps its layers
 
 
@@ -51,7 +52,7 @@ class Link(TypedDict):
 
     relative: str | None  # to the folder of the manifest, so that runs can be moved together
     absolute: str
-    identity: str
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,25 @@ class Layer:
     @property
     def identity(self) -> str:
         return digest(self.content)
+
+    def with_lasting_names(self) -> tuple[LayerContent, dict[str, Location]]:
+        """Return the content of a staged layer with the names to publish its files under, and those files by name."""
+        files = {}
+
+        def named(file: StoredFile, name: str) -> StoredFile:
+            files[name] = self.folder / file["name"]
+            return file | {"name": name}
+
+        content = LayerContent(
+            fields=self.content["fields"],
+            tables={
+                table: [named(part, f"{table}-{number:05}.rows") for number, part in enumerate(parts)]
+                for table, parts in self.content["tables"].items()
+            },
+            fences=named(self.content["fences"], "fences.npz"),
+            ids=[named(part, f"ids-{number:05}.pq") for number, part in enumerate(self.content["ids"])],
+        )
+        return content, files
 
     def rows(self, table: str) -> KeyedRows:
         """Open one of the layer's tables of records by key."""
@@ -101,12 +121,12 @@ class Chain:
     @property
     def runs(self) -> list[Location]:
         """The output folders of the full run, and of each update that changed anything."""
-        return [link.folder.parent for link in (self.base, *self.layers)]
+        return [self.base.folder.parent, *(layer.folder.parent for layer in self.layers)]
 
     def rows(self, table: str) -> LayeredRows | None:
         """Open the current rows of one of the model's tables, or return None if the model lacks it."""
         base = self.base.rows(table)
-        return base and LayeredRows([base, *self.changed_rows(table).stores])
+        return LayeredRows([base, *self.changed_rows(table).stores]) if base else None
 
     def changed_rows(self, table: str) -> LayeredRows:
         """Open only the rows that the updates have written."""
@@ -114,10 +134,10 @@ class Chain:
 
     def write_manifest(self, file: Location, folder: Location, content: LayerContent | None) -> None:
         """Write the manifest of an update that extends this chain by `content`, and will be published in `folder`."""
-        identities = [self.base.checksum, *(layer.identity for layer in self.layers)]
+        earlier = [(self.base.folder, self.base.checksum), *((layer.folder, layer.identity) for layer in self.layers)]
         links = [
-            Link(relative=_relative_path(link.folder, folder), absolute=str(link.folder), identity=identity)
-            for link, identity in zip((self.base, *self.layers), identities, strict=True)
+            Link(relative=_relative_path(place, folder), absolute=str(place), checksum=checksum)
+            for place, checksum in earlier
         ]
         write_checked(file, {"format": FORMAT, "links": links, "content": content})
 
@@ -128,7 +148,7 @@ class Chain:
         for layer, copy in zip(self.layers, copies, strict=True):
             _copy_files(layer.folder, copy.folder)
         if copies:
-            Chain(FittedModel.open(folder), tuple(copies)).write_manifest(folder / MANIFEST, folder, None)
+            Chain(FittedModel.open(folder), tuple(copies)).write_manifest(folder / UPDATE_MANIFEST, folder, None)
 
 
 def open_base(run: Location) -> FittedModel:
@@ -138,7 +158,7 @@ def open_base(run: Location) -> FittedModel:
         return FittedModel.open(folder)
     link = manifest[0][0]
     for place in _places(link, folder):
-        if (place / DESCRIPTION).exists() and (base := FittedModel.open(place)).checksum == link["identity"]:
+        if (place / MANIFEST).exists() and (base := FittedModel.open(place)).checksum == link["checksum"]:
             return base
     raise _broken(link, folder)
 
@@ -146,17 +166,17 @@ def open_base(run: Location) -> FittedModel:
 def _open_layer(link: Link, folder: Location) -> Layer:
     for place in _places(link, folder):
         _, content = _read_manifest(place) or (None, None)
-        if content and (layer := Layer(place, content)).identity == link["identity"]:
+        if content and (layer := Layer(place, content)).identity == link["checksum"]:
             return layer
     raise _broken(link, folder)
 
 
 def _read_manifest(folder: Location) -> tuple[Sequence[Link], LayerContent | None] | None:
     """Return an update's links and its own layer, if it changed anything. Return None for any other folder."""
-    manifest: Mapping | None = read_checked(folder / MANIFEST)
+    manifest: Mapping | None = read_checked(folder / UPDATE_MANIFEST)
     if manifest is None:
-        if (folder / MANIFEST).exists():
-            raise BrokenChain(f"{folder / MANIFEST} is damaged. Copy the whole folder again")
+        if (folder / UPDATE_MANIFEST).exists():
+            raise BrokenChain(f"{folder / UPDATE_MANIFEST} is damaged. Copy the whole folder again")
         return None
     if manifest["format"] > FORMAT:
         raise InputError(

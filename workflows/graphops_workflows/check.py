@@ -9,13 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphops.errors import GraphopsError, InputError
+from graphops.runtime.chain import BrokenChain
 from graphops_workflows.nightly.history import History, Record, Verdict
 from graphops_workflows.nightly.nodes import EarlierNights, NodeFindings, judge_nodes
 from graphops_workflows.nightly.snapshots import Snapshot
 from graphops_workflows.nightly.thresholds import Thresholds
+from graphops_workflows.nightly.updated_snapshot import UpdatedSnapshot
 from graphops_workflows.nightly.verdict import judge
 from graphops_workflows.progress import log
 from graphops_workflows.report import Trend, render_report
+from graphops_workflows.results.chain import whole_chain
 from graphops_workflows.results.document import Document
 from graphops_workflows.results.liveness import describe_state, run_state
 from graphops_workflows.results.output import MONITORING, REPORT, OutputFolder
@@ -64,12 +67,20 @@ def check(
         return Verdict("unfinished", describe_state(folder, state), run=state)
     if missing := folder.missing_files(results):
         return Verdict("unfinished", f"{missing[0]} is missing or incomplete in {folder.root}; run the job again")
+    try:
+        chain = whole_chain(folder, results)
+    except BrokenChain as error:
+        return Verdict("unfinished", str(error))
     if not history:
         return Verdict("fine", "the run finished; give --history to compare it with earlier runs")
 
     store = History(str(history))
     run = Record.of(results)
-    snapshot = Snapshot(folder.root / MONITORING, run.monitoring, run.date) if run.monitoring else None
+    snapshot: Snapshot | None = None
+    if run.monitoring and chain:
+        snapshot = UpdatedSnapshot(chain.runs[0] / MONITORING, run.monitoring, run.date, chain)
+    elif run.monitoring:
+        snapshot = Snapshot(folder.root / MONITORING, run.monitoring, run.date)
     if (record := store.stored(run)) is None:
         record, suspects = _judged(store, run, snapshot, thresholds or Thresholds())
         assert record.verdict

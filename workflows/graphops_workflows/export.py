@@ -7,23 +7,29 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphops.errors import InputError, RunError, did_you_mean
-from graphops.hashing import CANONICAL_INTEGER
+from graphops.hashing import CANONICAL_INTEGER, node_keys
 from graphops.io.databases.connection_strings import is_connection_string
 from graphops.io.export import Rows, write_rows
 from graphops.io.export.postgres_table import LONGEST_NAME_BYTES
 from graphops.io.export.short_names import with_short_names
-from graphops.io.ids import plain
+from graphops.io.ids import canonical_ids, in_space, plain
 from graphops.io.location import Location
-from graphops.outputs.predictions import FEATURES
+from graphops.outputs.predictions import FEATURES, Predictions
 from graphops.pairs.table import PAIRS
+from graphops.predict.saved_rows import VECTORS
+from graphops.runtime.chain import Chain
+from graphops.runtime.keyed_rows import LayeredRows
 from graphops.tables.inspection import key_of_setting
 from graphops.tasks.question import table_and_column
+from graphops.update.plan import CHANGES
 from graphops_workflows.progress import log
+from graphops_workflows.results.chain import is_incremental, whole_chain
 from graphops_workflows.results.document import Document
 from graphops_workflows.results.output import UNFINISHED, OutputFolder
 
@@ -31,6 +37,7 @@ _BATCH_BYTES = 8 << 20  # of Arrow's values. As text they take up to four times 
 _MOST_CLASS_COLUMNS = 100  # more would be unreadable, and PostgreSQL's rows have room for only 1,600 columns
 
 Step = Callable[[pa.Table], pa.Table]
+Sources = dict[Location, LayeredRows]  # Parquet parts, each with the nodes whose rows in it are out of date
 
 
 @dataclass(frozen=True)
@@ -45,16 +52,21 @@ def export(run: str, output: str, destination: str, table: str | None = None) ->
     """Write one output of a run to a file or a database table.
 
     Args:
-        run: The output folder of `ask`, `run` or `apply`.
+        run: The output folder of `ask`, `run`, `update` or `apply`.
         output: A folder in it, such as `predictions`. `embeddings` stands for the recommended ones.
+            After an update, both are whole current tables, and `changes` is upserted into a database.
         destination: A CSV, Parquet, SQLite or DuckDB file, or a PostgreSQL connection string.
         table: The table to write in a database. The default is the name of the output.
     """
     folder = OutputFolder(run)
     results = folder.results()
-    parts = _parts(folder, results, output)
+    chain = whole_chain(folder, results) if results else None
+    is_upsert = output.strip("/") == CHANGES and bool(chain)
+    sources = _current_parts(chain, output) if chain and not is_upsert else _own_parts(folder, results, output)
+    parts = list(sources)
     if not is_connection_string(destination):
-        _refuse_own_files(Location.of(destination), folder, results)
+        for each in (folder, *(OutputFolder(run.uri) for run in (chain.runs if chain else ()))):
+            _refuse_own_files(Location.of(destination), each, results)
     if folder.is_unfinished():
         log.warning("warning: a later run in %s has not finished, so these are the results before it", folder.root)
     with parts[0].open() as stream:
@@ -67,17 +79,49 @@ def export(run: str, output: str, destination: str, table: str | None = None) ->
 
     def batches() -> Iterator[pa.Table]:
         nonlocal count
-        for batch in _read(parts):
-            count += len(batch)
-            yield name_key(_with_plain_probabilities(batch))
+        for part, replaced in sources.items():
+            for batch in _read([part]):
+                current = batch.filter(~replaced.contains(_node_keys(batch))) if replaced.stores else batch
+                count += len(current)
+                if len(current):
+                    yield name_key(_with_plain_probabilities(current))
         if _versions(parts) != versions:
             raise RunError(f"another run replaced the results in {folder.root} during the export. Export them again")
 
-    rows = Rows(name_key(_with_plain_probabilities(empty)).schema, batches())
+    schema = name_key(_with_plain_probabilities(empty)).schema
+    rows = Rows(schema, batches(), name_key(empty.drop_columns("embedding")).column_names if is_upsert else ())
     if output.strip("/") == FEATURES and is_connection_string(destination):
         rows = with_short_names(rows, LONGEST_NAME_BYTES)
     described = write_rows(rows, destination, table, default_table=output.partition("/")[0])
     return Exported(count, described)
+
+
+def _own_parts(folder: OutputFolder, results: Document | None, output: str) -> Sources:
+    """Return the files of an output in the run itself. After a full run, every vector is a change."""
+    is_all_changes = output.strip("/") == CHANGES and results and not is_incremental(results)
+    return dict.fromkeys(_parts(folder, results, "embeddings" if is_all_changes else output), LayeredRows([]))
+
+
+def _current_parts(chain: Chain, output: str) -> Sources:
+    """Return the files of an output in the full run and in each update, with the keys that later updates replace."""
+    folders = [OutputFolder(run.uri) for run in chain.runs]
+    parts = _parts(folders[0], folders[0].results(), output)
+    name = parts[0].parent.path.removeprefix(f"{folders[0].root.path}/")
+    updated_as = {f"embeddings/{chain.base.description['name']}": CHANGES, Predictions.folder: Predictions.folder}
+    if name not in updated_as:
+        raise InputError(
+            f"updates keep only {' and '.join(updated_as)} current. {folders[0].root} has {name} as it was"
+        )
+    changed = chain.changed_rows(VECTORS).stores
+    sources = dict.fromkeys(parts, LayeredRows(changed))
+    for number, folder in enumerate(folders[1:], 1):
+        sources |= dict.fromkeys(_parts(folder, folder.results(), updated_as[name]), LayeredRows(changed[number:]))
+    return sources
+
+
+def _node_keys(batch: pa.Table) -> np.ndarray:
+    ids = canonical_ids(batch["id"], "the id").values
+    return node_keys(in_space(plain(batch["space"]), ids) if "space" in batch.column_names else ids)
 
 
 def _parts(folder: OutputFolder, results: Document | None, output: str) -> list[Location]:

@@ -7,7 +7,7 @@ import platform
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ from typing import Any
 
 from graphops import __version__
 from graphops.errors import InputError, RunError, redact
+from graphops.hashing import digest
 from graphops.io.location import Location
 from graphops.runtime.bundle import CorruptUnit
 from graphops.runtime.units import forget_unit
@@ -35,27 +36,57 @@ from graphops_workflows.results.liveness import recording_progress
 from graphops_workflows.results.locking import exclusive
 from graphops_workflows.results.output import RECIPE_FOLDER, Outcome, OutputFolder
 
+INPUT_LOCATIONS = ("edges", "nodes", "partitions")  # the keys of `graph` that say which files a night reads
 _REPAIRS_OF_ONE_UNIT = 2
 
 
-def run_job(job: Job) -> Document:
+class FullRun:
+    """The steps of a run that computes everything. An update replaces them, and shares the rest of `run_job`."""
+
+    def prepare(self, job: Job, scratch: Location) -> Prepared:
+        return checked_job(job, scratch)
+
+    def key(self, prepared: Prepared) -> str:
+        """Return a hash that is equal for runs with equal results."""
+        return prepared.key
+
+    def job_digest(self, prepared: Prepared) -> str:
+        return job_digest(prepared.given)
+
+    def compute(self, prepared: Prepared, folder: OutputFolder, started: float) -> tuple[Outcome, Timings]:
+        def stages(executor: Executor) -> Outcome:
+            return procedure_for(prepared).run(executor, prepared, folder.scratch, folder.staging)
+
+        return compute(prepared, folder, started, stages)
+
+
+def job_digest(job: Job) -> str:
+    """Return a hash of what a job states, apart from its date, its files, its folders and its resources."""
+    ignored: dict[str, Any] = dict.fromkeys(("date", "out", "scratch", "keep", "resources"), True)
+    text = json.dumps(job.to_json(exclude_defaults=True, exclude=ignored | {"graph": set(INPUT_LOCATIONS)}))
+    return digest(text.replace(job.date, "{date}") if job.date else text)
+
+
+def run_job(job: Job, steps: FullRun | None = None) -> Document:
+    steps = steps or FullRun()
     started = time.monotonic()
     refuse_lost_paths(job)
     folder = OutputFolder(job.out, job.scratch)
     try:
         with _recording_failure(folder):
-            prepared = checked_job(job, folder.scratch)
+            prepared = steps.prepare(job, folder.scratch)
             check_output(prepared, folder)
+        run = Run(key=steps.key(prepared), finished="", job=steps.job_digest(prepared))
         for note in prepared.notes:
             log.info("%s", note)
         with exclusive(folder.private) as still_held:
-            if (results := finished_in(prepared, folder)) is not None:
+            if (results := finished_in(prepared, folder, run["key"])) is not None:
                 log.info("%s already holds this job's results for these inputs", folder.root)
             else:
                 with _recording_failure(folder):
                     folder.begin()
-                    outcome, timings = _compute(prepared, folder, started)
-                    results = _document(prepared, outcome.findings, timings)
+                    outcome, timings = steps.compute(prepared, folder, started)
+                    results = _document(prepared, run, outcome.findings, timings)
                     still_held()
                     folder.publish(results, outcome, render_report(results))
             folder.end()
@@ -77,27 +108,38 @@ def _recording_failure(folder: OutputFolder) -> Iterator[None]:
         raise
 
 
-def load_and_run(job: Any, **flags: Any) -> tuple[Job, Document]:
+@contextmanager
+def recording_refusal(out: str | os.PathLike[str] | None) -> Iterator[None]:
     """A job that cannot even be read must not leave an earlier result in its `out` looking fresh."""
     try:
-        loaded = load_job(job, **flags)
+        yield
     except InputError:
-        if flags.get("out") and (folder := OutputFolder(os.fspath(flags["out"]))).private.exists():
+        if out and (folder := OutputFolder(os.fspath(out))).private.exists():
             with _recording_failure(folder):
                 raise
         raise
+
+
+def load_and_run(job: Any, **flags: Any) -> tuple[Job, Document]:
+    with recording_refusal(flags.get("out")):
+        loaded = load_job(job, **flags)
     return loaded, run_job(loaded)
 
 
 def checked_job(job: Job, scratch: Location) -> Prepared:
     """Also refuses a job that cannot fit."""
     prepared = prepare(job, scratch)
+    require_fit(prepared)
+    return prepared
+
+
+def require_fit(prepared: Prepared) -> None:
+    """Refuse a job that needs more memory than an actor or this machine has."""
     needs = procedure_for(prepared).least_needs(prepared)
     if is_local(prepared.job.resources):
         resources = prepared.job.resources
         on_gpu = (resources.device == "cuda") * (prepared.actors if resources.executor == "ray" else 1)
         require_room(needs.total_memory + on_gpu * CUDA_BYTES, prepared.actors)
-    return prepared
 
 
 def check_output(prepared: Prepared, folder: OutputFolder) -> None:
@@ -114,8 +156,7 @@ def check_output(prepared: Prepared, folder: OutputFolder) -> None:
         raise InputError(
             f"{folder.root} holds the run whose model this job uses, and would lose it. Choose another --out"
         )
-    pairs = getattr(job, "pairs", None)
-    for path in (job.graph.edges, job.graph.nodes, pairs, *(table.path for table in job.graph.tables.values())):
+    for path in (job.graph.edges, job.graph.nodes, job.pairs, *(table.path for table in job.graph.tables.values())):
         if isinstance(path, str) and f"{folder.root}/".startswith(f"{Location.of(path)}/"):
             raise InputError(f"the output {folder.root} lies in the input folder {path}. Choose another --out")
 
@@ -130,13 +171,17 @@ def _subject_of(job: dict[str, Any]) -> str:
     return "the question " + ", ".join(f"{key}: {question[key]}" for key in keys if question.get(key) is not None)
 
 
-def finished_in(prepared: Prepared, folder: OutputFolder) -> Document | None:
+def finished_in(prepared: Prepared, folder: OutputFolder, key: str | None = None) -> Document | None:
     """The results, if the folder holds all of them for this very job and these inputs."""
     results = folder.results()
-    return results if results and results["run"]["key"] == prepared.key and not folder.missing_files(results) else None
+    is_same = results and results["run"]["key"] == (key or prepared.key)
+    return results if results and is_same and not folder.missing_files(results) else None
 
 
-def _compute(prepared: Prepared, folder: OutputFolder, started: float) -> tuple[Outcome, Timings]:
+def compute(
+    prepared: Prepared, folder: OutputFolder, started: float, stages: Callable[[Executor], Outcome]
+) -> tuple[Outcome, Timings]:
+    """Run the stages on the job's executor, and return their outcome and the timings since `started`."""
     probes = [place / f"probe-{uuid.uuid4().hex}" for place in (folder.scratch, folder.staging)]
     for probe in probes:
         probe.write(b"graphops")
@@ -146,19 +191,19 @@ def _compute(prepared: Prepared, folder: OutputFolder, started: float) -> tuple[
             open_executor(prepared.job.resources, prepared.actors, must_see) as executor,
             recording_progress(folder, executor.position),
         ):
-            return _with_repairs(executor, prepared, folder), executor.timings(started)
+            return _with_repairs(executor, stages), executor.timings(started)
     finally:
         for probe in probes:
             with suppress(OSError):
                 probe.delete()
 
 
-def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) -> Outcome:
+def _with_repairs(executor: Executor, stages: Callable[[Executor], Outcome]) -> Outcome:
     """Repair is resuming: without its receipt a damaged unit is redone, and all the others are reused."""
     damaged: Counter[Location] = Counter()
     while True:
         try:
-            return procedure_for(prepared).run(executor, prepared, folder.scratch, folder.staging)
+            return stages(executor)
         except CorruptUnit as error:
             damaged[error.receipt] += 1
             if damaged[error.receipt] > _REPAIRS_OF_ONE_UNIT:
@@ -168,12 +213,12 @@ def _with_repairs(executor: Executor, prepared: Prepared, folder: OutputFolder) 
             forget_unit(error.receipt)
 
 
-def _document(prepared: Prepared, found: Findings, timings: Timings) -> Document:
+def _document(prepared: Prepared, run: Run, found: Findings, timings: Timings) -> Document:
     libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray") if find_spec(name)}
     document = Document(
         format=FORMAT,
         **found,
-        run=Run(key=prepared.key, finished=datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")),
+        run=run | {"finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")},
         job=prepared.job.to_json(),
         versions={"graphops": __version__, "python": platform.python_version()} | libraries,
         inputs={table.key: table.fingerprints() for table in prepared.tables},

@@ -33,7 +33,7 @@ def write(rows: Rows, path: str, table: str) -> str:
             (catalog,) = connection.execute("select current_database()").fetchone()
             full_name = ".".join(map(quoted, (catalog, schema or "main", name)))
             types = [str(each) for each in connection.from_arrow(rows.schema.empty_table()).types]
-            definition = Definition(full_name, rows.schema.names, types)
+            definition = Definition(full_name, rows.schema.names, types, rows.upsert_on)
             connection.execute("begin")
             found = connection.execute(_EXISTING, [schema or "main", name]).fetchone()
             existing = Existing(found[0] or "", found[1]) if found else None
@@ -42,7 +42,9 @@ def write(rows: Rows, path: str, table: str) -> str:
             for batch in rows.batches:
                 # A registered table would stay in memory until the transaction ends. A stream lets go of its rows.
                 connection.register("exported_rows", pa.RecordBatchReader.from_batches(rows.schema, batch.to_batches()))
-                connection.execute(f"insert into {full_name} from exported_rows")
+                connection.execute(f"insert into {definition.load_into} from exported_rows")
+            for statement in definition.after_loading():
+                connection.execute(statement)
             connection.execute("commit")
     except duckdb.Error as error:
         raise InputError(f"cannot write {description}: {first_line(error)}") from None

@@ -32,7 +32,7 @@ def write(rows: Rows, source: str, table: str) -> str:
             (vector_type,) = connection.execute(_VECTOR_TYPE).fetchone() or (None,)
             encodings = [postgres_binary.encoding_for(field, vector_type) for field in rows.schema]
             definition = Definition(
-                ".".join(map(quoted, parts)), rows.schema.names, [each.sql_type for each in encodings]
+                ".".join(map(quoted, parts)), rows.schema.names, [each.sql_type for each in encodings], rows.upsert_on
             )
             found = connection.execute(_EXISTING, [definition.name]).fetchone()
             for statement in definition.statements(
@@ -40,11 +40,13 @@ def write(rows: Rows, source: str, table: str) -> str:
             ):
                 connection.execute(statement)
             # Without FREEZE, a transaction that began before this one would find the table empty.
-            with connection.cursor().copy(f"copy {definition.name} from stdin (format binary, freeze)") as copy:
+            with connection.cursor().copy(f"copy {definition.load_into} from stdin (format binary, freeze)") as copy:
                 copy.write(postgres_binary.HEADER)
                 for batch in filter(len, rows.batches):
                     copy.write(postgres_binary.encode_rows(batch, encodings))
                 copy.write(postgres_binary.TRAILER)
+            for statement in definition.after_loading():
+                connection.execute(statement)
             connection.commit()
         except psycopg.Error as error:
             raise InputError(f"cannot write {description}: {first_line(error)}") from None

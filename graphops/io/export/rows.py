@@ -1,6 +1,6 @@
 """The rows to export, and their conversion for destinations that have fewer types than Arrow."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ class Rows:
 
     schema: pa.Schema
     batches: Iterable[pa.Table]
+    upsert_on: Sequence[str] = ()  # if set, a database table keeps its rows with other values in these columns
 
     def converted(self, convert: Callable[[pa.Array], pa.Array]) -> "Rows":
         """Apply a function to every column. The type of its result may depend only on the column's type."""
@@ -23,7 +24,7 @@ class Rows:
         def convert_all(batch: pa.Table) -> pa.Table:
             return pa.table([convert(plain(column)) for column in batch.columns], batch.column_names)
 
-        return Rows(convert_all(self.schema.empty_table()).schema, map(convert_all, self.batches))
+        return Rows(convert_all(self.schema.empty_table()).schema, map(convert_all, self.batches), self.upsert_on)
 
 
 def is_float_list(arrow_type: pa.DataType) -> bool:

@@ -20,9 +20,11 @@ _ROWS_AS_OBJECTS = 1 << 14  # at a time, since Python's objects take ten times t
 def write(rows: Rows, path: str, table: str) -> str:
     """Write the rows in one transaction, and return a description of the table."""
     rows = rows.converted(_stored)
-    definition = Definition(quoted(table), rows.schema.names, [_declared(each) for each in rows.schema.types])
+    definition = Definition(
+        quoted(table), rows.schema.names, [_declared(each) for each in rows.schema.types], rows.upsert_on
+    )
     description = f"the table {table!r} of the SQLite file {path}"
-    insert = f"insert into {definition.name} values ({', '.join('?' * len(rows.schema))})"
+    insert = f"insert into {definition.load_into} values ({', '.join('?' * len(rows.schema))})"
     try:
         with closing(sqlite3.connect(path, BUSY_SECONDS, isolation_level=None)) as connection:
             connection.execute("begin immediate")
@@ -33,6 +35,8 @@ def write(rows: Rows, path: str, table: str) -> str:
             for batch in rows.batches:
                 for part in batch.to_batches(_ROWS_AS_OBJECTS):
                     connection.executemany(insert, zip(*map(_as_objects, part.columns), strict=True))
+            for statement in definition.after_loading():
+                connection.execute(statement)
             connection.execute("commit")
     except sqlite3.Error as error:
         raise InputError(f"cannot write {description}: {error}") from None

@@ -22,6 +22,7 @@ from graphops.scoring.estimate import EstimateJson
 from graphops.scoring.titles import current_key, score_title
 from graphops.tables.survey import TableProfile
 from graphops_workflows.nightly.snapshots import Snapshot
+from graphops_workflows.results.chain import is_incremental
 from graphops_workflows.results.document import Document, Monitoring, OutputSummary, graph_profile, name_of
 from graphops_workflows.results.liveness import RunState
 
@@ -55,8 +56,14 @@ _SCORE = {
     "stderr": pa.float64(),
     "coverage": pa.float64(),
 }
+COST = {
+    "seconds": pa.float64(),
+    "work_seconds": pa.float64(),
+    "bytes_written": pa.int64(),
+    "is_full": pa.bool_(),
+}
 _RUN = dict.fromkeys(("job", "run", "date", "finished", "status", "scoring", "verdict"), pa.string())
-_SCHEMA = pa.schema({"format": pa.int64()} | _RUN | _SCORE | PROFILE)
+_SCHEMA = pa.schema({"format": pa.int64()} | _RUN | _SCORE | PROFILE | COST)
 
 
 class ScoreRow(NamedTuple):
@@ -192,6 +199,7 @@ class Record:
     node_figures: dict[str, float] = field(default_factory=dict)  # the score of each test of each segment
     shortfalls: dict[str, float] = field(default_factory=dict)  # by how much its new nodes trailed the old ones
     changes: dict[str, float] = field(default_factory=dict)  # how its nodes had changed since the last good run
+    cost: dict[str, float | None] = field(default_factory=dict)  # the figures of COST; unknown in earlier releases
     leaders: frozenset[tuple[ResultName, str]] = frozenset()  # with the score that each won; not stored
     dropped: frozenset[ResultName] = frozenset()  # by the race; not stored
     needs_no_labels: bool = False  # it ran from a recipe; not stored
@@ -236,6 +244,12 @@ class Record:
             tables=results.get("tables", {}),
             until=question["until"] if (question := results.get("question")) and question["is_dated"] else None,
             monitoring=results.get("monitoring"),
+            cost={
+                "seconds": results["timings"]["total"],
+                "work_seconds": results["timings"].get("work"),
+                "bytes_written": sum((results["files"] | results.get("recipe_files", {})).values()),
+                "is_full": not is_incremental(results),
+            },
             needs_no_labels=bool(job.get("recipe")),
             leaders=frozenset((name_of(winner), score) for score, winner in results["best"].items()),
             dropped=frozenset(map(name_of, results.get("dropped", ()))),
@@ -340,7 +354,9 @@ class History:
 
     def add(self, record: Record) -> None:
         assert record.verdict
-        run = {name: getattr(record, name) for name in ("job", "run", "date", "finished")} | record.profile
+        run = (
+            {name: getattr(record, name) for name in ("job", "run", "date", "finished")} | record.profile | record.cost
+        )
         run |= {"format": FORMAT, "status": record.verdict.status}
         verdict = record.verdict.to_json()
         details = {name: verdict.pop(name) for name in ("segments", "figures")}  # Every row would repeat them.
@@ -375,6 +391,7 @@ class History:
                 **{name: first[name] for name in ("job", "run", "date", "finished")},
                 scoring=json.loads(first["scoring"]),
                 profile={name: first[name] for name in PROFILE},
+                cost={name: first[name] for name in COST if name in first},
                 scores=[ScoreRow(*(row[name] for name in _SCORE)) for row in rows if row["metric"]],
                 verdict=Verdict(**json.loads(first["verdict"]), **details),
                 **metadata,

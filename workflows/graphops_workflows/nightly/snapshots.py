@@ -68,9 +68,12 @@ class Snapshot:
         """Copy all but the ids. The nodes' file goes last, so that its presence shows the copy to be whole."""
         numbers = range(len(self.monitoring["vectors"]))
         for name in [*map(sketches_file, numbers), *map(probe_file, numbers), NODES_FILE]:
-            if (content := (self.folder / name).read()) is None:
-                raise FileNotFoundError(f"{self.folder / name} is missing")
-            (folder / name).write(content)
+            (folder / name).write(self._content(name))
+
+    def _content(self, name: str) -> bytes:
+        if (content := (self.folder / name).read()) is None:
+            raise FileNotFoundError(f"{self.folder / name} is missing")
+        return content
 
     def _number_of(self, vectors: WatchedVectors) -> int | None:
         identities = [(each["name"], each["settings"]) for each in self.monitoring["vectors"]]
@@ -78,11 +81,15 @@ class Snapshot:
         return identities.index(wanted) if wanted in identities else None
 
     def _read(self, name: str) -> pa.Table:
-        data = (self.folder / name).read() or b""
-        try:
-            return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
-        except (pa.ArrowException, OSError):
-            raise InputError(f"{self.folder / name} is missing or damaged. Restore it, or remove its folder") from None
+        return read_parquet(self.folder / name)
+
+
+def read_parquet(file: Location) -> pa.Table:
+    """Read a whole file, and verify its pages."""
+    try:
+        return pq.ParquetFile(pa.BufferReader(file.read() or b""), page_checksum_verification=True).read()
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{file} is missing or damaged. Restore it, or remove its folder") from None
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple, NotRequired
 
 import numpy as np
-import xxhash
 
 from graphops.embedding.alignment import needs_alignment
 from graphops.embedding.embedded import Embedded
@@ -17,8 +16,9 @@ from graphops.errors import RunError
 from graphops.io.location import Location
 from graphops.matrix.arrays import on_host
 from graphops.outputs.node_rows import StagedRows, write_rows
-from graphops.outputs.parts import Part, is_staged
+from graphops.outputs.parts import is_staged
 from graphops.outputs.prediction_checks import REFERENCE
+from graphops.outputs.saved_arrays import StagedArrays, write_arrays
 from graphops.outputs.self_test import node_inputs, vector_collapse
 from graphops.outputs.sketches import sketch_rows
 from graphops.outputs.summary import Picture, Sketch, picture, sketch
@@ -39,10 +39,12 @@ from graphops.predict.shortcut import READ_VALUES, Closeness, fit_shortcut
 from graphops.predict.stack import prefixed
 from graphops.predict.training import Models
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
-from graphops.runtime.recipe import pack
-from graphops.runtime.units import Plan, Unit
+from graphops.runtime.units import Plan, Unit, side_by_side
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.plan import Context
+from graphops.update.edge_index import EDGES, write_edge_index
+from graphops.update.error import ERROR_SAMPLE, error_sample
+from graphops.update.running_rows import RUNNING, write_running_rows
 from graphops_workflows.stages.variants import GraphVariant
 from graphops_workflows.stages.write import Choice, Staged
 
@@ -50,10 +52,9 @@ _WIDEST_SHORTCUT = 4096  # wider vectors get no map for new nodes, whose fit nee
 _LAST_NIGHT = "last night/"  # the prefix of the recipe's arrays against which the next run tests its vectors
 
 
-class Packed(Part):
+class Packed(StagedArrays):
     """The staged file of the saved model's arrays, with what was measured while it was made."""
 
-    arrays: list[str]
     picture: Picture
     shortcut: Closeness | None
     collapse: NotRequired[str]  # why the vectors must not be published, if they have collapsed
@@ -96,6 +97,14 @@ def keep(whole: GraphVariant, staged: Staged, choice: Choice, staging: Location)
                 )
 
     neighbourhood = yield from whole.evaluator.graph_in(whole.exprs[chosen].direction)
+    # Linked tables, typed graphs and lists are always recomputed, so their models need nothing for updates.
+    is_always_full = context.graph.subject or context.graph.types or ids
+    if VECTORS in rows and not is_always_full and results[chosen].width <= _WIDEST_SHORTCUT:
+        writing = [
+            write_running_rows(context, neighbourhood, own, models, staging),
+            write_edge_index(context, staging),
+        ]
+        rows[RUNNING], rows[EDGES] = yield from side_by_side(writing)
     names = list(dict.fromkeys([chosen, *choice.saved]))
     holds = {name: 16 * context.samples.size(Anchors.name) * results[name].read_width for name in names}
     key = [[part["checksum"] for part in each.parts] for each in rows.values()], models and models.key
@@ -175,15 +184,11 @@ def _pack(
     if VECTORS in rows and result.width <= _WIDEST_SHORTCUT and not expr.reads_types:
         shortcut, closeness = fit_shortcut(replace(context, graph=neighbourhood), result, own)
         arrays |= prefixed("shortcut/", shortcut)
-    data = pack(arrays)
-    name = f"{writer.attempt}.npz"
-    (staging / name).write(data)
+    if RUNNING in rows:
+        arrays |= prefixed(ERROR_SAMPLE, error_sample(neighbourhood))
     labels = context.samples.known(Anchors.name).get("labels")
     packed = Packed(
-        name=name,
-        size=len(data),
-        checksum=xxhash.xxh3_64_hexdigest(data),
-        arrays=list(arrays),
+        **write_arrays(writer, arrays, staging),
         picture=picture(anchor_rows, labels, context.graph.target),
         shortcut=closeness,
     )

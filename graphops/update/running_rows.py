@@ -1,0 +1,128 @@
+"""What a full run stores about each node so that an update can continue its means without reading any old edge.
+
+The saved model's other tables have the vector, and the values that a node passes to its neighbours. This one adds the
+total weight behind each mean, the node's own features, and the rest of its predictor's inputs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from graphops.io.location import Location
+from graphops.matrix.arrays import Array, all_on_host, beside, namespace
+from graphops.matrix.halves import halved, widened
+from graphops.outputs.node_rows import StagedRows, Values, write_rows
+from graphops.partition.stored import StoredGraph
+from graphops.predict.layout import DegreeStatistics
+from graphops.predict.own_columns import OwnColumns
+from graphops.predict.training import Models
+from graphops.runtime.bundle import Bundle
+from graphops.runtime.keyed_rows import Fields
+from graphops.runtime.units import Plan
+from graphops.sampling.plan import Context
+
+RUNNING = "running"
+
+
+def running_fields(own: OwnColumns, models: Models | None) -> Fields:
+    """Return the fields of the table. Those with several values have them for one relation after the other."""
+    # The first two are of the edges that the embedding aggregates over.
+    fields = [("aggregated_weight", "<f4", 1), ("aggregated_degree", "<u4", 1)]
+    layout = models.inputs.layout if models else None
+    if layout:
+        width = len(layout.brief) + layout.message_width
+        fields += [
+            ("relation_weights", "<f4", layout.relations),
+            ("statistics", "<f4", len(DegreeStatistics._fields) * layout.relations),
+            ("far", "<f2", width * layout.relations),
+            # For a labelled node, the one-hop means of the messages of its own fold's model, which lack its label.
+            ("held_out_near", "<f2", layout.message_width * layout.relations),
+        ]
+        if not layout.relations:  # The model has no table of what is passed on, which otherwise holds this field.
+            fields.append(("own", "<f2", len(layout.brief)))
+    if own.full:  # Trees read tabular columns one by one. Other models take sums, in which rounding errors cancel.
+        kind = "<f2" if layout and layout.is_tabular else "i1"
+        fields += [("feature_scale", "<f4", 1), ("features", kind, own.full.width - 1)]  # without the log degree
+    return [*fields, ("is_listed", "i1", 1)]  # whether it has a row in the node table
+
+
+def quantised(values: np.ndarray, kind: np.dtype | str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column with a scale for each row, and the rows as float16 or int8 multiples of it."""
+    scales = np.maximum(values.max(axis=1), -values.min(axis=1)).clip(1e-30)[:, None]
+    if np.dtype(kind) != np.int8:
+        return scales, (values / scales).astype(kind)
+    scales /= np.iinfo(np.int8).max
+    return scales, np.rint(values / scales).astype(kind)
+
+
+def listed_nodes(graph: StoredGraph, shard: int) -> np.ndarray:
+    """Mark the nodes of a shard that have a row in the node table."""
+    listed = Bundle(graph.node_refs[shard], cache=True).optional("listed")
+    return np.zeros(graph.starts[shard + 1] - graph.starts[shard], bool) if listed is None else listed
+
+
+def write_running_rows(
+    context: Context, aggregated: StoredGraph, own: OwnColumns, models: Models | None, staging: Location
+) -> Plan[StagedRows]:
+    """Write the table for all nodes. `aggregated` is the graph in the direction in which the embedding reads it."""
+    folder = context.workspace.folder("rows", RUNNING, aggregated, own.full, models and models.key, staging)
+    open_values = partial(_open_values, aggregated, own, models, context.workspace.device)
+    return write_rows(context, folder, running_fields(own, models), open_values, staging)
+
+
+def _open_values(graph: StoredGraph, own: OwnColumns, models: Models | None, device: str) -> Callable[[slice], Values]:
+    kinds = {name: kind for name, kind, _ in running_fields(own, models)}
+    adjacency = graph.adjacency()
+    features = own.full.matrix.open(device=device) if own.full else None
+    relations = [relation.graph.adjacency() for relation in models.inputs.around.relations] if models else []
+    predictor_values = _open_predictor_values(models, device) if models else None
+
+    def values(rows: slice) -> Values:
+        shard = int(np.searchsorted(graph.starts, rows.start, "right")) - 1
+        in_shard = slice(rows.start - graph.starts[shard], rows.stop - graph.starts[shard])
+        edges = adjacency[shard].within(rows)
+        on_device = predictor_values(rows) if predictor_values else {}
+        if features:
+            on_device["features"] = halved(features.rows(rows))
+        # A predictor without relations has fields of no width, for which this stands.
+        found = dict.fromkeys(kinds, np.empty((edges.size, 0)))
+        found |= zip(on_device, all_on_host(on_device.values()), strict=True)
+        found["aggregated_weight"] = edges.weight_sums()
+        found["aggregated_degree"] = edges.degrees
+        found["is_listed"] = listed_nodes(graph, shard)[in_shard]
+        if features:
+            found["feature_scale"], found["features"] = quantised(widened(found["features"])[:, :-1], kinds["features"])
+        if relations:
+            found["relation_weights"] = np.column_stack([each[shard].within(rows).weight_sums() for each in relations])
+        return graph.column("keys", shard)[in_shard], found
+
+    return values
+
+
+def _open_predictor_values(models: Models, device: str) -> Callable[[slice], dict[str, Array]]:
+    inputs = models.inputs
+    if not inputs.messages:
+        return lambda rows: {"own": inputs.own.read(rows, rows.stop - rows.start, device)[1]}
+    read_features = inputs.around.open(device)
+    read_messages = inputs.messages.open(device)
+    width = inputs.layout.message_width
+
+    def values(rows: slice) -> dict[str, Array]:
+        answering = models.folds.answered_by(models.labels(np.arange(rows.start, rows.stop)))
+        features = read_features(rows)
+        messages = read_messages(rows)
+        xp = namespace(messages[0].near)
+        own_copies = beside(np.arange(len(answering)) * len(models.folds.models) + answering, messages[0].near)
+
+        def of_own_model(means: Array) -> Array:
+            return means.reshape(-1, width)[own_copies]
+
+        far = [xp.hstack([own.far, of_own_model(sent.far)]) for own, sent in zip(features, messages, strict=True)]
+        return {
+            "statistics": xp.column_stack([column for hops in features for column in hops.degrees]),
+            "far": halved(xp.hstack(far)),
+            "held_out_near": halved(xp.hstack([of_own_model(hops.near) for hops in messages])),
+        }
+
+    return values

@@ -1,0 +1,22 @@
+"""The earlier output folders that an update's results build on."""
+
+from graphops.runtime.chain import BrokenChain, Chain
+from graphops_workflows.results.document import Document
+from graphops_workflows.results.output import METRICS, OutputFolder
+
+
+def is_incremental(results: Document) -> bool:
+    """Return whether a run holds only what has changed since earlier ones."""
+    return "update" in results and not results["update"]["is_full"]
+
+
+def whole_chain(folder: OutputFolder, results: Document) -> Chain | None:
+    """Return an update's chain, or None for a full run. Raise `BrokenChain` if an earlier run lacks a file."""
+    if not is_incremental(results):
+        return None
+    chain = Chain.open(folder.root)
+    for link in (OutputFolder(run.uri) for run in chain.runs if run != folder.root):
+        earlier = link.results()
+        for name in link.missing_files(earlier) if earlier else [METRICS]:
+            raise BrokenChain(f"the update {folder.root} builds on {link.root / name}, which is missing or incomplete")
+    return chain

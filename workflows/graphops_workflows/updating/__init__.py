@@ -1,0 +1,1 @@
+"""`graphops update`: a night that reads only the new files, or else recomputes everything and says why."""
