@@ -10,10 +10,12 @@ from graphops.io.labels import Target, recoded, unlabelled_rows
 from graphops.matrix.arrays import all_on_host, namespace
 from graphops.matrix.halves import halved
 from graphops.partition.stored import EXCLUDED, StoredGraph
+from graphops.predict.decisions import Payoff
 from graphops.predict.folds import Folds, Known
 from graphops.predict.inputs import InputReader
 from graphops.predict.layout import FeatureLayout
 from graphops.predict.pipeline import saved_prefix
+from graphops.predict.reasons import Importance
 from graphops.predict.saved_rows import LABELS
 from graphops.predict.stack import prefixed
 from graphops.predict.training import TRIED, Models
@@ -27,14 +29,17 @@ from graphops.sampling.labelled import KNOWN, NO_LABELS
 Values = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
-def describe_models(models: Models, reasons: int, named: list[str]) -> PredictorManifest:
-    """Describe the models for a recipe. Each prediction gets `reasons` reasons, from the groups of features `named`."""
+def describe_models(
+    models: Models, reasons: int, importance: list[Importance], payoff: Payoff | None
+) -> PredictorManifest:
+    """Describe the models for a recipe. Each prediction gets `reasons` reasons, from the groups in `importance`."""
     return PredictorManifest(
         target=models.target.to_json(),
         layout=asdict(models.inputs.layout),
         folds=asdict(models.folds),
         reasons=reasons,
-        named=named,
+        importance=importance,
+        payoff=asdict(payoff) if payoff else None,
     )
 
 

@@ -29,8 +29,7 @@ class PredictorManifest(TypedDict):
     folds: dict[str, Any]  # the `Folds`
     layout: NotRequired[dict[str, Any]]  # on a graph, the `FeatureLayout`
     reasons: NotRequired[int]  # on a graph, the number of reasons for each prediction
-    named: NotRequired[list[str]]  # on a graph, the groups of features that a reason may name
-    importance: NotRequired[list[Any]]  # on a graph, the `Importance` of each of those groups
+    importance: NotRequired[list[Any]]  # on a graph, the `Importance` of each group that a reason may name
     payoff: NotRequired[dict[str, float] | None]  # on a graph, the `Payoff` that sets the threshold
 
 

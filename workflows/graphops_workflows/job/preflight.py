@@ -32,6 +32,7 @@ from graphops.outputs.predictions import Predictions
 from graphops.pairs.table import PAIRS, inspect_pairs
 from graphops.partition.expected import implies_types, may_have_types
 from graphops.partition.plan import default_shards, partition_folder
+from graphops.predict.reasons import QUESTION_REASONS
 from graphops.predict.saving import saved_target
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.as_graph import expected_inputs
@@ -182,7 +183,8 @@ def _for_tables(job: Job, linked: Linked) -> Job:
         raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
     if isinstance(job.neighbours, Neighbours) and job.neighbours.among:
         raise InputError("neighbours.among takes the ids of a graph's nodes, and cannot be used with linked tables")
-    return job.model_copy(update={"graph": linked.stated, "predict": job.predict or bool(job.question)})
+    predict = Predictions(reasons=QUESTION_REASONS) if job.question and isinstance(job.predict, bool) else job.predict
+    return job.model_copy(update={"graph": linked.stated, "predict": predict})
 
 
 def _with_saved_label_kind(job: Job, kept: FittedModel | None) -> GraphSource:

@@ -73,10 +73,8 @@ def stage_recipe(
     }
     for output, written in staged.outputs.items():
         if isinstance(output, Predictions) and artifacts.models:
-            named = output.named_reasons(written.assessment)
-            description["predictor"] = describe_models(artifacts.models, output.reasons, named)
-            description["predictor"]["importance"] = output.importance_to_save(written.assessment)
-            description["predictor"]["payoff"] = asdict(output.payoff) if output.payoff else None
+            importance = output.importance_to_save(written.assessment)
+            description["predictor"] = describe_models(artifacts.models, output.reasons, importance, output.payoff)
         if isinstance(output, Neighbours) and ids:
             search = output.as_saved(whole.context, staged.results[name], job.similarity)
             description["neighbours"] = search | {"ids": list(ids)}
