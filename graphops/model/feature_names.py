@@ -143,7 +143,8 @@ class FeatureNamer:
             path = () if feature.origin.table == QUESTION_COLUMNS not in self.steps else feature.path
             if (steps := follow(self.steps, self.of, path)) is not None:
                 source = Source(path=list(path), table=feature.origin.table, column=feature.origin.column)
-                return replace(self._along_path(feature, feature.origin, steps), source=source)
+                named = replace(self._along_path(feature, feature.origin, steps), source=source)
+                return _against_the_group(named, feature.relative_to) if feature.relative_to else named
         elif feature.path == (PAST_LABELS,):
             return self._of_earlier_labels(feature)
         elif self.target and feature.path in {(recent.AMOUNT,), (recent.PACE,), (recent.SAME_WINDOW,)}:
@@ -277,9 +278,12 @@ class FeatureNamer:
     def _of_earlier_outcomes(self, feature: Feature) -> ReadableFeature:
         """Name a feature of the `outcomes` block, whose path says what the earlier rows share with this one."""
         events = _Events(self.of, f" with the {feature.path[0]}")
+        fading = f" (half-life {feature.window})" if feature.window else ""
+        if fading and feature.subject:
+            events = replace(events, qualifier=events.qualifier + fading)
         if feature.statistic == outcomes.OUTCOME_COUNT:
-            period = f" in the last {feature.window}" if feature.window else ""
-            return ReadableFeature(f"number of known outcomes of {events}{period}", in_units=_count)
+            in_units = np.expm1 if feature.window else _count
+            return ReadableFeature(f"number of known outcomes of {events}{fading}", in_units=in_units)
         if feature.statistic == outcomes.OUTCOME_WAIT:
             return ReadableFeature(f"{self._days} since the latest outcome of {events}", in_units=np.expm1)
         if feature.category is None:
@@ -293,6 +297,13 @@ def readable_subject(dataset: Dataset, of: str, features: Mapping[str, Feature])
     for _, feature in sorted(FeatureNamer.of_table(dataset, of)(features).items()):
         groups[feature.group].append(feature)
     return ReadableSubject(of, subject_of(dataset, of).id_type, dict(groups))
+
+
+def _against_the_group(named: ReadableFeature, link: str) -> ReadableFeature:
+    """Name a distance from a group's mean. That of a logarithm stays one."""
+    quantity = named.name if named.in_units is np.asarray else f"log {named.name}"
+    ending = f" less the mean for the same {link}"
+    return ReadableFeature(quantity + ending, named.topic and named.topic + ending, source=named.source)
 
 
 class DistinctNames:

@@ -55,6 +55,7 @@ class Feature:
         is_target: Whether it is an earlier value of the quantity that is predicted.
         category: The category that it marks or counts, if there is one.
         subject: What is measured, in words, if there is no `origin` to say so.
+        relative_to: A link, if the value is the distance from the mean of the rows that share it.
         chosen_at: If labels chose to build it, the time by which they were all known. No earlier model may read it.
     """
 
@@ -68,6 +69,7 @@ class Feature:
     is_target: bool = field(default=False, kw_only=True)
     category: str | None = field(default=None, kw_only=True)
     subject: str = field(default="", kw_only=True)
+    relative_to: str = field(default="", kw_only=True)
     chosen_at: float | None = field(default=None, kw_only=True)
 
     @property
