@@ -18,8 +18,9 @@ from graphops.io.inputs import GraphInputs
 from graphops.io.location import Location
 from graphops.io.neighbours import neighbours_of, node_rows
 from graphops.model.feature_names import singular
+from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
-from graphops.predict.node_explainer import NEIGHBOURS
+from graphops.predict.node_explainer import NEIGHBOURS, NODES
 from graphops.predict.reasons import RowReason, Source
 from graphops.runtime.recipe import RECIPE
 from graphops.tables.clocks import in_utc
@@ -54,7 +55,7 @@ class Explanation:
 
     Attributes:
         text: The explanation in sentences.
-        prediction: The entity's row of `predictions/`, with its `reasons`.
+        prediction: The entity's row of `predictions/`, with its `reasons`. For a list, `list` holds its rows.
         rows: The latest rows, or some of the neighbours, behind each reason that has any, by the reason's name.
     """
 
@@ -74,7 +75,7 @@ def explain_prediction(run: str, entity: Any) -> Explanation:
     folder = OutputFolder(run)
     if (results := folder.results()) is None:
         raise InputError(f"{folder.root} holds no results of a finished run")
-    parts = [folder.root / name for name in results["files"] if name.startswith(f"{Predictions.folder}/")]
+    parts = [folder.root / name for name in results["files"] if name.startswith(f"{_explained_folder(results)}/")]
 
     @contextmanager
     def open_inputs() -> Iterator[Prepared]:
@@ -88,21 +89,25 @@ def explain_prediction(run: str, entity: Any) -> Explanation:
 def explain_among(
     results: Document, predictions: Iterable[pa.Table], entity: Any, open_inputs: OpenInputs
 ) -> Explanation:
-    """Explain the latest of the `predictions` that is about `entity`."""
-    if Predictions.folder not in results.get("outputs", {}):
-        raise InputError("this run has no predictions/ to explain. A job on a graph writes them with predict: true")
-    row = _latest_row(predictions, str(entity))
+    """Explain the latest of the `predictions` that is about `entity`. For a list question, they are its lists."""
+    folder = _explained_folder(results)
+    output = results["outputs"][folder]
+    rows = _rows_about(predictions, str(entity))
+    if folder == Neighbours.folder:
+        listed = rows.sort_by("rank")
+        lines = _describe_list(results, output, listed)
+        return Explanation(_joined(lines), {"id": listed["id"][0].as_py(), "list": listed.to_pylist()}, {})
+    row = rows.sort_by([("time", "descending")])[:1] if "time" in rows.column_names else rows
     prediction = row.to_pylist()[0]
-    output = results["outputs"][Predictions.folder]
     reasons: list[RowReason] = prediction.get("reasons") or []
     sources = {reason["name"]: (find_feature(output, reason["name"])[0] or {}).get("source") for reason in reasons}
     with_paths = {name: source for name, source in sources.items() if source and source["path"]}
     notes = []
     evidence: dict[str, Evidence] = {}
-    if not reasons and prediction["prediction"] is not None:
+    if "reasons" not in prediction:
         notes.append("This run wrote no reasons. To get them, run it again with --set predict.reasons=3.")
         if "question" not in results:
-            with_paths[NEIGHBOURS] = Source(path=[NEIGHBOURS], table="", column=None)
+            with_paths[NEIGHBOURS] = Source(path=[NEIGHBOURS], table=NODES, column=None)
     try:
         if with_paths:
             with open_inputs() as prepared:
@@ -111,9 +116,22 @@ def explain_among(
                     notes.append("The inputs have changed since the run, so these rows may not be those that it read.")
     except (InputError, OSError) as error:
         notes.append(f"The rows behind the reasons are not shown, because the inputs cannot be read: {error}")
+    text = _joined([*_headline(results, output, row), *_describe_reasons(reasons, output, evidence), *notes])
+    return Explanation(text, prediction, {name: each.rows for name, each in evidence.items()})
 
-    lines = [*_headline(results, output, row), *_describe_reasons(reasons, output, evidence), *notes]
-    return Explanation("\n".join(lines).strip(), prediction, {name: each.rows for name, each in evidence.items()})
+
+def _explained_folder(results: Document) -> str:
+    outputs = results.get("outputs", {})
+    if "question" in results:
+        return next(iter(outputs))
+    if Predictions.folder not in outputs:
+        raise InputError("this run has no predictions/ to explain. A job on a graph writes them with predict: true")
+    return Predictions.folder
+
+
+def _joined(lines: Iterable[str]) -> str:
+    """Join lines that hold the user's own text, without any character that would control the terminal."""
+    return "\n".join("".join(each if each.isprintable() else " " for each in line) for line in lines).strip()
 
 
 def _ids_as_text(rows: pa.Table, *, with_space: bool = True) -> pa.Array:
@@ -136,14 +154,31 @@ def _row_groups_with(parts: Sequence[Location], entity: str) -> Iterator[pa.Tabl
                     yield parquet.read_row_group(group)
 
 
-def _latest_row(predictions: Iterable[pa.Table], entity: str) -> pa.Table:
+def _rows_about(predictions: Iterable[pa.Table], entity: str) -> pa.Table:
     found = [rows.filter(_has_id(rows, entity)) for rows in predictions]
     if not any(map(len, found)):
         raise InputError(f"this run has no prediction for the id {entity!r}")
     rows = pa.concat_tables(found)
     if len(names := _ids_as_text(rows).unique()) > 1:
         raise InputError(f"several nodes have the id {entity!r}. Name one of: {', '.join(names.to_pylist())}")
-    return rows.sort_by([("time", "descending")])[:1] if "time" in rows.column_names else rows
+    return rows
+
+
+def _subject(results: Document, rows: pa.Table) -> str:
+    """Return the start of a sentence, which names the entity and any cutoff."""
+    subject = f"For {singular(entities_of(results))} {_ids_as_text(rows)[0].as_py()}"
+    return f"{subject}, as of {_cell_text(rows['time'][0].as_py())}" if "time" in rows.column_names else subject
+
+
+def _describe_list(results: Document, output: OutputSummary, listed: pa.Table) -> Iterator[str]:
+    """Yield the question, and each listed item with its source and its reasons."""
+    yield results["question"]["sentence"]
+    yield f"{_subject(results, listed)}, this is the list. A reason says how far it moves {effect_subject(output)}."
+    yield from filter(None, [shortfall(output)])
+    for item in listed.to_pylist():
+        yield ""
+        yield f"{item['rank']}. {_cell_text(item['neighbour'])} (proposed as: {item['reason']})"
+        yield from (f"   {reason_text(reason, output).sentence}" for reason in item.get("reasons", ()))
 
 
 def _headline(results: Document, output: OutputSummary, rows: pa.Table) -> Iterator[str]:
@@ -151,8 +186,7 @@ def _headline(results: Document, output: OutputSummary, rows: pa.Table) -> Itera
     row = rows.to_pylist()[0]
     if question := results.get("question"):
         yield question["sentence"]
-    subject = f"For {singular(entities_of(results))} {_cell_text(_ids_as_text(rows)[0].as_py())}"
-    subject += f", as of {_cell_text(row['time'])}" if "time" in row else ""
+    subject = _subject(results, rows)
     if row["prediction"] is None:
         yield f"{subject}, there is no prediction, because no outcomes were known yet to learn from."
         return
@@ -203,13 +237,12 @@ def _describe_rows(evidence: Evidence) -> Iterator[str]:
 
 
 def _cell_text(value: Any, *, is_prediction: bool = False) -> str:
-    """Format one of the user's values on one line, without any character that would control the terminal."""
+    """Format one of the user's values for a table in the terminal."""
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
     if is_prediction and isinstance(value, bool | float):
         return ("no", "yes")[value] if isinstance(value, bool) else number_text(value)
     text = "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
-    text = "".join(character if character.isprintable() else " " for character in text)
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 1] + "…"
 
 

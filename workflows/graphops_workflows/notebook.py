@@ -122,7 +122,8 @@ class Ranked:
 
     def explain(self, id: Any) -> Explanation:
         """Explain the prediction for one id in sentences, with the rows or the neighbours behind its reasons."""
-        return explain_among(self.metrics, [self.predictions] if self.predictions else [], id, self._open_inputs)
+        rows = self.neighbours if self.predictions is None else self.predictions
+        return explain_among(self.metrics, [rows] if rows else [], id, self._open_inputs)
 
     def __repr__(self) -> str:
         return ranked_table(self.metrics)

@@ -90,6 +90,7 @@ def ranked_table(document: Document) -> str:
 
 
 def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
+    """Yield the lines of `graphops plan`: what the job reads, what it needs, and what is already done."""
     yield from prepared.notes
     needs = yield from procedure_for(prepared).describe(prepared, folder)
     yield from describe_text(prepared)

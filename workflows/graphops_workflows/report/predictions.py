@@ -67,7 +67,7 @@ def view_of(output: OutputSummary, entities: str) -> PredictionView:
     groups = output.get("importance", [])
     strong = [group for group in groups if group["effect"] > _LEAST_CHARTED_SHARE * groups[0]["effect"]]
     charted = [group for group in strong if group.get("features")][:_CHARTED_GROUPS]
-    has_direction = output.get("predicts") == "real" or "positive_class" in output
+    has_direction = "positive_class" in output or not predicts_probabilities(output)
     charted = charted if has_direction else []  # With many classes, each row's effect is on a class of its own.
     return PredictionView(
         tiles=list(_tiles(output, entities)),

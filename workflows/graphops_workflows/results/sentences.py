@@ -104,6 +104,8 @@ def effect_subject(output: Assessment) -> str:
     """Return the quantity that the effects of this output's reasons are measured on."""
     if "positive_class" in output:
         return f"the probability of {positive_text(output)}"
+    if "coverage" in output:
+        return "an item's ranking score"
     return "the probability of the likeliest class" if predicts_probabilities(output) else "the prediction"
 
 
