@@ -1,5 +1,6 @@
 """The pipeline of a job on a graph: partition, sample, embed and score the candidates, rank them, and save."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -43,13 +44,13 @@ _COPY_WARNING = "the column {!r} alone all but gives the label. If it is not kno
 def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, staging: Location) -> Outcome:
     """Run a job on a graph, first flattening its linked tables into one if it has any."""
     if not (linked := prepared.linked):
-        return _run_on_graph(executor, prepared, scratch, staging, [])
+        return _run_on_graph(executor, prepared, scratch, staging, [], {})
     assert linked.labels
     with executor.stage("tables"):
         flat = executor.run(flatten(linked.dataset, linked.labels, scratch, prepared.job.resources.shards))
     inputs = written_inputs(flat, linked.labels, kept_encoding(prepared.kept))
     prepared = replace(prepared, linked=replace(linked, dataset=flat.dataset), inputs=inputs)
-    outcome = _run_on_graph(executor, prepared, scratch, staging, flat.warnings)
+    outcome = _run_on_graph(executor, prepared, scratch, staging, flat.warnings, flat.origins)
     outcome.findings["schema"] = linked.schema()
     outcome.findings["tables"] = flat.profiles
     for name, table in outcome.findings["schema"].items():  # the scan has counted rows that were only estimated
@@ -59,9 +60,18 @@ def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, s
 
 
 def _run_on_graph(
-    executor: Executor, prepared: ResolvedJob, scratch: Location, staging: Location, warnings: list[str]
+    executor: Executor,
+    prepared: ResolvedJob,
+    scratch: Location,
+    staging: Location,
+    warnings: list[str],
+    origins: Mapping[str, str],
 ) -> Outcome:
-    """Run every stage from the partition on. If feature columns leak the label, start again without them."""
+    """Run every stage from the partition on. If feature columns leak the label, start again without them.
+
+    For flattened tables, `origins` has the user's column behind each feature. A column that leaks is left out on every
+    path that reads it.
+    """
     inputs = prepared.inputs
     workspace = prepared.workspace(scratch)
 
@@ -97,8 +107,10 @@ def _run_on_graph(
         suspects = executor.run(label_leaks(whole.context))
     if leaks := suspects["leaks"]:
         reasons = [_LEAK_WARNING.format(name) for name in leaks]
+        leaking_origins = {origins.get(name) for name in leaks}
+        leaks = [*leaks, *(name for name, origin in origins.items() if origin in leaking_origins)]
         without_leaks = replace(prepared, inputs=inputs.without_features(leaks)).for_fewer_features()
-        return _run_on_graph(executor, without_leaks, scratch, staging, [*warnings, *reasons])
+        return _run_on_graph(executor, without_leaks, scratch, staging, [*warnings, *reasons], origins)
     for name in suspects["copies"]:
         profile["warnings"].append(_COPY_WARNING.format(name))
         log.warning("warning: %s", profile["warnings"][-1])
