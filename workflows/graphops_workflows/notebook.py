@@ -111,7 +111,7 @@ class Ranked:
                 each for each in self.metrics["job"]["candidates"] or () if each["name"] == names[name]
             ]
             only_this_candidate = (
-                {"candidates": candidates, "predict": False, "neighbours": None, "pairs": None}
+                {"candidates": candidates or [names[name]], "predict": False, "neighbours": None, "pairs": None}
                 if "question" not in self.metrics
                 else {}
             )
