@@ -53,7 +53,8 @@ def rare_word_of(column: str) -> str:
 
 def group_of(column: str) -> str:
     """Return the group name for a user's column. A name that starts with @, as in some logs, is put in brackets."""
-    return f"({column})" if column.startswith("@") else column
+    group = column.replace(DETAIL, "\N{SYMBOL FOR UNIT SEPARATOR}")
+    return f"({group})" if group.startswith("@") else group
 
 
 def is_feature(name: str) -> bool:
