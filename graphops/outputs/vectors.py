@@ -92,9 +92,10 @@ def _write(
 ) -> Part:
     """Write one part of the vectors, and if asked also its records for the saved model and its summaries."""
     model_rows = RowWriter(writer, vector_fields(result.width), staging) if with_rows else None
-    # Sums of random features are never all zero. Node features, missing outside vectors and a ReLU can be.
+    # Sums of random features are never all zero. Node features, missing outside vectors, a ReLU and one type can be.
     must_be_non_zero = all(
-        tiles.start.is_noise and tiles.width >= _MIN_CHECKED_WIDTH and not tiles.has_mlp for tiles in result.tiles()
+        tiles.start.is_noise and tiles.width >= _MIN_CHECKED_WIDTH and not (tiles.has_mlp or tiles.is_of_group)
+        for tiles in result.tiles()
     )
 
     def tables(shard: int, part: slice) -> Iterator[pa.Table]:
