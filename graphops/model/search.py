@@ -10,7 +10,7 @@ from graphops.io.location import Location
 from graphops.matrix.rows import unit_rows
 from graphops.model.fragment import Fragment
 from graphops.outputs.approximate import Found
-from graphops.outputs.neighbours import list_table
+from graphops.outputs.search import list_table
 from graphops.predict.saved_rows import POPULARITIES, vectors_in
 from graphops.runtime.keyed_rows import KeyedRows
 from graphops.runtime.recipe import FittedModel
