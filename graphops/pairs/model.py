@@ -16,7 +16,7 @@ from graphops.pairs.block import Features, as_matrix
 from graphops.predict.assessment import Assessment, Grades
 from graphops.predict.predictors.base import Examples, Fit, Moments, Role
 from graphops.predict.predictors.trees import Trees, booster_of
-from graphops.predict.reasons import Reason
+from graphops.predict.reasons import Importance
 from graphops.predict.stack import add_arrays
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.scoring.estimate import Z95, Measured, paired_difference
@@ -134,8 +134,8 @@ def shares_of_gain(trees: np.ndarray, parts: Sequence[str]) -> dict[str, float]:
     return {part: float(gains[np.array(parts) == part].sum() / max(gains.sum(), 1e-30)) for part in parts}
 
 
-def importance_of(shares: Mapping[str, float]) -> list[Reason]:
-    return [Reason(name=part, effect=shares[part]) for part in sorted(shares, key=shares.__getitem__, reverse=True)]
+def importance_of(shares: Mapping[str, float]) -> list[Importance]:
+    return [Importance(name=part, effect=shares[part]) for part in sorted(shares, key=shares.__getitem__, reverse=True)]
 
 
 def _assess(tested: Labelled, scores: np.ndarray, baseline: str) -> Assessment:
