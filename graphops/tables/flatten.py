@@ -28,7 +28,7 @@ from graphops.runtime.units import Plan
 from graphops.runtime.workspace import fixed_layout, stage_folder
 from graphops.tables.dataset import Dataset
 from graphops.tables.describe import Describer
-from graphops.tables.features import features_in, group_name
+from graphops.tables.features import Feature, group_name, restored_records, stored_records
 from graphops.tables.inspection import LabelTable
 from graphops.tables.joins import ORDER, SHARD_BYTES, Joins, Piece, Rows, matches, stacked
 from graphops.tables.keys import check_keys, require_distinct
@@ -45,7 +45,7 @@ _GROUP_VALUES = 1 << 22  # in a row group
 class _Written(TypedDict):
     name: str  # empty if there were no rows
     columns: list[str]
-    origins: NotRequired[dict[str, str]]
+    records: NotRequired[dict[str, str]]  # what the features in the nodes' vectors mean
 
 
 class Flat(NamedTuple):
@@ -55,7 +55,12 @@ class Flat(NamedTuple):
     edges: list[Location]
     warnings: list[str]
     profiles: dict[str, TableProfile]
-    origins: dict[str, str]  # the user's column or table that each feature is made from
+    records: dict[str, Feature]
+
+    @property
+    def origins(self) -> dict[str, str]:
+        """The user's column or table that each group of features is made from."""
+        return {group_name(name): str(feature.origin) for name, feature in self.records.items() if feature.origin}
 
 
 def label_name(column: str) -> str:
@@ -119,8 +124,8 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
     written = yield from joins.each(rows, partial(_write_nodes, folder=folder))
     edges = yield from _edges(tables, labels.of, as_of)
     features = sorted({name for each in written for name in each["columns"] if is_feature(name)})
-    origins = {name: origin for each in written for name, origin in each["origins"].items()}
-    return Flat(replace(dataset, hops=hops), features, _files(folder, written), edges, warnings, profiles, origins)
+    records = restored_records(written[0]["records"])
+    return Flat(replace(dataset, hops=hops), features, _files(folder, written), edges, warnings, profiles, records)
 
 
 def _labels(labels: LabelTable, batch: Batch, order: np.ndarray) -> pa.Table:
@@ -194,15 +199,9 @@ def _write(writer: BundleWriter, tables: Iterator[pa.Table], folder: Location, w
 
 
 def _write_nodes(writer: BundleWriter, piece: Piece, folder: Location) -> _Written:
-    origins: dict[str, str] = {}
-
-    def grouped(rows: pa.Table) -> pa.Table:
-        origins.update({group_name(name): str(each.origin) for name, each in features_in(rows).items() if each.origin})
-        return _grouped(rows)
-
-    written = _write(writer, map(grouped, piece()), folder, 256)
-    written["origins"] = origins
-    return written
+    tables = piece()
+    first = next(tables)
+    return _write(writer, map(_grouped, chain([first], tables)), folder, 256) | {"records": stored_records(first)}
 
 
 def _files(folder: Location, written: list[_Written]) -> list[Location]:
