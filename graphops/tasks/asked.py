@@ -1,7 +1,7 @@
 """Window questions, which ask about each entity's rows in the time after a cutoff: who will buy nothing next month?
 
-This file orders the steps. `target.py` checks the question, `events.py` and `entities.py` read its rows, `cutoffs.py`
-chooses its dates, and `window_labels.py` makes the past and the open questions.
+This file orders the steps. `target.py` checks the question, `events.py` reads its rows, `cutoffs.py` chooses its dates,
+`population.py` chooses its entities, and `window_labels.py` makes the past and the open questions.
 """
 
 from collections.abc import Mapping
@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from graphops.errors import InputError
 from graphops.io.inputs import id_types_of
 from graphops.io.labels import Target
-from graphops.runtime.units import Plan
+from graphops.runtime.units import Plan, done
 from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.joins import Rows
 from graphops.tables.labels import settled_id_type
@@ -26,26 +25,20 @@ from graphops.tables.scan import ID
 from graphops.tables.timeline import Timeline
 from graphops.tasks.base import QUESTION_BYTES, Fitted, Questions, Task, just_before
 from graphops.tasks.cutoffs import Schedule, find_schedule, stated_cutoff
-from graphops.tasks.entities import count_before, read_entities
-from graphops.tasks.events import TargetRows, those_that_count
+from graphops.tasks.events import TargetRows
 from graphops.tasks.period_units import in_period_units, whole_periods
+from graphops.tasks.population import Change, Population
 from graphops.tasks.question import Question
 from graphops.tasks.routes import describe_route
-from graphops.tasks.selection import (
-    IS_CHOSEN,
-    Selection,
-    changes_over_time,
-    chosen_if_open,
-    follows_the_events,
-    like_the_chosen,
-)
+from graphops.tasks.selection import Selection
 from graphops.tasks.target import target_rows
-from graphops.tasks.when import at_their_counting_times, waiting_changes, waiting_rows_have_values
+from graphops.tasks.when import waiting_changes, waiting_rows_have_values
 from graphops.tasks.window_labels import WindowQuestions, labelled_events, statistic_of
 from graphops.tasks.window_target import Window
 from graphops.tasks.windows import NO_TIME, Duration, describe_moment, time_type
 from graphops.tasks.wording import describe_question
 
+_STATE = "window"  # the key of `_Found` in the task's saved state
 _SCORED_DATES = 3  # the latest windows on which a saved model scores itself
 _USUAL_DATES = 10
 _EVENT_BYTES = 24
@@ -56,7 +49,7 @@ class _Found(NamedTuple):
     """What a run finds out about its question. A saved model keeps it, and does not look again."""
 
     wait_for_parents: str | None = None  # the `settles` that later parent rows call for
-    only_changes: bool = False  # whether `only` reads a column that follows the events
+    change_of_only: Change = "never"
     waiting_amounts: bool = False  # whether a row has its value while it waits for `when`
 
 
@@ -137,59 +130,42 @@ class AskedTask(Task):
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
         dataset = tables.dataset
         joins = tables.joins
-        question = self.question
-        found = _Found(**(fitted.state or {}).get("window", {})) if fitted else _Found()
+        saved = _Found(**(fitted.state or {}).get(_STATE, {})) if fitted else None
         rows = yield from self.rows.read(tables)
-        if not fitted and question.settles is None:
-            wait = yield from self.rows.wait_for_parents(tables, rows, stated_cutoff(dataset, question))
-            found = found._replace(wait_for_parents=wait)
-        if found.wait_for_parents and not question.list:
-            question = replace(question, settles=found.wait_for_parents)
+        wait = saved.wait_for_parents if saved else (yield from self._wait_for_parents(tables, rows))
+        question = replace(self.question, settles=wait) if wait and not self.question.list else self.question
         rows = yield from self.rows.as_events(tables, rows, question.delay)
         schedule = yield from find_schedule(tables, question, self.rows, rows, timelines)
-        events = rows.map(those_that_count)
-        if self.rows.when:
-            events = events.map(at_their_counting_times)
-        events, target = yield from labelled_events(
-            joins, question, self.rows, events, schedule.at, fitted.target if fitted else None
-        )
-
-        entities = yield from read_entities(tables, self.of, self.rows.routes[0], rows)
-        selection = Selection.on(dataset, self.of, question.only) if question.only else None
-        entities = yield from joins.store((yield from selection.marked(tables, entities)) if selection else entities)
-        if selection and not fitted and selection.changing_columns(dataset):
-            count = yield from count_before(joins, entities, np.inf)
-            changes = yield from follows_the_events(joins, entities, count, rows, schedule.timeline.first, schedule.end)
-            found = found._replace(only_changes=changes)
-        asked = entities.where(pc.field(IS_CHOSEN)) if selection and not found.only_changes else entities
-        count = yield from count_before(joins, asked, schedule.at)
-        if selection and not count:
-            raise InputError(f"question.only: no entity that has appeared by the cutoff meets {question.only}")
-        dates = self._past_dates(dataset, schedule, count, fitted)
-        questions = self._ask(dataset, schedule, dates, target, fitted, (asked, events, rows), count)
-        if selection and found.only_changes:
-            questions = (yield from selection.marked(tables, questions)).map(chosen_if_open)
-            if not question.row_age:
-                questions = yield from like_the_chosen(
-                    joins, questions, entities, rows, schedule.end, self.window_length
-                )
-        if not fitted and self.rows.when and self.rows.has_values_from_the_start(dataset):
-            found = found._replace(waiting_amounts=(yield from waiting_rows_have_values(joins, rows)))
-
+        events, target = yield from labelled_events(joins, schedule, self.rows, rows, fitted and fitted.target)
+        population = yield from Population.find(tables, self.rows, rows, schedule, saved and saved.change_of_only)
+        dates = self._past_dates(dataset, schedule, population.count, fitted)
+        questions = self._ask(dataset, schedule, dates, target, fitted, (population, events, rows))
+        questions = yield from joins.store((yield from population.narrowed(tables, questions, rows, schedule)))
+        found = saved or _Found(wait, population.change, (yield from self._has_waiting_amounts(tables, rows)))
         return Questions(
-            rows=(yield from joins.store(questions)),
+            rows=questions,
             target=fitted.target if fitted and target else target,
             until=float(just_before(np.array(schedule.at))),
             start=schedule.timeline.first,
             end=schedule.end,
-            id_type=(yield from settled_id_type(joins, entities, ID, dataset.tables[self.of].id_types)),
+            id_type=(yield from settled_id_type(joins, population.everyone, ID, dataset.tables[self.of].id_types)),
             is_dated=dataset.is_dated,
             sentence=self.describe(describe_moment(schedule.at, dataset.zone, is_dated=dataset.is_dated)),
-            warnings=self._warnings(dataset, schedule, found, selection),
+            warnings=[*self._warnings(dataset, schedule, found), *population.warnings(dataset, schedule)],
             window=self._window(schedule, dates, target, found, events, rows),
             dataset=self.rows.when.hidden_in(dataset) if self.rows.when else None,
-            state={"window": found._asdict()} if any(found) else {},
+            state={_STATE: found._asdict()} if found != _Found() else {},
         )
+
+    def _wait_for_parents(self, tables: Tables, rows: Rows) -> Plan[str | None]:
+        if self.question.settles is not None:
+            return done(None)
+        return self.rows.wait_for_parents(tables, rows, stated_cutoff(tables.dataset, self.question))
+
+    def _has_waiting_amounts(self, tables: Tables, rows: Rows) -> Plan[bool]:
+        if self.rows.when and self.rows.has_values_from_the_start(tables.dataset):
+            return waiting_rows_have_values(tables.joins, rows)
+        return done(False)
 
     def _past_dates(self, dataset: Dataset, schedule: Schedule, entities: int, fitted: Fitted | None) -> np.ndarray:
         """Return the cutoffs of the past questions. With `age`, they only show the span of the entities' own."""
@@ -208,12 +184,11 @@ class AskedTask(Task):
         dates: np.ndarray,
         target: Target | None,
         fitted: Fitted | None,
-        sources: tuple[Rows, Rows, Rows],
-        count: int,
+        sources: tuple[Population, Rows, Rows],
     ) -> Rows:
-        """Return the questions. `sources` are the `count` entities, the events that count, and all target rows."""
+        """Return the questions. `sources` are the entities, the events that count, and all target rows."""
         question = self.question
-        entities, events, rows = sources
+        population, events, rows = sources
         # For the models of earlier releases, `active` went by the rows that met `where`, and ignored gaps.
         ignores_where = not fitted or fitted.active_ignores_where
         events_are_all_rows = not (question.where or question.when or question.kind in ("next", "distinct"))
@@ -228,9 +203,9 @@ class AskedTask(Task):
             learnt_until=fitted.learnt_until if fitted else -np.inf,
             first_day=clock.lag,
         )
-        shards = zip(entities.pieces, events.pieces, activity or [None] * len(events.pieces), strict=True)
+        shards = zip(population.asked.pieces, events.pieces, activity or [None] * len(events.pieces), strict=True)
         each = 1 if question.row_age else len(dates) + 1
-        return Rows(tuple(partial(make, *shard) for shard in shards), QUESTION_BYTES * count * each, ID)
+        return Rows(tuple(partial(make, *shard) for shard in shards), QUESTION_BYTES * population.count * each, ID)
 
     def _window(
         self, schedule: Schedule, dates: np.ndarray, target: Target | None, found: _Found, events: Rows, rows: Rows
@@ -262,7 +237,7 @@ class AskedTask(Task):
             waiting=waiting,
         )
 
-    def _warnings(self, dataset: Dataset, schedule: Schedule, found: _Found, selection: Selection | None) -> list[str]:
+    def _warnings(self, dataset: Dataset, schedule: Schedule, found: _Found) -> list[str]:
         moment = partial(describe_moment, zone=dataset.zone, is_dated=dataset.is_dated)
         window = self.window_length
         warnings = []
@@ -278,9 +253,6 @@ class AskedTask(Task):
                 f"the rows of {self.rows.table} that point to them. "
                 + ("A list takes those to be missing" if self.question.list else remedy)
             )
-        if selection and found.only_changes:
-            like = "" if self.question.row_age else " that were then as active as the chosen ones are today"
-            warnings.append(changes_over_time(selection.changing_columns(dataset), f"all entities{like}"))
         when = self.rows.when
         if when and not when.is_fixed and schedule.timeline.last > schedule.end + window / 2:
             table, column = when.source.origin

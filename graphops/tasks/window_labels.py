@@ -33,8 +33,9 @@ from graphops.tasks.base import (
 )
 from graphops.tasks.cutoffs import Schedule
 from graphops.tasks.entities import APPEARS, BEGINS, IS_UNDATED
-from graphops.tasks.events import WORD, TargetRows
+from graphops.tasks.events import WORD, TargetRows, those_that_count
 from graphops.tasks.question import OF_A_TABLE, Question
+from graphops.tasks.when import at_their_counting_times
 from graphops.tasks.window_statistics import statistic_between, with_repeat_times
 from graphops.tasks.windows import Duration, as_stated
 
@@ -50,24 +51,27 @@ def statistic_of(question: Question) -> str:
 
 
 def labelled_events(
-    joins: Joins, question: Question, target: TargetRows, events: Rows, at: float, saved: Target | None
+    joins: Joins, schedule: Schedule, target: TargetRows, rows: Rows, saved: Target | None
 ) -> Plan[tuple[Rows, Target | None]]:
-    """Return the events with the `VALUE` that the labels are made of, and the kind of label. A list has none.
+    """Return the rows that count, with the `VALUE` that labels are made of, and the kind of label. A list has none.
 
     Args:
         joins: Runs the steps.
-        question: The question.
+        schedule: The question and its times.
         target: The reader of the target's rows.
-        events: Those that count.
-        at: The cutoff of the open questions. No later event can add a class.
+        rows: All those rows.
         saved: The kind of label of the saved model, if one is applied.
     """
+    question = schedule.question
+    events = rows.map(those_that_count)
+    if target.when:
+        events = events.map(at_their_counting_times)
     if question.kind == "list":
         return events, None
     if question.kind == "distinct":
         events = yield from with_repeat_times(joins, events)
     if target.formula_gives == WORD:
-        classes = yield from _classes(joins, question, events, at, saved)
+        classes = yield from _classes(joins, question, events, schedule.at, saved)
         return events.map(partial(_with_class_codes, classes.classes)), classes
     is_yes_or_no = question.kind in ("any", "none") or question.above is not None
     if question.kind == "next":
@@ -77,7 +81,7 @@ def labelled_events(
 
 
 def _classes(joins: Joins, question: Question, events: Rows, at: float, saved: Target | None) -> Plan[Target]:
-    """Return the classes of `next`. Those that a saved model does not know come after its own."""
+    """Return the classes of `next` before the cutoff `at`. Those that a saved model lacks come after its own."""
     words = {word for part in (yield from joins.each(events, partial(_words_before, at=at))) for word in part}
     if len(words) > _MOST_CLASSES and not saved:
         raise InputError(

@@ -8,6 +8,7 @@ import yaml
 from graphops.io.databases.connection_strings import is_connection_string, without_secrets
 from graphops.io.location import Location, is_uri
 from graphops.outputs.predictions import Predictions
+from graphops.tasks.question import SQL_KEYS
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.jobfile import each_text
 from graphops_workflows.results.output import FOUND_JOB, sealed
@@ -58,7 +59,7 @@ def portable_settings(prepared: Prepared, *, leave_out: Iterable[str] = (), **ch
     # `to_json` hides whatever might be a secret. The rest of a database's URL and the condition must stay exact.
     if job.graph.database and is_connection_string(job.graph.database):
         graph["database"] = without_secrets(job.graph.database)
-    for key in settings.get("question", {}).keys() & {"where", "outcome"}:
+    for key in settings.get("question", {}).keys() & set(SQL_KEYS):
         settings["question"][key] = getattr(job.question, key)
     paths = [(graph, key) for key in ("edges", "nodes", "database")] + [(settings, "pairs")]
     paths += [(table, "path") for table in (*graph.get("tables", {}).values(), graph.get("labels"))]
