@@ -19,11 +19,13 @@ from graphops.scoring.estimate import Z95, Estimate
 from graphops_workflows.nightly.history import Record, Verdict
 from graphops_workflows.report import charts
 from graphops_workflows.report.charts import Chart, Point, line_chart
+from graphops_workflows.report.costs import cost_charts
 from graphops_workflows.report.diagram import draw_schema
 from graphops_workflows.report.predictions import view_of
 from graphops_workflows.results import sentences
 from graphops_workflows.results.document import Document, OutputSummary, graph_profile, name_of
 from graphops_workflows.results.ranking import in_ranked_order, notes_on, scores_in, titles_in, winners
+from graphops_workflows.results.update import describe_update
 
 _HEADLINES = {"fine": "Fine", "regressed": "Worse than before", "incomparable": "Not comparable"}
 _CHARTED_FALLS = 2
@@ -43,6 +45,7 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
         lstrip_blocks=True,
     )
     environment.filters["thousands"] = "{:,}".format
+    environment.filters["describe_update"] = describe_update
     environment.filters["estimate"] = lambda found, digits: Estimate.from_json(found).text(digits)
     environment.filters["breakable"] = _breakable
     environment.filters["percent"] = sentences.percent_text
@@ -230,4 +233,4 @@ def _trends(results: Document, trend: Trend) -> list[Chart]:
         ]
         for name in ("edges", "nodes")
     }
-    return [chart for chart in [*drawn, line_chart("Size", "run", sizes, dates)] if chart]
+    return [chart for chart in [*drawn, line_chart("Size", "run", sizes, dates), *cost_charts(trend)] if chart]

@@ -14,6 +14,7 @@ from graphops.scoring.estimate import DegreeScore, EstimateJson
 from graphops.tables.survey import TableProfile
 from graphops_workflows.job.tables import TableSchema
 from graphops_workflows.results.critical_path import Wait
+from graphops_workflows.results.update import UpdateSummary
 
 FORMAT = 1
 
@@ -102,6 +103,7 @@ class Monitoring(TypedDict):
 
 
 class Findings(TypedDict):
+    update: NotRequired[UpdateSummary]
     monitoring: NotRequired[Monitoring | None]
     question: NotRequired[AboutQuestions]
     schema: NotRequired[dict[str, TableSchema]]
@@ -123,6 +125,7 @@ class Findings(TypedDict):
 class Run(TypedDict):
     key: str
     finished: str
+    job: NotRequired[str]  # a digest of the job that it came from, by which `update --job` notices an edit
 
 
 class StageTime(TypedDict):
