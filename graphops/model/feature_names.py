@@ -85,6 +85,7 @@ class FeatureNamer:
     kinds: Mapping[Origin, ColumnKind]
     is_dated: bool
     target: _WindowTarget | None
+    is_yes_or_no: bool = False  # whether the labels are booleans, which their features call 0 and 1
 
     @staticmethod
     def of_table(dataset: Dataset, of: str, questions: Questions | None = None) -> "FeatureNamer":
@@ -106,7 +107,10 @@ class FeatureNamer:
             source = Source(path=list(path), table=table, column=column) if path else None
             events = _Events(f"matching {table}" if is_filtered else table)
             target = _WindowTarget(events, window.statistic, column, window.length, source)
-        return FeatureNamer(of, steps, kinds, questions.is_dated if questions else dataset.is_dated, target)
+        if not questions:
+            return FeatureNamer(of, steps, kinds, dataset.is_dated, None)
+        is_yes_or_no = questions.target is not None and questions.target.declared == pa.bool_()
+        return FeatureNamer(of, steps, kinds, questions.is_dated, target, is_yes_or_no)
 
     def __call__(self, features: Mapping[str, Feature]) -> dict[str, ReadableFeature]:
         """Return the readable form of each column, with distinct names.
@@ -152,7 +156,7 @@ class FeatureNamer:
         elif feature.path == (recent.CALENDAR,):
             return _of_calendar(feature)
         elif feature.path and (feature.subject or feature.statistic in (outcomes.OUTCOME_COUNT, outcomes.OUTCOME_WAIT)):
-            return self._of_earlier_outcomes(feature)
+            return replace(self._of_earlier_outcomes(feature), source=self._source_of_outcomes(feature))
         elif feature.statistic == describe.AGE:
             return ReadableFeature(f"{self._days} since the {singular(self.of)} was created")
         elif not feature.path and feature.statistic != VALUE:
@@ -271,9 +275,10 @@ class FeatureNamer:
         events = _Events("earlier answers")
         if not feature.is_target:
             return self._of_rows(feature, events)
-        if feature.category is None:
+        category = "yes" if self.is_yes_or_no else feature.category
+        if category is None:
             return ReadableFeature(_statistic_of_number(feature.statistic, "label", events))
-        return _of_condition(feature.statistic, f"the label is {feature.category}", events)
+        return _of_condition(feature.statistic, f"the label is {category}", events)
 
     def _of_earlier_outcomes(self, feature: Feature) -> ReadableFeature:
         """Name a feature of the `outcomes` block, whose path says what the earlier rows share with this one."""
@@ -288,7 +293,16 @@ class FeatureNamer:
             return ReadableFeature(f"{self._days} since the latest outcome of {events}", in_units=np.expm1)
         if feature.category is None:
             return ReadableFeature(_statistic_of_number(feature.statistic, feature.subject, events))
-        return _of_condition(feature.statistic, f"the {feature.subject} is {feature.category}", events)
+        category = "yes" if self.is_yes_or_no else feature.category
+        return _of_condition(feature.statistic, f"the {feature.subject} is {category}", events)
+
+    def _source_of_outcomes(self, feature: Feature) -> Source | None:
+        """Return the way to the earlier rows that share a foreign key with this one. A shared category has none."""
+        for name, step in self.steps[self.of].items():
+            if step.is_up and feature.path == (f"same {name}",):
+                back = (key for key, each in self.steps[step.table].items() if each[:3] == (self.of, name, False))
+                return Source(path=[name, next(back)], table=self.of, column=None)
+        return None
 
 
 def readable_subject(dataset: Dataset, of: str, features: Mapping[str, Feature]) -> ReadableSubject:

@@ -97,13 +97,6 @@ class Predictions(Output):
         """Return the groups of features from which a saved model chooses the reasons of new nodes."""
         return assessment.get("importance", [])[: MOST_REASONS if self.reasons else 0]
 
-    def named_reasons(self, assessment: Assessment) -> list[str]:
-        """Return the feature groups that a row's reasons may name.
-
-        Each costs one more pass of the predictor, so only the most important ones overall are used.
-        """
-        return [each["group"] for each in assessment.get("importance", ())][: MOST_REASONS if self.reasons else 0]
-
     def samples(self, kept: FittedModel | None) -> Sequence[Sample]:
         if kept and self.is_saved_in(kept):
             return [Unseen(self.rows, kept), Learnt(min(self.rows, CHECKED_ROWS), kept), Unlabelled(kept)]

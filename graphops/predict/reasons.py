@@ -310,6 +310,3 @@ def _curve(name: str, form: Format, values: np.ndarray, effects: np.ndarray) -> 
 def _rounded(numbers: Sequence[float]) -> list[float]:
     """Round to the seven digits of a float32."""
     return [float(f"{number:.7g}") for number in numbers]
-
-
-Reason = Importance

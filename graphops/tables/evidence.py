@@ -19,6 +19,7 @@ from graphops.tables.scan import TIME, scan_table, spelling_of
 from graphops.tables.steps import Step, follow, steps_of
 
 _MOST_HELD = 1000  # Only this many of the latest matching rows are held while a table is read. It is a judgement.
+_OTHER_COLUMNS = 3  # about as many as fit a terminal beside the keys and the time
 _ARRIVAL = "@arrival"  # the key by which a step finds its rows
 _DEPARTURE = "@departure"  # the key with which the next step leaves them
 
@@ -75,6 +76,8 @@ def rows_behind(
         if not dataset.tables[step.table].files:  # Its rows exist only as the keys that point to them.
             continue
         columns = _identifying_columns(dataset, step.table) if number == downs[0] else []
+        if is_last and not column:  # The feature reads whole rows, so some of their columns say what they are.
+            columns += _plain_columns(dataset, step.table)
         columns += [column] if is_last and column and column not in columns else []
         rows, count = _matching(dataset, step.table, keys, own_keys, columns, cutoff)
         if number == downs[0]:
@@ -101,6 +104,12 @@ def _identifying_columns(dataset: Dataset, name: str) -> list[str]:
     table = dataset.tables[name]
     keys = [*table.id, *(column for link in table.links.values() for column in link.columns)]
     return list(dict.fromkeys([*([table.clock.column] if table.clock else []), *keys]))
+
+
+def _plain_columns(dataset: Dataset, name: str) -> list[str]:
+    columns = dataset.tables[name].features.columns
+    names = [each.name for each in columns if each.kind not in ("vector", "text")]
+    return [each for each in names if each not in _identifying_columns(dataset, name)][:_OTHER_COLUMNS]
 
 
 def _matching(
