@@ -86,18 +86,31 @@ def _flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[t
             if is_undated:
                 categories.setdefault((origin, feature.path), []).append(column)
             continue
-        yield column, [np.isnan(each) for each in values]
-        yield column, [~np.isnan(each) for each in values]
-        if not (feature.is_date or feature.window == SCHEDULED):
-            usual = _commonest(np.concatenate(values[1:]))
-            yield column, [each == usual for each in values]
-            yield column, [np.isfinite(each) & (each != _commonest(each)) for each in values]
-            if not is_undated:  # A figure that is still growing, such as the days until a payment, lacks its extremes.
-                low, high = _quartiles(np.concatenate(values[1:]))
-                yield column, [each < low for each in values]
-                yield column, [each > high for each in values]
+        is_a_time = feature.is_date or feature.window == SCHEDULED
+        for flags in value_flags(values, has_values=not is_a_time, has_extremes=not is_undated):
+            yield column, flags
     for columns in categories.values():  # Any reason for leaving, whichever it is.
         yield max(columns, key=evidence.explained_share), [np.nansum(rows[:, columns], axis=1) > 0 for rows in dates]
+
+
+def value_flags(values: list[np.ndarray], *, has_values: bool = True, has_extremes: bool) -> Iterator[list[np.ndarray]]:
+    """Yield what could vanish from a column, each as a mark on the rows of each date. The first date is the latest.
+
+    Without `has_values`, only whether a cell is filled is compared. With `has_extremes`, so are the lowest and the
+    highest quarter, which a figure lacks while it is still growing, as the days until a payment do.
+    """
+    yield [np.isnan(each) for each in values]
+    yield [~np.isnan(each) for each in values]
+    if not has_values:
+        return
+    earlier = np.concatenate(values[1:])
+    usual = _commonest(earlier)
+    yield [each == usual for each in values]
+    yield [np.isfinite(each) & (each != _commonest(each)) for each in values]
+    if has_extremes:
+        low, high = _quartiles(earlier)
+        yield [each < low for each in values]
+        yield [each > high for each in values]
 
 
 def _commonest(values: np.ndarray) -> float:

@@ -4,8 +4,8 @@ An invoice that is open after 35 days must be compared with past invoices that w
 newest rows make no labels, because only their quick outcomes have come in.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from graphops.graph import is_labelled
 from graphops.hashing import node_hash, to_unit
 from graphops.tables.scan import ID, TIME, WEIGHT
 from graphops.tasks.base import KNOWN, labels_of
+from graphops.tasks.row_cohorts import dates_like_today
 from graphops.tasks.row_sample import weighted_quantiles
 
 BEGAN = "@began"  # The time that a row states. For a date that is the start of the day, and `TIME` is its end.
@@ -23,9 +24,11 @@ BEGAN = "@began"  # The time that a row states. For a date that is the start of 
 _SETTLED_SHARE = 0.98  # of the outcomes are known within the horizon
 _STILL_WAITING = 0.05  # An age is within the horizon if this share of its rows is open, beyond those that never settle.
 _STANDARD_ERRORS = 3
+_LONG_GAP = 1.5  # times the age of the oldest open rows
 _AGES = 32  # quantiles of the open rows' ages
 _EXAMPLES_OF_A_ROW = 2
 _MOST_DRAWS = 8
+_LEAST_REACH = 0.25  # of the horizon
 _LEAST_OPEN_SHARE = 0.05  # which bounds how often a rare age is drawn
 _NEAR_AGES = 8  # The rows near an age are this part of the young ones,
 _LEAST_NEAR_ROWS = 30  # or this many.
@@ -83,6 +86,10 @@ class Cutoff:
             return ~rows.is_settled
         return (self.known(rows) >= self.at) & (rows.exists < self.at + self.lead)
 
+    def is_young(self, rows: RowFacts) -> np.ndarray:
+        """Mark the rows that are listed at the cutoff, and have not yet reached the horizon."""
+        return (self.at - rows.exists <= self.horizon) & ((rows.exists < self.at) | self.is_open(rows))
+
     def makes_label(self, rows: RowFacts) -> np.ndarray:
         is_mature = rows.exists + self.horizon < min(self.at, self.end)
         return is_mature & (self.known(rows) < self.at) & (np.isfinite(rows.exists) | self.is_timeless)
@@ -99,6 +106,7 @@ class Stated:
         settles: The job's horizon, or that of a saved model.
         age: The job's age, as a usual length.
         has_known: Whether a column says when each outcome became known.
+        is_dated: Whether the times are dates, and not plain numbers.
         is_timeless: What a saved model found.
     """
 
@@ -108,6 +116,7 @@ class Stated:
     settles: float | None
     age: float | None
     has_known: bool
+    is_dated: bool
     is_timeless: bool | None = None
 
 
@@ -122,6 +131,7 @@ def find_cutoff(sample: pa.Table, stated: Stated) -> Cutoff:
         waiting = _wait_at(moment, rows, weights) or 0.0
         is_known = rows.is_settled & (rows.known < moment)
         if not is_known.any():
+            waiting = _across_a_gap(waiting, moment - rows.exists[rows.exists < moment])
             return max(waiting, stated.age or 0)
         delay = weighted_quantiles((rows.known - rows.exists)[is_known], weights[is_known], _SETTLED_SHARE)
         return max(waiting, float(min(delay, (moment - rows.exists[-1]) / 2)))  # Half of the history is kept.
@@ -163,75 +173,88 @@ def oldest_wait(ages: np.ndarray, is_open: np.ndarray, weights: np.ndarray) -> f
     return float(ages[last])
 
 
+def _across_a_gap(wait: float, ages: np.ndarray) -> float:
+    """Return the middle of a long gap after the oldest open rows, as between two years of students, or else `wait`.
+
+    The rows show only that outcomes come somewhere in that gap. `ages` ascend.
+    """
+    waiting = ages.searchsorted(wait, "right")
+    older = ages[min(waiting + int(waiting * (1 - _SETTLED_SHARE)), len(ages) - 1)]
+    return float(wait + older) / 2 if older > _LONG_GAP * wait > 0 else wait
+
+
 @dataclass(frozen=True)
 class Ages:
-    """The ages at which past rows are asked about.
+    """When past rows are asked about.
 
     Attributes:
         values: The ages, in order.
         chances: How often each is drawn. Few rows stay open to a high age, so such an age is drawn more often.
         draws: The number of ages that each row draws.
-        edges: The limits between the groups of outcomes, which are classes or quartiles.
-        still_open: For each age and group, the chance that a row is open although nothing says when it settled.
+        dates: If rows come in cohorts, the earlier moments that were like today. They replace the drawn ages.
+        settles_early: Whether some rows settle before the horizon, and no column says when.
+        reach: How much older than today's open rows a row may be on a later night, if that is far.
     """
 
     values: list[float]
     chances: list[float]
-    draws: int
-    edges: list[float]
-    still_open: list[list[float]]
+    draws: int = 1
+    dates: Sequence[float] = ()
+    settles_early: bool = False
+    reach: float = 0.0
 
-    def drawn(self, rows: RowFacts) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the positions of some rows with an age for each. No row gets the same age twice."""
+    def moments(self, rows: RowFacts, horizon: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the positions of some rows with a moment for each. No row gets the same moment twice."""
+        for date in self.dates:
+            chosen = np.flatnonzero((rows.exists < date) & (date - rows.exists <= horizon))
+            yield chosen, np.full(len(chosen), date)
         offsets = to_unit(node_hash(rows.keys, 0, "age"))
-        luck = to_unit(node_hash(rows.keys, 0, "still open"))
-        groups = np.searchsorted(self.edges, rows.outcome)
         previous = np.full(len(offsets), -1)
-        for draw in range(self.draws):
+        for draw in range(0 if self.dates else self.draws):
             places = np.cumsum(self.chances)[:-1].searchsorted((draw + offsets) / self.draws)
-            chosen = np.flatnonzero((places != previous) & (luck < np.array(self.still_open)[places, groups]))
+            chosen = np.flatnonzero(places != previous)
             previous = places
-            yield chosen, np.array(self.values)[places[chosen]]
+            yield chosen, rows.began[chosen] + np.array(self.values)[places[chosen]]
 
 
-def choose_ages(sample: pa.Table, cutoff: Cutoff, stated: Stated, classes: int | None) -> Ages:
-    """Choose ages that give the past questions the ages of the open ones. `classes` is None if outcomes are numbers."""
+def choose_ages(sample: pa.Table, cutoff: Cutoff, stated: Stated) -> Ages:
+    """Choose ages that give the past questions the ages of the open ones."""
     rows = RowFacts.of(sample)
     weights = sample[WEIGHT].to_numpy()
-    is_young = cutoff.at - rows.exists <= cutoff.horizon
+    ages_now = cutoff.at - rows.began
+    is_young = cutoff.is_young(rows)
     is_waiting = cutoff.is_open(rows) & is_young
     values = np.array([stated.age or 0.0])
     if stated.age is None and is_waiting.any():
-        shares = (np.arange(_AGES) + 0.5) / _AGES
-        values = weighted_quantiles(cutoff.at - rows.began[is_waiting], weights[is_waiting], shares)
+        values = weighted_quantiles(ages_now[is_waiting], weights[is_waiting], (np.arange(_AGES) + 0.5) / _AGES)
     values, counts = np.unique(values, return_counts=True)
-    ages = Ages(values.tolist(), (counts / counts.sum()).tolist(), 1, [], [[1.0]] * len(values))
+    ages = Ages(values.tolist(), (counts / counts.sum()).tolist())
     is_label = cutoff.makes_label(rows)
     if cutoff.is_timeless or not is_label.any():
         return ages
 
-    is_early = is_young & rows.is_settled & ~cutoff.is_open(rows)
-    if is_early.any() and not stated.has_known:
-        quartiles = weighted_quantiles(rows.outcome[is_label], weights[is_label], np.array([0.25, 0.5, 0.75]))
-        edges = np.arange(classes - 1) + 0.5 if classes else np.unique(quartiles)
-        groups = edges.searchsorted(rows.outcome)
-        usual = np.bincount(groups[is_label], weights[is_label], len(edges) + 1) / weights[is_label].sum()
-        count = max(int(is_young.sum()) // _NEAR_AGES, _LEAST_NEAR_ROWS)
-        still_open = []
-        for age in values:  # The share of a group that has settled by an age shows in today's rows of that age.
-            near = np.argsort(np.abs(cutoff.at - rows.began - age), kind="stable")[:count]
-            settled = np.bincount(groups[near], weights[near] * rows.is_settled[near], len(usual)) / weights[near].sum()
-            still_open.append(np.clip(1 - settled / usual.clip(1e-9), _LEAST_OPEN_SHARE, 1).tolist())
-        ages = replace(ages, edges=edges.tolist(), still_open=still_open)
-
-    delays = (cutoff.known(rows) - rows.began)[is_label]
-    groups = np.searchsorted(ages.edges, rows.outcome[is_label])
-    open_shares = np.array(
-        [
-            np.average((delays >= age) * np.array(chances)[groups], weights=weights[is_label])
-            for age, chances in zip(values, ages.still_open, strict=True)
-        ]
-    ).clip(_LEAST_OPEN_SHARE)
+    settles_early = bool((is_young & ~is_waiting).any() and not stated.has_known and values[-1] > 0)
+    if settles_early:  # The share that is still open at an age then shows only in today's rows of that age.
+        near = [np.flatnonzero(is_young)[nearest(ages_now[is_young], age)] for age in values]
+        shares = [np.average(is_waiting[some], weights=weights[some]) for some in near]
+    else:
+        delays = (cutoff.known(rows) - rows.began)[is_label]
+        shares = [np.average(delays >= age, weights=weights[is_label]) for age in values]
+    open_shares = np.clip(shares, _LEAST_OPEN_SHARE, 1)
     chances = counts / open_shares / (counts / open_shares).sum()
     draws = min(round(_EXAMPLES_OF_A_ROW / (chances @ open_shares)), _MOST_DRAWS, len(values))
-    return replace(ages, chances=chances.tolist(), draws=draws)
+    dates = []
+    if stated.age is None and not cutoff.lead:
+        oldest_first = (rows.exists[::-1], weights[::-1], is_label[::-1])
+        dates = dates_like_today(*oldest_first, cutoff.at, cutoff.horizon, is_dated=stated.is_dated)
+    reach = cutoff.horizon - values[-1]
+    if settles_early or stated.age is not None or cutoff.lead or reach < _LEAST_REACH * cutoff.horizon:
+        reach = 0.0
+    return Ages(ages.values, chances.tolist(), draws, dates, settles_early, float(reach))
+
+
+def nearest(ages: np.ndarray, age: float, least: int = _LEAST_NEAR_ROWS) -> np.ndarray:
+    """Return the positions of the rows whose ages are nearest to `age`. Rows of one age are never parted."""
+    distances = np.abs(ages - age)
+    count = min(max(len(ages) // _NEAR_AGES, least), len(ages))
+    return np.flatnonzero(distances <= np.partition(distances, count - 1)[count - 1])

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.graph import TRAIN
+from graphops.hashing import node_hash
 from graphops.io.labels import Target, unlabelled_rows
 from graphops.tables.clocks import DAY, on_the_wall
 from graphops.tables.describe import IS_SCHEDULED
@@ -28,10 +29,12 @@ from graphops.tasks.base import (
 from graphops.tasks.question import Age
 from graphops.tasks.row_ages import Ages, Cutoff, RowFacts
 from graphops.tasks.row_groups import GROUP
-from graphops.tasks.sample import IS_PROBED
+from graphops.tasks.row_still_open import AGE
+from graphops.tasks.sample import IS_EXTRA, IS_PROBED
 
 INGREDIENT = "@ingredient/"  # starts the name of a number that the outcome is computed from
 _MOST_OUTCOME_COLUMNS = 12
+_LATER_AGES = 6  # They are few, so that the rows of a cohort still share their dates.
 _THURSDAY = 3  # was the first day of 1970
 
 
@@ -49,6 +52,7 @@ class RowExamples:
         time_type: That of the times in the outputs.
         zone: The time zone of the calendar.
         probed: The ids of the rows that the leakage checks probe, or None for a random sample.
+        has_known: Whether a column says when each outcome became known.
     """
 
     cutoff: Cutoff
@@ -60,9 +64,15 @@ class RowExamples:
     time_type: pa.DataType
     zone: str | None
     probed: list[int] | None
+    has_known: bool
 
     def questions(self, rows: pa.Table) -> pa.Table:
         return pa.concat_tables([self._open(rows), *self._past(rows)])
+
+    def young(self, rows: pa.Table) -> pa.Table:
+        """Return each young row as a question at the cutoff, with its label if it already has one."""
+        rows = rows.filter(self.cutoff.is_young(RowFacts.of(rows)))
+        return self._asked(rows, np.full(len(rows), self.cutoff.at), np.full(len(rows), np.nan))
 
     def _open(self, rows: pa.Table) -> pa.Table:
         rows = rows.filter(self.cutoff.is_open(RowFacts.of(rows)))
@@ -92,14 +102,22 @@ class RowExamples:
             return [self._asked(rows, now, now)]
         known = self.cutoff.known(facts)
         found = []
-        for places, ages in self.ages.drawn(facts):
-            began = facts.began[places]
-            asked = self.age.after(began, self.zone) if self.age else began + ages
-            was_open = asked <= known[places]
-            places = places[was_open]
-            # A label is usable only after the last moment at which its own row can be asked about.
-            found.append(self._asked(rows.take(places), asked[was_open], np.nextafter(known[places], np.inf)))
+        for places, moments in self.ages.moments(facts, self.cutoff.horizon):
+            asked = self.age.after(facts.began[places], self.zone) if self.age else moments
+            found.append(self._while_open(rows, known, places, asked))
+            if self.ages.reach and (self.ages.dates or len(found) == 1):
+                # A saved model will meet the same rows when they are older, so it learns from older ones too.
+                steps = 1 + node_hash(facts.keys[places], 0, "later age") % np.uint64(_LATER_AGES)
+                later = asked + self.ages.reach * steps / _LATER_AGES
+                extras = self._while_open(rows, known, places, later)
+                found.append(extended(extras, {IS_EXTRA: np.ones(len(extras), bool)}))
         return found
+
+    def _while_open(self, rows: pa.Table, known: np.ndarray, places: np.ndarray, asked: np.ndarray) -> pa.Table:
+        was_open = asked <= known[places]
+        places = places[was_open]
+        # A label is usable only after the last moment at which its own row can be asked about.
+        return self._asked(rows.take(places), asked[was_open], np.nextafter(known[places], np.inf))
 
     def _asked(self, rows: pa.Table, asked: np.ndarray, known: np.ndarray) -> pa.Table:
         began = RowFacts.of(rows).began
@@ -108,6 +126,7 @@ class RowExamples:
             ORDER: rows[ID],
             TIME: just_before(asked),
             ASKED: asked,
+            AGE: asked - began,
             KNOWN: known,
             STATED: self._stated(asked),
             SPLIT: np.full(len(rows), TRAIN, np.int8),
@@ -115,6 +134,8 @@ class RowExamples:
             IS_UNSEEN: np.zeros(len(rows), bool),
             IS_SCHEDULED: (began >= asked) | np.isinf(began),
         }
+        if self.ages.reach:
+            columns[IS_EXTRA] = np.zeros(len(rows), bool)
         if self.probed is not None:
             columns[IS_PROBED] = np.isin(rows[ID].to_numpy(), self.probed)
         began = np.where(np.isinf(began), np.nan, began)
@@ -149,18 +170,20 @@ class RowExamples:
         if labels.ndim == 1:
             codes = range(self.target.columns == 2, self.target.columns)
             values = {str(self.target.classes[code]): labels == code for code in codes}
+            if pa.types.is_boolean(rows[ANSWER].type):
+                values = {"true": labels == 1}
         else:
             values = {str(number): column for number, column in enumerate(labels.T)}
         columns = {}
         for name, column in list(values.items())[:_MOST_OUTCOME_COLUMNS]:
             outcome = Feature(None, is_target=True, subject="outcome", category=name if labels.ndim == 1 else None)
             columns[Column(f"outcome{DETAIL}={name}", outcome)] = column
-        delays = (facts.known - facts.began) / (DAY if pa.types.is_timestamp(self.time_type) else 1)
-        columns[Column(f"time to the outcome{DETAIL}", Feature(None, subject="time to the outcome"))] = delays
+        if self.has_known:
+            delays = (facts.known - facts.began) / (DAY if pa.types.is_timestamp(self.time_type) else 1)
+            columns[Column(f"time to the outcome{DETAIL}", Feature(None, subject="time to the outcome"))] = delays
         for name in (name for name in rows.column_names if name.startswith(INGREDIENT)):
             subject = f"{name.removeprefix(INGREDIENT)} at the outcome"
             columns[Column(subject + DETAIL, Feature(None, subject=subject))] = rows[name].to_numpy()
         groups = rows.select([name for name in rows.column_names if name.startswith(GROUP)])
-        events = extended(rows.select([ID]), {ORDER: rows[ID], TIME: known[is_known]})
-        events = extended(events, dict(zip(groups.column_names, groups.columns, strict=True)))
+        events = extended(groups, {ORDER: rows[ID], TIME: known[is_known]})
         return with_features(events, {column: values.astype(np.float32) for column, values in columns.items()})

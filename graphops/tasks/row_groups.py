@@ -8,21 +8,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphops.hashing import GOLDEN, mix
+from graphops.hashing import node_keys
+from graphops.io import cells
+from graphops.io.features import FeatureColumn
+from graphops.io.ids import is_text, plain
+from graphops.io.tables import Batch
 from graphops.tables.dataset import LinkedTable
-from graphops.tables.scan import ID, key_of
+from graphops.tables.scan import ID
 
 GROUP = "@group/"  # starts the name of a key that rows share
+MISSING = 0  # the code of a missing value
+
 _MOST_LINKS = 6  # Each group costs a shuffle.
 _MOST_CATEGORIES = 3
+_MOST_GROUP_ROWS = 250_000  # of a category, on average. A larger group would not fit in one shard.
+_LEAST_ENDS = 10  # values, so that two columns of yes and no are not taken for two teams
 _MOST_PROBES = 3000  # as for a window question
 
 
 class Groups(TypedDict):
     links: list[str]
     categories: list[str]
-    ends: list[list[str]]  # two links to one table, such as a sender and a receiver, in either order
-    matches: list[list[str]]  # a key of the row, and the key of the earlier rows that must equal it
+    ends: list[str]  # two of those that name things of one kind, such as a sender and a receiver, or else none
 
 
 def choose_groups(table: LinkedTable) -> Groups:
@@ -30,29 +37,31 @@ def choose_groups(table: LinkedTable) -> Groups:
     links = list(table.links)[:_MOST_LINKS]
     columns = [each for each in table.features.columns if each.kind == "category"]
     columns.sort(key=lambda each: (-len(each.categories), each.name))
-    categories = [each.name for each in columns[:_MOST_CATEGORIES]]
-    matches = [[name, name] for name in (*links, *categories)]
-    ends = []
-    alike = [pair for pair in combinations(links, 2) if len({table.links[link].parent for link in pair}) == 1]
-    for first, second in alike[:1]:
-        ends = [[first, second], [second, first]]
-        matches += [*ends, *([_both(each), _both(ends[0])] for each in ends)]
-    return Groups(links=links, categories=categories, ends=ends, matches=matches)
+    ends = [list(pair) for pair in combinations(links, 2) if len({table.links[link].parent for link in pair}) == 1]
+    ends += [sorted(each.name for each in pair) for pair in combinations(columns, 2) if _name_one_kind(*pair)]
+    chosen = ends[0] if ends else []
+    others = [each for each in columns if table.rows <= _MOST_GROUP_ROWS * len(each.categories)]
+    categories = dict.fromkeys([*(end for end in chosen if end not in links), *(each.name for each in others)])
+    return Groups(links=links, categories=list(categories)[:_MOST_CATEGORIES], ends=chosen)
 
 
-def _both(links: Sequence[str]) -> str:
-    return " and ".join(links)
+def _name_one_kind(first: FeatureColumn, second: FeatureColumn) -> bool:
+    """Whether two columns have most of their values in common, as the home and the away teams do."""
+    common = len(set(first.categories) & set(second.categories))
+    return common >= _LEAST_ENDS and 2 * common > max(len(first.categories), len(second.categories))
 
 
-def link_groups(rows: pa.Table, groups: Groups) -> dict[str, pa.Array]:
-    """Return the keys of the groups that are made of links."""
-    found = {GROUP + link: rows[key_of(link)] for link in groups["links"]}
-    for links in groups["ends"]:
-        keys = [rows[key_of(link)] for link in links]
-        first, second = (key.fill_null(0).to_numpy().view(np.uint64) for key in keys)
-        is_null = pc.or_(*(key.is_null() for key in keys)).to_numpy()
-        found[GROUP + _both(links)] = pa.array(mix(first * GOLDEN + second).view(np.int64), mask=is_null)
-    return found
+def value_codes(batch: Batch, column: str) -> np.ndarray:
+    """Return a hash of each value, or `MISSING`. A list or a vector is only told from a missing one."""
+    values = plain(batch.table[column])
+    if is_text(values.type):
+        values = cells.without_null_words(values)
+    is_missing = values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
+        codes = 1 + batch.first_row + np.arange(len(values))
+    else:
+        codes = node_keys(values.cast(pa.string()).fill_null("")).view(np.int64) | 1
+    return np.where(is_missing, MISSING, codes)
 
 
 def one_row_of_each_parent(rows: pa.Table, links: Sequence[str]) -> list[int]:
@@ -62,6 +71,6 @@ def one_row_of_each_parent(rows: pa.Table, links: Sequence[str]) -> list[int]:
     and a chance likeness among a few customers would then look certain.
     """
     key = GROUP + max(links, key=lambda link: len(rows[GROUP + link].unique()))
-    oldest_first = rows.filter(rows[key].is_valid())[::-1]
+    oldest_first = rows.filter(pc.is_valid(rows[key]))[::-1]
     firsts = np.unique(oldest_first[key].to_numpy(), return_index=True)[1]  # in the order of the parents' hashes
     return oldest_first[ID].take(firsts[:_MOST_PROBES]).to_pylist()

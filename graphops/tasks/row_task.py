@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypedDict
+from importlib import import_module
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -41,32 +43,24 @@ from graphops.tasks.base import (
     label_column,
 )
 from graphops.tasks.completeness import Completeness
-from graphops.tasks.late_columns import LEAST_OPEN_ROWS, MISSING, LateColumns, find_late_columns, value_codes
 from graphops.tasks.outcome import Labelling, Outcome, column_named
 from graphops.tasks.question import Question
 from graphops.tasks.row_ages import BEGAN, Ages, Cutoff, RowFacts, Stated, choose_ages, find_cutoff
+from graphops.tasks.row_cohorts import class_link
+from graphops.tasks.row_columns import ColumnRoles, FindLateColumns, choose_roles, visible_table, warn_of_unchecked
 from graphops.tasks.row_examples import INGREDIENT, RowExamples
-from graphops.tasks.row_groups import GROUP, Groups, choose_groups, link_groups, one_row_of_each_parent
+from graphops.tasks.row_groups import GROUP, MISSING, Groups, one_row_of_each_parent, value_codes
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
+from graphops.tasks.row_still_open import AGE, only_still_open
 
 _USUAL_EXAMPLES = 2  # of each row
 _MOST_FALLBACKS = 0.2  # of the open rows, before a warning
-
-
-class _Columns(TypedDict):
-    """The roles of the table's columns in a row question. A saved model keeps them."""
-
-    hidden: dict[str, str]  # why no row may see each of these
-    known: str | None
-    groups: Groups
-    ingredients: list[str]  # the hidden numbers that the outcome is computed from
 
 
 class _Timing(NamedTuple):
     cutoff: Cutoff
     ages: Ages
     usual_ages: tuple[float, float]
-    settles_early: bool  # Some rows settled before the horizon, and no column says when.
 
 
 @dataclass(frozen=True)
@@ -78,10 +72,14 @@ class RowTask(Task):
     outcome: Outcome
     known: str | None  # the column that the job names
     most_labels: int
+    find_late_columns: FindLateColumns
 
     @staticmethod
-    def on(dataset: Dataset, question: Question, of: str, most_labels: int) -> "RowTask":
+    def on(
+        dataset: Dataset, question: Question, of: str, most_labels: int, find_late: FindLateColumns | None = None
+    ) -> "RowTask":
         """Refuse all that the footers and the first rows show to be wrong."""
+        find_late = find_late or import_module("graphops.leaks.late_columns").find_late_columns
         table = dataset.tables[of]
         if not table.rows:
             raise InputError(f"question.for_each: the table {of!r} has no rows")
@@ -99,7 +97,7 @@ class RowTask(Task):
         for column in (each for each in outcome.columns if outcome.is_column and each in table.id):
             raise InputError(f"question.outcome: {column!r} is the key of {of!r}, which every row has from the start")
         known = question.known and _known_clock(dataset, of, question.known).column
-        return RowTask(question, of, outcome, known, most_labels)
+        return RowTask(question, of, outcome, known, most_labels, find_late)
 
     @property
     def of(self) -> str:
@@ -110,6 +108,8 @@ class RowTask(Task):
 
     def expected_questions(self, dataset: Dataset) -> int:
         rows = dataset.tables[self.of].rows
+        if self.question.age is not None:
+            return rows
         return min(_USUAL_EXAMPLES * rows, self.most_labels + rows // 10)
 
     def expected_bytes(self, dataset: Dataset) -> int:
@@ -135,18 +135,18 @@ class RowTask(Task):
         if saved:
             columns = saved["columns"]
         else:
-            late = yield from find_late_columns(tables, self.of, labelling, shares)
-            columns = self._columns(dataset, late)
-            warnings += self._unchecked(dataset, late, columns)
+            late = yield from self.find_late_columns(tables, self.of, labelling, shares)
+            has_settles = self.question.settles is not None
+            columns = choose_roles(dataset, self.of, self.outcome, late, self.known, has_settles=has_settles)
+            warnings += warn_of_unchecked(dataset, self.of, late, columns)
 
         rows = yield from self._read(tables, labelling, columns)
         stated = yield from self._stated(tables, timelines, rows, has_known=bool(columns["known"]))
         if saved:
             stated = replace(stated, is_timeless=saved["is_timeless"])
         sample = yield from gather_sample(joins, rows, shares)
-        classes = labelling.target.columns if labelling.target.kind == "classes" else None
         parents = [] if saved else columns["groups"]["links"]
-        study = partial(_study, sample=sample, stated=stated, classes=classes, parents=parents)
+        study = partial(_study, sample=sample, stated=stated, parents=parents)
         (studied,) = yield from joins.run([study])
         timing = _timing(studied.info, saved)
         cutoff = timing.cutoff
@@ -160,8 +160,14 @@ class RowTask(Task):
             time_type=_time_type(dataset, self.of),
             zone=dataset.zone,
             probed=studied.info["probed"],
+            has_known=stated.has_known,
         )
-        questions = yield from joins.store(rows.map(examples.questions))
+        questions = rows.map(examples.questions)
+        if timing.ages.settles_early:
+            classes = labelling.target.columns if labelling.target.kind == "classes" else None
+            young = rows.map(examples.young)
+            questions = yield from only_still_open(tables, self.of, questions, young, timing.ages.values, classes)
+        questions = yield from joins.store(questions.map(methodcaller("drop_columns", AGE)))
         past, open_rows, fallbacks = np.sum((yield from joins.each(questions, _count)), axis=0).tolist()
         words = Completeness(dataset, {}, cutoff.at)
         self._require_questions(past, open_rows, cutoff, words, is_saved=bool(saved))
@@ -177,12 +183,13 @@ class RowTask(Task):
             sentence=" ".join([self.describe(words.moment(cutoff.at)), _how_settled(cutoff, columns, words)]),
             warnings=warnings,
             knows_when=not cutoff.is_timeless,
-            dataset=dataset.with_table(self.of, _without(dataset.tables[self.of], list(columns["hidden"]))),
+            dataset=dataset.with_table(self.of, visible_table(dataset.tables[self.of], columns)),
             left_out={f"{self.of}.{column}": why for column, why in columns["hidden"].items() if why},
             state={
                 "columns": columns,
                 "horizon": cutoff.assumed_delay,
                 "is_timeless": cutoff.is_timeless,
+                "class_link": studied.info["class_link"],
                 "ages": asdict(timing.ages),
                 "usual_ages": list(timing.usual_ages),
             },
@@ -190,58 +197,7 @@ class RowTask(Task):
             is_backtest=self.question.age is not None,
         )
 
-    def _columns(self, dataset: Dataset, late: LateColumns) -> _Columns:
-        """Decide which columns a row may see. The outcome's own are hidden unless open rows prove to have them."""
-        table = dataset.tables[self.of]
-        file = table.files[0]
-        fixed = set(map(file.column, dataset.source.tables[self.of].fixed))
-        advice = f"If it never changes after its row is created, add it to graph.tables.{self.of}.fixed"
-        hidden = {
-            column: f"it seems to be filled in later, as {why}. {advice}"
-            for column, why in late["reasons"].items()
-            if file.column(column) not in fixed
-        }
-        own = self.outcome.columns
-        is_explained = late["open_rows"] >= LEAST_OPEN_ROWS and any(column in late["empty"] for column in own)
-        for column in own:
-            if len(own) == 1 or column in late["empty"]:
-                hidden[column] = ""  # This needs no explanation.
-            elif not (is_explained or column in fixed):
-                hidden.setdefault(column, f"the outcome is computed from it. {advice}")
-        known = self.known or late["known"]
-        if known:
-            hidden[known] = ""
-        for column in (*table.id, *([table.clock.column] if table.clock else [])):
-            hidden.pop(file.column(column) or column, None)
-        kinds = {each.name: each.kind for each in table.features.columns}
-        if not known and self.question.settles is None:
-            for column in (column for column in own if column in hidden and kinds.get(column) == "time"):
-                raise InputError(
-                    f"question.outcome reads the time {column!r}, and no open row shows when an outcome becomes known. "
-                    "Set question.known to the column that says so, or question.settles to the longest wait"
-                )
-        return _Columns(
-            hidden=hidden,
-            known=known,
-            groups=choose_groups(_without(table, list(hidden))),
-            ingredients=[
-                each for each in own if each in hidden and kinds.get(each) == "number" and not self.outcome.is_column
-            ],
-        )
-
-    def _unchecked(self, dataset: Dataset, late: LateColumns, columns: _Columns) -> list[str]:
-        """Warn of the columns that are trusted only because too few rows are open to test them."""
-        table = dataset.tables[self.of]
-        settled = {*columns["hidden"], *map(table.files[0].column, dataset.source.tables[self.of].fixed)}
-        names = [each.name for each in table.features.columns if each.name not in settled]
-        if late["open_rows"] >= LEAST_OPEN_ROWS or not names:
-            return []
-        return [
-            f"too few rows of {self.of} are open to show which columns are filled in with the outcome. These are taken "
-            f"to exist from the start: {', '.join(names)}. List them in {table.key}.fixed, or set their kinds to ignore"
-        ]
-
-    def _read(self, tables: Tables, labelling: Labelling, columns: _Columns) -> Plan[Rows]:
+    def _read(self, tables: Tables, labelling: Labelling, columns: ColumnRoles) -> Plan[Rows]:
         """Return each row with its times, its label and the keys of its groups, in the shards of the ids."""
         dataset = tables.dataset
         table = dataset.tables[self.of]
@@ -282,6 +238,7 @@ class RowTask(Task):
             settles=None if self.question.settles is None else self.question.delay.usual_length,
             age=age.usual_length if age else None,
             has_known=has_known,
+            is_dated=dataset.is_dated,
         )
 
     def _require_questions(
@@ -302,10 +259,10 @@ class RowTask(Task):
 
     def _warnings(self, timing: _Timing, fallbacks: float, *, is_saved: bool) -> list[str]:
         found = []
-        if timing.settles_early and not is_saved:
+        if timing.ages.settles_early and not is_saved:
             found.append(
                 f"some rows of {self.of} settle early, and no column says when. Which past rows were still open at "
-                "each age is only estimated, so the stated score may be too high. Set question.known if you can"
+                "each age is estimated from today's young rows. Set question.known if you can"
             )
         if fallbacks > _MOST_FALLBACKS:
             found.append(
@@ -354,7 +311,8 @@ def _tidied(groups: Groups, rows: pa.Table) -> pa.Table:
     exists = rows[TIME].to_numpy()
     exists = np.where(np.isfinite(exists), exists, -np.inf)
     columns = {TIME: exists, BEGAN: np.fmin(rows[BEGAN].to_numpy(), exists)}
-    return extended(rows, columns | link_groups(rows, groups))
+    links = {key_of(link): GROUP + link for link in groups["links"]}
+    return extended(rows, columns).rename_columns(links)
 
 
 def _when_settled(rows: pa.Table) -> pa.Table:
@@ -364,15 +322,15 @@ def _when_settled(rows: pa.Table) -> pa.Table:
     return extended(rows, {TIME: np.where(np.isnan(facts.known), facts.exists, facts.known)})
 
 
-def _study(
-    writer: BundleWriter, sample: Piece, stated: Stated, classes: int | None, parents: Sequence[str]
-) -> dict[str, Any]:
+def _study(writer: BundleWriter, sample: Piece, stated: Stated, parents: Sequence[str]) -> dict[str, Any]:
     """Return what the sample shows. With links to `parents`, the leakage checks probe one row of each parent."""
     rows = newest_first(sample)
     cutoff = find_cutoff(rows, stated)
-    ages = choose_ages(rows, cutoff, stated, classes)
+    ages = choose_ages(rows, cutoff, stated)
     facts = RowFacts.of(rows)
+    keys = {link: rows[GROUP + link].fill_null(0).to_numpy() for link in parents}
     return {
+        "class_link": class_link(keys, cutoff.is_open(facts), cutoff.makes_label(facts)) if ages.dates else None,
         "cutoff": asdict(cutoff),
         "ages": asdict(ages),
         "youngest": (cutoff.at - facts.began[cutoff.is_open(facts)]).min(initial=ages.values[0]),
@@ -382,15 +340,18 @@ def _study(
 
 
 def _timing(studied: Mapping[str, Any], saved: Mapping[str, Any] | None) -> _Timing:
-    """A saved model keeps its ages, and waits for outcomes at least as long as it did."""
+    """A saved model is scored at today's ages too, and waits for outcomes at least as long as it did."""
     cutoff = Cutoff(**studied["cutoff"])
-    ages = Ages(**(saved or studied)["ages"])
+    ages = Ages(**studied["ages"])
     # New rows may be a little younger than any that were open when the model was fitted.
-    usual_ages = (studied["youngest"] - np.ptp(ages.values) / 4, cutoff.horizon)
+    slack = np.ptp(ages.values) / 4
+    is_cut_short = ages.settles_early and ages.dates  # Nothing shows which rows of a cohort stay open any longer.
+    usual_ages = (studied["youngest"] - slack, ages.values[-1] + slack if is_cut_short else cutoff.horizon)
     if saved:
+        ages = replace(ages, reach=0.0)
         cutoff = replace(cutoff, horizon=max(cutoff.horizon, saved["horizon"]), learnt_horizon=saved["horizon"])
         usual_ages = tuple(saved["usual_ages"])
-    return _Timing(cutoff, ages, usual_ages, settles_early=bool(ages.edges))
+    return _Timing(cutoff, ages, usual_ages)
 
 
 def _count(writer: BundleWriter, piece: Piece) -> list[int]:
@@ -402,7 +363,7 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
     return counts.tolist()
 
 
-def _how_settled(cutoff: Cutoff, columns: _Columns, words: Completeness) -> str:
+def _how_settled(cutoff: Cutoff, columns: ColumnRoles, words: Completeness) -> str:
     if cutoff.is_timeless:
         return "Old rows lack it as often as new ones, so all rows are compared as they are then."
     delay = cutoff.assumed_delay
@@ -420,15 +381,6 @@ def _known_clock(dataset: Dataset, of: str, name: str) -> Clock:
         raise InputError(f"question.known: {of!r} has no column {name!r}. {did_you_mean(name, table.files[0].types)}")
     clock = find_clock(table.key, table.files, column, dataset.source.text)
     return on_one_clock([*dataset.clocks, clock], dataset.source.timezone, wants_dates=dataset.is_dated)[clock]
-
-
-def _without(table: LinkedTable, columns: Sequence[str]) -> LinkedTable:
-    """Return the table without those columns as features, and without the links that they are part of."""
-    spelled = table.files[0].column
-    hidden = set(map(spelled, columns))
-    features = tuple(each for each in table.features.columns if spelled(each.name) not in hidden)
-    links = {key: link for key, link in table.links.items() if hidden.isdisjoint(map(spelled, link.columns))}
-    return replace(table, features=replace(table.features, columns=features), links=links)
 
 
 def _time_type(dataset: Dataset, of: str) -> pa.DataType:

@@ -18,11 +18,12 @@ from graphops.tables.scan import ID, TIME, WEIGHT
 from graphops.tables.timeline import Timeline
 from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import Fitted, Questions
-from graphops.tasks.late_columns import LEAST_OPEN_ROWS, MISSING, value_codes
 from graphops.tasks.row_ages import oldest_wait
+from graphops.tasks.row_groups import MISSING, value_codes
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
 
 _NEARLY_ALL = 0.9
+_LEAST_OPEN_ROWS = 20  # Fewer cannot show how long rows take. It is a judgement.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _read(columns: Sequence[str], batch: Batch, order: np.ndarray) -> pa.Table:
 def _wait(writer: BundleWriter, sample: Piece) -> float | None:
     rows = newest_first(sample)
     times, is_open, weights = (rows[name].to_numpy() for name in (TIME, IS_OPEN, WEIGHT))
-    if is_open.sum() < LEAST_OPEN_ROWS or not (wait := oldest_wait(times[0] - times, is_open, weights)):
+    if is_open.sum() < _LEAST_OPEN_ROWS or not (wait := oldest_wait(times[0] - times, is_open, weights)):
         return None
     ages = (times[0] - times) / wait
     if (ages <= 1).all():
