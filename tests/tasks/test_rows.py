@@ -314,7 +314,7 @@ def test_a_window_question_finds_how_long_its_rows_take_to_settle():
         ({**LATE, "known": "payed_at"}, "question.known: 'invoices' has no column 'payed_at'"),
         ({**LATE, "age": 3}, "question.age needs a unit"),
         ({**LATE, "within": "30d"}, "takes no `within`"),
-        ({"any": "invoices", "within": "30d", "age": 0}, "are for a question with `outcome`"),
+        ({"any": "invoices", "within": "30d", "known": "paid_at"}, "known"),
         ({"outcome": "amount > 50"}, "every row of 'invoices' has its outcome"),
         ({**LATE, "for_each": "customers", "outcome": "region"}, "the rows of 'customers' have no time"),
         ({**LATE, "for_each": "invoices.amount"}, "set question.for_each to invoices"),
