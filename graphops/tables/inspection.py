@@ -16,7 +16,8 @@ from graphops.io.first_rows import as_kept, describe_kinds, first_features
 from graphops.io.ids import is_text, plain
 from graphops.io.inputs import Table, first_batches, has_rows, id_types_of, with_rows
 from graphops.io.kinds import decide
-from graphops.io.settings import ColumnKind, GraphSource, LabelSource, Paths, TableSource
+from graphops.io.numbering import numbered_in_turn
+from graphops.io.settings import ROW_NUMBER, ColumnKind, GraphSource, LabelSource, Paths, TableSource
 from graphops.io.tables import TableFile, inspect_files, with_columns_of
 from graphops.io.vectors import parse_numbers
 from graphops.tables.clocks import Clock, find_clock, on_one_clock
@@ -133,6 +134,8 @@ class Inspector:
         files = table_files(key, given.path, self.source, [*stated, str(given.time)], self.notes)
         first = files[0]
         primary = key_of_setting(given.id, first)
+        if ROW_NUMBER in primary:
+            files = numbered_in_turn(files)
         links = {
             link: self._link(f"{key}.links.{link}", key_of_setting(link, first), target)
             for link, target in given.links.items()

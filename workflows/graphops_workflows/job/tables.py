@@ -257,11 +257,9 @@ def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, Key]]:
     name, given = table_and_column(question.for_each, list(finder.tables), "question.for_each")
     columns = _entity_columns(finder, name, given) if given else finder.ids[name]
     if set(columns) == set(finder.ids[name]):
-        if not finder.ids[name] and len(finder.tables[name].files) == 1:
+        if not finder.ids[name]:
             finder.ids[name] = (ROW_NUMBER,)
             finder.reasons[name].append("it has no key, so its rows are numbered from 0")
-        if not finder.ids[name]:
-            raise InputError(f"question.for_each: no key of {name!r} was found. Set graph.tables.{name}.id")
         return name, {}
     if question.kind in OF_A_ROW and (question.outcome is not None or len(columns) > 1):
         raise InputError(f"`{question.kind}` asks about each row of a table, so set question.for_each to {name}")
