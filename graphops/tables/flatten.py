@@ -39,6 +39,7 @@ from graphops.tables.scan import DETAIL, ID, TIME, WEIGHT, is_feature, key_of, r
 from graphops.tables.survey import TableProfile, extents, survey
 
 NODE, SPLIT, SOURCE, TARGET = "@node", "@split", "@source", "@target"
+_LEAST_SHARD_BYTES = 16 << 20  # A smaller shard costs more to start than it saves. It is a judgement.
 _GROUP_VALUES = 1 << 22  # in a row group
 
 
@@ -76,10 +77,11 @@ def shuffled_bytes(dataset: Dataset, view: View, rows: int) -> Iterator[int]:
         yield from shuffled_bytes(dataset, each.view, dataset.tables[each.view.table].rows)
 
 
-def start_joins(folder: Location, dataset: Dataset, of: str, rows: int, shards: int | None) -> Joins:
-    """With enough shards for describing so many rows of `of`."""
+def start_joins(folder: Location, dataset: Dataset, of: str, rows: int, shards: int | None, workers: int = 1) -> Joins:
+    """Return joins with enough shards to describe so many rows of `of` within memory, and to keep the workers busy."""
     largest = max(shuffled_bytes(dataset, choose_view(dataset, of)[0], rows))
-    proposal = shards or int(np.clip(math.ceil(largest / SHARD_BYTES), 1, MAX_SHARDS))
+    needed = max(math.ceil(largest / SHARD_BYTES), min(workers, largest // _LEAST_SHARD_BYTES))
+    proposal = shards or int(np.clip(needed, 1, MAX_SHARDS))
     return Joins(folder, fixed_layout(folder, {"shards": proposal})["shards"])
 
 
