@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from graphops_workflows.explaining import Explanation
     from graphops_workflows.notebook import Ranked, TableModel
 
-__all__ = ["ask", "explain", "load", "rank", "run"]
+__all__ = ["ask", "explain", "load", "rank", "run", "update"]
 
 
 def run(
@@ -46,6 +46,40 @@ def run(
     from graphops_workflows.lifecycle import load_and_run
 
     return dict(load_and_run(job, edges=edges, nodes=nodes, out=out, overrides=overrides, date=date)[1])
+
+
+def update(
+    previous: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    job: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    edges: str | os.PathLike[str] | None = None,
+    nodes: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | Sequence[str] = (),
+    date: str | None = None,
+) -> dict[str, Any]:
+    """Adds the files that are new since an earlier run to its vectors and predictions, or else recomputes them all.
+
+    Args:
+        previous: The earlier run's output folder, or a folder of runs, which stands for the last one by name.
+        out: The new output folder.
+        job: The job that the runs come from. It runs in full if there is no earlier run of it.
+        edges: In place of `graph.edges`, which holds the old files too.
+        nodes: In place of `graph.nodes`.
+        overrides: As `--set`.
+        date: Fills `{date}` in the job's paths.
+
+    Returns:
+        The content of `metrics.json`, whose section `update` says what was done and why.
+
+    Examples:
+        >>> update("first", out="next")["update"]["reason"]
+        'there is no new file'
+    """
+    from graphops_workflows.updating import night
+
+    flags: dict[str, Any] = {"edges": edges, "nodes": nodes, "overrides": overrides, "date": date}
+    return dict(night.update(previous, out=out, job=job, **flags)[1])
 
 
 def rank(

@@ -109,8 +109,12 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", _run, "embed, score and rank the candidates; run it again to resume", _RUN_EXAMPLES)
     plan = command("plan", _plan, "check the job and its files; print size, memory, disk and what is already done")
+    update = command("update", _update, "add the files that are new since an earlier run, or recompute if needed")
+    update.add_argument("previous", metavar="RUN", help="the earlier run, or a folder of runs for the last one in it")
+    update.add_argument("--job", metavar="JOB.yaml", help="the runs' job, which runs in full if it has no earlier run")
     for sub in (run, plan):
         sub.add_argument("job", nargs="?", metavar="JOB.yaml", help="the job file; without one, the default sweep runs")
+    for sub in (run, plan, update):
         sub.add_argument("--edges", metavar="PATH", help="the edge table: a Parquet or text file, folder, glob or URI")
         sub.add_argument("--nodes", metavar="PATH", help="the node table, with labels and features if there are any")
         sub.add_argument(
@@ -122,7 +126,7 @@ def _parser() -> argparse.ArgumentParser:
             type=lambda path: f"pairs={json.dumps(path, ensure_ascii=False)}",
             help="a table of pairs of nodes to score, with the edges' column names",
         )
-    for sub in (ask, run, plan):
+    for sub in (ask, run, plan, update):
         sub.add_argument(
             "--out", metavar="DIR", help="where metrics.json, report.html and embeddings go (default: out)"
         )
@@ -144,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     apply.add_argument("--date", help="fills {date} in the model's job")
     apply.add_argument("--out", required=True, metavar="DIR", help="a folder or URI")
 
-    for sub in (ask, run, apply):
+    for sub in (ask, run, update, apply):
         sub.add_argument(
             "-v", "--verbose", action="store_true", help="also print what was read, each stage, and all scores"
         )
@@ -173,7 +177,9 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", _export, "write a run's results to a file or a database table", _EXPORT_EXAMPLES)
     export.add_argument("run", metavar="RUN", help="the output folder of a run")
-    export.add_argument("output", metavar="OUTPUT", help="predictions, neighbours, backtest, features or embeddings")
+    export.add_argument(
+        "output", metavar="OUTPUT", help="predictions, neighbours, backtest, features, embeddings or changes"
+    )
     export.add_argument(
         "destination", metavar="DESTINATION", help="a .csv, .parquet, .sqlite or .duckdb file, or a postgresql:// URL"
     )
@@ -233,6 +239,18 @@ def _run(given: argparse.Namespace) -> int:
     from graphops_workflows.lifecycle import load_and_run
 
     return _tell(given, *load_and_run(given.job, **_flags(given)))
+
+
+def _update(given: argparse.Namespace) -> int:
+    from graphops_workflows.results.update import describe_update
+    from graphops_workflows.updating.night import update
+
+    job, results = update(given.previous, job=given.job, **_flags(given))
+    _say(describe_update(results["update"]))
+    if results["update"]["is_full"]:
+        return _tell(given, job, results)
+    _say(f"In {job.out}: metrics.json, report.html, {', '.join(dict.fromkeys(map(os.path.dirname, results['files'])))}")
+    return DONE
 
 
 def _tell(given: argparse.Namespace, job: "Job", results: "Document") -> int:
