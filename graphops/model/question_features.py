@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from graphops.blocks import recent
 from graphops.errors import InputError
@@ -20,6 +19,7 @@ from graphops.predict.periods import Scored, assess_periods, periods_of
 from graphops.predict.pipeline import FeatureTable, FoldModels
 from graphops.predict.predictors import Arrays
 from graphops.predict.scaler import columns_in
+from graphops.predict.selection import features_for_model
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.features import Feature
@@ -52,12 +52,11 @@ class QuestionFeatures(FeatureTable):
 
     def fit(self, model: int, tuned: Sequence[BundleRef] = ()) -> Arrays:
         """Fit one model. Its arrays also hold what its baselines need."""
-        labelled = self._to_learn(Sample.load(self.sample, with_extras=True))
-        labelled = labelled.take(self.folds.known_to(labelled.known, model))
+        labelled = Sample.load(self.sample, lambda all_: self._to_learn(all_) & self.folds.known_to(all_.known, model))
         if len(labelled) < 3:
             raise InputError("predict needs answers about more entities, so that some can be held back")
-        names = [name for name, feature in labelled.features.items() if not self.is_left_out(feature)]
-        features = _in_neutral_order(labelled, names)
+        allowed = {name: feature for name, feature in labelled.features.items() if not self.is_left_out(feature)}
+        features = features_for_model(labelled, allowed, self.head.target.columns, self.folds, model)
         arrays = dict(Answerer.fit(self.head, labelled.rows, features, self.folds).arrays)
         for name, baseline in recent.baselines(labelled.features, is_a_number=False).items():
             pairs = np.column_stack([labelled.rows[baseline.column].to_numpy(), labelled.known["labels"]])
@@ -75,7 +74,7 @@ class QuestionFeatures(FeatureTable):
         answerers = self.open(models)
         everything = Sample.load(self.sample)
         tested = everything.having(TO_TEST)
-        labelled = tested if len(tested) else self._to_learn(everything)
+        labelled = tested if len(tested) else everything.take(self._to_learn(everything))
         labelled = labelled.take(answerers.answering(labelled.rows) != NO_MODEL)
         if len(labelled) < 2:
             return Assessment(scores={})
@@ -95,9 +94,8 @@ class QuestionFeatures(FeatureTable):
             assessment.update(rule.evaluate(scored.y, scored.output, scored.periods, is_recent))
         return assessment
 
-    def _to_learn(self, sample: Sample) -> Sample:
-        labelled = sample.having(TO_LEARN)
-        return labelled.take((labelled.known["asked"] <= self.last_asked) | labelled.is_extra)
+    def _to_learn(self, sample: Sample) -> np.ndarray:
+        return sample.has_role(TO_LEARN) & ((sample.known["asked"] <= self.last_asked) | sample.is_extra)
 
     def _backtest(self, labelled: Sample, answerers: Answerers, periods: np.ndarray) -> Scored:
         """Predict each labelled question with the model that answers it, and with that model's baselines."""
@@ -120,21 +118,3 @@ class QuestionFeatures(FeatureTable):
         if CLUSTER in labelled.rows.column_names:
             keys = labelled.rows[CLUSTER].to_numpy().view(np.uint64)
         return Scored(known["labels"], outputs.pop(""), outputs, keys, known["asked"], periods)
-
-
-def _in_neutral_order(sample: Sample, names: Sequence[str]) -> dict[str, Feature]:
-    """Return the named features, ordered by their meaning and their values.
-
-    Trees draw columns by position. In this order, neither the names of a user's columns nor their places in the file
-    can change a prediction.
-    """
-    weights = np.linspace(1, 2, len(sample))
-
-    def sort_key(name: str) -> tuple[str, str, float]:
-        feature = sample.features[name]
-        if pa.types.is_nested(sample.rows[name].type):
-            return feature.statistic, feature.window, np.inf
-        values = np.nan_to_num(sample.rows[name].to_numpy(), nan=-1, posinf=-1, neginf=-1)
-        return feature.statistic, feature.window, float(values @ weights)
-
-    return {name: sample.features[name] for name in sorted(names, key=sort_key)}

@@ -1,6 +1,6 @@
 """The questions that models learn from and are scored on: few enough for one unit, and chosen by hash."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -47,17 +47,25 @@ class Sample:
     rows: pa.Table
 
     @staticmethod
-    def load(piece: Piece, *, with_extras: bool = False) -> "Sample":
-        """Read the sample, in a random order that does not depend on the sharding. Only fitting reads the extras."""
-        sample = Sample(whole(piece).sort_by([(_DRAW, "ascending"), (ORDER, "ascending")]))
-        return sample.take(~sample.is_extra) if sample.is_extra.any() and not with_extras else sample
+    def load(piece: Piece, is_wanted: Callable[["Sample"], np.ndarray] | None = None) -> "Sample":
+        """Read the rows that `is_wanted` marks, in a random order that does not depend on the sharding.
+
+        By default those are all but the extras, which only fitting reads.
+        """
+        stored = Sample(whole(piece))
+        order = pc.sort_indices(stored.rows, [(_DRAW, "ascending"), (ORDER, "ascending")]).to_numpy()
+        is_read = is_wanted(stored) if is_wanted else ~stored.is_extra
+        return stored.take(order[is_read[order]])
 
     @property
     def is_extra(self) -> np.ndarray:
         return self.rows[IS_EXTRA].to_numpy() if IS_EXTRA in self.rows.column_names else np.zeros(len(self), bool)
 
+    def has_role(self, *roles: int) -> np.ndarray:
+        return np.isin(self.rows[ROLE].to_numpy(), roles)
+
     def having(self, *roles: int) -> "Sample":
-        return self.take(np.isin(self.rows[ROLE].to_numpy(), roles))
+        return self.take(self.has_role(*roles))
 
     def having_labels(self) -> "Sample":
         return self.having(TO_LEARN, TO_TEST)
@@ -67,7 +75,9 @@ class Sample:
         return self.rows[_PROBE_NUMBER].to_numpy()
 
     def take(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.rows.filter(rows) if rows.dtype == bool else self.rows.take(rows))
+        if rows.dtype != bool:
+            return Sample(self.rows.take(rows))
+        return self if rows.all() else Sample(self.rows.filter(rows))
 
     def latest_of_each_entity(self, most: int) -> "Sample":
         by_time = np.argsort(-self.known["asked"], kind="stable")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphops.blocks import BlockContext
+from graphops.blocks.paths import building_only
 from graphops.io.location import Location
 from graphops.predict.pipeline import SavedPredictor, score_and_write, train
 from graphops.runtime.units import TASK_BYTES, Plan
@@ -49,6 +50,7 @@ def answer(
         model = replace(
             model,
             tables=model.tables | history,
+            blocks=building_only(model.blocks, answered.sources_read),
             left_out=job.why_dropped | dict(trained.left_out),
             dropped_links=job.dropped_links,
             has_distinct_groups=True,

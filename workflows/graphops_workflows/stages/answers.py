@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from graphops.blocks import BlockContext
+from graphops.blocks.paths import sources_of
 from graphops.blocks.ranking import rank_sources
 from graphops.io.location import Location
 from graphops.metrics.base import ResultName
@@ -24,8 +25,8 @@ from graphops.predict.reasons import sample_size
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured, MeasuredJson
-from graphops.tables.features import group_name
 from graphops.tables.joins import Piece, Rows, stacked
+from graphops.tables.paths import Source
 from graphops.tasks.sample import OPEN, TO_LEARN, TO_TEST, Sample
 from graphops_workflows.job.questions import VECTORS, QuestionJob
 from graphops_workflows.stages.timed_task import Answered
@@ -55,11 +56,8 @@ def write_answers(
         works.append(partial(_rank_sources, sample=table.sample, answerers=answerers, seed=job.job.seed))
     summarised, *ranked = yield from joins.run(works, holds=table.holds // 2)
     summary = summarised.info
-    sources = {
-        ResultName(name, 0): (width, Measured.from_json(gain))
-        for each in ranked
-        for name, (width, gain) in each.info.items()
-    }
+    gains, sources_read = ranked[0].info if ranked else ({}, None)
+    sources = {ResultName(name, 0): (width, Measured.from_json(gain)) for name, (width, gain) in gains.items()}
     answers = replace(answers, importance=summary.get("importance", []))
 
     write = partial(_write_predictions, answers=answers, staging=staging)
@@ -76,7 +74,7 @@ def write_answers(
         if folder in job.folders:
             parts[folder] = yield from write_pieces(joins, rows, tables, staging)
     past = (yield from write_pieces(joins, questions.past.rows, _unchanged, staging)) if questions.past else []
-    return Answered(parts, summary, answers.importance, sources, past)
+    return Answered(parts, summary, answers.importance, sources, past, sources_read)
 
 
 def _unchanged(piece: Piece) -> Iterator[pa.Table]:
@@ -110,10 +108,10 @@ def _summarise(writer: BundleWriter, sample: Piece, answers: Answers) -> Assessm
 
 def _rank_sources(
     writer: BundleWriter, sample: Piece, answerers: Answerers, seed: int
-) -> dict[str, tuple[int, MeasuredJson]]:
-    """Return the width and the recoverability gain of the final model's features from each table."""
-    labelled = Sample.load(sample).having(TO_LEARN)
-    read = answerers[answerers.folds.count].scaler.groups
-    names = [name for name in labelled.features if group_name(name) in read]
-    found = rank_sources(labelled, names, answerers.target.columns, seed)
-    return {name: (width, gain.to_json()) for name, (width, gain) in found.items()}
+) -> tuple[dict[str, tuple[int, MeasuredJson]], list[Source] | None]:
+    """Return the width and the gain of the final model's features from each table, and what any model reads."""
+    labelled = Sample.load(sample, lambda stored: stored.has_role(TO_LEARN) & ~stored.is_extra)
+    read = [sorted(name for name, _ in answerers[model].scaler.columns) for model in answerers.folds.models]
+    found = rank_sources(labelled, read[-1], answerers.target.columns, seed)
+    gains = {name: (width, gain.to_json()) for name, (width, gain) in found.items()}
+    return gains, sources_of({name: labelled.features[name] for names in read for name in names})

@@ -18,6 +18,7 @@ from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured
 from graphops.tables.features import with_distinct_groups, with_origins
 from graphops.tables.joins import Joins, Piece, Rows
+from graphops.tables.paths import Source
 from graphops.tasks.base import Questions
 from graphops.tasks.sample import Counts, choose_sample
 from graphops_workflows.job.questions import QuestionJob
@@ -41,6 +42,7 @@ class Answered:
         reasons: The groups of features that a row's reasons may name, the most important first.
         sources: The width and the recoverability gain of the features from each table.
         past_labels: The staged files of the earlier answers that the saved model's features read.
+        sources_read: The paths and columns that the models read, or None if a saved model must build all.
     """
 
     parts: dict[str, list[Location]]
@@ -48,6 +50,7 @@ class Answered:
     reasons: Sequence[Importance] = ()
     sources: Mapping[ResultName, tuple[int, Measured]] = field(default_factory=dict)
     past_labels: Sequence[Location] = ()
+    sources_read: list[Source] | None = None
 
 
 @dataclass(frozen=True)

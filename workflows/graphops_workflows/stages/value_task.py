@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from operator import methodcaller
 
 import pyarrow.compute as pc
 
@@ -18,7 +20,7 @@ from graphops.runtime.units import Plan, done
 from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tables.joins import Piece, Rows
 from graphops.tasks.base import IS_OUTPUT
-from graphops.tasks.sample import NOT_SAMPLED, ROLE, Sample, all_to_test, in_sample
+from graphops.tasks.sample import NOT_SAMPLED, PROBE, ROLE, Sample, all_to_test, in_sample
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.answers import write_answers
 from graphops_workflows.stages.timed_task import (
@@ -37,6 +39,7 @@ class ValueTask(TimedTask[QuestionFeatures]):
     """A window question, a row's outcome, or a label table with times."""
 
     others: Rows  # the past questions outside the sample, which get no features
+    probes: Piece  # the entities as of other dates, which only the leakage checks read
 
     @staticmethod
     def of(job: QuestionJob, context: BlockContext) -> Plan["ValueTask"]:
@@ -47,11 +50,15 @@ class ValueTask(TimedTask[QuestionFeatures]):
         is_backtest = context.questions.is_backtest
         needs_features = pc.field(IS_OUTPUT) | (pc.field(ROLE) != NOT_SAMPLED) | pc.scalar(is_backtest)
         blocks = yield from add_block_features(job, context, everything.where(needs_features))
-        sample = yield from joins.gather(blocks.rows.map(in_sample))
+        sampled = blocks.rows.map(in_sample)
+        is_probe = pc.field(ROLE) == PROBE
+        # Each unit reads a gathered piece whole, so the probes and the bare questions travel apart.
+        wanted = (sampled.where(~is_probe), sampled.where(is_probe), everything.map(in_sample))
+        sample, probes, bare = yield from joins.side_by_side(methodcaller("gather", rows) for rows in wanted)
         if is_backtest:
             blocks = blocks._replace(rows=blocks.rows.map(all_to_test))
-        validation = yield from choose_validation(job, context, sample)
-        return ValueTask(job, context, counts, blocks, sample, validation, everything.where(~needs_features))
+        validation = yield from choose_validation(job, context, bare)
+        return ValueTask(job, context, counts, blocks, sample, validation, everything.where(~needs_features), probes)
 
     @property
     def _holds(self) -> int:
@@ -63,7 +70,8 @@ class ValueTask(TimedTask[QuestionFeatures]):
         return Guard(self.context.tables.dataset, self.context.of, questions.vouched, questions.window)
 
     def find_leaks(self) -> Plan[dict[str, str]]:
-        (checked,) = yield from self.joins.run([partial(_find_leaks, self._guard, self.sample)], holds=self._holds // 2)
+        check = partial(_find_leaks, self._guard, self.sample, self.probes)
+        (checked,) = yield from self.joins.run([check], holds=self._holds // 2)
         return checked.info
 
     def features(self, left_out: Collection[str]) -> Plan[QuestionFeatures]:
@@ -101,5 +109,5 @@ class ValueTask(TimedTask[QuestionFeatures]):
         )
 
 
-def _find_leaks(guard: Guard, sample: Piece, writer: BundleWriter) -> dict[str, str]:
-    return guard.find_leaks(Sample.load(sample))
+def _find_leaks(guard: Guard, sample: Piece, probes: Piece, writer: BundleWriter) -> dict[str, str]:
+    return guard.find_leaks(Sample.load(lambda: chain(sample(), probes())))
