@@ -46,11 +46,11 @@ def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def binned(values: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Return the bin of each value, by the quantiles of `like`. A common value, such as 0, gets a bin of its own."""
-    known = like[np.isfinite(like)]
-    edges = (
-        np.unique(np.quantile(known, np.arange(1, _QUANTILES) / _QUANTILES, method="lower")) if len(known) else known
-    )
-    return np.where(np.isfinite(values), edges.searchsorted(values) + edges.searchsorted(values, "right"), BINS - 1)
+    known = np.sort(like[np.isfinite(like)])
+    edges = np.unique(known[(len(known) - 1) * np.arange(1, _QUANTILES) // _QUANTILES]) if len(known) else known
+    # With so few edges, comparing each value with all of them is several times as fast as a binary search.
+    passed = (values > edges[:, None]).view(np.int8) + (values >= edges[:, None]).view(np.int8)
+    return np.where(np.isfinite(values), passed.sum(axis=0, dtype=np.int8), BINS - 1).astype(np.intp)
 
 
 def ranked(columns: np.ndarray) -> np.ndarray:
