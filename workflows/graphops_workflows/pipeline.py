@@ -9,6 +9,7 @@ from graphops.embedding.inputs import Stored
 from graphops.io.location import Location
 from graphops.leaks.node_columns import label_leaks
 from graphops.metrics.base import ResultName, Scores
+from graphops.model.feature_names import readable_subject
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.pairs import write_pairs
 from graphops.outputs.predictions import Predictions
@@ -16,8 +17,9 @@ from graphops.pairs.table import PAIRS
 from graphops.partition.among import with_among
 from graphops.partition.homophily import homophily
 from graphops.partition.plan import join_outside, partition
+from graphops.partition.subject import Subject
 from graphops.runtime.units import Plan, side_by_side
-from graphops.tables.as_graph import subject_of, written_inputs
+from graphops.tables.as_graph import written_inputs
 from graphops.tables.flatten import flatten
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.preflight import ResolvedJob, kept_encoding
@@ -44,13 +46,14 @@ _COPY_WARNING = "the column {!r} alone all but gives the label. If it is not kno
 def run_pipeline(executor: Executor, prepared: ResolvedJob, scratch: Location, staging: Location) -> Outcome:
     """Run a job on a graph, first flattening its linked tables into one if it has any."""
     if not (linked := prepared.linked):
-        return _run_on_graph(executor, prepared, scratch, staging, [], {})
+        return _run_on_graph(executor, prepared, scratch, staging, [], {}, None)
     assert linked.labels
     with executor.stage("tables"):
         flat = executor.run(flatten(linked.dataset, linked.labels, scratch, prepared.job.resources.shards))
     inputs = written_inputs(flat, linked.labels, kept_encoding(prepared.kept))
     prepared = replace(prepared, linked=replace(linked, dataset=flat.dataset), inputs=inputs)
-    outcome = _run_on_graph(executor, prepared, scratch, staging, flat.warnings, flat.origins)
+    subject = readable_subject(flat.dataset, linked.of, flat.records)
+    outcome = _run_on_graph(executor, prepared, scratch, staging, flat.warnings, flat.origins, subject)
     outcome.findings["schema"] = linked.schema()
     outcome.findings["tables"] = flat.profiles
     for name, table in outcome.findings["schema"].items():  # the scan has counted rows that were only estimated
@@ -66,6 +69,7 @@ def _run_on_graph(
     staging: Location,
     warnings: list[str],
     origins: Mapping[str, str],
+    subject: Subject | None,
 ) -> Outcome:
     """Run every stage from the partition on. If feature columns leak the label, start again without them.
 
@@ -80,8 +84,8 @@ def _run_on_graph(
         graph = partitioned.graph
         profile = partitioned.profile
         profile["warnings"] = warnings + profile["warnings"]
-        if prepared.linked:
-            graph = replace(graph, id_spaces=True, subject=subject_of(prepared.linked.dataset, prepared.linked.of))
+        if subject:
+            graph = replace(graph, id_spaces=True, subject=subject)
             profile["rows"]["nodes"]["mended"] = {}  # a path without events has missing features, which is expected
         if prepared.test:
             graph = replace(
@@ -110,7 +114,7 @@ def _run_on_graph(
         leaking_origins = {origins.get(name) for name in leaks}
         leaks = [*leaks, *(name for name, origin in origins.items() if origin in leaking_origins)]
         without_leaks = replace(prepared, inputs=inputs.without_features(leaks)).for_fewer_features()
-        return _run_on_graph(executor, without_leaks, scratch, staging, [*warnings, *reasons], origins)
+        return _run_on_graph(executor, without_leaks, scratch, staging, [*warnings, *reasons], origins, subject)
     for name in suspects["copies"]:
         profile["warnings"].append(_COPY_WARNING.format(name))
         log.warning("warning: %s", profile["warnings"][-1])
