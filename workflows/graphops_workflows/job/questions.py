@@ -11,6 +11,7 @@ from graphops.io.location import Location
 from graphops.leaks.finding import Finding
 from graphops.leaks.fixed import fixed_origins
 from graphops.leaks.guard import reasons_for
+from graphops.leaks.late_columns import find_late_columns
 from graphops.leaks.links import links_to_later_rows, without_links
 from graphops.model.format_2 import migrated
 from graphops.model.questions import QuestionModel
@@ -126,7 +127,7 @@ def task_of(job: Job, linked: Linked) -> Task | None:
     rows = job.predict.rows if isinstance(job.predict, Predictions) else Predictions.rows
     question = linked.question
     if question.outcome is not None:
-        return RowTask.on(linked.dataset, question, linked.of, rows)
+        return RowTask.on(linked.dataset, question, linked.of, rows, find_late_columns)
     task = AskedTask.on(linked.dataset, question, linked.of, rows)
     may_be_unsettled = question.where and question.settles is None and not question.list
     return SettlingTask(task.question, task.rows, task.most_labels) if may_be_unsettled else task
