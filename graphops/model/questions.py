@@ -7,6 +7,7 @@ from typing import Any
 from graphops.io.labels import Target
 from graphops.predict.folds import Folds
 from graphops.predict.reasons import Importance
+from graphops.recommend.ends import SelfListing
 from graphops.runtime.manifest import Contents, PredictorManifest
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.dataset import SavedTables
@@ -35,6 +36,7 @@ class QuestionModel:
     has_distinct_groups: bool = False  # whether its features went through `with_distinct_groups`
     active_ignores_where: bool = False  # see `Fitted`
     reads_reverse_pairs: bool = False  # whether a list's ranker has the features of `Histories.received`
+    self_listing: SelfListing = "by habit"  # whether a list may hold its own entity
 
     @staticmethod
     def load(kept: FittedModel) -> "QuestionModel":
