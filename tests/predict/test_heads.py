@@ -95,3 +95,21 @@ def test_an_amount_is_capped_only_if_its_entity_never_had_one_like_it():
     entities = np.arange(300) // 2
     starts = np.arange(300) % 2 * 30.0
     assert winsorize_targets(y, entities, starts, starts + 30)[:4, 0].tolist() == [1000, 1000, 50, 10]
+
+
+def test_a_regressor_that_is_refitted_from_a_trial_keeps_the_labels_scale():
+    y = (-500 + 30 * X[:, :1]).astype(np.float32)
+    head = head_for(Target("real", 1), "linear")
+    earlier = head.examples(X[:1000], ROLES, y[:1000], 0)
+    trial = head.trial(head.tune(earlier, head.predictors_for(earlier)), X[1000:], y[1000:])
+    stack = head.refit(head.examples(X, ROLES, y, 0), [trial])
+    assert r2_score(-500 + 30 * UNSEEN[:, 0], stack(UNSEEN)) > 0.98
+
+
+def test_the_ranker_learns_nothing_from_what_all_candidates_of_a_question_share():
+    is_busy = np.repeat(np.arange(ROWS // 10) % 2 == 1, 10)
+    x = np.column_stack([X[:, 0], is_busy]).astype(np.float32)
+    labels = X[:, 0] + np.random.default_rng(5).normal(size=ROWS) > np.where(is_busy, -1, 1.5)
+    head = Ranker("trees", [1, 0])
+    scores = head.predict(head.fit(x, ROLES[:2], known(labels.astype(np.int64), 10), FOLDS), x)[:, 0]
+    assert abs(scores[is_busy].mean() - scores[~is_busy].mean()) < 0.5 * scores.std()
