@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy import sparse
 
-from benchmarks.common import GRAPH_FOLDERS, at_hand, main, table
+from benchmarks.common import GRAPH_FOLDERS, at_hand, graph_files, main, table
 from benchmarks.jobs import gib, run_job
-from graphops_workflows import ask
+from graphops_workflows import ask, rank
 
 _K = 10
 _LOGS = {"gifts": (30, 2), "grocer": (30, 1), "films": (180, 8)}  # a window's days, and how many windows are tested
@@ -95,6 +95,66 @@ def lists() -> str:
     return table([f"MAP@{_K}", "Lists", "graphops", "Recent popularity", "Own history", "ALS"], rows)
 
 
+def _recall(listed: pd.DataFrame, wanted: pd.DataFrame) -> float:
+    """Return the mean over the sources of the share of their `wanted` pairs that are among the `listed` ones."""
+    is_found = pd.MultiIndex.from_frame(wanted).isin(pd.MultiIndex.from_frame(listed))
+    return float(pd.Series(is_found).groupby(wanted.iloc[:, 0].to_numpy()).mean().mean())
+
+
+def _split_at(log: pd.DataFrame, at: float, until: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the events before `at`, and the pairs that their sources first have from then until `until`."""
+    past = log[log.time < at]
+    firsts = log.drop_duplicates(["src", "dst"])
+    return past, firsts[firsts.time.between(at, until, "left") & firsts.src.isin(past.src)][["src", "dst"]]
+
+
+def _recently_popular(past: pd.DataFrame, sources: pd.Series, share: float, k: int) -> pd.DataFrame:
+    """Return each source's k targets that it has not had, by their counts in the latest `share` of the events."""
+    popular = past.tail(int(share * len(past))).dst.value_counts().index
+    had = past.groupby("src").dst.agg(set)
+    pairs = [
+        (source, target)
+        for source in sources.unique()
+        for target in [each for each in popular[: k + len(had[source])] if each not in had[source]][:k]
+    ]
+    return pd.DataFrame(pairs)
+
+
+def first_contacts(shares: tuple[float, ...] = (0.8, 0.85, 0.9)) -> str:
+    """List new contacts for the next week, from the bare log as of the time that `shares` of its events precede."""
+    log = pd.read_parquet(graph_files("uci-messages")["edges"]).sort_values("time")
+    rows = []
+    for share in shares:
+        at = log.time.quantile(share)
+        past, wanted = _split_at(log, at, at + 7 * 86_400)
+        dated = past.assign(time=pd.Timestamp("2004-04-15") + pd.to_timedelta(past.time, "s"))
+        cutoff = str(pd.Timestamp("2004-04-15") + pd.Timedelta(seconds=int(at)))
+        answer = ask({"log": dated}, "log.src", list="log.dst", within="7d", at=cutoff, k=_K, new=True)
+        is_answered = pd.MultiIndex.from_frame(past[["dst", "src"]]).isin(
+            pd.MultiIndex.from_frame(past[["src", "dst"]])
+        )
+        inbox = past[~is_answered].drop_duplicates(["src", "dst"], keep="last").groupby("dst").tail(_K)[["dst", "src"]]
+        lists = answer.neighbours.to_pandas()[["id", "neighbour"]], inbox, _recently_popular(past, wanted.src, 0.1, _K)
+        rows.append([f"{share:.0%}", wanted.src.nunique(), *(f"{_recall(each, wanted):.3f}" for each in lists)])
+    return table([f"Recall@{_K}, as of", "Lists", "graphops", "The unanswered inbox", "Recent popularity"], rows)
+
+
+def timed_retrieval() -> str:
+    """List targets from the first nine tenths of an edge table, and look for the new pairs of the last tenth."""
+    rows = []
+    for name in at_hand(_LOGS):
+        events = pd.read_parquet(GRAPH_FOLDERS[0] / name / "events.parquet")
+        log = events.rename(columns={"user_id": "src", "item_id": "dst"}).sort_values("time")
+        past, wanted = _split_at(log, log.time.quantile(0.9), log.time.max())
+        graph = {"id_spaces": {"source": "user", "target": "item"}, "columns": {"time": "time"}}
+        ranked = rank(past, graph=graph, metrics=["retrieval"], neighbours={"k": 20}, save="none")
+        print(name, ranked.metrics["outputs"]["neighbours"]["statement"], file=sys.stderr, flush=True)
+        recall = _recall(ranked.neighbours.to_pandas()[["id", "neighbour"]], wanted)
+        popular = max(_recall(_recently_popular(past, wanted.src, share, 20), wanted) for share in (0.02, 0.1, 0.3))
+        rows.append([name, f"{wanted.src.nunique():,}", f"{recall:.3f}", f"{popular:.3f}"])
+    return table(["Recall@20", "Lists", "graphops", "Recent popularity, at its best window"], rows)
+
+
 def _write_log(folder: Path, users: int) -> None:
     """Fifty events for each user and a tenth as many items, in tastes of a hundred items, over a year."""
     random, items = np.random.default_rng(0), users // 10
@@ -134,7 +194,7 @@ def list_scaling() -> str:
     return table(["Entities", "Items", "Events", "Whole job", "Memory, GiB", "Disk, GiB"], rows)
 
 
-SECTIONS = {"lists": lists, "list_scaling": list_scaling}
+SECTIONS = {each.__name__: each for each in (lists, first_contacts, timed_retrieval, list_scaling)}
 
 if __name__ == "__main__":
     main(__doc__, SECTIONS)

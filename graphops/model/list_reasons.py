@@ -17,6 +17,7 @@ _READABLE_NAMES = {
     (REVERSE, "ever"): "times that the item has linked to it",
     (REVERSE, "last"): "windows since the item last linked to it",
     (POPULAR, "rank"): "number of items that were more popular in the last window",
+    (POPULAR, "own last"): "windows since the item itself last had any item",
     (TOGETHER, "share"): "how often the item goes with its own items, relative to the best candidate",
     (VECTORS, "vectors"): "cosine similarity of the item to its own items in the graph",
     (ACTIVITY, "ever"): "number of its events so far",

@@ -10,15 +10,16 @@ import pyarrow.compute as pc
 from graphops.hashing import generator
 from graphops.io.ids import in_users_type, plain
 from graphops.model.answers import named
-from graphops.model.list_features import MODEL, ListFeatures, top_k
+from graphops.model.list_features import MODEL, ListFeatures
 from graphops.model.list_reasons import candidate_explainer
 from graphops.predict.folds import NO_MODEL
 from graphops.predict.pipeline import FoldModels
 from graphops.predict.reasons import Importance, no_reasons, sample_size
-from graphops.recommend.candidates import SOURCES, Proposer, proposals
+from graphops.recommend.candidates import SOURCES, proposals
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.examples import POPULARITY, TRUTH
 from graphops.recommend.log import Histories, Log, places_in
+from graphops.recommend.reranking import top_k
 from graphops.tables.joins import Piece, whole
 from graphops.tables.scan import ID
 
@@ -79,7 +80,7 @@ class Lists:
         model = self.table.folds.model_at(catalogue.moment.date)
         ranker = {} if model == NO_MODEL else self.models.arrays(model)
         allowed = whole(among)[ID].drop_null().to_numpy() if among else None
-        proposer = Proposer(catalogue, settings.k, new=settings.new, among=allowed)
+        proposer = settings.proposer(catalogue, allowed)
         histories = Histories.before(catalogue.moment, Log(whole(events)), Log(whole(received)) if received else None)
         for rows, candidates in proposals(proposer, whole(questions), histories):
             x = settings.features(candidates, rows)

@@ -20,7 +20,6 @@ from graphops.outputs.listable import find_listable
 from graphops.outputs.parts import write_parts
 from graphops.outputs.ranked import Retrieved, train_ranker
 from graphops.outputs.search import Search, Tuned
-from graphops.outputs.search import list_table as list_table
 from graphops.partition.stored import StoredGraph
 from graphops.recommend.reranking import BASELINE
 from graphops.runtime.units import Plan, Unit, refs, run_unit, run_units, units_for

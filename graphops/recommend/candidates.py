@@ -10,6 +10,7 @@ from scipy import sparse
 
 from graphops.graph import blocks
 from graphops.recommend.catalogue import Catalogue
+from graphops.recommend.ends import SelfListing
 from graphops.recommend.item_graph import strongest_in_rows
 from graphops.recommend.log import EVER, LAST_THREE, LAST_WINDOW, STRETCHES, Histories, Pairs, places_in
 from graphops.tables.scan import ID
@@ -56,9 +57,18 @@ class Proposer:
     that may be listed.
     """
 
-    def __init__(self, catalogue: Catalogue, k: int, *, new: bool, among: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        k: int,
+        *,
+        new: bool,
+        among: np.ndarray | None = None,
+        self_listing: SelfListing = "by habit",
+    ) -> None:
         self.catalogue = catalogue
         self._new = new
+        self._self_listing = self_listing
         self._count = max(2 * k, 24)  # the candidates to take from a source; a judgement
         self._is_allowed = np.ones(len(catalogue), bool) if among is None else np.isin(catalogue["keys"], among)
         self.block_rows = _CANDIDATES_AT_ONCE // self._count
@@ -107,7 +117,8 @@ class Proposer:
             reverse = self._positions_of(received, entities)
             listable = self._listable(reverse, interactions)
             proposed += [(REVERSE, best) for best in self._most_frequent_and_latest(listable, received)]
-            # An entity is proposed to itself only by its own history, as where a trip may end where it began.
+        if received is not None and self._self_listing != "freely":
+            # Only its own history may propose an entity to itself. With "never", the log has no such events.
             itself = places_in(catalogue["keys"], entities)[:, None]
             proposed = [(source, np.where((best == itself) & (source != OWN), -1, best)) for source, best in proposed]
         candidate_rows, candidate_items, sources = _merge_proposals(proposed, len(catalogue))
@@ -226,6 +237,10 @@ class Proposer:
         features["trend"] = (shares[:, LAST_WINDOW] + 1e-9) / (shares[:, LAST_THREE] + 1e-9)
         features["repeated"] = (catalogue["repeaters"] + 0.5) / (catalogue["entities"] + 5)
         features |= {name: catalogue.moment.windows_since(catalogue[name]).clip(max=1e9) for name in ("first", "last")}
+        if "own counts" in catalogue.arrays:  # Whoever is active is likelier to be written to.
+            own_shares = catalogue["own counts"] / catalogue["own counts"].sum(axis=0).clip(1)
+            features |= {f"own {name}": values for name, values in zip(STRETCHES, own_shares.T, strict=True)}
+            features["own last"] = catalogue.moment.windows_since(catalogue["own last"]).clip(max=1e9)
         return {name: values.astype(np.float32) for name, values in features.items()}
 
 

@@ -47,6 +47,7 @@ class Catalogue:
     - `vectors`: its embedding in the graph of entities and items.
     - `traits`: its own attributes, standardised.
     - `audience`: the mean attributes of the entities that have had it, if the entities have a table.
+    - `own counts`, `own last`: its events as an entity in each of `STRETCHES`, and the time of the last, if it is one.
     """
 
     ref: BundleRef
@@ -80,12 +81,13 @@ class Sources:
     entities: Rows | None  # with their attributes, sharded like the events
     items: Piece | None  # with their attributes, if the items have a table
     received: Rows | None  # the events reversed and sharded like them, if the items are entities too
+    counts_own_events: bool = False  # whether the catalogues count each item's events as an entity
 
 
 def build_catalogues(joins: Joins, sources: Sources, moments: Sequence[Moment], seed: int) -> Plan[list[Catalogue]]:
     """Build one catalogue for each cutoff in `moments`, using only the rows from before that cutoff."""
     totals = np.sum((yield from joins.each(sources.events, partial(_count_events, moments=moments))), axis=0)
-    summarise = partial(_summarise_shard, moments=moments, shares=_GRAPH_EVENTS / totals.clip(1), seed=seed)
+    summarise = partial(_summarise_shard, moments=moments, counts_own_events=sources.counts_own_events, shares=_GRAPH_EVENTS / totals.clip(1), seed=seed)
     entities = sources.entities.pieces if sources.entities else [None] * len(sources.events.pieces)
     shards = yield from joins.run(
         partial(summarise, events=events, entities=entity_piece)
@@ -108,6 +110,7 @@ def _summarise_shard(
     events: Piece,
     entities: Piece | None,
     moments: Sequence[Moment],
+    counts_own_events: bool,
     shares: np.ndarray,
     seed: int,
 ) -> None:
@@ -129,6 +132,9 @@ def _summarise_shard(
         writer.add(
             f"{number}/totals", _totals(pa.table({ITEM: pairs.items, _NAME: names.take(pair_positions)} | columns))
         )
+        if counts_own_events:
+            by_entity = pa.table({ITEM: pairs.entities} | columns).group_by(ITEM, use_threads=False)
+            writer.add(f"{number}/own", by_entity.aggregate([(name, _TOTALS[name]) for name in (*STRETCHES, "last")]))
         sampled = in_order(pairs.take(_is_sampled(pairs.entities, shares[number], seed)))
         sampled = sampled.take(sampled.places < _MAX_ITEMS_PER_ENTITY)
         writer.add(f"{number}/pairs", np.column_stack([sampled.entities, sampled.items]))
@@ -176,6 +182,11 @@ def _build(
     arrays = {"keys": keys, "counts": np.column_stack([totals[name].fill_null(0).to_numpy() for name in STRETCHES])}
     arrays |= {name: totals[name].fill_null(0).to_numpy() for name in ("entities", "repeaters")}
     arrays |= {name: totals[name].fill_null(-np.inf).to_numpy() for name in ("first", "last")}
+    if f"{number}/own" in bundles[0].index:
+        own = pa.concat_tables([bundle.table(f"{number}/own") for bundle in bundles])
+        own = own.take(pc.index_in(totals[ITEM], plain(own[ITEM])))
+        arrays["own counts"] = np.column_stack([own[f"{name}_sum"].fill_null(0).to_numpy() for name in STRETCHES])
+        arrays["own last"] = own["last_max"].fill_null(-np.inf).to_numpy()
     arrays["companions"], arrays["closeness"] = companions(interactions)
     arrays["vectors"] = propagated(interactions, keys, seed)
     arrays["traits"] = _item_traits(item_rows, keys, arrays["counts"][:, EVER], seed)

@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 from graphops.hashing import node_hash, to_unit
 from graphops.io.ids import plain
 from graphops.io.vectors import as_lists
+from graphops.pairs.counts import pair_keys
 from graphops.predict.folds import Folds, Known
 from graphops.predict.scaler import Columns, as_matrix
 from graphops.recommend.candidates import OWN, POPULAR, Candidates, Proposer, proposals
 from graphops.recommend.catalogue import Catalogue
-from graphops.recommend.log import Histories, Log, pair_keys, places_in
+from graphops.recommend.ends import SelfListing
+from graphops.recommend.log import Histories, Log, places_in
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.tables.joins import Piece, extended, whole
 from graphops.tables.scan import ID, is_feature, spelling_of
@@ -38,6 +40,10 @@ class ListSettings:
     k: int
     new: bool
     block_columns: Columns = ()  # the questions' columns from feature blocks, which the ranker reads too
+    self_listing: SelfListing = "freely"
+
+    def proposer(self, catalogue: Catalogue, among: np.ndarray | None = None) -> Proposer:
+        return Proposer(catalogue, self.k, new=self.new, among=among, self_listing=self.self_listing)
 
     def features(self, candidates: Candidates, questions: pa.Table) -> np.ndarray:
         """Return the ranker's features: those of each candidate, followed by the block columns of its question."""
@@ -83,7 +89,7 @@ def write_examples(
         )
         relevant_pairs = pair_keys(log.entities[relevant], log.items[relevant])
         parts = []
-        proposer = Proposer(Catalogue(catalogue.ref, catalogue.moment), settings.k, new=settings.new)
+        proposer = settings.proposer(Catalogue(catalogue.ref, catalogue.moment))
         for block, candidates in proposals(proposer, at_cutoff, Histories.before(catalogue.moment, log, reverse_log)):
             keys = block[ID].to_numpy()[candidates.questions]
             pairs = pair_keys(keys, proposer.catalogue["keys"][candidates.items])

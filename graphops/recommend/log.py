@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphops.hashing import GOLDEN, mix
+from graphops.pairs.counts import pair_keys
 from graphops.tables.clocks import DAY
 from graphops.tables.joins import ORDER
 from graphops.tables.scan import TIME
@@ -112,11 +112,6 @@ class Histories(NamedTuple):
             return pairs.take(places_in(entities, pairs.entities) >= 0)
 
         return Histories(selected(self.own), None if self.received is None else selected(self.received))
-
-
-def pair_keys(entities: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Hash each (entity key, item key) pair to one uint64."""
-    return mix(entities.view(np.uint64) * GOLDEN + items.view(np.uint64))
 
 
 def in_order(pairs: Pairs) -> Pairs:

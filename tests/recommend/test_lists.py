@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import chaos
+from graphops.recommend.ends import ONE_KIND, TWO_KINDS, judge_ends
 from graphops.recommend.item_graph import propagated, strongest_in_rows
 from graphops_workflows import ask, run
 from graphops_workflows.cli import main
@@ -144,7 +145,7 @@ def test_shuffled_items_give_no_lead_over_popularity(users, views):
     assert not output["beats"]["popularity"] and "no clear lead over recent popularity" in output["statement"]
 
 
-def test_people_are_listed_to_those_they_wrote_to_and_to_themselves_only_by_habit(tmp_path):
+def test_people_are_listed_to_those_they_wrote_to_and_never_to_themselves(tmp_path):
     """Each message is answered 5 to 9 days later. User 0 alone writes notes to self."""
     random = np.random.default_rng(0)
     first, days = random.integers(300, size=4000), random.uniform(0, 100, 4000)
@@ -167,10 +168,44 @@ def test_people_are_listed_to_those_they_wrote_to_and_to_themselves_only_by_habi
     hits = lists[[pair in coming for pair in zip(lists.id, lists.neighbour, strict=True)]]
     assert len(hits) > 0.4 * len(coming)  # Half of the messages are answers.
     assert hits.reason.mode()[0] == "has linked to it"
-    assert list(lists.query("id == neighbour").id) == [0]
+    assert lists.query("id == neighbour").empty
     pd.testing.assert_frame_equal(listed("past", past, {"shards": 3}), lists)
     assert main(["apply", str(tmp_path / "all lists"), "--at", question["at"], "--out", str(tmp_path / "same")]) == 0
     pd.testing.assert_frame_equal(in_order(pd.read_parquet(tmp_path / "same/neighbours")), lists)
+
+
+def test_a_bare_log_of_messages_lists_newcomers_who_wrote_and_nobody_to_themselves():
+    random = np.random.default_rng(0)
+    first, second = random.integers(200, size=(2, 1500))
+    days = random.uniform(0, 60, 1500)
+    log = pd.DataFrame(
+        {"a": np.r_[first, second, 900], "b": np.r_[second, first, 5], "at": day(np.r_[days, days + 6, 49])}
+    )
+    lists = in_order(ask({"log": log}, "log.a", list="log.b", within="7d", k=5, at=str(day(50).date())).neighbours)
+    assert (log.a == log.b).any() and lists.query("id == neighbour").empty
+    assert lists.query("id == 5 and neighbour == 900").reason.tolist() == ["has linked to it"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("answered messages", ONE_KIND),
+        ("unanswered messages", ONE_KIND),
+        ("named people", ONE_KIND),
+        ("numbered products", TWO_KINDS),
+        ("other ids", TWO_KINDS),
+        ("products numbered like their buyers", TWO_KINDS._replace(reads_reverse_pairs=True)),
+    ],
+)
+def test_shared_ids_alone_do_not_make_items_entities(kind, expected):
+    first, second = np.random.default_rng(0).integers(300, size=(2, 6000))
+    first, second = {
+        "answered messages": (np.r_[first, second], np.r_[second, first]),
+        "unanswered messages": (first[first != second], second[first != second]),
+        "other ids": (first, second + 1000),
+        "products numbered like their buyers": (first, second // 10 * 10 + first % 10),
+    }.get(kind, (first, second))
+    assert judge_ends(first, second, are_numbered=kind != "named people") == expected
 
 
 def test_messages_between_random_people_give_no_lead_over_popularity():
@@ -188,7 +223,7 @@ def test_messages_between_random_people_give_no_lead_over_popularity():
         graph={"tables": {"messages": {"links": {"sender": "users", "receiver": "users"}}}},
     )
     output = answer.metrics["outputs"]["neighbours"]
-    assert "has linked to it" in [each["name"] for each in output["importance"]]
+    assert any("linked to it" in each["name"] for each in output["importance"])
     assert output["scores"]["recall"]["value"] == pytest.approx(10 / 280, abs=0.015)
     lists = in_order(answer.neighbours)
     assert not set(zip(lists.id, lists.neighbour, strict=True)) & set(zip(sender, receiver, strict=True))

@@ -10,11 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.blocks import BlockContext
+from graphops.hashing import CANONICAL_INTEGER
+from graphops.io.ids import plain
 from graphops.io.tables import Batch
 from graphops.leaks.fixed import fixed_origins
 from graphops.leaks.guard import known_to_change, reasons_for
 from graphops.leaks.items import made_from_items
 from graphops.recommend.catalogue import Sources
+from graphops.recommend.ends import ONE_KIND, TWO_KINDS, Ends, judge_ends
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset
@@ -26,6 +29,7 @@ from graphops.tables.paths import attributes
 from graphops.tables.rows import Draw
 from graphops.tables.scan import ID, TIME, key_columns, scan, spelling_of
 from graphops.tasks.base import ANSWER, ASKED, ENTITY, ITEM
+from graphops.tasks.entities import read_entities
 from graphops_workflows.job.questions import ListJob
 
 # The fewest and the most past cutoffs to learn from. Each needs a catalogue of its own. Both are judgements.
@@ -78,7 +82,28 @@ def _check_columns(writer: BundleWriter, entities: Piece, events: Piece, at: flo
     return reasons_for(list(findings), dataset)
 
 
-def read_sources(job: ListJob, context: BlockContext, left_out: Collection[str]) -> Plan[Sources]:
+def ends_of(job: ListJob, context: BlockContext) -> Plan[Ends]:
+    """Decide whether the items are entities too: by the saved model, by the links, or else by sampled events."""
+    if job.model:
+        return Ends(job.model.reads_reverse_pairs, job.model.self_listing)
+    dataset = context.tables.dataset
+    if item_table := job.task.item_table(dataset):
+        return ONE_KIND if item_table == context.of else TWO_KINDS
+    window = context.questions.window
+    assert window
+    drawn = Draw(context.of, min(_CHECKED_EVENTS / dataset.tables[window.column[0]].rows, 1) ** 0.5)
+    earlier = window.events.where(pc.field(ITEM).is_valid() & (pc.field(TIME) < window.at))
+    events = yield from context.tables.joins.gather(drawn.among(drawn.among(earlier, ENTITY), ITEM))
+    return Ends(*(yield from context.tables.joins.run([partial(_judge_ends, events=events)]))[0].info)
+
+
+def _judge_ends(writer: BundleWriter, events: Piece) -> Ends:
+    rows = whole(events)
+    is_number = pc.match_substring_regex(plain(rows[spelling_of(ITEM)]), CANONICAL_INTEGER)
+    return judge_ends(rows[ENTITY].to_numpy(), rows[ITEM].to_numpy(), are_numbered=not is_number.false_count)
+
+
+def read_sources(job: ListJob, context: BlockContext, left_out: Collection[str], ends: Ends) -> Plan[Sources]:
     """Return the events, and the columns of the entities and the items, without the user's columns `left_out`."""
     tables = context.tables
     dataset = tables.dataset
@@ -93,11 +118,16 @@ def read_sources(job: ListJob, context: BlockContext, left_out: Collection[str])
     if (item_table := job.task.item_table(dataset)) and dataset.tables[item_table].files:
         columns = attributes(dataset, item_table, is_own=True)
         items = yield from tables.joins.gather((yield from tables.keyed(item_table, columns, only=[ID], spelled=[ID])))
+    elif ends.self_listing == "never":  # Whoever has had an item can be listed, even before anybody has had it.
+        named = yield from read_entities(tables, context.of, job.task.rows.routes[0], window.events)
+        items = yield from tables.joins.gather(named)
     events = window.events.where(pc.field(ITEM).is_valid())
+    if ends.self_listing == "never":
+        events = events.where(pc.field(ITEM) != pc.field(ENTITY))
     received = None
-    if item_table == context.of and (not job.model or job.model.reads_reverse_pairs):
+    if ends.reads_reverse_pairs:
         received = yield from tables.joins.route(replace(events.map(_reversed), by=None), ENTITY)
-    return Sources(events, entities, items, received)
+    return Sources(events, entities, items, received, counts_own_events=bool(received) and ends.self_listing != "by habit")
 
 
 def _reversed(events: pa.Table) -> pa.Table:

@@ -22,6 +22,7 @@ from graphops.predict.pipeline import Trained
 from graphops.predict.reasons import Importance
 from graphops.predict.scaler import Columns, columns_in
 from graphops.recommend.catalogue import Sources, build_catalogues
+from graphops.recommend.ends import Ends
 from graphops.recommend.examples import ListSettings, write_examples
 from graphops.recommend.log import Moment
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
@@ -34,6 +35,7 @@ from graphops_workflows.job.questions import ListJob
 from graphops_workflows.stages.list_inputs import (
     columns_made_from_items,
     cutoffs_to_learn_from,
+    ends_of,
     item_id_type,
     read_allowed_items,
     read_sources,
@@ -59,6 +61,7 @@ class ListTask(TimedTask[ListFeatures]):
     job: ListJob
     cutoffs: Sequence[float]  # of the past questions that are learnt from
     settings: ListSettings
+    ends: Ends
 
     @staticmethod
     def of(job: ListJob, context: BlockContext) -> Plan["ListTask"]:
@@ -78,8 +81,9 @@ class ListTask(TimedTask[ListFeatures]):
             blocks = blocks._replace(rows=(yield from joins.route(blocks.rows, ID)))
             columns = columns or (yield from joins.run([partial(_feature_columns, sample)]))[0].info
         validation = yield from choose_validation(job, context, sample)
-        settings = ListSettings(question.k, question.new, columns)
-        return ListTask(job, context, counts, blocks, sample, validation, cutoffs, settings)
+        ends = yield from ends_of(job, context)
+        settings = ListSettings(question.k, question.new, columns, ends.self_listing)
+        return ListTask(job, context, counts, blocks, sample, validation, cutoffs, settings, ends)
 
     def find_leaks(self) -> Plan[dict[str, str]]:
         return columns_made_from_items(self.context)
@@ -89,7 +93,7 @@ class ListTask(TimedTask[ListFeatures]):
         questions = self.context.questions
         window = questions.window
         assert window
-        sources = yield from read_sources(self.job, self.context, left_out)
+        sources = yield from read_sources(self.job, self.context, left_out, self.ends)
         moments = [Moment(each, window.length.usual_length, questions.is_dated) for each in (*self.cutoffs, window.at)]
         *past, today = yield from build_catalogues(self.joins, sources, moments, self.job.job.seed)
         write = partial(write_examples, catalogues=past, settings=self.settings)
@@ -138,7 +142,8 @@ class ListTask(TimedTask[ListFeatures]):
             target=None,
             folds=self.validation.folds,
             learnt_until=self.validation.learnt_until,
-            reads_reverse_pairs=trained.table.sources.received is not None,
+            reads_reverse_pairs=self.ends.reads_reverse_pairs,
+            self_listing=self.ends.self_listing,
             block_columns=self.settings.block_columns,
         )
 
