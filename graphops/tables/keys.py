@@ -1,5 +1,6 @@
 """Checks on the whole of each table: repeated primary keys, foreign keys that point to no row, and stray cells."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -82,7 +83,6 @@ def check_keys(
         until: The latest time that any question sees. Later rows may dangle.
     """
     dataset = tables.dataset
-    joins = tables.joins
     warnings = list(dataset.warnings)
     warnings += [
         f"{dataset.tables[name].key}: {profile['untimed']:,} rows have no time, so no question sees them as events"
@@ -96,25 +96,30 @@ def check_keys(
         for column, found in profile["columns"].items()
         if (alike := spelled_alike(sorted(found["words"])))
     ]
-    for name, table in dataset.tables.items():
-        warnings += [
+
+    def check_table(name: str, joins: Joins) -> Plan[list[str]]:
+        table = dataset.tables[name]
+        found = [
             f"{table.key}: the row {list(row[:4])} at the end of {file.name} is skipped, as it sums up the others"
             for file in table.files
             for row in (file.dialect.totals if file.dialect else ())
         ]
-        warnings += yield from check_stray_cells(joins, table)
+        found += yield from check_stray_cells(joins, table)
         if not (table.id and table.files):
-            continue
+            return found
         ids = yield from _distinct_ids(joins, dataset, name, is_needed=name == of or any(dataset.children(name)))
         for child, link in () if table.is_open else dataset.children(name):
-            rows = yield from tables.keyed(child, only=[key_of(link)])
+            rows = yield from replace(tables, joins=joins).keyed(child, only=[key_of(link)])
             where = f"graph.tables.{child}, column {link!r}"
             count, lines = yield from _dangling(joins, rows, key_of(link), ids, until, where, table.key)
-            profiles[child]["dangling"][link] = count
-            warnings += lines
+            profiles[child]["dangling"] = dict(sorted((profiles[child]["dangling"] | {link: count}).items()))
+            found += lines
         if name == of and questions and not table.is_open:
-            warnings += (yield from _dangling(joins, questions, ID, ids, np.inf, "graph.labels", table.key))[1]
-    return warnings
+            found += (yield from _dangling(joins, questions, ID, ids, np.inf, "graph.labels", table.key))[1]
+        return found
+
+    by_table = yield from tables.joins.side_by_side(partial(check_table, name) for name in dataset.tables)
+    return warnings + [line for lines in by_table for line in lines]
 
 
 def _dangling(

@@ -32,6 +32,7 @@ DETAIL = "\x1f"
 DATE = DETAIL + "date"
 WIDEST_ATTRIBUTE = 32  # a wider vector describes only the question's own row
 _MOST_ROWS = 1 << 20  # of a batch
+_FEW_TASKS = 128  # Up to so many, each reads one batch, for more workers' sake. More would slow the shuffles.
 
 Read = Callable[[Batch, np.ndarray], pa.Table]  # takes a batch, and its rows' positions in the table's files
 
@@ -100,8 +101,9 @@ def scan(table: Table, columns: Sequence[str], ids: Sequence[str], row_bytes: in
     names = list(dict.fromkeys(columns)) or list(table.files[0].types)[:1]
     stored_bytes = 4 * sum(file.found.size for file in table.files) // max(table.rows, 1)  # long text, for one
     rows = int(np.clip(SHARD_BYTES // max(row_bytes, stored_bytes), 1, _MOST_ROWS))
+    task_rows = rows if table.rows <= _FEW_TASKS * rows else 2 * rows
     # A range of a text file's bytes does not know the number of its first row.
-    tasks = group_spans(table.files, 2 * rows, cut_text=ROW_NUMBER not in names) or [[]]
+    tasks = group_spans(table.files, task_rows, cut_text=ROW_NUMBER not in names) or [[]]
     read_task = partial(_read, table.files[0], names, ids, rows, read)
     return Rows(tuple(partial(read_task, spans, task) for task, spans in enumerate(tasks)), table.rows * row_bytes)
 
