@@ -137,19 +137,20 @@ def _find_roles(
     is_timed = question.column is None if question else bool(graph.labels and graph.labels.time)
     events = [of] if question and question.outcome is not None else list(holders)
     if graph.find is not False and not is_saved and (search or is_timed):
+        when = question and (question.when or question.known)
         finder.find_times(
             of if is_timed and of in finder.tables else None,
             events if is_timed else (),
             target,
             search=search,
             numbers_too=is_timed,
-            later=_counting_time(finder, question.when, target) if question and question.when and target else None,
+            later=_counting_time(finder, when, target) if when and target else None,
         )
     return finder, of, holders
 
 
 def _counting_time(finder: Finder, when: str, target: str) -> tuple[str, str]:
-    """Return the table and the column that `when` names, with or without its table."""
+    """Return the table and the column that `when` or `known` names, with or without its table."""
     table, column = split_name(when, finder.tables) or (target, None)
     return (table, column) if column else (target, when)
 
