@@ -92,6 +92,7 @@ class BundleWriter:
         self.attempt = uuid.uuid4().hex[:12]
         self._location = receipt.parent / f"{receipt.name.removesuffix('.json')}.{self.attempt}.bundle"
         self._sink: pa.NativeFile | None = None
+        self.saves_disk = False  # whether tables are compressed on a local disk too
         self._size = 0
         self._index: dict[str, Section] = {}
         self._in_memory: dict[str, Any] | None = {} if receipt.root == IN_MEMORY.root else None
@@ -103,7 +104,8 @@ class BundleWriter:
     def encode(self, table: pa.Table) -> pa.Buffer:
         """Serialise a table as an Arrow IPC stream. For an object store it is compressed, which saves transfers."""
         is_compressed = not (self._location.is_local or self.is_in_memory)
-        options = pa.ipc.IpcWriteOptions(compression="zstd" if is_compressed else None, use_threads=False)
+        codec = "zstd" if is_compressed else "lz4" if self.saves_disk else None
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
         buffer = pa.BufferOutputStream()
         with pa.ipc.new_stream(buffer, table.schema, options=options) as stream:
             stream.write_table(table)

@@ -77,9 +77,14 @@ def shuffled_bytes(dataset: Dataset, view: View, rows: int) -> Iterator[int]:
         yield from shuffled_bytes(dataset, each.view, dataset.tables[each.view.table].rows)
 
 
-def start_joins(folder: Location, dataset: Dataset, of: str, rows: int, shards: int | None, workers: int = 1) -> Joins:
-    """Return joins with enough shards to describe so many rows of `of` within memory, and to keep the workers busy."""
-    largest = max(shuffled_bytes(dataset, choose_view(dataset, of)[0], rows))
+def start_joins(
+    folder: Location, dataset: Dataset, of: str, rows: int, shards: int | None, workers: int = 1, width: int = 0
+) -> Joins:
+    """Return joins with enough shards to describe so many rows of `of` within memory, and to keep the workers busy.
+
+    `width` is the number of columns of the widest feature block, which need not be that of the paths.
+    """
+    largest = max(*shuffled_bytes(dataset, choose_view(dataset, of)[0], rows), 4 * width * rows)
     needed = max(math.ceil(largest / SHARD_BYTES), min(workers, largest // _LEAST_SHARD_BYTES))
     proposal = shards or int(np.clip(needed, 1, MAX_SHARDS))
     return Joins(folder, fixed_layout(folder, {"shards": proposal})["shards"])

@@ -19,6 +19,7 @@ from graphops.runtime.units import Plan, Receipt, run_units, side_by_side, units
 
 ORDER = "@order"  # a row's place in its files, which no sharding changes
 SHARD_BYTES = 128 << 20
+_MANY_SHARDS = 16  # With this many, scratch is compressed. LZ4 halves a table of features, for about 1 ns a byte.
 _SMALL_BYTES = 16 << 20  # of a table that every task can hold whole
 _UNEVEN, _LEAST_SPLIT = 1.25, 1 << 17  # a shard with more than so many even shares, and rows, comes in parts
 
@@ -103,7 +104,7 @@ class Joins:
 
     def store(self, rows: Rows) -> Plan[Rows]:
         """For rows that are read more than once. They stay in their pieces."""
-        receipts = yield from self.run(partial(_store, piece=piece) for piece in rows.pieces)
+        receipts = yield from self.run(partial(_store, piece=piece, shards=self.shards) for piece in rows.pieces)
         return replace(stored_rows(receipts, rows.size), by=rows.by)
 
     def gather(self, rows: Rows) -> Plan[Piece]:
@@ -147,6 +148,7 @@ class Joins:
 
 def _send(writer: BundleWriter, piece: Piece, key: str, shards: int) -> list[tuple[int, int]]:
     """Returns the place and the rows of each outbox."""
+    writer.saves_disk = shards >= _MANY_SHARDS
     outboxes = []
     for table in piece():
         if shards == 1:
@@ -159,8 +161,9 @@ def _send(writer: BundleWriter, piece: Piece, key: str, shards: int) -> list[tup
     return outboxes
 
 
-def _store(writer: BundleWriter, piece: Piece) -> int:
+def _store(writer: BundleWriter, piece: Piece, shards: int) -> int:
     """Returns the number of tables."""
+    writer.saves_disk = shards >= _MANY_SHARDS
     tables = 0
     for table in piece():
         writer.add(str(tables), table)
