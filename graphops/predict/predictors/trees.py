@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphops.errors import InputError
-from graphops.matrix.arrays import Array, beside, on_host, take_columns
+from graphops.matrix.arrays import Array, beside, is_on_host, on_host, take_columns
 from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, Role
+from graphops.predict.tree_tables import TreeTables
 from graphops.runtime.gpu_turns import gpu_released
 
 _MIN_LABELS = 200  # `auto` tries trees from this many labels on; a judgement
@@ -16,6 +17,7 @@ _MAX_TARGET_COLUMNS = 20  # a judgement that bounds the time, since each class o
 # The most boosting rounds, and the rounds without improvement before stopping. Both are judgements.
 _ROUNDS = 600
 _PATIENCE = 20
+_MANY_ROWS = 8000  # From about so many rows, `TreeTables` repays its setup.
 _MANY_LABELS = 20_000  # with this many labels, noise matters less and the learning rate can be higher; a judgement
 _MANY_LABELS_LEARNING_RATE = 0.1
 # On a graph, trees are seldom the strongest predictor. On the training folds of ten graphs, larger steps for them and
@@ -67,19 +69,26 @@ class Trees(Predictor):
         arrays |= {"used": used, "columns": np.array([examples.columns, len(boosters)])}
         arrays |= {} if examples.origin is None else {"origin": np.array([examples.origin])}
         rounds = np.mean([each.best_iteration or each.current_iteration() for each in boosters])
-        return Fit(arrays, _logits(arrays, x[examples.held]), int(rounds))
+        return Fit(arrays, _logits(arrays, x[examples.held], np.arange(len(used))), int(rounds))
 
     def logits(self, fitted: Arrays, x: Array) -> Array:
-        return beside(_logits(fitted, on_host(take_columns(x, fitted["used"]))), x)
+        used = fitted["used"]
+        if is_on_host(x):
+            return _logits(fitted, x, used)
+        return beside(_logits(fitted, on_host(take_columns(x, used)), np.arange(len(used))), x)
 
 
 @gpu_released()
-def _logits(fitted: Arrays, narrow: np.ndarray) -> np.ndarray:
+def _logits(fitted: Arrays, x: np.ndarray, used: np.ndarray) -> np.ndarray:
     columns, count = fitted["columns"]
-    if not len(narrow):
+    if not len(x):
         return np.empty((0, columns), np.float32)
-    boosters = (booster_of(fitted[f"text{i}"].tobytes()) for i in range(count))
-    scores = np.column_stack([each.predict(narrow, raw_score=True, num_threads=1) for each in boosters])
+    texts = [fitted[f"text{i}"].tobytes() for i in range(count)]
+    if len(x) >= _MANY_ROWS and x.dtype == np.float32 and not np.isnan(x.min()):
+        scores = np.hstack([_tables_of(text).raw_scores(x, used) for text in texts])
+    else:
+        narrow = take_columns(x, used)
+        scores = np.column_stack([booster_of(text).predict(narrow, raw_score=True, num_threads=1) for text in texts])
     scores = np.exp(scores) + fitted["origin"] if "origin" in fitted else scores
     return (scores if scores.shape[1] == columns else scores * [-0.5, 0.5]).astype(np.float32)
 
@@ -107,6 +116,11 @@ def _train(examples: Examples, x: np.ndarray, y: np.ndarray, task: dict[str, Any
 def booster_of(text: bytes) -> Any:
     """Parse a stored LightGBM model. The result is cached, since parsing is slow."""
     return import_lightgbm().Booster(model_str=text.decode())
+
+
+@lru_cache(maxsize=64)
+def _tables_of(text: bytes) -> TreeTables:
+    return TreeTables.of(booster_of(text).dump_model())
 
 
 def import_lightgbm() -> Any:
