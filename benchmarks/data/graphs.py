@@ -6,6 +6,7 @@ import subprocess
 import zipfile
 from collections.abc import Callable
 from functools import partial
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,24 @@ def _facebook_pages() -> Frames:
     return _graph(edges.to_numpy(), id=pages.id, text=pages.page_name, label=pages.page_type)
 
 
+def _over_time(edges: IO[bytes], labels: IO[bytes]) -> Frames:
+    """Each edge has the `time` of its first row."""
+    rows = pd.read_csv(edges, sep=r"\s+", names=["src", "dst", "time"]).query("src != dst")
+    rows[["src", "dst"]] = np.sort(rows[["src", "dst"]])
+    nodes = pd.read_csv(labels, sep=r"\s+", names=["id", "label"])
+    return {"edges": rows.groupby(["src", "dst"], as_index=False)["time"].min(), "nodes": nodes}
+
+
+def _patents_over_time() -> Frames:
+    read = partial(from_github, "MGitHubL/Deep-Temporal-Graph-Clustering")
+    return _over_time(read("data/patent/patent.txt"), read("data/patent/node2label.txt"))
+
+
+def _dblp_over_time() -> Frames:
+    with zipfile.ZipFile(from_github("MGitHubL/MNCI", "data/dblp/dblp.zip")) as archive:
+        return _over_time(archive.open("dblp.txt"), archive.open("node2label.txt"))
+
+
 def _debian() -> Frames:
     """From the package lists of the machine's own Debian."""
     entries = subprocess.check_output(["apt-cache", "dumpavail"], text=True).strip().split("\n\n")
@@ -142,6 +161,8 @@ GRAPHS: dict[str, Callable[[], Frames]] = {
     "gowalla": _gowalla,
     "facebook-pages": _facebook_pages,
     "debian": _debian,
+    "patents-over-time": _patents_over_time,
+    "dblp-over-time": _dblp_over_time,
     "uci-messages": partial(_log, "uci"),
     "enron": partial(_log, "enron"),
     **{

@@ -13,6 +13,8 @@ _COMMITS = {
     "JE-Classrooms/f1_data": "b30779b8febcbee8d4d1906c9c64046a87efed68",
     "LUOyk1999/tunedGNN": "23f9604e8b13a9a6d3faa2f691cd844006979153",
     "Lithiumcr/Bitcoin-OTC-Analysis": "42d9ad9e0e941f2fa3eb4610dbe5a0caae156f84",
+    "MGitHubL/Deep-Temporal-Graph-Clustering": "8cf025bdb2d85047a966b0ded64ff2e2dd1b9eac",
+    "MGitHubL/MNCI": "3fe66feb6dd9b0440224b26860c8526ed00bea18",
     "THUDM/ProNE": "873630a5943f3eba8f4bbc9751fdf16af98d2171",
     "allanvc/onlineretail": "3a77afe42f2650c54221573f9537e45cde646834",
     "benedekrozemberczki/FEATHER": "045db7963fb367eb9aed6439ceea96320e8ac7cc",
