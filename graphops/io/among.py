@@ -7,7 +7,7 @@ from graphops.io.columns import NodeColumns, name_recogniser
 from graphops.io.discovery import find_files
 from graphops.io.features import Features
 from graphops.io.inputs import GraphInputs, NodeTable, Table, id_types_of, with_rows
-from graphops.io.settings import GraphSource, Paths
+from graphops.io.settings import SPACES_BY_TYPE, GraphSource, IdSpaces, Paths
 from graphops.io.tables import TableFile, inspect_files
 
 _KEY = "neighbours.among"
@@ -21,6 +21,14 @@ def inspect_among(paths: Paths, space: str | None, graph: GraphInputs, notes: li
     """
     source = replace(graph.source, partitions={}, null_ids="drop")
     spaces = graph.source.id_spaces
+    if spaces == SPACES_BY_TYPE:
+        if space in (None, "all"):
+            raise InputError(f"{_KEY} holds the ids of one type of node. Name that type in neighbours.to")
+        assert space
+        spaces = IdSpaces(space, space)
+        source = replace(
+            source, id_spaces=spaces, columns=replace(source.columns, source_type=False, target_type=False)
+        )
     is_sources = bool(spaces and space == spaces.source != spaces.target)
     names = [graph.edges.columns.source if is_sources else graph.edges.columns.target] if graph.edges else []
     names += [graph.nodes.columns.id, "id"] if graph.nodes else ["id"]

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from graphops.embedding.embedded import Embedded
 from graphops.errors import InputError
 from graphops.graph import Rows, Shard
+from graphops.io.ids import SPACE_SEPARATOR, space_prefix
 from graphops.matrix.arrays import Array, all_on_host, index_for
 from graphops.matrix.device_copies import stored_arrays
 from graphops.matrix.tiled import RowReader, Scaled
@@ -29,6 +32,20 @@ _HALF_LIFE = 0.05  # the half-life of popularity in a timed graph, as a share of
 _MOST_POPULAR = 1 << 14  # the number of popular nodes that are stored for fallback lists; a judgement
 
 
+class Selection(NamedTuple):
+    """The nodes of one side of a bipartite graph, or those of one type. By default it has all nodes."""
+
+    side: int | None = None
+    node_type: str | None = None
+
+    def marks(self, graph: StoredGraph, shard: int) -> np.ndarray:
+        """Mark the selected nodes of one shard."""
+        if self.node_type is None:
+            return graph.on_side(self.side, shard)
+        prefix = space_prefix(self.node_type) + SPACE_SEPARATOR
+        return pc.starts_with(graph.stored_ids(shard), prefix).to_numpy(zero_copy_only=False)
+
+
 def draw_marked(context: Context, marked: Callable[[int], np.ndarray], count: int) -> np.ndarray:
     """Sample up to `count` of the nodes that `marked(shard)` marks, and return them in ascending order."""
     graph = context.graph
@@ -46,7 +63,7 @@ class Listable:
 
     context: Context
     result: Embedded
-    side: int | None
+    selection: Selection
     count: int
     popularities: tuple[BundleRef, ...]  # each shard's `popularity`, which is −1 for a node that may not be listed
     popular: BundleRef
@@ -111,10 +128,9 @@ class Listable:
         """Fit and store the linear map from features to vectors, on a sample of the nodes that have edges."""
         graph = self.context.graph
         device = self.result.device
-        side = self.side
 
         def is_linked(shard: int) -> np.ndarray:
-            return graph.on_side(side, shard) & (np.diff(graph.adjacency().row_starts(shard)) > 0)
+            return self.selection.marks(graph, shard) & (np.diff(graph.adjacency().row_starts(shard)) > 0)
 
         nodes = draw_marked(self.context, is_linked, min(CALIBRATION_ROWS, READ_VALUES // self.result.read_width))
         vectors = self.result.open_on(device, ALL_ROWS)(nodes).values
@@ -126,7 +142,21 @@ class Listable:
         return self.columns.read(nodes, len(nodes), device)[0][:, :-1]  # the last column is the degree
 
 
-def find_listable(context: Context, result: Embedded, side: int | None, *, from_columns: bool) -> Plan[Listable]:
+def require_nodes(context: Context, selection: Selection, key: str) -> Plan[None]:
+    """Refuse the type of node that the job's `key` names, if no node has it."""
+    graph = context.graph
+    if selection.node_type:
+        looking = (partial(_has_any, graph=graph, selection=selection, shard=shard) for shard in range(graph.shards))
+        folder = context.workspace.folder("selected", graph, selection)
+        if not any(each.info for each in (yield from run_units(units_for(folder, "shard", looking, expected=True)))):
+            raise InputError(f"{key} is {selection.node_type!r}, and no node has that type")
+
+
+def _has_any(writer: BundleWriter, graph: StoredGraph, selection: Selection, shard: int) -> bool:
+    return bool(selection.marks(graph, shard).any())
+
+
+def find_listable(context: Context, result: Embedded, selection: Selection, *, from_columns: bool) -> Plan[Listable]:
     """Find the nodes that may be listed, and rank them by popularity.
 
     With `from_columns`, also fit the map that estimates an isolated node's vector from its features.
@@ -134,8 +164,10 @@ def find_listable(context: Context, result: Embedded, side: int | None, *, from_
     graph = context.graph
     workspace = context.workspace
     recent = (yield from recency_weighted(workspace, graph, _HALF_LIFE)) if graph.has_times else graph
-    folder = workspace.folder("listable", graph, side, [ref.receipt for ref in graph.among[:1]])
-    rating = (partial(_store_popularity, graph=recent, side=side, shard=shard) for shard in range(graph.shards))
+    folder = workspace.folder("listable", graph, selection, [ref.receipt for ref in graph.among[:1]])
+    rating = (
+        partial(_store_popularity, graph=recent, selection=selection, shard=shard) for shard in range(graph.shards)
+    )
     expected = (graph.sides.targets if graph.sides else graph.nodes) // graph.shards + 1
     rated = yield from run_units(units_for(folder, "shard", rating, expected=expected))
     if not (count := sum(receipt.info for receipt in rated)):
@@ -143,20 +175,20 @@ def find_listable(context: Context, result: Embedded, side: int | None, *, from_
     popular = yield from run_unit(
         Unit(folder / "popular.json", partial(_store_most_popular, starts=graph.starts, popularities=refs(rated)))
     )
-    listable = Listable(context, result, side, count, refs(rated), popular.ref)
+    listable = Listable(context, result, selection, count, refs(rated), popular.ref)
     if not (from_columns and graph.features and graph.edges.degree_counts.get(0)):
         return listable
     listable = replace(listable, columns=(yield from own_columns(context, with_brief=False)))
-    receipt = workspace.folder("estimate", result, side) / "map.json"
+    receipt = workspace.folder("estimate", result, selection) / "map.json"
     holds = 16 * min(READ_VALUES, graph.nodes * 1024)
     fitted = yield from run_unit(Unit(receipt, listable.fit_from_columns, on_actor=True, holds=holds))
     return replace(listable, from_columns=fitted.ref)
 
 
-def _store_popularity(writer: BundleWriter, graph: StoredGraph, side: int | None, shard: int) -> int:
+def _store_popularity(writer: BundleWriter, graph: StoredGraph, selection: Selection, shard: int) -> int:
     """Store the popularity of one shard's nodes, and return how many of them may be listed."""
     edges = graph.adjacency()[shard]
-    may_be_listed = graph.on_side(side, shard)
+    may_be_listed = selection.marks(graph, shard)
     if graph.among:
         may_be_listed = may_be_listed & Bundle(graph.among[shard]).array("is_named")
     popularity = edges.weight_sums() if graph.has_times else edges.degrees

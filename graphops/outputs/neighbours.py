@@ -12,11 +12,11 @@ from graphops.embedding.readouts.unit import UnitRows
 from graphops.errors import InputError, did_you_mean
 from graphops.graph import SOURCE, TARGET, blocks
 from graphops.io.location import Location
-from graphops.io.settings import Paths
+from graphops.io.settings import SPACES_BY_TYPE, Paths
 from graphops.metrics.retrieval import MAX_K
 from graphops.outputs import approximate
 from graphops.outputs.base import Output, Written
-from graphops.outputs.listable import find_listable
+from graphops.outputs.listable import Selection, find_listable, require_nodes
 from graphops.outputs.parts import write_parts
 from graphops.outputs.ranked import Retrieved, train_ranker
 from graphops.outputs.search import Search, Tuned
@@ -35,10 +35,10 @@ _QUERY_VALUES = 1 << 25  # bounds the values that one part's queries hold in mem
 
 
 class _Resolved(NamedTuple):
-    """The settings of a search with their defaults resolved for one graph. A side of None means all nodes."""
+    """The settings of a search with their defaults resolved for one graph."""
 
-    from_side: int | None
-    to_side: int | None
+    queries: Selection
+    targets: Selection
     exclude_linked: bool
     similarity: str
 
@@ -71,7 +71,8 @@ class Neighbours(Output):
     def is_reranked(self, graph: StoredGraph, similarity: str) -> bool:
         """Return whether the lists predict new edges, which a ranker can learn, and are no search for similar nodes."""
         resolved = self._resolve(graph, similarity)
-        is_along_edges = (resolved.from_side, resolved.to_side) == ((SOURCE, TARGET) if graph.sides else (None, None))
+        sides = resolved.queries.side, resolved.targets.side
+        is_along_edges = sides == (SOURCE, TARGET) or not graph.sides or bool(resolved.targets.node_type)
         is_retrieval = similarity == "dot" and self.similarity is None and resolved.exclude_linked and is_along_edges
         if self.rerank and not is_retrieval:
             raise InputError(
@@ -114,7 +115,7 @@ class Neighbours(Output):
         folder = workspace.folder(
             "neighbours", result, self, search.k, similarity, staging, search.listable.popular.receipt
         )
-        queries = _side_size(graph, search.from_side)
+        queries = _side_size(graph, search.queries.side)
         targets = search.listable.count
         is_cheap = queries * targets * result.width <= _CHEAP_PRODUCTS or workspace.device != "cpu"
         part_rows = min(_QUERY_VALUES // (result.read_width + 8 * search.k), graph.nodes)
@@ -156,26 +157,35 @@ class Neighbours(Output):
 
     def as_saved(self, context: Context, result: Embedded, similarity: str) -> dict[str, Any]:
         """Return the settings for a saved model, with their defaults resolved for this graph."""
-        resolved = self._resolve(context.graph, similarity)._asdict()
-        return {"k": self.k} | resolved | {"uses_columns": result.uses_columns}
+        queries, targets, exclude_linked, chosen = self._resolve(context.graph, similarity)
+        sides = {"from_side": queries.side, "to_side": targets.side}
+        return {
+            "k": self.k,
+            **sides,
+            "exclude_linked": exclude_linked,
+            "similarity": chosen,
+            "uses_columns": result.uses_columns,
+        }
 
     def _resolve(self, graph: StoredGraph, similarity: str) -> _Resolved:
         """Resolve the defaults. Vectors that are meant for inner products are taken to be for retrieval."""
-        from_side = _side(graph, "from", self.from_, SOURCE)
-        to_side = _side(graph, "to", self.to, TARGET)
-        by_default = similarity == "dot" or from_side != to_side
+        queries = _select(graph, "from", self.from_, SOURCE)
+        targets = _select(graph, "to", self.to, TARGET)
+        by_default = similarity == "dot" or queries != targets
         exclude_linked = by_default if self.exclude_linked is None else self.exclude_linked
         if exclude_linked and graph.directed:
             raise InputError("neighbours can leave out linked nodes only if graph.directed is false. Set one to false")
-        return _Resolved(from_side, to_side, exclude_linked, self.similarity or similarity)
+        return _Resolved(queries, targets, exclude_linked, self.similarity or similarity)
 
     def _search(self, context: Context, result: Embedded, similarity: str) -> Plan["Search"]:
-        from_side, to_side, exclude_linked, chosen = self._resolve(context.graph, similarity)
+        queries, targets, exclude_linked, chosen = self._resolve(context.graph, similarity)
         if chosen == "cosine":
             result = Embedded((result,), (UnitRows(),), result.width, device=result.device)
-        needs_edges = (similarity == "dot" or from_side != to_side) and not result.uses_columns
-        listable = yield from find_listable(context, result, to_side, from_columns=needs_edges and similarity == "dot")
-        return Search(context, result, listable, self.k, from_side, exclude_linked, needs_edges)
+        needs_edges = (similarity == "dot" or queries != targets) and not result.uses_columns
+        yield from require_nodes(context, queries, "neighbours.from")
+        yield from require_nodes(context, targets, "neighbours.to")
+        listable = yield from find_listable(context, result, targets, from_columns=needs_edges and similarity == "dot")
+        return Search(context, result, listable, self.k, queries, exclude_linked, needs_edges)
 
     def _index(
         self, search: "Search", folder: Location, ranges: Sequence[slice], holds: int
@@ -196,16 +206,19 @@ class Neighbours(Output):
         return search, tuned.info
 
 
-def _side(graph: StoredGraph, key: str, name: str | None, default: int) -> int | None:
-    """Return the side that `name` refers to, or None for all nodes."""
+def _select(graph: StoredGraph, key: str, name: str | None, default: int) -> Selection:
+    """Return the nodes that `name` refers to: a side, a type of node, or all."""
+    is_by_type = graph.id_spaces and (not graph.sides or graph.sides.names[0] == SPACES_BY_TYPE.source)
+    if is_by_type and name not in (None, "all"):
+        return Selection(node_type=name)
     known = dict(zip(graph.sides.names, (SOURCE, TARGET), strict=True)) if graph.sides else {}
     if name is None:
-        return default if known else None
+        return Selection(default if known else None)
     if name not in known and name != "all":
         raise InputError(
             f"neighbours.{key} is {name!r}, which is no id space of this graph. {did_you_mean(name, [*known, 'all'])}"
         )
-    return known.get(name)
+    return Selection(known.get(name))
 
 
 def _side_size(graph: StoredGraph, side: int | None) -> int:

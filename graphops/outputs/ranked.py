@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from graphops.embedding.evaluate import Evaluator
 from graphops.embedding.expression import Expr
-from graphops.graph import blocks
+from graphops.graph import ByNode, blocks
 from graphops.io.inputs import GraphInputs
 from graphops.matrix.residency import Residency
 from graphops.metrics.retrieval import Retrieval
@@ -29,6 +29,7 @@ from graphops.predict.stack import add_arrays
 from graphops.recommend.reranking import (
     BASELINE,
     CANDIDATES_AT_ONCE,
+    TO_FIND,
     VECTORS_RANK,
     WALK_BYTES,
     CandidateReader,
@@ -129,19 +130,11 @@ def train_ranker(
             )
         )
 
-    examples = [each for each in (yield from _with_snapshot(block, log, graph, block.parts, describe)) if each.info]
+    examples = yield from _with_snapshot(block, log, graph, block.parts, describe)
     yield from evaluator.retain([])
-    if not examples:
+    if not (features := next((each.info for each in examples if each.info), None)):
         return None
-    fit = partial(
-        _fit,
-        queries=drawn.ref,
-        stored=refs(examples),
-        features=examples[0].info,
-        costly=block.parts,
-        k=k,
-        seed=workspace.seed,
-    )
+    fit = partial(fit_ranker, stored=refs(examples), features=features, costly=block.parts, k=k, seed=workspace.seed)
     expected = FittedRanker(dropped=[], assessment=Assessment(scores={}, beats={BASELINE: True}))
     holds = 3 * _FEATURE_BYTES * (1 + whole.has_times) * count * most_candidates(k) // 2
     fitted = yield from run_unit(
@@ -189,11 +182,14 @@ def _with_snapshot(
     return (yield from block.with_snapshot(graph, parts, with_log))
 
 
+def _may_be_listed(search: Search) -> ByNode:
+    return search.context.graph.by_node(f"listable by {search.listable.popular.receipt}", search.listable.marked)
+
+
 def _open_candidates(search: Search, source: ListSnapshot, k: int) -> Callable[[np.ndarray, Found], Candidates]:
     """Return a function from ascending nodes, and what the search found for them, to their candidates."""
     graph = search.context.graph
-    may_be_listed = graph.by_node(f"listable by {search.listable.popular.receipt}", search.listable.marked)
-    read = CandidateReader(source, may_be_listed, k)
+    read = CandidateReader(source, _may_be_listed(search), k)
 
     def candidates(nodes: np.ndarray, found: Found) -> Candidates:
         popular = search.listable.most_popular(search.excluded(nodes), k if graph.has_times else math.ceil(k / 4))
@@ -212,25 +208,36 @@ def _write_examples(
     linking: Sequence[StoredGraph],
     k: int,
 ) -> list[tuple[str, str]]:
-    """Store the labelled candidates of some of the sampled queries, and return the names of their features."""
-    sampled = Queries.load(queries).nodes[rows]
-    order = np.argsort(sampled)
-    nodes = sampled[order]
+    """Store the labelled candidates of some of the sampled queries, and return the names of their features.
+
+    Also store each query's number of edges to find. Those of a negative weight, or of nodes that are not selected, do
+    not count.
+    """
+    graph = search.context.graph
+    sample = Queries.load(queries).take(np.arange(rows.start, rows.stop))
+
+    def is_link(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.any([Neighbourhoods(each).has_edges(targets, sources) for each in linking], axis=0)
+
+    owners = sample.tests.targets()
+    targets = sample.tests.indices
+    is_wanted = is_link(sample.nodes[owners], targets) & _may_be_listed(search).take(targets)
+    is_query = graph.by_node(f"selected by {search.queries}", partial(search.queries.marks, graph)).take(sample.nodes)
+    to_find = (np.bincount(owners, is_wanted, len(sample.nodes)) + sample.unlistable) * is_query
+    writer.add(TO_FIND, to_find)
+    order = np.argsort(sample.nodes)
+    order = order[to_find[order] > 0]
+    if not len(nodes := sample.nodes[order]):
+        return []
     vectors = search.result.open_on(search.result.device, ALL_ROWS)(nodes).values
     candidates = _open_candidates(search, source, k)(nodes, search.exactly(vectors, search.excluded(nodes)))
     if candidates.features:
-        ends = candidates.targets, nodes[candidates.queries]
-        is_edge = np.any([Neighbourhoods(graph).has_edges(*ends) for graph in linking], axis=0)
+        is_edge = is_link(nodes[candidates.queries], candidates.targets)
         places = rows.start + order[candidates.queries]
         by_place = np.argsort(places, kind="stable")
         examples = ListExamples(as_matrix(candidates.features)[by_place], places[by_place], is_edge[by_place])
         add_arrays(writer, examples._asdict())
     return list(candidates.features)
-
-
-def _fit(writer: BundleWriter, *, queries: BundleRef, **arguments: Any) -> FittedRanker:
-    sample = Queries.load(queries)
-    return fit_ranker(writer, hidden_edges=sample.tests.degrees + sample.unlistable, **arguments)
 
 
 def _reorder(

@@ -13,7 +13,7 @@ from graphops.graph import Shard
 from graphops.matrix.arrays import Array, on_host, take_rows
 from graphops.outputs import approximate
 from graphops.outputs.approximate import Found
-from graphops.outputs.listable import Listable, draw_marked
+from graphops.outputs.listable import Listable, Selection, draw_marked
 from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
@@ -64,7 +64,7 @@ class Search:
     result: Embedded
     listable: Listable
     k: int
-    from_side: int | None
+    queries: Selection
     exclude_linked: bool
     needs_edges: bool  # whether an isolated node's vector is uninformative, so that it gets the fallback list
     indexes: tuple[BundleRef, ...] = ()
@@ -80,9 +80,7 @@ class Search:
     def tables(self, shard: int, part: slice) -> Iterator[pa.Table]:
         """Yield the lists of one part of a shard. A node without a useful vector gets the most popular nodes."""
         graph = self.context.graph
-        on_side = graph.on_side(self.from_side, shard)[
-            part.start - graph.starts[shard] : part.stop - graph.starts[shard]
-        ]
+        on_side = self.queries.marks(graph, shard)[part.start - graph.starts[shard] : part.stop - graph.starts[shard]]
         nodes = part.start + np.flatnonzero(on_side)
         queries = take_rows(self.result.open_on(self.result.device, ALL_ROWS)(part).values, on_side)
         excluded = self.excluded(nodes)
@@ -119,7 +117,7 @@ class Search:
 
         Half of a sample of queries decides when to stop, and the other half measures the recall.
         """
-        nodes = draw_marked(self.context, partial(self.context.graph.on_side, self.from_side), _CHECKED_QUERIES)
+        nodes = draw_marked(self.context, partial(self.queries.marks, self.context.graph), _CHECKED_QUERIES)
         queries = self.result.open(ALL_ROWS)(nodes).values
         excluded = self.excluded(nodes)
         exact = self.exactly(queries, excluded).scores

@@ -5,6 +5,7 @@ one moment is computed from the events strictly before that moment alone, so lat
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,8 @@ class Timelines(NamedTuple):
         return start, low
 
 
-class DecayedCounter(NamedTuple):
+@dataclass(frozen=True)
+class DecayedCounter:
     """Timelines, with the decayed count of each event's group just after that event."""
 
     timelines: Timelines

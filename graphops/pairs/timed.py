@@ -1,6 +1,7 @@
 """Learning from a timed log: describe each past event by what came strictly before it."""
 
 import math
+import sys
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -180,7 +181,7 @@ def _write_examples(
     order = np.tile(interval.number + np.arange(count) / count, len(drawn))
     is_drawn = ~np.isnan(pairs.times)
     features, offsets, is_fallback = describer(pairs.take(is_drawn))
-    recency = -np.nan_to_num(features[RECENCY], nan=np.finfo(np.float32).max)
+    recency = -np.nan_to_num(features[RECENCY], nan=sys.float_info.max)
     examples = Labelled(as_matrix(features), kinds[is_drawn], offsets, recency, is_fallback, order[is_drawn])
     return write_examples(writer, features, examples)
 

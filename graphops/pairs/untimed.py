@@ -136,7 +136,8 @@ def _write_examples(
     parts = [_describe(reader, ends[:, rows], groups[rows], population) for rows in in_blocks]
     features = {name: np.concatenate([part[name] for part, _ in parts]) for name in parts[0][0]}
     # A pair has one place in this order, so it is held out in every fold or in none.
-    order = to_unit(edge_hash(*mix(ends.view(np.uint64)), fold.seed, "held out", ordered=False))
+    hashes = mix(ends.view(np.uint64))
+    order = to_unit(edge_hash(hashes[0], hashes[1], fold.seed, "held out", ordered=False))
     examples = Labelled(
         x=as_matrix(features),
         kinds=kinds[is_kept],

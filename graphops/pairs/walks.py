@@ -182,7 +182,7 @@ def open_products(
         singles = [vectors["own"][..., column] for column in range(single_columns)]
         found = iter(all_on_host([*squares, *dots, *singles]))
         norms = {name: np.sqrt(next(found)) * is_known for name in vectors}
-        features = {}
+        features: dict[str, np.ndarray] = {}
         for name, both in norms.items():
             features |= {f"source's norm {name}": both[0], f"target's norm {name}": both[1]}
         for first, second in products.combinations:

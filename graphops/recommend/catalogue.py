@@ -87,7 +87,13 @@ class Sources:
 def build_catalogues(joins: Joins, sources: Sources, moments: Sequence[Moment], seed: int) -> Plan[list[Catalogue]]:
     """Build one catalogue for each cutoff in `moments`, using only the rows from before that cutoff."""
     totals = np.sum((yield from joins.each(sources.events, partial(_count_events, moments=moments))), axis=0)
-    summarise = partial(_summarise_shard, moments=moments, counts_own_events=sources.counts_own_events, shares=_GRAPH_EVENTS / totals.clip(1), seed=seed)
+    summarise = partial(
+        _summarise_shard,
+        moments=moments,
+        counts_own_events=sources.counts_own_events,
+        shares=_GRAPH_EVENTS / totals.clip(1),
+        seed=seed,
+    )
     entities = sources.entities.pieces if sources.entities else [None] * len(sources.events.pieces)
     shards = yield from joins.run(
         partial(summarise, events=events, entities=entity_piece)

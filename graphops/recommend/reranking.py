@@ -3,6 +3,7 @@
 The candidates are the best by the vectors, the best by short walks, and the most popular nodes.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
@@ -30,6 +31,7 @@ VECTORS = "the vectors"
 WALKS = "walks through the closest peers"
 VECTORS_RANK = VECTORS, "rank"
 BASELINE = "vectors"
+TO_FIND = "to find"  # the array with each sampled query's number of held-out edges
 CANDIDATES_AT_ONCE = 1 << 16
 WALK_BYTES = 120 << 20  # the working set of the walks from one block of nodes
 
@@ -187,18 +189,22 @@ def fit_ranker(
     stored: Sequence[BundleRef],
     features: Sequence[tuple[str, str]],
     costly: Sequence[str],
-    hidden_edges: np.ndarray,
     k: int,
     seed: int,
 ) -> FittedRanker:
     """Fit a ranker on most of the queries, and compare its recall with that of the vectors on the others.
 
-    `hidden_edges` is each query's number of edges to find. A `costly` part of the block that the ranker hardly uses is
-    dropped, and it is fitted again.
+    A `costly` part of the block that the ranker hardly uses is dropped, and it is fitted again.
     """
-    x, queries, is_edge = (np.concatenate([Bundle(ref).array(name) for ref in stored]) for name in ListExamples._fields)
-    tested_count = int(_TESTED_SHARE * len(hidden_edges))
-    is_tested = queries < tested_count
+    bundles = [Bundle(ref) for ref in stored]
+    to_find = np.concatenate([bundle.array(TO_FIND) for bundle in bundles])
+    x, queries, is_edge = (
+        np.concatenate([bundle.array(name) for bundle in bundles if name in bundle.index])
+        for name in ListExamples._fields
+    )
+    tested = np.flatnonzero(to_find)
+    tested = tested[: math.ceil(_TESTED_SHARE * len(tested))]
+    is_tested = queries <= tested[-1]
     has_edge = np.bincount(queries, is_edge)[queries] > 0
     is_drawn = generator(seed, "list negatives").random(len(queries)) < _NEGATIVE_SAMPLING_RATE
     learnt = ~is_tested & has_edge & (is_edge | is_drawn)
@@ -221,8 +227,8 @@ def fit_ranker(
 
     def recalls(scores: np.ndarray) -> np.ndarray:
         listed, _ = top_k(queries[is_tested], scores, ranks, k)
-        hits = np.bincount(queries[is_tested][listed], is_edge[is_tested][listed], tested_count)
-        return hits / hidden_edges[:tested_count]
+        hits = np.bincount(queries[is_tested][listed], is_edge[is_tested][listed], len(to_find))
+        return hits[tested] / to_find[tested]
 
     def measured(values: np.ndarray) -> Measured:
         return replace(Measured.of(values.mean(), values), measure=f"recall@{k}")
@@ -232,7 +238,7 @@ def fit_ranker(
     lead = measured(own - by_vectors).estimate
     assessment = Assessment(
         scores={"recall": measured(own).reported()},
-        scored=tested_count,
+        scored=len(tested),
         baseline={BASELINE: {"recall": measured(by_vectors).reported()}},
         beats={BASELINE: (lead.value or 0) > Z95 * (lead.stderr or 0)},
         importance=importance_of(shares),

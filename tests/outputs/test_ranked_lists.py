@@ -42,6 +42,22 @@ def test_ranked_lists_find_what_the_vectors_miss_with_any_number_of_shards():
     pd.testing.assert_frame_equal(listed(edges, 3, among=allowed)[0], lists)
 
 
+def test_lists_go_from_one_type_of_node_to_another():
+    edges = friendships().assign(src_type="user")
+    edges["dst_type"] = np.where(edges.index % 3, "item", "user")
+    graph = {"columns": {"source_type": "src_type", "target_type": "dst_type"}}
+
+    def lists_of(**neighbours):
+        return rank(edges, graph=graph, candidates=[NARROW], metrics=["retrieval"], neighbours={"k": 5} | neighbours)
+
+    ranked = lists_of(**{"from": "user", "to": "item", "among": pd.DataFrame({"id": range(700)})})
+    lists = ranked.neighbours.to_pandas()
+    assert set(lists.space) == {"user"} and set(lists.neighbour_space) == {"item"} and (lists.neighbour < 700).all()
+    assert (lists.id % 40 == lists.neighbour % 40).mean() > 0.9
+    with pytest.raises(InputError, match=r"neighbours\.from is 'users', and no node has that type"):
+        lists_of(**{"from": "users"})
+
+
 def test_a_search_for_similar_nodes_cannot_be_ranked():
     with pytest.raises(InputError, match=r"neighbours\.rerank"):
         listed(friendships(), similarity="cosine", rerank=True)
