@@ -27,7 +27,7 @@ _SPARE_CANDIDATES = 1  # Each row ablates this many groups more than it has reas
 _SAMPLE_ROWS = (100, 1000)  # the least and the most rows on which every group is ablated
 _SAMPLE_PASSES = 20_000  # and about this many rows × groups
 _CURVE_POINTS = 8
-_FEATURES_OF_A_GROUP = 3  # the most features by which a group's reasons are named, unless they are categories
+_FEATURES_OF_A_GROUP = 4  # the most features by which a group's reasons are named, unless they are categories
 
 Format = Literal["number", "share", "flag"]  # A flag is 1 for yes and 0 for no.
 
@@ -247,6 +247,8 @@ class _Reading:
         for number, curve in enumerate(self.curves):
             own = self.group.values[curve["name"]][rows]
             agreement = np.sign(effects) * self._read(curve, own, absolute=False)
+            if not self.group.is_category:  # A typical value explains nothing, so it is named only as a last resort.
+                agreement -= np.abs(curve["effects"]).max() * 2 * (own == curve["typical"])
             is_better = agreement > best
             numbers[is_better] = number
             values[is_better] = own[is_better]
@@ -273,7 +275,7 @@ def _curves(group: FeatureGroup, effects: np.ndarray) -> list[EffectCurve]:
         if np.isfinite(values).any()
     ]
     fitted.sort(key=lambda pair: -pair[1])
-    return [curve for curve, explained in fitted[:_FEATURES_OF_A_GROUP] if explained >= fitted[0][1] / 2]
+    return [curve for curve, explained in fitted[:_FEATURES_OF_A_GROUP] if explained >= fitted[0][1] / 3]
 
 
 def _category_curve(name: str, values: np.ndarray, effects: np.ndarray) -> EffectCurve:

@@ -30,7 +30,7 @@ class ReasonText(NamedTuple):
 
 def capitalised(text: str) -> str:
     """Start with a capital, unless the first word looks like the name of a column."""
-    return text[0].upper() + text[1:] if re.match(r"[a-z]+([ -]|$)", text) else text
+    return text[0].upper() + text[1:] if re.match(r"[a-z]+([ '-]|$)", text) else text
 
 
 def number_text(value: float) -> str:
