@@ -1,5 +1,6 @@
 """For a question with `when`: each entity's rows that exist but do not count yet, such as unpaid invoices."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,6 +24,14 @@ _WORDS = {
     RECENTLY_WAITING: f"of the last {RECENT_WINDOWS} windows that do not count yet",
     DUE: "that are already set for the window",
 }
+_STATISTIC = "waiting"
+_BEST_GUIDES = (AMOUNT_OF + DUE, DUE, AMOUNT_OF + RECENTLY_WAITING, RECENTLY_WAITING)
+
+
+def baseline_column(features: Mapping[str, Feature]) -> str | None:
+    """Return the one of this block's columns that a person would go by, if they are among those features."""
+    columns = {feature.window: name for name, feature in features.items() if feature.statistic == _STATISTIC}
+    return next((columns[name] for name in _BEST_GUIDES if name in columns), None)
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ def _with_waiting(rows: pa.Table, changes: Timelines, *, table: str, lag: float)
     for name, total in totals.items():
         kind = name.removeprefix(AMOUNT_OF)
         words = f"{'number' if kind == name else 'total value'} of {table} {_WORDS[kind]}"
-        feature = Feature(None, ("the rows that wait",), "waiting", name, is_dated=True)
+        feature = Feature(None, ("the rows that wait",), _STATISTIC, name, is_dated=True)
         # Amounts that were added and taken away again leave a rounding error.
         columns[Column(words + DETAIL, feature)] = np.where(totals[kind] > 0, total, 0).astype(np.float32)
     return with_features(rows, columns)

@@ -1,6 +1,6 @@
 """A data set of linked tables, as far as their footers and first rows show it. It knows nothing of any question."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict
@@ -44,6 +44,14 @@ class LinkedTable(Table):
     def seen(self) -> int:
         """Its rows. Once they are counted, none after the questions is among them."""
         return self.rows if self.surveyed_rows is None else self.surveyed_rows
+
+    def without(self, columns: Iterable[str]) -> "LinkedTable":
+        """Return the table without those columns as features, and without the links that they are part of."""
+        spelled = self.files[0].column
+        hidden = set(map(spelled, columns))
+        features = tuple(each for each in self.features.columns if spelled(each.name) not in hidden)
+        links = {key: link for key, link in self.links.items() if hidden.isdisjoint(map(spelled, link.columns))}
+        return replace(self, features=replace(self.features, columns=features), links=links)
 
 
 class Checksums(TypedDict):

@@ -32,7 +32,7 @@ from graphops.tasks.question import Question
 from graphops.tasks.routes import describe_route
 from graphops.tasks.selection import Selection
 from graphops.tasks.target import target_rows
-from graphops.tasks.when import waiting_changes, waiting_rows_have_values
+from graphops.tasks.when import waiting_changes
 from graphops.tasks.window_labels import WindowQuestions, labelled_events, statistic_of
 from graphops.tasks.window_target import Window
 from graphops.tasks.windows import NO_TIME, Duration, describe_moment, time_type
@@ -51,6 +51,7 @@ class _Found(NamedTuple):
     wait_for_parents: str | None = None  # the `settles` that later parent rows call for
     change_of_only: Change = "never"
     waiting_amounts: bool = False  # whether a row has its value while it waits for `when`
+    filled_with_when: Mapping[str, str] = {}  # the columns that are written at that time, with the evidence
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ class AskedTask(Task):
         dates = self._past_dates(dataset, schedule, population.count, fitted)
         questions = self._ask(dataset, schedule, dates, target, fitted, (population, events, rows))
         questions = yield from joins.store((yield from population.narrowed(tables, questions, rows, schedule)))
-        found = saved or _Found(wait, population.change, (yield from self._has_waiting_amounts(tables, rows)))
+        found = saved or (yield from self._about_waiting_rows(tables, _Found(wait, population.change)))
+        when = self.rows.when
         return Questions(
             rows=questions,
             target=fitted.target if fitted and target else target,
@@ -153,7 +155,8 @@ class AskedTask(Task):
             sentence=self.describe(describe_moment(schedule.at, dataset.zone, is_dated=dataset.is_dated)),
             warnings=[*self._warnings(dataset, schedule, found), *population.warnings(dataset, schedule)],
             window=self._window(schedule, dates, target, found, events, rows),
-            dataset=self.rows.when.hidden_in(dataset) if self.rows.when else None,
+            dataset=when.hidden_in(dataset, found.filled_with_when) if when else None,
+            left_out=when.reasons(found.filled_with_when) if when else {},
             state={_STATE: found._asdict()} if found != _Found() else {},
         )
 
@@ -162,10 +165,13 @@ class AskedTask(Task):
             return done(None)
         return self.rows.wait_for_parents(tables, rows, stated_cutoff(tables.dataset, self.question))
 
-    def _has_waiting_amounts(self, tables: Tables, rows: Rows) -> Plan[bool]:
-        if self.rows.when and self.rows.has_values_from_the_start(tables.dataset):
-            return waiting_rows_have_values(tables.joins, rows)
-        return done(False)
+    def _about_waiting_rows(self, tables: Tables, found: _Found) -> Plan[_Found]:
+        """Find what may be read of the rows that do not count yet, if the question has `when`."""
+        if not (when := self.rows.when):
+            return found
+        late = yield from when.columns_filled_with_it(tables, self.rows.routes[0])
+        has_values = self.rows.has_values_from_the_start(tables.dataset, late)
+        return found._replace(waiting_amounts=has_values, filled_with_when=late)
 
     def _past_dates(self, dataset: Dataset, schedule: Schedule, entities: int, fitted: Fitted | None) -> np.ndarray:
         """Return the cutoffs of the past questions. With `age`, they only show the span of the entities' own."""

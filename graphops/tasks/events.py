@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -95,13 +95,16 @@ class TargetRows:
         """Return the routes to the parents that it reads and that may have been created after their rows."""
         return [route for each in self.formulas for route in each.routes if timed_steps(dataset, route, self.of)]
 
-    def has_values_from_the_start(self, dataset: Dataset) -> bool:
-        """Return whether a row may have its value before it counts, so that the rows which wait can be added up."""
+    def has_values_from_the_start(self, dataset: Dataset, late: Collection[str]) -> bool:
+        """Return whether a row has its value before it counts. The `late` columns are written with `when`."""
+        assert self.when
+        table, column = self.when.source.origin
+        written_later = {Origin(table, dataset.tables[table].files[0].column(each or "")) for each in (column, *late)}
         if self.formula is None:
-            return self.amount is not None
-        reads_when = self.when is not None and self.when.source in self.formula.sources.values()
+            return self.amount is not None and Origin(self.table, self.amount[0]) not in written_later
         # An expression is evaluated only for the rows that meet the condition, which may be settled later.
-        return self._gives_numbers and not (reads_when or self.condition or self.routes_to_later_rows(dataset))
+        is_early = not (self.condition or self.routes_to_later_rows(dataset))
+        return self._gives_numbers and is_early and written_later.isdisjoint(self.formula.origins(dataset))
 
     def read(self, tables: Tables) -> Plan[Rows]:
         """Return the target's rows with their entities, and with the columns that `as_events` needs."""

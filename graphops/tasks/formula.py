@@ -74,9 +74,11 @@ def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting
             if route and (names_table(qualifier, each) or qualifier.casefold() == route[-1][1].casefold())
         }
         if not reached:
+            others = [each for each in dataset.tables if names_table(qualifier, each)]
+            advice = _nearest(setting, others[0]) if others else did_you_mean(qualifier, known)
             raise InputError(
                 f"{setting} can read {table!r} and the tables that it points to, and {qualifier!r} is none of them. "
-                f"{did_you_mean(qualifier, known)}"
+                + advice
             )
     found = [
         Source(route, each, column)
@@ -85,6 +87,11 @@ def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting
     ]
     if not found:
         nearest = next(iter(reached.values()))
+        for child, _ in () if qualifier else dataset.children(table):
+            if dataset.tables[child].files[0].column(name):
+                raise InputError(
+                    f"{setting}: {table!r} has no column {name!r}, but {child!r} has. {_nearest(setting, child)}"
+                )
         raise missing_column(setting, nearest, name, dataset.tables[nearest].files[0].types)
     first, *others = found
     if others and len(others[0].route) == len(first.route) and others[0].route[-1] != first.route[-1]:
@@ -94,6 +101,13 @@ def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting
             f"{describe_route(others[0].route)}. Write {choices[0]}.{name} or {choices[1]}.{name}"
         )
     return first
+
+
+def _nearest(setting: str, table: str) -> str:
+    """Return the nearest question to one whose SQL reads a table that its rows do not point to."""
+    if setting == "question.only":
+        return "To count only some rows, use question.where. To choose entities with recent rows, use question.active"
+    return f"To go by the rows of {table!r}, make that table the question's target"
 
 
 @dataclass(frozen=True)

@@ -138,10 +138,10 @@ class Question(Settings):
             )
         if self.list is not None and self.delay.count:
             raise InputError("a list is made of rows that are final at once, so it takes no `settles`")
-        if self.list is not None and (self.age is not None or self.gap.count):
+        if self.list is not None and self.age is not None:
             raise InputError(
-                "a list is always about the window from the cutoff, so it takes no `age` or `after`. "
-                "To look further ahead, lengthen `within`"
+                "lists are made for all entities at one cutoff, so a question with `list` takes no `age`. "
+                "To ask about new entities, choose them by their own time with `only`"
             )
 
     @property

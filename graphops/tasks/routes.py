@@ -88,6 +88,8 @@ def _nearest(dataset: Dataset, target: str, of: str) -> str:
         )
     if target in tables_above(dataset, of):
         return f"The links lead the other way, so you can ask for each of {target} about its {of}"
+    for name in (name for name in dataset.tables if {target, of} <= tables_above(dataset, name)):
+        return f"Ask about {name}, which points to both. Its question may name their columns, as in {name}.COLUMN"
     if children := [child for child, _ in dataset.children(of)]:
         return f"Ask about a table that points to {of!r}, such as {children[0]}, or set graph.tables.{target}.links"
     return f"If one of its columns points there, say so in graph.tables.{target}.links"

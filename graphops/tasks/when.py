@@ -1,10 +1,11 @@
 """A question's `when`: the time at which a target row counts, such as the day on which an invoice is paid.
 
-Such a column is empty until its time has come, and the export shows it for all past rows. So it is never read as a
-feature. Questions see only which rows were still waiting for it at their cutoff.
+Such a column is empty until its time has come, and the export shows it for all past rows. So neither it nor the columns
+that are filled in with it are features. Questions see only which rows were still waiting at their cutoff.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,14 +17,16 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY, Clock, find_clock, on_one_clock
 from graphops.tables.dataset import Dataset
-from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended
+from graphops.tables.joins import ORDER, Piece, Rows, extended, whole
 from graphops.tables.rows import Tables
-from graphops.tables.scan import TIME, times_of
+from graphops.tables.scan import ID, TIME, times_of
 from graphops.tables.timeline import Timeline
 from graphops.tasks.base import ENTITY, VALUE
 from graphops.tasks.formula import Source, find_source
 from graphops.tasks.question import split_name
-from graphops.tasks.routes import read_along, since_of
+from graphops.tasks.routes import Route, read_along, since_of
+from graphops.tasks.row_groups import value_codes
+from graphops.tasks.row_sample import IS_OPEN, gather_sample, sample_shares
 
 WHEN = "@when"  # the time from which a row counts, or NaN while it waits
 # The columns of `waiting_changes`. The sum of each, up to a cutoff, describes the rows that were waiting then.
@@ -34,11 +37,14 @@ AMOUNT_OF = "@amount of "  # starts the name of a column that adds up the values
 RECENT_WINDOWS = 2
 
 _SETTING = "question.when"
+_CODE = "@code/"
 _PLACEHOLDER = 50 * 365 * DAY  # from a row's own time. Exports write 1900-01-01, 1970-01-01 or 9999-12-31 for "never".
 # The values of these constants are judgements.
 _NEWEST_ROWS = 50
+_LEAST_WAITING = 10  # rows, to compare with the others
+_COMMON = 0.5  # A value gives a column away if it is in this share of the rows that wait, or of the others,
+_FAR_RARER = 0.15  # and at most this many times as common in the rest. Slow payers differ by less.
 _FEWER_FILLED = 0.95  # If the newest rows have a value less often than this share of the usual, it comes later.
-_AS_OFTEN = 0.8  # Waiting rows that have an amount at least this often, relative to the others, have it from the start.
 
 
 @dataclass(frozen=True)
@@ -82,22 +88,73 @@ class CountingTime:
         return rows.map(self._never_before_its_row)
 
     def _never_before_its_row(self, rows: pa.Table) -> pa.Table:
-        stated = rows[WHEN].to_numpy()
         exists = times_of(rows)
-        if self.clock.is_dated:
-            stated = np.where(np.abs(stated - exists) < _PLACEHOLDER, stated, np.nan)
         if self.source.route:
             exists = np.maximum(exists, rows[since_of(self.source.route)].to_numpy())
-        return extended(rows, {WHEN: np.maximum(stated, exists)})
+        return extended(rows, {WHEN: np.maximum(self._without_placeholders(rows), exists)})
 
-    def hidden_in(self, dataset: Dataset) -> Dataset:
-        """Return the data set without the column as a feature, unless it is fixed."""
-        table = dataset.tables[self.source.table]
-        spelled = table.files[0].column
-        kept = tuple(
-            each for each in table.features.columns if self.is_fixed or spelled(each.name) != self.source.column
+    def _without_placeholders(self, rows: pa.Table) -> np.ndarray:
+        stated = rows[WHEN].to_numpy()
+        is_placeholder = (
+            self.clock.is_dated & np.isfinite(times_of(rows)) & (abs(stated - times_of(rows)) > _PLACEHOLDER)
         )
-        return dataset.with_table(self.source.table, replace(table, features=replace(table.features, columns=kept)))
+        return np.where(is_placeholder, np.nan, stated)
+
+    def columns_filled_with_it(self, tables: Tables, route: Route) -> Plan[dict[str, str]]:
+        """Return the columns that tell the rows which wait from the others, such as `status`, each with the evidence.
+
+        Past questions would read from those whether a row has come to count since. `route` leads to the entities.
+        """
+        name = self.source.table
+        table = tables.dataset.tables[name]
+        columns = [each.name for each in table.features.columns]
+        columns += [column for key, link in table.links.items() if (name, key) not in route for column in link.columns]
+        trusted = set(map(table.files[0].column, [self.source.column, *tables.dataset.source.tables[name].fixed]))
+        columns = [column for column in columns if table.files[0].column(column) not in trusted]
+        rows = yield from tables.timed(
+            name, only=[], more=([self.source.column, *columns], partial(self._codes, columns))
+        )
+        rows = rows.map(self._with_states)
+        sample = yield from gather_sample(tables.joins, rows, (yield from sample_shares(tables.joins, rows)))
+        return (yield from tables.joins.run([partial(_telling_columns, sample=sample, columns=columns)]))[0].info
+
+    def _codes(self, columns: Sequence[str], batch: Batch, order: np.ndarray) -> pa.Table:
+        codes = {_CODE + column: value_codes(batch, column) for column in columns}
+        return extended(self.read(batch, order), {ID: order, **codes})
+
+    def _with_states(self, rows: pa.Table) -> pa.Table:
+        return extended(rows, {IS_OPEN: np.isnan(self._without_placeholders(rows))})
+
+    def reasons(self, others: Mapping[str, str]) -> dict[str, str]:
+        """Return why each of the `columns_filled_with_it` is left out, for the results."""
+        table, column = self.source.origin
+        advice = f"If it never changes after its row is created, add it to graph.tables.{table}.fixed"
+        return {
+            f"{table}.{name}": f"it seems to be written with {column}, as {why}. {advice}"
+            for name, why in others.items()
+        }
+
+    def hidden_in(self, dataset: Dataset, others: Collection[str]) -> Dataset:
+        """Return the data set without those `others` of its table, and without the column unless it is fixed."""
+        hidden = [*others, *([] if self.is_fixed else [self.source.column])]
+        return dataset.with_table(self.source.table, dataset.tables[self.source.table].without(hidden))
+
+
+def _telling_columns(writer: BundleWriter, sample: Piece, columns: Sequence[str]) -> dict[str, str]:
+    rows = whole(sample)
+    is_waiting = rows[IS_OPEN].to_numpy()
+    found = {}
+    for column in columns if min(is_waiting.sum(), (~is_waiting).sum()) >= _LEAST_WAITING else ():
+        codes = rows[_CODE + column].to_numpy()
+        for some in (is_waiting, ~is_waiting):
+            values, counts = np.unique(codes[some], return_counts=True)
+            has_it = codes == values[counts.argmax()]
+            if has_it[some].mean() >= _COMMON and has_it[~some].mean() < _FAR_RARER * has_it[some].mean():
+                found[column] = (
+                    f"one of its values is in {has_it[is_waiting].mean():.0%} of the rows that do not count yet, "
+                    f"and in {has_it[~is_waiting].mean():.0%} of the others"
+                )
+    return found
 
 
 def at_their_counting_times(rows: pa.Table) -> pa.Table:
@@ -111,22 +168,6 @@ def is_filled_in_later(created: Timeline) -> bool:
     filled = body.filled[WHEN]
     newest = int(np.cumsum(body.rows[::-1]).searchsorted(_NEWEST_ROWS)) + 1
     return filled[-newest:].sum() / body.rows[-newest:].sum() < _FEWER_FILLED * filled.sum() / body.rows.sum()
-
-
-def waiting_rows_have_values(joins: Joins, rows: Rows) -> Plan[bool]:
-    """Return whether a row has its value while it waits. An amount that is due does, and one that is paid does not."""
-    counts = np.sum((yield from joins.each(rows, _count_values)), axis=0)
-    counted, waiting = counts[:, 1] / counts.sum(axis=1).clip(1)
-    return bool(waiting >= _AS_OFTEN * counted)
-
-
-def _count_values(writer: BundleWriter, piece: Piece) -> list[list[int]]:
-    """Count the rows by whether they wait, and by whether they have a value other than 0."""
-    counts = np.zeros(4, int)
-    for rows in piece():
-        has_value = np.nan_to_num(rows[VALUE].to_numpy()) != 0
-        counts += np.bincount(2 * np.isnan(rows[WHEN].to_numpy()) + has_value, minlength=4)
-    return counts.reshape(2, 2).tolist()
 
 
 def waiting_changes(rows: Rows, window: float, due_after: float | None, *, with_amounts: bool) -> Rows:

@@ -137,11 +137,11 @@ def _parse_tree(sql: str, setting: str) -> dict[str, Any]:
         parsed = parse(sql)
         simplest = parse("1")
     noun = "condition" if setting in _CONDITIONS else "expression"
-    if parsed["error"]:
+    if parsed["error"] and parsed.get("error_type") == "parser":
         rest = sql.encode()[max(int(parsed.get("position", 0)) - len("select "), 0) :].decode(errors="ignore")
-        place = f", at character {len(sql) - len(rest) + 1}" * ("position" in parsed and bool(rest))
+        place = f", at character {len(sql) - len(rest) + 1}" * ("position" in parsed)
         raise InputError(f"{setting} is not a valid SQL {noun}{place}: {parsed['error_message']}")
-    if list(map(clauses, parsed["statements"])) != list(map(clauses, simplest["statements"])):
+    if list(map(clauses, parsed.get("statements", ()))) != list(map(clauses, simplest["statements"])):
         example = "status <> 'cancelled'" if setting in _CONDITIONS else "lines.price * lines.quantity"
         raise InputError(f"{setting} must be one {noun}, such as {example}")
     tree = parsed["statements"][0]["node"]["select_list"][0]

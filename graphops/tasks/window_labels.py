@@ -39,6 +39,7 @@ from graphops.tasks.when import at_their_counting_times
 from graphops.tasks.window_statistics import statistic_between, with_repeat_times
 from graphops.tasks.windows import Duration, as_stated
 
+WINDOW_START = "@window start"  # of a question about a list, whose items are read later
 _YES_OR_NO = Target("classes", 2, (0, 1), declared=pa.bool_())
 _A_NUMBER = Target("real", 1)
 _QUESTIONS_AT_ONCE = 1 << 20
@@ -201,6 +202,8 @@ class WindowQuestions:
             IS_OUTPUT: np.full(len(who), is_open),
             IS_UNSEEN: np.zeros(len(who), bool) if is_fallback is None else is_fallback,
         }
+        if question.list:
+            columns[WINDOW_START] = schedule.starts(dates)[when]
         return extended(rows, columns).filter(is_kept)
 
     def _labels(self, answers: np.ndarray) -> tuple[pa.Array, np.ndarray]:

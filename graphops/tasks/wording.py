@@ -24,11 +24,9 @@ def _nouns(table: str) -> tuple[str, str]:
 def _entity_nouns(rows: TargetRows) -> tuple[str, str]:
     if not rows.entity_columns:
         return _nouns(rows.of)
-    *first, last = rows.entity_columns
-    if not first:
-        return last, f"values of {last}"
-    columns = f"{', '.join(first)} and {last}"
-    return f"combination of {columns}", f"combinations of {columns}"
+    if len(rows.entity_columns) == 1:
+        return rows.entity_columns[0], f"values of {rows.entity_columns[0]}"
+    return rows.of.replace("combinations", "combination", 1), rows.of
 
 
 def _length(duration: Duration) -> str:

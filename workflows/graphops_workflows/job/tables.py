@@ -272,7 +272,7 @@ def _entities(finder: Finder, question: Question) -> tuple[str, dict[str, Key]]:
         spelled = tuple(filter(None, map(table.files[0].column, columns)))
         if len(spelled) == len(columns) and (each == name or [column.casefold() for column in spelled] != ["id"]):
             holders[each] = spelled
-    entity = ",".join(columns) if len(columns) > 1 else given or ""
+    entity = f"combinations of {', '.join(columns[:-1])} and {columns[-1]}" if len(columns) > 1 else given or ""
     return entity if entity not in finder.tables else f"each {entity}", holders
 
 
