@@ -23,6 +23,7 @@ BASELINE_NAMES = {
     "shares": "the constant baseline",
     "last_window": "the last window alone",
     "last_value": "the last value alone",
+    "waiting": "the waiting rows alone",
     "recency": "recency alone",
     "popularity": "recent popularity",
     "own_history": "own history",

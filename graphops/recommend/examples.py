@@ -23,6 +23,7 @@ from graphops.tables.joins import Piece, extended, whole
 from graphops.tables.scan import ID, is_feature, spelling_of
 from graphops.tasks.base import ASKED, ENTITY, ITEM, KNOWN
 from graphops.tasks.sample import known_of
+from graphops.tasks.window_labels import WINDOW_START
 
 # The columns that hold a question's relevant items, and a candidate's features.
 TRUTH = "@truth"
@@ -75,9 +76,8 @@ def write_examples(
         at_cutoff = asked.filter(pc.equal(asked[ASKED], date)).sort_by(ID)
         if not len(at_cutoff):
             continue
-        is_in_window = (log.counts(date, at_cutoff[KNOWN][0].as_py()) > 0) & (
-            places_in(at_cutoff[ID].to_numpy(), log.entities) >= 0
-        )
+        window = (at_cutoff[name][0].as_py() for name in (WINDOW_START, KNOWN))
+        is_in_window = (log.counts(*window) > 0) & (places_in(at_cutoff[ID].to_numpy(), log.entities) >= 0)
         relevant = np.flatnonzero(is_in_window & (log.counts(-np.inf, date) == 0) if settings.new else is_in_window)
         relevant = relevant[np.lexsort((log.items[relevant], log.entities[relevant]))]
         entities, starts = np.unique(log.entities[relevant], return_index=True)
