@@ -1,7 +1,6 @@
 """Decides which of a row's own columns a row question may see, and which says when its outcome became known."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypedDict
 
 from graphops.errors import InputError
@@ -67,7 +66,7 @@ def choose_roles(
                 "Set question.known to the column that says so, or question.settles to the longest wait"
             )
     ingredients = [each for each in own if each in hidden and kinds.get(each) == "number" and not outcome.is_column]
-    groups = choose_groups(_without(table, list(hidden)))
+    groups = choose_groups(table.without(hidden))
     return ColumnRoles(hidden=hidden, known=known, groups=groups, ingredients=ingredients)
 
 
@@ -87,17 +86,8 @@ def warn_of_unchecked(dataset: Dataset, of: str, late: LateColumns, roles: Colum
 def visible_table(table: LinkedTable, roles: ColumnRoles) -> LinkedTable:
     """Return the table without its hidden columns. Two ends are no features either, just as links are none."""
     groups = roles["groups"]
-    return _without(table, [*roles["hidden"], *(end for end in groups["ends"] if end not in groups["links"])])
+    return table.without([*roles["hidden"], *(end for end in groups["ends"] if end not in groups["links"])])
 
 
 def _fixed_columns(dataset: Dataset, of: str) -> set[str | None]:
     return set(map(dataset.tables[of].files[0].column, dataset.source.tables[of].fixed))
-
-
-def _without(table: LinkedTable, columns: Sequence[str]) -> LinkedTable:
-    """Return the table without those columns as features, and without the links that they are part of."""
-    spelled = table.files[0].column
-    hidden = set(map(spelled, columns))
-    features = tuple(each for each in table.features.columns if spelled(each.name) not in hidden)
-    links = {key: link for key, link in table.links.items() if hidden.isdisjoint(map(spelled, link.columns))}
-    return replace(table, features=replace(table.features, columns=features), links=links)

@@ -31,6 +31,7 @@ from graphops.tasks.row_ages import Ages, Cutoff, RowFacts
 from graphops.tasks.row_groups import GROUP
 from graphops.tasks.row_still_open import AGE
 from graphops.tasks.sample import IS_EXTRA, IS_PROBED
+from graphops.tasks.windows import as_stated
 
 INGREDIENT = "@ingredient/"  # starts the name of a number that the outcome is computed from
 _MOST_OUTCOME_COLUMNS = 12
@@ -128,7 +129,7 @@ class RowExamples:
             ASKED: asked,
             AGE: asked - began,
             KNOWN: known,
-            STATED: self._stated(asked),
+            STATED: as_stated(asked, self.time_type, self.zone),
             SPLIT: np.full(len(rows), TRAIN, np.int8),
             IS_OUTPUT: np.zeros(len(rows), bool),
             IS_UNSEEN: np.zeros(len(rows), bool),
@@ -153,12 +154,6 @@ class RowExamples:
             Column(name + DETAIL, Feature(None, statistic=name)): values.astype(np.float32)
             for name, values in found.items()
         }
-
-    def _stated(self, moments: np.ndarray) -> pa.Array:
-        if not pa.types.is_timestamp(self.time_type):
-            return pa.array(moments)
-        shown = moments if self.time_type.tz else on_the_wall(moments, self.zone)
-        return pa.array(shown.astype(np.int64), self.time_type)
 
     def outcomes(self, rows: pa.Table) -> pa.Table:
         """Return the outcomes that were known at the cutoff as features, each with the `TIME` from which it was."""

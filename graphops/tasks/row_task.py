@@ -52,6 +52,9 @@ from graphops.tasks.row_examples import INGREDIENT, RowExamples
 from graphops.tasks.row_groups import GROUP, MISSING, Groups, one_row_of_each_parent, value_codes
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
 from graphops.tasks.row_still_open import AGE, only_still_open
+from graphops.tasks.selection import Selection, among_chosen_rows
+from graphops.tasks.where_syntax import quoted
+from graphops.tasks.windows import time_type
 
 _USUAL_EXAMPLES = 2  # of each row
 _MOST_FALLBACKS = 0.2  # of the open rows, before a warning
@@ -93,7 +96,9 @@ class RowTask(Task):
                 length.require_fit(f"question.{name}", is_dated=dataset.is_dated)
         if question.at is not None:
             moment_of(question.at, is_dated=dataset.is_dated, setting="question.at")
-        outcome = Outcome.on(dataset, of, question.outcome or "")
+        if question.only:
+            Selection.on(dataset, of, question.only)
+        outcome = Outcome.on(dataset, of, _outcome_text(question, of, table))
         for column in (each for each in outcome.columns if outcome.is_column and each in table.id):
             raise InputError(f"question.outcome: {column!r} is the key of {of!r}, which every row has from the start")
         known = question.known and _known_clock(dataset, of, question.known).column
@@ -116,10 +121,15 @@ class RowTask(Task):
         return QUESTION_BYTES * (1 + _USUAL_EXAMPLES) * dataset.tables[self.of].rows
 
     def describe(self, at: str | None = None) -> str:
-        subject = f"What will {self.question.outcome} be for"
-        if age := self.question.row_age:
-            return f"{subject} each row of {self.of}, as seen {age} its own time?"
-        return f"{subject} each row of {self.of} that is open on {at or self.question.at or 'the day of the export'}?"
+        question = self.question
+        subject = f"What will {question.outcome} be"
+        if question.above is not None:
+            subject = f"Will {question.outcome} be above {question.above:,.15g}"
+        only = f" Only rows where {question.only} are asked about." if question.only else ""
+        if age := question.row_age:
+            return f"{subject} for each row of {self.of}, as seen {age} its own time?{only}"
+        cutoff = at or question.at or "the day of the export"
+        return f"{subject} for each row of {self.of} that is open on {cutoff}?{only}"
 
     def notes(self) -> list[str]:
         return [f"question: {self.describe()}"]
@@ -157,7 +167,7 @@ class RowTask(Task):
             usual_ages=timing.usual_ages,
             learnt_until=fitted.learnt_until if fitted else -np.inf,
             target=labelling.target,
-            time_type=_time_type(dataset, self.of),
+            time_type=time_type(dataset, self.of),
             zone=dataset.zone,
             probed=studied.info["probed"],
             has_known=stated.has_known,
@@ -167,6 +177,9 @@ class RowTask(Task):
             classes = labelling.target.columns if labelling.target.kind == "classes" else None
             young = rows.map(examples.young)
             questions = yield from only_still_open(tables, self.of, questions, young, timing.ages.values, classes)
+        if only := self.question.only:
+            questions, changes = yield from among_chosen_rows(tables, self.of, only, rows, questions, columns["hidden"])
+            warnings += changes
         questions = yield from joins.store(questions.map(methodcaller("drop_columns", AGE)))
         past, open_rows, fallbacks = np.sum((yield from joins.each(questions, _count)), axis=0).tolist()
         words = Completeness(dataset, {}, cutoff.at)
@@ -301,6 +314,15 @@ class _Reader:
         return pa.table(columns)
 
 
+def _outcome_text(question: Question, of: str, table: LinkedTable) -> str:
+    """Return the question's outcome, as a comparison if it has `above`."""
+    text = question.outcome or ""
+    if question.above is None:
+        return text
+    column = column_named(text, of, table)
+    return f"({quoted(column.strip()) if column else text}\n) > {question.above!r}"
+
+
 def _states(labelling: Labelling, batch: Batch, order: np.ndarray) -> pa.Table:
     return pa.table({IS_OPEN: labelling.is_open(batch)})
 
@@ -381,10 +403,3 @@ def _known_clock(dataset: Dataset, of: str, name: str) -> Clock:
         raise InputError(f"question.known: {of!r} has no column {name!r}. {did_you_mean(name, table.files[0].types)}")
     clock = find_clock(table.key, table.files, column, dataset.source.text)
     return on_one_clock([*dataset.clocks, clock], dataset.source.timezone, wants_dates=dataset.is_dated)[clock]
-
-
-def _time_type(dataset: Dataset, of: str) -> pa.DataType:
-    if not dataset.is_dated:
-        return pa.float64()
-    clock = dataset.tables[of].clock or dataset.clocks[0]
-    return pa.timestamp("us", dataset.zone if clock.zone else None)

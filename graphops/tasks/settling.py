@@ -44,10 +44,14 @@ class SettlingTask(AskedTask):
             f"the newest rows of {self.rows.table} still lack what question.where reads, for up to "
             f"{task.question.delay}. Only older rows make past answers. Set question.settles to change that"
         )
-        return replace(questions, warnings=[*questions.warnings, warning], state={"settles": settles})
+        return replace(
+            questions, warnings=[*questions.warnings, warning], state={**questions.state, "settles": settles}
+        )
 
     def _find_settles(self, tables: Tables) -> Plan[str | None]:
         columns = list(self.rows.condition.columns) if self.rows.condition else []
+        if self.rows.when or not columns:  # With `when`, a row is final once it counts.
+            return None
         rows = yield from tables.timed(self.rows.table, only=[], more=(columns, partial(_read, columns)))
         sample = yield from gather_sample(tables.joins, rows, (yield from sample_shares(tables.joins, rows)))
         (wait,) = yield from tables.joins.run([partial(_wait, sample=sample)])
