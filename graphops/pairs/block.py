@@ -38,7 +38,7 @@ TARGET_DEGREE = NEIGHBOURS, "target's degree"
 HAS_REVERSE = NEIGHBOURS, "has the reverse edge"
 
 PAIRS_AT_ONCE = 1 << 16  # the pairs whose features are held at once; a judgement
-BLOCK_BYTES = 160 << 20  # the working set for that many pairs: their features, neighbours and vectors
+BLOCK_BYTES = 200 << 20  # the working set for that many pairs: their features, neighbours and vectors
 _RELATION_BYTES = 8 << 20  # what each relation adds to that
 
 Features = dict[tuple[str, str], np.ndarray]  # one value for each pair, by part and name

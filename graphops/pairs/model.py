@@ -12,12 +12,16 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from graphops.graph import blocks
+from graphops.io.labels import Target
 from graphops.pairs.block import Features, as_matrix
 from graphops.predict.assessment import Assessment, Grades
-from graphops.predict.predictors.base import Examples, Fit, Moments, Role
+from graphops.predict.heads import Classifier
+from graphops.predict.predictors.base import Arrays, Examples, Role
+from graphops.predict.predictors.mlp import Mlp
 from graphops.predict.predictors.trees import Trees, booster_of
 from graphops.predict.reasons import Importance
-from graphops.predict.stack import add_arrays
+from graphops.predict.stack import Stack, add_arrays
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.scoring.estimate import Z95, Measured, paired_difference
 from graphops.scoring.grades import grade_classes
@@ -30,6 +34,9 @@ _MIN_TESTED = 10  # with fewer held-out edges, no score is stated; a judgement
 _CHANCE_AUC = 0.52
 _CHANCE_STDERRS = 3.0
 _MIN_LOSS_GAIN = 0.01  # a costly part must lower the held-out log loss by this share; a judgement
+_ROWS_AT_ONCE = 4096  # keeps the MLP's hidden layer in the CPU's cache
+_SCALED_ROWS = 10_000  # about the most rows from which the columns' units are taken
+_IS_EDGE = Target("classes", 2)
 
 # The kinds of example.
 POSITIVE = 0
@@ -76,11 +83,43 @@ class PairModel:
     def scores(self, features: Features, offsets: np.ndarray) -> np.ndarray:
         if self.ref is None:
             return offsets
-        return _log_odds(Trees().logits(Bundle(self.ref, cache=True).arrays(), as_matrix(features))) + offsets
+        arrays = Bundle(self.ref, cache=True).arrays()
+        return _log_odds(Stack(arrays, _IS_EDGE.kind), _compressed(as_matrix(features), arrays)) + offsets
 
 
-def _log_odds(logits: np.ndarray) -> np.ndarray:
-    return logits[:, 1] - logits[:, 0]
+def _log_odds(stack: Stack, x: np.ndarray) -> np.ndarray:
+    """Return the classifier's logits.
+
+    A matrix product rounds a row by its place among the others. In float64, that does not reach a float32 score.
+    """
+    found = np.empty(len(x), np.float32)
+    for rows in blocks(0, len(x), _ROWS_AT_ONCE):
+        block = x[rows].astype(np.float64) if Mlp.name in stack.used else x[rows]
+        found[rows] = np.diff(stack.weighted_logits(block) + stack.arrays["bias"])[:, 0]
+    return found
+
+
+def _fit_compression(x: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a unit for each column, and the value that stands for a missing one, which is an event that never was."""
+    sizes = np.abs(np.nan_to_num(x[:: max(len(x) // _SCALED_ROWS, 1)])).T
+    units = [np.quantile(each[each > 0], 0.25) if each.any() else 1 for each in sizes]
+    return {"units": np.maximum(units, 1e-3 * sizes.mean(axis=1)).astype(np.float32), "missing": 4 * sizes.max(axis=1)}
+
+
+def _compressed(x: np.ndarray, arrays: Arrays) -> np.ndarray:
+    """Put counts and times on a logarithmic scale for the MLP. Trees alone need none, and their `arrays` have none."""
+    if "units" not in arrays:
+        return x
+    return np.arcsinh(np.where(np.isnan(x), arrays["missing"], x) / arrays["units"])
+
+
+class _Tuned(NamedTuple):
+    """A model of the examples that are not held out, with its logits and its log loss on those that are."""
+
+    examples: Examples
+    stack: Stack
+    log_odds: np.ndarray
+    loss: float
 
 
 def fit_model(
@@ -94,37 +133,39 @@ def fit_model(
 ) -> Fitted:
     """Measure a model on the held-out examples, and store one that is fitted on all of them.
 
-    Each of the `costly` parts is dropped in turn if the labels are recovered as well without it.
+    On a small graph, it blends trees and an MLP. On a large one, trees alone score the many pairs, and each of the
+    `costly` parts is dropped in turn if the labels are recovered as well without it.
     """
     labelled = Labelled(*(np.concatenate([Bundle(ref).array(name) for ref in stored]) for name in Labelled._fields))
-    is_edge = labelled.kinds == POSITIVE
-    held = labelled.order > np.quantile(labelled.order[is_edge], 1 - HELD_SHARE)
+    y = (labelled.kinds == POSITIVE).astype(int)
+    held = labelled.order > np.quantile(labelled.order[y == 1], 1 - HELD_SHARE)
     parts = [part for part, _ in features]
+    head = Classifier("auto", _IS_EDGE)
+    compression = {} if costly else _fit_compression(labelled.x)
 
-    def examples_without(dropped: Sequence[str]) -> Examples:
-        x = labelled.x[:, ~np.isin(parts, dropped)] if dropped else labelled.x
-        unscaled = Moments(np.zeros(x.shape[1]), np.ones(x.shape[1]))
-        roles = np.full(x.shape[1], Role.NARROW)
-        return Examples(x, unscaled, roles, is_edge.astype(int), "classes", 2, held, seed, rows_repeat=True)
-
-    def loss(fit: Fit) -> float:
-        return float(np.logaddexp(0, _log_odds(fit.held_logits) * np.where(is_edge[held], -1, 1)).mean())
+    def tune_without(dropped: Sequence[str]) -> _Tuned:
+        x = _compressed(labelled.x.compress(~np.isin(parts, dropped), axis=1), compression)
+        examples = head.examples(x, np.full(x.shape[1], Role.NARROW | Role.AROUND), y, seed)
+        examples = replace(examples, held=held, rows_repeat=True)
+        stack = head.tune(examples, [Trees()] if costly else [Mlp(), Trees()])
+        log_odds = _log_odds(stack, x[held])
+        return _Tuned(examples, stack, log_odds, float(np.logaddexp(0, log_odds * (1 - 2 * y[held])).mean()))
 
     dropped: list[str] = []
-    trial = Trees().fit(examples_without(dropped))
+    tuned = tune_without(dropped)
     for part in costly:
-        without = Trees().fit(examples_without([*dropped, part]))
-        if loss(without) < (1 + _MIN_LOSS_GAIN) * loss(trial):
+        without = tune_without([*dropped, part])
+        if without.loss < (1 + _MIN_LOSS_GAIN) * tuned.loss:
             dropped.append(part)
-            trial = without
-    final = Trees().fit(replace(examples_without(dropped), held=np.zeros_like(held)), max(trial.iterations, 1))
-    add_arrays(writer, final.arrays)
+            tuned = without
+    final = head.refit(tuned.examples, [head.trial(tuned.stack, tuned.examples.x[held], y[held])])
+    add_arrays(writer, {**final.arrays, **compression})
 
     tested = Labelled(*(column[held] for column in labelled))
-    assessment = _assess(tested, _log_odds(trial.held_logits) + tested.offsets, baseline)
-    assessment["importance"] = importance_of(
-        shares_of_gain(final.arrays["text0"], [part for part in parts if part not in dropped])
-    )
+    assessment = _assess(tested, tuned.log_odds + tested.offsets, baseline)
+    assessment["model"] = " + ".join(final.used)
+    used = [part for part in parts if part not in dropped]
+    assessment["importance"] = importance_of(shares_of_gain(tuned.stack.arrays[f"{Trees.name}/text0"], used))
     return Fitted(dropped=dropped, assessment=assessment)
 
 
@@ -149,7 +190,7 @@ def _assess(tested: Labelled, scores: np.ndarray, baseline: str) -> Assessment:
     negatives = distinct(UNIFORM)
     count = min(len(positives), len(negatives))
     if count < _MIN_TESTED:
-        return Assessment(scores={}, model=Trees.name)
+        return Assessment(scores={})
     rows = np.concatenate([each[np.linspace(0, len(each) - 1, count).astype(int)] for each in (positives, negatives)])
     y = np.repeat([1, 0], count)
 
@@ -171,7 +212,6 @@ def _assess(tested: Labelled, scores: np.ndarray, baseline: str) -> Assessment:
     lead = paired_difference(auc.summaries, baseline_auc.summaries)
     return Assessment(
         scores=reported(own),
-        model=Trees.name,
         scored=count,
         headline="roc_auc",
         baseline={baseline: reported(other)},

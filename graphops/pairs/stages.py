@@ -73,7 +73,9 @@ def fit_and_score(
             seed=block.context.workspace.seed,
         )
         expected = Fitted(dropped=[], assessment=Assessment(scores={}))
-        receipt = yield from run_unit(Unit(folder / "model.json", fit, holds=4 * _EXAMPLE_BYTES, expected=expected))
+        receipt = yield from run_unit(
+            Unit(folder / "model.json", fit, on_actor=True, holds=5 * _EXAMPLE_BYTES, expected=expected)
+        )
         model = PairModel(receipt.ref)
         fitted = receipt.info
         parts = [part for part in block.parts if part not in fitted["dropped"]]

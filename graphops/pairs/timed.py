@@ -40,7 +40,7 @@ BASELINE = "recency"
 _UNIFORM_NEGATIVES = 2  # for each positive; there is one of each kind of hard negative
 # A negative has its positive's source, except for this share, whose source is drawn uniformly. They teach the model
 # that a node which has gone quiet is unlikely to link at all. The share is a judgement.
-_OTHER_SOURCES = 0.1
+_OTHER_SOURCES = 0.05
 
 
 def score_timed(block: PairBlock, pairs: ScannedPairs, inputs: GraphInputs) -> Plan[list[Scored]]:

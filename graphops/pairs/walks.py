@@ -40,7 +40,7 @@ _STAY = 0.3
 _COLUMN_WIDTH = 128  # the most principal components of the nodes' columns that are compared; a judgement
 _SINGLE_COLUMNS = 6  # this many of them are also features in themselves; a judgement
 _MAX_CROSSED_TYPES = 5  # with more groups of types, each is multiplied only with itself; a judgement
-_VALUES_AT_ONCE = 1 << 20  # of one layer in a block of pairs, so that the block stays in the CPU's cache
+_VALUES_AT_ONCE = 1 << 24  # of all layers in a block of pairs. Each read maps the tiles again, so blocks are large.
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ def open_products(
         return features
 
     def of_pairs(ends: np.ndarray, factors: np.ndarray) -> dict[str, np.ndarray]:
-        in_blocks = blocks(0, len(factors), _VALUES_AT_ONCE // (2 * width))
+        in_blocks = blocks(0, len(factors), _VALUES_AT_ONCE // (2 * width * len(readers)))
         parts = [of_block(ends[:, pairs], factors[pairs]) for pairs in in_blocks]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
