@@ -17,7 +17,7 @@ import pyarrow as pa
 from graphops.blocks import outcomes, recent
 from graphops.io.features import FeatureColumn
 from graphops.predict.readable import ReadableFeature, ReadableSubject, is_flag
-from graphops.predict.reasons import Source
+from graphops.predict.reasons import FeatureSource
 from graphops.tables import describe
 from graphops.tables.as_graph import subject_of
 from graphops.tables.clocks import DAY
@@ -69,7 +69,7 @@ class _WindowTarget:
     statistic: str
     column: str | None
     length: Duration
-    source: Source | None
+    source: FeatureSource | None
     has_seasons: bool = False  # Its earlier amounts are then divided by their season factors.
 
     def span(self, windows: int) -> str:
@@ -104,7 +104,7 @@ class FeatureNamer:
             is_plain = bool(column) or window.statistic == COUNT
             is_filtered = is_plain and bool({*window.deciding, *window.parent_columns} - {column})
             path = path_down_to(steps, of, table)
-            source = Source(path=list(path), table=table, column=column) if path else None
+            source = FeatureSource(path=list(path), table=table, column=column) if path else None
             events = _Events(f"matching {table}" if is_filtered else table)
             target = _WindowTarget(events, window.statistic, column, window.length, source)
         if not questions:
@@ -146,7 +146,7 @@ class FeatureNamer:
         if feature.origin:
             path = () if feature.origin.table == QUESTION_COLUMNS not in self.steps else feature.path
             if (steps := follow(self.steps, self.of, path)) is not None:
-                source = Source(path=list(path), table=feature.origin.table, column=feature.origin.column)
+                source = FeatureSource(path=list(path), table=feature.origin.table, column=feature.origin.column)
                 named = replace(self._along_path(feature, feature.origin, steps), source=source)
                 return _against_the_group(named, feature.relative_to) if feature.relative_to else named
         elif feature.path == (PAST_LABELS,):
@@ -296,12 +296,12 @@ class FeatureNamer:
         category = "yes" if self.is_yes_or_no else feature.category
         return _of_condition(feature.statistic, f"the {feature.subject} is {category}", events)
 
-    def _source_of_outcomes(self, feature: Feature) -> Source | None:
+    def _source_of_outcomes(self, feature: Feature) -> FeatureSource | None:
         """Return the way to the earlier rows that share a foreign key with this one. A shared category has none."""
         for name, step in self.steps[self.of].items():
             if step.is_up and feature.path == (f"same {name}",):
                 back = (key for key, each in self.steps[step.table].items() if each[:3] == (self.of, name, False))
-                return Source(path=[name, next(back)], table=self.of, column=None)
+                return FeatureSource(path=[name, next(back)], table=self.of, column=None)
         return None
 
 

@@ -17,7 +17,15 @@ from graphops.predict.messages import BELIEF
 from graphops.predict.pipeline import saved_prefix
 from graphops.predict.predictors import Arrays, Role
 from graphops.predict.readable import ReadableFeature, is_flag, readable_group
-from graphops.predict.reasons import Explainer, FeatureGroup, Format, Importance, Source, explained_column, no_reasons
+from graphops.predict.reasons import (
+    Explainer,
+    FeatureGroup,
+    FeatureSource,
+    Format,
+    Importance,
+    explained_column,
+    no_reasons,
+)
 from graphops.predict.saving import saved_layout, saved_target
 from graphops.predict.stack import Stack
 from graphops.predict.table import in_row_order
@@ -119,7 +127,7 @@ class NodeExplainer:
         width = len(self.layout.brief)
         relations = [(np.expm1(block[:, 3 * width]).round(), block[:, :width]) for block in blocks]
         degrees = np.sum([count for count, _ in relations], axis=0)
-        source = Source(path=[NEIGHBOURS], table=NODES, column=None)
+        source = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
         yield DEGREES, FeatureGroup(DEGREES, np.arange(0), {"number of neighbours": degrees}, source=source)
         if not self.scaling or "axes" in self.scaling:  # Principal components are no column of the user's.
             return
@@ -162,7 +170,7 @@ class NodeExplainer:
                 for number, name in enumerate(names)
                 if self.positive in (None, number)
             }
-        source = Source(path=[NEIGHBOURS], table=NODES, column=None)
+        source = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
         formats: dict[str, Format] = dict.fromkeys(values, "number" if target.kind == "real" else "share")
         yield NEIGHBOURS_LABELS, FeatureGroup(NEIGHBOURS_LABELS, np.arange(0), values, source=source, formats=formats)
 
@@ -172,7 +180,7 @@ def readable_node_columns(encoding: Features) -> dict[str, list[ReadableFeature]
     readable = {}
     for column in encoding.columns:
         name = column.name
-        plain = ReadableFeature(name, name, source=Source(path=[], table=NODES, column=name))
+        plain = ReadableFeature(name, name, source=FeatureSource(path=[], table=NODES, column=name))
         if column.kind == "number":
             readable[name] = [replace(plain, format="flag" if is_flag(column) else "number")]
         elif column.categories:
@@ -182,7 +190,7 @@ def readable_node_columns(encoding: Features) -> dict[str, list[ReadableFeature]
 
 def _among_neighbours(feature: ReadableFeature, column: FeatureColumn) -> ReadableFeature:
     """Return the readable form of the mean of a node feature over the neighbours."""
-    source = Source(path=[NEIGHBOURS], table=NODES, column=column.name)
+    source = FeatureSource(path=[NEIGHBOURS], table=NODES, column=column.name)
     typical = ReadableFeature(f"typical {feature.name} of neighbours", f"{column.name} of neighbours", source=source)
     if not (column.categories or is_flag(column)):
         return typical

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphops.io.features import FeatureColumn
 from graphops.partition.subject import Subject
-from graphops.predict.reasons import FeatureGroup, Format, Source
+from graphops.predict.reasons import FeatureGroup, FeatureSource, Format
 
 _WORDS_OF_A_FLAG = frozenset({"true", "false", "yes", "no", "t", "f", "y", "n"})
 
@@ -35,7 +35,7 @@ class ReadableFeature:
     in_units: Callable[[np.ndarray], np.ndarray] = np.asarray
     role: Literal["number", "category", "component"] = "number"
     format: Format = "number"
-    source: Source | None = None
+    source: FeatureSource | None = None
     may_repeat: bool = False
     group: str = ""
     is_repeat: bool = False

@@ -32,7 +32,7 @@ _FEATURES_OF_A_GROUP = 4  # the most features by which a group's reasons are nam
 Format = Literal["number", "share", "flag"]  # A flag is 1 for yes and 0 for no.
 
 
-class Source(TypedDict):
+class FeatureSource(TypedDict):
     """Where the rows behind a group of features are: the links that lead to them, their table, and any column."""
 
     path: list[str]
@@ -67,7 +67,7 @@ class Importance(TypedDict):
     name: str
     effect: float
     group: NotRequired[str]  # its key, which does not depend on the wording
-    source: NotRequired[Source]
+    source: NotRequired[FeatureSource]
     is_category: NotRequired[bool]
     features: NotRequired[list[EffectCurve]]  # the one that follows the effect most closely comes first
 
@@ -89,7 +89,7 @@ class FeatureGroup:
     columns: np.ndarray
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     is_category: bool = False
-    source: Source | None = None
+    source: FeatureSource | None = None
     formats: Mapping[str, Format] = field(default_factory=dict)
 
 

@@ -24,7 +24,7 @@ _ARRIVAL = "@arrival"  # the key by which a step finds its rows
 _DEPARTURE = "@departure"  # the key with which the next step leaves them
 
 
-class Evidence(NamedTuple):
+class SupportingRows(NamedTuple):
     """The latest of the rows that a feature summarises.
 
     Attributes:
@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
 
 def rows_behind(
     dataset: Dataset, of: str, entity: str, path: Sequence[str], column: str | None, *, cutoff: float, most: int
-) -> Evidence | None:
+) -> SupportingRows | None:
     """Return up to `most` of the rows that a feature summarises, or None if it reads only a single row.
 
     Where the path fans out a second time, these are the rows at which it first does.
@@ -90,7 +90,7 @@ def rows_behind(
                 shown = shown.append_column(f"{step.table}.{name}", parents[name])
         keys = (shown if number >= downs[0] else rows)[_DEPARTURE]
     shown = shown.drop_columns([ORDER, TIME, _ARRIVAL, _DEPARTURE])
-    return Evidence(steps[downs[0]].table, shown, total, leads_further=len(downs) > 1)
+    return SupportingRows(steps[downs[0]].table, shown, total, leads_further=len(downs) > 1)
 
 
 def _ends(dataset: Dataset, table: str, step: Step) -> tuple[Key, Key]:

@@ -21,11 +21,11 @@ from graphops.model.feature_names import singular
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.predict.node_explainer import NEIGHBOURS, NODES
-from graphops.predict.reasons import RowReason, Source
+from graphops.predict.reasons import FeatureSource, RowReason
 from graphops.runtime.recipe import RECIPE
 from graphops.tables.clocks import in_utc
 from graphops.tables.dataset import Dataset
-from graphops.tables.evidence import Evidence, rows_behind
+from graphops.tables.evidence import SupportingRows, rows_behind
 from graphops.tables.flatten import as_of_moment
 from graphops_workflows.apply import later_job
 from graphops_workflows.job.preflight import ResolvedJob, prepare
@@ -103,11 +103,11 @@ def explain_among(
     sources = {reason["name"]: (find_feature(output, reason["name"])[0] or {}).get("source") for reason in reasons}
     with_paths = {name: source for name, source in sources.items() if source and source["path"]}
     notes = []
-    evidence: dict[str, Evidence] = {}
+    evidence: dict[str, SupportingRows] = {}
     if "reasons" not in prediction:
         notes.append("This run wrote no reasons. To get them, run it again with --set predict.reasons=3.")
         if "question" not in results:
-            with_paths[NEIGHBOURS] = Source(path=[NEIGHBOURS], table=NODES, column=None)
+            with_paths[NEIGHBOURS] = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
     try:
         if with_paths:
             with open_inputs() as prepared:
@@ -205,7 +205,7 @@ def _headline(results: Document, output: OutputSummary, rows: pa.Table) -> Itera
 
 
 def _describe_reasons(
-    reasons: Sequence[RowReason], output: OutputSummary, evidence: dict[str, Evidence]
+    reasons: Sequence[RowReason], output: OutputSummary, evidence: dict[str, SupportingRows]
 ) -> Iterator[str]:
     if reasons:
         yield f"These are the main reasons, with how far each moves {effect_subject(output)}:"
@@ -223,7 +223,7 @@ def _describe_reasons(
     yield ""
 
 
-def _describe_rows(evidence: Evidence) -> Iterator[str]:
+def _describe_rows(evidence: SupportingRows) -> Iterator[str]:
     shown = len(evidence.rows)
     noun = "neighbours" if evidence.table == NEIGHBOURS else f"rows of {evidence.table}"
     if not shown:
@@ -253,7 +253,9 @@ def _have_changed(prepared: Prepared, results: Document) -> bool:
     return any(then.get(key, sizes) != sizes for key, sizes in now.items())
 
 
-def _evidence(prepared: Prepared, results: Document, row: pa.Table, sources: dict[str, Source]) -> dict[str, Evidence]:
+def _evidence(
+    prepared: Prepared, results: Document, row: pa.Table, sources: dict[str, FeatureSource]
+) -> dict[str, SupportingRows]:
     """Look up the rows or the neighbours behind each source, for the entity of one row of `predictions/`."""
     entity = _ids_as_text(row)[0].as_py()
     assert isinstance(prepared, QuestionJob | ResolvedJob)
@@ -286,10 +288,12 @@ def _moment(times: pa.ChunkedArray, dataset: Dataset) -> float:
     return float(in_utc(microseconds, None if zone else dataset.zone)[0])
 
 
-def _neighbour_rows(inputs: GraphInputs, neighbours: pa.Array, column: str | None) -> Evidence:
+def _neighbour_rows(inputs: GraphInputs, neighbours: pa.Array, column: str | None) -> SupportingRows:
     """Return the first neighbours, with one of their columns or else with their labels."""
     shown = neighbours[:_SHOWN_ROWS]
     roles = inputs.nodes and inputs.nodes.columns
     columns = [column] if column else [*roles.label, *filter(None, [roles.split])] if roles else []
     rows = node_rows(inputs, shown, columns)
-    return Evidence(NEIGHBOURS, pa.table([shown, *rows.columns], ["neighbour", *rows.column_names]), len(neighbours))
+    return SupportingRows(
+        NEIGHBOURS, pa.table([shown, *rows.columns], ["neighbour", *rows.column_names]), len(neighbours)
+    )

@@ -1,13 +1,32 @@
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 from graphops_workflows.check import check
-from support import random_tables, run, write_graph
+from support import random_tables, run, steady_shop, write_graph, write_tables
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = "<img src=x onerror=alert(1)>"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+# It returns the words that are split between two lines, and the text of whatever is wider than its box or its chart.
+FIND_FAULTS = r"""() => {
+  const faults = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+  while (walker.nextNode())
+    for (const word of walker.currentNode.data.matchAll(/[\p{L}\d]+/gu)) {
+      range.setStart(walker.currentNode, word.index);
+      range.setEnd(walker.currentNode, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map(box => Math.round(box.top))).size > 1) faults.push(word[0]);
+    }
+  for (const box of document.querySelectorAll("html, .card, .scroll"))
+    if (box.scrollWidth > box.clientWidth + 1) faults.push(box.textContent.trim().slice(0, 60));
+  for (const text of document.querySelectorAll("svg text")) {
+    const [own, chart] = [text, text.closest("svg")].map(each => each.getBoundingClientRect());
+    if (own.left < chart.left - 1 || own.right > chart.right + 1) faults.push(text.textContent);
+  }
+  return faults;
+}"""
 
 pytestmark = [pytest.mark.servers, pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")]
 
@@ -27,12 +46,7 @@ def test_the_report_in_a_browser(tmp_path):
 
     problems, requests = [], []
     with sync_playwright() as playwright:
-        quiet = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND",
-        ]
-        page = playwright.chromium.launch(executable_path=BROWSER, args=quiet).new_page()
+        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: problems.append(problem))
         page.on("request", lambda request: requests.append(request.url))
@@ -53,6 +67,7 @@ def test_the_report_in_a_browser(tmp_path):
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate(FIND_FAULTS) == []
             for line in (
                 "#depth polyline",
                 "#trend polyline",
@@ -63,3 +78,27 @@ def test_the_report_in_a_browser(tmp_path):
             ):
                 assert page.locator(line).first.bounding_box()["width"] > 1
     assert not problems and len(requests) == 1
+
+
+def test_the_report_of_a_question_keeps_text_as_text_and_words_whole(tmp_path):
+    tables = steady_shop(300)
+    long_name = "estimated_number_of_orders_in_a_year_according_to_the_questionnaire"
+    customers = tables["customers"]
+    customers[long_name] = np.where(customers.index % 2, MARKUP, "unknown")
+    tables["orders"] = tables["orders"].query("customer_id % 2 == 0 or index % 5 == 0").copy()
+    for rows in tables.values():
+        rows["customer_id"] = MARKUP + rows["customer_id"].astype(str)
+    graph = {"database": str(write_tables(tmp_path / "shop", tables)), "tables": {"customers": {"fixed": [long_name]}}}
+    question = {"for_each": "customers", "none": "orders", "within": "30d"}
+    run(tmp_path / "out", graph, question=question, predict={"model": "linear", "payoff": {"gain": 4, "cost": 1}})
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
+        page.goto((tmp_path / "out/report.html").as_uri())
+        assert page.locator("img, script").count() == 0 and MARKUP in page.inner_text("#top")
+        assert long_name in page.inner_text("#predictions")
+        for width in (1280, 800, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate(FIND_FAULTS) == [], width
+            assert all(
+                page.locator(f"{each} polyline").first.bounding_box()["width"] > 1 for each in ("#gains", "#effects")
+            )

@@ -30,7 +30,7 @@ _PERCENT_TICKS = {share / 100: f"{share}%" for share in range(0, 101, 20)}
 Bar = tuple[str, float, str]  # its label, its length, and its value as text
 
 
-class Tile(NamedTuple):
+class HeadlineFigure(NamedTuple):
     """A headline figure."""
 
     figure: str
@@ -53,7 +53,7 @@ class CategoryEffects(NamedTuple):
 class PredictionView(NamedTuple):
     """The parts of the report that a reader can act on, as text and chart geometry."""
 
-    tiles: list[Tile]
+    tiles: list[HeadlineFigure]
     top: list[RankedRow]
     gains: Chart | None
     importance: list[Bar]
@@ -88,14 +88,14 @@ def view_of(output: OutputSummary, entities: str) -> PredictionView:
     )
 
 
-def _tiles(output: OutputSummary, entities: str) -> Iterator[Tile]:
+def _tiles(output: OutputSummary, entities: str) -> Iterator[HeadlineFigure]:
     highlights = output.get("highlights")
     if highlights and "positives" in highlights:
-        yield Tile(
+        yield HeadlineFigure(
             f"{highlights['positives']:,}", f"of {highlights['rows']:,} {entities} predicted {positive_text(output)}"
         )
     elif highlights and output.get("predicts") == "real":
-        yield Tile(
+        yield HeadlineFigure(
             number_text(highlights["total"] / highlights["rows"]),
             f"mean prediction for {highlights['rows']:,} {entities}",
         )
@@ -103,12 +103,14 @@ def _tiles(output: OutputSummary, entities: str) -> Iterator[Tile]:
         baselines = {name: scores[output["headline"]]["value"] for name, scores in output["baseline"].items()}
         best = max(((score, name) for name, score in baselines.items() if score is not None), default=None)
         against = f", against {best[0]:.3f} for {BASELINE_NAMES[best[1]]}" if best else ""
-        yield Tile(f"{value:.3f}", f"expected {measure_of(output)}{against}")
+        yield HeadlineFigure(f"{value:.3f}", f"expected {measure_of(output)}{against}")
     if top := output.get("top_tenth"):
         base_rate = percent_text(top["base_rate"])
-        yield Tile(percent_text(top["precision"]), f"precision in the top 10%, against a base rate of {base_rate}")
+        yield HeadlineFigure(
+            percent_text(top["precision"]), f"precision in the top 10%, against a base rate of {base_rate}"
+        )
     if highlights and "expected_profit" in highlights:
-        yield Tile(number_text(highlights["expected_profit"]), "expected profit of acting on the predictions")
+        yield HeadlineFigure(number_text(highlights["expected_profit"]), "expected profit of acting on the predictions")
 
 
 def _ranked_row(row: TopRow, output: OutputSummary) -> RankedRow:
