@@ -39,7 +39,10 @@ def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
     task = job.task
     model = job.model
     expected = task.expected_questions(dataset)
-    joins = start_joins(job.partition_folder(scratch), dataset, task.of, expected, job.job.resources.shards, job.actors)
+    # A block that reads the others' columns is built only after a trial.
+    widest = max((block.width(dataset, task) for block in job.blocks if not block.reads_columns), default=0)
+    shards = job.job.resources.shards
+    joins = start_joins(job.partition_folder(scratch), dataset, task.of, expected, shards, job.actors, widest)
     tables = Tables(dataset, joins)
     timelines = yield from profile_tables(tables, task.window_length)
     fitted = model.for_its_task(job.kept) if model and job.kept else None
