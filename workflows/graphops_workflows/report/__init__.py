@@ -65,14 +65,14 @@ def render_report(results: Document, verdict: Verdict | None = None, trend: Tren
     return environment.get_template(template).render(**shared, **own(results, trend))
 
 
-def _breakable(text: str) -> Markup:
+def _breakable(text: object) -> Markup:
     """Escape a text, and let its long paths and names break after their separators instead of within a word."""
 
     def with_breaks(word: str) -> Markup:
         pieces = re.split(r"(?<=[/._,])(?=\w)", word) if len(word) > _LONGEST_WORD else [word]
         return Markup(LINE_BREAK).join(pieces)
 
-    return Markup(" ").join(map(with_breaks, text.split(" ")))
+    return text if isinstance(text, Markup) else Markup(" ").join(map(with_breaks, str(text).split(" ")))
 
 
 def _fallen_figures(verdict: Verdict, trend: Trend) -> list[Chart]:
