@@ -25,7 +25,7 @@ from graphops.scoring.leaks import outcomes_of
 from graphops.tables.dataset import LinkedTable
 from graphops.tables.joins import Piece
 from graphops.tables.rows import Tables
-from graphops.tables.scan import ID, TIME, WEIGHT, dates_of, is_date, numbers_of
+from graphops.tables.scan import ID, TIME, WEIGHT, dates_of, encoded, is_date
 from graphops.tasks.base import LABEL, label_column, labels_of
 from graphops.tasks.outcome import Labelling
 from graphops.tasks.row_columns import LateColumns
@@ -72,7 +72,10 @@ def _read(
 def _as_numbers(batch: Batch, feature: FeatureColumn, section: str, zone: str | None) -> dict[str, np.ndarray]:
     if is_date(batch, feature):
         return {_DATE + feature.name: dates_of(batch, feature, zone)}
-    return {_NUMBER + feature.name: numbers_of(batch, feature, section)} if feature.kind == "number" else {}
+    if feature.kind not in ("number", "time"):  # A time that is no date is a duration, or a time of day.
+        return {}
+    (values,) = encoded(batch, feature, section, zone).values()
+    return {_NUMBER + feature.name: values.to_numpy()}
 
 
 def _find(writer: BundleWriter, sample: Piece, kinds: dict[str, str], preferred: Collection[str]) -> LateColumns:
@@ -151,10 +154,14 @@ class _Column:
     name: str
     kind: str
 
+    @property
+    def is_number(self) -> bool:
+        return _NUMBER + self.name in self.sample.table.column_names
+
     @cached_property
     def values(self) -> np.ndarray:
         """Numbers as they are, and any other value as its rank, from 0 for the commonest. A missing one is NaN."""
-        if self.kind == "number":
+        if self.is_number:
             return self.sample.table[_NUMBER + self.name].to_numpy().astype(float)
         codes = self.sample.table[_CODE + self.name].to_numpy()
         distinct, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
@@ -173,7 +180,7 @@ class _Column:
             has_values = (
                 self.kind not in _LINKS or np.unique(values[0], return_counts=True)[1].max() > len(values[0]) / 2
             )
-            has_extremes = self.kind == "number" and name == "newest"
+            has_extremes = self.is_number and name == "newest"
             for flags in value_flags(values, has_values=has_values, has_extremes=has_extremes):
                 # Being open selects rows, as it does slow payers, so there a value must have all but gone.
                 if (decline := decline_of(flags)) and (name == "newest" or _has_gone(decline)):
@@ -219,7 +226,7 @@ class _Column:
         value or the commonest one counts, as either may be a placeholder.
         """
         values = self.values[~self.sample.is_open]
-        if self.kind == "number":
+        if self.is_number:
             bins = binned(values, values)
         else:
             is_name = self.kind in _LINKS or np.nanmax(values, initial=0) >= BINS - 1

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from importlib import import_module
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -49,7 +48,7 @@ from graphops.tasks.row_ages import BEGAN, Ages, Cutoff, RowFacts, Stated, choos
 from graphops.tasks.row_cohorts import class_link
 from graphops.tasks.row_columns import ColumnRoles, FindLateColumns, choose_roles, visible_table, warn_of_unchecked
 from graphops.tasks.row_examples import INGREDIENT, RowExamples
-from graphops.tasks.row_groups import GROUP, MISSING, Groups, one_row_of_each_parent, value_codes
+from graphops.tasks.row_groups import GROUP, MISSING, Groups, choose_groups, one_row_of_each_parent, value_codes
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
 from graphops.tasks.row_still_open import AGE, only_still_open
 from graphops.tasks.selection import Selection, among_chosen_rows
@@ -57,6 +56,8 @@ from graphops.tasks.where_syntax import quoted
 from graphops.tasks.windows import time_type
 
 _USUAL_EXAMPLES = 2  # of each row
+_OUTCOME_BYTES = 50  # of scratch for each row and group, as measured on a log with two ends
+_GROUP_BYTES = 200  # the same for each question
 _MOST_FALLBACKS = 0.2  # of the open rows, before a warning
 
 
@@ -78,11 +79,8 @@ class RowTask(Task):
     find_late_columns: FindLateColumns
 
     @staticmethod
-    def on(
-        dataset: Dataset, question: Question, of: str, most_labels: int, find_late: FindLateColumns | None = None
-    ) -> "RowTask":
+    def on(dataset: Dataset, question: Question, of: str, most_labels: int, find_late: FindLateColumns) -> "RowTask":
         """Refuse all that the footers and the first rows show to be wrong."""
-        find_late = find_late or import_module("graphops.leaks.late_columns").find_late_columns
         table = dataset.tables[of]
         if not table.rows:
             raise InputError(f"question.for_each: the table {of!r} has no rows")
@@ -118,7 +116,11 @@ class RowTask(Task):
         return min(_USUAL_EXAMPLES * rows, self.most_labels + rows // 10)
 
     def expected_bytes(self, dataset: Dataset) -> int:
-        return QUESTION_BYTES * (1 + _USUAL_EXAMPLES) * dataset.tables[self.of].rows
+        table = dataset.tables[self.of]
+        groups = choose_groups(table)
+        shuffles = len(groups["links"]) + len(groups["categories"]) + len(groups["ends"])
+        earlier_outcomes = shuffles * (_OUTCOME_BYTES * table.rows + _GROUP_BYTES * self.expected_questions(dataset))
+        return QUESTION_BYTES * (1 + _USUAL_EXAMPLES) * table.rows + earlier_outcomes
 
     def describe(self, at: str | None = None) -> str:
         question = self.question

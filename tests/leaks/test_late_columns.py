@@ -7,7 +7,7 @@ import pytest
 from graphops_workflows import ask
 
 COUNT = 1000
-LATE = {"claims.payout", "claims.fee", "claims.status", "claims.reason_id"}
+LATE = {"claims.payout", "claims.handling", "claims.fee", "claims.status", "claims.reason_id"}
 
 
 def claims(open_rows, seed=0):
@@ -19,6 +19,7 @@ def claims(open_rows, seed=0):
     rows = rows.assign(risk=risk, colour=rng.choice(["red", "green", "blue"], COUNT))
     rows["refused"] = pd.Series(is_refused, dtype="boolean").mask(is_open)
     rows["payout"] = pd.Series(rng.normal(5 - is_refused, 1)).mask(is_open)
+    rows["handling"] = pd.Series(pd.to_timedelta(rng.gamma(2 + 2 * is_refused), "h").round("s")).mask(is_open)
     rows["fee"] = 15.0 * (is_refused & ~is_open & (rng.random(COUNT) < 0.3))
     rows["status"] = np.where(is_open, "new", np.where(is_refused ^ (rng.random(COUNT) < 0.2), "closed", "paid"))
     rows["reason_id"] = pd.Series(rng.integers(0, 20, COUNT) + 20 * is_refused, dtype="Int64").mask(is_open)

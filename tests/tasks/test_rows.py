@@ -125,6 +125,26 @@ def test_the_labels_are_those_of_plain_sql(outcome, label, age):
     assert list(zip(past.id, past.time.dt.strftime("%F %T"), past.label, strict=True)) == expected
 
 
+@settings(max_examples=4, deadline=None, derandomize=True, phases=[Phase.generate])
+@given(st.integers(1, 1000), st.integers(-9, 25), st.integers(END - 90, END - 1), st.booleans())
+def test_the_labels_at_any_age_and_cutoff_are_those_of_plain_sql(seed, age, cutoff, has_known):
+    invoices = all_invoices(seed, count=300).assign(late=lambda rows: (rows.paid_at > rows.due_at).astype("boolean"))
+    tables = exported(invoices, filled_later=("paid_at", "late"))
+    at = str((START + days(cutoff)).date())
+    question = {"outcome": "late", "age": f"{age}d", "settles": "60d", "at": at}
+    asked = tables if has_known else tables | {"invoices": tables["invoices"].drop(columns="paid_at")}
+    past = frame(ask(asked, "invoices", **question, **QUICK).backtest)
+    known = "date(paid_at)" if has_known else "date(issued_at, '+60 days')"
+    expected = in_sql(
+        tables,
+        f"""select invoice_id, datetime(issued_at, '{age} days'), late from invoices
+        where late is not null and {known} >= date(issued_at, '{age} days') and {known} < '{at}'
+        and date(issued_at, '+60 days') < '{at}' order by 1""",
+    )
+    assert len(expected) > 50
+    assert list(zip(past.id, past.time.dt.strftime("%F %T"), past.label, strict=True)) == expected
+
+
 @settings(max_examples=3, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.integers(0, 1000), st.integers(END - 25, END - 5))
 def test_no_later_row_and_no_part_of_its_own_outcome_changes_a_prediction(at_issue, seed, moment):
