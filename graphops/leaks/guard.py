@@ -69,6 +69,8 @@ class Guard:
 
     def is_made_from(self, left_out: Set[str], feature: Feature) -> bool:
         """Return whether a feature reads any of the columns or tables that `find_leaks` named."""
+        if feature.relative_to and str(Origin(self.of, feature.relative_to)) in left_out:
+            return True
         origin = self._origin_of(feature)
         return origin is not None and not left_out.isdisjoint([str(origin), str(origin._replace(column=None))])
 
