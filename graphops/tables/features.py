@@ -55,7 +55,8 @@ class Feature:
         is_target: Whether it is an earlier value of the quantity that is predicted.
         category: The category that it marks or counts, if there is one.
         subject: What is measured, in words, if there is no `origin` to say so.
-        relative_to: A link, if the value is the distance from the mean of the rows that share it.
+        relative_to: The link or the column that the rows behind it share with the row that is asked about. With an
+            `origin`, the value is the distance from their mean.
         chosen_at: If labels chose to build it, the time by which they were all known. No earlier model may read it.
     """
 
