@@ -86,7 +86,7 @@ def test_rays_autoscaler_accepts_the_kuberay_example_and_the_job_fits_its_worker
 
 def test_the_nightly_job_takes_its_date():
     job = load_job(ROOT / "workflows/nightly.yaml", date="2026-03-01")
-    assert job.graph.edges.endswith("day=2026-03-01") and job.out.endswith("runs/2026-03-01")
+    assert job.graph.partitions == {"day": {"to": "2026-03-01"}} and job.out.endswith("runs/2026-03-01")
 
 
 def test_the_ogb_job_runs_on_a_raw_folder(tmp_path, small_graph):

@@ -218,3 +218,16 @@ def test_an_unsuitable_destination_is_refused_and_left_alone(tmp_path, name, tab
     with pytest.raises(InputError, match=message):
         export(SCORES, tmp_path / name, table)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["my own notes" * 20]
+
+
+def test_an_upsert_replaces_the_rows_of_its_keys_and_keeps_the_others(shop):
+    def upsert(rows):
+        write_rows(Rows(rows.schema, [rows], ("id", "space")), str(shop.source), "vectors", "changes")
+
+    upsert(pa.table({"id": [1, 1, 2], "space": ["user", "item", "user"], "value": [10, 11, 12]}))
+    upsert(pa.table({"id": [1, 3], "space": ["user", "user"], "value": [20, 21]}))
+    expected = [(1, "item", 11), (1, "user", 20), (2, "user", 12), (3, "user", 21)]
+    assert select(shop, "select * from vectors order by 1, 2") == expected
+    with pytest.raises(InputError, match="other types"):
+        upsert(pa.table({"id": ["a"], "space": ["user"], "value": [0]}))
+    assert select(shop, "select count(*) from vectors") == [(4,)]
