@@ -45,7 +45,7 @@ class Closeness(TypedDict):
     low_cosine: float | None  # the 10th percentile
 
 
-def _design_matrix(own: Array, means: Array, degrees: np.ndarray) -> Array:
+def design_matrix(own: Array, means: Array, degrees: np.ndarray) -> Array:
     """Return the regression's inputs: a node's features, its neighbours' mean vector, and two degree terms."""
     degree_terms = np.column_stack([np.log1p(degrees), degrees.clip(1) ** -0.5]).astype(np.float32)
     return cast(namespace(own).hstack([own, means, beside(degree_terms, own)]), "float32")
@@ -56,9 +56,21 @@ def shortcut_vectors(fitted: Arrays, own: Array, means: Array, degrees: np.ndarr
     rows = index_for(own, known)
     own = own[:, : len(fitted["alone/matrix"])]
     vectors = own @ fitted["alone/matrix"] + fitted["alone/bias"]
-    mapped = _design_matrix(own[rows], means[rows], degrees[known]) @ fitted["linked/matrix"] + fitted["linked/bias"]
-    vectors[rows] = means[rows] + mapped
+    mapped = design_matrix(own[rows], means[rows], degrees[known]) @ fitted["linked/matrix"] + fitted["linked/bias"]
+    vectors[rows] = means[rows] + within_reach(fitted, mapped)
     return unit_rows(vectors) if fitted["has_unit_rows"][0] else vectors
+
+
+def within_reach(fitted: Arrays, steps: Array) -> Array:
+    """Shorten, in place, the steps from the neighbours' means that are longer than any that the map has seen.
+
+    A linear map can give any length for a node unlike those that it was fitted on, and more each time that it is
+    applied to its own results. The maps of earlier releases have no such limit.
+    """
+    if "linked/reach" in fitted:
+        reach = fitted["linked/reach"]
+        steps *= (reach / ((steps * steps).sum(axis=1) ** 0.5).clip(reach))[:, None]
+    return steps
 
 
 def fit_shortcut(context: Context, result: Embedded, columns: OwnColumns) -> tuple[dict[str, np.ndarray], Closeness]:
@@ -75,9 +87,13 @@ def fit_shortcut(context: Context, result: Embedded, columns: OwnColumns) -> tup
     is_held = np.arange(len(nodes)) % 8 == 7
 
     alone = fit_map(own, vectors, is_held)
-    design = _design_matrix(own, means, degrees)
-    mapped = fit_map(take_rows(design, linked), take_rows(vectors - means, linked), is_held[linked])
+    design = design_matrix(own, means, degrees)
+    steps = take_rows(vectors - means, linked)
+    mapped = fit_map(take_rows(design, linked), steps, is_held[linked])
     fitted = {"alone/matrix": alone[0], "alone/bias": alone[1], "linked/matrix": mapped[0], "linked/bias": mapped[1]}
+    if linked.any():
+        reach = (steps * steps).sum(axis=1).max() ** 0.5
+        fitted["linked/reach"] = cast(reach.reshape(1), "float32").clip(1e-30)
     lengths = on_host((vectors**2).sum(axis=1) ** 0.5)
     fitted["has_unit_rows"] = np.array([np.isin(lengths.round(3), (0, 1)).all()])
 

@@ -24,7 +24,7 @@ from graphops.model.saved_predictor import SavedPredictor
 from graphops.predict.layout import DegreeStatistics, Hops
 from graphops.predict.neighbourhood import degree_statistics, neighbour_means
 from graphops.predict.saved_rows import PASSED_ON, VECTORS, vectors_in
-from graphops.predict.shortcut import _design_matrix, shortcut_vectors
+from graphops.predict.shortcut import design_matrix, shortcut_vectors, within_reach
 from graphops.runtime.keyed_rows import Fields
 from graphops.runtime.recipe import FittedModel
 from graphops.update.running_rows import RUNNING, quantised
@@ -180,15 +180,16 @@ class Estimator:
         share = _new_share(before["aggregated_weight"][:, 0], edges)
         means = _mean_of_ends(edges, end_vectors)
         means *= share
-        inputs = _design_matrix(own, means, after["aggregated_degree"][:, 0])
+        inputs = design_matrix(own, means, after["aggregated_degree"][:, 0])
         # The old mean is not known, but its term is in the old vector, so only the other terms are taken out.
         own_before = self._own_columns(before)[:, : self._mapped_features]
-        others = (1 - share) * _design_matrix(own_before, means[:, :0], before["aggregated_degree"][:, 0])
+        others = (1 - share) * design_matrix(own_before, means[:, :0], before["aggregated_degree"][:, 0])
         inputs[:, : own.shape[1]] -= others[:, : own.shape[1]]
         inputs[:, own.shape[1] + means.shape[1] :] -= others[:, own.shape[1] :]
         vectors = inputs @ self._shortcut["linked/matrix"]
-        vectors += means
         vectors += share * self._shortcut["linked/bias"]
+        vectors = within_reach(self._shortcut, vectors)
+        vectors += means
         vectors += before["vector"].astype(np.float32) * ((1 - share) * before["scale"])
         if (is_alone := before["is_new"] & (edges.degrees == 0)).any():
             nothing = np.zeros(is_alone.sum(), bool)
