@@ -98,7 +98,10 @@ class Retrieval(Metric):
         workspace = context.workspace
         graph = context.graph
         if graph.directed:
-            raise InputError("retrieval takes an edge as a link both ways. Set graph.directed to false")
+            raise InputError(
+                "retrieval takes an edge as a link both ways. Set graph.directed to false, or for a directed log with "
+                "times, use `graphops ask --list`"
+            )
         if self.test:
             return super().view(context)
         if graph.has_times:

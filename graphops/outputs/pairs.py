@@ -38,7 +38,7 @@ def write_pairs(context: Context, inputs: GraphInputs, table: EdgeTable, staging
         (partial(work, number=number) for number in range(len(pairs.pieces))),
         output=(row_bytes(table) + 5) * pairs.rows // len(pairs.pieces),
         expected=(Part(name="", size=0, checksum=""), 0),
-        intact=lambda written: is_staged(written[0], staging),
+        intact=partial(_is_intact, staging=staging),
     )
     written = [receipt.info for receipt in (yield from run_units(units))]
     fitted = scored[-1].fitted
@@ -53,6 +53,10 @@ def _write_piece(
     """Write one part, and count its fallbacks."""
     rows = pairs.pieces[number].with_scores([each.pieces[number] for each in scored], pairs.types)
     return write_tables(writer, iter([rows]), staging, **FOR_ANSWERS), pc.sum(rows[FALLBACK]).as_py()
+
+
+def _is_intact(written: tuple[Part, int], staging: Location) -> bool:
+    return is_staged(written[0], staging)
 
 
 def _statement(assessment: Assessment, scored: Sequence[Scored], pairs: ScannedPairs, fallbacks: int) -> str:
