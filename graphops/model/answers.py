@@ -93,7 +93,7 @@ class Answers:
         for rows in _in_blocks(piece, pc.field(ROLE) != PROBE):
             readable = self._readable(rows)
             names = DistinctNames(feature.name for feature in readable.values())
-            features = {}
+            features: dict[str, np.ndarray] = {}
             for key, width in self.final.scaler.columns:
                 if not (feature := readable[key]).is_repeat:
                     own = [names.add(f"{feature.name} {number + 1}") for number in range(width)] or [feature.name]

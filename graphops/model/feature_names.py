@@ -125,7 +125,7 @@ class FeatureNamer:
         first_with_name: dict[str, str] = {}
         joined_groups: dict[str, str] = {}
         names = DistinctNames()
-        readable = {}
+        readable: dict[str, ReadableFeature] = {}
         for key, draft in sorted(drafts.items(), key=lambda item: item[1].may_repeat):
             first = first_with_name.setdefault(draft.name, key)
             is_repeat = draft.may_repeat and first != key and features[first].statistic != VALUE
@@ -144,7 +144,8 @@ class FeatureNamer:
 
     def _draft(self, key: str, feature: Feature) -> ReadableFeature:
         if feature.origin:
-            path = () if feature.origin.table == QUESTION_COLUMNS not in self.steps else feature.path
+            is_of_label_table = feature.origin.table == QUESTION_COLUMNS and QUESTION_COLUMNS not in self.steps
+            path = () if is_of_label_table else feature.path
             if (steps := follow(self.steps, self.of, path)) is not None:
                 source = FeatureSource(path=list(path), table=feature.origin.table, column=feature.origin.column)
                 named = replace(self._along_path(feature, feature.origin, steps), source=source)
@@ -170,7 +171,7 @@ class FeatureNamer:
         owner = "".join(f"{_role_of(step)} " for step in steps[downs[-1] + 1 if downs else 0 :])
         kind = self.kinds.get(origin, "number")
         quantity = self._quantity(feature, f"{owner}{origin.column}", kind)
-        role = "component" if kind in ("text", "vector") else "number"
+        role: Literal["number", "component"] = "component" if kind in ("text", "vector") else "number"
         if not downs:
             topic = quantity if role == "component" else f"{owner}{origin.column}"
             if feature.category is not None:

@@ -117,7 +117,7 @@ class NodeExplainer:
             cells = encoded[:, positions]
             cells = cells if isinstance(cells, np.ndarray) else cells.toarray()
             if column.flagged:  # The last cell marks the rows in which missing values were filled in.
-                is_filled = (cells[:, -1:] == 1) & (cells[:, :-1] == np.float32(column.fill or 0))
+                is_filled = (cells[:, -1:] == 1) & (cells[:, :-1] == np.array(column.fill or 0, np.float32))
                 cells = np.where(is_filled, np.nan, cells[:, :-1])
             members = list(zip(self.readable[column.name], cells.T, strict=False))
             yield column.name, readable_group(members, positions)

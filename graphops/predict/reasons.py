@@ -22,9 +22,9 @@ QUESTION_REASONS = 3  # the default of `predict.reasons` for a question
 REASONS_TYPE = pa.list_(
     pa.struct({"name": pa.string(), "effect": pa.float32(), "value": pa.float32(), "typical": pa.float32()})
 )
-_SPARE_CANDIDATES = 1  # Each row ablates this many groups more than it has reasons. See docs/predictions.md.
+_SPARE_CANDIDATES = 1  # Each row ablates this many groups more than it has reasons. See docs/acting.md.
 # The values of the next four constants are judgements.
-_SAMPLE_ROWS = (100, 1000)  # the least and the most rows on which every group is ablated
+_SAMPLE_ROWS = (100, 600)  # the least and the most rows on which every group is ablated
 _SAMPLE_PASSES = 20_000  # and about this many rows × groups
 _CURVE_POINTS = 8
 _FEATURES_OF_A_GROUP = 4  # the most features by which a group's reasons are named, unless they are categories
@@ -228,12 +228,14 @@ class _Reading:
         self.group = group
         self.curves = [curve for curve in entry["features"] if curve["name"] in group.values]
         self._usual_size = entry["effect"]
+        stored = {curve["name"]: group.values[curve["name"]] for curve in self.curves}
+        self._values = {name: np.where(np.isfinite(values), values, np.nan) for name, values in stored.items()}
 
     def expected_sizes(self, rows: int) -> np.ndarray:
         """Return the absolute effect to expect of the group on each row."""
         sizes = np.full(rows, np.nan)
         for curve in self.curves:
-            sizes = np.fmax(sizes, self._read(curve, self.group.values[curve["name"]], absolute=True))
+            sizes = np.fmax(sizes, self._read(curve, self._values[curve["name"]], absolute=True))
         return np.where(np.isnan(sizes), self._usual_size, sizes)
 
     def best_features(self, rows: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -245,7 +247,7 @@ class _Reading:
         values = np.full(len(rows), np.nan, np.float32)
         best = np.full(len(rows), -np.inf)
         for number, curve in enumerate(self.curves):
-            own = self.group.values[curve["name"]][rows]
+            own = self._values[curve["name"]][rows]
             agreement = np.sign(effects) * self._read(curve, own, absolute=False)
             if not self.group.is_category:  # A typical value explains nothing, so it is named only as a last resort.
                 agreement -= np.abs(curve["effects"]).max() * 2 * (own == curve["typical"])

@@ -100,7 +100,8 @@ def explain_among(
     row = rows.sort_by([("time", "descending")])[:1] if "time" in rows.column_names else rows
     prediction = row.to_pylist()[0]
     reasons: list[RowReason] = prediction.get("reasons") or []
-    sources = {reason["name"]: (find_feature(output, reason["name"])[0] or {}).get("source") for reason in reasons}
+    groups = {reason["name"]: find_feature(output, reason["name"])[0] for reason in reasons}
+    sources = {name: group.get("source") for name, group in groups.items() if group}
     with_paths = {name: source for name, source in sources.items() if source and source["path"]}
     notes = []
     evidence: dict[str, SupportingRows] = {}

@@ -54,7 +54,7 @@ class Ranked:
     neighbours: pa.Table | None
     _vectors: dict[str, pa.Table]
     _run_again: Callable[[Mapping[str, Any]], "Ranked"] = field(compare=False)
-    _open_inputs: OpenInputs = field(compare=False, kw_only=True)
+    _open_inputs: OpenInputs | None = field(default=None, compare=False, kw_only=True)
     _stated: Sequence[Any] = field(default=(), compare=False)  # the candidates as they were given
     _model_files: dict[str, bytes] = field(default_factory=dict, compare=False)
     backtest: pa.Table | None = None
@@ -107,7 +107,7 @@ class Ranked:
             raise InputError(f"there is no result {name!r}. {did_you_mean(name, names)}")
         if name not in self._vectors:
             stated = [each for each in self._stated if isinstance(each, Mapping) and each.get("name") == names[name]]
-            candidates = stated or [
+            candidates: list[Any] = stated or [
                 each for each in self.metrics["job"]["candidates"] or () if each["name"] == names[name]
             ]
             only_this_candidate = (
@@ -122,6 +122,7 @@ class Ranked:
 
     def explain(self, id: Any) -> Explanation:
         """Explain the prediction for one id in sentences, with the rows or the neighbours behind its reasons."""
+        assert self._open_inputs
         rows = self.neighbours if self.predictions is None else self.predictions
         return explain_among(self.metrics, [rows] if rows else [], id, self._open_inputs)
 

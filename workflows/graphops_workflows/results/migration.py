@@ -8,7 +8,11 @@ from graphops_workflows.results.document import Document, QuestionCounts
 
 def migrated(stored: dict[str, Any]) -> Document:
     """Return the stored results in today's form, so that no other code needs to know the earlier ones."""
-    for output in stored.get("outputs", {}).values():
+    outputs = stored.get("outputs", {})
+    if (predictions := outputs.get("predictions")) and predictions["scores"]:  # The first ones had no baselines.
+        predictions.setdefault("headline", next(iter(predictions["scores"])))
+        predictions.setdefault("baseline", {})
+    for output in outputs.values():
         _rename_main_score(output)
     if "question" in stored:  # These results once had every key of a graph's, with made-up values.
         stored["graph"] = {key: stored["graph"][key] for key in QuestionCounts.__required_keys__}

@@ -16,7 +16,7 @@ from graphops.model.answers import Answers
 from graphops.model.feature_names import FeatureNamer
 from graphops.model.question_features import QuestionFeatures
 from graphops.outputs.highlights import HighlightedPart, highlights_of_parts, write_with_highlights
-from graphops.outputs.parts import FOR_ANSWERS, is_staged, write_pieces, write_tables
+from graphops.outputs.parts import FOR_ANSWERS, Part, is_staged, write_pieces, write_tables
 from graphops.outputs.predictions import FEATURES, Predictions
 from graphops.predict.answerer import Answerers
 from graphops.predict.assessment import Assessment, distribution
@@ -82,7 +82,9 @@ def _unchanged(piece: Piece) -> Iterator[pa.Table]:
 
 
 def _write_predictions(writer: BundleWriter, piece: Piece, answers: Answers, staging: Location) -> HighlightedPart:
-    write = partial(write_tables, writer, staging=staging, **FOR_ANSWERS)
+    def write(tables: Iterator[pa.Table]) -> Part:
+        return write_tables(writer, tables, staging, **FOR_ANSWERS)
+
     return write_with_highlights(answers.predictions(piece), answers.rule, write)
 
 
