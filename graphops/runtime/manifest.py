@@ -29,6 +29,7 @@ class PredictorManifest(TypedDict):
     folds: dict[str, Any]  # the `Folds`
     layout: NotRequired[dict[str, Any]]  # on a graph, the `FeatureLayout`
     reasons: NotRequired[int]  # on a graph, the number of reasons for each prediction
+    named: NotRequired[list[str]]  # in earlier releases, only the keys of the groups that a reason may name
     importance: NotRequired[list[Any]]  # on a graph, the `Importance` of each group that a reason may name
     payoff: NotRequired[dict[str, float] | None]  # on a graph, the `Payoff` that sets the threshold
 

@@ -346,9 +346,9 @@ def _export(given: argparse.Namespace) -> int:
 
 
 def _explain(given: argparse.Namespace) -> int:
-    from graphops_workflows import explain
+    from graphops_workflows.explaining import explain_prediction
 
-    _say(explain(given.run, given.id).text)
+    _say(explain_prediction(given.run, given.id).text)
     return DONE
 
 
