@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphops.io.export.rows import as_scalars
-from graphops.io.ids import plain
+from graphops.io.ids import TEXT, canonical_ids, in_space, plain
 from graphops.outputs.parts import Part
 from graphops.predict.assessment import Highlights, TopRow
 from graphops.predict.decisions import DecisionRule
@@ -55,6 +54,12 @@ def highlights_of_parts(parts: Sequence[HighlightedPart]) -> Highlights | None:
     return highlights
 
 
+def ids_as_text(predictions: pa.Table) -> pa.Array:
+    """Return the id of each row as a person types it, which in a graph with id spaces is as in "user:7"."""
+    ids = canonical_ids(predictions["id"], "the id").values.cast(TEXT)
+    return in_space(plain(predictions["space"]), ids) if "space" in predictions.column_names else ids
+
+
 def _highlights_of(table: pa.Table, is_unlabelled: np.ndarray, rule: DecisionRule | None) -> Highlights:
     if rule:
         scores = table["probability"].to_numpy()
@@ -79,7 +84,7 @@ def _top_rows(table: pa.Table, rows: np.ndarray, scores: np.ndarray) -> list[Top
     is_contender = scores >= np.sort(scores)[-_TOP_ROWS:].min(initial=np.inf)
     contenders = table.take(rows[is_contender])
     columns = {
-        "id": as_scalars(plain(contenders["id"])).cast(pa.string()),
+        "id": ids_as_text(contenders),
         "prediction": contenders["prediction"],
         "score": scores[is_contender],
     }

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphops.errors import InputError
-from graphops.io.ids import TEXT, canonical_ids, in_space, plain
 from graphops.io.inputs import GraphInputs
 from graphops.io.location import Location
 from graphops.io.neighbours import neighbours_of, node_rows
 from graphops.model.feature_names import singular
+from graphops.outputs.highlights import ids_as_text
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops.predict.node_explainer import NEIGHBOURS, NODES
@@ -135,13 +135,8 @@ def _joined(lines: Iterable[str]) -> str:
     return "\n".join("".join(each if each.isprintable() else " " for each in line) for line in lines).strip()
 
 
-def _ids_as_text(rows: pa.Table, *, with_space: bool = True) -> pa.Array:
-    ids = canonical_ids(rows["id"], "the id").values.cast(TEXT)
-    return in_space(plain(rows["space"]), ids) if with_space and "space" in rows.column_names else ids
-
-
 def _has_id(rows: pa.Table, entity: str) -> pa.Array:
-    return pc.or_(pc.equal(_ids_as_text(rows), entity), pc.equal(_ids_as_text(rows, with_space=False), entity))
+    return pc.or_(pc.equal(ids_as_text(rows), entity), pc.equal(ids_as_text(rows.select(["id"])), entity))
 
 
 def _row_groups_with(parts: Sequence[Location], entity: str) -> Iterator[pa.Table]:
@@ -160,14 +155,14 @@ def _rows_about(predictions: Iterable[pa.Table], entity: str) -> pa.Table:
     if not any(map(len, found)):
         raise InputError(f"this run has no prediction for the id {entity!r}")
     rows = pa.concat_tables(found)
-    if len(names := _ids_as_text(rows).unique()) > 1:
+    if len(names := ids_as_text(rows).unique()) > 1:
         raise InputError(f"several nodes have the id {entity!r}. Name one of: {', '.join(names.to_pylist())}")
     return rows
 
 
 def _subject(results: Document, rows: pa.Table) -> str:
     """Return the start of a sentence, which names the entity and any cutoff."""
-    subject = f"For {singular(entities_of(results))} {_ids_as_text(rows)[0].as_py()}"
+    subject = f"For {singular(entities_of(results))} {ids_as_text(rows)[0].as_py()}"
     return f"{subject}, as of {_cell_text(rows['time'][0].as_py())}" if "time" in rows.column_names else subject
 
 
@@ -258,7 +253,7 @@ def _evidence(
     prepared: Prepared, results: Document, row: pa.Table, sources: dict[str, FeatureSource]
 ) -> dict[str, SupportingRows]:
     """Look up the rows or the neighbours behind each source, for the entity of one row of `predictions/`."""
-    entity = _ids_as_text(row)[0].as_py()
+    entity = ids_as_text(row)[0].as_py()
     assert isinstance(prepared, QuestionJob | ResolvedJob)
     if isinstance(prepared, ResolvedJob) and not prepared.linked:
         neighbours = neighbours_of(prepared.inputs, entity)
