@@ -96,7 +96,9 @@ class Answers:
             features: dict[str, np.ndarray] = {}
             for key, width in self.final.scaler.columns:
                 if not (feature := readable[key]).is_repeat:
-                    own = [names.add(f"{feature.name} {number + 1}") for number in range(width)] or [feature.name]
+                    own = [names.add(f"{feature.name} {number + 1:0{len(str(width))}}") for number in range(width)] or [
+                        feature.name
+                    ]
                     features |= dict(zip(own, feature.in_units(as_matrix(rows, [(key, width)])).T, strict=True))
             if SEASON_FACTOR in rows.column_names:
                 features[names.add("season factor of the window")] = rows[SEASON_FACTOR].to_numpy()

@@ -170,6 +170,8 @@ def _explainer(graph: StoredGraph, models: Models, answerer: NodeAnswerer, rule:
         layout=models.inputs.layout,
         encoding=graph.encoding,
         readable=_readable_columns(graph),
+        is_directed=graph.directed,
+        edge_types=graph.types.names,
         target=models.target,
         positive=rule.positive if rule else None,
         scaling=Bundle(brief.fitted).arrays() if brief and brief.fitted else {},

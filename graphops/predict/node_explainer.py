@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from graphops.edge_types import TypeGroups
 from graphops.embedding.inputs.scaling import QUANTILE, SPARSE, Scaling, apply_scaling
 from graphops.io.features import FeatureColumn, Features, Numeric
 from graphops.io.labels import Target
 from graphops.matrix.arrays import Array, on_host, take_columns
+from graphops.partition.relations import directions_of
 from graphops.predict.decisions import DecisionRule, Payoff
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.layout import DEGREES, NEIGHBOURS_LABELS, FeatureLayout
@@ -36,6 +38,7 @@ from graphops.runtime.recipe import FittedModel
 NODES = "nodes"  # the `table` in the source of a group
 NEIGHBOURS = "neighbours"  # the one step in the `path` of a group that describes a node's neighbours
 LABEL_CODE = f"{BELIEF}code/"  # the prefix of the encoding of labels among a model's arrays
+_OF_NEIGHBOURS = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
 _NAMES = {  # of the groups whose keys do not explain themselves
     "structure": "position in the graph",
     "neighbours' columns and structure": "position in the graph, and the columns of nodes near it",
@@ -52,6 +55,8 @@ class NodeExplainer:
         layout: The order of the input's columns.
         encoding: How the node table is encoded.
         readable: The features in each column of the node table that a reason can show, in their encoded order.
+        is_directed: Whether each relation of the layout is followed by its reverse.
+        edge_types: The name of each group of edge types.
         target: The labels.
         positive: The code of the positive class, if there are two classes.
         scaling: The fitted scaling of the columns that are averaged over the neighbours.
@@ -63,6 +68,8 @@ class NodeExplainer:
     layout: FeatureLayout
     encoding: Features
     readable: Mapping[str, Sequence[ReadableFeature]]
+    is_directed: bool
+    edge_types: Sequence[str]
     target: Target
     positive: int | None
     scaling: Scaling
@@ -77,9 +84,9 @@ class NodeExplainer:
         around = on_host(take_columns(x, np.flatnonzero(roles & Role.AROUND)))
         is_of_labels = roles[roles & Role.AROUND > 0] & Role.LABELS > 0
         described = list(self._own_columns(encoded)) if encoded is not None else []
-        if count := self.layout.relations:
-            described += self._neighbourhood(np.hsplit(around[:, ~is_of_labels], count))
-            described += self._labels(np.hsplit(around[:, is_of_labels], count), self.label_codes[model])
+        if self.layout.relations:
+            described += self._neighbourhood(around[:, ~is_of_labels])
+            described += self._labels(around[:, is_of_labels], self.label_codes[model])
         for key, group in described:
             if key in groups:
                 groups[key] = replace(group, columns=groups[key].columns)
@@ -108,8 +115,9 @@ class NodeExplainer:
     def _readable_columns(self) -> Iterator[tuple[FeatureColumn, np.ndarray]]:
         """Yield each column of the node table that has readable features, with its places in the encoded rows."""
         owners = self.encoding.owners() if self.encoding.columns else np.arange(0)
+        read_apart = set(self.layout.own)  # The columns of a wide table are mixed into principal components.
         for number, column in enumerate(self.encoding.columns):
-            if column.name in self.readable:
+            if column.name in self.readable and column.name in read_apart:
                 yield column, np.flatnonzero(owners == number)
 
     def _own_columns(self, encoded: Numeric) -> Iterator[tuple[str, FeatureGroup]]:
@@ -122,13 +130,25 @@ class NodeExplainer:
             members = list(zip(self.readable[column.name], cells.T, strict=False))
             yield column.name, readable_group(members, positions)
 
-    def _neighbourhood(self, blocks: Sequence[np.ndarray]) -> Iterator[tuple[str, FeatureGroup]]:
-        """Yield the degree and the neighbours' columns, from the `around_columns` of each direction of the edges."""
+    def _by_edge_type(self, columns: np.ndarray) -> Iterator[tuple[str, list[np.ndarray]]]:
+        """Yield the words for all neighbours, and then for those of each edge type, with each direction's columns."""
+        blocks = np.hsplit(columns, self.layout.relations)
+        directions = len(directions_of(self.is_directed))
+        names = ["neighbours", *(f"neighbours over {name} edges" for name in self.edge_types)]
+        for name, first in zip(names, range(0, len(blocks), directions), strict=False):
+            yield name, blocks[first : first + directions]
+
+    def _neighbourhood(self, columns: np.ndarray) -> Iterator[tuple[str, FeatureGroup]]:
+        """Yield the degrees and the neighbours' columns, from the `around_columns` of each relation."""
         width = len(self.layout.brief)
-        relations = [(np.expm1(block[:, 3 * width]).round(), block[:, :width]) for block in blocks]
-        degrees = np.sum([count for count, _ in relations], axis=0)
-        source = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
-        yield DEGREES, FeatureGroup(DEGREES, np.arange(0), {"number of neighbours": degrees}, source=source)
+        by_type = [
+            (name, [(np.expm1(block[:, 3 * width]).round(), block[:, :width]) for block in blocks])
+            for name, blocks in self._by_edge_type(columns)
+        ]
+        counts = {f"number of {name}": np.sum([count for count, _ in each], axis=0) for name, each in by_type}
+        yield DEGREES, FeatureGroup(DEGREES, np.arange(0), counts, source=_OF_NEIGHBOURS)
+        relations = by_type[0][1]
+        degrees = counts["number of neighbours"]
         if not self.scaling or "axes" in self.scaling:  # Principal components are no column of the user's.
             return
         means = sum(count[:, None] * near for count, near in relations) / np.where(degrees, degrees, np.nan)[:, None]
@@ -137,9 +157,7 @@ class NodeExplainer:
         for column, positions in self._readable_columns():
             key = keys[positions[0]]
             features = self.readable[column.name]
-            if (
-                column.kind == "vector"
-            ):  # The neighbours of a table's row are rows of other tables, without this column.
+            if column.kind == "vector":  # A table row's neighbours are from other tables, and lack this column.
                 yield key, FeatureGroup(f"{features[0].topic}, among related rows", positions)
                 continue
             members = [
@@ -148,31 +166,33 @@ class NodeExplainer:
             ]
             yield key, readable_group(members, positions)
 
-    def _labels(self, blocks: Sequence[np.ndarray], code: Arrays) -> Iterator[tuple[str, FeatureGroup]]:
-        """Yield the mean of the neighbours' labels that a model may see, from the `label_columns` of each direction."""
+    def _labels(self, columns: np.ndarray, code: Arrays) -> Iterator[tuple[str, FeatureGroup]]:
+        """Yield the mean of the neighbours' labels that a model may see, from the `label_columns` of each relation."""
         target = self.target
         width = self.layout.label_width
         if target.columns > max(width, 2):  # Many classes are mixed by a random projection.
             return
-        counts = [np.expm1(block[:, -1:]) for block in blocks]
-        # `label_columns` divides each sum by the number of known labels plus one half.
-        sums = sum(block[:, :width] * (count + 0.5) for block, count in zip(blocks, counts, strict=True))
-        known = np.sum(counts, axis=0)
-        scales = np.diag(code["matrix"][-width:])
-        means = sums / np.where(known > 0.01, known, np.nan) / scales + code["mean"][-width:]
-        if target.kind == "real":
-            values = {"mean label of neighbours": means[:, 0]}
-        else:
-            shares = np.column_stack([1 - means, means]) if target.columns > width else means
-            names = target.class_values().to_pylist() if target.classes else target.names or range(target.columns)
-            values = {
-                f"share of labelled neighbours with the label {name}": shares[:, number].round(2).clip(0, 1)
-                for number, name in enumerate(names)
-                if self.positive in (None, number)
-            }
-        source = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
+        classes = target.class_values().to_pylist() if target.classes else target.names or range(target.columns)
+        values = {}
+        for neighbours, blocks in self._by_edge_type(columns):
+            counts = [np.expm1(block[:, -1:]) for block in blocks]
+            # `label_columns` divides each sum by the number of known labels plus one half.
+            sums = sum(block[:, :width] * (count + 0.5) for block, count in zip(blocks, counts, strict=True))
+            known = np.sum(counts, axis=0)
+            encoded = sums / np.where(known > 0.01, known, np.nan)
+            means = encoded / np.diag(code["matrix"][-width:]) + code["mean"][-width:]
+            if target.kind == "real":
+                values[f"mean label of {neighbours}"] = means[:, 0]
+                continue
+            shares = (np.column_stack([1 - means, means]) if target.columns > width else means).round(2).clip(0, 1)
+            for number, name in enumerate(classes):
+                if self.positive in (None, number):
+                    values[f"share of labelled {neighbours} with the label {name}"] = shares[:, number]
         formats: dict[str, Format] = dict.fromkeys(values, "number" if target.kind == "real" else "share")
-        yield NEIGHBOURS_LABELS, FeatureGroup(NEIGHBOURS_LABELS, np.arange(0), values, source=source, formats=formats)
+        yield (
+            NEIGHBOURS_LABELS,
+            FeatureGroup(NEIGHBOURS_LABELS, np.arange(0), values, source=_OF_NEIGHBOURS, formats=formats),
+        )
 
 
 def readable_node_columns(encoding: Features) -> dict[str, list[ReadableFeature]]:
@@ -212,6 +232,8 @@ def saved_explainer(kept: FittedModel, stacks: Sequence[Stack], rule: DecisionRu
         layout=saved_layout(kept),
         encoding=encoding,
         readable=readable_node_columns(encoding),
+        is_directed=bool(kept.description["graph"].get("directed")),
+        edge_types=TypeGroups.saved_in(kept.description).names,
         target=saved_target(kept),
         positive=rule.positive if rule else None,
         scaling=kept.arrays("own/brief/"),
@@ -224,8 +246,8 @@ def saved_explainer(kept: FittedModel, stacks: Sequence[Stack], rule: DecisionRu
 def _scaling_grid(scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
     """Return rising values of each column, and the same values after scaling, between which it can be inverted.
 
-    A column that is mostly zeros gets the straight line through zero and its usual other value, which is exact for the
-    share of a category.
+    A column that is mostly zeros gets whole multiples of its usual other value. The line between 0 and 1 is then
+    straight, which makes the share of a category exact.
     """
     spreads = scaling["spreads"]
     raw = scaling["centres"] + _GRID_DEVIATIONS * (2 * _GRID[:, None] - 1) * spreads

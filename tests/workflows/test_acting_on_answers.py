@@ -17,7 +17,7 @@ from graphops.io.export.short_names import with_short_names
 from graphops.io.location import Location
 from graphops.scoring.edges import auc
 from graphops.tables.shop import Shop
-from graphops_workflows import ask, explain, load
+from graphops_workflows import ask, explain, load, rank
 from graphops_workflows.cli import main
 from graphops_workflows.generate import generate
 from graphops_workflows.results.output import OutputFolder
@@ -255,3 +255,26 @@ def test_the_guide_works_as_written(tmp_path, monkeypatch):
     names = {}
     exec("".join(re.findall("(?s)```python\n(.*?)```", page)), names)
     assert len(names["scores"]) == len(pd.read_csv("churn.csv")) and names["explanation"].rows
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_on_a_typed_graph_a_reason_counts_each_edge_once_and_names_its_type(directed):
+    random = np.random.default_rng(0)
+    camp = random.integers(2, size=400)
+    edges = pd.DataFrame(np.unique(np.sort(random.integers(400, size=(3000, 2))), axis=0), columns=["src", "dst"])
+    edges = edges.query("src != dst").assign(
+        action=lambda rows: np.where(camp[rows.src] == camp[rows.dst], "likes", "reports")
+    )
+    nodes = pd.DataFrame({"id": range(300), "label": camp[:300]})
+    graph = {"directed": directed, "columns": {"type": "action"}}
+    ranked = rank(edges, nodes, graph=graph, candidates=["noise"], predict=LINEAR | {"reasons": 3})
+    for node in range(300, 305):
+        explained = ranked.explain(node)
+        own = edges[(edges.src == node) | (edges.dst == node)]
+        counts = {f"number of neighbours over {name} edges": count for name, count in own.action.value_counts().items()}
+        first, *others = explained.prediction["reasons"]
+        assert first["name"].startswith("share of labelled neighbours over")
+        assert first["value"] == (camp[node] == ("likes" in first["name"]))
+        (degree,) = (reason for reason in others if reason["name"].startswith("number of"))
+        assert degree["value"] == (counts | {"number of neighbours": len(own)}).get(degree["name"], 0)
+        assert set(explained.rows[first["name"]]["edge type"].to_pylist()) <= set(own.action)

@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphops.errors import InputError
+from graphops.io.ids import plain
 from graphops.io.inputs import GraphInputs
 from graphops.io.location import Location
-from graphops.io.neighbours import neighbours_of, node_rows
 from graphops.model.feature_names import singular
 from graphops.outputs.highlights import ids_as_text
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
+from graphops.partition.lookup import NEIGHBOUR, neighbours_of, node_rows
 from graphops.predict.node_explainer import NEIGHBOURS, NODES
 from graphops.predict.reasons import FeatureSource, RowReason
 from graphops.runtime.recipe import RECIPE
@@ -284,12 +285,12 @@ def _moment(times: pa.ChunkedArray, dataset: Dataset) -> float:
     return float(in_utc(microseconds, None if zone else dataset.zone)[0])
 
 
-def _neighbour_rows(inputs: GraphInputs, neighbours: pa.Array, column: str | None) -> SupportingRows:
+def _neighbour_rows(inputs: GraphInputs, neighbours: pa.Table, column: str | None) -> SupportingRows:
     """Return the first neighbours, with one of their columns or else with their labels."""
     shown = neighbours[:_SHOWN_ROWS]
     roles = inputs.nodes and inputs.nodes.columns
     columns = [column] if column else [*roles.label, *filter(None, [roles.split])] if roles else []
-    rows = node_rows(inputs, shown, columns)
+    rows = node_rows(inputs, plain(shown[NEIGHBOUR]), columns)
     return SupportingRows(
-        NEIGHBOURS, pa.table([shown, *rows.columns], ["neighbour", *rows.column_names]), len(neighbours)
+        NEIGHBOURS, pa.table(shown.columns + rows.columns, shown.column_names + rows.column_names), len(neighbours)
     )

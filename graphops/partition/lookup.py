@@ -11,32 +11,34 @@ from graphops.io.inputs import GraphInputs, Table
 from graphops.io.kinds import moment_of, read_moments
 from graphops.io.settings import ROW_NUMBER
 from graphops.io.tables import Batch, group_spans, read_span
+from graphops.partition.scan import end_ids
+from graphops.partition.tally import Tally
 
+NEIGHBOUR = "neighbour"
 _BATCH_ROWS = 1 << 18
 
 
-def neighbours_of(inputs: GraphInputs, node: str) -> pa.Array:
-    """Return the distinct nodes that share an edge with `node`, in either direction, up to the job's `as_of`.
+def neighbours_of(inputs: GraphInputs, node: str) -> pa.Table:
+    """Return the `NEIGHBOUR`s that share an edge with `node` up to the job's `as_of`, with any type of that edge.
 
     Nodes are given as text. In a graph with id spaces or node types, that text is as in "user:7".
     """
-    found = [pa.array([], TEXT)]
     if not (edges := inputs.edges):
-        return found[0]
+        return pa.table({NEIGHBOUR: pa.array([], TEXT)})
     columns = edges.columns
-    id_spaces = inputs.source.id_spaces
+    found = []
     for batch in _batches(edges, columns.names, [columns.source, columns.target]):
-        spaces: Sequence[str | pa.Array | None] = (id_spaces.source, id_spaces.target) if id_spaces else (None, None)
-        if columns.node_types and inputs.source.columns.source_type:
-            spaces = [plain(batch.table[name]) for name in columns.node_types]
-        ends = pa.table([_as_text(batch, *end) for end in zip(columns.names, spaces, strict=False)], ["from", "to"])
+        sources, targets = (ids.cast(TEXT) for ids in end_ids(batch, columns, inputs.source, Tally()))
+        is_known = pc.not_equal(sources, targets)
         if inputs.source.as_of is not None and columns.time:
             is_dated = bool(columns.time_form) or pa.types.is_temporal(plain(batch.table[columns.time]).type)
             moments = read_moments(batch, columns.time, columns.time_form).to_numpy(zero_copy_only=False)
-            ends = ends.filter(moments <= moment_of(inputs.source.as_of, is_dated=is_dated))
-        for own, other in (("from", "to"), ("to", "from")):
-            found.append(plain(ends.filter((pc.field(own) == node) & (pc.field(other) != node))[other]))
-    return pa.concat_arrays(found).unique()
+            is_known = pc.and_(is_known, moments <= moment_of(inputs.source.as_of, is_dated=is_dated))
+        types = {"edge type": plain(batch.table[columns.type]).cast(TEXT)} if columns.type else {}
+        for own, other in ((sources, targets), (targets, sources)):
+            found.append(pa.table({NEIGHBOUR: other, **types}).filter(pc.and_(is_known, pc.equal(own, node))))
+    neighbours = pa.concat_tables(found)
+    return neighbours.group_by(neighbours.column_names, use_threads=False).aggregate([])
 
 
 def node_rows(inputs: GraphInputs, nodes: pa.Array, columns: Sequence[str]) -> pa.Table:
@@ -52,7 +54,8 @@ def node_rows(inputs: GraphInputs, nodes: pa.Array, columns: Sequence[str]) -> p
     names = list(dict.fromkeys([key, *filter(None, [space_column]), *columns]))
     for batch in _batches(table, names, [key]):
         space = plain(batch.table[space_column]) if space_column else id_spaces and id_spaces.nodes
-        own = _as_text(batch, key, space)
+        own = canonical_ids(batch.table[key], batch.where(key)).values.cast(TEXT)
+        own = own if space is None else in_space(space, own)
         is_wanted = pc.is_in(own, nodes)
         ids.append(own.filter(is_wanted))
         rows.append(pa.table({name: plain(batch.table[name]) for name in columns}).filter(is_wanted))
@@ -63,8 +66,3 @@ def _batches(table: Table, columns: Sequence[str], ids: Sequence[str]) -> Iterat
     for spans in group_spans(table.files, _BATCH_ROWS, cut_text=ROW_NUMBER not in columns):
         for span in spans:
             yield from read_span(span, columns, ids, _BATCH_ROWS, Counter())
-
-
-def _as_text(batch: Batch, column: str, space: str | pa.Array | None) -> pa.Array:
-    ids = canonical_ids(batch.table[column], batch.where(column)).values.cast(TEXT)
-    return ids if space is None else in_space(space, ids)
