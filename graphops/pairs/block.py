@@ -17,7 +17,15 @@ from graphops.embedding.source import Stored
 from graphops.matrix.residency import Residency
 from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods, with_hubs_capped
 from graphops.pairs.types import groups_with_edges, relations_for, type_features
-from graphops.pairs.walks import Products, Walks, column_similarities, in_node_table, open_products, scaled_columns
+from graphops.pairs.walks import (
+    LONG_DEPTHS,
+    Products,
+    Walks,
+    column_similarities,
+    in_node_table,
+    open_products,
+    scaled_columns,
+)
 from graphops.partition.relations import Relation, relation_graphs
 from graphops.partition.stored import StoredGraph
 from graphops.runtime.units import Plan
@@ -27,7 +35,7 @@ from graphops.sampling.plan import Context
 # The parts of the block, by the names that the report shows. The first is always computed.
 NEIGHBOURS = "common neighbours and degrees"
 SHORT_WALKS = "short walks"
-LONG_WALKS = "long walks"
+LONG_WALKS = "long walks of {} layers"
 DIRECTIONS = "the edges' directions"
 COLUMNS = "the nodes' columns"
 TYPES = "the edges' types"
@@ -96,7 +104,7 @@ class PairReader:
         """
         sources, targets = ends
         degrees = self.links.degrees(ends.ravel()).reshape(2, -1).astype(float)
-        common = self.links.common_neighbours(sources, targets, self.capped)
+        common = self.links.common_neighbours(ends, degrees, self.capped)
         features = {
             SOURCE_DEGREE: degrees[0],
             TARGET_DEGREE: degrees[1],
@@ -147,13 +155,14 @@ class PairBlock:
 
     @property
     def parts(self) -> list[str]:
-        """The parts that can be left out, with the costliest first."""
+        """The parts that can be left out, in the order in which that is tried."""
         return list(self._products())
 
     def _products(self) -> dict[str, Products]:
         is_directed = self.context.graph.directed
         both_ways = Relation(direction="undirected" if is_directed else "incoming")
-        products = {LONG_WALKS: self.walks.long(both_ways), SHORT_WALKS: self.walks.short(both_ways)}
+        products = {SHORT_WALKS: self.walks.short(both_ways)}
+        products |= {LONG_WALKS.format(depth): self.walks.long(both_ways, depth) for depth in LONG_DEPTHS}
         if self.columns:
             products[COLUMNS] = column_similarities(self.columns, both_ways)
         if is_directed:

@@ -33,8 +33,8 @@ _MIN_TESTED = 10  # with fewer held-out edges, no score is stated; a judgement
 # a pair that it has had does not come again.
 _CHANCE_AUC = 0.52
 _CHANCE_STDERRS = 3.0
-_MIN_LOSS_GAIN = 0.01  # a costly part must lower the held-out log loss by this share; a judgement
-_ROWS_AT_ONCE = 4096  # keeps the MLP's hidden layer in the CPU's cache
+_MIN_LOSS_GAIN = 0.01  # the dropped parts together may raise the held-out log loss by this share; a judgement
+_MLP_ROWS = 4096  # keeps the MLP's hidden layer in the CPU's cache
 _SCALED_ROWS = 10_000  # about the most rows from which the columns' units are taken
 _IS_EDGE = Target("classes", 2)
 
@@ -92,11 +92,13 @@ def _log_odds(stack: Stack, x: np.ndarray) -> np.ndarray:
 
     A matrix product rounds a row by its place among the others. In float64, that does not reach a float32 score.
     """
-    found = np.empty(len(x), np.float32)
-    for rows in blocks(0, len(x), _ROWS_AT_ONCE):
-        block = x[rows].astype(np.float64) if Mlp.name in stack.used else x[rows]
-        found[rows] = np.diff(stack.weighted_logits(block) + stack.arrays["bias"])[:, 0]
-    return found
+    logits = np.tile(stack.arrays["bias"].astype(np.float64), (len(x), 1))
+    for name in stack.used:
+        weight = float(stack.arrays[f"{name}/weight"][0])
+        dtype, rows_at_once = (np.float64, _MLP_ROWS) if name == Mlp.name else (np.float32, len(x))
+        for rows in blocks(0, len(x), rows_at_once):
+            logits[rows] += weight * stack.member_logits(name, x[rows].astype(dtype, copy=False))
+    return (logits[:, 1] - logits[:, 0]).astype(np.float32)
 
 
 def _fit_compression(x: np.ndarray) -> dict[str, np.ndarray]:
@@ -153,9 +155,10 @@ def fit_model(
 
     dropped: list[str] = []
     tuned = tune_without(dropped)
+    allowed_loss = (1 + _MIN_LOSS_GAIN) * tuned.loss
     for part in costly:
         without = tune_without([*dropped, part])
-        if without.loss < (1 + _MIN_LOSS_GAIN) * tuned.loss:
+        if without.loss < allowed_loss:
             dropped.append(part)
             tuned = without
     final = head.refit(tuned.examples, [head.trial(tuned.stack, tuned.examples.x[held], y[held])])

@@ -103,13 +103,14 @@ class Neighbourhoods:
             targets[positions] = shard.start + shard.indptr.searchsorted(edges, "right") - 1
         return sources, targets
 
-    def common_neighbours(self, first: np.ndarray, second: np.ndarray, capped: "Neighbourhoods") -> CommonNeighbours:
-        """Compare the neighbours of each pair's ends. `capped` reads this graph after `with_hubs_capped`.
+    def common_neighbours(self, ends: np.ndarray, degrees: np.ndarray, capped: "Neighbourhoods") -> CommonNeighbours:
+        """Compare the neighbours of each pair's `ends`, which are two rows like their `degrees`.
 
-        Nodes are numbered in the order of a hash, so a hub's first neighbours are a uniform sample of them, and all
-        hubs sample the same range of hashes. Dividing by the share that was compared then estimates the whole sum.
+        `capped` reads this graph after `with_hubs_capped`. Nodes are numbered in the order of a hash, so a hub's first
+        neighbours are a uniform sample of them, and all hubs sample the same range of hashes. Dividing by the share
+        that was compared then estimates the whole sum.
         """
-        degrees = np.stack([self.degrees(first), self.degrees(second)])
+        first, second = ends
         linked = np.flatnonzero(degrees.all(axis=0))
         entries = np.cumsum(degrees[:, linked].clip(max=MAX_NEIGHBOURS).sum(axis=0))
         cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1

@@ -35,7 +35,7 @@ _MAX_WIDTH = 512
 _EDGE_VALUES = 1 << 27
 _EDGES_FOR_EACH_NODE = 8
 # The depths and the laziness were chosen on validation edges of the eight graphs in docs/pairs.md.
-_LONG_DEPTHS = (4, 12, 32)
+LONG_DEPTHS = (32, 12, 4)
 _STAY = 0.3
 _COLUMN_WIDTH = 128  # the most principal components of the nodes' columns that are compared; a judgement
 _SINGLE_COLUMNS = 6  # this many of them are also features in themselves; a judgement
@@ -93,11 +93,10 @@ class Walks:
         layers = {str(depth): self._layer(self.width, Diffusion(), relation, depth) for depth in (1, 2, 3)}
         return Products(layers, (("1", "2"), ("2", "1"), ("2", "2"), ("2", "3"), ("3", "2"), ("3", "3")))
 
-    def long(self, relation: Relation) -> Products:
-        """Return the products that say whether two nodes lie in one region of the graph."""
-        width = max(self.width // 2, MIN_WIDTH)
-        layers = {str(depth): self._layer(width, Diffusion(_STAY), relation, depth) for depth in _LONG_DEPTHS}
-        return Products(layers, tuple((name, name) for name in layers))
+    def long(self, relation: Relation, depth: int) -> Products:
+        """Return the product that says whether two nodes lie in one region of the graph, which grows with `depth`."""
+        layer = self._layer(max(self.width // 2, MIN_WIDTH), Diffusion(_STAY), relation, depth)
+        return Products({"lazy": layer}, (("lazy", "lazy"),))
 
     def directed(self) -> Products:
         """Return the products that tell apart the directions of the two edges to a common neighbour."""

@@ -31,7 +31,7 @@ def test_common_neighbours_are_exact_below_the_cap(stored, monkeypatch):
     _, graph, numbers, matrix = stored
     first, second = np.random.default_rng(1).integers(201, size=(2, 1000))
     links = Neighbourhoods(graph)
-    found = links.common_neighbours(numbers[first], numbers[second], links)
+    found = links.common_neighbours(numbers[[first, second]], matrix.sum(0)[[first, second]], links)
     assert numbers[200] == UNKNOWN and 200 in first
     np.testing.assert_array_equal(found.number, (matrix @ matrix)[first, second])
     np.testing.assert_allclose(found.resource_allocation, (matrix / matrix.sum(0).clip(1) @ matrix)[first, second])
@@ -43,6 +43,8 @@ def test_capped_hubs_estimate_their_common_neighbours(stored, monkeypatch):
     workspace, graph, numbers, matrix = stored
     capped = run_plan(with_hubs_capped(workspace, graph))
     first, second = np.random.default_rng(1).integers(200, size=(2, 1000))
-    found = Neighbourhoods(graph).common_neighbours(numbers[first], numbers[second], Neighbourhoods(capped))
+    found = Neighbourhoods(graph).common_neighbours(
+        numbers[[first, second]], matrix.sum(0)[[first, second]], Neighbourhoods(capped)
+    )
     assert capped.size.max_degree == 30
     assert found.number.mean() == pytest.approx((matrix @ matrix)[first, second].mean(), rel=0.1)

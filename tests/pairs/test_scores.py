@@ -103,7 +103,7 @@ def test_columns_score_nodes_without_edges_and_useless_parts_are_dropped(monkeyp
     rows, output = scored(frame(edges[~is_new]), asked, nodes)
     assert auc(rows) > 0.85 and not rows["fallback"].any()
     assert output["importance"][0]["name"] == "the nodes' columns"
-    assert "added nothing" in output["statement"] and len(output["importance"]) < 4
+    assert "added nothing" in output["statement"] and len(output["importance"]) < 6
 
 
 def test_the_two_id_spaces_of_a_bipartite_graph_stay_apart():
