@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,14 +57,12 @@ def _command(out: Path, *arguments: object) -> _Cost:
     return _Cost(cpu_seconds, seconds, sum((results["files"] | results["recipe_files"]).values()), results)
 
 
-def _costs(edges: int, work: Path) -> list[list[str]]:
-    """Time a full night, and updates with 1% and 0.01% more edges, on a block model with a predictor."""
+def _costs(edges: int, work: Path, *, predict: bool) -> list[list[str]]:
+    """Time a full night, and updates with 1% and 0.01% more edges, after the default job on a block model."""
     nodes = 2 * edges // _DEGREE
     generate(BlockModel(nodes, _DEGREE, _CLASSES, 0.7), Location.of(work / "data"))
-    job = {"candidates": ["blend_half"], "metrics": ["classification"], "predict": True}
-    job["graph"] = {"edges": "data/edges", "nodes": "data/nodes"}
-    (work / "job.yaml").write_text(json.dumps(job))
-    _command(work / "first", "run", work / "job.yaml")
+    tables = ["--edges", work / "data/edges", "--nodes", work / "data/nodes"]
+    _command(work / "first", "run", *tables, "--set", f"predict={predict}")
     updates = {}
     for share in (GROWTH / 100, GROWTH):
         more = BlockModel(nodes, _DEGREE * share, _CLASSES, 0.7, seed=1)
@@ -79,7 +78,7 @@ def _costs(edges: int, work: Path) -> list[list[str]]:
     def cells(cost: _Cost) -> list[str]:
         return [f"{cost.cpu_seconds:.1f} s", f"{cost.seconds:.1f} s", f"{cost.written / 2**20:,.0f} MiB"]
 
-    rows = [[f"{edges:,}", "Full", f"{nodes:,}", *cells(full), f"{kept / full.written:.0%} of it is kept for updates"]]
+    rows = [[f"{edges:,}" + ", with predictions" * predict, "Full", f"{nodes:,}", *cells(full), f"{kept / full.written:.0%} of it is kept for updates"]]
     for share, cost in sorted(updates.items(), reverse=True):
         changed = f"{cost.results['update']['changed_nodes']:,}"
         ratio = f"**{cost.cpu_seconds / full.cpu_seconds:.2f}×** the CPU time"
@@ -89,9 +88,9 @@ def _costs(edges: int, work: Path) -> list[list[str]]:
 
 def costs() -> str:
     rows = []
-    for edges in SIZES:
+    for edges, predict in product(SIZES, (False, True)):
         with tempfile.TemporaryDirectory() as work:
-            rows += _costs(edges, Path(work))
+            rows += _costs(edges, Path(work), predict=predict)
     return table(["Edges", "Night", "Nodes written", "CPU time", "Time", "Output", "Beside the full night"], rows)
 
 
@@ -110,7 +109,7 @@ def write_nights(name: str, work: Path) -> pd.Series:
     nodes = nodes.filter(["id", "label", "features"]).join(arrival, on="id", how="inner")
     is_hidden = (nodes["night"] > 0) | (np.random.default_rng(0).random(len(nodes)) < 0.5)
     hidden = nodes[is_hidden].set_index("id")["label"].dropna()
-    nodes["label"] = nodes["label"].astype("Int64").mask(is_hidden)
+    nodes["label"] = nodes["label"].convert_dtypes().mask(is_hidden)
     for part, frame in {"edges": edges, "nodes": nodes}.items():
         for night, rows in frame.groupby("night"):
             (work / part / f"night={night}").mkdir(parents=True)

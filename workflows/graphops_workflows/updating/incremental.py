@@ -31,7 +31,7 @@ from graphops_workflows.updating.previous import profile_of
 from graphops_workflows.updating.reasons import new_files
 
 # Everything is recomputed once the vectors' error is this multiple of their spread. docs/updates.md has its evidence.
-ERROR_BOUND = 0.35
+ERROR_BOUND = 0.3
 # Or once the edges have grown by this share, which can change the graph in ways that no sample of nodes shows.
 MOST_GROWTH = 0.5
 _NO_CHANGES = Counts(new_edges=0, repeated_edges=0, new_nodes=0, changed_nodes=0, isolated=0, max_degree=0)
