@@ -165,8 +165,8 @@ class _Summary:
                 values = np.log1p(values)
             elif feature.statistic == OUTCOME_WAIT:
                 values = np.log1p(values / (DAY if self.is_dated else 1))
-            column = Column(f"{path}: {name}", replace(feature, path=(path,), is_dated=True))
-            columns[column] = values.astype(np.float32)
+            of_the_group = replace(feature, path=(path,), is_dated=True, relative_to=self.match.mine[0])
+            columns[Column(f"{path}: {name}", of_the_group)] = values.astype(np.float32)
         return with_features(extended(rows, ratings), columns)
 
     def _measure(self, history: History) -> dict[tuple[str, Feature | None], Figure]:

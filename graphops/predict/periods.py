@@ -19,8 +19,8 @@ from graphops.scoring.grades import grade, grade_classes
 _GROUPS = 24  # of entities, which are left out in turn
 _LEAST_DATE_ROWS = 100
 _MOST_DATES = 60
-_STRETCHES = 8  # of a stream of questions, each about half as long as the headline's period
-_EARLY_SHARE = 0.4  # of a stream. A period that ends within it had so few labels that its score shows no drift.
+_STRETCHES = 8  # into which the later half of a stream of questions is cut, to see its score drift
+_EARLY_SHARE = 0.4  # of a stream. A period that starts within it had few labels, so its low score is no drift.
 _MOST_OPEN_NOISE = 4.0  # times the variance of the scored rows. The luck of a handful says nothing of the model
 _LEAST_PERIODS = 5  # before one can be called a freak
 _FREAK_DEVIATIONS = 7.5  # median absolute deviations, which are five standard deviations of a normal distribution
@@ -225,15 +225,13 @@ def _drifts_in_a_stream(kind: TargetKind, scored: Scored) -> dict[str, float]:
         return {}
     order = np.argsort(scored.asked, kind="stable")
     periods = scored.periods[order]
-    first = np.searchsorted(periods, max(periods[int(len(order) * _EARLY_SHARE)], min(periods[0] + 1, periods[-1])))
-    length = max((len(order) - first) / _STRETCHES, _LEAST_DATE_ROWS)
-    stretches = np.empty(len(order), int)
-    for period in np.unique(periods[first:]):
-        rows = order[periods == period]
-        stretches[rows] = period * _STRETCHES * 2 + np.arange(len(rows)) * max(round(len(rows) / length), 1) // len(
-            rows
-        )
-    later = scored._replace(periods=stretches).take(order[first:])
+    last_early = periods[int(len(order) * _EARLY_SHARE)]
+    later_periods = np.unique(periods[periods >= min(last_early + 1, periods[-1])])
+    length = max(np.isin(periods, later_periods).sum() / _STRETCHES, _LEAST_DATE_ROWS)
+    members = [order[periods == period] for period in later_periods]
+    stretches = [some for rows in members for some in np.array_split(rows, max(round(len(rows) / length), 1))]
+    numbers = np.repeat(np.arange(len(stretches)), list(map(len, stretches)))
+    later = scored.take(np.concatenate(stretches))._replace(periods=numbers)
     _, apart = _over_periods(kind, later, later.output)
     # The drift is itself estimated from a few stretches, which widens the interval as Student's t does.
     return {

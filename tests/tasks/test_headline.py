@@ -54,3 +54,20 @@ def test_an_interval_stays_within_the_range_of_its_score():
         1,
     ]
     assert "to 1.000)" in output["statement"] and "to 1.0000)" in answer.report
+
+
+def stream_error(separations):
+    """Return the stated error of ROC AUC for a stream whose classes are so far apart in each tenth of it."""
+    random = np.random.default_rng(0)
+    y = random.integers(0, 2, 20_000)
+    chances = 1 / (1 + np.exp(-random.normal((y - 0.5) * np.repeat(separations, 2000))))
+    periods = np.searchsorted([10_000, 16_000], np.arange(len(y)), "right")
+    rows = np.arange(len(y))
+    output = np.column_stack([1 - chances, chances])
+    scored = Scored(y, output, {"shares": np.full_like(output, 0.5)}, rows.astype(np.uint64), rows * 1.0, periods)
+    return assess_periods("classes", scored, periods == 2, 0, is_forecast=True)["scores"]["roc_auc"]["stderr"]
+
+
+def test_the_interval_of_a_stream_allows_for_drift_and_not_for_its_first_weak_model():
+    assert stream_error([0.1] * 5 + [2] * 5) < 0.008
+    assert stream_error([2] * 5 + [2, 1.3, 2.5, 2, 2]) > 0.03
