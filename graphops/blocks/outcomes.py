@@ -1,5 +1,6 @@
 """For a row question: the outcomes of earlier rows with the same customer or category, once they were known."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,6 +36,7 @@ _MOST_RATED = 4  # columns of the outcome and its ingredients
 _PRIOR_EVENTS = 0.5  # A decayed mean fades to 0 as its events fade, and so tells a recent outcome from an old one.
 _USUAL_COLUMNS = 2 * len(_STATISTICS) + 2 * _HALF_LIVES + 2  # of one match
 _PAIR = "@pair"
+_WAIT = "@wait/"  # starts the name of the time since a party's last event in one role
 _SECOND = DAY / 86_400
 _UNITS = {"days": DAY, "hours": 3600 * _SECOND, "minutes": 60 * _SECOND, "seconds": _SECOND}
 
@@ -83,7 +85,7 @@ class EarlierOutcomes(Block):
             return None
         (measured,) = yield from context.tables.joins.each(Rows(questions.outcomes.pieces[:1], 0), _measured_columns)
         # A power of two stays the same while the history grows, so later rows seldom change an earlier feature.
-        span = 2 ** np.round(np.log2(max(questions.until - questions.start, 1)))
+        span = 2.0 ** round(math.log2(max(questions.until - questions.start, 1)))
         return {"groups": groups, "rated": measured, "half_lives": counts.half_lives_for(span)[:_HALF_LIVES].tolist()}
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
@@ -188,7 +190,7 @@ class _Summary:
                     for name in (rating.name(their_key, column) for column in rating.columns):
                         figures[name, None] = next(history.statistics(name, [LAST]))
                 if rating.kind == STRENGTH:
-                    figures[f"@wait/{their_key}", None] = history.since(1)
+                    figures[_WAIT + their_key, None] = history.since(1)
         return figures
 
     def _decayed(self, history: History, targets: Mapping[str, Feature]) -> Iterator[tuple[Column, Figure]]:
@@ -229,7 +231,7 @@ def _with_rating_features(ratings: Sequence[Rating], subjects: Mapping[str, str]
                 words = f"{rating.kind} rating of {party}"
                 feature = Feature(None, statistic=f"{words} by {subjects[column]}", is_dated=True)
                 columns[Column(f"{words}{DETAIL}{column}", feature)] = values
-    looked_up = [name for name in rows.column_names if name.startswith(("@wait/", f"@{STRENGTH}/", f"@{TENDENCY}/"))]
+    looked_up = [name for name in rows.column_names if name.startswith((_WAIT, f"@{STRENGTH}/", f"@{TENDENCY}/"))]
     return with_features(rows.drop_columns(looked_up), columns)
 
 
@@ -237,6 +239,6 @@ def _latest(rows: pa.Table, rating: Rating, key: str, column: str) -> np.ndarray
     """Return the rating of each row's party `key` after its last event. A strength is that of either role."""
     if rating.kind == TENDENCY:
         return rows[f"{rating.name(key, column)}/{key}"].to_numpy()
-    waits = [np.nan_to_num(rows[f"@wait/{role}/{key}"].to_numpy(), nan=np.inf) for role in rating.keys]
+    waits = [np.nan_to_num(rows[f"{_WAIT}{role}/{key}"].to_numpy(), nan=np.inf) for role in rating.keys]
     first, second = (rows[f"{rating.name(role, column)}/{key}"].to_numpy() for role in rating.keys)
     return np.where(waits[0] <= waits[1], first, second)

@@ -179,7 +179,7 @@ def _across_a_gap(wait: float, ages: np.ndarray) -> float:
     The rows show only that outcomes come somewhere in that gap. `ages` ascend.
     """
     waiting = ages.searchsorted(wait, "right")
-    older = ages[min(waiting + int(waiting * (1 - _SETTLED_SHARE)), len(ages) - 1)]
+    older = ages[min(int(waiting * (2 - _SETTLED_SHARE)), len(ages) - 1)]
     return float(wait + older) / 2 if older > _LONG_GAP * wait > 0 else wait
 
 

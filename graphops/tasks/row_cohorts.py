@@ -39,7 +39,7 @@ def dates_like_today(
     if horizon <= 0:
         return []
     step = np.ceil(horizon / _STEPS / DAY) * DAY if is_dated and horizon > DAY else horizon / _STEPS
-    dates = today - step * np.arange(min((today - times[0]) // step + 1, _MOST_DATES))
+    dates: np.ndarray = today - step * np.arange(min((today - times[0]) // step + 1, _MOST_DATES))
     anniversaries = _anniversaries(today, dates[-1]) if is_dated else np.empty(0)
     dates = np.append(dates, anniversaries)
     firsts = times.searchsorted(dates - horizon)
