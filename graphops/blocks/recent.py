@@ -11,6 +11,7 @@ import pyarrow as pa
 from graphops.blocks.base import Block, BlockContext
 from graphops.blocks.latest import LAST_VALUE
 from graphops.blocks.seasons import YEAR, Seasons, a_year_for
+from graphops.blocks.waiting import baseline_column
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY, WEEK, on_the_wall
@@ -70,6 +71,8 @@ def baselines(features: Mapping[str, Feature], *, is_a_number: bool) -> dict[str
         known["last_window"] = (_SO_FAR, False)
     if LAST_VALUE.name in features:  # The time since the last row says little about the value of the next.
         known = {"last_window": known["last_window"], "last_value": (LAST_VALUE, is_a_number)}
+    elif waiting := baseline_column(features):
+        known["waiting"] = (Column(waiting, features[waiting]), False)
     return {
         name: Baseline(column.name, is_the_guess)
         for name, (column, is_the_guess) in known.items()
