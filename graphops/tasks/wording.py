@@ -6,7 +6,7 @@ from graphops.tasks.events import TargetRows
 from graphops.tasks.question import Question, split_name
 from graphops.tasks.windows import Duration
 
-_ADJECTIVES = {"sum": "total", "mean": "mean", "min": "lowest", "max": "highest"}
+ADJECTIVES = {"sum": "total", "mean": "mean", "min": "lowest", "max": "highest"}
 _IRREGULAR = {"people": "person", "children": "child", "staff": "staff member", "movies": "movie", "series": "series"}
 _ENDINGS = (("ies", "y"), ("(ss|sh|ch|x)es", r"\1"), ("(?<![sui])s", ""))
 
@@ -15,10 +15,15 @@ def _nouns(table: str) -> tuple[str, str]:
     """Return what one row of a table is called, and what several are."""
     if table.casefold() in _IRREGULAR:
         return _IRREGULAR[table.casefold()], table
-    for ending, singular in _ENDINGS:
+    for ending, replacement in _ENDINGS:
         if re.search(f"{ending}$", table, re.IGNORECASE):
-            return re.sub(f"{ending}$", singular, table, flags=re.IGNORECASE), table
+            return re.sub(f"{ending}$", replacement, table, flags=re.IGNORECASE), table
     return table, f"{table} rows"
+
+
+def singular(table: str) -> str:
+    """Return what one row of a table is called."""
+    return _nouns(table)[0]
 
 
 def _entity_nouns(rows: TargetRows) -> tuple[str, str]:
@@ -74,7 +79,7 @@ def _main_clause(question: Question, target: str, entity: str, entities: str, wi
         if limit:
             return f"Which {entities} will have more than {limit} {things}{among} {window}"
         return f"How many {things} will each {entity} have{among} {window}"
-    quantity = f"the {value}" if kind == "next" else f"the {_ADJECTIVES[kind]} {value}"
+    quantity = f"the {value}" if kind == "next" else f"the {ADJECTIVES[kind]} {value}"
     source = f"first {row}" if kind == "next" else rows
     if limit:
         return f"For which {entities} will {quantity} of their {source} {window} be above {limit}"
