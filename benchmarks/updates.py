@@ -32,7 +32,7 @@ from graphops_workflows.generate import generate
 SIZES = [1_000_000, 10_000_000]  # in edges; `--edges` replaces them
 NIGHTS = 30
 GROWTH = 0.01
-GRAPHS = ["cora", "lastfm-asia", "amazon-photo", "patents-over-time", "dblp-over-time"]
+GRAPHS = ["cora", "lastfm-asia", "airports-usa", "patents-over-time", "dblp-over-time"]
 _DEGREE = 20
 _CLASSES = 5
 

@@ -9,11 +9,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from growing import Growing, contents
 
 import chaos
 from graphops import GraphopsError
 from graphops_workflows.check import check
-from growing import Growing, contents
 
 FAULTS = ["kill", "kill", "failed write", "short write", "full disk"]
 

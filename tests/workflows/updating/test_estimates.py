@@ -6,6 +6,7 @@ import pytest
 from growing import JOB, Growing
 
 from graphops.io.location import Location
+from graphops.outputs import node_task
 from graphops.predict.saved_rows import PASSED_ON, VECTORS
 from graphops.runtime.chain import Chain
 from graphops.update.running_rows import RUNNING
@@ -154,3 +155,39 @@ def test_text_files_and_id_spaces_without_a_node_table(tmp_path):
     assert graph.update("0", "1")["update"]["new_nodes"] == 2
     assert sorted(graph.read("1", "changes").space.items()) == [("5", "item"), ("5", "user"), ("7000", "item")]
     assert len(graph.current("1", "embeddings")) == len(graph.current("0", "embeddings")) + 2
+
+
+@pytest.mark.parametrize(
+    "case", ["categories and text ids", "wide features", "no relations", "directed, read both ways", "a real target"]
+)
+def test_other_kinds_of_graph_stay_close_to_a_full_run(tmp_path, monkeypatch, case):
+    if case == "no relations":  # as when the nodes' own columns settle their labels
+        inputs = node_task.label_free_inputs
+        monkeypatch.setattr(node_task, "label_free_inputs", lambda *given, **_: inputs(*given, with_neighbours=False))
+
+    class Other(Growing):
+        def add(self, table, frame):
+            if case == "categories and text ids":
+                frame = frame.assign(
+                    **{name: "n" + frame[name].astype(str) for name in {"id", "src", "dst"} & {*frame}}
+                )
+            elif table == "nodes" and case == "wide features":
+                frame = frame.assign(features=[np.tile(row, 90) for row in frame.features])
+            elif table == "nodes" and case == "a real target":
+                frame = frame.assign(label=frame.label * 0.5 + 0.25)
+            return super().add(table, frame)
+
+    graph = Other(tmp_path)
+    job = {
+        "categories and text ids": {"graph": {"columns": {"features": ["features", "country"]}}},
+        "directed, read both ways": {"graph": {"directed": True}, "candidates": ["narrow_undirected"]},
+    }
+    graph.run(**job.get(case, {}))
+    graph.add("edges", pd.DataFrame({"src": [900, 900], "dst": [3, 6]}))  # a node without a row
+    assert not graph.update("0", "1")["update"]["is_full"]
+    graph.grow()
+    assert not graph.update("1", "2")["update"]["is_full"]
+    graph.recompute("2", "full")
+    updated, full = (graph.current(run, "predictions") for run in ("2", "full"))
+    column = "prediction" if case == "a real target" else "probabilities"
+    assert updated.index.equals(full.index) and np.abs(matrix(updated, column) - matrix(full, column)).mean() < 0.02

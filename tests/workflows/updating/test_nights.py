@@ -14,10 +14,17 @@ from growing import JOB, Growing, contents
 import graphops_workflows
 from graphops import InputError
 from graphops.io import tables
+from graphops.io.location import Location
+from graphops.outputs.sketches import sketch_rows
+from graphops.partition.scan import SEGMENT_PREFIX
+from graphops.runtime.chain import Chain
 from graphops_workflows import load
 from graphops_workflows.check import check
 from graphops_workflows.cli import main
 from graphops_workflows.export import export
+from graphops_workflows.nightly.snapshots import Snapshot
+from graphops_workflows.nightly.updated_snapshot import UpdatedSnapshot
+from graphops_workflows.results.output import MONITORING
 from graphops_workflows.updating import reasons
 from support import ROOT
 
@@ -152,6 +159,22 @@ def test_check_sees_the_current_nodes_and_records_each_nights_cost(graph):
     nights = pd.read_parquet(history).drop_duplicates("run").sort_values("finished")
     assert nights.is_full.tolist() == [True, False, False, True] and nights.nodes.tolist() == [240, 250, 260, 260]
     assert nights.bytes_written.iloc[1] < nights.bytes_written.iloc[0] and (nights.seconds > 0).all()
+
+
+def test_the_monitored_nodes_of_a_chain_are_those_of_its_current_table(graph):
+    for night in (1, 2):
+        graph.grow(10, 50)
+        results = graph.update(str(night - 1), str(night))
+    graph.recompute("0", "full")
+    runs = Location.of(graph.folder / "runs")
+    merged = UpdatedSnapshot(runs / "0" / MONITORING, results["monitoring"], "", Chain.open(runs / "2"))
+    full = Snapshot(runs / "full" / MONITORING, results["monitoring"], "")
+    same = ["key", "degree", f"{SEGMENT_PREFIX}country"]
+    assert merged.nodes.select(same) == full.nodes.select(same) and merged.ids() == full.ids()
+    vectors = np.stack(graph.current("2", "embeddings").embedding[merged.ids()["id"].to_numpy()])
+    (watched,) = results["monitoring"]["vectors"]
+    np.testing.assert_allclose(merged.probe_rows(watched), vectors, atol=1e-3)
+    np.testing.assert_allclose(merged.sketches_and_lengths(watched)[0], sketch_rows(vectors), atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "connect"), [("store.sqlite", sqlite3.connect), ("store.duckdb", duckdb.connect)])

@@ -1,4 +1,4 @@
-"""Five nights through the nightly script, on two Ray nodes, with the graph, the runs and the history on an S3 server."""
+"""Five nights through the nightly script on two Ray nodes, with all their files on an S3 server."""
 
 import io
 import json
@@ -7,11 +7,11 @@ import subprocess
 import boto3
 import pandas as pd
 import pytest
+from growing import JOB, Growing
 from moto.server import ThreadedMotoServer
 
 from graphops.io.location import Location
 from graphops_workflows.export import export
-from growing import JOB, Growing
 from servers import free_port, private_environment, start_head
 from support import ROOT
 

@@ -39,6 +39,9 @@ def write_prometheus_file(path: str, verdict: Verdict, results: Document | None)
         sizes = {"nodes": counts["nodes"], "edges": graph["edges"] if graph else None, "labelled": counts["labelled"]}
         gauge("size", "The size of the input.", [({"of": name}, size) for name, size in sizes.items()])
         gauge("score", "Each score of each embedding and output.", _scores(results))
+        if update := results.get("update"):
+            gauge("update_is_full", "1 if the update recomputed everything.", [({}, update["is_full"])])
+            gauge("update_error", "The vectors' error since the last full run.", [({}, update.get("error", 0))])
         stages = results["timings"]["stages"]
         gauge(
             "stage_seconds", "The time of each stage.", [({"stage": name}, stages[name]["seconds"]) for name in stages]

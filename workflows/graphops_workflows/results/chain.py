@@ -1,5 +1,6 @@
 """The earlier output folders that an update's results build on."""
 
+from graphops.io.location import Location
 from graphops.runtime.chain import BrokenChain, Chain
 from graphops_workflows.results.document import Document
 from graphops_workflows.results.output import METRICS, OutputFolder
@@ -20,3 +21,13 @@ def whole_chain(folder: OutputFolder, results: Document) -> Chain | None:
         for name in link.missing_files(earlier) if earlier else [METRICS]:
             raise BrokenChain(f"the update {folder.root} builds on {link.root / name}, which is missing or incomplete")
     return chain
+
+
+def parts_of_each_run(folder: OutputFolder, results: Document, output: str) -> list[list[Location]]:
+    """Return an output's Parquet parts in each run that holds some of its current rows, the latest run first."""
+    chain = whole_chain(folder, results)
+    parts = []
+    for run in reversed(chain.runs if chain else [folder.root]):
+        earlier = OutputFolder(run.uri).results() or results
+        parts.append([run / name for name in earlier["files"] if name.startswith(f"{output}/")])
+    return parts

@@ -1,6 +1,7 @@
 """The stages of a night that reads only its new files, and its sections of metrics.json."""
 
 import copy
+import os
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -118,11 +119,14 @@ class Increment:
     def _recipe(self, updated: Updated, staging: Location) -> dict[str, Location]:
         """Stage the manifest and `recipe.yaml`, and return them and the layer's files by their paths in the output."""
         given = self.prepared.given
+        out = Location.of(given.out)
         content, files = updated.layer.with_lasting_names() if updated.layer else (None, {})
         files[UPDATE_MANIFEST] = staging / UPDATE_MANIFEST
-        self.chain.write_manifest(files[UPDATE_MANIFEST], Location.of(given.out) / RECIPE_FOLDER, content)
+        self.chain.write_manifest(files[UPDATE_MANIFEST], out / RECIPE_FOLDER, content)
         settings = portable_settings(self.prepared, candidates=given.candidates, metrics=given.metrics)
-        recipe = write_job(settings | {"recipe": str(self.chain.base.folder)}, _HEADER, staging / RECIPE)
+        model = self.chain.base.folder
+        settings["recipe"] = os.path.relpath(model.path, out.path) if model.is_local and out.is_local else str(model)
+        recipe = write_job(settings, _HEADER, staging / RECIPE)
         return {f"{RECIPE_FOLDER}/{name}": file for name, file in files.items()} | {RECIPE: recipe}
 
     def _findings(self, full: Document, tonight: Profile | None, updated: Updated) -> Findings:

@@ -38,7 +38,7 @@ class _Night(FullRun):
 
     def key(self, prepared: Prepared) -> str:
         results = self.previous and self.previous.results
-        return digest(prepared.key, "update", results and results["run"]["key"])
+        return digest(prepared.key, "update", results and results["run"]["key"], self.reason)
 
     def job_digest(self, prepared: Prepared) -> str:
         return self.origin or super().job_digest(prepared)

@@ -20,13 +20,15 @@ def kind_of_job(job: Job) -> str | None:
     """Return why jobs of this kind cannot be updated, or None if they can."""
     columns = job.graph.columns
     outputs = [f"{output.folder}/" for output in job.outputs if not isinstance(output, Predictions)]
+    candidates = [each for each in job.candidates or () if not isinstance(each, str)]
     kinds = {
         "asks a question": job.question,
         "reads linked tables": job.graph.is_relational,
         "has types of nodes or edges": columns.source_type or columns.type,
         "scores pairs": job.pairs,
         f"writes {' and '.join(outputs)}": outputs,
-        "reads vectors made elsewhere": any(getattr(each, "embeddings", None) for each in job.candidates or ()),
+        "reads vectors made elsewhere": any(each.embeddings for each in candidates),
+        "weights its edges by their age": job.recipe and any(each.half_life for each in candidates),
         "refits its predictor": isinstance(job.predict, Predictions) and job.predict.refit,
     }
     return next((f"a job that {kind} cannot be updated" for kind, applies in kinds.items() if applies), None)
