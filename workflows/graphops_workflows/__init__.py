@@ -1,4 +1,4 @@
-"""The graphops job: from files to ranked embeddings, on Ray or in one process."""
+"""The Python functions that run whole jobs, on Ray or in one process."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,14 +21,14 @@ def run(
     overrides: Mapping[str, Any] | Sequence[str] = (),
     date: str | None = None,
 ) -> dict[str, Any]:
-    """Runs or resumes a job. If the program has called `ray.init`, it uses that Ray and leaves it running.
+    """Run or resume a job. If the program has called `ray.init`, the job uses that Ray and leaves it running.
 
     Args:
         job: A job file, or its keys.
-        edges: In place of `graph.edges`.
-        nodes: In place of `graph.nodes`.
-        out: In place of the job's output folder.
-        overrides: As `--set`, such as `{"resources.shards": 8}`.
+        edges: The edge table, which replaces `graph.edges`.
+        nodes: The node table, which replaces `graph.nodes`.
+        out: The output folder, which replaces the job's.
+        overrides: Keys of the job to change, such as `{"resources.shards": 8}`.
         date: Fills `{date}` in the job's paths.
 
     Returns:
@@ -58,15 +58,15 @@ def update(
     overrides: Mapping[str, Any] | Sequence[str] = (),
     date: str | None = None,
 ) -> dict[str, Any]:
-    """Adds the files that are new since an earlier run to its vectors and predictions, or else recomputes them all.
+    """Add the files that are new since an earlier run to its vectors and predictions, or else recompute them all.
 
     Args:
         previous: The earlier run's output folder, or a folder of runs, which stands for the last one by name.
         out: The new output folder.
         job: The job that the runs come from. It runs in full if there is no earlier run of it.
-        edges: In place of `graph.edges`, which holds the old files too.
-        nodes: In place of `graph.nodes`.
-        overrides: As `--set`.
+        edges: The edge table, with its old files too. It replaces `graph.edges`.
+        nodes: The node table, which replaces `graph.nodes`.
+        overrides: Keys of the job to change, as for `run`.
         date: Fills `{date}` in the job's paths.
 
     Returns:
@@ -85,11 +85,11 @@ def update(
 def rank(
     edges: Any = None, nodes: Any = None, *, tables: Mapping[str, Any] | None = None, labels: Any = None, **job: Any
 ) -> "Ranked":
-    """Runs the whole job on what is in memory, and leaves no file behind.
+    """Run a job on data in memory, and return its results without leaving any file behind.
 
     Args:
-        edges: Anything that `graphops.read_graph` takes.
-        nodes: Likewise.
+        edges: The edge table, as anything that `graphops.read_graph` takes.
+        nodes: The node table, in the same forms.
         tables: Frames by name, in place of the paths in `graph.tables`.
         labels: A frame, in place of the path in `graph.labels`.
         **job: The job's keys, such as `predict=True` or `graph={"directed": True}`.
@@ -107,7 +107,7 @@ def rank(
 
 
 def ask(tables: Any, for_each: str, **question: Any) -> "Ranked":
-    """Asks linked tables a question about what comes next, and leaves no file behind.
+    """Answer a predictive question about linked tables, without leaving any file behind.
 
     Args:
         tables: A folder, a SQLite or DuckDB file or a PostgreSQL URL, or names with their frames or paths.
@@ -131,7 +131,7 @@ def ask(tables: Any, for_each: str, **question: Any) -> "Ranked":
 
 
 def explain(run: str | os.PathLike[str], id: Any) -> "Explanation":
-    """Explains one prediction in sentences, with the rows or the neighbours behind its reasons.
+    """Explain one prediction in sentences, with the rows or the neighbours behind its reasons.
 
     Args:
         run: A run's output folder. The rows are read from that run's inputs.
@@ -150,7 +150,7 @@ def explain(run: str | os.PathLike[str], id: Any) -> "Explanation":
 
 
 def load(folder: str | os.PathLike[str]) -> "Model | TableModel":
-    """Opens a saved model.
+    """Open a saved model.
 
     Args:
         folder: A run's output folder, or one that `model.save` wrote.
