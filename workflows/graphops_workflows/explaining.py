@@ -32,6 +32,7 @@ from graphops_workflows.apply import later_job
 from graphops_workflows.job.preflight import ResolvedJob, prepare
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.job.questions import QuestionJob
+from graphops_workflows.results.chain import parts_of_each_run
 from graphops_workflows.results.document import Document, OutputSummary
 from graphops_workflows.results.output import OutputFolder
 from graphops_workflows.results.sentences import (
@@ -76,7 +77,8 @@ def explain_prediction(run: str, entity: Any) -> Explanation:
     folder = OutputFolder(run)
     if (results := folder.results()) is None:
         raise InputError(f"{folder.root} holds no results of a finished run")
-    parts = [folder.root / name for name in results["files"] if name.startswith(f"{_explained_folder(results)}/")]
+    runs = parts_of_each_run(folder, results, _explained_folder(results))
+    latest = next(filter(None, (list(_row_groups_with(parts, str(entity))) for parts in runs)), [])
 
     @contextmanager
     def open_inputs() -> Iterator[Prepared]:
@@ -84,7 +86,7 @@ def explain_prediction(run: str, entity: Any) -> Explanation:
         with tempfile.TemporaryDirectory(prefix="graphops-") as snapshots:
             yield prepare(job, Location.of(snapshots))
 
-    return explain_among(results, _row_groups_with(parts, str(entity)), entity, open_inputs)
+    return explain_among(results, latest, entity, open_inputs)
 
 
 def explain_among(
