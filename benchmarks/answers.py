@@ -8,11 +8,13 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from benchmarks.common import main, table
 from graphops.io.location import Location
@@ -82,32 +84,43 @@ def payoff() -> str:
     return table(["Customers", "Cutoff", *(f"Cost {cost}" for cost in _COSTS)], lines)
 
 
+def _timed_reasons(tables: dict[str, pd.DataFrame]) -> tuple[float, float, np.ndarray]:
+    """Return the CPU seconds of the reasons and of the whole job, and the sizes of each customer's three effects."""
+    spent = []
+    untimed = reasons.Explainer.reasons
+
+    def timed(*arguments: Any) -> pa.Array:
+        started = time.process_time()
+        column = untimed(*arguments)
+        spent.append(time.process_time() - started)
+        return column
+
+    started = time.process_time()
+    with mock.patch.object(reasons.Explainer, "reasons", timed):
+        answer = _ask_for_churn(tables)
+    effects = answer.predictions["reasons"].combine_chunks().flatten().field("effect").to_numpy()
+    return sum(spent), time.process_time() - started, np.abs(effects).reshape(-1, 3)
+
+
 def reason_cost() -> str:
     customers = int(os.environ.get("CUSTOMERS", "100000"))
     tables = _shop(customers, 0)
     _ask_for_churn(_shop(300, 0))  # This loads the libraries.
-
-    def timed(count: int) -> tuple[float, Ranked]:
-        started = time.process_time()
-        answer = _ask_for_churn(tables, predict={"reasons": count})
-        return time.process_time() - started, answer
-
-    def effects(answer: Ranked) -> np.ndarray:
-        return np.abs(answer.predictions["reasons"].combine_chunks().flatten().field("effect").to_numpy()).reshape(-1, 3)
-
-    without, _ = timed(0)
-    screened, answer = timed(3)
+    runs = {"Four for each row": _timed_reasons(tables)}
     with mock.patch.object(reasons, "_SPARE_CANDIDATES", reasons.MOST_REASONS):
-        exhaustive, exact = timed(3)
-    found = effects(answer)
-    best = effects(exact)
+        runs["All"] = _timed_reasons(tables)
+    best = runs["All"][2]
     lines = [
-        ["None", f"{without:.1f} s", "", ""],
-        ["Three", f"{screened:.1f} s", f"{np.isclose(found[:, 0], best[:, 0]).mean():.1%}", f"{found.sum() / best.sum():.1%}"],
-        ["Three, if every group were ablated", f"{exhaustive:.1f} s", "100%", "100%"],
+        [
+            name,
+            f"{own:.2f} s of {job:.1f} s",
+            f"{np.isclose(found[:, 0], best[:, 0]).mean():.1%}",
+            f"{found.sum() / best.sum():.1%}",
+        ]
+        for name, (own, job, found) in runs.items()
     ]
-    header = [f"Reasons for {customers:,} customers", "CPU time of the job", "Strongest found", "Effect found"]
-    return table(header, lines)
+    cost = f"CPU time of three reasons for {customers:,} customers"
+    return table(["Groups measured", cost, "Rows whose strongest reason is found", "Share of the effects found"], lines)
 
 
 SECTIONS = {"own_model": own_model, "payoff": payoff, "reason_cost": reason_cost}

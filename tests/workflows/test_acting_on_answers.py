@@ -162,7 +162,7 @@ def test_the_report_leads_with_the_top_entities_and_the_results_have_no_graph_pr
     top = results["outputs"]["predictions"]["highlights"]["top"]
     assert [row["score"] for row in top] == pytest.approx(predictions.probability.nlargest(10).tolist())
     report = (shop / "churn/report.html").read_text()
-    parts = ["expected profit", "The top customers", "Gains curve", "Days since the latest order</h3>", "Details"]
+    parts = ["expected profit", "The top customers", "Gains curve", "days since the latest order</h3>", "Details"]
     assert sorted(parts, key=report.index) == parts
     assert "isolated" not in json.dumps(results) and "theorem_3" not in json.dumps(results)
 

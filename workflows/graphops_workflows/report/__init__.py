@@ -87,7 +87,7 @@ def _fallen_figures(verdict: Verdict, trend: Trend) -> list[Chart]:
         ]
         ends = (0, len(trend) - 1)
         baseline = [Point(night, figure["baseline"], title=f"baseline: {figure['baseline']:.4g}") for night in ends]
-        title = figure["name"][:1].upper() + figure["name"][1:]
+        title = sentences.capitalised(figure["name"])
         drawn.append(line_chart(title, "run", {"each run": values, "baseline": baseline}, dates))
     return [chart for chart in drawn if chart]
 

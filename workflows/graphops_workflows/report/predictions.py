@@ -9,7 +9,6 @@ from graphops_workflows.report.charts import Chart, Point, line_chart
 from graphops_workflows.results.document import OutputSummary
 from graphops_workflows.results.sentences import (
     ReasonText,
-    capitalised,
     effect_subject,
     effect_text,
     number_text,
@@ -38,6 +37,8 @@ class HeadlineFigure(NamedTuple):
 
 
 class RankedRow(NamedTuple):
+    """One of the entities with the highest scores."""
+
     id: str
     score: str
     reasons: list[ReasonText]
@@ -64,6 +65,7 @@ class PredictionView(NamedTuple):
 
 
 def view_of(output: OutputSummary, entities: str) -> PredictionView:
+    """Return what there is to show of an output. `entities` is the plural noun for what it is about."""
     groups = output.get("importance", [])
     strong = [group for group in groups if group["effect"] > _LEAST_CHARTED_SHARE * groups[0]["effect"]]
     charted = [group for group in strong if group.get("features")][:_CHARTED_GROUPS]
@@ -74,8 +76,7 @@ def view_of(output: OutputSummary, entities: str) -> PredictionView:
         top=[_ranked_row(row, output) for row in output.get("highlights", {}).get("top", ())],
         gains=_gains_chart(output, entities),
         importance=[
-            (capitalised(group["name"]), group["effect"], effect_text(group["effect"], output))
-            for group in groups[:_RANKED_GROUPS]
+            (group["name"], group["effect"], effect_text(group["effect"], output)) for group in groups[:_RANKED_GROUPS]
         ],
         effect_of=effect_subject(output),
         curves=[
@@ -117,8 +118,7 @@ def _ranked_row(row: TopRow, output: OutputSummary) -> RankedRow:
     score = percent_text(row["score"]) if predicts_probabilities(output) else number_text(row["score"])
     if predicts_probabilities(output) and "positive_class" not in output:
         score = f"{row['prediction']}, {score}"
-    reasons = (reason_text(reason, output) for reason in row["reasons"])
-    return RankedRow(row["id"], score, [reason._replace(name=capitalised(reason.name)) for reason in reasons])
+    return RankedRow(row["id"], score, [reason_text(reason, output) for reason in row["reasons"]])
 
 
 def _gains_chart(output: OutputSummary, entities: str) -> Chart | None:
@@ -145,14 +145,14 @@ def _effect_chart(curve: EffectCurve, output: OutputSummary) -> Chart | None:
         effect = curve["if_missing"][0]
         series["without a value"] = [Point(len(labels), factor * effect, title=f"none: {_signed(effect, output)}")]
         ticks[len(labels)] = "none"
-    return line_chart(capitalised(curve["name"]), "value", series, ticks)
+    return line_chart(curve["name"], "value", series, ticks)
 
 
 def _category_effects(group: Importance, output: OutputSummary) -> CategoryEffects:
     common = sorted(group["features"], key=lambda curve: -(curve["typical"] or 0))[:_SHOWN_CATEGORIES]
     effects = sorted(((curve["effects"][0], curve["name"]) for curve in common), reverse=True)
-    bars = [(capitalised(name), abs(effect), _signed(effect, output)) for effect, name in effects]
-    return CategoryEffects(capitalised(group["name"]), bars)
+    bars = [(name, abs(effect), _signed(effect, output)) for effect, name in effects]
+    return CategoryEffects(group["name"], bars)
 
 
 def _signed(effect: float, output: OutputSummary) -> str:

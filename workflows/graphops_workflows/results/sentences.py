@@ -1,6 +1,5 @@
 """The sentences about predictions that the terminal, the report and `explain` have in common."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
@@ -25,12 +24,12 @@ class ReasonText(NamedTuple):
     @property
     def sentence(self) -> str:
         facts = f": {self.value}" * bool(self.value) + f" ({self.typical})" * bool(self.typical)
-        return f"{capitalised(self.name)}{facts}. This {'raises' if self.raises else 'lowers'} it by {self.effect}."
+        return f"{self.name}{facts}. This {'raises' if self.raises else 'lowers'} it by {self.effect}."
 
 
 def capitalised(text: str) -> str:
-    """Start with a capital, unless the first word looks like the name of a column."""
-    return text[0].upper() + text[1:] if re.match(r"[a-z]+([ '-]|$)", text) else text
+    """Start a heading with a capital. Names of features stay as they are, so that they can be searched for."""
+    return text[:1].upper() + text[1:]
 
 
 def number_text(value: float) -> str:
@@ -75,6 +74,7 @@ def find_feature(output: Assessment, name: str) -> tuple[Importance | None, Effe
 
 
 def reason_text(reason: RowReason, output: Assessment) -> ReasonText:
+    """Format one entry of the column `reasons`, in the units that the output's `importance` gives for its feature."""
     curve = find_feature(output, reason["name"])[1]
     value = ""
     typical = ""
@@ -125,9 +125,8 @@ def prediction_summary(output: OutputSummary, entities: str) -> str | None:
         return None
     rows = f"{highlights['rows']:,} {entities}"
     if "positives" in highlights:
-        reason = (
-            " because one class is rare" if output["threshold"] != 0.5 and "expected_profit" not in highlights else ""
-        )
+        is_for_rare = output["threshold"] != 0.5 and "expected_profit" not in highlights
+        reason = ", because one class is rare" if is_for_rare else ""
         return (
             f"The prediction is {positive_text(output)} for {highlights['positives']:,} of {rows}. "
             f"The threshold is a probability of {output['threshold']:.3f}{reason}."
@@ -147,8 +146,9 @@ def decision_summary(output: OutputSummary) -> Iterator[str]:
         )
     if past := output.get("payoff"):
         yield (
-            f"With a gain of {past['gain']:,g} and a cost of {past['cost']:,g}, acting on {past['acted_on']:,} of the "
-            f"{past['rows']:,} past cases would have made a profit of {number_text(past['profit'])}. "
+            f"With a gain of {past['gain']:,.10g} and a cost of {past['cost']:,.10g}, "
+            f"acting on {past['acted_on']:,} of the {past['rows']:,} past cases "
+            f"would have made a profit of {number_text(past['profit'])}. "
             f"Acting on all of them would have made {number_text(past['profit_of_acting_on_all'])}."
         )
     if (expected := output.get("highlights", {}).get("expected_profit")) is not None:
@@ -174,5 +174,6 @@ def score_table(output: Assessment) -> list[list[str]]:
 
 
 def main_features(output: OutputSummary) -> str | None:
+    """Name the most important features in a sentence."""
     names = [group["name"] for group in output.get("importance", ())[:_MAIN_FEATURES]]
     return f"The most important features are: {'; '.join(names)}." if names else None
