@@ -27,11 +27,11 @@ from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tables.steps import Step, Steps, follow, path_down_to, steps_of
 from graphops.tasks.base import Questions
 from graphops.tasks.windows import Duration
+from graphops.tasks.wording import ADJECTIVES, singular
 
 _REFUSED_BY_OTHER_LIBRARIES = re.compile(r'[\s\x00-\x1f",:<\[\]{}]+')
 _TAKEN_NAMES = ("id", "time", "label")
-_SINGULAR_ENDINGS = {"ies": "y", "sses": "ss", "xes": "x", "ches": "ch", "shes": "sh", "ss": "ss", "us": "us", "s": ""}
-_ADJECTIVES = {"min": "lowest", "max": "highest", "sum": "total", TOTAL: "total", "distinct": "number of distinct"}
+_ADJECTIVES = ADJECTIVES | {TOTAL: "total", "distinct": "number of distinct"}
 _LAST_FEW = {"mean of last 4": "the last 4", "mean of last 16": "the last 16"}
 _UNADJUSTED = "unadjusted"  # the statistic of the last window's amount, which only a target with seasons has
 
@@ -341,12 +341,6 @@ class DistinctNames:
 def _folded(name: str) -> str:
     """Return the form in which two names must differ: SQL ignores case, and LightGBM turns spaces into underscores."""
     return name.casefold().replace(" ", "_")
-
-
-def singular(noun: str) -> str:
-    """Return the singular of a table's name, if it ends like a regular English plural."""
-    ending = next((ending for ending in _SINGULAR_ENDINGS if noun.endswith(ending)), None)
-    return (noun.removesuffix(ending) + _SINGULAR_ENDINGS[ending] if ending else noun) or noun
 
 
 def _kind_of(table: LinkedTable, column: FeatureColumn) -> ColumnKind:

@@ -16,7 +16,6 @@ from graphops.errors import InputError
 from graphops.io.ids import plain
 from graphops.io.inputs import GraphInputs
 from graphops.io.location import Location
-from graphops.model.feature_names import singular
 from graphops.outputs.highlights import ids_as_text
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
@@ -28,6 +27,7 @@ from graphops.tables.clocks import in_utc
 from graphops.tables.dataset import Dataset
 from graphops.tables.evidence import SupportingRows, rows_behind
 from graphops.tables.flatten import as_of_moment
+from graphops.tasks.wording import singular
 from graphops_workflows.apply import later_job
 from graphops_workflows.job.preflight import ResolvedJob, prepare
 from graphops_workflows.job.prepared import Prepared
