@@ -33,13 +33,15 @@ _KNOWN = "@known values/"
 
 @dataclass(frozen=True)
 class Classmates(Block):
+    """The block that measures each row's events against those of its class."""
+
     name = "classmates"
     order = 20
     needs_target = True
     reads_columns = True
 
     def width(self, dataset: Dataset, task: Task) -> int:
-        """The block only replaces columns. It may apply to any linked row that is asked about at the cutoff."""
+        """Return 1 for linked rows that are asked about at the cutoff, since the block only replaces columns."""
         return int(isinstance(task, RowTask) and task.question.age is None and bool(dataset.tables[task.of].links))
 
     def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
@@ -56,7 +58,7 @@ class Classmates(Block):
 
 
 def _with_class(link: str, rows: pa.Table) -> pa.Table:
-    """The probes of the leakage checks are no questions, and count for no mean."""
+    """Add the key of each row's class and date. A probe of the leakage checks is no question, and gets none."""
     keys = rows[GROUP + link]
     hashes = mix(keys.fill_null(0).to_numpy().view(np.uint64) * GOLDEN + rows[ASKED].to_numpy().view(np.uint64))
     is_null = keys.is_null().to_numpy() | (rows[ROLE].to_numpy() == PROBE)
@@ -73,6 +75,7 @@ def _of_own_events(rows: pa.Table, links: Sequence[str]) -> dict[str, Feature]:
 
 
 def _totals(links: Sequence[str], rows: pa.Table) -> pa.Table:
+    """Return the sum and the count of each feature's known values in each class."""
     columns = {_CLASS: rows[_CLASS]}
     for name in _of_own_events(rows, links):
         values = rows[name].to_numpy().astype(np.float64)
@@ -88,6 +91,7 @@ def _summed(rows: pa.Table) -> pa.Table:
 
 
 def _compared(link: str, links: Sequence[str], rows: pa.Table, totals: pa.Table) -> pa.Table:
+    """Replace the statistics of each row's events by their distances from its class's means."""
     totals = _summed(totals)
     totals = totals.take(matches(rows[_CLASS], totals[_CLASS]))
     columns = {}

@@ -70,6 +70,8 @@ def _matches(groups: Groups) -> list[_Match]:
 
 @dataclass(frozen=True)
 class EarlierOutcomes(Block):
+    """The block of counts, means and ratings that are made from the known outcomes of related rows."""
+
     name = "outcomes"
     order = 10
     needs_target = True
@@ -80,6 +82,7 @@ class EarlierOutcomes(Block):
         return _USUAL_COLUMNS * len(_matches(choose_groups(dataset.tables[task.of])))
 
     def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
+        """Choose the half-lives and the columns to rate. Return None if the rows share no link or category."""
         questions = context.questions
         if questions.outcomes is None or not _matches(groups := questions.state["columns"]["groups"]):
             return None
@@ -89,6 +92,7 @@ class EarlierOutcomes(Block):
         return {"groups": groups, "rated": measured, "half_lives": counts.half_lives_for(span)[:_HALF_LIVES].tolist()}
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
+        """Add the summary of each match, with one shuffle of the questions for each group."""
         joins = context.tables.joins
         outcomes = context.questions.outcomes
         assert outcomes
@@ -120,7 +124,7 @@ def _measured_columns(writer: BundleWriter, piece: Piece) -> dict[str, str]:
 
 
 def _ratings(groups: Groups, columns: Sequence[str]) -> list[Rating]:
-    """Two ends may be rivals. Any other two links, such as a user and a film, only have tendencies."""
+    """Return the ratings to compute. Two ends get both kinds, and other links, as to a user and a film, tendencies."""
     keys = [GROUP + name for name in groups["ends"] or groups["links"][:2]]
     kinds = [TENDENCY] * (len(keys) == 2) + [STRENGTH] * bool(groups["ends"])
     return [Rating(kind, keys, columns) for kind in kinds]
@@ -151,6 +155,7 @@ class _Summary:
     is_dated: bool
 
     def add_to(self, rows: pa.Table, outcomes: Timelines) -> pa.Table:
+        """Add the features of this match to the rows, and the latest ratings as columns that are no features."""
         keys = _with_key(self.match.mine, rows)[_PAIR]
         moments = np.where(keys.is_valid().to_numpy(), times_of(rows), np.nan)
         figures = outcomes.figures(keys.fill_null(0).to_numpy(), moments, self._measure)

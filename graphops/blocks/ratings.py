@@ -143,6 +143,7 @@ class Rater:
         return _ratings(_KEPT * before + performances)
 
     def _close_period(self) -> None:
+        """Fold the period's performances into the table. A party's events in one period weigh the same."""
         slots, performances = map(np.concatenate, zip(*self._pending, strict=True))
         parties, places, counts = np.unique(slots, return_inverse=True, return_counts=True)
         means = np.column_stack([np.bincount(places, column) for column in performances.T]) / counts[:, None]

@@ -21,7 +21,7 @@ def numbered_in_turn(files: Sequence[TableFile]) -> list[TableFile]:
 
 
 def _count_rows(file: TableFile) -> int:
-    """A footer has the count. A text file is read, since the size of a large one is only estimated."""
+    """Return the rows that a footer states, or count those of a text file, whose size may be only an estimate."""
     if file.dialect is None:
         return sum(file.row_groups)
     return sum(len(batch.table) for batch in read_span(Span(file), [ROW_NUMBER], (), _BATCH_ROWS, Counter()))

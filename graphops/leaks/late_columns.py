@@ -61,6 +61,7 @@ def find_late_columns(tables: Tables, of: str, labelling: Labelling, shares: Seq
 def _read(
     labelling: Labelling, table: LinkedTable, columns: Sequence[str], zone: str | None, batch: Batch, order: np.ndarray
 ) -> pa.Table:
+    """Return each row's label, a hash of each column's value, and its numbers and dates."""
     labels = labelling.labels(batch, labelling.outcome.values(batch))
     found = {IS_OPEN: ~is_labelled(labels), LABEL: label_column(labels)}
     found |= {_CODE + column: value_codes(batch, column) for column in columns}
@@ -70,6 +71,7 @@ def _read(
 
 
 def _as_numbers(batch: Batch, feature: FeatureColumn, section: str, zone: str | None) -> dict[str, np.ndarray]:
+    """Return a date or a number as a column of floats, and nothing for another kind of feature."""
     if is_date(batch, feature):
         return {_DATE + feature.name: dates_of(batch, feature, zone)}
     if feature.kind not in ("number", "time"):  # A time that is no date is a duration, or a time of day.
@@ -79,6 +81,10 @@ def _as_numbers(batch: Batch, feature: FeatureColumn, section: str, zone: str | 
 
 
 def _find(writer: BundleWriter, sample: Piece, kinds: dict[str, str], preferred: Collection[str]) -> LateColumns:
+    """Judge each column, and choose the date that says when outcomes became known.
+
+    `preferred` holds the outcome's own columns, whose dates are the likeliest to say so.
+    """
     rows = _Sample(newest_first(sample))
     found = LateColumns(reasons={}, proven=[], unchecked=[], empty=[], known=None)
     if rows.is_open.all():
@@ -121,7 +127,7 @@ class _Sample:
 
     @cached_property
     def labels(self) -> list[Labels]:
-        """Those of the settled rows."""
+        """The labels of the settled rows, once for each outcome."""
         settled = self.table.filter(~self.is_open)
         periods = np.arange(len(settled))[::-1] * _PERIODS // max(len(settled), _PERIODS * LEAST_ROWS)
         entities = np.unique(settled[ID].to_numpy(), return_inverse=True)[1]
@@ -174,6 +180,7 @@ class _Column:
         return sorted(self._declines(), key=lambda each: each[1].p_value)
 
     def _declines(self) -> Iterator[tuple[str, Decline]]:
+        """Yield each decline of a value, with the name of the rows that lack it."""
         for name, stretches in self.sample.comparisons.items():
             values = [self.values[rows] for rows in stretches]
             # Old parents give way to new ones, as last year's courses do. Only a placeholder is suspect in a link.
@@ -203,7 +210,7 @@ class _Column:
 
     @property
     def is_proven(self) -> bool:
-        """Whether the open rows have several values, as a placeholder has not, and have what most rows do."""
+        """Whether the open rows have several values, which rules out a placeholder, and lack no common value."""
         values = self.values[self.sample.is_open]
         lacks_the_usual = any(decline.usual > 0.5 and decline.p_value < _HINT for _, decline in self.declines)
         return len(np.unique(values[np.isfinite(values)])) > 1 and not lacks_the_usual
@@ -236,7 +243,7 @@ class _Column:
         return max(explained_share(bins, labels) for labels in self.sample.labels)
 
     def _spells_out_the_outcome(self) -> bool:
-        """Whether rows with the same value nearly always have the same outcome, as with a code for its reason."""
+        """Return whether rows with one value nearly always have one outcome, as with a code for its reason."""
         groups = np.unique(self.values[~self.sample.is_open], return_inverse=True)[1]
         repeats = len(groups) - groups.max() - 1
         return repeats >= len(groups) / 2 and any(

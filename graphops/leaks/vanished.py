@@ -22,6 +22,8 @@ _NAMES_A_CHANGE = re.compile(r"(?i)updat|modif|chang|edit|last|latest|recent")
 
 
 class Decline(NamedTuple):
+    """How much rarer a value has become at the end of the data, and the chance of that by sampling error."""
+
     share: float  # of the most recently active entities that have the value, at the end of the data
     usual: float  # the same on the earlier dates
     p_value: float
@@ -124,15 +126,16 @@ def _quartiles(values: np.ndarray) -> np.ndarray:
 
 
 def _is_overwritten_date(evidence: Evidence, column: int) -> bool:
-    """A date such as `updated_at` is hidden from a question whose entity did more later, which tells just that.
+    """Return whether a column is a date such as `updated_at`, which each later change overwrites.
 
+    It is hidden from a question whose entity did more later, and so gives that away.
     The rows cannot tell it from a date that everyone gets once, such as `signed_at`, so this goes by its name.
     """
     return evidence.features[column].is_date and bool(_NAMES_A_CHANGE.search(evidence.suspects[column].column or ""))
 
 
 def _counts_against(evidence: Evidence, column: int, decline: Decline, deciding: Collection[Origin]) -> bool:
-    """A column that neither predicts nor decides the labels does no harm."""
+    """Return whether a decline is reason to leave a column out. One that does not bear on the labels does no harm."""
     if evidence.suspects[column] in deciding or _is_overwritten_date(evidence, column):
         return decline.p_value < BY_CHANCE
     has_gone_entirely = decline.share == 0  # Only then does weaker evidence count, as it must in a small table.
@@ -143,6 +146,7 @@ def _counts_against(evidence: Evidence, column: int, decline: Decline, deciding:
 
 
 def _describe(evidence: Evidence, column: int, decline: Decline) -> str:
+    """Return the evidence against a column as a sentence for the report."""
     share, usual, _ = decline
     if evidence.features[column].is_date:
         return (

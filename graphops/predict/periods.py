@@ -1,4 +1,4 @@
-"""The score to expect of open questions: taken period by period, with an error that counts entities and not rows."""
+"""Scores the backtest of timed questions period by period, with errors that allow for repeated entities and drift."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,16 +16,17 @@ from graphops.scoring.edges import auc
 from graphops.scoring.estimate import Z95, Estimate, Measured
 from graphops.scoring.grades import grade, grade_classes
 
-_GROUPS = 24  # of entities, which are left out in turn
-_LEAST_DATE_ROWS = 100
-_MOST_DATES = 60
-_STRETCHES = 8  # into which the later half of a stream of questions is cut, to see its score drift
-_EARLY_SHARE = 0.4  # of a stream. A period that starts within it had few labels, so its low score is no drift.
-_MOST_OPEN_NOISE = 4.0  # times the variance of the scored rows. The luck of a handful says nothing of the model
-_LEAST_PERIODS = 5  # before one can be called a freak
-_FREAK_DEVIATIONS = 7.5  # median absolute deviations, which are five standard deviations of a normal distribution
-_FREAK_FALL = 0.3  # of R². Where the periods are very alike, a smaller fall would pass that test and change little.
-_MOST_FREAK_SHARE = 0.7  # of the recent rows. A freak spoils two periods: its own, and the next, which it misleads.
+# The values of these constants are judgements.
+_GROUPS = 24  # The jackknife leaves out each of this many groups of entities in turn.
+_LEAST_DATE_ROWS = 100  # A date is a period of its own if dates have this many questions on average,
+_MOST_DATES = 60  # and there are at most this many dates.
+_STRETCHES = 8  # The later half of a stream of questions is cut into this many stretches, to measure its drift.
+_EARLY_SHARE = 0.4  # A period that starts within this share of a stream had few labels, so its low score is no drift.
+_MOST_OPEN_NOISE = 4.0  # The open questions add at most this many times the sampling variance of the scored ones.
+_LEAST_PERIODS = 5  # With fewer periods, none is called a freak, which is an outlier that the headline leaves out.
+_FREAK_DEVIATIONS = 7.5  # This many median absolute deviations are five standard deviations of a normal distribution.
+_FREAK_FALL = 0.3  # A freak's R² is at least this far below the median. A smaller fall would change little.
+_MOST_FREAK_SHARE = 0.7  # Freaks hold at most this share of the recent rows. One spoils its own period and the next.
 
 
 class QuestionAssessment(Assessment):
@@ -77,29 +78,34 @@ def assess_periods(
         assessment["freak_periods"] = [
             float(scored.asked[scored.periods == period].min()) for period in np.unique(scored.periods[is_freak])
         ]
-    headline, outputs = assessment["headline"], {"": recent.output, **recent.baselines}
+    headline = assessment["headline"]
+    outputs = {"": recent.output, **recent.baselines}  # The model's own output has the empty name.
     by_entity = {name: _jackknife(kind, headline, recent, output) for name, output in outputs.items()}
     found = {name: _over_periods(kind, recent, output) for name, output in outputs.items()}
     for name, (mean, _) in found.items():
         inflation = _error(by_entity[name]) / (mean[headline].estimate.stderr or np.inf)
         found[name] = {score: _widened(each, max(inflation, 1)) for score, each in mean.items()}, found[name][1]
-    scores, apart = found.pop("")
-    luck = 2**0.5 * (chance.stderr or 0) if (chance := scores[headline].chance) else 0  # both sides of it are drawn
+    scores, by_period = found.pop("")
+    # Under chance, the model's score and the baseline's each vary, which doubles the variance of the lead.
+    chance_error = 2**0.5 * (chance.stderr or 0) if (chance := scores[headline].chance) else 0
     leads = {}
     for name, (mean, _) in found.items():
         lead = (scores[headline].estimate.value or 0) - (mean[headline].estimate.value or 0)
-        leads[name] = lead > Z95 * max(_error(by_entity[""] - by_entity[name]), luck * (name == "shares"))
+        leads[name] = lead > Z95 * max(_error(by_entity[""] - by_entity[name]), chance_error * (name == "shares"))
         if kind == "real" and lead > 0:
             leads[name] = _leads_in_numbers(recent, name, scores[headline], is_clear=leads[name])
     if open_rows or is_forecast:
         drifts = _drifts_in_a_stream(kind, scored.take(~is_freak)) if is_forecast else {}
         rows_for_each_open = len(recent.y) / open_rows if open_rows else 0
         scores = {
-            name: _for_open(each, apart[name], rows_for_each_open, drifts.get(name, 0)) for name, each in scores.items()
+            name: _for_open(each, by_period[name], rows_for_each_open, drifts.get(name, 0))
+            for name, each in scores.items()
         }
-    assessment["scores"], assessment["scored"] = _reported(scores), len(recent.y)
+    assessment["scores"] = _reported(scores)
+    assessment["scored"] = len(recent.y)
     assessment["baseline"] = assessment["baselines"] = {name: _reported(mean) for name, (mean, _) in found.items()}
-    assessment["beats"], assessment["beats_baseline"] = leads, all(leads.values())
+    assessment["beats"] = leads
+    assessment["beats_baseline"] = all(leads.values())
     assessment["periods"] = [
         _period(kind, headline, scored.take(scored.periods == period), is_recent[scored.periods == period].any())
         for period in np.unique(scored.periods)
@@ -128,11 +134,17 @@ def _in_freak_periods(scored: Scored, is_recent: np.ndarray) -> np.ndarray:
 
 
 def _leads_in_numbers(scored: Scored, baseline: str, r_squared: Measured, *, is_clear: bool) -> bool:
-    """A few huge amounts leave any R² in doubt, so a lead in it may also be shown without them."""
-    y, output, entities, periods = scored.y, scored.output, scored.keys, scored.periods
+    """Return whether predicted numbers beat a baseline, given whether the lead in R² `is_clear` by itself.
+
+    A few huge amounts leave any R² in doubt, so a lead also counts if it shows in capped errors or in ranks.
+    """
+    y = scored.y
+    output = scored.output
+    entities = scored.keys
+    periods = scored.periods
     if baseline != "shares":
         return is_clear or is_closer_when_capped(y, output, scored.baselines[baseline], entities, periods)
-    # A luckier level than the labels' mean is no knowledge.
+    # A constant that happens to lie nearer to the labels than their past mean does is no skill, so R² must be positive.
     return (is_clear and (r_squared.estimate.value or 0) > 0) or agrees_in_rank(y, output, entities, periods)
 
 
@@ -146,20 +158,22 @@ def _over_periods(
     """Return each score's mean over the periods, weighted by their rows, and the periods' own scores."""
     members = [scored.periods == period for period in np.unique(scored.periods)]
     measured = [measure(kind, output[rows], scored.y[rows]) for rows in members]
-    means, apart = {}, {}
+    means = {}
+    by_period = {}
     for name, first in measured[0].items():
         defined = [
             (each[name], rows.sum())
             for each, rows in zip(measured, members, strict=True)
             if each[name].estimate.value is not None
         ]
-        means[name], apart[name] = first, [each.estimate for each, _ in defined]
+        means[name] = first
+        by_period[name] = [each.estimate for each, _ in defined]
         if defined:
             weights = np.array([rows for _, rows in defined]) / sum(rows for _, rows in defined)
             chances = [each.chance for each, _ in defined if each.chance]
             chance = _mean(chances, weights) if len(chances) == len(defined) else None
-            means[name] = Measured(_mean(apart[name], weights), chance=chance, measure=defined[0][0].measure)
-    return means, apart
+            means[name] = Measured(_mean(by_period[name], weights), chance=chance, measure=defined[0][0].measure)
+    return means, by_period
 
 
 def _mean(estimates: list[Estimate], weights: np.ndarray) -> Estimate:
@@ -168,6 +182,7 @@ def _mean(estimates: list[Estimate], weights: np.ndarray) -> Estimate:
 
 
 def _headline(kind: TargetKind, name: str, output: np.ndarray, y: np.ndarray) -> Estimate:
+    """Return only the score `name`, which is faster than measuring all of them."""
     if not len(y):
         return Estimate(None)
     if name != ROC_AUC.name:
@@ -179,7 +194,8 @@ def _headline(kind: TargetKind, name: str, output: np.ndarray, y: np.ndarray) ->
 
 def _jackknife(kind: TargetKind, name: str, scored: Scored, output: np.ndarray) -> np.ndarray:
     """Return the headline score with each group of entities left out in turn."""
-    groups, found = node_hash(scored.keys, 0, "entities") % np.uint64(_GROUPS), []
+    groups = node_hash(scored.keys, 0, "entities") % np.uint64(_GROUPS)
+    found = []
     for group in np.unique(groups):
         members = [(scored.periods == period) & (groups != group) for period in np.unique(scored.periods)]
         values = [(_headline(kind, name, output[rows], scored.y[rows]).value, rows.sum()) for rows in members]
@@ -189,6 +205,7 @@ def _jackknife(kind: TargetKind, name: str, scored: Scored, output: np.ndarray) 
 
 
 def _error(left_out: np.ndarray) -> float:
+    """Return the jackknife standard error, from the scores with each group left out."""
     left_out = left_out[np.isfinite(left_out)]
     return float(left_out.std() * (len(left_out) - 1) ** 0.5) if len(left_out) else 0.0
 
@@ -232,14 +249,17 @@ def _drifts_in_a_stream(kind: TargetKind, scored: Scored) -> dict[str, float]:
     stretches = [some for rows in members for some in np.array_split(rows, max(round(len(rows) / length), 1))]
     numbers = np.repeat(np.arange(len(stretches)), list(map(len, stretches)))
     later = scored.take(np.concatenate(stretches))._replace(periods=numbers)
-    _, apart = _over_periods(kind, later, later.output)
+    _, by_period = _over_periods(kind, later, later.output)
     # The drift is itself estimated from a few stretches, which widens the interval as Student's t does.
     return {
-        name: _drift(each) * (stdtrit(len(each) - 1, 0.975) / Z95) ** 2 for name, each in apart.items() if len(each) > 2
+        name: _drift(each) * (stdtrit(len(each) - 1, 0.975) / Z95) ** 2
+        for name, each in by_period.items()
+        if len(each) > 2
     }
 
 
 def _period(kind: TargetKind, headline: str, scored: Scored, is_recent: np.bool_) -> Period:
+    """Return one period's headline score and those of its baselines, as the results store them."""
     found = _headline(kind, headline, scored.output, scored.y)
     return Period(
         start=float(scored.asked.min()),

@@ -38,7 +38,7 @@ _LABEL_BYTES = 24
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OutcomeReader:
     """Reads the outcome of each row. It is null while the row is open.
 
     Attributes:
@@ -54,7 +54,7 @@ class Outcome:
     expression: Expression | None
 
     @staticmethod
-    def on(dataset: Dataset, of: str, text: str) -> "Outcome":
+    def on(dataset: Dataset, of: str, text: str) -> "OutcomeReader":
         """Check the outcome on the first rows of the table `of`."""
         table = dataset.tables[of]
         file = table.files[0]
@@ -66,7 +66,7 @@ class Outcome:
         columns = tuple(expression.columns) if expression else (column or "",)
         if not columns:
             raise InputError(f"{_SETTING} reads no column of {of!r}")
-        outcome = Outcome(dataset.source, columns, column is not None, expression)
+        outcome = OutcomeReader(dataset.source, columns, column is not None, expression)
         if pa.types.is_temporal(outcome.type_in(table)):
             raise InputError(
                 f"{_SETTING} must be a class or a number, and {text!r} is a time. "
@@ -115,7 +115,7 @@ class Labelling:
         warnings: About values that were taken to mean "unknown".
     """
 
-    outcome: Outcome
+    outcome: OutcomeReader
     found: Target | None
     target: Target
     warnings: Sequence[str]

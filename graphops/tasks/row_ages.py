@@ -126,6 +126,7 @@ def find_cutoff(sample: pa.Table, stated: Stated) -> Cutoff:
     weights = sample[WEIGHT].to_numpy()
 
     def horizon_at(moment: float) -> float:
+        """Return the age by which nearly all rows have their outcome, as the rows showed it at that moment."""
         if stated.settles is not None:
             return stated.settles
         waiting = _wait_at(moment, rows, weights) or 0.0

@@ -7,7 +7,7 @@ from graphops.errors import InputError
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset, LinkedTable
 from graphops.tables.rows import Tables
-from graphops.tasks.outcome import Labelling, Outcome
+from graphops.tasks.outcome import Labelling, OutcomeReader
 from graphops.tasks.row_groups import Groups, choose_groups
 
 
@@ -35,7 +35,7 @@ class ColumnRoles(TypedDict):
 
 
 def choose_roles(
-    dataset: Dataset, of: str, outcome: Outcome, late: LateColumns, known: str | None, *, has_settles: bool
+    dataset: Dataset, of: str, outcome: OutcomeReader, late: LateColumns, known: str | None, *, has_settles: bool
 ) -> ColumnRoles:
     """Decide which columns a row may see. The outcome's own are hidden unless open rows prove to have them.
 

@@ -68,6 +68,7 @@ class RowExamples:
     has_known: bool
 
     def questions(self, rows: pa.Table) -> pa.Table:
+        """Return the open and the past questions about these rows."""
         return pa.concat_tables([self._open(rows), *self._past(rows)])
 
     def young(self, rows: pa.Table) -> pa.Table:
@@ -76,6 +77,7 @@ class RowExamples:
         return self._asked(rows, np.full(len(rows), self.cutoff.at), np.full(len(rows), np.nan))
 
     def _open(self, rows: pa.Table) -> pa.Table:
+        """Return a question without a label for each open row, and mark those at an age that was not learnt."""
         rows = rows.filter(self.cutoff.is_open(RowFacts.of(rows)))
         facts = RowFacts.of(rows)
         asked = np.full(len(rows), self.cutoff.at)
@@ -94,6 +96,7 @@ class RowExamples:
         return extended(self._asked(rows, asked, np.full(len(rows), np.nan)), hidden | flags)
 
     def _past(self, rows: pa.Table) -> list[pa.Table]:
+        """Return the questions about the settled rows, at moments at which they were still open."""
         facts = RowFacts.of(rows)
         is_new = self.cutoff.known(facts) >= self.learnt_until
         rows = rows.filter(self.cutoff.makes_label(facts) & is_new)
@@ -121,6 +124,7 @@ class RowExamples:
         return self._asked(rows.take(places), asked[was_open], np.nextafter(known[places], np.inf))
 
     def _asked(self, rows: pa.Table, asked: np.ndarray, known: np.ndarray) -> pa.Table:
+        """Return a question for each row, with its cutoff `asked` and the time at which its label was `known`."""
         began = RowFacts.of(rows).began
         kept = [ID, spelling_of(ID), LABEL, ANSWER, *(name for name in rows.column_names if name.startswith(GROUP))]
         columns = {

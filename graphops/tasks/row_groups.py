@@ -27,6 +27,8 @@ _MOST_PROBES = 3000  # as for a window question
 
 
 class Groups(TypedDict):
+    """The names of the links and the categories by which earlier outcomes are grouped."""
+
     links: list[str]
     categories: list[str]
     ends: list[str]  # two of those that name things of one kind, such as a sender and a receiver, or else none
@@ -46,7 +48,7 @@ def choose_groups(table: LinkedTable) -> Groups:
 
 
 def _name_one_kind(first: FeatureColumn, second: FeatureColumn) -> bool:
-    """Whether two columns have most of their values in common, as the home and the away teams do."""
+    """Return whether two columns have most of their values in common, as the home and the away teams do."""
     common = len(set(first.categories) & set(second.categories))
     return common >= _LEAST_ENDS and 2 * common > max(len(first.categories), len(second.categories))
 

@@ -75,7 +75,7 @@ def _time_since_the_last(history: History) -> dict[str, Figure]:
 
 
 def _marked(rows: pa.Table, *, is_today: bool) -> pa.Table:
-    """The sample draws today's rows at a rate of their own, as it does open ones."""
+    """Mark today's rows in the column `IS_OPEN`, so that the sample draws them at a rate of their own."""
     return extended(rows, {IS_OPEN: np.full(len(rows), is_today)})
 
 
@@ -110,6 +110,7 @@ class _StillOpen:
     chances: list[list[list[float]]]
 
     def kept(self, questions: pa.Table) -> pa.Table:
+        """Return the open questions, and each past one with the chance that its row was still open."""
         ages = np.array(self.ages)
         places = ((ages[1:] + ages[:-1]) / 2).searchsorted(questions[AGE].to_numpy())
         levels = (_silences(questions)[:, None] > np.array(self.silence_edges)[places]).sum(axis=1)
@@ -119,6 +120,7 @@ class _StillOpen:
 
 
 def _fit(writer: BundleWriter, sample: Piece, ages: Sequence[float], classes: int | None) -> dict[str, Any]:
+    """Estimate the chances of `_StillOpen`, by comparing today's young rows with past ones of the same age."""
     rows = whole(sample).sort_by([(ORDER, "ascending"), (AGE, "ascending")])
     is_today = rows[IS_OPEN].to_numpy()
     if is_today.all():  # No past question is left, as when a saved model is applied to the tables that it learnt from.

@@ -42,7 +42,7 @@ from graphops.tasks.base import (
     label_column,
 )
 from graphops.tasks.completeness import Completeness
-from graphops.tasks.outcome import Labelling, Outcome, column_named
+from graphops.tasks.outcome import Labelling, OutcomeReader, column_named
 from graphops.tasks.question import Question
 from graphops.tasks.row_ages import BEGAN, Ages, Cutoff, RowFacts, Stated, choose_ages, find_cutoff
 from graphops.tasks.row_cohorts import class_link
@@ -73,7 +73,7 @@ class RowTask(Task):
 
     question: Question
     table: str
-    outcome: Outcome
+    outcome: OutcomeReader
     known: str | None  # the column that the job names
     most_labels: int
     find_late_columns: FindLateColumns
@@ -96,7 +96,7 @@ class RowTask(Task):
             moment_of(question.at, is_dated=dataset.is_dated, setting="question.at")
         if question.only:
             Selection.on(dataset, of, question.only)
-        outcome = Outcome.on(dataset, of, _outcome_text(question, of, table))
+        outcome = OutcomeReader.on(dataset, of, _outcome_text(question, of, table))
         for column in (each for each in outcome.columns if outcome.is_column and each in table.id):
             raise InputError(f"question.outcome: {column!r} is the key of {of!r}, which every row has from the start")
         known = question.known and _known_clock(dataset, of, question.known).column
@@ -123,6 +123,7 @@ class RowTask(Task):
         return QUESTION_BYTES * (1 + _USUAL_EXAMPLES) * table.rows + earlier_outcomes
 
     def describe(self, at: str | None = None) -> str:
+        """Return the question as a sentence. `at` is its cutoff in words, once that has been found."""
         question = self.question
         subject = f"What will {question.outcome} be"
         if question.above is not None:
@@ -137,6 +138,7 @@ class RowTask(Task):
         return [f"question: {self.describe()}"]
 
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+        """Decide what a row may see and when it is asked about, and make the past and the open questions."""
         dataset = tables.dataset
         joins = tables.joins
         saved = fitted.state if fitted else None
@@ -233,6 +235,7 @@ class RowTask(Task):
     def _stated(
         self, tables: Tables, timelines: Mapping[str, Timeline], rows: Rows, *, has_known: bool
     ) -> Plan[Stated]:
+        """Collect the job's settings for the timing, and the times of the last row and of the last outcome."""
         dataset = tables.dataset
         profile = partial(profile_rows, tables, self.of, window=None, keys=(), filled={})
         own = timelines.get(self.of) or (yield from profile(rows))
@@ -259,6 +262,7 @@ class RowTask(Task):
     def _require_questions(
         self, past: int, open_rows: int, cutoff: Cutoff, words: Completeness, *, is_saved: bool
     ) -> None:
+        """Refuse a job that has no row to predict, or none to learn from."""
         if not open_rows and (self.question.age is None or (is_saved and not past)):
             advice = "" if is_saved else ". To backtest each row as of its own time, set question.age to 0"
             raise InputError(
@@ -273,6 +277,7 @@ class RowTask(Task):
             )
 
     def _warnings(self, timing: _Timing, fallbacks: float, *, is_saved: bool) -> list[str]:
+        """Warn if the past open rows were only estimated, or if many open rows have ages that were not learnt."""
         found = []
         if timing.ages.settles_early and not is_saved:
             found.append(
@@ -298,6 +303,7 @@ class _Reader:
     numbers: Sequence[FeatureColumn]
 
     def __call__(self, batch: Batch, order: np.ndarray) -> pa.Table:
+        """Return each row's label, times, group keys and the numbers that its outcome is computed from."""
         values = self.labelling.outcome.values(batch)
         labels = self.labelling.labels(batch, values)
         is_settled = is_labelled(labels)
@@ -364,7 +370,7 @@ def _study(writer: BundleWriter, sample: Piece, stated: Stated, parents: Sequenc
 
 
 def _timing(studied: Mapping[str, Any], saved: Mapping[str, Any] | None) -> _Timing:
-    """A saved model is scored at today's ages too, and waits for outcomes at least as long as it did."""
+    """Return the timing that `_study` found. A saved model waits for outcomes at least as long as it did before."""
     cutoff = Cutoff(**studied["cutoff"])
     ages = Ages(**studied["ages"])
     # New rows may be a little younger than any that were open when the model was fitted.
@@ -388,6 +394,7 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
 
 
 def _how_settled(cutoff: Cutoff, columns: ColumnRoles, words: Completeness) -> str:
+    """Return a sentence that says when outcomes are taken to be known."""
     if cutoff.is_timeless:
         return "Old rows lack it as often as new ones, so all rows are compared as they are then."
     delay = cutoff.assumed_delay

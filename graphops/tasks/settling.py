@@ -35,6 +35,7 @@ class SettlingTask(AskedTask):
     """
 
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+        """Make the window question's examples, with the saved or the newly found `settles`."""
         settles = (fitted.state or {}).get("settles") if fitted else (yield from self._find_settles(tables))
         task = AskedTask(replace(self.question, settles=settles), self.rows, self.most_labels)
         questions = yield from task.questions(tables, timelines, fitted)
@@ -49,6 +50,7 @@ class SettlingTask(AskedTask):
         )
 
     def _find_settles(self, tables: Tables) -> Plan[str | None]:
+        """Return `settles` as the job would spell it, such as 30d, or None if the rows do not show it."""
         columns = list(self.rows.condition.columns) if self.rows.condition else []
         if self.rows.when or not columns:  # With `when`, a row is final once it counts.
             return None
@@ -68,6 +70,7 @@ def _read(columns: Sequence[str], batch: Batch, order: np.ndarray) -> pa.Table:
 
 
 def _wait(writer: BundleWriter, sample: Piece) -> float | None:
+    """Return how long rows take to get their columns, or None if the sample does not show that clearly."""
     rows = newest_first(sample)
     times, is_open, weights = (rows[name].to_numpy() for name in (TIME, IS_OPEN, WEIGHT))
     if is_open.sum() < _LEAST_OPEN_ROWS or not (wait := oldest_wait(times[0] - times, is_open, weights)):
