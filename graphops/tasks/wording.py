@@ -30,7 +30,9 @@ def _entity_nouns(rows: TargetRows) -> tuple[str, str]:
     if not rows.entity_columns:
         return _nouns(rows.of)
     if len(rows.entity_columns) == 1:
-        return rows.entity_columns[0], f"values of {rows.entity_columns[0]}"
+        column = rows.entity_columns[0]
+        thing = re.fullmatch(r"(.+[^sxy_ ])(?:[_ ](?i:id)|I[dD])", column)
+        return (thing[1], f"{thing[1]}s") if thing else (column, f"values of {column}")
     return rows.of.replace("combinations", "combination", 1), rows.of
 
 
@@ -53,6 +55,8 @@ def describe_question(question: Question, target: TargetRows, at: str) -> str:
     sentences.append(f"{_main_clause(question, target.table, entity, entities, window)}?")
     if question.where:
         sentences.append(f"Only {rows} where {question.where} count.")
+    if question.via:
+        sentences.append(f"Each {row} belongs to its {question.via}.")
     if question.when:
         sentences.append(f"Each {row} counts at its {question.when}.")
     limits = [f"where {question.only}"] if question.only else []
@@ -80,7 +84,7 @@ def _main_clause(question: Question, target: str, entity: str, entities: str, wi
             return f"Which {entities} will have more than {limit} {things}{among} {window}"
         return f"How many {things} will each {entity} have{among} {window}"
     quantity = f"the {value}" if kind == "next" else f"the {ADJECTIVES[kind]} {value}"
-    source = f"first {row}" if kind == "next" else rows
+    source = f"next {row}" if kind == "next" else rows
     if limit:
         return f"For which {entities} will {quantity} of their {source} {window} be above {limit}"
     return f"What will be {quantity} of the {source} of each {entity} {window}"
