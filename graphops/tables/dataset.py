@@ -28,6 +28,8 @@ class Link:
 
 @dataclass(frozen=True)
 class LinkedTable(Table):
+    """A table with its roles: its primary key, the clock that dates its rows, its foreign keys and its features."""
+
     id: Key
     clock: Clock | None
     links: Mapping[str, Link]  # by the name that the job gives each
@@ -42,7 +44,7 @@ class LinkedTable(Table):
 
     @property
     def seen(self) -> int:
-        """Its rows. Once they are counted, none after the questions is among them."""
+        """The number of its rows. Once the table is surveyed, those after the last question are not counted."""
         return self.rows if self.surveyed_rows is None else self.surveyed_rows
 
     def without(self, columns: Iterable[str]) -> "LinkedTable":
@@ -78,6 +80,8 @@ class SavedTables(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Dataset:
+    """The tables of a job by name, with the notes and the warnings from reading them."""
+
     source: GraphSource
     tables: Mapping[str, LinkedTable]
     notes: tuple[str, ...] = ()
@@ -98,13 +102,13 @@ class Dataset:
 
     @property
     def zone(self) -> str | None:
-        """In which days and months are counted."""
+        """The time zone in which days and months are counted."""
         zones = (clock.zone or clock.assumed_zone for clock in self.clocks)
         return self.source.timezone or next(filter(None, zones), None)
 
     @cached_property
     def timed(self) -> frozenset[str]:
-        """A row with no time of its own, such as a line of an order, is as new as the newest row that it points to."""
+        """The tables whose rows have a time. The lines of an order have none of their own, and take the order's."""
         found = {name for name, table in self.tables.items() if table.clock}
         while more := {child for parent in found for child, _ in self.children(parent)} - found:
             found |= more
@@ -119,11 +123,12 @@ class Dataset:
         return replace(self, tables={**self.tables, name: table})
 
     def identity(self) -> Any:
-        """Changes whenever what is read from the tables could."""
+        """Return a value that changes whenever what is read from the tables could change."""
         encodings = {name: table.features for name, table in self.tables.items()}
         return self.source, self.hops, encodings, [table.fingerprints() for table in self.inputs]
 
     def saved(self) -> SavedTables:
+        """Return what a saved model needs in order to read later tables in the same way."""
         tables = {name: table for name, table in self.tables.items() if table.files}
         return SavedTables(
             hops=self.hops,

@@ -1,4 +1,4 @@
-"""A data set's rows, with their foreign keys resolved and the time from which each is there."""
+"""Reads a data set's rows, with their foreign keys resolved and the time from which each exists."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,21 +15,23 @@ from graphops.tables.joins import Joins, Rows, extended, matches
 from graphops.tables.scan import ID, TIME, Read, key_of, keys_of, scan_table, spelling_of
 
 _OTHER_KEY = "@other key"
-_DRAW_STEPS = 1 << 24  # a key is a hash, and its high bits choose its shard
+_DRAW_STEPS = 1 << 24  # A draw goes by a key's low bits, since the high ones choose its shard.
 
 
 @dataclass(frozen=True)
 class Draw:
-    """A share of the rows of the table `of`, by the hash of their keys."""
+    """A sample of the rows of the table `of`, which is drawn by the hashes of their keys."""
 
     of: str
     share: float
 
     def key_in(self, dataset: Dataset, name: str) -> str | None:
+        """Return the key by which a table's rows are drawn, or None if they do not point to the table `of`."""
         links = (key_of(key) for key, link in dataset.tables[name].links.items() if link.parent == self.of)
         return ID if name == self.of else next(links, None)
 
     def among(self, rows: Rows, key: str) -> Rows:
+        """Return the rows whose `key` is in the sample."""
         return replace(rows.map(partial(self._drawn, key)), size=int(rows.size * self.share))
 
     def _drawn(self, key: str, rows: pa.Table) -> pa.Table:
@@ -39,12 +41,19 @@ class Draw:
 
 @dataclass(frozen=True)
 class Tables:
-    """A data set at work."""
+    """Reads a data set's tables shard by shard.
+
+    Attributes:
+        dataset: The tables and their roles.
+        joins: Runs the steps.
+        supplied: The rows of the tables that have no files.
+        drawn: A sample of the entities. If it is set, only they and their rows are read.
+    """
 
     dataset: Dataset
     joins: Joins
-    supplied: Mapping[str, Rows] = field(default_factory=dict)  # for tables without files
-    drawn: Draw | None = None  # only some entities, and only their rows
+    supplied: Mapping[str, Rows] = field(default_factory=dict)
+    drawn: Draw | None = None
 
     def keyed(
         self,
@@ -55,15 +64,19 @@ class Tables:
         spelled: Sequence[str] = (),
         more: tuple[Sequence[str], Read] | None = None,
     ) -> Plan[Rows]:
-        """Each foreign key holds its parent's primary key, whichever column it names. `only` limits the keys."""
-        table, drawn_by = self.dataset.tables[name], self.drawn and self.drawn.key_in(self.dataset, name)
+        """Return a table's rows. Each foreign key holds its parent's primary key, whichever column it names.
+
+        `only` limits the keys that are read. `scan_table` explains the other arguments.
+        """
+        table = self.dataset.tables[name]
+        drawn_by = self.drawn and self.drawn.key_in(self.dataset, name)
         keys = {key: columns for key, columns in keys_of(table).items() if only is None or key in (*only, drawn_by)}
         rows = scan_table(self.dataset, name, keys, features, spelled=spelled, more=more)
         for key, link in ((key_of(key), link) for key, link in table.links.items() if link.to and key_of(key) in keys):
             both = {ID: self.dataset.tables[link.parent].id, _OTHER_KEY: link.to}
             parents = scan_table(self.dataset, link.parent, both, spelled=[ID] if key in spelled else [])
             rows = yield from self.joins.join(rows, key, parents, _OTHER_KEY, partial(_by_primary_key, key))
-            rows = Rows(rows.pieces, rows.size)  # its shards were those of the other key
+            rows = Rows(rows.pieces, rows.size)  # Its shards were those of the other key.
         return self.drawn.among(rows, drawn_by) if self.drawn and drawn_by else rows
 
     def timed(
@@ -76,10 +89,11 @@ class Tables:
         more: tuple[Sequence[str], Read] | None = None,
         seen: Sequence[str] = (),
     ) -> Plan[Rows]:
-        """As `keyed`. A row of a table without a clock gets the time of the newest row that it points to."""
+        """Return the rows of `keyed`. In a table without a clock, each has the time of the newest row it points to."""
         if name in self.supplied:
             return self.supplied[name]
-        table, seen = self.dataset.tables[name], (*seen, name)
+        table = self.dataset.tables[name]
+        seen = (*seen, name)
         inherited = {
             key_of(key): link.parent
             for key, link in table.links.items()
@@ -94,7 +108,7 @@ class Tables:
 
 
 def _by_primary_key(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
-    """A key that dangles stays as it is, and goes on dangling."""
+    """Replace a foreign key with its parent's primary key. One that points to no row stays as it is."""
     found = parents.take(matches(rows[key], parents[_OTHER_KEY]))
     pairs = {key: ID, spelling_of(key): spelling_of(ID)}
     return extended(
@@ -104,7 +118,7 @@ def _by_primary_key(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
 
 
 def _inherit_time(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
-    """A row whose parent is missing may be of any time, so no question sees it."""
+    """Give each row its parent's time, if that is later. No question sees a row whose parent is missing."""
     theirs = parents[TIME].take(matches(rows[key], parents[ID])).fill_null(np.inf)
     theirs = pc.if_else(rows[key].is_null(), -np.inf, theirs)
     return extended(rows, {TIME: pc.max_element_wise(rows[TIME], theirs)})

@@ -74,8 +74,8 @@ def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting
             if route and (names_table(qualifier, each) or qualifier.casefold() == route[-1][1].casefold())
         }
         if not reached:
-            others = [each for each in dataset.tables if names_table(qualifier, each)]
-            advice = _nearest(setting, others[0]) if others else did_you_mean(qualifier, known)
+            unreached = [each for each in dataset.tables if names_table(qualifier, each)]
+            advice = _nearest(setting, unreached[0]) if unreached else did_you_mean(qualifier, known)
             raise InputError(
                 f"{setting} can read {table!r} and the tables that it points to, and {qualifier!r} is none of them. "
                 + advice

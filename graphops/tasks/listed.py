@@ -63,11 +63,13 @@ from graphops.tasks.base import (
     labels_of,
 )
 
-_MOST_CLASSES = 64  # of past labels, as inputs
+_MOST_CLASSES = 64  # the most classes of past labels that become features
 _ANSWER_BYTES = 48
 
 
-class _Glance(TypedDict):
+class _Summary(TypedDict):
+    """The labels in one piece of the label table, the last moment that its questions see, and their latest time."""
+
     labels: LabelSummary
     until: float | None
     end: float | None
@@ -75,6 +77,8 @@ class _Glance(TypedDict):
 
 @dataclass(frozen=True)
 class ListedTask(Task):
+    """One question for each row of the label table. A row without a label is an open question."""
+
     labels: LabelTable
 
     @property
@@ -89,15 +93,20 @@ class ListedTask(Task):
         return self.labels.rows
 
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
-        labels, dataset, joins = self.labels, tables.dataset, tables.joins
+        labels = self.labels
+        dataset = tables.dataset
+        joins = tables.joins
         assert labels.clock
         reader = _Reader(labels, dataset.source, as_of_moment(dataset, is_dated=labels.clock.is_dated), dataset.zone)
-        glances = yield from joins.each(reader.scan(), partial(_glance, untyped=bool(labels.files[0].dialect)))
-        until = max(each["until"] for each in glances if each["until"] is not None)
+        summaries = yield from joins.each(reader.scan(), partial(_summarise, untyped=bool(labels.files[0].dialect)))
+        until = max(each["until"] for each in summaries if each["until"] is not None)
         end = max(
-            [*(each["end"] for each in glances if each["end"] is not None), *(each.last for each in timelines.values())]
+            [
+                *(each["end"] for each in summaries if each["end"] is not None),
+                *(each.last for each in timelines.values()),
+            ]
         )
-        summary = merge_label_summaries([each["labels"] for each in glances])
+        summary = merge_label_summaries([each["labels"] for each in summaries])
         target = self._target(summary, dataset.source, is_fitted=bool(fitted))
         warnings = list(warnings_about_labels(target, dataset.source, summary)) if target else []
         saved = fitted.target if fitted and fitted.target else target
@@ -117,7 +126,7 @@ class ListedTask(Task):
             end=end,
             id_type=users_id_type(labels.id_types),
             is_dated=labels.clock.is_dated,
-            sentence=f"For each question about {labels.of}: what is its {', '.join(labels.label) or 'label'}?",
+            sentence=f"What is the {' and '.join(labels.label) or 'label'} of each question about {labels.of}?",
             warnings=warnings,
             is_listed=True,
             knows_when=labels.known is not None,
@@ -134,7 +143,10 @@ class ListedTask(Task):
         return target and target.declared_in(self.labels.files, columns)
 
     def _past(self, tables: Tables, rows: Rows, target: Target, fitted: Fitted | None) -> Plan[PastLabels | None]:
-        """An answer is an input from when it is known. A saved model brings those that it was fitted with."""
+        """Return the earlier labels as a table of events, each dated when it became known.
+
+        A saved model adds the labels that it was fitted with.
+        """
         names = fitted.past_labels if fitted else self.labels.label if self.labels.known else ()
         if not names:
             return None
@@ -161,13 +173,17 @@ class ListedTask(Task):
 
 @dataclass(frozen=True)
 class _Reader:
+    """Reads the label table's rows as questions."""
+
     labels: LabelTable
     source: GraphSource
     as_of: float
     zone: str | None
 
     def scan(self, own: LinkedTable | None = None) -> Rows:
-        labels, features = self.labels, own.features.columns if own else ()
+        """Return the questions. With `own`, they have that table's columns as features."""
+        labels = self.labels
+        features = own.features.columns if own else ()
         columns = [*labels.id, *labels.label, *(each.column for each in (labels.clock, labels.known) if each)]
         columns += [*filter(None, [labels.split]), *(each.name for each in features)]
         row_bytes = 128 + 4 * sum(each.encoded_width for each in features)
@@ -178,8 +194,10 @@ class _Reader:
         assert labels.clock
         asked = known = labels.clock.moments(batch)
         for row in np.flatnonzero(~np.isfinite(asked))[:1]:
-            raise InputError(f"{batch.where(labels.clock.column, int(row))} has no time. Mend it, or leave the row out")
-        if labels.known:  # a date lasts its day, unless the questions are asked by the day too
+            raise InputError(
+                f"{batch.where(labels.clock.column, int(row))} has no time. Give it one, or leave the row out"
+            )
+        if labels.known:  # A date lasts its whole day, unless the questions are asked by the day too.
             known = labels.known.moments(batch) if labels.clock.is_daily else labels.known.endings(batch)
         moments = np.minimum(just_before(asked), self.as_of)
         columns = ids_in(batch, order, labels) | {TIME: moments, ASKED: asked, KNOWN: known}
@@ -212,18 +230,21 @@ class _Reader:
         return read_labels(batch, labels.label, self.source)
 
 
-def _glance(writer: BundleWriter, piece: Piece, untyped: bool) -> _Glance:
-    summaries, until, end = [], [], []
+def _summarise(writer: BundleWriter, piece: Piece, untyped: bool) -> _Summary:
+    summaries = []
+    until = []
+    end = []
     for rows in piece():
         labels = plain(rows[LABEL])
         summaries.append(summarise_labels(labels, untyped=untyped))
         until.append(pc.max(rows[TIME]).as_py())
         end.append(pc.max(rows[ASKED]).as_py())
     until, end = ([each for each in some if each is not None] for some in (until, end))
-    return _Glance(labels=merge_label_summaries(summaries), until=max(until, default=None), end=max(end, default=None))
+    return _Summary(labels=merge_label_summaries(summaries), until=max(until, default=None), end=max(end, default=None))
 
 
 def _encoded(target: Target | None, saved: Target, as_of: float, rows: pa.Table) -> pa.Table:
+    """Encode the labels in the codes of the `saved` target, and hide those that became known after `as_of`."""
     labels = unlabelled_rows(saved, len(rows))
     if target:
         labels = encode_labels(plain(rows[LABEL]), target)
@@ -231,14 +252,15 @@ def _encoded(target: Target | None, saved: Target, as_of: float, rows: pa.Table)
     known = rows[KNOWN].to_numpy()
     for row in np.flatnonzero(is_labelled(labels) & np.isnan(known))[:1]:
         when = rows[STATED][row].as_py()
-        raise InputError(f"graph.labels: a question of {when} has its label, but no time in `known`. Mend it")
-    is_hidden = (known > as_of) & (rows[SPLIT].to_numpy() != TEST)  # test labels only score
+        raise InputError(f"graph.labels: a question of {when} has its label, but no time in `known`. Fill that in")
+    is_hidden = (known > as_of) & (rows[SPLIT].to_numpy() != TEST)  # Test labels are only scored.
     labels[is_hidden] = unlabelled_rows(saved, int(is_hidden.sum()))
     flags = {IS_OUTPUT: np.ones(len(rows), bool), IS_UNSEEN: np.zeros(len(rows), bool)}
     return extended(rows, {LABEL: label_column(labels), **flags})
 
 
 def _past_features(target: Target, names: Sequence[str]) -> Features:
+    """Return how earlier labels are encoded as features. `names` are the label columns."""
     if target.kind != "classes":
         widths = [1] * len(names) if len(names) > 1 else [target.columns]
         return Features(tuple(FeatureColumn(name, "vector", width) for name, width in zip(names, widths, strict=True)))
@@ -247,9 +269,12 @@ def _past_features(target: Target, names: Sequence[str]) -> Features:
 
 
 def _as_past(target: Target, features: Features, rows: pa.Table) -> pa.Table:
+    """Return the labelled questions as events, with their labels as features."""
     labels = labels_of(rows)
     is_usable = is_labelled(labels) & (labels < target.columns if labels.ndim == 1 else True)
-    rows, labels, columns = rows.filter(is_usable), labels[is_usable], {}
+    rows = rows.filter(is_usable)
+    labels = labels[is_usable]
+    columns = {}
     if labels.ndim == 2:
         names = [f"{group_of(each.name)}{DETAIL}={at}" for each in features.columns for at in range(each.width)]
         columns = dict(zip(names[:_MOST_CLASSES], labels.T, strict=False))
@@ -273,7 +298,7 @@ def _saved_answers(file: Location) -> Iterator[pa.Table]:
 
 
 def _with_saved(given: pa.Table, saved: pa.Table) -> pa.Table:
-    """An answer that is given again replaces the saved one."""
+    """Add a saved model's earlier labels to the given ones. A label that is given again replaces the saved one."""
 
     def questions(rows: pa.Table) -> np.ndarray:
         return mix(rows[ID].to_numpy().view(np.uint64) ^ mix(rows[ASKED].to_numpy().view(np.uint64)))

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from wholesale import wholesaler
 
 from graphops import InputError
 from graphops_workflows import answering, run
 from support import write_tables
-from wholesale import wholesaler
 
 WINDOW = {"for_each": "customers", "sum": "orders.amount * 2", "within": "30d"}
 LIST = {"for_each": "customers", "list": "orders.channel", "within": "30d"}

@@ -56,7 +56,7 @@ class Linked:
     reasons: dict[str, list[str]]
     question: Question | None = None
 
-    def kinds(self) -> dict[str, dict[str, Key]]:
+    def kinds(self) -> dict[str, dict[str, str]]:
         """Return the kind of each feature column, by table."""
         return {
             name: {each.name: each.kind for each in table.features.columns}
