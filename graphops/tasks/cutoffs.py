@@ -3,8 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphops.errors import InputError
 from graphops.io.kinds import moment_of
@@ -13,16 +16,18 @@ from graphops.tables.clocks import DAY, in_utc, on_the_wall
 from graphops.tables.coverage import NEGLIGIBLE_SHARE, coverage_from, end_of_data, find_gaps
 from graphops.tables.dataset import Dataset
 from graphops.tables.flatten import as_of_moment
-from graphops.tables.joins import Rows
+from graphops.tables.joins import Rows, extended
 from graphops.tables.observed import Coverage, Gap
 from graphops.tables.rows import Tables
 from graphops.tables.timeline import Timeline, profile_rows
 from graphops.tasks.base import VALUE
 from graphops.tasks.completeness import Completeness
-from graphops.tasks.events import TargetRows
+from graphops.tasks.events import COUNTS, TargetRows
 from graphops.tasks.question import Question
 from graphops.tasks.when import WHEN, at_their_counting_times, is_filled_in_later
 from graphops.tasks.windows import Duration
+
+_HAS_VALUE = "@has value"
 
 # The values of these constants are judgements.
 _LEAST_DATES = 12
@@ -148,6 +153,9 @@ def find_schedule(
     dataset = tables.dataset
     window = question.length.usual_length
     values = {f"{target.table}.{target.amount[0]}": VALUE} if target.amount else {}
+    if target.formula:
+        values = {question.target: _HAS_VALUE}
+        rows = rows.map(partial(_with_presence, target.formula_gives))
     filled = {WHEN: WHEN} if target.when else values
     created = yield from profile_rows(tables, target.table, rows, window, keys=(), filled=filled)
     if created is None:
@@ -170,6 +178,12 @@ def find_schedule(
     if target.when:
         gaps += find_gaps(created, at, (), window)
     return Schedule(question, dataset.zone, counted, coverage_from(gaps, at, window), at, end)
+
+
+def _with_presence(column: str, rows: pa.Table) -> pa.Table:
+    """Add a column that is null where an expression's value is missing. It has none for rows that do not count."""
+    is_missing = pc.and_(rows[COUNTS], rows[column].is_null(nan_is_null=True))
+    return extended(rows, {_HAS_VALUE: pc.if_else(is_missing, None, True)})
 
 
 def _gaps_on_the_route(target: TargetRows, timelines: Mapping[str, Timeline], at: float, window: float) -> list[Gap]:

@@ -159,7 +159,7 @@ def _with_value(dataset: Dataset, rows: TargetRows, question: Question, column: 
         if decision.kind == "number" and not (source.route or is_yes_or_no):
             return replace(rows, amount=(source.column, decision.form))
         if decision.kind == "number" and not is_yes_or_no:
-            sql += " + 0"  # Text is then read as the numbers that it holds.
+            sql += "::double"  # Text is then read as the numbers that it holds.
     formula = Formula.on(dataset, rows.table, sql, setting)
     kind = formula.type
     if question.kind == "next" and question.above is None and is_text(kind):

@@ -99,3 +99,11 @@ def test_labels_are_those_of_plain_sql_and_no_later_cell_changes_a_feature(case,
     assert_as_in_sql(changed, other, **sql)
     assert not found.label.equals(other.label)
     assert_same_features(found, other, until=moment)
+
+
+def test_a_window_in_which_an_expression_lost_its_values_makes_no_labels(monkeypatch):
+    tables = wholesaler(orders=4000)
+    orders = tables["orders"]
+    orders["amount"] = orders.amount.mask(orders.placed_at.between(day(185), day(205)))
+    dates = described(monkeypatch, tables, sum="orders.amount * 2").index.unique("time")
+    assert len(dates) >= 6 and not ((dates > day(160)) & (dates < day(200))).any()
