@@ -79,11 +79,11 @@ def sources_of(features: Mapping[str, Feature]) -> list[Source] | None:
     return list(dict.fromkeys(map(source_of, features.values())))
 
 
-def building_only(blocks: dict[str, dict[str, Any]], sources: list[Source] | None) -> dict[str, dict[str, Any]]:
+def building_only(blocks: Mapping[str, dict[str, Any]], sources: list[Source] | None) -> Mapping[str, dict[str, Any]]:
     """Return the blocks' fits for a saved model, which then follows only the paths to the `sources` that it reads."""
     if sources is None or Paths.name not in blocks:
         return blocks
-    return blocks | {Paths.name: blocks[Paths.name] | {"sources": sources}}
+    return {**blocks, Paths.name: blocks[Paths.name] | {"sources": sources}}
 
 
 def _marked_as_chosen(time: float, rows: pa.Table) -> pa.Table:
