@@ -202,9 +202,6 @@ class _TableReader:
             columns |= key_columns(batch, key, name, spelled=name in self.spelled)
         for feature in self.features:
             columns |= encoded(batch, feature, table.key, self.zone)
-            if words := table.rare_words.get(feature.name):
-                codes = pc.index_in(column_words(batch, feature), pa.array(words, pa.string()))
-                columns[rare_word_of(feature.name)] = codes.fill_null(-1).cast(pa.int16())
         if self.more:
             more = self.more(batch, order)
             columns |= dict(zip(more.column_names, more.columns, strict=True))
