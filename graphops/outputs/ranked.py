@@ -53,6 +53,7 @@ from graphops.sampling.queries import Queries, draw_queries
 MIN_QUERIES = 400  # with fewer nodes that have a held-out edge, no ranker is fitted; a judgement
 _TRAINING_CANDIDATES = 800_000  # about the most candidates of all sampled queries; a judgement
 _FEATURE_BYTES = 4 * 60  # of one candidate. A log's features double it.
+_ADVICE = "set neighbours.rerank to false"
 
 T = TypeVar("T")
 
@@ -101,9 +102,8 @@ def train_ranker(
     # The metric has made and freed layers on the same graph, so these get a folder of their own.
     workspace = replace(context.workspace, scratch=context.workspace.folder("ranker", whole, retrieved.expr, k))
     context = Context(workspace, graph, context.samples, whole)
-    drawn = yield from draw_queries(
-        context, max(_TRAINING_CANDIDATES // most_candidates(k), MIN_QUERIES), from_table=False
-    )
+    wanted = min(max(_TRAINING_CANDIDATES // most_candidates(k), MIN_QUERIES), graph.nodes)
+    drawn = yield from draw_queries(context, wanted, from_table=False)
     if (count := drawn.info["queries"]) < MIN_QUERIES:
         return None
 
@@ -120,15 +120,17 @@ def train_ranker(
 
     def describe(source: ListSnapshot) -> Plan[list[Receipt[list[tuple[str, str]]]]]:
         work = partial(_write_examples, queries=drawn.ref, search=search, source=source, linking=linking, k=k)
-        in_blocks = list(blocks(0, count, _queries_at_once(k)))
-        holds = _holds(source) + search.holds(_queries_at_once(k))
-        disk = _FEATURE_BYTES * CANDIDATES_AT_ONCE
-        works = (partial(work, rows=rows) for rows in in_blocks)
-        return run_units(
-            units_for(
-                workspace.scratch, "examples", works, on_actor=True, holds=holds, disk=disk, expected=[VECTORS_RANK]
-            )
+        units = units_for(
+            workspace.scratch,
+            "examples",
+            (partial(work, rows=rows) for rows in blocks(0, count, _queries_at_once(k))),
+            on_actor=True,
+            holds=_holds(source) + search.holds(_queries_at_once(k)),
+            advice=_ADVICE,
+            disk=_FEATURE_BYTES * CANDIDATES_AT_ONCE,
+            expected=[VECTORS_RANK],
         )
+        return run_units(units)
 
     examples = yield from _with_snapshot(block, log, graph, block.parts, describe)
     yield from evaluator.retain([])
@@ -138,13 +140,7 @@ def train_ranker(
     expected = FittedRanker(dropped=[], assessment=Assessment(scores={}, beats={BASELINE: True}))
     holds = 3 * _FEATURE_BYTES * (1 + whole.has_times) * count * most_candidates(k) // 2
     fitted = yield from run_unit(
-        Unit(
-            workspace.scratch / "ranker.json",
-            fit,
-            holds=holds,
-            advice="set neighbours.rerank to false",
-            expected=expected,
-        )
+        Unit(workspace.scratch / "ranker.json", fit, holds=holds, advice=_ADVICE, expected=expected)
     )
     return TrainedRanker(block, log, fitted.ref, fitted.info)
 
