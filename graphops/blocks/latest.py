@@ -36,11 +36,13 @@ def _column(words: str, statistic: str) -> Column:
     return Column(words + DETAIL, Feature(None, ("the latest values",), statistic, is_dated=True))
 
 
-LAST_VALUE = _column(_OF_NUMBERS[LAST], LAST)  # which a baseline goes by. For classes it is the code.
+LAST_VALUE = _column(_OF_NUMBERS[LAST], LAST)  # A baseline goes by this column. For classes it holds the code.
 
 
 @dataclass(frozen=True)
 class Latest(Block):
+    """Adds the last value of the target, and its means or the shares of its classes over the latest rows."""
+
     name = "latest"
     order = 20
     needs_target = True

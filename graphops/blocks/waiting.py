@@ -25,7 +25,7 @@ _WORDS = {
     DUE: "that are already set for the window",
 }
 _STATISTIC = "waiting"
-_BEST_GUIDES = (AMOUNT_OF + DUE, DUE, AMOUNT_OF + RECENTLY_WAITING, RECENTLY_WAITING)
+_BEST_GUIDES = (AMOUNT_OF + DUE, DUE, AMOUNT_OF + RECENTLY_WAITING, RECENTLY_WAITING)  # for a baseline, the best first
 
 
 def baseline_column(features: Mapping[str, Feature]) -> str | None:
@@ -36,6 +36,8 @@ def baseline_column(features: Mapping[str, Feature]) -> str | None:
 
 @dataclass(frozen=True)
 class Waiting(Block):
+    """Adds the number and the amount of the rows that were waiting at each cutoff."""
+
     name = "waiting"
     order = 20
     needs_target = True

@@ -55,12 +55,12 @@ def key_of_setting(given: str | Sequence[str] | bool | None, file: TableFile | N
 
 
 def names_a_thing(column: str) -> bool:
-    """Whether a column's name says that its numbers identify something, such as a store or a phone."""
+    """Return whether a column's name says that its numbers identify something, such as a store or a phone."""
     return _NAMES_A_THING.search(column.strip()) is not None
 
 
 def is_unnamed(column: str) -> bool:
-    """Whether a column has no name, or only the one that pandas makes up for an index."""
+    """Return whether a column has no name, or only the one that pandas makes up for an index."""
     return re.fullmatch(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|", column) is not None
 
 
@@ -251,7 +251,7 @@ class Inspector:
 
 
 def _numbers_the_rows(key: str, files: Sequence[TableFile], column: str) -> bool:
-    """Whether a column is what remains of a frame's index, or of a delimiter at the end of each line.
+    """Return whether a column is what remains of a frame's index, or of a delimiter at the end of each line.
 
     An index holds whole numbers, most of them distinct. They repeat only where frames were concatenated.
     """

@@ -126,7 +126,7 @@ def _read(
 
 
 def is_date(batch: Batch, feature: FeatureColumn) -> bool:
-    """Whether a feature holds dates, unlike a duration or a time of day."""
+    """Return whether a feature holds dates, unlike a duration or a time of day."""
     kind = plain(batch.table[feature.name].slice(0, 0)).type
     return feature.kind == "time" and (bool(feature.form) or pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
@@ -140,7 +140,7 @@ def dates_of(batch: Batch, feature: FeatureColumn, zone: str | None) -> np.ndarr
 
 
 def is_guessed_number(file: TableFile, feature: FeatureColumn) -> bool:
-    """Whether a feature is read as numbers although its file types it as text."""
+    """Return whether a feature is read as numbers although its file types it as text."""
     kind = file.types.get(file.column(feature.name) or "", pa.null())
     return feature.kind == "number" and not file.dialect and is_text(value_type(kind))
 

@@ -27,10 +27,10 @@ from graphops.tasks.base import QUESTION_BYTES, Fitted, Questions, Task, just_be
 from graphops.tasks.cutoffs import Schedule, find_schedule, stated_cutoff
 from graphops.tasks.events import TargetRows
 from graphops.tasks.period_units import in_period_units, whole_periods
-from graphops.tasks.population import Change, Population
+from graphops.tasks.population import AskedEntities, Change
 from graphops.tasks.question import Question
 from graphops.tasks.routes import describe_route
-from graphops.tasks.selection import Selection
+from graphops.tasks.selection import EntityFilter
 from graphops.tasks.target import target_rows
 from graphops.tasks.when import waiting_changes
 from graphops.tasks.window_labels import WindowQuestions, labelled_events, statistic_of
@@ -40,9 +40,10 @@ from graphops.tasks.wording import describe_question
 
 _STATE = "window"  # the key of `_Found` in the task's saved state
 _SCORED_DATES = 3  # the latest windows on which a saved model scores itself
-_USUAL_DATES = 10
-_EVENT_BYTES = 24
+# These three are rough figures for `plan`, which knows neither the cutoffs nor the entities yet.
+_USUAL_DATES = 10  # past cutoffs
 _USUAL_EVENTS = 10  # of an entity that has no table of its own
+_EVENT_BYTES = 24  # an order, a time and an entity, of 8 bytes each
 
 
 class _Found(NamedTuple):
@@ -56,7 +57,7 @@ class _Found(NamedTuple):
 
 @dataclass(frozen=True)
 class AskedTask(Task):
-    """One open question for each entity, and past ones at earlier cutoffs, whose labels come from the target's rows."""
+    """Makes an open question for each entity, and past ones whose labels come from the target's rows."""
 
     question: Question
     rows: TargetRows
@@ -64,20 +65,20 @@ class AskedTask(Task):
 
     @staticmethod
     def on(dataset: Dataset, question: Question, of: str, most_labels: int) -> "AskedTask":
-        """Refuse all that the footers and the first rows show to be wrong."""
+        """Check a question against the tables' columns and first rows, and return its task."""
         rows = target_rows(dataset, question, of)
         question = in_period_units(question, dataset, rows.table)
         for key in ("within", "active", "settles", "after", "age"):
             if (length := getattr(question, key)) is not None:
                 Duration.parse_or_zero(length, key).require_fit(f"question.{key}", is_dated=dataset.is_dated)
-        stated_cutoff(dataset, question)
+        stated_cutoff(dataset, question)  # This refuses an `at` that is no time.
         if question.row_age and not (question.row_age.length.count or dataset.tables[of].clock):
             raise InputError(
                 f"question.age: the entities have no time of their own, so their age counts from their first row, "
                 f"and at age 0 nothing is known of them. Give an age such as {'1d' if dataset.is_dated else 1}"
             )
         if question.only:
-            Selection.on(dataset, of, question.only)
+            EntityFilter.on(dataset, of, question.only)
         return AskedTask(question, rows, most_labels)
 
     @property
@@ -138,7 +139,7 @@ class AskedTask(Task):
         rows = yield from self.rows.as_events(tables, rows, question.delay)
         schedule = yield from find_schedule(tables, question, self.rows, rows, timelines)
         events, target = yield from labelled_events(joins, schedule, self.rows, rows, fitted and fitted.target)
-        population = yield from Population.find(tables, self.rows, rows, schedule, saved and saved.change_of_only)
+        population = yield from AskedEntities.find(tables, self.rows, rows, schedule, saved and saved.change_of_only)
         dates = self._past_dates(dataset, schedule, population.count, fitted)
         questions = self._ask(dataset, schedule, dates, target, fitted, (population, events, rows))
         questions = yield from joins.store((yield from population.narrowed(tables, questions, rows, schedule)))
@@ -190,9 +191,9 @@ class AskedTask(Task):
         dates: np.ndarray,
         target: Target | None,
         fitted: Fitted | None,
-        sources: tuple[Population, Rows, Rows],
+        sources: tuple[AskedEntities, Rows, Rows],
     ) -> Rows:
-        """Return the questions. `sources` are the entities, the events that count, and all target rows."""
+        """Return the past and the open questions. `sources` are the entities, the events and all target rows."""
         question = self.question
         population, events, rows = sources
         # For the models of earlier releases, `active` went by the rows that met `where`, and ignored gaps.

@@ -41,7 +41,7 @@ from graphops.tasks.where import (
 from graphops.tasks.where_syntax import column_references, connect_sandboxed, quoted
 
 
-class Source(NamedTuple):
+class ColumnSource(NamedTuple):
     """A column as seen from a row: the route to its table, which is empty for the row's own, and the column."""
 
     route: Route
@@ -58,7 +58,7 @@ def names_table(qualifier: str, table: str) -> bool:
     return qualifier.casefold() in (table.casefold(), table.rpartition(".")[2].casefold())
 
 
-def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting: str) -> Source:
+def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting: str) -> ColumnSource:
     """Return the column that a name stands for in SQL on the rows of `table`.
 
     A name means the row's own column, or else that of the nearest table which the row points to. Its `qualifier` may
@@ -81,7 +81,7 @@ def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting
                 + advice
             )
     found = [
-        Source(route, each, column)
+        ColumnSource(route, each, column)
         for route, each in reached.items()
         if (column := dataset.tables[each].files[0].column(name))
     ]
@@ -128,8 +128,8 @@ class Formula:
 
     sql: str
     setting: str
-    sources: Mapping[tuple[str, str], Source]
-    decisions: Mapping[Source, Decision]
+    sources: Mapping[tuple[str, str], ColumnSource]
+    decisions: Mapping[ColumnSource, Decision]
     zone: str | None
     kept_words: tuple[str, ...]
     type: pa.DataType
@@ -238,10 +238,10 @@ class Formula:
     def _columns_along(self, route: Route) -> list[str]:
         return list(dict.fromkeys(source.column for source in self.sources.values() if source.route == route))
 
-    def _name_of(self, source: Source) -> str:
+    def _name_of(self, source: ColumnSource) -> str:
         return f"@{self.setting}/{describe_route(source.route)}/{source.column}"
 
-    def _read(self, source: Source, batch: Batch) -> pa.Array:
+    def _read(self, source: ColumnSource, batch: Batch) -> pa.Array:
         return read_column(batch, source.column, self.decisions.get(source), self.kept_words)
 
     def _read_all(self, route: Route, batch: Batch) -> dict[str, pa.Array]:

@@ -31,7 +31,7 @@ from graphops.tasks.events import TargetRows
 from graphops.tasks.selection import (
     IS_CHOSEN,
     SAMPLED_ENTITIES,
-    Selection,
+    EntityFilter,
     changes_over_time,
     chosen_if_open,
     has_become_rare,
@@ -54,7 +54,7 @@ Change = Literal["never", "lapses", "otherwise"]
 
 
 @dataclass(frozen=True)
-class Population:
+class AskedEntities:
     """The entities of a window question.
 
     Attributes:
@@ -68,21 +68,21 @@ class Population:
     everyone: Rows
     asked: Rows
     count: int
-    selection: Selection | None = None
+    selection: EntityFilter | None = None
     change: Change = "never"
 
     @staticmethod
     def find(
         tables: Tables, target: TargetRows, rows: Rows, schedule: Schedule, change: Change | None
-    ) -> Plan["Population"]:
+    ) -> Plan["AskedEntities"]:
         """Read the entities. `rows` are all the target's, and `change` is what a saved model has found."""
         joins = tables.joins
         only = schedule.question.only
         entities = yield from read_entities(tables, target.of, target.routes[0], rows)
         if only is None:
             entities = yield from joins.store(entities)
-            return Population(entities, entities, (yield from count_before(joins, entities, schedule.at)))
-        selection = Selection.on(tables.dataset, target.of, only)
+            return AskedEntities(entities, entities, (yield from count_before(joins, entities, schedule.at)))
+        selection = EntityFilter.on(tables.dataset, target.of, only)
         entities = yield from joins.store((yield from selection.marked(tables, entities)))
         chosen = entities.where(pc.field(IS_CHOSEN))
         if not (count := (yield from count_before(joins, chosen, schedule.at))):
@@ -91,8 +91,8 @@ class Population:
         if change is None and selection.changing_columns(tables.dataset):
             change = yield from _compare_with_events(joins, entities, everyone, rows, schedule)
         if change and change != "never":
-            return Population(entities, entities, everyone, selection, change)
-        return Population(entities, chosen, count, selection)
+            return AskedEntities(entities, entities, everyone, selection, change)
+        return AskedEntities(entities, chosen, count, selection)
 
     def narrowed(self, tables: Tables, questions: Rows, rows: Rows, schedule: Schedule) -> Plan[Rows]:
         """Return those of the questions about the `asked` entities that are wanted."""

@@ -32,13 +32,13 @@ _SETTING = "question.only"
 # The values of these constants are judgements. A false alarm costs little, so they lean towards one.
 SAMPLED_ENTITIES = 20_000
 _NEWEST_SHARE = 0.1  # of a table's rows
-_LEAST_ENTITIES = 20
-_ODDS_RATIO = 4
-_BY_CHANCE = 1e-3
+_LEAST_ENTITIES = 20  # on each side of a comparison
+_ODDS_RATIO = 4  # by which a flag must have become rarer
+_BY_CHANCE = 1e-3  # the largest p-value of such a decline
 
 
 @dataclass(frozen=True)
-class Selection:
+class EntityFilter:
     """Evaluates `only`.
 
     Attributes:
@@ -51,10 +51,10 @@ class Selection:
     readers: Sequence[tuple[str, str, Formula]]
 
     @staticmethod
-    def on(dataset: Dataset, of: str, sql: str) -> "Selection":
+    def on(dataset: Dataset, of: str, sql: str) -> "EntityFilter":
         """Check the condition on the first rows."""
         if dataset.tables[of].files:
-            return Selection(of, [(of, ID, Formula.condition(dataset, of, sql, _SETTING))])
+            return EntityFilter(of, [(of, ID, Formula.condition(dataset, of, sql, _SETTING))])
         readers = []
         errors = []
         for name, link in dataset.children(of):
@@ -64,12 +64,15 @@ class Selection:
                 errors.append(error)
         if not readers:
             raise errors[0]
-        return Selection(of, readers)
+        return EntityFilter(of, readers)
 
     def changing_columns(self, dataset: Dataset) -> list[tuple[str, str]]:
         """Return the tables and columns that it reads and that could change: all but keys, times and fixed ones."""
+        if not dataset.tables[self.of].files:  # Such entities have only the columns that name them.
+            return []
+        ((_, _, formula),) = self.readers
         found = []
-        for name, column in self.readers[0][2].origins(dataset) if dataset.tables[self.of].files else ():
+        for name, column in formula.origins(dataset):
             table = dataset.tables[name]
             fixed = [*table.id, *dataset.source.tables[name].fixed, *([table.clock.column] if table.clock else [])]
             if column and column not in map(table.files[0].column, fixed):
@@ -142,7 +145,7 @@ def among_chosen_rows(
     """
     dataset = tables.dataset
     joins = tables.joins
-    selection = Selection.on(dataset, of, sql)
+    selection = EntityFilter.on(dataset, of, sql)
     columns = selection.changing_columns(dataset)
     late = {(of, dataset.tables[of].files[0].column(column)) for column in hidden}
     changes = not late.isdisjoint(columns)
@@ -176,3 +179,6 @@ def changes_over_time(columns: Sequence[tuple[str, str]], learnt_from: str) -> s
         f"over time, so today's values cannot choose past questions. The model is fitted and scored on {learnt_from}. "
         f"If it never changes after its row is created, add {column} to graph.tables.{table}.fixed"
     )
+
+
+Selection = EntityFilter

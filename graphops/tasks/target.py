@@ -1,4 +1,4 @@
-"""Works out what a window question's target means, and refuses all that the footers and first rows show to be wrong.
+"""Works out what a window question's target means, and checks it against the tables' columns and first rows.
 
 Each refusal names the nearest question that can be asked.
 """
@@ -19,7 +19,7 @@ from graphops.tables.inspection import KIND_ROWS
 from graphops.tasks.base import ITEM
 from graphops.tasks.currencies import require_one_currency
 from graphops.tasks.events import WORD, TargetRows
-from graphops.tasks.formula import Formula, Source, find_source, names_table
+from graphops.tasks.formula import ColumnSource, Formula, find_source, names_table
 from graphops.tasks.question import OF_A_TABLE, OF_A_VALUE, Question, split_name, table_and_column
 from graphops.tasks.routes import routes_to_entities, tables_above
 from graphops.tasks.when import CountingTime
@@ -173,7 +173,7 @@ def _with_value(dataset: Dataset, rows: TargetRows, question: Question, column: 
 _NUMERIC_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
 
 
-def _require_usable_column(question: Question, table: LinkedTable, source: Source, decision: Decision) -> None:
+def _require_usable_column(question: Question, table: LinkedTable, source: ColumnSource, decision: Decision) -> None:
     """Refuse a column that holds no numbers, unless `next` can take its values as classes."""
     target = question.target
     is_link = any(

@@ -22,7 +22,7 @@ from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, times_of
 from graphops.tables.timeline import Timeline
 from graphops.tasks.base import ENTITY, VALUE
-from graphops.tasks.formula import Source, find_source
+from graphops.tasks.formula import ColumnSource, find_source
 from graphops.tasks.question import split_name
 from graphops.tasks.routes import Route, read_along, since_of
 from graphops.tasks.row_groups import value_codes
@@ -57,7 +57,7 @@ class CountingTime:
         is_fixed: Whether the job states that it is set when its row is created, as the date of a booked stay is.
     """
 
-    source: Source
+    source: ColumnSource
     clock: Clock
     is_fixed: bool
 

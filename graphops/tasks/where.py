@@ -25,7 +25,7 @@ from graphops.io.settings import TextFormat
 from graphops.io.tables import Batch, TableFile
 from graphops.tasks.where_syntax import CLOCK_NAMES, WHERE, connect_sandboxed, impure_function, parse_condition
 
-TRIAL_ROWS = 4096
+TRIAL_ROWS = 4096  # on which an expression is tried before any work is done
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from graphops.io.databases.row_filter import RowFilter
 
 WHERE = "question.where"
 _CONDITIONS = (WHERE, "question.only")
-_MOST_CHARACTERS = 10_000
+_MOST_CHARACTERS = 10_000  # a judgement, which keeps the parse tree small
 # The classes of DuckDB's parse tree that stay within a row. Subqueries, windows and stars do not.
 _ROW_EXPRESSIONS = {
     "BETWEEN",

@@ -42,7 +42,7 @@ from graphops.tasks.windows import Duration, as_stated
 WINDOW_START = "@window start"  # of a question about a list, whose items are read later
 _YES_OR_NO = Target("classes", 2, (0, 1), declared=pa.bool_())
 _A_NUMBER = Target("real", 1)
-_QUESTIONS_AT_ONCE = 1 << 20
+_QUESTIONS_AT_ONCE = 1 << 20  # which take about 100 MiB
 _MOST_CLASSES = 32  # of `next`. A list does better with more, and trees slow down with each.
 
 

@@ -13,7 +13,7 @@ from graphops.tables.dataset import Dataset
 _UNITS = {"h": "hour", "d": "day", "w": "week", "mo": "month", "y": "year", "": "unit"}
 _USUAL_DAYS = {"h": 1 / 24, "d": 1, "w": 7, "mo": 365.25 / 12, "y": 365.25}
 _MONTHS = {"mo": 1, "y": 12}
-_LONGEST_DAYS = 100 * 365.25
+_LONGEST_DAYS = 100 * 365.25  # Anything longer is taken for a typing error.
 
 
 @dataclass(frozen=True)

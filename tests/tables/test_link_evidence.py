@@ -7,7 +7,7 @@ import pytest
 from graphops import InputError
 from graphops.io.location import Location
 from graphops.io.settings import GraphSource, TableSource
-from graphops.tables.finding.candidates import ACCEPTED, Candidate, resolve
+from graphops.tables.finding.candidates import ACCEPTED, RoleCandidate, resolve
 from graphops.tasks.question import Question
 from graphops_workflows.job.tables import link_tables
 from support import day, write_tables
@@ -41,7 +41,7 @@ def links(linked, table="orders"):
     [([0, 1], 1, []), ([1, 1, 0], None, [0, 1]), ([-1, -2], None, [0]), ([-2], None, []), ([], None, [])],
 )
 def test_the_resolver_takes_only_a_sole_best_candidate(points, chosen, doubts):
-    found = resolve(Candidate(place, ACCEPTED + more, "") for place, more in enumerate(points))
+    found = resolve(RoleCandidate(place, ACCEPTED + more, "") for place, more in enumerate(points))
     assert (found.chosen and found.chosen.value) == chosen
     assert [each.value for each in found.doubts] == doubts
 

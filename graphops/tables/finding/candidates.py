@@ -12,7 +12,7 @@ ACCEPTED = 3
 
 
 @dataclass(frozen=True)
-class Candidate(Generic[T]):
+class RoleCandidate(Generic[T]):
     """One proposal for a role, such as a column for a table's time. `reason` is shown to the user."""
 
     value: T
@@ -24,8 +24,8 @@ class Candidate(Generic[T]):
 class Resolution(Generic[T]):
     """The outcome for one role: a chosen candidate, or the candidates that are in doubt, or neither."""
 
-    chosen: Candidate[T] | None = None
-    doubts: tuple[Candidate[T], ...] = ()
+    chosen: RoleCandidate[T] | None = None
+    doubts: tuple[RoleCandidate[T], ...] = ()
 
     @property
     def is_tie(self) -> bool:
@@ -33,7 +33,7 @@ class Resolution(Generic[T]):
         return any(candidate.score >= ACCEPTED for candidate in self.doubts)
 
 
-def resolve(candidates: Iterable[Candidate[T]], *, any_will_do: bool = False) -> Resolution[T]:
+def resolve(candidates: Iterable[RoleCandidate[T]], *, any_will_do: bool = False) -> Resolution[T]:
     """Choose the candidate with the highest score, if that score is accepted and no other candidate has it.
 
     Args:

@@ -9,8 +9,8 @@ from graphops.io.databases import StoredTable
 from graphops.io.settings import GraphSource, TableSource
 from graphops.tables.clocks import Clock, on_one_clock
 from graphops.tables.dataset import MAX_TABLES, Key
-from graphops.tables.finding.candidates import Candidate, Resolution, resolve
-from graphops.tables.finding.links import Target, propose_links, propose_two_column_link
+from graphops.tables.finding.candidates import Resolution, RoleCandidate, resolve
+from graphops.tables.finding.links import LinkTarget, propose_links, propose_two_column_link
 from graphops.tables.finding.primary_keys import MERELY_UNIQUE, propose_primary_keys
 from graphops.tables.finding.sample import TableSample
 from graphops.tables.finding.times import (
@@ -52,7 +52,7 @@ class Finder:
     declared: Mapping[str, StoredTable]
     ids: dict[str, Key] = field(default_factory=dict)
     links: dict[str, dict[Key, FoundLink]] = field(default_factory=dict)
-    doubts: dict[tuple[str, str], Resolution[Target]] = field(default_factory=dict)
+    doubts: dict[tuple[str, str], Resolution[LinkTarget]] = field(default_factory=dict)
     times: dict[str, str | None] = field(default_factory=dict)
     reasons: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -304,7 +304,7 @@ class Finder:
 
     def _choose_time(
         self, name: str, clocks: Mapping[str, Clock], *, is_entity: bool, matters: bool
-    ) -> Candidate[str] | None:
+    ) -> RoleCandidate[str] | None:
         table = self.tables[name]
         if matters:
             refuse_dates_in_parts(table, clocks)
@@ -393,7 +393,7 @@ class Finder:
         return replace(self.source, tables=tables, find=False)
 
 
-def _as_link(candidate: Candidate[Target]) -> FoundLink:
+def _as_link(candidate: RoleCandidate[LinkTarget]) -> FoundLink:
     return FoundLink(candidate.value.parent, candidate.value.columns, candidate.reason)
 
 
@@ -405,7 +405,7 @@ def _reachable(starts: Iterable[str], neighbours: Mapping[str, set[str]]) -> lis
     return found
 
 
-def _describe_doubt(name: str, column: str, doubt: Resolution[Target]) -> str:
+def _describe_doubt(name: str, column: str, doubt: Resolution[LinkTarget]) -> str:
     """Say what a column could point to, and name the setting that decides."""
     setting = f"graph.tables.{name}.links.{column}"
     first = doubt.doubts[0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.tables.dataset import Key
-from graphops.tables.finding.candidates import ACCEPTED, Candidate
+from graphops.tables.finding.candidates import ACCEPTED, RoleCandidate
 from graphops.tables.finding.names import (
     Match,
     is_named_like_a_key,
@@ -52,7 +52,7 @@ _FEWEST_CODES = 3  # two words, such as Y and N, turn up in unrelated columns
 _MOST_SHARED_COLUMNS = 6  # in which a key of two columns is sought, which makes 15 pairs
 
 
-class Target(NamedTuple):
+class LinkTarget(NamedTuple):
     """What a foreign key points to. Without `columns`, that is the parent's primary key."""
 
     parent: str
@@ -61,7 +61,7 @@ class Target(NamedTuple):
 
 def propose_links(
     table: TableSample, column: str, tables: Mapping[str, TableSample], primary: Mapping[str, Key]
-) -> Iterator[Candidate[Target]]:
+) -> Iterator[RoleCandidate[LinkTarget]]:
     """Yield the best candidate in each table that the column could point to.
 
     Args:
@@ -143,18 +143,18 @@ def _columns_of_the_same_name(table: TableSample, column: str, parent: TableSamp
 
 def _with_values(
     table: TableSample, column: str, parent: TableSample, theirs: str, points: int, reason: str
-) -> Candidate[Target] | None:
+) -> RoleCandidate[LinkTarget] | None:
     """Add the points for the column's values to those for its name. Return None if the values cannot be ids."""
     if (keys := table.comparable_keys((column,), parent, (theirs,), PARENT_ROWS)) is None:
         return None
     own, others = keys
-    target = Target(parent.name, (theirs,))
+    target = LinkTarget(parent.name, (theirs,))
     if not len(own.present):  # An empty column neither confirms its name nor contradicts it.
-        return Candidate(target, points, reason)
+        return RoleCandidate(target, points, reason)
     share = _share_found(own, others, parent)
     if share < _MOST:
         why = _with_share(reason, share) if parent.rows else f"{reason}, though that table has no rows"
-        return Candidate(target, points + _MOSTLY_MISSING, why)
+        return RoleCandidate(target, points + _MOSTLY_MISSING, why)
     if share >= NEARLY_ALL:
         points += _NEARLY_ALL_FOUND
     if not own.are_integers or _are_sparse(others):
@@ -162,7 +162,7 @@ def _with_values(
         points += _NOT_BY_CHANCE if share >= NEARLY_ALL and is_varied else 0
     else:
         points += _range_points(own, others, is_named_like_a_key(column))
-    return Candidate(target, points, _with_share(reason, share))
+    return RoleCandidate(target, points, _with_share(reason, share))
 
 
 def _share_found(own: Keys, others: Keys, parent: TableSample) -> float:
@@ -173,7 +173,7 @@ def _share_found(own: Keys, others: Keys, parent: TableSample) -> float:
 
 
 def _are_sparse(keys: Keys) -> bool:
-    """Whether most integers are missing between neighbouring keys, so that other numbers are unlikely to be keys."""
+    """Return whether the keys skip most integers, so that other numbers are unlikely to match them by chance."""
     return len(keys.distinct) > 1 and np.median(np.diff(keys.distinct)) > 1 / _MOST
 
 
@@ -198,7 +198,7 @@ def _with_share(reason: str, share: float) -> str:
 
 def propose_two_column_link(
     table: TableSample, parent: TableSample, linked: set[str]
-) -> tuple[Key, Candidate[Target]] | None:
+) -> tuple[Key, RoleCandidate[LinkTarget]] | None:
     """Return two columns that together identify a row of the parent, such as a store and an order's number there.
 
     `linked` holds the table's columns that are foreign keys already. Two tables that both point to the same two others
@@ -217,5 +217,7 @@ def propose_two_column_link(
         if table.is_unique(own) or not (keys := table.comparable_keys(own, parent, theirs, PARENT_ROWS)):
             continue
         if (share := _share_found(*keys, parent)) >= NEARLY_ALL:
-            return own, Candidate(Target(parent.name, theirs), ACCEPTED, _with_share("by the names of both", share))
+            return own, RoleCandidate(
+                LinkTarget(parent.name, theirs), ACCEPTED, _with_share("by the names of both", share)
+            )
     return None

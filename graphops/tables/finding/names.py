@@ -43,7 +43,7 @@ def subject_of(column: str) -> str:
 
 
 def is_named_like_a_key(column: str) -> bool:
-    """Whether the name ends in a word such as `id` or `code`, or starts with `id`."""
+    """Return whether the name ends in a word such as `id` or `code`, or starts with `id`."""
     words = words_of(column)
     return bool(words) and (words[0] == "id" or _KEY_WORD.fullmatch(words[-1]) is not None)
 
@@ -57,7 +57,7 @@ def nouns_of(table: str) -> frozenset[str]:
 
 
 def is_plural_of(column: str, table: str) -> bool:
-    """Whether the column ends in the table's plural, as a count such as `orders` or `n_orders` does."""
+    """Return whether the column ends in the table's plural, as a count such as `orders` or `n_orders` does."""
     nouns = nouns_of(table)
     return len(nouns) > 1 and squashed(column).endswith(max(nouns, key=len)) and squashed(column).endswith("s")
 

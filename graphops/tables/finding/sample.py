@@ -90,7 +90,7 @@ class TableSample:
         return found
 
     def could_be_key(self, column: str) -> bool:
-        """Whether the column has a type that ids may have."""
+        """Return whether the column has a type that ids may have."""
         try:
             id_kind(self.type_of(column), column)
         except (InputError, KeyError):
@@ -146,7 +146,7 @@ class TableSample:
         return len(rows.group_by(list(names), use_threads=False).aggregate([]))
 
     def holds_words(self, column: str) -> bool:
-        """Whether the column holds UUIDs, or text that is neither numbers nor dates."""
+        """Return whether the column holds UUIDs, or text that is neither numbers nor dates."""
         kind = self.type_of(column)
         if not (self.rows and is_text(kind)):
             return bool(self.rows) and kind == pa.binary(16)

@@ -11,7 +11,7 @@ from graphops.io.cells import MONTH_FORMS, month_form
 from graphops.io.ids import is_text, plain
 from graphops.tables.clocks import DAY, Clock, on_one_clock
 from graphops.tables.dataset import Key
-from graphops.tables.finding.candidates import ACCEPTED, Candidate
+from graphops.tables.finding.candidates import ACCEPTED, RoleCandidate
 from graphops.tables.finding.names import nouns_of, words_of
 from graphops.tables.finding.sample import NEARLY_ALL, SAMPLE_ROWS, TableSample
 from graphops.tables.period_keys import MONTH_KEY, WEEK_KEY
@@ -41,12 +41,12 @@ _GRACE = 7 * DAY  # by which an event may precede its parent row, to allow for t
 
 
 def is_never_a_row_time(column: str) -> bool:
-    """Whether the name is that of a birth, a change or a deadline. None of these says when a row was created."""
+    """Return whether the name is that of a birth, a change or a deadline, which is not when a row was created."""
     return _NEVER_A_ROW_TIME.search(" ".join(words_of(column))) is not None
 
 
 def is_period(column: str) -> bool:
-    """Whether the column is called `year`, `weekID` or the like."""
+    """Return whether the column is called `year`, `weekID` or the like."""
     words = words_of(column.removesuffix("id"))
     return bool(words) and words[0] in _PERIODS and {*words[1:]} <= {"id"}
 
@@ -88,7 +88,7 @@ def _kind_of(table: TableSample, column: str, *, is_named: bool) -> str:
     return table.kind_of(column)
 
 
-def propose_times(table: TableSample, clocks: Mapping[str, Clock], *, is_entity: bool) -> Iterator[Candidate[str]]:
+def propose_times(table: TableSample, clocks: Mapping[str, Clock], *, is_entity: bool) -> Iterator[RoleCandidate[str]]:
     """Yield those of `clocks` that could be the table's time. `is_entity` says that its rows are not events."""
     times = {column: table.moments(clock) for column, clock in clocks.items()}
     points = {
@@ -99,11 +99,11 @@ def propose_times(table: TableSample, clocks: Mapping[str, Clock], *, is_entity:
     for column, score in points.items():
         peers = [other for other in points if other != column and points[other] == score]
         if score == _OTHER_NAME:
-            yield Candidate(column, score + _OF_AN_ENTITY * is_entity, "its only time")
+            yield RoleCandidate(column, score + _OF_AN_ENTITY * is_entity, "its only time")
         elif peers and all(_comes_first(column, other, times, clocks) for other in peers):
-            yield Candidate(column, score + _COMES_FIRST, "the earliest of its times")
+            yield RoleCandidate(column, score + _COMES_FIRST, "the earliest of its times")
         else:
-            yield Candidate(column, score, "by its name" if len(points) > 1 else "its only time")
+            yield RoleCandidate(column, score, "by its name" if len(points) > 1 else "its only time")
 
 
 def without_later_time(table: TableSample, clocks: Mapping[str, Clock], name: str) -> dict[str, Clock]:
@@ -123,7 +123,7 @@ def _name_points(column: str, table: str) -> int:
 
 
 def _comes_first(column: str, other: str, times: Mapping[str, np.ndarray], clocks: Mapping[str, Clock]) -> bool:
-    """Whether one time precedes another. Of a date and a timestamp of the same moment, the timestamp says more."""
+    """Return whether one time precedes another. A timestamp is preferred to the date of the same moment."""
     gaps = times[other] - times[column]
     if clocks[column].is_daily and not clocks[other].is_daily and not (gaps >= DAY).any():
         return False
@@ -146,7 +146,7 @@ def refuse_dates_in_parts(table: TableSample, clocks: Mapping[str, Clock]) -> No
 def precedes_its_events(
     table: TableSample, key: Key, clock: Clock, children: Sequence[tuple[TableSample, Key, Clock]]
 ) -> bool:
-    """Whether the table's rows exist before the events that point to them.
+    """Return whether the table's rows exist before the events that point to them.
 
     A `created_at` fails this test if it is the day on which old rows were loaded. `children` holds each table of
     events with its foreign key and its clock.
