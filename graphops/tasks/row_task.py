@@ -51,7 +51,7 @@ from graphops.tasks.row_examples import INGREDIENT, RowExamples
 from graphops.tasks.row_groups import GROUP, MISSING, Groups, choose_groups, one_row_of_each_parent, value_codes
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
 from graphops.tasks.row_still_open import AGE, only_still_open
-from graphops.tasks.selection import Selection, among_chosen_rows
+from graphops.tasks.selection import EntityFilter, among_chosen_rows
 from graphops.tasks.where_syntax import quoted
 from graphops.tasks.windows import time_type
 
@@ -95,7 +95,7 @@ class RowTask(Task):
         if question.at is not None:
             moment_of(question.at, is_dated=dataset.is_dated, setting="question.at")
         if question.only:
-            Selection.on(dataset, of, question.only)
+            EntityFilter.on(dataset, of, question.only)
         outcome = OutcomeReader.on(dataset, of, _outcome_text(question, of, table))
         for column in (each for each in outcome.columns if outcome.is_column and each in table.id):
             raise InputError(f"question.outcome: {column!r} is the key of {of!r}, which every row has from the start")

@@ -179,6 +179,3 @@ def changes_over_time(columns: Sequence[tuple[str, str]], learnt_from: str) -> s
         f"over time, so today's values cannot choose past questions. The model is fitted and scored on {learnt_from}. "
         f"If it never changes after its row is created, add {column} to graph.tables.{table}.fixed"
     )
-
-
-Selection = EntityFilter
