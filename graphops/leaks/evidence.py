@@ -1,4 +1,4 @@
-"""What the checks of timed questions judge by: the same features for answered questions, open ones, and a panel."""
+"""The data that the leakage checks read: feature matrices of answered questions, open questions and a panel."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -7,27 +7,28 @@ from functools import cached_property
 import numpy as np
 
 from graphops.leaks.statistics import Labels, binned, explained_share
-from graphops.leaks.thresholds import LEAST_ROWS, MOST_CHANGING
+from graphops.leaks.thresholds import LEAST_ROWS, MAX_CHANGING_SHARE
 from graphops.predict.scaler import as_matrix
 from graphops.scoring.leaks import outcomes_of
 from graphops.tables.features import LAST, SCHEDULED, Feature, Origin
 from graphops.tasks.sample import OPEN, PROBE, REFERENCE_DATES, Sample
 
-_MOST_ROWS = 12_000  # of answered questions, which bounds the time that the checks take
-_MOST_DATES = 200
-_PERIODS = 12  # where the questions have no common dates
+# This limit on answered questions bounds the time that the checks take. These three values are judgements.
+_MAX_ROWS = 12_000
+_MAX_CUTOFFS = 200  # With more distinct cutoffs than this, they are grouped into periods.
+_QUANTILE_PERIODS = 12  # The number of periods into which such cutoffs are grouped.
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The features of the same entities on a day that may be that of the export, and on some earlier dates.
+    """The features of one set of entities on a possible export date, and on several earlier reference dates.
 
-    An honest column goes with an entity's events on that day as it did on any other. One that was written at the
-    export makes that day special.
+    A legitimate column relates to an entity's events in the same way on every date. A column that was computed at the
+    export matches the events on that one date much better.
 
     Attributes:
-        final: Shape (entities, features).
-        earlier: The same for each reference date, the latest first.
+        final: The features on the possible export date, with shape (entities, features).
+        earlier: One such matrix for each reference date, the latest first.
     """
 
     final: np.ndarray
@@ -36,16 +37,16 @@ class Panel:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Matrices with a column for each feature, and NaN for what is missing.
+    """The feature matrices that the checks read. Each has one column for each feature, and NaN for missing values.
 
     Attributes:
         features: The meaning of each column.
-        suspects: The user's column to blame, for each column that could leak.
-        answered: The answered questions.
-        labels: Their labels, once for each outcome.
-        times: The cutoff of each of their periods, and last that of the open questions.
-        open: The open questions.
-        panels: One at the latest question, and one more at the end of the data if that is later.
+        suspects: For each matrix column that could leak, the user's column that it is made from.
+        answered: The features of the answered questions.
+        labels: The labels of the answered questions, with one entry for each outcome, such as each class.
+        times: The mean cutoff of each period of answered questions, followed by that of the open questions.
+        open: The features of the open questions.
+        panels: One panel at the latest cutoff, and a second at the end of the data if that is later.
     """
 
     features: list[Feature]
@@ -58,24 +59,27 @@ class Evidence:
 
     @staticmethod
     def of(sample: Sample, blame: Callable[[Feature], Origin | None]) -> "Evidence":
-        """`blame` returns the user's column that a feature could leak through, or None if the feature is trusted."""
+        """Build the matrices from a sample of questions with features.
+
+        `blame` returns the user's column through which a feature could leak, or None if the feature is trusted.
+        """
         names = [name for name in sample.features if not sample.rows.schema.field(name).type.num_fields]
         features = [sample.features[name] for name in names]
         columns = [(name, 0) for name in names]
         answered = sample.having_labels()
-        answered = answered.take(np.arange(min(len(answered), _MOST_ROWS)))
-        open_ones = sample.having(OPEN)
-        asked = answered.known["asked"]
-        periods = _periods(asked)
+        answered = answered.take(np.arange(min(len(answered), _MAX_ROWS)))
+        open_questions = sample.having(OPEN)
+        cutoffs = answered.known["asked"]
+        periods = _periods(cutoffs)
         entities = np.unique(answered.known["keys"], return_inverse=True)[1]
-        open_time = open_ones.known["asked"].mean() if len(open_ones) else np.nan
+        open_time = open_questions.known["asked"].mean() if len(open_questions) else np.nan
         return Evidence(
             features=features,
             suspects={column: origin for column, each in enumerate(features) if (origin := blame(each))},
             answered=as_matrix(answered.rows, columns),
             labels=[Labels(each, periods, entities) for each in outcomes_of(answered.known["labels"])],
-            times=np.append(np.bincount(periods, asked) / np.bincount(periods), open_time),
-            open=as_matrix(open_ones.rows, columns),
+            times=np.append(np.bincount(periods, cutoffs) / np.bincount(periods), open_time),
+            open=as_matrix(open_questions.rows, columns),
             panels=_panels(sample.having(PROBE), columns),
         )
 
@@ -87,7 +91,9 @@ class Evidence:
         return replace(
             self,
             features=[self.features[column] for column in kept],
-            suspects={place: self.suspects[column] for place, column in enumerate(kept) if column in self.suspects},
+            suspects={
+                position: self.suspects[column] for position, column in enumerate(kept) if column in self.suspects
+            },
             answered=self.answered[:, kept],
             open=self.open[:, kept],
             panels=[Panel(each.final[:, kept], [rows[:, kept] for rows in each.earlier]) for each in self.panels],
@@ -99,13 +105,14 @@ class Evidence:
         return [column for column, feature in enumerate(self.features) if feature.is_time_since_last_event]
 
     def has_events(self, rows: np.ndarray) -> np.ndarray:
+        """Return whether each row's entity has had any event before its cutoff."""
         return np.isfinite(rows[:, self.waits]).any(axis=1)
 
     @cached_property
     def undated(self) -> list[int]:
-        """The suspect columns that have the same value for an entity whenever it is asked about.
+        """The suspect columns that have the same value for an entity at every cutoff.
 
-        Those include a column of events that only repeats a figure of their entity, such as its lifetime count.
+        These include a column of an event table that only repeats a property of the entity, such as its lifetime count.
         """
         found = []
         for column in self.suspects:
@@ -119,6 +126,7 @@ class Evidence:
 
     @cached_property
     def undated_by_origin(self) -> dict[Origin, list[int]]:
+        """The undated matrix columns, grouped by the user's column that they are made from."""
         found: dict[Origin, list[int]] = {}
         for column in self.undated:
             found.setdefault(self.suspects[column], []).append(column)
@@ -140,10 +148,10 @@ class Evidence:
 
     @cached_property
     def of_peers(self) -> set[int]:
-        """The suspect columns that return to a table on their path, as from a track to the others of its genre.
+        """The suspect columns that aggregate an entity's peers, such as the other tracks of a track's genre.
 
-        Many entities share each such value, so they are not that many separate witnesses. If the user's column is
-        rewritten, that shows in the entity's own rows, which the shorter path reads.
+        Many entities share each such value, so they are not independent observations. If the user's column is
+        overwritten, that shows in the entity's own rows, which a shorter join path reads.
         """
         sources = {column: self._source(column) for column in self.suspects}
         known = set(sources.values())
@@ -157,12 +165,14 @@ class Evidence:
         return self.suspects[column], self.features[column].path
 
     def _changes(self, column: int) -> bool:
+        """Return whether a column's value differs between dates for more than a few entities."""
         if not (self.features[column].is_dated and self.panels):
             return self.features[column].is_dated
-        now, then = self.panels[-1].final[:, column], self.panels[-1].earlier[-1][:, column]
+        now = self.panels[-1].final[:, column]
+        then = self.panels[-1].earlier[-1][:, column]
         is_known = np.isfinite(now) & np.isfinite(then)
-        uncommon = is_known.sum() - np.unique(now[is_known], return_counts=True)[1].max(initial=0)
-        return is_known.sum() < LEAST_ROWS or (now != then)[is_known].sum() > MOST_CHANGING * uncommon
+        non_modal_count = is_known.sum() - np.unique(now[is_known], return_counts=True)[1].max(initial=0)
+        return is_known.sum() < LEAST_ROWS or (now != then)[is_known].sum() > MAX_CHANGING_SHARE * non_modal_count
 
     def explained_share(self, column: int) -> float:
         """Return the largest share of an outcome's variance that the column explains."""
@@ -170,17 +180,21 @@ class Evidence:
         return max(explained_share(binned(values, values), labels) for labels in self.labels)
 
 
-def _periods(asked: np.ndarray) -> np.ndarray:
-    dates, periods = np.unique(asked, return_inverse=True)
-    if len(dates) > min(_MOST_DATES, len(asked) / LEAST_ROWS):
-        periods = np.quantile(asked, np.arange(1, _PERIODS) / _PERIODS).searchsorted(asked)
+def _periods(cutoffs: np.ndarray) -> np.ndarray:
+    """Number the cutoffs in order of time, after grouping them by quantile if there are too many."""
+    dates, periods = np.unique(cutoffs, return_inverse=True)
+    if len(dates) > min(_MAX_CUTOFFS, len(cutoffs) / LEAST_ROWS):
+        periods = np.quantile(cutoffs, np.arange(1, _QUANTILE_PERIODS) / _QUANTILE_PERIODS).searchsorted(cutoffs)
     return np.unique(periods, return_inverse=True)[1]
 
 
 def _panels(probes: Sample, columns: list[tuple[str, int]]) -> list[Panel]:
-    """The probes come in runs of dates, each of which begins with a final one. `probe_times` makes them."""
+    """Split the probe rows into panels. `probe_times` lists each final date, followed by its reference dates."""
     numbers = probes.probe_numbers
     order = np.lexsort((probes.known["keys"], numbers))
-    dates = np.split(as_matrix(probes.rows, columns)[order], len(np.unique(numbers))) if len(probes) else []
-    step = 1 + REFERENCE_DATES
-    return [Panel(dates[first], dates[first + 1 : first + step]) for first in range(0, len(dates), step)]
+    by_date = np.split(as_matrix(probes.rows, columns)[order], len(np.unique(numbers))) if len(probes) else []
+    dates_per_panel = 1 + REFERENCE_DATES
+    return [
+        Panel(by_date[first], by_date[first + 1 : first + dates_per_panel])
+        for first in range(0, len(by_date), dates_per_panel)
+    ]

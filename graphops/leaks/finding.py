@@ -1,4 +1,4 @@
-"""What a check returns."""
+"""The result of a leakage check."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,11 @@ from graphops.tables.features import Origin
 
 
 class Finding(NamedTuple):
-    """A column that may hold the future.
+    """A column that may leak information from after the cutoff.
 
     Attributes:
         origin: The user's column, or a whole table.
-        evidence: What was seen, with its figures, as a clause that a user can read.
+        evidence: What the check observed, with its figures, as a clause that is shown to the user.
     """
 
     origin: Origin

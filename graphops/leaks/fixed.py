@@ -7,16 +7,16 @@ from graphops.tables.inspection import QUESTION_COLUMNS
 
 
 def fixed_origins(dataset: Dataset) -> frozenset[Origin]:
-    """Return the fixed columns and links. A table whose links are all fixed is itself among them."""
+    """Return the columns and links that the job declares fixed, and each table whose links are all fixed."""
     found: set[Origin] = set()
-    for name, given in dataset.source.tables.items():
-        if not (given.fixed and name in dataset.tables):
+    for name, settings in dataset.source.tables.items():
+        if not (settings.fixed and name in dataset.tables):
             continue
         table = dataset.tables[name]
         file = table.files[0]
-        for column in (column for column in given.fixed if not file.column(column)):
+        for column in (column for column in settings.fixed if not file.column(column)):
             raise InputError(f"{table.key}.fixed: there is no column {column!r}. {did_you_mean(column, file.types)}")
-        columns = set(map(file.column, given.fixed))
+        columns = set(map(file.column, settings.fixed))
         links = {key for key, link in table.links.items() if columns.issuperset(map(file.column, link.columns))}
         found |= {Origin(name, column) for column in (*columns, *links)}
         if links and len(links) == len(table.links):
@@ -25,7 +25,7 @@ def fixed_origins(dataset: Dataset) -> frozenset[Origin]:
 
 
 def how_to_keep(origin: Origin, dataset: Dataset) -> str:
-    """Return the advice that brings a left-out column back."""
+    """Return a sentence that tells the user which setting keeps a dropped column, or "" if none does."""
     if origin.table == QUESTION_COLUMNS and origin.table not in dataset.tables:
         return f"If it is known when a question is asked, set graph.labels.kinds.{origin.column} to its kind"
     if origin.table not in dataset.source.tables:

@@ -1,4 +1,4 @@
-"""Runs the leakage checks for timed questions, and decides which features are left out."""
+"""Runs the leakage checks for timed questions, and decides which features are dropped."""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from functools import partial
 
 from graphops.errors import InputError
 from graphops.leaks.collider import effects_of_events
-from graphops.leaks.empty_entities import never_empty
+from graphops.leaks.empty_entities import columns_that_reveal_activity
 from graphops.leaks.evidence import Evidence
 from graphops.leaks.finding import Finding
 from graphops.leaks.fixed import fixed_origins, how_to_keep
-from graphops.leaks.open_questions import unlike_the_answered
+from graphops.leaks.open_questions import shifts_on_open_questions
 from graphops.leaks.summaries import summaries_of_events
 from graphops.leaks.thresholds import LEAST_EXPLAINED, LEAST_ROWS
 from graphops.leaks.unproven import unproven_gains
@@ -23,26 +23,27 @@ from graphops.tasks.window_target import Window
 
 
 def reasons_for(findings: list[Finding], dataset: Dataset) -> dict[str, str]:
-    """Return the first evidence against each column, with the advice that brings the column back."""
-    found: dict[str, str] = {}
+    """Return a message for each dropped column: the first evidence against it, and how to keep it."""
+    messages: dict[str, str] = {}
     for origin, evidence in findings:
-        found.setdefault(str(origin), ". ".join(filter(None, [evidence, how_to_keep(origin, dataset)])))
-    return found
+        messages.setdefault(str(origin), ". ".join(filter(None, [evidence, how_to_keep(origin, dataset)])))
+    return messages
 
 
 def known_to_change(dataset: Dataset, of: str) -> list[Finding]:
+    """Return the columns of the entity table `of` that are already known to be overwritten."""
     return [Finding(Origin(of, column), evidence) for column, evidence in dataset.tables[of].mutable.items()]
 
 
 @dataclass(frozen=True)
 class Guard:
-    """The leakage checks for one task.
+    """Runs the leakage checks for one task.
 
     Attributes:
-        dataset: The data set.
-        of: The table of the entities.
-        vouched: The columns of a label table that the job states are known when a question is asked.
-        window: How the labels were made from events. None if the user gave them.
+        dataset: The linked tables.
+        of: The name of the entity table.
+        vouched: The columns of the label table that the job declares to be known at the cutoff.
+        window: How the labels were computed from events, or None if the user supplied them.
     """
 
     dataset: Dataset
@@ -51,9 +52,10 @@ class Guard:
     window: Window | None
 
     def find_leaks(self, sample: Sample) -> dict[str, str]:
-        """Return the user's columns to leave out, each with the evidence.
+        """Return the user's columns to drop, each with the evidence against it.
 
-        Refuse labels that are not final, and columns that cannot be checked.
+        Raises:
+            InputError: If the labels are not final, or a predictive column cannot be checked.
         """
         trusted = fixed_origins(self.dataset) | {Origin(QUESTION_COLUMNS, column) for column in self.vouched}
         trusted |= {Origin(name, None) for name in self._tables_with_trusted_rows()}
@@ -75,26 +77,36 @@ class Guard:
         return origin is not None and not left_out.isdisjoint([str(origin), str(origin._replace(column=None))])
 
     def findings(self, evidence: Evidence) -> list[Finding]:
+        """Run the checks in turn, each without the columns that the earlier ones found, and return all findings."""
         window = self.window
-        deciding = [Origin(window.column[0], column) for column in window.deciding] if window else []
-        deciding += window.parent_columns if window else ()
-        found = list(vanished_values(evidence, deciding))
+        label_columns = [Origin(window.column[0], column) for column in window.deciding] if window else []
+        label_columns += window.parent_columns if window else ()
+        found = list(vanished_values(evidence, label_columns))
         self._refuse_overwritten_parents(found)
         if window and window.settles is None:
-            _refuse_unsettled_labels([finding for finding in found if finding.origin in deciding])
+            _refuse_unsettled_labels([finding for finding in found if finding.origin in label_columns])
         _refuse_unchecked_columns(evidence)
         is_same_population = window is not None and window.statistic in ("count", "sum", "distinct")
-        compare = partial(unlike_the_answered, is_same_population=is_same_population)
-        # The target's own column is what is asked about, so a shift in its level is news and no leak.
+        compare_with_open = partial(shifts_on_open_questions, is_same_population=is_same_population)
+        # The target column is what is being predicted, so a shift in its level is a real change rather than a leak.
         target = Origin(*window.column) if window else None
-        for check in (summaries_of_events, never_empty, effects_of_events, compare, unproven_gains):
+        for check in (
+            summaries_of_events,
+            columns_that_reveal_activity,
+            effects_of_events,
+            compare_with_open,
+            unproven_gains,
+        ):
             evidence = evidence.without({finding.origin for finding in found})
             found += [finding for finding in check(evidence) if finding.origin != target]
         self._refuse_overwritten_parents(found)
         return found
 
     def _refuse_overwritten_parents(self, findings: list[Finding]) -> None:
-        """Refuse labels that are made from a snapshot, such as a customer's `status`. No wait makes that final."""
+        """Raise an error if the labels depend on an overwritten column, such as a customer's current `status`.
+
+        Waiting does not help here, because such a column never becomes final.
+        """
         for origin, evidence in findings:
             is_snapshot = origin.table == self.of or origin.table not in self.dataset.timed
             if self.window and origin in self.window.parent_columns and is_snapshot:
@@ -105,13 +117,17 @@ class Guard:
                 )
 
     def _tables_with_trusted_rows(self) -> list[str]:
-        """The count and the times of these tables' rows are not checked. Other rows might get their link later."""
+        """Return the tables whose row counts and times are not checked. Rows of other tables may be linked late."""
         if self.window:
             return [self.window.column[0], *self.window.route]
         return [name for name, table in self.dataset.tables.items() if table.clock]
 
     def _origin_of(self, feature: Feature) -> Origin | None:
-        """An entity's link to a timed row may be overwritten, and then all that is read through it leaks."""
+        """Return the user's column through which a feature could leak.
+
+        An entity's link to a timed row may be overwritten. Everything that is read through it then leaks, so the link
+        is returned in place of the column that was read.
+        """
         link = self.dataset.tables[self.of].links.get(feature.path[0]) if feature.path else None
         if link and feature.origin and not feature.is_dated and self.dataset.tables[link.parent].clock:
             return Origin(self.of, feature.path[0])
@@ -119,7 +135,10 @@ class Guard:
 
 
 def _refuse_unsettled_labels(findings: list[Finding]) -> None:
-    """The rows do not show whether such a column has yet to settle, or has really changed."""
+    """Raise an error if a column behind the labels looks different in the newest rows.
+
+    The data cannot show whether its values are filled in late or have really changed, so the user must say.
+    """
     for origin, evidence in findings:
         raise InputError(
             f"the answer depends on {origin}, and {evidence}. If it changes after a row's time, set question.settles "
@@ -128,7 +147,10 @@ def _refuse_unsettled_labels(findings: list[Finding]) -> None:
 
 
 def _refuse_unchecked_columns(evidence: Evidence) -> None:
-    """Only open questions can show whether a column of the label table is known before the answer."""
+    """Raise an error if a column of the label table is predictive, and there are too few open questions to check it.
+
+    Only open questions can show whether such a column is known before the label is.
+    """
     for column, origin in evidence.suspects.items() if len(evidence.open) < LEAST_ROWS else ():
         if origin.table == QUESTION_COLUMNS and evidence.explained_share(column) >= LEAST_EXPLAINED:
             raise InputError(

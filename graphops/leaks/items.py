@@ -1,7 +1,9 @@
-"""The checks for lists: a column of the entities that was made from the very items that they had.
+"""Leakage checks for recommendations: they detect an entity column that was computed from the entity's own items.
 
-An honest column, such as an age or a region, suits an entity's latest items no better than its earlier ones, and one
-suitable item does not make the next less so. `last_bought` fails the first test, and `favourite_category` the second.
+An item's affinity to a column is how much more often it is chosen by other entities with the same value. For a
+legitimate column, such as an age or a region, two things hold. The latest items have no more affinity than earlier
+ones, and the affinities of early and late items are not negatively correlated. `last_bought` fails the first test, and
+`favourite_category` the second.
 """
 
 from collections.abc import Collection, Iterator
@@ -14,13 +16,13 @@ from scipy import sparse
 
 from graphops.leaks.finding import Finding
 from graphops.leaks.statistics import binned, correlations, group_means
-from graphops.leaks.thresholds import COLLIDER, LEAP, LEAST_ROWS, SIGNIFICANCE
+from graphops.leaks.thresholds import COLLIDER_CORRELATION, LEAST_ROWS, MAX_STEP_RATIO, SIGNIFICANCE
 from graphops.predict.scaler import as_matrix
 from graphops.tables.features import Origin, features_in
 from graphops.tables.scan import ID, TIME
 from graphops.tasks.base import ENTITY, ITEM
 
-_FOLDS = 5
+_FOLDS = 5  # Affinities are computed out of fold, so that an entity's own events never count towards them.
 
 
 class Events(NamedTuple):
@@ -32,20 +34,20 @@ class Events(NamedTuple):
 
 
 def made_from_items(entities: pa.Table, events: pa.Table, at: float, trusted: Collection[Origin]) -> Iterator[Finding]:
-    """Yield the columns of the entities that fail either test, on all events or on those before `at`.
+    """Yield the entity columns that fail either test, on all events or on those before `at`.
 
     Args:
-        entities: Some entities in a random order, with their own columns.
-        events: All of their events.
+        entities: A sample of entities in a random order, with their own columns.
+        events: All events of those entities.
         at: The cutoff of the open questions.
         trusted: The columns that are not checked.
     """
-    owners = pc.index_in(events[ENTITY], entities[ID].combine_chunks())
-    events = events.filter(owners.is_valid())
+    entity_rows = pc.index_in(events[ENTITY], entities[ID].combine_chunks())
+    events = events.filter(entity_rows.is_valid())
     items = np.unique(events[ITEM].to_numpy(), return_inverse=True)[1]
-    everything = Events(owners.drop_null().to_numpy(), items, events[TIME].to_numpy())
-    is_before = everything.times < at
-    logs = [everything] if is_before.all() else [everything, Events(*(each[is_before] for each in everything))]
+    all_events = Events(entity_rows.drop_null().to_numpy(), items, events[TIME].to_numpy())
+    is_before = all_events.times < at
+    logs = [all_events] if is_before.all() else [all_events, Events(*(each[is_before] for each in all_events))]
     for origin, groups in _groupings(entities):
         for log in logs if origin not in trusted else ():
             if evidence := judge_grouping(groups, log):
@@ -53,7 +55,7 @@ def made_from_items(entities: pa.Table, events: pa.Table, at: float, trusted: Co
 
 
 def _groupings(entities: pa.Table) -> Iterator[tuple[Origin, np.ndarray]]:
-    """Yield the category of each entity for each column of categories, and its bin for each column of numbers."""
+    """Yield each column with a group number for every entity: its category, or its quantile bin for a number."""
     categories: dict[Origin, list[tuple[str, int]]] = {}
     for name, feature in features_in(entities).items():
         if feature.origin and feature.is_category:
@@ -61,57 +63,64 @@ def _groupings(entities: pa.Table) -> Iterator[tuple[Origin, np.ndarray]]:
         elif feature.origin and not pa.types.is_nested(entities[name].type):
             yield feature.origin, binned(entities[name].to_numpy(), entities[name].to_numpy())
     for origin, columns in categories.items():
-        marks = as_matrix(entities, columns) > 0
-        yield origin, np.where(marks.any(axis=1), 1 + marks.argmax(axis=1), 0)
+        one_hot = as_matrix(entities, columns) > 0
+        yield origin, np.where(one_hot.any(axis=1), 1 + one_hot.argmax(axis=1), 0)
 
 
 def judge_grouping(groups: np.ndarray, events: Events) -> str | None:
-    """Return the evidence that the entities' groups were made from their items, if there is any."""
+    """Return a message with the evidence that the entities' groups were computed from their items, or None."""
     if len(np.unique(events.entities)) < LEAST_ROWS:
         return None
-    suits = _suitability(groups, events)
+    affinities = _affinities(groups, events)
     order = np.lexsort((events.times, events.entities))
-    entities, times, suits = events.entities[order], events.times[order], suits[order]
+    entities = events.entities[order]
+    times = events.times[order]
+    affinities = affinities[order]
     first, stop = (entities.searchsorted(entities, side) for side in ("left", "right"))
 
-    def means_of(is_late: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the entities that have events of both kinds, and how well their early and late items suit them."""
+    def mean_affinities(is_late: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the entities that have both early and late events, and the mean affinity of each kind."""
         cells = 2 * entities + is_late
-        counts, sums = (np.bincount(cells, each, 2 * len(groups)).reshape(-1, 2) for each in (None, suits))
-        who = np.flatnonzero(counts.all(axis=1))
-        return who, *(sums[who] / counts[who]).T
+        counts, sums = (np.bincount(cells, each, 2 * len(groups)).reshape(-1, 2) for each in (None, affinities))
+        compared = np.flatnonzero(counts.all(axis=1))
+        return compared, *(sums[compared] / counts[compared]).T
 
-    who, earlier, latest = means_of(times == times[stop - 1])
-    if len(who) < LEAST_ROWS:
+    compared, earlier, latest = mean_affinities(times == times[stop - 1])
+    if len(compared) < LEAST_ROWS:
         return None
-    lead = latest - earlier
-    if lead.mean() > SIGNIFICANCE * lead.std() / len(who) ** 0.5 and latest.mean() > LEAP * earlier.mean():
+    difference = latest - earlier
+    if (
+        difference.mean() > SIGNIFICANCE * difference.std() / len(compared) ** 0.5
+        and latest.mean() > MAX_STEP_RATIO * earlier.mean()
+    ):
         return (
-            "it seems to be written from the latest events. Entities that are alike in it share their latest items "
-            f"{latest.mean():.0%} more of the time than others do, and their earlier ones {max(earlier.mean(), 0):.0%}"
+            "it seems to be written from the latest events. Entities with the same value of it share their latest "
+            f"items {latest.mean():.0%} more of the time than others do, but their earlier items only "
+            f"{max(earlier.mean(), 0):.0%} more"
         )
-    who, early, late = means_of(times > times[(first + stop - 1) // 2])
-    centred = (each - group_means(groups[who], each)[groups[who]] for each in (early, late))
+    compared, early, late = mean_affinities(times > times[(first + stop - 1) // 2])
+    centred = (each - group_means(groups[compared], each)[groups[compared]] for each in (early, late))
     (correlation,), (error,) = correlations(*(each[:, None] for each in centred))
-    if correlation < min(COLLIDER, -SIGNIFICANCE * error):
+    if correlation < min(COLLIDER_CORRELATION, -SIGNIFICANCE * error):
         return (
-            "it seems to be an effect of the events, and no cause. How well an entity's early items suit it, and how "
-            f"well its late ones do, have a correlation of {correlation:.2f}"
+            "it seems to be an effect of the events rather than a cause. The better it matches an entity's early "
+            f"items, the worse it matches the late ones, with a correlation of {correlation:.2f}"
         )
     return None
 
 
-def _suitability(groups: np.ndarray, events: Events) -> np.ndarray:
-    """Return for each event the share of its item among the events of other entities of its group, less that of all."""
-    found = np.zeros(len(events.items))
+def _affinities(groups: np.ndarray, events: Events) -> np.ndarray:
+    """Return each event's affinity: its item's out-of-fold frequency in the entity's group, minus that overall."""
+    affinities = np.zeros(len(events.items))
     shape = groups.max() + 1, events.items.max() + 1
     for fold in range(_FOLDS):
-        is_own = events.entities % _FOLDS == fold
-        if is_own.all() or not is_own.any():
+        is_held_out = events.entities % _FOLDS == fold
+        if is_held_out.all() or not is_held_out.any():
             continue
-        others = groups[events.entities[~is_own]], events.items[~is_own]
-        counts = sparse.csr_array((np.ones(len(others[0])), others), shape)
-        group, item = groups[events.entities[is_own]], events.items[is_own]
-        overall = counts.sum(axis=0)[item] / len(others[0])
-        found[is_own] = (counts[group, item] + overall) / (counts.sum(axis=1)[group] + 1) - overall
-    return found
+        training_cells = groups[events.entities[~is_held_out]], events.items[~is_held_out]
+        counts = sparse.csr_array((np.ones(len(training_cells[0])), training_cells), shape)
+        group = groups[events.entities[is_held_out]]
+        item = events.items[is_held_out]
+        overall = counts.sum(axis=0)[item] / len(training_cells[0])
+        affinities[is_held_out] = (counts[group, item] + overall) / (counts.sum(axis=1)[group] + 1) - overall
+    return affinities

@@ -1,7 +1,7 @@
-"""The checks that the open questions look like the latest answered ones, in each column that predicts the labels.
+"""Checks that each predictive column is distributed on the open questions as on the latest answered ones.
 
-An honest column has high and low values among the open questions, as it had among the answered ones. One that was
-filled in after the answer is the same for all of them, or makes them all look as if nothing more had happened.
+A legitimate column has both high and low values among the open questions, as it had among the answered ones. A column
+that is filled in after the label is constant on the open questions, or makes them all look like a single outcome.
 """
 
 from collections.abc import Iterator
@@ -13,48 +13,52 @@ from graphops.leaks.evidence import Evidence
 from graphops.leaks.finding import Finding
 from graphops.leaks.statistics import BY_CHANCE, Labels, binned, effects, explained_share, group_means, ranked
 from graphops.leaks.thresholds import (
-    COLLAPSED,
-    LEAP,
     LEAST_EXPLAINED,
     LEAST_ROWS,
-    MOST_LIKE_ONE_OUTCOME,
+    MAX_SHIFT_TO_ONE_OUTCOME,
+    MAX_STEP_RATIO,
+    MIN_VARIANCE_RATIO,
     SIGNIFICANCE,
 )
 from graphops.scoring.leaks import ranks
 from graphops.scoring.ridge import Ridge
 from graphops.tables.features import COUNT, TOTAL, Feature
 
-_STRATA = 3
-_RECENT_ROWS = 1500  # or a third of the answered questions, on which a column's effects are measured
+_STRATA = 3  # Questions are also compared within thirds of a score from trusted features. This is a judgement.
+# A column's effects are measured on this many of the latest answered questions, or on a third of them if that is more.
+# This is a judgement.
+_RECENT_ROWS = 1500
 
 
-def unlike_the_answered(evidence: Evidence, *, is_same_population: bool) -> Iterator[Finding]:
-    """Yield the columns that fail either check.
+def shifts_on_open_questions(evidence: Evidence, *, is_same_population: bool) -> Iterator[Finding]:
+    """Yield the columns that are constant on the open questions, or that shift them towards a single outcome.
 
     Args:
-        evidence: The questions.
-        is_same_population: Whether one rule chose the entities of both kinds of question. A mean, for one, has an
-            answer only for those who came, while everyone is asked.
+        evidence: The features of the questions.
+        is_same_population: Whether answered and open questions cover the same kind of entities. They do not for a mean,
+            for example: only entities with events have a label, but every entity gets a prediction.
     """
-    for rows, open_rows, everyone in _comparisons(evidence, is_same_population=is_same_population):
+    for rows, open_rows, all_labels in _comparisons(evidence, is_same_population=is_same_population):
         for column, origin in evidence.suspects.items():
             feature = evidence.features[column]
             values = evidence.answered[rows, column]
             open_values = evidence.open[open_rows, column]
-            labels = everyone
-            if feature.is_dated and not feature.is_date:  # A missing value mostly says that there was no event yet.
-                labels = everyone.take(np.isfinite(values))
+            labels = all_labels
+            if feature.is_dated and not feature.is_date:  # A missing value usually means that there was no event yet.
+                labels = all_labels.take(np.isfinite(values))
                 values, open_values = (each[np.isfinite(each)] for each in (values, open_values))
             if not _is_comparable(feature, values, open_values):
                 continue
-            has_rhythm = column not in evidence.undated
+            varies_over_time = column not in evidence.undated
             if is_constant_on_open(values, labels, open_values):
                 yield Finding(
                     origin,
-                    "it seems to be filled in after the answer. It predicts the answered questions, and is all but the "
-                    "same for the open ones",
+                    "it seems to be filled in after the answer. It predicts the answered questions, but is nearly "
+                    "constant on the open ones",
                 )
-            elif share := likeness_to_one_outcome(values, labels, open_values, evidence.times, has_rhythm=has_rhythm):
+            elif share := likeness_to_one_outcome(
+                values, labels, open_values, evidence.times, has_rhythm=varies_over_time
+            ):
                 yield Finding(
                     origin,
                     "it seems to be written after the answer. It predicts the answered questions, and moves the open "
@@ -63,16 +67,20 @@ def unlike_the_answered(evidence: Evidence, *, is_same_population: bool) -> Iter
 
 
 def _is_comparable(feature: Feature, values: np.ndarray, open_values: np.ndarray) -> bool:
+    """Return whether a shift in this feature between answered and open questions could be evidence of leakage."""
     if not (len(values) and len(open_values)) or feature.statistic == TOTAL:
-        return False  # An honest total outgrows its past, and a leak shows in its mean too.
+        return False  # A legitimate total grows over time, and a leaky one is also caught through its mean.
     if feature.is_dated and feature.origin and feature.origin.column is None:
-        # The rows of a table can come late, but a rise in their number is news.
+        # A fall in a table's row count suggests rows that arrive late, whereas a rise is a real change.
         return feature.statistic == COUNT and open_values.mean() < values.mean()
     return True
 
 
-def _effects(values: np.ndarray, labels: Labels, open_values: np.ndarray) -> tuple[np.ndarray, ...] | None:
-    """Return what the column predicts for the answered and the open questions, and which of the former are recent."""
+def _target_encode(values: np.ndarray, labels: Labels, open_values: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    """Target-encode the column for the answered and the open questions, and mark the recent answered ones.
+
+    The encoding is fitted on those recent questions. The result is None if the column is not predictive on them.
+    """
     if min(len(open_values), len(values)) < LEAST_ROWS:
         return None
     is_recent = labels.latest(max(_RECENT_ROWS, len(values) // 3))
@@ -80,70 +88,83 @@ def _effects(values: np.ndarray, labels: Labels, open_values: np.ndarray) -> tup
     bins = binned(values, values[is_recent])
     if explained_share(bins[is_recent], recent) < LEAST_EXPLAINED:
         return None
-    effect_of = effects(bins[is_recent], recent.surprises)
-    return effect_of[bins], effect_of[binned(open_values, values[is_recent])], is_recent
+    bin_effects = effects(bins[is_recent], recent.centred_outcomes)
+    return bin_effects[bins], bin_effects[binned(open_values, values[is_recent])], is_recent
 
 
 def is_constant_on_open(values: np.ndarray, labels: Labels, open_values: np.ndarray) -> bool:
     """Return whether a column predicts the labels, and predicts nearly the same for every open question."""
     if len(open_values) and np.unique(open_values, return_counts=True)[1].max() < len(open_values) / 2:
         return False
-    if not (found := _effects(values, labels, open_values)):
+    if not (encoded := _target_encode(values, labels, open_values)):
         return False
-    answered, now, is_recent = found
-    if now.var() >= COLLAPSED * answered[is_recent].var():
+    answered_effects, open_effects, is_recent = encoded
+    if open_effects.var() >= MIN_VARIANCE_RATIO * answered_effects[is_recent].var():
         return False
-    differed, differs = (np.abs(each - np.median(now)) > answered[is_recent].std() / 2 for each in (answered, now))
+    answered_differs, open_differs = (
+        np.abs(each - np.median(open_effects)) > answered_effects[is_recent].std() / 2
+        for each in (answered_effects, open_effects)
+    )
     # A category that went out of use long ago is missing from the latest answered questions too.
-    usual = min(differed[rows].sum() / (rows.sum() + 1) for rows in (is_recent, labels.latest(len(now))))
-    return bool(bdtr(differs.sum(), len(now), usual) < BY_CHANCE)
+    expected_rate = min(
+        answered_differs[rows].sum() / (rows.sum() + 1) for rows in (is_recent, labels.latest(len(open_effects)))
+    )
+    return bool(bdtr(open_differs.sum(), len(open_effects), expected_rate) < BY_CHANCE)
 
 
 def likeness_to_one_outcome(
     values: np.ndarray, labels: Labels, open_values: np.ndarray, times: np.ndarray, *, has_rhythm: bool
 ) -> float:
-    """Return how far a column moves the open questions towards the highest or the lowest outcome, if it is too far.
+    """Return how far a column shifts the open questions towards the highest or the lowest outcome.
 
-    At 1, they are just like those answered questions that had that outcome. Otherwise the result is 0.
+    At 1, they look just like the answered questions that had that outcome. A shift that is small, or that chance or a
+    trend explains, gives 0.
 
     Args:
-        values: The column for the answered questions.
-        labels: Their labels.
-        open_values: The column for the open questions.
-        times: The cutoff of each period, and last that of the open questions.
-        has_rhythm: Whether the column changes over time, so that only a leap beyond all earlier steps is suspect.
+        values: The column's values on the answered questions.
+        labels: The labels of the answered questions.
+        open_values: The column's values on the open questions.
+        times: The cutoff of each period, followed by that of the open questions.
+        has_rhythm: Whether the column varies over time. If so, a shift counts only if it far exceeds all earlier ones.
     """
-    if not (found := _effects(values, labels, open_values)):
+    if not (encoded := _target_encode(values, labels, open_values)):
         return 0.0
-    answered, now, is_recent = found
-    is_latest = labels.latest(len(now) // 2 + 1)
-    shift = now.mean() - answered[is_latest].mean()
+    answered_effects, open_effects, is_recent = encoded
+    is_latest = labels.latest(len(open_effects) // 2 + 1)
+    shift = open_effects.mean() - answered_effects[is_latest].mean()
     periods = np.unique(labels.periods)
     if has_rhythm and len(periods) == 1:
         return 0.0  # One date does not show how far the column usually moves.
-    means = group_means(labels.periods, answered)[periods]
+    means = group_means(labels.periods, answered_effects)[periods]
     if len(periods) > 1:  # A steady trend, such as a change in who joins, is expected to go on.
-        spans = times[periods] - times[periods].mean()
-        trend = spans @ means / (spans @ spans) * (times[-1] - times[labels.periods[is_latest]].mean())
+        centred_times = times[periods] - times[periods].mean()
+        trend = (
+            centred_times
+            @ means
+            / (centred_times @ centred_times)
+            * (times[-1] - times[labels.periods[is_latest]].mean())
+        )
         shift -= np.clip(trend, min(shift, 0), max(shift, 0))
-    error = answered[is_latest].std() * (1 / is_latest.sum() + 1 / len(now)) ** 0.5
-    usual_step = np.abs(np.diff(means)).max(initial=0) * has_rhythm
-    if abs(shift) <= max(SIGNIFICANCE * error, LEAP * usual_step):
+    standard_error = answered_effects[is_latest].std() * (1 / is_latest.sum() + 1 / len(open_effects)) ** 0.5
+    largest_step = np.abs(np.diff(means)).max(initial=0) * has_rhythm
+    if abs(shift) <= max(SIGNIFICANCE * standard_error, MAX_STEP_RATIO * largest_step):
         return 0.0
     recent = labels.take(is_recent)
-    slope = np.cov(answered[is_recent], recent.surprises)[0, 1] / recent.surprises.var()
-    room = abs((recent.outcomes.max() if shift > 0 else recent.outcomes.min()) - recent.outcomes.mean())
-    likeness = abs(shift) / (slope * room)
-    return float(likeness) if likeness > MOST_LIKE_ONE_OUTCOME else 0.0
+    slope = np.cov(answered_effects[is_recent], recent.centred_outcomes)[0, 1] / recent.centred_outcomes.var()
+    distance_to_extreme = abs((recent.outcomes.max() if shift > 0 else recent.outcomes.min()) - recent.outcomes.mean())
+    likeness = abs(shift) / (slope * distance_to_extreme)
+    return float(likeness) if likeness > MAX_SHIFT_TO_ONE_OUTCOME else 0.0
 
 
 def _comparisons(evidence: Evidence, *, is_same_population: bool) -> Iterator[tuple[np.ndarray, np.ndarray, Labels]]:
-    """Yield sets of answered and open questions that should be alike, with the labels of the former.
+    """Yield sets of answered and open questions that should be alike, with the labels of the answered ones.
 
-    After all of them come the thirds that the trusted features make alike. A `status` is the same for a customer
-    whenever it is asked about. It shows among the recently active, of whom some were about to leave in each period.
+    The first set has all questions. The others are strata of a ridge regression's score on the trusted features. A
+    leaky `status` is the same at every cutoff, and shows only within a stratum: among recently active customers, some
+    were about to leave in every past period, but none is marked so among the open questions.
     """
-    rows, open_rows = np.arange(len(evidence.answered)), np.arange(len(evidence.open))
+    rows = np.arange(len(evidence.answered))
+    open_rows = np.arange(len(evidence.open))
     if not is_same_population:
         rows, open_rows = _equally_active(evidence)
     if min(len(rows), len(open_rows)) < LEAST_ROWS:
@@ -154,25 +175,27 @@ def _comparisons(evidence: Evidence, *, is_same_population: bool) -> Iterator[tu
         if trusted and len(open_rows) >= _STRATA * LEAST_ROWS:
             # Ranks within each period are the same for a busy month and a quiet one.
             x = np.empty((len(rows), len(trusted)), np.float32)
-            members = [labels.periods == period for period in np.unique(labels.periods)]
-            for own in members:
-                x[own] = ranked(evidence.answered[rows[own]][:, trusted])
-            direction = Ridge(x, labels.surprises[:, None]).coefficients()[:, 0]
+            period_masks = [labels.periods == period for period in np.unique(labels.periods)]
+            for in_period in period_masks:
+                x[in_period] = ranked(evidence.answered[rows[in_period]][:, trusted])
+            coefficients = Ridge(x, labels.centred_outcomes[:, None]).coefficients()[:, 0]
             strata = np.empty(len(rows), int)
-            for own in members:
-                strata[own] = _STRATA * ranks(x[own] @ direction)
+            for in_period in period_masks:
+                strata[in_period] = _STRATA * ranks(x[in_period] @ coefficients)
             open_x = ranked(evidence.open[open_rows][:, trusted])
-            open_strata = (_STRATA * ranks(open_x @ direction)).astype(int)
+            open_strata = (_STRATA * ranks(open_x @ coefficients)).astype(int)
             for stratum in range(_STRATA):
                 if (strata == stratum).any() and (open_strata == stratum).any():
                     yield rows[strata == stratum], open_rows[open_strata == stratum], labels.take(strata == stratum)
 
 
 def _equally_active(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
-    """Return the answered and the open questions whose entities were idle no longer than most answered ones."""
+    """Return the answered and the open questions whose entities were idle no longer than 90% of the answered ones."""
     found = np.arange(len(evidence.answered)), np.arange(len(evidence.open))
     for column in evidence.waits:
-        limit = np.sort(evidence.answered[:, column])[9 * len(evidence.answered) // 10]  # NaN if many have no event
+        limit = np.sort(evidence.answered[:, column])[
+            9 * len(evidence.answered) // 10
+        ]  # It is NaN if over 10% have no events.
         rows, open_rows = (np.flatnonzero(each[:, column] <= limit) for each in (evidence.answered, evidence.open))
         if np.isfinite(limit) and len(open_rows) < len(found[1]):
             found = rows, open_rows

@@ -17,9 +17,9 @@ class DegreeStatistics(NamedTuple):
     """Degree statistics of some nodes in one relation. The last four describe their neighbours' log(1 + degree)."""
 
     count: Array
-    returning: Array  # the probability that a random walk is back at the node after two steps
+    returning: Array  # The probability that a random walk is back at the node after two steps.
     mean: Array
-    spread: Array
+    spread: Array  # The standard deviation.
     least: Array
     most: Array
 
@@ -49,8 +49,8 @@ def around_columns(hops: Hops) -> Array:
 def label_columns(hops: Hops) -> Array:
     """Return the features of the neighbours' labels, from the means of their messages.
 
-    A message holds the label if it is known, a flag for that, and then the label or else a belief about it. The means
-    of known labels are shrunk towards 0 where few are known.
+    A message holds the label if it is known, a flag that says whether it is, and a belief: the label if it is known,
+    and otherwise an estimate of it. The means of known labels are shrunk towards 0 where few are known.
     """
     xp = namespace(hops.near)
     width = hops.near.shape[1] // 2
@@ -58,7 +58,7 @@ def label_columns(hops: Hops) -> Array:
     labels, known, beliefs = xp.hsplit(hops.near * count, [width, width + 1])
     far_labels, far_known, far_beliefs = xp.hsplit(hops.far, [width, width + 1])
     columns = [labels / (known + 0.5), far_labels / (far_known + 0.05), beliefs / count.clip(1), far_beliefs]
-    # Subtracting a node's own label from the second hop leaves a rounding error, which trees could read it from.
+    # Subtracting a node's own label from the second hop leaves a rounding error, which could leak it to trees.
     return xp.hstack([*columns, xp.arcsinh(beliefs), xp.log1p(known.clip(0))]).round(decimals=3) + 0.0
 
 
@@ -74,10 +74,10 @@ class FeatureLayout:
     `around_columns` for each relation, and then `label_columns` for each relation.
     """
 
-    embedding: tuple[str, ...]  # the name of each column, as are `own` and `brief`
-    copies: int  # the number of the embedding's first columns that repeat the node's own features
+    embedding: tuple[str, ...]  # The name of each embedding column. `own` and `brief` hold names in the same way.
+    copies: int  # The number of leading embedding columns that only repeat the node's own features.
     own: tuple[str, ...]
-    is_tabular: bool  # whether each of the node's own features is meaningful by itself
+    is_tabular: bool  # Whether each of the node's own features is meaningful by itself.
     brief: tuple[str, ...]
     relations: int
     label_width: int
@@ -122,7 +122,7 @@ class FeatureLayout:
         return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
     def label_free(self, embedding: Array, own: Array, brief: Array, hops: Sequence[Hops]) -> Array:
-        """Concatenate the features that no label enters."""
+        """Concatenate the features that do not depend on any label."""
         blocks = [embedding[:, : len(self.embedding)], own, *([] if self.is_tabular else [brief])]
         return _concatenate([*blocks, *map(around_columns, hops)])
 

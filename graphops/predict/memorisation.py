@@ -1,6 +1,6 @@
-"""Signs that vectors made elsewhere were trained on the very labels or edges that would test them.
+"""Detects whether external embeddings were trained on the same labels or edges that would be used to test them.
 
-The limits are judgements. A sign that shows only makes the run ask the user to state `trained_on`.
+The thresholds are judgements. A detection only makes the run ask the user to state `trained_on`.
 """
 
 import math
@@ -27,18 +27,18 @@ from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import MAX_COLUMNS, Ridge
 
 _SAMPLED_NODES = 4096
-_LEAST_NODES = 100
-# On Cora and Amazon Photo, vectors of the nodes' words reach about 0.6, and vectors made from the edges 0.79 or more.
-_TELLING_AUC = 0.72
-_DOUBTFUL_SHARE = 0.02
-_TELLING_SHARE = 0.1  # So many unseen nodes lie among the `_DOUBTFUL_SHARE` only if the two groups differ.
-_HIGH_SKILL = 0.85
+_MIN_NODES = 100
+# On Cora and Amazon Photo, embeddings of the nodes' text reach about 0.6, and those trained on the edges 0.79 or more.
+_SUSPICIOUS_AUC = 0.72
+_LOW_CONFIDENCE_QUANTILE = 0.02  # Confidence is low if it is below this quantile of the training nodes' confidence.
+_SUSPICIOUS_SHARE = 0.1  # This share of the other nodes has low confidence only if the two groups differ.
+_HIGH_SKILL = 0.85  # A skill score is 0 for chance and 1 for perfect predictions.
 _PERFECT_SKILL = 0.99
-_SEPARATE_GROUPS = 0.8  # The share of the variance between two groups. Halving a normal distribution gives 0.64.
+_MIN_SEPARATION = 0.8  # The share of variance between two clusters. Halving a normal distribution gives 0.64.
 
 
 class Memorisation(TypedDict):
-    """What shows that the labels or the edges were memorised, as a phrase, or None where nothing does."""
+    """The evidence that the labels or the edges were memorised, each as a phrase, or None if there is none."""
 
     labels: str | None
     edges: str | None
@@ -47,23 +47,23 @@ class Memorisation(TypedDict):
 def find_memorisation(
     workspace: Workspace, graph: StoredGraph, key: str, vectors: Matrix, *, of_labels: bool, of_edges: bool
 ) -> Plan[Memorisation]:
-    """Test the outside vectors that are stored under `key`, on a sample of the nodes."""
+    """Test the external embeddings that are stored under `key`, on a sample of the nodes."""
     context = yield from draw_samples(workspace, graph, [LabelSample(TRAINING, _SAMPLED_NODES, (TRAIN,))])
     unit = Unit(
         workspace.folder("memorisation", key, graph, of_labels, of_edges) / "signs.json",
-        partial(_find_signs, context=context, vectors=vectors, of_labels=of_labels, of_edges=of_edges),
+        partial(_find_evidence, context=context, vectors=vectors, of_labels=of_labels, of_edges=of_edges),
         holds=48 * _SAMPLED_NODES * vectors.shape[1] + 40 * min(vectors.shape[1], MAX_COLUMNS) ** 2,
         on_actor=True,
     )
     return (yield from run_unit(unit)).info
 
 
-def _find_signs(
+def _find_evidence(
     writer: BundleWriter, context: Context, vectors: Matrix, of_labels: bool, of_edges: bool
 ) -> Memorisation:
     return Memorisation(
-        labels=_sign_in_labels(context, vectors) if of_labels else None,
-        edges=_sign_in_edges(context, vectors) if of_edges else None,
+        labels=_label_evidence(context, vectors) if of_labels else None,
+        edges=_edge_evidence(context, vectors) if of_edges else None,
     )
 
 
@@ -71,8 +71,8 @@ def _unit_rows_of(vectors: Matrix, nodes: np.ndarray) -> np.ndarray:
     return unit_rows(np.array(vectors.open().rows(nodes)))
 
 
-class _Probed(NamedTuple):
-    """A linear probe's output for some nodes, none of whose own labels it saw."""
+class _ProbeOutput(NamedTuple):
+    """A linear probe's predictions for some nodes, each made without that node's own label."""
 
     kind: TargetKind
     output: np.ndarray
@@ -80,18 +80,18 @@ class _Probed(NamedTuple):
     labels: np.ndarray
     lengths: np.ndarray
     degrees: np.ndarray
-    is_training: np.ndarray  # The outside model may have been trained on these nodes' labels.
+    is_training: np.ndarray  # The external model may have been trained on these nodes' labels.
 
     def skill(self, among: np.ndarray) -> Estimate:
         """Return the share of the way from chance to a perfect score that the probe reaches on those nodes."""
-        found = grade_ranking(self.kind, self.output[among], self.labels[among])
-        chance = (found.chance.value or 0) if found.chance else 0
-        room = max(1 - chance, 1e-9)
-        return Estimate(((found.estimate.value or 0) - chance) / room, (found.estimate.stderr or 0) / room)
+        grade = grade_ranking(self.kind, self.output[among], self.labels[among])
+        chance = (grade.chance.value or 0) if grade.chance else 0
+        headroom = max(1 - chance, 1e-9)
+        return Estimate(((grade.estimate.value or 0) - chance) / headroom, (grade.estimate.stderr or 0) / headroom)
 
 
-def _probe(context: Context, vectors: Matrix) -> _Probed | None:
-    """Fit a probe to the labels that may have been seen, and apply it to those nodes and to others."""
+def _probe(context: Context, vectors: Matrix) -> _ProbeOutput | None:
+    """Fit a linear probe to the labels that the external model may have seen, and predict those nodes and others."""
     graph = context.graph
     samples = context.samples
     if not (graph.target and samples.drawn[TRAINING]["sizes"]):
@@ -106,47 +106,54 @@ def _probe(context: Context, vectors: Matrix) -> _Probed | None:
         rows = rows @ generator(0, "memorisation").standard_normal((rows.shape[1], MAX_COLUMNS), np.float32)
     with_vector = np.flatnonzero(rows.any(axis=1))
     is_training = with_vector < samples.size(TRAINING)
-    if is_training.sum() < _LEAST_NODES:
+    if is_training.sum() < _MIN_NODES:
         return None
     lengths = np.linalg.norm(rows[with_vector], axis=1)
-    rows = unit_rows(rows[with_vector])  # Or a few long rows would decide the probe.
+    rows = unit_rows(rows[with_vector])  # Otherwise a few rows with a large norm would dominate the fit.
     labels = graph.take("labels", nodes[with_vector])
     probe = Ridge(rows[is_training], as_matrix(labels[is_training], graph.target.columns))
     output = (rows - probe.mean) @ probe.coefficients() + probe.intercept
     output[is_training] = probe.left_out()
     confidence = _confidence(graph.target.kind, output, probe.intercept)
     degrees = graph.degrees_of(nodes[with_vector])
-    return _Probed(graph.target.kind, output, confidence, labels, lengths, degrees, is_training)
+    return _ProbeOutput(graph.target.kind, output, confidence, labels, lengths, degrees, is_training)
 
 
-def _sign_in_labels(context: Context, vectors: Matrix) -> str | None:
-    """A model is right more often, and surer, on the labels that it was trained on than on any others."""
+def _label_evidence(context: Context, vectors: Matrix) -> str | None:
+    """Return a phrase that describes evidence of memorised labels, or None.
+
+    A model is more accurate and more confident on its training labels than on any others.
+    """
     if (probed := _probe(context, vectors)) is None:
         return None
     is_training = probed.is_training
     skill = probed.skill(is_training)
-    if (is_held_out := ~is_training & is_labelled(probed.labels)).sum() >= _LEAST_NODES:
+    if (is_held_out := ~is_training & is_labelled(probed.labels)).sum() >= _MIN_NODES:
         held_out = probed.skill(is_held_out)
         noise = 3 * math.hypot(skill.stderr or 0, held_out.stderr or 0)
         if (skill.value or 0) - (held_out.value or 0) > noise:
             return "a probe reads the training labels from them far better than the other labels"
 
-    doubtful = _share_below_at_equal_degree(probed.confidence, is_training, probed.degrees)
-    if doubtful > _TELLING_SHARE and (skill.value or 0) > _HIGH_SKILL:
+    low_confidence_share = _share_below_at_equal_degree(probed.confidence, is_training, probed.degrees)
+    if low_confidence_share > _SUSPICIOUS_SHARE and (skill.value or 0) > _HIGH_SKILL:
         return (
-            f"they all but spell out the labelled nodes' labels, while {doubtful:.0%} of the other nodes are as "
-            f"doubtful as the most doubtful {_DOUBTFUL_SHARE:.0%} of those"
+            f"they predict the labelled nodes almost perfectly, while {low_confidence_share:.0%} of the other nodes "
+            f"are as uncertain as the least certain {_LOW_CONFIDENCE_QUANTILE:.0%} of the labelled ones"
         )
 
-    # The labels that it was trained on may be an unknown part of the labels.
-    is_high, separation = _two_groups((probed.confidence * probed.lengths)[is_training])
-    sure, unsure = (np.flatnonzero(is_training)[is_high == side] for side in (True, False))
-    if separation < _SEPARATE_GROUPS or min(len(sure), len(unsure)) < _LEAST_NODES:
+    # The external model may have been trained on an unknown subset of the labels, which then forms its own cluster.
+    is_high, separation = _otsu_split((probed.confidence * probed.lengths)[is_training])
+    confident, unconfident = (np.flatnonzero(is_training)[is_high == side] for side in (True, False))
+    if separation < _MIN_SEPARATION or min(len(confident), len(unconfident)) < _MIN_NODES:
         return None
-    is_by_degree = (auc(probed.degrees[sure], probed.degrees[unsure]).estimate.value or 0) > _TELLING_AUC
-    is_contrast = (probed.skill(sure).value or 0) > _PERFECT_SKILL and (probed.skill(unsure).value or 0) < _HIGH_SKILL
-    if is_contrast and not is_by_degree:
-        return f"they spell out the labels of {is_high.mean():.0%} of the labelled nodes, and say far less of the rest"
+    is_explained_by_degree = (
+        auc(probed.degrees[confident], probed.degrees[unconfident]).estimate.value or 0
+    ) > _SUSPICIOUS_AUC
+    is_contrast = (probed.skill(confident).value or 0) > _PERFECT_SKILL and (
+        probed.skill(unconfident).value or 0
+    ) < _HIGH_SKILL
+    if is_contrast and not is_explained_by_degree:
+        return f"they predict {is_high.mean():.0%} of the labelled nodes almost perfectly, and the rest far worse"
     return None
 
 
@@ -163,13 +170,13 @@ def _share_below_at_equal_degree(values: np.ndarray, is_reference: np.ndarray, d
     bins = np.frexp(degrees)[1]
     is_below = [np.empty(0, bool)]
     for number in np.unique(bins):
-        if len(reference := values[(bins == number) & is_reference]) >= _LEAST_NODES:
-            is_below.append(values[(bins == number) & ~is_reference] < np.quantile(reference, _DOUBTFUL_SHARE))
+        if len(reference := values[(bins == number) & is_reference]) >= _MIN_NODES:
+            is_below.append(values[(bins == number) & ~is_reference] < np.quantile(reference, _LOW_CONFIDENCE_QUANTILE))
     found = np.concatenate(is_below)
-    return float(found.mean()) if len(found) >= _LEAST_NODES else 0.0
+    return float(found.mean()) if len(found) >= _MIN_NODES else 0.0
 
 
-def _two_groups(values: np.ndarray) -> tuple[np.ndarray, float]:
+def _otsu_split(values: np.ndarray) -> tuple[np.ndarray, float]:
     """Split the values by Otsu's method. Return which are high, and the share of the variance between the groups."""
     ascending = np.sort(values - values.mean())
     sizes = np.arange(1, len(values))
@@ -178,24 +185,31 @@ def _two_groups(values: np.ndarray) -> tuple[np.ndarray, float]:
     return values - values.mean() > ascending[best], float(between[best] / max(values.var(), 1e-30))
 
 
-def _sign_in_edges(context: Context, vectors: Matrix) -> str | None:
-    """Only a model that has seen the edges can tell a node's neighbours from its neighbours' neighbours well."""
+def _edge_evidence(context: Context, vectors: Matrix) -> str | None:
+    """Return a phrase that describes evidence of memorised edges, or None.
+
+    Only a model that was trained on the edges separates a node's neighbours well from unlinked nodes two hops away.
+    """
     graph = context.graph
     adjacency = graph.adjacency()
     random = generator(context.workspace.seed, "memorisation")
     nodes = np.sort(context.samples.rows(Calibration.name)[:_SAMPLED_NODES])
     neighbours = _random_neighbours(adjacency, nodes, random)
-    strangers = neighbours
+    negatives = neighbours
     for _ in range(2 if graph.sides else 1):  # Between users and items, a third step leads back to the items.
-        strangers = _random_neighbours(adjacency, strangers, random)
-    is_linked = edges_into(adjacency, nodes).has_edges(strangers, np.arange(len(nodes)))
-    own, near, far = (_unit_rows_of(vectors, each) for each in (nodes, neighbours, strangers))
-    is_usable = ~is_linked & (strangers != nodes) & (neighbours != nodes)
-    is_usable &= own.any(axis=1) & near.any(axis=1) & far.any(axis=1)
-    if is_usable.sum() < _LEAST_NODES:
+        negatives = _random_neighbours(adjacency, negatives, random)
+    is_linked = edges_into(adjacency, nodes).has_edges(negatives, np.arange(len(nodes)))
+    node_vectors, neighbour_vectors, negative_vectors = (
+        _unit_rows_of(vectors, each) for each in (nodes, neighbours, negatives)
+    )
+    is_usable = ~is_linked & (negatives != nodes) & (neighbours != nodes)
+    is_usable &= node_vectors.any(axis=1) & neighbour_vectors.any(axis=1) & negative_vectors.any(axis=1)
+    if is_usable.sum() < _MIN_NODES:
         return None
-    share = ((own * near).sum(axis=1) > (own * far).sum(axis=1))[is_usable].mean()
-    if share <= _TELLING_AUC:
+    share = ((node_vectors * neighbour_vectors).sum(axis=1) > (node_vectors * negative_vectors).sum(axis=1))[
+        is_usable
+    ].mean()
+    if share <= _SUSPICIOUS_AUC:
         return None
     return f"they put a node closer to its neighbour than to an unlinked node nearby in {share:.0%} of the cases"
 

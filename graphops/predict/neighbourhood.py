@@ -1,4 +1,4 @@
-"""Means over one and two hops, and statistics of the neighbours' degrees, for every node of a stored graph."""
+"""Computes one-hop and two-hop means, and statistics of the neighbours' degrees, for every node of a stored graph."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,17 +47,19 @@ def relations_of(context: Context, limit: int) -> Plan[list[EdgeRelation]]:
     graphs = yield from relation_graphs(
         context.workspace, whole, relations_within(whole, limit) if whole.edges.count else []
     )
-    backs = [graphs[number ^ 1] for number in range(len(graphs))] if whole.directed else graphs
+    reversed_graphs = [graphs[number ^ 1] for number in range(len(graphs))] if whole.directed else graphs
 
     def relation(graph: StoredGraph, back: StoredGraph) -> Plan[EdgeRelation]:
         graph = yield from cut_if_needed(context.workspace, graph, [(USUAL_COLUMNS, "float32")])
-        held = 12 * graph.held_nodes + 48 * graph.edges.count // graph.shards
-        rows = RowPass(context, partial(_open_degrees, graph, back, graphs), len(DegreeStatistics._fields), 1, held)
+        held_bytes = 12 * graph.held_nodes + 48 * graph.edges.count // graph.shards
+        rows = RowPass(
+            context, partial(_open_degrees, graph, back, graphs), len(DegreeStatistics._fields), 1, held_bytes
+        )
         return EdgeRelation(
             graph, (yield from rows.stored_in(context.workspace.folder("degrees", graph, len(graphs)))).matrix
         )
 
-    return (yield from side_by_side(map(relation, graphs, backs)))
+    return (yield from side_by_side(map(relation, graphs, reversed_graphs)))
 
 
 def as_sparse(edges: Shard, columns: int) -> Any:
@@ -85,9 +87,9 @@ def degree_statistics(edges: Shard, log_degrees: ByNode, returning: np.ndarray) 
     values = log_degrees[edges.indices].astype(np.float64)
     count = edges.degrees
     mean = edges.reduce_rows(np.add, values) / count.clip(1)
-    spread = np.sqrt((edges.reduce_rows(np.add, values**2) / count.clip(1) - mean**2).clip(0)).round(4)
+    deviation = np.sqrt((edges.reduce_rows(np.add, values**2) / count.clip(1) - mean**2).clip(0)).round(4)
     extremes = (edges.reduce_rows(extreme, values) for extreme in (np.minimum, np.maximum))
-    return DegreeStatistics(*(each.astype(np.float32) for each in (count, returning, mean, spread, *extremes)))
+    return DegreeStatistics(*(each.astype(np.float32) for each in (count, returning, mean, deviation, *extremes)))
 
 
 def _open_degrees(graph: StoredGraph, back: StoredGraph, every: Sequence[StoredGraph]) -> Callable[[slice], np.ndarray]:
@@ -109,14 +111,14 @@ def _open_degrees(graph: StoredGraph, back: StoredGraph, every: Sequence[StoredG
         shard = int(np.searchsorted(graph.starts, rows.start, "right")) - 1
         shard_rows = np.arange(rows.start, rows.stop) - graph.starts[shard]
         edges = forwards[shard].take(shard_rows)
-        weights_there = as_sparse(edges, graph.nodes)
-        both_ways = (
-            weights_there.multiply(as_sparse(backwards[shard].take(shard_rows), graph.nodes))
+        forward_weights = as_sparse(edges, graph.nodes)
+        round_trip_weights = (
+            forward_weights.multiply(as_sparse(backwards[shard].take(shard_rows), graph.nodes))
             if graph.directed
-            else weights_there.power(2)
+            else forward_weights.power(2)
         )
-        returning = Shard(0, both_ways.indptr, both_ways.indices).reduce_rows(
-            np.add, both_ways.data * inverse_sums[both_ways.indices]
+        returning = Shard(0, round_trip_weights.indptr, round_trip_weights.indices).reduce_rows(
+            np.add, round_trip_weights.data * inverse_sums[round_trip_weights.indices]
         )
         return np.column_stack(degree_statistics(edges, logs, returning * inverse_sums[rows]))
 

@@ -1,4 +1,4 @@
-"""The node table as predictors read it: a full form for the node, and a reduced (brief) one for its neighbours."""
+"""Prepares the node features for predictors: a full form for the node, and a reduced (brief) one for its neighbours."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,9 +23,9 @@ BRIEF = 33
 
 @dataclass(frozen=True)
 class OwnColumns:
-    """The scaled node features in full and in reduced form, each ending in the log degree.
+    """The scaled node features in full and in reduced form, each with the log degree as its last column.
 
-    Both are None without any.
+    Both are None if the graph has no node features.
     """
 
     full: Stored | None = None
@@ -59,6 +59,7 @@ def own_columns(context: Context, *, with_brief: bool = True) -> Plan[OwnColumns
 
 
 def _scaled(context: Context, form: str, dim: int) -> Plan[Stored]:
+    """Scale the node features to at most `dim` columns, with a saved model's scaling if there is one."""
     table = ScaledFeatures(dim).on(context.graph.size)
     kept = context.workspace.kept
     prefix = f"own/{form}/"

@@ -1,6 +1,6 @@
-"""Converting a table of named features with missing values to the matrix that predictors take.
+"""Converts a table of named features with missing values to the matrix that predictors take.
 
-Each fold's model fits its own scaler on its own training rows, so no statistic leaks from later ones.
+Each fold's model fits its own scaler on its own training rows, so no statistic leaks from later rows.
 """
 
 import json
@@ -18,10 +18,10 @@ from graphops.io.vectors import list_lengths, read_vectors
 from graphops.predict.predictors import Arrays, Role
 from graphops.tables.scan import DETAIL
 
-SCALER = "scaler/"  # the prefix of the scaler among a model's arrays
-_FITTED_ROWS = 4096  # the scaling is fitted on at most this many evenly spaced rows; a judgement
+SCALER = "scaler/"  # The prefix of the scaler's arrays among those of a model.
+_FITTED_ROWS = 4096  # The scaling is fitted on at most this many evenly spaced rows. This is a judgement.
 
-Columns = Sequence[tuple[str, int]]  # each column's name, with the length of its vectors, or 0 for a scalar
+Columns = Sequence[tuple[str, int]]  # Each column's name, with the length of its vectors, or 0 for a scalar.
 
 
 def columns_in(rows: pa.Table, names: Sequence[str]) -> list[tuple[str, int]]:
@@ -38,13 +38,13 @@ def as_matrix(rows: pa.Table, columns: Columns) -> np.ndarray:
     """Return the columns as a column-major float32 matrix, with NaN for missing values."""
     present = set(rows.column_names)
     matrix = np.empty((len(rows), sum(max(width, 1) for _, width in columns)), np.float32, order="F")
-    at = 0
+    offset = 0
     for name, width in columns:
         if name not in present:
             raise InputError(f"the saved model reads {name.partition(DETAIL)[0]!r}, which these tables do not give")
         values = read_vectors(plain(rows[name]), width, name, 0) if width else rows[name].to_numpy()[:, None]
-        matrix[:, at : at + values.shape[1]] = values
-        at += values.shape[1]
+        matrix[:, offset : offset + values.shape[1]] = values
+        offset += values.shape[1]
     return matrix
 
 
@@ -81,12 +81,12 @@ class Scaler:
         widths = [max(width, 1) for _, width in all_columns]
         varies = np.fmax.reduce(x) > np.fmin.reduce(x)
         has_missing = ~np.isfinite(x).all(axis=0) & np.isfinite(x).any(axis=0)
-        owners = np.repeat(np.arange(len(all_columns)), widths)
+        source_columns = np.repeat(np.arange(len(all_columns)), widths)
         groups = groups_of(all_columns)
         only_missing_varies = has_missing & ~np.isin(groups, groups[varies])
-        is_kept = np.bincount(owners, varies | only_missing_varies, len(all_columns)) > 0
+        is_kept = np.bincount(source_columns, varies | only_missing_varies, len(all_columns)) > 0
         columns = [each for each, keep in zip(all_columns, is_kept, strict=True) if keep]
-        kept = is_kept[owners]
+        kept = is_kept[source_columns]
         x = x[:, kept]
         varies = varies[kept]
         has_missing = has_missing[kept]
@@ -101,9 +101,9 @@ class Scaler:
         scaled = np.flatnonzero(varies & ~is_vector)
         unscaled = np.flatnonzero(varies & (is_vector | is_amount))
         flagged = list(dict.fromkeys(groups[has_missing]))
-        spreads = np.where(is_known[:, unscaled], x[:, unscaled], fill[unscaled]).std(axis=0)
+        deviations = np.where(is_known[:, unscaled], x[:, unscaled], fill[unscaled]).std(axis=0)
         for group in np.unique(groups[unscaled][is_vector[unscaled]]):
-            spreads[groups[unscaled] == group] = np.linalg.norm(spreads[groups[unscaled] == group])
+            deviations[groups[unscaled] == group] = np.linalg.norm(deviations[groups[unscaled] == group])
         arrays = {
             "columns": as_array(columns),
             "flagged": as_array(flagged),
@@ -116,7 +116,7 @@ class Scaler:
             "fill": fill.astype(np.float32),
             "scaled": scaled,
             "plain": unscaled,
-            "factors": (1 / spreads).astype(np.float32),
+            "factors": (1 / deviations).astype(np.float32),
         }
         sample, _ = Scaler(arrays)._impute(x[:: -(-len(x) // _FITTED_ROWS)])
         scaling = fit_scaling(sample, sparse_bags=False)

@@ -1,4 +1,4 @@
-"""Stacking: several predictors, blended and calibrated on rows that they were not trained on."""
+"""Blends several predictors, with weights and a calibration that are fitted on held-out rows (stacking)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from graphops.scoring.calibration import Blend, activate, fit_blend
 
 # The standard deviations of the priors on the blend's weights and bias, around an even blend. Both are judgements.
 _PRIOR_SPREADS = (0.35, 0.2)
-_MIN_WEIGHT_SHARE = 0.08  # a predictor with a smaller share of the blend's weight is dropped; a judgement
+_MIN_WEIGHT_SHARE = 0.08  # A predictor with a smaller share of the blend's weight is dropped. This is a judgement.
 
 
 def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
@@ -88,7 +88,7 @@ class Trial(NamedTuple):
     """The validation results of a stack's members: their logits for held-out rows, and where each stopped early."""
 
     logits: Mapping[str, np.ndarray]
-    y: np.ndarray  # the rows' labels, standardised if they are real
+    y: np.ndarray  # The labels of those rows, standardised for regression.
     iterations: Mapping[str, int]
 
 

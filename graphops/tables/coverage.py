@@ -19,47 +19,47 @@ from graphops.tables.gaps import (
 from graphops.tables.observed import Cause, Coverage, Gap
 from graphops.tables.timeline import Timeline
 
-# A window that lacks less than this share of its time still makes labels, which are then low by at most as much.
+# A window that lacks less than this share of its time still gives labels, which are then too low by at most as much.
+# This is a judgement.
 NEGLIGIBLE_SHARE = 0.1
-_NEW_NORMAL = 0.25  # of a table's history. A thin stretch that has lasted this long is how the table now is.
-_STALE_WINDOWS = 2  # After so many, the headline's periods all lie after a table's last row.
-_PLAUSIBLE_ROWS = 5  # A silence in which more rows were to be expected has a chance below 1%.
+_PERMANENT_SHARE = 0.25  # A fall that has lasted this share of a table's history is permanent. This is a judgement.
+_STALE_WINDOWS = 2  # After this many windows without rows, all periods of the reported score lie after the table's end.
+_MAX_EXPECTED_ROWS = 5  # If more rows than this were expected, the chance of seeing none is below 1%.
 
 
 def find_gaps(timeline: Timeline, now: float, columns: Collection[str] = (), window: float | None = None) -> list[Gap]:
-    """Return the stretches before `now` that lack rows, lack values in those columns, or were loaded repeatedly.
+    """Return the stretches before `now` that lack rows, lack values in `columns`, or were loaded more than once.
 
-    Rows from `now` on have no say. A gap that has not closed by then ends at `now`.
+    Rows from `now` on are ignored. A gap that has not closed by then ends at `now`.
     """
     if not len(timeline := timeline.before(now)):
         return []
     timeline = timeline.body
     periods = timeline.periods
     occupied = int(periods[-1] - periods[0]) + 1
-    elapsed = int(
-        np.floor(now / timeline.step) - periods[0]
-    )  # The period that holds `now` has had only part of its time.
+    # The period that holds `now` is incomplete, so it is not counted.
+    elapsed = int(np.floor(now / timeline.step) - periods[0])
     if max(occupied, elapsed) > MOST_PERIODS:
         return []
     elapsed = max(elapsed, occupied) if timeline.is_coarse else elapsed
 
-    def series(counts: np.ndarray, among: np.ndarray, fraction: float) -> Series:
-        counts, among = (spread_out(periods, each, occupied) for each in (counts, among))
-        return Series(counts, among, timeline.cycle, fraction)
+    def series(counts: np.ndarray, exposure: np.ndarray, fraction: float) -> Series:
+        counts, exposure = (spread_out(periods, each, occupied) for each in (counts, exposure))
+        return Series(counts, exposure, timeline.cycle, fraction)
 
     def gaps(stretches: Iterable[tuple[int, int]], cause: Cause, column: str | None = None) -> Iterator[Gap]:
         for start, stop in stretches:
             is_open = stop >= min(occupied, elapsed)
-            if not (is_open and min(stop, occupied) - start > max(_NEW_NORMAL * occupied, 1)):
+            if not (is_open and min(stop, occupied) - start > max(_PERMANENT_SHARE * occupied, 1)):
                 yield Gap(*_bounds(timeline, start, occupied if is_open else stop, now), cause, column)
 
     rows = Series.of_rows(spread_out(periods, timeline.rows, elapsed), timeline.cycle)
     stretches = rows.missing_stretches()
     if elapsed > occupied and rows.is_missing(occupied, elapsed):
         stretches.append((occupied, elapsed))
-    # Numbered periods need not be alike, so a short one is held back only where it would be a whole label.
-    has_like_periods = timeline.is_dated or window == timeline.step
-    if timeline.is_coarse and has_like_periods and is_last_period_short(periods, timeline.rows, timeline.cycle):
+    # Numbered periods may differ in size, so a short last one is excluded only if it would be a whole label window.
+    has_equal_periods = timeline.is_dated or window == timeline.step
+    if timeline.is_coarse and has_equal_periods and is_last_period_short(periods, timeline.rows, timeline.cycle):
         stretches.append((occupied - 1, elapsed))
     found = list(gaps(stretches, "rows"))
     for column in columns:
@@ -83,7 +83,7 @@ def _bounds(timeline: Timeline, start: int, stop: int, now: float) -> tuple[floa
 
 
 def coverage_from(gaps: Iterable[Gap], now: float, window: float | None) -> Coverage:
-    """Return the coverage of a table with those gaps. Without a window, only a gap that is still open matters."""
+    """Return the coverage of a table with those gaps. Without a window, only a gap that lasts until `now` matters."""
     kept: list[Gap] = []
     for gap in sorted(gaps, key=lambda gap: (gap.start, -gap.end)):
         is_long = window is not None and (gap.end - gap.start > NEGLIGIBLE_SHARE * window or gap.cause == "repeats")
@@ -99,8 +99,8 @@ def coverage_from(gaps: Iterable[Gap], now: float, window: float | None) -> Cove
 def side_coverage(
     dataset: Dataset, timelines: Mapping[str, Timeline], of: str, now: float, end: float, window: float | None
 ) -> dict[str, Coverage]:
-    """Return the coverage at `now` of each table of events. The data end at `end`, which is later for an early `at`."""
-    found = {}
+    """Return the coverage at `now` of each event table. `end` is the end of the data, which may be after `now`."""
+    coverages = {}
     for name, timeline in timelines.items():
         links = dataset.tables[name].links
         if links and name != of:
@@ -108,10 +108,10 @@ def side_coverage(
             gaps = find_gaps(timeline, now, to_entities if len(to_entities) == 1 else (), window)
             gaps = [gap._replace(column=gap.column and f"{name}.{gap.column}") for gap in gaps]
             coverage = coverage_from(gaps, now, window)
-            if coverage.lag > max(_NEW_NORMAL * (now - timeline.first), _STALE_WINDOWS * (window or 0)):
+            if coverage.lag > max(_PERMANENT_SHARE * (now - timeline.first), _STALE_WINDOWS * (window or 0)):
                 continue  # The table was discontinued, and the latest past questions already see it as stale.
-            found[name] = replace(coverage, lag=max(coverage.lag, _lag_of_batches(timeline, max(now, end))))
-    return found
+            coverages[name] = replace(coverage, lag=max(coverage.lag, _lag_of_batches(timeline, max(now, end))))
+    return coverages
 
 
 def _lag_of_batches(timeline: Timeline, end: float) -> float:
@@ -129,13 +129,13 @@ def _lag_of_batches(timeline: Timeline, end: float) -> float:
 
 
 def end_of_data(target: Timeline, others: Iterable[Timeline], window: float) -> float:
-    """Return the moment up to which the target's rows are known.
+    """Return the time up to which the target table's rows are complete.
 
-    That is just after its last row, or after that of another table which is not much later. Where the target's rows
-    are so rare that a longer silence is no surprise, the table that ends next sets the moment.
+    That is just after its last row, or after the last row of another table that ends not much later. If the target's
+    rows are so rare that a longer stretch without any is plausible, the table that ends next sets the time.
     """
     later = sorted(each.last for each in others if each.last > target.last)
     rate = target.body.rows.sum() / max(target.last - target.first, target.step)
     near = [last for last in later if last < target.last + window / 2]
-    plausible = [last for last in later if rate * (last - target.last) < _PLAUSIBLE_ROWS]
+    plausible = [last for last in later if rate * (last - target.last) < _MAX_EXPECTED_ROWS]
     return target.just_after(max([target.last, *near, *plausible[:1]]))

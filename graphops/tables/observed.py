@@ -1,4 +1,4 @@
-"""The times for which a table's rows are complete, and a clock that runs only during those times."""
+"""Describes the periods in which a table's data are complete, and a time scale that skips the other periods."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ Cause = Literal["rows", "values", "repeats"]
 
 
 class Gap(NamedTuple):
-    """A stretch of time whose rows cannot be trusted. It holds its start, and not its end."""
+    """A period whose rows cannot be trusted. It includes its start and excludes its end."""
 
     start: float
     end: float
@@ -19,14 +19,15 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True)
 class Coverage:
-    """How questions see a table whose data are incomplete.
+    """Describes how questions read a table whose data are incomplete.
 
-    Rows within a gap are left out, and the table's clock stops there. So "the last 30 days" are the last 30 days for
-    which there are data, and an outage does not look like idleness.
+    Rows within a gap are left out, and the table's clock stops during it. So "the last 30 days" are the last 30 days
+    that have data, and an outage does not look like inactivity.
 
     Attributes:
-        gaps: In order of their starts. They may overlap.
-        lag: How far the complete rows are behind the open questions. Past questions see the table as far behind.
+        gaps: The gaps, in order of their starts. They may overlap.
+        lag: How long before the open questions' cutoff the complete rows end. The same delay is applied to past
+            questions, so that training matches prediction.
     """
 
     gaps: tuple[Gap, ...] = ()
@@ -43,11 +44,11 @@ class Coverage:
     def cutoffs(self, moments: np.ndarray) -> np.ndarray:
         """Return the last time on the table's own clock that a question at each moment may see."""
         missing, is_in_gap = self._missing_before(moments - self.lag)
-        found = np.where(is_in_gap, np.round(moments - self.lag - missing), moments - self.lag - missing)
-        # A cutoff lies just before a whole time, and must not be rounded onto it: rows at that time come later.
+        cutoffs = np.where(is_in_gap, np.round(moments - self.lag - missing), moments - self.lag - missing)
+        # A cutoff lies just below a whole number. If it were rounded up, rows at exactly that time would leak.
         with np.errstate(invalid="ignore"):
-            is_rounded = (found % 1 == 0) & (is_in_gap | (moments % 1 != 0))
-        return np.where(is_rounded, np.nextafter(found, -np.inf), found)
+            is_rounded = (cutoffs % 1 == 0) & (is_in_gap | (moments % 1 != 0))
+        return np.where(is_rounded, np.nextafter(cutoffs, -np.inf), cutoffs)
 
     def missing_between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Return how much of each span of time lies within gaps."""

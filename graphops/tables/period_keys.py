@@ -1,8 +1,8 @@
-"""Times that name a calendar period as one number, such as the month 202301 or the week 202352.
+"""Reads times that give a calendar period as one number, such as the month 202301 or the week 202352.
 
-These numbers do not count evenly, since 202301 follows 202212. So they are read as dates. A period becomes the date of
-its last day, because a row of that period may describe anything up to its end. The serial number that a spreadsheet
-writes for a day, such as 45292, is read here too.
+These numbers are not evenly spaced, since 202301 follows 202212, so they are converted to dates. A period becomes the
+date of its last day, because a row of that period may describe anything up to its end. The serial number that a
+spreadsheet writes for a day, such as 45292, is read here too.
 """
 
 import re
@@ -20,7 +20,7 @@ _PERIODS_IN_A_YEAR = {MONTH_KEY: 12, WEEK_KEY: 53}
 _WEEK_NAME = re.compile(r"(?i)week|wk|yw\b")
 _DATE_NAME = re.compile(r"(?i:date|[\W_](at|on)$)|[a-z](At|On)$")
 _SERIAL_OF_1970 = 25569
-_USUAL_SERIALS = (29221, 58440)  # 1980 to 2059
+_USUAL_SERIALS = (29221, 58440)  # The serial numbers of the years 1980 to 2059.
 
 
 def period_key_forms(column: str, values: np.ndarray) -> list[str]:
@@ -40,13 +40,15 @@ def last_days(keys: np.ndarray, form: str, where: str) -> np.ndarray:
     Args:
         keys: The periods, as floats.
         form: `MONTH_KEY`, `WEEK_KEY` for ISO 8601 weeks, or `DAY_SERIAL`, whose fraction is a time of day.
-        where: The file and column, for the error about a number that is no period.
+        where: The file and column, for the error about a number that is not a valid period.
     """
     if form == DAY_SERIAL:
         return np.round((keys - _SERIAL_OF_1970) * 86_400) * 1e6
     is_missing = np.isnan(keys)
     for key in keys[~is_missing & ~_is_period(keys, form)][:1]:
-        raise InputError(f"{where} holds {key:.0f}, which is not in the form {form} of its first rows. Give dates")
+        raise InputError(
+            f"{where} holds {key:.0f}, which is not in the form {form} of its first rows. Write the column as dates"
+        )
     years, periods = np.divmod(np.where(is_missing, 197001, keys).astype(np.int64), 100)
     januaries = (years - 1970).astype("datetime64[Y]")
     if form == MONTH_KEY:

@@ -1,7 +1,7 @@
-"""Counts the cells that are read as missing because they are words in a text column of numbers.
+"""Counts stray cells, which are words in a text column of numbers and are read as missing values.
 
-A Parquet file or a database that types a column as text has promised no numbers, so graphops only guessed from the
-first rows. A few cells such as "12a" then do not stop the run, as they would in a CSV file or a question's target.
+If a Parquet file or a database declares a column as text, graphops only guesses from its first rows that it holds
+numbers. A few cells such as "12a" then do not stop the run, as they would in a CSV file or in a question's target.
 """
 
 from functools import partial
@@ -21,7 +21,7 @@ from graphops.tables.dataset import LinkedTable
 from graphops.tables.joins import Joins, Piece
 from graphops.tables.scan import is_guessed_number, scan
 
-_MOST_STRAYS = 0.01  # of the cells. More than that are a second way of writing the column, and no slips
+_MAX_STRAY_SHARE = 0.01  # A larger share suggests a second format rather than typing errors. This is a judgement.
 _STRAY = "stray"
 
 
@@ -38,10 +38,10 @@ def check_stray_cells(joins: Joins, table: LinkedTable) -> Plan[list[str]]:
             continue
         example = next(part[2] for part in parts if part[1])
         problem = (
-            f"{table.key}: {strays:,} of the {cells:,} cells of {column.name!r} are no numbers, such as {example!r}"
+            f"{table.key}: {strays:,} of the {cells:,} cells of {column.name!r} are not numbers, such as {example!r}"
         )
-        advice = f"Mend them, or set {table.key}.kinds.{column.name} to category or ignore"
-        if strays > max(1, _MOST_STRAYS * cells):
+        advice = f"Correct them, or set {table.key}.kinds.{column.name} to category or ignore"
+        if strays > max(1, _MAX_STRAY_SHARE * cells):
             raise InputError(f"{problem}. {advice}")
         warnings.append(f"{problem}, and are read as missing. {advice}")
     return warnings

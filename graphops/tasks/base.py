@@ -1,4 +1,8 @@
-"""A task stands apart from its data set. It makes questions: an entity, a time, and in time an answer."""
+"""The interface of a prediction task, which turns linked tables into examples.
+
+An example is called a question. It has an entity, a cutoff time and, once that is known, a label. A question without a
+label is "open".
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,83 +23,100 @@ from graphops.tables.rows import Tables
 from graphops.tables.timeline import Timeline
 from graphops.tasks.window_target import Window
 
-# The columns of a question, beside its entity's `ID` and the last `TIME` that it may see.
-ASKED, KNOWN = "@asked", "@known"
-STATED = "@stated"  # `ASKED` in the user's own type
-LABEL, SPLIT = "@label", "@split"  # in the codes of `encode_labels` and of a graph's split
-ANSWER = "@answer"  # the label as the task worked it out
-IS_OUTPUT = "@is output"  # the user wants its prediction. Others are there to learn from
-IS_UNSEEN = "@is unseen"  # its entity has no row before it, unlike those of all answered questions
+# The columns of a question. It also has its entity's `ID`, and in `TIME` the latest time that its features may read.
+ASKED = "@asked"  # The cutoff time.
+KNOWN = "@known"  # The time at which the label became known.
+STATED = "@stated"  # The cutoff, in the type of the user's own time column.
+LABEL = "@label"  # The label, as `encode_labels` encodes it.
+SPLIT = "@split"  # `TRAIN`, `VALID` or `TEST`, as in a graph's split.
+ANSWER = "@answer"  # The label as the task computed it, before encoding.
+IS_OUTPUT = "@is output"  # Whether the user wants its prediction. The other questions are only for training.
+IS_UNSEEN = "@is unseen"  # Whether its entity has no row before the cutoff, unlike all labelled examples.
 
-# The further columns of a question whose target has seasons.
-SEASON_FACTOR = "@season factor"  # how many times as busy as usual its window is expected to be
-LABEL_SEASON = "@label season"  # The same in hindsight. It is part of the label, so only fitting may read it.
-ASKS_FOR_NONE = "@asks for none"  # Its answer is yes if there are no events.
+# The additional columns of a question whose target is seasonal.
+SEASON_FACTOR = "@season factor"  # The expected activity in its window, as a multiple of the usual activity.
+LABEL_SEASON = "@label season"  # The actual multiple. It is part of the label, so only training may read it.
+ASKS_FOR_NONE = "@asks for none"  # Whether its label is positive when the window has no events.
 
-# The columns of the events that answers are made of, beside their `TIME`.
-ENTITY, VALUE, ITEM = "@entity", "@value", "@item"
+# The columns of the events from which labels are computed. They also have a `TIME`.
+ENTITY = "@entity"
+VALUE = "@value"
+ITEM = "@item"
 
-QUESTION_BYTES = 96
+QUESTION_BYTES = 96  # An estimate of the stored size of one question, without its features.
 
 
 class Fitted(NamedTuple):
-    """What a saved model tells its task."""
+    """The state of a saved model that its task needs in order to build new questions.
+
+    Attributes:
+        target: The kind of label that the model predicts, or None for a list.
+        learnt_until: The model was trained only on labels that were known by this time.
+        past_labels: The names of the label columns, if the model's features include earlier labels.
+        answers: The files with the labels that the model was trained on.
+        active_ignores_where: Whether an entity counts as active by any of its rows. Models of earlier releases covered
+            only entities with a row that met `where`.
+        state: The `Questions.state` of the run that trained the model.
+    """
 
     target: Target | None
-    learnt_until: float  # it knew no label that became known later
-    past_labels: Sequence[str]  # the label columns, if its inputs read earlier answers
-    answers: Sequence[Location]  # those that it was fitted with
-    # Models of earlier releases asked only about entities with a row that met `where`.
+    learnt_until: float
+    past_labels: Sequence[str]
+    answers: Sequence[Location]
     active_ignores_where: bool = True
-    state: Mapping[str, Any] | None = None  # the `Questions.state` of the run that fitted it
+    state: Mapping[str, Any] | None = None
 
 
 class PastLabels(NamedTuple):
-    """The answers so far, as one more table that points to the entities."""
+    """The labels that are known so far, as an additional table that links to the entities."""
 
     table: LinkedTable
-    rows: Rows  # with the entity in `ID`
+    rows: Rows  # Each row has its entity in `ID`.
     link: str
 
 
 @dataclass(frozen=True)
 class Questions:
-    rows: Rows  # in the shards of their entities
-    target: Target | None  # none, where the answer is a list
-    until: float  # the last moment that any of them sees
-    start: float  # of the events
-    end: float  # of the data
-    id_type: pa.DataType
-    is_dated: bool
-    sentence: str
+    """All examples of a task, both labelled and open, and what later stages need to know about them."""
+
+    rows: Rows  # One row for each question, sharded by entity.
+    target: Target | None  # The kind of label, or None if the answer is a list of items.
+    until: float  # The latest time that any question's features may read.
+    start: float  # The time of the first event.
+    end: float  # The time at which the data end.
+    id_type: pa.DataType  # The type in which the outputs give the entities' ids.
+    is_dated: bool  # Whether times are dates rather than plain numbers.
+    sentence: str  # The question in words.
     warnings: Sequence[str] = ()
-    is_listed: bool = False  # by the user, who may also have misspelled their ids
-    knows_when: bool = True  # each label became known
+    is_listed: bool = False  # Whether the user listed the questions, in which case some ids may be misspelled.
+    knows_when: bool = True  # Whether the time at which each label became known is available.
     past: PastLabels | None = None
-    window: Window | None = None
-    own: LinkedTable | None = None  # the columns that they bring themselves
-    vouched: frozenset[str] = frozenset()  # those of them that the job names, as known when a question is asked
-    dataset: Dataset | None = None  # the tables without the columns that the task hides, if it hides any
-    left_out: Mapping[str, str] = field(default_factory=dict)  # why it hides each of them
-    state: Mapping[str, Any] = field(default_factory=dict)  # what the task found, as JSON to save with the model
-    outcomes: Rows | None = None  # of the rows that are asked about, each from the time at which it was known
-    is_backtest: bool = False  # The scores of the past questions are wanted even if no question is open.
+    window: Window | None = None  # How the labels are computed from events, if they are.
+    own: LinkedTable | None = None  # The feature columns that come with the questions themselves.
+    vouched: frozenset[str] = frozenset()  # The columns of `own` that the job declares to be known at the cutoff.
+    dataset: Dataset | None = None  # The tables without the columns that the task hides, if it hides any.
+    left_out: Mapping[str, str] = field(default_factory=dict)  # The reason for hiding each of those columns.
+    state: Mapping[str, Any] = field(default_factory=dict)  # What the task learned, as JSON to save with the model.
+    outcomes: Rows | None = None  # For a question about rows: each row's outcome, dated when it became known.
+    is_backtest: bool = False  # Whether past questions are scored even if no question is open.
 
 
 class Task:
+    """The base class of prediction tasks. A task defines the entities, the cutoffs and the labels."""
+
     @property
     def of(self) -> str:
-        """The table of the entities."""
+        """The name of the entity table."""
         raise NotImplementedError
 
     @property
     def inputs(self) -> list[Table]:
-        """Its own files."""
+        """The files that the task reads in addition to the dataset, such as a label table."""
         return []
 
     @property
     def window_length(self) -> float | None:
-        """The usual length of the window that its answers look ahead, if it knows that."""
+        """The usual length of the label window, or None if it is not known."""
         return None
 
     def notes(self) -> list[str]:
@@ -115,14 +136,17 @@ class Task:
         return QUESTION_BYTES * self.expected_questions(dataset)
 
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+        """Build the questions, either for training or for the saved model that `fitted` describes."""
         raise NotImplementedError
 
 
 def label_column(labels: np.ndarray) -> pa.Array:
+    """Convert encoded labels to an Arrow column. Labels with several outputs become fixed-size lists."""
     return pa.array(labels) if labels.ndim == 1 else as_lists(labels)
 
 
 def labels_of(rows: pa.Table) -> np.ndarray:
+    """Return the questions' encoded labels as a NumPy array."""
     labels = plain(rows[LABEL])
     if not pa.types.is_fixed_size_list(labels.type):
         return labels.to_numpy()
@@ -130,4 +154,5 @@ def labels_of(rows: pa.Table) -> np.ndarray:
 
 
 def just_before(moments: np.ndarray) -> np.ndarray:
+    """Return the largest float below each time, so that rows at exactly that time are excluded."""
     return np.nextafter(moments, -np.inf)

@@ -1,4 +1,7 @@
-"""The questions that models learn from and are scored on: few enough for one unit, and chosen by hash."""
+"""Samples the questions that models are trained and tested on, so that they fit in one unit of work.
+
+Questions are chosen by a hash of their entity and cutoff, so the sample does not depend on the sharding.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,21 +21,25 @@ from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
 from graphops.tables.scan import ID, TIME
 from graphops.tasks.base import ASKED, IS_OUTPUT, IS_UNSEEN, KNOWN, SPLIT, Questions, labels_of
 
-# What a question is in the sample for. A probe has no label, and describes an entity for the leakage checks.
+# What each question is used for. A probe is an unlabelled row that describes an entity for the leakage checks.
 ROLE = "@role"
 NOT_SAMPLED, TO_LEARN, TO_TEST, OPEN, PROBE = range(5)
-REFERENCE_DATES = 3
-IS_PROBED = "@is probed"  # With this column, a task chooses the entities that are probed.
-IS_EXTRA = "@is extra"  # A question that is unlike the open ones is learnt from, and neither checked nor scored.
-CLUSTER = "@cluster"  # With this column, the questions that share it succeed or fail together, as those of a course do.
-_DRAW = "@draw"
-_PROBE_NUMBER = "@probe number"  # its place in `probe_times`
+REFERENCE_DATES = 3  # The number of earlier dates with which a possible export date is compared.
+IS_PROBED = "@is probed"  # A task may add this column to choose the entities that get probes.
+IS_EXTRA = "@is extra"  # It marks questions that are unlike the open ones, and are used only for training.
+CLUSTER = "@cluster"  # Questions with the same value have correlated errors, as the students of one course do.
+_RANDOM_RANK = "@draw"  # A hash between 0 and 1, which decides the sampling and the order.
+_PROBE_NUMBER = "@probe number"  # The position of a probe's time in `probe_times`.
 _QUARTER = 13 * WEEK
-_MOST_OPEN, _MOST_PROBES = 4000, 3000
+# These limits on the rows that the leakage checks read are judgements.
+_MAX_OPEN_QUESTIONS = 4000
+_MAX_PROBED_ENTITIES = 3000
 
 
 @dataclass(frozen=True)
 class Counts:
+    """The number of questions of each kind before sampling, and the number of distinct entities."""
+
     questions: int
     outputs: int
     labelled: int
@@ -44,16 +51,18 @@ class Counts:
 
 @dataclass(frozen=True)
 class Sample:
+    """The sampled questions in memory, with their roles, labels and features."""
+
     rows: pa.Table
 
     @staticmethod
     def load(piece: Piece, is_wanted: Callable[["Sample"], np.ndarray] | None = None) -> "Sample":
         """Read the rows that `is_wanted` marks, in a random order that does not depend on the sharding.
 
-        By default those are all but the extras, which only fitting reads.
+        By default, all rows are read except those marked `IS_EXTRA`.
         """
         stored = Sample(whole(piece))
-        order = pc.sort_indices(stored.rows, [(_DRAW, "ascending"), (ORDER, "ascending")]).to_numpy()
+        order = pc.sort_indices(stored.rows, [(_RANDOM_RANK, "ascending"), (ORDER, "ascending")]).to_numpy()
         is_read = is_wanted(stored) if is_wanted else ~stored.is_extra
         return stored.take(order[is_read[order]])
 
@@ -65,6 +74,7 @@ class Sample:
         return np.isin(self.rows[ROLE].to_numpy(), roles)
 
     def having(self, *roles: int) -> "Sample":
+        """Return the questions that have one of those roles."""
         return self.take(self.has_role(*roles))
 
     def having_labels(self) -> "Sample":
@@ -75,11 +85,13 @@ class Sample:
         return self.rows[_PROBE_NUMBER].to_numpy()
 
     def take(self, rows: np.ndarray) -> "Sample":
+        """Return the questions at some positions, or those that a boolean mask marks."""
         if rows.dtype != bool:
             return Sample(self.rows.take(rows))
         return self if rows.all() else Sample(self.rows.filter(rows))
 
     def latest_of_each_entity(self, most: int) -> "Sample":
+        """Return each entity's latest question, for at most `most` entities, preferring the latest cutoffs."""
         by_time = np.argsort(-self.known["asked"], kind="stable")
         firsts = np.sort(np.unique(self.known["keys"][by_time], return_index=True)[1])
         return self.take(np.sort(by_time[firsts[:most]]))
@@ -94,6 +106,7 @@ class Sample:
 
     @cached_property
     def known(self) -> dict[str, np.ndarray]:
+        """The entity keys, labels and times of the questions, as `known_of` returns them."""
         return known_of(self.rows)
 
 
@@ -104,69 +117,78 @@ def known_of(rows: pa.Table) -> dict[str, np.ndarray]:
 
 
 def may_be_learnt(rows: pa.Table) -> np.ndarray:
+    """Return a mask of the questions that have a label and are in the training or validation split."""
     return is_labelled(labels_of(rows)) & np.isin(rows[SPLIT].to_numpy(), (TRAIN, VALID))
 
 
 def choose_sample(
     joins: Joins, questions: Questions, most: int, seed: int, learnt_until: float | None
 ) -> Plan[tuple[Rows, Counts]]:
-    """Return the questions with their roles, and their counts.
+    """Return the questions with their roles, and their counts. About `most` are sampled to train, and as many to test.
 
-    A saved model is tested on all that became known after `learnt_until`. A new one gets probes for the leakage checks.
+    A saved model is tested on all labels that became known after `learnt_until`. For a new model, probes are added for
+    the leakage checks.
     """
     rows = questions.rows.map(partial(with_roles, seed=seed, learnt_until=learnt_until))
     counts = Counts(*np.sum((yield from joins.each(rows, _count)), axis=0).tolist())
-    wanted = np.array(
-        [0, most, most, _MOST_OPEN, _MOST_PROBES * (learnt_until is None and questions.target is not None)]
-    )
-    shares = wanted / np.maximum([1, counts.to_learn, counts.to_test, counts.open, counts.entities], 1)
-    pieces = (partial(_sampled, piece, shares, probe_times(questions), seed) for piece in rows.pieces)
+    has_probes = learnt_until is None and questions.target is not None
+    wanted = np.array([0, most, most, _MAX_OPEN_QUESTIONS, _MAX_PROBED_ENTITIES * has_probes])  # One for each role.
+    sampling_rates = wanted / np.maximum([1, counts.to_learn, counts.to_test, counts.open, counts.entities], 1)
+    pieces = (partial(_sampled, piece, sampling_rates, probe_times(questions), seed) for piece in rows.pieces)
     return Rows(tuple(pieces), rows.size, rows.by), counts
 
 
 def probe_times(questions: Questions) -> list[float]:
-    """Return each moment at which the tables may have been exported, followed by its `REFERENCE_DATES` earlier ones.
+    """Return each time at which the tables may have been exported, followed by its `REFERENCE_DATES` earlier dates.
 
-    Two of those lie shortly before it, and the third lies far back. They are whole weeks away, so that the rhythm of
-    the week is the same for all.
+    Two of those lie shortly before it, and the third lies far back. They are a whole number of weeks away, so that
+    weekly seasonality affects them all alike. The exact distances are judgements.
     """
     has_later_rows = np.nextafter(questions.until, np.inf) < questions.end
-    found = []
+    times = []
     for end in [questions.until, questions.end] if has_later_rows else [questions.until]:
         history = max(end - questions.start, 0)
         window = questions.window.length.usual_length if questions.window else 0
         step = min(history / 8, max(window, _QUARTER)) if questions.is_dated else history / 8
-        back = np.array([0, step, 2 * step, 0.4 * history])
+        offsets = np.array([0, step, 2 * step, 0.4 * history])
         if questions.is_dated and step >= WEEK:
-            back = np.round(back / WEEK) * WEEK
-        found += (end - back).tolist()
-    return found
+            offsets = np.round(offsets / WEEK) * WEEK
+        times += (end - offsets).tolist()
+    return times
 
 
 def in_sample(rows: pa.Table) -> pa.Table:
+    """Return only the sampled questions."""
     return rows.filter(pc.not_equal(rows[ROLE], NOT_SAMPLED))
 
 
 def all_to_test(rows: pa.Table) -> pa.Table:
-    """Mark the questions outside the sample as ones to predict, once they have their features."""
+    """Give the role `TO_TEST` to the questions outside the sample, so that they are predicted too."""
     roles = rows[ROLE].to_numpy()
     return extended(rows, {ROLE: np.where(roles == NOT_SAMPLED, TO_TEST, roles).astype(np.int8)})
 
 
 def with_roles(rows: pa.Table, *, seed: int, learnt_until: float | None) -> pa.Table:
+    """Add each question's role before sampling, and the hash by which it is sampled."""
     known = known_of(rows)
-    has_label, is_learnt = is_labelled(known["labels"]), may_be_learnt(rows)
+    has_label = is_labelled(known["labels"])
+    is_learnt = may_be_learnt(rows)
     is_test = has_label & (rows[SPLIT].to_numpy() == TEST)
     if learnt_until is not None:
-        is_test, is_learnt = has_label & (is_test | (known["known"] > learnt_until)), np.zeros(len(rows), bool)
+        is_test = has_label & (is_test | (known["known"] > learnt_until))
+        is_learnt = np.zeros(len(rows), bool)
     is_open = ~has_label & ~rows[IS_UNSEEN].to_numpy()
     roles = np.select([is_learnt, is_test, is_open], [TO_LEARN, TO_TEST, OPEN], NOT_SAMPLED).astype(np.int8)
     draws = to_unit(node_hash(known["keys"] ^ mix(known["asked"].view(np.uint64)), seed, "questions"))
-    return extended(rows, {ROLE: roles, _DRAW: draws})
+    return extended(rows, {ROLE: roles, _RANDOM_RANK: draws})
 
 
 def _count(writer: BundleWriter, piece: Piece) -> list[int]:
-    roles, outputs, labelled, entities = np.zeros(PROBE, np.int64), 0, 0, np.empty(0, np.int64)
+    """Count the questions of one shard, in the order of the fields of `Counts`."""
+    roles = np.zeros(PROBE, np.int64)
+    outputs = 0
+    labelled = 0
+    entities = np.empty(0, np.int64)
     for rows in piece():
         roles += np.bincount(rows[ROLE].to_numpy(), minlength=PROBE)
         outputs += int(rows[IS_OUTPUT].to_numpy().sum())
@@ -175,20 +197,27 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
     return [int(roles.sum()), outputs, labelled, *roles[1:].tolist(), len(entities)]
 
 
-def _sampled(piece: Piece, shares: np.ndarray, times: list[float], seed: int) -> Iterator[pa.Table]:
+def _sampled(piece: Piece, sampling_rates: np.ndarray, times: list[float], seed: int) -> Iterator[pa.Table]:
     """Mark the questions that are not sampled, and add a probe at each of the `times` for some entities."""
     probed = np.empty(0, np.int64)
     for rows in piece():
         roles = rows[ROLE].to_numpy()
-        roles = np.where(rows[_DRAW].to_numpy() < shares[roles], roles, NOT_SAMPLED).astype(np.int8)
-        keys, firsts = np.unique(rows[ID].to_numpy(), return_index=True)
+        roles = np.where(rows[_RANDOM_RANK].to_numpy() < sampling_rates[roles], roles, NOT_SAMPLED).astype(np.int8)
+        keys, first_rows = np.unique(rows[ID].to_numpy(), return_index=True)
         draws = to_unit(node_hash(keys.view(np.uint64), seed, "probes"))
-        is_chosen = rows[IS_PROBED].to_numpy()[firsts] if IS_PROBED in rows.column_names else draws < shares[PROBE]
+        is_chosen = (
+            rows[IS_PROBED].to_numpy()[first_rows] if IS_PROBED in rows.column_names else draws < sampling_rates[PROBE]
+        )
         is_probed = is_chosen & ~np.isin(keys, probed)
-        probed, count = np.append(probed, keys[is_probed]), int(is_probed.sum())
-        marks = {ROLE: np.full(count, PROBE, np.int8), IS_OUTPUT: np.zeros(count, bool), _DRAW: draws[is_probed]}
-        marks |= {IS_EXTRA: np.zeros(count, bool)} if IS_EXTRA in rows.column_names else {}
-        probes = extended(rows.take(firsts[is_probed]), marks)
+        probed = np.append(probed, keys[is_probed])
+        count = int(is_probed.sum())
+        probe_columns = {
+            ROLE: np.full(count, PROBE, np.int8),
+            IS_OUTPUT: np.zeros(count, bool),
+            _RANDOM_RANK: draws[is_probed],
+        }
+        probe_columns |= {IS_EXTRA: np.zeros(count, bool)} if IS_EXTRA in rows.column_names else {}
+        probes = extended(rows.take(first_rows[is_probed]), probe_columns)
         parts = [extended(rows, {ROLE: roles, _PROBE_NUMBER: np.zeros(len(rows), np.int8)})]
         for number, time in enumerate(times):
             moment = {TIME: np.full(count, time), ASKED: np.full(count, np.nextafter(time, np.inf))}

@@ -16,8 +16,8 @@ def test_a_stray_word_in_a_text_column_of_numbers_is_read_as_missing():
     phones = [f"+1415555{each:04}" for each in range(79)] + ["+1415 555 0100"]
     customers = SHOP["customers"].assign(floor=[*floors[:-1], "12a"], contact=phones)
     answer = ask(SHOP | {"customers": customers}, **QUESTION)
-    (warning,) = [each for each in answer.metrics["graph"]["warnings"] if "no numbers" in each]
-    assert "1 of the 80 cells of 'floor' are no numbers, such as '12a'" in warning
+    (warning,) = [each for each in answer.metrics["graph"]["warnings"] if "not numbers" in each]
+    assert "1 of the 80 cells of 'floor' are not numbers, such as '12a'" in warning
 
 
 def test_many_stray_words_stop_the_run_and_the_advice_works():
