@@ -19,6 +19,8 @@ _TOP_ROWS = 10
 
 
 class HighlightedPart(Part):
+    """A staged file of `predictions/`, with the highlights of its rows."""
+
     highlights: NotRequired[Highlights]
 
 

@@ -124,6 +124,7 @@ def stored_records(rows: pa.Table) -> dict[str, str]:
 
 
 def restored_records(stored: Mapping[str, str]) -> dict[str, Feature]:
+    """Return the records that `stored_records` wrote as text."""
     return {name: _decoded(record.encode()) for name, record in stored.items()}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from graphops.scoring.estimate import Z95
 
+# The size of a drawing, and the edges of its plot area, in SVG units.
 WIDTH = 380
 HEIGHT = 230
 LEFT = 52
@@ -14,10 +15,14 @@ TOP = 10
 BOTTOM = HEIGHT - 36
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#7a4fbf", "#8c564b", "#17808a", "#6b7280")
 GREY = "#a8b0bb"
+_INSET = 18  # from the plot area's sides to the first and the last point, which leaves room for their labels
+_LETTER_WIDTH = 8  # a generous width for one character of a tick's label
 
 
 @dataclass(frozen=True)
 class Point:
+    """A value with its standard `error` and its tooltip. With `alarm`, it is drawn as a red ring."""
+
     x: float
     y: float
     error: float = 0.0
@@ -27,6 +32,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Line:
+    """One series of a chart."""
+
     name: str
     colour: str
     points: list[Point]  # in the drawing's coordinates
@@ -34,6 +41,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart in the drawing's coordinates. Each tick is a position and its label."""
+
     title: str
     x_label: str
     lines: list[Line]
@@ -50,6 +59,7 @@ def round_ticks(low: float, high: float) -> list[float]:
 
 
 def tick_text(value: float) -> str:
+    """Format a tick's value briefly, as in "1.5M"."""
     size, suffix = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if abs(value) >= pair[0]), (1, ""))
     return f"{round(value / size, 8):.5g}{suffix}"
 
@@ -61,15 +71,18 @@ def line_chart(
     points = [point for some in series.values() for point in some]
     if not points:
         return None
-    ceiling = 1.0 if all(point.y <= 1 for point in points) else math.inf  # a bar must not stretch a share's axis
+    # An error bar must not stretch the axis of a share beyond 1.
+    ceiling = 1.0 if all(point.y <= 1 for point in points) else math.inf
     ticks = round_ticks(
         min(p.y - Z95 * p.error for p in points), min(max(p.y + Z95 * p.error for p in points), ceiling)
     )
-    first, last = min(point.x for point in points), max(point.x for point in points)
+    first = min(point.x for point in points)
+    last = max(point.x for point in points)
     y_scale = (BOTTOM - TOP) / (ticks[-1] - ticks[0])
 
     def across(x: float) -> float:
-        return round(LEFT + 18 + (RIGHT - LEFT - 36) * ((x - first) / (last - first) if last > first else 0.5), 1)
+        share = (x - first) / (last - first) if last > first else 0.5
+        return round(LEFT + _INSET + (RIGHT - LEFT - 2 * _INSET) * share, 1)
 
     def down(y: float) -> float:
         return round(BOTTOM - (y - ticks[0]) * y_scale, 1)
@@ -81,8 +94,8 @@ def line_chart(
         Line(name, COLOURS[i % len(COLOURS)], [*map(placed, some)]) for i, (name, some) in enumerate(series.items())
     ]
     labels: list[tuple[float, str]] = []
-    for x, text in sorted(x_ticks.items(), reverse=True):  # the last one always shows
-        if first <= x <= last and (not labels or labels[-1][0] - across(x) > 8 * len(text) + 8):
+    for x, text in sorted(x_ticks.items(), reverse=True):  # Labels that would overlap are skipped, but never the last.
+        if first <= x <= last and (not labels or labels[-1][0] - across(x) > _LETTER_WIDTH * (len(text) + 1)):
             labels.append((across(x), text))
     return Chart(
         title, x_label, [line for line in lines if line.points], labels, [(down(y), tick_text(y) + unit) for y in ticks]

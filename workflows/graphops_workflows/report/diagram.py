@@ -1,19 +1,22 @@
-"""The geometry of the diagram of the tables. Each stands to the right of those that it points to."""
+"""The geometry of the report's diagram of the tables. A table stands to the right of those that it points to."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from graphops_workflows.job.tables import TableSchema
 
+# These sizes are in SVG units, and were chosen by eye.
 _HEIGHT = 68  # of a box
 _LEAST_WIDTH = 110
 _CHARACTER_WIDTH = 7.8  # enough for the mean of ordinary names in the report's bold font
-_GAP_ACROSS = 60
-_DOWN = 84
+_GAP_ACROSS = 60  # between two columns of boxes
+_DOWN = 84  # from the top of one box to the top of the next
 _MARGIN = 24
 
 
 class Box(NamedTuple):
+    """One table. `is_asked` marks the table that the question is about."""
+
     x: int
     y: int
     lines: list[str]
@@ -23,11 +26,15 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
+    """One foreign key, as an SVG path with a tooltip."""
+
     path: str
     title: str
 
 
 class Diagram(NamedTuple):
+    """The tables and their links, in SVG units."""
+
     width: int
     height: int
     boxes: list[Box]
@@ -35,12 +42,15 @@ class Diagram(NamedTuple):
 
 
 def draw_schema(tables: Mapping[str, TableSchema], of: str | None) -> Diagram:
+    """Lay out the tables in columns, with an arrow for each foreign key. `of` is the table of the entities."""
     columns: list[list[str]] = []
-    left = dict(tables)
-    while left:
-        ready = [name for name, table in left.items() if not ({*table["links"].values()} - {name}) & left.keys()]
-        columns.append(ready or list(left)[:1])  # a cycle starts anywhere
-        left = {name: table for name, table in left.items() if name not in columns[-1]}
+    unplaced = dict(tables)
+    while unplaced:
+        ready = [
+            name for name, table in unplaced.items() if not ({*table["links"].values()} - {name}) & unplaced.keys()
+        ]
+        columns.append(ready or list(unplaced)[:1])  # A cycle of links is broken at its first table.
+        unplaced = {name: table for name, table in unplaced.items() if name not in columns[-1]}
     boxes = {}
     left_edge = 1
     for names in columns:
@@ -66,6 +76,7 @@ def _lines(name: str, table: TableSchema) -> list[str]:
 
 
 def _curve(child: Box, parent: Box) -> str:
+    """Return the SVG path of the arrow from one box to another, which is a loop if they are the same."""
     if child == parent:
         return f"M{child.x + child.width - 40} {child.y} c0 -20 30 -20 30 0"
     start = child.x, child.y + _HEIGHT // 2

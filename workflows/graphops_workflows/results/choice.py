@@ -16,14 +16,14 @@ _USUAL_GAP = 0.02
 _SIMULATIONS = 2000  # the number of simulations that estimate the selection bias
 
 
-class Selection(NamedTuple):
+class ChosenResult(NamedTuple):
     """The selected result."""
 
     name: ResultName
     expected: Estimate  # its score, less the selection bias of being the best of many
 
 
-def choose(measured: Mapping[ResultName, Measured], sign: int, default: ResultName | None) -> Selection:
+def choose(measured: Mapping[ResultName, Measured], sign: int, default: ResultName | None) -> ChosenResult:
     """Select the best of `measured`, which is in ranked order, after penalising uncertain leads over `default`.
 
     If a lead has a normal prior with mean −g and standard deviation g, its posterior mean is positive once the measured
@@ -38,7 +38,7 @@ def choose(measured: Mapping[ResultName, Measured], sign: int, default: ResultNa
         values -= np.square(errors) / _USUAL_GAP
     best = int(values.round(7).argmax()) if default in measured else 0
     estimate = scores[best].estimate
-    return Selection(
+    return ChosenResult(
         names[best], replace(estimate, value=(estimate.value or 0) - sign * _selection_bias(values, summaries))
     )
 

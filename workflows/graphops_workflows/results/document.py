@@ -1,4 +1,4 @@
-"""The content of metrics.json, format 1. docs/outputs.md explains each key."""
+"""The types of the content of `metrics.json`, in format 1. docs/outputs.md explains each key."""
 
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -20,11 +20,15 @@ FORMAT = 1
 
 
 class Named(TypedDict):
+    """The name of a result: a candidate embedding at one depth."""
+
     candidate: str
     layers: int
 
 
 class Result(Named):
+    """One embedding with its scores, or for timed questions the features from one table."""
+
     width: int
     settings: str
     metrics: dict[str, EstimateJson]
@@ -36,37 +40,49 @@ class Result(Named):
 
 
 class Dropped(Named):
+    """An embedding that the race never computed, and the reason."""
+
     reason: str
 
 
 class Place(Named):
+    """A result's place in a ranking: its paired distance `behind` the winner, and whether that is within chance."""
+
     behind: EstimateJson
     tied: bool
 
 
 class Ranking(TypedDict):
+    """The results in order of one score, and whether the winner beats noise."""
+
     statement: str
     beats_noise: bool | None
     order: list[Place]
 
 
 class Recommended(Named):
+    """The result to use, and the score `by` which it was chosen."""
+
     by: str
     statement: str
-    expected: NotRequired[EstimateJson]  # its score, allowing for its being the best of many
-    beats_noise: NotRequired[bool | None]  # if false, it is only what was saved, and no advice
-    is_fallback: NotRequired[bool]  # another result scored higher, but by too little for so few labels
-    is_of_predictor: NotRequired[bool]  # `expected` is the score of the saved predictor, and not the score `by`
-    controls: list[str]  # a sentence for each
+    expected: NotRequired[EstimateJson]  # its score, less the selection bias of being the best of many
+    beats_noise: NotRequired[bool | None]  # If it is false, the result was saved but is not advised.
+    is_fallback: NotRequired[bool]  # whether another result scored higher, but by too little for so few labels
+    is_of_predictor: NotRequired[bool]  # whether `expected` is the saved predictor's score, and not the score `by`
+    controls: list[str]  # a sentence on the score of each control
     by_degree: list[DegreeScore]
     picture: NotRequired[Picture]
 
 
 class OutputSummary(Named, Assessment):
+    """The section on one output: the result that it was made from, its scores, and a `statement` of them."""
+
     statement: str
 
 
 class Sampling(TypedDict):
+    """How the scores were sampled. Only runs with the same `sampler` version can be compared."""
+
     sampler: int
     batch_size: int
 
@@ -80,15 +96,19 @@ class QuestionCounts(TypedDict):
 
 
 class AboutQuestions(TypedDict):
+    """What a job of timed questions asked, about the rows of the table `of`."""
+
     sentence: str
     of: str
     until: float  # the last moment that any question saw, on the tables' clock
     is_dated: bool
     left_out: dict[str, str]  # the columns that were dropped to prevent leakage, each with the evidence
-    blocks: dict[str, bool]  # whether each was worth building
+    blocks: dict[str, bool]  # whether each block of features was worth building
 
 
 class WatchedVectors(TypedDict):
+    """An embedding that `check` follows node by node."""
+
     name: str
     settings: str
     is_outside: bool
@@ -103,6 +123,8 @@ class Monitoring(TypedDict):
 
 
 class Findings(TypedDict):
+    """The sections that a pipeline fills in. The rest of a `Document` is the same for every kind of job."""
+
     update: NotRequired[UpdateSummary]
     monitoring: NotRequired[Monitoring | None]
     question: NotRequired[AboutQuestions]
@@ -115,7 +137,7 @@ class Findings(TypedDict):
     outputs: NotRequired[dict[str, OutputSummary]]
     sketches: NotRequired[dict[str, Sketch]]
     recipe: NotRequired[str]  # the command that makes the recommended result again
-    new_nodes: NotRequired[Closeness | None]  # how close `apply` comes
+    new_nodes: NotRequired[Closeness | None]  # how close the vectors of `apply` come to those of a whole run
     layout: NotRequired[str]  # how the layers ran, and why
     best: dict[str, Named]
     ranking: dict[str, Ranking]
@@ -123,18 +145,24 @@ class Findings(TypedDict):
 
 
 class Run(TypedDict):
+    """When the run finished, and a `key` that identifies its job and its inputs."""
+
     key: str
     finished: str
     job: NotRequired[str]  # a digest of the job that it came from, by which `update --job` notices an edit
 
 
 class StageTime(TypedDict):
+    """A stage's time, its number of units, and how many of those an earlier attempt had finished."""
+
     seconds: float
     units: int
     reused: int
 
 
 class Timings(TypedDict):
+    """Where the time went, in seconds."""
+
     total: float
     work: NotRequired[float]  # the sum of all units' seconds
     critical_path: NotRequired[float]
@@ -143,6 +171,8 @@ class Timings(TypedDict):
 
 
 class Document(Findings):
+    """The whole of `metrics.json`."""
+
     format: int
     run: Run
     job: dict[str, Any]  # the job's own keys, as `Job` checks them
