@@ -11,7 +11,7 @@ from graphops.leaks.thresholds import LEAST_ROWS, MAX_CHANGING_SHARE
 from graphops.predict.scaler import as_matrix
 from graphops.scoring.leaks import outcomes_of
 from graphops.tables.features import LAST, SCHEDULED, Feature, Origin
-from graphops.tasks.sample import OPEN, PROBE, REFERENCE_DATES, Sample
+from graphops.tasks.sample import CLUSTER, OPEN, PROBE, REFERENCE_DATES, Sample
 
 # This limit on answered questions bounds the time that the checks take. These three values are judgements.
 _MAX_ROWS = 12_000
@@ -47,6 +47,7 @@ class Evidence:
         times: The mean cutoff of each period of answered questions, followed by that of the open questions.
         open: The features of the open questions.
         panels: One panel at the latest cutoff, and a second at the end of the data if that is later.
+        is_single_cohort: Whether the answered questions are one earlier cohort of rows, such as last year's students.
     """
 
     features: list[Feature]
@@ -56,6 +57,7 @@ class Evidence:
     times: np.ndarray
     open: np.ndarray
     panels: list[Panel]
+    is_single_cohort: bool = False
 
     @staticmethod
     def of(sample: Sample, blame: Callable[[Feature], Origin | None]) -> "Evidence":
@@ -81,6 +83,7 @@ class Evidence:
             times=np.append(np.bincount(periods, cutoffs) / np.bincount(periods), open_time),
             open=as_matrix(open_questions.rows, columns),
             panels=_panels(sample.having(PROBE), columns),
+            is_single_cohort=CLUSTER in sample.rows.column_names and not periods.any(),
         )
 
     def without(self, origins: Collection[Origin]) -> "Evidence":

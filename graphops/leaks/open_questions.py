@@ -56,6 +56,8 @@ def shifts_on_open_questions(evidence: Evidence, *, is_same_population: bool) ->
                     "it seems to be filled in after the answer. It predicts the answered questions, but is nearly "
                     "constant on the open ones",
                 )
+            elif varies_over_time and evidence.is_single_cohort:
+                continue  # Cohorts differ in their events, and a single one does not show by how much.
             elif share := likeness_to_one_outcome(
                 values, labels, open_values, evidence.times, has_rhythm=varies_over_time
             ):
@@ -133,8 +135,6 @@ def likeness_to_one_outcome(
     is_latest = labels.latest(len(open_effects) // 2 + 1)
     shift = open_effects.mean() - answered_effects[is_latest].mean()
     periods = np.unique(labels.periods)
-    if has_rhythm and len(periods) == 1:
-        return 0.0  # One date does not show how far the column usually moves.
     means = group_means(labels.periods, answered_effects)[periods]
     if len(periods) > 1:  # A steady trend, such as a change in who joins, is expected to go on.
         centred_times = times[periods] - times[periods].mean()
