@@ -1,4 +1,4 @@
-"""Parsers for numbers, times and lists as people write them. Each returns null for a cell that it cannot read."""
+"""Parses numbers, times and lists as people write them. Each parser returns null for a cell that it cannot read."""
 
 import re
 import unicodedata
@@ -11,19 +11,29 @@ import pyarrow.compute as pc
 
 _MYSQL_NULL_DATES = ("0000-00-00", "0000-00-00 00:00:00", "0000-00-00 00:00:00.000000")
 NULL_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", *_MYSQL_NULL_DATES])
-EPOCH_DAYS = 18262  # 2020: from near today, float32 days resolve about a minute
+EPOCH_DAYS = 18262  # This is 2020-01-01. Days counted from there are accurate to about a minute in float32.
 
-# The two ways to write a number. A form may start with a currency, as "$1,234.5" does.
+# A "form" is the format in which a column is written. A number's form may start with a currency, as "$1,234.5" does.
 POINT = "1,234.5"
 COMMA = "1.234,5"
 ISO = "ISO 8601"
-_DAYS = ("%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%m-%d-%Y", "%d-%m-%Y", "%m/%d/%y", "%d/%m/%y", "%d.%m.%y")
+_NUMERIC_DATES = (
+    "%Y/%m/%d",
+    "%m/%d/%Y",
+    "%d/%m/%Y",
+    "%d.%m.%Y",
+    "%m-%d-%Y",
+    "%d-%m-%Y",
+    "%m/%d/%y",
+    "%d/%m/%y",
+    "%d.%m.%y",
+)
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%d-%b-%y")
-DATE_FORMS = (ISO, *_DAYS, *_NAMED_MONTHS)
+DATE_FORMS = (ISO, *_NUMERIC_DATES, *_NAMED_MONTHS)
 MONTH_FORMS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_TIMES_OF_DAY = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
-_TRIED_CELLS = 64  # that a cast is tried on, before it is run on a whole column
+_TRIED_CELLS = 64  # A cast is tried on this many cells before it is run on the whole column. This is a judgement.
 
 _CURRENCY = r"\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD)\b"
 _CURRENCY_SIGNS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥"}
@@ -68,12 +78,12 @@ def currencies_of(text: pa.Array) -> pa.Array:
 
 
 def currency_of_form(form: str) -> str:
-    """Return the currency in a form of numbers: `$` for `$1,234.5`, and nothing for `1,234.5`."""
+    """Return the currency in a number format: `$` for `$1,234.5`, and "" for `1,234.5`."""
     return form.removesuffix(POINT).removesuffix(COMMA)
 
 
 def month_form(text: pa.Array) -> str:
-    """Return the form in which all cells are months without a day, such as 2026-03, or nothing if there is none."""
+    """Return the format in which all cells are months without a day, such as 2026-03, or "" if there is none."""
     text = without_null_words(text).drop_null()
     if not (len(text) and pc.all(pc.match_substring_regex(text, r"^(\d{4}[-/]\d\d?|\w+[/ ]\d{4})$")).as_py()):
         return ""
@@ -87,28 +97,28 @@ def parse_times(text: pa.Array, form: str) -> pa.Array:
     """
     import duckdb
 
-    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")) if form == ISO else ():
+    for arrow_type in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")) if form == ISO else ():
         try:
-            text[:_TRIED_CELLS].cast(kind)  # a cast that fails writes a message for every cell, which is slow
-            return text.cast(kind).cast(pa.timestamp("us"), safe=False)
+            text[:_TRIED_CELLS].cast(arrow_type)  # a cast that fails writes a message for every cell, which is slow
+            return text.cast(arrow_type).cast(pa.timestamp("us"), safe=False)
         except pa.ArrowInvalid:
             continue
     if form == ISO:
         parsed = "if(regexp_matches(cell, '^\\d{4}-\\d\\d?-\\d'), try_cast(cell as timestamptz), null)"
-        given = []
+        parameters = []
     else:
         parsed = "last_day(try_strptime(cell, ?))::timestamp" if form in MONTH_FORMS else "try_strptime(cell, ?)"
-        given = [[form + clock for clock in (_CLOCKS if "%M" not in form else [""])]]
+        parameters = [[form + clock for clock in (_TIMES_OF_DAY if "%M" not in form else [""])]]
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.execute("set timezone = 'UTC'")
         connection.register("cells", pa.table({"cell": text}))
         query = f"select if(year(found) >= 1000, epoch_us(found), null) from (select {parsed} as found from cells)"
-        found = pa.table(connection.sql(query, params=given))
+        found = pa.table(connection.sql(query, params=parameters))
     return found.column(0).combine_chunks().cast(pa.int64()).cast(pa.timestamp("us"))
 
 
 def names_a_zone(time: str) -> bool:
-    """Whether a written time ends in a zone or an offset from UTC."""
+    """Return whether a written time ends in a time zone or an offset from UTC."""
     return re.search(r"\d:\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$", time) is not None
 
 

@@ -16,11 +16,12 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf)")
 _FLOAT_ID = re.compile(r"-?\d+[.,]0+|-?\d(\.\d+)?[eE]\+\d\d")
 _NUMBER_OR_DATE = re.compile(r"\W{0,2}\d[-\d.,:/ TZ+%]*\W?")
 _WHOLE_WITH_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+# These three limits are judgements.
 _SAMPLE_LINES = 500
-_TITLE_LINES = 30
-_FEWEST_ROWS = 10  # of numbers below a word, to show that the word is not one of the column's values
+_TITLE_LINES = 30  # The table is expected to start within this many lines.
+_MIN_NUMERIC_ROWS = 10  # A word above this many numbers is taken not to be one of the column's values.
 
-Recogniser = Callable[[str], bool]  # whether a word is a column name that the job states or graphops knows
+Recogniser = Callable[[str], bool]  # Returns whether a word is a column name that the job states or graphops knows.
 
 
 def sniff(
@@ -47,7 +48,7 @@ def sniff(
         return special
     comment = _comment_mark(lines, name) if wanted.comment is None else wanted.comment
     data = [line for line in lines if line.strip() and not (comment and line.startswith(comment))][:_SAMPLE_LINES]
-    dialect = _with_punctuation(replace(dialect, comment=comment), data, wanted, is_known)
+    dialect = _with_delimiter_and_quotes(replace(dialect, comment=comment), data, wanted, is_known)
     numbered = [(line, row) for line, row in split_rows("\n".join(lines[: 2 * _SAMPLE_LINES]), dialect) if any(row)]
     if not (rows := [row for _, row in numbered]):
         raise InputError(f"{name} holds no rows")
@@ -75,9 +76,9 @@ def sniff(
     else:
         body = [first, *body]
         names = sibling.names if sibling and len(sibling.names) == len(names) else names
-        dialect = replace(dialect, hints=_hints(lines[:first_line], len(names), is_known))
+        dialect = replace(dialect, hints=_names_in_comment(lines[:first_line], len(names), is_known))
     for repeated in (column for column, count in Counter(names).items() if count > 1):
-        raise InputError(f"{name} has two columns called {repeated!r}; rename one")
+        raise InputError(f"{name} has two columns called {repeated!r}. Rename one of them")
     cells = [[value for value in column if value] for column in zip(*body, strict=True)]
     commas = dialect.delimiter == ";" and any(re.match(COMMA_NUMBER, value) for row in body for value in row)
     if dialect.delimiter == ";" and wanted.decimal is None and not commas:
@@ -110,17 +111,17 @@ def _refuse_ambiguous_points(name: str, names: tuple[str, ...], cells: list[list
 
 
 def _continues_the_header(body: list[list[str]]) -> bool:
-    """Whether the first row below a header has no number or date, and has words above columns of those.
+    """Return whether the first row below the header is a second header row.
 
-    Such a row holds units, or the second level of grouped column names. The row after it is not judged, because
-    pandas puts the name of the index there.
+    Such a row holds units, or the second level of grouped column names. It has no number or date, and has a word above
+    some column of numbers or dates. The row after it is ignored, because pandas puts the name of the index there.
     """
-    if len(body) < _FEWEST_ROWS + 2 or any(map(_NUMBER_OR_DATE.fullmatch, body[0])):
+    if len(body) < _MIN_NUMERIC_ROWS + 2 or any(map(_NUMBER_OR_DATE.fullmatch, body[0])):
         return False
     null_words = {*NULL_WORDS.to_pylist(), "inf", "-inf"}
     return any(
         word.casefold() not in null_words
-        and sum(map(bool, values)) >= _FEWEST_ROWS
+        and sum(map(bool, values)) >= _MIN_NUMERIC_ROWS
         and all(_NUMBER_OR_DATE.fullmatch(value) for value in values if value.casefold() not in null_words)
         and not any(word in row for row in body[1:])
         for word, _, *values in zip(*body, strict=True)
@@ -138,7 +139,7 @@ def _comment_mark(lines: list[str], name: str) -> str:
     return mark
 
 
-def _with_punctuation(dialect: Dialect, lines: list[str], wanted: TextFormat, is_known: Recogniser) -> Dialect:
+def _with_delimiter_and_quotes(dialect: Dialect, lines: list[str], wanted: TextFormat, is_known: Recogniser) -> Dialect:
     """Return the dialect with the delimiter, quote and escape character that the lines use."""
     import duckdb
 
@@ -149,25 +150,30 @@ def _with_punctuation(dialect: Dialect, lines: list[str], wanted: TextFormat, is
         try:
             delimiter, quote, escape = connection.execute(query, [file.name]).fetchall()[0]
         except duckdb.Error:
-            delimiter, quote, escape = ",", '"', ""
+            delimiter = ","
+            quote = '"'
+            escape = ""
     # A tab needs no quotes around it, so a TSV file may hold them as plain characters.
     quote = "" if '"' in text and quote != '"' and delimiter == "\t" else '"'
     dialect = replace(dialect, quote=quote if wanted.quote is None else wanted.quote, is_stated=bool(wanted.quote))
     dialect = replace(dialect, escape=(escape if escape == "\\" else "") if wanted.escape is None else wanted.escape)
 
-    def merit(delimiter: str) -> tuple[bool, int]:
-        """Return whether the delimiter reveals a known header, and how many rows it splits alike."""
+    def score(delimiter: str) -> tuple[bool, int]:
+        """Return whether the delimiter reveals a known header, and how many rows it splits into equally many fields."""
         rows = [row for _, row in split_rows(text, replace(dialect, delimiter=delimiter)) if len(row) > 1]
         return any(sum(map(is_known, row)) > 1 for row in rows[:5]), max(Counter(map(len, rows)).values(), default=0)
 
     # DuckDB knows neither Hive's delimiter nor whitespace, and takes a comma where a tab fits as well.
-    best = max(["\x01", "\t", delimiter], key=merit)
-    is_named, alike = merit(best)
-    spaced = merit(WHITESPACE)
-    if spaced > (is_named, alike if best == "\t" else 2 * alike) and spaced[1] >= alike:
+    best = max(["\x01", "\t", delimiter], key=score)
+    has_known_header, consistent_rows = score(best)
+    whitespace_score = score(WHITESPACE)
+    if (
+        whitespace_score > (has_known_header, consistent_rows if best == "\t" else 2 * consistent_rows)
+        and whitespace_score[1] >= consistent_rows
+    ):
         best = WHITESPACE
-        alike = spaced[1]
-    return replace(dialect, delimiter=wanted.delimiter or (best if alike else ","))
+        consistent_rows = whitespace_score[1]
+    return replace(dialect, delimiter=wanted.delimiter or (best if consistent_rows else ","))
 
 
 def _table_start(rows: list[list[str]], is_known: Recogniser) -> int:
@@ -186,7 +192,7 @@ def _table_start(rows: list[list[str]], is_known: Recogniser) -> int:
     return 0
 
 
-def _hints(comments: list[str], width: int, is_known: Recogniser) -> tuple[str, ...]:
+def _names_in_comment(comments: list[str], width: int, is_known: Recogniser) -> tuple[str, ...]:
     """Return the column names in the last leading comment, if it holds a header."""
     names = re.split(r"[\s,;|]+", comments[-1].strip("#% \t")) if comments else []
     return tuple(names) if len(names) == width and sum(map(is_known, names)) > 1 else ()

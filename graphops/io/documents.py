@@ -1,4 +1,4 @@
-"""Tells tables from the documents that lie among them, such as a README or a manifest, by what the files hold."""
+"""Uses the content of files to tell tables from the documents beside them, such as a README or a manifest."""
 
 import csv
 import re
@@ -13,9 +13,11 @@ from graphops.io.formats import json_object
 from graphops.io.location import Location
 from graphops.io.text import PARQUET_MAGIC, decoded
 
+# These three values are judgements.
 _START_BYTES = 1 << 16
 _FIRST_LINES = 50
-_ALIKE = 0.75  # of a table's first lines have the same number of fields. The rest may be titles or broken rows
+# In a table, this share of the first lines have the same number of fields. The rest may be titles or broken rows.
+_MIN_CONSISTENT_SHARE = 0.75
 _JSON_KEY = re.compile(r'"([^"\\]+)"\s*:')
 
 
@@ -34,18 +36,18 @@ def _is_parquet(location: Location) -> bool:
 
 
 def _width(lines: Sequence[str]) -> int:
-    """Return the number of fields that most lines have, or 0 if no delimiter splits them alike."""
+    """Return the number of fields that most lines have, or 0 if no delimiter splits them consistently."""
     splits = [[next(csv.reader([line[:_START_BYTES]], delimiter=mark)) for line in lines] for mark in ",;\t|\x01"]
     splits.append([line.split() if re.search(r"\d", line) else [] for line in lines])
     for rows in splits:
         for width, count in Counter(map(len, rows)).most_common(1):
-            if width > 1 and count > max(1, _ALIKE * (len(lines) - 1)):
+            if width > 1 and count > max(1, _MIN_CONSISTENT_SHARE * (len(lines) - 1)):
                 return width
     return 0
 
 
 def holds_a_table(location: Location) -> bool:
-    """Whether the file is Parquet, or has several lines that are JSON objects or have equal numbers of fields."""
+    """Return whether the file is Parquet, or has several lines that are JSON objects or have equally many fields."""
     if _is_parquet(location):
         return True
     lines = _first_lines(location)
@@ -55,7 +57,7 @@ def holds_a_table(location: Location) -> bool:
 
 
 def holds_a_json_array(location: Location) -> bool:
-    """Whether the file is one JSON array of objects, which is data in a form that is not read."""
+    """Return whether the file is one JSON array of objects, which is data in an unsupported format."""
     return re.match(r"\s*\[\s*\{", "".join(_first_lines(location))) is not None
 
 
@@ -75,17 +77,17 @@ def _column_names(location: Location) -> set[str]:
 
 
 def is_part_of(location: Location, table: Location) -> bool:
-    """Whether a file holds more rows of the same table as the file `table`.
+    """Return whether a file holds more rows of the same table as the file `table`.
 
     It does if the two share most of their column names, or are text of the same type and width. Since columns come and
     go, one shared name is enough for Parquet and JSON lines.
     """
     names = _column_names(location)
-    theirs = _column_names(table)
-    if 2 * len(names & theirs) > len(names | theirs):
+    table_names = _column_names(table)
+    if 2 * len(names & table_names) > len(names | table_names):
         return True
     if _is_parquet(location) or location.name.endswith(".json"):
-        return bool(names & theirs) and holds_a_table(location)
+        return bool(names & table_names) and holds_a_table(location)
     if location.name.rpartition(".")[2] != table.name.rpartition(".")[2]:
         return False
     return _width(_first_lines(location)) == _width(_first_lines(table)) > 0

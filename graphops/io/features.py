@@ -33,15 +33,16 @@ from graphops.io.vectors import (
     vector_width,
 )
 
+# These limits are judgements.
 MAX_CATEGORIES = 256
-_COUNTED_CATEGORIES = 4096  # the most common values of a column that one task reports
-_LEAST_WORDS = 20  # cells, below which a column is not compared with what a saved model knows
-_LEAST_KNOWN = 0.1  # the share of its cells that the model must know
-_TEXTS_AT_ONCE = 2048
-_SPARSE_WIDTH = 512  # the narrowest matrix that may be stored sparse
-_SPARSE_SHARE = 0.2  # the largest share of non-zero entries at which it is
+_COUNTED_CATEGORIES = 4096  # One task reports the counts of this many of a column's most common values.
+_MIN_COMPARED_CELLS = 20  # A column with fewer cells is not compared with a saved model's categories.
+_MIN_KNOWN_SHARE = 0.1  # At least this share of a column's cells must hold categories that the saved model knows.
+_TEXT_BATCH_SIZE = 2048
+_MIN_SPARSE_WIDTH = 512  # A narrower matrix is always stored dense.
+_MAX_SPARSE_DENSITY = 0.2  # A matrix with a smaller share of non-zero entries is stored sparse.
 
-Numeric = Any  # float32 rows, as a NumPy array or a SciPy CSR array
+Numeric = Any  # Rows of float32, as a NumPy array or a SciPy CSR array.
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,14 @@ class FeatureColumn:
 
     name: str
     kind: Kind
-    width: int  # the number of numeric columns, which is 0 for categories and tags
+    width: int  # The number of numeric columns, which is 0 for categories and tags.
     categories: tuple[str, ...] = ()
-    fill: tuple[float, ...] = ()  # what replaces a missing value; empty for zeros
-    flagged: bool = False  # one more column marks the rows with a missing value
-    form: str = ""  # how its text is written
+    fill: tuple[float, ...] = ()  # The imputed value for each numeric column. If it is empty, zeros are used.
+    flagged: bool = False  # Whether an extra column marks the rows with a missing value.
+    form: str = ""  # The format in which its values are written as text.
     example: str = field(default="", compare=False)
-    encoder: str = ""  # of free text: a pretrained model at its revision. Without one, its words are hashed
-    projection: str = ""  # of a linked table's text: the packed word weights and principal components
+    encoder: str = ""  # For free text: a pretrained model and its revision. Without one, the words are hashed.
+    projection: str = ""  # For text in a linked table: the packed IDF weights and principal components.
 
     @property
     def encoded_width(self) -> int:
@@ -69,8 +70,8 @@ class Features:
     """The encoding of a table's feature columns. It is provisional until the whole table has been summarised."""
 
     columns: tuple[FeatureColumn, ...] = ()
-    entries: float | None = None  # the mean number of non-zero values in a row, if the rows are stored sparse
-    is_fixed: bool = False  # it comes from a recipe, so this table's values do not change it
+    entries: float | None = None  # The mean number of non-zero values in a row, if the rows are stored sparse.
+    is_fixed: bool = False  # Whether it comes from a saved model, so that this table's values do not change it.
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Features":
@@ -104,16 +105,16 @@ class Features:
 
 
 class FeatureSummary(TypedDict):
-    """What a task has seen of the feature columns, in a form that can be merged."""
+    """Statistics of the feature columns from one task's rows, which can be merged with those of other tasks."""
 
-    sums: list[float]  # of each numeric column, if values are imputed
-    known: list[int]  # the values that are not missing, likewise
-    categories: list[dict[str, int]]
-    words: list[int]  # the number of values in each categorical column, rare ones included
+    sums: list[float]  # The sum of each numeric column. It is empty unless values are imputed.
+    known: list[int]  # The number of values in each numeric column that are not missing. It is empty likewise.
+    categories: list[dict[str, int]]  # The most common values of each categorical column, with their counts.
+    words: list[int]  # The number of values in each categorical column, rare ones included.
 
 
 def could_be_feature(kind: pa.DataType) -> bool:
-    """Whether a column of this type can be encoded. Bytes, structs and nested lists cannot."""
+    """Return whether a column of this type can be encoded. Bytes, structs and nested lists cannot."""
     kind = value_type(kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind)
     if is_list(kind):
         return not pa.types.is_nested(kind.value_type)
@@ -133,7 +134,7 @@ def inspect_features(
         categories: tuple[str, ...] = ()
         if kind in ("category", "tags"):
             width = 0
-            categories = _commonest(count_words(read_words(values, kind, form)))
+            categories = _frequent_categories(count_words(read_words(values, kind, form)))
         elif kind == "text":
             width = width_of(encoder) if encoder else min(HASHED_COLUMNS, 3 * HASHED_COLUMNS // texts)
         elif (kind == "vector" and not (width := vector_width(values, batch.where(name), batch.first_row))) or (
@@ -145,7 +146,7 @@ def inspect_features(
         )
     features = Features(tuple(columns))
     require_width(features.width, batch.where(columns[0].name))
-    if features.width < _SPARSE_WIDTH or numeric_only:
+    if features.width < _MIN_SPARSE_WIDTH or numeric_only:
         return features
     # A written number counts as a non-zero value, so that a stray word among them cannot stop the run here.
     written = {name for name, found in decisions.items() if found.kind == "number" and is_text(batch.table[name].type)}
@@ -153,13 +154,13 @@ def inspect_features(
     counted = Features(tuple(each for each in columns if not each.encoder and each.name not in skipped), 0)
     entries = read_numeric(batch, counted, section).nnz / len(batch.table)
     entries += len(features.categorical) + features.width - counted.width
-    is_sparse = entries < _SPARSE_SHARE * features.width or (texts and not encoder)
+    is_sparse = entries < _MAX_SPARSE_DENSITY * features.width or (texts and not encoder)
     return Features(features.columns, entries) if is_sparse else features
 
 
 def kind_advice(section: str, column: str) -> str:
     """Return the sentence that ends a message about a cell that does not fit its column's kind."""
-    return f" Mend it, or set {section}.kinds.{column} to category or ignore"
+    return f" Correct it, or set {section}.kinds.{column} to category or ignore"
 
 
 def read_numeric(batch: Batch, features: Features, section: str = "graph.columns") -> Numeric:
@@ -180,7 +181,7 @@ def read_numeric(batch: Batch, features: Features, section: str = "graph.columns
             parts.append(_sparse_rows(values, column.width, where))
         else:
             parts.append(read_vectors(values, column.width, where, batch.first_row))
-    return _side_by_side(parts or [np.empty((len(batch.table), 0), np.float32)], sparse=features.entries is not None)
+    return _stack_columns(parts or [np.empty((len(batch.table), 0), np.float32)], sparse=features.entries is not None)
 
 
 def text_rows(distinct: pa.Array, column: FeatureColumn) -> Numeric:
@@ -194,11 +195,11 @@ def _text_vectors(texts: pa.Array, column: FeatureColumn) -> Numeric:
         return hashed_counts(texts, column.width)
     coded = texts.fill_null("").dictionary_encode()
     parts = [np.empty((0, column.width), np.float32)]
-    for some in blocks(0, len(coded.dictionary), _TEXTS_AT_ONCE):
-        rows = text_rows(coded.dictionary[some], column)
+    for batch in blocks(0, len(coded.dictionary), _TEXT_BATCH_SIZE):
+        rows = text_rows(coded.dictionary[batch], column)
         if column.projection:
-            rarities, axes = unpack_projection(column.projection, column.width)
-            rows = (rows.astype(np.float64) if column.encoder else weighted(rows, rarities)) @ axes
+            idf, axes = unpack_projection(column.projection, column.width)
+            rows = (rows.astype(np.float64) if column.encoder else weighted(rows, idf)) @ axes
         parts.append(rows.astype(np.float32))
     found = np.vstack(parts)[coded.indices.to_numpy()]
     if column.projection:
@@ -219,7 +220,7 @@ def _sparse_rows(vectors: pa.Array, width: int, where: str) -> Numeric:
     return sparse.csr_array((values, places), shape=(len(vectors), width))
 
 
-def _side_by_side(parts: list[Numeric], *, sparse: bool) -> Numeric:
+def _stack_columns(parts: list[Numeric], *, sparse: bool) -> Numeric:
     if not sparse:
         return parts[0] if len(parts) == 1 else np.hstack(parts)
     from scipy.sparse import csr_array, hstack
@@ -237,6 +238,7 @@ def missing_cells(rows: Numeric) -> tuple[np.ndarray, np.ndarray]:
 
 
 def column_words(batch: Batch, column: FeatureColumn) -> pa.Array:
+    """Return the values of a categorical column as text, or its tags as lists of text."""
     return read_words(batch.table[column.name], column.kind, column.form)
 
 
@@ -251,8 +253,8 @@ def count_words(words: pa.Array) -> Counter[str]:
     return Counter(dict(zip(top.field("values").to_pylist(), top.field("counts").to_pylist(), strict=True)))
 
 
-def _commonest(counts: Counter[str]) -> tuple[str, ...]:
-    """Return the values that get a column. A value that only one row has, such as a name, teaches nothing."""
+def _frequent_categories(counts: Counter[str]) -> tuple[str, ...]:
+    """Return the values that get a one-hot column. A value that only one row has, such as a name, is left out."""
     ranked = sorted((word for word in counts if counts[word] > 1), key=lambda word: (-counts[word], word))
     return tuple(sorted(ranked[:MAX_CATEGORIES]))
 
@@ -273,6 +275,7 @@ def summarise_features(batch: Batch, features: Features, numeric: Numeric, *, im
 
 
 def merge_feature_summaries(summaries: Sequence[FeatureSummary]) -> FeatureSummary:
+    """Combine the summaries of several tasks into one."""
     categories: list[dict[str, int]] = []
     for counts in zip(*(summary["categories"] for summary in summaries), strict=True):
         categories.append(dict(sum(map(Counter, counts), Counter()).most_common(_COUNTED_CATEGORIES)))
@@ -292,16 +295,16 @@ def choose_encoding(features: Features, summary: FeatureSummary, rows: int) -> F
     known = np.array(summary["known"])
     means = np.array(summary["sums"]) / np.maximum(known, 1)
     columns = []
-    at = 0
+    offset = 0
     for column in features.columns:
-        own = slice(at, at + column.width)
-        at = own.stop
+        span = slice(offset, offset + column.width)
+        offset = span.stop
         columns.append(
             replace(
                 column,
-                categories=() if column.width else _commonest(Counter(next(counted))),
-                fill=tuple(means[own].astype(np.float32).tolist()),
-                flagged=bool((known[own] < rows).any()),
+                categories=() if column.width else _frequent_categories(Counter(next(counted))),
+                fill=tuple(means[span].astype(np.float32).tolist()),
+                flagged=bool((known[span] < rows).any()),
             )
         )
     encoding = Features(tuple(columns), features.entries)
@@ -334,7 +337,7 @@ def require_known_words(
     had_few = 0 < len(column.categories) < MAX_CATEGORIES
     recurring = sum(count for count in counts.values() if count >= least)
     known = sum(counts.get(word, 0) for word in column.categories)
-    if had_few and total >= _LEAST_WORDS and recurring > total / 2 and known < _LEAST_KNOWN * total:
+    if had_few and total >= _MIN_COMPARED_CELLS and recurring > total / 2 and known < _MIN_KNOWN_SHARE * total:
         new = max(counts.keys() - set(column.categories), key=lambda word: (counts[word], word))
         raise InputError(
             f"{where}: nearly all values of {column.name!r} are new to the saved model, such as {new[:40]!r}. It "
@@ -352,14 +355,14 @@ def encode_features(numeric: Numeric, words: Sequence[pa.Array], encoding: Featu
     parts = [numeric]
     for column, values in zip(encoding.categorical, words, strict=True):
         has_tags = is_list(values.type)
-        marks = np.zeros((count, len(column.categories)), np.float32)
-        places = np.repeat(np.arange(count), list_lengths(values)) if has_tags else np.arange(count)
+        one_hot = np.zeros((count, len(column.categories)), np.float32)
+        row_numbers = np.repeat(np.arange(count), list_lengths(values)) if has_tags else np.arange(count)
         codes = pc.index_in(values.flatten() if has_tags else values, pa.array(column.categories, pa.string()))
         codes = codes.fill_null(-1).to_numpy()
-        marks[places[codes >= 0], codes[codes >= 0]] = 1
-        parts.append(marks)
+        one_hot[row_numbers[codes >= 0], codes[codes >= 0]] = 1
+        parts.append(one_hot)
     owners = encoding.owners()[columns]
     for position, column in enumerate(encoding.columns):
         if column.flagged:
             parts.append(np.isin(np.arange(count), rows[owners == position]).astype(np.float32)[:, None])
-    return _side_by_side(parts, sparse=encoding.entries is not None)
+    return _stack_columns(parts, sparse=encoding.entries is not None)

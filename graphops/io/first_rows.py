@@ -15,9 +15,10 @@ from graphops.io.tables import Batch, TableFile
 from graphops.io.text_model import width_of
 from graphops.io.vectors import vector_width
 
-_DESCRIBED = 30  # columns of one table that the plan and the report list
+_MAX_DESCRIBED_COLUMNS = 30  # The plan and the report list at most this many columns of one table.
 
-Read = Callable[[Sequence[str], Sequence[str], int], Iterator[Batch]]  # takes columns, id columns, a batch size
+# Reads a table, given the columns, the id columns and a batch size.
+Read = Callable[[Sequence[str], Sequence[str], int], Iterator[Batch]]
 
 
 def _first_rows(file: TableFile, names: Sequence[str], read: Read) -> Iterator[Batch]:
@@ -27,7 +28,7 @@ def _first_rows(file: TableFile, names: Sequence[str], read: Read) -> Iterator[B
 
 
 def _column_batches(first: Batch, name: str, read: Read) -> Iterator[Batch]:
-    """Yield the batch that has been read already. Only if that does not settle the kind is the column read on."""
+    """Yield the batch that has already been read, and then further batches of one column if they are needed."""
     yield first
     yield from (
         batch for batch in read([name], (), len(first.table)) if (batch.file, batch.first_row) != (first.file, 0)
@@ -75,7 +76,7 @@ def first_features(
 
 
 def as_kept(file: TableFile, names: Sequence[str], read: Read, text: TextFormat, kept: Features, key: str) -> Features:
-    """Return the encoding that an earlier run `kept`, under this file's spelling of the column names."""
+    """Return a saved model's encoding, `kept`, with the column names spelled as they are in this file."""
     spelled = {name.casefold(): name for name in names}
     for column in (column for column in kept.columns if column.name.casefold() not in spelled):
         raise InputError(f"the recipe needs the feature column {column.name!r}, which {key} lacks or leaves out")
@@ -85,11 +86,11 @@ def as_kept(file: TableFile, names: Sequence[str], read: Read, text: TextFormat,
 
 
 def _as_written_now(column: FeatureColumn, first: Batch, read: Read, text: TextFormat) -> FeatureColumn:
-    """Check that a kept column still fits its values, and find its written form if it was typed and is now text."""
+    """Check that a saved column's encoding fits the new values. If they are now text, detect their format."""
     values = plain(first.table[column.name])
     where = first.where(column.name)
     if column.encoder:
-        width_of(column.encoder)  # so that a model which cannot be had stops the run before any work
+        width_of(column.encoder)  # This loads the model, so that a missing one stops the run before any work.
     if column.kind == "vector" or (column.width and pa.types.is_nested(values.type)):
         if (width := vector_width(values, where, first.first_row)) not in (0, column.width):
             raise InputError(
@@ -106,14 +107,14 @@ def _as_written_now(column: FeatureColumn, first: Batch, read: Read, text: TextF
 
 
 def describe_kinds(file: TableFile, features: Features) -> Iterator[str]:
-    """Yield a line about each column's kind. Of many columns, only those whose kind was guessed from text get one."""
-    is_few = len(features.columns) <= _DESCRIBED
+    """Yield a line about each column's kind. In a wide table, only kinds that were guessed from text are listed."""
+    is_few = len(features.columns) <= _MAX_DESCRIBED_COLUMNS
     shown = [
         each
         for each in features.columns
         if is_few or (is_text(value_type(file.types[each.name])) and each.kind != "number")
     ]
-    for column in islice(shown, _DESCRIBED):
+    for column in islice(shown, _MAX_DESCRIBED_COLUMNS):
         what = {
             "vector": f"a vector of {column.width:,}",
             "tags": "a list of tags",

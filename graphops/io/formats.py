@@ -1,4 +1,4 @@
-"""Text formats other than CSV, such as JSON lines and Matrix Market. Each is recognised by its first lines."""
+"""Reads text formats other than CSV, such as JSON lines and Matrix Market. Each is recognised by its first lines."""
 
 import json
 import re
@@ -69,7 +69,9 @@ def _matrix_market(lines: list[str], name: str, plain: Dialect) -> Dialect:
     banner = lines[0].lower().split()
     sizes = next((number for number, line in enumerate(lines) if line.strip() and not line.startswith("%")), 0)
     if "coordinate" not in banner or "complex" in banner:
-        raise InputError(f"{name} is no real sparse matrix. Pass scipy.sparse.coo_array(scipy.io.mmread(PATH)) to rank")
+        raise InputError(
+            f"{name} is not a sparse matrix of real numbers. Pass scipy.sparse.coo_array(scipy.io.mmread(PATH)) to rank"
+        )
     known = _with_columns(plain, "Matrix Market", "source", "target", *["weight"] * ("pattern" not in banner))
     return replace(known, leading=tuple(lines[: sizes + 1]), comment="%")
 
@@ -111,7 +113,7 @@ def _json_keys(location: Location, encoding: str, fingerprint: str) -> tuple[str
 
 def _split_json(names: tuple[str, ...], line: str) -> list[str]:
     if (found := json_object(line)) is None:
-        return [line] * (len(names) + 1)  # of the wrong width, so that it is refused
+        return [line] * (len(names) + 1)  # This row has the wrong width, so it is refused.
     return [_json_cell(found.get(name)) for name in names]
 
 

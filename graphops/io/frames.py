@@ -22,7 +22,7 @@ Choose = Callable[[TableFile], Sequence[str]]
 
 
 def is_a(value: object, module: str, name: str) -> bool:
-    """Whether a value is an instance of `module.name`. Nothing is imported: whoever has one has imported it."""
+    """Return whether a value is an instance of `module.name`, without importing a module that is not yet in use."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
@@ -50,7 +50,7 @@ def count_rows(frame: Any) -> int:
 
 
 def write_frame(frame: Any, path: Path, choose: Choose) -> None:
-    """Write a frame to a Parquet file. `choose` is shown the frame's columns, and names those to keep."""
+    """Write a frame to a Parquet file. `choose` receives the frame's schema, and returns the columns to keep."""
     index: list[str] = []
     if is_a(frame, "pandas", "DataFrame"):
         frame, index = _with_index_as_columns(frame)
@@ -98,7 +98,7 @@ def _with_index_as_columns(frame: Any) -> tuple[Any, list[str]]:
 
 
 def _type_of(frame: Any, name: str) -> pa.DataType:
-    """Return a column's Arrow type. One that cannot be converted passes for text, and fails only if it is used."""
+    """Return a column's Arrow type. A column that cannot be converted is reported as text, and fails only if used."""
     if isinstance(frame, pa.Table) or is_a(frame, "pyarrow.dataset", "Dataset"):
         return frame.schema.field(name).type
     try:

@@ -1,4 +1,4 @@
-"""Reading labels of any type.
+"""Reads labels of any type, and encodes them for classification, multi-label classification or regression.
 
 Each scan summarises the labels that it saw, the driver chooses the kind of target from all summaries, and each shard
 then encodes its labels.
@@ -34,11 +34,12 @@ class Target:
 
     kind: TargetKind
     columns: int
-    classes: tuple[Any, ...] = ()  # the label of each class code or column; empty if the labels are vectors already
-    numeric: bool = True
-    unlabelled: int | float | str | None = None
-    declared: pa.DataType | None = None  # the labels' type in the user's file, if it is boolean or integer
-    names: tuple[str, ...] = ()  # the user's column names, if each label has a column of its own
+    # The user's label for each class code or column. It is empty if the labels are already vectors.
+    classes: tuple[Any, ...] = ()
+    numeric: bool = True  # Whether the user's labels are numbers.
+    unlabelled: int | float | str | None = None  # The value that means "no label", if there is one.
+    declared: pa.DataType | None = None  # The labels' type in the user's file, if it is boolean or integer.
+    names: tuple[str, ...] = ()  # The user's column names, if each label has a column of its own.
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Target":
@@ -78,10 +79,10 @@ class LabelSummary(TypedDict):
 
     rows: int
     numeric: bool
-    whole: bool
-    lengths: list[int]
-    distinct: dict[str, int]  # how often each value occurs
-    partial: int  # the rows in which only some of the numbers are missing
+    whole: bool  # Whether all numbers are integers.
+    lengths: list[int]  # The smallest and the largest number of labels in a row.
+    distinct: dict[str, int]  # How often each value occurs.
+    partial: int  # The number of rows in which only some of the numbers are missing.
 
 
 def read_labels(batch: Batch, columns: Sequence[str], source: GraphSource) -> pa.Array:
@@ -103,7 +104,9 @@ def read_labels(batch: Batch, columns: Sequence[str], source: GraphSource) -> pa
     values = plain(array.flatten()) if is_list(array.type) else array.drop_null()
     lengths = list_lengths(array) if is_list(array.type) else array.is_valid().to_numpy(zero_copy_only=False)
     if pa.types.is_nested(values.type):
-        raise InputError(f"{batch.where(columns[0])} has type {array.type}, which is no label. Set graph.columns.label")
+        raise InputError(
+            f"{batch.where(columns[0])} has type {array.type}, which cannot be a label. Set graph.columns.label"
+        )
     try:
         values = values.cast(pa.string() if is_text(values.type) else pa.float64())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # dates, or integers that a float cannot hold
@@ -148,6 +151,7 @@ def _partly_filled(labels: pa.Array) -> int:
 
 
 def merge_label_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
+    """Combine the summaries of several scans into one."""
     counts = sum((Counter(summary["distinct"]) for summary in summaries), Counter[str]())
     return {
         "rows": sum(summary["rows"] for summary in summaries),

@@ -1,4 +1,4 @@
-"""Reading NumPy's .npy files as one-column tables: `embedding` for a matrix, and `id` for a vector."""
+"""Reads NumPy's .npy files as one-column tables: `embedding` for a matrix, and `id` for a vector."""
 
 from collections.abc import Iterator
 from typing import Any

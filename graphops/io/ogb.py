@@ -1,4 +1,4 @@
-"""Reading the `raw` folder of an Open Graph Benchmark (OGB) dataset, in which a node's id is its row number."""
+"""Reads the `raw` folder of an Open Graph Benchmark (OGB) dataset, in which a node's id is its row number."""
 
 from collections import Counter
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Inferring whether a label column holds classes or a quantity, and which of its values mean "unknown".
+"""Infers whether a label column holds classes or a quantity, and which of its values mean "unknown".
 
 The thresholds in this file are judgements. `graph.label_kind` and `graph.unlabelled` override what it infers.
 """

@@ -40,21 +40,22 @@ class Dialect:
     delimiter: str = WHITESPACE
     quote: str = '"'
     escape: str = ""
-    is_stated: bool = False  # whether the job states the quoting
+    is_stated: bool = False  # Whether the job states the quoting.
     comment: str = ""
     names: tuple[str, ...] = ()
-    hints: tuple[str, ...] = ()  # what a comment or the format calls the columns of a file without a header
+    hints: tuple[str, ...] = ()  # For a file without a header: the column names from a comment or from the format.
     has_header: bool = False
-    leading: tuple[str, ...] = ()  # the titles and comments above the table
-    totals: tuple[tuple[str, ...], ...] = ()  # the rows of totals below the table
-    sheet: str | None = None  # where the text is that of a workbook's sheet
-    null_id: str = ""
+    leading: tuple[str, ...] = ()  # The titles and comments above the table.
+    totals: tuple[tuple[str, ...], ...] = ()  # The rows of totals below the table.
+    sheet: str | None = None  # The name of the sheet, if the text comes from a workbook.
+    null_id: str = ""  # A word that stands for a missing id.
     decimal_comma: bool = False
-    is_decimal_stated: bool = False  # by the job, so that a point can only separate thousands
-    float_columns: tuple[str, ...] = ()  # every value is a whole number written as a float
-    keeps_blank_rows: bool = False  # where the row number is the id, a blank row is a node too
-    format: str = ""  # the name of a format other than CSV
-    split_line: Callable[[str], list[str]] | None = None  # splits a line of such a format
+    is_decimal_stated: bool = False  # Whether the job states the decimal mark, so that it is not guessed.
+    float_columns: tuple[str, ...] = ()  # The columns in which every value is an integer that is written as a float.
+    keeps_blank_rows: bool = False  # Whether blank rows are kept, as they must be when the row number is the id.
+    format: str = ""  # The name of the format, if it is not CSV.
+    # The function that splits a line of such a format into fields.
+    split_line: Callable[[str], list[str]] | None = None
 
     def describe(self) -> str:
         """Say how the file is read, for the plan and the report."""
@@ -185,34 +186,37 @@ def read_text(
         dialect: How it is written.
         columns: The columns to read.
         ids: Those of them that hold ids, whose spelling must be kept.
-        dropped: Counts the lines that are no rows, by reason.
+        dropped: Counts the lines that are skipped, by reason.
         byte_range: Read only the lines that start in these bytes.
     """
-    above = len(dialect.leading) + dialect.has_header
-    to_skip = 0 if byte_range and byte_range[0] else above
-    held = ""
+    lines_before = len(dialect.leading) + dialect.has_header
+    to_skip = 0 if byte_range and byte_range[0] else lines_before
+    pending = ""
     if dialect.sheet:
         blocks = iter([workbook.sheets(location)[dialect.sheet]])
     else:
         blocks = decoded(location, dialect.encoding, byte_range=byte_range)
     for block in blocks:
-        *skipped, block = (held + block).split("\n", to_skip) if to_skip else [held + block]
+        *skipped, block = (pending + block).split("\n", to_skip) if to_skip else [pending + block]
         to_skip -= len(skipped)
-        held = block if _ends_inside_quotes(block, dialect) else ""
-        if len(held) > _MAX_RECORD_CHARACTERS:
+        pending = block if _ends_inside_quotes(block, dialect) else ""
+        if len(pending) > _MAX_RECORD_CHARACTERS:
             break
-        if block and not held:
-            table = _read_rows(block, dialect, columns, location, above, dropped)
-            above += block.count("\n")
+        if block and not pending:
+            table = _read_rows(block, dialect, columns, location, lines_before, dropped)
+            lines_before += block.count("\n")
             yield pa.table({name: _tidy_column(table[name], name, dialect, ids, str(location)) for name in columns})
-    if held:
+    if pending:
         raise InputError(
             f"{location} has a quote that is never closed. If it is a character, set graph.text.quote to ''"
         )
 
 
 def _ends_inside_quotes(block: str, dialect: Dialect) -> bool:
-    """Whether the block ends in a quoted value. Only a quote at the start of a field opens one, unlike that in 5"."""
+    """Return whether the block ends inside a quoted value.
+
+    Only a quote at the start of a field opens a value. An inch mark, as in 5", does not.
+    """
     if dialect.split_line or not dialect.quote or (block.count(dialect.quote) % 2 == 0 and not dialect.escape):
         return False
     border = r"\s" if dialect.delimiter == WHITESPACE else re.escape(dialect.delimiter) + r"\n"
@@ -260,12 +264,14 @@ def _parse_in_python(
         else:
             problem = f"is not {dialect.format}" if dialect.split_line else f"has {len(row)} fields, not {width}"
             text = block.split("\n", number + 1)[number][:80]
-            advice = "Mend it, or set graph.text.delimiter"
+            advice = "Correct it, or set graph.text.delimiter"
             if not dialect.has_header:
                 advice += ". For an adjacency list, pass networkx.read_adjlist(path) to read_graph or rank"
             raise InputError(f"{location}, line {above + number + 1:,}: the row {text!r} {problem}. {advice}")
-    places = {name: dialect.names.index(name) for name in columns}
-    return pa.table({name: pa.array([row[place] for row in rows], pa.string()) for name, place in places.items()})
+    positions = {name: dialect.names.index(name) for name in columns}
+    return pa.table(
+        {name: pa.array([row[position] for row in rows], pa.string()) for name, position in positions.items()}
+    )
 
 
 def _read_rows(
@@ -293,13 +299,13 @@ def _read_rows(
 
 
 def _may_have_blank_rows(block: str, dialect: Dialect) -> bool:
-    """Whether some line holds nothing but delimiters, quotes and spaces. This is much quicker than parsing it."""
+    """Return whether some line holds only delimiters, quotes and spaces. This is much faster than parsing it."""
     marks = re.escape(dialect.quote + ("" if dialect.delimiter == WHITESPACE else dialect.delimiter))
     return re.search(rf"\n[\s{marks}]*?\n", "\n" + block) is not None
 
 
 def _rows_without_data(table: pa.Table, dialect: Dialect) -> dict[str, pa.ChunkedArray]:
-    """Return a mask for each reason that some of the rows have for being no data."""
+    """Return a mask of the rows to skip for each reason that applies, such as a blank row or a repeated header."""
 
     def equal_to(row: Sequence[str]) -> pa.ChunkedArray:
         cells = dict(zip(dialect.names, row, strict=True))

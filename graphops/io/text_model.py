@@ -1,4 +1,4 @@
-"""Encoding text with a pretrained sentence-transformers model that is pinned to one revision.
+"""Encodes text with a pretrained sentence-transformers model that is pinned to one revision.
 
 An `encoder` is a string NAME@REVISION from `pinned`. Each machine caches the vectors on disk, so it encodes a string
 only once.
@@ -31,7 +31,7 @@ _WAIT_SECONDS = 600  # for another process's lock on the cache; a judgement
 # are estimates, checked against a process that grew by 820 MiB with all-MiniLM-L6-v2.
 _LIBRARY_BYTES = 350 << 20
 _ACTIVATION_BYTES = 72
-_MAX_TOKENS = 512  # assumed of the longest cell, which is cut at 1,000 characters
+_MAX_TOKENS = 512  # The assumed token count of the longest cell, which is cut at 1,000 characters.
 _MODEL_LOCK = threading.Lock()  # a tokeniser is not safe to share between threads
 
 _device = "cpu"  # never left to sentence-transformers, which would take the first GPU in every process

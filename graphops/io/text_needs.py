@@ -1,4 +1,4 @@
-"""Estimating the time and memory that encoding free text will take, from the first rows of each column."""
+"""Estimates the time and memory that encoding free text will take, from the first rows of each column."""
 
 import time
 from collections.abc import Iterable, Iterator

@@ -17,8 +17,8 @@ _LABEL = re.compile(
     r"(?i)((grand|overall) )?(totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(summe|ergebnis)?|average|mean"
     r"|итого|合計|合计|总计):?"
 )
-_LAST_LINES = 20  # leaves room for blank rows around the totals
-_ROUNDING = 0.005  # of a total that is shown to the cent
+_LAST_LINES = 20  # This many lines at the end are searched, which leaves room for blank rows around the totals.
+_ROUNDING = 0.005  # This is the largest rounding error of a total that is shown to the cent.
 
 
 def find_totals(location: Location, dialect: Dialect, end: str) -> tuple[tuple[str, ...], ...]:
@@ -39,27 +39,31 @@ def find_totals(location: Location, dialect: Dialect, end: str) -> tuple[tuple[s
     words = np.zeros(len(dialect.names), int)
     filled = np.zeros(len(dialect.names), int)
     for table in read_text(location, dialect, dialect.names, (), Counter()):
-        for place, column in enumerate(table.columns):
+        for position, column in enumerate(table.columns):
             values = cells.without_null_words(column.combine_chunks()).drop_null()
-            sums[:, place] += np.nansum(_as_numbers(values), axis=1)
-            words[place] += pc.sum(pc.invert(pc.match_substring_regex(values, r"^\W?\d"))).as_py() or 0
-            filled[place] += len(values)
+            sums[:, position] += np.nansum(_as_numbers(values), axis=1)
+            words[position] += pc.sum(pc.invert(pc.match_substring_regex(values, r"^\W?\d"))).as_py() or 0
+            filled[position] += len(values)
 
-    # The suspects are among the rows that were read, so their own cells are taken off again.
-    own = np.array([_as_numbers(pa.array(row)) for row in suspects])
-    above = sums - np.nansum(own, axis=0)
-    is_sum = np.isclose(own, above, rtol=1e-9, atol=_ROUNDING) & (above != 0) & (filled > len(suspects) + 2)
+    # The suspects are among the rows that were read, so their own values are subtracted again.
+    suspect_values = np.array([_as_numbers(pa.array(row)) for row in suspects])
+    sums_above = sums - np.nansum(suspect_values, axis=0)
+    is_sum = (
+        np.isclose(suspect_values, sums_above, rtol=1e-9, atol=_ROUNDING)
+        & (sums_above != 0)
+        & (filled > len(suspects) + 2)
+    )
     labels = np.sum([[bool(_LABEL.fullmatch(cell)) for cell in row] for row in suspects], axis=0)
     is_out_of_place = (labels > 0) & (words == labels) & (filled > labels)
     return tuple(map(tuple, suspects)) if is_sum.any() or is_out_of_place.any() else ()
 
 
 def _is_labelled(row: Sequence[str]) -> bool:
-    """Whether the row's first cell that is not empty is a word such as "Total"."""
+    """Return whether the row's first non-empty cell is a word such as "Total"."""
     return _LABEL.fullmatch(next(filter(None, row))) is not None
 
 
 def _as_numbers(text: pa.Array) -> np.ndarray:
-    """Return one row for each way to write numbers, with NaN for the cells that are no numbers in it."""
+    """Parse the cells in each number format, with one row for each format and NaN where a cell is not a number."""
     forms = (cells.POINT, cells.COMMA)
     return np.array([cells.parse_written_numbers(text, form).to_numpy(zero_copy_only=False) for form in forms])

@@ -1,4 +1,4 @@
-"""Converting numbers and vectors from any of their Arrow representations to NumPy."""
+"""Converts numbers and vectors from any of their Arrow representations to NumPy."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""Checking that a file's first rows look like an edge list. Clear mistakes are refused, and doubts are warnings."""
+"""Checks that a file's first rows look like an edge list. A clear mistake is an error, and a doubt is a warning."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -51,7 +51,7 @@ def warnings_about_edges(
         _refuse_other_shapes(file.name, rows, is_whole=is_whole)
         counts_rows = sources in ([str(i + start) for i in range(len(sources))] for start in (0, 1))
         if len(sources) > 2 and counts_rows and {*others.get("column_3", ())} & {*targets}:
-            raise InputError(f"{file.name}: column_1 counts the rows, so it may be no end of an edge. Set {_ENDS}")
+            raise InputError(f"{file.name}: column_1 counts the rows, so it may not hold node ids. Set {_ENDS}")
     if source.text.header is None and source.text.skip is None:
         _refuse_odd_first_row(file, sources, targets, is_whole=is_whole)
         for title in [line for line in dialect.leading if line.strip() and line[0] != dialect.comment][:1]:
@@ -161,4 +161,6 @@ def refuse_mixed_units(times: np.ndarray, name: str) -> None:
     if len(digits & {10, 13, 16, 19}) > 1 and not digits - {10, 13, 16, 19}:
         low = times[times > 0].min()
         high = np.nanmax(times)
-        raise InputError(f"{name!r} mixes units such as seconds and milliseconds ({low:.2g} and {high:.2g}). Mend it")
+        raise InputError(
+            f"{name!r} mixes units such as seconds and milliseconds ({low:.2g} and {high:.2g}). Convert it to one unit"
+        )

@@ -1,7 +1,7 @@
-"""Sources of several tables: a folder, a RelBench folder, a DuckDB or SQLite file, or PostgreSQL.
+"""Opens a source of several tables: a folder, a RelBench folder, a DuckDB or SQLite file, or PostgreSQL.
 
-Files are read where they are. The tables of a database are first copied, in one read-only transaction, to Parquet
-files that every worker can see.
+Files are read where they are. The tables of a database are first copied, in one read-only transaction, to Parquet files
+that every worker can see.
 """
 
 from collections.abc import Collection
@@ -51,7 +51,7 @@ def file_format(file: Location) -> str | None:
 
 
 def list_files(source: str, named: Collection[str] = ()) -> dict[str, StoredTable]:
-    """Return the tables of a folder, a workbook or a single file. The job uses those `named`, in lower case."""
+    """Return the tables of a folder, a workbook or a file. `named` holds the job's table names, in lower case."""
     location = Location.of(source)
     is_file = location.info().is_file
     tables = folder.read_file(location) if is_file else folder.read(location)

@@ -1,4 +1,4 @@
-"""What every database reader provides: its tables and views, their columns and keys, and their rows."""
+"""The interface of a database reader, which provides tables and views, their columns and keys, and their rows."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from graphops.errors import InputError
 
-EXPORT_MARK = "Written by graphops export."  # starts the comment of each exported table
+EXPORT_MARK = "Written by graphops export."  # The comment of each exported table starts with this.
 
-Key = tuple[str, ...]  # the names of its columns
-Place = tuple[str, str]  # a schema and a name in it
+Key = tuple[str, ...]  # The names of a key's columns.
+Place = tuple[str, str]  # A schema, and the name of a table or view in it.
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Relation:
     schema: str
     name: str
     kind: Literal["table", "view", "part", "export"]
-    is_on_search_path: bool = True  # the database resolves the name without a schema to this relation
+    is_on_search_path: bool = True  # Whether the database resolves its name, without a schema, to this relation.
     is_readable: bool = True
     primary_key: Key = ()
     foreign_keys: Mapping[Key, tuple[Place, Key]] = field(default_factory=dict, hash=False)
@@ -45,7 +45,7 @@ class Column:
     name: str
     sql: str
     type: pa.DataType
-    compares_differently: bool = False  # the copy loses the order or the equality of its values, as with an enum
+    compares_differently: bool = False  # Whether the copy loses the order or equality of its values, as for an enum.
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class Database(ABC):
     # Operators that mean something else here than in DuckDB, under the names that DuckDB's parser gives them.
     differing_functions: ClassVar[frozenset[str]] = frozenset()
 
-    description: str  # for messages, so it holds no secret
-    errors: tuple[type[Exception], ...]  # that the driver raises
-    zones: Sequence[str]  # the time zones in which timestamps may have been written, the likeliest first
+    description: str  # How messages name the database. It must not contain a secret.
+    errors: tuple[type[Exception], ...]  # The exception types that the driver raises.
+    zones: Sequence[str]  # The time zones in which timestamps may have been written, the likeliest first.
 
     @abstractmethod
     def relations(self) -> list[Relation]:
@@ -139,12 +139,12 @@ def name_relations(relations: Iterable[Relation], mentions: Collection[str]) -> 
     def rank(relation: Relation) -> tuple[bool, ...]:
         return not relation.is_readable, not relation.is_on_search_path, relation.kind != "table"
 
-    namesakes = defaultdict(list)
+    by_name = defaultdict(list)
     for relation in relations:
-        namesakes[relation.name].append(relation)
+        by_name[relation.name].append(relation)
     spelled = [f"{mention.casefold()}." for mention in mentions]
     named = {}
-    for group in namesakes.values():
+    for group in by_name.values():
         best = min(map(rank, group))
         winners = [relation for relation in group if rank(relation) == best]
         for relation in group:

@@ -62,6 +62,8 @@ def open_file(path: str, ways: tuple[dict[str, Any], ...]) -> Any:
 
 
 class DuckDB(Database):
+    """A read-only transaction on a DuckDB file."""
+
     product = "DuckDB"
 
     def __init__(self, connection: Any, description: str, zones: list[str]) -> None:
@@ -80,11 +82,11 @@ class DuckDB(Database):
     def relations(self) -> list[Relation]:
         primary_keys: dict[Place, Key] = {}
         foreign_keys: dict[Place, dict[Key, tuple[Place, Key]]] = defaultdict(dict)
-        for schema, table, own, parent, theirs in self.connection.execute(_KEYS).fetchall():
+        for schema, table, child_columns, parent, parent_columns in self.connection.execute(_KEYS).fetchall():
             if parent:  # DuckDB has no foreign keys between schemas
-                foreign_keys[schema, table][tuple(own)] = (schema, parent), tuple(theirs)
+                foreign_keys[schema, table][tuple(child_columns)] = (schema, parent), tuple(parent_columns)
             else:
-                primary_keys[schema, table] = tuple(own)
+                primary_keys[schema, table] = tuple(child_columns)
         return [
             Relation(
                 schema,

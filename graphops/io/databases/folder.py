@@ -1,4 +1,4 @@
-"""A folder with a file or a subfolder for each table, or a workbook with a sheet for each.
+"""Lists the tables of a folder, with a file or a subfolder for each, or of a workbook, with a sheet for each.
 
 A RelBench folder also has a manifest that declares keys and times. Whatever is not read as a table is returned as
 `Unread`, so that the run can name it.
@@ -37,11 +37,11 @@ _SAME_NAME = "another file has a table of that name"
 
 @dataclass(frozen=True)
 class Unread(StoredTable):
-    """A file or subfolder that is left out, unless the job names it. `why` completes "not read, as"."""
+    """A file or subfolder that is skipped unless the job names it. `why` completes the message "not read, as ..."."""
 
     is_other_format: bool = True
     why: str = _NOT_A_TABLE
-    holds_data: bool = False  # so that leaving it out deserves a warning, and not only a note
+    holds_data: bool = False  # Whether it holds data, so that skipping it deserves a warning rather than a note.
 
 
 def describe_unread(tables: Mapping[str, StoredTable], *, holding_data: bool) -> list[str]:
@@ -144,7 +144,7 @@ def _entry(place: Location, below: Sequence[str]) -> StoredTable:
 
 
 def _is_table(file: Location, *, is_part: bool) -> bool:
-    """Whether a file's suffix promises a table, or leaves it open and the content is one."""
+    """Return whether a file is a table, judging by its suffix, or by its content if the suffix is ambiguous."""
     if _TABLE_SUFFIX.search(file.name) or (
         is_part and (file.name.startswith("part-") or workbook.is_workbook(file.name))
     ):

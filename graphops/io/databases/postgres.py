@@ -33,9 +33,9 @@ _SETTINGS = NO_TIMEOUTS | {
     "extra_float_digits": "3",
     "standard_conforming_strings": "on",
     "synchronize_seqscans": "off",  # rows come in the same order each time, so an unchanged table resumes its run
-    "row_security": "off",  # an error, in place of rows that are silently missing
+    "row_security": "off",  # Raise an error instead of silently hiding rows.
 }
-# A trial reads a table that may prove unneeded, so it gives up before a user would suspect a hang.
+# A trial reads a table that may not be needed, so it gives up before a user would suspect a hang. These are judgements.
 _TRIAL_SETTINGS = {"lock_timeout": "2s", "statement_timeout": "15s"}
 # Older servers lack some of the settings. A user who asks for row security in the connection string gets it.
 _SET = """select set_config(name, value, true) from unnest(%s::text[], %s::text[]) as wanted (name, value)
@@ -85,7 +85,7 @@ _PRIVILEGE_ADVICE = (
     "Connect as a role that may read all of its rows. If row-level security is the cause, and only this role's own "
     "rows are wanted, add options=-crow_security%3Don to the URL's query"
 )
-_BLOCK_BYTES = 32 << 20  # no row may be longer
+_BLOCK_BYTES = 32 << 20  # This is also the largest size of one row.
 
 
 @contextmanager
@@ -139,6 +139,8 @@ def _arrow_zone(name: str, offset: str) -> str:
 
 
 class Postgres(Database):
+    """A read-only transaction on a PostgreSQL server."""
+
     product = "PostgreSQL"
     differing_functions = frozenset({"regexp_full_match"})  # its ~ matches a part of the text, and DuckDB's the whole
 
@@ -157,13 +159,13 @@ class Postgres(Database):
         self._oids = {place: oid for oid, place in places.items()}
         primary_keys: dict[int, Key] = {}
         foreign_keys: dict[int, dict[Key, tuple[Place, Key]]] = defaultdict(dict)
-        for oid, own, parent, theirs in self.connection.execute(_KEYS):
-            self._key_columns[oid].update(own)
-            self._key_columns[parent].update(theirs)
+        for oid, key_columns, parent, parent_columns in self.connection.execute(_KEYS):
+            self._key_columns[oid].update(key_columns)
+            self._key_columns[parent].update(parent_columns)
             if not parent:
-                primary_keys[oid] = tuple(own)
+                primary_keys[oid] = tuple(key_columns)
             elif parent in places:
-                foreign_keys[oid].setdefault(tuple(own), (places[parent], tuple(theirs)))
+                foreign_keys[oid].setdefault(tuple(key_columns), (places[parent], tuple(parent_columns)))
         return [
             Relation(schema, name, kind, is_visible, is_readable, primary_keys.get(oid, ()), foreign_keys[oid])
             for oid, schema, name, kind, is_visible, is_readable in rows
@@ -227,7 +229,7 @@ class Postgres(Database):
 
 
 def _type_in_csv(arrow_type: pa.DataType) -> pa.DataType:
-    """Zoned times are selected in UTC without a zone, and durations as a number of microseconds."""
+    """Return the type in which a column is parsed from CSV: times in UTC without a zone, durations in microseconds."""
     if pa.types.is_timestamp(arrow_type):
         return pa.timestamp("us")
     return pa.int64() if pa.types.is_duration(arrow_type) else arrow_type

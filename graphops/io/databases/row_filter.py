@@ -1,7 +1,7 @@
-"""A question's `where`, evaluated by the database while the target table is copied.
+"""Lets the database evaluate a question's `where` condition while the target table is copied.
 
 Only the database knows how its own values compare: enums, collations, intervals and LIKE all differ between products.
-Its answer for each row is kept as one bit, in a file beside the copy, and the copy's footer says which condition it is.
+Its result for each row is kept as one bit, in a file beside the copy. The copy's footer records the condition.
 """
 
 import json
@@ -19,7 +19,7 @@ from graphops.io.location import Location
 
 MATCHES_SUFFIX = ".matches"
 _FOOTER_KEY = "graphops.where"
-# PostgreSQL and SQLite read the clock where these words stand for a time, and SQLite the machine's zone for the last.
+# As times, these words make PostgreSQL and SQLite read the clock. "localtime" makes SQLite read the machine's zone.
 _CLOCK_WORDS = {"now", "today", "tomorrow", "yesterday", "localtime"}
 
 
@@ -30,23 +30,23 @@ class RowFilter:
     sql: str
     columns: tuple[str, ...]
     functions: frozenset[str]
-    unknown_functions: frozenset[str]  # those that DuckDB does not know to depend on their arguments alone
-    strings: tuple[str, ...]  # its string literals
+    unknown_functions: frozenset[str]  # The functions that DuckDB does not know to be deterministic.
+    strings: tuple[str, ...]  # Its string literals.
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What a database made of a condition, as the footer of the copy records it."""
+    """The record of whether a database evaluated a condition, which is stored in the footer of the copy."""
 
     sql: str
     product: str
     has_typed_columns: bool
-    rejection: str | None  # the reason why it did not evaluate the condition
+    rejection: str | None  # The reason why it did not evaluate the condition, or None if it did.
 
 
 @dataclass
 class Recorder:
-    """Adds the condition to a copy's query, and takes the answers out of its rows again."""
+    """Adds the condition to a copy's query as an extra column, and collects that column from the result."""
 
     evaluation: Evaluation | None = None
     columns: list[Column] = field(default_factory=list)
@@ -54,7 +54,10 @@ class Recorder:
 
     @staticmethod
     def start(database: Database, relation: Relation, columns: Columns, where: RowFilter | None) -> "Recorder":
-        """Try the condition on no rows. DuckDB evaluates a rejected one later, unless that could change its meaning."""
+        """Test whether the database accepts the condition, with a query for no rows.
+
+        If it does not, DuckDB evaluates the condition later. An error is raised if that could change its meaning.
+        """
         if where is None:
             return Recorder()
         wanted = {name.casefold() for name in where.columns}
@@ -101,6 +104,7 @@ class Recorder:
 
 
 def _rejection(database: Database, relation: Relation, matches: Column, where: RowFilter) -> str | None:
+    """Return the reason why the database cannot or must not evaluate the condition, or None."""
     for word in where.strings:
         if word.strip().casefold() in _CLOCK_WORDS:
             return f"{word!r} could stand for the current time"
@@ -115,7 +119,7 @@ def _rejection(database: Database, relation: Relation, matches: Column, where: R
 
 
 def read_evaluation(copy: Location, sql: str) -> Evaluation | None:
-    """Return what a database made of `sql`, if this Parquet file is a copy for which one was asked."""
+    """Return the record of how a database evaluated `sql`, or None if this Parquet file has none."""
     with copy.open() as stream:
         recorded = (pq.read_metadata(stream).metadata or {}).get(_FOOTER_KEY.encode())
     evaluation = Evaluation(**json.loads(recorded)) if recorded else None
@@ -123,7 +127,7 @@ def read_evaluation(copy: Location, sql: str) -> Evaluation | None:
 
 
 def read_matches(copy: Location, first_row: int, rows: int) -> np.ndarray:
-    """Return the database's answers for a range of the copy's rows."""
+    """Return whether each row in a range of the copy meets the condition."""
     first_byte, skipped = divmod(first_row, 8)
     with (copy.parent / f"{copy.name}{MATCHES_SUFFIX}").open() as stream:
         bits = stream.read_at((skipped + rows + 7) // 8, first_byte)

@@ -1,4 +1,4 @@
-"""Copies of a database's tables as Parquet files."""
+"""Copies a database's tables to Parquet files."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ from graphops.io.location import Location
 __all__ = ["Key", "LocalCopy", "StoredTable", "copy_header", "copy_relation"]
 
 _CHUNK_BYTES = 16 << 20
-_LONGEST_NAME = 48  # characters of a table's name in a file name, which leaves room in 255 bytes of UTF-8
+_LONGEST_NAME = 48  # A table's name is cut to this length, so that the file name fits in 255 bytes of UTF-8.
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class StoredTable:
     # For each foreign key: the parent table, and the parent's columns, which may be empty if they are its id.
     links: Mapping[Key, tuple[str, Key]] = field(default_factory=dict)
     time: str | None = None
-    states_time: bool = False  # the source is authoritative, so a `time` of None means that the table has none
-    is_other_format: bool = False  # such as a workbook beside the tables, which may only describe them
-    is_sample: bool = False  # the file holds only the table's first rows, or none of them
+    states_time: bool = False  # Whether the source declares times, so that None means that the table has no time.
+    is_other_format: bool = False  # Whether it is, for example, a workbook that may only describe the other tables.
+    is_sample: bool = False  # Whether the file holds only the table's first rows, or none of them.
 
 
 @dataclass(frozen=True)

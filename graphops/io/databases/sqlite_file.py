@@ -12,14 +12,11 @@ from graphops.errors import InputError
 from graphops.io.databases.catalog import EXPORT_MARK, Column, Columns, Database, Key, Place, Relation, quoted
 
 _BATCH_ROWS = 1 << 17
-BUSY_SECONDS = 60  # how long to wait for a writer's lock. The driver's 5 seconds are shorter than many a nightly load
+# The time to wait for a writer's lock. The driver's default of 5 seconds is shorter than many nightly loads.
+BUSY_SECONDS = 60
 _SCHEMA = "main"
-_STORAGE_CLASSES = {
-    "blob": pa.binary(),
-    "text": pa.string(),
-    "real": pa.float64(),
-    "integer": pa.int64(),
-}  # widest first
+# SQLite's storage classes, the widest first.
+_STORAGE_CLASSES = {"blob": pa.binary(), "text": pa.string(), "real": pa.float64(), "integer": pa.int64()}
 _RELATIONS = f"""select name, case when type = 'view' or sql like 'CREATE VIRTUAL%' then 'view'
   when instr(sql, '{EXPORT_MARK}') then 'export' else 'table' end
 from sqlite_master where type in ('table', 'view') and name not like 'sqlite!_%' escape '!'"""
@@ -45,6 +42,8 @@ def connect(path: str, timezone: str | None) -> Iterator[Database]:
 
 
 class SQLite(Database):
+    """A read-only transaction on a SQLite file."""
+
     product = "SQLite"
     has_typed_columns = False
     differing_functions = frozenset({"~~", "!~~", "like_escape", "not_like_escape"})  # its LIKE ignores case
@@ -64,12 +63,13 @@ class SQLite(Database):
         ]
 
     def _table(self, name: str, spellings: dict[str, str]) -> Relation:
+        """Return a table with its declared keys. `spellings` maps each lower-case table name to its real spelling."""
         primary_key = tuple(column for (column,) in self.connection.execute(_PRIMARY_KEY, [name]))
         foreign_keys: dict[Key, tuple[Place, Key]] = {}
         for _, rows in groupby(self.connection.execute(_FOREIGN_KEYS, [name]), lambda row: row[0]):
-            _, parents, own, theirs = zip(*rows, strict=True)
+            _, parents, child_columns, parent_columns = zip(*rows, strict=True)
             parent = spellings.get(parents[0].casefold(), parents[0])
-            foreign_keys[own] = (_SCHEMA, parent), tuple(filter(None, theirs))
+            foreign_keys[child_columns] = (_SCHEMA, parent), tuple(filter(None, parent_columns))
         return Relation(_SCHEMA, name, "table", primary_key=primary_key, foreign_keys=foreign_keys)
 
     def columns(self, relation: Relation, limit: int | None) -> Columns:
