@@ -4,17 +4,18 @@ import errno
 import logging
 import os
 
+import numpy as np
 import pytest
 from pyarrow import fs
 
 import chaos
-from graphops import InputError
-from graphops.io import location
+from graphops import InputError, read_graph
+from graphops.io import local_copies, location
 from graphops.io.location import Location
 from graphops_workflows.check import check
 from graphops_workflows.cli import main
 from graphops_workflows.results import locking
-from support import assert_same_scores, run
+from support import assert_same_scores, run, write
 
 CANDIDATES = [{"name": "a", "dim": 16, "whiten": True}]
 SECRET = "c2VjcmV0%3D"
@@ -108,3 +109,22 @@ def test_no_secret_is_shown_or_stored(stores, tmp_path, small_files, capsys, cap
 )
 def test_azure_uris_as_arrow_parses_them(container):
     assert Location.of(f"{container}/a b/c%20").resolve()[1] == "box/a b/c%20"
+
+
+def test_a_remote_table_is_downloaded_once_and_again_when_it_changes(stores, tmp_path, monkeypatch):
+    fetched = []
+    cached_range = local_copies.cached_range
+
+    def counting(identity, at, size, fetch):
+        return cached_range(identity, at, size, lambda: fetched.append(size) or fetch())
+
+    monkeypatch.setattr(local_copies, "cached_range", counting)
+    local_copies.limit_local_copies(1 << 30)
+    for seed in range(2):
+        ends = np.random.default_rng(seed).integers(10**9, size=(2, 20_000))
+        data = write(tmp_path / "edges", {"src": ends[0], "dst": ends[1]}).read_bytes()
+        Location.of("gs://bucket/edges").write(data)
+        fetched.clear()
+        for _ in range(3):
+            assert set(read_graph("gs://bucket/edges").ids) == set(ends.ravel())
+        assert len(data) / 2 < sum(fetched) < 1.5 * len(data)

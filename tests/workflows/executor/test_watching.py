@@ -78,8 +78,9 @@ def test_the_total_of_a_step_never_grows(tmp_path):
 def test_check_tells_a_live_run_from_a_dead_one(tmp_path, small_files, monkeypatch):
     assert "never started" in check(tmp_path).summary
     live = []
+    folder = OutputFolder(str(tmp_path))
 
-    def stopped_in_its_first_unit(executor, prepared, folder):
+    def stopped_in_its_first_unit(executor, *_):
         def wait_and_stop(writer):
             while not folder.progress.exists():
                 time.sleep(0.01)
@@ -100,7 +101,7 @@ def test_check_tells_a_live_run_from_a_dead_one(tmp_path, small_files, monkeypat
     assert "is dead" in dead.summary and dead.run == live[0].run | {"is_running": False}
 
     timings = run(tmp_path, small_files, [{"name": "a", "dim": 8}])["timings"]
-    assert check(tmp_path).status == "fine" and not OutputFolder(str(tmp_path)).progress.exists()
+    assert check(tmp_path).status == "fine" and not folder.progress.exists()
     assert 0 < timings["work"] < timings["total"] and 0 < timings["critical_path"] <= timings["total"]
     assert "What the run waited for" in (tmp_path / "report.html").read_text()
 
