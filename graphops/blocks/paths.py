@@ -1,4 +1,4 @@
-"""An entity's own columns, and statistics along the paths of its keys, its earlier answers among them."""
+"""The block of an entity's own columns, and of statistics along its foreign keys and of its earlier labels."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -33,12 +33,14 @@ from graphops.tables.scan import ID, group_of, key_of
 from graphops.tasks.base import ASKED, Task
 from graphops.tasks.sample import ROLE, TO_LEARN, with_roles
 
-_WINDOWS = (1, 3)
-_TRIAL_ENTITIES = 3000
+_WINDOWS = (1, 3)  # Events are also counted in so many of the question's own windows.
+_TRIAL_ENTITIES = 3000  # the most entities on which the returning paths are tried; a judgement
 
 
 @dataclass(frozen=True)
 class Paths(Block):
+    """Describes each question by the rows that foreign keys lead to from its entity."""
+
     name = "paths"
     order = 0
     needs_target = True
@@ -87,6 +89,7 @@ def building_only(blocks: Mapping[str, dict[str, Any]], sources: list[Source] | 
 
 
 def _marked_as_chosen(time: float, rows: pa.Table) -> pa.Table:
+    """Record on each screened feature the time by which the labels that chose it were known."""
     chosen = {
         Column(name, replace(feature, chosen_at=time)): rows[name]
         for name, feature in features_in(rows).items()
@@ -103,7 +106,11 @@ def _described(context: BlockContext, tables: Tables, rows: Rows, view: View) ->
 
 
 def _returns_add(context: BlockContext, tables: Tables, view: View) -> Plan[bool]:
-    dataset, joins, target, seed = tables.dataset, tables.joins, context.questions.target, context.workspace.seed
+    """Return whether the paths that return to a table add to the others, on a sample of the entities."""
+    dataset = tables.dataset
+    joins = tables.joins
+    target = context.questions.target
+    seed = context.workspace.seed
     assert target
     drawn = Draw(context.of, TRIED_FROM / returning_rows(dataset, view))
     asked = Draw(context.of, min(drawn.share, _TRIAL_ENTITIES / max(dataset.tables[context.of].seen, 1)))
@@ -116,7 +123,9 @@ def _returns_add(context: BlockContext, tables: Tables, view: View) -> Plan[bool
 
 
 def _with_past_labels(context: BlockContext) -> Tables:
-    tables, past = context.tables, context.questions.past
+    """Return the tables with the entities' earlier labels as one more table of events."""
+    tables = context.tables
+    past = context.questions.past
     if past is None:
         return tables
     rows = replace(past.rows.map(partial(_as_child, past.link)), by=key_of(past.link))

@@ -1,4 +1,4 @@
-"""Which tables and blocks matter, by how well the labels can be recovered from the columns of each."""
+"""Ranking tables and feature blocks by how well the labels can be recovered from their columns."""
 
 from collections.abc import Collection, Sequence
 
@@ -17,12 +17,17 @@ from graphops.tables.features import group_name
 from graphops.tables.joins import Piece
 from graphops.tasks.sample import TO_LEARN, Sample
 
-EVERYTHING, OWN_COLUMNS = "table", "own columns"
+EVERYTHING = "table"
+OWN_COLUMNS = "own columns"
 SCORE = GAIN.name
-_BATCH, _BATCHES = 500, 3
-_LEAST_ROWS, _MOST_QUESTIONS = 20, 6000
-_CERTAIN, _LEAST_GAIN = 3.0, 0.005
-_WORTHWHILE = 0.05  # of the variance that the other columns explain
+# All of these values are judgements.
+_BATCH = 500  # the rows in one batch of the recoverability estimator
+_BATCHES = 3
+_LEAST_ROWS = 20
+_MOST_QUESTIONS = 6000  # in a trial
+_CERTAIN = 3.0  # the standard errors by which new columns must beat chance
+_LEAST_GAIN = 0.005
+_WORTHWHILE = 0.05  # New columns must explain this share of the variance that the other columns explain.
 ROWS = _BATCH * _BATCHES
 
 
@@ -36,7 +41,8 @@ def gain(x: np.ndarray, labels: np.ndarray, columns: int, seed: int) -> Measured
 
     count = min(-(-len(x) // _BATCH), _BATCHES)
     size = min(len(x) // count, _BATCH)
-    batches, settings = np.arange(count * size).reshape(count, size), EstimatorSettings(size)
+    batches = np.arange(count * size).reshape(count, size)
+    settings = EstimatorSettings(size)
     h = torch.from_numpy(np.ascontiguousarray(x, np.float32))
     return reduce_batches(score_batches(h, labels, batches, columns, settings, seed=seed, first=0)).gain
 
@@ -46,7 +52,8 @@ def rank_sources(sample: Sample, names: Sequence[str], columns: int, seed: int) 
     sources = {group_name(name): (*feature.path, OWN_COLUMNS)[0] for name, feature in sample.features.items()}
     sample = sample.latest_of_each_entity(ROWS)
     scaler = Scaler.fit(sample.rows, names)
-    x, members = scaler(sample.rows), dict[str, list[int]]()
+    x = scaler(sample.rows)
+    members = dict[str, list[int]]()
     for group, places in scaler.groups.items():
         members.setdefault(sources[group], []).extend(places.tolist())
     found = {EVERYTHING: list(range(x.shape[1]))} | members
@@ -78,7 +85,8 @@ def _add_to_the_rest(sample: Sample, own: Sequence[str], columns: int, seed: int
     errors = y - (leave_one_out(rest, y, seed) if rest.shape[1] else y.mean(axis=0))
     owners = pc.index_in(sample.known["keys"], pa.array(entities.known["keys"])).to_numpy()
     totals = np.column_stack([np.bincount(owners, each) / np.bincount(owners) ** 0.5 for each in errors.T])
-    x, totals = Scaler.fit(entities.rows, own)(entities.rows), totals.astype(np.float32)
+    x = Scaler.fit(entities.rows, own)(entities.rows)
+    totals = totals.astype(np.float32)
     if not x.shape[1]:
         return False
     # The estimator sees any shape, but only strong ones in so few rows. A rare label needs the sharper, linear test.

@@ -38,11 +38,12 @@ class _Trial(TypedDict):
 
 
 def source_of(feature: Feature) -> Source:
+    """Return the path and the user's column that a feature is made from."""
     return Source(feature.path, feature.origin.column if feature.origin else None)
 
 
 def is_screened(feature: Feature) -> bool:
-    """Whether a feature lies beyond the first step. The leakage checks need all that lies within it."""
+    """Return whether a feature lies beyond the first step. The leakage checks need all that lies within it."""
     return len(feature.path) > 1
 
 

@@ -63,7 +63,7 @@ class Seasons:
 
     @cached_property
     def _running(self) -> np.ndarray:
-        """The running totals, and the running count of the days that lie in no gap."""
+        """Return the running totals, and the running count of the days that lie in no gap."""
         edges = self.start + np.arange(self.totals.shape[1] + 1) * DAY
         is_observed = self.coverage.missing_between(edges[:-1], edges[1:]) == 0
         return np.pad(np.cumsum(np.vstack([self.totals, is_observed]), axis=1), ((0, 0), (1, 0)))

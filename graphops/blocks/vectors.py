@@ -48,13 +48,15 @@ _FEATURE = Feature(None, (GROUP,), "embedding", is_dated=True)
 # A dense graph has mixed by the first depth, and one with long chains of keys needs the second.
 _FULL = Candidate("vectors", dim=64, weights="mean", epsilon=-0.7, layers=(8, 32))
 _TRIAL = replace(_FULL, dim=24)
-_TRIAL_EDGES = 2_000_000
-_DATES = 5  # over the span of the questions
+_TRIAL_EDGES = 2_000_000  # the most edges in the trial; a judgement
+_DATES = 5  # the dates on which the graph is embedded, over the span of the questions; a judgement
 _ALWAYS = -1e30  # the time of an edge that has none
 
 
 @dataclass(frozen=True)
 class Vectors(Block):
+    """The block that gives each question its entity's embedding in the graph of all linked rows."""
+
     name = "vectors"
     order = 50
     needs_target = True
@@ -64,8 +66,10 @@ class Vectors(Block):
         return int(_FULL.dim) * len(_FULL.depths) * any(edge_ends(dataset, task.of))
 
     def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
-        """A narrow trial on one date shows whether the full block is worth building."""
-        joins, dataset, target = context.tables.joins, context.tables.dataset, context.questions.target
+        """Return the dates to embed on, or None if a narrow trial on one date adds nothing to the other columns."""
+        joins = context.tables.joins
+        dataset = context.tables.dataset
+        target = context.questions.target
         assert target
         if context.questions.outcomes is not None:  # A row is asked about before any of the dates has a vector for it.
             return None
@@ -74,7 +78,9 @@ class Vectors(Block):
         (times,) = yield from joins.each(Rows((cutoffs,), 0), _times_to_learn)
         if not times:
             return None
-        first, middle, last = times[0], times[1], context.questions.until
+        first = times[0]
+        middle = times[1]
+        last = context.questions.until
         total = sum(dataset.tables[name].seen for name, *_ in edge_ends(dataset, context.of))
         edges, earliest = yield from _write_edges(context, min(_TRIAL_EDGES / max(total, 1), 1), middle)
         if earliest > middle:
@@ -120,14 +126,15 @@ def _dates_needed(writer: BundleWriter, piece: Piece, last: float, step: float) 
 
 
 def _node_ids(keys: pa.ChunkedArray, table: str, of: str) -> np.ndarray:
-    """An entity's is its key with the last bit set, so it stays in its key's shard."""
+    """Return the node ids of a table's keys. An entity's id is its key with the last bit set, to keep its shard."""
     values = keys.to_numpy().view(np.uint64)
     return (values | np.uint64(1) if table == of else node_hash(values, 0, table) & ~np.uint64(1)).view(np.int64)
 
 
 def _write_edges(context: BlockContext, share: float, until: float) -> Plan[tuple[tuple[str, ...], float]]:
     """Write that share of the edges, and return their files and the time of the earliest edge."""
-    tables, written = context.tables, []
+    tables = context.tables
+    written = []
     for name, *ends in edge_ends(tables.dataset, context.of):
         rows = yield from tables.timed(name, only=[key for key, _ in ends])
         write = partial(_write_part, ends=ends, of=context.of, share=share, until=until, folder=tables.joins.folder)
@@ -152,6 +159,7 @@ def _write_part(
     until: float,
     folder: Location,
 ) -> tuple[str, float] | None:
+    """Write the sampled edges of one piece, and return the file's name and its earliest time, or None if empty."""
     parts = []
     for rows in piece():
         rows = rows.select([TIME, *dict.fromkeys(key for key, _ in ends)]).drop_null()
@@ -168,7 +176,8 @@ def _write_part(
 
 def _propagate(context: BlockContext, edges: tuple[str, ...], date: float, candidate: Candidate) -> Plan[Rows]:
     """Return the entities' vectors on that date. They are made on the actors, as any embedding is."""
-    workspace, joins = replace(context.workspace, kept=None), context.tables.joins
+    workspace = replace(context.workspace, kept=None)
+    joins = context.tables.joins
     inputs = inspect_graph(GraphSource(edges, columns=Columns(time="time"), as_of=date))
     graph = (yield from partition(inputs, workspace.scratch, default_shards(inputs))).graph
     graph, exprs = (
@@ -191,9 +200,12 @@ def _entity_vectors(writer: BundleWriter, context: Context, results: list[Embedd
 
     The mean is all that deep layers leave of a large graph, and it moves from date to date.
     """
-    graph, readers, tables = context.graph, [result.open(ALL_ROWS) for result in results], 0
+    graph = context.graph
+    readers = [result.open(ALL_ROWS) for result in results]
+    tables = 0
     centres = [read(np.sort(context.samples.rows(Calibration.name))).values.mean(axis=0) for read in readers]
-    ids, start = graph.stored_ids(shard).to_numpy(), graph.starts[shard]
+    ids = graph.stored_ids(shard).to_numpy()
+    start = graph.starts[shard]
     for rows in list(blocks(0, len(ids), block_rows(len(results) * results[0].read_width))) or [slice(0, 0)]:
         is_entity = ids[rows] & 1 == 1
         nodes = slice(start + rows.start, start + rows.stop)
@@ -212,6 +224,7 @@ def _without_vectors(rows: pa.Table) -> pa.Table:
 
 
 def _look_up(dates: np.ndarray, number: int, rows: pa.Table, vectors: pa.Table) -> pa.Table:
+    """Add the vectors of `dates[number]` to the questions for which that is the last date before the cutoff."""
     is_its_date = dates.searchsorted(times_of(rows), "right") - 1 == number
     places = matches(pa.chunked_array([rows[ID].to_numpy() | 1]), vectors[ID])
     found = plain(vectors[_COLUMN].take(pc.if_else(is_its_date, places, None)))

@@ -124,7 +124,7 @@ def _some(values: list[str]) -> str:
 
 
 def _same(folder_value: str | None, wanted: int | str) -> bool:
-    """Whether a partition folder has the wanted value. The folder `month=03` matches the number 3."""
+    """Return whether a partition folder has the wanted value. The folder `month=03` matches the number 3."""
     padded_number = isinstance(wanted, int) and (folder_value or "").isdecimal() and int(folder_value or 0) == wanted
     return padded_number or folder_value == str(wanted)
 
@@ -179,7 +179,7 @@ def _documents(files: dict[str, FoundFile]) -> list[str]:
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """Whether a path matches a glob, both split at slashes. A pattern that names a folder takes everything in it."""
+    """Return whether a path matches a glob, both split at slashes. A pattern that names a folder takes all of it."""
     if not pattern or not parts:
         return not pattern
     if pattern[0] == "**":

@@ -75,7 +75,7 @@ def in_neutral_order(sample: Sample, features: Mapping[str, Feature]) -> dict[st
 
 
 def _is_optional(feature: Feature) -> bool:
-    """Whether a feature must earn its place.
+    """Return whether a feature must earn its place.
 
     An entity's own columns need not, nor the history of the target, nor the number and the recency of its events.
     """

@@ -1,6 +1,6 @@
-"""Labels without times: from linked tables to a graph of all their rows, which the rest of the job reads as any other.
+"""Turning linked tables whose labels have no times into a graph, which the rest of the job reads like any other.
 
-A node's id is `table:id`. Those of the labelled table have its paths as their features.
+A node's id is `table:id`. The nodes of the labelled table have the statistics along its paths as their features.
 """
 
 import math
@@ -38,9 +38,12 @@ from graphops.tables.rows import Tables
 from graphops.tables.scan import DETAIL, ID, TIME, WEIGHT, is_feature, key_of, read_weights, scan, spelling_of
 from graphops.tables.survey import TableProfile, extents, survey
 
-NODE, SPLIT, SOURCE, TARGET = "@node", "@split", "@source", "@target"
+NODE = "@node"
+SPLIT = "@split"
+SOURCE = "@source"
+TARGET = "@target"
 _LEAST_SHARD_BYTES = 16 << 20  # A smaller shard costs more to start than it saves. It is a judgement.
-_GROUP_VALUES = 1 << 22  # in a row group
+_GROUP_VALUES = 1 << 22  # the most values in a row group, which bounds a reader's memory
 
 
 class _Written(TypedDict):
@@ -50,6 +53,8 @@ class _Written(TypedDict):
 
 
 class Flat(NamedTuple):
+    """The files of the graph that was made from linked tables, and what was learnt about those tables."""
+
     dataset: Dataset  # with its categories and hops
     features: list[str]
     nodes: list[Location]
@@ -65,11 +70,12 @@ class Flat(NamedTuple):
 
 
 def label_name(column: str) -> str:
+    """Return the name under which a label column is written among the nodes."""
     return f"@label/{column}"
 
 
 def shuffled_bytes(dataset: Dataset, view: View, rows: int) -> Iterator[int]:
-    """What each set of described rows takes."""
+    """Yield the estimated bytes of each table of the view, once its rows have their features."""
     yield rows * (64 + 4 * width_of(dataset, view, is_own=True))
     for _, parent in view.parents:
         yield from shuffled_bytes(dataset, parent, dataset.tables[parent.table].rows)
@@ -91,16 +97,21 @@ def start_joins(
 
 
 def as_of_moment(dataset: Dataset, *, is_dated: bool) -> float:
+    """Return `graph.as_of` on the tables' clock, or infinity if it is not set."""
     given = dataset.source.as_of
     return np.inf if given is None else moment_of(given, is_dated=is_dated, zone=dataset.zone)
 
 
 def labelled_rows(dataset: Dataset, labels: LabelTable) -> int:
+    """Return about how many rows of the labelled table will be described."""
     return max(labels.rows, dataset.tables[labels.of].rows)
 
 
 def edge_ends(dataset: Dataset, of: str) -> Iterator[tuple[str, tuple[str, str], tuple[str, str]]]:
-    """A table, and the key and table of two ends. Rows that nothing points to are no nodes, and join their parents."""
+    """Yield each kind of edge as its table, and the key and the table of each of its two ends.
+
+    The rows of a table that nothing points to are not nodes. Each such row is an edge between its parents.
+    """
     for name, table in dataset.tables.items():
         ends = [(key_of(key), link.parent) for key, link in table.links.items()]
         if name == of or any(dataset.children(name)):
@@ -110,6 +121,7 @@ def edge_ends(dataset: Dataset, of: str) -> Iterator[tuple[str, tuple[str, str],
 
 
 def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int | None = None) -> Plan[Flat]:
+    """Describe every row of the labelled table, and write the nodes and the edges of all tables as Parquet."""
     if dataset.source.as_of is not None and not dataset.clocks:
         raise InputError("graph.as_of is set, but no table has a time")
     # A date counts from its end, and `as_of` takes in the date that it names.
@@ -120,7 +132,8 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
 
     end = max((extent.last for extent in (yield from extents(Tables(dataset, joins))).values()), default=-np.inf)
     dataset, profiles = yield from survey(Tables(dataset, joins), labels.of, as_of, end if dataset.clocks else np.inf)
-    tables, (view, hops) = Tables(dataset, joins), choose_view(dataset, labels.of)
+    tables = Tables(dataset, joins)
+    (view, hops) = choose_view(dataset, labels.of)
     columns = [*labels.id, *labels.label, *([labels.split] if labels.split else [])]
     rows = scan(labels, columns, labels.id, 64 + 4 * width_of(dataset, view, is_own=True), partial(_labels, labels))
     warnings = yield from check_keys(tables, profiles, labels.of, rows, as_of)
@@ -147,8 +160,10 @@ def _until(as_of: float, rows: pa.Table) -> pa.Table:
 
 
 def _every_row(tables: Tables, labels: LabelTable, labelled: Rows, as_of: float, moment: float) -> Plan[Rows]:
-    """Each row of the labelled table, as of the last event."""
-    dataset, joins, of = tables.dataset, tables.joins, labels.of
+    """Return every row of the labelled table with any label that it has, to be described as of `moment`."""
+    dataset = tables.dataset
+    joins = tables.joins
+    of = labels.of
     labelled = yield from require_distinct(joins, labelled, labels.key)
     keys = [(of, ID)] if dataset.tables[of].files else []
     keys += [(child, key_of(link)) for child, link in dataset.children(of) if dataset.tables[of].is_open]
@@ -183,7 +198,7 @@ def _labelled(of: str, moment: float, rows: pa.Table, labels: pa.Table) -> pa.Ta
 
 
 def _grouped(rows: pa.Table) -> pa.Table:
-    """The features of each group as one vector, so that reasons name paths and attributes."""
+    """Pack the features of each group into one vector, so that reasons can name paths and columns."""
     passed = [name for name in rows.column_names if name in (NODE, SPLIT) or name.startswith(label_name(""))]
     columns = {name: rows[name] for name in passed}
     features = sorted(name for name in rows.column_names if is_feature(name))
@@ -216,9 +231,13 @@ def _files(folder: Location, written: list[_Written]) -> list[Location]:
 
 
 def _edges(tables: Tables, of: str, as_of: float) -> Plan[list[Location]]:
-    dataset, joins, written = tables.dataset, tables.joins, []
+    """Write the edges that exist at `as_of`, and return their files."""
+    dataset = tables.dataset
+    joins = tables.joins
+    written = []
     for name, *ends in edge_ends(dataset, of):
-        keys, weight = [key for key, _ in ends], dataset.tables[name].weight
+        keys = [key for key, _ in ends]
+        weight = dataset.tables[name].weight
         more = ([weight], partial(read_weights, column=weight)) if weight else None
         rows = (yield from tables.timed(name, only=keys, spelled=keys, more=more)).map(partial(_until, as_of))
         for key, parent in ends:

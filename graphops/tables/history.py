@@ -1,6 +1,6 @@
-"""Statistics of each key's events up to a moment: one sort, running totals, and a search for each question.
+"""Statistics of each key's events up to a cutoff, from one sort, running totals, and a search for each question.
 
-Windows count events back from the moment, so they follow each key's own pace, and no later row can move them.
+Windows such as "the last 4 events" count back from the cutoff, so no later row can change them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,12 +23,13 @@ Name = TypeVar("Name")  # of a figure
 
 
 class Figure(NamedTuple):
-    """A value for each question, from some of the events."""
+    """One statistic for each question, computed from a part of the events so that parts can be merged."""
 
     values: np.ndarray  # a mean has two rows: the sums and the counts
-    merge: np.ufunc | None = None  # with that of the other events. Without it, only the latest events matter
+    merge: np.ufunc | None = None  # combines two parts; None if only the latest events matter
 
     def finished(self) -> np.ndarray:
+        """Return the final values, dividing a mean's sums by its counts."""
         return self.values if self.values.ndim == 1 else _mean(*self.values)
 
 
@@ -37,28 +38,31 @@ def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class History:
-    """What each question has seen of its key's events. An event at its very moment counts."""
+    """The events of each question's key up to its cutoff. An event exactly at the cutoff is included."""
 
     def __init__(self, rows: pa.Table, events: Events, asked: np.ndarray, moments: np.ndarray) -> None:
-        self.rows, self._events, self._moments = rows, events, moments
+        self.rows = rows
+        self._events = events
+        self._moments = moments
         self.first, self._end = events.of(asked)
         self.stop = self.place_at(moments)
         self._seen = self.stop - self.first
 
     def place_at(self, moments: np.ndarray) -> np.ndarray:
-        """After each question's last event up to another moment."""
+        """Return the position after each question's last event up to another moment."""
         return self._events.until(self.first, self._end, moments)
 
     def count(self, span: float | None = None) -> Figure:
+        """Return the number of events, or of those within `span` before the cutoff."""
         return Figure(self._seen if span is None else self.stop - self.place_at(self._moments - span), np.add)
 
     def since(self, back: int | None) -> Figure:
-        """The time since the event so many back, or since the first. NaN if there is none."""
+        """Return the time since the event `back` events ago, or since the first. It is NaN if there is none."""
         waited = self._moments - self._at(self._events.times, self._seen if back is None else back)
         return Figure(waited, np.fmax if back is None else None)
 
     def since_each(self, column: str, count: int) -> Iterator[Figure]:
-        """For each of so many codes, the time since the last event that had it, or infinity."""
+        """Yield, for each of `count` codes, the time since the last event with that code, or infinity."""
         codes = self.sorted(column)
         coded = np.flatnonzero(codes >= 0)
         coded = coded[np.argsort(codes[coded], kind="stable")]
@@ -69,15 +73,17 @@ class History:
             yield Figure(self._moments - np.where(places[latest] >= self.first, times[latest], -np.inf), np.fmin)
 
     def statistics(self, column: str, names: Sequence[str]) -> Iterator[Figure]:
-        """Missing values are left out, and a statistic of none is NaN."""
-        values, runs = self.sorted(column), self._runs
+        """Yield the named statistics of a column. Missing values are skipped, and no values give NaN."""
+        values = self.sorted(column)
+        runs = self._runs
         is_known = np.isfinite(values)
         is_whole = is_known.all()
         sums = runs.running(values if is_whole else np.where(is_known, values, 0), np.add, 0)
         counts = runs.lengths if is_whole else runs.running(is_known, np.add, 0)
         values = values if is_whole else np.where(is_known, values, np.nan)
         now = self._cells["now"]
-        sum_now, count_now = sums[now], counts[now]
+        sum_now = sums[now]
+        count_now = counts[now]
         for name in names:
             if name == "last":
                 yield Figure(self._at(values, 1))
@@ -115,12 +121,17 @@ class History:
         return [figures_of(name) for name in names]
 
     def between(self, first: np.ndarray, stop: np.ndarray, column: str, statistic: str) -> Figure:
-        """Of the events between two places. As in SQL, missing values are left out; but a sum of none is 0."""
+        """Return a statistic of the events between two positions.
+
+        As in SQL, missing values are skipped. Unlike in SQL, the sum of no values is 0.
+        """
         if statistic == "count":
             return Figure((stop - first).astype(np.float64), np.add)
         # Between pairs in order, the stretches that `reduceat` also reduces add up to one pass.
-        values, order = np.append(self.sorted(column), np.nan), np.argsort(first, kind="stable")
-        pairs, found = np.column_stack([first[order], stop[order]]).ravel(), np.empty(len(first))
+        values = np.append(self.sorted(column), np.nan)
+        order = np.argsort(first, kind="stable")
+        pairs = np.column_stack([first[order], stop[order]]).ravel()
+        found = np.empty(len(first))
 
         def reduced(combine: np.ufunc, padded: np.ndarray, of_none: float) -> np.ndarray:
             found[order] = combine.reduceat(padded, pairs)[::2] if len(pairs) else ()
@@ -129,14 +140,16 @@ class History:
         if statistic in _EXTREMES:
             return Figure(reduced(_EXTREMES[statistic], values, np.nan), _EXTREMES[statistic])
         is_known = ~np.isnan(values)
-        sums, counts = reduced(np.add, np.where(is_known, values, 0), 0), np.append(0, np.cumsum(is_known))
+        sums = reduced(np.add, np.where(is_known, values, 0), 0)
+        counts = np.append(0, np.cumsum(is_known))
         return Figure(sums if statistic == "sum" else np.stack([sums, counts[stop] - counts[first]]), np.add)
 
     def sorted(self, column: str) -> np.ndarray:
+        """Return a column's values in the order of the events' keys and times."""
         return self.rows[column].to_numpy()[self._events.order]
 
     def latest_rows(self) -> pa.Table:
-        """The events that are among some question's latest."""
+        """Return the events that are among the latest few of any question."""
         size = len(self.rows) + 1
         begun, ended = (np.bincount(each, minlength=size) for each in (self._before(_LATEST), self.stop))
         return self.rows.take(self._events.order[np.cumsum(begun - ended)[:-1] > 0])
@@ -145,7 +158,9 @@ class History:
         return np.maximum(self.stop - back, self.first)
 
     def _at(self, values: np.ndarray, back: int | np.ndarray) -> np.ndarray:
-        found, has_one = np.full(len(self._seen), np.nan), (self._seen >= back) & (self._seen > 0)
+        """Return the value of each question's event `back` events ago, or NaN if it has too few."""
+        found = np.full(len(self._seen), np.nan)
+        has_one = (self._seen >= back) & (self._seen > 0)
         found[has_one] = values[(self.stop - back)[has_one]]
         return found
 
@@ -163,19 +178,21 @@ class History:
 
 
 class Timelines:
-    """One shard's events. Where a key owns too many for memory they come in parts, whose figures are merged."""
+    """The events of one shard. If a key has too many for memory, they are read in parts."""
 
     def __init__(self, piece: Piece, link: str) -> None:
-        self._piece, self._link = piece, link
+        self._piece = piece
+        self._link = link
         parts = list(islice(piece(), 2))
         self._only = [self._sorted(parts[0])] if len(parts) == 1 else None
 
     def figures(
         self, asked: np.ndarray, moments: np.ndarray, measure: Callable[[History], Mapping[Name, Figure]]
     ) -> dict[Name, np.ndarray]:
-        """What `measure` would give for those keys and moments, had it all the events at once."""
+        """Return what `measure` would give for those keys and cutoffs if it saw all the events at once."""
         parts: Iterable[tuple[pa.Table, Events]] = self._only or map(self._sorted, self._piece())
-        merged, latest = dict[Name, Figure](), list[pa.Table]()
+        merged = dict[Name, Figure]()
+        latest = list[pa.Table]()
         for part in parts:
             history = History(*part, asked, moments)
             for name, (values, merge) in measure(history).items():

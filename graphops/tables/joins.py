@@ -1,4 +1,7 @@
-"""Rows in shards, and the two joins between them. Neither gives a row more than one match, so nothing fans out."""
+"""Lazy, partitioned tables, and the shuffles and joins between them.
+
+A join gives each row at most one match or one set of aggregates, so it never multiplies rows.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,39 +21,44 @@ from graphops.runtime.exchange import Outbox, add_outbox, deliver
 from graphops.runtime.units import Plan, Receipt, run_units, side_by_side, units_for
 
 ORDER = "@order"  # a row's place in its files, which no sharding changes
-SHARD_BYTES = 128 << 20
+SHARD_BYTES = 128 << 20  # the size to aim for, so that a few copies of a shard fit in a task's memory
 _MANY_SHARDS = 16  # With this many, scratch is compressed. LZ4 halves a table of features, for about 1 ns a byte.
-_SMALL_BYTES = 16 << 20  # of a table that every task can hold whole
-_UNEVEN, _LEAST_SPLIT = 1.25, 1 << 17  # a shard with more than so many even shares, and rows, comes in parts
+_SMALL_BYTES = 16 << 20  # A table up to this size is broadcast to every task instead of shuffled. It is a judgement.
+# A shard is read in parts if it has over this multiple of an even share, and over this many rows. Both are judgements.
+_UNEVEN = 1.25
+_LEAST_SPLIT = 1 << 17
 
-Piece = Callable[[], Iterator[pa.Table]]
+Piece = Callable[[], Iterator[pa.Table]]  # a picklable function that yields one partition of some rows
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Nothing is read or computed until a unit calls a piece."""
+    """A lazy table in partitions, called pieces. Nothing is read or computed until a unit calls a piece."""
 
     pieces: tuple[Piece, ...]
     size: int  # in bytes, roughly
-    by: str | None = None  # the key whose shards the pieces are
+    by: str | None = None  # the column by whose hash the rows are partitioned, if any
 
     def map(self, change: Callable[[pa.Table], pa.Table]) -> "Rows":
+        """Return the rows with `change` applied lazily to each of their tables."""
         return replace(self, pieces=tuple(partial(_changed, piece, change) for piece in self.pieces))
 
     def where(self, condition: pc.Expression) -> "Rows":
+        """Return the rows that meet the condition."""
         return self.map(methodcaller("filter", condition))
 
     def coalesced(self, most: int) -> "Rows":
-        """Join each piece's small tables, into tables of up to `most` rows."""
+        """Return the rows with each piece regrouped into tables of up to `most` rows."""
         return replace(self, pieces=tuple(partial(_coalesced, piece, most) for piece in self.pieces))
 
     def undivided(self) -> "Rows":
-        """Each piece as one table, for work that must see all of a key's rows together."""
+        """Return the rows with each piece as one table, for work that must see all of a key's rows together."""
         return replace(self, pieces=tuple(partial(_as_one, piece) for piece in self.pieces))
 
 
 def stacked(*parts: Rows) -> Rows:
+    """Return the union of several lazy tables, with all of their pieces."""
     return Rows(tuple(piece for rows in parts for piece in rows.pieces), sum(rows.size for rows in parts))
 
 
@@ -71,6 +79,7 @@ def _changed(piece: Piece, change: Callable[[pa.Table], pa.Table]) -> Iterator[p
 
 
 def whole(piece: Piece) -> pa.Table:
+    """Read a piece into one table."""
     return _concatenated(list(piece()))
 
 
@@ -79,7 +88,10 @@ def _as_one(piece: Piece) -> Iterator[pa.Table]:
 
 
 class Joins:
-    """Steps are numbered as they are planned, so the same schema resumes at the same step."""
+    """Plans the steps that store, shuffle and join `Rows`.
+
+    Steps are numbered in the order in which they are planned, so a resumed run finds their results again.
+    """
 
     def __init__(self, folder: Location, shards: int, prefix: str = "step") -> None:
         self.folder = folder
@@ -94,24 +106,25 @@ class Joins:
         )
 
     def run(self, functions: Iterable[Callable[[BundleWriter], T]], **declared: Any) -> Plan[list[Receipt[T]]]:
-        """One step. `declared` holds the other fields of its units."""
+        """Run one step, with a unit for each function. `declared` sets the units' other fields."""
         return (yield from run_units(units_for(self.folder, next(self._step_names), functions, **declared)))
 
     def each(self, rows: Rows, work: Callable[..., T], **declared: Any) -> Plan[list[T]]:
-        """What `work(writer, piece)` returns for each piece."""
+        """Call `work(writer, piece=piece)` on each piece, and return the results."""
         receipts = yield from self.run((partial(work, piece=piece) for piece in rows.pieces), **declared)
         return [receipt.info for receipt in receipts]
 
     def store(self, rows: Rows) -> Plan[Rows]:
-        """For rows that are read more than once. They stay in their pieces."""
+        """Compute the rows and write them to scratch, so that later steps need not compute them again."""
         receipts = yield from self.run(partial(_store, piece=piece, shards=self.shards) for piece in rows.pieces)
         return replace(stored_rows(receipts, rows.size), by=rows.by)
 
     def gather(self, rows: Rows) -> Plan[Piece]:
-        """Few rows, in one piece."""
+        """Collect the rows into one piece. They must fit in one task's memory."""
         return (yield from self.route(rows, ORDER, 1)).pieces[0]
 
     def route(self, rows: Rows, key: str, shards: int | None = None) -> Plan[Rows]:
+        """Shuffle the rows into shards by the hash in the column `key`, unless they are partitioned so already."""
         if rows.by == key and not shards:
             return rows
         shards = shards or self.shards
@@ -133,7 +146,11 @@ class Joins:
         combine: Callable[[pa.Table, Any], pa.Table],
         read: Callable[[Piece], Any] = whole,
     ) -> Plan[Rows]:
-        """`combine` gets some of `rows`, and what `read` makes of all of `others` that could match them."""
+        """Join `others` to `rows`, by broadcasting them if they are small and otherwise by shuffling both sides.
+
+        `combine` is called with a table of `rows`, and with what `read` makes of the piece of `others` that holds all
+        of its possible matches.
+        """
         if others.size <= _SMALL_BYTES and rows.by != key:
             matching = (yield from self.route(others, their_key, 1)).pieces * len(rows.pieces)
         else:
@@ -147,7 +164,7 @@ class Joins:
 
 
 def _send(writer: BundleWriter, piece: Piece, key: str, shards: int) -> list[tuple[int, int]]:
-    """Returns the place and the rows of each outbox."""
+    """Write a piece's rows by their destination shard, and return the offset and the row count of each outbox."""
     writer.saves_disk = shards >= _MANY_SHARDS
     outboxes = []
     for table in piece():
@@ -155,14 +172,14 @@ def _send(writer: BundleWriter, piece: Piece, key: str, shards: int) -> list[tup
             outboxes.append((add_outbox(writer, [table]), len(table)))
             continue
         homes = shard_of(pc.coalesce(table[key], table[ORDER]).to_numpy().view(np.uint64), shards)
-        table = table.take(np.argsort(homes.astype(np.uint16), kind="stable"))  # NumPy sorts 16 bits by radix.
+        table = table.take(np.argsort(homes, kind="stable"))
         starts = np.append(0, np.cumsum(np.bincount(homes, minlength=shards))).tolist()
         outboxes.append((add_outbox(writer, (table[first:stop] for first, stop in pairwise(starts))), len(table)))
     return outboxes
 
 
 def _store(writer: BundleWriter, piece: Piece, shards: int) -> int:
-    """Returns the number of tables."""
+    """Write a piece's tables as numbered sections, and return their number."""
     writer.saves_disk = shards >= _MANY_SHARDS
     tables = 0
     for table in piece():
@@ -172,7 +189,7 @@ def _store(writer: BundleWriter, piece: Piece, shards: int) -> int:
 
 
 def stored_rows(receipts: Iterable[Receipt[int]], size: int) -> Rows:
-    """Of units that have added numbered tables, and returned how many."""
+    """Return the rows of units that wrote numbered tables, and whose summaries say how many."""
     return Rows(tuple(partial(_stored, each.ref, each.info) for each in receipts), size)
 
 
@@ -181,7 +198,7 @@ def _stored(ref: BundleRef, tables: int) -> Iterator[pa.Table]:
 
 
 def _coalesced(tables: Piece, most: int) -> Iterator[pa.Table]:
-    """Yield the same rows in tables of up to `most`."""
+    """Yield the same rows in tables of up to `most` rows."""
     held: list[pa.Table] = []
     for table in tables():
         for first in range(0, max(len(table), 1), most):
@@ -194,6 +211,7 @@ def _coalesced(tables: Piece, most: int) -> Iterator[pa.Table]:
 
 
 def _emptied(tables: list[pa.Table]) -> pa.Table:
+    """Concatenate the tables and clear the list, so that their memory can be freed."""
     joined = _concatenated(tables)
     tables.clear()
     return joined
@@ -211,5 +229,5 @@ def _joined(mine: Piece, theirs: Callable[[], T], combine: Callable[[pa.Table, T
 
 
 def matches(keys: pa.ChunkedArray, among: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Each key's row, or null."""
+    """Return the position of each key in `among`, or null if it is not there."""
     return pc.index_in(keys, among.combine_chunks(), skip_nulls=True)

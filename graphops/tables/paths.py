@@ -1,4 +1,4 @@
-"""Which paths of foreign keys describe a row. It follows from the schema alone.
+"""Choosing, from the schema alone, the paths of foreign keys along which a row is described.
 
 A step goes up a foreign key, to one parent, or down one, to statistics of the children. Down and up again is one hop.
 """
@@ -13,31 +13,36 @@ from graphops.io.features import FeatureColumn
 from graphops.tables.dataset import PAST_LABELS, Dataset
 from graphops.tables.scan import WIDEST_ATTRIBUTE
 
-MAX_HOPS, MAX_PATHS, MAX_WIDTH = 3, 256, 4096
-TRIED_FROM = 500_000  # `returning_rows`, from which those paths must first show their worth
+# The limits below are judgements that bound a job's time and memory.
+MAX_HOPS = 3
+MAX_PATHS = 256
+MAX_WIDTH = 4096
+TRIED_FROM = 500_000  # Above this many `returning_rows`, the paths that return to a table must pass a trial.
 # With so many columns along its paths a database is wide: choosing among them costs less than building them all.
 WIDE_FROM = 800
-_GOOD_WIDTH = 380  # with the flags for missing values, trees can still split on each column
+_GOOD_WIDTH = 380  # A further hop is taken only if all features then fit in this many columns.
 
 OWN_AGE = "age of the row"
-BACK = (1, 4, 16)  # events, for the time since
-DAYS = (7, 30, 365)
+BACK = (1, 4, 16)  # A feature gives the time since the event that lies so many events back.
+DAYS = (7, 30, 365)  # the windows in which recent events are counted
 OF_EVENTS = ("last", "mean of last 4", "mean of last 16", "mean", "min", "max")
 
 
 @dataclass(frozen=True)
 class Children:
-    name: str  # the table's, with the key if it has two to the same parent
+    """A step down the foreign key `link`, and the statistics that summarise the rows there."""
+
+    name: str  # the table's name, followed by the link if it has several to the same parent
     link: str
     view: "View"
     own: tuple[str, ...]  # the statistics of their own columns
-    further: tuple[str, ...]  # and of what their own paths bring
-    with_pace: bool  # recency and recent counts, beside the count
+    further: tuple[str, ...]  # the statistics of the features that their own paths give them
+    with_pace: bool  # whether recency and recent counts are added to the total count
 
 
 @dataclass(frozen=True)
 class View:
-    """What is read about a row of `table`."""
+    """A tree of the columns, parents and children that are read to describe a row of `table`."""
 
     table: str
     parents: tuple[tuple[str, "View"], ...]  # by foreign key
@@ -46,13 +51,14 @@ class View:
 
 
 class Source(NamedTuple):
-    """A user's column as it is read along one path, or with no column the number and the times of the rows there."""
+    """A user's column as it is read along one path. With no column, it is the count and the times of the rows."""
 
     path: tuple[str, ...]
     column: str | None
 
 
 def attributes(dataset: Dataset, table: str, *, is_own: bool = False) -> list[FeatureColumn]:
+    """Return the table's feature columns. Wide vectors count only in the entities' own table."""
     return [each for each in dataset.tables[table].features.columns if is_own or each.width <= WIDEST_ATTRIBUTE]
 
 
@@ -63,6 +69,7 @@ def columns_read(dataset: Dataset, view: View, *, is_own: bool = False) -> list[
 
 
 def width_of(dataset: Dataset, view: View, *, is_own: bool = False) -> int:
+    """Return about how many feature columns the view gives."""
     width = sum(each.encoded_width for each in columns_read(dataset, view, is_own=is_own))
     width += sum(width_of(dataset, parent) for _, parent in view.parents)
     for each in view.children:
@@ -73,7 +80,7 @@ def width_of(dataset: Dataset, view: View, *, is_own: bool = False) -> int:
 
 
 def is_wide(dataset: Dataset, view: View) -> bool:
-    """Whether the view's paths give so many columns that not all are worth building."""
+    """Return whether the view's paths give so many columns that not all are worth building."""
     return width_of(dataset, replace(view, columns=frozenset())) >= WIDE_FROM
 
 
@@ -102,7 +109,8 @@ def choose_view(dataset: Dataset, of: str) -> tuple[View, int]:
 
     The first hop is always taken, and each further one if all of its columns fit.
     """
-    view, hops = _Walk(dataset).view(of, dataset.hops or 1), dataset.hops or 1
+    view = _Walk(dataset).view(of, dataset.hops or 1)
+    hops = dataset.hops or 1
     if width_of(dataset, view) > MAX_WIDTH:
         view = _with_fewer_statistics(view)
     if (width := width_of(dataset, view)) > MAX_WIDTH:
@@ -114,12 +122,13 @@ def choose_view(dataset: Dataset, of: str) -> tuple[View, int]:
             break
         if further == view or width_of(dataset, further) > _GOOD_WIDTH:
             break
-        view, hops = further, hops + 1
+        view = further
+        hops = hops + 1
     return view, hops
 
 
 def _with_fewer_statistics(view: View) -> View:
-    """Two means of each column of the children, and one of what their paths bring."""
+    """Return the view with only two means of each child column, and one of each feature from further away."""
 
     def reduced(each: Children) -> Children:
         own = tuple(name for name in each.own if name in ("mean of last 4", "mean"))
@@ -155,13 +164,20 @@ def returning_rows(dataset: Dataset, view: View) -> int:
 
 
 class _Walk:
+    """Builds a `View` by walking the schema, and refuses one with too many paths."""
+
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self._room = dataset, iter(range(MAX_PATHS))
+        self._dataset = dataset
+        self._room = iter(range(MAX_PATHS))
 
     def view(
         self, table: str, hops: int, came_by: str | None = None, *, is_nested: bool = False, has_moment: bool = True
     ) -> View:
-        """`came_by` is the key by which the path came down to it. `is_nested` paths have gone down before."""
+        """Return the view of a table with `hops` hops left.
+
+        `came_by` is the foreign key by which the path came down to this table. `is_nested` says that the path has gone
+        down before, and `has_moment` that its rows have a time as of which they can be described.
+        """
         if next(self._room, None) is None:
             raise InputError(f"the tables give more than {MAX_PATHS} paths, the limit. Leave some links out")
         left = hops if came_by else hops - 1
@@ -173,10 +189,11 @@ class _Walk:
         return View(table, parents, tuple(self._children(table, hops, is_nested=is_nested, has_moment=has_moment)))
 
     def _children(self, table: str, hops: int, *, is_nested: bool, has_moment: bool) -> Iterator[Children]:
+        """Yield a step down to each table that points to this one. Deeper steps get fewer statistics."""
         pointers = list(self._dataset.children(table)) if hops else []
         for child, link in pointers:
             is_timed = child in self._dataset.timed
-            if is_timed and not has_moment:  # an untimed row is the same for every question, so it sees no event
+            if is_timed and not has_moment:  # An untimed row is the same for every question, so it sees no event.
                 continue
             view = self.view(child, hops - 1, link, is_nested=True, has_moment=is_timed)
             name = child if sum(other == child for other, _ in pointers) == 1 else f"{child}({link})"
@@ -192,5 +209,6 @@ class _Walk:
 
 
 def describe_paths(view: View, most: int = 24) -> str:
+    """Return the names of the first `most` paths as one line of text."""
     shown = [".".join(path) for path in islice(paths_in(view), most + 1)]
     return ", ".join(shown[:most]) + ", …" * (len(shown) > most) or "none"

@@ -1,4 +1,4 @@
-"""Events in the order of their keys and times, and running totals within each key."""
+"""Sorting events by their keys and times, and computing running totals within each key."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,18 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MOST_TIME_BITS = 40
+_MOST_TIME_BITS = 40  # of a rounded time, which is well within the precision of a float64
 
 
 def _sorted_places(codes: np.ndarray, times: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """As `np.lexsort((order, times, codes))`, several times as fast.
+    """Return `np.lexsort((order, times, codes))`, computed several times as fast.
 
-    NumPy's quickest sort is that of plain integers, so each holds a code, a rounded time and a place.
+    NumPy sorts plain integers fastest, so each event's code, rounded time and position are packed into one. Events
+    whose rounded times tie are then put in their exact order.
     """
-    place_bits, is_finite = len(codes).bit_length(), np.isfinite(times)
+    place_bits = len(codes).bit_length()
+    is_finite = np.isfinite(times)
     time_bits = min(63 - place_bits - int(codes.max(initial=0)).bit_length(), _MOST_TIME_BITS)
     packed = codes.astype(np.int64) << time_bits
-    first, last = times.min(where=is_finite, initial=np.inf), times.max(where=is_finite, initial=-np.inf)
+    first = times.min(where=is_finite, initial=np.inf)
+    last = times.max(where=is_finite, initial=-np.inf)
     if last > first:
         packed |= ((times.clip(first, last) - first) / (last - first) * (2**time_bits - 1)).astype(np.int64)
     packed <<= place_bits
@@ -30,7 +33,8 @@ def _sorted_places(codes: np.ndarray, times: np.ndarray, order: np.ndarray) -> n
 
     is_tied = packed[1:] == packed[:-1]
     ties = np.flatnonzero(is_tied)
-    left, right = places[ties], places[ties + 1]
+    left = places[ties]
+    right = places[ties + 1]
     is_wrong = (times[left] > times[right]) | ((times[left] == times[right]) & (order[left] > order[right]))
     if is_wrong.any():
         groups = np.append(0, np.cumsum(~is_tied))
@@ -41,23 +45,26 @@ def _sorted_places(codes: np.ndarray, times: np.ndarray, order: np.ndarray) -> n
 
 
 class Events:
-    """Sorted by key and time. `order` breaks ties."""
+    """An index of events, sorted by key and then by time. `order` breaks ties."""
 
     def __init__(self, keys: np.ndarray, times: np.ndarray, order: np.ndarray) -> None:
         coded = pa.array(keys).dictionary_encode()
-        codes, self._keys = coded.indices.to_numpy(), coded.dictionary
+        codes = coded.indices.to_numpy()
+        self._keys = coded.dictionary
         self.order = _sorted_places(codes, times, order)
         self.times = times[self.order]
         self.starts = np.append(0, np.cumsum(np.bincount(codes, minlength=len(self._keys))))
 
     def of(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each key's events begin and end."""
+        """Return the positions at which each key's events begin and end."""
         codes = pc.index_in(pa.array(keys, self._keys.type), self._keys).fill_null(-1).to_numpy()
         return np.where(codes >= 0, self.starts[codes], 0), self.starts[codes + 1]
 
     def until(self, first: np.ndarray, end: np.ndarray, moments: np.ndarray) -> np.ndarray:
-        """The place after the last event at or before each moment, by a binary search within its own key's."""
-        found, length, last = first.copy(), end - first, max(len(self.times) - 1, 0)
+        """Return the position after the last event at or before each moment, searching from `first` to `end`."""
+        found = first.copy()
+        length = end - first
+        last = max(len(self.times) - 1, 0)
         for bit in reversed(range(int(length.max(initial=0)).bit_length())):
             further = found + (1 << bit)
             found = np.where((further <= end) & (self.times[np.minimum(further - 1, last)] <= moments), further, found)
@@ -65,28 +72,32 @@ class Events:
 
 
 class Runs:
-    """The events between the places at which some question looks. Few dates make few runs, however many the events.
+    """Running totals over runs of events, which are the stretches between the positions that questions ask about.
 
-    Each key's runs get a row of their own, padded to a power of two, so that no total spans two keys. One total over
-    all keys would carry the rounding of other keys' events, later ones too, into each answer.
+    Few cutoffs make few runs, however many events there are. Each key's runs get a row of their own, padded to a power
+    of two, so that no total spans two keys. One total over all keys would carry the rounding errors of other keys'
+    events, including later ones, into each answer.
     """
 
     def __init__(self, starts: np.ndarray, places: Sequence[np.ndarray]) -> None:
         is_cut = np.zeros(starts[-1] + 1, bool)
         for some in (starts, *places):
             is_cut[some] = True
-        self._starts, self._cuts, self._run_at = starts, np.flatnonzero(is_cut), np.cumsum(is_cut) - 1
+        self._starts = starts
+        self._cuts = np.flatnonzero(is_cut)
+        self._run_at = np.cumsum(is_cut) - 1
         self._first_runs = self._run_at[starts]
         counts = np.diff(self._first_runs)
-        widths = 1 << np.ceil(np.log2(counts + 1)).astype(np.int64)  # the first cell stands for no event yet
-        by_width, self._origins = np.argsort(widths, kind="stable"), np.zeros(len(starts), np.int64)
+        widths = 1 << np.ceil(np.log2(counts + 1)).astype(np.int64)  # The first cell stands for no event yet.
+        by_width = np.argsort(widths, kind="stable")
+        self._origins = np.zeros(len(starts), np.int64)
         self._origins[by_width] = np.cumsum(widths[by_width]) - widths[by_width]
         self._run_cells = np.repeat(self._origins[:-1] + 1 - self._first_runs[:-1], counts) + np.arange(counts.sum())
         self._widths, keys = np.unique(widths, return_counts=True)
         self._rows = np.append(0, np.cumsum(self._widths * keys))
 
     def cells(self, first: np.ndarray, places: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Where `running` has the total up to each place, for keys whose events begin at `first`."""
+        """Return where `running` holds the total up to each position, for keys whose events begin at `first`."""
         keys = self._starts.searchsorted(first)
         return [self._origins[keys] + self._run_at[some] - self._first_runs[keys] for some in places]
 
@@ -107,6 +118,7 @@ class Runs:
         return [counts.take(self._run_at[some], axis=1) for some in places]
 
     def running(self, values: np.ndarray, combine: np.ufunc, empty: float) -> np.ndarray:
+        """Accumulate the events' values within each key with `combine`, starting from `empty`."""
         if len(values) > len(self._run_cells):
             values = combine.reduceat(values, self._cuts[:-1], dtype=np.float64 if combine is np.add else None)
         return self._accumulated(values, combine, empty)

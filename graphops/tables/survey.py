@@ -1,4 +1,4 @@
-"""First passes over the tables: the span of their times, and what their columns hold."""
+"""Profiling the tables' columns, and choosing which values of each category get a feature."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,27 +26,35 @@ from graphops.tables.scan import TIME, dates_of, is_date, numbers_of, scan, time
 from graphops.tables.text_fit import OTHER_COMPONENTS, with_fitted_text
 from graphops.tables.timeline import profile_tables
 
-_OWN_CATEGORIES = 512
-_EVENT_CATEGORIES = 12  # each has several statistics along each path
-_RARE_WORDS, _LEAST_RARE = 244, 5  # each further one has one column, if there are no more than so many
-_SHOWN_WORDS = 64
-_SHOWN_DAYS = 400
-_SCHEDULED = 0.02  # of a column's dates lie past the end of the data
-_NEVER = 50 * 365 * DAY  # past the end of the data, as 9999-12-31 is
+# All of these limits are judgements.
+_OWN_CATEGORIES = 512  # the most values of an entity's own category that get a column
+_EVENT_CATEGORIES = 12  # the same in other tables, where each value has several statistics along each path
+_RARE_WORDS = 244  # Further values get one column of recency each, if there are at most this many of them.
+_LEAST_RARE = 5  # the rows that such a value needs
+_SHOWN_WORDS = 64  # The profile counts the values of a category that has at most this many.
+_SHOWN_DAYS = 400  # the days for which the profile counts the rows
+_SCHEDULED = 0.02  # A column holds scheduled dates if this share of them lies past the end of the data.
+_NEVER = 50 * 365 * DAY  # A date this far past the end of the data, such as 9999-12-31, is a placeholder.
 
 
 class Extent(NamedTuple):
+    """The first and the last time of a table's rows."""
+
     first: float
     last: float
 
 
 class ColumnProfile(TypedDict):
+    """The counts of one column's missing values, zeros and common values."""
+
     missing: int
     words: dict[str, int]  # the commonest, if it has few
     zeros: NotRequired[int]  # of a column of numbers
 
 
 class GapSummary(TypedDict):
+    """A stretch of time in which a table's data are incomplete."""
+
     start: float  # on the tables' clock
     end: float
     cause: str  # rows, values or repeats
@@ -54,6 +62,8 @@ class GapSummary(TypedDict):
 
 
 class Bar(TypedDict):
+    """The number of a table's rows in one period of the report's chart."""
+
     start: str
     rows: int
     is_incomplete: bool
@@ -72,7 +82,7 @@ class TimelineSummary(TypedDict):
 
 
 class TableProfile(TypedDict):
-    """Of the rows up to the last question. `check` compares it from night to night."""
+    """A summary of a table's rows up to the last question, which `check` compares from night to night."""
 
     rows: int
     latest: float | None
@@ -145,6 +155,10 @@ def survey(tables: Tables, of: str, until: float, end: float) -> Plan[tuple[Data
 def survey_table(
     tables: Tables, table: LinkedTable, until: float, end: float, *, is_own: bool, has_wide_paths: bool = False
 ) -> Plan[tuple[LinkedTable, TableProfile]]:
+    """Return one table with its categories and scheduled dates chosen, and its profile.
+
+    `is_own` says that it holds the entities. A saved model's table keeps its encoding, and is only checked against it.
+    """
     columns = [each for each in table.features.columns if each.kind != "vector"]
     links = [link.columns[0] for link in table.links.values()]
     names = [*(each.name for each in columns), *links, *([table.clock.column] if table.clock else [])]
@@ -165,7 +179,8 @@ def survey_table(
                 counts = words[each.name]
                 require_known_words(each, counts, counts.total(), table.key, _least_rows(counts, is_own=is_own))
     else:
-        dates, scheduled = total("dates"), total("scheduled")
+        dates = total("dates")
+        scheduled = total("scheduled")
         schedules = tuple(name for name in dates if scheduled[name] > max(_SCHEDULED * dates[name], 2))
         table = replace(_with_words(table, words, is_own=is_own, has_wide_paths=has_wide_paths), schedules=schedules)
         table = yield from with_fitted_text(tables.joins, table, until)
@@ -197,7 +212,9 @@ def _least_rows(counts: Counter[str], *, is_own: bool) -> int:
 def _with_words(
     table: LinkedTable, words: dict[str, Counter[str]], *, is_own: bool, has_wide_paths: bool
 ) -> LinkedTable:
-    columns, rare = {each.name: each for each in table.features.columns}, {}
+    """Return the table with the values of each category that get a column, and the rare ones that get a recency."""
+    columns = {each.name: each for each in table.features.columns}
+    rare = {}
     many_valued = sum(len(counts) > MAX_CATEGORIES for counts in words.values())
     most_own = _OWN_CATEGORIES if many_valued <= 2 else MAX_CATEGORIES  # or names and towns would fill the width
     if has_wide_paths and many_valued > 2:  # A model then learns from too few rows to use their rarer values.
@@ -224,6 +241,7 @@ def _surveyed(
     links: Sequence[str],
     zone: str | None,
 ) -> pa.Table:
+    """Reduce a batch to what is counted: each column's missing values, zeros, categories and dates."""
     found = {TIME: times_in(batch, table)}
     for name in (*(each.name for each in columns), *links):
         values = plain(batch.table[name])
@@ -239,7 +257,10 @@ def _surveyed(
 
 
 def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_dated: bool) -> _Counts:
-    rows, untimed, latest = 0, 0, -np.inf
+    """Count the rows of one piece up to `until`, and the dates that lie after the data's `end`."""
+    rows = 0
+    untimed = 0
+    latest = -np.inf
     counts = {key: Counter[str]() for key in ("days", "missing", "zeros", "dates", "scheduled")}
     words: dict[str, Counter[str]] = {}
     stored = 0
@@ -247,8 +268,10 @@ def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_date
         stored += len(table)
         times = table[TIME].to_numpy()
         is_seen = (times <= until) & (times < np.inf)
-        seen, times_seen = table if is_seen.all() else table.filter(is_seen), times[is_seen & (times > -np.inf)]
-        rows, untimed = rows + len(seen), untimed + int((times == np.inf).sum())
+        seen = table if is_seen.all() else table.filter(is_seen)
+        times_seen = times[is_seen & (times > -np.inf)]
+        rows = rows + len(seen)
+        untimed = untimed + int((times == np.inf).sum())
         latest = max(latest, times_seen.max(initial=-np.inf))
         for day in pa.array(np.floor(times_seen / DAY).astype(np.int64)).value_counts().to_pylist() if is_dated else ():
             counts["days"][str(day["values"])] += day["counts"]

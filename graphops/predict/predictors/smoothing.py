@@ -26,11 +26,14 @@ class Smoothing(Predictor):
     def fit(self, examples: Examples, iterations: int | None = None) -> Fit:
         if not self.suits(examples):
             raise InputError("predict.model: smoothing needs timed questions about one number, with earlier values")
-        used, held = examples.having(Role.AROUND), examples.held
-        x, y = on_host(take_columns(examples.x, used))[~held], examples.y[~held, 0]
+        used = examples.having(Role.AROUND)
+        held = examples.held
+        x = on_host(take_columns(examples.x, used))[~held]
+        y = examples.y[~held, 0]
         shares, bias = _non_negative_fit(x, y, np.ones(len(y)))
         if examples.origin is not None:  # an amount's variance grows with it, and the largest must not decide alone
-            amounts, mean_amount = (x @ shares + bias - examples.origin).clip(0), -examples.origin
+            amounts = (x @ shares + bias - examples.origin).clip(0)
+            mean_amount = -examples.origin
             shares, bias = _non_negative_fit(x, y, 1 / (amounts + mean_amount))
         arrays = {"used": used, "shares": shares[:, None].astype(np.float32), "bias": np.array([bias], np.float32)}
         return Fit(arrays, on_host(self.logits(arrays, take_rows(examples.x, held))))
@@ -42,7 +45,8 @@ class Smoothing(Predictor):
 def _non_negative_fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
     from scipy.optimize import nnls
 
-    x_mean, y_mean = np.average(x, axis=0, weights=weights), np.average(y, weights=weights)
+    x_mean = np.average(x, axis=0, weights=weights)
+    y_mean = np.average(y, weights=weights)
     roots = np.sqrt(weights, dtype=np.float64)
     shares, _ = nnls((x - x_mean) * roots[:, None], (y - y_mean) * roots, maxiter=100 * x.shape[1])
     return shares, float(y_mean - x_mean @ shares)

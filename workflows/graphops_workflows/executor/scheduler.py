@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from graphops.errors import GraphopsError, RunError, redact
 from graphops.runtime.units import TASK_BYTES, Fork, Plan, Receipt, Unit, too_large
 from graphops_workflows.progress import Position, Progress, log
-from graphops_workflows.results.critical_path import DRIVER, Chain
+from graphops_workflows.results.critical_path import DRIVER, StepChain
 from graphops_workflows.results.document import StageTime, Timings
 
 T = TypeVar("T")
@@ -26,15 +26,15 @@ class _SuspendedPlan:
     """A suspended plan, and the receipts or results that have arrived for its current step."""
 
     plan: Plan[Any]
-    chain: Chain  # the longest one that led to its current step
+    chain: StepChain  # the longest one that led to its current step
     parent: "_SuspendedPlan | None" = None
     position: int = 0  # its index among the plans that its parent forked
     arrived: dict[int, Any] = field(default_factory=dict)
     expected: int = 0
     result: Any = None
-    slowest: Chain = field(default_factory=Chain)  # the longest chain behind anything that has arrived
+    slowest: StepChain = field(default_factory=StepChain)  # the longest chain behind anything that has arrived
 
-    def receive(self, position: int, value: Any, chain: Chain) -> None:
+    def receive(self, position: int, value: Any, chain: StepChain) -> None:
         self.arrived[position] = value
         if chain.seconds > self.slowest.seconds:
             self.slowest = chain
@@ -107,7 +107,7 @@ class Executor:
         self._running = 0
         self._progress = Progress("")
         self._work = 0.0
-        self._chain = Chain()
+        self._chain = StepChain()
         self._opened = time.monotonic()
         self._idle_since = self._opened  # From then until the next plan starts, only the driver works.
 
@@ -171,7 +171,7 @@ class Executor:
         self._idle_since = time.monotonic()
         return root.result
 
-    def _with_driver_step(self, chain: Chain, since: float) -> Chain:
+    def _with_driver_step(self, chain: StepChain, since: float) -> StepChain:
         return chain.followed_by(self._progress.stage, DRIVER, time.monotonic() - since)
 
     def _submit(self, ticket: Ticket) -> None:
@@ -180,7 +180,7 @@ class Executor:
         self._running += 1
         self.backend.submit(ticket)
 
-    def _deliver(self, owner: _SuspendedPlan, position: int, value: Any, chain: Chain) -> None:
+    def _deliver(self, owner: _SuspendedPlan, position: int, value: Any, chain: StepChain) -> None:
         """Give a waiting plan one receipt or result, and resume it if that was the last one it needed."""
         owner.receive(position, value, chain)
         if len(owner.arrived) == owner.expected:

@@ -19,15 +19,15 @@ class Wait(TypedDict):
 
 
 @dataclass(frozen=True)
-class Chain:
+class StepChain:
     """Steps that ran one after another, as their total seconds by stage and kind of step."""
 
     parts: Mapping[tuple[str, str], float] = field(default_factory=dict)
     seconds: float = 0.0
 
-    def followed_by(self, stage: str, step: str, seconds: float) -> "Chain":
+    def followed_by(self, stage: str, step: str, seconds: float) -> "StepChain":
         earlier = self.parts.get((stage, step), 0.0)
-        return Chain({**self.parts, (stage, step): earlier + seconds}, self.seconds + seconds)
+        return StepChain({**self.parts, (stage, step): earlier + seconds}, self.seconds + seconds)
 
     def longest_waits(self, count: int) -> list[Wait]:
         """Return the `count` kinds of step that took the most time, the longest first."""

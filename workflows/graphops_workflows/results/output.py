@@ -17,8 +17,9 @@ from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER
 from graphops_workflows.results.document import FORMAT, Document, Findings
 from graphops_workflows.results.migration import migrated
 
-METRICS, REPORT = "metrics.json", "report.html"
-FOUND_JOB = "job.yaml"  # it is there to be edited
+METRICS = "metrics.json"
+REPORT = "report.html"
+FOUND_JOB = "job.yaml"  # the schema that the run found, for the user to edit
 MONITORING = "_graphops/monitoring"
 SUSPECTS = "suspects/part-00000.parquet"
 UNFINISHED = "part-UNFINISHED.parquet"
@@ -26,6 +27,8 @@ UNFINISHED = "part-UNFINISHED.parquet"
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a pipeline has found, and the staged files that are to be published."""
+
     findings: Findings
     staged: dict[str, list[Location]]  # the Parquet parts of each folder of the output
     recipe: dict[str, Location]
@@ -33,19 +36,24 @@ class Outcome:
 
 
 def sealed(job: bytes) -> bytes:
+    """Append a checksum to a generated job file, by which a later run can tell whether the user has edited it."""
     return job + f"# unedited: {digest(job.hex())}\n".encode()
 
 
 def is_as_written(job: bytes) -> bool:
+    """Return whether a job file still matches the checksum that `sealed` gave it."""
     return job == sealed(job[: job.rfind(b"# unedited")])
 
 
 class Failure(TypedDict):
+    """Why the last run in a folder failed."""
+
     message: str
     bad_input: bool
 
 
 def _read_results(location: Location) -> Document | None:
+    """Read a metrics.json, or return None if it is missing or was not written by graphops."""
     try:
         found = json.loads(location.read() or b"")
         if "graphops" not in found["versions"]:
@@ -59,6 +67,8 @@ def _read_results(location: Location) -> Document | None:
 
 
 class OutputFolder:
+    """A run's output folder, with its scratch and staging folders and the list of the files that graphops owns."""
+
     def __init__(self, out: str, scratch: str | None = None) -> None:
         self.root = Location.of(out)
         self.private = self.root / "_graphops"
@@ -67,15 +77,17 @@ class OutputFolder:
         self.scratch = (
             Location.of(scratch) / f"graphops-{digest(str(self.root))}" if scratch else self.private / "scratch"
         )
-        self._ledger, self._failure = self.private / "files.json", self.private / "failure.json"
+        self._ledger = self.private / "files.json"
+        self._failure = self.private / "failure.json"
         self._unfinished = self.private / "unfinished"
         self.progress = self.private / "progress.json"  # how far an unfinished run has come
 
     def results(self) -> Document | None:
-        """metrics.json, if a run has finished here."""
+        """Return the content of metrics.json, or None if no run has finished here."""
         return _read_results(self.root / METRICS)
 
     def missing_files(self, results: Document) -> list[str]:
+        """Return the files that the results list, but that are missing or have another size."""
         expected = results["files"] | results.get("recipe_files", {})
         tops = {name.split("/")[0] for name in expected if "/" in name}
         sizes = {f"{top}/{name}": info.size for top in tops for name, info in (self.root / top).files().items()}
@@ -83,7 +95,7 @@ class OutputFolder:
         return [name for name, size in expected.items() if sizes.get(name) != size and name != FOUND_JOB]
 
     def check_usable(self, folders: Collection[str], inputs: Iterable[Location]) -> None:
-        """Refuses an output in which parts in `folders` would replace, or mix with, someone else's files."""
+        """Refuse an output whose parts in `folders` would replace, or mix with, someone else's files."""
         tops = {folder.split("/")[0] for folder in folders}
         for place in (self.root, *(self.root / top for top in tops)):
             if place.info().type == fs.FileType.File:
@@ -103,20 +115,22 @@ class OutputFolder:
             )
 
     def begin(self) -> None:
-        """The last results stay readable, and this mark tells `check` that a later run has not finished."""
+        """Mark the folder as having an unfinished run, for `check`. The last results stay readable."""
         self._unfinished.write(b"")  # empty, so that even a full disk takes it
         self._failure.delete()
         self.progress.delete()
 
     def end(self) -> None:
+        """Remove the marks of an unfinished or failed run."""
         self._failure.delete()
         self.progress.delete()
         self._unfinished.delete()
 
     def publish(self, results: Document, outcome: Outcome, report: str) -> None:
-        """Adds the files' sizes to `results`. Everything is written first, so that only moves are left to fail.
+        """Move the staged files into place, and add their sizes to `results`.
 
-        No store can swap many files at once. While a folder changes, it holds a file that stops any Parquet reader.
+        Everything is written first, so that only moves are left to fail. No store can swap many files at once, so while
+        a folder changes it holds a marker file that stops any Parquet reader.
         """
         staged = outcome.staged
         parts = {f"{folder}/part-{i:05}.parquet": part for folder in staged for i, part in enumerate(staged[folder])}
@@ -150,12 +164,12 @@ class OutputFolder:
         self._record({*files, METRICS})
 
     def _has_users_job(self) -> bool:
-        """One that the user wrote or has edited is never replaced."""
+        """Return whether the folder has a job file that the user wrote or edited, which is never replaced."""
         job = (self.root / FOUND_JOB).read()
         return job is not None and not is_as_written(job)
 
     def replace_files(self, files: dict[str, bytes]) -> None:
-        """For a few small files in place of its earlier ones."""
+        """Write a few small files, and delete all others that graphops owns in this folder."""
         before = self._owned()
         self._record(before | files.keys())
         for name, data in files.items():
@@ -165,6 +179,7 @@ class OutputFolder:
         self._record(set(files))
 
     def _put_up(self, signs: set[str]) -> None:
+        """Write the marker files of the folders that are about to change, or none of them if one fails."""
         try:
             for name in signs:
                 (self.root / name).write(b"graphops is replacing this folder. If it was stopped, run the job again.\n")
@@ -185,6 +200,7 @@ class OutputFolder:
         (self.root / REPORT).write(report.encode(errors="replace"))
 
     def clean(self, keep: str, partition: Location) -> None:
+        """Delete the staging folder, and the scratch data that the job's `keep` does not ask for."""
         self.staging.delete_tree()
         if keep == "none":
             self.scratch.delete_tree()
@@ -194,15 +210,16 @@ class OutputFolder:
                     (self.scratch / stage).delete_tree()
 
     def record_failure(self, message: str, *, bad_input: bool) -> None:
-        """For `check`, since `ray job submit` reduces every failure to one exit code."""
+        """Record why the run failed, for `check`, since `ray job submit` gives every failure one exit code."""
         self._unfinished.write(b"")
         write_checked(self._failure, {"message": message, "bad_input": bad_input})
 
     def is_unfinished(self) -> bool:
-        """Whether a run has begun or failed here since the results were published."""
+        """Return whether a run has begun or failed here since the results were published."""
         return self._unfinished.exists()
 
     def failure(self) -> Failure | None:
+        """Return why the last run failed, or None if it did not."""
         return read_checked(self._failure)
 
     def _owned(self) -> set[str]:
