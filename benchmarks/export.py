@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import ROOT, main, seconds, table
 from graphops.io.vectors import as_lists
+from graphops.predict.reasons import REASONS_TYPE
 from graphops_workflows.results.output import OutputFolder
 
 _PARTS = 10
@@ -28,6 +29,15 @@ export(*sys.argv[1:])
 print(time.perf_counter() - started, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])"""
 
 
+def _reasons(random: np.random.Generator, rows: int) -> pa.Array:
+    """Return three reasons for each row, as a question has by default."""
+    names = pa.array(["days since the latest order", "number of orders in the last 90 days", "mean price of orders"])
+    numbers = random.random((3, 3 * rows), np.float32)
+    fields = [names.take(random.integers(len(names), size=3 * rows)), *map(pa.array, numbers)]
+    entries = pa.StructArray.from_arrays(fields, fields=list(REASONS_TYPE.value_type))
+    return pa.ListArray.from_arrays(3 * np.arange(rows + 1), entries)
+
+
 def _write_run(folder: Path) -> None:
     """Write outputs with the columns of a yes-or-no question, and of a graph's embeddings."""
     random = np.random.default_rng(0)
@@ -39,8 +49,10 @@ def _write_run(folder: Path) -> None:
             "id": part * rows + np.arange(rows),
             "time": np.full(rows, np.datetime64("2026-01-01", "us")),
             "prediction": chance > 0.5,
+            "probability": chance,
             "probabilities": as_lists(np.stack([1 - chance, chance], axis=1)),
             "fallback": chance < 0.01,
+            "reasons": _reasons(random, rows),
         }
         rows = _VECTORS // _PARTS
         vectors = {

@@ -94,9 +94,10 @@ def start_head(environment, *options, dashboard=False, port=None):
 
 
 @contextmanager
-def postgres(password):
-    """Yield the URL of a new PostgreSQL server, for its superuser `owner`."""
-    programs = Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).resolve().parent
+def postgres(password, programs=None):
+    """Yield the URL of a new PostgreSQL server, for its superuser `owner`. `programs` is the folder of its binaries."""
+    installed = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    programs = Path(programs or Path(installed).resolve().parent)
     port = free_port()
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         Path(home, "password").write_text(password)

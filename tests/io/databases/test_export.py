@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from hypothesis import strategies as st
 
 from graphops import InputError
 from graphops.io.export import Rows, write_rows
+from servers import postgres
 
 SCORES = pa.table({"customer_id": range(12), "score": np.arange(12) / 4})
 AWKWARD = ["a'b\"c", "", None, "); drop table orders; --", "line\nbreak, é \\N %s ?"]
@@ -96,16 +98,22 @@ def test_the_binary_format_of_postgres_loses_nothing(server, rows):
 
 
 @pytest.mark.servers
-def test_embeddings_are_vectors_where_postgres_has_pgvector(shop_in):
-    shop = shop_in("postgres")
-    if not select(shop, "select from pg_available_extensions where name = 'vector'"):
-        pytest.skip("this PostgreSQL has no pgvector")
-    table = pa.table({"id": [1, 2], "embedding": pa.array([[3, 4], [0.5, -1]], pa.list_(pa.float32(), 2))})
-    export(table, shop.source)
-    shop.run("create schema extensions; create extension vector schema extensions")
-    export(table, shop.source)
-    query = "select embedding::text, extensions.vector_dims(embedding) from predictions"
-    assert select(shop, query) == [("[3,4]", 2), ("[0.5,-1]", 2)]
+def test_embeddings_are_vectors_where_postgres_has_pgvector():
+    def vectors(ids, rows):
+        return pa.table({"id": ids, "embedding": pa.array(rows, pa.list_(pa.float32(), 2))})
+
+    with postgres("secret", os.environ.get("PGVECTOR_PROGRAMS")) as url, psycopg.connect(url, autocommit=True) as client:
+        if not client.execute("select 1 from pg_available_extensions where name = 'vector'").fetchall():
+            pytest.skip("this PostgreSQL has no pgvector. Set PGVECTOR_PROGRAMS to the bin folder of one that has")
+        table = vectors([1, 2], [[3, 4], [0.5, -1]])
+        export(table, url)
+        client.execute("create schema extensions; create extension vector schema extensions")
+        export(table, url)
+        query = "select embedding::text, extensions.vector_dims(embedding) from predictions order by id"
+        assert client.execute(query).fetchall() == [("[3,4]", 2), ("[0.5,-1]", 2)]
+        changes = vectors([2, 3], [[7, 7], [0, 1]])
+        write_rows(Rows(changes.schema, [changes], upsert_on=["id"]), url, None, "predictions")
+        assert client.execute(query).fetchall() == [("[3,4]", 2), ("[7,7]", 2), ("[0,1]", 2)]
 
 
 def test_an_export_replaces_its_own_table_and_keeps_what_depends_on_it(shop):
