@@ -40,6 +40,7 @@ class Shop:
         customers: The number of customers.
         orders: The mean number of orders in a year, for a customer who does not leave.
         months: The number of monthly cutoffs, each with a question for every current customer. The last has no labels.
+            With 0, there is no label table.
         seed: The random seed.
     """
 
@@ -51,7 +52,7 @@ class Shop:
     def __post_init__(self) -> None:
         require_range("customers", self.customers, 2, MAX_NODES)
         require_range("orders", self.orders, 1, _ORDERS_PER_FILE)
-        require_range("months", self.months, 1, _DAYS // _MONTH - 1)
+        require_range("months", self.months, 0, _DAYS // _MONTH - 1)
 
     @staticmethod
     def job() -> dict[str, Any]:
@@ -69,7 +70,7 @@ class Shop:
         """Yield the table, the number and the range of products or customers of each file to write."""
         yield "products", 0, slice(0, _PRODUCTS)
         for number, rows in enumerate(blocks(0, self.customers, max(int(_ORDERS_PER_FILE / self.orders), 1))):
-            yield from ((table, number, rows) for table in ("customers", "orders", "churn"))
+            yield from ((table, number, rows) for table in ["customers", "orders"] + ["churn"] * bool(self.months))
 
     def write_part(self, table: str, number: int, rows: slice, file: Location) -> None:
         with file.create() as sink:
@@ -119,4 +120,5 @@ class Shop:
                 pa.table({"id": ids[asked], **times, "label": pa.array(has_churned, mask=np.full(len(asked), is_open))})
             )
         customers = pa.table({"id": ids, "region": random.choice(["north", "south", "west"], len(ids))})
-        return {"customers": customers, "orders": pa.table(orders), "churn": pa.concat_tables(questions)}
+        labels = {"churn": pa.concat_tables(questions)} if questions else {}
+        return {"customers": customers, "orders": pa.table(orders), **labels}

@@ -219,6 +219,7 @@ def _add_generate(command: Parser) -> None:
     add("--out", required=True, metavar="DIR", help="the folder or URI to write to")
     add("--seed", type=int, default=0, metavar="S", help="the same seed gives the same data (default: 0)")
     add("--shop", type=int, metavar="N", help="write the tables of a shop with N customers, instead of a graph")
+    add("--no-labels", action="store_true", help="leave out the shop's label table, and the job file that reads it")
     add = command.add_argument_group("for a graph, which is a stochastic block model").add_argument
     add("--nodes", type=int, metavar="N", help="the number of nodes")
     add("--degree", type=float, metavar="D", help="the mean degree, which gives N·D/2 edges")

@@ -196,15 +196,15 @@ def _generate(given: argparse.Namespace) -> int:
     from graphops_workflows.generate import generate
 
     if given.shop is not None:
-        generate(Shop(given.shop, seed=given.seed), Location.of(given.out))
-        _print(f"wrote the tables of a shop, and {given.out}/job.yaml")
+        generate(Shop(given.shop, months=0 if given.no_labels else Shop.months, seed=given.seed), Location.of(given.out))
+        _print(f"Wrote the tables of a shop to {given.out}" + ", with job.yaml" * (not given.no_labels))
         return DONE
     if missing := [f"--{name}" for name in ("nodes", "degree", "classes", "homophily") if getattr(given, name) is None]:
         raise InputError(f"a graph needs {', '.join(missing)}. For linked tables, give --shop")
     generate(
         BlockModel(**{name: getattr(given, name) for name in BlockModel.__dataclass_fields__}), Location.of(given.out)
     )
-    _print(f"wrote {given.out}/edges and {given.out}/nodes")
+    _print(f"Wrote {given.out}/edges and {given.out}/nodes")
     return DONE
 
 

@@ -35,7 +35,7 @@ def generate(model: BlockModel | Shop, out: Location) -> None:
     earlier = set((read_checked(record) or {}).get("files", ()))
     tables = {table for table, _, _ in model.parts()}
     present = {f"{table}/{name}" for table in tables for name in (out / table).files()}
-    job = [_JOB] if isinstance(model, Shop) else []
+    job = [_JOB] if isinstance(model, Shop) and model.months else []
     present |= {name for name in job if (out / name).exists()}
     for name in sorted(present - earlier):
         raise InputError(f"{out / name} was not written by `graphops generate`. Move it, or choose another --out")
