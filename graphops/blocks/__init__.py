@@ -1,4 +1,4 @@
-"""What is known of a timed question, as named columns. Each file here, and each entry point, adds a block."""
+"""Feature blocks, which compute the named features of timed questions. Each module and entry point adds one."""
 
 from graphops.blocks.base import Block, BlockContext
 from graphops.registry import Registry

@@ -1,4 +1,4 @@
-"""What a run measures about its predictions, so that it and `check` can tell whether they still hold."""
+"""Measures a run's predictions, so that the run and `check` can tell whether the model is still reliable."""
 
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict

@@ -1,4 +1,4 @@
-"""Labels and columns as ranks, which the leakage checks, the folds and the baselines compare."""
+"""Converts labels and columns to ranks, which the leakage checks, the folds and the baselines compare."""
 
 import numpy as np
 
