@@ -83,6 +83,12 @@ def test_the_type_that_carries_the_label_is_the_one_that_matters(tmp_path):
     assert "The labels depend on: agrees." in report and "&lt;b&gt;visits" in report and "<b>visits" not in report
 
 
+def test_a_node_without_edges_of_any_type_may_be_saved_as_zeros():
+    graph = types_follow_pairs(100)
+    ranked = rank(graph.edges, pd.DataFrame({"id": range(101)}), graph=BY_TYPE, candidates=[{"apart": ["types"]}])
+    assert not ranked.vectors().to_pandas().set_index("id").embedding[100].any()
+
+
 @pytest.fixture(scope="module")
 def night(tmp_path_factory):
     """A first night on a directed graph with three telling types and the idle type 7, and two types of node."""
