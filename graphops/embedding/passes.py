@@ -162,7 +162,9 @@ class ColumnPass:
                 layer = self.first + slab.layer
                 for group in self.groups[layer]:
                     for block in blocks(0, len(sampled[group]), step) if group in sampled else by_shard:
-                        corner = Corner(f"{layer}/{group}", block.start, slab.columns.start, slab.exponent)
+                        corner = Corner(
+                            f"{layer}/{group}", block.start, slab.columns.start, slab.exponent, slab.is_lasting
+                        )
                         yield corner, slab[sampled[group][block] if group in sampled else block]
 
         def write(width: int, precision: str) -> None:

@@ -51,6 +51,7 @@ class Corner(NamedTuple):
     row: int
     column: int
     exponent: int = 0
+    is_lasting: bool = False  # whether the tile's values will never change, so that keeping them needs no copy
 
 
 def add_tiles(writer: BundleWriter, tiles: Iterable[tuple[Corner, Array]]) -> None:
@@ -59,7 +60,7 @@ def add_tiles(writer: BundleWriter, tiles: Iterable[tuple[Corner, Array]]) -> No
         tile = Tile(matrix=corner.matrix, row=corner.row, column=corner.column, exponent=corner.exponent)
         if not is_on_host(values):
             tile["device"] = device_of(values)
-        writer.add(f"{corner.matrix}@{corner.row},{corner.column}", values, tile)
+        writer.add(f"{corner.matrix}@{corner.row},{corner.column}", values, tile, lasting=corner.is_lasting)
 
 
 def row_tiles(name: str, first_row: int, values: Array) -> Iterable[tuple[Corner, Array]]:

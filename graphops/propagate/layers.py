@@ -32,7 +32,8 @@ from graphops.propagate.slabs import (
 class Slab:
     """Some columns of one layer's output. The true values are `self[rows]` · 2^exponent.
 
-    It is a view of a buffer that is reused, so it is valid only until `propagate` yields the next slab.
+    It is a view of a buffer that is reused, so it is valid only until `propagate` yields the next slab, unless it
+    `is_lasting`: the last slab, if it fills its buffer, may be kept without a copy.
     """
 
     layer: int
@@ -40,6 +41,7 @@ class Slab:
     exponent: int
     values: Tensor
     operator: Operator | None
+    is_lasting: bool = False
 
     def __getitem__(self, rows: Rows) -> Array:
         """Return these nodes' rows in the slab's precision and on its device, with the operator's scaling undone.
@@ -130,7 +132,8 @@ def propagate(
             if layer in layers:
                 if dtype == torch.float16 and every_row_counts and not is_precise(slabs[0]):
                     raise TooLittleRange
-                yield Slab(layer, slab_columns, exponent, slabs[0][:, :used_columns], operator)
+                is_lasting = layer == max(layers) and slab_columns.stop == columns.stop and shape[1] == padded(width)
+                yield Slab(layer, slab_columns, exponent, slabs[0][:, :used_columns], operator, is_lasting)
 
 
 def narrowing_on_oom(work: Callable[[int], None], width: int) -> int:
