@@ -53,6 +53,7 @@ FIRST_NODE = 0  # a test raises it, to give a small graph the node numbers of a 
 # The default size of a shard. Both values are judgements, meant to keep a task within a few hundred MB.
 SHARD_EDGE_ROWS = 2_500_000
 SHARD_FEATURE_BYTES = 128 << 20
+_LEAST_SHARD_ROWS = 500_000  # A smaller shard is built in about the time that scheduling its units takes; a judgement.
 
 
 @dataclass(frozen=True)
@@ -84,18 +85,18 @@ def _row_bytes(features: Features) -> int:
     return 4 * features.stored_width * (1 if features.entries is None else 3)
 
 
-def default_shards(inputs: GraphInputs, outside: Iterable[NodeTable] = ()) -> int:
-    """Return enough shards that no task holds more than a few hundred MB, unless a hub forces it to."""
+def default_shards(inputs: GraphInputs, outside: Iterable[NodeTable] = (), workers: int = 1) -> int:
+    """Return enough shards that no task holds more than a few hundred MB, unless a hub forces it to.
+
+    A graph that is large enough also gets a shard for each of the `workers`, so that none of them idles.
+    """
     node_tables = [table for table in (inputs.nodes, *outside) if table]
     needs = [
         table.rows * (_row_bytes(table.features) + 56 + inputs.id_bytes) / SHARD_FEATURE_BYTES for table in node_tables
     ]
-    return min(
-        math.ceil(
-            max([*needs, inputs.edges.rows * max(1, inputs.id_bytes / 24) / SHARD_EDGE_ROWS if inputs.edges else 1])
-        ),
-        MAX_SHARDS,
-    )
+    needs.append(inputs.edges.rows * max(1, inputs.id_bytes / 24) / SHARD_EDGE_ROWS if inputs.edges else 1)
+    needs.append(min(workers, max(table.rows for table in inputs.tables) // _LEAST_SHARD_ROWS))
+    return min(math.ceil(max(needs)), MAX_SHARDS)
 
 
 def partition_folder(scratch: Location, inputs: GraphInputs) -> Location:

@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 from graphops import InputError, read_graph
 from graphops.hashing import node_keys, shard_of
 from graphops.io import tables
+from graphops.io.inputs import Table, inspect_graph
+from graphops.io.settings import GraphSource
 from graphops.partition import passes, scan
 from graphops.partition.grouping import distinct_by_shard
+from graphops.partition.plan import default_shards
 from graphops.runtime import exchange
-from support import assert_same_scores, edge_set, random_tables, read_results, run, saved, write_graph
+from support import assert_same_scores, edge_set, random_tables, read_results, run, saved, write, write_graph
 
 CANDIDATES = [{"name": "a", "dim": 16, "features": "norf+contextual"}]
 EDGES = [(f"n{i}", f"n{(7 * i + 1) % 500}") for i in range(500)]
@@ -102,3 +105,12 @@ def test_large_passes_are_freed_and_a_damaged_shard_is_still_repaired(tmp_path, 
     bundles[-1].unlink()
     (tmp_path / "metrics.json").unlink()
     assert_same_scores(run(tmp_path, small_files, **job), expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "workers", "shards"), [(900_000, 64, 1), (2_000_000, 2, 2), (10_000_000, 2, 4), (100_000_000, 64, 64)]
+)
+def test_shards_follow_the_workers_where_the_graph_is_large_enough(tmp_path, monkeypatch, rows, workers, shards):
+    inputs = inspect_graph(GraphSource(str(write(tmp_path / "edges.parquet", {"src": [1], "dst": [2]}))))
+    monkeypatch.setattr(Table, "rows", rows)
+    assert default_shards(inputs, workers=workers) == shards
