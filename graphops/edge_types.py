@@ -112,12 +112,18 @@ class TypeGroups:
 
     @property
     def counters(self) -> int:
+        """The number of counters, each of which counts a node's edges of one type, or of several rare ones."""
         return len({placement.counter for _, placement in self.placed})
 
     @property
     def is_split(self) -> bool:
         """Whether there are several groups. A single one would only repeat the whole graph."""
         return len(self.placed) > 1
+
+    @cached_property
+    def has_names(self) -> bool:
+        """Whether any type has a name, so that the edges differ in more than their sign."""
+        return any(each.name for each, _ in self.placed)
 
     @property
     def has_negative(self) -> bool:
@@ -136,12 +142,13 @@ class TypeGroups:
     def describe(self, edge_type: EdgeType) -> str:
         """Return a type's name as people read it, with its sign where that is needed."""
         sign = "negative" if edge_type.is_negative else "positive"
-        if not any(each.name for each in (edge_type, *self.placements)):
+        if not (edge_type.name or self.has_names):
             return sign
         name = edge_type.name or "(no type)"
         return f"{name} ({sign})" if edge_type.is_negative else name
 
     def members(self, group: int) -> list[EdgeType]:
+        """Return the types in a group, the most frequent first."""
         return [each for each, placement in self.placed if placement.group == group]
 
     def is_negative(self, group: int) -> bool:

@@ -40,6 +40,7 @@ def type_names(batch: Batch, columns: EdgeColumns, source: GraphSource) -> pa.Ar
 
 
 def require_few_types(count: int) -> None:
+    """Refuse a table whose edges have more than `MAX_TYPE_NAMES` distinct types."""
     if count > MAX_TYPE_NAMES:
         raise InputError(
             f"graph.edges has over {MAX_TYPE_NAMES:,} types of edge, the limit. "

@@ -44,7 +44,7 @@ def unchanged_nodes(before: Arrays, after: Arrays) -> tuple[np.ndarray, np.ndarr
 def vector_collapse(before: Arrays, after: Arrays) -> str | None:
     """Return why tonight's vectors must not be published, or None. Both nights have `node_inputs` and `sketches`."""
     there, here = unchanged_nodes(before, after)
-    if "has_new_type" in after:  # The run has warned of those edges. Whether a predictor can bear them is tested apart.
+    if "has_new_type" in after:  # An edge of a new type is a change of input, of which the run has warned.
         is_known = ~after["has_new_type"][here]
         there = there[is_known]
         here = here[is_known]

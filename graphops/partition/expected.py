@@ -40,7 +40,7 @@ def expected_size(inputs: GraphInputs, census: Census | None = None) -> GraphSiz
 def may_have_types(inputs: GraphInputs) -> bool:
     """Return whether the edges seem to be of several types or signs, before all of them have been read."""
     types = expected_types(inputs)
-    return types.is_split or any(each.name for each in types.placements)
+    return types.is_split or types.has_names
 
 
 def implies_types(inputs: GraphInputs) -> bool:

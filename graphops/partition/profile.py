@@ -29,11 +29,15 @@ class Degrees(TypedDict):
 
 
 class Hub(TypedDict):
+    """One of the nodes with the highest degrees."""
+
     id: str
     degree: int
 
 
 class TargetProfile(TypedDict):
+    """The kind of the labels, and their number of classes or target columns."""
+
     kind: TargetKind
     columns: int
 
@@ -51,6 +55,8 @@ class FeatureColumnProfile(TypedDict):
 
 
 class FeatureProfile(TypedDict):
+    """The encoded node features: their columns, their total width, and the share of nodes whose row is all zeros."""
+
     columns: list[FeatureColumnProfile]
     width: int
     zero_share: float

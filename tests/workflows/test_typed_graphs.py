@@ -115,6 +115,16 @@ def test_any_sharding_gives_the_same_result(night, tmp_path, resources):
     np.testing.assert_allclose(typed_vectors(tmp_path), typed_vectors(first), atol=1e-3)
 
 
+def test_a_stopped_run_resumes_with_its_relations(night, tmp_path):
+    first, _, job = night
+    run(tmp_path, keep="all", **job)
+    (tmp_path / "metrics.json").unlink()
+    resumed = run(tmp_path, keep="all", resources={"shards": 2}, **job)
+    stages = resumed["timings"]["stages"]
+    assert all(stages[name]["reused"] == stages[name]["units"] > 0 for name in ("partition", "embed", "score"))
+    assert_same_scores(resumed, read_results(first))
+
+
 def test_a_recipe_keeps_its_groups_and_columns_when_types_come_and_go(night, tmp_path):
     first, edges, _ = night
     before = read_results(first)

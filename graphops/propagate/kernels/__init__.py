@@ -16,6 +16,8 @@ from graphops.propagate.operator import Operator
 
 
 class Kernel(Protocol):
+    """A callable that applies one layer of aggregation to a slab."""
+
     def __call__(self, source: Tensor, target: Tensor, scale: float) -> None:
         """Write scale · operator(source) to `target`."""
 
