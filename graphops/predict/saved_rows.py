@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphops.graph import blocks
 from graphops.io.labels import Target
 from graphops.matrix.halves import halved
 from graphops.predict.layout import FeatureLayout
@@ -12,6 +13,7 @@ PASSED_ON = "passed-on"
 LABELS = "labels"
 POPULARITIES = "standings"  # stored only if the degree does not say which nodes may be listed and how popular they are
 POPULARITY_FIELDS: Fields = [("popularity", "<f4", 1)]
+_CACHED_VALUES = 1 << 17  # Vectors are encoded in blocks of 512 KiB, whose temporary arrays stay in the CPU cache.
 
 
 def vector_fields(width: int) -> Fields:
@@ -20,8 +22,12 @@ def vector_fields(width: int) -> Fields:
 
 def vector_values(vectors: np.ndarray) -> dict[str, np.ndarray]:
     """Encode vectors as float16 fractions of each row's largest magnitude, which is stored as its `scale`."""
-    scales = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)).clip(1e-30)
-    return {"scale": scales, "vector": halved(vectors / scales[:, None])}
+    scales = np.empty(len(vectors), vectors.dtype)
+    fractions = np.empty(vectors.shape, np.float16)
+    for rows in blocks(0, len(vectors), max(_CACHED_VALUES // vectors.shape[1], 1)):
+        scales[rows] = np.abs(vectors[rows]).max(axis=1).clip(1e-30)
+        fractions[rows] = halved(vectors[rows] / scales[rows, None])
+    return {"scale": scales, "vector": fractions}
 
 
 def vectors_in(rows: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ class ResolvedJob(Prepared):
 
     @property
     def shards(self) -> int:
-        return self.job.resources.shards or default_shards(self.inputs, self.outside.values())
+        return self.job.resources.shards or default_shards(self.inputs, self.outside.values(), self.actors)
 
     @property
     def results(self) -> dict[ResultName, Candidate]:
