@@ -14,9 +14,9 @@ plugins:
 nav:
   - graphops: index.md
   - Tutorial: tutorial.md
-  - Ask: [questions.md, rows.md, lists.md, tables.md, schema.md, databases.md, text.md]
+  - Ask: [questions.md, gallery.md, rows.md, lists.md, acting.md, tables.md, schema.md, databases.md, text.md]
+  - Graphs: [choosing.md, predictions.md, pairs.md, retrieval.md, typed.md, method.md, papers.md]
   - Run: [job.md, inputs.md, outputs.md, export.md, python.md]
-  - Choose: [choosing.md, predictions.md, retrieval.md, method.md, papers.md]
-  - Operate: [nightly.md, cluster.md, faults.md, compatibility.md]
+  - Operate: [nightly.md, updates.md, cluster.md, faults.md, compatibility.md]
   - Change: [architecture.md, performance.md]
-  - Reference: [reference.md, keys.md]
+  - Reference: [glossary.md, reference.md, keys.md]

@@ -16,6 +16,11 @@ def snippets(page, language):
     return re.findall(f"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
 
 
+def readme_commands(program):
+    lines = (shlex.split(line, comments=True) for line in "".join(snippets("README.md", "sh")).splitlines())
+    return [words for words in lines if words[0] == program]
+
+
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
     for name in ("examples", "workflows"):
@@ -26,8 +31,8 @@ def clone(tmp_path, monkeypatch):
 
 @pytest.mark.servers
 def test_the_first_command(clone):
-    first, second = (shlex.split(line, comments=True) for line in snippets("README.md", "sh")[0].splitlines())
-    assert first[0] == "./bootstrap" and shlex.join(second) in (ROOT / ".ci/run").read_text().splitlines()
+    first, second = readme_commands("./bootstrap")
+    assert shlex.join(second) in (ROOT / ".ci/run").read_text().splitlines()
     with private_environment() as environment:
         subprocess.run(first[1:], env=environment, check=True, timeout=600)
     results = read_results(clone / "out")
@@ -36,14 +41,14 @@ def test_the_first_command(clone):
 
 def test_the_other_examples_need_no_checkout(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for line in "".join(snippets("README.md", "sh")[1:]).splitlines():
-        program, *arguments = shlex.split(line, comments=True)
-        assert (program, main(arguments)) == ("graphops", 0)
-    assert len(pd.read_parquet("next/predictions")) == 3000 and len(list(tmp_path.glob("history/*.parquet"))) == 1
+    for _, *arguments in readme_commands("graphops"):
+        assert main(arguments) == 0
+    assert len(pd.read_parquet("first/predictions")) == 3000 and len(list(tmp_path.glob("history/*.parquet"))) == 1
     assert read_results(tmp_path / "churn")["outputs"]["predictions"]["beats_baseline"]
     exec("".join(snippets("README.md", "python")), {})
-    printed = capsys.readouterr().out
-    assert "neighbour: " in printed and "no clear lead" not in printed
+    printed, logged = capsys.readouterr()
+    assert "neighbour: " in printed and "no clear lead" not in printed and "warning" not in logged
+    assert snippets("README.md", "text")[0].splitlines()[0] in printed
 
 
 def test_the_tutorial(tmp_path, monkeypatch):
