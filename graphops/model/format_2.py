@@ -62,6 +62,7 @@ def migrated(kept: FittedModel) -> FittedModel:
         target=saved_target(kept),
         folds=folds,
         learnt_until=folds.starts[-1] if folds.starts else float(np.finfo(float).max),
+        task_kind="predictions",
         past_labels=[column["name"] for column in past["columns"]],
         reasons=predictor["named"],
     )

@@ -23,6 +23,7 @@ class QuestionModel:
     target: Target | None  # None for lists
     folds: Folds
     learnt_until: float  # It knows no label that became known later.
+    task_kind: str = ""  # see `Task.kind`
     left_out: Mapping[str, str] = field(default_factory=dict)  # the user's columns that it must not read, and why
     dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key; `left_out` says why
     past_labels: Sequence[str] = ()  # the label columns, if its features read earlier answers
@@ -42,11 +43,12 @@ class QuestionModel:
     def load(kept: FittedModel) -> "QuestionModel":
         """Return the model that a recipe's manifest describes."""
         target = kept.predictor["target"]
+        defaults: dict[str, Any] = {"task_kind": "predictions" if target else "neighbours"}
         return QuestionModel(
             tables=kept.description["tables"],
             target=Target.from_json(target) if target else None,
             folds=Folds(**kept.predictor["folds"]),
-            **kept.description["questions"] or {},
+            **defaults | (kept.description["questions"] or {}),
         )
 
     def describe(self) -> Contents:

@@ -4,7 +4,7 @@ This file orders the steps. `target.py` checks the question, `events.py` reads i
 `population.py` chooses its entities, and `window_labels.py` makes the past and the open questions.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -88,6 +88,10 @@ class AskedTask(Task):
     @property
     def window_length(self) -> float:
         return self.question.length.usual_length
+
+    @property
+    def followed_links(self) -> Sequence[tuple[str, str]]:
+        return self.rows.routes[0]
 
     def outputs(self) -> list[str]:
         return ["neighbours" if self.question.list else "predictions", "backtest"]

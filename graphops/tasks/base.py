@@ -119,6 +119,16 @@ class Task:
         """The usual length of the label window, or None if it is not known."""
         return None
 
+    @property
+    def kind(self) -> str:
+        """A name for the kind of task. A saved model answers only tasks of the kind that it was fitted for."""
+        return self.outputs()[0]
+
+    @property
+    def followed_links(self) -> Sequence[tuple[str, str]]:
+        """The foreign keys that the labels are made through, each as its table and its key."""
+        return ()
+
     def notes(self) -> list[str]:
         """Return the lines that `plan` prints about the task."""
         return []

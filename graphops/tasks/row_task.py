@@ -106,6 +106,10 @@ class RowTask(Task):
     def of(self) -> str:
         return self.table
 
+    @property
+    def kind(self) -> str:
+        return "outcomes of rows"
+
     def outputs(self) -> list[str]:
         return ["predictions", "backtest"]
 

@@ -52,6 +52,7 @@ def answer(
             tables=model.tables | history,
             blocks=building_only(model.blocks, answered.sources_read),
             left_out=job.why_dropped | dict(trained.left_out),
+            task_kind=job.task.kind,
             dropped_links=job.dropped_links,
             has_distinct_groups=True,
             active_ignores_where=True,

@@ -196,7 +196,9 @@ def _generate(given: argparse.Namespace) -> int:
     from graphops_workflows.generate import generate
 
     if given.shop is not None:
-        generate(Shop(given.shop, months=0 if given.no_labels else Shop.months, seed=given.seed), Location.of(given.out))
+        generate(
+            Shop(given.shop, months=0 if given.no_labels else Shop.months, seed=given.seed), Location.of(given.out)
+        )
         _print(f"Wrote the tables of a shop to {given.out}" + ", with job.yaml" * (not given.no_labels))
         return DONE
     if missing := [f"--{name}" for name in ("nodes", "degree", "classes", "homophily") if getattr(given, name) is None]:

@@ -102,7 +102,10 @@ def test_embeddings_are_vectors_where_postgres_has_pgvector():
     def vectors(ids, rows):
         return pa.table({"id": ids, "embedding": pa.array(rows, pa.list_(pa.float32(), 2))})
 
-    with postgres("secret", os.environ.get("PGVECTOR_PROGRAMS")) as url, psycopg.connect(url, autocommit=True) as client:
+    with (
+        postgres("secret", os.environ.get("PGVECTOR_PROGRAMS")) as url,
+        psycopg.connect(url, autocommit=True) as client,
+    ):
         if not client.execute("select 1 from pg_available_extensions where name = 'vector'").fetchall():
             pytest.skip("this PostgreSQL has no pgvector. Set PGVECTOR_PROGRAMS to the bin folder of one that has")
         table = vectors([1, 2], [[3, 4], [0.5, -1]])

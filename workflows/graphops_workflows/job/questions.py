@@ -135,8 +135,7 @@ def task_of(job: Job, linked: Linked) -> Task | None:
 
 def _leaking_links(linked: Linked, task: Task) -> list[Finding]:
     """Return the links to later rows, but for those that are fixed and those that the question itself follows."""
-    route = task.rows.routes[0] if isinstance(task, AskedTask) else ()
-    kept = fixed_origins(linked.dataset) | {Origin(*step) for step in route}
+    kept = fixed_origins(linked.dataset) | {Origin(*step) for step in task.followed_links}
     return [finding for finding in links_to_later_rows(linked.dataset, task.of) if finding.origin not in kept]
 
 
@@ -145,8 +144,7 @@ def _saved_model(kept: FittedModel, task: Task, linked: Linked) -> QuestionModel
     if not kept.description["questions"]:
         raise InputError("the recipe was fitted on labels without times, unlike this job")
     model = QuestionModel.load(kept)
-    kind = (Predictions.folder in task.outputs(), isinstance(task, RowTask))
-    if (model.target is not None, "ages" in model.task_state) != kind:
+    if model.task_kind != task.kind:
         raise InputError("the recipe was fitted for another kind of question. Ask this one without it")
     require_fitted_on_dates(linked.dataset, model.learnt_until)
     return model
