@@ -12,10 +12,12 @@ from moto.server import ThreadedMotoServer
 
 from graphops.io.location import Location
 from graphops_workflows.export import export
-from servers import free_port, private_environment, start_head
+from servers import free_port, private_environment
 from support import ROOT
 
 pytestmark = pytest.mark.servers
+
+NODE = {"num_cpus": 1, "object_store_memory": 100_000_000, "memory": 4 << 30}
 
 
 @pytest.fixture
@@ -32,14 +34,22 @@ def bucket(monkeypatch):
 
 
 @pytest.fixture
-def cluster(bucket):
-    """The environment of a client of a head without CPUs, which runs the drivers, and of one worker node."""
+def cluster(bucket, monkeypatch):
+    """The environment of a client of two nodes with one CPU each. The first is the head, with the job server."""
     with private_environment() as environment:
-        client = start_head(environment, "--num-cpus=0", dashboard=True)
-        worker = ["ray", "start", f"--address={client['RAY_ADDRESS']}", "--node-ip-address=127.0.0.1", "--num-cpus=2"]
-        worker += ["--object-store-memory=100000000", f"--dashboard-agent-listen-port={free_port()}"]
-        subprocess.run(worker, env=environment, check=True, capture_output=True, timeout=120)
-        yield client
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        from ray.cluster_utils import Cluster
+
+        monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)  # so that it stays on loopback
+        port = free_port()
+        head = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": port}
+        nodes = Cluster(initialize_head=True, head_node_args=NODE | head | {"dashboard_agent_listen_port": free_port()})
+        try:
+            nodes.add_node(**NODE, dashboard_agent_listen_port=free_port())
+            yield environment | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}"}
+        finally:
+            nodes.shutdown()
 
 
 def test_five_nights(cluster, bucket, tmp_path):
