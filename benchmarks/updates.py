@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,7 +38,6 @@ _CLASSES = 5
 
 class _Cost(NamedTuple):
     cpu_seconds: float
-    seconds: float
     written: int
     results: dict[str, Any]
 
@@ -47,14 +45,12 @@ class _Cost(NamedTuple):
 def _command(out: Path, *arguments: object) -> _Cost:
     """Run `graphops` in a process of its own, so that its imports count too."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    started = time.perf_counter()
     command = [sys.executable, "-m", "graphops_workflows", *map(str, arguments), "--out", str(out)]
     subprocess.run(command, check=True, capture_output=True)
-    seconds = time.perf_counter() - started
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     results = json.loads((out / "metrics.json").read_text())
     cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return _Cost(cpu_seconds, seconds, sum((results["files"] | results["recipe_files"]).values()), results)
+    return _Cost(cpu_seconds, sum((results["files"] | results["recipe_files"]).values()), results)
 
 
 def _costs(edges: int, work: Path, *, predict: bool) -> list[list[str]]:
@@ -76,9 +72,17 @@ def _costs(edges: int, work: Path, *, predict: bool) -> list[list[str]]:
     kept = sum(size for name, size in files.items() if name.startswith((f"recipe/{EDGES}", f"recipe/{RUNNING}")))
 
     def cells(cost: _Cost) -> list[str]:
-        return [f"{cost.cpu_seconds:.1f} s", f"{cost.seconds:.1f} s", f"{cost.written / 2**20:,.0f} MiB"]
+        return [f"{cost.cpu_seconds:.1f} s", f"{cost.written / 2**20:,.0f} MiB"]
 
-    rows = [[f"{edges:,}" + ", with predictions" * predict, "Full", f"{nodes:,}", *cells(full), f"{kept / full.written:.0%} of it is kept for updates"]]
+    rows = [
+        [
+            f"{edges:,}" + ", with predictions" * predict,
+            "Full",
+            f"{nodes:,}",
+            *cells(full),
+            f"{kept / full.written:.0%} of it is kept for updates",
+        ]
+    ]
     for share, cost in sorted(updates.items(), reverse=True):
         changed = f"{cost.results['update']['changed_nodes']:,}"
         ratio = f"**{cost.cpu_seconds / full.cpu_seconds:.2f}×** the CPU time"
@@ -87,11 +91,12 @@ def _costs(edges: int, work: Path, *, predict: bool) -> list[list[str]]:
 
 
 def costs() -> str:
+    """Return the table of each night's CPU time and output, without and with a predictor."""
     rows = []
     for edges, predict in product(SIZES, (False, True)):
         with tempfile.TemporaryDirectory() as work:
             rows += _costs(edges, Path(work), predict=predict)
-    return table(["Edges", "Night", "Nodes written", "CPU time", "Time", "Output", "Beside the full night"], rows)
+    return table(["Edges", "Night", "Nodes written", "CPU time", "Output", "Beside the full night"], rows)
 
 
 def write_nights(name: str, work: Path) -> pd.Series:
@@ -165,6 +170,7 @@ def follow(work: Path, hidden: pd.Series) -> pd.DataFrame:
 
 
 def summary(name: str, nights: pd.DataFrame) -> list[str]:
+    """Return one graph's row of the table. The errors are those of the night with the largest stated one."""
     losses = nights["recomputed"] - nights["updated"]
     worst = nights.loc[nights["error"].idxmax()]
     return [
@@ -180,6 +186,7 @@ def summary(name: str, nights: pd.DataFrame) -> list[str]:
 
 
 def accuracy() -> str:
+    """Return the table that compares updates with recomputing, on each graph that is at hand."""
     rows = []
     for name in at_hand(GRAPHS):
         with tempfile.TemporaryDirectory() as work:

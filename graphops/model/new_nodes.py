@@ -20,7 +20,7 @@ from graphops.predict.neighbourhood import neighbour_means
 from graphops.predict.saved_rows import PASSED_ON, VECTORS, vectors_in
 from graphops.predict.shortcut import shortcut_vectors
 from graphops.predict.stack import under
-from graphops.runtime.chain import Chain
+from graphops.runtime.chain import ModelChain
 from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER
 
 PLACING_PASSES = 3  # a new node up to this many edges from an old one gets its vector from its neighbours; a judgement
@@ -48,7 +48,7 @@ class SavedModel:
         self._root = Location.of(folder)
         if not (self._root / RECIPE_FOLDER).exists():
             raise InputError(f"{self._root} holds no saved model. Give the output folder of a run")
-        self._chain = Chain.open(self._root)
+        self._chain = ModelChain.open(self._root)
         self._kept = self._chain.base
 
     @property

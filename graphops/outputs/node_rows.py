@@ -32,7 +32,7 @@ class RowWriter:
     """Writes one file of records, which must be added in ascending order of key."""
 
     def __init__(self, writer: BundleWriter, fields: Fields, staging: Location, prefix: str = "") -> None:
-        """A unit that writes several files gives each a `prefix`, for its name and for its index in the bundle."""
+        """Open the file. A unit that writes several gives each a `prefix`, for its name and its index in the bundle."""
         self._writer = writer
         self._fields = fields
         self._prefix = prefix

@@ -47,7 +47,7 @@ class LayerContent(TypedDict):
     ids: list[StoredFile]  # Parquet files with the key, the id and any segments of each changed node
 
 
-class Link(TypedDict):
+class ChainLink(TypedDict):
     """Where an earlier run's folder `recipe` is, and what it held."""
 
     relative: str | None  # to the folder of the manifest, so that runs can be moved together
@@ -56,7 +56,7 @@ class Link(TypedDict):
 
 
 @dataclass(frozen=True)
-class Layer:
+class ChainLayer:
     """The rows that one update changed."""
 
     folder: Location
@@ -97,21 +97,21 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Chain:
+class ModelChain:
     """The current state of a saved model. After a full run, it has no layers."""
 
     base: FittedModel
-    layers: tuple[Layer, ...] = ()  # the earliest first
+    layers: tuple[ChainLayer, ...] = ()  # the earliest first
 
     @staticmethod
-    def open(run: Location) -> "Chain":
+    def open(run: Location) -> "ModelChain":
         """Open the saved model in a run's output folder, and raise `BrokenChain` if a link is missing."""
         folder = run / RECIPE_FOLDER
         if (manifest := _read_manifest(folder)) is None:
-            return Chain(FittedModel.open(folder))
+            return ModelChain(FittedModel.open(folder))
         links, content = manifest
         layers = [_open_layer(link, folder) for link in links[1:]]
-        return Chain(open_base(run), (*layers, *([Layer(folder, content)] if content else [])))
+        return ModelChain(open_base(run), (*layers, *([ChainLayer(folder, content)] if content else [])))
 
     @property
     def identity(self) -> str:
@@ -136,7 +136,7 @@ class Chain:
         """Write the manifest of an update that extends this chain by `content`, and will be published in `folder`."""
         earlier = [(self.base.folder, self.base.checksum), *((layer.folder, layer.identity) for layer in self.layers)]
         links = [
-            Link(relative=_relative_path(place, folder), absolute=str(place), checksum=checksum)
+            ChainLink(relative=_relative_path(place, folder), absolute=str(place), checksum=checksum)
             for place, checksum in earlier
         ]
         write_checked(file, {"format": FORMAT, "links": links, "content": content})
@@ -144,11 +144,11 @@ class Chain:
     def copy_to(self, folder: Location) -> None:
         """Copy all links into one folder `recipe`, which then depends on no other."""
         _copy_files(self.base.folder, folder)
-        copies = [Layer(folder / f"{_COPIED_LAYERS}/{i}", layer.content) for i, layer in enumerate(self.layers)]
+        copies = [ChainLayer(folder / f"{_COPIED_LAYERS}/{i}", layer.content) for i, layer in enumerate(self.layers)]
         for layer, copy in zip(self.layers, copies, strict=True):
             _copy_files(layer.folder, copy.folder)
         if copies:
-            Chain(FittedModel.open(folder), tuple(copies)).write_manifest(folder / UPDATE_MANIFEST, folder, None)
+            ModelChain(FittedModel.open(folder), tuple(copies)).write_manifest(folder / UPDATE_MANIFEST, folder, None)
 
 
 def open_base(run: Location) -> FittedModel:
@@ -163,15 +163,15 @@ def open_base(run: Location) -> FittedModel:
     raise _broken(link, folder)
 
 
-def _open_layer(link: Link, folder: Location) -> Layer:
+def _open_layer(link: ChainLink, folder: Location) -> ChainLayer:
     for place in _places(link, folder):
         _, content = _read_manifest(place) or (None, None)
-        if content and (layer := Layer(place, content)).identity == link["checksum"]:
+        if content and (layer := ChainLayer(place, content)).identity == link["checksum"]:
             return layer
     raise _broken(link, folder)
 
 
-def _read_manifest(folder: Location) -> tuple[Sequence[Link], LayerContent | None] | None:
+def _read_manifest(folder: Location) -> tuple[Sequence[ChainLink], LayerContent | None] | None:
     """Return an update's links and its own layer, if it changed anything. Return None for any other folder."""
     manifest: Mapping | None = read_checked(folder / UPDATE_MANIFEST)
     if manifest is None:
@@ -189,7 +189,7 @@ def _relative_path(place: Location, folder: Location) -> str | None:
     return posixpath.relpath(place.path, folder.path) if place.root == folder.root else None
 
 
-def _places(link: Link, folder: Location) -> list[Location]:
+def _places(link: ChainLink, folder: Location) -> list[Location]:
     """Return where a link may be: in the same place relative to `folder`, or else where it was at first."""
     if link["relative"] is None:
         return [Location.of(link["absolute"])]
@@ -197,7 +197,7 @@ def _places(link: Link, folder: Location) -> list[Location]:
     return [beside] if str(beside) == link["absolute"] else [beside, Location.of(link["absolute"])]
 
 
-def _broken(link: Link, folder: Location) -> BrokenChain:
+def _broken(link: ChainLink, folder: Location) -> BrokenChain:
     missing = _places(link, folder)[0].parent
     return BrokenChain(f"the update {folder.parent} builds on the run {missing}, which is missing or has been replaced")
 

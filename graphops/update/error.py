@@ -13,7 +13,7 @@ from graphops.partition.stored import StoredGraph
 from graphops.predict.neighbourhood import neighbour_means
 from graphops.predict.saved_rows import VECTORS, vectors_in
 from graphops.predict.shortcut import within_reach
-from graphops.runtime.chain import Chain
+from graphops.runtime.chain import ModelChain
 from graphops.runtime.keyed_rows import KeyedRows
 from graphops.update.running_rows import RUNNING
 
@@ -40,7 +40,7 @@ def error_sample(graph: StoredGraph) -> dict[str, np.ndarray]:
     }
 
 
-def measure_error(chain: Chain, map_cosine: float) -> float:
+def measure_error(chain: ModelChain, map_cosine: float) -> float:
     """Return the root mean square error of a chain's vectors, as a multiple of the vectors' spread.
 
     `map_cosine` is how close the map for new nodes came on nodes of the full run that it was not fitted on.
@@ -67,7 +67,7 @@ def measure_error(chain: Chain, map_cosine: float) -> float:
     return float(np.sqrt(squares / (len(keys) + new_nodes)))
 
 
-def _old_shares(chain: Chain, keys: np.ndarray) -> np.ndarray:
+def _old_shares(chain: ModelChain, keys: np.ndarray) -> np.ndarray:
     """Return the share of each node's weight that it already had in the full run."""
     full_run = chain.base.rows(RUNNING)
     assert full_run
@@ -79,7 +79,7 @@ def _old_shares(chain: Chain, keys: np.ndarray) -> np.ndarray:
     return shares
 
 
-def _missed_moves(chain: Chain, full_run: KeyedRows) -> np.ndarray:
+def _missed_moves(chain: ModelChain, full_run: KeyedRows) -> np.ndarray:
     """Return how far each sampled node would move if it followed its old neighbours' moves since the full run."""
     sample = chain.base.arrays(ERROR_SAMPLE)
     neighbours, positions = np.unique(sample["neighbours"], return_inverse=True)

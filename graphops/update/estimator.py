@@ -59,7 +59,7 @@ class NewEdges(NamedTuple):
         return NewEdges(self.edges.take(rows), self.first_seen.take(rows))
 
 
-class Estimate(NamedTuple):
+class EstimatedNodes(NamedTuple):
     """Some nodes' states after their new edges, with their vectors in float32 and any predictor's features."""
 
     states: np.ndarray
@@ -68,7 +68,7 @@ class Estimate(NamedTuple):
 
 
 # Given the numbers of some nodes, returns what each of them has sent to its neighbours.
-Neighbours = Callable[[np.ndarray], np.ndarray]
+NeighbourLookup = Callable[[np.ndarray], np.ndarray]
 
 
 def stored_fields(kept: FittedModel) -> dict[str, Fields]:
@@ -132,10 +132,10 @@ class Estimator:
         before: np.ndarray,
         aggregated: NewEdges,
         relations: Sequence[NewEdges],
-        neighbours: Neighbours,
+        neighbours: NeighbourLookup,
         *,
         placed_only: bool,
-    ) -> Estimate:
+    ) -> EstimatedNodes:
         """Return some nodes' states after their new edges.
 
         Args:
@@ -161,7 +161,7 @@ class Estimator:
         after["scale"], after["vector"] = quantised(vectors, np.dtype(np.float16))
         after["is_placed"] |= edges.degrees > 0
         if not self.predictor:
-            return Estimate(after, vectors, None)
+            return EstimatedNodes(after, vectors, None)
 
         layout = self.predictor.layout
         brief = len(layout.brief)
@@ -170,7 +170,9 @@ class Estimator:
         if hops:
             is_unlabelled = ~before["is_trained_on"]
             after["own"][is_unlabelled, brief:] = self.predictor.messages_without_label(label_free)[is_unlabelled]
-        return Estimate(after, vectors, layout.with_labels(label_free, [each.of(slice(brief, None)) for each in hops]))
+        return EstimatedNodes(
+            after, vectors, layout.with_labels(label_free, [each.of(slice(brief, None)) for each in hops])
+        )
 
     def _moved_vectors(
         self, before: np.ndarray, after: np.ndarray, own: np.ndarray, edges: Shard, end_vectors: np.ndarray
@@ -192,12 +194,12 @@ class Estimator:
         vectors += means
         vectors += before["vector"].astype(np.float32) * ((1 - share) * before["scale"])
         if (is_alone := before["is_new"] & (edges.degrees == 0)).any():
-            nothing = np.zeros(is_alone.sum(), bool)
-            vectors[is_alone] = shortcut_vectors(self._shortcut, own[is_alone], means[is_alone], nothing + 0, nothing)
+            degrees = edges.degrees[is_alone]
+            vectors[is_alone] = shortcut_vectors(self._shortcut, own[is_alone], means[is_alone], degrees, degrees > 0)
         return unit_rows(vectors) if self._shortcut["has_unit_rows"][0] else vectors
 
     def _continue_hops(
-        self, before: np.ndarray, after: np.ndarray, relation: int, new: NewEdges, neighbours: Neighbours
+        self, before: np.ndarray, after: np.ndarray, relation: int, new: NewEdges, neighbours: NeighbourLookup
     ) -> Hops:
         """Write one relation's continued means and degree statistics to `after`, and return the predictor's view."""
         assert self.predictor

@@ -15,7 +15,7 @@ from graphops.outputs.parts import Part, is_staged
 from graphops.partition.stored import ShardSummary, StoredGraph, add_shard
 from graphops.partition.transpose import Direction, in_direction
 from graphops.runtime.bundle import BundleRef, BundleWriter
-from graphops.runtime.chain import Chain
+from graphops.runtime.chain import ModelChain
 from graphops.runtime.units import Plan, run_units, units_for
 from graphops.runtime.workspace import Workspace
 from graphops.update.edge_index import EDGES, add_edges, distinct_edges, edge_keys
@@ -59,7 +59,9 @@ class ComparedEdges:
     repeated: int
 
 
-def compare_edges(workspace: Workspace, chain: Chain, graph: StoredGraph, staging: Location) -> Plan[ComparedEdges]:
+def compare_edges(
+    workspace: Workspace, chain: ModelChain, graph: StoredGraph, staging: Location
+) -> Plan[ComparedEdges]:
     """Look up each edge of `graph`, which holds tonight's rows, among the chain's edges."""
     folder = workspace.folder("gains", graph, chain.identity, staging)
     work = (partial(_compare_edges, chain=chain, graph=graph, shard=i, staging=staging) for i in range(graph.shards))
@@ -80,7 +82,9 @@ def _is_intact(compared: _Compared, staging: Location) -> bool:
     return is_staged(compared["index"], staging)
 
 
-def _compare_edges(writer: BundleWriter, chain: Chain, graph: StoredGraph, shard: int, staging: Location) -> _Compared:
+def _compare_edges(
+    writer: BundleWriter, chain: ModelChain, graph: StoredGraph, shard: int, staging: Location
+) -> _Compared:
     edges = distinct_edges(graph.adjacency()[shard], directed=graph.directed)
     keys = edge_keys(edges, graph.by_node("keys"))
     weights = np.ones(len(keys), np.float32) if edges.weights is None else edges.weights

@@ -28,7 +28,7 @@ from graphops.partition.plan import MAX_SHARDS
 from graphops.partition.stored import StoredGraph
 from graphops.predict.saved_rows import VECTORS
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
-from graphops.runtime.chain import Chain, Layer, LayerContent, StoredFile
+from graphops.runtime.chain import ChainLayer, LayerContent, ModelChain, StoredFile
 from graphops.runtime.exchange import Inbox, Outbox, add_outbox, deliver
 from graphops.runtime.keyed_rows import Fields, row_type
 from graphops.runtime.recipe import FittedModel
@@ -36,7 +36,15 @@ from graphops.runtime.units import USUAL_HOLDINGS, Plan, Receipt, Unit, run_unit
 from graphops.runtime.workspace import Workspace
 from graphops.update.edge_index import EDGES
 from graphops.update.error import measure_error
-from graphops.update.estimator import Estimate, Estimator, Neighbours, NewEdges, sent_type, state_type, stored_fields
+from graphops.update.estimator import (
+    EstimatedNodes,
+    Estimator,
+    NeighbourLookup,
+    NewEdges,
+    sent_type,
+    state_type,
+    stored_fields,
+)
 from graphops.update.new_edges import Gains, compare_edges
 from graphops.update.running_rows import listed_nodes
 
@@ -46,7 +54,7 @@ _BLOCK_BYTES = 2 << 20  # of the states that are estimated at once, so that thei
 _IDS = "ids"
 
 
-class Counts(TypedDict):
+class ChangeCounts(TypedDict):
     """What an update found and changed."""
 
     new_edges: int
@@ -60,9 +68,9 @@ class Counts(TypedDict):
 class Updated(NamedTuple):
     """An update whose files wait in the staging folder. It has no layer if nothing changed."""
 
-    counts: Counts
+    counts: ChangeCounts
     outputs: dict[str, list[Location]]  # the Parquet parts, by their folder in the output
-    layer: Layer | None
+    layer: ChainLayer | None
     error: float | None  # of the whole chain, with this layer
 
 
@@ -94,7 +102,7 @@ class _Sealed(TypedDict):
 class _Night:
     """What every unit of an update needs."""
 
-    chain: Chain
+    chain: ModelChain
     graph: StoredGraph  # of tonight's rows alone
     gains: Gains
     refuses_unlisted: bool
@@ -115,7 +123,7 @@ def shards_for(kept: FittedModel, edge_rows: int, node_rows: int) -> int:
 
 def update_chain(
     workspace: Workspace,
-    chain: Chain,
+    chain: ModelChain,
     graph: StoredGraph,
     staging: Location,
     *,
@@ -136,7 +144,9 @@ def update_chain(
     """
     compared = yield from compare_edges(workspace, chain, graph, staging)
     if compared.first_seen > most_new_edges:
-        raise InputError(f"the {compared.first_seen:,} new edges are too many since the last full run")
+        raise InputError(
+            f"the graph has grown too much since the last full run, with {compared.first_seen:,} new edges"
+        )
     night = _Night(chain, graph, compared.gains, refuses_unlisted)
     folder = workspace.folder("update", graph, chain.identity, staging)
     ends = sum(each.edges.count // graph.shards + each.size.max_degree for each in compared.gains.relations)
@@ -167,7 +177,7 @@ def update_chain(
     is_intact = partial(_is_intact, staging=staging)
     written = yield from run_units(units_for(folder, "write", writing, intact=is_intact, **declared))
     summaries = [receipt.info for receipt in written]
-    counts = Counts(
+    counts = ChangeCounts(
         new_edges=compared.first_seen,
         repeated_edges=compared.repeated,
         new_nodes=sum(each["new_nodes"] for each in summaries),
@@ -191,7 +201,7 @@ def update_chain(
         for name in (CHANGES, Predictions.folder)
         if name in written[0].info["parts"]
     }
-    return Updated(counts, outputs, Layer(staging, sealed.info["content"]), sealed.info["error"])
+    return Updated(counts, outputs, ChainLayer(staging, sealed.info["content"]), sealed.info["error"])
 
 
 def _look_up(writer: BundleWriter, night: _Night, shard: int) -> _Sent:
@@ -249,7 +259,7 @@ def _send(writer: BundleWriter, night: _Night, states: np.ndarray, relations: Se
     return _Sent(outbox=add_outbox(writer, tables), unplaced=int((~states["is_placed"][rows]).sum()))
 
 
-def _received(night: _Night, inboxes: Sequence[Inbox]) -> Neighbours:
+def _received(night: _Night, inboxes: Sequence[Inbox]) -> NeighbourLookup:
     """Return a lookup of the states in the inboxes. Where several have a node, the first one counts."""
     pieces = [table["bytes"].to_numpy() for inbox in inboxes for table in inbox]
     states = np.concatenate(pieces).view(sent_type(night.chain.base))
@@ -259,7 +269,7 @@ def _received(night: _Night, inboxes: Sequence[Inbox]) -> Neighbours:
 
 def _estimates(
     night: _Night, shard: int, estimator: Estimator, states: np.ndarray, inboxes: Sequence[Inbox], *, placed_only: bool
-) -> Iterator[Estimate]:
+) -> Iterator[EstimatedNodes]:
     """Yield the new states of some nodes of a shard, in blocks of about the same number of nodes and edges."""
     if not len(states):
         return
@@ -344,7 +354,7 @@ def _stored_file(part: Part, rows: int) -> StoredFile:
 
 def _seal_layer(
     writer: BundleWriter,
-    chain: Chain,
+    chain: ModelChain,
     tables: dict[str, list[tuple[Part, BundleRef]]],
     ids: list[StoredFile],
     staging: Location,
@@ -365,7 +375,7 @@ def _seal_layer(
         fences=_stored_file(write_arrays(writer, fences, staging), 0),
         ids=ids,
     )
-    extended = replace(chain, layers=(*chain.layers, Layer(staging, content)))
+    extended = replace(chain, layers=(*chain.layers, ChainLayer(staging, content)))
     return _Sealed(content=content, error=measure_error(extended, map_cosine))
 
 

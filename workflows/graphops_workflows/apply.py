@@ -24,9 +24,10 @@ def later_job(
     overrides: Mapping[str, Any] | Sequence[str],
     **flags: Any,
 ) -> Job:
-    """A saved model's job on later tables. The first run's date is dropped, or it would read that night again."""
+    """Return a saved model's job for later tables, without the first run's date, which would read that night again."""
     settings = read_job(Location.of(recipe))
-    graph, question = settings.get("graph", {}), settings.get("question")
+    graph = settings.get("graph", {})
+    question = settings.get("question")
     if at is not None and not question:
         raise InputError("`at` is for a model from `ask`. This one takes its questions as a label table")
     if tables:
@@ -40,7 +41,7 @@ def later_job(
 
 
 def require_free(out: str, model: str) -> None:
-    """Answers for a few questions must not replace a whole run, unless that too only applied a model."""
+    """Refuse an output folder that holds a whole run. One that holds the results of a saved model may be reused."""
     results = OutputFolder(out).results()
     if Location.of(out) == Location.of(model) or (results and not results["job"].get("recipe")):
         raise InputError(
@@ -49,7 +50,7 @@ def require_free(out: str, model: str) -> None:
 
 
 def apply(model: str, edges: str | None, nodes: str | None, out: str) -> dict[str, pa.Table]:
-    """Everything is computed before anything is written."""
+    """Write a saved model's outputs for new nodes, and return them. Nothing is written until all are computed."""
     folder = OutputFolder(out)
     if folder.results():
         raise InputError(f"{folder.root} holds a whole run, which new nodes alone would replace. Choose another --out")

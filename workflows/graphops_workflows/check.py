@@ -1,4 +1,4 @@
-"""`graphops check`: the morning's answer for one output folder."""
+"""`graphops check`: whether a run has finished, and whether it is as good as the earlier runs of its job."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -25,8 +25,8 @@ from graphops_workflows.results.output import MONITORING, REPORT, OutputFolder
 
 __all__ = ["Thresholds", "Verdict", "check"]
 
-BASELINE_RUNS = 7
-_TREND_RUNS = 60
+BASELINE_RUNS = 7  # a week of nights
+_TREND_RUNS = 60  # the most runs in the report's charts; a judgement
 
 
 class Unrecorded(GraphopsError):
@@ -157,7 +157,7 @@ def _standing(store: History, record: Record) -> Verdict:
 
 
 def _baseline(store: History, run: Record) -> list[Record]:
-    """The latest good runs, but none from before the last accepted one."""
+    """Return the latest good runs before this one, going back no further than the last accepted run."""
     good: list[Record] = []
     for old in store.before(run):
         if _standing(store, old).status == "fine":

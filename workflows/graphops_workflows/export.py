@@ -23,7 +23,7 @@ from graphops.io.location import Location
 from graphops.outputs.predictions import FEATURES, Predictions
 from graphops.pairs.table import PAIRS
 from graphops.predict.saved_rows import VECTORS
-from graphops.runtime.chain import Chain
+from graphops.runtime.chain import ModelChain
 from graphops.runtime.keyed_rows import LayeredRows
 from graphops.tables.inspection import key_of_setting
 from graphops.tasks.question import table_and_column
@@ -102,7 +102,7 @@ def _own_parts(folder: OutputFolder, results: Document | None, output: str) -> S
     return dict.fromkeys(_parts(folder, results, "embeddings" if is_all_changes else output), LayeredRows([]))
 
 
-def _current_parts(chain: Chain, output: str) -> Sources:
+def _current_parts(chain: ModelChain, output: str) -> Sources:
     """Return the files of an output in the full run and in each update, with the keys that later updates replace."""
     folders = [OutputFolder(run.uri) for run in chain.runs]
     parts = _parts(folders[0], folders[0].results(), output)

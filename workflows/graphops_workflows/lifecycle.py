@@ -37,7 +37,7 @@ from graphops_workflows.results.locking import exclusive
 from graphops_workflows.results.output import RECIPE_FOLDER, Outcome, OutputFolder
 
 INPUT_LOCATIONS = ("edges", "nodes", "partitions")  # the keys of `graph` that say which files a night reads
-_REPAIRS_OF_ONE_UNIT = 2
+_REPAIRS_OF_ONE_UNIT = 2  # a unit that is damaged more often points to a fault of the storage; a judgement
 
 
 class FullRun:
@@ -68,6 +68,7 @@ def job_digest(job: Job) -> str:
 
 
 def run_job(job: Job, steps: FullRun | None = None) -> Document:
+    """Run or resume a job, publish its results and return them. Finished results are returned as they are."""
     steps = steps or FullRun()
     started = time.monotonic()
     refuse_lost_paths(job)
@@ -100,6 +101,7 @@ def run_job(job: Job, steps: FullRun | None = None) -> Document:
 
 @contextmanager
 def _recording_failure(folder: OutputFolder) -> Iterator[None]:
+    """Record any error in the output folder, where `check` finds it."""
     try:
         yield
     except Exception as error:
@@ -110,7 +112,7 @@ def _recording_failure(folder: OutputFolder) -> Iterator[None]:
 
 @contextmanager
 def recording_refusal(out: str | os.PathLike[str] | None) -> Iterator[None]:
-    """A job that cannot even be read must not leave an earlier result in its `out` looking fresh."""
+    """Record an `InputError` in an existing output folder, so that `check` does not take its old results for new."""
     try:
         yield
     except InputError:
@@ -121,13 +123,14 @@ def recording_refusal(out: str | os.PathLike[str] | None) -> Iterator[None]:
 
 
 def load_and_run(job: Any, **flags: Any) -> tuple[Job, Document]:
+    """Read a job with the arguments of `load_job`, run it, and return it with its results."""
     with recording_refusal(flags.get("out")):
         loaded = load_job(job, **flags)
     return loaded, run_job(loaded)
 
 
 def checked_job(job: Job, scratch: Location) -> Prepared:
-    """Also refuses a job that cannot fit."""
+    """Inspect a job's inputs and fill in its defaults, refusing a job that cannot fit in memory."""
     prepared = prepare(job, scratch)
     require_fit(prepared)
     return prepared
@@ -143,6 +146,7 @@ def require_fit(prepared: Prepared) -> None:
 
 
 def check_output(prepared: Prepared, folder: OutputFolder) -> None:
+    """Refuse an output folder in which the job would replace other results, its own model or its input."""
     job = prepared.job
     files = [file.found.location for table in prepared.tables for file in table.files]
     folder.check_usable([*prepared.folders, RECIPE_FOLDER], files)
@@ -172,7 +176,7 @@ def _subject_of(job: dict[str, Any]) -> str:
 
 
 def finished_in(prepared: Prepared, folder: OutputFolder, key: str | None = None) -> Document | None:
-    """The results, if the folder holds all of them for this very job and these inputs."""
+    """Return the folder's results if they are complete and have this `key`, which by default is the job's own."""
     results = folder.results()
     is_same = results and results["run"]["key"] == (key or prepared.key)
     return results if results and is_same and not folder.missing_files(results) else None
@@ -199,7 +203,7 @@ def compute(
 
 
 def _with_repairs(executor: Executor, stages: Callable[[Executor], Outcome]) -> Outcome:
-    """Repair is resuming: without its receipt a damaged unit is redone, and all the others are reused."""
+    """Run the stages. If a unit's data is damaged, delete its receipt and run them again, reusing all other units."""
     damaged: Counter[Location] = Counter()
     while True:
         try:
@@ -214,6 +218,7 @@ def _with_repairs(executor: Executor, stages: Callable[[Executor], Outcome]) -> 
 
 
 def _document(prepared: Prepared, run: Run, found: Findings, timings: Timings) -> Document:
+    """Return the content of metrics.json, as it will be read back from that file."""
     libraries = {name: metadata.version(name) for name in ("numpy", "pyarrow", "torch", "ray") if find_spec(name)}
     document = Document(
         format=FORMAT,

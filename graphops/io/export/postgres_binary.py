@@ -105,7 +105,7 @@ def _dates(values: pa.Array) -> pa.Array:
 
 
 def _whole_numerics(values: pa.Array) -> pa.Array:
-    """A numeric is its number of groups, the power of its first, its sign, its scale, and groups of four digits."""
+    """Encode whole numerics: the count of groups, the first one's power, sign, scale, and groups of four digits."""
     text = values.cast(TEXT).fill_null("0")
     padded = pc.utf8_lpad(pc.utf8_ltrim(text, "-"), 4 * _NUMERIC_GROUPS, "0")
     digits = np.frombuffer(padded.buffers()[2], np.uint8, len(text) * 4 * _NUMERIC_GROUPS) - ord("0")
@@ -124,7 +124,7 @@ def _float_bits(lists: pa.Array) -> np.ndarray:
 
 
 def _real_arrays(lists: pa.Array) -> pa.Array:
-    """An array is its dimensions, flags, element type, length and lower bound, and each element after its length."""
+    """Encode arrays: dimensions, flags, element type, length and lower bound, and each element after its length."""
     width = lists.type.list_size
     words = np.full((len(lists), 5 + 2 * width), 4, ">u4")
     words[:, :5] = 1, 0, _REAL_OID, width, 1
@@ -133,7 +133,7 @@ def _real_arrays(lists: pa.Array) -> pa.Array:
 
 
 def _vectors(lists: pa.Array) -> pa.Array:
-    """A pgvector value is its length in 16 bits, 16 unused bits, and its elements."""
+    """Encode pgvector values: the length in 16 bits, 16 unused bits, and the elements."""
     words = np.empty((len(lists), 1 + lists.type.list_size), ">u4")
     words[:, 0] = lists.type.list_size << 16
     words[:, 1:] = _float_bits(lists)

@@ -71,5 +71,5 @@ def _declared(arrow_type: pa.DataType) -> str:
 
 
 def _as_objects(values: pa.Array) -> list[Any]:
-    """NumPy makes the objects several times faster, but would turn integers with nulls into floats."""
+    """Convert values to Python objects. NumPy is faster, but would turn integers with nulls into floats."""
     return values.to_pylist() if values.null_count else values.to_numpy(zero_copy_only=False).tolist()

@@ -8,13 +8,13 @@ from growing import JOB, Growing
 from graphops.io.location import Location
 from graphops.outputs import node_task
 from graphops.predict.saved_rows import PASSED_ON, VECTORS
-from graphops.runtime.chain import Chain
+from graphops.runtime.chain import ModelChain
 from graphops.update.running_rows import RUNNING
 from graphops_workflows import load
 
 
 def stored(graph, run, table):
-    rows = Chain.open(Location.of(graph.folder / "runs" / run)).rows(table)
+    rows = ModelChain.open(Location.of(graph.folder / "runs" / run)).rows(table)
     return rows.find(rows.keys_up_to(2**64 - 1))[1]
 
 
@@ -191,3 +191,13 @@ def test_other_kinds_of_graph_stay_close_to_a_full_run(tmp_path, monkeypatch, ca
     updated, full = (graph.current(run, "predictions") for run in ("2", "full"))
     column = "prediction" if case == "a real target" else "probabilities"
     assert updated.index.equals(full.index) and np.abs(matrix(updated, column) - matrix(full, column)).mean() < 0.02
+
+
+def test_the_number_of_shards_changes_nothing_even_where_some_are_empty(tmp_path):
+    graph = Growing(tmp_path)
+    graph.run()
+    graph.add("edges", pd.DataFrame({"src": [900, 901, 902, 903], "dst": [3, 900, 901, 904]}))
+    for shards in (1, 12):
+        assert not graph.update("0", f"in {shards}", overrides={"resources.shards": shards})["update"]["is_full"]
+    for output in ("changes", "predictions"):
+        pd.testing.assert_frame_equal(graph.read("in 1", output), graph.read("in 12", output), atol=1e-4)

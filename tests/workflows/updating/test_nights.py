@@ -17,7 +17,7 @@ from graphops.io import tables
 from graphops.io.location import Location
 from graphops.outputs.sketches import sketch_rows
 from graphops.partition.scan import SEGMENT_PREFIX
-from graphops.runtime.chain import Chain
+from graphops.runtime.chain import ModelChain
 from graphops_workflows import load
 from graphops_workflows.check import check
 from graphops_workflows.cli import main
@@ -167,7 +167,7 @@ def test_the_monitored_nodes_of_a_chain_are_those_of_its_current_table(graph):
         results = graph.update(str(night - 1), str(night))
     graph.recompute("0", "full")
     runs = Location.of(graph.folder / "runs")
-    merged = UpdatedSnapshot(runs / "0" / MONITORING, results["monitoring"], "", Chain.open(runs / "2"))
+    merged = UpdatedSnapshot(runs / "0" / MONITORING, results["monitoring"], "", ModelChain.open(runs / "2"))
     full = Snapshot(runs / "full" / MONITORING, results["monitoring"], "")
     same = ["key", "degree", f"{SEGMENT_PREFIX}country"]
     assert merged.nodes.select(same) == full.nodes.select(same) and merged.ids() == full.ids()

@@ -27,11 +27,10 @@ from graphops_workflows.results.document import Document, Monitoring, OutputSumm
 from graphops_workflows.results.liveness import RunState
 
 FORMAT = 1
-_SHOWN = 8
-_EXTRA, _CHECKSUM = (
-    b"graphops.run",
-    b"graphops.checksum",
-)  # in a file's metadata, so that its columns stay as they were
+_SHOWN = 8  # the most regressions that a verdict prints
+# The keys of a file's metadata. What later releases added is stored there, so that earlier columns stay as they were.
+_EXTRA = b"graphops.run"
+_CHECKSUM = b"graphops.checksum"
 _IN_METADATA = (
     *("seed", "sketches", "outputs", "tables", "until"),
     *("monitoring", "node_figures", "shortfalls", "changes"),
@@ -67,6 +66,8 @@ _SCHEMA = pa.schema({"format": pa.int64()} | _RUN | _SCORE | PROFILE | COST)
 
 
 class ScoreRow(NamedTuple):
+    """One score of one result, which is a row of a history file."""
+
     candidate: str
     layers: int
     settings: str
@@ -124,6 +125,8 @@ class FallenFigure(TypedDict):
 
 
 class Finding(NamedTuple):
+    """One difference from the baseline, in words. If it is no regression, it is only mentioned."""
+
     is_regression: bool
     text: str
     figure: FallenFigure | None = None
@@ -182,6 +185,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Record:
+    """The figures of one run that `check` compares, and that the history stores."""
+
     job: str
     run: str
     date: str
@@ -206,6 +211,7 @@ class Record:
 
     @staticmethod
     def of(results: Document) -> "Record":
+        """Take the figures from a run's metrics.json."""
         job = results["job"]
         finished = results["run"]["finished"]
         scoring = {
@@ -269,7 +275,7 @@ class Record:
 
     @property
     def file_name(self) -> str:
-        """A job's files sort by date, then by the time that the run finished."""
+        """The name of the run's file in the history. A job's files sort by date, and then by when they finished."""
         return f"{self.job}~{self.date}~{re.sub(r'[^0-9]', '', self.finished)}~{self.run}.parquet"
 
 
@@ -297,11 +303,11 @@ class History:
         return self._read(record.file_name) if record.file_name in self._names else None
 
     def before(self, record: Record) -> Iterator[Record]:
-        """The job's earlier runs, the latest first. Files are read only as far as they are asked for."""
+        """Yield the job's earlier runs, the latest first. A file is read only when its run is reached."""
         return map(self._read, reversed(self._earlier(record)))
 
     def since_accepted(self, record: Record) -> Iterator[Record]:
-        """The job's earlier runs, from the last accepted one or else from its first."""
+        """Yield the job's earlier runs in order, from the last accepted one or else from its first."""
         return map(self._read, self._from_last_accepted(self._earlier(record)))
 
     def snapshots_before(self, record: Record) -> list[Snapshot]:
@@ -353,6 +359,7 @@ class History:
             self._accepted.add(record.run)
 
     def add(self, record: Record) -> None:
+        """Write a judged run's file."""
         assert record.verdict
         run = (
             {name: getattr(record, name) for name in ("job", "run", "date", "finished")} | record.profile | record.cost
@@ -369,13 +376,16 @@ class History:
         self._names.append(record.file_name)
 
     def _read_file(self, name: str) -> Record:
+        """Read and verify one run's file, of this release or an earlier one."""
         location = self._folder / name
         data = location.read() or b""
         try:
             table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
             table.validate(full=True)
-            rows, notes = table.to_pylist(), table.schema.metadata or {}
-            first, extra = rows[0], notes.get(_EXTRA, b"{}").decode()
+            rows = table.to_pylist()
+            notes = table.schema.metadata or {}
+            first = rows[0]
+            extra = notes.get(_EXTRA, b"{}").decode()
             if first["format"] > FORMAT:
                 raise InputError(
                     f"{location} has format {first['format']}, and this graphops reads up to {FORMAT}. Upgrade it"

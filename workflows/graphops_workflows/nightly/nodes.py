@@ -54,6 +54,7 @@ class NodeFindings:
 
 
 def judge_nodes(tonight: Snapshot, past: EarlierNights, thresholds: Thresholds) -> NodeFindings:
+    """Run every test of single nodes on every segment, and name the segments and the nodes that explain a fall."""
     found = NodeFindings()
     count = len(tonight.keys)
     positions, is_new = tonight.positions_in(past.last) if past.last else (np.full(count, -1), np.zeros(count, bool))

@@ -14,6 +14,7 @@ _ESTIMATE_BIAS = 0.02  # A typical error of the estimate while the labels mean t
 
 
 def output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+    """Yield each output that is missing, whose score has fallen, or whose distribution has moved."""
     for name in baseline[0].outputs.keys() - run.outputs.keys():
         yield Finding(True, f"{name}/ was not written, as it was on {baseline[0].date}")
     yield from retest_findings(run, baseline, thresholds)
@@ -71,6 +72,7 @@ def _overestimate(output: Watched) -> float | None:
 def _confirmation_findings(
     name: str, now: Watched, olds: Sequence[Watched], thresholds: Thresholds
 ) -> Iterator[Finding]:
+    """Yield a regression if newly arrived labels show a score well below the one estimated for those nodes."""
     if (gap := _overestimate(now)) is None:
         return
     estimated = now["confirmed"]["estimated"]

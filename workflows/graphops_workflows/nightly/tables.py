@@ -1,4 +1,4 @@
-"""What moved in the input tables since the last good night. Most of it shows only in the rows that came since."""
+"""Comparing a question's input tables with those of the last good night, above all in the rows added since."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,26 +10,31 @@ from graphops.tables.clocks import DAY
 from graphops.tables.survey import TableProfile
 from graphops_workflows.nightly.history import Finding, Record
 
-_WEEKS_COMPARED = 4
-_LEAST_ROWS = 10  # that were to be expected, for their absence to mean something
-_DEAD, _THIN = 0.1, 0.5  # of the rows that were to be expected
-_FRESH_DAYS = 2
-_ERRORS = 4.0
+# The values of these constants are judgements.
+_WEEKS_COMPARED = 4  # the number of earlier weeks with which a table's new rows are compared
+_LEAST_ROWS = 10  # the absence of rows counts only if at least this many were expected
+_DEAD = 0.1  # a feed with less than this share of its expected rows has stopped
+_THIN = 0.5  # one with less than this share is mentioned
+_FRESH_DAYS = 2  # data that ends within this many days of each run's date follows the calendar
+_ERRORS = 4.0  # a share must rise by this many standard errors
 
 
 def table_findings(run: Record, baseline: Sequence[Record], max_shrink: float) -> Iterator[Finding]:
+    """Yield each table that is gone, has shrunk or has stopped growing, and each column that has gone bad."""
     last = baseline[0]
     for name in sorted(last.tables.keys() - run.tables.keys()):
         yield Finding(True, f"the table {name} is no longer read")
     for name in sorted(last.tables.keys() & run.tables.keys()):
-        before, now, days = last.tables[name], run.tables[name], _new_days(name, run, baseline)
+        before = last.tables[name]
+        now = run.tables[name]
+        days = _new_days(name, run, baseline)
         if now["rows"] < (1 - max_shrink) * before["rows"]:
             yield Finding(True, f"{name} has {now['rows']:,} rows, down from {before['rows']:,}")
         yield from _feed(name, now, days, last.date)
         yield from _new_gaps(before, now)
         change = _Change(before, now, max(now["rows"] - before["rows"], _rows_on(now, days)), max_shrink)
-        yield from change.gaps(name)
-        yield from change.words(name)
+        yield from change.missing_values(name)
+        yield from change.new_categories(name)
 
 
 def _new_gaps(before: TableProfile, now: TableProfile) -> Iterator[Finding]:
@@ -54,7 +59,8 @@ def _new_days(name: str, run: Record, baseline: Sequence[Record]) -> range:
     ]
     if run.until is None or last.until is None or not lags:
         return range(0)
-    first, stop = round(last.until / DAY), round(run.until / DAY)
+    first = round(last.until / DAY)
+    stop = round(run.until / DAY)
     behind = min(_date(old) - round(old.until / DAY) for old in baseline if old.until is not None)
     if abs(behind) <= _FRESH_DAYS:  # the data follows the calendar, so it is missed even where all of it has stopped
         stop = max(stop, _date(run) - max(behind, 0))
@@ -71,7 +77,8 @@ def _rows_on(table: TableProfile, days: range) -> int:
 
 def _feed(name: str, now: TableProfile, days: range, since: str) -> Iterator[Finding]:
     """Yield a finding if the new days have far fewer rows than the same days of earlier weeks."""
-    step, earliest = 7 * math.ceil(len(days) / 7), min(map(int, now["days"]), default=0)
+    step = 7 * math.ceil(len(days) / 7)
+    earliest = min(map(int, now["days"]), default=0)
     spans = [range(days.start - step * back, days.stop - step * back) for back in range(1, _WEEKS_COMPARED + 1)]
     usual = min((_rows_on(now, span) for span in spans if span.start >= earliest), default=0)
     if usual >= _LEAST_ROWS and (rows := _rows_on(now, days)) < _THIN * usual:
@@ -81,6 +88,8 @@ def _feed(name: str, now: TableProfile, days: range, since: str) -> Iterator[Fin
 
 @dataclass(frozen=True)
 class _Change:
+    """A table's profile on two nights. `limit` is the largest rise in a share of rows that is tolerated."""
+
     before: TableProfile
     now: TableProfile
     new_rows: int
@@ -90,13 +99,15 @@ class _Change:
         """Describe the jump of a count as a share of all rows or of the new ones, or return None."""
         usual = before / max(self.before["rows"], 1)
         for count, rows, which in ((now, self.now["rows"], "rows"), (now - before, self.new_rows, "new rows")):
-            luck = _ERRORS * math.sqrt(max(usual * (1 - usual), 0.01) / max(rows, 1))
-            if rows >= _LEAST_ROWS and (share := min(count / rows, 1)) - usual > max(self.limit, luck):
+            sampling_error = _ERRORS * math.sqrt(max(usual * (1 - usual), 0.01) / max(rows, 1))
+            if rows >= _LEAST_ROWS and (share := min(count / rows, 1)) - usual > max(self.limit, sampling_error):
                 return f"{share:.0%} of the {which}, up from {usual:.0%}"
         return None
 
-    def gaps(self, name: str) -> Iterator[Finding]:
-        before, now = self.before, self.now
+    def missing_values(self, name: str) -> Iterator[Finding]:
+        """Yield each rise in missing times, nulls, zeros and foreign keys that point to no row."""
+        before = self.before
+        now = self.now
         if (untimed := now["untimed"] - before["untimed"]) > max(self.limit * (self.new_rows + untimed), _LEAST_ROWS):
             yield Finding(True, f"{name} has {untimed:,} more rows without a time")
         for column in sorted(before["columns"].keys() & now["columns"].keys()):
@@ -111,8 +122,8 @@ class _Change:
             if rise := self._rise(before["dangling"][link], now["dangling"][link]):
                 yield Finding(True, f"{name}.{link} points to no row in {rise}")
 
-    def words(self, name: str) -> Iterator[Finding]:
-        """A new category alone is news. One that comes as another stops has been renamed."""
+    def new_categories(self, name: str) -> Iterator[Finding]:
+        """Yield each unseen category. It is a regression if another stops, as after a rename, or if it is frequent."""
         for column in sorted(self.before["columns"].keys() & self.now["columns"].keys()):
             before, now = (table["columns"][column]["words"] for table in (self.before, self.now))
             unseen = {word: count for word, count in now.items() if word not in before}

@@ -24,7 +24,7 @@ from graphops.outputs.monitoring import (
 )
 from graphops.partition.scan import SEGMENT_PREFIX
 from graphops.predict.saved_rows import VECTORS, vectors_in
-from graphops.runtime.chain import Chain
+from graphops.runtime.chain import ModelChain
 from graphops_workflows.nightly.snapshots import Snapshot, read_parquet
 from graphops_workflows.results.output import OutputFolder
 
@@ -35,7 +35,7 @@ _OF_A_NEW_NODE = {"class": -1, "score": np.nan, "degree": 0}
 class UpdatedSnapshot(Snapshot):
     """A snapshot of the one embedding that updates keep current. `folder` holds the full run's monitoring files."""
 
-    chain: Chain
+    chain: ModelChain
 
     def _read(self, name: str) -> pa.Table:
         return self._ids() if name == IDS_FILE else self._tables[name]

@@ -1,4 +1,4 @@
-"""Is a run worse than its baseline, and what else moved?"""
+"""Deciding whether a run is worse than its baseline, and listing what else has changed."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ from graphops_workflows.nightly.outputs import output_findings, retest_findings
 from graphops_workflows.nightly.tables import table_findings
 from graphops_workflows.nightly.thresholds import Thresholds, usual_value
 
-_NOTABLE = 0.05
+_NOTABLE = 0.05  # a relative change of at least this size is mentioned; a judgement
 _SAME_SPACE = 0.5  # the median cosine of the same nodes' vectors; unrelated spaces give 0
 _SIZES = {"edges": "edges", "nodes": "nodes", "labelled": "labelled nodes"}
 _OF_QUESTIONS = {"nodes": "questions", "labelled": "answered questions"}
@@ -59,7 +59,7 @@ def judge(
 
 
 def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
-    """Lost data is a regression by itself: with fewer edges, reconstruction even improves."""
+    """Yield the changes in the input's size and shape. Lost data is a regression, since it can even raise a score."""
 
     def then_and_now(name: str) -> tuple[float | None, float | None]:
         return usual_value(old.profile[name] for old in baseline), run.profile[name]
@@ -96,12 +96,15 @@ def _isolated_share(run: Record) -> float:
 
 
 def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+    """Yield the scores that have fallen, the worst first, and any loss of coverage by outside vectors."""
     earlier = defaultdict(list)
     for score in (score for old in baseline for score in old.scores if score.value is not None):
         earlier[score.identity].append(score)
-    falls, coverage = [], {}
+    falls = []
+    coverage = {}
     for score in run.scores:
-        info, olds = score_info(score.metric), earlier[score.identity]
+        info = score_info(score.metric)
+        olds = earlier[score.identity]
         if not (info.watched and olds) or (score.value is None and run.needs_no_labels and not run.profile["labelled"]):
             continue
         before = usual_value(old.value for old in olds) or 0
@@ -131,6 +134,7 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
 
 
 def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> list[Finding]:
+    """Return the winners' falls since the first runs, which a moving baseline would have followed."""
     if not first:
         return []
     winners = replace(run, scores=[score for score in run.scores if (score.result, score.metric) in run.leaders])
@@ -146,7 +150,8 @@ def _moves(run: Record, baseline: Sequence[Record], compared: Collection[str]) -
         old = next((old for old in baseline if key in old.sketches), None)
         if old is None:
             continue
-        name, cosine = key.rpartition(" ")[0], likeness(old.sketches[key], sketch)
+        name = key.rpartition(" ")[0]
+        cosine = likeness(old.sketches[key], sketch)
         if cosine is None:
             yield Finding(False, f"{name} shares too few nodes with {old.date} to tell how far it moved")
             continue

@@ -1,7 +1,7 @@
 """The earlier output folders that an update's results build on."""
 
 from graphops.io.location import Location
-from graphops.runtime.chain import BrokenChain, Chain
+from graphops.runtime.chain import BrokenChain, ModelChain
 from graphops_workflows.results.document import Document
 from graphops_workflows.results.output import METRICS, OutputFolder
 
@@ -11,11 +11,11 @@ def is_incremental(results: Document) -> bool:
     return "update" in results and not results["update"]["is_full"]
 
 
-def whole_chain(folder: OutputFolder, results: Document) -> Chain | None:
+def whole_chain(folder: OutputFolder, results: Document) -> ModelChain | None:
     """Return an update's chain, or None for a full run. Raise `BrokenChain` if an earlier run lacks a file."""
     if not is_incremental(results):
         return None
-    chain = Chain.open(folder.root)
+    chain = ModelChain.open(folder.root)
     for link in (OutputFolder(run.uri) for run in chain.runs if run != folder.root):
         earlier = link.results()
         for name in link.missing_files(earlier) if earlier else [METRICS]:

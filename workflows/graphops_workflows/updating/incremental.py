@@ -16,9 +16,9 @@ from graphops.outputs.predictions import Predictions
 from graphops.partition.plan import default_shards, partition
 from graphops.partition.profile import Profile
 from graphops.partition.stored import StoredGraph
-from graphops.runtime.chain import UPDATE_MANIFEST, Chain
+from graphops.runtime.chain import UPDATE_MANIFEST, ModelChain
 from graphops.runtime.recipe import RECIPE, RECIPE_FOLDER
-from graphops.update.plan import CHANGES, Counts, Updated, shards_for, update_chain
+from graphops.update.plan import CHANGES, ChangeCounts, Updated, shards_for, update_chain
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.machine import actor_count
 from graphops_workflows.job.placement import is_local, settle_executor, size_of_graph
@@ -35,7 +35,7 @@ from graphops_workflows.updating.reasons import new_files
 ERROR_BOUND = 0.3
 # Or once the edges have grown by this share, which can change the graph in ways that no sample of nodes shows.
 MOST_GROWTH = 0.5
-_NO_CHANGES = Counts(new_edges=0, repeated_edges=0, new_nodes=0, changed_nodes=0, isolated=0, max_degree=0)
+_NO_CHANGES = ChangeCounts(new_edges=0, repeated_edges=0, new_nodes=0, changed_nodes=0, isolated=0, max_degree=0)
 _HEADER = "# Recomputes everything in the same space, with the saved model of the last full run.\n"
 
 
@@ -46,7 +46,7 @@ class Increment:
     prepared: ResolvedJob  # with all of the graph's files
     previous: Location
     results: Document  # of the previous run
-    chain: Chain
+    chain: ModelChain
 
     @property
     def inputs(self) -> GraphInputs:
@@ -175,7 +175,7 @@ def _with_id_type(graph: StoredGraph, earlier: str) -> StoredGraph:
     return replace(graph, id_type=pa.type_for_alias(earlier))
 
 
-def _grown(before: Profile, tonight: Profile | None, counts: Counts) -> Profile:
+def _grown(before: Profile, tonight: Profile | None, counts: ChangeCounts) -> Profile:
     """Return the graph's profile with its sizes brought up to date, and with the account of tonight's rows."""
     profile = copy.deepcopy(before)
     profile["nodes"] += counts["new_nodes"]

@@ -9,7 +9,7 @@ from pyarrow import fs
 from graphops.errors import InputError
 from graphops.io.location import Location, retrying
 from graphops.partition.profile import Profile
-from graphops.runtime.chain import BrokenChain, Chain, open_base
+from graphops.runtime.chain import BrokenChain, ModelChain, open_base
 from graphops.runtime.recipe import RECIPE
 from graphops_workflows.job.config import Job
 from graphops_workflows.jobfile import load_job, read_job
@@ -26,7 +26,7 @@ class Previous:
     root: Location
     results: Document | None  # a copy of a saved model has none
     model: Location  # the folder of the saved model at the start of its chain
-    chain: Chain | None  # None if a link is missing or incomplete
+    chain: ModelChain | None  # None if a link is missing or incomplete
     damage: str | None  # which link that is
 
     @staticmethod
@@ -40,7 +40,7 @@ class Previous:
         except BrokenChain as error:
             raise InputError(f"{error}. Restore it, or run the original job to start a new space") from None
         try:
-            chain = results and (whole_chain(OutputFolder(root.uri), results) or Chain.open(root))
+            chain = results and (whole_chain(OutputFolder(root.uri), results) or ModelChain.open(root))
         except BrokenChain as error:
             return Previous(root, results, model, None, str(error))
         if results and (missing := OutputFolder(root.uri).missing_files(results)):
