@@ -18,7 +18,7 @@ from graphops.predict.reasons import Importance, no_reasons, sample_size
 from graphops.recommend.candidates import SOURCES, proposals
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.examples import POPULARITY, TRUTH
-from graphops.recommend.log import Histories, Log, places_in
+from graphops.recommend.log import Histories, InteractionLog, places_in
 from graphops.recommend.reranking import top_k
 from graphops.tables.joins import Piece, whole
 from graphops.tables.scan import ID
@@ -81,7 +81,9 @@ class Lists:
         ranker = {} if model == NO_MODEL else self.models.arrays(model)
         allowed = whole(among)[ID].drop_null().to_numpy() if among else None
         proposer = settings.proposer(catalogue, allowed)
-        histories = Histories.before(catalogue.moment, Log(whole(events)), Log(whole(received)) if received else None)
+        histories = Histories.before(
+            catalogue.moment, InteractionLog(whole(events)), InteractionLog(whole(received)) if received else None
+        )
         for rows, candidates in proposals(proposer, whole(questions), histories):
             x = settings.features(candidates, rows)
             scores = self.table.head.predict(ranker, x)[:, 0]

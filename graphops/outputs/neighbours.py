@@ -31,6 +31,7 @@ from graphops.settings import require_range
 _CHEAP_PRODUCTS = 5e12  # exact search is used up to this many multiplications, which take one core a few minutes
 _WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than exact search
 _RERANKED_ROWS = 1 << 14  # ranking is far slower than searching, so its parts are smaller; a judgement
+_MAX_RERANKED_NODES = 1 << 24  # Ranking takes 16 bytes for each node in every unit, which this bounds; a judgement.
 _QUERY_VALUES = 1 << 25  # bounds the values that one part's queries hold in memory; a judgement
 
 
@@ -79,7 +80,7 @@ class Neighbours(Output):
                 "neighbours.rerank orders lists of new edges. It needs the metric retrieval, and the defaults of "
                 "neighbours.from, to, similarity and exclude_linked"
             )
-        return is_retrieval and self.rerank is not False and not graph.is_vast
+        return is_retrieval and self.rerank is not False and graph.nodes <= _MAX_RERANKED_NODES
 
     def write_reranked(
         self, context: Context, result: Embedded, staging: Location, retrieved: Retrieved

@@ -11,7 +11,7 @@ from graphops.outputs.base import Written
 from graphops.outputs.parts import FOR_ANSWERS, Part, is_staged, write_tables
 from graphops.pairs import timed, untimed
 from graphops.pairs.block import PairBlock
-from graphops.pairs.stages import Scored
+from graphops.pairs.stages import ScoredPeriod
 from graphops.pairs.table import FALLBACK, PAIRS, ScannedPairs, row_bytes, scan_pairs
 from graphops.pairs.walks import MIN_WIDTH, Walks
 from graphops.predict.assessment import Assessment
@@ -48,7 +48,7 @@ def write_pairs(context: Context, inputs: GraphInputs, table: EdgeTable, staging
 
 
 def _write_piece(
-    writer: BundleWriter, *, number: int, pairs: ScannedPairs, scored: Sequence[Scored], staging: Location
+    writer: BundleWriter, *, number: int, pairs: ScannedPairs, scored: Sequence[ScoredPeriod], staging: Location
 ) -> tuple[Part, int]:
     """Write one part, and count its fallbacks."""
     rows = pairs.pieces[number].with_scores([each.pieces[number] for each in scored], pairs.types)
@@ -59,7 +59,7 @@ def _is_intact(written: tuple[Part, int], staging: Location) -> bool:
     return is_staged(written[0], staging)
 
 
-def _statement(assessment: Assessment, scored: Sequence[Scored], pairs: ScannedPairs, fallbacks: int) -> str:
+def _statement(assessment: Assessment, scored: Sequence[ScoredPeriod], pairs: ScannedPairs, fallbacks: int) -> str:
     """Say what to expect of the scores, by the latest model."""
     fitted = scored[-1].fitted
     sentences = [f"{PAIRS}/ has a score for each of {pairs.rows:,} pairs."]

@@ -16,11 +16,11 @@ from graphops.matrix.residency import Residency
 from graphops.metrics.retrieval import Retrieval
 from graphops.outputs.approximate import Found
 from graphops.outputs.search import Search
-from graphops.pairs.block import PairBlock, Snapshot, as_matrix
+from graphops.pairs.block import GraphSnapshot, PairBlock, as_matrix
 from graphops.pairs.counts import HALF_LIVES
-from graphops.pairs.log import Log, count_log, read_log
+from graphops.pairs.log import EventLog, count_log, read_log
 from graphops.pairs.neighbourhoods import Neighbourhoods
-from graphops.pairs.periods import Period, period_after
+from graphops.pairs.periods import PairPeriod, period_after
 from graphops.pairs.types import linking_graphs
 from graphops.pairs.walks import Walks
 from graphops.partition.stored import StoredGraph
@@ -33,8 +33,8 @@ from graphops.recommend.reranking import (
     VECTORS_RANK,
     WALK_BYTES,
     CandidateReader,
-    Candidates,
     FittedRanker,
+    GraphCandidates,
     ListExamples,
     ListSnapshot,
     Proposed,
@@ -50,7 +50,7 @@ from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 from graphops.sampling.queries import Queries, draw_queries
 
-MIN_QUERIES = 400  # with fewer nodes that have a held-out edge, no ranker is fitted; a judgement
+MIN_QUERIES = 500  # with fewer nodes that have a held-out edge, no ranker is fitted; a judgement
 _TRAINING_CANDIDATES = 800_000  # about the most candidates of all sampled queries; a judgement
 _FEATURE_BYTES = 4 * 60  # of one candidate. A log's features double it.
 _ADVICE = "set neighbours.rerank to false"
@@ -70,7 +70,7 @@ class TrainedRanker:
     """A ranker, with the block that describes its candidates. It runs on the driver."""
 
     block: PairBlock
-    log: Log | None
+    log: EventLog | None
     model: BundleRef
     fitted: FittedRanker
 
@@ -156,7 +156,7 @@ def _holds(source: ListSnapshot) -> int:
 
 def _with_snapshot(
     block: PairBlock,
-    log: Log | None,
+    log: EventLog | None,
     graph: StoredGraph,
     parts: Collection[str],
     use: Callable[[ListSnapshot], Plan[T]],
@@ -167,12 +167,12 @@ def _with_snapshot(
     if log:
         folder = block.context.workspace.folder("log", graph)
         find = partial(period_after, log=log, graph=None if graph.key == block.context.graph.key else graph)
-        typical = Period(cutoff=0, last=0, is_open=True, starts=[], half_lives=[1] * HALF_LIVES)
+        typical = PairPeriod(cutoff=0, last=0, is_open=True, starts=[], half_lives=[1] * HALF_LIVES)
         period = (yield from run_unit(Unit(folder / "period.json", find, expected=typical))).info
         moment = period["cutoff"]
         counted = yield from count_log(log, folder, period["half_lives"], moment, by_type=False)
 
-    def with_log(snapshot: Snapshot) -> Plan[T]:
+    def with_log(snapshot: GraphSnapshot) -> Plan[T]:
         return use(ListSnapshot(snapshot, counted, moment))
 
     return (yield from block.with_snapshot(graph, parts, with_log))
@@ -182,12 +182,12 @@ def _may_be_listed(search: Search) -> ByNode:
     return search.context.graph.by_node(f"listable by {search.listable.popular.receipt}", search.listable.marked)
 
 
-def _open_candidates(search: Search, source: ListSnapshot, k: int) -> Callable[[np.ndarray, Found], Candidates]:
+def _open_candidates(search: Search, source: ListSnapshot, k: int) -> Callable[[np.ndarray, Found], GraphCandidates]:
     """Return a function from ascending nodes, and what the search found for them, to their candidates."""
     graph = search.context.graph
     read = CandidateReader(source, _may_be_listed(search), k)
 
-    def candidates(nodes: np.ndarray, found: Found) -> Candidates:
+    def candidates(nodes: np.ndarray, found: Found) -> GraphCandidates:
         popular = search.listable.most_popular(search.excluded(nodes), k if graph.has_times else math.ceil(k / 4))
         return read(Proposed(nodes, *found, np.where(popular.scores > -np.inf, popular.nodes, -1)))
 

@@ -59,7 +59,7 @@ def as_matrix(features: Features) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class GraphSnapshot:
     """Handles to a snapshot's edges and propagated vectors. Its readers open on the worker that first uses them."""
 
     graph: StoredGraph
@@ -80,7 +80,7 @@ class Snapshot:
 class PairReader:
     """Computes the features of pairs in one snapshot."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: GraphSnapshot) -> None:
         self.edges = Neighbourhoods(snapshot.graph)
         self.links = Neighbourhoods(snapshot.undirected)
         self.capped = Neighbourhoods(snapshot.capped)
@@ -171,7 +171,9 @@ class PairBlock:
             products[TYPES] = self.walks.typed([both_ways._replace(group=group) for group in self.groups])
         return products
 
-    def with_snapshot(self, graph: StoredGraph, parts: Collection[str], use: Callable[[Snapshot], Plan[T]]) -> Plan[T]:
+    def with_snapshot(
+        self, graph: StoredGraph, parts: Collection[str], use: Callable[[GraphSnapshot], Plan[T]]
+    ) -> Plan[T]:
         """Propagate the vectors of `parts` over the edges of `graph`, run the plan `use`, and free them again."""
         evaluator = Evaluator(replace(self.context, graph=graph), self.residency)
         undirected = (yield from evaluator.graph_in("undirected")) if graph.directed else graph
@@ -185,6 +187,8 @@ class PairBlock:
         }
         relations = relations_for(self.groups if TYPES in parts else (), directed=graph.directed)
         graphs = yield from relation_graphs(self.context.workspace, graph, relations)
-        result = yield from use(Snapshot(graph, undirected, capped, by_part, dict(zip(relations, graphs, strict=True))))
+        result = yield from use(
+            GraphSnapshot(graph, undirected, capped, by_part, dict(zip(relations, graphs, strict=True)))
+        )
         yield from evaluator.retain([])
         return result

@@ -22,7 +22,7 @@ def half_lives_for(span: float) -> np.ndarray:
     return (span or 1.0) * _HALF_LIFE_SHARES
 
 
-class Counts(NamedTuple):
+class EventCounts(NamedTuple):
     """The earlier events of each query's group. The ages are NaN where there are none."""
 
     total: np.ndarray
@@ -62,7 +62,7 @@ class Timelines(NamedTuple):
 
 @dataclass(frozen=True)
 class DecayedCounter:
-    """Timelines, with the decayed count of each event's group just after that event."""
+    """The times of grouped events, with the decayed count of each event's group just after that event."""
 
     timelines: Timelines
     running: np.ndarray  # one row for each event, and one column for each half-life
@@ -76,7 +76,7 @@ class DecayedCounter:
         running = running_sums(timelines, np.ones((len(order), 1)), half_lives)[:, 0]
         return DecayedCounter(timelines, running, half_lives)
 
-    def count(self, keys: np.ndarray, moments: np.ndarray) -> Counts:
+    def count(self, keys: np.ndarray, moments: np.ndarray) -> EventCounts:
         """Count each key's events that are strictly before its moment."""
         start, stop = self.timelines.before(keys, moments)
         seen = np.flatnonzero(stop > start)
@@ -86,7 +86,7 @@ class DecayedCounter:
         since_last[seen] = moments[seen] - self.timelines.times[stop[seen] - 1]
         since_first[seen] = moments[seen] - self.timelines.times[start[seen]]
         decayed[seen] = self.running[stop[seen] - 1] * decay(since_last[seen], self.half_lives)
-        return Counts(stop - start, since_last, since_first, decayed)
+        return EventCounts(stop - start, since_last, since_first, decayed)
 
 
 def running_sums(timelines: Timelines, weights: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
@@ -121,18 +121,18 @@ def pair_keys(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
 class PairCounts(NamedTuple):
     """The earlier events of each pair (source, target), of its reverse, and of both its ends in each direction."""
 
-    pair: Counts
-    reverse: Counts
-    from_source: Counts
-    to_source: Counts
-    from_target: Counts
-    to_target: Counts
+    pair: EventCounts
+    reverse: EventCounts
+    from_source: EventCounts
+    to_source: EventCounts
+    from_target: EventCounts
+    to_target: EventCounts
 
     @staticmethod
     def read(
-        between: Callable[[np.ndarray, np.ndarray], Counts],
-        sent: Callable[[np.ndarray], Counts],
-        received: Callable[[np.ndarray], Counts],
+        between: Callable[[np.ndarray, np.ndarray], EventCounts],
+        sent: Callable[[np.ndarray], EventCounts],
+        received: Callable[[np.ndarray], EventCounts],
         sources: np.ndarray,
         targets: np.ndarray,
     ) -> "PairCounts":
@@ -145,36 +145,3 @@ class PairCounts(NamedTuple):
             from_target=sent(targets),
             to_target=received(targets),
         )
-
-
-def count_pairs(
-    events: tuple[np.ndarray, np.ndarray, np.ndarray],
-    pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
-    half_lives: np.ndarray,
-) -> PairCounts:
-    """Count the events that are strictly before each pair's moment, for a log that fits in memory.
-
-    Args:
-        events: The log's sources, targets and times, in any order. Nodes are 64-bit integers, and times are floats.
-        pairs: The sources, targets and moments to describe.
-        half_lives: In the unit of the times, as from `half_lives_for`.
-
-    Examples:
-        >>> import numpy as np
-        >>> log = np.array([1, 2, 1]), np.array([2, 1, 2]), np.array([0.0, 1.0, 2.0])
-        >>> counts = count_pairs(log, (np.array([1]), np.array([2]), np.array([2.0])), np.array([1.0]))
-        >>> counts.pair.decayed.tolist(), counts.reverse.decayed.tolist()
-        ([[0.25]], [[0.5]])
-    """
-    event_sources, event_targets, times = events
-    sources, targets, moments = pairs
-    by_pair = DecayedCounter.of(pair_keys(event_sources, event_targets), times, half_lives)
-    by_source = DecayedCounter.of(event_sources, times, half_lives)
-    by_target = DecayedCounter.of(event_targets, times, half_lives)
-    return PairCounts.read(
-        lambda first, second: by_pair.count(pair_keys(first, second), moments),
-        lambda nodes: by_source.count(nodes, moments),
-        lambda nodes: by_target.count(nodes, moments),
-        sources,
-        targets,
-    )

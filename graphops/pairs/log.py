@@ -24,7 +24,7 @@ from graphops.io.location import Location
 from graphops.io.tables import Span, group_spans, read_span
 from graphops.matrix.residency import release_unit
 from graphops.pairs.block import Features
-from graphops.pairs.counts import HALF_LIVES, Counts, DecayedCounter, PairCounts, Timelines, pair_keys
+from graphops.pairs.counts import HALF_LIVES, DecayedCounter, EventCounts, PairCounts, Timelines, pair_keys
 from graphops.pairs.neighbourhoods import positions_by_group
 from graphops.pairs.types import groups_of
 from graphops.partition.plan import MAX_SHARDS
@@ -51,7 +51,7 @@ _NEGATIVE = -3  # the group that is stored for an event of a negative weight, wh
 Columns = TypeVar("Columns", bound=tuple[np.ndarray, ...])
 
 
-class Events(NamedTuple):
+class PairEvents(NamedTuple):
     """Events or pairs, by the keys of their ends."""
 
     sources: np.ndarray
@@ -59,36 +59,36 @@ class Events(NamedTuple):
     times: np.ndarray
     groups: np.ndarray  # of their types
 
-    def take(self, rows: np.ndarray | slice) -> "Events":
-        return Events(*(column[rows] for column in self))
+    def take(self, rows: np.ndarray | slice) -> "PairEvents":
+        return PairEvents(*(column[rows] for column in self))
 
     @staticmethod
-    def join(parts: Sequence["Events"]) -> "Events":
-        return Events(*map(np.concatenate, zip(*parts, strict=True)))
+    def join(parts: Sequence["PairEvents"]) -> "PairEvents":
+        return PairEvents(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
-class Log:
+class EventLog:
     """A handle to the buckets of a log. If it `is_mirrored`, each event counts as sent by both its ends."""
 
     buckets: tuple[BundleRef, ...]
     sizes: tuple[int, ...]  # the ends in each bucket
     is_mirrored: bool
 
-    def sent_between(self, start: float, stop: float) -> Iterator[Events]:
+    def sent_between(self, start: float, stop: float) -> Iterator[PairEvents]:
         """Yield each bucket's events with start ≤ time < stop, but for those of a negative weight."""
         for ref in self.buckets:
             ends = Bundle(ref, cache=True).arrays("ends/")
             rows = np.flatnonzero(ends["is_sent"] & (ends["times"] >= start) & (ends["times"] < stop))
             rows = rows[ends["groups"][rows] != _NEGATIVE]
-            yield Events(ends["nodes"], ends["others"], ends["times"], ends["groups"]).take(rows)
+            yield PairEvents(ends["nodes"], ends["others"], ends["times"], ends["groups"]).take(rows)
 
     def sorted_times(self) -> list[np.ndarray]:
         """Return the times of each bucket's sent events, ascending and memory-mapped."""
         return [Bundle(ref, cache=True).array("sorted times") for ref in self.buckets]
 
 
-def read_log(inputs: GraphInputs, types: TypeGroups, folder: Location, *, is_mirrored: bool) -> Plan[Log]:
+def read_log(inputs: GraphInputs, types: TypeGroups, folder: Location, *, is_mirrored: bool) -> Plan[EventLog]:
     """Read the edge table again, since the partition keeps one edge for each pair, and sort it into buckets."""
     assert inputs.edges
     rows = inputs.edges.rows
@@ -103,7 +103,7 @@ def read_log(inputs: GraphInputs, types: TypeGroups, folder: Location, *, is_mir
     inboxes = yield from deliver(folder, "ends", outboxes, count)
     sorting = (partial(_sort, inbox=inbox) for inbox in inboxes)
     built = yield from run_units(units_for(folder, "bucket", sorting, holds=_holds(sizes), disk=66 * rows // count))
-    return Log(refs(built), sizes, is_mirrored)
+    return EventLog(refs(built), sizes, is_mirrored)
 
 
 def _holds(sizes: Sequence[int]) -> int:
@@ -160,7 +160,7 @@ def _sort(writer: BundleWriter, inbox: Inbox) -> None:
 class CountedLog:
     """A log with the decayed counts of its events before some time."""
 
-    log: Log
+    log: EventLog
     counters: tuple[BundleRef, ...]
     half_lives: tuple[float, ...]
     by_type: bool  # whether a pair's events are also counted for each type
@@ -172,12 +172,12 @@ class CountedLog:
         yield from run_units([release_unit(folder / "released.json", self.counters, _counter_bytes(self.log))])
 
 
-def _counter_bytes(log: Log) -> int:
+def _counter_bytes(log: EventLog) -> int:
     return (3 + log.is_mirrored) * (16 + 4 * HALF_LIVES) * sum(log.sizes) // 2
 
 
 def count_log(
-    log: Log, folder: Location, half_lives: Sequence[float], until: float, *, by_type: bool
+    log: EventLog, folder: Location, half_lives: Sequence[float], until: float, *, by_type: bool
 ) -> Plan[CountedLog]:
     """Compute the running counts of each bucket, which serve any moment up to `until`."""
     count = partial(_count, half_lives=half_lives, until=until, is_mirrored=log.is_mirrored, by_type=by_type)
@@ -221,7 +221,7 @@ class LogReader:
         self._counter = cache(self._open_counter)
         self._contacts = cache(self._open_contacts)
 
-    def describe(self, pairs: Events) -> tuple[Features, np.ndarray]:
+    def describe(self, pairs: PairEvents) -> tuple[Features, np.ndarray]:
         """Return the features of at least one pair, and two rows that mark the ends which have an earlier event."""
         counts = PairCounts.read(
             lambda first, second: self._count("pair", first, pair_keys(first, second), pairs.times),
@@ -270,7 +270,7 @@ class LogReader:
 
         return self._by_bucket(nodes, draw)
 
-    def _compare_contacts(self, pairs: Events) -> Features:
+    def _compare_contacts(self, pairs: PairEvents) -> Features:
         """Compare the ends' latest contacts, which a snapshot is too old to have."""
         source_contacts, source_ages = self._latest_contacts(pairs.sources, pairs.times)
         target_contacts, target_ages = self._latest_contacts(pairs.targets, pairs.times)
@@ -303,8 +303,8 @@ class LogReader:
 
         return self._by_bucket(nodes, read)
 
-    def _count(self, name: str, nodes: np.ndarray, keys: np.ndarray, moments: np.ndarray) -> Counts:
-        return Counts(
+    def _count(self, name: str, nodes: np.ndarray, keys: np.ndarray, moments: np.ndarray) -> EventCounts:
+        return EventCounts(
             *self._by_bucket(nodes, lambda bucket, rows: self._counter(bucket, name).count(keys[rows], moments[rows]))
         )
 

@@ -44,7 +44,7 @@ UNIFORM = 1
 HARD = 2
 
 
-class Labelled(NamedTuple):
+class PairExamples(NamedTuple):
     """Examples: edges that their snapshot lacks, and sampled negatives."""
 
     x: np.ndarray
@@ -62,12 +62,12 @@ class Described(TypedDict):
     positives: int
 
 
-def write_examples(writer: BundleWriter, features: Features, examples: Labelled) -> Described:
+def write_examples(writer: BundleWriter, features: Features, examples: PairExamples) -> Described:
     add_arrays(writer, examples._asdict())
     return Described(features=list(features), positives=int((examples.kinds == POSITIVE).sum()))
 
 
-class Fitted(TypedDict):
+class FittedPairModel(TypedDict):
     """The summary of a fitted model."""
 
     dropped: list[str]  # the parts of the block that it does not read
@@ -132,13 +132,15 @@ def fit_model(
     costly: Sequence[str],
     baseline: str,
     seed: int,
-) -> Fitted:
+) -> FittedPairModel:
     """Measure a model on the held-out examples, and store one that is fitted on all of them.
 
     On a small graph, it blends trees and an MLP. On a large one, trees alone score the many pairs, and each of the
     `costly` parts is dropped in turn if the labels are recovered as well without it.
     """
-    labelled = Labelled(*(np.concatenate([Bundle(ref).array(name) for ref in stored]) for name in Labelled._fields))
+    labelled = PairExamples(
+        *(np.concatenate([Bundle(ref).array(name) for ref in stored]) for name in PairExamples._fields)
+    )
     y = (labelled.kinds == POSITIVE).astype(int)
     held = labelled.order > np.quantile(labelled.order[y == 1], 1 - HELD_SHARE)
     parts = [part for part, _ in features]
@@ -164,12 +166,12 @@ def fit_model(
     final = head.refit(tuned.examples, [head.trial(tuned.stack, tuned.examples.x[held], y[held])])
     add_arrays(writer, {**final.arrays, **compression})
 
-    tested = Labelled(*(column[held] for column in labelled))
+    tested = PairExamples(*(column[held] for column in labelled))
     assessment = _assess(tested, tuned.log_odds + tested.offsets, baseline)
     assessment["model"] = " + ".join(final.used)
     used = [part for part in parts if part not in dropped]
     assessment["importance"] = importance_of(shares_of_gain(tuned.stack.arrays[f"{Trees.name}/text0"], used))
-    return Fitted(dropped=dropped, assessment=assessment)
+    return FittedPairModel(dropped=dropped, assessment=assessment)
 
 
 def shares_of_gain(trees: np.ndarray, parts: Sequence[str]) -> dict[str, float]:
@@ -182,7 +184,7 @@ def importance_of(shares: Mapping[str, float]) -> list[Importance]:
     return [Importance(name=part, effect=shares[part]) for part in sorted(shares, key=shares.__getitem__, reverse=True)]
 
 
-def _assess(tested: Labelled, scores: np.ndarray, baseline: str) -> Assessment:
+def _assess(tested: PairExamples, scores: np.ndarray, baseline: str) -> Assessment:
     """Score held-out edges against as many uniform negatives, leaving out the pairs that would be fallbacks."""
 
     def distinct(kind: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from graphops.pairs.counts import half_lives_for
-from graphops.pairs.log import Log
+from graphops.pairs.log import EventLog
 from graphops.pairs.model import MIN_POSITIVES
 from graphops.pairs.table import Piece
 from graphops.partition.stored import StoredGraph
@@ -24,7 +24,7 @@ _INTERVAL_SHARES = (0.5, 0.625, 0.75, 0.875)
 _STRAY_SHARE = 0.02  # the earliest events do not count for the log's span, so that a mistyped year cannot stretch it
 
 
-class Period(TypedDict):
+class PairPeriod(TypedDict):
     """The pairs with cutoff ≤ time ≤ last, and how their model is trained."""
 
     cutoff: float
@@ -69,7 +69,7 @@ class _Times:
 _SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 
 
-def find_periods(writer: BundleWriter, log: Log, pieces: Sequence[Piece]) -> list[Period]:
+def find_periods(writer: BundleWriter, log: EventLog, pieces: Sequence[Piece]) -> list[PairPeriod]:
     """Start a period at the earliest pair, and another at the first pair by whose time the log has grown enough."""
     events = _Times(log.sorted_times())
     asked = _Times([piece.distinct_times() for piece in pieces])
@@ -85,7 +85,7 @@ def find_periods(writer: BundleWriter, log: Log, pieces: Sequence[Piece]) -> lis
     return periods
 
 
-def period_after(writer: BundleWriter, log: Log, graph: StoredGraph | None) -> Period:
+def period_after(writer: BundleWriter, log: EventLog, graph: StoredGraph | None) -> PairPeriod:
     """Return the period after the latest edge of a snapshot, or without one, after the log's last event."""
     events = _Times(log.sorted_times())
     if graph is None:
@@ -94,14 +94,14 @@ def period_after(writer: BundleWriter, log: Log, graph: StoredGraph | None) -> P
     return _open_period(events, max(float(each.max(initial=-math.inf)) for each in times))
 
 
-def _open_period(events: _Times, latest: float) -> Period:
+def _open_period(events: _Times, latest: float) -> PairPeriod:
     cutoff = math.nextafter(latest, math.inf)
     return _period(events, cutoff, cutoff, is_open=True)
 
 
-def _period(events: _Times, cutoff: float, last: float, *, is_open: bool) -> Period:
+def _period(events: _Times, cutoff: float, last: float, *, is_open: bool) -> PairPeriod:
     count = events.count_before(cutoff)
     starts = sorted({events.at_rank(int(share * count)) for share in _INTERVAL_SHARES}) if count else []
     span = events.at_rank(count - 1) - events.at_rank(int(_STRAY_SHARE * count)) if count else 0
     half_lives = half_lives_for(span).tolist()
-    return Period(cutoff=cutoff, last=last, is_open=is_open, starts=starts, half_lives=half_lives)
+    return PairPeriod(cutoff=cutoff, last=last, is_open=is_open, starts=starts, half_lives=half_lives)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.io.location import Location
-from graphops.pairs.block import PairBlock, Snapshot
-from graphops.pairs.log import Events
-from graphops.pairs.model import MIN_POSITIVES, Described, Fitted, PairModel, fit_model
+from graphops.pairs.block import GraphSnapshot, PairBlock
+from graphops.pairs.log import PairEvents
+from graphops.pairs.model import MIN_POSITIVES, Described, FittedPairModel, PairModel, fit_model
 from graphops.pairs.table import PIECE_ROWS, Piece, ScannedPairs
 from graphops.partition.stored import StoredGraph
 from graphops.predict.assessment import Assessment
@@ -21,23 +21,23 @@ _EXAMPLE_BYTES = 6 * POSITIVES * 4 * 150  # for six examples to each positive, w
 _COSTLY_FROM_EDGES = 1 << 20  # on a smaller graph, testing a part of the block costs more than computing it
 
 # Given pairs, it returns their scores, and marks those that are fallbacks.
-Scorer = Callable[[Events], tuple[np.ndarray, np.ndarray]]
+Scorer = Callable[[PairEvents], tuple[np.ndarray, np.ndarray]]
 
 
-class Scored(NamedTuple):
+class ScoredPeriod(NamedTuple):
     """The scores that one model gave, with a bundle for each piece of the table."""
 
     pieces: tuple[BundleRef, ...]
-    fitted: Fitted | None  # None if there were too few edges to fit a model
+    fitted: FittedPairModel | None  # None if there were too few edges to fit a model
     cutoff: float | None = None  # for timed edges, the time before which the model knows them
 
 
 def describe_examples(
-    block: PairBlock, graph: StoredGraph, receipt: Location, work: Callable[[BundleWriter, Snapshot], Described]
+    block: PairBlock, graph: StoredGraph, receipt: Location, work: Callable[[BundleWriter, GraphSnapshot], Described]
 ) -> Plan[list[Receipt[Described]]]:
     """Run `work` on the snapshot of `graph`. The result is empty if there is no edge, or no positive example."""
 
-    def describe(snapshot: Snapshot) -> Plan[Receipt[Described]]:
+    def describe(snapshot: GraphSnapshot) -> Plan[Receipt[Described]]:
         holds = snapshot.holds + 3 * _EXAMPLE_BYTES
         expected = Described(features=[], positives=POSITIVES)
         return run_unit(Unit(receipt, work, (snapshot,), on_actor=True, holds=holds, expected=expected))
@@ -56,9 +56,9 @@ def fit_and_score(
     baseline: str,
     *,
     pairs: ScannedPairs,
-    scorer: Callable[[Snapshot, PairModel], Scorer],
+    scorer: Callable[[GraphSnapshot, PairModel], Scorer],
     times: tuple[float, float] = (-np.inf, np.inf),
-) -> Plan[Scored]:
+) -> Plan[ScoredPeriod]:
     """Fit a model on the examples, and score the pairs whose times are in the closed range `times` on `graph`."""
     model = PairModel()
     fitted = None
@@ -72,7 +72,7 @@ def fit_and_score(
             baseline=baseline,
             seed=block.context.workspace.seed,
         )
-        expected = Fitted(dropped=[], assessment=Assessment(scores={}))
+        expected = FittedPairModel(dropped=[], assessment=Assessment(scores={}))
         receipt = yield from run_unit(
             Unit(folder / "model.json", fit, on_actor=True, holds=5 * _EXAMPLE_BYTES, expected=expected)
         )
@@ -80,14 +80,14 @@ def fit_and_score(
         fitted = receipt.info
         parts = [part for part in block.parts if part not in fitted["dropped"]]
 
-    def score(snapshot: Snapshot) -> Plan[list[Receipt[None]]]:
+    def score(snapshot: GraphSnapshot) -> Plan[list[Receipt[None]]]:
         work = partial(_score_piece, open_scorer=partial(scorer, snapshot, model), times=times)
         scoring = (partial(work, piece=piece) for piece in pairs.pieces)
         holds = snapshot.holds + 160 * PIECE_ROWS
         disk = 9 * pairs.rows // max(len(pairs.pieces), 1)
         return run_units(units_for(folder / pairs.key, "scores", scoring, on_actor=True, holds=holds, disk=disk))
 
-    return Scored(refs((yield from block.with_snapshot(graph, parts, score))), fitted)
+    return ScoredPeriod(refs((yield from block.with_snapshot(graph, parts, score))), fitted)
 
 
 def _score_piece(

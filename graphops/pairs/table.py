@@ -22,7 +22,7 @@ from graphops.io.inputs import EdgeTable, GraphInputs, first_batches, has_rows, 
 from graphops.io.kinds import decide, read_scalars
 from graphops.io.settings import SPACES_BY_TYPE, Columns, GraphSource, Paths
 from graphops.io.tables import Batch, Span, TableFile, group_spans, inspect_files, read_span, with_columns_of
-from graphops.pairs.log import Events
+from graphops.pairs.log import PairEvents
 from graphops.pairs.types import groups_of
 from graphops.partition.scan import end_ids
 from graphops.partition.stored import StoredGraph
@@ -142,9 +142,9 @@ class Piece:
     ref: BundleRef
     number: int
 
-    def pairs(self) -> Events:
+    def pairs(self) -> PairEvents:
         """Return the keys of the ends, and the times. A pair without a time has an infinite one."""
-        return Events(**Bundle(self.ref).arrays(f"{self.number}/pairs/"))
+        return PairEvents(**Bundle(self.ref).arrays(f"{self.number}/pairs/"))
 
     def distinct_times(self) -> np.ndarray:
         return Bundle(self.ref, cache=True).array(f"{self.number}/distinct times")
@@ -221,10 +221,10 @@ def _scan(
     ends = table.columns.names[:2]
     forms = {name: list(_NUMBER_FORMS) for name in names if table.files[0].dialect}
     sizes: list[int] = []
-    held: list[tuple[pa.Table, Events]] = []
+    held: list[tuple[pa.Table, PairEvents]] = []
 
     def write_piece() -> None:
-        pairs = Events.join([pairs for _, pairs in held])
+        pairs = PairEvents.join([pairs for _, pairs in held])
         rows = pa.concat_tables([rows for rows, _ in held], promote_options="permissive")
         writer.add(f"{len(sizes)}/rows", rows.rename_columns(list(names.values())))
         for name, values in pairs._asdict().items():
@@ -258,7 +258,7 @@ def _has_form(cells: pa.ChunkedArray, form: str) -> bool:
     return not plain(fits).false_count
 
 
-def _read_pairs(batch: Batch, columns: EdgeColumns, source: GraphSource, types: TypeGroups | None) -> Events:
+def _read_pairs(batch: Batch, columns: EdgeColumns, source: GraphSource, types: TypeGroups | None) -> PairEvents:
     keys = []
     for ids in end_ids(batch, columns, source, Tally()):
         end = np.full(len(ids), NO_ID)
@@ -269,4 +269,4 @@ def _read_pairs(batch: Batch, columns: EdgeColumns, source: GraphSource, types: 
         given = read_scalars(batch, columns.time, "time", columns.time_form).astype(np.float64)
         times = np.where(np.isnan(given), np.inf, given.clip(np.finfo(np.float64).min))
     names = None if types is None else type_names(batch, columns, source)
-    return Events(keys[0], keys[1], times, groups_of(names, types or TypeGroups(), len(times)))
+    return PairEvents(keys[0], keys[1], times, groups_of(names, types or TypeGroups(), len(times)))

@@ -18,17 +18,17 @@ from graphops.pairs.block import (
     SOURCE_DEGREE,
     TARGET_DEGREE,
     Features,
+    GraphSnapshot,
     PairBlock,
-    Snapshot,
     as_matrix,
 )
 from graphops.pairs.counts import HALF_LIVES, pair_keys
-from graphops.pairs.log import RECENCY, SHARE_OF_CONTACTS, CountedLog, Events, Log, count_log, read_log
-from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, Labelled, PairModel, write_examples
+from graphops.pairs.log import RECENCY, SHARE_OF_CONTACTS, CountedLog, EventLog, PairEvents, count_log, read_log
+from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, PairExamples, PairModel, write_examples
 from graphops.pairs.neighbourhoods import UNKNOWN, node_numbers
-from graphops.pairs.periods import Period, find_periods
+from graphops.pairs.periods import PairPeriod, find_periods
 from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
-from graphops.pairs.stages import POSITIVES, Scored, describe_examples, fit_and_score
+from graphops.pairs.stages import POSITIVES, ScoredPeriod, describe_examples, fit_and_score
 from graphops.pairs.table import NO_ID, ScannedPairs
 from graphops.pairs.types import ANY_TYPE, known_groups, some_untyped
 from graphops.partition.times import before
@@ -43,13 +43,13 @@ _UNIFORM_NEGATIVES = 2  # for each positive; there is one of each kind of hard n
 _OTHER_SOURCES = 0.05
 
 
-def score_timed(block: PairBlock, pairs: ScannedPairs, inputs: GraphInputs) -> Plan[list[Scored]]:
+def score_timed(block: PairBlock, pairs: ScannedPairs, inputs: GraphInputs) -> Plan[list[ScoredPeriod]]:
     """Fit a model for each period of the pairs' times, and score its pairs. The result is in the order of time."""
     graph = block.context.graph
     workspace = block.context.workspace
     folder = workspace.folder("pairs-log", graph)
     log = yield from read_log(inputs, graph.types, folder, is_mirrored=not (graph.directed or graph.sides))
-    typical = Period(cutoff=9, last=9, is_open=True, starts=[1, 2, 3, 4], half_lives=[1] * HALF_LIVES)
+    typical = PairPeriod(cutoff=9, last=9, is_open=True, starts=[1, 2, 3, 4], half_lives=[1] * HALF_LIVES)
     find = partial(find_periods, log=log, pieces=pairs.pieces)
     periods = yield from run_unit(Unit(folder / f"periods-{pairs.key}.json", find, expected=[typical]))
     scored = []
@@ -58,7 +58,7 @@ def score_timed(block: PairBlock, pairs: ScannedPairs, inputs: GraphInputs) -> P
     return scored
 
 
-def _score_period(block: PairBlock, pairs: ScannedPairs, log: Log, period: Period) -> Plan[Scored]:
+def _score_period(block: PairBlock, pairs: ScannedPairs, log: EventLog, period: PairPeriod) -> Plan[ScoredPeriod]:
     workspace = block.context.workspace
     cutoff = period["cutoff"]
     folder = workspace.folder("pairs", block.context.graph, period, pairs.key)
@@ -85,14 +85,14 @@ def _score_period(block: PairBlock, pairs: ScannedPairs, log: Log, period: Perio
 class _Describer:
     """Describes timed pairs by the log up to each pair's moment, and by a snapshot from no later than that."""
 
-    def __init__(self, snapshot: Snapshot, *, counted: CountedLog, population: Population) -> None:
+    def __init__(self, snapshot: GraphSnapshot, *, counted: CountedLog, population: Population) -> None:
         self.graph = snapshot.graph
         self.snapshot = snapshot.open()
         self.log = counted.open()
         self.is_mirrored = counted.log.is_mirrored
         self._targets = population.sizes[TARGET]
 
-    def __call__(self, pairs: Events) -> tuple[Features, np.ndarray, np.ndarray]:
+    def __call__(self, pairs: PairEvents) -> tuple[Features, np.ndarray, np.ndarray]:
         """Return the pairs' features and offsets, and mark those with an end that is unknown at their moment.
 
         An offset adds up the probabilities with which each kind of negative has that target, given its source.
@@ -127,13 +127,13 @@ class _Interval:
     is_open: bool
     seed: int
 
-    def positives(self, log: Log, types: TypeGroups) -> Events:
+    def positives(self, log: EventLog, types: TypeGroups) -> PairEvents:
         """Return the distinct events with the smallest hashes, in an order of time that the buckets do not change."""
         # The hashes of the groups' names, unlike their numbers, do not depend on later events. The last is `ANY_TYPE`.
         names = [types.members(group)[0].name for group in range(types.count)]
         name_hashes = np.array([salt(self.seed, name) for name in (*names, "")])
         hashes = np.empty(0, np.uint64)
-        sample = Events(hashes, hashes, np.empty(0), np.empty(0, np.int8))
+        sample = PairEvents(hashes, hashes, np.empty(0), np.empty(0, np.int8))
         for events in log.sent_between(self.start, self.stop):
             if self.is_open:
                 events = events._replace(times=np.full(len(events.times), self.start))
@@ -142,12 +142,12 @@ class _Interval:
             hashes = np.append(hashes, node_hash(own, self.seed, "pairs"))
             chosen = smallest(hashes, self.size)
             hashes = hashes[chosen]
-            sample = Events.join([sample, events.take(distinct)]).take(chosen)
+            sample = PairEvents.join([sample, events.take(distinct)]).take(chosen)
         return sample.take(np.argsort(sample.times, kind="stable"))
 
 
 def _write_examples(
-    writer: BundleWriter, snapshot: Snapshot, *, interval: _Interval, counted: CountedLog, population: Population
+    writer: BundleWriter, snapshot: GraphSnapshot, *, interval: _Interval, counted: CountedLog, population: Population
 ) -> Described:
     """Describe the interval's positives, each with negatives at its own moment."""
     positives = interval.positives(counted.log, snapshot.graph.types)
@@ -163,8 +163,8 @@ def _write_examples(
         others = describer.keys_of(population.draw(SOURCE, count, random))
         return np.where(random.random(count) < _OTHER_SOURCES, others, positives.sources)
 
-    def with_ends(source_keys: np.ndarray, target_keys: np.ndarray, is_drawn: np.ndarray | bool = True) -> Events:
-        return Events(source_keys, target_keys, np.where(is_drawn, moments, np.nan), groups)
+    def with_ends(source_keys: np.ndarray, target_keys: np.ndarray, is_drawn: np.ndarray | bool = True) -> PairEvents:
+        return PairEvents(source_keys, target_keys, np.where(is_drawn, moments, np.nan), groups)
 
     drawn = [with_ends(positives.sources, positives.targets)]
     for keys in (positives.sources, sources()):  # The model is measured against the first of these.
@@ -176,13 +176,13 @@ def _write_examples(
         keys = sources()
         reached = links.random_neighbours(links.random_neighbours(node_numbers(snapshot.graph, keys), random), random)
         drawn.append(with_ends(keys, describer.keys_of(reached), reached != UNKNOWN))
-    pairs = Events.join(drawn)
+    pairs = PairEvents.join(drawn)
     kinds = np.repeat([POSITIVE, UNIFORM, *[HARD] * (len(drawn) - 2)], count)
     order = np.tile(interval.number + np.arange(count) / count, len(drawn))
     is_drawn = ~np.isnan(pairs.times)
     features, offsets, is_fallback = describer(pairs.take(is_drawn))
     recency = -np.nan_to_num(features[RECENCY], nan=sys.float_info.max)
-    examples = Labelled(as_matrix(features), kinds[is_drawn], offsets, recency, is_fallback, order[is_drawn])
+    examples = PairExamples(as_matrix(features), kinds[is_drawn], offsets, recency, is_fallback, order[is_drawn])
     return write_examples(writer, features, examples)
 
 
@@ -191,7 +191,7 @@ class _TimedScorer:
 
     def __init__(
         self,
-        snapshot: Snapshot,
+        snapshot: GraphSnapshot,
         model: PairModel,
         *,
         describer: "partial[_Describer]",
@@ -203,7 +203,7 @@ class _TimedScorer:
         self._cutoff = cutoff
         self._groups = groups
 
-    def __call__(self, pairs: Events) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, pairs: PairEvents) -> tuple[np.ndarray, np.ndarray]:
         groups, is_new_type = known_groups(pairs.groups, self._groups)
         pairs = pairs._replace(times=np.where(pairs.times < math.inf, pairs.times, self._cutoff), groups=groups)
         scores = np.empty(len(pairs.times), np.float32)

@@ -16,16 +16,16 @@ from graphops.pairs.block import (
     SOURCE_DEGREE,
     TARGET_DEGREE,
     Features,
+    GraphSnapshot,
     PairBlock,
     PairReader,
-    Snapshot,
     as_matrix,
 )
-from graphops.pairs.log import Events
-from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, Labelled, PairModel, write_examples
+from graphops.pairs.log import PairEvents
+from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, PairExamples, PairModel, write_examples
 from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods, node_numbers
 from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
-from graphops.pairs.stages import POSITIVES, Scored, describe_examples, fit_and_score
+from graphops.pairs.stages import POSITIVES, ScoredPeriod, describe_examples, fit_and_score
 from graphops.pairs.table import ScannedPairs
 from graphops.pairs.types import ANY_TYPE, known_groups, linking_graphs, some_untyped
 from graphops.partition.stored import StoredGraph
@@ -43,7 +43,7 @@ _NEW_NODE_SHARE = 0.03  # of the nodes, which have no edge in a fold's snapshot;
 _UNIFORM_NEGATIVES = 2  # for each positive; there is one of each kind of hard negative
 
 
-def score_untimed(block: PairBlock, pairs: ScannedPairs) -> Plan[list[Scored]]:
+def score_untimed(block: PairBlock, pairs: ScannedPairs) -> Plan[list[ScoredPeriod]]:
     """Fit one model on edges that are hidden fold by fold, and score the pairs on the whole graph."""
     graph = block.context.graph
     workspace = block.context.workspace
@@ -117,7 +117,7 @@ def _without_fold(graph: StoredGraph, number: int, fold: _Fold, seed: int) -> Sh
 
 
 def _write_examples(
-    writer: BundleWriter, snapshot: Snapshot, *, whole: _Whole, fold: _Fold, population: Population
+    writer: BundleWriter, snapshot: GraphSnapshot, *, whole: _Whole, fold: _Fold, population: Population
 ) -> Described:
     """Describe a sample of the fold's edges, and negatives that are no edges of the whole graph."""
     random = generator(fold.seed, "pairs", fold.number)
@@ -138,7 +138,7 @@ def _write_examples(
     # A pair has one place in this order, so it is held out in every fold or in none.
     hashes = mix(ends.view(np.uint64))
     order = to_unit(edge_hash(hashes[0], hashes[1], fold.seed, "held out", ordered=False))
-    examples = Labelled(
+    examples = PairExamples(
         x=as_matrix(features),
         kinds=kinds[is_kept],
         offsets=np.concatenate([offsets for _, offsets in parts]),
@@ -210,7 +210,7 @@ class _UntimedScorer:
     """Scores pairs on the whole graph."""
 
     def __init__(
-        self, snapshot: Snapshot, model: PairModel, *, population: Population, groups: tuple[int, ...]
+        self, snapshot: GraphSnapshot, model: PairModel, *, population: Population, groups: tuple[int, ...]
     ) -> None:
         self._graph = snapshot.graph
         self._reader = snapshot.open()
@@ -218,7 +218,7 @@ class _UntimedScorer:
         self._population = population
         self._groups = groups
 
-    def __call__(self, pairs: Events) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, pairs: PairEvents) -> tuple[np.ndarray, np.ndarray]:
         ends = node_numbers(self._graph, np.concatenate([pairs.sources, pairs.targets])).reshape(2, -1)
         groups, is_new_type = known_groups(pairs.groups, self._groups)
         scores = np.empty(ends.shape[1], np.float32)

@@ -12,7 +12,7 @@ from graphops.graph import blocks
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.ends import SelfListing
 from graphops.recommend.item_graph import strongest_in_rows
-from graphops.recommend.log import EVER, LAST_THREE, LAST_WINDOW, STRETCHES, Histories, Pairs, places_in
+from graphops.recommend.log import EVER, LAST_THREE, LAST_WINDOW, STRETCHES, Histories, PairHistories, places_in
 from graphops.tables.scan import ID
 
 # The sources of candidates. The one that ranked an item highest is shown to the user as the reason for listing it.
@@ -147,7 +147,7 @@ class Proposer:
         features[VECTORS, "share"] = _relative_to_best(products, candidate_rows, size)
         return Candidates(candidate_rows, candidate_items, features, sources)
 
-    def _positions_of(self, pairs: Pairs, entities: np.ndarray) -> sparse.csr_array:
+    def _positions_of(self, pairs: PairHistories, entities: np.ndarray) -> sparse.csr_array:
         """Return an entity × item matrix of each pair's position in `pairs`, plus 1 so that 0 can mean no pair."""
         places = entities.searchsorted(pairs.entities), self.catalogue["keys"].searchsorted(pairs.items)
         found = sparse.csr_array((np.arange(1, len(pairs.items) + 1), places), (len(entities), len(self.catalogue)))
@@ -158,7 +158,7 @@ class Proposer:
         """Return an entity × item matrix without the items that each entity has had, if only new ones are listed."""
         return entries - entries * (interactions > 0) if self._new else entries
 
-    def _most_frequent_and_latest(self, positions: sparse.csr_array, pairs: Pairs) -> Iterator[np.ndarray]:
+    def _most_frequent_and_latest(self, positions: sparse.csr_array, pairs: PairHistories) -> Iterator[np.ndarray]:
         """Yield each question's most frequent items among the pairs at those positions, and then its latest."""
         ages = self.catalogue.moment.windows_since(pairs.last)
         by_frequency = pairs.counts[:, EVER] + 1 / (2 + ages)  # recency breaks ties
@@ -177,7 +177,7 @@ class Proposer:
     def _proposals(
         self,
         interactions: sparse.csr_array,
-        pairs: Pairs,
+        pairs: PairHistories,
         cooccurrence: sparse.csr_array,
         profiles: dict[str, np.ndarray],
     ) -> list[tuple[str, np.ndarray]]:
@@ -288,7 +288,7 @@ def _relative_to_best(values: np.ndarray, questions: np.ndarray, size: int) -> n
 
 
 def _history_features(
-    source: str, pairs: Pairs, pair: np.ndarray, catalogue: Catalogue
+    source: str, pairs: PairHistories, pair: np.ndarray, catalogue: Catalogue
 ) -> dict[tuple[str, str], np.ndarray]:
     """Return the features of each candidate's past interactions with its entity.
 
@@ -303,7 +303,7 @@ def _history_features(
 
 
 def _activity_features(
-    pairs: Pairs, rows: np.ndarray, candidate_rows: np.ndarray, size: int, catalogue: Catalogue
+    pairs: PairHistories, rows: np.ndarray, candidate_rows: np.ndarray, size: int, catalogue: Catalogue
 ) -> dict[tuple[str, str], np.ndarray]:
     """Return the features of each candidate's entity: its event counts, repeat rate and time since its last event."""
     features = {STRETCHES[at]: np.bincount(rows, pairs.counts[:, at], size) for at in (LAST_WINDOW, LAST_THREE, EVER)}

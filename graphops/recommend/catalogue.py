@@ -18,7 +18,7 @@ from graphops.io.ids import TEXT, plain
 from graphops.matrix.norf import norf
 from graphops.predict.scaler import as_array, as_matrix, columns_in
 from graphops.recommend.item_graph import DIM, companions, propagated
-from graphops.recommend.log import EVER, STRETCHES, Log, Moment, in_order, places_in
+from graphops.recommend.log import EVER, STRETCHES, InteractionLog, Moment, in_order, places_in
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, refs
 from graphops.tables.joins import Joins, Piece, Rows, whole
@@ -126,7 +126,7 @@ def _summarise_shard(
     """
     rows = whole(events)
     entity_rows = entities and whole(entities)
-    log = Log(rows)
+    log = InteractionLog(rows)
     names = rows[_NAME].take(log.rows)
     for number, moment in enumerate(moments):
         pair_positions, pairs = log.before(moment)

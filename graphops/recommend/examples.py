@@ -17,7 +17,7 @@ from graphops.predict.scaler import Columns, as_matrix
 from graphops.recommend.candidates import OWN, POPULAR, Candidates, Proposer, proposals
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.ends import SelfListing
-from graphops.recommend.log import Histories, Log, places_in
+from graphops.recommend.log import Histories, InteractionLog, places_in
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.tables.joins import Piece, extended, whole
 from graphops.tables.scan import ID, is_feature, spelling_of
@@ -68,8 +68,8 @@ def write_examples(
     asked = whole(questions)
     is_asked_about = pc.field(ENTITY).isin(asked[ID].unique())
     rows = whole(events).filter(is_asked_about)
-    log = Log(rows)
-    reverse_log = Log(whole(received).filter(is_asked_about)) if received else None
+    log = InteractionLog(rows)
+    reverse_log = InteractionLog(whole(received).filter(is_asked_about)) if received else None
     names = []
     for number, catalogue in enumerate(catalogues):
         date = catalogue.moment.date

@@ -42,7 +42,7 @@ class Moment:
         return (self.date - times) / self.window
 
 
-class Pairs(NamedTuple):
+class PairHistories(NamedTuple):
     """The histories of (entity, item) pairs before a cutoff. `in_order` sorts them."""
 
     entities: np.ndarray
@@ -51,8 +51,8 @@ class Pairs(NamedTuple):
     first: np.ndarray  # the time of its first event
     last: np.ndarray  # the time of its last event before the cutoff
 
-    def take(self, rows: np.ndarray | slice) -> "Pairs":
-        return Pairs(*(each[rows] for each in self))
+    def take(self, rows: np.ndarray | slice) -> "PairHistories":
+        return PairHistories(*(each[rows] for each in self))
 
     @property
     def places(self) -> np.ndarray:
@@ -60,7 +60,7 @@ class Pairs(NamedTuple):
         return np.arange(len(self.entities)) - self.entities.searchsorted(self.entities)
 
 
-class Log:
+class InteractionLog:
     """A table of events, grouped by (entity, item) pair and sorted by time within each pair."""
 
     def __init__(self, events: pa.Table) -> None:
@@ -78,14 +78,14 @@ class Log:
         running = np.append(0, np.cumsum((times >= start) & (times < end)))
         return np.diff(running[self._events.starts]).astype(np.int32)
 
-    def before(self, moment: Moment) -> tuple[np.ndarray, Pairs]:
+    def before(self, moment: Moment) -> tuple[np.ndarray, PairHistories]:
         """Return the positions of the pairs that have an event before the cutoff, and their unsorted histories."""
         counts = np.column_stack([self.counts(*stretch) for stretch in moment.stretches])
         seen = np.flatnonzero(counts[:, EVER])
         starts = self._starts[seen]
         times = self._events.times
         last = times[starts + counts[seen, EVER] - 1]
-        return seen, Pairs(self.entities[seen], self.items[seen], counts[seen], times[starts], last)
+        return seen, PairHistories(self.entities[seen], self.items[seen], counts[seen], times[starts], last)
 
 
 class Histories(NamedTuple):
@@ -95,17 +95,17 @@ class Histories(NamedTuple):
     entity with those that had it as their item.
     """
 
-    own: Pairs
-    received: Pairs | None
+    own: PairHistories
+    received: PairHistories | None
 
     @staticmethod
-    def before(moment: Moment, own: Log, received: Log | None) -> "Histories":
+    def before(moment: Moment, own: InteractionLog, received: InteractionLog | None) -> "Histories":
         return Histories(in_order(own.before(moment)[1]), in_order(received.before(moment)[1]) if received else None)
 
     def of(self, entities: np.ndarray) -> "Histories":
         """Return the histories of those entities, whose keys must be sorted."""
 
-        def selected(pairs: Pairs) -> Pairs:
+        def selected(pairs: PairHistories) -> PairHistories:
             if len(entities):
                 first = pairs.entities.searchsorted(entities[0])
                 pairs = pairs.take(slice(first, pairs.entities.searchsorted(entities[-1], "right")))
@@ -114,7 +114,7 @@ class Histories(NamedTuple):
         return Histories(selected(self.own), None if self.received is None else selected(self.received))
 
 
-def in_order(pairs: Pairs) -> Pairs:
+def in_order(pairs: PairHistories) -> PairHistories:
     """Sort pairs by entity, and each entity's pairs from the most recent to the oldest."""
     return pairs.take(np.lexsort((pairs.items, -pairs.last, pairs.entities)))
 

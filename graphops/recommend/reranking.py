@@ -13,8 +13,8 @@ from scipy import sparse
 
 from graphops.graph import ByNode, blocks
 from graphops.hashing import generator
-from graphops.pairs.block import TARGET_DEGREE, Features, Snapshot, as_matrix
-from graphops.pairs.log import CountedLog, Events
+from graphops.pairs.block import TARGET_DEGREE, Features, GraphSnapshot, as_matrix
+from graphops.pairs.log import CountedLog, PairEvents
 from graphops.pairs.model import importance_of, shares_of_gain
 from graphops.pairs.types import ANY_TYPE
 from graphops.predict.assessment import Assessment
@@ -61,7 +61,7 @@ class Proposed(NamedTuple):
         return Proposed(*(column[rows] for column in self))
 
 
-class Candidates(NamedTuple):
+class GraphCandidates(NamedTuple):
     """Pairs of a query and a target, sorted by both."""
 
     queries: np.ndarray  # positions among the query nodes
@@ -73,7 +73,7 @@ class Candidates(NamedTuple):
 class ListSnapshot:
     """A snapshot, and for timed edges the log as of its `moment`."""
 
-    snapshot: Snapshot
+    snapshot: GraphSnapshot
     log: CountedLog | None = None
     moment: float = 0.0
 
@@ -88,14 +88,14 @@ class CandidateReader:
         self._may_be_listed = may_be_listed
         self._k = k
 
-    def __call__(self, proposed: Proposed) -> Candidates:
+    def __call__(self, proposed: Proposed) -> GraphCandidates:
         in_blocks = list(blocks(0, len(proposed.nodes), NODES_AT_ONCE))
         parts = [self._with_walks(proposed.take(rows)) for rows in in_blocks]
         queries = np.concatenate([part.queries + rows.start for part, rows in zip(parts, in_blocks, strict=True)])
         targets = np.concatenate([part.targets for part in parts])
         features = {name: np.concatenate([part.features[name] for part in parts]) for name in parts[0].features}
         if not len(targets):
-            return Candidates(queries, targets, {})
+            return GraphCandidates(queries, targets, {})
         ends = np.stack([proposed.nodes[queries], targets])
         groups = np.full(len(targets), ANY_TYPE, np.int8)
         features |= self._reader.describe(ends, groups)
@@ -104,10 +104,10 @@ class CandidateReader:
         if self._log:
             keys = self._source.snapshot.graph.by_node("keys")
             moments = np.full(len(targets), self._source.moment)
-            features |= self._log.describe(Events(keys.take(ends[0]), keys.take(ends[1]), moments, groups))[0]
-        return Candidates(queries, targets, features)
+            features |= self._log.describe(PairEvents(keys.take(ends[0]), keys.take(ends[1]), moments, groups))[0]
+        return GraphCandidates(queries, targets, features)
 
-    def _with_walks(self, proposed: Proposed) -> Candidates:
+    def _with_walks(self, proposed: Proposed) -> GraphCandidates:
         walks = short_walks(self._reader, proposed.nodes)
         shape = walks.two_steps.shape
         starts = np.arange(shape[0] + 1, dtype=np.int32)
@@ -146,7 +146,7 @@ class CandidateReader:
             best = np.full(shape[0], 1e-30)
             np.maximum.at(best, queries, values)
             features |= {(WALKS, name): values, (WALKS, f"{name}, share of the best"): values / best[queries]}
-        return Candidates(queries, targets, features)
+        return GraphCandidates(queries, targets, features)
 
 
 def _head(features: Sequence[tuple[str, str]]) -> Ranker:

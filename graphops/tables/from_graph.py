@@ -1,4 +1,4 @@
-"""A job's `edges` and `nodes` as linked tables, for edge attributes and for labels in a table of their own."""
+"""Reading a graph's `edges` and `nodes` as linked tables, which edge features and a separate label table need."""
 
 from graphops.errors import InputError, did_you_mean
 from graphops.io.features import Features, could_be_feature
@@ -9,9 +9,16 @@ from graphops.tables.inspection import Inspector, LabelTable
 
 
 def inspect_as_tables(source: GraphSource, saved: SavedTables | None = None) -> tuple[Dataset, LabelTable | None]:
+    """Return the graph as a data set with one table for its edges and one for each id space, and its label table.
+
+    `saved` describes the tables of a saved model, whose columns are then read as they were when it was fitted.
+    """
     inputs = inspect_graph(source, labels_optional=saved is not None)
-    inspector, spaces = Inspector(source, saved), source.id_spaces
-    edges, nodes, kinds = inputs.edges, inputs.nodes, source.columns.kinds
+    inspector = Inspector(source, saved)
+    spaces = source.id_spaces
+    edges = inputs.edges
+    nodes = inputs.nodes
+    kinds = source.columns.kinds
     inspector.notes += inputs.notes
     ends = (spaces.source, spaces.target) if spaces else ("nodes", "nodes")
     listed = (spaces and spaces.nodes) or ends[0]
@@ -27,7 +34,8 @@ def inspect_as_tables(source: GraphSource, saved: SavedTables | None = None) -> 
             nodes.key, nodes.files, nodes.id_types, (nodes.columns.id,), None, {}, features, is_open=True
         )
     if edges:
-        columns, clock = edges.columns, inspector.clock(edges.key, edges.files, edges.columns.time)
+        columns = edges.columns
+        clock = inspector.clock(edges.key, edges.files, edges.columns.time)
         features = inspector.features("edges", edges.key, edges.files, kinds, _attributes(edges, source))
         links = {name: Link((name,), end) for name, end in zip((columns.source, columns.target), ends, strict=True)}
         tables["edges"] = LinkedTable(edges.key, edges.files, (), (), clock, links, features, weight=columns.weight)
@@ -42,7 +50,10 @@ def inspect_as_tables(source: GraphSource, saved: SavedTables | None = None) -> 
 
 
 def _attributes(edges: EdgeTable, source: GraphSource) -> list[str]:
-    wanted, file, columns = source.columns.edge_features, edges.files[0], edges.columns
+    """Return the edge table's columns that are features: those that the job names, or else its weight."""
+    wanted = source.columns.edge_features
+    file = edges.files[0]
+    columns = edges.columns
     if wanted == "*":
         taken = {columns.source, columns.target, columns.time, *file.index_columns}
         taken |= {name for name, kind in source.columns.kinds.items() if kind == "ignore"}

@@ -11,6 +11,11 @@ from graphops_workflows import rank
 NARROW = {"features": "factors", "dim": 4, "aggregator": "history", "layers": 1, "normalize": False}
 
 
+@pytest.fixture(autouse=True)
+def few_queries(monkeypatch):
+    monkeypatch.setattr("graphops.outputs.ranked.MIN_QUERIES", 300)
+
+
 def friendships(nodes=800, edges=5000, groups=40):
     random = np.random.default_rng(0)
     first = random.integers(nodes, size=edges)

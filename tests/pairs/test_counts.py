@@ -3,7 +3,22 @@
 import numpy as np
 import pytest
 
-from graphops.pairs.counts import count_pairs, half_lives_for
+from graphops.pairs.counts import DecayedCounter, PairCounts, half_lives_for, pair_keys
+
+
+def count_pairs(events, pairs, half_lives):
+    event_sources, event_targets, times = events
+    sources, targets, moments = pairs
+    by_pair = DecayedCounter.of(pair_keys(event_sources, event_targets), times, half_lives)
+    by_source = DecayedCounter.of(event_sources, times, half_lives)
+    by_target = DecayedCounter.of(event_targets, times, half_lives)
+    return PairCounts.read(
+        lambda first, second: by_pair.count(pair_keys(first, second), moments),
+        lambda nodes: by_source.count(nodes, moments),
+        lambda nodes: by_target.count(nodes, moments),
+        sources,
+        targets,
+    )
 
 
 def random_log(seed, rows):
