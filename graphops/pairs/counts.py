@@ -31,7 +31,7 @@ class EventCounts(NamedTuple):
     decayed: np.ndarray  # one column for each half-life
 
 
-class Timelines(NamedTuple):
+class GroupedTimes(NamedTuple):
     """The times of events, grouped by a key and ascending within each group."""
 
     keys: np.ndarray  # distinct and ascending
@@ -39,11 +39,11 @@ class Timelines(NamedTuple):
     times: np.ndarray
 
     @staticmethod
-    def of_sorted(keys: np.ndarray, times: np.ndarray) -> "Timelines":
+    def of_sorted(keys: np.ndarray, times: np.ndarray) -> "GroupedTimes":
         """Group events that are already sorted by key and then by time."""
         is_first = np.ones(len(keys), bool)
         is_first[1:] = keys[1:] != keys[:-1]
-        return Timelines(keys[is_first], np.append(np.flatnonzero(is_first), len(keys)), times)
+        return GroupedTimes(keys[is_first], np.append(np.flatnonzero(is_first), len(keys)), times)
 
     def before(self, keys: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the start and the end of the range of each key's events that are strictly before its moment."""
@@ -64,7 +64,7 @@ class Timelines(NamedTuple):
 class DecayedCounter:
     """The times of grouped events, with the decayed count of each event's group just after that event."""
 
-    timelines: Timelines
+    timelines: GroupedTimes
     running: np.ndarray  # one row for each event, and one column for each half-life
     half_lives: np.ndarray
 
@@ -72,7 +72,7 @@ class DecayedCounter:
     def of(keys: np.ndarray, times: np.ndarray, half_lives: np.ndarray) -> "DecayedCounter":
         """Index events in any order."""
         order = np.lexsort((times, keys))
-        timelines = Timelines.of_sorted(keys[order], times[order])
+        timelines = GroupedTimes.of_sorted(keys[order], times[order])
         running = running_sums(timelines, np.ones((len(order), 1)), half_lives)[:, 0]
         return DecayedCounter(timelines, running, half_lives)
 
@@ -89,7 +89,7 @@ class DecayedCounter:
         return EventCounts(stop - start, since_last, since_first, decayed)
 
 
-def running_sums(timelines: Timelines, weights: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
+def running_sums(timelines: GroupedTimes, weights: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
     """Return the decayed sums of each group's `weights` just after each event, as (events, columns, half-lives).
 
     They are a prefix sum within each group. After the round with step s, an event has summed the 2s events up to

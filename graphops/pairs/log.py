@@ -24,7 +24,7 @@ from graphops.io.location import Location
 from graphops.io.tables import Span, group_spans, read_span
 from graphops.matrix.residency import release_unit
 from graphops.pairs.block import Features
-from graphops.pairs.counts import HALF_LIVES, DecayedCounter, EventCounts, PairCounts, Timelines, pair_keys
+from graphops.pairs.counts import HALF_LIVES, DecayedCounter, EventCounts, GroupedTimes, PairCounts, pair_keys
 from graphops.pairs.neighbourhoods import positions_by_group
 from graphops.pairs.types import groups_of
 from graphops.partition.plan import MAX_SHARDS
@@ -150,7 +150,7 @@ def _sort(writer: BundleWriter, inbox: Inbox) -> None:
     order = np.lexsort((ends["others"], ends["times"], ends["nodes"]))
     for name, values in ends.items():
         writer.add(f"ends/{name}", values[order])
-    timelines = Timelines.of_sorted(ends["nodes"][order], ends["times"])
+    timelines = GroupedTimes.of_sorted(ends["nodes"][order], ends["times"])
     writer.add("keys", timelines.keys)
     writer.add("starts", timelines.starts)
     writer.add("sorted times", np.sort(ends["times"][ends["is_sent"]]))
@@ -320,11 +320,11 @@ class LogReader:
     def _open_counter(self, bucket: int, name: str) -> DecayedCounter:
         arrays = Bundle(self._counted.counters[bucket], cache=True).arrays(f"{name}/")
         running = arrays.pop("running")
-        return DecayedCounter(Timelines(**arrays), running, np.array(self._counted.half_lives))
+        return DecayedCounter(GroupedTimes(**arrays), running, np.array(self._counted.half_lives))
 
-    def _open_contacts(self, bucket: int) -> tuple[Timelines, np.ndarray]:
+    def _open_contacts(self, bucket: int) -> tuple[GroupedTimes, np.ndarray]:
         bundle = Bundle(self._counted.log.buckets[bucket], cache=True)
-        timelines = Timelines(bundle.array("keys"), bundle.array("starts"), bundle.array("ends/times"))
+        timelines = GroupedTimes(bundle.array("keys"), bundle.array("starts"), bundle.array("ends/times"))
         return timelines, bundle.array("ends/others")
 
 
