@@ -62,9 +62,9 @@ def _costs(edges: int, work: Path, *, predict: bool) -> list[list[str]]:
     updates = {}
     for share in (GROWTH / 100, GROWTH):
         more = BlockModel(nodes, _DEGREE * share, _CLASSES, 0.7, seed=1)
-        for name, part, rows in more.parts():
+        for name, part, edge_rows in more.parts():
             if name == "edges":
-                more.write_part(name, part, rows, Location.of(work / f"data/edges/new-{part}.parquet"))
+                more.write_part(name, part, edge_rows, Location.of(work / f"data/edges/new-{part}.parquet"))
         updates[share] = _command(work / f"update-{share}", "update", work / "first")
         assert not updates[share].results["update"]["is_full"]
     full = _command(work / "full", "run", work / "first/recipe.yaml")
