@@ -18,7 +18,7 @@ from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import LAST, Column, Feature, features_in, with_features
-from graphops.tables.history import Figure, History, GroupedTimes
+from graphops.tables.history import Figure, History, Timelines
 from graphops.tables.joins import Piece, Rows, extended
 from graphops.tables.scan import DETAIL, TIME, key_of, times_of
 from graphops.tables.timeline import profile_rows
@@ -112,7 +112,7 @@ class EarlierOutcomes(Block):
                 sharded[their_key] = yield from joins.route(outcomes, their_key)
             events = sharded[their_key].map(partial(_with_key, match.theirs))
             summary = _Summary(match, ratings, np.array(fitted["half_lives"]), context.questions.is_dated)
-            read = partial(GroupedTimes, link=_PAIR)
+            read = partial(Timelines, link=_PAIR)
             rows = yield from joins.join(rows, GROUP + match.mine[0], events, their_key, summary.add_to, read)
         return rows.map(partial(_with_rating_features, ratings, fitted["rated"]))
 
@@ -154,7 +154,7 @@ class _Summary:
     half_lives: np.ndarray
     is_dated: bool
 
-    def add_to(self, rows: pa.Table, outcomes: GroupedTimes) -> pa.Table:
+    def add_to(self, rows: pa.Table, outcomes: Timelines) -> pa.Table:
         """Add the features of this match to the rows, and the latest ratings as columns that are no features."""
         keys = _with_key(self.match.mine, rows)[_PAIR]
         moments = np.where(keys.is_valid().to_numpy(), times_of(rows), np.nan)
@@ -200,7 +200,7 @@ class _Summary:
 
     def _decayed(self, history: History, targets: Mapping[str, Feature]) -> Iterator[tuple[Column, Figure]]:
         """Yield the decayed count of the outcomes, and their decayed sums."""
-        timelines = counts.GroupedTimes.of_sorted(history.sorted(_PAIR), history.sorted(TIME))
+        timelines = counts.Timelines.of_sorted(history.sorted(_PAIR), history.sorted(TIME))
         weights = np.column_stack([np.ones(len(history.rows)), *map(history.sorted, targets)])
         running = counts.running_sums(timelines, weights, self.half_lives)
         waits = history.since(1).values
