@@ -1,4 +1,10 @@
-"""The base class of metrics, and the description of the scores that they produce."""
+"""The base class of metrics, and the description of the scores that they produce.
+
+A metric scores embeddings. A candidate is one way to make an embedding, and a result is a candidate at one depth. To
+keep scoring cheap, a metric declares samples of nodes or pairs, and reads only the vectors of those named groups of
+rows. Scoring runs in units, which are pieces of work that are safe to run twice, and a plan is a generator that yields
+them.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,12 +44,13 @@ class ScoreInfo:
     name: str
     title: str
     meaning: str  # an explanation for someone who has not read the papers
-    ranked: bool = True  # whether results are ranked by it
-    watched: bool = True  # whether `check` fails when it gets worse
+    ranked: bool = True  # whether results are ranked by this score
+    watched: bool = True  # whether `graphops check` fails when this score gets worse from one run to the next
     decides: bool = False  # whether its winner is recommended for its metric's purpose
     higher_is_better: bool = True
     chance: float | None = None  # its value for a random embedding, where that is fixed
     control: str = "noise"  # the name of the baseline that the winner must beat, for messages
+    # Where the score is shown, besides the report's main table.
     shown: tuple[Literal["terminal", "by depth", "by sparsifier"], ...] = ("terminal",)
     perfect: float | None = None  # its best possible value, near which a race stops early
 

@@ -40,8 +40,8 @@ MACRO_F1 = ScoreInfo(
 
 def grade_all(kind: TargetKind, output: np.ndarray, y: np.ndarray) -> dict[str, Measured]:
     """Return the main score of a model's outputs against `y`, and for classes also ROC AUC, precision and macro-F1."""
-    found = {ACCURACY.name: grade(kind, output, y)}
-    return found if kind == "real" else found | grade_classes(kind, output, y)._asdict()
+    scores = {ACCURACY.name: grade(kind, output, y)}
+    return scores if kind == "real" else scores | grade_classes(kind, output, y)._asdict()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""The `recoverability` metric: how well the labels can be read from the vectors, without training a model."""
+"""The `recoverability` metric: how well the labels can be read from the vectors, without training a model.
+
+ρ is the part of the labels that the vectors leave unexplained, and the gain is the share by which it is lower than with
+shuffled labels. A result is one candidate embedding at one depth. `scoring/estimator.py` does the arithmetic.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -75,7 +79,7 @@ class Recoverability(EstimatorSettings, Metric):
     scores = (GAIN, RHO, RHO_NULL)
     comparable = ("batch_size", "bandwidth", "p")
     purpose = "labels"
-    adaptive: bool = True
+    adaptive: bool = True  # whether to stop scoring the results that are clearly behind
 
     @classmethod
     def is_default(cls, task: JobFacts) -> bool:
@@ -86,28 +90,30 @@ class Recoverability(EstimatorSettings, Metric):
 
     def plan(self, context: Context, results: Mapping[ResultName, Embedded], groups: Sequence[str]) -> Plan[Scores]:
         """Score in rounds, doubling the batches of the results that could still win until all batches are used."""
-        drawn = context.samples.drawn[Batches.name]
+        batch_sample = context.samples.drawn[Batches.name]
         if not groups:
-            return {name: self.undefined(drawn["reason"] or NO_LABELS) for name in results}
-        distinct_share = drawn["distinct"] / sum(drawn["sizes"].values())
+            return {name: self.undefined(batch_sample["reason"] or NO_LABELS) for name in results}
+        distinct_share = batch_sample["distinct"] / sum(batch_sample["sizes"].values())
         batches: dict[ResultName, list[BatchScore]] = {name: [] for name in results}
         reduced: dict[ResultName, Reduced] = {}
         running = list(results)
-        used = 0
-        while used < len(groups):
-            racing = self.adaptive and self.batches != "all" and len(running) > 1
-            numbers = range(used, min(max(2 * used, 1), len(groups)) if racing else len(groups))
+        groups_scored = 0
+        while groups_scored < len(groups):
+            may_stop_early = self.adaptive and self.batches != "all" and len(running) > 1
+            numbers = range(
+                groups_scored, min(max(2 * groups_scored, 1), len(groups)) if may_stop_early else len(groups)
+            )
             work = [(name, number) for name in running for number in numbers]
             receipts = yield from run_units(self._unit(context, results[name], groups[i], i) for name, i in work)
             for (name, _), receipt in zip(work, receipts, strict=True):
                 batches[name] += receipt.info
             for name in running:
-                found = reduce_batches(batches[name], distinct_share)
+                pooled = reduce_batches(batches[name], distinct_share)
                 # A supervised model was trained on the labels that gain is measured on, so it cannot win.
-                reduced[name] = found._replace(gain=replace(found.gain, competes=not results[name].saw_labels))
+                reduced[name] = pooled._replace(gain=replace(pooled.gain, competes=not results[name].saw_labels))
             running = _contenders({name: reduced[name].gain for name in running})
-            used = numbers.stop
-        return {name: found._asdict() for name, found in reduced.items()}
+            groups_scored = numbers.stop
+        return {name: pooled._asdict() for name, pooled in reduced.items()}
 
     def _unit(self, context: Context, result: Embedded, group: str, number: int) -> Unit[list[BatchScore]]:
         rows = context.samples.size(group)

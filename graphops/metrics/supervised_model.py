@@ -1,4 +1,4 @@
-"""The accuracy of a supervised candidate's own classifier."""
+"""The accuracy of a supervised candidate, which is a graph neural network trained on labels, by its own classifier."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

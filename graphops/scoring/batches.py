@@ -68,14 +68,14 @@ def reduce_batches(batches: list[BatchScore], distinct: float = 1.0) -> Reduced:
     advantage = np.array([batch["advantage"] for batch in batches])
     note = COLLAPSED if any(batch["collapsed"] for batch in batches) else None
 
-    def measured(summaries: np.ndarray, reason: str | None) -> Measured:
+    def pooled(summaries: np.ndarray, reason: str | None) -> Measured:
         return Measured(replace(pool(summaries, distinct), reason=reason), summaries, distinct, batches=len(batches))
 
     mean_null = null[:, 0].mean()
     if mean_null <= 1e-30:
         undefined = Measured.undefined("shuffled labels are recovered perfectly too; try a larger bandwidth")
-        return Reduced(measured(rho, note), measured(null, None), undefined)
+        return Reduced(pooled(rho, note), pooled(null, None), undefined)
     gain = advantage[:, 0].mean() / mean_null
     linearised = (advantage - gain * null) / mean_null
     linearised[:, 0] += gain
-    return Reduced(measured(rho, note), measured(null, None), measured(linearised, note))
+    return Reduced(pooled(rho, note), pooled(null, None), pooled(linearised, note))

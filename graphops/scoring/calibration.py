@@ -96,7 +96,7 @@ class Reliability(NamedTuple):
 def stated_and_true(output: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's predicted probability for one class, and whether the row is of that class.
 
-    With two classes it is the rarer one. With more, it is the row's predicted class.
+    With two classes, the rarer class is used for every row. With more, each row's own predicted class is used.
     """
     chosen = np.full(len(y), int(y.mean() <= 0.5)) if output.shape[1] == 2 else output.argmax(axis=1)
     return output[np.arange(len(y)), chosen], y == chosen
@@ -130,11 +130,13 @@ def thresholds_for_rare(output: np.ndarray, y: np.ndarray) -> np.ndarray:
             _MIN_CLASS_ROWS <= count < _RARE_SHARE * len(y) / (output.shape[1] - 1) ** 0.5
             and (predicted == code).sum() < _UNDERPREDICTED_RATIO * count
         ):
+            # Try each cut of the ranking. F1 is 2 · hits / (taken + count).
             order = np.argsort(-output[:, code], kind="stable")[: 3 * count]
             hits = np.cumsum(y[order] == code)
             taken = np.arange(1, len(order) + 1)
             best = int((hits / (taken + count)).argmax())
             hits_by_chance = taken[best] * count / len(y)
+            # Require twice the hits of a random ranking, and three of their Poisson standard deviations on top.
             if hits[best] > 2 * hits_by_chance + 3 * hits_by_chance**0.5 + 1:
                 thresholds[code] = output[order[best], code]
     return thresholds

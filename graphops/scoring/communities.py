@@ -12,8 +12,8 @@ from graphops.sampling.draws import CALIBRATION_ROWS
 from graphops.scoring.edges import NO_EDGES
 from graphops.scoring.estimate import Measured
 
-_SWEEPS = 60  # of coordinate descent when fitting; a judgement
-_BLOCK_COLUMNS = 128  # updated with one pass over W; a judgement
+_SWEEPS = 60  # the sweeps of coordinate descent in a fit; a judgement
+_BLOCK_COLUMNS = 128  # the columns that are updated with one pass over the factor W; a judgement
 
 
 class CommunityModel:
@@ -28,6 +28,7 @@ class CommunityModel:
         seeds = [int(generator(seed, "communities").integers(len(z)))]
         nearest = z @ z[seeds[0]]
         for _ in range(count - 1):  # farthest-first initialisation, which skips zero rows
+            # A cosine is at most 1, so adding 2 to the zero rows keeps them from being chosen.
             seeds.append(int(np.argmin(nearest + 2 * ~z.any(axis=1))))
             nearest = np.maximum(nearest, z @ z[seeds[-1]])
         w = np.maximum(z @ z[seeds].T, 0) + np.float32(1e-3)
@@ -93,6 +94,7 @@ def nmi(communities: np.ndarray, classes: np.ndarray) -> Measured:
     separate = self_information(communities) + self_information(classes)
     if not separate.any():
         return Measured.undefined("there is one class and one community")
+    # The shift packs each pair of a community and a class into one integer, for their joint distribution.
     shared = 2 * (separate - self_information(communities.astype(np.int64) << 32 | classes))
     value = shared.mean() / separate.mean()
     return Measured.of(value, (shared - value * separate) / separate.mean())

@@ -1,6 +1,10 @@
 """Estimating recoverability ρ on batches of rows, with the true labels and with shuffled ones.
 
-docs/method.md defines ρ. In shapes, m is the number of rows in a batch and d is the embedding's width.
+ρ is the size of the part of the labels that an embedding leaves unexplained, which `solvers` computes. Shuffled labels
+give the ρ to expect by chance, as in a permutation test, and the gain is 1 − ρ / shuffled ρ. A row's influence is its
+first-order contribution to ρ, from which the standard error follows. docs/method.md has the definitions.
+
+In shapes, m is the number of rows in a batch and d is the embedding's width.
 """
 
 from collections.abc import Sequence
@@ -47,7 +51,7 @@ def score_batch(
     h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, batch: int
 ) -> BatchScore:
     """Score one batch of m rows against labels with `columns` columns. `seed` and `batch` fix the shuffles."""
-    if (targets := _targets(h, labels, columns, settings, seed, batch)) is None:
+    if (targets := _build_targets(h, labels, columns, settings, seed, batch)) is None:
         zeros = [0.0] * (1 + GROUPS)
         return BatchScore(rho=zeros, null=zeros, advantage=zeros, collapsed=False)
     residuals, collapsed = _solve(h, targets.stacked, len(targets.scales), settings)
@@ -70,6 +74,7 @@ def score_batches(
     On a GPU, many batches are solved together.
     """
     size = batches.shape[1]
+    # Each batch holds an m × m kernel, and an allowance of 150 Lanczos vectors for each label column.
     at_once = max(1, _STACKED_VALUES // (size * (size + 150 * min(columns, size)))) if h.is_cuda else 1
     scores = []
     for some in blocks(0, len(batches), at_once):
@@ -84,7 +89,7 @@ def score_stack(
     """Score the batches in `h`, of shape (batches, m, d), together. Any that Lanczos cannot solve is scored alone."""
     solved = {}
     if len(h) > 1:
-        targets = [_targets(h, some, columns, settings, seed, batch) for batch, some in enumerate(labels, first)]
+        targets = [_build_targets(h, some, columns, settings, seed, batch) for batch, some in enumerate(labels, first)]
         solved = _solve_stack(h, targets, columns, settings)
     return [solved.get(i) or score_batch(h[i], labels[i], columns, settings, seed, first + i) for i in range(len(h))]
 
@@ -117,7 +122,7 @@ def _solve_stack(
     }
 
 
-def _targets(
+def _build_targets(
     h: Tensor, labels: np.ndarray, columns: int, settings: EstimatorSettings, seed: int, batch: int
 ) -> _Targets | None:
     """Build a batch's true and shuffled targets on the device of `h`. Return None if they are all zero."""
@@ -168,12 +173,16 @@ def _summarise(values: np.ndarray, influences: np.ndarray, orders: list[np.ndarr
 
 def _wants_lanczos(y: Tensor, settings: EstimatorSettings) -> bool:
     # Lanczos costs about 40·m² for each column, the eigendecomposition about 12·m³ at the same speed.
+    """Return whether to use the Lanczos method for the targets `y`, instead of a full eigendecomposition."""
     cheap = settings.p == 2 and y.shape[1] >= 200 and len(y) <= 0.3 * y.shape[1]
     return settings.solver == "lanczos" or (settings.solver == "auto" and cheap)
 
 
 def _solve(h: Tensor, y: Tensor, unshuffled: int, settings: EstimatorSettings) -> tuple[Tensor, bool]:
-    """Return one batch's residuals, and whether it has collapsed. The first `unshuffled` rows of `y` are true."""
+    """Return one batch's residuals, and whether its vectors have collapsed to one point.
+
+    The first `unshuffled` rows of `y` hold the true labels, and the others hold their shuffles.
+    """
     kernel, collapsed = gaussian_kernel(h, settings.bandwidth)
     if collapsed:
         return y - y.mean(dim=1, keepdim=True), True

@@ -120,6 +120,7 @@ def _macro_f1(truth: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def _average_precision(scores: np.ndarray, truth: np.ndarray) -> Measured:
+    """Return the average precision of ranking the rows by `scores`, with a jackknife standard error."""
     order = np.argsort(-scores, kind="stable")
     ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))  # equal scores share one threshold
 

@@ -2,11 +2,15 @@
 
 import numpy as np
 
-_MOST_OUTCOMES = 4
+_MOST_OUTCOMES = 4  # the most classes or targets that are examined
 
 
 def outcomes_of(labels: np.ndarray) -> list[np.ndarray]:
-    """Return the labels as a few columns from 0 to 1: whether each is of a common class, or its rank."""
+    """Return the labels as a few columns with values from 0 to 1.
+
+    Class codes give an indicator for each of the commonest classes, or just one if there are two classes. Numeric
+    labels give the ranks of their first few columns.
+    """
     if labels.ndim == 2:
         return [ranks(column) for column in labels.T[:_MOST_OUTCOMES]]
     commonest = np.argsort(-np.bincount(labels), kind="stable")[: len(np.unique(labels))]

@@ -1,4 +1,8 @@
-"""Recall@k and NDCG@k, computed from each query's top scores alone. Ties get the mean over random tie-breaks."""
+"""Recall@k and NDCG@k, computed from each query's top scores alone. Ties get the mean over random tie-breaks.
+
+A query is a node that gets a ranked list, and the targets are the nodes that may be listed. NDCG is the normalised
+discounted cumulative gain.
+"""
 
 from typing import NamedTuple
 
@@ -53,6 +57,7 @@ def recall_and_ndcg(
         above += column[queries] > test_scores
         tied += column[queries] == test_scores
     tied = np.maximum(tied + top.more[queries] * (top.scores[queries, -1] == test_scores), 1)
+    # A relevant target is equally likely to take any of `tied` ranks from `above` on, of which those before k count.
     stop = np.minimum(above + tied, k)
     cumulative_gains = np.concatenate([[0], np.cumsum(1 / np.log2(np.arange(k) + 2))])
     hits = np.bincount(queries, (stop - above) / tied, tests.size)

@@ -127,6 +127,7 @@ class _EarlyStopping:
         self._unread: dict[int, tuple[Tensor, list[Tensor]]] = {}
 
     def should_stop(self, epoch: int, loss: Tensor, weights: list[Tensor]) -> bool:
+        """Record an epoch's validation loss and weights, and return whether the patience has run out."""
         self._unread[epoch] = loss, [values.clone() for values in weights]
         if epoch < min(self._epochs, (self.epoch if self._loss < float("inf") else 1) + _PATIENCE):
             return False

@@ -1,6 +1,7 @@
-"""An MLP probe, which scores an embedding by training a small model on it. Gain is the cheap proxy for this score.
+"""An MLP probe: a small neural network that is trained to predict labels from an embedding, in order to score it.
 
-It does not share the trainer in `mlp`, because nightly histories compare its scores with those of earlier releases.
+The `recoverability` metric estimates the same quality more cheaply, without training. The probe does not share the
+trainer in `mlp`, because nightly histories compare its scores with those of earlier releases.
 """
 
 import threading
@@ -27,7 +28,16 @@ _MIN_STEPS_PER_EPOCH = 8
 
 
 def probe(h: Array, y: np.ndarray, split: np.ndarray, kind: TargetKind, columns: int, seed: int) -> Measured:
-    """Train an MLP on the TRAIN rows, with a tenth of them held out for early stopping, and score the TEST rows."""
+    """Train an MLP on the TRAIN rows, with a tenth of them held out for early stopping, and score the TEST rows.
+
+    Args:
+        h: The embedding, with one row for each node.
+        y: Each node's label.
+        split: Each node's part of the split, such as `TRAIN` or `TEST`.
+        kind: The kind of label.
+        columns: The number of classes or targets.
+        seed: The seed of the initial weights and of the order of the rows.
+    """
     output = probe_outputs(h, y, split, kind, columns, seed=seed)
     return Measured.undefined(TOO_FEW) if output is None else grade(kind, output, y[split == TEST])
 
@@ -54,6 +64,7 @@ def probe_outputs(
 
 
 def _fit(x: Tensor, y: Tensor, train: np.ndarray, kind: TargetKind, columns: int) -> nn.Module:
+    """Train the network on the rows `train`, and return it with the weights of its best epoch in validation."""
     shuffled = to_tensor(train[torch.randperm(len(train)).numpy()], x.device)
     validation, fitting = shuffled.tensor_split([max(1, len(train) // 10)])
     model = nn.Sequential(nn.Linear(x.shape[1], _HIDDEN), nn.ReLU(), nn.Dropout(0.5), nn.Linear(_HIDDEN, columns))

@@ -50,6 +50,7 @@ class Ridge:
         x = h - cast(self.mean, precision)
         total = column_variances(h).sum() * rows
         varies = total > 1e-12 * (self.mean**2).sum() * rows  # by more than rounding
+        # Scale the columns to a mean sum of squares of 1. A constant input gets a scale of 0, leaving the intercept.
         self._scale = (width / total.clip(1e-300)) ** 0.5 * varies
         x *= cast(self._scale, precision)
         self._is_dual = rows < width
@@ -116,14 +117,14 @@ def without_share_bias(output: np.ndarray, classes: np.ndarray) -> np.ndarray:
     towards uniform as far as chance explains their differences (James–Stein).
     """
     count = output.shape[1]
-    others = len(classes) - 1
+    other_rows = len(classes) - 1
     counts = np.bincount(classes, minlength=count)
     uniform = (counts > 0) / np.count_nonzero(counts)
-    shares = counts / others
+    shares = counts / other_rows
     unbiased = output.copy()
     for code in np.flatnonzero(counts):
-        gaps = shares - (np.arange(count) == code) / others - uniform
-        chi_squared = others * np.count_nonzero(counts) * np.square(gaps).sum()
-        kept = max(0.0, 1 - (np.count_nonzero(counts) - 1) / max(chi_squared, 1e-12)) if count > 2 else 0.0
-        unbiased[classes == code] -= (1 - kept) * gaps
+        gaps = shares - (np.arange(count) == code) / other_rows - uniform
+        chi_squared = other_rows * np.count_nonzero(counts) * np.square(gaps).sum()
+        retained_share = max(0.0, 1 - (np.count_nonzero(counts) - 1) / max(chi_squared, 1e-12)) if count > 2 else 0.0
+        unbiased[classes == code] -= (1 - retained_share) * gaps
     return unbiased

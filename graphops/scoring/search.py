@@ -1,4 +1,8 @@
-"""Exact maximum inner product search, in blocks of queries and targets, on any device."""
+"""Exact maximum inner product search, in blocks of queries and targets, on any device.
+
+A query is a node whose best matches are wanted, and a target is a node that may be returned as a match. A `Shard`
+serves here as a sparse matrix in CSR form, whose row for a query lists some nodes, such as those to exclude.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -98,22 +102,28 @@ def top_scores(scores: "Tensor", k: int) -> tuple["Tensor", "Tensor"]:
     """
     import torch
 
-    whole = scores.shape[1] // _GROUP * _GROUP
-    if whole < 4 * k * _GROUP:
+    grouped_columns = scores.shape[1] // _GROUP * _GROUP
+    if grouped_columns < 4 * k * _GROUP:
         columns = _best_columns(scores, k)
     else:
-        groups = _best_columns(scores[:, :whole].unflatten(1, (-1, _GROUP)).amax(dim=2), k).sort().values
-        inside = (groups[:, :, None] * _GROUP + torch.arange(_GROUP, device=scores.device)).flatten(1)
-        rest = torch.arange(whole, scores.shape[1], device=scores.device).expand(len(scores), -1)
-        candidates = torch.hstack([inside, rest])
+        groups = _best_columns(scores[:, :grouped_columns].unflatten(1, (-1, _GROUP)).amax(dim=2), k).sort().values
+        in_best_groups = (groups[:, :, None] * _GROUP + torch.arange(_GROUP, device=scores.device)).flatten(1)
+        ungrouped = torch.arange(grouped_columns, scores.shape[1], device=scores.device).expand(len(scores), -1)
+        candidates = torch.hstack([in_best_groups, ungrouped])
         columns = candidates.gather(1, _best_columns(scores.gather(1, candidates), k))
     return scores.gather(1, columns), columns
 
 
 def _best_columns(scores: "Tensor", k: int) -> "Tensor":
-    """Return the columns of each row's top k. Scores are packed with their columns, as `topk` breaks ties freely."""
+    """Return the columns of each row's k highest float32 scores, with ties going to the earlier column.
+
+    `topk` breaks ties arbitrarily, so it is given distinct 64-bit integer keys: the score in the high 32 bits, less the
+    column's number. Read as signed integers, the bits of non-negative floats are already in order. Those of negative
+    floats are in reverse order, which flipping every bit but the sign corrects.
+    """
     import torch
 
-    bits = (scores + 0.0).view(torch.int32)  # −0 becomes 0
-    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).long() << 32
+    bits = (scores + 0.0).view(torch.int32)  # Adding 0.0 turns −0 into 0, so that the two tie.
+    flip_if_negative = (bits >> 31) & 0x7FFFFFFF
+    keys = (bits ^ flip_if_negative).long() << 32
     return keys.sub_(torch.arange(scores.shape[1], device=scores.device)).topk(min(k, scores.shape[1])).indices

@@ -1,7 +1,12 @@
-"""The linear algebra of recoverability: a batch's Gaussian kernel K, and the residuals R = f(K)·Y of its targets.
+"""The linear algebra of recoverability, which measures how well labels can be predicted from an embedding.
 
-f(λ) = clamp(1 − λ, 0, 1) is applied to the eigenvalues of K, either exactly or by the Lanczos method. In shapes, m is
-the number of rows in a batch and d is the embedding's width.
+No model is trained. For a batch of nodes, the Gaussian kernel matrix K says how similar their vectors are, and its
+eigenvectors with large eigenvalues are the functions that vary smoothly over those vectors. The residuals R = f(K)·Y,
+with f(λ) = clamp(1 − λ, 0, 1), are what remains of the labels Y once those smooth components are removed.
+Recoverability ρ is the mean size of the residuals, so lower is better. docs/method.md has the definitions.
+
+An eigendecomposition gives R exactly, in O(m³) time. The Lanczos method approximates it from a few dozen products with
+K, in O(m²) time for each label column. In shapes, m is the number of rows in a batch and d is the embedding's width.
 """
 
 from collections.abc import Callable
@@ -27,6 +32,7 @@ _EIGH_AT_ONCE = 4096  # limits the workspace of a batched `eigh` on a GPU; a jud
 # Up to torch 2.11, `eigh` on CUDA solves a batch in one call only if its matrices have at most this many rows. Larger
 # ones are solved in a loop, which is slower than the CPU (pytorch/pytorch#175585).
 _MAX_BATCHED_EIGH_ROWS = 32
+_MIN_EXPONENT = -40  # A kernel's exponents are clamped here, since smaller ones lead to slow subnormal numbers.
 
 
 def residual_filter(eigenvalues: Tensor) -> Tensor:
@@ -45,6 +51,7 @@ def gaussian_kernel(h: Tensor, bandwidth: float) -> tuple[Tensor, bool]:
     squares = (centred * centred).sum(dim=1)
     mean_distance = 2 * squares.mean()
     if mean_distance <= (4 * torch.finfo(h.dtype).eps) ** 2 * (h[0] * h[0]).sum():
+        # Adding zero keeps the kernel in the autograd graph of `h`, so that a loss on it can still be differentiated.
         return torch.ones(len(h), len(h), dtype=h.dtype, device=h.device) + 0 * mean_distance, True
     rate = 1 / (bandwidth * mean_distance)
     # With these two extra columns, one product gives −rate·‖h_i − h_j‖².
@@ -53,10 +60,10 @@ def gaussian_kernel(h: Tensor, bandwidth: float) -> tuple[Tensor, bool]:
     left = torch.cat([2 * rate * centred, lengths, ones], 1)
     right = torch.cat([centred, ones, lengths], 1)
     if left.requires_grad or h.device.type != "cpu":
-        return (left @ right.T).fill_diagonal_(0).clamp_min(-40).exp(), False
+        return (left @ right.T).fill_diagonal_(0).clamp_min(_MIN_EXPONENT).exp(), False
     kernel = h.new_empty(len(h), len(h))
     for rows in blocks(0, len(h), _KERNEL_BLOCK):  # K is symmetric, so half of it is computed
-        upper = (left[rows] @ right[rows.start :].T).clamp_(-40, 0).exp_()  # smaller values lead to slow subnormals
+        upper = (left[rows] @ right[rows.start :].T).clamp_(_MIN_EXPONENT, 0).exp_()
         kernel[rows.start :, rows] = upper.T
         kernel[rows, rows.start :] = upper
     return kernel.fill_diagonal_(1), False
@@ -77,7 +84,8 @@ def stacked_kernels(h: Tensor, bandwidth: float) -> tuple[Tensor, Tensor]:
     mean_distance = 2 * squares.mean(dim=1)
     collapsed = mean_distance <= (4 * torch.finfo(h.dtype).eps) ** 2 * h[:, 0].square().sum(dim=1)
     distances = torch.baddbmm(squares[:, None] + squares[..., None], centred, centred.mT, alpha=-2)
-    kernels = distances.mul_(-1 / (bandwidth * mean_distance.where(~collapsed, 1))[:, None, None]).clamp_(-40, 0).exp_()
+    exponents = distances.mul_(-1 / (bandwidth * mean_distance.where(~collapsed, 1))[:, None, None])
+    kernels = exponents.clamp_(_MIN_EXPONENT, 0).exp_()
     kernels.diagonal(dim1=1, dim2=2).fill_(1)
     return kernels, collapsed
 
@@ -111,10 +119,12 @@ class _Lanczos:
 
     def _extend_basis(self, step: int) -> None:
         vector = self._product
-        known = self._basis[:step].movedim(0, 2)
+        earlier_vectors = self._basis[:step].movedim(0, 2)
         diagonal = self._tridiagonal[..., step - 1, step - 1]
         vector.addcmul_(self._basis[step - 1], diagonal[..., None], value=-1)
-        vector -= ((vector[:, :, None] @ known.mT) @ known)[:, :, 0]  # reorthogonalise against the whole basis
+        vector -= ((vector[:, :, None] @ earlier_vectors.mT) @ earlier_vectors)[
+            :, :, 0
+        ]  # reorthogonalise against the whole basis
         norm = vector.norm(dim=2)
         # A tiny norm means that the Krylov space is exhausted: that row goes on with zeros.
         alive = norm > 16 * torch.finfo(vector.dtype).eps * diagonal.abs().clamp_min(1)
@@ -133,17 +143,22 @@ class _Lanczos:
         tridiagonal = self._tridiagonal[selected]
         lengths = self._lengths[selected]
         basis = self._basis[: checks[-1], selected].movedim(0, 2)
+        # After m steps the result is exact, so it needs only that step. Any other check averages a window of steps.
         is_exact = [check == self._basis.shape[3] for check in checks]
-        firsts = [check if exact else check - _WINDOW + 1 for check, exact in zip(checks, is_exact, strict=True)]
-        steps = range(min(firsts), checks[-1] + 1)
-        windows = [slice(first - steps[0], check + 1 - steps[0]) for first, check in zip(firsts, checks, strict=True)]
+        window_starts = [check if exact else check - _WINDOW + 1 for check, exact in zip(checks, is_exact, strict=True)]
+        steps = range(min(window_starts), checks[-1] + 1)
+        windows = [
+            slice(first - steps[0], check + 1 - steps[0]) for first, check in zip(window_starts, checks, strict=True)
+        ]
         # A CPU skips the unwatched rows until some problem has converged. On a GPU that would synchronise twice.
-        first_rows = watched if self._basis.is_cpu else self._basis.shape[2]
-        columns = _filtered_first_columns(tridiagonal[:, :first_rows], steps)
-        means = (columns[:, :, :watched].norm(dim=3) * lengths[:, :watched]).sum(dim=2)
-        is_converged = torch.stack([_has_converged(means[window], lengths[:, :watched]) for window in windows]).tolist()
-        if first_rows < self._basis.shape[2] and any(map(any, is_converged)):
-            columns = torch.cat([columns, _filtered_first_columns(tridiagonal[:, first_rows:], steps)], dim=2)
+        filtered_rows = watched if self._basis.is_cpu else self._basis.shape[2]
+        columns = _filtered_first_columns(tridiagonal[:, :filtered_rows], steps)
+        norm_sums = (columns[:, :, :watched].norm(dim=3) * lengths[:, :watched]).sum(dim=2)
+        is_converged = torch.stack(
+            [_has_converged(norm_sums[window], lengths[:, :watched]) for window in windows]
+        ).tolist()
+        if filtered_rows < self._basis.shape[2] and any(map(any, is_converged)):
+            columns = torch.cat([columns, _filtered_first_columns(tridiagonal[:, filtered_rows:], steps)], dim=2)
         solved: dict[int, Tensor] = {}
         for window, flags in zip(windows, is_converged, strict=True):
             if newly_converged := [i for i, flag in enumerate(flags) if flag and problems[i] not in solved]:
@@ -154,9 +169,11 @@ class _Lanczos:
         return solved
 
 
-def _has_converged(means: Tensor, lengths: Tensor) -> Tensor:
+def _has_converged(norm_sums: Tensor, lengths: Tensor) -> Tensor:
     """Return, for each problem, whether its summed residual norms barely vary over a window of steps."""
-    return means.amax(dim=0) - means.amin(dim=0) <= _TOLERANCE * means.mean(dim=0) + 1e-6 * lengths.sum(dim=1)
+    return norm_sums.amax(dim=0) - norm_sums.amin(dim=0) <= _TOLERANCE * norm_sums.mean(dim=0) + 1e-6 * lengths.sum(
+        dim=1
+    )
 
 
 def stacked_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: int) -> dict[int, Tensor]:
@@ -165,6 +182,9 @@ def stacked_residuals(multiply: Callable[[Tensor], Tensor], y: Tensor, watched: 
     The result maps each problem that converged to its residuals. A residual's norm is the Gauss quadrature of yᵀf(K)²y,
     which is far more accurate than its single entries. The quadrature oscillates around the true value, so the last few
     steps are averaged. A problem has converged when the mean norm of its first `watched` rows barely varies.
+
+    Those first rows hold the true labels. The rows after them hold shuffled labels, which are solved too but do not
+    decide when to stop.
     """
     lanczos = _Lanczos(multiply, y)
     checks = [*range(_FIRST_CHECK, lanczos.last_step, _WINDOW), lanczos.last_step]
