@@ -1,4 +1,9 @@
-"""The output tables of timed questions, in the user's own ids, times and classes."""
+"""The output tables of timed questions, in the user's own ids, times and classes.
+
+A timed question is an entity at a cutoff time. A past question has a known label, and an open one does not. A `Piece`
+is one shard of the questions with their features, read as Arrow tables. Rows with the role `PROBE` exist only for the
+leakage checks, and are never written.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -75,7 +80,7 @@ class Answers:
         """Yield the rows of `predictions/`, with a mask of those that are still open."""
         for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
             models = self.answerers.answering(rows)
-            columns = named(rows, self.id_type) | self._predicted(rows, models, self.reasons)
+            columns = named(rows, self.id_type) | self._predict_columns(rows, models, self.reasons)
             columns["fallback"] = pa.array((models == NO_MODEL) | rows[IS_UNSEEN].to_numpy())
             if self.reasons:  # The widest column goes last.
                 columns["reasons"] = columns.pop("reasons")
@@ -85,21 +90,26 @@ class Answers:
         """Yield the past questions. One that was not in the sample has no features, and so no prediction."""
         for rows in _in_blocks(piece, ~pc.field(IS_OUTPUT) & (pc.field(ROLE) != PROBE)):
             models = np.where(rows[ROLE].to_numpy() == NOT_SAMPLED, NO_MODEL, self.answerers.answering(rows))
-            columns = named(rows, self.id_type) | {"label": plain(rows[ANSWER])} | self._predicted(rows, models, 0)
+            columns = (
+                named(rows, self.id_type) | {"label": plain(rows[ANSWER])} | self._predict_columns(rows, models, 0)
+            )
             yield pa.table(columns, metadata=class_metadata(self.answerers.target))
 
     def features(self, piece: Piece) -> Iterator[pa.Table]:
         """Yield the past and the open questions, with a named column for each feature that the final model reads."""
         for rows in _in_blocks(piece, pc.field(ROLE) != PROBE):
-            readable = self._readable(rows)
+            readable = self._readable_features(rows)
             names = DistinctNames(feature.name for feature in readable.values())
             features: dict[str, np.ndarray] = {}
             for key, width in self.final.scaler.columns:
                 if not (feature := readable[key]).is_repeat:
-                    own = [names.add(f"{feature.name} {number + 1:0{len(str(width))}}") for number in range(width)] or [
-                        feature.name
-                    ]
-                    features |= dict(zip(own, feature.in_units(as_matrix(rows, [(key, width)])).T, strict=True))
+                    # A vector gets a numbered column for each coordinate. A scalar has the width 0, and keeps its name.
+                    column_names = [
+                        names.add(f"{feature.name} {number + 1:0{len(str(width))}}") for number in range(width)
+                    ] or [feature.name]
+                    features |= dict(
+                        zip(column_names, feature.in_units(as_matrix(rows, [(key, width)])).T, strict=True)
+                    )
             if SEASON_FACTOR in rows.column_names:
                 features[names.add("season factor of the window")] = rows[SEASON_FACTOR].to_numpy()
             columns = {name: pa.array(features[name].astype(np.float32), from_pandas=True) for name in sorted(features)}
@@ -114,14 +124,14 @@ class Answers:
     def explainer(self, answerer: Answerer, rows: pa.Table, x: np.ndarray) -> Explainer:
         """Return the explainer of one model for these questions, whose scaled features are `x`."""
         members: dict[str, dict[str, ReadableFeature]] = defaultdict(dict)
-        for key, feature in self._readable(rows).items():
+        for key, feature in self._readable_features(rows).items():
             members[feature.group][key] = feature
         groups = {key: _feature_group(features, answerer, rows) for key, features in members.items()}
         rule = self.rule
         column = explained_column(answerer.target.kind, rule.positive if rule else None)
         return Explainer(partial(answerer.predict_scaled, rows), x, answerer.arrays["typical"], groups, column)
 
-    def _readable(self, rows: pa.Table) -> dict[str, ReadableFeature]:
+    def _readable_features(self, rows: pa.Table) -> dict[str, ReadableFeature]:
         """Name the features that the final model reads. The columns that were dropped as leaks are not among them."""
         records = features_in(rows)
         return self.namer({key: records[key] for key, _ in self.final.scaler.columns})
@@ -136,24 +146,24 @@ class Answers:
             return target.class_values().take(pa.array(labels, mask=(labels < 0) | (labels >= target.columns)))
         return pa.array(labels[:, 0], from_pandas=True) if target.columns == 1 else plain(rows[LABEL])
 
-    def _predicted(self, rows: pa.Table, models: np.ndarray, reasons: int) -> dict[str, pa.Array]:
-        """Return the columns from `prediction` on, for which each row goes to the model with its number in `models`."""
+    def _predict_columns(self, rows: pa.Table, models: np.ndarray, reasons: int) -> dict[str, pa.Array]:
+        """Return the columns of the predictions and their reasons. `models` holds each row's model number."""
         is_unanswered = models == NO_MODEL
-        parts = [self._unanswered(int(is_unanswered.sum()), reasons)]
+        parts = [self._null_predictions(int(is_unanswered.sum()), reasons)]
         positions = [np.flatnonzero(is_unanswered)]
         for model in np.unique(models[~is_unanswered]).tolist():
             answerer = self.answerers[model]
             positions.append(np.flatnonzero(models == model))
-            own = rows if len(positions[-1]) == len(rows) else rows.take(positions[-1])
-            x = answerer.scaler(own)
-            output = answerer.predict_scaled(own, x)
+            model_rows = rows if len(positions[-1]) == len(rows) else rows.take(positions[-1])
+            x = answerer.scaler(model_rows)
+            output = answerer.predict_scaled(model_rows, x)
             columns = self._columns(answerer, output)
             if reasons:
-                columns["reasons"] = self.explainer(answerer, own, x).reasons(self.importance, reasons, output)
+                columns["reasons"] = self.explainer(answerer, model_rows, x).reasons(self.importance, reasons, output)
             parts.append(pa.table(columns))
         return in_row_order(parts, positions)
 
-    def _unanswered(self, count: int, reasons: int) -> pa.Table:
+    def _null_predictions(self, count: int, reasons: int) -> pa.Table:
         """Return rows for questions that no model can answer: a null prediction, and NaN for each probability."""
         columns = self._columns(self.final, np.full((count, self.answerers.target.columns), np.nan, np.float32))
         if not pa.types.is_fixed_size_list(kind := columns["prediction"].type):

@@ -2,6 +2,11 @@
 
 Names are composed from the `Feature` records and the schema. They hold none of the punctuation that LightGBM and
 XGBoost refuse in column names, and they differ by more than their case, as SQL requires.
+
+Most features are a statistic of the rows at the end of a path of foreign keys. A step up the path goes to the one row
+that a key points to, and a step down goes to the many rows that point back. For example, the mean of `price` one step
+down from customers is named "mean price in orders". A block is a family of features that one piece of code makes, and a
+question is an entity at a cutoff time.
 """
 
 import calendar
@@ -58,6 +63,7 @@ class _Events:
         return self.table + self.qualifier
 
     def one(self, which: str) -> str:
+        """Return the phrase for one of the rows, such as "the latest order" if `which` is "the latest"."""
         return f"{which} {singular(self.table)}{self.qualifier}"
 
 
@@ -70,9 +76,10 @@ class _WindowTarget:
     column: str | None
     length: Duration
     source: FeatureSource | None
-    has_seasons: bool = False  # Its earlier amounts are then divided by their season factors.
+    has_seasons: bool = False  # whether the target's earlier amounts were divided by their season factors
 
     def span(self, windows: int) -> str:
+        """Return the length of this many windows in words, such as "60 days", or "month" for a single month."""
         return str(replace(self.length, count=windows * self.length.count)).removeprefix("1 ")
 
 
@@ -143,21 +150,22 @@ class FeatureNamer:
         return "days" if self.is_dated else "time"
 
     def _draft(self, key: str, feature: Feature) -> ReadableFeature:
+        """Name one feature, without regard to whether another feature has the same name."""
         if feature.origin:
             is_of_label_table = feature.origin.table == QUESTION_COLUMNS and QUESTION_COLUMNS not in self.steps
             path = () if is_of_label_table else feature.path
             if (steps := follow(self.steps, self.of, path)) is not None:
                 source = FeatureSource(path=list(path), table=feature.origin.table, column=feature.origin.column)
-                named = replace(self._along_path(feature, feature.origin, steps), source=source)
-                return _against_the_group(named, feature.relative_to) if feature.relative_to else named
+                named = replace(self._name_along_path(feature, feature.origin, steps), source=source)
+                return _name_relative_to_group(named, feature.relative_to) if feature.relative_to else named
         elif feature.path == (PAST_LABELS,):
-            return self._of_earlier_labels(feature)
+            return self._name_earlier_labels(feature)
         elif self.target and feature.path in {(recent.AMOUNT,), (recent.PACE,), (recent.SAME_WINDOW,)}:
-            return replace(self._of_target(feature, self.target), source=self.target.source, may_repeat=True)
+            return replace(self._name_target_history(feature, self.target), source=self.target.source, may_repeat=True)
         elif feature.path == (recent.CALENDAR,):
-            return _of_calendar(feature)
+            return _name_calendar_feature(feature)
         elif feature.path and (feature.subject or feature.statistic in (outcomes.OUTCOME_COUNT, outcomes.OUTCOME_WAIT)):
-            return replace(self._of_earlier_outcomes(feature), source=self._source_of_outcomes(feature))
+            return replace(self._name_earlier_outcomes(feature), source=self._source_of_outcomes(feature))
         elif feature.statistic == describe.AGE:
             return ReadableFeature(f"{self._days} since the {singular(self.of)} was created")
         elif not feature.path and feature.statistic != VALUE:
@@ -165,7 +173,7 @@ class FeatureNamer:
         # Vectors, and the columns of another package's block, go by the name of their group.
         return ReadableFeature(group_name(key), group_name(key))
 
-    def _along_path(self, feature: Feature, origin: Origin, steps: Sequence[Step]) -> ReadableFeature:
+    def _name_along_path(self, feature: Feature, origin: Origin, steps: Sequence[Step]) -> ReadableFeature:
         """Name a column of one row, or a statistic of the rows at the end of a path."""
         downs = [number for number, step in enumerate(steps) if not step.is_up]
         owner = "".join(f"{_role_of(step)} " for step in steps[downs[-1] + 1 if downs else 0 :])
@@ -183,14 +191,14 @@ class FeatureNamer:
             events = replace(events, qualifier=events.qualifier + latest)
             feature = replace(feature, statistic="mean")
         if origin.column is None:
-            return self._of_rows(feature, events)
+            return self._name_count_or_recency(feature, events)
         topic = f"{quantity if role == 'component' else owner + origin.column} in {events}"
         if feature.statistic == describe.RARE_RECENCY:
             name = f"{self._days} since {events.one('the latest')} where {quantity}"
             return ReadableFeature(name, topic, _days_from_fading)
         if feature.category is not None or kind == "flag":
             condition = f"{quantity} is true" if feature.category is None else quantity
-            return replace(_of_condition(feature.statistic, condition, events), topic=topic)
+            return replace(_name_condition(feature.statistic, condition, events), topic=topic)
         return ReadableFeature(_statistic_of_number(feature.statistic, quantity, events), topic, role=role)
 
     def _quantity(self, feature: Feature, column: str, kind: ColumnKind) -> str:
@@ -225,7 +233,7 @@ class FeatureNamer:
             return _Events(last.table, f" of the same {parents}")
         return _Events(last.table, f" of the {parents} in {self._events(earlier)}{through}")
 
-    def _of_rows(self, feature: Feature, events: _Events) -> ReadableFeature:
+    def _name_count_or_recency(self, feature: Feature, events: _Events) -> ReadableFeature:
         """Name a count of rows, or the time since one of them."""
         if feature.statistic == RECENCY:
             return ReadableFeature(self._time_since(feature.window, events), in_units=np.expm1)
@@ -246,7 +254,7 @@ class FeatureNamer:
         which = "latest" if not window else f"{_ordinal(int(back))} latest" if back.isdigit() else "first"
         return f"{self._days} since {events.one(f'the {which}')}"
 
-    def _of_target(self, feature: Feature, target: _WindowTarget) -> ReadableFeature:
+    def _name_target_history(self, feature: Feature, target: _WindowTarget) -> ReadableFeature:
         """Name a feature of the `recent` block, which measures the question's own target before the cutoff."""
         events = target.events
         if feature.statistic == RECENCY:
@@ -272,16 +280,16 @@ class FeatureNamer:
                 period = f" {newest * target.length.count} to {target.span(oldest)} ago"
         return ReadableFeature(quantity + period + adjusted)
 
-    def _of_earlier_labels(self, feature: Feature) -> ReadableFeature:
+    def _name_earlier_labels(self, feature: Feature) -> ReadableFeature:
         events = _Events("earlier answers")
         if not feature.is_target:
-            return self._of_rows(feature, events)
+            return self._name_count_or_recency(feature, events)
         category = "yes" if self.is_yes_or_no else feature.category
         if category is None:
             return ReadableFeature(_statistic_of_number(feature.statistic, "label", events))
-        return _of_condition(feature.statistic, f"the label is {category}", events)
+        return _name_condition(feature.statistic, f"the label is {category}", events)
 
-    def _of_earlier_outcomes(self, feature: Feature) -> ReadableFeature:
+    def _name_earlier_outcomes(self, feature: Feature) -> ReadableFeature:
         """Name a feature of the `outcomes` block, whose path says what the earlier rows share with this one."""
         events = _Events(self.of, f" with the {feature.path[0]}")
         fading = f" (half-life {feature.window})" if feature.window else ""
@@ -295,7 +303,7 @@ class FeatureNamer:
         if feature.category is None:
             return ReadableFeature(_statistic_of_number(feature.statistic, feature.subject, events))
         category = "yes" if self.is_yes_or_no else feature.category
-        return _of_condition(feature.statistic, f"the {feature.subject} is {category}", events)
+        return _name_condition(feature.statistic, f"the {feature.subject} is {category}", events)
 
     def _source_of_outcomes(self, feature: Feature) -> FeatureSource | None:
         """Return the way to the earlier rows that share a foreign key with this one. A shared category has none."""
@@ -314,8 +322,8 @@ def readable_subject(dataset: Dataset, of: str, features: Mapping[str, Feature])
     return ReadableSubject(of, subject_of(dataset, of).id_type, dict(groups))
 
 
-def _against_the_group(named: ReadableFeature, link: str) -> ReadableFeature:
-    """Name a distance from a group's mean. That of a logarithm stays one."""
+def _name_relative_to_group(named: ReadableFeature, link: str) -> ReadableFeature:
+    """Name a feature's difference from its mean over the rows that share `link`. A logarithm stays a logarithm."""
     quantity = named.name if named.in_units is np.asarray else f"log {named.name}"
     ending = f" less the mean for the same {link}"
     return ReadableFeature(quantity + ending, named.topic and named.topic + ending, source=named.source)
@@ -372,7 +380,7 @@ def _statistic_of_number(statistic: str, quantity: str, events: _Events) -> str:
     return f"{_ADJECTIVES.get(statistic, statistic)} {quantity} in {events}"
 
 
-def _of_condition(statistic: str, condition: str, events: _Events) -> ReadableFeature:
+def _name_condition(statistic: str, condition: str, events: _Events) -> ReadableFeature:
     """Name a statistic of a column that is 1 in the rows where the condition holds."""
     single = {LAST: "the latest", "min": "every", "max": "any"}
     if statistic in single:
@@ -383,7 +391,7 @@ def _of_condition(statistic: str, condition: str, events: _Events) -> ReadableFe
     return ReadableFeature(f"share of {rows} where {condition}", format="share")
 
 
-def _of_calendar(feature: Feature) -> ReadableFeature:
+def _name_calendar_feature(feature: Feature) -> ReadableFeature:
     topic = "the calendar"
     if feature.statistic == "weekday":
         day = calendar.day_name[int(feature.window)]

@@ -3,6 +3,8 @@
 Format 2 read its features as the node table of a graph without edges. They were scaled once as the embedding and again
 as the node's own features, each time followed by a degree. Its predictors are kept as they are, and the scaler's matrix
 `mixing` rebuilds the rows that they expect.
+
+A timed question is an entity at a cutoff time, and `kept` is the saved model as it was loaded.
 """
 
 from dataclasses import dataclass, field, replace
@@ -75,12 +77,12 @@ def _scaler_arrays(kept: Format2Model, columns: Columns) -> dict[str, np.ndarray
     assert old["features"] and old["predictor"]
     features = Features.from_json(old["features"])
     layout = FeatureLayout.from_json(old["predictor"]["layout"])
-    read = []
+    old_columns = []
     for group in features.columns:
         group_columns = [(name, width) for name, width in columns if _was_read(name, group.name)]
         if sum(max(width, 1) for _, width in group_columns) != group.width:
             raise InputError(f"the saved model reads {group.name!r} otherwise than these tables give it. Fit it again")
-        read += group_columns
+        old_columns += group_columns
     full, brief = (kept.arrays(f"own/{form}/") for form in ("full", "brief"))
 
     def with_degree(scaling: dict[str, np.ndarray]) -> np.ndarray:
@@ -89,7 +91,7 @@ def _scaler_arrays(kept: Format2Model, columns: Columns) -> dict[str, np.ndarray
     noise = np.zeros((features.width, len(layout.embedding)), np.float32)
     blocks = [with_degree(full) if old["name"] == "table-0" else noise, with_degree(full)]
     arrays = {
-        "columns": as_array(read),
+        "columns": as_array(old_columns),
         "flagged": as_array([group.name for group in features.columns if group.flagged]),
         "groups": as_array([name for name, _ in layout.columns()]),
         "fill": np.concatenate([group.fill or np.zeros(group.width) for group in features.columns]).astype(np.float32),

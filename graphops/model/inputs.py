@@ -1,4 +1,8 @@
-"""Building the predictor's features for new nodes, from the values that their old neighbours have stored."""
+"""Building the predictor's features for new nodes, from the values that their old neighbours have stored.
+
+The old nodes are those of the graph that the model was fitted on, and `passed_on` holds their stored values, as
+`predict/saved_rows.py` describes. The `fragment` is the new nodes with their edges.
+"""
 
 import numpy as np
 

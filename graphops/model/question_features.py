@@ -1,4 +1,7 @@
-"""The feature table of timed questions that ask for a class or a number: how its models are fitted and scored."""
+"""The feature table of timed questions that ask for a class or a number: how its models are fitted and scored.
+
+A timed question is an entity at a cutoff time. An open question has no label yet, and is to be predicted.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,8 +40,8 @@ class QuestionFeatures(FeatureTable):
     head: BlendingHead
     sample: Piece
     is_left_out: Callable[[Feature], bool]  # whether a feature is made from a column that leaks the label
-    last_asked: float  # Questions with a later cutoff have not had time to turn out either way.
-    open_questions: int
+    last_asked: float  # the latest cutoff to learn from. Later questions have not had time to turn out either way
+    open_questions: int  # the number of open questions
     holds: int  # the bytes that fitting one model takes
     payoff: Payoff | None = None
 
@@ -95,6 +98,7 @@ class QuestionFeatures(FeatureTable):
         return assessment
 
     def _to_learn(self, sample: Sample) -> np.ndarray:
+        """Mark the questions whose labels may be trained on."""
         return sample.has_role(TO_LEARN) & ((sample.known["asked"] <= self.last_asked) | sample.is_extra)
 
     def _backtest(self, labelled: Sample, answerers: Answerers, periods: np.ndarray) -> Scored:
@@ -102,6 +106,7 @@ class QuestionFeatures(FeatureTable):
         known = labelled.known
         model_of_row = answerers.answering(labelled.rows)
         baselines = recent.baselines(labelled.features, is_a_number=self.head.predicts_amounts)
+        # The model's own output has the empty name, and the constant baseline is "shares".
         outputs = {name: np.empty((len(labelled), self.head.target.columns)) for name in ("", "shares", *baselines)}
         for model in np.unique(model_of_row).tolist():
             answerer = answerers[model]

@@ -1,4 +1,8 @@
-"""The saved model of timed questions. `run` and `apply` answer through the same parts of it."""
+"""The saved model of timed questions. `run` and `apply` answer through the same parts of it.
+
+A timed question is an entity at a cutoff time. A recipe is the folder in which a run saves its model, its manifest is
+the JSON description there, and `kept` is that recipe once it is loaded.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -19,21 +23,23 @@ class QuestionModel:
     """The description of a fitted model. Its arrays are stored apart, under `predictor/N/` for each fold's model."""
 
     tables: SavedTables
-    blocks: Mapping[str, dict[str, Any]]  # what each block that is used has fitted
-    target: Target | None  # None for lists
+    blocks: Mapping[str, dict[str, Any]]  # the fitted state of each feature block that is used
+    target: Target | None  # the kind of label, or None for lists
     folds: Folds
-    learnt_until: float  # It knows no label that became known later.
+    learnt_until: float  # The model was trained only on labels that were known by this time.
     task_kind: str = ""  # see `Task.kind`
-    left_out: Mapping[str, str] = field(default_factory=dict)  # the user's columns that it must not read, and why
-    dropped_links: Sequence[Sequence[Any]] = ()  # each as its table and its key; `left_out` says why
+    # The user's columns that may leak, each with the evidence.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    dropped_links: Sequence[Sequence[Any]] = ()  # each leaking foreign key as (table, key); `left_out` says why
     past_labels: Sequence[str] = ()  # the label columns, if its features read earlier answers
     answers: Sequence[str] = ()  # the files of those earlier answers, in the recipe's folder
     reasons: Sequence[Importance | str] = ()  # the groups that reasons name; earlier releases saved only their keys
     block_columns: Sequence[tuple[str, int]] = ()  # the columns of feature blocks that a list's ranker reads
     task_state: Mapping[str, Any] = field(default_factory=dict)  # see `Questions.state`
 
-    # How it was fitted. Each default describes the stored models that lack the key, so that they answer as they did.
-    doubted: Sequence[str] = ()  # suspected leaks that it reads nonetheless
+    # The fields below keep the models of earlier releases predicting as they did. Each default describes a stored
+    # model that lacks the key.
+    doubted: Sequence[str] = ()  # columns that an earlier release suspected of leakage, but still trained on
     has_distinct_groups: bool = False  # whether its features went through `with_distinct_groups`
     active_ignores_where: bool = False  # see `Fitted`
     reads_reverse_pairs: bool = False  # whether a list's ranker has the features of `Histories.received`

@@ -1,4 +1,7 @@
-"""Choosing the folds of timed questions from their sample, for predictions and for lists alike."""
+"""Choosing the folds of timed questions from their sample, for predictions and for lists alike.
+
+A timed question is an entity at a cutoff time. `predict/folds.py` explains how the folds follow the cutoffs.
+"""
 
 from dataclasses import asdict
 from functools import partial

@@ -2,6 +2,9 @@
 
 A node's features are its embedding, its own columns, and means over its neighbours. They stay in tiles on the job's
 device. The neighbours' labels are features too, so each fold has its own copy of those, made without its own labels.
+
+Features that no label enters are called label-free. A belief is a simple model's prediction of a node's label, which
+stands in for a neighbour's label that a model may not see. A recipe is the saved model of an earlier run.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -246,6 +249,7 @@ class NodeTask(PredictionTask[NodeFeatures]):
 
 
 def _screen(writer: BundleWriter, context: Context, embedding: Embedded) -> bool:
+    """Return whether a linear probe of the embedding alone is nearly perfect on the first training nodes."""
     target = context.graph.target
     assert target
     y = context.samples.known(TRAINING)["labels"][:_SCREENED_ROWS]
@@ -257,6 +261,7 @@ def _screen(writer: BundleWriter, context: Context, embedding: Embedded) -> bool
 
 
 def _gather(writer: BundleWriter, context: Context, inputs: Inputs) -> None:
+    """Store the training nodes' label-free features, so that every fold's fit can read them at once."""
     add_array(writer, "x", InputReader(inputs).label_free(context.samples.rows(TRAINING)))
 
 

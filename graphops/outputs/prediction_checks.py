@@ -1,4 +1,12 @@
-"""Measures a run's predictions, so that the run and `check` can tell whether the model is still reliable."""
+"""Measures a run's predictions, so that the run and `check` can tell whether the model is still reliable.
+
+There are three measurements. The model is `retested` on the labels that it was trained on, each predicted out of fold.
+Its score on the unlabelled nodes is `estimated` from its own probabilities. Where it has not seen some labels, that
+kind of estimate is `confirmed` against them.
+
+A saved model also undergoes a self-test: if its errors on unchanged nodes are far above those of the run that fitted
+it, it has collapsed, and nothing is published. `kept` is that saved model, and "tonight" is the current run.
+"""
 
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
@@ -24,8 +32,8 @@ from graphops.scoring.calibration import as_matrix
 from graphops.scoring.estimate import EstimateJson
 from graphops.scoring.ridge import leave_one_out
 
-CHECKED_ROWS = 16_384  # They give an accuracy a standard error of at most 0.004.
-REFERENCE = "reference/"  # The recipe's arrays about how the predictor did on its first night.
+CHECKED_ROWS = 16_384  # the most nodes in a check, which give an accuracy a standard error of at most 0.004
+REFERENCE = "reference/"  # the prefix of the saved arrays that record how the predictor did when it was fitted
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,8 @@ class Unlabelled(Sample):
 
     name = "unlabelled"
 
-    kept: FittedModel | None  # The labels that its predictor learnt from have arrived, whether or not they are given.
+    # Any saved model. Its training nodes count as labelled, even if this run lacks their labels.
+    kept: FittedModel | None
 
     def count(self, graph: StoredGraph) -> int:
         return CHECKED_ROWS
@@ -80,11 +89,11 @@ def check_predictions(
     output, as_last_model = _predict_out_of_fold(context, models, nodes)
     learnt = Predicted(as_last_model, graph.degrees_of(nodes))
 
-    found = PredictionChecks()
+    checks = PredictionChecks()
     measure = None
     if len(nodes) > 1:
-        found["retested"] = headline_score(kind, output, labels)
-        measure = found["retested"].get("measure")
+        checks["retested"] = headline_score(kind, output, labels)
+        measure = checks["retested"].get("measure")
 
     def estimate_for(asked: Predicted) -> EstimateJson:
         estimate = estimate_score(kind, learnt, labels, asked).to_json()
@@ -94,9 +103,9 @@ def check_predictions(
 
     unlabelled = samples.rows(Unlabelled.name)
     if len(unlabelled) >= LEAST_TESTED_NODES or not len(nodes):
-        found["estimated"] = estimate_for(Predicted(_predict(models, unlabelled), graph.degrees_of(unlabelled)))
+        checks["estimated"] = estimate_for(Predicted(_predict(models, unlabelled), graph.degrees_of(unlabelled)))
     else:  # Nearly every node is labelled, so those stand for the nodes to come.
-        found["estimated"] = estimate_for(learnt)
+        checks["estimated"] = estimate_for(learnt)
 
     scored_nodes = [nodes]
     scores = [_node_scores(output, labels, shares)]
@@ -104,7 +113,7 @@ def check_predictions(
         new_nodes = samples.rows(group)
         new_output = Bundle(graded).array("output")
         new_labels = samples.known(group)["labels"]
-        found["confirmed"] = Confirmation(
+        checks["confirmed"] = Confirmation(
             estimated=estimate_for(Predicted(new_output, graph.degrees_of(new_nodes)).first(CHECKED_ROWS)),
             measured=headline_score(kind, new_output[:CHECKED_ROWS], new_labels[:CHECKED_ROWS]),
         )
@@ -118,16 +127,16 @@ def check_predictions(
     if Learnt.name in samples.drawn:
         assert context.workspace.kept
         reference = context.workspace.kept.arrays(REFERENCE) or tonight
-        there, here = unchanged_nodes(reference, tonight)
-        expected_errors = reference["errors"][there]
+        reference_rows, current_rows = unchanged_nodes(reference, tonight)
+        expected_errors = reference["errors"][reference_rows]
         if reference is tonight:  # Release 0.3.0 did not store how its predictor did, so a linear probe stands in.
-            expected_errors = _errors_of_linear_probe(models, nodes, saved_labels, output)[there]
-        baseline_errors = _squared_errors(np.tile(shares, (len(here), 1)), saved_labels[here])
-        if reason := predictor_collapse(expected_errors, tonight["errors"][here], baseline_errors):
-            found["collapse"] = reason
+            expected_errors = _errors_of_linear_probe(models, nodes, saved_labels, output)[reference_rows]
+        baseline_errors = _squared_errors(np.tile(shares, (len(current_rows), 1)), saved_labels[current_rows])
+        if reason := predictor_collapse(expected_errors, tonight["errors"][current_rows], baseline_errors):
+            checks["collapse"] = reason
     for name, values in reference.items():
         writer.add(REFERENCE + name, values)
-    return found
+    return checks
 
 
 def node_score_name(models: Models) -> str:
@@ -188,7 +197,10 @@ def _node_scores(output: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> 
 
 
 def _errors_of_linear_probe(models: Models, nodes: np.ndarray, labels: np.ndarray, output: np.ndarray) -> np.ndarray:
-    """Return the leave-one-out errors of ridge regression on tonight's vectors, or of `output` if there is no such."""
+    """Return the squared leave-one-out errors of ridge regression on the current vectors.
+
+    If there are too few nodes, or the predictor reads no vectors, return the squared errors of `output` instead.
+    """
     if len(nodes) >= LEAST_TESTED_NODES and models.inputs.layout.embedding:
         rows = models.inputs.embedding.open(ALL_ROWS)(nodes).values
         output = leave_one_out(rows, as_matrix(labels, models.target.columns), seed=0)

@@ -1,4 +1,7 @@
-"""The `predictions` output: a prediction for every node, and its score on labels that the models did not see."""
+"""The `predictions` output: a prediction for every node, and its score on labels that the models did not see.
+
+`kept` is the saved model of an earlier run, also called its recipe. A part is one Parquet file of the output.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -78,6 +81,7 @@ class Predictions(Output):
         require_range("predict.rows", self.rows, LEAST_LABELS, MAX_SAMPLE)
         require_range("predict.reasons", self.reasons, 0, MOST_REASONS)
         if self.model != "auto":
+            # Looking the name up raises an error if there is no such predictor.
             PREDICTORS[self.model]
 
     def is_saved_in(self, kept: FittedModel | None) -> bool:

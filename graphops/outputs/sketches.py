@@ -1,4 +1,8 @@
-"""Short random projections of vectors. They keep distances, so they show how far each node's vector has moved."""
+"""Short random projections of vectors. They keep distances, so they show how far each node's vector has moved.
+
+By the Johnson–Lindenstrauss lemma, a Gaussian projection roughly preserves distances. Each run stores such a sketch of
+each monitored node's vector, so that `graphops check` can compare runs without their full vectors.
+"""
 
 from functools import cache
 

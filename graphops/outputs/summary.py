@@ -1,4 +1,8 @@
-"""Small summaries of an embedding: a sketch that compares runs, and a two-dimensional plot for the report."""
+"""Small summaries of an embedding: a sketch that compares runs, and a two-dimensional plot for the report.
+
+A sketch holds short random projections of a few nodes' vectors. Two runs' sketches show whether the embedding has
+stayed in the same space, without either run's full vectors.
+"""
 
 import base64
 from typing import TypedDict

@@ -1,6 +1,8 @@
 """The fitted models of timed questions, which predict from a table of named features.
 
-The folds' models and the final one are fitted by the same procedure, so the backtest measures what is deployed.
+A timed question is one example: an entity at a cutoff time. The folds' models and the final one are fitted by the same
+procedure, so the backtest measures what is deployed. A question's season factor says how busy its window is expected to
+be, as a multiple of the usual level.
 """
 
 from collections.abc import Mapping
@@ -71,7 +73,11 @@ class Answerer:
         return intervals(fitted, output[:, 0], self.stack.arrays["least"][0], self.stack.arrays["most"][0])
 
     def decision_rule(self, payoff: Payoff | None, shares: np.ndarray | None = None) -> DecisionRule | None:
-        """Return the rule for two classes. A fold's model takes the final one's `shares`, to have the same positive."""
+        """Return the rule that turns probabilities into decisions, or None unless there are two classes.
+
+        The positive class may depend on the classes' `shares` in training. A fold's model is given the final model's
+        shares, so that all models agree on it.
+        """
         return DecisionRule.of(
             self.target, self.stack.arrays, self.arrays["shares"] if shares is None else shares, payoff
         )
@@ -79,7 +85,7 @@ class Answerer:
 
 @dataclass(frozen=True)
 class Answerers:
-    """The model of each fold and the final one, by their numbers."""
+    """The model of each fold and the final model, indexed by the models' numbers."""
 
     target: Target
     models: FoldModels

@@ -1,4 +1,9 @@
-"""Scoring predictions against baselines, on labels that their models did not see."""
+"""Scoring predictions against baselines, on labels that their models did not see.
+
+The headline score is the one that is stated first, such as ROC AUC for two classes. The key "shares" names the constant
+baseline, which predicts each class's share of the training labels, or their mean. A timed question is an entity at a
+cutoff time, and a recipe is the saved model of an earlier run.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
@@ -78,8 +83,8 @@ class Assessment(DecisionReport):
     scored: NotRequired[int]
     headline: NotRequired[str]  # the name of the main score
     baseline: NotRequired[dict[str, Grades]]  # the constant `shares`, and `own_columns` if there are any
-    baselines: NotRequired[dict[str, Grades]]  # the baselines of a timed question
-    beats: NotRequired[dict[str, bool]]  # whether the model is significantly better than each of those
+    baselines: NotRequired[dict[str, Grades]]  # the baselines' scores, for timed questions
+    beats: NotRequired[dict[str, bool]]  # whether the model is significantly better than each baseline
     periods: NotRequired[list[Period]]
     candidate_recall: NotRequired[float]  # for lists, the share of the true items that were candidates
     coverage: NotRequired[float]  # for lists, the share of the catalogue that appears in any list

@@ -12,7 +12,9 @@ class Baseline(NamedTuple):
     """A baseline that reads one feature column."""
 
     column: str
-    is_the_prediction: bool  # If not, the label is taken to rise or to fall with the column's value.
+    # Whether the column's value is itself the prediction. If it is not, the label is taken to rise or to fall with that
+    # value.
+    is_the_prediction: bool
 
 
 def predict_by_baseline(

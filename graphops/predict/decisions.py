@@ -96,8 +96,11 @@ class DecisionRule:
         positive = means_yes.index(True) if any(means_yes) else int(shares[1] <= shares[0])
         if payoff:
             return DecisionRule(target, positive, payoff.threshold, payoff)
-        for_rare = stack.get("thresholds", np.full(2, np.inf))
-        return DecisionRule(target, positive, float(min(for_rare[positive], max(1 - for_rare[1 - positive], 0.5))))
+        # The threshold is 0.5, unless either class is so rare that it has a lower threshold of its own.
+        class_thresholds = stack.get("thresholds", np.full(2, np.inf))
+        return DecisionRule(
+            target, positive, float(min(class_thresholds[positive], max(1 - class_thresholds[1 - positive], 0.5)))
+        )
 
     def is_positive(self, output: np.ndarray) -> np.ndarray:
         return output[:, self.positive].astype(np.float64) >= self.threshold

@@ -16,8 +16,9 @@ from graphops.hashing import generator
 from graphops.scoring.edges import auc
 from graphops.scoring.estimate import Estimate
 
-_DEGREE_KNOTS = np.log1p([0, 1, 2, 4, 8, 16, 32, 128])
-_PRIOR_DEVIATION = 0.3  # Of each correction to the log odds. It is a judgement, and matters only with few labels.
+_DEGREE_KNOTS = np.log1p([0, 1, 2, 4, 8, 16, 32, 128])  # The correction is piecewise linear in log(1 + degree).
+# The prior standard deviation of each correction to the log odds. It is a judgement, and matters only with few labels.
+_PRIOR_DEVIATION = 0.3
 _NEWTON_STEPS = 12
 _SIMULATIONS = 200
 _MOST_VALUES = 1 << 16  # With several labels for each node, this many probabilities are used.
@@ -35,7 +36,7 @@ class Predicted(NamedTuple):
 
 
 def estimate_score(kind: TargetKind, labelled: Predicted, labels: np.ndarray, asked: Predicted) -> Estimate:
-    """Return the headline score to expect for the `asked` nodes.
+    """Return the main score to expect for the `asked` nodes, which are those whose labels are not known.
 
     `labelled` holds predictions for nodes whose `labels` their model did not see. The score is the mean over
     simulated labels, and its standard error covers both their randomness and the doubt about the calibration.
@@ -63,29 +64,29 @@ def _class_simulator(
         rows = max(_MOST_VALUES // columns, 100)
         labelled = labelled.first(rows)
         asked = asked.first(rows)
-        stated = labelled.output.ravel()
+        labelled_probabilities = labelled.output.ravel()
         came_true = labels[:rows].ravel() > 0
-        claimed = asked.output.ravel()
+        probabilities = asked.output.ravel()
     elif columns == 2:
-        stated = labelled.output[:, 1]
+        labelled_probabilities = labelled.output[:, 1]
         came_true = labels == 1
-        claimed = asked.output[:, 1]
+        probabilities = asked.output[:, 1]
     else:
-        stated = labelled.output.max(axis=1)
+        labelled_probabilities = labelled.output.max(axis=1)
         came_true = labelled.output.argmax(axis=1) == labels
-        claimed = asked.output.max(axis=1)
+        probabilities = asked.output.max(axis=1)
     repeats = columns if kind == "multilabel" else 1
-    weights, covariance = _fit_recalibration(stated, labelled.degrees.repeat(repeats), came_true)
-    log_odds, design = _recalibration_inputs(claimed, asked.degrees.repeat(repeats))
-    root = np.linalg.cholesky(covariance)
+    weights, covariance = _fit_recalibration(labelled_probabilities, labelled.degrees.repeat(repeats), came_true)
+    log_odds, design = _recalibration_inputs(probabilities, asked.degrees.repeat(repeats))
+    cholesky_factor = np.linalg.cholesky(covariance)
 
     def simulate() -> float | None:
-        drawn_weights = weights + root @ random.standard_normal(len(weights))
-        is_true = random.random(len(claimed)) < expit(log_odds + design @ drawn_weights)
+        drawn_weights = weights + cholesky_factor @ random.standard_normal(len(weights))
+        is_true = random.random(len(probabilities)) < expit(log_odds + design @ drawn_weights)
         if kind == "multilabel":
-            is_predicted = claimed > 0.5
+            is_predicted = probabilities > 0.5
             return 2 * (is_true & is_predicted).sum() / max(is_true.sum() + is_predicted.sum(), 1)
-        return auc(claimed[is_true], claimed[~is_true]).estimate.value if columns == 2 else is_true.mean()
+        return auc(probabilities[is_true], probabilities[~is_true]).estimate.value if columns == 2 else is_true.mean()
 
     return simulate
 
@@ -98,9 +99,11 @@ def _recalibration_inputs(probabilities: np.ndarray, degrees: np.ndarray) -> tup
     return log_odds, np.hstack([intercepts, intercepts * log_odds[:, None] / 2])
 
 
-def _fit_recalibration(stated: np.ndarray, degrees: np.ndarray, came_true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fit_recalibration(
+    probabilities: np.ndarray, degrees: np.ndarray, came_true: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Fit the correction by Bayesian logistic regression, and return its weights and their covariance."""
-    log_odds, design = _recalibration_inputs(stated, degrees)
+    log_odds, design = _recalibration_inputs(probabilities, degrees)
     prior = np.eye(design.shape[1]) / _PRIOR_DEVIATION**2
     weights = np.zeros(design.shape[1])
     for _ in range(_NEWTON_STEPS):
@@ -118,19 +121,21 @@ def _numeric_simulator(
     from scipy.spatial import KDTree
 
     asked = asked.first(max(_MOST_VALUES // asked.output.shape[1], 100))
-    known, wanted = (np.column_stack([each.output.mean(axis=1), np.log1p(each.degrees)]) for each in (labelled, asked))
-    scale = known.std(axis=0).clip(1e-12)
-    jitter = 1e-6 * random.standard_normal(known.shape)  # Equal nodes must not all borrow from the same few.
-    wanted = wanted / scale + 1e-6 * random.standard_normal(wanted.shape)
-    similar = KDTree(known / scale + jitter).query(wanted, _ERROR_NEIGHBOURS)[1]
+    labelled_points, asked_points = (
+        np.column_stack([each.output.mean(axis=1), np.log1p(each.degrees)]) for each in (labelled, asked)
+    )
+    scale = labelled_points.std(axis=0).clip(1e-12)
+    jitter = 1e-6 * random.standard_normal(labelled_points.shape)  # Equal nodes must not all borrow from the same few.
+    asked_points = asked_points / scale + 1e-6 * random.standard_normal(asked_points.shape)
+    similar = KDTree(labelled_points / scale + jitter).query(asked_points, _ERROR_NEIGHBOURS)[1]
     errors = labels - labelled.output
 
     def simulate() -> float | None:
         # Drawing the labelled nodes' weights anew carries their own sampling error into the estimate.
         weights = random.exponential(size=len(errors))
-        lenders = similar[np.arange(len(similar)), random.integers(_ERROR_NEIGHBOURS, size=len(similar))]
-        simulated = asked.output + errors[lenders]
-        variance = weights[lenders] @ ((simulated - simulated.mean(axis=0)) ** 2).sum(axis=1)
-        return 1 - weights[lenders] @ (errors[lenders] ** 2).sum(axis=1) / variance if variance else None
+        error_sources = similar[np.arange(len(similar)), random.integers(_ERROR_NEIGHBOURS, size=len(similar))]
+        simulated = asked.output + errors[error_sources]
+        variance = weights[error_sources] @ ((simulated - simulated.mean(axis=0)) ** 2).sum(axis=1)
+        return 1 - weights[error_sources] @ (errors[error_sources] ** 2).sum(axis=1) / variance if variance else None
 
     return simulate

@@ -6,6 +6,9 @@ prediction.
 
 Without times, rows are assigned by a hash of their entity, so that no entity is in both training and validation. With
 times, validation is walk-forward: a fold is a period, and its model sees only labels that were known when it began.
+
+A timed question is an entity at a cutoff time, and the array `asked` holds those cutoffs. An open question is one whose
+label is not known yet.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,17 +23,19 @@ from graphops.scoring.leaks import outcomes_of
 # The values of these constants are judgements.
 _MANY_LABELS = 2000  # above this there are three folds instead of five, which is faster and costs little accuracy
 _PERIOD_QUANTILES = (0.25, 0.5, 0.7, 0.85)  # the quantiles of the questions' times at which later periods start
-_VERY_MANY_LABELS = 20_000  # above this there are fewer periods
+_VERY_MANY_LABELS = 20_000  # above this many labels, the periods start at `_FEWER_QUANTILES`
 _FEWER_QUANTILES = (0.5, 0.8)
-_EARLY_QUANTILES = (0.01, 0.05, 0.15, 0.3)  # a backtest of every question has these periods too,
-_EARLY_LABELS = 200  # if they start after at least this many labels
+_EARLY_QUANTILES = (0.01, 0.05, 0.15, 0.3)  # where further periods start, if every past question is to be predicted
+_EARLY_LABELS = 200  # such an early period needs at least this many labels before it
 _MIN_FORWARD_SHARE = 0.05  # walk-forward validation must be able to score at least this share of the labels
 _HELD_SHARE = 0.2  # the share of a model's rows that is held out for tuning
 _RECENT_ROWS = 500  # the headline score uses the latest periods that together have this many rows
 _DELAY_PERIODS = 20  # label delays are compared within this many periods, which removes any trend over time
-_DELAY_GAP = 0.1  # the outcome must change the delay by this share of the mean delay
-_MIN_Z_SCORE = 4.0  # and its correlation with the delay must be this many standard errors
-LEAST_LABELS = 10
+_DELAY_GAP = 0.1  # a delay that depends on the outcome differs by at least this share of the mean delay
+_MIN_Z_SCORE = 4.0  # such a delay's correlation with the outcome is at least this many standard errors
+_MIN_EARLIER_SHARE = 0.45  # tuning on the latest rows needs this share of the labels to be known before them
+_MAX_HELD_SHARE = 0.6  # a split by entity that holds out more than this share is replaced by a split by row
+LEAST_LABELS = 10  # the fewest labels that a model is trained on
 NO_MODEL = -1  # the model number of a question that was asked before there were labels to learn from
 
 # Arrays about some rows: their entities' `keys`, the `labels` that may be trained on, and for timed questions the times
@@ -86,11 +91,11 @@ class Folds:
             start = np.quantile(known["asked"], 1 - _HELD_SHARE, method="lower")
             is_held = known["asked"] >= start
             is_earlier = self.usable_from(known) <= start
-            if is_earlier.mean() >= 0.45:
+            if is_earlier.mean() >= _MIN_EARLIER_SHARE:
                 return is_held, is_earlier
         draws = to_unit(node_hash(known["keys"], self.seed, "held"))
         is_held = draws <= np.quantile(draws, _HELD_SHARE, method="lower")
-        if is_held.mean() > 0.6:  # one entity has most of the rows, so split by row instead
+        if is_held.mean() > _MAX_HELD_SHARE:  # one entity has most of the rows, so split by row instead
             is_held = np.arange(len(draws)) % 5 == 0
         return is_held, ~is_held
 
@@ -106,28 +111,32 @@ def folds_over_time(
     `is_backtest` the prediction of every past question is wanted, so the early ones get models of their own.
     """
     asked = labelled["asked"]
-    grouped = Folds.for_labels(len(labelled["asked"]), seed)
-    later = others_asked[others_asked > asked.max()]
+    by_entity = Folds.for_labels(len(labelled["asked"]), seed)
+    later_cutoffs = others_asked[others_asked > asked.max()]
     is_mature = np.ones(len(asked), bool)
     if knows_when:
         delay = _slowest_outcome(labelled)
         is_mature = asked + delay <= labelled["known"].max() if delay else is_mature
     elif (gap := _usual_gap(labelled)) is None:
-        delay = 0.0
-    elif (delay := float(later.min(initial=max(end, later.max(initial=end))) - asked.max())) < gap / 2:
-        return grouped, is_mature  # the labels reach the end of the data, so their horizon cannot be inferred
-    forward = replace(grouped, delay=delay)
-    usable = np.sort(forward.usable_from(labelled)[is_mature])
+        delay = 0.0  # Hardly any entity is asked about twice, so nothing suggests that a label covers a window.
+    elif (delay := float(later_cutoffs.min(initial=max(end, later_cutoffs.max(initial=end))) - asked.max())) < gap / 2:
+        return by_entity, is_mature  # the labels reach the end of the data, so their horizon cannot be inferred
+    forward = replace(by_entity, delay=delay)
+    usable_times = np.sort(forward.usable_from(labelled)[is_mature])
     asked = asked[is_mature]
-    answerable = asked[asked >= usable[LEAST_LABELS - 1]] if len(usable) >= LEAST_LABELS else asked[:0]
-    if len(answerable) < max(LEAST_LABELS, _MIN_FORWARD_SHARE * len(asked)):
-        return grouped, is_mature
+    # A question can be predicted and scored only if enough labels were known by its cutoff.
+    scorable_cutoffs = (
+        asked[asked >= usable_times[LEAST_LABELS - 1]] if len(usable_times) >= LEAST_LABELS else asked[:0]
+    )
+    if len(scorable_cutoffs) < max(LEAST_LABELS, _MIN_FORWARD_SHARE * len(asked)):
+        return by_entity, is_mature
     quantiles = _FEWER_QUANTILES if len(asked) > _VERY_MANY_LABELS else _PERIOD_QUANTILES
     early = [
         each for each in _EARLY_QUANTILES if is_backtest and each * len(asked) >= _EARLY_LABELS and each < quantiles[0]
     ]
-    starts = np.quantile(asked, (0, *early, *quantiles), method="lower").clip(answerable.min())
-    starts = np.unique([*starts, *np.sort(later)[:1].clip(max=usable[-1]), usable[-1]]).tolist()
+    starts = np.quantile(asked, (0, *early, *quantiles), method="lower").clip(scorable_cutoffs.min())
+    # One more model starts at the first later cutoff, and the final model starts once every label is known.
+    starts = np.unique([*starts, *np.sort(later_cutoffs)[:1].clip(max=usable_times[-1]), usable_times[-1]]).tolist()
     return replace(forward, count=len(starts) - 1, starts=starts), is_mature
 
 

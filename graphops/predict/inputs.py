@@ -1,4 +1,9 @@
-"""Assembling each node's row of predictor features from the embedding, the node table and the neighbourhood."""
+"""Assembling each node's row of predictor features from the embedding, the node table and the neighbourhood.
+
+The `brief` columns are a reduced form of a node's own features, which is what its neighbours average. A relation is the
+edges of one group of types in one direction. Each fold's model has its own copy of the features that come from the
+neighbours' labels, made without the labels that it must not see. `messages.py` makes those.
+"""
 
 from dataclasses import dataclass
 

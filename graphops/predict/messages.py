@@ -1,6 +1,8 @@
 """Label propagation as features: each node sends its label if a model may see it, and otherwise a belief.
 
-A belief is a simple model's prediction of the node's label.
+A belief is a simple model's prediction of the node's label. A node's message is what it sends, and the means of the
+messages over one and two hops become features. Each fold's model gets its own messages, so that no label reaches its
+own prediction.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,9 @@
-"""Explaining a node predictor: its groups of features, with readable names and values in the user's own units."""
+"""Explaining a node predictor: its groups of features, with readable names and values in the user's own units.
+
+The predictor reads scaled columns and means over each node's neighbours. A reason should show values that the user
+recognises, so this module undoes the scaling and the averaging where it can. `reasons.py` measures the effects.
+`layout.py` defines the order of the columns, which the slices here follow.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +44,7 @@ NODES = "nodes"  # the `table` in the source of a group
 NEIGHBOURS = "neighbours"  # the one step in the `path` of a group that describes a node's neighbours
 LABEL_CODE = f"{BELIEF}code/"  # the prefix of the encoding of labels among a model's arrays
 _OF_NEIGHBOURS = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
-_NAMES = {  # of the groups whose keys do not explain themselves
+_NAMES = {  # the readable names of the groups whose keys do not explain themselves
     "structure": "position in the graph",
     "neighbours' columns and structure": "position in the graph, and the columns of nodes near it",
 }
@@ -115,9 +120,9 @@ class NodeExplainer:
     def _readable_columns(self) -> Iterator[tuple[FeatureColumn, np.ndarray]]:
         """Yield each column of the node table that has readable features, with its places in the encoded rows."""
         owners = self.encoding.owners() if self.encoding.columns else np.arange(0)
-        read_apart = set(self.layout.own)  # The columns of a wide table are mixed into principal components.
+        unmixed_names = set(self.layout.own)  # The columns of a wide table are mixed into principal components.
         for number, column in enumerate(self.encoding.columns):
-            if column.name in self.readable and column.name in read_apart:
+            if column.name in self.readable and column.name in unmixed_names:
                 yield column, np.flatnonzero(owners == number)
 
     def _own_columns(self, encoded: Numeric) -> Iterator[tuple[str, FeatureGroup]]:
@@ -141,6 +146,8 @@ class NodeExplainer:
     def _neighbourhood(self, columns: np.ndarray) -> Iterator[tuple[str, FeatureGroup]]:
         """Yield the degrees and the neighbours' columns, from the `around_columns` of each relation."""
         width = len(self.layout.brief)
+        # In a relation's block, the one-hop means come first, and log(1 + degree) follows three sets of `width`
+        # columns.
         by_type = [
             (name, [(np.expm1(block[:, 3 * width]).round(), block[:, :width]) for block in blocks])
             for name, blocks in self._by_edge_type(columns)
@@ -178,8 +185,8 @@ class NodeExplainer:
             counts = [np.expm1(block[:, -1:]) for block in blocks]
             # `label_columns` divides each sum by the number of known labels plus one half.
             sums = sum(block[:, :width] * (count + 0.5) for block, count in zip(blocks, counts, strict=True))
-            known = np.sum(counts, axis=0)
-            encoded = sums / np.where(known > 0.01, known, np.nan)
+            labelled_neighbours = np.sum(counts, axis=0)
+            encoded = sums / np.where(labelled_neighbours > 0.01, labelled_neighbours, np.nan)
             means = encoded / np.diag(code["matrix"][-width:]) + code["mean"][-width:]
             if target.kind == "real":
                 values[f"mean label of {neighbours}"] = means[:, 0]
@@ -225,7 +232,7 @@ def node_rule(models: Models, payoff: Payoff | None) -> DecisionRule | None:
 
 
 def saved_explainer(kept: FittedModel, stacks: Sequence[Stack], rule: DecisionRule | None) -> NodeExplainer:
-    """Return the explainer of a recipe's predictor, whose models are `stacks`."""
+    """Return the explainer of the saved model `kept`, whose folds' and final models are `stacks`."""
     stored = kept.description["features"]
     encoding = Features.from_json(stored) if stored else Features()
     return NodeExplainer(

@@ -1,4 +1,16 @@
-"""Scores the backtest of timed questions period by period, with errors that allow for repeated entities and drift."""
+"""Scores the backtest of timed questions period by period, with errors that allow for repeated entities and drift.
+
+A timed question is an entity at a cutoff time, and an open question is one whose label is not known yet. The headline
+score is the mean over the recent periods. Its error must tell the user what to expect of the open questions, so it has
+three parts:
+
+1. The sampling error of the backtest, from a jackknife over groups of entities, since one entity's rows are correlated.
+2. The sampling error of the open questions themselves.
+3. Drift, which is the variance between periods that sampling error does not explain.
+
+A stream is a set of questions that have no cutoffs in common, such as the events of a log. A freak is a period whose R²
+is an outlier. The baseline "shares" is the constant one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,8 +30,8 @@ from graphops.scoring.grades import grade, grade_classes
 
 # The values of these constants are judgements.
 _GROUPS = 24  # The jackknife leaves out each of this many groups of entities in turn.
-_LEAST_DATE_ROWS = 100  # A date is a period of its own if dates have this many questions on average,
-_MOST_DATES = 60  # and there are at most this many dates.
+_LEAST_DATE_ROWS = 100  # Dates are periods of their own only if they have this many questions on average.
+_MOST_DATES = 60  # Dates are periods of their own only if there are at most this many.
 _STRETCHES = 8  # The later half of a stream of questions is cut into this many stretches, to measure its drift.
 _EARLY_SHARE = 0.4  # A period that starts within this share of a stream had few labels, so its low score is no drift.
 _MOST_OPEN_NOISE = 4.0  # The open questions add at most this many times the sampling variance of the scored ones.
@@ -30,13 +42,22 @@ _MOST_FREAK_SHARE = 0.7  # Freaks hold at most this share of the recent rows. On
 
 
 class QuestionAssessment(Assessment):
-    """What only timed questions add to an assessment."""
+    """An assessment with the keys that only timed questions have."""
 
     freak_periods: NotRequired[list[float]]  # the starts of the recent periods that the headline leaves out
 
 
 class Scored(NamedTuple):
-    """Answered questions, each with the prediction of a model that did not know its answer."""
+    """Labelled questions, each with the prediction of a model that did not know its label.
+
+    Attributes:
+        y: The labels.
+        output: The model's probabilities or predicted numbers.
+        baselines: Each baseline's predictions, by its name.
+        keys: Each question's entity, or the cluster of correlated rows that it belongs to.
+        asked: Each question's cutoff.
+        periods: The number of each question's period.
+    """
 
     y: np.ndarray
     output: np.ndarray
@@ -65,7 +86,7 @@ def _have_common_dates(asked: np.ndarray) -> bool:
 def assess_periods(
     kind: TargetKind, scored: Scored, is_recent: np.ndarray, open_rows: int, *, is_forecast: bool = False
 ) -> QuestionAssessment:
-    """Return the scores of the recent rows. Their errors include the sampling error of so many open questions.
+    """Return the scores of the recent rows. Their errors include the sampling error of `open_rows` new predictions.
 
     With `is_forecast`, the scores are what to expect of later questions, so the errors also allow for the drift between
     periods, whether or not any question is open.
@@ -80,34 +101,43 @@ def assess_periods(
         ]
     headline = assessment["headline"]
     outputs = {"": recent.output, **recent.baselines}  # The model's own output has the empty name.
-    by_entity = {name: _jackknife(kind, headline, recent, output) for name, output in outputs.items()}
-    found = {name: _over_periods(kind, recent, output) for name, output in outputs.items()}
-    for name, (mean, _) in found.items():
-        inflation = _error(by_entity[name]) / (mean[headline].estimate.stderr or np.inf)
-        found[name] = {score: _widened(each, max(inflation, 1)) for score, each in mean.items()}, found[name][1]
-    scores, by_period = found.pop("")
+    jackknifed = {name: _jackknife(kind, headline, recent, output) for name, output in outputs.items()}
+    scores_by_output = {name: _score_by_period(kind, recent, output) for name, output in outputs.items()}
+    for name, (mean, _) in scores_by_output.items():
+        inflation = _jackknife_error(jackknifed[name]) / (mean[headline].estimate.stderr or np.inf)
+        scores_by_output[name] = (
+            {score: _scale_error(each, max(inflation, 1)) for score, each in mean.items()},
+            scores_by_output[name][1],
+        )
+    scores, by_period = scores_by_output.pop("")
     # Under chance, the model's score and the baseline's each vary, which doubles the variance of the lead.
     chance_error = 2**0.5 * (chance.stderr or 0) if (chance := scores[headline].chance) else 0
-    leads = {}
-    for name, (mean, _) in found.items():
+    beats = {}
+    for name, (mean, _) in scores_by_output.items():
         lead = (scores[headline].estimate.value or 0) - (mean[headline].estimate.value or 0)
-        leads[name] = lead > Z95 * max(_error(by_entity[""] - by_entity[name]), chance_error * (name == "shares"))
+        beats[name] = lead > Z95 * max(
+            _jackknife_error(jackknifed[""] - jackknifed[name]), chance_error * (name == "shares")
+        )
         if kind == "real" and lead > 0:
-            leads[name] = _leads_in_numbers(recent, name, scores[headline], is_clear=leads[name])
+            beats[name] = _beats_baseline_in_regression(recent, name, scores[headline], is_clear=beats[name])
     if open_rows or is_forecast:
         drifts = _drifts_in_a_stream(kind, scored.take(~is_freak)) if is_forecast else {}
         rows_for_each_open = len(recent.y) / open_rows if open_rows else 0
         scores = {
-            name: _for_open(each, by_period[name], rows_for_each_open, drifts.get(name, 0))
+            name: _widen_for_open_questions(each, by_period[name], rows_for_each_open, drifts.get(name, 0))
             for name, each in scores.items()
         }
     assessment["scores"] = _reported(scores)
     assessment["scored"] = len(recent.y)
-    assessment["baseline"] = assessment["baselines"] = {name: _reported(mean) for name, (mean, _) in found.items()}
-    assessment["beats"] = leads
-    assessment["beats_baseline"] = all(leads.values())
+    assessment["baseline"] = assessment["baselines"] = {
+        name: _reported(mean) for name, (mean, _) in scores_by_output.items()
+    }
+    assessment["beats"] = beats
+    assessment["beats_baseline"] = all(beats.values())
     assessment["periods"] = [
-        _period(kind, headline, scored.take(scored.periods == period), is_recent[scored.periods == period].any())
+        _describe_period(
+            kind, headline, scored.take(scored.periods == period), is_recent[scored.periods == period].any()
+        )
         for period in np.unique(scored.periods)
     ]
     return assessment
@@ -133,7 +163,7 @@ def _in_freak_periods(scored: Scored, is_recent: np.ndarray) -> np.ndarray:
     return is_in_freak & (not has_changed)
 
 
-def _leads_in_numbers(scored: Scored, baseline: str, r_squared: Measured, *, is_clear: bool) -> bool:
+def _beats_baseline_in_regression(scored: Scored, baseline: str, r_squared: Measured, *, is_clear: bool) -> bool:
     """Return whether predicted numbers beat a baseline, given whether the lead in R² `is_clear` by itself.
 
     A few huge amounts leave any R² in doubt, so a lead also counts if it shows in capped errors or in ranks.
@@ -148,11 +178,11 @@ def _leads_in_numbers(scored: Scored, baseline: str, r_squared: Measured, *, is_
     return (is_clear and (r_squared.estimate.value or 0) > 0) or agrees_in_rank(y, output, entities, periods)
 
 
-def _reported(found: Mapping[str, Measured]) -> Grades:
-    return {name: each.reported() for name, each in found.items()}
+def _reported(scores: Mapping[str, Measured]) -> Grades:
+    return {name: each.reported() for name, each in scores.items()}
 
 
-def _over_periods(
+def _score_by_period(
     kind: TargetKind, scored: Scored, output: np.ndarray
 ) -> tuple[dict[str, Measured], dict[str, list[Estimate]]]:
     """Return each score's mean over the periods, weighted by their rows, and the periods' own scores."""
@@ -171,17 +201,19 @@ def _over_periods(
         if defined:
             weights = np.array([rows for _, rows in defined]) / sum(rows for _, rows in defined)
             chances = [each.chance for each, _ in defined if each.chance]
-            chance = _mean(chances, weights) if len(chances) == len(defined) else None
-            means[name] = Measured(_mean(by_period[name], weights), chance=chance, measure=defined[0][0].measure)
+            chance = _weighted_mean(chances, weights) if len(chances) == len(defined) else None
+            means[name] = Measured(
+                _weighted_mean(by_period[name], weights), chance=chance, measure=defined[0][0].measure
+            )
     return means, by_period
 
 
-def _mean(estimates: list[Estimate], weights: np.ndarray) -> Estimate:
+def _weighted_mean(estimates: list[Estimate], weights: np.ndarray) -> Estimate:
     values, errors = np.array([(each.value, each.stderr or 0) for each in estimates], float).T
     return Estimate(float(weights @ values), float(np.linalg.norm(weights * errors)))
 
 
-def _headline(kind: TargetKind, name: str, output: np.ndarray, y: np.ndarray) -> Estimate:
+def _measure_headline(kind: TargetKind, name: str, output: np.ndarray, y: np.ndarray) -> Estimate:
     """Return only the score `name`, which is faster than measuring all of them."""
     if not len(y):
         return Estimate(None)
@@ -195,34 +227,36 @@ def _headline(kind: TargetKind, name: str, output: np.ndarray, y: np.ndarray) ->
 def _jackknife(kind: TargetKind, name: str, scored: Scored, output: np.ndarray) -> np.ndarray:
     """Return the headline score with each group of entities left out in turn."""
     groups = node_hash(scored.keys, 0, "entities") % np.uint64(_GROUPS)
-    found = []
+    scores = []
     for group in np.unique(groups):
         members = [(scored.periods == period) & (groups != group) for period in np.unique(scored.periods)]
-        values = [(_headline(kind, name, output[rows], scored.y[rows]).value, rows.sum()) for rows in members]
+        values = [(_measure_headline(kind, name, output[rows], scored.y[rows]).value, rows.sum()) for rows in members]
         defined = np.array([pair for pair in values if pair[0] is not None]).reshape(-1, 2)
-        found.append(np.average(defined[:, 0], weights=defined[:, 1]) if len(defined) else np.nan)
-    return np.array(found)
+        scores.append(np.average(defined[:, 0], weights=defined[:, 1]) if len(defined) else np.nan)
+    return np.array(scores)
 
 
-def _error(left_out: np.ndarray) -> float:
+def _jackknife_error(left_out: np.ndarray) -> float:
     """Return the jackknife standard error, from the scores with each group left out."""
     left_out = left_out[np.isfinite(left_out)]
     return float(left_out.std() * (len(left_out) - 1) ** 0.5) if len(left_out) else 0.0
 
 
-def _widened(found: Measured, factor: float) -> Measured:
-    stderr = found.estimate.stderr
-    return replace(found, estimate=replace(found.estimate, stderr=stderr and stderr * factor))
+def _scale_error(score: Measured, factor: float) -> Measured:
+    stderr = score.estimate.stderr
+    return replace(score, estimate=replace(score.estimate, stderr=stderr and stderr * factor))
 
 
-def _for_open(found: Measured, periods: list[Estimate], rows_for_each_open: float, least_drift: float) -> Measured:
+def _widen_for_open_questions(
+    score: Measured, periods: list[Estimate], rows_for_each_open: float, least_drift: float
+) -> Measured:
     """Widen a score's error by the sampling error of the open questions and by the drift between periods."""
-    if not found.estimate.stderr:
-        return found
-    of_rows = np.square([each.stderr or 0 for each in periods]).mean() / len(periods)
+    if not score.estimate.stderr:
+        return score
+    sampling_variance = np.square([each.stderr or 0 for each in periods]).mean() / len(periods)
     drift = max(_drift(periods), least_drift)
-    variance = found.estimate.stderr**2 + of_rows * min(rows_for_each_open, _MOST_OPEN_NOISE) + drift
-    return _widened(found, variance**0.5 / found.estimate.stderr)
+    variance = score.estimate.stderr**2 + sampling_variance * min(rows_for_each_open, _MOST_OPEN_NOISE) + drift
+    return _scale_error(score, variance**0.5 / score.estimate.stderr)
 
 
 def _drift(periods: list[Estimate]) -> float:
@@ -249,7 +283,7 @@ def _drifts_in_a_stream(kind: TargetKind, scored: Scored) -> dict[str, float]:
     stretches = [some for rows in members for some in np.array_split(rows, max(round(len(rows) / length), 1))]
     numbers = np.repeat(np.arange(len(stretches)), list(map(len, stretches)))
     later = scored.take(np.concatenate(stretches))._replace(periods=numbers)
-    _, by_period = _over_periods(kind, later, later.output)
+    _, by_period = _score_by_period(kind, later, later.output)
     # The drift is itself estimated from a few stretches, which widens the interval as Student's t does.
     return {
         name: _drift(each) * (stdtrit(len(each) - 1, 0.975) / Z95) ** 2
@@ -258,15 +292,17 @@ def _drifts_in_a_stream(kind: TargetKind, scored: Scored) -> dict[str, float]:
     }
 
 
-def _period(kind: TargetKind, headline: str, scored: Scored, is_recent: np.bool_) -> Period:
+def _describe_period(kind: TargetKind, headline: str, scored: Scored, is_recent: np.bool_) -> Period:
     """Return one period's headline score and those of its baselines, as the results store them."""
-    found = _headline(kind, headline, scored.output, scored.y)
+    estimate = _measure_headline(kind, headline, scored.output, scored.y)
     return Period(
         start=float(scored.asked.min()),
         time="",
         rows=len(scored.y),
-        value=found.value,
-        stderr=found.stderr,
-        baselines={name: _headline(kind, headline, each, scored.y).value for name, each in scored.baselines.items()},
+        value=estimate.value,
+        stderr=estimate.stderr,
+        baselines={
+            name: _measure_headline(kind, headline, each, scored.y).value for name, each in scored.baselines.items()
+        },
         is_in_headline=bool(is_recent),
     )

@@ -4,6 +4,9 @@
 
 A `PredictionTask` knows its examples, and a `FeatureTable` knows where their features are stored. The order of the
 steps, and the choice between fitting and loading a saved model, are decided here alone.
+
+Each step is a plan: a generator that yields units, which are pieces of work that workers run and that are safe to run
+twice. A unit stores its arrays in a file called a bundle. A recipe is the saved model of an earlier run.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -25,8 +25,8 @@ REASONS_TYPE = pa.list_(
 _SPARE_CANDIDATES = 1  # Each row ablates this many groups more than it has reasons. See docs/acting.md.
 # The values of the next four constants are judgements.
 _SAMPLE_ROWS = (100, 600)  # the least and the most rows on which every group is ablated
-_SAMPLE_PASSES = 20_000  # and about this many rows × groups
-_CURVE_POINTS = 8
+_SAMPLE_PASSES = 20_000  # within those limits, the sample has about this many rows × groups
+_CURVE_POINTS = 8  # the most bins in the curve of a feature's effect
 _FEATURES_OF_A_GROUP = 4  # the most features by which a group's reasons are named, unless they are categories
 
 Format = Literal["number", "share", "flag"]  # A flag is 1 for yes and 0 for no.
@@ -55,10 +55,10 @@ class EffectCurve(TypedDict):
     name: str
     format: Format
     typical: float | None
-    values: list[float]  # in rising order
+    values: list[float]  # some values of the feature, in rising order
     effects: list[float]  # the mean effect near each of those values
-    sizes: list[float]  # and the mean absolute effect
-    if_missing: NotRequired[list[float]]  # the same two means where the feature has no value
+    sizes: list[float]  # the mean absolute effect near each of those values
+    if_missing: NotRequired[list[float]]  # the mean effect and the mean absolute effect where the value is missing
 
 
 class Importance(TypedDict):
@@ -66,10 +66,10 @@ class Importance(TypedDict):
 
     name: str
     effect: float
-    group: NotRequired[str]  # its key, which does not depend on the wording
+    group: NotRequired[str]  # the group's key, which does not depend on the wording of its name
     source: NotRequired[FeatureSource]
     is_category: NotRequired[bool]
-    features: NotRequired[list[EffectCurve]]  # the one that follows the effect most closely comes first
+    features: NotRequired[list[EffectCurve]]  # the features' curves, with the closest fit to the effect first
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Explainer:
     def effects(self) -> np.ndarray:
         """Return the effect of every group on every row, with shape (rows, groups)."""
         x = self.x
-        effect_of = self._comparison(self.model(x))
+        effect_of = self._effect_function(self.model(x))
         ablated = cast(x, "float32", copy=True)
         row_effects = empty((len(x), len(self.groups)), "float32", device_of(x))
         for number, group in enumerate(self.groups.values()):
@@ -162,10 +162,10 @@ class Explainer:
         ranked = [entry for entry in importance[:MOST_REASONS] if entry["group"] in self.groups]
         if not (ranked and rows):
             return no_reasons(rows)
-        readings = [_Reading(entry, self.groups[entry["group"]]) for entry in ranked]
-        expected_sizes = np.column_stack([reading.expected_sizes(rows) for reading in readings])
+        readers = [_CurveReader(entry, self.groups[entry["group"]]) for entry in ranked]
+        expected_sizes = np.column_stack([reader.expected_sizes(rows) for reader in readers])
         candidates = np.argsort(-expected_sizes, axis=1, kind="stable")[:, : count + _SPARE_CANDIDATES]
-        measured = self._effects_of([reading.group for reading in readings], candidates, output)
+        measured = self._effects_of([reader.group for reader in readers], candidates, output)
         order = np.argsort(-np.abs(measured), axis=1, kind="stable")[:, :count]
         chosen = np.take_along_axis(candidates, order, axis=1).ravel()
         chosen_effects = np.take_along_axis(measured, order, axis=1).ravel()
@@ -174,12 +174,12 @@ class Explainer:
         typicals: list[float | None] = []
         codes = np.empty(len(chosen), np.int64)
         values = np.empty(len(chosen), np.float32)
-        for number, reading in enumerate(readings):
+        for number, reader in enumerate(readers):
             cells = np.flatnonzero(chosen == number)
-            features, values[cells] = reading.best_features(cells // order.shape[1], chosen_effects[cells])
+            features, values[cells] = reader.best_features(cells // order.shape[1], chosen_effects[cells])
             codes[cells] = len(names) + features
-            names += [*(curve["name"] for curve in reading.curves), reading.group.name]
-            typicals += [*(curve["typical"] for curve in reading.curves), None]
+            names += [*(curve["name"] for curve in reader.curves), reader.group.name]
+            typicals += [*(curve["typical"] for curve in reader.curves), None]
         fields = [
             pa.array(names, pa.string()).take(codes),
             pa.array(chosen_effects, pa.float32()),
@@ -198,14 +198,14 @@ class Explainer:
         owners = beside(group_of_column, x)
         on_device = beside(np.ascontiguousarray(candidates), x)
         typical = beside(self.typical.astype(np.float32), x)
-        effect_of = self._comparison(self.model(x) if output is None else output)
+        effect_of = self._effect_function(self.model(x) if output is None else output)
         measured = empty(candidates.shape, "float32", device_of(x))
         for place in range(candidates.shape[1]):
             measured[:, place] = effect_of(namespace(x).where(on_device[:, place, None] == owners, typical, x))
         return on_host(measured)
 
-    def _comparison(self, output: Array) -> Callable[[Array], Array]:
-        """Return a function from an ablated copy of `x` to the amount by which each real prediction exceeds its own."""
+    def _effect_function(self, output: Array) -> Callable[[Array], Array]:
+        """Return a function that maps an ablated copy of `x` to each row's `output` less its ablated output."""
         column = output.argmax(axis=1) if self.output_column is None else self.output_column
         cells = beside(np.arange(len(self.x)), self.x), column
         return lambda ablated: output[cells] - self.model(ablated)[cells]
@@ -221,7 +221,7 @@ def explained_column(kind: TargetKind, positive: int | None) -> int | None:
     return 0 if kind == "real" else positive
 
 
-class _Reading:
+class _CurveReader:
     """Reads the curves of one group at the values of the rows being explained."""
 
     def __init__(self, entry: Importance, group: FeatureGroup) -> None:
@@ -239,9 +239,9 @@ class _Reading:
         return np.where(np.isnan(sizes), self._usual_size, sizes)
 
     def best_features(self, rows: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return, for each row, the number and the value of the feature that accounts best for its measured effect.
+        """Return, for each row, the index and the value of the feature that accounts best for its measured effect.
 
-        The number is that after the last curve, and the value is NaN, if no feature can stand for the group.
+        If no feature can stand for the group, the index is `len(self.curves)` and the value is NaN.
         """
         numbers = np.full(len(rows), len(self.curves))
         values = np.full(len(rows), np.nan, np.float32)
@@ -263,7 +263,10 @@ class _Reading:
         if self.group.is_category:
             return np.where(values == 1, heights[0], np.nan)
         return np.where(
-            np.isnan(values), curve.get("if_missing", [0, 0])[absolute], np.interp(values, curve["values"], heights)
+            np.isnan(values),
+            # `if_missing` holds the effect and then its absolute size, so the flag serves as the index.
+            curve.get("if_missing", [0, 0])[absolute],
+            np.interp(values, curve["values"], heights),
         )
 
 

@@ -1,4 +1,8 @@
-"""The record formats in which a saved model stores each node's vector, label, and values for its neighbours."""
+"""The record formats in which a saved model stores each node's vector, label, and values for its neighbours.
+
+They let a saved model predict for a new node without reading the graph again. Each field is a name, a NumPy type and a
+number of values.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Saving a graph's predictors in a recipe, and finding the labels that they have and have not seen."""
+"""Saving a graph's predictors in a recipe, and finding the labels that they have and have not seen.
+
+A recipe is the saved model with which a later run makes comparable outputs, and `kept` is such a model once it is
+loaded. On a later graph, the labels that it has not seen give an honest score, and those that it was trained on show
+whether it still works as it did.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -26,6 +31,7 @@ from graphops.sampling.base import Group, Sample, Unusable
 from graphops.sampling.draws import Draw, draw_nodes
 from graphops.sampling.labelled import KNOWN, NO_LABELS
 
+# The keys of some nodes, and the fields to store for them by name.
 Values = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
@@ -81,7 +87,7 @@ def open_passed_on(graph: StoredGraph, models: Models) -> Callable[[slice], Valu
     inputs = models.inputs
     reader = InputReader(models.inputs)
     around = inputs.around.open(reader.device)
-    last = models.folds.count
+    final_model = models.folds.count
     assert inputs.messages and inputs.messages.own
     sent = inputs.messages.own.open(device=reader.device)
     width = inputs.layout.message_width
@@ -91,14 +97,14 @@ def open_passed_on(graph: StoredGraph, models: Models) -> Callable[[slice], Valu
         brief = inputs.own.read(rows, rows.stop - rows.start, reader.device)[1]
         near = [
             block
-            for pair in zip(hops, reader.messages(rows, last), strict=True)
+            for pair in zip(hops, reader.messages(rows, final_model), strict=True)
             for block in (pair[0].near, pair[1].near)
         ]
         xp = namespace(brief)
-        own = [brief, sent[rows, slice(last * width, None)]]
-        found = [xp.log1p(sum(each.degrees.count for each in hops)), halved(xp.hstack(own)), halved(xp.hstack(near))]
+        own = [brief, sent[rows, slice(final_model * width, None)]]
+        fields = [xp.log1p(sum(each.degrees.count for each in hops)), halved(xp.hstack(own)), halved(xp.hstack(near))]
         keys = graph.take("keys", np.arange(rows.start, rows.stop))
-        return keys, dict(zip(("log_degree", "own", "near"), all_on_host(found), strict=True))
+        return keys, dict(zip(("log_degree", "own", "near"), all_on_host(fields), strict=True))
 
     return values
 

@@ -15,7 +15,7 @@ from graphops.scoring.calibration import as_matrix as label_matrix
 from graphops.tables.features import VALUE, Feature
 from graphops.tasks.sample import Sample
 
-CHOSEN_COLUMNS = 64  # a judgement
+CHOSEN_COLUMNS = 64  # the most optional columns that a model keeps; a judgement
 # Selection reads the first rows of a sample, up to about this many values, but at least this many rows. Both are
 # judgements.
 _MOST_VALUES = 4_000_000
@@ -37,6 +37,7 @@ def features_for_model(
         folds: The folds of the whole job.
         model: The model's number.
     """
+    # A feature that was chosen with the help of labels is allowed only in models that start after that choice.
     start = folds.starts[model] if folds.starts else np.inf if model == folds.count else -np.inf
     allowed = {name: each for name, each in features.items() if each.chosen_at is None or each.chosen_at <= start}
     features = in_neutral_order(labelled, allowed)
@@ -75,9 +76,10 @@ def in_neutral_order(sample: Sample, features: Mapping[str, Feature]) -> dict[st
 
 
 def _is_optional(feature: Feature) -> bool:
-    """Return whether a feature must earn its place.
+    """Return whether a feature is kept only if forward selection chooses it.
 
-    An entity's own columns need not, nor the history of the target, nor the number and the recency of its events.
+    The entity's own columns, the history of the target, and the number and recency of the entity's events are always
+    kept.
     """
     is_basic = feature.is_count_of_own_events or (feature.is_time_since_last_event and len(feature.path) == 1)
     return feature.origin is not None and feature.statistic != VALUE and bool(feature.path) and not is_basic

@@ -1,6 +1,9 @@
 """Embedding a new node without a run, by a linear map of its own features and its neighbours' mean vector.
 
 The map is fitted to reproduce the existing nodes' vectors. A second map, of the features alone, serves isolated nodes.
+
+The two maps are stored under `linked/` and `alone/`. The first predicts a node's step, which is its vector less its
+neighbours' mean vector, and its reach is the longest step among the nodes that it was fitted on.
 """
 
 from typing import TypedDict
@@ -76,21 +79,26 @@ def within_reach(fitted: Arrays, steps: Array) -> Array:
 def fit_shortcut(context: Context, result: Embedded, columns: OwnColumns) -> tuple[dict[str, np.ndarray], Closeness]:
     """Fit both maps on a sample of nodes. Return their arrays, and their accuracy on every eighth node, held out."""
     nodes, edges = _sample(context, result)
-    needed, places = np.unique(np.concatenate([nodes, edges.indices]), return_inverse=True)
-    rows = result.open_on(result.device, ALL_ROWS)(needed).values
+    nodes_to_read, places = np.unique(np.concatenate([nodes, edges.indices]), return_inverse=True)
+    rows = result.open_on(result.device, ALL_ROWS)(nodes_to_read).values
     vectors = take_rows(rows, places[: len(nodes)])
-    local = Shard(0, edges.indptr, places[len(nodes) :], edges.weights)
-    means = neighbour_means(local, rows)
+    local_edges = Shard(0, edges.indptr, places[len(nodes) :], edges.weights)
+    means = neighbour_means(local_edges, rows)
     degrees = context.graph.degrees_of(nodes)
     own = columns.read(nodes, len(nodes), result.device)[0][:, : None if result.uses_columns else 0]
     linked = degrees > 0
     is_held = np.arange(len(nodes)) % 8 == 7
 
-    alone = fit_map(own, vectors, is_held)
+    isolated_map = fit_map(own, vectors, is_held)
     design = design_matrix(own, means, degrees)
     steps = take_rows(vectors - means, linked)
-    mapped = fit_map(take_rows(design, linked), steps, is_held[linked])
-    fitted = {"alone/matrix": alone[0], "alone/bias": alone[1], "linked/matrix": mapped[0], "linked/bias": mapped[1]}
+    linked_map = fit_map(take_rows(design, linked), steps, is_held[linked])
+    fitted = {
+        "alone/matrix": isolated_map[0],
+        "alone/bias": isolated_map[1],
+        "linked/matrix": linked_map[0],
+        "linked/bias": linked_map[1],
+    }
     if linked.any():
         reach = (steps * steps).sum(axis=1).max() ** 0.5
         fitted["linked/reach"] = cast(reach.reshape(1), "float32").clip(1e-30)
@@ -135,6 +143,7 @@ def fit_map(x: Array, y: Array, is_held: np.ndarray) -> tuple[Array, Array]:
     if not x.shape[1]:
         return matrix, y_mean
     spreads = cast(column_variances(x) ** 0.5, "float32")
+    # A constant column gets a scale of 0, and no column is scaled up by much more than the median one.
     scales = (spreads > 1e-6 * abs(x_mean)) / spreads.clip((0.1 * xp.quantile(spreads, 0.5)).clip(1e-30))
     x = (x - x_mean) * scales
     y = y - y_mean
@@ -144,10 +153,10 @@ def fit_map(x: Array, y: Array, is_held: np.ndarray) -> tuple[Array, Array]:
     cross_products = fitting.T @ y[others]
     identity = xp.eye(len(gram), dtype=xp.float32, device=device) * gram.diagonal().mean()
     for penalty in _PENALTIES:
-        tried = _solve(gram + penalty * identity, cross_products)
-        tried_errors = ((x[held] @ tried - y[held]) ** 2).sum(axis=0)
-        matrix = xp.where(tried_errors < errors, tried, matrix)
-        errors = xp.minimum(tried_errors, errors)
+        solution = _solve(gram + penalty * identity, cross_products)
+        solution_errors = ((x[held] @ solution - y[held]) ** 2).sum(axis=0)
+        matrix = xp.where(solution_errors < errors, solution, matrix)
+        errors = xp.minimum(solution_errors, errors)
     matrix *= scales[:, None]
     return matrix, y_mean - x_mean @ matrix
 

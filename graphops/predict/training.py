@@ -1,4 +1,7 @@
-"""A graph's fitted predictors: one model without each fold's labels, and a final one with all labels."""
+"""A graph's fitted predictors: one model without each fold's labels, and a final one with all labels.
+
+Each model is a `Stack`, which is a calibrated blend of predictors, and is stored in a file called a bundle.
+"""
 
 from dataclasses import dataclass
 
@@ -24,19 +27,23 @@ TRIED = "tried/"
 class Models:
     """Handles to the folds' models and the final one, with all that they need to predict for one graph's nodes."""
 
-    key: str
+    key: str  # identifies these models in the names of scratch folders
     target: Target
     folds: Folds
     inputs: Inputs
     labels: Labels
     stacks: tuple[BundleRef, ...]  # each model's `main/` stack, and any baseline stack of `own/` features
-    beliefs: tuple[BundleRef, ...] = ()
+    beliefs: tuple[BundleRef, ...] = ()  # each model's simple predictor of unseen labels; see `messages.py`
 
     def open(self, part: str = MAIN) -> "NodeAnswerer":
         return NodeAnswerer(self, part)
 
     def out_of_fold(self, known: Known, part: str, *, with_last_blend: bool = False) -> np.ndarray:
-        """Return each training row's prediction from its own fold's model, with that model's blend or the last."""
+        """Return each training row's prediction from the model of its own fold, which did not see its label.
+
+        `part` is the prefix of the stack to use. With `with_last_blend`, that model's predictors are combined with the
+        final model's weights instead of its own.
+        """
         output = np.empty((len(known["keys"]), self.target.columns), np.float32)
         models = self.folds.answered_by(known)
         *stacks, last = (Stack(Bundle(ref).arrays(part), self.target.kind) for ref in self.stacks)

@@ -12,13 +12,13 @@ import numpy as np
 
 from graphops.graph import blocks
 
-MOST_LEAVES = 9  # whose eight splits fill a byte
-_BLOCK_ROWS = 1 << 14  # so that the columns that a tree reads stay in the CPU cache
+MOST_LEAVES = 9  # A tree of nine leaves has eight splits, whose outcomes fill a byte.
+_BLOCK_ROWS = 1 << 14  # the rows that are evaluated at once, so few that a tree's columns stay in the CPU cache
 
 
 class _Tree(NamedTuple):
     splits: list[tuple[int, np.float32]]  # the feature, and the largest value that goes left
-    values: np.ndarray  # by the splits' outcomes, of which the first is the highest bit
+    values: np.ndarray  # the leaf's value for each pattern of outcomes, with the first split as the highest bit
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class TreeTables:
     """A LightGBM model with numeric splits and at most `MOST_LEAVES` leaves in a tree."""
 
     trees: list[_Tree]
-    outputs: int  # The trees take turns among so many classes.
+    outputs: int  # the number of classes, among which the trees take turns
 
     @staticmethod
     def of(dumped: dict[str, Any]) -> "TreeTables":
@@ -43,7 +43,7 @@ class TreeTables:
             for number, tree in enumerate(self.trees):
                 outcomes = np.zeros(rows.stop - rows.start, np.uint8)
                 for feature, threshold in tree.splits:
-                    outcomes += outcomes
+                    outcomes += outcomes  # shifts the bits left by one
                     outcomes += (values[feature] > threshold).view(np.uint8)
                 scores[number % self.outputs, rows] += tree.values.take(outcomes)
         return scores.T

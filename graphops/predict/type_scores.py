@@ -1,4 +1,8 @@
-"""Measuring which groups of edge types matter for the labels, by a linear probe with and without each group."""
+"""Measuring which groups of edge types matter for the labels, by a linear probe with and without each group.
+
+The probe is a ridge regression that is scored by leave-one-out cross-validation. It reads the embedding's layers that
+were computed over each group's edges, so a group matters if the score falls without those columns.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import partial

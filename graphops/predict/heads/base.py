@@ -1,4 +1,7 @@
-"""The interface of a head."""
+"""The interface of a head: the part of the prediction pipeline that depends on what is predicted.
+
+There is a head for classes, one for numbers and one for rankings. Features, folds and saving are the same for all.
+"""
 
 from dataclasses import dataclass
 
@@ -22,12 +25,12 @@ class Head:
     predictor: str
 
     def fit(self, x: np.ndarray, roles: np.ndarray, known: Known, folds: Folds) -> Arrays:
-        """Fit a model on timed examples, and return its arrays.
+        """Fit a model on examples that are each an entity at a cutoff time, and return the model's arrays.
 
         Args:
             x: The features, with one row for each example.
             roles: The `Role` flags of each column of `x`.
-            known: Each example's label, entity and times.
+            known: Each example's label, its entity's key, its cutoff, and the time at which its label became known.
             folds: The folds of the whole job, which say how to hold some examples back for tuning.
         """
         raise NotImplementedError

@@ -1,4 +1,9 @@
-"""What the classifier and the regressor share: both tune a blend of predictors on held-out rows, and then refit it."""
+"""What the classifier and the regressor share: both tune a blend of predictors on held-out rows, and then refit it.
+
+A predictor is one kind of model, such as boosted trees, and a `Stack` is a calibrated blend of several. A `Trial` holds
+each predictor's outputs on held-out rows, from which the blend's weights are chosen. A fitted model is a mapping of
+named arrays. Among them, `typical` is each feature's training mean, and `shares` is the mean label.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +21,7 @@ from graphops.predict.stack import Stack, Trial, blend_arrays, prefixed, under
 from graphops.scoring.calibration import as_matrix
 
 MAIN = "main/"  # the prefix of the stack among a model's arrays
-CALIBRATION_STEPS = 8  # of the fixed-point iteration that matches the mean prediction to the mean label
+CALIBRATION_STEPS = 8  # the steps of the fixed-point iteration that matches the mean prediction to the mean label
 # The mean prediction is calibrated on the latest quarter of the rows, but on at least this many. It is a judgement.
 _CALIBRATION_ROWS = 2000
 
@@ -41,8 +46,11 @@ class BlendingHead(Head):
         y = self.training_labels(known, folds)
         examples = replace(self.examples(x, roles, y, folds.seed), rows_repeat=True)
         is_held, is_earlier = folds.held_back(known)
-        used = is_held | is_earlier
-        tuned = self.tune(replace(examples, x=x[used], y=y[used], held=is_held[used]), self.predictors_for(examples))
+        is_for_tuning = is_held | is_earlier
+        tuned = self.tune(
+            replace(examples, x=x[is_for_tuning], y=y[is_for_tuning], held=is_held[is_for_tuning]),
+            self.predictors_for(examples),
+        )
         distinct_share = len(np.unique(known["keys"][is_held])) / is_held.sum()
         stack = self.refit(examples, [self.trial(tuned, x[is_held], y[is_held])], distinct_share)
         latest = np.argsort(-known["asked"], kind="stable")[: max(len(y) // 4, _CALIBRATION_ROWS)]
@@ -74,6 +82,7 @@ class BlendingHead(Head):
         """Fit and blend the predictors, holding out some of the given rows for early stopping and for the blend."""
         rows = len(examples.y)
         held = examples.held
+        # Hold out a fifth of few rows and a tenth of many, with 300 in between.
         if not held.any():
             held = generator(examples.seed, "held").permutation(rows) < max(rows // 10, min(rows // 5, 300), 1)
         examples, arrays = self.standardise(replace(examples, held=held))

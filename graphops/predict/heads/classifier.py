@@ -11,7 +11,9 @@ from graphops.predict.stack import Stack
 from graphops.scoring.calibration import activate, thresholds_for_rare
 
 _USUAL_SEASON = "usual season"  # the model's array that holds the season factor of its latest labels
-_RATE_SHAPE = 3  # of the gamma distribution of an entity's rate, given its features. It is then known to about 60%.
+# The shape of the gamma distribution of an entity's event rate, given its features. The rate is then known to about
+# 60%.
+_RATE_SHAPE = 3
 _TIE_BREAK = 1e-3  # the most that is added to a baseline's probability to order rows that it would otherwise tie
 
 
@@ -46,7 +48,11 @@ class Classifier(BlendingHead):
     def apply_seasons(
         self, model: Arrays, output: np.ndarray, factors: np.ndarray, asks_for_none: np.ndarray
     ) -> np.ndarray:
-        """Treat the number of events as negative binomial, and multiply its mean by the factor."""
+        """Treat the number of events as negative binomial, and multiply its mean by the factor.
+
+        With mean μ and shape k, the probability of no event is (1 + μ/k)^−k. That is solved for μ/k, which is scaled
+        and put back.
+        """
         no_event = np.where(asks_for_none, output[:, 1], output[:, 0]).clip(1e-6)
         no_event = (1 + factors / model[_USUAL_SEASON] * (no_event ** (-1 / _RATE_SHAPE) - 1)) ** -_RATE_SHAPE
         yes = np.where(asks_for_none, no_event, 1 - no_event)

@@ -33,6 +33,7 @@ class Regressor(BlendingHead):
         standard = ((y - shift) / scale).astype(np.float32)
         is_amount = y.shape[1] == 1 and y.min() >= 0 and (standard**3).mean() > _AMOUNT_SKEW
         is_amount = is_amount and bool(y[~examples.held].any())
+        # `origin` is the standardised value of zero, from which predictors measure a non-negative, skewed amount.
         origin = float(-shift[0] / scale[0]) if is_amount else None
         arrays = {"shift": shift, "scale": scale, "least": y.min(axis=0), "most": y.max(axis=0)}
         return replace(examples, y=standard, origin=origin), arrays

@@ -54,12 +54,12 @@ class Examples:
     The rows that `held` marks are for validation: they must not be fitted, but may decide when to stop.
     """
 
-    x: Array  # on the job's device
+    x: Array  # the features, on the job's device
     moments: Moments
-    roles: np.ndarray
+    roles: np.ndarray  # the `Role` flags of each column of `x`
     y: np.ndarray
     kind: TargetKind
-    columns: int
+    columns: int  # the number of classes or targets
     held: np.ndarray
     seed: int
     rows_repeat: bool = False  # whether an entity has several rows, which makes leave-one-out scores optimistic

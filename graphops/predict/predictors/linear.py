@@ -28,22 +28,23 @@ class Linear(Predictor):
 
     def fit(self, examples: Examples, iterations: int | None = None) -> Fit:
         if examples.rows_repeat and (held := examples.held).any():
-            earlier = self.fit(replace(examples, x=examples.x[~held], y=examples.y[~held], held=held[~held]))
-            return Fit(earlier.arrays, self.logits(earlier.arrays, examples.x[held]))
+            without_held = self.fit(replace(examples, x=examples.x[~held], y=examples.y[~held], held=held[~held]))
+            return Fit(without_held.arrays, self.logits(without_held.arrays, examples.x[held]))
         variants = [examples]
         if examples.can_memorise:
             variants = [examples.without(Role.LABELS), examples.without(Role.EMBEDDING)]
         scalings = [view.scaling(_ALL_FEATURES) for view in variants]
         if len(examples.y) < _FEW_LABELS and len(examples.having(Role.EMBEDDING)):
-            alone = examples.scaling({Role.EMBEDDING: 1.0}, with_copies=True)
-            scalings = [alone, variants[0].scaling(_MOSTLY_EMBEDDING), *scalings]
+            embedding_only = examples.scaling({Role.EMBEDDING: 1.0}, with_copies=True)
+            scalings = [embedding_only, variants[0].scaling(_MOSTLY_EMBEDDING), *scalings]
         y = as_matrix(examples.y, examples.columns)
-        tried = (_ridge(examples, y, scaling) for scaling in scalings)
-        left_out, matrix, bias = min(tried, key=lambda found: np.square(found[0] - y).sum(dtype=np.float64))
+        fits = (_ridge(examples, y, scaling) for scaling in scalings)
+        left_out, matrix, bias = min(fits, key=lambda found: np.square(found[0] - y).sum(dtype=np.float64))
         if examples.kind != "real":
             # Subtract the other rows' mean label, which is biased against each row's own class.
             mean = y.mean(axis=0)
             left_out -= (len(y) * mean - y).astype(np.float32) / (len(y) - 1)
+            # Turn the ridge outputs into logits, with a slope and a shift that have wide priors (Platt scaling).
             prior = Blend(np.array([4.0]), prior_logits(examples.y, examples.kind, examples.columns))
             (slope,), shift = fit_blend(left_out[None], examples.y, examples.kind, prior, (20.0, 2.0))
             left_out = slope * left_out + shift

@@ -13,7 +13,7 @@ _MIN_LABELS = 200  # `auto` tries the MLP from this many labels on; a judgement
 _FEW_STATISTICS = 48
 _MANY_LABELS = 15_000
 _DROPOUT_WIDTH = 128  # above this many columns, input dropout is used; a judgement
-_SHARES = {Role.EMBEDDING: 1.0, Role.OWN: 1.0, Role.AROUND: 1.0}
+_SHARES = {Role.EMBEDDING: 1.0, Role.OWN: 1.0, Role.AROUND: 1.0}  # the relative norm of each block of features
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The `smoothing` predictor."""
+"""The `smoothing` predictor, which forecasts a number as a weighted average of its own history."""
 
 from dataclasses import dataclass
 
@@ -11,9 +11,10 @@ from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, R
 
 @dataclass(frozen=True)
 class Smoothing(Predictor):
-    """A weighted sum of a number's own earlier values, none of which may count against it.
+    """A non-negative least-squares fit of a number on its entity's earlier values of that number.
 
-    Trees cannot follow an entity past the levels that they saw, and a ridge also learns what marked each past period.
+    It complements the other predictors. Trees cannot extrapolate beyond the levels that they were trained on, and ridge
+    regression on all features also learns the peculiarities of each past period.
     """
 
     name = "smoothing"
@@ -43,6 +44,7 @@ class Smoothing(Predictor):
 
 
 def _non_negative_fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the non-negative coefficients and the free intercept of a weighted least-squares fit."""
     from scipy.optimize import nnls
 
     x_mean = np.average(x, axis=0, weights=weights)

@@ -17,7 +17,7 @@ _MAX_TARGET_COLUMNS = 20  # a judgement that bounds the time, since each class o
 # The most boosting rounds, and the rounds without improvement before stopping. Both are judgements.
 _ROUNDS = 600
 _PATIENCE = 20
-_MANY_ROWS = 8000  # From about so many rows, `TreeTables` repays its setup.
+_MANY_ROWS = 8000  # From about this many rows, predicting with `TreeTables` repays its setup.
 _MANY_LABELS = 20_000  # with this many labels, noise matters less and the learning rate can be higher; a judgement
 _MANY_LABELS_LEARNING_RATE = 0.1
 # On a graph, trees are seldom the strongest predictor. On the training folds of ten graphs, larger steps for them and
@@ -90,6 +90,7 @@ def _logits(fitted: Arrays, x: np.ndarray, used: np.ndarray) -> np.ndarray:
         narrow = take_columns(x, used)
         scores = np.column_stack([booster_of(text).predict(narrow, raw_score=True, num_threads=1) for text in texts])
     scores = np.exp(scores) + fitted["origin"] if "origin" in fitted else scores
+    # A binary model gives one column of log odds, which is split into the logits of the two classes.
     return (scores if scores.shape[1] == columns else scores * [-0.5, 0.5]).astype(np.float32)
 
 
