@@ -1,4 +1,11 @@
-"""A job of timed questions from start to finish: it makes the questions, and runs the prediction pipeline on them."""
+"""Runs a job of timed questions from start to finish.
+
+A timed question is one example: an entity at a cutoff time. The stages make the questions and their labels, compute
+their features, fit or load the models, write the predictions, and save the model as a recipe for later runs.
+
+If the job names a recipe, `job.kept` is that recipe as it was loaded. `job.model` is the description of its predictor,
+and is None if there is no recipe or the job fits a new predictor.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +26,10 @@ from graphops_workflows.stages.question_recipe import question_command, stage_qu
 from graphops_workflows.stages.questions import ask_questions
 from graphops_workflows.stages.timed_task import TimedTask
 
-_DOUBTED = (
+# Earlier releases trained on columns that they suspected of being overwritten after the cutoffs, and listed them as
+# `doubted` in the saved model. Such a model still gets this warning. Asking at the end of the data leaves no later rows
+# that could have changed a column, and the kind `ignore` keeps a column out of the features.
+_SUSPECTED_LEAK_WARNING = (
     "the rows after the model's last question suggest that {} changed later, which would flatter its score. "
     "Ask at the end of the data, or set the kind of such a column to ignore"
 )
@@ -32,7 +42,10 @@ def answer(
     scratch: Location,
     staging: Location,
 ) -> Outcome:
-    """Answer a job's questions, and save the model. `make_task` turns the questions into a task of the pipeline."""
+    """Answer a job's questions, and save the model. `make_task` turns the questions into a task of the pipeline.
+
+    Intermediate files go to `scratch`. The outputs are written to `staging`, from which the caller publishes them.
+    """
     executor.backend.size_actors(max(job.job.resources.memory // 2, TASK_BYTES))
     saved = SavedPredictor(job.kept, job.model.left_out) if job.kept and job.model else None
     with executor.stage("questions"):
@@ -54,6 +67,7 @@ def answer(
             left_out=job.why_dropped | dict(trained.left_out),
             task_kind=job.task.kind,
             dropped_links=job.dropped_links,
+            # These two flags are true of every new model. Only the models of earlier releases lack them.
             has_distinct_groups=True,
             active_ignores_where=True,
         )
@@ -65,9 +79,9 @@ def answer(
 
     questions = context.questions
     if model.doubted:
-        warnings = [*warnings, _DOUBTED.format(", ".join(model.doubted))]
+        warnings = [*warnings, _SUSPECTED_LEAK_WARNING.format(", ".join(model.doubted))]
         log.warning("warning: %s", warnings[-1])
-    found = answer_findings(
+    findings = answer_findings(
         questions,
         task.counts,
         model,
@@ -77,11 +91,11 @@ def answer(
         is_saved=bool(job.model),
         score_with_left_out=trained.score_with_left_out,
     )
-    found["graph"]["warnings"] = [
+    findings["graph"]["warnings"] = [
         *warnings,
         *(f"{name} was dropped to prevent leakage: {why}" for name, why in model.left_out.items()),
     ]
-    found["question"] = AboutQuestions(
+    findings["question"] = AboutQuestions(
         sentence=questions.sentence,
         of=context.of,
         until=questions.until,
@@ -89,10 +103,10 @@ def answer(
         left_out={**questions.left_out, **model.left_out},
         blocks=dict.fromkeys(model.blocks, True) | dict.fromkeys(task.blocks.unused, False),
     )
-    found["layout"] = f"in {task.joins.shards:,} shards of rows"
-    found["schema"] = job.linked.schema()
-    found["tables"] = profiles
-    found["recipe"] = question_command(job)
-    for name in profiles.keys() & found["schema"].keys():  # The rows of a large text file were only estimated.
-        found["schema"][name]["rows"] = profiles[name]["stored"]
-    return Outcome(found, answered.parts, recipe)
+    findings["layout"] = f"in {task.joins.shards:,} shards of rows"
+    findings["schema"] = job.linked.schema()
+    findings["tables"] = profiles
+    findings["recipe"] = question_command(job)
+    for name in profiles.keys() & findings["schema"].keys():  # The rows of a large text file were only estimated.
+        findings["schema"][name]["rows"] = profiles[name]["stored"]
+    return Outcome(findings, answered.parts, recipe)

@@ -1,4 +1,12 @@
-"""The pipeline of a job on a graph: partition, sample, embed and score the candidates, rank them, and save."""
+"""The pipeline of a job on a graph: partition, sample, embed and score the candidates, rank them, and save.
+
+A candidate is one way to make an embedding, and a result is a candidate at one depth. The race embeds and scores the
+results in rounds, called rungs, and skips those that cannot win. A control is a result that any useful embedding must
+beat, such as noise. Outside vectors are embeddings that the user made elsewhere. `race.whole` is the graph with all its
+edges, as opposed to the variants from which a metric has held some out.
+
+Intermediate files go to `scratch`. The outputs are written to `staging`, from which the caller publishes them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -99,7 +107,7 @@ def _run_on_graph(
         }
     log_profile(partitioned, joined)
     prepared = prepared.for_types(graph.types)
-    outside = {name: Stored(found.key, found.matrix) for name, found in joined.items()}
+    outside = {name: Stored(vectors.key, vectors.matrix) for name, vectors in joined.items()}
     needs = estimate_needs(prepared, graph, outside)
     executor.backend.size_actors(needs.actor_memory)
 
@@ -135,12 +143,12 @@ def _run_on_graph(
             group["scores"] = group_scores
     scores = race.scores
     rankings = rank_all(race.scores, whole.controls)
-    found = findings(
+    sections = findings(
         prepared, whole.context, profile, joined=joined, results=race.results, scores=scores, rankings=rankings
     )
-    found["layout"] = needs.layers
-    found["dropped"] = [Dropped(**named(name), reason=reason) for name, reason in race.dropped.items()]
-    found["recommended"] = recommend(prepared.purposes, scores, rankings, whole.controls, prepared.sound_defaults)
+    sections["layout"] = needs.layers
+    sections["dropped"] = [Dropped(**named(name), reason=reason) for name, reason in race.dropped.items()]
+    sections["recommended"] = recommend(prepared.purposes, scores, rankings, whole.controls, prepared.sound_defaults)
     with executor.stage("save"):
         choice = _choose(prepared, scores, rankings, whole.controls)
         staged = executor.run(write_results(prepared, whole, race.results, choice, staging))
@@ -148,30 +156,30 @@ def _run_on_graph(
             keep(whole, staged, choice, staging),
             stage_monitoring(prepared, whole, staged, outside, staging),
         ]
-        artifacts, (found["monitoring"], monitoring_files) = executor.run(side_by_side(plans))
-    if found["recommended"]:
-        found["recommended"]["controls"] += describe_exposure(prepared.exposure)
-        found["recommended"]["picture"] = artifacts.packed["picture"]
-    found["sketches"] = artifacts.sketches
-    found["recipe"] = recipe_command(prepared.job)
+        artifacts, (sections["monitoring"], monitoring_files) = executor.run(side_by_side(plans))
+    if sections["recommended"]:
+        sections["recommended"]["controls"] += describe_exposure(prepared.exposure)
+        sections["recommended"]["picture"] = artifacts.packed["picture"]
+    sections["sketches"] = artifacts.sketches
+    sections["recipe"] = recipe_command(prepared.job)
     # `apply` cannot add nodes to linked tables.
-    found["new_nodes"] = None if prepared.linked else artifacts.packed["shortcut"]
+    sections["new_nodes"] = None if prepared.linked else artifacts.packed["shortcut"]
     recipe = stage_recipe(prepared, whole, staged, choice.recommended, artifacts, staging)
-    found["outputs"] = {
+    sections["outputs"] = {
         output.folder: describe_output(output, choice.outputs[output], written)
         for output, written in staged.outputs.items()
     }
     if pairs:
         staged.parts[PAIRS] = pairs.parts
-        found["outputs"][PAIRS] = OutputSummary(
+        sections["outputs"][PAIRS] = OutputSummary(
             candidate=PAIRS, layers=0, **pairs.assessment, statement=pairs.statement
         )
-    if (zeros := profile["dropped"].get("zero_weight")) and (lists := found["outputs"].get(Neighbours.folder)):
+    if (zeros := profile["dropped"].get("zero_weight")) and (lists := sections["outputs"].get(Neighbours.folder)):
         lists["statement"] += f" The {zeros:,} pairs of weight 0 are no edges, so they are not left out of the lists."
-    predictions = found["outputs"].get(Predictions.folder)
-    if predictions and predictions["is_from_saved_predictor"] and found["recommended"]:
-        found["recommended"] = with_predictors_score(found["recommended"], predictions)
-    return Outcome(found, staged.parts, recipe, monitoring_files)
+    predictions = sections["outputs"].get(Predictions.folder)
+    if predictions and predictions["is_from_saved_predictor"] and sections["recommended"]:
+        sections["recommended"] = with_predictors_score(sections["recommended"], predictions)
+    return Outcome(sections, staged.parts, recipe, monitoring_files)
 
 
 def _choose(prepared: ResolvedJob, scores: Scores, rankings: dict[str, Ranking], controls: list[ResultName]) -> Choice:

@@ -81,10 +81,10 @@ def _private_folder() -> Iterator[str]:
 def local_ray(cpus: int) -> Iterator[None]:
     """Run a private Ray with this many CPUs for the duration of the context."""
     with _private_folder() as home:
-        switches = loopback_environment(Path(home))
+        environment = loopback_environment(Path(home))
         # The janitor knows Ray's processes by their HOME, which a new process title would otherwise overwrite.
-        while_starting = {"HOME": switches.pop("HOME"), "SPT_NOENV": "1"}
-        with _environment(switches):
+        startup_environment = {"HOME": environment.pop("HOME"), "SPT_NOENV": "1"}
+        with _environment(environment):
             imported_before = "ray" in sys.modules
             import ray
             from ray._private import ray_constants
@@ -94,7 +94,7 @@ def local_ray(cpus: int) -> Iterator[None]:
             # Ray reads these switches once, on import.
             ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
             try:
-                with _environment(while_starting), keeping_signal_handlers():
+                with _environment(startup_environment), keeping_signal_handlers():
                     ray.init(
                         "local",
                         num_cpus=cpus,

@@ -2,6 +2,10 @@
 
 Ray's own retries are off. Its actor retries can run out before a lost node is declared dead, and its exception retries
 cannot tell bad input from a bad connection. Instead the scheduler retries units, and this module replaces actors.
+
+A unit is a piece of work that is safe to run twice, and a `Ticket` is a submitted unit with its retry state. Units that
+are marked `on_actor` run on long-lived actors, which import torch only once. The others run as plain tasks, or on an
+actor that is idle.
 """
 
 import math
@@ -67,7 +71,7 @@ class RayBackend:
         self._cluster_cpus = 0.0
         self._last_count = -math.inf
         self._failed_starts = 0
-        self._stage = ""  # of the latest unit
+        self._stage = ""  # the stage of the latest unit, for naming actors
         self._wants_all_actors = False
         self._last_progress = self._last_notice = time.monotonic()
 

@@ -1,4 +1,12 @@
-"""The scheduler, which advances plans concurrently, skips finished units, and retries failed ones."""
+"""The scheduler, which advances plans concurrently, skips finished units, and retries failed ones.
+
+A unit is a piece of work that is safe to run twice, and its receipt is the stored record that it finished, with its
+result. A plan is a generator. It yields either a list of units or a `Fork` of further plans, and is resumed with their
+receipts or results once all have arrived. A run resumes by reading the receipts that an earlier attempt left.
+
+Each plan also carries a `StepChain`: the longest sequence of steps that it has waited for, which at the end is the
+run's critical path.
+"""
 
 import time
 from collections import deque
@@ -18,7 +26,7 @@ T = TypeVar("T")
 # The first and the longest delay of the exponential backoff between retries. Both are judgements.
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
-_SHOWN_WAITS = 10
+_SHOWN_WAITS = 10  # the number of parts of the critical path that are reported
 
 
 @dataclass
@@ -26,7 +34,7 @@ class _SuspendedPlan:
     """A suspended plan, and the receipts or results that have arrived for its current step."""
 
     plan: Plan[Any]
-    chain: StepChain  # the longest one that led to its current step
+    chain: StepChain  # the longest chain of steps that led to its current step
     parent: "_SuspendedPlan | None" = None
     position: int = 0  # its index among the plans that its parent forked
     arrived: dict[int, Any] = field(default_factory=dict)

@@ -21,9 +21,11 @@ from graphops.tasks.question import Question, split_name
 from graphops.tasks.target import reads_other_tables, target_names
 from graphops.tasks.where_syntax import parse_condition
 
-SAMPLE_ROWS = 200_000  # as many as the schema finder reads of a table to confirm a link
-MOST_SAMPLED_TABLES = 512  # the finder compares every pair of tables
-_ATTEMPTS = 4  # each one waits for the load that spoiled the last, so only a stream of loads can spoil them all
+SAMPLE_ROWS = 200_000  # the rows of a sample: as many as the schema finder reads of a table to confirm a link
+MOST_SAMPLED_TABLES = 512  # Their number is limited because the finder compares every pair of tables.
+# The attempts to copy tables that another session is reloading. Each waits for the load that spoiled the last, so only
+# a stream of loads can spoil them all.
+_ATTEMPTS = 4
 
 # Takes tables by name, and returns the names of those that are linked to the job's own.
 FindLinked = Callable[[dict[str, StoredTable]], Collection[str]]
@@ -35,7 +37,7 @@ class SourceTables:
 
     tables: dict[str, StoredTable]
     warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # about the files that hold no data
+    notes: list[str] = field(default_factory=list)  # remarks on the source's files that hold no data
 
 
 def copy_needed_tables(

@@ -1,4 +1,9 @@
-"""Inspecting a job's files, and filling in the defaults of a job on a graph."""
+"""Inspecting a job's files, and filling in the defaults of a job on a graph.
+
+A candidate is one way to make an embedding, and a result is a candidate at one depth. The default sweep is the set of
+candidates that a job gets if it names none. An outside candidate brings vectors that were made elsewhere. `kept` is the
+saved model of an earlier run, which the job names as its `recipe`.
+"""
 
 import os
 from collections.abc import Mapping
@@ -55,12 +60,12 @@ class ResolvedJob(Prepared):
     purposes: tuple[str, ...]  # the uses of the vectors that its metrics test, in the job's order
     metrics: tuple[Metric, ...]  # including those that run without being named
     inputs: GraphInputs
-    outside: dict[str, NodeTable]
-    test: GraphInputs | None
+    outside: dict[str, NodeTable]  # the table of vectors of each outside candidate
+    test: GraphInputs | None  # the user's table of test edges
     exposure: dict[str, Exposure]  # what each outside candidate was trained on
-    situation: Situation
+    situation: Situation  # the facts about the job that choose the default sweep
     linked: Linked | None = None  # the linked tables, if any; `inputs` is an estimate until they are flattened
-    among: GraphInputs | None = None  # its node table has the ids that may be listed
+    among: GraphInputs | None = None  # the only nodes that may appear in lists of neighbours, as a node table
     pairs: EdgeTable | None = None  # the pairs to score
 
     @property
@@ -277,6 +282,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     named = (catalogue(situation)[each] if isinstance(each, str) else each for each in job.candidates or ())
     candidates = tuple(named) or for_types(sweep_for(situation), situation, has_types=may_have_types(inputs))
     taken = {candidate.name for candidate in candidates}
+    # Add each metric's baseline candidate, unless a recipe is applied or the job already has one of that name.
     candidates += tuple(
         {m.control.name: m.control for m in metrics if m.control and not kept and m.control.name not in taken}.values()
     )

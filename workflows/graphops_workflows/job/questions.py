@@ -1,4 +1,8 @@
-"""Preparing a job of timed questions: choosing its task, opening any saved model, and filling in its defaults."""
+"""Preparing a job of timed questions: choosing its task, opening any saved model, and filling in its defaults.
+
+A timed question is one example: an entity at a cutoff time. The task says which entities and cutoffs there are, and how
+each gets its label. A block is a family of features. `kept` is the saved model of an earlier run, its recipe.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -37,10 +41,10 @@ from graphops_workflows.job.placement import is_local, settle_executor, size_of_
 from graphops_workflows.job.prepared import Prepared
 from graphops_workflows.job.tables import Linked
 
-VECTORS = f"embeddings/{EVERYTHING}-0"
-_WIDE = 800  # columns, past which the default sample would outgrow the default memory
-_USUAL_K = 12  # Shorter lists than this have as many candidates.
-_LIST_BYTES = 3000  # of the candidates for one place in a list
+VECTORS = f"embeddings/{EVERYTHING}-0"  # the output folder of the questions' scaled features
+_WIDE = 800  # With more feature columns than this, the default sample would outgrow the default memory.
+_USUAL_K = 12  # Lists that are shorter than this have as many candidates as lists of this length.
+_LIST_BYTES = 3000  # the memory that one question's candidates take, for each place in its list
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class QuestionJob(Prepared):
     settings: Predictions
     model: QuestionModel | None  # the saved model that answers, in place of one that is fitted now
     dropped_links: list[Origin]  # the links that point to later rows, and which `linked` no longer has
-    why_dropped: dict[str, str]
+    why_dropped: dict[str, str]  # the reason for dropping each of those links
 
     @property
     def tables(self) -> list[Table]:
@@ -135,8 +139,8 @@ def task_of(job: Job, linked: Linked) -> Task | None:
 
 def _leaking_links(linked: Linked, task: Task) -> list[Finding]:
     """Return the links to later rows, but for those that are fixed and those that the question itself follows."""
-    kept = fixed_origins(linked.dataset) | {Origin(*step) for step in task.followed_links}
-    return [finding for finding in links_to_later_rows(linked.dataset, task.of) if finding.origin not in kept]
+    exempt = fixed_origins(linked.dataset) | {Origin(*step) for step in task.followed_links}
+    return [finding for finding in links_to_later_rows(linked.dataset, task.of) if finding.origin not in exempt]
 
 
 def _saved_model(kept: FittedModel, task: Task, linked: Linked) -> QuestionModel:
@@ -164,10 +168,10 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
     notes = [*linked.dataset.notes, *task.notes()]
     links = _leaking_links(linked, task) if not model else []
     dropped = [Origin(*each) for each in model.dropped_links] if model else [finding.origin for finding in links]
-    advice = reasons_for(links, linked.dataset)
+    link_reasons = reasons_for(links, linked.dataset)
     linked = replace(linked, dataset=without_links(linked.dataset, dropped))
     view, hops = choose_view(linked.dataset, task.of)
-    settled = {
+    resolved_keys = {
         "graph": linked.stated,
         "question": linked.question,
         "resources": resources,
@@ -175,7 +179,7 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
     }
     prepared = QuestionJob(
         given=job,
-        job=job.model_copy(update=settled),
+        job=job.model_copy(update=resolved_keys),
         kept=kept,
         notes=(*notes, f"paths of up to {hops} hops: {describe_paths(view)}"),
         actors=actor_count(resources, local=is_local(job.resources)),
@@ -185,7 +189,7 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
         settings=settings,
         model=model,
         dropped_links=dropped,
-        why_dropped=advice,
+        why_dropped=link_reasons,
     )
     if isinstance(task, AskedTask) and task.question.list:
         return _as_list_job(prepared, task)

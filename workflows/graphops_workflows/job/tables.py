@@ -1,4 +1,10 @@
-"""Opens a job's tables, and finds the keys, links and times that the job does not state."""
+"""Opens a job's tables, and finds the keys, links and times that the job does not state.
+
+A table's roles are its primary key, its foreign keys (links) and its time column. The entities are what the job
+predicts for, and `of` is the name of their table. Entities may have no table of their own, as when `for_each` names a
+column of an event log. They are then called bare: the tables with their ids are the `holders`, and an empty table is
+added to stand for them.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +29,7 @@ from graphops.tasks.question import OF_A_ROW, Question, split_name, table_and_co
 from graphops.tasks.target import target_names, target_table
 from graphops_workflows.job.database import SourceTables, copy_needed_tables
 
-_ENDS = "the ends of the log"  # the name of their table, which has no files
+_ENDS = "the ends of the log"  # the name of the table that stands for the ids in a log's source and target columns
 
 Mention = tuple[str, Key]  # a table, and its columns that hold an entity's id
 
@@ -98,39 +104,40 @@ def link_tables(
             "graph.tables needs a question, or graph.labels, whose `of` names the table that they are about"
         )
 
-    opened = _open_source(graph, question, snapshots)
-    finder, of, holders = _find_roles(graph, question, opened.tables, is_saved=saved is not None)
+    source_tables = _open_source(graph, question, snapshots)
+    finder, of, holders = _find_roles(graph, question, source_tables.tables, is_saved=saved is not None)
     # A model that was saved with `column` learnt without regard to time, and goes on answering so.
     if question and question.column and saved is None and (as_row := _as_row_question(question, finder.found(), of)):
         question = as_row
-        finder, of, holders = _find_roles(graph, question, opened.tables, is_saved=False)
+        finder, of, holders = _find_roles(graph, question, source_tables.tables, is_saved=False)
 
-    found = finder.found()
-    ends = _two_ends(finder, found, of) if question and question.outcome is not None else []
-    bare, mentions = (_ENDS, ends) if ends else (of, list(holders.items()))
-    source = _for_question(found, question, of, mentions) if question else found
+    with_roles = finder.found()
+    ends = _two_ends(finder, with_roles, of) if question and question.outcome is not None else []
+    bare_table, mentions = (_ENDS, ends) if ends else (of, list(holders.items()))
+    source = _for_question(with_roles, question, of, mentions) if question else with_roles
     dataset, labels = inspect_tables(source, saved)
     notes = [
         f"graph.tables.{name}: {'; '.join(whys)}"
         for name, whys in finder.reasons.items()
-        if whys and name in found.tables
+        if whys and name in with_roles.tables
     ]
     dataset = replace(
-        _with_bare_entities(dataset, bare, mentions),
-        notes=(*opened.notes, *notes, *dataset.notes),
-        warnings=(*finder.warnings, *opened.warnings),
+        _with_bare_entities(dataset, bare_table, mentions),
+        notes=(*source_tables.notes, *notes, *dataset.notes),
+        warnings=(*finder.warnings, *source_tables.warnings),
     )
     tables = {
-        name: replace(table, path=graph.tables.get(name, TableSource()).path) for name, table in found.tables.items()
+        name: replace(table, path=graph.tables.get(name, TableSource()).path)
+        for name, table in with_roles.tables.items()
     }
-    stated = replace(found, tables=tables)
+    stated = replace(with_roles, tables=tables)
     return Linked(stated, with_expected_words(dataset, of), labels, of, finder.reasons, question)
 
 
 def _find_roles(
     graph: GraphSource, question: Question | None, stored: dict[str, StoredTable], *, is_saved: bool
 ) -> tuple[Finder, str, dict[str, Key]]:
-    """Find keys, links and times. Return the finder, and what `_entities` does."""
+    """Find keys, links and times. Return the finder, the entities' table and the holders of their ids."""
     finder, of, holders = _find_links(graph, question, stored)
     search = _searches(graph, question)
     target = _target_table(finder, question) if question else None
@@ -167,6 +174,7 @@ def _as_row_question(question: Question, source: GraphSource, of: str) -> Questi
 
 
 def _filled_column(source: GraphSource, question: Question, of: str) -> str:
+    """Return the column whose missing values `question.column` asks for. It must be in the entities' table."""
     name, column = table_and_column(question.target, list(source.tables), "question.column")
     if name != of or not column:
         raise InputError(f"question.column must be a column of the table in for_each, such as {of}.segment")
@@ -209,7 +217,10 @@ def _searches(graph: GraphSource, question: Question | None) -> bool:
 def _find_links(
     graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]
 ) -> tuple[Finder, str, dict[str, Key]]:
-    """Find keys and links, and drop the tables to which none leads. Return the finder, and what `_entities` does."""
+    """Find keys and links, and drop the tables to which none leads.
+
+    Return the finder, the entities' table and the holders of their ids, as `_entities` describes.
+    """
     finder = Finder(_with_paths(graph, stored), stored if graph.find is not False else {})
     search = _searches(graph, question)
     finder.find_keys(search=search)
@@ -226,6 +237,7 @@ def _find_links(
 
 
 def _linked_names(graph: GraphSource, question: Question | None, stored: dict[str, StoredTable]) -> list[str]:
+    """Return the names of the tables that are linked to the entities' table."""
     finder, of, _ = _find_links(graph, question, stored)
     return list(finder.tables) if of else []
 
@@ -298,10 +310,12 @@ def _two_ends(finder: Finder, source: GraphSource, of: str) -> list[Mention]:
             raise
         return []
     ends = [columns.source, columns.target]
-    taken = {table.files[0].column(column) for key in finder.links[of] for column in key}
-    taken |= {table.files[0].column(column) for column, kind in source.tables[of].kinds.items() if kind != "ignore"}
+    columns_in_use = {table.files[0].column(column) for key in finder.links[of] for column in key}
+    columns_in_use |= {
+        table.files[0].column(column) for column, kind in source.tables[of].kinds.items() if kind != "ignore"
+    }
     are_times = bool(time_columns(table, set(table.columns) - set(ends), numbers_too=False))
-    return [] if are_times or taken.intersection(ends) else [(of, (column,)) for column in ends]
+    return [] if are_times or columns_in_use.intersection(ends) else [(of, (column,)) for column in ends]
 
 
 def _for_question(source: GraphSource, question: Question, of: str, mentions: list[Mention]) -> GraphSource:

@@ -1,4 +1,8 @@
-"""Turning an outside candidate's `trained_on` into the splits and the edge times that it has seen."""
+"""Turning an outside candidate's `trained_on` into the splits and the edge times that it has seen.
+
+An outside candidate is an embedding that the user made elsewhere. Scoring it on labels or edges that it was trained on
+would flatter it, so the job states those, and `stages/outside.py` keeps them out of the scores.
+"""
 
 import math
 import re

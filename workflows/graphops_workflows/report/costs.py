@@ -1,4 +1,4 @@
-"""The report's charts of what each night has cost."""
+"""The report's charts of the time and the disk space that each run of a nightly job has taken."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from graphops_workflows.job.tables import TableSchema
 
 # These sizes are in SVG units, and were chosen by eye.
-_HEIGHT = 68  # of a box
+_HEIGHT = 68  # the height of a box
 _LEAST_WIDTH = 110
 _CHARACTER_WIDTH = 7.8  # enough for the mean of ordinary names in the report's bold font
-_GAP_ACROSS = 60  # between two columns of boxes
-_DOWN = 84  # from the top of one box to the top of the next
+_GAP_ACROSS = 60  # the gap between two columns of boxes
+_DOWN = 84  # the distance from the top of one box to the top of the next
 _MARGIN = 24
 
 

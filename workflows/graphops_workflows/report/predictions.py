@@ -23,14 +23,14 @@ from graphops_workflows.results.sentences import (
 _RANKED_GROUPS = 12
 _CHARTED_GROUPS = 6
 _SHOWN_CATEGORIES = 8
-_LEAST_CHARTED_SHARE = 0.1  # of the most important group's effect
+_LEAST_CHARTED_SHARE = 0.1  # A group is charted only if it has this share of the most important group's effect.
 _PERCENT_TICKS = {share / 100: f"{share}%" for share in range(0, 101, 20)}
 
 Bar = tuple[str, float, str]  # its label, its length, and its value as text
 
 
 class HeadlineFigure(NamedTuple):
-    """A headline figure."""
+    """A number that is shown prominently at the top of the report, with a caption that says what it means."""
 
     figure: str
     meaning: str

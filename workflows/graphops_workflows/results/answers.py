@@ -1,4 +1,8 @@
-"""The results of a job of timed questions, as sections of `metrics.json` and as the statement of its score."""
+"""The results of a job of timed questions, as sections of `metrics.json` and as the statement of its score.
+
+A timed question is an entity at a cutoff time. A source is the set of features that come from one table, and the
+sources are ranked by their gain: how much better the labels can be recovered from them than shuffled labels can.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Selecting among results with noisy scores, and correcting the winner's score for selection bias."""
+"""Selecting among results with noisy scores, and correcting the winner's score for selection bias.
+
+The highest of many noisy scores is too high on average, which is known as the winner's curse. A result is one candidate
+embedding at one depth, and its `summaries` allow paired comparisons, as `scoring/estimate.py` describes.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -32,7 +32,7 @@ class Result(Named):
     width: int
     settings: str
     metrics: dict[str, EstimateJson]
-    theorem_3: NotRequired[str]  # only of an embedding
+    theorem_3: NotRequired[str]  # for an embedding, whether Theorem 3 applies to it; see docs/method.md
     batches: NotRequired[int]
     sparsify: NotRequired[Sparsified]
     coverage: NotRequired[Coverage]
@@ -100,7 +100,7 @@ class AboutQuestions(TypedDict):
 
     sentence: str
     of: str
-    until: float  # the last moment that any question saw, on the tables' clock
+    until: float  # the last moment that any question saw, in the unit of the tables' time columns
     is_dated: bool
     left_out: dict[str, str]  # the columns that were dropped to prevent leakage, each with the evidence
     blocks: dict[str, bool]  # whether each block of features was worth building
@@ -112,14 +112,14 @@ class WatchedVectors(TypedDict):
     name: str
     settings: str
     is_outside: bool
-    is_fitted_afresh: bool  # Its space is not expected to hold from night to night.
+    is_fitted_afresh: bool  # whether it is refitted on each run, so that its space is expected to change
 
 
 class Monitoring(TypedDict):
     """What the run recorded about single nodes, for `check`."""
 
     vectors: list[WatchedVectors]
-    measure: str | None  # What the scores of single predictions average to, if there are predictions.
+    measure: str | None  # the name of the mean of the nodes' own scores, if there are predictions
 
 
 class Findings(TypedDict):

@@ -1,4 +1,9 @@
-"""The early-stopping rules of the race, which skip results that cannot win, judging by the scores so far."""
+"""The early-stopping rules of the race, which skip results that cannot win, judging by the scores so far.
+
+A result is one candidate embedding at one depth. The race scores each candidate's depths in rising order, so the trend
+of the shallower ones says whether a deeper one could still overtake the leader. A control is a result that any useful
+embedding must beat, such as noise.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 

@@ -1,4 +1,8 @@
-"""The output folder. graphops replaces or deletes only files that it has recorded as its own."""
+"""The output folder. graphops replaces or deletes only files that it has recorded as its own.
+
+A run writes its outputs to a staging folder, and publishing moves them into place. The ledger, `files.json`, lists the
+files that graphops owns.
+"""
 
 import json
 from collections.abc import Collection, Iterable
@@ -55,15 +59,15 @@ class Failure(TypedDict):
 def _read_results(location: Location) -> Document | None:
     """Read a metrics.json, or return None if it is missing or was not written by graphops."""
     try:
-        found = json.loads(location.read() or b"")
-        if "graphops" not in found["versions"]:
+        stored = json.loads(location.read() or b"")
+        if "graphops" not in stored["versions"]:
             return None
-        version = int(found["format"])
+        version = int(stored["format"])
     except (ValueError, KeyError, TypeError, IsADirectoryError):
         return None
     if version > FORMAT:
         raise InputError(f"{location} has format {version}, and this graphops reads up to {FORMAT}. Upgrade it")
-    return migrated(found)
+    return migrated(stored)
 
 
 class OutputFolder:
@@ -146,18 +150,18 @@ class OutputFolder:
         (self.staging / METRICS).write(json.dumps(results, indent=1, allow_nan=False).encode())
         files = parts | outcome.recipe | {REPORT: self.staging / REPORT}
         files |= {f"{MONITORING}/{name}": file for name, file in outcome.monitoring.items()}
-        before = self._owned() - ({FOUND_JOB} if self._has_users_job() else set())
-        signs = {f"{dirname(name)}/{UNFINISHED}" for name in {*before, *parts} if name.endswith(".parquet")}
-        self._record({*before, *files, *signs, METRICS})
-        self._put_up({name for name in signs if not (self.root / name).exists()})
+        owned_before = self._owned() - ({FOUND_JOB} if self._has_users_job() else set())
+        markers = {f"{dirname(name)}/{UNFINISHED}" for name in {*owned_before, *parts} if name.endswith(".parquet")}
+        self._record({*owned_before, *files, *markers, METRICS})
+        self._write_markers({name for name in markers if not (self.root / name).exists()})
         if (self.root / METRICS).exists():
             (self.root / METRICS).move(self.private / "previous-metrics.json")
-        stale = before - files.keys() - signs - {METRICS}
+        stale = owned_before - files.keys() - markers - {METRICS}
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda name: (self.root / name).delete(), stale | (before & {RECIPE})))
+            list(pool.map(lambda name: (self.root / name).delete(), stale | (owned_before & {RECIPE})))
             list(pool.map(lambda name: files[name].move(self.root / name), files))
-            list(pool.map(lambda name: (self.root / name).delete(), signs))
-        for folder in {(self.root / name).parent for name in stale | signs} - {self.root}:
+            list(pool.map(lambda name: (self.root / name).delete(), markers))
+        for folder in {(self.root / name).parent for name in stale | markers} - {self.root}:
             if not folder.files():
                 folder.delete_tree()
         (self.staging / METRICS).move(self.root / METRICS)
@@ -178,13 +182,13 @@ class OutputFolder:
             (self.root / name).delete()
         self._record(set(files))
 
-    def _put_up(self, signs: set[str]) -> None:
+    def _write_markers(self, markers: set[str]) -> None:
         """Write the marker files of the folders that are about to change, or none of them if one fails."""
         try:
-            for name in signs:
+            for name in markers:
                 (self.root / name).write(b"graphops is replacing this folder. If it was stopped, run the job again.\n")
         except OSError:
-            for name in signs:
+            for name in markers:
                 (self.root / name).delete()
             raise
 

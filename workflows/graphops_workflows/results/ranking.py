@@ -1,6 +1,9 @@
 """Ranking results by each score: the winner, its ties, and whether it beats noise.
 
 All results are scored on the same samples, so every comparison is paired.
+
+A result is one candidate embedding at one depth. To beat noise, the winner must be significantly ahead of chance and of
+every control, such as an embedding of random vectors.
 """
 
 from collections import defaultdict
@@ -28,7 +31,9 @@ def rank_all(scores: Scores, controls: Collection[ResultName]) -> dict[str, Rank
     for metric in METRICS:
         metric_controls = [name for name in scores if metric.control and name.candidate == metric.control.name]
         for score in metric.scores:
-            measured = {name: found[score.name] for name, found in scores.items() if score.name in found}
+            measured = {
+                name: result_scores[score.name] for name, result_scores in scores.items() if score.name in result_scores
+            }
             if score.ranked and (ranking := rank(score.name, measured, [*controls, *metric_controls])):
                 rankings[score.name] = ranking
     return rankings
@@ -38,9 +43,9 @@ def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collecti
     """Rank the results by one score, or return None if none has a value. `controls` are the baselines to beat."""
     info = score_info(score)
     scored = {
-        name: info.sign * found.summaries
-        for name, found in measured.items()
-        if found.summaries is not None and found.competes
+        name: info.sign * result_score.summaries
+        for name, result_score in measured.items()
+        if result_score.summaries is not None and result_score.competes
     }
     if not scored:
         return None
@@ -52,12 +57,12 @@ def rank(score: str, measured: Mapping[ResultName, Measured], controls: Collecti
     tied = [name for name in order[1:] if not _exceeds(leads[name], Z95, _MIN_LEAD)]
 
     top = measured[winner].estimate
-    over_noise = [leads[name] for name in controls if name in leads]
+    leads_over_noise = [leads[name] for name in controls if name in leads]
     if chance := measured[winner].chance or (None if info.chance is None else Estimate(info.chance)):
         lead = info.sign * ((top.value or 0) - (chance.value or 0))
-        over_noise.append(Estimate(lead, max(top.stderr or 0, chance.stderr or 0)))
-    errors = NormalDist().inv_cdf(1 - _FALSE_CLAIM_RATE / len(order))
-    beats_noise = all(_exceeds(lead, errors) for lead in over_noise) if over_noise else None
+        leads_over_noise.append(Estimate(lead, max(top.stderr or 0, chance.stderr or 0)))
+    critical_z = NormalDist().inv_cdf(1 - _FALSE_CLAIM_RATE / len(order))
+    beats_noise = all(_exceeds(lead, critical_z) for lead in leads_over_noise) if leads_over_noise else None
     title = title_in_a_sentence(info, measured[winner].measure)
     statement = f"{winner} has the {'highest' if info.higher_is_better else 'lowest'} {title}, {top.value:.4f}"
     if beats_noise is False:
@@ -123,19 +128,21 @@ def scores_in(document: Document) -> list[ScoreInfo]:
 
 def notes_on(document: Document, scores: Collection[str]) -> list[str]:
     """Return notes on why scores are undefined or qualified, and why results were not computed."""
-    about: dict[str, dict[ResultName, None]] = defaultdict(dict)
+    results_by_note: dict[str, dict[ResultName, None]] = defaultdict(dict)
     for result in in_ranked_order(document):
         reasons = [
-            found["reason"] for score, found in result["metrics"].items() if score in scores and "reason" in found
+            estimate["reason"]
+            for score, estimate in result["metrics"].items()
+            if score in scores and "reason" in estimate
         ]
         if "sparsify" in result and "note" in result["sparsify"]:
             reasons.append(result["sparsify"]["note"])
         for reason in reasons:
-            about[reason][name_of(result)] = None
+            results_by_note[reason][name_of(result)] = None
     computed = set(map(name_of, document["results"]))
     for dropped in document.get("dropped", ()):
-        about[f"not computed, since {dropped['reason']}"][name_of(dropped)] = None
+        results_by_note[f"not computed, since {dropped['reason']}"][name_of(dropped)] = None
     return [
         f"{'All results' if names.keys() == computed and len(names) > 1 else ', '.join(map(str, names))}: {reason}."
-        for reason, names in about.items()
+        for reason, names in results_by_note.items()
     ]

@@ -1,4 +1,9 @@
-"""Recommending one result, and stating why."""
+"""Recommending one result, and stating why.
+
+A result is one candidate embedding at one depth. A purpose is a use of the vectors, such as predicting labels, and one
+score decides for each. A control is a baseline such as noise, and the rivals are the results that are neither controls
+nor collapsed to one point.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 

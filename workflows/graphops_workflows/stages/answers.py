@@ -1,4 +1,9 @@
-"""Writing the answers to timed questions that ask for a class or a number, and summarising their final model."""
+"""Writing the answers to timed questions that ask for a class or a number, and summarising their final model.
+
+A timed question is an entity at a cutoff time, and its answer is the prediction for it. A `Piece` is one shard of the
+questions. A source is the set of features from one table, and its gain says how well the labels can be recovered from
+those features alone.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -113,7 +118,7 @@ def _rank_sources(
 ) -> tuple[dict[str, tuple[int, MeasuredJson]], list[Source] | None]:
     """Return the width and the gain of the final model's features from each table, and what any model reads."""
     labelled = Sample.load(sample, lambda stored: stored.has_role(TO_LEARN) & ~stored.is_extra)
-    read = [sorted(name for name, _ in answerers[model].scaler.columns) for model in answerers.folds.models]
-    found = rank_sources(labelled, read[-1], answerers.target.columns, seed)
-    gains = {name: (width, gain.to_json()) for name, (width, gain) in found.items()}
-    return gains, sources_of({name: labelled.features[name] for names in read for name in names})
+    columns_by_model = [sorted(name for name, _ in answerers[model].scaler.columns) for model in answerers.folds.models]
+    ranked_sources = rank_sources(labelled, columns_by_model[-1], answerers.target.columns, seed)
+    gains = {name: (width, gain.to_json()) for name, (width, gain) in ranked_sources.items()}
+    return gains, sources_of({name: labelled.features[name] for names in columns_by_model for name in names})

@@ -1,4 +1,8 @@
-"""Estimating a job's memory and disk, by a dry run of its plans that adds up what their units declare."""
+"""Estimating a job's memory and disk, by a dry run of its plans that adds up what their units declare.
+
+A unit is a piece of work, which declares the memory that it `holds` and the disk that it writes. A plan is a generator
+of units, so it can be run without data by answering each unit with the result that it says to expect.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -34,8 +38,8 @@ from graphops_workflows.stages.variants import prepare_variants
 from graphops_workflows.stages.write import Choice, write_results
 
 _EXPECTED_WINNERS = 2  # the number of results that `save: best` is assumed to save; a judgement
-_ANSWER_BYTES = 32  # about one compressed row of predictions
-_REASON_BYTES = 12  # about one compressed reason
+_ANSWER_BYTES = 32  # the approximate size of one compressed row of predictions
+_REASON_BYTES = 12  # the approximate size of one compressed reason
 _SHARD_COPIES = 3  # the copies of a shard of rows that exist while it is sorted and summed
 
 T = TypeVar("T")
@@ -93,6 +97,7 @@ def question_needs(job: QuestionJob) -> Needs:
     task = job.task
     questions = task.expected_questions(dataset)
     fit = job.fit_bytes(questions)
+    # This unit is never run, so `print` is only a placeholder. It carries the size and the advice for `too_large`.
     unit = Unit(
         IN_MEMORY / "questions" / "fit", print, holds=max(fit, _SHARD_COPIES * SHARD_BYTES), advice="lower predict.rows"
     )
@@ -115,7 +120,7 @@ def question_needs(job: QuestionJob) -> Needs:
 
 
 def expected_outside(prepared: ResolvedJob, nodes: int) -> dict[str, Stored]:
-    """Return placeholders for the outside vectors, for a dry run."""
+    """Return placeholders, for a dry run, for the embeddings that the user made elsewhere."""
     return {name: Stored(name, Matrix(name, (nodes, table.width), ())) for name, table in prepared.outside.items()}
 
 
@@ -135,6 +140,7 @@ def expected_needs(prepared: ResolvedJob, *, nodes: int | None = None, size: Gra
 def least_needs(prepared: ResolvedJob) -> Needs:
     """Return a lower bound on the needs, which uses no guess of the graph's size and so can justify a refusal."""
     nodes = prepared.inputs.nodes
+    # A text file's rows are only estimated, so without an exact count a graph of two nodes is assumed.
     return expected_needs(prepared, nodes=nodes.rows if nodes and nodes.rows and not nodes.files[0].dialect else 2)
 
 

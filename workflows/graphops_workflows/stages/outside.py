@@ -1,4 +1,8 @@
-"""Keeping the labels and edges that outside vectors were trained on out of every score."""
+"""Keeping the labels and edges that outside vectors were trained on out of every score.
+
+Outside vectors are embeddings that the user made elsewhere, and their exposure is what they saw in training. A score on
+those labels or edges would measure memorisation.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,31 +31,31 @@ def settle_exposure(
     holds_out_edges = any(metric.holds_out_edges for metric in job.metrics)
     settled = {}
     for name, stated in job.exposure.items():
-        signs = Memorisation(labels=None, edges=None)
+        evidence = Memorisation(labels=None, edges=None)
         of_labels = scores_labels and stated.splits is None
         of_edges = holds_out_edges and stated.edges_before is None
         if of_labels or of_edges:
             stored = outside[name]
-            signs = yield from find_memorisation(
+            evidence = yield from find_memorisation(
                 workspace, graph, stored.key, stored.matrix, of_labels=of_labels, of_edges=of_edges
             )
-        if signs["edges"]:
+        if evidence["edges"]:
             raise InputError(
                 f"the vectors of {name!r} seem to have been trained on the edges that would be held out to test them: "
-                f"{signs['edges']}. Set the candidate's trained_on.edges_until to the time of the last edge that it "
+                f"{evidence['edges']}. Set the candidate's trained_on.edges_until to the time of the last edge that it "
                 "saw, to `all` if it saw them all, or to `none`"
             )
         has_other_labels = graph.has_labels_outside((TRAIN,))
-        if signs["labels"] and not has_other_labels:
+        if evidence["labels"] and not has_other_labels:
             raise InputError(
                 f"the vectors of {name!r} seem to have been trained on the labels that would test them: "
-                f"{signs['labels']}. Give graph.columns.split, with some labels that it did not see, and name those "
+                f"{evidence['labels']}. Give graph.columns.split, with some labels that it did not see, and name those "
                 "that it saw in the candidate's trained_on.labels. If it saw none, set trained_on.labels to `none`"
             )
         if stated.splits and scores_labels and not graph.has_labels_outside(stated.splits):
             raise InputError(f"{name!r} was trained on every label, by its trained_on.labels, so none is left to score")
         if of_labels and has_other_labels:
-            stated = replace(stated, splits=(TRAIN,), is_only_suspected=not signs["labels"])
+            stated = replace(stated, splits=(TRAIN,), is_only_suspected=not evidence["labels"])
         settled[name] = stated
     return replace(job, exposure=settled)
 

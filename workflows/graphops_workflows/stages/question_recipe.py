@@ -1,4 +1,8 @@
-"""Writing the recipe of a job of timed questions: its saved model, and the job that applies it."""
+"""Writing the recipe of a job of timed questions: its saved model, and the job that applies it.
+
+A timed question is an entity at a cutoff time. The recipe lets `graphops apply` predict at later cutoffs without
+fitting again.
+"""
 
 import shlex
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""The first stage of a job of timed questions: profiling the tables, and making the questions with their labels."""
+"""The first stage of a job of timed questions: profiling the tables, and making the questions with their labels.
+
+A timed question is an entity at a cutoff time. A past question has a known label, and an open one is to be predicted.
+`task.of` is the name of the entities' table. A table's coverage consists of its gaps, which are stretches with
+incomplete data, and its lag, which is how far its newest rows trail the cutoff.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -77,16 +82,23 @@ def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
 
 
 def _compare_exports(job: QuestionJob, tables: Tables) -> Plan[tuple[Checksums | None, dict[str, str]]]:
-    """Return checksums of the entities' cells, and the columns that changed since any earlier run of the recipe."""
+    """Find the entities' columns that are overwritten in place, by comparing their cells with an earlier run's.
+
+    Return the cells' checksums for the next run, and each column that any run of this recipe has seen change, with the
+    evidence. Such a column may hold values from after a past cutoff.
+    """
     of = job.task.of
     saved: SavedTables = (job.kept.description["tables"] if job.kept else None) or SavedTables()
     fixed = fixed_origins(tables.dataset)
     mutable = {column: why for column, why in saved.get("mutable", {}).items() if Origin(of, column) not in fixed}
-    before = saved.get("checksums")
-    now = yield from checksums(tables, of)
-    if before and now:
-        mutable |= {str(origin.column): evidence for origin, evidence in changed_columns(before, now, of, fixed)}
-    return now, mutable
+    saved_checksums = saved.get("checksums")
+    current_checksums = yield from checksums(tables, of)
+    if saved_checksums and current_checksums:
+        mutable |= {
+            str(origin.column): evidence
+            for origin, evidence in changed_columns(saved_checksums, current_checksums, of, fixed)
+        }
+    return current_checksums, mutable
 
 
 def _completeness(
@@ -101,7 +113,7 @@ def _completeness(
         end = max(ends, default=now)
         now = min(now, end)
     coverage = side_coverage(dataset, timelines, job.task.of, now, end, job.task.window_length)
-    if job.model:  # It learnt what a table's rows mean at that age, so it is shown none that are newer.
+    if job.model:  # A saved model was trained with these lags, so it is shown no rows that are newer.
         lags = job.model.tables.get("lags", {})
         coverage = {name: replace(each, lag=max(each.lag, lags.get(name, 0))) for name, each in coverage.items()}
     if window:

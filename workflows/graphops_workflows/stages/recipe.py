@@ -1,4 +1,8 @@
-"""Writing a recipe: `recipe.yaml`, a job that reproduces one result in the same space, and its saved model's folder."""
+"""Writing a recipe: `recipe.yaml`, a job that reproduces one result in the same space, and its saved model's folder.
+
+A result is one candidate embedding at one depth. "In the same space" means that a later run's vectors can be compared
+with this run's, so that whatever was trained on them keeps working.
+"""
 
 import shlex
 from dataclasses import asdict
@@ -44,7 +48,7 @@ def stage_recipe(
     expr = whole.exprs[name]
     graph = whole.context.graph
     uses_features = bool(graph.features) and (candidate.uses_features or bool(job.job.predict))
-    # That map is refitted on each run.
+    # Lists by inner product place nodes without edges by their features, through a map that each run fits again.
     lists_by_columns = bool(graph.features and job.job.neighbours) and job.similarity == "dot"
     settings = _settings(job, candidate, name.layers, expr, uses_features=uses_features or lists_by_columns)
     if job.job.predict and not artifacts.models:  # the predictor read another result, which the recipe lacks

@@ -1,4 +1,8 @@
-"""What all timed questions share as tasks of the prediction pipeline: the sample, the blocks and the results."""
+"""What all timed questions share as tasks of the prediction pipeline: the sample, the blocks and the results.
+
+A timed question is an entity at a cutoff time. Models are trained on a sample of the past questions, whose labels are
+known, and predict the open ones. A block is a family of features that one piece of code makes.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Timed questions that ask for a class or a number, as a task of the prediction pipeline."""
+"""Timed questions that ask for a class or a number, as a task of the prediction pipeline.
+
+A timed question is an entity at a cutoff time. A probe is a copy of a question at another date, whose features the
+leakage checks compare with the real ones.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -52,12 +56,14 @@ class ValueTask(TimedTask[QuestionFeatures]):
         blocks = yield from add_block_features(job, context, everything.where(needs_features))
         sampled = blocks.rows.map(in_sample)
         is_probe = pc.field(ROLE) == PROBE
-        # Each unit reads a gathered piece whole, so the probes and the bare questions travel apart.
+        # Each unit reads a gathered piece whole, so the probes and the featureless sample are gathered apart.
         wanted = (sampled.where(~is_probe), sampled.where(is_probe), everything.map(in_sample))
-        sample, probes, bare = yield from joins.side_by_side(methodcaller("gather", rows) for rows in wanted)
+        sample, probes, without_features = yield from joins.side_by_side(
+            methodcaller("gather", rows) for rows in wanted
+        )
         if is_backtest:
             blocks = blocks._replace(rows=blocks.rows.map(all_to_test))
-        validation = yield from choose_validation(job, context, bare)
+        validation = yield from choose_validation(job, context, without_features)
         return ValueTask(job, context, counts, blocks, sample, validation, everything.where(~needs_features), probes)
 
     @property
