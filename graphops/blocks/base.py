@@ -1,4 +1,7 @@
-"""What a block of features is given, and what it must offer."""
+"""The interface of a feature block, which computes one family of features.
+
+A block adds columns to questions. A question is one example: an entity at a cutoff time.
+"""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,12 +18,12 @@ from graphops.tasks.base import Questions, Task
 
 @dataclass(frozen=True)
 class BlockContext:
-    """What a block works on.
+    """The inputs of a block.
 
     Attributes:
-        tables: The data set, whose rows it reads and joins.
-        of: The table of the entities that the questions are about.
-        questions: All that the task says of its questions.
+        tables: The data set, whose rows the block reads and joins.
+        of: The name of the entity table.
+        questions: The task's examples, and what the task knows about them.
         workspace: The seed, the device and the scratch folder.
     """
 
@@ -32,7 +35,7 @@ class BlockContext:
 
 @dataclass(frozen=True)
 class Block(Method):
-    """Some columns for each timed question, made only from rows up to the question's `TIME`.
+    """Computes feature columns for each question, using only rows up to the question's `TIME`.
 
     Predictors see the columns, and know nothing of where they came from. A column is float32 with NaN for what is
     missing, or a list of those. Its name up to `DETAIL` is the group that reasons and the report show. A column that is

@@ -1,8 +1,9 @@
-"""For rows that come in cohorts: each row's events against those of its class, such as a student's marks in a course.
+"""Compares each row's events with those of its class, such as a student's marks with those of the course.
 
-One course is marked harder than another, and sets its first test earlier. The open rows are in new courses, and a few
-past ones cannot teach a model what such differences mean. So the class's own statistics are left out, and those of each
-row's events become their distances from the mean of the class on the same date.
+It applies to row questions whose rows come in cohorts. A class here is the rows that share a parent row, and not a kind
+of label. One course is marked harder than another, and sets its first test earlier. The rows to predict are in new
+courses, and a few past ones cannot teach a model what such differences mean. So the class's own statistics are left
+out, and each statistic of a row's events is replaced by its difference from the class's mean on the same date.
 """
 
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ from graphops.tasks.row_task import RowTask
 from graphops.tasks.sample import CLUSTER, PROBE, ROLE
 
 _CLASS = "@class"  # the hash of a group and a date
-_KNOWN = "@known values/"
+_VALUE_COUNT = "@known values/"  # The prefix of the columns that count a feature's non-missing values.
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,22 @@ class Classmates(Block):
         link = fitted["link"]
         links = list(context.tables.dataset.tables[context.of].links)
         rows = rows.map(partial(_with_class, link))
-        totals = replace(rows.map(partial(_totals, links)), size=rows.size // LEAST_CLASS_ROWS, by=None)
-        compared = yield from context.tables.joins.join(rows, _CLASS, totals, _CLASS, partial(_compared, link, links))
+        totals = replace(rows.map(partial(_class_totals, links)), size=rows.size // LEAST_CLASS_ROWS, by=None)
+        compared = yield from context.tables.joins.join(
+            rows, _CLASS, totals, _CLASS, partial(_subtract_class_means, link, links)
+        )
         return replace(compared, by=None)
 
 
 def _with_class(link: str, rows: pa.Table) -> pa.Table:
-    """Add the key of each row's class and date. A probe of the leakage checks is no question, and gets none."""
+    """Add the key of each row's class and date. The rows that are added for the leakage checks (probes) get none."""
     keys = rows[GROUP + link]
     hashes = mix(keys.fill_null(0).to_numpy().view(np.uint64) * GOLDEN + rows[ASKED].to_numpy().view(np.uint64))
     is_null = keys.is_null().to_numpy() | (rows[ROLE].to_numpy() == PROBE)
     return extended(rows, {_CLASS: pa.array(hashes.view(np.int64), mask=is_null)})
 
 
-def _of_own_events(rows: pa.Table, links: Sequence[str]) -> dict[str, Feature]:
+def _own_event_features(rows: pa.Table, links: Sequence[str]) -> dict[str, Feature]:
     """Return the statistics of the events that point to the row itself."""
     return {
         name: feature
@@ -74,33 +77,33 @@ def _of_own_events(rows: pa.Table, links: Sequence[str]) -> dict[str, Feature]:
     }
 
 
-def _totals(links: Sequence[str], rows: pa.Table) -> pa.Table:
+def _class_totals(links: Sequence[str], rows: pa.Table) -> pa.Table:
     """Return the sum and the count of each feature's known values in each class."""
     columns = {_CLASS: rows[_CLASS]}
-    for name in _of_own_events(rows, links):
+    for name in _own_event_features(rows, links):
         values = rows[name].to_numpy().astype(np.float64)
-        columns |= {name: np.nan_to_num(values), _KNOWN + name: np.isfinite(values).astype(np.int64)}
-    totals = _summed(pa.table(columns).drop_null())
+        columns |= {name: np.nan_to_num(values), _VALUE_COUNT + name: np.isfinite(values).astype(np.int64)}
+    totals = _sum_by_class(pa.table(columns).drop_null())
     return extended(totals, {ORDER: totals[_CLASS]})
 
 
-def _summed(rows: pa.Table) -> pa.Table:
+def _sum_by_class(rows: pa.Table) -> pa.Table:
     names = [name for name in rows.column_names if name not in (_CLASS, ORDER)]
-    found = rows.group_by(_CLASS, use_threads=False).aggregate([(name, "sum") for name in names])
-    return found.rename_columns({f"{name}_sum": name for name in names})
+    sums = rows.group_by(_CLASS, use_threads=False).aggregate([(name, "sum") for name in names])
+    return sums.rename_columns({f"{name}_sum": name for name in names})
 
 
-def _compared(link: str, links: Sequence[str], rows: pa.Table, totals: pa.Table) -> pa.Table:
+def _subtract_class_means(link: str, links: Sequence[str], rows: pa.Table, totals: pa.Table) -> pa.Table:
     """Replace the statistics of each row's events by their distances from its class's means."""
-    totals = _summed(totals)
+    totals = _sum_by_class(totals)
     totals = totals.take(matches(rows[_CLASS], totals[_CLASS]))
     columns = {}
-    for name, feature in _of_own_events(rows, links).items():
-        means = totals[name].to_numpy() / totals[_KNOWN + name].to_numpy().clip(1)
+    for name, feature in _own_event_features(rows, links).items():
+        means = totals[name].to_numpy() / totals[_VALUE_COUNT + name].to_numpy().clip(1)
         compared = f"{group_name(name)} against the same {link}{DETAIL}{name.partition(DETAIL)[2]}"
         differences = (rows[name].to_numpy() - means).astype(np.float32)
         columns[Column(compared, replace(feature, relative_to=link))] = differences
     own_group = ((link,), (f"same {link}",))
     of_the_group = [name for name, each in features_in(rows).items() if each.path[:1] in own_group and each.is_dated]
     rows = extended(rows, {CLUSTER: pc.coalesce(rows[GROUP + link], rows[ID])})
-    return with_features(rows.drop_columns([_CLASS, *of_the_group, *_of_own_events(rows, links)]), columns)
+    return with_features(rows.drop_columns([_CLASS, *of_the_group, *_own_event_features(rows, links)]), columns)

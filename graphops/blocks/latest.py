@@ -1,4 +1,4 @@
-"""For a question with `next`: the values of each entity's latest rows that count."""
+"""Features for a `next` question: the values of each entity's latest rows that meet the question's `where`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import ASKED, ENTITY, VALUE, Task, just_before
 from graphops.tasks.windows import NO_TIME, Duration
 
+# The statistics for a numeric target and for a target of classes, each with the name of its feature.
 _OF_NUMBERS = {
     LAST: "the latest value",
     "mean of last 4": "the mean of the latest 4 values",
@@ -29,7 +30,7 @@ _OF_CLASSES = {
     "mean of last 4": "the share of the latest 4 values that are {}",
     "mean": "the share of all values that are {}",
 }
-_USUAL_CLASSES = 4
+_USUAL_CLASSES = 4  # A guess at the number of classes, for the estimate in `plan`.
 
 
 def _column(words: str, statistic: str) -> Column:

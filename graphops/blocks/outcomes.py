@@ -1,4 +1,10 @@
-"""For a row question: the outcomes of earlier rows with the same customer or category, once they were known."""
+"""Features for a row question: the outcomes of earlier rows with the same customer or category, once they were known.
+
+This is target encoding as of each cutoff. A group is a column that rows share, such as a foreign key or a category. Two
+groups that name things of one kind, such as a sender and a receiver, are the row's ends, or its two parties. A match is
+one rule for finding related rows, such as "same sender" or "this sender as the receiver". Each match gives counts and
+means of the earlier outcomes, both plain and exponentially decayed. `ratings.py` adds ratings of the parties.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,24 +37,29 @@ OUTCOME_WAIT = "time since an outcome"
 
 _STATISTICS = (LAST, "mean of last 4", "mean of last 16", "mean")
 _HALF_LIVES = counts.HALF_LIVES - 1  # The longest would repeat the plain count and mean.
-_MOST_DECAYED = 3  # columns of the outcome, which has one for each class
-_MOST_RATED = 4  # columns of the outcome and its ingredients
+_MOST_DECAYED = 3  # The most outcome columns that get decayed means. An outcome has one column for each class.
+_MOST_RATED = 4  # The most columns that get ratings, among those of the outcome and the numbers it is computed from.
 _PRIOR_EVENTS = 0.5  # A decayed mean fades to 0 as its events fade, and so tells a recent outcome from an old one.
-_USUAL_COLUMNS = 2 * len(_STATISTICS) + 2 * _HALF_LIVES + 2  # of one match
-_PAIR = "@pair"
+# The usual number of features from one match, for the estimate in `plan`.
+_USUAL_COLUMNS = 2 * len(_STATISTICS) + 2 * _HALF_LIVES + 2
+_PAIR = "@pair"  # The key of a match: the key of its one group, or a hash of its two.
 _WAIT = "@wait/"  # starts the name of the time since a party's last event in one role
 _SECOND = DAY / 86_400
 _UNITS = {"days": DAY, "hours": 3600 * _SECOND, "minutes": 60 * _SECOND, "seconds": _SECOND}
 
 
 class _Match(NamedTuple):
-    """The earlier rows whose groups `theirs` equal a row's groups `mine`. Both are sharded by the first of them."""
+    """A rule for related rows: their values in the groups `theirs` equal this row's values in the groups `mine`.
+
+    Each side is sharded by its first group.
+    """
 
     mine: tuple[str, ...]
     theirs: tuple[str, ...]
 
     @property
     def path(self) -> str:
+        """The match in words, which starts the names of its features."""
         mine, theirs = (" and ".join(names) for names in self)
         if set(self.mine) == set(self.theirs):
             return f"same {mine}" if mine == theirs else f"same {mine} in reverse"
@@ -57,15 +68,15 @@ class _Match(NamedTuple):
 
 def _matches(groups: Groups) -> list[_Match]:
     """Return the matches, with those that share a sharding next to each other."""
-    found = []
+    matches = []
     for name in (*groups["links"], *groups["categories"]):
-        found.append(_Match((name,), (name,)))
+        matches.append(_Match((name,), (name,)))
         if name in groups["ends"]:
-            found += [_Match((name,), (other,)) for other in groups["ends"] if other != name]
+            matches += [_Match((name,), (other,)) for other in groups["ends"] if other != name]
         if [name] == groups["ends"][:1]:
             ends = tuple(groups["ends"])
-            found += [_Match(ends, ends), _Match(ends, ends[::-1])]
-    return found
+            matches += [_Match(ends, ends), _Match(ends, ends[::-1])]
+    return matches
 
 
 @dataclass(frozen=True)
@@ -86,7 +97,7 @@ class EarlierOutcomes(Block):
         questions = context.questions
         if questions.outcomes is None or not _matches(groups := questions.state["columns"]["groups"]):
             return None
-        (measured,) = yield from context.tables.joins.each(Rows(questions.outcomes.pieces[:1], 0), _measured_columns)
+        (measured,) = yield from context.tables.joins.each(Rows(questions.outcomes.pieces[:1], 0), _columns_to_rate)
         # A power of two stays the same while the history grows, so later rows seldom change an earlier feature.
         span = 2.0 ** round(math.log2(max(questions.until - questions.start, 1)))
         return {"groups": groups, "rated": measured, "half_lives": counts.half_lives_for(span)[:_HALF_LIVES].tolist()}
@@ -117,14 +128,17 @@ class EarlierOutcomes(Block):
         return rows.map(partial(_with_rating_features, ratings, fitted["rated"]))
 
 
-def _measured_columns(writer: BundleWriter, piece: Piece) -> dict[str, str]:
+def _columns_to_rate(writer: BundleWriter, piece: Piece) -> dict[str, str]:
     """Return the columns that get ratings, each with what it measures in words."""
     features = list(features_in(next(piece())).items())[:_MOST_RATED]
     return {name: each.subject + f" {each.category}" * bool(each.category) for name, each in features}
 
 
 def _ratings(groups: Groups, columns: Sequence[str]) -> list[Rating]:
-    """Return the ratings to compute. Two ends get both kinds, and other links, as to a user and a film, tendencies."""
+    """Return the ratings to compute.
+
+    Two ends get both a tendency and a strength. Two other links, as to a user and a film, get only tendencies.
+    """
     keys = [GROUP + name for name in groups["ends"] or groups["links"][:2]]
     kinds = [TENDENCY] * (len(keys) == 2) + [STRENGTH] * bool(groups["ends"])
     return [Rating(kind, keys, columns) for kind in kinds]
@@ -177,7 +191,7 @@ class _Summary:
         return with_features(extended(rows, ratings), columns)
 
     def _measure(self, history: History) -> dict[tuple[str, Feature | None], Figure]:
-        """Return the figures by their names and meanings. The latest ratings are not features yet, and have none."""
+        """Return the statistics by their names and `Feature` records. Ratings are not features yet, and have None."""
         figures: dict[tuple[str, Feature | None], Figure] = {
             Column(OUTCOME_COUNT + DETAIL, Feature(None, statistic=OUTCOME_COUNT)): history.count(),
             Column(OUTCOME_WAIT + DETAIL, Feature(None, statistic=OUTCOME_WAIT)): history.since(1),
@@ -187,7 +201,7 @@ class _Summary:
             for statistic, figure in zip(_STATISTICS, history.statistics(name, _STATISTICS), strict=True):
                 figures[Column(f"{name}{DETAIL}{statistic}", replace(feature, statistic=statistic))] = figure
         targets = [(name, feature) for name, feature in features.items() if feature.is_target]
-        figures.update(self._decayed(history, dict(targets[:_MOST_DECAYED])))
+        figures.update(self._decayed_sums(history, dict(targets[:_MOST_DECAYED])))
         if len(self.match.mine) == 1:
             their_key = GROUP + self.match.theirs[0]
             for rating in (each for each in self.ratings if their_key in each.keys):
@@ -198,7 +212,7 @@ class _Summary:
                     figures[_WAIT + their_key, None] = history.since(1)
         return figures
 
-    def _decayed(self, history: History, targets: Mapping[str, Feature]) -> Iterator[tuple[Column, Figure]]:
+    def _decayed_sums(self, history: History, targets: Mapping[str, Feature]) -> Iterator[tuple[Column, Figure]]:
         """Yield the decayed count of the outcomes, and their decayed sums."""
         timelines = counts.Timelines.of_sorted(history.sorted(_PAIR), history.sorted(TIME))
         weights = np.column_stack([np.ones(len(history.rows)), *map(history.sorted, targets)])
@@ -230,7 +244,7 @@ def _with_rating_features(ratings: Sequence[Rating], subjects: Mapping[str, str]
     for rating in ratings:
         names = [key.removeprefix(GROUP) for key in rating.keys]
         for column in rating.columns:
-            first, second = (np.nan_to_num(_latest(rows, rating, key, column)) for key in rating.keys)
+            first, second = (np.nan_to_num(_latest_rating(rows, rating, key, column)) for key in rating.keys)
             both = (" less " if rating.sign < 0 else " plus ").join(names)
             for party, values in {names[0]: first, names[1]: second, both: first + rating.sign * second}.items():
                 words = f"{rating.kind} rating of {party}"
@@ -240,8 +254,8 @@ def _with_rating_features(ratings: Sequence[Rating], subjects: Mapping[str, str]
     return with_features(rows.drop_columns(looked_up), columns)
 
 
-def _latest(rows: pa.Table, rating: Rating, key: str, column: str) -> np.ndarray:
-    """Return the rating of each row's party `key` after its last event. A strength is that of either role."""
+def _latest_rating(rows: pa.Table, rating: Rating, key: str, column: str) -> np.ndarray:
+    """Return the rating of each row's party `key` after its last event. A strength comes from its latest role."""
     if rating.kind == TENDENCY:
         return rows[f"{rating.name(key, column)}/{key}"].to_numpy()
     waits = [np.nan_to_num(rows[f"{_WAIT}{role}/{key}"].to_numpy(), nan=np.inf) for role in rating.keys]

@@ -1,4 +1,9 @@
-"""The block of an entity's own columns, and of statistics along its foreign keys and of its earlier labels."""
+"""Features from an entity's own columns, and aggregates along its foreign keys and of its earlier labels.
+
+A path is a chain of foreign keys from the entity. A step down to child rows and up again to a parent is one hop. A view
+is the tree of the paths to follow. A returning path comes back to a table that it has passed, as from a customer's
+orders to other orders of the same products. A source is a path with one column at its end.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -33,7 +38,7 @@ from graphops.tables.scan import ID, group_of, key_of
 from graphops.tasks.base import ASKED, Task
 from graphops.tasks.sample import ROLE, TO_LEARN, with_roles
 
-_WINDOWS = (1, 3)  # Events are also counted in so many of the question's own windows.
+_WINDOWS = (1, 3)  # Events are also counted over these multiples of the question's window length.
 _TRIAL_ENTITIES = 3000  # the most entities on which the returning paths are tried; a judgement
 
 
@@ -56,12 +61,17 @@ class Paths(Block):
         """
         tables = _with_past_labels(context)
         view, hops = choose_view(tables.dataset, context.of)
-        is_dear = returning_rows(tables.dataset, view) > TRIED_FROM
-        fitted = {"hops": hops, "returns": not is_dear or (yield from _returns_add(context, tables, view))}
+        is_expensive = returning_rows(tables.dataset, view) > TRIED_FROM
+        fitted = {
+            "hops": hops,
+            "returns": not is_expensive or (yield from _do_returning_paths_help(context, tables, view)),
+        }
         view = view if fitted["returns"] else without_returns(view)
         if not is_wide(tables.dataset, view) or all(len(path) == 1 for path in paths_in(view)):
             return fitted
-        return fitted | (yield from screen_paths(context, tables, rows, partial(_described, context, view=view)))
+        return fitted | (
+            yield from screen_paths(context, tables, rows, partial(_add_path_features, context, view=view))
+        )
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
         tables = _with_past_labels(context)
@@ -69,8 +79,8 @@ class Paths(Block):
         view = view if fitted["returns"] else without_returns(view)
         if "sources" in fitted:
             view = narrowed(view, [Source(tuple(path), column) for path, column in fitted["sources"]])
-        rows = yield from _described(context, tables, rows, view)
-        return rows.map(partial(_marked_as_chosen, fitted["chosen at"])) if "chosen at" in fitted else rows
+        rows = yield from _add_path_features(context, tables, rows, view)
+        return rows.map(partial(_mark_choice_time, fitted["chosen at"])) if "chosen at" in fitted else rows
 
 
 def sources_of(features: Mapping[str, Feature]) -> list[Source] | None:
@@ -88,7 +98,7 @@ def building_only(blocks: Mapping[str, dict[str, Any]], sources: list[Source] | 
     return {**blocks, Paths.name: blocks[Paths.name] | {"sources": sources}}
 
 
-def _marked_as_chosen(time: float, rows: pa.Table) -> pa.Table:
+def _mark_choice_time(time: float, rows: pa.Table) -> pa.Table:
     """Record on each screened feature the time by which the labels that chose it were known."""
     chosen = {
         Column(name, replace(feature, chosen_at=time)): rows[name]
@@ -98,15 +108,15 @@ def _marked_as_chosen(time: float, rows: pa.Table) -> pa.Table:
     return with_features(rows.drop_columns([column.name for column in chosen]), chosen)
 
 
-def _described(context: BlockContext, tables: Tables, rows: Rows, view: View) -> Plan[Rows]:
+def _add_path_features(context: BlockContext, tables: Tables, rows: Rows, view: View) -> Plan[Rows]:
     window = context.questions.window
     spans = {f"{count} windows": count * window.length.usual_length for count in _WINDOWS} if window else {}
     describer = Describer(tables, context.questions.is_dated, spans, is_for_questions=True)
     return describer.describe(rows, view)
 
 
-def _returns_add(context: BlockContext, tables: Tables, view: View) -> Plan[bool]:
-    """Return whether the paths that return to a table add to the others, on a sample of the entities."""
+def _do_returning_paths_help(context: BlockContext, tables: Tables, view: View) -> Plan[bool]:
+    """Return whether the returning paths tell more about the labels than the others do, on a sample of the entities."""
     dataset = tables.dataset
     joins = tables.joins
     target = context.questions.target
@@ -115,7 +125,9 @@ def _returns_add(context: BlockContext, tables: Tables, view: View) -> Plan[bool
     drawn = Draw(context.of, TRIED_FROM / returning_rows(dataset, view))
     asked = Draw(context.of, min(drawn.share, _TRIAL_ENTITIES / max(dataset.tables[context.of].seen, 1)))
     rows = asked.among(context.questions.rows, ID).map(partial(with_roles, seed=seed, learnt_until=None))
-    rows = yield from _described(context, replace(tables, drawn=drawn), rows.where(pc.field(ROLE) == TO_LEARN), view)
+    rows = yield from _add_path_features(
+        context, replace(tables, drawn=drawn), rows.where(pc.field(ROLE) == TO_LEARN), view
+    )
     paths = set(paths_in(view)) - set(paths_in(without_returns(view)))
     judge = partial(judge_paths, paths=paths, columns=target.columns, seed=seed)
     (judged,) = yield from joins.run([partial(judge, sample=(yield from joins.gather(rows)))])

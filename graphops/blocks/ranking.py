@@ -1,4 +1,9 @@
-"""Ranking tables and feature blocks by how well the labels can be recovered from their columns."""
+"""Ranks tables and feature blocks by how well the labels can be recovered from their columns.
+
+The score is the gain: how much better the labels are recovered than shuffled labels are. Noise gives 0, and 1 is
+perfect. Throughout, `columns` is the number of the label's classes or outputs. The same score decides, in a trial on a
+sample, whether expensive features are worth building.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -24,7 +29,7 @@ SCORE = GAIN.name
 _BATCH = 500  # the rows in one batch of the recoverability estimator
 _BATCHES = 3
 _LEAST_ROWS = 20
-_MOST_QUESTIONS = 6000  # in a trial
+_MOST_QUESTIONS = 6000  # The most examples in a trial.
 _CERTAIN = 3.0  # the standard errors by which new columns must beat chance
 _LEAST_GAIN = 0.005
 _WORTHWHILE = 0.05  # New columns must explain this share of the variance that the other columns explain.
@@ -56,8 +61,10 @@ def rank_sources(sample: Sample, names: Sequence[str], columns: int, seed: int) 
     members = dict[str, list[int]]()
     for group, places in scaler.groups.items():
         members.setdefault(sources[group], []).extend(places.tolist())
-    found = {EVERYTHING: list(range(x.shape[1]))} | members
-    return {name: (len(some), gain(x[:, some], sample.known["labels"], columns, seed)) for name, some in found.items()}
+    column_sets = {EVERYTHING: list(range(x.shape[1]))} | members
+    return {
+        name: (len(some), gain(x[:, some], sample.known["labels"], columns, seed)) for name, some in column_sets.items()
+    }
 
 
 def judge_paths(
@@ -66,37 +73,38 @@ def judge_paths(
     """Return whether the features of those paths tell anything about the labels that the other features do not."""
     labelled = Sample.load(sample).having(TO_LEARN)
     own = [name for name, feature in labelled.features.items() if feature.path in paths]
-    return _add_to_the_rest(labelled, own, columns, seed)
+    return _explains_residuals(labelled, own, columns, seed)
 
 
-def _add_to_the_rest(sample: Sample, own: Sequence[str], columns: int, seed: int) -> bool:
-    """Return whether the columns `own` explain the errors of a linear model of all other columns.
+def _explains_residuals(sample: Sample, new_columns: Sequence[str], columns: int, seed: int) -> bool:
+    """Return whether `new_columns` explain the leave-one-out residuals of a ridge regression on all other columns.
 
-    Each entity's errors count as one, or a block would get credit for merely telling entities apart.
+    Each entity's residuals are pooled into one, or a block would get credit for merely telling entities apart.
     """
-    sample = sample.take(np.any([sample.rows[name].is_valid().to_numpy() for name in own], axis=0))
+    sample = sample.take(np.any([sample.rows[name].is_valid().to_numpy() for name in new_columns], axis=0))
     entities = sample.latest_of_each_entity(ROWS)
     if len(entities) < _LEAST_ROWS:
         return False
     sample = sample.take(np.flatnonzero(np.isin(sample.known["keys"], entities.known["keys"]))[:_MOST_QUESTIONS])
     entities = sample.latest_of_each_entity(ROWS)
-    rest = Scaler.fit(sample.rows, [name for name in sample.features if name not in own])(sample.rows)
+    rest = Scaler.fit(sample.rows, [name for name in sample.features if name not in new_columns])(sample.rows)
     y = as_matrix(sample.known["labels"], columns).astype(np.float32)
-    errors = y - (leave_one_out(rest, y, seed) if rest.shape[1] else y.mean(axis=0))
+    residuals = y - (leave_one_out(rest, y, seed) if rest.shape[1] else y.mean(axis=0))
     owners = pc.index_in(sample.known["keys"], pa.array(entities.known["keys"])).to_numpy()
-    totals = np.column_stack([np.bincount(owners, each) / np.bincount(owners) ** 0.5 for each in errors.T])
-    x = Scaler.fit(entities.rows, own)(entities.rows)
-    totals = totals.astype(np.float32)
+    entity_residuals = np.column_stack([np.bincount(owners, each) / np.bincount(owners) ** 0.5 for each in residuals.T])
+    x = Scaler.fit(entities.rows, new_columns)(entities.rows)
+    entity_residuals = entity_residuals.astype(np.float32)
     if not x.shape[1]:
         return False
-    # The estimator sees any shape, but only strong ones in so few rows. A rare label needs the sharper, linear test.
-    totals -= totals.mean(axis=0)
-    products = (leave_one_out(x, totals, seed) * totals).sum(axis=1)
+    # A linear test comes first, since a rare label needs its power. The gain also detects nonlinear relations, but in
+    # so few rows only strong ones. Either way, `recovered` is the sum of squares that the new columns explain.
+    entity_residuals -= entity_residuals.mean(axis=0)
+    products = (leave_one_out(x, entity_residuals, seed) * entity_residuals).sum(axis=1)
     if products.sum() > _CERTAIN * np.linalg.norm(products):
         recovered = products.sum()
     else:
-        found = gain(x, totals, columns, seed).estimate
-        is_certain = (found.value or 0) > max(_CERTAIN * (found.stderr or 0), _LEAST_GAIN)
-        recovered = is_certain * (1 - (1 - (found.value or 0)) ** 2) * np.square(totals).sum()
-    by_the_rest = np.square(y - y.mean(axis=0)).sum() - np.square(errors).sum()
-    return bool(recovered > _WORTHWHILE * max(by_the_rest, 0))
+        estimate = gain(x, entity_residuals, columns, seed).estimate
+        is_certain = (estimate.value or 0) > max(_CERTAIN * (estimate.stderr or 0), _LEAST_GAIN)
+        recovered = is_certain * (1 - (1 - (estimate.value or 0)) ** 2) * np.square(entity_residuals).sum()
+    explained_by_the_rest = np.square(y - y.mean(axis=0)).sum() - np.square(residuals).sum()
+    return bool(recovered > _WORTHWHILE * max(explained_by_the_rest, 0))

@@ -1,8 +1,8 @@
 """Elo-like ratings of the two parties to each event, such as two teams, or a reviewer and a film.
 
 A mean of earlier outcomes flatters a team that has met weak opponents. A rating is the recent mean of *performances*:
-outcomes that are corrected by the other party's rating at the time. Each rating depends on all earlier ones, so one
-unit reads the events in order of time, a shard at a time. It keeps the ratings in a hash table of a fixed size.
+outcomes that are corrected by the other party's rating at the time. Each rating depends on all earlier ones, so a
+single worker reads the events in order of time, a shard at a time. It keeps the ratings in a hash table of fixed size.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,16 +19,18 @@ from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
 from graphops.tables.scan import TIME, times_of
 from graphops.tables.timeline import Timeline
 
-# In a contest, what one party wins the other loses, and each has one rating for both of its roles. A tendency is what a
-# party adds to the outcome in one role, as a harsh reviewer or a good film does.
+# A strength is for contests: what one party wins the other loses, and each has one rating for both of its roles.
+# A tendency is what a party adds to the outcome in one role, as a harsh reviewer or a good film does.
 STRENGTH = "strength"
 TENDENCY = "tendency"
 
-_SLOTS = 1 << 23  # Parties with the same slot share a rating. Of a million, one in nine does.
-_KEPT = 0.5 ** (1 / 16)  # of a party's earlier performances at each event. Football's Elo has about this memory.
+# The size of the hash table. Parties with the same slot share a rating. Of a million, one in nine does.
+_SLOTS = 1 << 23
+# The weight that a party's earlier performances keep at each event. Football's Elo has about this memory.
+_DECAY = 0.5 ** (1 / 16)
 _PRIOR_EVENTS = 2  # A rating is shrunk as if its party had begun with so many average performances.
 # All events of a rating period see the ratings of its start, which lets NumPy work on them together.
-_PERIOD_SHARE = 256  # A period has this part of the number of events before it,
+_PERIOD_SHARE = 256  # A period's length is the number of events before it divided by this,
 _PERIOD_EVENTS = (16, 1 << 14)  # within these limits.
 _PLACE = "@place in time"
 
@@ -67,6 +69,7 @@ def _with_place(timeline: Timeline | None, events: pa.Table) -> pa.Table:
         knots = np.column_stack([timeline.earliest, timeline.latest]).ravel()
         counts = np.append(0, np.cumsum(timeline.rows)).repeat(2)[1:-1]
         shares = np.interp(times_of(events), knots, counts / counts[-1])
+    # The share of all events that came earlier goes into the key's top 32 bits, so that the shards are about equal.
     places = (shares * (2**32 - 1)).astype(np.uint64) << np.uint64(32)
     return extended(events, {_PLACE: places.view(np.int64)})
 
@@ -101,17 +104,17 @@ class Rater:
         is_complete = np.logical_and(*(events[key].is_valid().to_numpy() for key in rating.keys))
         events = events.filter(is_complete)
         slots = np.column_stack([self._slots(events, key) for key in rating.keys])
-        surprises = self._less_their_mean(np.column_stack([events[name].to_numpy() for name in rating.columns]))
+        surprises = self._subtract_running_mean(np.column_stack([events[name].to_numpy() for name in rating.columns]))
         after = np.empty((len(events), 2, len(rating.columns)), np.float32)
         first = 0
         while first < len(events):
             stop = min(first + self._period_end - self._seen, len(events))
             after[first:stop] = self._play(slots[first:stop], surprises[first:stop])
             first = stop
-        found = np.full((len(is_complete), *after.shape[1:]), np.nan, np.float32)
-        found[is_complete] = after
+        ratings = np.full((len(is_complete), *after.shape[1:]), np.nan, np.float32)
+        ratings[is_complete] = after
         return {
-            rating.name(key, column): found[:, side, place]
+            rating.name(key, column): ratings[:, side, place]
             for side, key in enumerate(rating.keys)
             for place, column in enumerate(rating.columns)
         }
@@ -120,7 +123,7 @@ class Rater:
         role = key if self._rating.kind == TENDENCY else ""
         return (node_hash(events[key].to_numpy().view(np.uint64), 0, role) % np.uint64(_SLOTS)).astype(np.int64)
 
-    def _less_their_mean(self, outcomes: np.ndarray) -> np.ndarray:
+    def _subtract_running_mean(self, outcomes: np.ndarray) -> np.ndarray:
         """Return each outcome less the mean of all outcomes up to it. A missing one counts as average."""
         is_known = np.isfinite(outcomes)
         steps = np.stack([np.where(is_known, outcomes, 0), is_known], axis=1)
@@ -140,18 +143,19 @@ class Rater:
         self._seen += len(slots)
         if self._seen == self._period_end:
             self._close_period()
-        return _ratings(_KEPT * before + performances)
+        return _ratings(_DECAY * before + performances)
 
     def _close_period(self) -> None:
         """Fold the period's performances into the table. A party's events in one period weigh the same."""
         slots, performances = map(np.concatenate, zip(*self._pending, strict=True))
         parties, places, counts = np.unique(slots, return_inverse=True, return_counts=True)
         means = np.column_stack([np.bincount(places, column) for column in performances.T]) / counts[:, None]
-        kept = _KEPT ** counts[:, None]
-        self._table[parties] = kept * self._table[parties] + means * (1 - kept) / (1 - _KEPT)
+        kept = _DECAY ** counts[:, None]
+        self._table[parties] = kept * self._table[parties] + means * (1 - kept) / (1 - _DECAY)
         self._pending.clear()
         self._period_end += int(np.clip(self._seen // _PERIOD_SHARE, *_PERIOD_EVENTS))
 
 
 def _ratings(sums: np.ndarray) -> np.ndarray:
+    """Return the shrunk means of decayed sums of performances, whose last column is their total weight."""
     return sums[..., :-1] / (sums[..., -1:] + _PRIOR_EVENTS)

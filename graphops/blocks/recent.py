@@ -1,4 +1,9 @@
-"""The quantity that a question asks about in the windows before it, and where the question lies in the calendar."""
+"""Features of a window question: its target in the windows before the cutoff, and its place in the calendar.
+
+These are the lag features of forecasting. For "how much will each customer spend in the next 30 days?", the amount is
+the spending in earlier spans of 30 days, and the pace is how often and how recently the customer ordered. If the target
+has a yearly rhythm, the amounts are seasonally adjusted with the factors of `seasons.py`.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -31,11 +36,11 @@ AMOUNT = "the target in earlier windows"
 PACE = "the target's pace"
 SAME_WINDOW = "the target at the same time of year or week"
 CALENDAR = "the calendar"
-_SPANS = ((0, 1), (1, 2), (2, 3), (0, 3), (0, 6), (0, 12))  # in windows before the question
-_BACK = (1, 2, 3)  # events
+_SPANS = ((0, 1), (1, 2), (2, 3), (0, 3), (0, 6), (0, 12))  # Each span's end and start, in windows before the cutoff.
+_BACK = (1, 2, 3)  # The time since the latest event, the second latest and the third latest are features.
 _MONTH = 28 * DAY
-_LEAST_CYCLES = 3  # of past questions, before their place in a week or a month is a feature
-_LEAST_YEAR_AGO = 3  # windows must have a year before them, for that to be a feature
+_LEAST_CYCLES = 3  # Past cutoffs must cover this many days, weeks or months before their place in one is a feature.
+_LEAST_YEAR_AGO = 3  # This many past cutoffs need a year of history before last year's window is a feature.
 _MOST_CALENDAR_COLUMNS = 16
 
 
@@ -46,19 +51,19 @@ def _column(group: str, span: tuple[int, int] | None) -> Column:
     return Column(f"{group}{DETAIL}{window or 'ever'}", feature)
 
 
-def _other(group: str, detail: str, statistic: str, window: str = "", *, is_target: bool = False) -> Column:
+def _named_column(group: str, detail: str, statistic: str, window: str = "", *, is_target: bool = False) -> Column:
     feature = Feature(None, (group,), statistic, window, is_dated=True, is_target=is_target)
     return Column(f"{group}{DETAIL}{detail}", feature)
 
 
-def _since(back: int) -> Column:
-    return _other(PACE, f"since {back}", RECENCY, "" if back == 1 else f"{back} events back")
+def _recency_column(back: int) -> Column:
+    return _named_column(PACE, f"since {back}", RECENCY, "" if back == 1 else f"{back} events back")
 
 
-_AGE = _other(PACE, "age", RECENCY, "the first event")
-_MISSED = _other(PACE, "missed", "events expected since the last")
+_AGE = _named_column(PACE, "age", RECENCY, "the first event")
+_MISSED = _named_column(PACE, "missed", "events expected since the last")
 # With a yearly rhythm, the amounts are seasonally adjusted. The baseline that a user would go by is not.
-_UNADJUSTED = _other(AMOUNT, "the last, as it was", "unadjusted")
+_UNADJUSTED = _named_column(AMOUNT, "the last, as it was", "unadjusted")
 # An entity that is asked about at a fixed age has seldom had a whole window, so its last one is no forecast as it is.
 _SO_FAR = _column(AMOUNT, _SPANS[0])._replace(name=f"{AMOUNT}{DETAIL}so far")
 
@@ -66,7 +71,7 @@ _SO_FAR = _column(AMOUNT, _SPANS[0])._replace(name=f"{AMOUNT}{DETAIL}so far")
 def baselines(features: Mapping[str, Feature], *, is_a_number: bool) -> dict[str, Baseline]:
     """Return the baselines whose columns are among those features."""
     last_window = _UNADJUSTED if _UNADJUSTED.name in features else _column(AMOUNT, _SPANS[0])
-    known = {"last_window": (last_window, is_a_number), "recency": (_since(1), False)}
+    known = {"last_window": (last_window, is_a_number), "recency": (_recency_column(1), False)}
     if _SO_FAR.name in features:
         known["last_window"] = (_SO_FAR, False)
     if LAST_VALUE.name in features:  # The time since the last row says little about the value of the next.
@@ -82,6 +87,8 @@ def baselines(features: Mapping[str, Feature], *, is_a_number: bool) -> dict[str
 
 @dataclass(frozen=True)
 class Recent(Block):
+    """Adds the target's amount and pace in earlier windows, and the window's place in the calendar."""
+
     name = "recent"
     order = 10
     needs_target = True
@@ -138,14 +145,14 @@ class _Describer:
 
     statistic: str
     length: Duration
-    after: Duration  # from a cutoff to its window
+    after: Duration  # The time from a cutoff to the start of its window.
     settles: Duration | None
     zone: str | None
     coverage: Coverage
-    start: float  # of the events
+    start: float  # The time of the first event.
     cycles: tuple[str, ...]
     seasons: Seasons | None
-    noise: float  # of the seasons
+    noise: float  # How much a season varies by chance from year to year. See `Seasons.noise`.
     asks_for_none: bool
     is_by_age: bool
     has_classes: bool
@@ -159,30 +166,31 @@ class _Describer:
             moments = np.minimum(moments, just_before(dates)[date_of])
         edges = {back: self.length.after(dates, -back, self.zone) for span in _SPANS for back in span}
         starts = {back: just_before(each)[date_of] for back, each in edges.items()}
-        if self.coverage:
+        if self.coverage:  # The events are on a clock that skips the gaps and the lag, so the bounds move to it too.
             cutoffs = self.coverage.cutoffs(moments)
             starts = {back: start + np.round(cutoffs - moments) for back, start in starts.items()}
             moments = cutoffs
-        opens = self.after.after(asked, 1, self.zone)
-        same = dict(self._same_windows(opens))
+        window_starts = self.after.after(asked, 1, self.zone)
+        earlier_windows = dict(self._same_windows(window_starts))
         without_lag = replace(self.coverage, lag=0)
         bounds = {
             column: [without_lag.cutoffs(just_before(each))[date_of] for each in window]
-            for column, window in same.items()
+            for column, window in earlier_windows.items()
         }
         measure = partial(self._measure, starts=starts, same_windows=bounds)
-        found = events.figures(rows[ID].to_numpy(), moments, measure)
+        figures = events.figures(rows[ID].to_numpy(), moments, measure)
 
-        columns = self._rates(found)
-        for column, (first, end) in same.items():
+        columns = self._rates(figures)
+        for column, (first, end) in earlier_windows.items():
             is_observed = (first >= self.start) & (self.coverage.missing_between(first, end) == 0)
             is_over = bounds[column][1] <= moments  # It may lie within the lag, or not have settled.
-            columns[column] = np.where(is_observed[date_of] & is_over, found[column], np.nan)
-        columns |= {column: values[date_of] for column, values in self._calendar(opens)}
-        if seasons := self.seasons:
-            ends = self.length.after(opens, 1, self.zone)
+            columns[column] = np.where(is_observed[date_of] & is_over, figures[column], np.nan)
+        columns |= {column: values[date_of] for column, values in self._calendar(window_starts)}
+        if seasons := self.seasons:  # Seasonal adjustment divides each amount by the factor of its own span.
+            ends = self.length.after(window_starts, 1, self.zone)
             factor, in_hindsight = (
-                seasons.factors(opens, ends, self.noise, are_over=are_over)[date_of] for are_over in (False, True)
+                seasons.factors(window_starts, ends, self.noise, are_over=are_over)[date_of]
+                for are_over in (False, True)
             )
             is_none = np.full(len(rows), self.asks_for_none)
             rows = extended(rows, {SEASON_FACTOR: factor, LABEL_SEASON: in_hindsight, ASKS_FOR_NONE: is_none})
@@ -192,8 +200,8 @@ class _Describer:
                 earlier = seasons.factors(first, end, self.noise, are_over=True)[date_of]
                 columns[_column(AMOUNT, span)] = columns[_column(AMOUNT, span)] / earlier
                 if span == _SPANS[0]:  # Other blocks count the last window as it was.
-                    columns[_other(CALENDAR, "last season", "last season")] = np.log(earlier)
-            columns |= {column: columns[column] / factor for column in same}
+                    columns[_named_column(CALENDAR, "last season", "last season")] = np.log(earlier)
+            columns |= {column: columns[column] / factor for column in earlier_windows}
         if self.is_by_age:
             columns[_SO_FAR] = columns.pop(_column(AMOUNT, _SPANS[0]))
         if self.has_classes:
@@ -209,7 +217,7 @@ class _Describer:
         for name, shift in shifts.items():
             first = shift.after(asked, -1, self.zone)
             yield (
-                _other(SAME_WINDOW, name, "rate", name, is_target=True),
+                _named_column(SAME_WINDOW, name, "rate", name, is_target=True),
                 (first, self.length.after(first, 1, self.zone)),
             )
 
@@ -218,34 +226,42 @@ class _Describer:
         days = on_the_wall(asked + self.length.usual_length / 2, self.zone) / DAY if self.cycles else asked
         if "day" in self.cycles:
             for wave in (np.sin, np.cos):
-                yield _other(CALENDAR, f"hour, {wave.__name__}", "hour", wave.__name__), wave(2 * np.pi * (days % 1))
+                yield (
+                    _named_column(CALENDAR, f"hour, {wave.__name__}", "hour", wave.__name__),
+                    wave(2 * np.pi * (days % 1)),
+                )
         for weekday in range(7) if "week" in self.cycles else ():  # Monday is 0, and 1970 began on a Thursday.
-            yield _other(CALENDAR, f"weekday {weekday}", "weekday", str(weekday)), (np.floor(days) + 3) % 7 == weekday
+            yield (
+                _named_column(CALENDAR, f"weekday {weekday}", "weekday", str(weekday)),
+                (np.floor(days) + 3) % 7 == weekday,
+            )
         if "month" in self.cycles:
             dates = np.floor(days).astype(np.int64).astype("datetime64[D]")
             yield (
-                _other(CALENDAR, "day of the month", "day of the month"),
+                _named_column(CALENDAR, "day of the month", "day of the month"),
                 (dates - dates.astype("datetime64[M]")).astype(int),
             )
 
-    def _rates(self, found: Mapping[Column, np.ndarray]) -> dict[Column, np.ndarray]:
-        """Return the times in windows, and the amounts for one window, counting from each entity's first event."""
-        columns = {column: found[column] / self.length.usual_length for column in (_AGE, *map(_since, _BACK))}
+    def _rates(self, figures: Mapping[Column, np.ndarray]) -> dict[Column, np.ndarray]:
+        """Convert times to numbers of windows, and totals to rates per window since each entity's first event."""
+        columns = {
+            column: figures[column] / self.length.usual_length for column in (_AGE, *map(_recency_column, _BACK))
+        }
         age = columns[_AGE]
         is_additive = self.statistic in ("count", "sum")
         for span in (*_SPANS, None):
             windows = np.fmax(np.fmin(age, span[1] - span[0]) if span else age, 1)
-            columns[_column(AMOUNT, span)] = found[_column(AMOUNT, span)] / (windows if is_additive else 1)
+            columns[_column(AMOUNT, span)] = figures[_column(AMOUNT, span)] / (windows if is_additive else 1)
             if self.statistic != "count":
-                columns[_column(PACE, span)] = found[_column(PACE, span)] / windows
-        columns[_MISSED] = columns[_since(1)] * found[_column(PACE, None)] / np.fmax(age, 1)
+                columns[_column(PACE, span)] = figures[_column(PACE, span)] / windows
+        columns[_MISSED] = columns[_recency_column(1)] * figures[_column(PACE, None)] / np.fmax(age, 1)
         return columns
 
     def _measure(
         self, history: History, *, starts: Mapping[int, np.ndarray], same_windows: Mapping[Column, list[np.ndarray]]
     ) -> dict[Column, Figure]:
         places = {back: history.place_at(moments) for back, moments in starts.items()}
-        figures = {_AGE: history.since(None)} | {_since(back): history.since(back) for back in _BACK}
+        figures = {_AGE: history.since(None)} | {_recency_column(back): history.since(back) for back in _BACK}
         for span in (*_SPANS, None):
             first, stop = (places[span[1]], places[span[0]]) if span else (history.first, history.stop)
             since = starts[span[1]] if span else None

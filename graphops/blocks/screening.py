@@ -1,7 +1,8 @@
-"""Choosing which columns of the longer paths to build in a wide database, on a sample of the entities.
+"""Chooses which columns of the longer foreign-key paths to build in a wide database, by a trial on some entities.
 
-The choice serves several folds' models, so it uses only labels that were known when one of the folds began. Its
-columns are marked with that time, and no earlier model reads them. So no label takes part in its own prediction.
+This is feature selection, and it must not leak. The choice serves several folds' models, so it uses only labels that
+were known when one of the folds began. The chosen columns are marked with that time, and no earlier model reads them.
+So no label takes part in its own prediction.
 """
 
 from collections.abc import Callable
@@ -28,12 +29,15 @@ from graphops.tasks.sample import OPEN, ROLE, TO_LEARN, TO_TEST, Sample, in_samp
 _LEAST_LABELS = 500  # Fewer cannot choose, and are quick to describe in full.
 _TRIAL_LABELS = 4000
 _CHOSEN_COLUMNS = 48
-_EARLIER_SHARE = 0.7  # The choice is made by the time of this share of the questions, before the headline's periods.
+# The choice is made by the cutoff of this share of the examples, before the periods of the headline score.
+_EARLIER_SHARE = 0.7
 
 
 class _Trial(TypedDict):
+    """The plan of a trial: the folds, the fold whose model's training labels make the choice, and their number."""
+
     folds: dict[str, Any]
-    model: int  # whose labels choose
+    model: int
     labels: int
 
 
@@ -43,7 +47,7 @@ def source_of(feature: Feature) -> Source:
 
 
 def is_screened(feature: Feature) -> bool:
-    """Return whether a feature lies beyond the first step. The leakage checks need all that lies within it."""
+    """Return whether a feature's path has several steps. Shorter ones are always built, for the leakage checks."""
     return len(feature.path) > 1
 
 

@@ -1,4 +1,9 @@
-"""The yearly rhythm of a target: how busy a window is to be, judging by the same window of earlier years."""
+"""Estimates a target's yearly seasonality: how busy a window will be, judging by the same window of earlier years.
+
+This is a multiplicative seasonal index, by the ratio-to-moving-average method. A span's ratio is its daily rate over
+that of a typical month in the year around it. Its index is the mean log ratio of the same span in earlier years, and
+its factor is the exponential of that index, shrunk towards 1 where it may be noise.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,12 +23,13 @@ YEAR = 365.25 * DAY
 _YEAR_IN_WEEKS = 364 * DAY
 _YEARS_READ = 3
 _FORTNIGHT = 14 * DAY  # In a shorter window, the weekdays matter more than the dates.
-_QUIETEST = 0.02  # of the year's mean. It keeps the logarithm of an empty window finite.
+_QUIETEST = 0.02  # The lowest ratio. It keeps the logarithm of an empty window finite.
 # A rhythm is used if earlier years foretold later ones with this correlation, over this many separate windows or more.
 # Chance does that for up to one table in ten, so the variation that they share must also be large enough to matter.
 _LEAST_CORRELATION = 0.6
 _LEAST_WINDOWS = 6
 _LEAST_SWING = 0.05  # the standard deviation of the logarithm of the index
+_FIXED_POINT = 1024  # Logarithms are summed as whole multiples of 1 / this, so that any sharding gives the same total.
 
 
 def a_year_for(length: float) -> float:
@@ -37,7 +43,7 @@ class Seasons:
 
     Attributes:
         start: The start of the first whole day.
-        totals: Shape (3, days): the number of events, of their values, and the sum of log(1 + |value|).
+        totals: Shape (3, days): the number of events, the number of nonzero values, and the sum of log(1 + |value|).
         coverage: The gaps in the events.
     """
 
@@ -134,6 +140,8 @@ class Seasons:
 
 @dataclass(frozen=True)
 class _DailyTotals:
+    """Computes one shard's part of `Seasons.totals`, for `days` days from the day number `first`."""
+
     first: int
     days: int
     has_values: bool
@@ -145,7 +153,6 @@ class _DailyTotals:
         days = np.floor(times_of(events) / DAY) - self.first
         is_within = (days >= 0) & (days < self.days)
         values = np.nan_to_num(np.abs(events[VALUE].to_numpy())) if self.has_values else np.zeros(len(days))
-        # Whole numbers add up alike from any shards.
-        weights = np.ones(len(days)), values > 0, np.round(1024 * np.log1p(values))
+        weights = np.ones(len(days)), values > 0, np.round(_FIXED_POINT * np.log1p(values))
         totals = [np.bincount(days[is_within].astype(int), each[is_within], self.days) for each in weights]
-        return np.array(totals) / [[1], [1], [1024]]
+        return np.array(totals) / [[1], [1], [_FIXED_POINT]]

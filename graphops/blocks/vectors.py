@@ -1,7 +1,8 @@
-"""Random features, propagated over the graph of all linked rows as it stood on a few dates.
+"""Graph embeddings as features: random features, propagated over the graph of all linked rows as of a few dates.
 
-Every date starts from the same features for each id, so their vectors share one space. A question reads the last date
-before it.
+Rows are the nodes, and foreign keys are the edges. Every date starts from the same features for each id, so the vectors
+of all dates share one space. An example reads the vectors of the last date before its cutoff. The block is expensive,
+so a small trial first checks that it adds to the other features.
 """
 
 from dataclasses import dataclass, replace
@@ -79,15 +80,15 @@ class Vectors(Block):
         if not times:
             return None
         first = times[0]
-        middle = times[1]
+        trial_date = times[1]
         last = context.questions.until
         total = sum(dataset.tables[name].seen for name, *_ in edge_ends(dataset, context.of))
-        edges, earliest = yield from _write_edges(context, min(_TRIAL_EDGES / max(total, 1), 1), middle)
-        if earliest > middle:
+        edges, earliest = yield from _write_edges(context, min(_TRIAL_EDGES / max(total, 1), 1), trial_date)
+        if earliest > trial_date:
             return None
-        vectors = yield from _propagate(context, edges, middle, _TRIAL)
+        vectors = yield from _propagate(context, edges, trial_date, _TRIAL)
         tried = yield from joins.join(
-            labelled.where(pc.field(TIME) >= middle), ID, vectors, ID, partial(_look_up, np.array([middle]), 0)
+            labelled.where(pc.field(TIME) >= trial_date), ID, vectors, ID, partial(_look_up, np.array([trial_date]), 0)
         )
         judge = partial(judge_paths, paths=[_FEATURE.path], columns=target.columns, seed=context.workspace.seed)
         (judged,) = yield from joins.run([partial(judge, sample=(yield from joins.gather(tried)))])
@@ -98,7 +99,7 @@ class Vectors(Block):
         needed = yield from joins.each(rows, partial(_dates_needed, last=fitted["last"], step=fitted["step"]))
         dates = np.unique(np.concatenate(needed))
         edges, earliest = yield from _write_edges(context, 1, dates.max(initial=_ALWAYS))
-        rows = rows.map(_without_vectors)
+        rows = rows.map(_with_null_vectors)
         for number, date in enumerate(dates.tolist()):
             if earliest <= date:
                 vectors = yield from _propagate(context, edges, date, _FULL)
@@ -126,7 +127,10 @@ def _dates_needed(writer: BundleWriter, piece: Piece, last: float, step: float) 
 
 
 def _node_ids(keys: pa.ChunkedArray, table: str, of: str) -> np.ndarray:
-    """Return the node ids of a table's keys. An entity's id is its key with the last bit set, to keep its shard."""
+    """Return the node ids of a table's keys. The lowest bit is 1 for entities, and 0 for the rows of other tables.
+
+    An entity's id is otherwise its key, so that it keeps its shard.
+    """
     values = keys.to_numpy().view(np.uint64)
     return (values | np.uint64(1) if table == of else node_hash(values, 0, table) & ~np.uint64(1)).view(np.int64)
 
@@ -138,14 +142,14 @@ def _write_edges(context: BlockContext, share: float, until: float) -> Plan[tupl
     for name, *ends in edge_ends(tables.dataset, context.of):
         rows = yield from tables.timed(name, only=[key for key, _ in ends])
         write = partial(_write_part, ends=ends, of=context.of, share=share, until=until, folder=tables.joins.folder)
-        written += yield from tables.joins.each(rows, write, intact=partial(_is_there, tables.joins.folder))
+        written += yield from tables.joins.each(rows, write, intact=partial(_part_exists, tables.joins.folder))
     parts = [part for part in written if part]
     return tuple((tables.joins.folder / name).uri for name, _ in parts), min(
         (time for _, time in parts), default=np.inf
     )
 
 
-def _is_there(folder: Location, part: tuple[str, float] | None) -> bool:
+def _part_exists(folder: Location, part: tuple[str, float] | None) -> bool:
     return not part or (folder / part[0]).exists()
 
 
@@ -219,7 +223,7 @@ def _entity_vectors(writer: BundleWriter, context: Context, results: list[Embedd
     return tables
 
 
-def _without_vectors(rows: pa.Table) -> pa.Table:
+def _with_null_vectors(rows: pa.Table) -> pa.Table:
     return with_features(rows, {Column(_COLUMN, _FEATURE): pa.nulls(len(rows), pa.large_list(pa.float32()))})
 
 

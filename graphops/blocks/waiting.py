@@ -1,4 +1,4 @@
-"""For a question with `when`: each entity's rows that exist but do not count yet, such as unpaid invoices."""
+"""Features for a question with `when`: each entity's rows that exist but do not count yet, such as unpaid invoices."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _BEST_GUIDES = (AMOUNT_OF + DUE, DUE, AMOUNT_OF + RECENTLY_WAITING, RECENTLY_WAI
 
 
 def baseline_column(features: Mapping[str, Feature]) -> str | None:
-    """Return the one of this block's columns that a person would go by, if they are among those features."""
+    """Return the name of this block's column that makes the best baseline, or None if `features` has none of them."""
     columns = {feature.window: name for name, feature in features.items() if feature.statistic == _STATISTIC}
     return next((columns[name] for name in _BEST_GUIDES if name in columns), None)
 
