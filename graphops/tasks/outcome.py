@@ -1,4 +1,4 @@
-"""A row question's `outcome`: a column or an SQL expression, and the labels that are made of it."""
+"""Reads a row question's `outcome`, which is a column or an SQL expression, and encodes it as labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -43,9 +43,9 @@ class OutcomeReader:
 
     Attributes:
         source: The job's settings, which may state the kind of label.
-        columns: The table's columns that it is made of.
-        is_column: Whether it is one column, and no expression.
-        expression: What computes it. A column that already has a type needs none.
+        columns: The table's columns that the outcome is made of.
+        is_column: Whether the outcome is a plain column rather than an expression.
+        expression: The SQL that computes the outcome. A column that already has a type needs none.
     """
 
     source: GraphSource
@@ -109,10 +109,10 @@ class Labelling:
     """Encodes outcomes as labels.
 
     Attributes:
-        outcome: What reads them.
-        found: The target that today's outcomes imply, or None if all rows are open.
-        target: That of the model. It differs from `found` only if the model was saved earlier.
-        warnings: About values that were taken to mean "unknown".
+        outcome: The reader of the outcomes.
+        found: The kind of label that today's outcomes imply, or None if all rows are open.
+        target: The model's kind of label. It differs from `found` only if the model was saved earlier.
+        warnings: Warnings about values that were taken to mean "unknown".
     """
 
     outcome: OutcomeReader

@@ -1,7 +1,12 @@
-"""When each row of a row question is asked about, and which rows have settled.
+"""Decides which rows of a row question have settled, and at which ages past rows are asked about.
 
-An invoice that is open after 35 days must be compared with past invoices that were still open after 35 days. And the
-newest rows make no labels, because only their quick outcomes have come in.
+A row question predicts each row's outcome, such as whether an invoice is paid late. A row is open until its outcome is
+known, and settled from then on. Its age is the time since its own time. The horizon is the age by which nearly all rows
+have settled, and a row is young until it reaches the horizon.
+
+Two biases are avoided here. An invoice that is open after 35 days must be compared with past invoices that were still
+open after 35 days, so past rows are asked about at the ages of today's open rows. And young rows make no labels,
+because only their quick outcomes have come in (right censoring).
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,28 +26,28 @@ from graphops.tasks.row_sample import weighted_quantiles
 BEGAN = "@began"  # The time that a row states. For a date that is the start of the day, and `TIME` is its end.
 
 # The values of these constants are judgements.
-_SETTLED_SHARE = 0.98  # of the outcomes are known within the horizon
+_SETTLED_SHARE = 0.98  # The share of the outcomes that are known within the horizon.
 _STILL_WAITING = 0.05  # An age is within the horizon if this share of its rows is open, beyond those that never settle.
-_STANDARD_ERRORS = 3
-_LONG_GAP = 1.5  # times the age of the oldest open rows
-_AGES = 32  # quantiles of the open rows' ages
-_EXAMPLES_OF_A_ROW = 2
-_MOST_DRAWS = 8
-_LEAST_REACH = 0.25  # of the horizon
-_LEAST_OPEN_SHARE = 0.05  # which bounds how often a rare age is drawn
-_NEAR_AGES = 8  # The rows near an age are this part of the young ones,
-_LEAST_NEAR_ROWS = 30  # or this many.
+_STANDARD_ERRORS = 3  # The margin by which an excess of open rows must beat chance.
+_LONG_GAP = 1.5  # A gap in the rows' ages is long if it ends at this multiple of the oldest open rows' age.
+_AGES = 32  # The number of quantiles of the open rows' ages at which past rows are asked about.
+_EXAMPLES_OF_A_ROW = 2  # The number of past questions that a settled row should give on average.
+_MOST_DRAWS = 8  # The most ages that are drawn for one row.
+_LEAST_REACH = 0.25  # The smallest `Ages.reach` that is used, as a share of the horizon.
+_LEAST_OPEN_SHARE = 0.05  # A floor on the share of rows still open at an age, which bounds how often that age is drawn.
+_NEAR_AGES = 8  # `nearest` returns one in this many of the rows,
+_LEAST_NEAR_ROWS = 30  # but at least this many.
 
 
 class RowFacts(NamedTuple):
-    """Arrays about some rows. `known` is NaN unless a column gives it, and `exists` is -inf without a time."""
+    """The times and outcomes of a batch of rows, as NumPy arrays."""
 
-    keys: np.ndarray
-    began: np.ndarray
-    exists: np.ndarray
-    known: np.ndarray
-    is_settled: np.ndarray
-    outcome: np.ndarray  # a class's code, or the first number of the label
+    keys: np.ndarray  # The row's id, as an unsigned integer for hashing.
+    began: np.ndarray  # The time that the row states, from which its age counts. For a date it is the day's start.
+    exists: np.ndarray  # The time from which the row is visible, or -inf without one. For a date it is the day's end.
+    known: np.ndarray  # The time at which the outcome became known, or NaN unless a column gives it.
+    is_settled: np.ndarray  # Whether the row has an outcome in the tables as they were exported.
+    outcome: np.ndarray  # The code of the row's class, or the first number of its label.
 
     @staticmethod
     def of(rows: pa.Table) -> "RowFacts":
@@ -62,7 +67,7 @@ class Cutoff:
         lead: How far the rows are listed ahead of their own times, as flights are. It is 0 for most tables.
         horizon: The age by which nearly all rows have their outcome.
         is_timeless: Whether old rows lack their outcome as often as new ones. All rows are then described at `at`.
-        learnt_horizon: That of a saved model, which must see earlier outcomes with the delay that it learnt from.
+        learnt_horizon: The horizon of a saved model, which must see earlier outcomes with the same delay as before.
     """
 
     at: float
@@ -74,6 +79,7 @@ class Cutoff:
 
     @property
     def assumed_delay(self) -> float:
+        """The time after which an outcome is taken to be known, where no column says when."""
         return self.horizon if self.learnt_horizon is None else self.learnt_horizon
 
     def known(self, rows: RowFacts) -> np.ndarray:
@@ -82,6 +88,7 @@ class Cutoff:
         return np.where(rows.is_settled, -np.inf if self.is_timeless else known, np.inf)
 
     def is_open(self, rows: RowFacts) -> np.ndarray:
+        """Mark the rows that are listed at the cutoff, and have no known outcome yet."""
         if self.at >= self.end:
             return ~rows.is_settled
         return (self.known(rows) >= self.at) & (rows.exists < self.at + self.lead)
@@ -91,6 +98,7 @@ class Cutoff:
         return (self.at - rows.exists <= self.horizon) & ((rows.exists < self.at) | self.is_open(rows))
 
     def makes_label(self, rows: RowFacts) -> np.ndarray:
+        """Mark the rows to learn from: those that had passed the horizon, and had settled, by the cutoff."""
         is_mature = rows.exists + self.horizon < min(self.at, self.end)
         return is_mature & (self.known(rows) < self.at) & (np.isfinite(rows.exists) | self.is_timeless)
 
@@ -100,14 +108,14 @@ class Stated:
     """What the job and the whole tables say before the sample is studied.
 
     Attributes:
-        last_fact: Just after the last outcome, or the last row of another table of events.
-        last_row: Just after the last row's own time.
+        last_fact: The time just after the last outcome, or after the last row of another table of events.
+        last_row: The time just after the last row's own time.
         at: The job's cutoff.
         settles: The job's horizon, or that of a saved model.
         age: The job's age, as a usual length.
         has_known: Whether a column says when each outcome became known.
         is_dated: Whether the times are dates, and not plain numbers.
-        is_timeless: What a saved model found.
+        is_timeless: A saved model's `Cutoff.is_timeless`, or None if it must be found from the sample.
     """
 
     last_fact: float
@@ -155,23 +163,32 @@ def find_cutoff(sample: pa.Table, stated: Stated) -> Cutoff:
 
 
 def _wait_at(moment: float, rows: RowFacts, weights: np.ndarray) -> float | None:
+    """Return the `oldest_wait` of the rows as they stood at `moment`."""
     exists = rows.exists < moment
     is_open = ~rows.is_settled | (rows.known >= moment)
     return oldest_wait(moment - rows.exists[exists], is_open[exists], weights[exists])
 
 
 def oldest_wait(ages: np.ndarray, is_open: np.ndarray, weights: np.ndarray) -> float | None:
-    """Return the age up to which rows are open more often than the oldest are, if there is one. `ages` ascend."""
+    """Return the age up to which rows are open more often than the oldest rows are, or None if there is none.
+
+    This is a cumulative-sum (CUSUM) search for a change point. The oldest quarter of the rows gives the share that
+    never settles. The excess of open rows over that share is summed from the youngest row on, and the age at which the
+    sum peaks is returned if the peak is significant. `ages` must ascend.
+    """
     if not is_open.any():
         return None
     counts = np.cumsum(weights)
     is_old = counts >= 0.75 * counts[-1]
-    never = np.average(is_open[is_old], weights=weights[is_old])
-    excess = np.cumsum(weights * (is_open - never - _STILL_WAITING * (1 - never)))
-    last = excess.argmax()
-    if excess[last] <= _STANDARD_ERRORS * (np.square(weights[: last + 1]).sum() * never * (1 - never)) ** 0.5:
+    never_share = np.average(is_open[is_old], weights=weights[is_old])
+    excess = np.cumsum(weights * (is_open - never_share - _STILL_WAITING * (1 - never_share)))
+    peak = excess.argmax()
+    if (
+        excess[peak]
+        <= _STANDARD_ERRORS * (np.square(weights[: peak + 1]).sum() * never_share * (1 - never_share)) ** 0.5
+    ):
         return None
-    return float(ages[last])
+    return float(ages[peak])
 
 
 def _across_a_gap(wait: float, ages: np.ndarray) -> float:
@@ -186,15 +203,16 @@ def _across_a_gap(wait: float, ages: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Ages:
-    """When past rows are asked about.
+    """The ages at which past rows are asked about.
 
     Attributes:
-        values: The ages, in order.
-        chances: How often each is drawn. Few rows stay open to a high age, so such an age is drawn more often.
-        draws: The number of ages that each row draws.
+        values: The ages, in ascending order.
+        chances: The probability of drawing each age. Few rows stay open to a high age, so it is drawn more often.
+        draws: The number of ages that are drawn for each row.
         dates: If rows come in cohorts, the earlier moments that were like today. They replace the drawn ages.
         settles_early: Whether some rows settle before the horizon, and no column says when.
-        reach: How much older than today's open rows a row may be on a later night, if that is far.
+        reach: The time from the highest age to the horizon, or 0 if it is not used. A saved model will meet rows that
+            are up to this much older, so extra past questions cover that stretch.
     """
 
     values: list[float]
@@ -205,7 +223,10 @@ class Ages:
     reach: float = 0.0
 
     def moments(self, rows: RowFacts, horizon: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the positions of some rows with a moment for each. No row gets the same moment twice."""
+        """Yield the positions of some rows, with a cutoff for each. No row gets the same cutoff twice.
+
+        Ages are drawn by systematic sampling: a row's draws are evenly spaced quantiles, offset by a hash of its id.
+        """
         for date in self.dates:
             chosen = np.flatnonzero((rows.exists < date) & (date - rows.exists <= horizon))
             yield chosen, np.full(len(chosen), date)
@@ -219,7 +240,11 @@ class Ages:
 
 
 def choose_ages(sample: pa.Table, cutoff: Cutoff, stated: Stated) -> Ages:
-    """Choose ages that give the past questions the ages of the open ones."""
+    """Choose the ages to ask at, so that the past questions have the same distribution of ages as the open ones.
+
+    A past question is dropped if its row had already settled. To make up for that, each age is weighted by the inverse
+    of the share of rows that are still open at it.
+    """
     rows = RowFacts.of(sample)
     weights = sample[WEIGHT].to_numpy()
     ages_now = cutoff.at - rows.began

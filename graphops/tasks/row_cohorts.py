@@ -3,6 +3,8 @@
 Students register over some months for a course that starts on one day. Today they differ in age, yet all have had the
 same weeks of teaching. A past student must therefore be asked about on the same day of an earlier course, and not at an
 age that is drawn at random. That day shows in the rows' own times: the young rows then had the ages that they have now.
+
+A row is young until the horizon, the age by which nearly all rows have their outcome.
 """
 
 from collections.abc import Mapping
@@ -13,14 +15,15 @@ from graphops.tables.clocks import DAY
 
 # The values of these constants are judgements. A distance is the mean difference between two dates' quantiles of ages,
 # as a share of the horizon.
-_STEPS = 256  # dates are tried within one horizon,
-_MOST_DATES = 20_000  # and at most this many in all
+_STEPS = 256  # The number of dates that are tried within one horizon.
+_MOST_DATES = 20_000  # The most dates that are tried in all.
 _QUANTILES = (np.arange(32) + 0.5) / 32
 _LEAST_ROWS = 50  # With fewer young rows, chance alone makes a date unusual.
-_UNUSUAL = 0.15  # the distance from today to the median date. In a steady stream of 50 rows, it is about 0.07.
-_ALIKE = 0.05
-LEAST_CLASS_ROWS = 30  # on average, for a steady mean
-_LEAST_COVERED = 0.4  # of the settled rows must be young on one of the dates, or too few would be learnt from
+# Rows come in cohorts if the median date is this far from today. A steady stream of 50 rows gives about 0.07.
+_UNUSUAL = 0.15
+_ALIKE = 0.05  # A date is like today if its distance is below this.
+LEAST_CLASS_ROWS = 30  # The least average size of a class (see `class_link`), so that its mean is steady.
+_LEAST_COVERED = 0.4  # This share of the settled rows must be young on a chosen date, or too few are learnt from.
 
 
 def dates_like_today(
@@ -29,9 +32,9 @@ def dates_like_today(
     """Return the earlier dates on which the young rows had today's ages. A steady stream of rows has none.
 
     Args:
-        times: Those of a sample of the rows, ascending.
-        weights: The number of rows that each stands for.
-        is_label: Whether each has settled, and can be learnt from.
+        times: The times of a sample of the rows, in ascending order.
+        weights: The number of rows that each sampled row stands for.
+        is_label: Whether each row has settled, and can be learnt from.
         today: The cutoff.
         horizon: The age up to which a row is young.
         is_dated: Whether the times are dates, and not plain numbers.
@@ -45,9 +48,10 @@ def dates_like_today(
     firsts = times.searchsorted(dates - horizon)
     stops = times.searchsorted(dates)
     has_rows = stops - firsts >= _LEAST_ROWS
-    if not has_rows[:1].any():
+    if not has_rows[:1].any():  # The first date is today.
         return []
     dates, firsts, stops = (each[has_rows] for each in (dates, firsts, stops))
+    # `ages` has one row for each date, with the weighted quantiles of the ages of the rows that were young then.
     totals = np.append(0, np.cumsum(weights))
     ranks = totals[firsts, None] + _QUANTILES * (totals[stops] - totals[firsts])[:, None]
     ages = dates[:, None] - times[totals.searchsorted(ranks) - 1]
@@ -55,7 +59,7 @@ def dates_like_today(
     if np.median(distances) < _UNUSUAL:
         return []
 
-    chosen = [0]
+    chosen = [0]  # Today comes first, so that no chosen date lies close to it.
     is_covered = np.zeros(len(times), bool)
     # The rows' times fix a date only to within some days, so the same day of an earlier year is preferred if it fits.
     for place in np.lexsort((distances, ~np.isin(dates, anniversaries))):
@@ -75,9 +79,11 @@ def _anniversaries(today: float, earliest: float) -> np.ndarray:
 
 
 def class_link(parents: Mapping[str, np.ndarray], is_open: np.ndarray, is_label: np.ndarray) -> str | None:
-    """Return the link that divides a cohort into classes: parents that are new, and each have many open rows.
+    """Return the foreign key that divides a cohort into classes, such as the courses of students, or None.
 
-    `parents` has the keys of each link. Of several such links, that with the smallest classes is chosen.
+    Its parent rows must be new, in that most open rows share no parent with a labelled row, and must have many open
+    rows each. `parents` has the rows' values of each foreign key. If several qualify, the one with the smallest classes
+    is chosen.
     """
     counts = {
         link: len(np.unique(keys[is_open]))

@@ -1,4 +1,11 @@
-"""Turns the rows of a row question into its past and open questions, and into the outcomes that later rows may see."""
+"""Turns the rows of a table into the examples of a row question, such as "will this invoice be paid late?".
+
+An example, called a question, is one row at one cutoff. A row is open until its outcome is known, and settled from then
+on. Each open row gets an open question, to be predicted. Each settled row gets past questions, to learn from, at ages
+at which it was still open. A row's age is the time since its own time.
+
+The known outcomes are also returned as dated events, from which the features of later rows are computed.
+"""
 
 from dataclasses import dataclass
 
@@ -33,26 +40,27 @@ from graphops.tasks.row_still_open import AGE
 from graphops.tasks.sample import IS_EXTRA, IS_PROBED
 from graphops.tasks.windows import as_stated
 
-INGREDIENT = "@ingredient/"  # starts the name of a number that the outcome is computed from
+INGREDIENT = "@ingredient/"  # The prefix of the columns with the numbers that the outcome is computed from.
 _MOST_OUTCOME_COLUMNS = 12
-_LATER_AGES = 6  # They are few, so that the rows of a cohort still share their dates.
-_THURSDAY = 3  # was the first day of 1970
+_LATER_AGES = 6  # The number of extra, higher ages. They are few, so that the rows of a cohort still share their dates.
+_THURSDAY = 3  # The weekday of 1970-01-01, where Monday is 0.
 
 
 @dataclass(frozen=True)
 class RowExamples:
-    """Makes the questions about some rows.
+    """Builds the questions and the outcome events for a batch of rows.
 
     Attributes:
-        cutoff: The moment that is answered for.
-        ages: Those at which past rows are asked about.
+        cutoff: The cutoff of the open questions, which also tells open rows from settled ones.
+        ages: The ages at which settled rows are asked about.
         age: The one age at which the job asks about every row, if it states one.
-        usual_ages: The least and the greatest age that the model learnt from. An answer at another is a fallback.
-        learnt_until: A saved model needs no past question whose outcome it already knew.
+        usual_ages: The least and the greatest age that the model learnt from. A prediction at any other age is marked
+            `IS_UNSEEN`, which the outputs show as `fallback`.
+        learnt_until: The time up to which a saved model has seen outcomes. Earlier outcomes make no past question.
         target: The kind of label.
-        time_type: That of the times in the outputs.
+        time_type: The Arrow type of the times in the outputs.
         zone: The time zone of the calendar.
-        probed: The ids of the rows that the leakage checks probe, or None for a random sample.
+        probed: The ids of the rows that the leakage checks examine, or None for a random sample.
         has_known: Whether a column says when each outcome became known.
     """
 
@@ -72,12 +80,15 @@ class RowExamples:
         return pa.concat_tables([self._open(rows), *self._past(rows)])
 
     def young(self, rows: pa.Table) -> pa.Table:
-        """Return each young row as a question at the cutoff, with its label if it already has one."""
+        """Return a question at the cutoff for each young row, with its label if it already has one.
+
+        A row is young until it reaches the horizon, the age by which nearly all rows have settled.
+        """
         rows = rows.filter(self.cutoff.is_young(RowFacts.of(rows)))
-        return self._asked(rows, np.full(len(rows), self.cutoff.at), np.full(len(rows), np.nan))
+        return self._make_questions(rows, np.full(len(rows), self.cutoff.at), np.full(len(rows), np.nan))
 
     def _open(self, rows: pa.Table) -> pa.Table:
-        """Return a question without a label for each open row, and mark those at an age that was not learnt."""
+        """Return an unlabelled question for each open row. `IS_UNSEEN` marks the rows at an age that was not learnt."""
         rows = rows.filter(self.cutoff.is_open(RowFacts.of(rows)))
         facts = RowFacts.of(rows)
         asked = np.full(len(rows), self.cutoff.at)
@@ -93,7 +104,7 @@ class RowExamples:
             ANSWER: pa.nulls(len(rows), rows[ANSWER].type),
         }
         flags = {IS_OUTPUT: np.ones(len(rows), bool), IS_UNSEEN: is_unusual}
-        return extended(self._asked(rows, asked, np.full(len(rows), np.nan)), hidden | flags)
+        return extended(self._make_questions(rows, asked, np.full(len(rows), np.nan)), hidden | flags)
 
     def _past(self, rows: pa.Table) -> list[pa.Table]:
         """Return the questions about the settled rows, at moments at which they were still open."""
@@ -103,27 +114,32 @@ class RowExamples:
         facts = RowFacts.of(rows)
         if self.cutoff.is_timeless:
             now = np.full(len(rows), self.cutoff.at)
-            return [self._asked(rows, now, now)]
+            return [self._make_questions(rows, now, now)]
         known = self.cutoff.known(facts)
-        found = []
+        batches = []
         for places, moments in self.ages.moments(facts, self.cutoff.horizon):
             asked = self.age.after(facts.began[places], self.zone) if self.age else moments
-            found.append(self._while_open(rows, known, places, asked))
-            if self.ages.reach and (self.ages.dates or len(found) == 1):
+            batches.append(self._questions_while_open(rows, known, places, asked))
+            # Extra questions are added for each date of a cohort, or else for the first draw of ages only.
+            gets_extras = self.ages.dates or len(batches) == 1
+            if self.ages.reach and gets_extras:
                 # A saved model will meet the same rows when they are older, so it learns from older ones too.
                 steps = 1 + node_hash(facts.keys[places], 0, "later age") % np.uint64(_LATER_AGES)
                 later = asked + self.ages.reach * steps / _LATER_AGES
-                extras = self._while_open(rows, known, places, later)
-                found.append(extended(extras, {IS_EXTRA: np.ones(len(extras), bool)}))
-        return found
+                extras = self._questions_while_open(rows, known, places, later)
+                batches.append(extended(extras, {IS_EXTRA: np.ones(len(extras), bool)}))
+        return batches
 
-    def _while_open(self, rows: pa.Table, known: np.ndarray, places: np.ndarray, asked: np.ndarray) -> pa.Table:
+    def _questions_while_open(
+        self, rows: pa.Table, known: np.ndarray, places: np.ndarray, asked: np.ndarray
+    ) -> pa.Table:
+        """Return questions about the rows at `places`, without those that settled before their cutoff in `asked`."""
         was_open = asked <= known[places]
         places = places[was_open]
         # A label is usable only after the last moment at which its own row can be asked about.
-        return self._asked(rows.take(places), asked[was_open], np.nextafter(known[places], np.inf))
+        return self._make_questions(rows.take(places), asked[was_open], np.nextafter(known[places], np.inf))
 
-    def _asked(self, rows: pa.Table, asked: np.ndarray, known: np.ndarray) -> pa.Table:
+    def _make_questions(self, rows: pa.Table, asked: np.ndarray, known: np.ndarray) -> pa.Table:
         """Return a question for each row, with its cutoff `asked` and the time at which its label was `known`."""
         began = RowFacts.of(rows).began
         kept = [ID, spelling_of(ID), LABEL, ANSWER, *(name for name in rows.column_names if name.startswith(GROUP))]
@@ -144,30 +160,31 @@ class RowExamples:
         if self.probed is not None:
             columns[IS_PROBED] = np.isin(rows[ID].to_numpy(), self.probed)
         began = np.where(np.isinf(began), np.nan, began)
-        return with_features(extended(rows.select(kept), columns), self._own_time(began, asked))
+        return with_features(extended(rows.select(kept), columns), self._own_time_features(began, asked))
 
-    def _own_time(self, began: np.ndarray, asked: np.ndarray) -> dict[Column, np.ndarray]:
+    def _own_time_features(self, began: np.ndarray, asked: np.ndarray) -> dict[Column, np.ndarray]:
         """Return the features of each row's own time, which is not among its table's features."""
         is_dated = pa.types.is_timestamp(self.time_type)
-        found = {"time until the row": (began - asked).clip(0) / (DAY if is_dated else 1)}
+        features = {"time until the row": (began - asked).clip(0) / (DAY if is_dated else 1)}
         if is_dated:
             days = on_the_wall(began, self.zone) / DAY
-            found["hour of the row"] = days % 1 * 24
-            found["weekday of the row"] = (np.floor(days) + _THURSDAY) % 7
+            features["hour of the row"] = days % 1 * 24
+            features["weekday of the row"] = (np.floor(days) + _THURSDAY) % 7
         return {
             Column(name + DETAIL, Feature(None, statistic=name)): values.astype(np.float32)
-            for name, values in found.items()
+            for name, values in features.items()
         }
 
     def outcomes(self, rows: pa.Table) -> pa.Table:
-        """Return the outcomes that were known at the cutoff as features, each with the `TIME` from which it was."""
+        """Return the outcomes that were known at the cutoff as events, whose `TIME` is when they became known."""
         known = self.cutoff.known(RowFacts.of(rows))
         is_known = np.isfinite(known) & (known < self.cutoff.at)
         rows = rows.filter(is_known)
         facts = RowFacts.of(rows)
         labels = labels_of(rows)
         if labels.ndim == 1:
-            codes = range(self.target.columns == 2, self.target.columns)
+            first_code = 1 if self.target.columns == 2 else 0  # Of two classes, the second says it all.
+            codes = range(first_code, self.target.columns)
             values = {str(self.target.classes[code]): labels == code for code in codes}
             if pa.types.is_boolean(rows[ANSWER].type):
                 values = {"true": labels == 1}

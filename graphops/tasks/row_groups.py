@@ -1,4 +1,8 @@
-"""The groups of rows whose earlier outcomes describe a row: those with the same customer, category or pair of ends."""
+"""Chooses the columns by which a row question groups earlier outcomes, such as the customer or a category.
+
+The outcomes of a group's earlier rows become features of its later rows. Two columns that name things of one kind, such
+as a sender and a receiver, are called the row's "ends".
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -16,14 +20,14 @@ from graphops.io.tables import Batch
 from graphops.tables.dataset import LinkedTable
 from graphops.tables.scan import ID
 
-GROUP = "@group/"  # starts the name of a key that rows share
+GROUP = "@group/"  # The prefix of the columns that hold the keys of a row's groups.
 MISSING = 0  # the code of a missing value
 
 _MOST_LINKS = 6  # Each group costs a shuffle.
 _MOST_CATEGORIES = 3
-_MOST_GROUP_ROWS = 250_000  # of a category, on average. A larger group would not fit in one shard.
-_LEAST_ENDS = 10  # values, so that two columns of yes and no are not taken for two teams
-_MOST_PROBES = 3000  # as for a window question
+_MOST_GROUP_ROWS = 250_000  # The most rows per category, on average. A larger group would not fit in one shard.
+_LEAST_ENDS = 10  # The fewest values that two ends must share, so that two yes/no columns are not taken for teams.
+_MOST_PROBES = 3000  # The most rows that the leakage checks examine, as for a window question.
 
 
 class Groups(TypedDict):
@@ -31,7 +35,7 @@ class Groups(TypedDict):
 
     links: list[str]
     categories: list[str]
-    ends: list[str]  # two of those that name things of one kind, such as a sender and a receiver, or else none
+    ends: list[str]  # The two links or categories that name things of one kind, or an empty list.
 
 
 def choose_groups(table: LinkedTable) -> Groups:
@@ -40,14 +44,14 @@ def choose_groups(table: LinkedTable) -> Groups:
     columns = [each for each in table.features.columns if each.kind == "category"]
     columns.sort(key=lambda each: (-len(each.categories), each.name))
     ends = [list(pair) for pair in combinations(links, 2) if len({table.links[link].parent for link in pair}) == 1]
-    ends += [sorted(each.name for each in pair) for pair in combinations(columns, 2) if _name_one_kind(*pair)]
+    ends += [sorted(each.name for each in pair) for pair in combinations(columns, 2) if _share_most_values(*pair)]
     chosen = ends[0] if ends else []
     others = [each for each in columns if table.rows <= _MOST_GROUP_ROWS * len(each.categories)]
     categories = dict.fromkeys([*(end for end in chosen if end not in links), *(each.name for each in others)])
     return Groups(links=links, categories=list(categories)[:_MOST_CATEGORIES], ends=chosen)
 
 
-def _name_one_kind(first: FeatureColumn, second: FeatureColumn) -> bool:
+def _share_most_values(first: FeatureColumn, second: FeatureColumn) -> bool:
     """Return whether two columns have most of their values in common, as the home and the away teams do."""
     common = len(set(first.categories) & set(second.categories))
     return common >= _LEAST_ENDS and 2 * common > max(len(first.categories), len(second.categories))
@@ -62,6 +66,7 @@ def value_codes(batch: Batch, column: str) -> np.ndarray:
     if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
         codes = 1 + batch.first_row + np.arange(len(values))
     else:
+        # The lowest bit is set so that no hash equals `MISSING`.
         codes = node_keys(values.cast(pa.string()).fill_null("")).view(np.int64) | 1
     return np.where(is_missing, MISSING, codes)
 

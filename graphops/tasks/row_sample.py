@@ -1,4 +1,4 @@
-"""A sample of a table's rows that holds enough open ones, however rare those are among the settled ones."""
+"""Draws a stratified sample of a table's rows, so that it has enough open rows (without an outcome) however rare."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,11 +14,11 @@ from graphops.tables.joins import Joins, Piece, Rows, extended, whole
 from graphops.tables.scan import ID, TIME, WEIGHT
 
 IS_OPEN = "@is open"  # The row has no outcome in the tables as they were exported.
-_MOST_ROWS = 50_000  # of either kind. A share is then known to within half a percent.
+_MOST_ROWS = 50_000  # The most open rows, and the most settled ones. A share is then known to within half a percent.
 
 
 def sample_shares(joins: Joins, rows: Rows) -> Plan[list[float]]:
-    """Return the shares to draw of the settled rows and of the open ones."""
+    """Return the sampling rates of the settled rows and of the open ones, in that order."""
     counts = np.sum((yield from joins.each(rows, _count)), axis=0)
     return np.minimum(_MOST_ROWS / counts.clip(1), 1).tolist()
 
@@ -29,10 +29,10 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
 
 def gather_sample(joins: Joins, rows: Rows, shares: Sequence[float]) -> Plan[Piece]:
     """Draw rows by their ids. The `WEIGHT` of each is the number of rows that it stands for."""
-    return joins.gather(rows.map(partial(_drawn, shares)))
+    return joins.gather(rows.map(partial(_draw_rows, shares)))
 
 
-def _drawn(shares: Sequence[float], rows: pa.Table) -> pa.Table:
+def _draw_rows(shares: Sequence[float], rows: pa.Table) -> pa.Table:
     chances = np.array(shares)[rows[IS_OPEN].to_numpy().astype(int)]
     draws = to_unit(node_hash(rows[ID].fill_null(0).to_numpy().view(np.uint64), 0, "row sample"))
     return extended(rows, {WEIGHT: 1 / chances}).filter(draws < chances)

@@ -1,8 +1,9 @@
-"""Estimates which past rows were still open when they are asked about, where no column says when they settled.
+"""Estimates which past rows were still open at their cutoffs, where no column says when they got their outcomes.
 
-A student who left in the first week is no example for those who are still there in the ninth. Today's young rows show
-how many of each outcome have settled by each age, and whether those are the ones whose linked events have stopped. The
-same share of the past questions with that age, outcome and silence is dropped.
+A student who left in the first week is no example for those who are still there in the ninth. Today's young rows, which
+are those below the age by which nearly all settle, show how many of each outcome have settled by each age. They also
+show whether those are the silent ones. A row's silence is the time since the last event that points to it. The same
+share of the past questions (training examples) with that age, outcome and silence is dropped.
 """
 
 from collections.abc import Sequence
@@ -26,9 +27,9 @@ from graphops.tasks.base import IS_OUTPUT, labels_of
 from graphops.tasks.row_ages import nearest
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, sample_shares, weighted_quantiles
 
-AGE = "@age"  # of a question's row
+AGE = "@age"  # The time from a row's own time to the question's cutoff.
 _SILENCE = "@silence"  # the time since the row's last linked event
-_LEAST_ROWS_WITH_EVENTS = 300  # near an age, so that its quietest tenth has enough. It is a judgement.
+_LEAST_ROWS_WITH_EVENTS = 300  # The fewest rows near an age, so that its quietest tenth has enough. It is a judgement.
 _NEVER = 1e18  # the silence of a row without events. In microseconds, it is 30,000 years.
 
 
@@ -40,9 +41,9 @@ def only_still_open(
     Args:
         tables: The data set.
         of: The table of the rows.
-        questions: Those about all rows, with each row's `AGE`.
-        young: The same for each row that is young today, whether it is open or not.
-        ages: Those at which past rows are asked about.
+        questions: The past and open questions about all rows, with each row's `AGE`.
+        young: A question at today's cutoff for each row that is young today, whether it is open or not.
+        ages: The ages at which past rows are asked about.
         classes: The number of classes, or None if the outcomes are numbers.
     """
     joins = tables.joins
@@ -55,7 +56,7 @@ def only_still_open(
         questions = yield from joins.join(questions, ID, rows, key, _with_silence, read)
         young = yield from joins.join(young, ID, rows, key, _with_silence, read)
     past = questions.where(~pc.field(IS_OUTPUT))
-    both = stacked(past.map(partial(_marked, is_today=False)), young.map(partial(_marked, is_today=True)))
+    both = stacked(past.map(partial(_mark_as_today, is_today=False)), young.map(partial(_mark_as_today, is_today=True)))
     sample = yield from gather_sample(joins, both, (yield from sample_shares(joins, both)))
     (fitted,) = yield from joins.run([partial(_fit, sample=sample, ages=ages, classes=classes)])
     return questions.map(_StillOpen(**fitted.info).kept)
@@ -74,12 +75,13 @@ def _time_since_the_last(history: History) -> dict[str, Figure]:
     return {_SILENCE: history.since(1)}
 
 
-def _marked(rows: pa.Table, *, is_today: bool) -> pa.Table:
+def _mark_as_today(rows: pa.Table, *, is_today: bool) -> pa.Table:
     """Mark today's rows in the column `IS_OPEN`, so that the sample draws them at a rate of their own."""
     return extended(rows, {IS_OPEN: np.full(len(rows), is_today)})
 
 
 def _draws(rows: pa.Table, purpose: str) -> np.ndarray:
+    """Return a uniform number in [0, 1) for each row, from a hash of its id and the `purpose`."""
     return to_unit(node_hash(rows[ID].to_numpy().view(np.uint64), 0, purpose))
 
 
@@ -98,10 +100,10 @@ class _StillOpen:
     """The chance that a past row was still open.
 
     Attributes:
-        ages: Those at which the chances are given. A question takes the nearest.
+        ages: The ages at which the chances are given. A question takes the nearest.
         outcome_edges: The limits between the groups of outcomes, which are classes or quartiles.
         silence_edges: For each age, the limits between the least quiet rows, the usual ones and the quietest.
-        chances: For each age, level of silence and group of outcomes.
+        chances: The probability for each age, level of silence and group of outcomes.
     """
 
     ages: list[float]
@@ -120,7 +122,11 @@ class _StillOpen:
 
 
 def _fit(writer: BundleWriter, sample: Piece, ages: Sequence[float], classes: int | None) -> dict[str, Any]:
-    """Estimate the chances of `_StillOpen`, by comparing today's young rows with past ones of the same age."""
+    """Estimate the chances of `_StillOpen`, by comparing today's young rows with past ones of the same age.
+
+    Past rows show the share that ends with each outcome, and today's rows show the share that already has it. The ratio
+    of the two is the chance that a row with that outcome has settled by that age.
+    """
     rows = whole(sample).sort_by([(ORDER, "ascending"), (AGE, "ascending")])
     is_today = rows[IS_OPEN].to_numpy()
     if is_today.all():  # No past question is left, as when a saved model is applied to the tables that it learnt from.
@@ -129,25 +135,27 @@ def _fit(writer: BundleWriter, sample: Piece, ages: Sequence[float], classes: in
     quartiles = weighted_quantiles(outcomes[~is_today], rows[WEIGHT].to_numpy()[~is_today], np.arange(1, 4) / 4)
     outcome_edges = np.arange(classes - 1) + 0.5 if classes else np.unique(quartiles)
     is_settled = is_labelled(labels_of(rows))
-    marks = np.eye(len(outcome_edges) + 1)[outcome_edges.searchsorted(outcomes)] * is_settled[:, None]
+    settled_indicators = np.eye(len(outcome_edges) + 1)[outcome_edges.searchsorted(outcomes)] * is_settled[:, None]
     silences = _silences(rows)
     has_events = bool((silences < _NEVER).any())
     near = partial(nearest, least=_LEAST_ROWS_WITH_EVENTS) if has_events else nearest
     row_ages = rows[AGE].to_numpy()
-    found = _StillOpen(list(ages), outcome_edges.tolist(), [], [])
+    estimate = _StillOpen(list(ages), outcome_edges.tolist(), [], [])
     for age in ages:
         today, past = (some[near(row_ages[some], age)] for some in map(np.flatnonzero, (is_today, ~is_today)))
         # Levels are ranks among each date's own rows, so a cohort that is asked a few days late is not all quiet.
-        share = np.clip(is_settled[today].mean(), 1 / len(today), 1 / 3)
-        cuts = [share, 1 - share] if has_events else []
-        settled, usual = (_shares_by_level(marks[some], silences[some], cuts) for some in (today, past))
-        found.silence_edges.append(np.quantile(silences[past], cuts).tolist())
-        found.chances.append(np.clip(1 - settled / usual.clip(1e-9), 0, 1).tolist())
-    return asdict(found)
+        tail_share = np.clip(is_settled[today].mean(), 1 / len(today), 1 / 3)
+        cuts = [tail_share, 1 - tail_share] if has_events else []
+        shares_so_far, final_shares = (
+            _shares_by_level(settled_indicators[some], silences[some], cuts) for some in (today, past)
+        )
+        estimate.silence_edges.append(np.quantile(silences[past], cuts).tolist())
+        estimate.chances.append(np.clip(1 - shares_so_far / final_shares.clip(1e-9), 0, 1).tolist())
+    return asdict(estimate)
 
 
-def _shares_by_level(marks: np.ndarray, silences: np.ndarray, cuts: Sequence[float]) -> np.ndarray:
-    """Return each group's share of the rows at each level of silence."""
+def _shares_by_level(indicators: np.ndarray, silences: np.ndarray, cuts: Sequence[float]) -> np.ndarray:
+    """Return each outcome group's share of the rows at each level of silence. `cuts` are the levels' quantiles."""
     levels = np.quantile(silences, cuts).searchsorted(silences)
     members = np.eye(len(cuts) + 1)[levels]
-    return members.T @ marks / members.sum(axis=0).clip(1)[:, None]
+    return members.T @ indicators / members.sum(axis=0).clip(1)[:, None]

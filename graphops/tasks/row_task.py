@@ -1,4 +1,11 @@
-"""Row questions, which ask for the outcome of each row of a timed table: will this invoice be paid late?"""
+"""Row questions, which ask for the outcome of each row of a timed table: will this invoice be paid late?
+
+A row is open until its outcome is known, and settled from then on. Each open row gets an open question, which is an
+example to predict. Settled rows give past questions, which are training examples. `of` is the name of the table.
+
+This file orders the steps. `outcome.py` reads the labels, `row_columns.py` hides the columns that would leak,
+`row_ages.py` chooses the cutoffs, and `row_examples.py` makes the questions.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -55,13 +62,15 @@ from graphops.tasks.selection import EntityFilter, among_chosen_rows
 from graphops.tasks.where_syntax import quoted
 from graphops.tasks.windows import time_type
 
-_USUAL_EXAMPLES = 2  # of each row
-_OUTCOME_BYTES = 50  # of scratch for each row and group, as measured on a log with two ends
-_GROUP_BYTES = 200  # the same for each question
-_MOST_FALLBACKS = 0.2  # of the open rows, before a warning
+_USUAL_EXAMPLES = 2  # The usual number of past questions for each row.
+_OUTCOME_BYTES = 50  # The scratch space for each row and group, as measured on a log with senders and receivers.
+_GROUP_BYTES = 200  # The scratch space for each question and group.
+_MOST_FALLBACKS = 0.2  # A warning is given if more than this share of the open rows have ages that were not learnt.
 
 
 class _Timing(NamedTuple):
+    """The cutoff, the ages at which past rows are asked about, and the range of ages that the model covers."""
+
     cutoff: Cutoff
     ages: Ages
     usual_ages: tuple[float, float]
@@ -74,13 +83,13 @@ class RowTask(Task):
     question: Question
     table: str
     outcome: OutcomeReader
-    known: str | None  # the column that the job names
+    known: str | None  # The column that says when each outcome became known, if the job names one.
     most_labels: int
     find_late_columns: FindLateColumns
 
     @staticmethod
     def on(dataset: Dataset, question: Question, of: str, most_labels: int, find_late: FindLateColumns) -> "RowTask":
-        """Refuse all that the footers and the first rows show to be wrong."""
+        """Check a question against the files' metadata and first rows, and return its task."""
         table = dataset.tables[of]
         if not table.rows:
             raise InputError(f"question.for_each: the table {of!r} has no rows")
@@ -147,7 +156,9 @@ class RowTask(Task):
         joins = tables.joins
         saved = fitted.state if fitted else None
         labelling = yield from self.outcome.labelling(joins, dataset.tables[self.of], fitted and fitted.target)
-        states = yield from tables.keyed(self.of, only=[], more=(self.outcome.columns, partial(_states, labelling)))
+        states = yield from tables.keyed(
+            self.of, only=[], more=(self.outcome.columns, partial(_read_is_open, labelling))
+        )
         shares = yield from sample_shares(joins, states)
         warnings = list(labelling.warnings)
         if saved:
@@ -159,12 +170,12 @@ class RowTask(Task):
             warnings += warn_of_unchecked(dataset, self.of, late, columns)
 
         rows = yield from self._read(tables, labelling, columns)
-        stated = yield from self._stated(tables, timelines, rows, has_known=bool(columns["known"]))
+        stated = yield from self._collect_timing_inputs(tables, timelines, rows, has_known=bool(columns["known"]))
         if saved:
             stated = replace(stated, is_timeless=saved["is_timeless"])
         sample = yield from gather_sample(joins, rows, shares)
         parents = [] if saved else columns["groups"]["links"]
-        study = partial(_study, sample=sample, stated=stated, parents=parents)
+        study = partial(_study_sample, sample=sample, stated=stated, parents=parents)
         (studied,) = yield from joins.run([study])
         timing = _timing(studied.info, saved)
         cutoff = timing.cutoff
@@ -201,7 +212,7 @@ class RowTask(Task):
             end=cutoff.end,
             id_type=(yield from settled_id_type(joins, rows, ID, dataset.tables[self.of].id_types)),
             is_dated=dataset.is_dated,
-            sentence=" ".join([self.describe(words.moment(cutoff.at)), _how_settled(cutoff, columns, words)]),
+            sentence=" ".join([self.describe(words.moment(cutoff.at)), _describe_settling(cutoff, columns, words)]),
             warnings=warnings,
             knows_when=not cutoff.is_timeless,
             dataset=dataset.with_table(self.of, visible_table(dataset.tables[self.of], columns)),
@@ -233,10 +244,10 @@ class RowTask(Task):
         read = _Reader(table, labelling, known, groups["categories"], numbers)
         keys = [ID, *map(key_of, groups["links"])]
         rows = yield from tables.timed(self.of, only=keys, spelled=[ID], more=(names, read))
-        rows = replace(rows.map(partial(_tidied, groups)), size=rows.size + QUESTION_BYTES * table.rows)
+        rows = replace(rows.map(partial(_normalise_rows, groups)), size=rows.size + QUESTION_BYTES * table.rows)
         return (yield from tables.joins.route(rows, ID))
 
-    def _stated(
+    def _collect_timing_inputs(
         self, tables: Tables, timelines: Mapping[str, Timeline], rows: Rows, *, has_known: bool
     ) -> Plan[Stated]:
         """Collect the job's settings for the timing, and the times of the last row and of the last outcome."""
@@ -245,7 +256,7 @@ class RowTask(Task):
         own = timelines.get(self.of) or (yield from profile(rows))
         if own is None:
             raise InputError(f"no row of {self.of!r} has a time")
-        settled = yield from profile(rows.map(_when_settled))
+        settled = yield from profile(rows.map(_at_settling_times))
         events = [timelines[child] for child, _ in dataset.children(self.of) if child in timelines and child != self.of]
         last_row = own.just_after(own.last)
         facts = [each.just_after(each.last) for each in (settled, *events) if each]
@@ -280,20 +291,20 @@ class RowTask(Task):
                 "Give more history, or check question.known, question.settles and question.age"
             )
 
-    def _warnings(self, timing: _Timing, fallbacks: float, *, is_saved: bool) -> list[str]:
+    def _warnings(self, timing: _Timing, fallback_share: float, *, is_saved: bool) -> list[str]:
         """Warn if the past open rows were only estimated, or if many open rows have ages that were not learnt."""
-        found = []
+        warnings = []
         if timing.ages.settles_early and not is_saved:
-            found.append(
+            warnings.append(
                 f"some rows of {self.of} settle early, and no column says when. Which past rows were still open at "
                 "each age is estimated from today's young rows. Set question.known if you can"
             )
-        if fallbacks > _MOST_FALLBACKS:
-            found.append(
-                f"{fallbacks:.0%} of the open rows of {self.of} are asked about at ages that the model has not learnt "
-                "from, and are marked `fallback`" + ". Set predict.refit to learn at today's ages" * is_saved
+        if fallback_share > _MOST_FALLBACKS:
+            warnings.append(
+                f"{fallback_share:.0%} of the open rows of {self.of} are asked about at ages that the model has not "
+                "learnt from, and are marked `fallback`" + ". Set predict.refit to learn at today's ages" * is_saved
             )
-        return found
+        return warnings
 
 
 @dataclass(frozen=True)
@@ -335,12 +346,12 @@ def _outcome_text(question: Question, of: str, table: LinkedTable) -> str:
     return f"({quoted(column.strip()) if column else text}\n) > {question.above!r}"
 
 
-def _states(labelling: Labelling, batch: Batch, order: np.ndarray) -> pa.Table:
+def _read_is_open(labelling: Labelling, batch: Batch, order: np.ndarray) -> pa.Table:
     return pa.table({IS_OPEN: labelling.is_open(batch)})
 
 
-def _tidied(groups: Groups, rows: pa.Table) -> pa.Table:
-    """Add the keys of the groups, and put each row without a time at minus infinity."""
+def _normalise_rows(groups: Groups, rows: pa.Table) -> pa.Table:
+    """Drop rows without an id, rename links as group keys, and put each row without a time at minus infinity."""
     rows = rows.filter(rows[ID].is_valid())
     exists = rows[TIME].to_numpy()
     exists = np.where(np.isfinite(exists), exists, -np.inf)
@@ -349,15 +360,18 @@ def _tidied(groups: Groups, rows: pa.Table) -> pa.Table:
     return extended(rows, columns).rename_columns(links)
 
 
-def _when_settled(rows: pa.Table) -> pa.Table:
+def _at_settling_times(rows: pa.Table) -> pa.Table:
     """Return the settled rows, each at the time of its outcome if a column gives that."""
     rows = rows.filter(pc.invert(rows[IS_OPEN]))
     facts = RowFacts.of(rows)
     return extended(rows, {TIME: np.where(np.isnan(facts.known), facts.exists, facts.known)})
 
 
-def _study(writer: BundleWriter, sample: Piece, stated: Stated, parents: Sequence[str]) -> dict[str, Any]:
-    """Return what the sample shows. With links to `parents`, the leakage checks probe one row of each parent."""
+def _study_sample(writer: BundleWriter, sample: Piece, stated: Stated, parents: Sequence[str]) -> dict[str, Any]:
+    """Find the cutoff and the ages from a sample of the rows, and return them as JSON.
+
+    `parents` are the table's foreign keys. If there are any, the leakage checks examine one row of each parent.
+    """
     rows = newest_first(sample)
     cutoff = find_cutoff(rows, stated)
     ages = choose_ages(rows, cutoff, stated)
@@ -374,7 +388,7 @@ def _study(writer: BundleWriter, sample: Piece, stated: Stated, parents: Sequenc
 
 
 def _timing(studied: Mapping[str, Any], saved: Mapping[str, Any] | None) -> _Timing:
-    """Return the timing that `_study` found. A saved model waits for outcomes at least as long as it did before."""
+    """Return the timing that `_study_sample` found. A saved model waits for outcomes at least as long as before."""
     cutoff = Cutoff(**studied["cutoff"])
     ages = Ages(**studied["ages"])
     # New rows may be a little younger than any that were open when the model was fitted.
@@ -397,7 +411,7 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
     return counts.tolist()
 
 
-def _how_settled(cutoff: Cutoff, columns: ColumnRoles, words: Completeness) -> str:
+def _describe_settling(cutoff: Cutoff, columns: ColumnRoles, words: Completeness) -> str:
     """Return a sentence that says when outcomes are taken to be known."""
     if cutoff.is_timeless:
         return "Old rows lack it as often as new ones, so all rows are compared as they are then."

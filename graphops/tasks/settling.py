@@ -1,4 +1,8 @@
-"""Finds `settles` for a window question whose `where` reads a column that open rows still lack, such as `days_late`."""
+"""Infers `settles`, the time until a row's columns are final, for a window question with a `where` condition.
+
+The condition may read a column that is filled in later, such as `days_late`. The newest rows still lack it, and are
+called open here. Labels from windows with such rows would be wrong, so those windows must not be learnt from.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,8 +34,8 @@ _LEAST_OPEN_ROWS = 20  # Fewer cannot show how long rows take. It is a judgement
 class SettlingTask(AskedTask):
     """A window question that sets its own `settles`, if the rows clearly show how long they take.
 
-    They do if nearly all old rows have the columns of `where`, nearly all of the newest lack them, and rows in between
-    get them one by one. A column that stopped on one day may be a broken feed, and is left to the other checks.
+    The rows show it if nearly all old rows have the columns of `where`, nearly all of the newest lack them, and rows
+    in between get them one by one. A column that stopped on one day may be a broken feed, and is left to other checks.
     """
 
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
@@ -75,11 +79,11 @@ def _wait(writer: BundleWriter, sample: Piece) -> float | None:
     times, is_open, weights = (rows[name].to_numpy() for name in (TIME, IS_OPEN, WEIGHT))
     if is_open.sum() < _LEAST_OPEN_ROWS or not (wait := oldest_wait(times[0] - times, is_open, weights)):
         return None
-    ages = (times[0] - times) / wait
-    if (ages <= 1).all():
+    relative_ages = (times[0] - times) / wait
+    if (relative_ages <= 1).all():
         return None
-    newest, late, old = (
+    open_in_newest, open_in_late, open_in_old = (
         np.average(is_open[some], weights=weights[some])
-        for some in (ages <= 0.05, (ages > 0.5) & (ages <= 1), ages > 1)
+        for some in (relative_ages <= 0.05, (relative_ages > 0.5) & (relative_ages <= 1), relative_ages > 1)
     )
-    return wait if newest >= _NEARLY_ALL > late and old <= 1 - _NEARLY_ALL else None
+    return wait if open_in_newest >= _NEARLY_ALL > open_in_late and open_in_old <= 1 - _NEARLY_ALL else None
