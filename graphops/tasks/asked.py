@@ -1,5 +1,8 @@
 """Window questions, which ask about each entity's rows in the time after a cutoff: who will buy nothing next month?
 
+The target is the table whose rows make the labels, and `of` is the name of the entity table. Each example is also
+called a question: past ones have labels to learn from, and open ones get predictions.
+
 This file orders the steps. `target.py` checks the question, `events.py` reads its rows, `cutoffs.py` chooses its dates,
 `population.py` chooses its entities, and `window_labels.py` makes the past and the open questions.
 """
@@ -38,19 +41,19 @@ from graphops.tasks.window_target import Window
 from graphops.tasks.windows import NO_TIME, Duration, describe_moment, time_type
 from graphops.tasks.wording import describe_question
 
-_STATE = "window"  # the key of `_Found` in the task's saved state
-_SCORED_DATES = 3  # the latest windows on which a saved model scores itself
+_STATE = "window"  # the key of `_Findings` in the task's saved state
+_SCORED_DATES = 3  # The number of latest windows on which a saved model is scored.
 # These three are rough figures for `plan`, which knows neither the cutoffs nor the entities yet.
-_USUAL_DATES = 10  # past cutoffs
-_USUAL_EVENTS = 10  # of an entity that has no table of its own
+_USUAL_DATES = 10  # The number of past cutoffs.
+_USUAL_EVENTS = 10  # The number of events per entity, where the entities have no table to count.
 _EVENT_BYTES = 24  # an order, a time and an entity, of 8 bytes each
 
 
-class _Found(NamedTuple):
+class _Findings(NamedTuple):
     """What a run finds out about its question. A saved model keeps it, and does not look again."""
 
-    wait_for_parents: str | None = None  # the `settles` that later parent rows call for
-    change_of_only: Change = "never"
+    wait_for_parents: str | None = None  # The `settles` that is needed because parent rows are created late.
+    change_of_only: Change = "never"  # How the entity filter `only` changes over time.
     waiting_amounts: bool = False  # whether a row has its value while it waits for `when`
     filled_with_when: Mapping[str, str] = {}  # the columns that are written at that time, with the evidence
 
@@ -96,19 +99,20 @@ class AskedTask(Task):
     def outputs(self) -> list[str]:
         return ["neighbours" if self.question.list else "predictions", "backtest"]
 
-    def _naming_items(self, dataset: Dataset) -> LinkedTable:
+    def _table_naming_items(self, dataset: Dataset) -> LinkedTable:
+        """Return the table whose column names a list's items: the target table, or one that it points to."""
         table = dataset.tables[self.rows.table]
         return dataset.tables[table.links[self.rows.item_via].parent] if self.rows.item_via else table
 
     def item_table(self, dataset: Dataset) -> str | None:
         """Return the table of a list's items, if they have one."""
-        return self._naming_items(dataset).links[self.rows.item_link].parent if self.rows.item_link else None
+        return self._table_naming_items(dataset).links[self.rows.item_link].parent if self.rows.item_link else None
 
     def item_types(self, dataset: Dataset) -> tuple[pa.DataType, ...]:
         """Return the declared types of the items' ids."""
         if name := self.item_table(dataset):
             return dataset.tables[name].id_types
-        return id_types_of(self._naming_items(dataset).files, self.rows.item)
+        return id_types_of(self._table_naming_items(dataset).files, self.rows.item)
 
     def expected_questions(self, dataset: Dataset) -> int:
         entities = self._expected_entities(dataset)
@@ -136,7 +140,7 @@ class AskedTask(Task):
     def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
         dataset = tables.dataset
         joins = tables.joins
-        saved = _Found(**(fitted.state or {}).get(_STATE, {})) if fitted else None
+        saved = _Findings(**(fitted.state or {}).get(_STATE, {})) if fitted else None
         rows = yield from self.rows.read(tables)
         wait = saved.wait_for_parents if saved else (yield from self._wait_for_parents(tables, rows))
         question = replace(self.question, settles=wait) if wait and not self.question.list else self.question
@@ -145,9 +149,9 @@ class AskedTask(Task):
         events, target = yield from labelled_events(joins, schedule, self.rows, rows, fitted and fitted.target)
         population = yield from AskedEntities.find(tables, self.rows, rows, schedule, saved and saved.change_of_only)
         dates = self._past_dates(dataset, schedule, population.count, fitted)
-        questions = self._ask(dataset, schedule, dates, target, fitted, (population, events, rows))
+        questions = self._make_questions(dataset, schedule, dates, target, fitted, (population, events, rows))
         questions = yield from joins.store((yield from population.narrowed(tables, questions, rows, schedule)))
-        found = saved or (yield from self._about_waiting_rows(tables, _Found(wait, population.change)))
+        findings = saved or (yield from self._inspect_waiting_rows(tables, _Findings(wait, population.change)))
         when = self.rows.when
         return Questions(
             rows=questions,
@@ -158,25 +162,26 @@ class AskedTask(Task):
             id_type=(yield from settled_id_type(joins, population.everyone, ID, dataset.tables[self.of].id_types)),
             is_dated=dataset.is_dated,
             sentence=self.describe(describe_moment(schedule.at, dataset.zone, is_dated=dataset.is_dated)),
-            warnings=[*self._warnings(dataset, schedule, found), *population.warnings(dataset, schedule)],
-            window=self._window(schedule, dates, target, found, events, rows),
-            dataset=when.hidden_in(dataset, found.filled_with_when) if when else None,
-            left_out=when.reasons(found.filled_with_when) if when else {},
-            state={_STATE: found._asdict()} if found != _Found() else {},
+            warnings=[*self._warnings(dataset, schedule, findings), *population.warnings(dataset, schedule)],
+            window=self._window(schedule, dates, target, findings, events, rows),
+            dataset=when.hidden_in(dataset, findings.filled_with_when) if when else None,
+            left_out=when.reasons(findings.filled_with_when) if when else {},
+            state={_STATE: findings._asdict()} if findings != _Findings() else {},
         )
 
     def _wait_for_parents(self, tables: Tables, rows: Rows) -> Plan[str | None]:
+        """Return the `settles` that late parent rows call for, or None if none is needed or the job states its own."""
         if self.question.settles is not None:
             return done(None)
         return self.rows.wait_for_parents(tables, rows, stated_cutoff(tables.dataset, self.question))
 
-    def _about_waiting_rows(self, tables: Tables, found: _Found) -> Plan[_Found]:
+    def _inspect_waiting_rows(self, tables: Tables, findings: _Findings) -> Plan[_Findings]:
         """Find what may be read of the rows that do not count yet, if the question has `when`."""
         if not (when := self.rows.when):
-            return found
+            return findings
         late = yield from when.columns_filled_with_it(tables, self.rows.routes[0])
         has_values = self.rows.has_values_from_the_start(tables.dataset, late)
-        return found._replace(waiting_amounts=has_values, filled_with_when=late)
+        return findings._replace(waiting_amounts=has_values, filled_with_when=late)
 
     def _past_dates(self, dataset: Dataset, schedule: Schedule, entities: int, fitted: Fitted | None) -> np.ndarray:
         """Return the cutoffs of the past questions. With `age`, they only show the span of the entities' own."""
@@ -188,7 +193,7 @@ class AskedTask(Task):
             raise schedule.too_little_history(dataset, self.rows.table)
         return dates
 
-    def _ask(
+    def _make_questions(
         self,
         dataset: Dataset,
         schedule: Schedule,
@@ -215,18 +220,29 @@ class AskedTask(Task):
             first_day=clock.lag,
         )
         shards = zip(population.asked.pieces, events.pieces, activity or [None] * len(events.pieces), strict=True)
-        each = 1 if question.row_age else len(dates) + 1
-        return Rows(tuple(partial(make, *shard) for shard in shards), QUESTION_BYTES * population.count * each, ID)
+        questions_per_entity = 1 if question.row_age else len(dates) + 1
+        return Rows(
+            tuple(partial(make, *shard) for shard in shards),
+            QUESTION_BYTES * population.count * questions_per_entity,
+            ID,
+        )
 
     def _window(
-        self, schedule: Schedule, dates: np.ndarray, target: Target | None, found: _Found, events: Rows, rows: Rows
+        self,
+        schedule: Schedule,
+        dates: np.ndarray,
+        target: Target | None,
+        findings: _Findings,
+        events: Rows,
+        rows: Rows,
     ) -> Window:
+        """Return the record of how the labels were made, for the feature blocks and the leakage checks."""
         question = schedule.question
         when = self.rows.when
         waiting = None
         if when:
             due_after = question.gap.usual_length if when.is_fixed else None
-            waiting = waiting_changes(rows, self.window_length, due_after, with_amounts=found.waiting_amounts)
+            waiting = waiting_changes(rows, self.window_length, due_after, with_amounts=findings.waiting_amounts)
         return Window(
             events=events,
             statistic="mean" if question.kind == "next" else statistic_of(question),
@@ -248,7 +264,7 @@ class AskedTask(Task):
             waiting=waiting,
         )
 
-    def _warnings(self, dataset: Dataset, schedule: Schedule, found: _Found) -> list[str]:
+    def _warnings(self, dataset: Dataset, schedule: Schedule, findings: _Findings) -> list[str]:
         moment = partial(describe_moment, zone=dataset.zone, is_dated=dataset.is_dated)
         window = self.window_length
         warnings = []
@@ -257,10 +273,10 @@ class AskedTask(Task):
                 f"the data ends on {moment(schedule.end)}, so nothing is known of the time from then to "
                 f"{moment(schedule.at)}"
             )
-        if found.wait_for_parents:
+        if findings.wait_for_parents:
             remedy = "Only older rows make past answers. Set question.settles to change that"
             warnings.append(
-                f"the question reads rows that are created up to {Duration.parse(found.wait_for_parents, '')} after "
+                f"the question reads rows that are created up to {Duration.parse(findings.wait_for_parents, '')} after "
                 f"the rows of {self.rows.table} that point to them. "
                 + ("A list takes those to be missing" if self.question.list else remedy)
             )

@@ -31,7 +31,9 @@ LABEL = "@label"  # The label, as `encode_labels` encodes it.
 SPLIT = "@split"  # `TRAIN`, `VALID` or `TEST`, as in a graph's split.
 ANSWER = "@answer"  # The label as the task computed it, before encoding.
 IS_OUTPUT = "@is output"  # Whether the user wants its prediction. The other questions are only for training.
-IS_UNSEEN = "@is unseen"  # Whether its entity has no row before the cutoff, unlike all labelled examples.
+# Whether it is unlike all labelled examples, so that its prediction is marked `fallback`: its entity has no row before
+# the cutoff, or is asked about at an age that the model has not learnt from.
+IS_UNSEEN = "@is unseen"
 
 # The additional columns of a question whose target is seasonal.
 SEASON_FACTOR = "@season factor"  # The expected activity in its window, as a multiple of the usual activity.

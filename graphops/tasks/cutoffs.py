@@ -1,4 +1,8 @@
-"""Chooses the cutoffs of a window question: the one that is answered, and the past ones that make its labels."""
+"""Chooses the cutoffs of a window question: the one to predict from, and the past ones to learn from.
+
+A window question asks about an entity's rows in the target table during a window of time after a cutoff. A past cutoff
+gives labels only if the data of its whole window are complete and final.
+"""
 
 import math
 from collections.abc import Mapping
@@ -30,12 +34,12 @@ from graphops.tasks.windows import Duration
 _HAS_VALUE = "@has value"
 
 # The values of these constants are judgements.
-_LEAST_DATES = 12
+_LEAST_DATES = 12  # The cap on the number of past cutoffs is kept between this and `_MOST_DATES`.
 _MOST_DATES = 1000
-_WANTED_QUESTIONS = 400_000  # before `active` and the sample thin them out
+_WANTED_QUESTIONS = 400_000  # The number of past examples to aim for, before `active` and sampling thin them out.
 _FEW_DATES = 8  # With fewer dates than this, and fewer questions than the next, the windows overlap.
 _FEW_QUESTIONS = 20_000
-_FINEST = 4  # cutoffs in one window
+_FINEST = 4  # The number of cutoffs in one window's length when windows overlap.
 _SPANNED_WAITS = 3  # The cutoffs span this many waits for a label, so that the later ones can be validated forward.
 
 
@@ -47,7 +51,7 @@ class Schedule:
         question: The question.
         zone: The time zone of the calendar.
         timeline: The profile of the target's rows, at the times at which they count.
-        coverage: Their gaps, up to `at`.
+        coverage: The gaps in the target's rows, up to `at`.
         at: The cutoff of the open questions.
         end: The moment up to which the target's rows are known.
     """
@@ -96,25 +100,29 @@ class Schedule:
         They step back from `at` by the window's length, or by a part of it where that gives few questions.
         """
         length = self.question.length
-        usual = length.usual_length
+        usual_length = length.usual_length
         start = self.timeline.first + self.coverage.lag
         end = self.final_until
 
         def usable(dates: np.ndarray) -> np.ndarray:
-            return np.unique(dates[(dates >= start + usual / 2) & (self.ends(dates) <= end)])
+            return np.unique(dates[(dates >= start + usual_length / 2) & (self.ends(dates) <= end)])
 
-        most = int(np.clip(_WANTED_QUESTIONS // max(entities, 1), _LEAST_DATES, _MOST_DATES))
+        most_dates = int(np.clip(_WANTED_QUESTIONS // max(entities, 1), _LEAST_DATES, _MOST_DATES))
         gap = self.question.gap.usual_length
-        stride = math.ceil(_SPANNED_WAITS * (gap + usual + self.question.delay.usual_length) / (most * usual))
-        skipped = max(math.floor((self.at - end + gap) / usual) - 1, 0)
-        reach = min(most + 3, math.ceil(max(end - start, 0) / (stride * usual)) + 2)
-        steps = skipped + 1 + stride * np.arange(reach)
-        dates = usable(length.after(np.full(len(steps), self.at), -steps, self.zone))[-most:]
+        # `stride` is the number of windows between cutoffs. The latest windows are skipped if they are not yet final.
+        stride = math.ceil(
+            _SPANNED_WAITS * (gap + usual_length + self.question.delay.usual_length) / (most_dates * usual_length)
+        )
+        skipped_windows = max(math.floor((self.at - end + gap) / usual_length) - 1, 0)
+        candidates = min(most_dates + 3, math.ceil(max(end - start, 0) / (stride * usual_length)) + 2)
+        steps = skipped_windows + 1 + stride * np.arange(candidates)
+        dates = usable(length.after(np.full(len(steps), self.at), -steps, self.zone))[-most_dates:]
         if not 2 <= len(dates) < _FEW_DATES or entities * len(dates) >= _FEW_QUESTIONS:
             return dates
+        # There are too few examples, so overlapping windows are added, shifted by whole days, hours or plain units.
         unit = Duration(1, "d" if length.unit not in ("", "h") else length.unit)
-        parts = np.arange(_FINEST) * round(usual / unit.usual_length) // _FINEST
-        return usable(unit.after(np.repeat(dates, _FINEST), -np.tile(parts, len(dates)), self.zone))
+        offsets = np.arange(_FINEST) * round(usual_length / unit.usual_length) // _FINEST
+        return usable(unit.after(np.repeat(dates, _FINEST), -np.tile(offsets, len(dates)), self.zone))
 
     def too_little_history(self, dataset: Dataset, target: str) -> InputError:
         question = self.question
@@ -148,7 +156,7 @@ def find_schedule(
         question: The question.
         target: The reader of the target's rows.
         rows: All those rows, at their own times.
-        timelines: The profile of each table that has a clock.
+        timelines: The profile of each table that has a time column.
     """
     dataset = tables.dataset
     window = question.length.usual_length
@@ -187,7 +195,7 @@ def _with_presence(column: str, rows: pa.Table) -> pa.Table:
 
 
 def _gaps_on_the_route(target: TargetRows, timelines: Mapping[str, Timeline], at: float, window: float) -> list[Gap]:
-    """Return the gaps of the table from which the events take their time, which is the first with a clock.
+    """Return the gaps of the table from which the events take their time, which is the first with a time column.
 
     Any further table on the route, such as that of accounts, has events long after its rows were created.
     """

@@ -1,4 +1,8 @@
-"""The entities of a window question, each with the time at which it first appears."""
+"""Reads the entities of a window question, each with the time at which it first appears.
+
+An entity is asked about only at cutoffs after that time. It is the entity's own time if its table has a time column (a
+clock), and otherwise the time of the first row in any table that mentions it.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -17,9 +21,10 @@ from graphops.tables.scan import ID, TIME, key_of, spelling_of
 from graphops.tasks.base import ENTITY
 from graphops.tasks.routes import Route, climb
 
-APPEARS = "@appears"  # the time from which it is asked about: its own, or else that of the first row that names it
-IS_UNDATED = "@is undated"  # Nothing says since when it exists, so it is answered even before it appears.
-BEGINS = "@begins"  # its own time as it is written, for a table with a clock. A date stands for its day's start.
+APPEARS = "@appears"  # The time from which the entity is asked about.
+# Whether the entity has no time of its own. It then gets a prediction even before it appears.
+IS_UNDATED = "@is undated"
+BEGINS = "@begins"  # The entity's own time as written, if it has one. A date stands for the start of its day.
 
 
 def read_entities(tables: Tables, of: str, route: Route, events: Rows) -> Plan[Rows]:
@@ -29,6 +34,7 @@ def read_entities(tables: Tables, of: str, route: Route, events: Rows) -> Plan[R
     table = dataset.tables[of]
     mentions = [events.map(partial(_first_mentions, ENTITY))]
     for child, link in dataset.children(of):
+        # An "open" table has no fixed list of rows: every id that a foreign key mentions is an entity.
         is_the_target = ((child, link),) == route and not table.is_open
         has_clock = bool(dataset.tables[child].clock)
         if (has_clock or table.is_open) and not is_the_target:
@@ -64,10 +70,12 @@ def _first_mentions(key: str, rows: pa.Table) -> pa.Table:
         rows[spelling_of(key)] if spelling_of(key) in rows.column_names else pa.nulls(len(rows), pa.large_string())
     )
     times = pc.if_else(pc.is_finite(rows[TIME]), rows[TIME], np.inf)
-    found = pa.table({ID: rows[key], TIME: times, spelling_of(ID): spelled}).filter(rows[key].is_valid())
-    found = found.group_by(ID, use_threads=False).aggregate([(TIME, "min"), (spelling_of(ID), "min")])
-    found = found.select([ID, f"{TIME}_min", f"{spelling_of(ID)}_min"]).rename_columns([ID, TIME, spelling_of(ID)])
-    return extended(found, {ORDER: found[ID], APPEARS: found[TIME], IS_UNDATED: pc.is_inf(found[TIME])})
+    mentions = pa.table({ID: rows[key], TIME: times, spelling_of(ID): spelled}).filter(rows[key].is_valid())
+    mentions = mentions.group_by(ID, use_threads=False).aggregate([(TIME, "min"), (spelling_of(ID), "min")])
+    mentions = mentions.select([ID, f"{TIME}_min", f"{spelling_of(ID)}_min"]).rename_columns(
+        [ID, TIME, spelling_of(ID)]
+    )
+    return extended(mentions, {ORDER: mentions[ID], APPEARS: mentions[TIME], IS_UNDATED: pc.is_inf(mentions[TIME])})
 
 
 def _with_first_mention(own: pa.Table, mentioned: pa.Table) -> pa.Table:

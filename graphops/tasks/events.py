@@ -1,4 +1,8 @@
-"""Reads the rows that a window question's answers are made of, each with its entity, its time and its value."""
+"""Reads the rows that a window question's labels are made of, each with its entity, its time and its value.
+
+These rows belong to the question's target table. A row "counts" if it meets the question's `where`. A parent is a row
+that a foreign key points to, and a route is a chain of foreign keys, such as the one from a row to its entity.
+"""
 
 import math
 from collections import Counter
@@ -34,10 +38,10 @@ WORD = "@word"  # the row's value, where that is a class
 _EVENT_COLUMNS = (ORDER, TIME, ENTITY, COUNTS, VALUE, WORD, WHEN, ITEM, spelling_of(ITEM))
 _OTHER_ENTITY = "@other entity"
 # The values of these constants are judgements.
-_MOST_ROUTES = 4  # that are compared
+_MOST_ROUTES = 4  # The most routes to the entities that are checked for agreement.
 _DISAGREEING = 0.01  # the share of the rows on which two routes may lead to different entities
 _RARELY_LATER = 0.01  # the share of the rows that may have a later parent before questions wait for those
-_NEARLY_ALL_PARENTS = 0.999
+_NEARLY_ALL_PARENTS = 0.999  # The share of the rows whose parents must exist by the end of that wait.
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class TargetRows:
         condition: The question's `where`.
         amount: A column of numbers that gives each row's value, and the form in which they are written.
         formula: An expression that gives each row's value, in place of such a column.
-        formula_gives: The column that its values go to: `VALUE` for numbers, `WORD` for classes, or `ITEM` as hashes.
+        formula_gives: The column that the formula fills: `VALUE` for numbers, `WORD` for classes, or `ITEM` as hashes.
         when: The time at which a row counts, if that is not its own.
         item: The columns that name the item of a list.
         item_link: The link to the items' table, if they have one.
@@ -88,7 +92,7 @@ class TargetRows:
 
     @property
     def parent_columns(self) -> tuple[Origin, ...]:
-        """The columns of other tables that say so."""
+        """The columns of other tables that say whether a row counts, and for how much."""
         return tuple(source.origin for each in self.formulas for source in each.sources.values() if source.route)
 
     def routes_to_later_rows(self, dataset: Dataset) -> list[Route]:
@@ -123,7 +127,9 @@ class TargetRows:
             rows = yield from self._with_items(tables, rows, item[0])
         rows = yield from climb(tables, rows, routes[0], ENTITY)
         for route in routes[1:]:
-            counts = yield from tables.joins.each((yield from climb(tables, rows, route, _OTHER_ENTITY)), _disagreeing)
+            counts = yield from tables.joins.each(
+                (yield from climb(tables, rows, route, _OTHER_ENTITY)), _count_disagreements
+            )
             if sum(differing for differing, _ in counts) > _DISAGREEING * sum(both for _, both in counts):
                 raise two_routes(routes[0], route, self.of)
         return rows
@@ -147,7 +153,7 @@ class TargetRows:
 
     def as_events(self, tables: Tables, rows: Rows, settles: Duration) -> Plan[Rows]:
         """Return the rows of `read` in the shards of their entities. A row sees the parents that exist by `settles`."""
-        return tables.joins.route(rows.map(partial(self._evaluated, settles, tables.dataset.zone)), ENTITY)
+        return tables.joins.route(rows.map(partial(self._evaluate_formulas, settles, tables.dataset.zone)), ENTITY)
 
     def _read_own(self, batch: Batch, order: np.ndarray) -> pa.Table:
         condition = self.condition
@@ -172,16 +178,20 @@ class TargetRows:
         rows = yield from tables.joins.join(rows, key, parents, ID, partial(_item_of_parent, key))
         return Rows(rows.pieces, rows.size)  # Its shards were those of the parents.
 
-    def _evaluated(self, settles: Duration, zone: str | None, rows: pa.Table) -> pa.Table:
+    def _evaluate_formulas(self, settles: Duration, zone: str | None, rows: pa.Table) -> pa.Table:
+        """Drop rows without an entity or a time, and evaluate `where` and the value, which may read parent rows."""
         rows = rows.filter(pc.and_(rows[ENTITY].is_valid(), pc.is_finite(rows[TIME])))
         until = settles.after(_counting_times(rows), 1, zone) if self.formulas else None
         if isinstance(self.condition, Formula):
             rows = extended(rows, {COUNTS: self.condition.holds(rows, until)})
         if self.formula and until is not None:
             # As in SQL, only the rows that meet the condition are evaluated. It may be what keeps 0 out of a divisor.
-            counts = rows[COUNTS].to_numpy()
-            values = self._converted(self.formula, self.formula.evaluate(rows.filter(counts), until[counts]))
-            values = values.take(pa.array(np.cumsum(counts) - 1, mask=~counts))
+            meets_condition = rows[COUNTS].to_numpy()
+            values = self._convert_values(
+                self.formula, self.formula.evaluate(rows.filter(meets_condition), until[meets_condition])
+            )
+            # Each value goes back to its own row, and the rows that were skipped get null.
+            values = values.take(pa.array(np.cumsum(meets_condition) - 1, mask=~meets_condition))
             rows = extended(rows, {self.formula_gives: values.fill_null(math.nan) if self._gives_numbers else values})
         return rows.select([name for name in _EVENT_COLUMNS if name in rows.column_names])
 
@@ -189,7 +199,8 @@ class TargetRows:
     def _gives_numbers(self) -> bool:
         return self.formula_gives == VALUE
 
-    def _converted(self, formula: Formula, values: pa.Array) -> pa.Array:
+    def _convert_values(self, formula: Formula, values: pa.Array) -> pa.Array:
+        """Convert a formula's values to what `formula_gives` names: numbers, class names or hashes of items."""
         if self._gives_numbers:
             numbers = values.cast(pa.float64(), safe=False)
             if pc.any(pc.is_inf(numbers)).as_py():
@@ -238,7 +249,7 @@ def _item_of_parent(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
     return extended(rows, {ITEM: found[ITEM], spelling_of(ITEM): found[spelling_of(ITEM)]})
 
 
-def _disagreeing(writer: BundleWriter, piece: Piece) -> tuple[int, int]:
+def _count_disagreements(writer: BundleWriter, piece: Piece) -> tuple[int, int]:
     """Count the rows on which two routes lead to different entities, and those on which both lead to one."""
     differ = [pc.not_equal(rows[ENTITY], rows[_OTHER_ENTITY]).drop_null() for rows in piece()]
     return sum(pc.sum(each).as_py() or 0 for each in differ), sum(map(len, differ))

@@ -1,7 +1,8 @@
-"""SQL on a table's rows that may also read the rows which they point to, such as `quantity * products.price`.
+"""Evaluates SQL on a table's rows that may also read their parent rows, such as `quantity * products.price`.
 
-The columns that it needs are read from each table, and carried to the rows by left joins. DuckDB then evaluates it on
-each batch. A parent that was created too long after a row is treated as missing, so that it cannot leak.
+A parent is a row that a foreign key points to, and a route is a chain of foreign keys. The columns that the SQL needs
+are read from each table, and carried to the rows by left joins. DuckDB then evaluates it on each batch. The caller may
+give each row a deadline. A parent that was created after it is treated as missing, so that it cannot leak.
 """
 
 from collections import defaultdict
@@ -64,47 +65,46 @@ def find_source(dataset: Dataset, table: str, qualifier: str, name: str, setting
     A name means the row's own column, or else that of the nearest table which the row points to. Its `qualifier` may
     be one of those tables, or a link, as in `sender_id.country`.
     """
-    reached = {(): table} | {route: end_of(dataset, route) for route in routes_from(dataset, table)}
-    reached = {route: each for route, each in reached.items() if dataset.tables[each].files}
+    reachable = {(): table} | {route: end_of(dataset, route) for route in routes_from(dataset, table)}
+    reachable = {route: each for route, each in reachable.items() if dataset.tables[each].files}
     if qualifier and not names_table(qualifier, table):
-        known = dict.fromkeys(reached.values())
-        reached = {
+        table_names = dict.fromkeys(reachable.values())
+        reachable = {
             route: each
-            for route, each in reached.items()
+            for route, each in reachable.items()
             if route and (names_table(qualifier, each) or qualifier.casefold() == route[-1][1].casefold())
         }
-        if not reached:
+        if not reachable:
             unreached = [each for each in dataset.tables if names_table(qualifier, each)]
-            advice = _nearest(setting, unreached[0]) if unreached else did_you_mean(qualifier, known)
+            advice = _rephrasing_advice(setting, unreached[0]) if unreached else did_you_mean(qualifier, table_names)
             raise InputError(
                 f"{setting} can read {table!r} and the tables that it points to, and {qualifier!r} is none of them. "
                 + advice
             )
-    found = [
+    candidates = [
         ColumnSource(route, each, column)
-        for route, each in reached.items()
+        for route, each in reachable.items()
         if (column := dataset.tables[each].files[0].column(name))
     ]
-    if not found:
-        nearest = next(iter(reached.values()))
+    if not candidates:
+        nearest_table = next(iter(reachable.values()))
         for child, _ in () if qualifier else dataset.children(table):
             if dataset.tables[child].files[0].column(name):
-                raise InputError(
-                    f"{setting}: {table!r} has no column {name!r}, but {child!r} has. {_nearest(setting, child)}"
-                )
-        raise missing_column(setting, nearest, name, dataset.tables[nearest].files[0].types)
-    first, *others = found
+                advice = _rephrasing_advice(setting, child)
+                raise InputError(f"{setting}: {table!r} has no column {name!r}, but {child!r} has. {advice}")
+        raise missing_column(setting, nearest_table, name, dataset.tables[nearest_table].files[0].types)
+    first, *others = candidates
     if others and len(others[0].route) == len(first.route) and others[0].route[-1] != first.route[-1]:
-        choices = [each.route[-1][1] if first.table == others[0].table else each.table for each in found[:2]]
+        qualifiers = [each.route[-1][1] if first.table == others[0].table else each.table for each in candidates[:2]]
         raise InputError(
             f"{setting}: {name!r} could be read through {describe_route(first.route)} or through "
-            f"{describe_route(others[0].route)}. Write {choices[0]}.{name} or {choices[1]}.{name}"
+            f"{describe_route(others[0].route)}. Write {qualifiers[0]}.{name} or {qualifiers[1]}.{name}"
         )
     return first
 
 
-def _nearest(setting: str, table: str) -> str:
-    """Return the nearest question to one whose SQL reads a table that its rows do not point to."""
+def _rephrasing_advice(setting: str, table: str) -> str:
+    """Return the advice for SQL that reads a table which no foreign key leads to from its rows."""
     if setting == "question.only":
         return "To count only some rows, use question.where. To choose entities with recent rows, use question.active"
     return f"To go by the rows of {table!r}, make that table the question's target"
@@ -136,7 +136,11 @@ class Formula:
 
     @staticmethod
     def on(dataset: Dataset, table: str, sql: str, setting: str, *, parses_text: bool = True) -> "Formula":
-        """Check an expression by the rules of `where`, and try it on the first rows of its tables."""
+        """Check an expression by the rules of `where`, and try it on the first rows of its tables.
+
+        Text columns may be read in several ways, as text or as the numbers and times that they spell. The first way in
+        which the expression runs is kept.
+        """
         parsed = parse_for_duckdb(sql, setting)
         sources = {each: find_source(dataset, table, *each, setting) for each in column_references(sql, setting)}
         if not sources:
@@ -155,11 +159,11 @@ class Formula:
             columns = {formula._name_of(source): formula._read(source, batch) for source, batch in batches.items()}
             return formula.evaluate(pa.table({name: values[:rows] for name, values in columns.items()}))
 
-        choices = (
-            replace(as_stored, decisions={source: each for source, each in zip(readings, chosen, strict=True) if each})
-            for chosen in zip(*readings.values(), strict=True)
+        variants = (
+            replace(as_stored, decisions={source: each for source, each in zip(readings, reading, strict=True) if each})
+            for reading in zip(*readings.values(), strict=True)
         )
-        formula = first_that_works(choices, try_out)
+        formula = first_that_works(variants, try_out)
         return replace(formula, type=try_out(formula).type)
 
     @staticmethod
@@ -172,17 +176,17 @@ class Formula:
 
     @property
     def columns(self) -> list[str]:
-        """The columns that it reads of the rows themselves."""
+        """The columns that the expression reads from the rows' own table."""
         return self._columns_along(())
 
     @property
     def routes(self) -> list[Route]:
-        """The routes to the other tables that it reads."""
+        """The routes to the other tables that the expression reads."""
         return list(dict.fromkeys(source.route for source in self.sources.values() if source.route))
 
     @property
     def keys(self) -> list[str]:
-        """The foreign keys with which those routes start."""
+        """The foreign keys with which the `routes` start."""
         return [key_of(route[0][1]) for route in self.routes]
 
     def read_own(self, batch: Batch) -> dict[str, pa.Array]:
@@ -248,4 +252,5 @@ class Formula:
         return {self._name_of(each): self._read(each, batch) for each in self.sources.values() if each.route == route}
 
     def _read_parents(self, route: Route, batch: Batch, order: np.ndarray) -> pa.Table:
+        """Read a batch of a parent table. `order` is unused, but every `Read` callback is passed it."""
         return pa.table(self._read_all(route, batch))

@@ -1,4 +1,8 @@
-"""Questions that the user lists in a label table, each with its time."""
+"""The task whose examples the user lists in a label table, each with an entity and a cutoff.
+
+An example is called a question, and one without a label is open. If the table says when each label became known, an
+entity's earlier labels also become a table of events, from which features are computed.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -64,15 +68,15 @@ from graphops.tasks.base import (
 )
 
 _MOST_CLASSES = 64  # the most classes of past labels that become features
-_ANSWER_BYTES = 48
+_ANSWER_BYTES = 48  # An estimate of the stored size of one earlier label.
 
 
 class _Summary(TypedDict):
-    """The labels in one piece of the label table, the last moment that its questions see, and their latest time."""
+    """A summary of one piece of the label table."""
 
     labels: LabelSummary
-    until: float | None
-    end: float | None
+    until: float | None  # The latest time that any of its questions' features may read.
+    end: float | None  # The latest cutoff of its questions.
 
 
 @dataclass(frozen=True)
@@ -109,18 +113,18 @@ class ListedTask(Task):
         summary = merge_label_summaries([each["labels"] for each in summaries])
         target = self._target(summary, dataset.source, is_fitted=bool(fitted))
         warnings = list(warnings_about_labels(target, dataset.source, summary)) if target else []
-        saved = fitted.target if fitted and fitted.target else target
-        assert saved
+        model_target = fitted.target if fitted and fitted.target else target
+        assert model_target
 
         own = LinkedTable(labels.key, labels.files, (), (), None, {}, labels.features)
         if own.features.columns:
             own, _ = yield from survey_table(tables, own, np.inf, end, is_own=True)
-        rows = reader.scan(own).map(partial(_encoded, target, saved, reader.as_of))
+        rows = reader.scan(own).map(partial(_encode_and_hide_labels, target, model_target, reader.as_of))
         rows = yield from joins.route(rows, ID)
         vouched = {labels.files[0].column(name) for name in labels.kinds}
         return Questions(
             rows=rows,
-            target=saved,
+            target=model_target,
             until=until,
             start=min((each.first for name, each in timelines.items() if dataset.tables[name].links), default=until),
             end=end,
@@ -130,7 +134,7 @@ class ListedTask(Task):
             warnings=warnings,
             is_listed=True,
             knows_when=labels.known is not None,
-            past=(yield from self._past(tables, rows, saved, fitted)),
+            past=(yield from self._past_labels(tables, rows, model_target, fitted)),
             own=own,
             vouched=frozenset(filter(None, vouched)),
         )
@@ -142,7 +146,9 @@ class ListedTask(Task):
             raise InputError("graph.labels has no question with an answer, so there is nothing to learn from")
         return target and target.declared_in(self.labels.files, columns)
 
-    def _past(self, tables: Tables, rows: Rows, target: Target, fitted: Fitted | None) -> Plan[PastLabels | None]:
+    def _past_labels(
+        self, tables: Tables, rows: Rows, target: Target, fitted: Fitted | None
+    ) -> Plan[PastLabels | None]:
         """Return the earlier labels as a table of events, each dated when it became known.
 
         A saved model adds the labels that it was fitted with.
@@ -243,8 +249,11 @@ def _summarise(writer: BundleWriter, piece: Piece, untyped: bool) -> _Summary:
     return _Summary(labels=merge_label_summaries(summaries), until=max(until, default=None), end=max(end, default=None))
 
 
-def _encoded(target: Target | None, saved: Target, as_of: float, rows: pa.Table) -> pa.Table:
-    """Encode the labels in the codes of the `saved` target, and hide those that became known after `as_of`."""
+def _encode_and_hide_labels(target: Target | None, saved: Target, as_of: float, rows: pa.Table) -> pa.Table:
+    """Encode the labels, and hide those that became known after `as_of`.
+
+    `target` is the kind of label that this table implies. `saved` is the model's, whose class codes are used.
+    """
     labels = unlabelled_rows(saved, len(rows))
     if target:
         labels = encode_labels(plain(rows[LABEL]), target)
@@ -300,9 +309,9 @@ def _saved_answers(file: Location) -> Iterator[pa.Table]:
 def _with_saved(given: pa.Table, saved: pa.Table) -> pa.Table:
     """Add a saved model's earlier labels to the given ones. A label that is given again replaces the saved one."""
 
-    def questions(rows: pa.Table) -> np.ndarray:
+    def question_keys(rows: pa.Table) -> np.ndarray:
         return mix(rows[ID].to_numpy().view(np.uint64) ^ mix(rows[ASKED].to_numpy().view(np.uint64)))
 
     return pa.concat_tables(
-        [given, saved.filter(~np.isin(questions(saved), questions(given))).select(given.column_names)]
+        [given, saved.filter(~np.isin(question_keys(saved), question_keys(given))).select(given.column_names)]
     )

@@ -1,8 +1,13 @@
-"""The entities that a window question asks about: all that have appeared, or those that its `only` chooses.
+"""Chooses the entities that a window question is asked about, without letting its filter leak the future.
 
-A choice is first compared with the events. If it follows them, as one by `status` or by a total does, it chooses only
-the open questions. The past ones are then drawn from all entities. Entities are grouped by their activity before each
-cutoff, and each group gives the share of its past questions that is chosen of it today.
+A question is one entity at one cutoff. Past questions are the training examples, and open ones get predictions. The
+entity filter `only` can read only today's values. If those depend on the events, the filter must not be applied to past
+questions: no customer with `status = 'active'` today has ever left, so the model would see no churn.
+
+A sample of the entities first shows whether the filter depends on the events. If it does, it chooses only the open
+questions, and the past ones are drawn from all entities by stratified sampling. The strata, called groups here, hold
+entities of similar recency and frequency. Each is sampled by the share of it that the filter chooses today, so that the
+training examples resemble the entities that get predictions.
 """
 
 from collections import Counter
@@ -37,19 +42,23 @@ from graphops.tasks.selection import (
     has_become_rare,
 )
 
-_IDLE = "@idle/"  # starts the name of the time since an entity's last event, at one of several moments
-_GROUP = "@group"  # of entities that are about as active
-_FLAG = "@flag"
-_EVENTS = "@events/"  # like `_IDLE`, for its number of events so far
+# The prefix of the columns with the time since an entity's last event. The suffix is the position of a moment in the
+# list that `_with_activity` was given.
+_IDLE = "@idle/"
+_GROUP = "@group"  # The stratum: a code shared by entities that are about as active.
+_COUNT_BINS = 64  # More than log2 of any event count, so that two bin numbers pack into one group code.
+_FLAG = "@flag"  # The Boolean by which `_count_groups` splits each group.
+_EVENTS = "@events/"  # The prefix of the columns with an entity's number of events so far, numbered like `_IDLE`.
 
 # The values of these constants are judgements. A false alarm costs little, so they lean towards one.
-_EARLIER = (0.25, 0.5)  # the shares of the history by which the reference dates lie before its end
-_NEWEST_SHARES = (0.1, 0.4)  # of the entities, by the time since their last event
-# Shares of the pairs of a chosen entity and another one, which their numbers of events put in the wrong order.
-_WELL_EXPLAINED = 0.05
-_POORLY_EXPLAINED = 0.02
+_EARLIER = (0.25, 0.5)  # How far before the end of the data the reference dates lie, as shares of the history.
+_NEWEST_SHARES = (0.1, 0.4)  # The shares of the entities that count as "most recently active". Both are tried.
+# The next two are limits on the error (1 − ROC AUC) with which an entity's event count predicts the filter.
+_WELL_EXPLAINED = 0.05  # The filter tracks a total if the error of the final count is below this,
+_POORLY_EXPLAINED = 0.02  # and the error of the count halfway through the history is above this.
 
-# How a choice changes over time. One that "lapses" holds until an entity stops, as `status = 'active'` does.
+# How a filter's value changes over time. "never" means that no change was detected. A filter that "lapses" holds until
+# an entity stops, as `status = 'active'` does. "otherwise" is any other dependence on events, as in `spent > 100`.
 Change = Literal["never", "lapses", "otherwise"]
 
 
@@ -58,11 +67,11 @@ class AskedEntities:
     """The entities of a window question.
 
     Attributes:
-        everyone: All entities, with `IS_CHOSEN` if there is a `selection`.
-        asked: Those that get past questions.
-        count: The number of those that appear before the cutoff.
-        selection: The question's `only`.
-        change: How the selection seems to change with the events.
+        everyone: All entities, with the column `IS_CHOSEN` if there is a `selection`.
+        asked: The entities that questions are made for: the chosen ones if the filter never changes, and else all.
+        count: The number of `asked` entities that appear before the cutoff.
+        selection: The question's entity filter `only`, if it has one.
+        change: How the filter's value seems to change with the events.
     """
 
     everyone: Rows
@@ -75,7 +84,10 @@ class AskedEntities:
     def find(
         tables: Tables, target: TargetRows, rows: Rows, schedule: Schedule, change: Change | None
     ) -> Plan["AskedEntities"]:
-        """Read the entities. `rows` are all the target's, and `change` is what a saved model has found."""
+        """Read the entities, and find out whether the filter changes over time.
+
+        `rows` are all rows of the target table. `change` is a saved model's finding, which is reused, or else None.
+        """
         joins = tables.joins
         only = schedule.question.only
         entities = yield from read_entities(tables, target.of, target.routes[0], rows)
@@ -95,19 +107,19 @@ class AskedEntities:
         return AskedEntities(entities, chosen, count, selection)
 
     def narrowed(self, tables: Tables, questions: Rows, rows: Rows, schedule: Schedule) -> Plan[Rows]:
-        """Return those of the questions about the `asked` entities that are wanted."""
+        """Apply a filter that changes over time: keep the open questions that meet it, and similar past ones."""
         if not self.selection or self.change == "never":
             return questions
         questions = yield from self.selection.marked(tables, questions)
-        if not schedule.question.row_age:  # Today's activity says nothing about that at an early age.
-            questions = yield from self._like_the_chosen(tables.joins, questions, rows, schedule)
+        if not schedule.question.row_age:  # Today's activity says nothing about activity at an early age.
+            questions = yield from self._sample_like_the_chosen(tables.joins, questions, rows, schedule)
         return questions.map(chosen_if_open)
 
-    def _like_the_chosen(self, joins: Joins, questions: Rows, events: Rows, schedule: Schedule) -> Plan[Rows]:
-        """Draw from each group of past questions the share that is chosen of it today.
+    def _sample_like_the_chosen(self, joins: Joins, questions: Rows, events: Rows, schedule: Schedule) -> Plan[Rows]:
+        """Sample each group of past questions by the share of that group which the filter chooses today.
 
-        If the choice lapses, the first to be drawn are those that it must have held for: the entities that are still
-        chosen, and those that had another event.
+        If the filter lapses, the questions for which it must have held are drawn first: those whose entity is still
+        chosen, or had another event. Questions about entities that had stopped fill the rest of the group's quota.
         """
         window = schedule.question.length.usual_length
         today = yield from _with_activity(joins, self.everyone, events, [schedule.end])
@@ -116,18 +128,19 @@ class AskedEntities:
         questions = questions.map(partial(_with_groups, window, _was_still_active))
         questions = yield from joins.store(questions)
         chosen, others = yield from _count_groups(joins, today)
-        overall = chosen.total() / (chosen + others).total()
-        shares = {group: (chosen[group] + overall) / (size + 1) for group, size in (chosen + others).items()}
+        overall_share = chosen.total() / (chosen + others).total()
+        # Additive smoothing: each group gets one more entity, chosen at the overall share, to steady small groups.
+        shares = {group: (chosen[group] + overall_share) / (size + 1) for group, size in (chosen + others).items()}
         active, stopped = yield from _count_groups(joins, questions.where(~pc.field(IS_OUTPUT)))
-        chances = {}
+        chances = {}  # For each group, the chance of keeping a question whose entity had stopped, or was still active.
         for group, size in (active + stopped).items():
-            share = shares.get(group, overall)
+            share = shares.get(group, overall_share)
             if self.change == "lapses":
-                wanted = share * size
-                chances[group] = ((wanted - active[group]) / max(stopped[group], 1), wanted / max(active[group], 1))
+                quota = share * size
+                chances[group] = ((quota - active[group]) / max(stopped[group], 1), quota / max(active[group], 1))
             else:  # The shares are scaled up together, so that a small choice has enough past questions.
                 chances[group] = (share / max(shares.values()),) * 2
-        return questions.map(partial(_drawn, chances))
+        return questions.map(partial(_draw_past_questions, chances))
 
     def warnings(self, dataset: Dataset, schedule: Schedule) -> list[str]:
         if not self.selection or self.change == "never":
@@ -161,22 +174,30 @@ def _add_activity(moments: Sequence[float | None], rows: pa.Table, events: Timel
 
 
 def _change_of_choice(writer: BundleWriter, sample: Piece) -> Change:
+    """Classify how the filter changes, from a sample's activity at the end of the data and on the `_EARLIER` dates."""
     rows = whole(sample).sort_by(ID)
     is_chosen = rows[IS_CHOSEN].to_numpy()
     if is_chosen.all() or not is_chosen.any():
         return "never"
     # A total, or a tier of it, is explained by the events up to the export far better than by their first half.
-    final, halfway = (_misordered(rows[f"{_EVENTS}{number}"].to_numpy(), is_chosen) for number in (0, len(_EARLIER)))
-    if final < _WELL_EXPLAINED and halfway > max(2 * final, _POORLY_EXPLAINED):
+    final_error, halfway_error = (
+        _ranking_error(rows[f"{_EVENTS}{number}"].to_numpy(), is_chosen) for number in (0, len(_EARLIER))
+    )
+    if final_error < _WELL_EXPLAINED and halfway_error > max(2 * final_error, _POORLY_EXPLAINED):
         return "otherwise"
     idle = [rows[f"{_IDLE}{number}"].to_numpy() for number in range(1 + len(_EARLIER))]
-    if _has_vanished(~is_chosen, idle):
+    if _is_rare_among_recently_active(~is_chosen, idle):
         return "lapses"
-    return "otherwise" if _has_vanished(is_chosen, idle) else "never"
+    return "otherwise" if _is_rare_among_recently_active(is_chosen, idle) else "never"
 
 
-def _has_vanished(flags: np.ndarray, idle: Sequence[np.ndarray]) -> bool:
-    """Return whether the most recently active had a flag on the earlier dates, and lack it on the day of the export."""
+def _is_rare_among_recently_active(flags: np.ndarray, idle: Sequence[np.ndarray]) -> bool:
+    """Return whether a flag is far rarer among today's most recently active entities than among earlier dates' ones.
+
+    The flags are today's values throughout. For example, hardly any of this week's buyers has left, but many of those
+    who bought in a week of last year have. That shows that the flag is set after an entity's activity ends. `idle` has
+    the entities' idle times at the end of the data, and then on each earlier date.
+    """
     for share in _NEWEST_SHARES:
         now, *earlier = (_most_recent(flags, each, share) for each in idle)
         if has_become_rare(now, np.concatenate(earlier)):
@@ -185,11 +206,11 @@ def _has_vanished(flags: np.ndarray, idle: Sequence[np.ndarray]) -> bool:
 
 
 def _most_recent(flags: np.ndarray, idle: np.ndarray, share: float) -> np.ndarray:
-    """Return the flags of that share of the entities with events that have been idle for the shortest time."""
+    """Return the flags of the most recently active entities, which are a `share` of those that have events."""
     return flags[np.argsort(idle, kind="stable")[: int(share * np.isfinite(idle).sum())]]
 
 
-def _misordered(values: np.ndarray, flags: np.ndarray) -> float:
+def _ranking_error(values: np.ndarray, flags: np.ndarray) -> float:
     """Return 1 − ROC AUC of the values for the flags, in whichever direction is the better."""
     others = np.sort(values[~flags])
     auc = np.mean([others.searchsorted(values[flags], side) for side in ("left", "right")]) / len(others)
@@ -201,14 +222,21 @@ def _is_chosen(rows: pa.Table) -> np.ndarray:
 
 
 def _was_still_active(rows: pa.Table) -> np.ndarray:
-    """Return whether each question's entity is chosen today, or had another event after the question."""
+    """Return whether each question's entity is chosen today, or had another event after the question's cutoff.
+
+    The count with the suffix 0 is as of the cutoff, and the count with the suffix 1 is as of the end of the data.
+    """
     return _is_chosen(rows) | (rows[f"{_EVENTS}1"].to_numpy() > rows[f"{_EVENTS}0"].to_numpy())
 
 
 def _with_groups(window: float, flag: Callable[[pa.Table], np.ndarray], rows: pa.Table) -> pa.Table:
-    """Replace the activity with a flag and a group, within which idle times and counts differ by a factor of two."""
-    idle = np.nan_to_num(np.log2(1 + 2 * rows[f"{_IDLE}0"].to_numpy() / window), nan=0).astype(int)
-    groups = 64 * idle + np.log2(1 + rows[f"{_EVENTS}0"].to_numpy()).astype(int)
+    """Replace the activity columns with `_FLAG` and `_GROUP`.
+
+    A group is a pair of logarithmic bins, one of the idle time and one of the event count, at the first moment.
+    """
+    idle_bins = np.nan_to_num(np.log2(1 + 2 * rows[f"{_IDLE}0"].to_numpy() / window), nan=0).astype(int)
+    count_bins = np.log2(1 + rows[f"{_EVENTS}0"].to_numpy()).astype(int)
+    groups = _COUNT_BINS * idle_bins + count_bins
     kept = rows.select([name for name in rows.column_names if not name.startswith((_IDLE, _EVENTS))])
     return extended(kept, {_GROUP: groups, _FLAG: flag(rows)})
 
@@ -227,10 +255,13 @@ def _counts_in(writer: BundleWriter, piece: Piece) -> list[dict[str, Any]]:
     return [each for counts in grouped for each in counts.to_pylist()]
 
 
-def _drawn(chances: Mapping[int, tuple[float, float]], rows: pa.Table) -> pa.Table:
-    """Return the open questions, and past ones by their group's chance without the flag and with it."""
+def _draw_past_questions(chances: Mapping[int, tuple[float, float]], rows: pa.Table) -> pa.Table:
+    """Return all open questions, and a sample of the past ones that is drawn by a hash of entity and cutoff.
+
+    `chances` has two probabilities for each group: for a question without `_FLAG`, and for one with it.
+    """
     groups, places = np.unique(rows[_GROUP].to_numpy(), return_inverse=True)
     by_group = np.array([chances.get(group, (0, 0)) for group in groups.tolist()]).reshape(-1, 2)
-    questions = rows[ID].to_numpy().view(np.uint64) ^ mix(rows[ASKED].to_numpy().view(np.uint64))
-    is_drawn = to_unit(node_hash(questions, 0, "only")) < by_group[places, rows[_FLAG].to_numpy().astype(int)]
+    question_keys = rows[ID].to_numpy().view(np.uint64) ^ mix(rows[ASKED].to_numpy().view(np.uint64))
+    is_drawn = to_unit(node_hash(question_keys, 0, "only")) < by_group[places, rows[_FLAG].to_numpy().astype(int)]
     return rows.drop_columns([_GROUP, _FLAG]).filter(is_drawn | rows[IS_OUTPUT].to_numpy())

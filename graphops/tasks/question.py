@@ -1,4 +1,8 @@
-"""The keys of a job's `question`, and the checks on them that need no data."""
+"""The keys of a job's `question`, and the checks on them that need no data.
+
+A window question aggregates each entity's rows in a window of time after a cutoff. A row question predicts one value of
+each row. The target is the key that says what to predict, such as `count` or `outcome`.
+"""
 
 import builtins
 import math
@@ -16,10 +20,10 @@ OF_A_ROW = ("column", "outcome")  # These have no window.
 OF_A_TABLE = ("any", "none", "count")  # These name a table, and the other targets name a column.
 OF_A_VALUE = ("sum", "mean", "min", "max", "next", "distinct")  # These take a column or an expression.
 SQL_KEYS = ("where", "only", "outcome", *OF_A_VALUE)
-_MOST_LISTED = 1000
-_USUAL_LISTED = 12
+_MOST_LISTED = 1000  # The largest `k`, which is the length of a list.
+_USUAL_LISTED = 12  # The default `k`.
 
-# The keys that only a window question takes, each with what comes nearest in a question about each row.
+# The keys that only a window question takes, each with the advice for a row question that uses it.
 _IN_A_ROW_QUESTION = {
     "within": "To ask about a window of time, use a target such as `any` or `count`",
     "after": "To ask about each row some time after its own, use `age`",
@@ -156,12 +160,12 @@ class Question(Settings):
 
     @property
     def gap(self) -> Duration:
-        """The time from the cutoff to the start of the window."""
+        """The `after` key: the time from the cutoff to the start of the window."""
         return NO_TIME if self.after is None else Duration.parse_or_zero(self.after, "after")
 
     @property
     def delay(self) -> Duration:
-        """The time after a row's own until the columns that decide the answer are final."""
+        """The `settles` key: the time after a row's own until the columns that decide the label are final."""
         return NO_TIME if self.settles is None else Duration.parse_or_zero(self.settles, "settles")
 
     @property

@@ -1,4 +1,8 @@
-"""Routes of links, which lead from a table's rows to the rows that they point to, and the joins that follow them."""
+"""Finds routes between tables, and joins rows along them.
+
+A link is a foreign key, and the row that it points to is a parent. A route is a chain of links, such as the one from an
+order line to its order and on to the customer. `of` is the name of the entity table.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,9 +19,9 @@ from graphops.tables.joins import ORDER, Rows, extended, matches
 from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, Read, key_of
 
-_MOST_LINKS = 6  # on one route
-_MOST_ROUTES = 10_000  # that are searched. Tables that all point to each other have far more.
-_NEXT_KEY = "@next key"
+_MOST_LINKS = 6  # The most links on one route.
+_MOST_ROUTES = 10_000  # The most routes that are searched. Tables that all point to each other have far more.
+_NEXT_KEY = "@next key"  # The column with the foreign key that the next join follows.
 
 Route = tuple[tuple[str, str], ...]  # each table on the way, and the foreign key by which it is left
 
@@ -57,29 +61,31 @@ def routes_to_entities(dataset: Dataset, target: str, of: str, via: str | None) 
 
     Two shortest routes are refused unless `via` chooses one, since they are different questions.
     """
-    found = [
+    routes = [
         route
         for route in routes_from(dataset, target)
         if end_of(dataset, route) == of and all(table != of for table, _ in route[1:])
     ]
-    if not found:
-        raise InputError(f"there is no route of links from {target!r} to {of!r}. {_nearest(dataset, target, of)}")
+    if not routes:
+        raise InputError(
+            f"there is no route of links from {target!r} to {of!r}. {_rephrasing_advice(dataset, target, of)}"
+        )
     if via is not None:
-        named = {f"{table}.{link}".casefold(): None for route in found for table, link in route}
+        named = {f"{table}.{link}".casefold(): None for route in routes for table, link in route}
         wanted = via.casefold() if via.casefold() in named else f"{target}.{via}".casefold()
         if wanted not in named:
             raise InputError(
                 f"question.via: {via!r} is on no route from {target!r} to {of!r}. {did_you_mean(via, named)}"
             )
-        found = [route for route in found if any(f"{table}.{link}".casefold() == wanted for table, link in route)]
-        found = [route for route in found if len(route) == len(found[0])]
-    if len(found) > 1 and len(found[0]) == len(found[1]):
-        raise two_routes(found[0], found[1], of)
-    return found
+        routes = [route for route in routes if any(f"{table}.{link}".casefold() == wanted for table, link in route)]
+        routes = [route for route in routes if len(route) == len(routes[0])]
+    if len(routes) > 1 and len(routes[0]) == len(routes[1]):
+        raise two_routes(routes[0], routes[1], of)
+    return routes
 
 
-def _nearest(dataset: Dataset, target: str, of: str) -> str:
-    """Return the nearest question that has a route."""
+def _rephrasing_advice(dataset: Dataset, target: str, of: str) -> str:
+    """Return the advice for a question whose target has no route to its entities: the closest one that has."""
     if target == of:
         example = next(iter(dataset.tables[of].links), "COLUMN")
         return (
@@ -96,6 +102,7 @@ def _nearest(dataset: Dataset, target: str, of: str) -> str:
 
 
 def two_routes(first: Route, second: Route, of: str) -> InputError:
+    """Return the error for two routes to the entities, between which the user must choose."""
     table, link = next(step for step in first if step not in second)
     return InputError(
         f"two routes lead to {of!r}: {describe_route(first)}, and {describe_route(second)}. "
@@ -105,7 +112,7 @@ def two_routes(first: Route, second: Route, of: str) -> InputError:
 
 def climb(tables: Tables, rows: Rows, route: Route, name: str) -> Plan[Rows]:
     """Add the key at the end of the route to each row, in a column of that name."""
-    rows = rows.map(partial(_copied, key_of(route[0][1]), name))
+    rows = rows.map(partial(_copy_key, key_of(route[0][1]), name))
     for table, link in route[1:]:
         parents = yield from tables.keyed(table, only=[ID, key_of(link)])
         rows = yield from tables.joins.join(rows, name, parents, ID, partial(_step_up, name, key_of(link)))
@@ -113,7 +120,7 @@ def climb(tables: Tables, rows: Rows, route: Route, name: str) -> Plan[Rows]:
     return rows
 
 
-def _copied(key: str, name: str, rows: pa.Table) -> pa.Table:
+def _copy_key(key: str, name: str, rows: pa.Table) -> pa.Table:
     return extended(rows, {name: rows[key]})
 
 
@@ -159,7 +166,7 @@ def read_along(tables: Tables, rows: Rows, route: Route, more: tuple[Sequence[st
             f"If it never changes after its row is created, add it to graph.tables.{table}.fixed"
         )
     timed = timed_steps(dataset, route, of)
-    rows = rows.map(partial(_setting_out, route))
+    rows = rows.map(partial(_start_route, route))
     for step in range(len(route)):
         onward = [key_of(link) for _, link in route[step + 1 : step + 2]]
         read = tables.timed if step in timed else tables.keyed
@@ -170,11 +177,12 @@ def read_along(tables: Tables, rows: Rows, route: Route, more: tuple[Sequence[st
     return rows
 
 
-def _setting_out(route: Route, rows: pa.Table) -> pa.Table:
+def _start_route(route: Route, rows: pa.Table) -> pa.Table:
     return extended(rows, {_NEXT_KEY: rows[key_of(route[0][1])], since_of(route): np.full(len(rows), -np.inf)})
 
 
 def _with_parent(rows: pa.Table, parents: pa.Table, *, onward: Sequence[str], since: str | None) -> pa.Table:
+    """Add the columns of each row's parent, its key for the next step, and its creation time if `since` is given."""
     found = parents.take(matches(rows[_NEXT_KEY], parents[ID]))
     added = [name for name in found.column_names if name not in (ORDER, TIME, ID) and not name.startswith(key_of(""))]
     columns = {name: found[name] for name in added}

@@ -1,6 +1,7 @@
-"""Samples the questions that models are trained and tested on, so that they fit in one unit of work.
+"""Samples the examples that models are trained and tested on, so that they fit in the memory of one worker.
 
-Questions are chosen by a hash of their entity and cutoff, so the sample does not depend on the sharding.
+An example is called a question, and one without a label is open. Questions are chosen by a hash of their entity and
+cutoff, so the sample does not depend on the sharding.
 """
 
 from collections.abc import Callable, Iterator
@@ -134,7 +135,9 @@ def choose_sample(
     has_probes = learnt_until is None and questions.target is not None
     wanted = np.array([0, most, most, _MAX_OPEN_QUESTIONS, _MAX_PROBED_ENTITIES * has_probes])  # One for each role.
     sampling_rates = wanted / np.maximum([1, counts.to_learn, counts.to_test, counts.open, counts.entities], 1)
-    pieces = (partial(_sampled, piece, sampling_rates, probe_times(questions), seed) for piece in rows.pieces)
+    pieces = (
+        partial(_sample_and_add_probes, piece, sampling_rates, probe_times(questions), seed) for piece in rows.pieces
+    )
     return Rows(tuple(pieces), rows.size, rows.by), counts
 
 
@@ -197,7 +200,9 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
     return [int(roles.sum()), outputs, labelled, *roles[1:].tolist(), len(entities)]
 
 
-def _sampled(piece: Piece, sampling_rates: np.ndarray, times: list[float], seed: int) -> Iterator[pa.Table]:
+def _sample_and_add_probes(
+    piece: Piece, sampling_rates: np.ndarray, times: list[float], seed: int
+) -> Iterator[pa.Table]:
     """Mark the questions that are not sampled, and add a probe at each of the `times` for some entities."""
     probed = np.empty(0, np.int64)
     for rows in piece():

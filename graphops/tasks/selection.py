@@ -1,9 +1,9 @@
-"""A question's `only`, which chooses the entities to ask about.
+"""Evaluates a question's entity filter `only`, which chooses the entities to ask about.
 
-The tables show each entity as it is today. If the condition reads a column that changes, such as `status`, it would
-choose past questions by what happened after them: no customer who is active today has ever left. So a choice that
-seems to change applies to the open questions alone. `population.py` does that for window questions, and this file
-for rows.
+The tables show each entity as it is today. If the filter reads a column that changes, such as `status`, it would choose
+past questions (training examples) by what happened after them: no customer who is active today has ever left. So a
+filter that seems to change applies only to the open questions, which get predictions. `population.py` does that for
+window questions, and this file for row questions.
 """
 
 from collections.abc import Collection, Sequence
@@ -31,10 +31,10 @@ _SETTING = "question.only"
 
 # The values of these constants are judgements. A false alarm costs little, so they lean towards one.
 SAMPLED_ENTITIES = 20_000
-_NEWEST_SHARE = 0.1  # of a table's rows
-_LEAST_ENTITIES = 20  # on each side of a comparison
-_ODDS_RATIO = 4  # by which a flag must have become rarer
-_BY_CHANCE = 1e-3  # the largest p-value of such a decline
+_NEWEST_SHARE = 0.1  # The share of a table's rows that count as its newest.
+_LEAST_ENTITIES = 20  # The fewest entities on each side of a comparison.
+_ODDS_RATIO = 4  # The factor by which the odds of a flag must have fallen.
+_BY_CHANCE = 1e-3  # The largest p-value of such a decline.
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _with_mark(rows: pa.Table, chosen: pa.Table) -> pa.Table:
 
 
 def has_become_rare(now: np.ndarray, before: np.ndarray) -> bool:
-    """Return whether a flag is far rarer now than it was before."""
+    """Return whether a flag is far rarer now than before, by its odds ratio and a one-sided binomial test."""
     if min(len(now), len(before)) < _LEAST_ENTITIES:
         return False
     usual = before.sum() / (len(before) + 1)
@@ -141,7 +141,7 @@ def among_chosen_rows(
         sql: The condition.
         rows: The table's rows, with their ids and times.
         questions: The past and the open questions about all of them.
-        hidden: Its columns that are filled in later.
+        hidden: The table's columns that are filled in later.
     """
     dataset = tables.dataset
     joins = tables.joins
@@ -156,10 +156,11 @@ def among_chosen_rows(
     questions = yield from selection.marked(tables, questions)
     if changes:
         return questions.map(chosen_if_open), [changes_over_time(columns, "all past rows")]
-    return questions.map(_chosen), []
+    return questions.map(_keep_chosen), []
 
 
 def _differs_in_new_rows(writer: BundleWriter, sample: Piece) -> bool:
+    """Return whether the newest rows meet the filter far more or far less often than the older half does."""
     rows = whole(sample).sort_by([(TIME, "descending"), (ID, "ascending")])
     flags = rows[IS_CHOSEN].to_numpy()
     newest = flags[: int(_NEWEST_SHARE * len(flags))]
@@ -167,7 +168,7 @@ def _differs_in_new_rows(writer: BundleWriter, sample: Piece) -> bool:
     return has_become_rare(newest, older) or has_become_rare(~newest, ~older)
 
 
-def _chosen(rows: pa.Table) -> pa.Table:
+def _keep_chosen(rows: pa.Table) -> pa.Table:
     return rows.filter(rows[IS_CHOSEN]).drop_columns(IS_CHOSEN)
 
 

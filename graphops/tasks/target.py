@@ -1,6 +1,7 @@
 """Works out what a window question's target means, and checks it against the tables' columns and first rows.
 
-Each refusal names the nearest question that can be asked.
+The target is what the labels are computed from: a table (`count: orders`), a column (`sum: orders.price`) or an SQL
+expression. `of` is the name of the entity table. Each refusal names the nearest question that can be asked.
 """
 
 from collections.abc import Callable, Collection
@@ -161,12 +162,14 @@ def _with_value(dataset: Dataset, rows: TargetRows, question: Question, column: 
         if decision.kind == "number" and not is_yes_or_no:
             sql += "::double"  # Text is then read as the numbers that it holds.
     formula = Formula.on(dataset, rows.table, sql, setting)
-    kind = formula.type
-    if question.kind == "next" and question.above is None and is_text(kind):
+    value_type = formula.type
+    if question.kind == "next" and question.above is None and is_text(value_type):
         return replace(rows, formula=formula, formula_gives=WORD)
-    if not any(test(kind) for test in _NUMERIC_TYPES):
-        advice = ". For the time between two dates, write date_diff('day', START, END)" * pa.types.is_temporal(kind)
-        raise InputError(f"{setting} must give a number, and {question.target} gives {kind}{advice}")
+    if not any(test(value_type) for test in _NUMERIC_TYPES):
+        advice = ". For the time between two dates, write date_diff('day', START, END)" * pa.types.is_temporal(
+            value_type
+        )
+        raise InputError(f"{setting} must give a number, and {question.target} gives {value_type}{advice}")
     return replace(rows, formula=formula)
 
 

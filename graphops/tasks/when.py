@@ -1,7 +1,8 @@
-"""A question's `when`: the time at which a target row counts, such as the day on which an invoice is paid.
+"""Handles a question's `when`: the time at which a target row counts, such as the day on which an invoice is paid.
 
-Such a column is empty until its time has come, and the export shows it for all past rows. So neither it nor the columns
-that are filled in with it are features. Questions see only which rows were still waiting at their cutoff.
+A row is "waiting" from its creation until that time. The column is empty until then, but the export shows it for all
+past rows. So it would leak, and neither it nor the columns that are filled in with it are features. An example sees
+only which rows were still waiting at its cutoff.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -30,18 +31,19 @@ from graphops.tasks.row_sample import IS_OPEN, gather_sample, sample_shares
 
 WHEN = "@when"  # the time from which a row counts, or NaN while it waits
 # The columns of `waiting_changes`. The sum of each, up to a cutoff, describes the rows that were waiting then.
-WAITING = "@waiting"
-RECENTLY_WAITING = "@recently waiting"  # those of them that are at most `RECENT_WINDOWS` windows old
-DUE = "@due"  # those whose time is set in advance, and lies in the window
-AMOUNT_OF = "@amount of "  # starts the name of a column that adds up the values of such rows
+WAITING = "@waiting"  # The rows that exist but do not count yet.
+RECENTLY_WAITING = "@recently waiting"  # The waiting rows that are at most `RECENT_WINDOWS` windows old.
+DUE = "@due"  # The waiting rows whose time is set in advance, and lies in the window.
+AMOUNT_OF = "@amount of "  # The prefix of a column that adds up the values of such rows instead of counting them.
 RECENT_WINDOWS = 2
 
 _SETTING = "question.when"
 _CODE = "@code/"
-_PLACEHOLDER = 50 * 365 * DAY  # from a row's own time. Exports write 1900-01-01, 1970-01-01 or 9999-12-31 for "never".
+# A time this far from its row's own means "never", for which exports write 1900-01-01, 1970-01-01 or 9999-12-31.
+_PLACEHOLDER = 50 * 365 * DAY
 # The values of these constants are judgements.
-_NEWEST_ROWS = 50
-_LEAST_WAITING = 10  # rows, to compare with the others
+_NEWEST_ROWS = 50  # The number of newest rows that `is_filled_in_later` looks at.
+_LEAST_WAITING = 10  # The fewest waiting rows, and the fewest others, that can be compared.
 _COMMON = 0.5  # A value gives a column away if it is in this share of the rows that wait, or of the others,
 _FAR_RARER = 0.15  # and at most this many times as common in the rest. Slow payers differ by less.
 _FEWER_FILLED = 0.95  # If the newest rows have a value less often than this share of the usual, it comes later.
@@ -85,9 +87,9 @@ class CountingTime:
         """Complete `WHEN` in the target's rows, which have it from `read` if the column is their own."""
         if route := self.source.route:
             rows = yield from read_along(tables, rows, route, ([self.source.column], self.read), of)
-        return rows.map(self._never_before_its_row)
+        return rows.map(self._clip_to_creation_time)
 
-    def _never_before_its_row(self, rows: pa.Table) -> pa.Table:
+    def _clip_to_creation_time(self, rows: pa.Table) -> pa.Table:
         exists = times_of(rows)
         if self.source.route:
             exists = np.maximum(exists, rows[since_of(self.source.route)].to_numpy())
@@ -101,9 +103,10 @@ class CountingTime:
         return np.where(is_placeholder, np.nan, stated)
 
     def columns_filled_with_it(self, tables: Tables, route: Route) -> Plan[dict[str, str]]:
-        """Return the columns that tell the rows which wait from the others, such as `status`, each with the evidence.
+        """Return the columns that reveal whether a row is still waiting, such as `status`, each with the evidence.
 
-        Past questions would read from those whether a row has come to count since. `route` leads to the entities.
+        As features, they would tell a past example whether a row has come to count since. `route` leads to the
+        entities.
         """
         name = self.source.table
         table = tables.dataset.tables[name]
@@ -112,13 +115,13 @@ class CountingTime:
         trusted = set(map(table.files[0].column, [self.source.column, *tables.dataset.source.tables[name].fixed]))
         columns = [column for column in columns if table.files[0].column(column) not in trusted]
         rows = yield from tables.timed(
-            name, only=[], more=([self.source.column, *columns], partial(self._codes, columns))
+            name, only=[], more=([self.source.column, *columns], partial(self._read_codes, columns))
         )
         rows = rows.map(self._with_states)
         sample = yield from gather_sample(tables.joins, rows, (yield from sample_shares(tables.joins, rows)))
-        return (yield from tables.joins.run([partial(_telling_columns, sample=sample, columns=columns)]))[0].info
+        return (yield from tables.joins.run([partial(_find_revealing_columns, sample=sample, columns=columns)]))[0].info
 
-    def _codes(self, columns: Sequence[str], batch: Batch, order: np.ndarray) -> pa.Table:
+    def _read_codes(self, columns: Sequence[str], batch: Batch, order: np.ndarray) -> pa.Table:
         codes = {_CODE + column: value_codes(batch, column) for column in columns}
         return extended(self.read(batch, order), {ID: order, **codes})
 
@@ -135,26 +138,27 @@ class CountingTime:
         }
 
     def hidden_in(self, dataset: Dataset, others: Collection[str]) -> Dataset:
-        """Return the data set without those `others` of its table, and without the column unless it is fixed."""
+        """Return the data set without the columns `others`, and without the `when` column unless it is fixed."""
         hidden = [*others, *([] if self.is_fixed else [self.source.column])]
         return dataset.with_table(self.source.table, dataset.tables[self.source.table].without(hidden))
 
 
-def _telling_columns(writer: BundleWriter, sample: Piece, columns: Sequence[str]) -> dict[str, str]:
+def _find_revealing_columns(writer: BundleWriter, sample: Piece, columns: Sequence[str]) -> dict[str, str]:
+    """Return the columns whose commonest value separates waiting rows from the others, each with the evidence."""
     rows = whole(sample)
     is_waiting = rows[IS_OPEN].to_numpy()
-    found = {}
+    evidence = {}
     for column in columns if min(is_waiting.sum(), (~is_waiting).sum()) >= _LEAST_WAITING else ():
         codes = rows[_CODE + column].to_numpy()
-        for some in (is_waiting, ~is_waiting):
-            values, counts = np.unique(codes[some], return_counts=True)
-            has_it = codes == values[counts.argmax()]
-            if has_it[some].mean() >= _COMMON and has_it[~some].mean() < _FAR_RARER * has_it[some].mean():
-                found[column] = (
-                    f"one of its values is in {has_it[is_waiting].mean():.0%} of the rows that do not count yet, "
-                    f"and in {has_it[~is_waiting].mean():.0%} of the others"
+        for side in (is_waiting, ~is_waiting):
+            values, counts = np.unique(codes[side], return_counts=True)
+            has_value = codes == values[counts.argmax()]
+            if has_value[side].mean() >= _COMMON and has_value[~side].mean() < _FAR_RARER * has_value[side].mean():
+                evidence[column] = (
+                    f"one of its values is in {has_value[is_waiting].mean():.0%} of the rows that do not count yet, "
+                    f"and in {has_value[~is_waiting].mean():.0%} of the others"
                 )
-    return found
+    return evidence
 
 
 def at_their_counting_times(rows: pa.Table) -> pa.Table:
@@ -183,14 +187,15 @@ def waiting_changes(rows: Rows, window: float, due_after: float | None, *, with_
 
 
 def _changes(rows: pa.Table, *, window: float, due_after: float | None, with_amounts: bool) -> pa.Table:
+    """Return a row with +1 at the start of each span of waiting and one with -1 at its end, for a running sum."""
     exists = times_of(rows)
-    counts = np.nan_to_num(rows[WHEN].to_numpy(), nan=np.inf)
+    counts_from = np.nan_to_num(rows[WHEN].to_numpy(), nan=np.inf)
     spans = {
-        WAITING: (exists, counts),
-        RECENTLY_WAITING: (exists, np.minimum(counts, exists + RECENT_WINDOWS * window)),
+        WAITING: (exists, counts_from),
+        RECENTLY_WAITING: (exists, np.minimum(counts_from, exists + RECENT_WINDOWS * window)),
     }
     if due_after is not None:
-        spans[DUE] = np.maximum(exists, counts - due_after - window), counts - due_after
+        spans[DUE] = np.maximum(exists, counts_from - due_after - window), counts_from - due_after
     parts = []
     for name, (start, end) in spans.items():
         for times, sign in ((start, 1), (end, -1)):

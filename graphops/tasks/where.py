@@ -1,7 +1,10 @@
-"""SQL on the rows of one table: a question's `outcome`, and its `where`, which says which of the target's rows count.
+"""Evaluates SQL on the rows of one table: a question's `outcome`, or its `where`, which says which rows count.
 
-A database has evaluated the condition while its table was copied. For files, and for a condition that the database
-does not understand, DuckDB evaluates it on each batch of rows.
+If the table was copied from a database, the database has already evaluated the condition. For files, and for a
+condition that the database does not understand, DuckDB evaluates it on each batch of rows.
+
+A text column may hold numbers or times. A "reading" is a choice of which such columns to parse, and the first reading
+with which the SQL runs is used.
 """
 
 import re
@@ -25,7 +28,7 @@ from graphops.io.settings import TextFormat
 from graphops.io.tables import Batch, TableFile
 from graphops.tasks.where_syntax import CLOCK_NAMES, WHERE, connect_sandboxed, impure_function, parse_condition
 
-TRIAL_ROWS = 4096  # on which an expression is tried before any work is done
+TRIAL_ROWS = 4096  # The number of rows on which an expression is tried before any work is done.
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Expression:
     """A checked SQL expression on the rows of one table.
 
     Attributes:
-        columns: The columns that it reads. One whose text is parsed as numbers or times has the way to parse it.
+        columns: Each column that it reads, with the way to parse its text as numbers or times, or else None.
         zone: The time zone in which it takes the hours and days of zoned timestamps.
         kept_words: Words such as NA that would mean a missing value in a text file, but are values in this expression.
         setting: The job's key that gave it, for messages.
@@ -164,7 +167,7 @@ def composed(sql: str) -> str:
 
 
 def kept_words_of(parsed: RowFilter) -> tuple[str, ...]:
-    """Return the words that are values here. Many a category is called "none", and no exporter writes null so."""
+    """Return the words that must not be read as null: the SQL's own strings, and "none", which is often a category."""
     return *parsed.strings, "none"
 
 
@@ -221,7 +224,7 @@ def _refuse_comparison_as_text(
             answers = by_type.holds(rows)
         except InputError:  # the condition uses the column as text
             continue
-        if not np.array_equal(answers, evaluated.holds(rows)) and not _gives(as_text, rows, answers):
+        if not np.array_equal(answers, evaluated.holds(rows)) and not _gives_answers(as_text, rows, answers):
             cast = "timestamp" if decision.kind == "time" else "double"
             raise InputError(
                 f"question.where: the database holds {column!r} as text, such as {decision.example!r}, and would "
@@ -239,7 +242,7 @@ def _refuse_numbers_against_dates(parsed: RowFilter, rows: Batch) -> None:
         )
 
 
-def _gives(condition: Condition, rows: Batch, answers: np.ndarray) -> bool:
+def _gives_answers(condition: Condition, rows: Batch, answers: np.ndarray) -> bool:
     try:
         return np.array_equal(condition.holds(rows), answers)
     except InputError:

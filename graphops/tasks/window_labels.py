@@ -1,4 +1,8 @@
-"""Makes the past and the open questions about a window, and works out the labels of the past ones."""
+"""Makes the examples of a window question, and computes the labels of those whose windows have ended.
+
+An example, called a question, is one entity at one cutoff. Past questions have labels, and open ones get predictions.
+An open question is a "fallback" if it is unlike the past ones, as when its entity has not appeared yet.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -39,15 +43,15 @@ from graphops.tasks.when import at_their_counting_times
 from graphops.tasks.window_statistics import statistic_between, with_repeat_times
 from graphops.tasks.windows import Duration, as_stated
 
-WINDOW_START = "@window start"  # of a question about a list, whose items are read later
+WINDOW_START = "@window start"  # The start of a list question's window. Its items are read later.
 _YES_OR_NO = Target("classes", 2, (0, 1), declared=pa.bool_())
 _A_NUMBER = Target("real", 1)
-_QUESTIONS_AT_ONCE = 1 << 20  # which take about 100 MiB
-_MOST_CLASSES = 32  # of `next`. A list does better with more, and trees slow down with each.
+_QUESTIONS_AT_ONCE = 1 << 20  # The questions in one batch, which take about 100 MiB.
+_MOST_CLASSES = 32  # The most classes for `next`. A list does better with more, and trees slow down with each.
 
 
 def statistic_of(question: Question) -> str:
-    """Return what sums up the events in a window."""
+    """Return the name of the statistic that turns a window's events into a label."""
     return "count" if question.kind in (*OF_A_TABLE, "list") else question.kind
 
 
@@ -131,7 +135,7 @@ class WindowQuestions:
         """Yield the questions. `events` are the rows that count, and `activity` is all rows, if those differ."""
         rows = whole(entities)
         counted = Timelines(events, ENTITY)
-        ask = partial(self._asked, rows, counted, Timelines(activity, ENTITY) if activity else counted)
+        ask = partial(self._make_questions, rows, counted, Timelines(activity, ENTITY) if activity else counted)
         yield from (
             ask(*each) for each in (self._by_age(rows) if self.schedule.question.row_age else self._by_date(rows))
         )
@@ -142,11 +146,11 @@ class WindowQuestions:
         step = max(_QUESTIONS_AT_ONCE // max(len(entities), 1), 1)
         for first in range(0, len(self.dates), step):
             dates = self.dates[first : first + step]
-            who, when = np.nonzero(appears[:, None] < dates)
-            yield who, dates[when], None
+            entity_positions, date_positions = np.nonzero(appears[:, None] < dates)
+            yield entity_positions, dates[date_positions], None
         at = self.schedule.at
-        who = np.flatnonzero((appears < at) | entities[IS_UNDATED].to_numpy())
-        yield who, np.full(len(who), at), appears[who] >= at
+        entity_positions = np.flatnonzero((appears < at) | entities[IS_UNDATED].to_numpy())
+        yield entity_positions, np.full(len(entity_positions), at), appears[entity_positions] >= at
 
     def _by_age(self, entities: pa.Table) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
         """Like `_by_date`, with one cutoff for each entity. It is open until its window has ended."""
@@ -155,55 +159,61 @@ class WindowQuestions:
         assert age
         has_own_time = BEGINS in entities.column_names
         begins = entities[BEGINS].to_numpy() if has_own_time else entities[APPEARS].to_numpy() - self.first_day
-        who = np.flatnonzero(begins < schedule.at)
-        cutoffs = age.after(begins[who], schedule.zone)
+        entity_positions = np.flatnonzero(begins < schedule.at)
+        cutoffs = age.after(begins[entity_positions], schedule.zone)
         is_past = schedule.makes_label(cutoffs) & (schedule.known(cutoffs) > self.learnt_until)
-        yield who[is_past], cutoffs[is_past], None
+        yield entity_positions[is_past], cutoffs[is_past], None
         is_open = schedule.ends(cutoffs) > schedule.final_until
-        yield who[is_open], np.minimum(cutoffs[is_open], schedule.at), cutoffs[is_open] > schedule.at
+        yield entity_positions[is_open], np.minimum(cutoffs[is_open], schedule.at), cutoffs[is_open] > schedule.at
 
-    def _asked(
+    def _make_questions(
         self,
         entities: pa.Table,
         events: Timelines,
         activity: Timelines,
-        who: np.ndarray,
+        entity_positions: np.ndarray,
         cutoffs: np.ndarray,
         is_fallback: np.ndarray | None,
     ) -> pa.Table:
+        """Return a question for each entity position and cutoff. They are past questions if `is_fallback` is None.
+
+        Past questions without an answer are dropped, and so are questions about entities that fail `active`.
+        """
         schedule = self.schedule
         question = schedule.question
         is_open = is_fallback is not None
         codes = pa.array(cutoffs).dictionary_encode()  # The calendar is slow, and most questions share their dates.
         dates = codes.dictionary.to_numpy()
-        when = codes.indices.to_numpy()
-        keys = entities[ID].to_numpy()[who]
-        answers = np.full(len(who), np.nan)
+        date_positions = codes.indices.to_numpy()
+        keys = entities[ID].to_numpy()[entity_positions]
+        answers = np.full(len(entity_positions), np.nan)
         if not is_open:
-            starts = just_before(schedule.starts(dates))[when]
-            ends = just_before(schedule.ends(dates))[when]
+            starts = just_before(schedule.starts(dates))[date_positions]
+            ends = just_before(schedule.ends(dates))[date_positions]
             answers = statistic_between(events, keys, starts, ends, statistic_of(question))
         is_kept = is_open | ~np.isnan(answers)
         if question.active:
             since = Duration.parse(question.active, "active").after(dates, -1, schedule.zone)
             since = since - self.idle_gaps.missing_between(since, dates)
-            is_kept &= statistic_between(activity, keys, just_before(since)[when], just_before(cutoffs), "count") > 0
+            is_kept &= (
+                statistic_between(activity, keys, just_before(since)[date_positions], just_before(cutoffs), "count") > 0
+            )
         answer, labels = self._labels(answers)
-        rows = entities.select([ID, spelling_of(ID)]).take(who)
+        rows = entities.select([ID, spelling_of(ID)]).take(entity_positions)
         columns = {
             ORDER: rows[ID],
             TIME: just_before(cutoffs),
             ASKED: cutoffs,
-            KNOWN: schedule.known(dates)[when],
-            STATED: as_stated(dates, self.time_type, schedule.zone).take(when),
+            KNOWN: schedule.known(dates)[date_positions],
+            STATED: as_stated(dates, self.time_type, schedule.zone).take(date_positions),
             LABEL: label_column(labels),
             ANSWER: answer,
-            SPLIT: np.full(len(who), TRAIN, np.int8),
-            IS_OUTPUT: np.full(len(who), is_open),
-            IS_UNSEEN: np.zeros(len(who), bool) if is_fallback is None else is_fallback,
+            SPLIT: np.full(len(entity_positions), TRAIN, np.int8),
+            IS_OUTPUT: np.full(len(entity_positions), is_open),
+            IS_UNSEEN: np.zeros(len(entity_positions), bool) if is_fallback is None else is_fallback,
         }
         if question.list:
-            columns[WINDOW_START] = schedule.starts(dates)[when]
+            columns[WINDOW_START] = schedule.starts(dates)[date_positions]
         return extended(rows, columns).filter(is_kept)
 
     def _labels(self, answers: np.ndarray) -> tuple[pa.Array, np.ndarray]:
@@ -214,7 +224,7 @@ class WindowQuestions:
             shown = pa.array(answers, mask=is_open)
             is_whole = statistic_of(question) in ("count", "distinct")
             return shown.cast(pa.int64()) if is_whole else shown, answers[:, None].astype(np.float32)
-        if self.target.numeric:
+        if self.target.numeric:  # The label is yes or no, and `none` inverts it.
             answers = (answers > (question.above or 0)) != (question.kind == "none")
         codes = np.where(is_open, -1, answers).astype(np.int32)
         return self.target.class_values().take(pa.array(codes, mask=is_open)), codes

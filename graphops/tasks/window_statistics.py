@@ -1,4 +1,8 @@
-"""Statistics of each entity's events in a window: those of `History`, the number of distinct items, and the first."""
+"""Computes statistics of each entity's events in a window: those of `History`, `distinct` and `next`.
+
+A `Figure` is a statistic's value for each example, with the function that merges its values from several parts of an
+entity's events. A place is a position in the events, which are sorted by entity and time.
+"""
 
 from functools import partial
 
@@ -14,7 +18,7 @@ from graphops.tables.sorting import Events
 from graphops.tasks.base import ENTITY, ITEM, VALUE
 
 _PAIR = "@pair"
-_EVENTS_AT_ONCE = 1 << 22  # that are compared with the starts of their windows
+_EVENTS_AT_ONCE = 1 << 22  # The number of events that are compared with the starts of their windows in one batch.
 
 
 def with_repeat_times(joins: Joins, events: Rows) -> Plan[Rows]:
@@ -56,13 +60,14 @@ def figure_between(
     times = history.sorted(TIME)
     opens = np.nextafter(starts, np.inf)
     sizes = (stop - first).clip(0)
-    found = np.zeros(len(first))
-    groups = np.flatnonzero(np.diff(np.cumsum(sizes) // _EVENTS_AT_ONCE)) + 1
-    for some in np.split(np.arange(len(first)), groups):
-        owners = np.repeat(np.arange(len(some)), sizes[some])
-        places = np.arange(len(owners)) + (first[some] - np.cumsum(sizes[some]) + sizes[some])[owners]
-        found[some] = np.bincount(owners, waits[places] > times[places] - opens[some][owners], len(some))
-    return Figure(found, np.add)
+    distinct_counts = np.zeros(len(first))
+    batch_edges = np.flatnonzero(np.diff(np.cumsum(sizes) // _EVENTS_AT_ONCE)) + 1
+    for batch in np.split(np.arange(len(first)), batch_edges):
+        # List every event of every window, and count those whose item last occurred before that window opened.
+        owners = np.repeat(np.arange(len(batch)), sizes[batch])
+        places = np.arange(len(owners)) + (first[batch] - np.cumsum(sizes[batch]) + sizes[batch])[owners]
+        distinct_counts[batch] = np.bincount(owners, waits[places] > times[places] - opens[batch][owners], len(batch))
+    return Figure(distinct_counts, np.add)
 
 
 def statistic_between(
@@ -81,6 +86,7 @@ def statistic_between(
 
 
 def _of_next_event(history: History, ends: np.ndarray, column: str, missing: float) -> np.ndarray:
+    """Return a column of each question's first event after its start, or `missing` if none comes by its end."""
     has_event = history.place_at(ends) > history.stop
     return np.where(has_event, np.append(history.sorted(column), missing)[history.stop], missing)
 

@@ -17,7 +17,7 @@ class Window:
 
     Attributes:
         events: The target's rows that count, in the shards of their entities.
-        statistic: What sums up a stretch of events: count, sum, mean, min, max or distinct. For `next` it is the mean.
+        statistic: The aggregate of the events: count, sum, mean, min, max or distinct. For `next` it is the mean.
         length: The length of the window.
         dates: The cutoffs of the past questions. With `is_by_age`, they only span those cutoffs.
         at: The cutoff of the open questions.

@@ -28,12 +28,12 @@ class Duration:
 
     @staticmethod
     def parse(text: str | int, setting: str) -> "Duration":
-        found = re.fullmatch(r"\s*([0-9]{1,12})\s*(h|d|w|mo|y|)\s*", str(text).lower())
-        if not found or not int(found[1]):
+        parts = re.fullmatch(r"\s*([0-9]{1,12})\s*(h|d|w|mo|y|)\s*", str(text).lower())
+        if not parts or not int(parts[1]):
             raise InputError(f"{setting} is {text!r}; give a whole number and h, d, w, mo or y, such as 30d")
-        if int(found[1]) * _USUAL_DAYS.get(found[2], 0) > _LONGEST_DAYS:
+        if int(parts[1]) * _USUAL_DAYS.get(parts[2], 0) > _LONGEST_DAYS:
             raise InputError(f"{setting} is {text!r}; the limit is 100 years")
-        return Duration(int(found[1]), found[2])
+        return Duration(int(parts[1]), parts[2])
 
     @staticmethod
     def parse_or_zero(text: str | int, setting: str) -> "Duration":
@@ -45,6 +45,7 @@ class Duration:
 
     @property
     def usual_length(self) -> float:
+        """The average length in microseconds, or the plain count if there is no unit."""
         return self.count * _USUAL_DAYS[self.unit] * DAY if self.unit else self.count
 
     def require_fit(self, setting: str, *, is_dated: bool) -> None:
