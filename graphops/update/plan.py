@@ -3,6 +3,9 @@
 The new rows are partitioned like any graph, into ranges of keys. Each shard looks up only its own range in the earlier
 runs, and sends its nodes' states to the shards of their new neighbours. Nodes that had no edge before are placed first,
 in a few rounds, so that their neighbours can use their vectors.
+
+A node's state is all that the saved model stores about it (see `estimator.state_type`). The chain is the last full run
+with the updates since, each of which added one layer of changed rows (see `runtime.chain`).
 """
 
 import math
@@ -223,6 +226,7 @@ def _look_up(writer: BundleWriter, night: _Night, shard: int) -> _Sent:
         for name, _, _ in fields:
             states[name][is_old] = stored[name]
     states["is_new"] = ~is_old
+    # In a directed graph, a node may have edges in the other direction only, which its `side` shows.
     states["is_placed"] = (states["aggregated_degree"][:, 0] > 0) | (graph.directed & (states["side"][:, 0] > 0))
     states["side"][:, 0] |= graph.column("sides", shard)[rows]
 
@@ -253,6 +257,7 @@ def _send(writer: BundleWriter, night: _Night, states: np.ndarray, relations: Se
         sent[name] = states[name]
     receivers = np.concatenate([np.searchsorted(night.graph.starts, each.edges.indices, "right") for each in relations])
     rows = np.concatenate([each.edges.targets() for each in relations])
+    # Packing each pair of a receiver and a row into one number sorts the pairs by receiver, and drops repeated ones.
     receivers, rows = np.divmod(np.unique((receivers - 1) * len(states) + rows), max(len(states), 1))
     cuts = np.searchsorted(receivers, np.arange(night.graph.shards + 1)).tolist()
     tables = (pa.table({"bytes": sent.take(rows[first:stop]).view(np.uint8)}) for first, stop in pairwise(cuts))

@@ -33,22 +33,22 @@ _EFFECT_FACTOR = 2.5
 
 
 class EarlierNights(NamedTuple):
-    """What a night is compared with."""
+    """The snapshots and figures of earlier runs with which a night is compared. A good night is one judged `fine`."""
 
-    last: Snapshot | None  # Of the last good night.
-    first: Snapshot | None  # Of the first good night since a baseline was accepted, if that is another one.
+    last: Snapshot | None  # The snapshot of the last good night.
+    first: Snapshot | None  # The snapshot of the first good night since a baseline was accepted, if it is another.
     usual: Mapping[str, float]  # The median of each shortfall over the baseline runs.
 
 
 @dataclass
 class NodeFindings:
-    """What comparing single nodes has shown."""
+    """The results of all tests of single nodes, and the figures that the history keeps of them."""
 
     findings: list[Finding] = field(default_factory=list)
     segments: list[SegmentVerdict] = field(default_factory=list)
-    figures: dict[str, float] = field(default_factory=dict)  # For the report's charts.
-    shortfalls: dict[str, float] = field(default_factory=dict)  # What later nights take as usual.
-    changes: dict[str, float] = field(default_factory=dict)  # Likewise, for tests of the change since the last night.
+    figures: dict[str, float] = field(default_factory=dict)  # Each test's score on each segment, for the charts.
+    shortfalls: dict[str, float] = field(default_factory=dict)  # The new nodes' shortfalls, for later baselines.
+    changes: dict[str, float] = field(default_factory=dict)  # The shortfalls in tests of a change between nights.
     compared: set[str] = field(default_factory=set)  # The embeddings that the last good night had too.
     suspects: pa.Table | None = None
 
@@ -102,6 +102,7 @@ def _tests(
     thresholds: Thresholds,
     found: NodeFindings,
 ) -> Iterator[NodeTest]:
+    """Yield the tests of each embedding that the last good night had too, and then that of the predictions."""
     for vectors in tonight.monitoring["vectors"]:
         if past.last and past.last.has(vectors):
             nights = VectorNights(vectors, tonight, past.last, positions, is_new, past.usual)

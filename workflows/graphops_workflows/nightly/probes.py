@@ -2,6 +2,8 @@
 
 Distances are dominated by the strongest directions, and a model may rest on weak ones. So a linear probe is fitted to
 the earlier vectors, and it is applied to tonight's vectors of other nodes that both nights have.
+The probe is a ridge classifier. Without class labels it learns made-up tasks: on which side of a random hyperplane
+each vector lies.
 """
 
 from typing import NamedTuple
@@ -16,38 +18,38 @@ from graphops.scoring.ridge import Ridge
 from graphops_workflows.nightly.snapshots import Snapshot
 from graphops_workflows.results.document import WatchedVectors
 
-_LEAST_ROWS = 200
-_MOST_CLASSES = 64  # Nodes of rarer classes are left out.
+_LEAST_ROWS = 200  # With fewer nodes in both nights, no probe is fitted. This and the next three are judgements.
+_MOST_CLASSES = 64  # The probe learns the commonest classes, and the nodes of rarer ones are left out.
 _MADE_UP_TASKS = 16
-_WEAKEST_VARIANCE = 0.05  # As a share of the mean variance. Made-up tasks give weaker directions less weight.
+_WEAKEST_VARIANCE = 0.05  # Directions with less than this share of the mean variance are not fully whitened.
 _MADE_UP_TOLERANCE = 0.1  # A rotation by 18 degrees costs a made-up task this much accuracy.
 
 
 class ProbeResult(NamedTuple):
-    """How a probe from an earlier night does tonight."""
+    """The accuracy on tonight's vectors of a probe that was fitted on an earlier night's."""
 
     measure: str
     accuracy: float
     attainable: float  # The lesser of its accuracy on its own night, and that of a probe that is fitted tonight.
-    stderr: float
-    least_tolerance: float
+    stderr: float  # The standard error of the gap between those two accuracies.
+    least_tolerance: float  # A gap up to this size is no regression, whatever the thresholds.
 
 
 def transfer_probe(vectors: WatchedVectors, earlier: Snapshot, tonight: Snapshot) -> ProbeResult | None:
     """Fit a probe to the earlier night's classes, or to made-up tasks without them. None if too few nodes remain."""
     before = earlier.probe_rows(vectors)
     now = tonight.probe_rows(vectors)
-    _, there, here = np.intersect1d(earlier.keys[: len(before)], tonight.keys[: len(now)], return_indices=True)
-    has_both = before[there].any(axis=1) & now[here].any(axis=1)
+    _, old_rows, new_rows = np.intersect1d(earlier.keys[: len(before)], tonight.keys[: len(now)], return_indices=True)
+    has_both = before[old_rows].any(axis=1) & now[new_rows].any(axis=1)
     if has_both.sum() < _LEAST_ROWS or before.shape[1] != now.shape[1]:
         return None
-    there = there[has_both]
-    before = before[there].astype(np.float64)
-    now = now[here[has_both]].astype(np.float64)
+    old_rows = old_rows[has_both]
+    before = before[old_rows].astype(np.float64)
+    now = now[new_rows[has_both]].astype(np.float64)
 
     classes = earlier.column("class")
-    if classes is not None and (classes[there] >= 0).sum() >= _LEAST_ROWS:
-        classes = classes[there]
+    if classes is not None and (classes[old_rows] >= 0).sum() >= _LEAST_ROWS:
+        classes = classes[old_rows]
         common = np.argsort(-np.bincount(classes[classes >= 0]), kind="stable")[:_MOST_CLASSES]
         targets = as_matrix(classes, classes.max() + 1)[:, common].astype(np.float64)
         rows = np.flatnonzero(targets.any(axis=1))

@@ -1,4 +1,9 @@
-"""Testing groups of nodes against the same groups on earlier nights, and naming the group that explains a fall."""
+"""Testing groups of nodes against the same groups on earlier nights, and naming the group that explains a fall.
+
+A fault often hits few nodes, and hardly moves an average over all of them. So each test is also made on each segment:
+the new nodes, a range of degrees, or the nodes with one value of a column. A segment's shortfall is the mean amount by
+which its nodes fall short of their expected values, and it has fallen if that is clearly larger than on earlier nights.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,16 +16,20 @@ from graphops.io.ids import plain
 from graphops.partition.scan import SEGMENT_PREFIX
 from graphops_workflows.nightly.snapshots import Snapshot
 
-ALL, DEGREE, NEW = "all", "degree", "new tonight"
+# The groupings that every graph has, as values of `Segment.by`. Any other value is a column of the node table.
+ALL = "all"
+DEGREE = "degree"
+NEW = "new tonight"
 LEAST_NODES = 20  # A smaller segment is listed, and not tested.
 _LEAST_MATCHED_NODES = 30  # So many nodes of a degree give its mean a standard error of a fifth of their spread.
-_MOST_VALUES = 100  # Of one column. The nodes of its rarer values form one segment.
+_MOST_VALUES = 100  # The most segments that one column gives. The nodes of its rarer values form one more.
+_DEGREE_BINS = 64  # The number of bins that `degree_bins` can give for 64-bit degrees.
 _CLEARLY_BETTER = 1.02  # A narrower explanation is preferred to "all nodes" only if it fits this much better.
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Some of the monitored nodes, given by their rows."""
+    """The monitored nodes that have one `value` in the grouping `by`, given by their `rows` in the snapshot."""
 
     by: str
     value: str | bool | None
@@ -59,6 +68,7 @@ def segments_of(snapshot: Snapshot, is_new: np.ndarray) -> list[Segment]:
 
 
 def _groups(codes: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Return each distinct code with the rows that have it."""
     order = np.argsort(codes, kind="stable")
     distinct, starts = np.unique(codes[order], return_index=True)
     return list(zip(distinct.tolist(), np.split(order, starts[1:]), strict=True))
@@ -71,8 +81,8 @@ def matched_by_degree(values: np.ndarray, degrees: np.ndarray, wanted: np.ndarra
     """
     is_known = ~np.isnan(values)
     bins = degree_bins(degrees[is_known])
-    counts = np.bincount(bins, minlength=64)
-    means = np.bincount(bins, values[is_known], minlength=64) / counts.clip(1)
+    counts = np.bincount(bins, minlength=_DEGREE_BINS)
+    means = np.bincount(bins, values[is_known], minlength=_DEGREE_BINS) / counts.clip(1)
     usable = np.flatnonzero(counts >= _LEAST_MATCHED_NODES)
     if nearest and len(usable):
         return np.interp(degree_bins(wanted), usable, means[usable])

@@ -1,4 +1,9 @@
-"""One night's monitored nodes, as its run recorded them. The history keeps those of two good nights."""
+"""Reading a snapshot: what one run recorded about single nodes, so that `check` can compare them between nights.
+
+For each monitored node, a snapshot has its degree and segments, and for each embedding a sketch, which is a short
+random projection of its vector. For the first few thousand nodes it also has wider vectors, on which a linear model
+(a probe) is fitted. The history keeps the snapshots of two runs whose verdict was `fine`: the latest, and the first.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,9 +47,11 @@ class Snapshot:
         return self._read(IDS_FILE)
 
     def has(self, vectors: WatchedVectors) -> bool:
+        """Return whether the snapshot has an embedding of this name and these settings."""
         return self._number_of(vectors) is not None
 
     def sketches_and_lengths(self, vectors: WatchedVectors) -> tuple[np.ndarray, np.ndarray]:
+        """Return each node's sketch of an embedding, and the length of its whole vector."""
         number = self._number_of(vectors)
         assert number is not None
         rows = _as_array(self._read(sketches_file(number))["row"])

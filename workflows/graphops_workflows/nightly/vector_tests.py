@@ -2,6 +2,7 @@
 
 An old node is compared with itself on the last good night. A new node has no past, so it is compared with old nodes
 of the same degree. That is needed only for vectors made elsewhere, since graphops makes every node's in the same way.
+The tests read sketches, which are short random projections of the vectors, and the vectors' true lengths.
 """
 
 import math
@@ -74,18 +75,18 @@ class VectorNights:
 
     @cached_property
     def _before(self) -> tuple[np.ndarray, np.ndarray]:
-        """The earlier sketches and lengths of tonight's nodes. They mean nothing for a node that was not there."""
+        """The earlier night's sketches and lengths, in the order of tonight's nodes. A new node has length 0."""
         sketches, lengths = self.earlier.sketches_and_lengths(self.vectors)
         return sketches[self.positions], lengths[self.positions] * (self.positions >= 0)
 
     @cached_property
     def _has_both(self) -> np.ndarray:
-        """Which nodes have a vector on both nights."""
+        """A mask of the nodes that have a vector on both nights."""
         return (self._now[1] > 0) & (self._before[1] > 0)
 
     @cached_property
     def _is_comparable(self) -> np.ndarray:
-        """Which nodes have a vector on both nights, and no new edges that would be a reason for it to move."""
+        """A mask of the nodes that have a vector on both nights, and no new edges that would make it move."""
         return self._has_both & has_same_degree(self.earlier.degrees[self.positions], self.tonight.degrees)
 
     @cached_property
@@ -122,6 +123,7 @@ class VectorNights:
         )
 
     def _zero_test(self) -> NodeTest:
+        """Return the test for nodes that had a vector, and now have a zero one or none."""
         has_had_one = self._before[1] > 0
         is_lost = (self._now[1] == 0) & (has_had_one | self.is_new)
         text = "have a zero vector" + ", or are missing from the file" * self.vectors["is_outside"]
@@ -129,6 +131,7 @@ class VectorNights:
         return replace(test, is_of_change=True)
 
     def _moved_test(self) -> NodeTest:
+        """Return the test for nodes whose vector has moved far, or changed its length, without new edges."""
         # Some models move every vector a little each night. Before that is known, tonight's own median stands in.
         typical = self.usual.get(self.typical_move_figure, min(self.typical_move, _FAR))
         ratios = np.divide(self._now[1], self._before[1], out=np.ones_like(self._moves), where=self._has_both)
@@ -141,6 +144,7 @@ class VectorNights:
         return replace(test, is_of_change=True, tolerance=lambda usual, _: max(test.tolerance(usual, 1), least - usual))
 
     def _how_moved(self, rows: np.ndarray, ratios: np.ndarray) -> str:
+        """Say whether the moved `rows` look scaled, shifted, rotated or unrelated. `ratios` are of their lengths."""
         rows = rows[:_SAMPLED_ROWS]
         before, lengths_before = (values[rows].astype(np.float64) for values in self._before)
         now, lengths_now = (values[rows].astype(np.float64) for values in self._now)
@@ -182,6 +186,11 @@ class VectorNights:
             )
 
     def _tests_of_new_nodes(self) -> Iterator[NodeTest]:
+        """Yield the tests that compare new nodes with old nodes of the same degree.
+
+        In turn, they look for zero vectors, one placeholder vector, unusual lengths, vectors unlike those of the
+        node's neighbours or class, and vectors outside the region of the old ones.
+        """
         sketches, lengths = self._now
         degrees = self.tonight.degrees
         is_old = self.positions >= 0
