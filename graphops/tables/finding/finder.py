@@ -1,4 +1,10 @@
-"""Finds a schema. What the job states comes first, then what the database declares, and then names and values."""
+"""Infers a schema: each table's primary key, its foreign keys and its time column, which are called its roles.
+
+What the job states comes first, then what the database declares, and then what names and values suggest. A *link* is a
+foreign key. A *doubt* is a possible link whose evidence is too weak, or that ties between several parents. It is not
+followed. A table is *above* those that point to it, and *below* those that it points to. The *entity* table holds what
+predictions are about, and the *target* table holds the events from which the labels are computed.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -44,6 +50,9 @@ class Finder:
     Attributes:
         source: The job's `graph` section, with a path for every table.
         declared: What the database declares about each table.
+        ids: Each table's primary key, which is empty if it has none.
+        links: Each table's foreign keys, by their columns.
+        times: Each table's time column, or None if it has none.
         doubts: The links that the resolver left open, by table and column. They are not followed.
         reasons: Why each role was given or withheld, by table.
     """
@@ -117,38 +126,38 @@ class Finder:
         stated = {key_of_setting(key, first): target for key, target in given.links.items()}
         taken = {first.column(column) or column for columns in stated for column in columns}
         if search and not declared:
-            found = self._search_links(name, taken | {first.column(column) or column for column in given.kinds})
+            links = self._search_links(name, taken | {first.column(column) or column for column in given.kinds})
         else:
-            found = {
+            links = {
                 columns: FoundLink(parent, to, _DECLARED)
                 for columns, (parent, to) in declared.items()
                 if parent in self.tables and taken.isdisjoint(columns)
             }
         for columns, target in stated.items():
             if target and (target in self.tables or "." not in target):
-                found[columns] = FoundLink(target, (), _STATED)
+                links[columns] = FoundLink(target, (), _STATED)
             elif target:
                 parent, _, theirs = target.rpartition(".")
-                found[columns] = FoundLink(parent, key_of_setting(theirs), _STATED)
-        return found
+                links[columns] = FoundLink(parent, key_of_setting(theirs), _STATED)
+        return links
 
     def _search_links(self, name: str, taken: set[str]) -> dict[Key, FoundLink]:
         """Resolve each column that is not `taken`, and then look for keys of two columns."""
         table = self.tables[name]
-        found: dict[Key, FoundLink] = {}
+        links: dict[Key, FoundLink] = {}
         for column in (column for column in table.columns if column not in taken):
             resolution = resolve(propose_links(table, column, self.tables, self.ids))
             if resolution.chosen:
-                found[column,] = _as_link(resolution.chosen)
+                links[column,] = _as_link(resolution.chosen)
             elif resolution.doubts:
                 self.doubts[name, column] = resolution
-        linked = taken | {column for (column,) in found}
-        parents = {name, *(link.parent for link in found.values())}
+        linked = taken | {column for (column,) in links}
+        parents = {name, *(link.parent for link in links.values())}
         for parent in (each for each in self.tables.values() if each.name not in parents and not self.ids[each.name]):
             if proposed := propose_two_column_link(table, parent, linked):
                 columns, candidate = proposed
-                found[columns] = _as_link(candidate)
-        return found
+                links[columns] = _as_link(candidate)
+        return links
 
     def _break_ties_between_details(self) -> None:
         """Where a column matches both a table and another that holds its details, link it to the main table."""
@@ -186,6 +195,7 @@ class Finder:
         return _reachable([name], {each: set(self._parents(each, doubtful_too=doubtful_too)) for each in self.tables})
 
     def _children(self, *, doubtful_too: bool = False) -> dict[str, set[str]]:
+        """Return, for each table, the tables that point to it."""
         children = {name: set[str]() for name in self.tables}
         for name in self.tables:
             for parent in self._parents(name, doubtful_too=doubtful_too):
@@ -217,6 +227,7 @@ class Finder:
         dropped = [name for name in self.tables if name not in joined]
         for (name, column), doubt in self.doubts.items():
             parents = {candidate.value.parent for candidate in doubt.doubts}
+            # The doubtful link would connect a table that is kept with one that is dropped.
             joins_a_dropped_table = {name, *parents} & {*kept} and {name, *parents} & {*dropped}
             if joins_a_dropped_table or (doubt.is_tie and name in kept):
                 self.warnings.append(_describe_doubt(name, column, doubt))
@@ -237,7 +248,10 @@ class Finder:
                 self.reasons[name] = [why for why in self.reasons[name] if not why.startswith("its key")]
 
     def _require_route(self, target: str, entities: set[str]) -> None:
-        """Stop at a doubtful link that is the only way to the entities, or that ties with a way to them."""
+        """Raise an error if a doubtful link could decide how the target table leads to the entities.
+
+        That is so if it is the only way there, or if it is a tied, direct link that would replace a longer way.
+        """
         reached = self.above(target)
         has_route = not entities.isdisjoint(reached)
         doubts = sorted(self.doubts.items(), key=lambda item: not item[1].is_tie)
@@ -287,24 +301,25 @@ class Finder:
         has_dates = any(columns[name] for name in columns if name != of)
         if unsettled and numbers_too and not (has_dates or self._states_dates()):
             columns = self._numbered_times(unsettled, target)
-        whys = dict.fromkeys(self.tables, _STATED)
+        time_reasons = dict.fromkeys(self.tables, _STATED)
         for name in unsettled:
             if later and later[0] == name:
                 columns[name] = without_later_time(self.tables[name], columns[name], later[1])
             is_entity = name not in events and (name == of or not self.links[name])
             if chosen := self._choose_time(name, columns[name], is_entity=is_entity, matters=name in events):
                 self.times[name] = chosen.value
-                whys[name] = chosen.reason
+                time_reasons[name] = chosen.reason
         self._drop_late_times([name for name in unsettled if name not in events])
         for name, column in self.times.items():
             if column:
-                self.reasons[name].append(f"its time is {column}, {whys[name]}")
+                self.reasons[name].append(f"its time is {column}, {time_reasons[name]}")
         if of:
             self._require_links_to_times()
 
     def _choose_time(
         self, name: str, clocks: Mapping[str, Clock], *, is_entity: bool, matters: bool
     ) -> RoleCandidate[str] | None:
+        """Return the best candidate for the table's time, if any. If the time `matters`, a tie raises an error."""
         table = self.tables[name]
         if matters:
             refuse_dates_in_parts(table, clocks)
@@ -351,6 +366,7 @@ class Finder:
         return on_one_clock([clock], None, wants_dates=True)[clock]
 
     def _states_dates(self) -> bool:
+        """Return whether any time column that is already known holds dates."""
         return any(clock and clock.is_dated for clock in map(self._clock, self.times))
 
     def _numbered_times(self, names: Collection[str], target: str | None) -> dict[str, dict[str, Clock]]:
@@ -359,16 +375,17 @@ class Finder:
         A `year` or a `week` may count in another unit than the target's time does. So it is a time only if the
         target's time, or a stated one, has the same name.
         """
-        found = {name: self._time_columns(name, numbers_too=True) for name in names}
-        own = found.get(target or "", {})
-        accepted = [*filter(None, self.times.values()), *(own if all(map(is_period, own)) else ())]
+        clocks_by_table = {name: self._time_columns(name, numbers_too=True) for name in names}
+        target_clocks = clocks_by_table.get(target or "", {})
+        accepted = [*filter(None, self.times.values()), *(target_clocks if all(map(is_period, target_clocks)) else ())]
         spellings = {column.casefold() for column in accepted}
         return {
             name: {key: clock for key, clock in clocks.items() if not is_period(key) or key.casefold() in spellings}
-            for name, clocks in found.items()
+            for name, clocks in clocks_by_table.items()
         }
 
     def _has_timed_parent(self, name: str, of: str | None) -> bool:
+        """Return whether the table points to one that has a time and lies below the entity table `of`."""
         return any(self.times.get(parent) for parent in self._below(of or name).intersection(self._parents(name)))
 
     def _time_columns(self, name: str, *, numbers_too: bool) -> dict[str, Clock]:
@@ -399,10 +416,10 @@ def _as_link(candidate: RoleCandidate[LinkTarget]) -> FoundLink:
 
 def _reachable(starts: Iterable[str], neighbours: Mapping[str, set[str]]) -> list[str]:
     """Return the tables that can be reached from `starts`, those included."""
-    found = list(dict.fromkeys(starts))
-    for name in found:  # The list grows while it is walked.
-        found += sorted(neighbours[name].difference(found))
-    return found
+    reached = list(dict.fromkeys(starts))
+    for name in reached:  # The list grows while it is walked.
+        reached += sorted(neighbours[name].difference(reached))
+    return reached
 
 
 def _describe_doubt(name: str, column: str, doubt: Resolution[LinkTarget]) -> str:

@@ -20,21 +20,21 @@ from graphops.tables.finding.names import (
 )
 from graphops.tables.finding.sample import NEARLY_ALL, PARENT_ROWS, SAMPLE_ROWS, Keys, TableSample
 
-# Points for a name, with a key suffix and without one.
+# Points for a name that matches the parent's, with a key suffix such as `_id` and without one.
 _WITH_SUFFIX = {Match.EXACT: 4, Match.QUALIFIED: 3, Match.ABBREVIATED: 2, Match.NONE: 0}
 _WITHOUT_SUFFIX = {Match.EXACT: 3, Match.QUALIFIED: 1, Match.ABBREVIATED: 1, Match.NONE: 0}
-_SAME_NAME_OF_WORDS = 3
-_SAME_NAME_OF_NUMBERS = 2
-_HIERARCHY = 2
-_ROLE = 1
-_NAMES_ANOTHER_TABLE = -1
+_SAME_NAME_OF_WORDS = 3  # The parent has a unique column of the same name, which holds text.
+_SAME_NAME_OF_NUMBERS = 2  # The same, for a column that does not hold text.
+_HIERARCHY = 2  # A name such as `parent_id` may point to the column's own table.
+_ROLE = 1  # A name such as `sender_id` may point to any table.
+_NAMES_ANOTHER_TABLE = -1  # The name matches a different table exactly.
 
 # Points for the values.
-_MOSTLY_MISSING = -2
+_MOSTLY_MISSING = -2  # Fewer than half of them are keys of the parent.
 _NEARLY_ALL_FOUND = 1
-_NOT_BY_CHANCE = 2
-_SPAN_THE_KEYS = 1
-_LIKE_A_COUNT = -2
+_NOT_BY_CHANCE = 2  # The keys are text or sparse integers, so a match is unlikely to be a coincidence.
+_SPAN_THE_KEYS = 1  # They cover the whole range of the parent's consecutive keys.
+_LIKE_A_COUNT = -2  # They are a few small numbers, as a quantity or a rating is.
 
 _HIERARCHIES = {"parent", "reportsto"}
 _ROLES = {
@@ -46,10 +46,10 @@ _ROLES = {
 # These may be the schema's other word for a table's rows, unless some column calls that table by its own name.
 _SYNONYMS = {"user", "client", "customer", "member"}
 
-_MOST = 0.5  # a simple majority
+_MAJORITY = 0.5  # a simple majority
 _KEY_RANGES = 10  # values span a table's keys if they fall in each tenth of them
-_FEWEST_CODES = 3  # two words, such as Y and N, turn up in unrelated columns
-_MOST_SHARED_COLUMNS = 6  # in which a key of two columns is sought, which makes 15 pairs
+_FEWEST_CODES = 3  # A match needs this many distinct words, since two such as Y and N turn up in unrelated columns.
+_MOST_SHARED_COLUMNS = 6  # A key of two columns is sought among this many shared columns, which make 15 pairs.
 
 
 class LinkTarget(NamedTuple):
@@ -73,21 +73,23 @@ def propose_links(
     is_own_key = (column,) == primary[table.name]
     if squashed(column) == "id" or (is_own_key and match(column, table.name) == Match.EXACT):
         return
-    named = [name for name in tables if match(column, name) == Match.EXACT]
+    exactly_named = [name for name in tables if match(column, name) == Match.EXACT]
     for parent in tables.values():
-        if parent is table and (is_own_key or table.name in named):
+        if parent is table and (is_own_key or table.name in exactly_named):
             continue
-        found = []
-        for theirs, points, reason in _targets(table, column, parent, primary[parent.name], is_own_key=is_own_key):
-            if named and parent.name not in named:
+        candidates = []
+        for theirs, points, reason in _parent_columns_to_compare(
+            table, column, parent, primary[parent.name], is_own_key=is_own_key
+        ):
+            if exactly_named and parent.name not in exactly_named:
                 points = max(points + _NAMES_ANOTHER_TABLE, 0) if column == theirs else _NAMES_ANOTHER_TABLE
-            if candidate := _with_values(table, column, parent, theirs, points, reason):
-                found.append(candidate)
-        if found:
-            yield max(found, key=lambda candidate: candidate.score)
+            if candidate := _score_values(table, column, parent, theirs, points, reason):
+                candidates.append(candidate)
+        if candidates:
+            yield max(candidates, key=lambda candidate: candidate.score)
 
 
-def _targets(
+def _parent_columns_to_compare(
     table: TableSample, column: str, parent: TableSample, key: Key, *, is_own_key: bool
 ) -> Iterator[tuple[str, int, str]]:
     """Yield each column of the parent that is worth comparing, with the points and the reason that names give it."""
@@ -141,7 +143,7 @@ def _columns_of_the_same_name(table: TableSample, column: str, parent: TableSamp
             yield theirs
 
 
-def _with_values(
+def _score_values(
     table: TableSample, column: str, parent: TableSample, theirs: str, points: int, reason: str
 ) -> RoleCandidate[LinkTarget] | None:
     """Add the points for the column's values to those for its name. Return None if the values cannot be ids."""
@@ -152,7 +154,7 @@ def _with_values(
     if not len(own.present):  # An empty column neither confirms its name nor contradicts it.
         return RoleCandidate(target, points, reason)
     share = _share_found(own, others, parent)
-    if share < _MOST:
+    if share < _MAJORITY:
         why = _with_share(reason, share) if parent.rows else f"{reason}, though that table has no rows"
         return RoleCandidate(target, points + _MOSTLY_MISSING, why)
     if share >= NEARLY_ALL:
@@ -166,7 +168,10 @@ def _with_values(
 
 
 def _share_found(own: Keys, others: Keys, parent: TableSample) -> float:
-    """Return the share of the rows whose key the parent has. In a parent that was read in part, one match must do."""
+    """Return the share of the rows whose key the parent has.
+
+    If the parent was read only in part, a key that is not found proves nothing, so any match gives a share of 1.
+    """
     share = float(others.contain(own.present).mean()) if len(own.present) else 1.0
     is_partial = parent.is_excerpt or PARENT_ROWS <= len(others.values) < NEARLY_ALL * parent.rows
     return 1.0 if share and is_partial else share
@@ -174,7 +179,7 @@ def _share_found(own: Keys, others: Keys, parent: TableSample) -> float:
 
 def _are_sparse(keys: Keys) -> bool:
     """Return whether the keys skip most integers, so that other numbers are unlikely to match them by chance."""
-    return len(keys.distinct) > 1 and np.median(np.diff(keys.distinct)) > 1 / _MOST
+    return len(keys.distinct) > 1 and np.median(np.diff(keys.distinct)) > 1 / _MAJORITY
 
 
 def _range_points(own: Keys, others: Keys, has_key_suffix: bool) -> int:
@@ -204,10 +209,10 @@ def propose_two_column_link(
     `linked` holds the table's columns that are foreign keys already. Two tables that both point to the same two others
     are siblings, even if one of them has a single row for each pair.
     """
-    spelled = {squashed(column): column for column in parent.columns}
-    shared = [column for column in table.columns if squashed(column) in spelled and table.keys((column,))]
+    parent_columns = {squashed(column): column for column in parent.columns}
+    shared = [column for column in table.columns if squashed(column) in parent_columns and table.keys((column,))]
     for own in combinations(shared[:_MOST_SHARED_COLUMNS], 2) if parent.rows else ():
-        theirs = tuple(spelled[squashed(column)] for column in own)
+        theirs = tuple(parent_columns[squashed(column)] for column in own)
         unlinked = [column for column in own if column not in linked]
         is_coded = len(unlinked) == len(own) and any(map(table.holds_words, own))
         if not (is_coded or any(map(is_named_like_a_key, unlinked))):

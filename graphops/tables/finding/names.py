@@ -8,7 +8,8 @@ _KEY_WORDS = "uuid|guid|id|key|code|number|num|nr|no|sk|ref|fk"
 _KEY_SUFFIX = re.compile(f"({_KEY_WORDS})$")
 # Without a separator, a suffix counts only after a stem that is long enough: `orderid` has one, and `paid` does not.
 _KEY_WORD = re.compile(f"{_KEY_WORDS}|.{{4,}}(id|key|num|number|code)")
-_SHORTEST_ABBREVIATION = 3  # letters, as in `emp_id`
+_SHORTEST_ABBREVIATION = 3  # An abbreviation has at least this many letters, as in `emp_id`.
+# These words in a table's name say nothing about what its rows are.
 _FILLERS = {"tbl", "dim", "fact", "fct", "stg", "raw", "dataset", "data", "table", "df", "master", "list"}
 _PLURALS = (("ies", "y"), ("sses", "ss"), ("ses", "s"), ("xes", "x"), ("ches", "ch"), ("shes", "sh"), ("s", ""))
 

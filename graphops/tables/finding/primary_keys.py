@@ -8,7 +8,7 @@ from graphops.tables.finding.names import Match, is_named_like_a_key, match, squ
 from graphops.tables.finding.sample import NEARLY_ALL, TableSample
 from graphops.tables.finding.times import is_never_a_row_time
 
-# Points, for a table called `orders`.
+# A candidate's score, on the scale of `candidates.py`. The examples are for a table called `orders`.
 _OWN_ID = 7  # order_id
 _PLAIN_ID = 6  # id
 _OWN_NUMBER = 5  # order_number

@@ -1,4 +1,4 @@
-"""The first rows of a table, on which a guess from names is confirmed."""
+"""Reads the first rows of a table, whose values confirm or refute what its column names suggest about the schema."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -82,12 +82,12 @@ class TableSample:
         """Read whole batches until there are at least `most` rows, or the table ends."""
         if not self.rows:
             return []
-        found: list[Batch] = []
+        batches: list[Batch] = []
         for batch in first_batches(self.setting, self.files, columns, columns if are_ids else (), SAMPLE_ROWS):
-            found.append(batch)
-            if sum(len(each.table) for each in found) >= most:
+            batches.append(batch)
+            if sum(len(each.table) for each in batches) >= most:
                 break
-        return found
+        return batches
 
     def could_be_key(self, column: str) -> bool:
         """Return whether the column has a type that ids may have."""

@@ -1,4 +1,4 @@
-"""The rules that propose the column which says from when each of a table's rows exists."""
+"""The rules that propose a table's time column, which says from when each of its rows exists."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,8 @@ from graphops.tables.finding.names import nouns_of, words_of
 from graphops.tables.finding.sample import NEARLY_ALL, SAMPLE_ROWS, TableSample
 from graphops.tables.period_keys import MONTH_KEY, WEEK_KEY
 
-# Points, for a table called `orders`. Coming first breaks a tie between two names of the same kind.
+# A candidate's score, on the scale of `candidates.py`. The examples are for a table called `orders`. Of two columns
+# with names of the same kind, the one with the earlier times gets a further point.
 _PLAIN_NAME = 7  # date, created_at, order_date
 _BEGINNING_NAME = 5  # placed_at, signup_date
 _OTHER_NAME = ACCEPTED  # shipped_at
@@ -35,9 +36,12 @@ _NEVER_A_ROW_TIME = re.compile(
     r"|\bends?\b|expir|\bdue\b|until|renew|valid to|requir|estimat|\bnext\b"
 )
 
-_FILLED = 0.8  # of the rows. A column that is emptier, such as `paid_at`, marks a later step that many rows never take
-_EARLY_EVENTS = 0.25  # may precede their parent row, as orders placed as a guest precede the account
-_GRACE = 7 * DAY  # by which an event may precede its parent row, to allow for time zones and late entry
+# A time column must be filled in this share of the rows. An emptier one, such as `paid_at`, marks a later step that
+# many rows never take.
+_MIN_FILLED_SHARE = 0.8
+# This share of events may precede their parent row, as orders placed as a guest precede the account.
+_MAX_EARLY_SHARE = 0.25
+_GRACE = 7 * DAY  # An event may precede its parent row by this long, to allow for time zones and late entry.
 
 
 def is_never_a_row_time(column: str) -> bool:
@@ -59,20 +63,21 @@ def time_columns(table: TableSample, taken: set[str], *, numbers_too: bool) -> d
         taken: The columns to which the job gives another kind.
         numbers_too: Accept plain numbers under a name such as `day`, and not only those that spell dates.
     """
-    found = {}
+    clocks = {}
     for column in table.columns if table.rows else ():
         if column in taken or is_never_a_row_time(column):
             continue
         words = set(words_of(column))
-        is_counted = numbers_too and (is_period(column) or words <= _TIME_WORDS)
-        is_named = is_counted or bool(words & (_TIME_WORDS - {"key"}) or _PERIOD_KEY.search(column.casefold()))
-        kind = _kind_of(table, column, is_named=is_named)
-        if kind == "time" or (kind == "number" and is_named and words != {"key"}):
+        is_counter = numbers_too and (is_period(column) or words <= _TIME_WORDS)
+        has_time_name = is_counter or bool(words & (_TIME_WORDS - {"key"}) or _PERIOD_KEY.search(column.casefold()))
+        kind = _kind_of(table, column, is_named=has_time_name)
+        if kind == "time" or (kind == "number" and has_time_name and words != {"key"}):
             clock = table.clock(column)
-            if kind == "time" or is_counted or clock.could_be:
-                found[column] = on_one_clock([clock], None, wants_dates=True)[clock]
-    finer = {column: clock for column, clock in found.items() if clock.form not in (*MONTH_FORMS, MONTH_KEY, WEEK_KEY)}
-    return finer if any(clock.is_dated for clock in finer.values()) else found
+            if kind == "time" or is_counter or clock.could_be:
+                clocks[column] = on_one_clock([clock], None, wants_dates=True)[clock]
+    # A column of months or weeks is used only if no column has exact dates.
+    finer = {column: clock for column, clock in clocks.items() if clock.form not in (*MONTH_FORMS, MONTH_KEY, WEEK_KEY)}
+    return finer if any(clock.is_dated for clock in finer.values()) else clocks
 
 
 def _kind_of(table: TableSample, column: str, *, is_named: bool) -> str:
@@ -94,7 +99,7 @@ def propose_times(table: TableSample, clocks: Mapping[str, Clock], *, is_entity:
     points = {
         column: _name_points(column, table.name)
         for column, values in times.items()
-        if np.isfinite(values).mean() >= _FILLED
+        if np.isfinite(values).mean() >= _MIN_FILLED_SHARE
     }
     for column, score in points.items():
         peers = [other for other in points if other != column and points[other] == score]
@@ -110,7 +115,7 @@ def without_later_time(table: TableSample, clocks: Mapping[str, Clock], name: st
     """Return the clocks without the column `name`, if another of them could be the table's time and comes before it."""
     column = table.files[0].column(name) or name
     times = {each: table.moments(clock) for each, clock in clocks.items()}
-    others = (each for each in clocks if each != column and np.isfinite(times[each]).mean() >= _FILLED)
+    others = (each for each in clocks if each != column and np.isfinite(times[each]).mean() >= _MIN_FILLED_SHARE)
     is_later = column in clocks and any(_comes_first(each, column, times, clocks) for each in others)
     return {each: clock for each, clock in clocks.items() if not (is_later and each == column)}
 
@@ -129,6 +134,7 @@ def _comes_first(column: str, other: str, times: Mapping[str, np.ndarray], clock
         return False
     if not np.nan_to_num(gaps).any():  # Equal columns give the same answers, so their order decides.
         return list(times).index(column) < list(times).index(other)
+    # The comparison is negated so that a missing time, which gives NaN, counts as being in order.
     return bool((~(gaps + clocks[other].lag < 0)).mean() >= NEARLY_ALL)
 
 
@@ -167,4 +173,4 @@ def precedes_its_events(
         parents = order[own.values[order].searchsorted(theirs.values[is_matched])]
         early += int((moments[is_matched] + _GRACE * clock.is_dated < times[parents]).sum())
         total += len(parents)
-    return early <= _EARLY_EVENTS * total
+    return early <= _MAX_EARLY_SHARE * total
