@@ -1,7 +1,7 @@
-"""Categories as one small code for each row, while rows are shuffled, joined and summarised.
+"""Dictionary-encodes categorical columns while rows are shuffled, joined and aggregated.
 
-A column for each value would make a row of events ten times as wide. Those columns are made only at the end, and only
-for the questions. A coded column is an Arrow dictionary, whose last entry stands for every other or missing value.
+One-hot columns would make a row of events ten times as wide, so they are made only at the end, for the examples
+themselves. A *coded* column is an Arrow dictionary, whose last entry stands for every other or missing value.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,20 +26,20 @@ def is_coded(field: pa.Field) -> bool:
 def read_codes(
     batch: Batch, order: np.ndarray, *, columns: Sequence[FeatureColumn], rare_words: Mapping[str, Sequence[str]]
 ) -> pa.Table:
-    """Read each category as codes, and number its rare values in a second column.
+    """Read each categorical column as codes, and number its `rare_words` in a second column, with -1 for other values.
 
-    A coded column's name, followed by one of its values, is the name of the column that marks that value.
+    A coded column's name, followed by one of its values, is the name of that value's one-hot column.
     """
-    found = {}
+    coded = {}
     for column in columns:
         distinct = plain(batch.table[column.name]).dictionary_encode(null_encoding="encode")
         words = read_words(distinct.dictionary, column.kind, column.form)
         if categories := column.categories:
             codes = _positions(words, categories, len(categories)).take(distinct.indices)
-            found[f"{group_of(column.name)}{DETAIL}="] = pa.DictionaryArray.from_arrays(codes, [*categories, ""])
+            coded[f"{group_of(column.name)}{DETAIL}="] = pa.DictionaryArray.from_arrays(codes, [*categories, ""])
         if rare := rare_words.get(column.name):
-            found[rare_word_of(column.name)] = _positions(words, rare, -1).take(distinct.indices)
-    return pa.table(found)
+            coded[rare_word_of(column.name)] = _positions(words, rare, -1).take(distinct.indices)
+    return pa.table(coded)
 
 
 def _positions(words: pa.Array, among: Sequence[str], if_absent: int) -> pa.Array:

@@ -1,4 +1,8 @@
-"""Converts time columns to one scale: dates become microseconds since 1970 in UTC, and plain numbers are kept."""
+"""Converts time columns to one scale: dates become microseconds since 1970 in UTC, and plain numbers are kept.
+
+A *clock* is a table's time column, together with the format and the time zone in which it is written. A *moment* is a
+time on the common scale.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -67,6 +71,7 @@ class Clock:
         if not self.is_daily:
             return in_utc(wall_times, self.assumed_zone)
         is_date = (on_the_wall(wall_times, self.zone) % DAY) == 0
+        # A date becomes the last microsecond of its day: the next midnight, minus 1.
         return in_utc(wall_times + DAY * is_date, self.assumed_zone) - is_date
 
     def _as_written(self, batch: Batch) -> np.ndarray:

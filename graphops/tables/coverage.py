@@ -1,4 +1,8 @@
-"""Decides from the tables' timelines where their complete data end, and which stretches of them are missing."""
+"""Decides from the tables' timelines where their complete data end, and which stretches of them are missing.
+
+A *gap* is such a stretch, as after an outage, and a table's *lag* is the time by which its complete rows trail the
+cutoff. `now` is the cutoff of the new predictions, and `window` is the length of time over which a label is computed.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -49,9 +53,10 @@ def find_gaps(timeline: Timeline, now: float, columns: Collection[str] = (), win
 
     def gaps(stretches: Iterable[tuple[int, int]], cause: Cause, column: str | None = None) -> Iterator[Gap]:
         for start, stop in stretches:
-            is_open = stop >= min(occupied, elapsed)
-            if not (is_open and min(stop, occupied) - start > max(_PERMANENT_SHARE * occupied, 1)):
-                yield Gap(*_bounds(timeline, start, occupied if is_open else stop, now), cause, column)
+            reaches_the_end = stop >= min(occupied, elapsed)
+            is_permanent = reaches_the_end and min(stop, occupied) - start > max(_PERMANENT_SHARE * occupied, 1)
+            if not is_permanent:
+                yield Gap(*_bounds(timeline, start, occupied if reaches_the_end else stop, now), cause, column)
 
     rows = Series.of_rows(spread_out(periods, timeline.rows, elapsed), timeline.cycle)
     stretches = rows.missing_stretches()
@@ -61,13 +66,13 @@ def find_gaps(timeline: Timeline, now: float, columns: Collection[str] = (), win
     has_equal_periods = timeline.is_dated or window == timeline.step
     if timeline.is_coarse and has_equal_periods and is_last_period_short(periods, timeline.rows, timeline.cycle):
         stretches.append((occupied - 1, elapsed))
-    found = list(gaps(stretches, "rows"))
+    found_gaps = list(gaps(stretches, "rows"))
     for column in columns:
         filled = series(timeline.filled[column], timeline.rows, FEW_VALUES)
-        found += gaps(filled.missing_stretches(), "values", column)
+        found_gaps += gaps(filled.missing_stretches(), "values", column)
     if 2 * timeline.single.sum() > timeline.sampled.sum():  # Otherwise times and keys do not tell the rows apart.
-        found += gaps(series(timeline.single, timeline.sampled, FEW_SINGLE_ROWS).missing_stretches(), "repeats")
-    return [gap for gap in found if gap.start < gap.end]
+        found_gaps += gaps(series(timeline.single, timeline.sampled, FEW_SINGLE_ROWS).missing_stretches(), "repeats")
+    return [gap for gap in found_gaps if gap.start < gap.end]
 
 
 def _bounds(timeline: Timeline, start: int, stop: int, now: float) -> tuple[float, float]:
@@ -89,6 +94,7 @@ def coverage_from(gaps: Iterable[Gap], now: float, window: float | None) -> Cove
         is_long = window is not None and (gap.end - gap.start > NEGLIGIBLE_SHARE * window or gap.cause == "repeats")
         if (is_long or gap.end >= now) and not (kept and gap.end <= kept[-1].end):
             kept.append(gap)
+    # The lag reaches back from `now` through all gaps that touch one another.
     complete_until = now
     for gap in reversed(kept):
         if gap.end >= complete_until:
@@ -99,7 +105,10 @@ def coverage_from(gaps: Iterable[Gap], now: float, window: float | None) -> Cove
 def side_coverage(
     dataset: Dataset, timelines: Mapping[str, Timeline], of: str, now: float, end: float, window: float | None
 ) -> dict[str, Coverage]:
-    """Return the coverage at `now` of each event table. `end` is the end of the data, which may be after `now`."""
+    """Return the coverage at `now` of each table of events, which is any with links but the entity table `of`.
+
+    `end` is the end of the data, which may be after `now`.
+    """
     coverages = {}
     for name, timeline in timelines.items():
         links = dataset.tables[name].links

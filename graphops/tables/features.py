@@ -2,6 +2,9 @@
 
 A column's name is only a key, by which a saved model finds it again. Names contain the user's own words, so no decision
 may depend on how one is spelled. Code that needs to know what a column holds asks `features_in`.
+
+The columns that come from one source, such as the one-hot columns of a category, form a *group*. A *reason* is a group
+that is named in the explanation of a prediction.
 """
 
 import json
@@ -152,9 +155,9 @@ def with_origins(rows: pa.Table, origins: Mapping[str, Origin | None]) -> pa.Tab
 
 
 def with_distinct_groups(rows: pa.Table) -> pa.Table:
-    """Rename the columns of a user that are spelled like a generated group, such as `orders count`.
+    """Rename any of the user's columns that is spelled like a generated group, such as `orders count`.
 
-    Models treat the columns of a group together, so two meanings must never share a label.
+    Models treat the columns of a group together, so two meanings must never share a group's name.
     """
     features = features_in(rows)
     meanings = defaultdict(set)

@@ -1,6 +1,8 @@
-"""Turning linked tables whose labels have no times into a graph, which the rest of the job reads like any other.
+"""Turns linked tables whose labels have no times into a graph, which the rest of the job reads like any other.
 
-A node's id is `table:id`. The nodes of the labelled table have the statistics along its paths as their features.
+Rows become nodes and foreign keys become edges. A node's id is `table:id`. The nodes of the labelled table, whose name
+is `of`, get the aggregates along its join paths as their features. A `View` is the tree of those paths, and to
+*describe* a row is to compute them.
 """
 
 import math
@@ -43,10 +45,12 @@ SPLIT = "@split"
 SOURCE = "@source"
 TARGET = "@target"
 _LEAST_SHARD_BYTES = 16 << 20  # A smaller shard costs more to start than it saves. It is a judgement.
-_GROUP_VALUES = 1 << 22  # the most values in a row group, which bounds a reader's memory
+_GROUP_VALUES = 1 << 22  # the most values in a Parquet row group, which bounds a reader's memory
 
 
 class _Written(TypedDict):
+    """The name and the columns of a Parquet file that one unit wrote."""
+
     name: str  # empty if there were no rows
     columns: list[str]
     records: NotRequired[dict[str, str]]  # what the features in the nodes' vectors mean
@@ -55,13 +59,13 @@ class _Written(TypedDict):
 class Flat(NamedTuple):
     """The files of the graph that was made from linked tables, and what was learnt about those tables."""
 
-    dataset: Dataset  # with its categories and hops
-    features: list[str]
+    dataset: Dataset  # the schema, now with its categories and its number of hops chosen
+    features: list[str]  # the names of the feature columns in the node files
     nodes: list[Location]
     edges: list[Location]
     warnings: list[str]
     profiles: dict[str, TableProfile]
-    records: dict[str, Feature]
+    records: dict[str, Feature]  # the meaning of each feature
 
     @property
     def origins(self) -> dict[str, str]:
@@ -124,7 +128,8 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
     """Describe every row of the labelled table, and write the nodes and the edges of all tables as Parquet."""
     if dataset.source.as_of is not None and not dataset.clocks:
         raise InputError("graph.as_of is set, but no table has a time")
-    # A date counts from its end, and `as_of` takes in the date that it names.
+    # A row with only a date is visible from that day's end. If all tables have only dates, `as_of` therefore moves to
+    # the end of its day, so that it includes the date that it names.
     as_of = as_of_moment(dataset, is_dated=dataset.is_dated)
     as_of += max((clock.lag for clock in dataset.clocks), default=0) * all(clock.is_daily for clock in dataset.clocks)
     folder = stage_folder(scratch, "tables", dataset.identity(), labels.fingerprints())
@@ -135,7 +140,9 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
     tables = Tables(dataset, joins)
     (view, hops) = choose_view(dataset, labels.of)
     columns = [*labels.id, *labels.label, *([labels.split] if labels.split else [])]
-    rows = scan(labels, columns, labels.id, 64 + 4 * width_of(dataset, view, is_own=True), partial(_labels, labels))
+    rows = scan(
+        labels, columns, labels.id, 64 + 4 * width_of(dataset, view, is_own=True), partial(_read_labels, labels)
+    )
     warnings = yield from check_keys(tables, profiles, labels.of, rows, as_of)
     warnings += [LATER_EDGES] if dataset.clocks and labels.label and dataset.source.as_of is None else []
     moment = max((each["latest"] for each in profiles.values() if each["latest"] is not None), default=-np.inf)
@@ -148,14 +155,15 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
     return Flat(replace(dataset, hops=hops), features, _files(folder, written), edges, warnings, profiles, records)
 
 
-def _labels(labels: LabelTable, batch: Batch, order: np.ndarray) -> pa.Table:
+def _read_labels(labels: LabelTable, batch: Batch, order: np.ndarray) -> pa.Table:
+    """Read the ids, the split and the labels of one batch of the label table."""
     columns = ids_in(batch, order, labels)
     if labels.split:
         columns[SPLIT] = plain(batch.table[labels.split]).cast(pa.string())
     return pa.table(columns | {label_name(name): read_label(batch, labels, name) for name in labels.label})
 
 
-def _until(as_of: float, rows: pa.Table) -> pa.Table:
+def _rows_until(as_of: float, rows: pa.Table) -> pa.Table:
     return rows.filter(pc.less_equal(rows[TIME], as_of))
 
 
@@ -167,19 +175,20 @@ def _every_row(tables: Tables, labels: LabelTable, labelled: Rows, as_of: float,
     labelled = yield from require_distinct(joins, labelled, labels.key)
     keys = [(of, ID)] if dataset.tables[of].files else []
     keys += [(child, key_of(link)) for child, link in dataset.children(of) if dataset.tables[of].is_open]
-    found = [labelled.map(partial(_distinct, ID))] if dataset.tables[of].is_open else []
+    id_sources = [labelled.map(partial(_distinct_ids, ID))] if dataset.tables[of].is_open else []
     for name, key in keys:
         rows = yield from tables.keyed(name, only=[key], spelled=[key])
-        found.append(rows.map(partial(_until, as_of)).map(partial(_distinct, key)))
-    rows = yield from joins.route(replace(stacked(*found), size=labelled.size), ID)
+        id_sources.append(rows.map(partial(_rows_until, as_of)).map(partial(_distinct_ids, key)))
+    rows = yield from joins.route(replace(stacked(*id_sources), size=labelled.size), ID)
     return (
         yield from joins.join(
-            rows.undivided().map(partial(_distinct, ID)), ID, labelled, ID, partial(_labelled, of, moment)
+            rows.undivided().map(partial(_distinct_ids, ID)), ID, labelled, ID, partial(_attach_labels, of, moment)
         )
     )
 
 
-def _distinct(key: str, rows: pa.Table) -> pa.Table:
+def _distinct_ids(key: str, rows: pa.Table) -> pa.Table:
+    """Return the distinct values of the column `key` as ids, each with one spelling."""
     ids = pa.table({ID: rows[key], spelling_of(ID): rows[spelling_of(key)]}).drop_null()
     ids = (
         ids.group_by(ID, use_threads=False).aggregate([(spelling_of(ID), "min")]).rename_columns([ID, spelling_of(ID)])
@@ -191,25 +200,27 @@ def _node_ids(table: str, rows: pa.Table, key: str) -> pa.Array:
     return in_space(table, pc.utf8_rtrim(plain(rows[spelling_of(key)]), " "))
 
 
-def _labelled(of: str, moment: float, rows: pa.Table, labels: pa.Table) -> pa.Table:
-    found = labels.drop_columns(rows.column_names).take(matches(rows[ID], labels[ID]))
+def _attach_labels(of: str, moment: float, rows: pa.Table, labels: pa.Table) -> pa.Table:
+    """Add each row's labels and node id, and set its time to `moment`."""
+    matched = labels.drop_columns(rows.column_names).take(matches(rows[ID], labels[ID]))
     columns = {NODE: _node_ids(of, rows, ID), TIME: np.full(len(rows), moment)}
-    return pa.table({name: table[name] for table in (rows, found) for name in table.column_names} | columns)
+    return pa.table({name: table[name] for table in (rows, matched) for name in table.column_names} | columns)
 
 
-def _grouped(rows: pa.Table) -> pa.Table:
+def _pack_groups(rows: pa.Table) -> pa.Table:
     """Pack the features of each group into one vector, so that reasons can name paths and columns."""
-    passed = [name for name in rows.column_names if name in (NODE, SPLIT) or name.startswith(label_name(""))]
-    columns = {name: rows[name] for name in passed}
+    other_names = [name for name in rows.column_names if name in (NODE, SPLIT) or name.startswith(label_name(""))]
+    columns = {name: rows[name] for name in other_names}
     features = sorted(name for name in rows.column_names if is_feature(name))
-    for group, some in groupby(features, lambda name: name.partition(DETAIL)[0]):
-        arrays = [rows[name] for name in some]
+    for group, names_in_group in groupby(features, lambda name: name.partition(DETAIL)[0]):
+        arrays = [rows[name] for name in names_in_group]
         is_vector = pa.types.is_nested(arrays[0].type)
         columns[group] = arrays[0] if is_vector else as_lists(np.column_stack([each.to_numpy() for each in arrays]))
     return pa.table(columns)
 
 
 def _write(writer: BundleWriter, tables: Iterator[pa.Table], folder: Location, width: int) -> _Written:
+    """Write the tables to one Parquet file. `width` is the assumed number of values in a row."""
     tables = (table for table in tables if len(table))
     if (first := next(tables, None)) is None:
         return _Written(name="", columns=[])
@@ -223,7 +234,7 @@ def _write(writer: BundleWriter, tables: Iterator[pa.Table], folder: Location, w
 def _write_nodes(writer: BundleWriter, piece: Piece, folder: Location) -> _Written:
     tables = piece()
     first = next(tables)
-    return _write(writer, map(_grouped, chain([first], tables)), folder, 256) | {"records": stored_records(first)}
+    return _write(writer, map(_pack_groups, chain([first], tables)), folder, 256) | {"records": stored_records(first)}
 
 
 def _files(folder: Location, written: list[_Written]) -> list[Location]:
@@ -239,16 +250,17 @@ def _edges(tables: Tables, of: str, as_of: float) -> Plan[list[Location]]:
         keys = [key for key, _ in ends]
         weight = dataset.tables[name].weight
         more = ([weight], partial(read_weights, column=weight)) if weight else None
-        rows = (yield from tables.timed(name, only=keys, spelled=keys, more=more)).map(partial(_until, as_of))
+        rows = (yield from tables.timed(name, only=keys, spelled=keys, more=more)).map(partial(_rows_until, as_of))
         for key, parent in ends:
             if key != ID and not dataset.tables[parent].is_open:
-                parents = (yield from tables.keyed(parent, only=[ID])).map(partial(_until, as_of))
-                rows = yield from joins.join(rows, key, parents, ID, partial(_linked, key))
+                parents = (yield from tables.keyed(parent, only=[ID])).map(partial(_rows_until, as_of))
+                rows = yield from joins.join(rows, key, parents, ID, partial(_drop_dangling, key))
         written += yield from joins.each(rows, partial(_write_edges, ends=ends, folder=joins.folder))
     return _files(joins.folder, written)
 
 
-def _linked(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
+def _drop_dangling(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
+    """Return the rows whose foreign key `key` points to one of the parents."""
     return rows.filter(matches(rows[key], parents[ID]).is_valid())
 
 

@@ -123,6 +123,7 @@ class Series:
         is_low &= (starts + length <= start - length) | (starts >= stop + length)
         neighbour_counts, neighbour_exposures = np.add(*self._neighbour_totals(starts, starts + length, stop - start))
         is_low &= counts * neighbour_exposures < self.fraction * neighbour_counts * exposures
+        # Low windows that overlap count as one recurrence.
         return (np.diff(starts[is_low], prepend=-2 * length) > length).sum() >= _MIN_RECURRENCES
 
     def missing_stretches(self) -> list[tuple[int, int]]:
@@ -140,13 +141,17 @@ class Series:
         if not is_exposed.any():
             return np.zeros(len(self.counts))
         levels = counts[is_exposed] / exposures[is_exposed]
+        # The first cycles have no year before them, so the median of the first year stands in for it.
         padded = np.append(np.full(_CYCLES_IN_A_YEAR, np.median(levels[:_CYCLES_IN_A_YEAR])), levels)
         medians = np.median(sliding_window_view(padded, _CYCLES_IN_A_YEAR + 1), axis=1)
         return np.repeat(medians[(np.cumsum(is_exposed) - 1).clip(0)], self.cycle)[: len(self.counts)]
 
 
 def _positive_runs(evidence: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Yield the stretch with the largest sum, then search each side of it, for as long as the sum is significant."""
+    """Yield the stretch with the largest sum, then search each side of it, for as long as the sum is significant.
+
+    This is the maximum-subarray problem, solved with prefix sums. `evidence` holds each period's log-likelihood ratio.
+    """
     to_search = [(0, len(evidence))]
     while to_search:
         first, last = to_search.pop()

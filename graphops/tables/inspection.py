@@ -1,4 +1,9 @@
-"""Turns a job's `graph.tables` and `graph.labels` into a data set and a label table, from footers and first rows."""
+"""Turns a job's `graph.tables` and `graph.labels` into a data set and a label table, from footers and first rows.
+
+No table is read in full. A column's *role* is to be a primary key, a foreign key or a time, and its *kind* is how it is
+encoded as a feature, such as "number" or "category". A *clock* is a time column with its format, and a *recipe* is a
+saved model with its job.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,7 +30,8 @@ from graphops.tables.dataset import PAST_LABELS, Dataset, Key, Link, LinkedTable
 from graphops.tables.text_fit import OWN_COMPONENTS
 
 QUESTION_COLUMNS = "labels"  # the name under which a label table's other columns are read and saved
-KIND_ROWS = 4096  # in each batch from which a column's kind is decided
+KIND_ROWS = 4096  # the number of rows in each batch from which a column's kind is decided
+# This matches the names of identifiers, such as `store_id`, `zip`, `storeNo` and `phone_number`.
 _NAMES_A_THING = re.compile(
     r"(?i:^|[\W_])(?i:id|key|code|zip|zipcode|postcode|sku|no)$|[a-z](Id|ID|Key|Code|No)$"
     r"|(?i:(phone|\bfax|\btel|^mobile|^ssn|^iban)$|(phone|fax|mobile|account|card|serial|tracking)[\W_]?(number|num|nr)$)"
@@ -34,16 +40,28 @@ _NAMES_A_THING = re.compile(
 
 @dataclass(frozen=True)
 class LabelTable(Table):
-    """The user's own questions and answers, each about one row of the table `of`."""
+    """A table of examples that the user supplies, each about one row of the entity table.
+
+    Attributes:
+        of: The name of the entity table.
+        id: The columns that hold the entity's key.
+        label: The label columns. There are none if a saved model is applied to a table without labels.
+        clock: The column with each example's cutoff, if there is one.
+        known: The column with the time at which each label became known, if there is one.
+        split: The column that assigns examples to training or testing, if there is one.
+        number_form: The format of the labels, if they are numbers in a text file.
+        features: The table's other columns, which are features if the examples have cutoffs.
+        kinds: The kinds that the job states for those columns.
+    """
 
     of: str
     id: Key
-    label: tuple[str, ...]  # none, on a night that has only questions
+    label: tuple[str, ...]
     clock: Clock | None
     known: Clock | None
     split: str | None
-    number_form: str | None  # if the labels are numbers in a text file
-    features: Features = field(default_factory=Features)  # what a timed question says of itself
+    number_form: str | None
+    features: Features = field(default_factory=Features)
     kinds: Mapping[str, ColumnKind] = field(default_factory=dict)
 
 
@@ -71,8 +89,9 @@ def table_files(key: str, paths: Paths, source: GraphSource, names: Sequence[str
     columns that the job states, which show which row of a text file is its header.
     """
     found = find_files(paths, key, source, notes)
-    is_named = not any(re.fullmatch(r"column_\d+", name) for name in names)  # tables are linked by their columns' names
-    files = inspect_files(found, source.text, lambda name: name in names, likely_header=is_named)
+    # Tables are linked by their columns' names, so a header is likely unless the job uses names such as `column_1`.
+    has_header = not any(re.fullmatch(r"column_\d+", name) for name in names)
+    files = inspect_files(found, source.text, lambda name: name in names, likely_header=has_header)
     if not has_rows(files):
         return [replace(files[0], rows=0, row_groups=())]
     files = [file for file in files if file.rows]
@@ -107,23 +126,23 @@ class Inspector:
         if self.saved is not None:
             if name not in self.saved["features"]:
                 raise InputError(f"the recipe was not fitted with the table {name!r}")
-            kept = Features.from_json(self.saved["features"][name])
-            return as_kept(first, names, read, self.source.text, kept, key) if kept.columns and first.rows else kept
+            saved = Features.from_json(self.saved["features"][name])
+            return as_kept(first, names, read, self.source.text, saved, key) if saved.columns and first.rows else saved
         if not (names and first.rows):
             return Features()
-        things: dict[str, ColumnKind] = {
+        id_kinds: dict[str, ColumnKind] = {
             column: "category"
             for column in names
             if names_a_thing(column) and not pa.types.is_nested(first.types[column])
         }
         columns = first_features(
-            first, names, read, self.source.text, things | dict(kinds), text_model=self.source.text_model, section=key
+            first, names, read, self.source.text, id_kinds | dict(kinds), text_model=self.source.text_model, section=key
         ).columns
-        found = Features(
+        features = Features(
             tuple(replace(each, width=OWN_COMPONENTS) if each.kind == "text" else each for each in columns)
         )
-        self.notes += [f"{key}: {line}" for line in describe_kinds(first, found)]
-        return found
+        self.notes += [f"{key}: {line}" for line in describe_kinds(first, features)]
+        return features
 
     def table(self, name: str, given: TableSource) -> LinkedTable:
         """Inspect one table whose roles are all stated."""
@@ -137,7 +156,7 @@ class Inspector:
         if ROW_NUMBER in primary:
             files = numbered_in_turn(files)
         links = {
-            link: self._link(f"{key}.links.{link}", key_of_setting(link, first), target)
+            link: self._parse_link(f"{key}.links.{link}", key_of_setting(link, first), target)
             for link, target in given.links.items()
             if target
         }
@@ -145,11 +164,11 @@ class Inspector:
         roles += [given.time] if given.time else []
         require_columns(files, [*roles, *given.kinds])
         # A part of a longer key, such as the store in which an order has its number, says something by itself.
-        parts = set(primary if len(primary) > 1 else ()) - {
+        composite_key_parts = set(primary if len(primary) > 1 else ()) - {
             column for link in links.values() for column in link.columns
         }
-        names = self._attributes(
-            key, files, [each for each in roles if each not in parts or each == given.time], given.kinds
+        names = self._feature_columns(
+            key, files, [each for each in roles if each not in composite_key_parts or each == given.time], given.kinds
         )
         require_columns(files, names)
         layout = f" ({first.dialect.describe()})" if first.dialect else ""
@@ -160,7 +179,7 @@ class Inspector:
         id_types = id_types_of(files, primary) if len(primary) == 1 else ()
         return LinkedTable(key, tuple(files), id_types, primary, clock, links, features)
 
-    def _attributes(
+    def _feature_columns(
         self, key: str, files: Sequence[TableFile], roles: Sequence[str], kinds: Mapping[str, ColumnKind]
     ) -> list[str]:
         """Return the columns that become features. A note names each other one that the job does not account for."""
@@ -178,7 +197,7 @@ class Inspector:
                 names.append(name)
         return names
 
-    def _link(self, key: str, columns: Key, target: str) -> Link:
+    def _parse_link(self, key: str, columns: Key, target: str) -> Link:
         """Parse the setting `key`, whose value `target` is a table or `table.column`."""
         tables = self.source.tables
         parent, _, other = (target, "", "") if target in tables else target.rpartition(".")
@@ -207,10 +226,10 @@ class Inspector:
         form = None
         features = Features()
         if len(label) == 1 and files[0].dialect:
-            found = decide(label[0], first_batches(key, files, label, (), KIND_ROWS), self.source.text)
-            form = found.form if found.kind == "number" else None
+            decision = decide(label[0], first_batches(key, files, label, (), KIND_ROWS), self.source.text)
+            form = decision.form if decision.kind == "number" else None
         if given.time and (self.saved is None or QUESTION_COLUMNS in self.saved["features"]):
-            names = self._attributes(key, files, roles, given.kinds)
+            names = self._feature_columns(key, files, roles, given.kinds)
             for name in filter(is_split_name, list(names)):
                 names.remove(name)
                 self.notes.append(f"{key}: {name!r} is no feature. To split the labels by it, set {key}.split")

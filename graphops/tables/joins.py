@@ -1,5 +1,8 @@
 """Lazy, partitioned tables, and the shuffles and joins between them.
 
+A `Rows` is a table in partitions, called *pieces*. `Joins` turns shuffles and joins into a *plan*: a generator of
+*units*, which are idempotent tasks (see `runtime/units.py`). Each unit handles one piece.
+
 A join gives each row at most one match or one set of aggregates, so it never multiplies rows.
 """
 
@@ -22,7 +25,7 @@ from graphops.runtime.units import Plan, Receipt, run_units, side_by_side, units
 
 ORDER = "@order"  # a row's place in its files, which no sharding changes
 SHARD_BYTES = 128 << 20  # the size to aim for, so that a few copies of a shard fit in a task's memory
-_MANY_SHARDS = 16  # With this many, scratch is compressed. LZ4 halves a table of features, for about 1 ns a byte.
+_MANY_SHARDS = 16  # From this many shards on, scratch is compressed. LZ4 halves features, for about 1 ns a byte.
 _SMALL_BYTES = 16 << 20  # A table up to this size is broadcast to every task instead of shuffled. It is a judgement.
 # A shard is read in parts if it has over this multiple of an even share, and over this many rows. Both are judgements.
 _UNEVEN = 1.25
@@ -42,7 +45,7 @@ class Rows:
 
     def map(self, change: Callable[[pa.Table], pa.Table]) -> "Rows":
         """Return the rows with `change` applied lazily to each of their tables."""
-        return replace(self, pieces=tuple(partial(_changed, piece, change) for piece in self.pieces))
+        return replace(self, pieces=tuple(partial(_map_piece, piece, change) for piece in self.pieces))
 
     def where(self, condition: pc.Expression) -> "Rows":
         """Return the rows that meet the condition."""
@@ -50,7 +53,7 @@ class Rows:
 
     def coalesced(self, most: int) -> "Rows":
         """Return the rows with each piece regrouped into tables of up to `most` rows."""
-        return replace(self, pieces=tuple(partial(_coalesced, piece, most) for piece in self.pieces))
+        return replace(self, pieces=tuple(partial(_coalesce, piece, most) for piece in self.pieces))
 
     def undivided(self) -> "Rows":
         """Return the rows with each piece as one table, for work that must see all of a key's rows together."""
@@ -74,13 +77,13 @@ def extended(
     return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields.values()))
 
 
-def _changed(piece: Piece, change: Callable[[pa.Table], pa.Table]) -> Iterator[pa.Table]:
+def _map_piece(piece: Piece, change: Callable[[pa.Table], pa.Table]) -> Iterator[pa.Table]:
     return map(change, piece())
 
 
 def whole(piece: Piece) -> pa.Table:
     """Read a piece into one table."""
-    return _concatenated(list(piece()))
+    return _concatenate(list(piece()))
 
 
 def _as_one(piece: Piece) -> Iterator[pa.Table]:
@@ -132,10 +135,10 @@ class Joins:
         sending = (partial(_send, piece=piece, key=key, shards=shards) for piece in rows.pieces)
         sent = yield from run_units(units_for(self.folder, name, sending))
         outboxes = [Outbox(receipt.ref, at) for receipt in sent for at, _ in receipt.info]
-        most = max(int(_UNEVEN * sum(size for receipt in sent for _, size in receipt.info) / shards), _LEAST_SPLIT)
+        max_rows = max(int(_UNEVEN * sum(size for receipt in sent for _, size in receipt.info) / shards), _LEAST_SPLIT)
         inboxes = yield from deliver(self.folder, f"{name}-relay", outboxes, shards)
         # A shard arrives as one table, unless some key has far more than its share.
-        return Rows(tuple(inbox.__iter__ for inbox in inboxes), rows.size, key).coalesced(most)
+        return Rows(tuple(inbox.__iter__ for inbox in inboxes), rows.size, key).coalesced(max_rows)
 
     def join(
         self,
@@ -159,7 +162,7 @@ class Joins:
             matching = routed.pieces
         pairs = zip(rows.pieces, matching, strict=True)
         return replace(
-            rows, pieces=tuple(partial(_joined, mine, partial(read, theirs), combine) for mine, theirs in pairs)
+            rows, pieces=tuple(partial(_join_pieces, mine, partial(read, theirs), combine) for mine, theirs in pairs)
         )
 
 
@@ -171,9 +174,10 @@ def _send(writer: BundleWriter, piece: Piece, key: str, shards: int) -> list[tup
         if shards == 1:
             outboxes.append((add_outbox(writer, [table]), len(table)))
             continue
-        homes = shard_of(pc.coalesce(table[key], table[ORDER]).to_numpy().view(np.uint64), shards)
-        table = table.take(np.argsort(homes, kind="stable"))
-        starts = np.append(0, np.cumsum(np.bincount(homes, minlength=shards))).tolist()
+        # Rows with a null key match nothing, so they are spread over the shards by their order.
+        destinations = shard_of(pc.coalesce(table[key], table[ORDER]).to_numpy().view(np.uint64), shards)
+        table = table.take(np.argsort(destinations, kind="stable"))
+        starts = np.append(0, np.cumsum(np.bincount(destinations, minlength=shards))).tolist()
         outboxes.append((add_outbox(writer, (table[first:stop] for first, stop in pairwise(starts))), len(table)))
     return outboxes
 
@@ -190,40 +194,43 @@ def _store(writer: BundleWriter, piece: Piece, shards: int) -> int:
 
 def stored_rows(receipts: Iterable[Receipt[int]], size: int) -> Rows:
     """Return the rows of units that wrote numbered tables, and whose summaries say how many."""
-    return Rows(tuple(partial(_stored, each.ref, each.info) for each in receipts), size)
+    return Rows(tuple(partial(_read_stored, each.ref, each.info) for each in receipts), size)
 
 
-def _stored(ref: BundleRef, tables: int) -> Iterator[pa.Table]:
+def _read_stored(ref: BundleRef, tables: int) -> Iterator[pa.Table]:
     return (Bundle(ref).table(str(number)) for number in range(tables))
 
 
-def _coalesced(tables: Piece, most: int) -> Iterator[pa.Table]:
+def _coalesce(tables: Piece, most: int) -> Iterator[pa.Table]:
     """Yield the same rows in tables of up to `most` rows."""
     held: list[pa.Table] = []
     for table in tables():
         for first in range(0, max(len(table), 1), most):
             part = table[first : first + most]
             if sum(map(len, held)) + len(part) > most:
-                yield _emptied(held)
+                yield _drain(held)
             held.append(part)
     if held:
-        yield _emptied(held)
+        yield _drain(held)
 
 
-def _emptied(tables: list[pa.Table]) -> pa.Table:
+def _drain(tables: list[pa.Table]) -> pa.Table:
     """Concatenate the tables and clear the list, so that their memory can be freed."""
-    joined = _concatenated(tables)
+    joined = _concatenate(tables)
     tables.clear()
     return joined
 
 
-def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+def _concatenate(tables: Sequence[pa.Table]) -> pa.Table:
     """Join tables into one whose columns are contiguous. Reconciling schemas is slow, and seldom needed."""
     are_alike = all(table.schema.equals(tables[0].schema) for table in tables[1:])
     return pa.concat_tables(tables, promote_options="none" if are_alike else "permissive").combine_chunks()
 
 
-def _joined(mine: Piece, theirs: Callable[[], T], combine: Callable[[pa.Table, T], pa.Table]) -> Iterator[pa.Table]:
+def _join_pieces(
+    mine: Piece, theirs: Callable[[], T], combine: Callable[[pa.Table, T], pa.Table]
+) -> Iterator[pa.Table]:
+    """Read the piece `theirs` once, and combine it with each table of the piece `mine`."""
     others = theirs()
     return (combine(table, others) for table in mine())
 

@@ -1,4 +1,7 @@
-"""Checks on the whole of each table: repeated primary keys, foreign keys that point to no row, and stray cells."""
+"""Checks on the whole of each table: repeated primary keys, foreign keys that point to no row, and stray cells.
+
+A foreign key that points to no row is called *dangling*. A stray cell is a word in a column of numbers.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -93,51 +96,53 @@ def check_keys(
         f"{dataset.tables[name].key}: {column!r} has both {alike[0]!a} and {alike[1]!a}, which count as two values. "
         "If they are one, spell them alike"
         for name, profile in profiles.items()
-        for column, found in profile["columns"].items()
-        if (alike := spelled_alike(sorted(found["words"])))
+        for column, column_profile in profile["columns"].items()
+        if (alike := spelled_alike(sorted(column_profile["words"])))
     ]
 
     def check_table(name: str, joins: Joins) -> Plan[list[str]]:
         table = dataset.tables[name]
-        found = [
+        messages = [
             f"{table.key}: the row {list(row[:4])} at the end of {file.name} is skipped, as it sums up the others"
             for file in table.files
             for row in (file.dialect.totals if file.dialect else ())
         ]
-        found += yield from check_stray_cells(joins, table)
+        messages += yield from check_stray_cells(joins, table)
         if not (table.id and table.files):
-            return found
+            return messages
         ids = yield from _distinct_ids(joins, dataset, name, is_needed=name == of or any(dataset.children(name)))
         for child, link in () if table.is_open else dataset.children(name):
             rows = yield from replace(tables, joins=joins).keyed(child, only=[key_of(link)])
             where = f"graph.tables.{child}, column {link!r}"
-            count, lines = yield from _dangling(joins, rows, key_of(link), ids, until, where, table.key)
+            count, lines = yield from _check_foreign_key(joins, rows, key_of(link), ids, until, where, table.key)
             profiles[child]["dangling"] = dict(sorted((profiles[child]["dangling"] | {link: count}).items()))
-            found += lines
+            messages += lines
         if name == of and questions and not table.is_open:
-            found += (yield from _dangling(joins, questions, ID, ids, np.inf, "graph.labels", table.key))[1]
-        return found
+            messages += (yield from _check_foreign_key(joins, questions, ID, ids, np.inf, "graph.labels", table.key))[1]
+        return messages
 
     by_table = yield from tables.joins.side_by_side(partial(check_table, name) for name in dataset.tables)
     return warnings + [line for lines in by_table for line in lines]
 
 
-def _dangling(
+def _check_foreign_key(
     joins: Joins, rows: Rows, key: str, ids: Rows, until: float, child: str, parent: str
 ) -> Plan[tuple[int, list[str]]]:
     """Count the keys that are not among `ids`, and return any warning. `child` and `parent` are for the messages."""
-    found = yield from joins.join(rows, key, ids, ID, partial(_dangles, key, until))
-    dangling, keys = np.sum((yield from joins.each(found, _count_dangling)), axis=0).tolist()
+    marks = yield from joins.join(rows, key, ids, ID, partial(_mark_dangling, key, until))
+    dangling, keys = np.sum((yield from joins.each(marks, _count_dangling)), axis=0).tolist()
     if dangling == keys > 0:
         raise InputError(f"{child}: none of its ids is in {parent}. Check the link and the ids' spelling")
     return dangling, [f"{child}: {dangling:,} of {keys:,} keys point to no row of {parent}"] * bool(dangling)
 
 
-def _dangles(key: str, until: float, rows: pa.Table, parents: pa.Table) -> pa.Table:
+def _mark_dangling(key: str, until: float, rows: pa.Table, parents: pa.Table) -> pa.Table:
+    """Mark whether each foreign key up to the time `until` is dangling. Null keys are left out."""
     keys = rows[key].filter(pc.less_equal(rows[TIME], until)) if TIME in rows.column_names else rows[key]
     return pa.table({"dangles": matches(keys.drop_null(), parents[ID]).is_null()})
 
 
 def _count_dangling(writer: BundleWriter, piece: Piece) -> list[int]:
+    """Return the number of dangling keys in a piece, and the number of all its keys."""
     counts = [(pc.sum(table["dangles"]).as_py() or 0, len(table)) for table in piece()]
     return np.sum([(0, 0), *counts], axis=0).tolist()

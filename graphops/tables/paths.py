@@ -1,6 +1,8 @@
-"""Choosing, from the schema alone, the paths of foreign keys along which a row is described.
+"""Chooses, from the schema alone, the join paths along which an entity's features are computed.
 
-A step goes up a foreign key, to one parent, or down one, to statistics of the children. Down and up again is one hop.
+A step goes up a foreign key, to one parent, or down one, to aggregates of the children. Down and up again is one *hop*:
+from a customer to their orders, and on to each order's product. The chosen paths form a tree, called a `View`. Its
+*width* is the number of feature columns that it gives. `of` is the name of the entity table.
 """
 
 from collections.abc import Collection, Iterator
@@ -22,9 +24,10 @@ TRIED_FROM = 500_000  # Above this many `returning_rows`, the paths that return 
 WIDE_FROM = 800
 _GOOD_WIDTH = 380  # A further hop is taken only if all features then fit in this many columns.
 
-OWN_AGE = "age of the row"
+OWN_AGE = "age of the row"  # the name of the feature with the time since the entity's own row was created
 BACK = (1, 4, 16)  # A feature gives the time since the event that lies so many events back.
 DAYS = (7, 30, 365)  # the windows in which recent events are counted
+# The statistics that are computed for each column of a table of events.
 OF_EVENTS = ("last", "mean of last 4", "mean of last 16", "mean", "min", "max")
 
 
@@ -69,13 +72,17 @@ def columns_read(dataset: Dataset, view: View, *, is_own: bool = False) -> list[
 
 
 def width_of(dataset: Dataset, view: View, *, is_own: bool = False) -> int:
-    """Return about how many feature columns the view gives."""
+    """Return about how many feature columns the view gives.
+
+    With `is_own`, the view's table is the entity table, whose wide vectors count too.
+    """
     width = sum(each.encoded_width for each in columns_read(dataset, view, is_own=is_own))
     width += sum(width_of(dataset, parent) for _, parent in view.parents)
     for each in view.children:
-        own = width_of(dataset, replace(each.view, parents=(), children=()))
+        own_width = width_of(dataset, replace(each.view, parents=(), children=()))
+        # There is a total count, and with `with_pace` the time since the first event, the recencies and recent counts.
         width += 1 + each.with_pace * (1 + len(BACK) + len(DAYS))
-        width += own * len(each.own) + (width_of(dataset, each.view) - own) * len(each.further)
+        width += own_width * len(each.own) + (width_of(dataset, each.view) - own_width) * len(each.further)
     return width
 
 
@@ -92,7 +99,11 @@ def paths_in(view: View, start: tuple[str, ...] = ()) -> Iterator[tuple[str, ...
 
 
 def narrowed(view: View, sources: Collection[Source], path: tuple[str, ...] = ()) -> View:
-    """Return the view with only the steps and the columns that those sources need, and the entity's own columns."""
+    """Return the view with only the steps and the columns that `sources` need, and the entity's own columns.
+
+    `path` is the path that led to this view, and is given only in the recursion.
+    """
+    # These are the next steps of the sources that lie beyond `path`.
     steps = {each.path[len(path)] for each in sources if each.path[:-1][: len(path)] == path and each.path}
     parents = ((link, narrowed(parent, sources, (*path, link))) for link, parent in view.parents if link in steps)
     children = (
@@ -130,11 +141,11 @@ def choose_view(dataset: Dataset, of: str) -> tuple[View, int]:
 def _with_fewer_statistics(view: View) -> View:
     """Return the view with only two means of each child column, and one of each feature from further away."""
 
-    def reduced(each: Children) -> Children:
+    def reduce_step(each: Children) -> Children:
         own = tuple(name for name in each.own if name in ("mean of last 4", "mean"))
         return each if each.view.table == PAST_LABELS else replace(each, own=own, further=each.further[:1])
 
-    return replace(view, children=tuple(map(reduced, view.children)))
+    return replace(view, children=tuple(map(reduce_step, view.children)))
 
 
 def without_returns(view: View, passed: frozenset[str] = frozenset()) -> View:
@@ -168,7 +179,7 @@ class _Walk:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._room = iter(range(MAX_PATHS))
+        self._path_budget = iter(range(MAX_PATHS))
 
     def view(
         self, table: str, hops: int, came_by: str | None = None, *, is_nested: bool = False, has_moment: bool = True
@@ -178,25 +189,26 @@ class _Walk:
         `came_by` is the foreign key by which the path came down to this table. `is_nested` says that the path has gone
         down before, and `has_moment` that its rows have a time as of which they can be described.
         """
-        if next(self._room, None) is None:
+        if next(self._path_budget, None) is None:
             raise InputError(f"the tables give more than {MAX_PATHS} paths, the limit. Leave some links out")
-        left = hops if came_by else hops - 1
+        # A step up completes the hop that a step down began. Any other step up is a hop of its own.
+        hops_left = hops if came_by else hops - 1
         parents = tuple(
-            (key, self.view(link.parent, left, is_nested=is_nested, has_moment=has_moment))
+            (key, self.view(link.parent, hops_left, is_nested=is_nested, has_moment=has_moment))
             for key, link in self._dataset.tables[table].links.items()
-            if key != came_by and left >= 0
+            if key != came_by and hops_left >= 0
         )
         return View(table, parents, tuple(self._children(table, hops, is_nested=is_nested, has_moment=has_moment)))
 
     def _children(self, table: str, hops: int, *, is_nested: bool, has_moment: bool) -> Iterator[Children]:
         """Yield a step down to each table that points to this one. Deeper steps get fewer statistics."""
-        pointers = list(self._dataset.children(table)) if hops else []
-        for child, link in pointers:
+        child_links = list(self._dataset.children(table)) if hops else []
+        for child, link in child_links:
             is_timed = child in self._dataset.timed
             if is_timed and not has_moment:  # An untimed row is the same for every question, so it sees no event.
                 continue
             view = self.view(child, hops - 1, link, is_nested=True, has_moment=is_timed)
-            name = child if sum(other == child for other, _ in pointers) == 1 else f"{child}({link})"
+            name = child if sum(other == child for other, _ in child_links) == 1 else f"{child}({link})"
             if is_nested:
                 mean = ("mean of last 16" if is_timed else "mean",)
                 yield Children(name, link, view, mean, mean, with_pace=False)

@@ -1,4 +1,7 @@
-"""Reads a data set's rows, with their foreign keys resolved and the time from which each exists."""
+"""Reads a data set's rows, with their foreign keys resolved and the time from which each exists.
+
+A *clock* is a table's time column. The methods return plans (see `runtime/units.py`), because they may need joins.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,13 +17,13 @@ from graphops.tables.dataset import Dataset
 from graphops.tables.joins import Joins, Rows, extended, matches
 from graphops.tables.scan import ID, TIME, Read, key_of, keys_of, scan_table, spelling_of
 
-_OTHER_KEY = "@other key"
-_DRAW_STEPS = 1 << 24  # A draw goes by a key's low bits, since the high ones choose its shard.
+_OTHER_KEY = "@other key"  # the hash of the parent's columns that a foreign key names, if not its primary key
+_DRAW_STEPS = 1 << 24  # A sample is chosen by a key's low 24 bits, since the high ones choose its shard.
 
 
 @dataclass(frozen=True)
 class Draw:
-    """A sample of the rows of the table `of`, which is drawn by the hashes of their keys."""
+    """A hash sample of the entity table, whose name is `of`. It holds about the given `share` of the entities."""
 
     of: str
     share: float
@@ -32,9 +35,9 @@ class Draw:
 
     def among(self, rows: Rows, key: str) -> Rows:
         """Return the rows whose `key` is in the sample."""
-        return replace(rows.map(partial(self._drawn, key)), size=int(rows.size * self.share))
+        return replace(rows.map(partial(self._keep_sampled, key)), size=int(rows.size * self.share))
 
-    def _drawn(self, key: str, rows: pa.Table) -> pa.Table:
+    def _keep_sampled(self, key: str, rows: pa.Table) -> pa.Table:
         keys = rows[key].fill_null(0).to_numpy().view(np.uint64)
         return rows.filter(keys % np.uint64(_DRAW_STEPS) < self.share * _DRAW_STEPS)
 
@@ -89,7 +92,10 @@ class Tables:
         more: tuple[Sequence[str], Read] | None = None,
         seen: Sequence[str] = (),
     ) -> Plan[Rows]:
-        """Return the rows of `keyed`. In a table without a clock, each has the time of the newest row it points to."""
+        """Return the rows of `keyed`. In a table without a clock, each has the time of the newest row it points to.
+
+        `seen` holds the tables that the recursion has already visited, which stops it at a cycle of foreign keys.
+        """
         if name in self.supplied:
             return self.supplied[name]
         table = self.dataset.tables[name]
@@ -109,16 +115,16 @@ class Tables:
 
 def _by_primary_key(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
     """Replace a foreign key with its parent's primary key. One that points to no row stays as it is."""
-    found = parents.take(matches(rows[key], parents[_OTHER_KEY]))
+    matched = parents.take(matches(rows[key], parents[_OTHER_KEY]))
     pairs = {key: ID, spelling_of(key): spelling_of(ID)}
     return extended(
         rows,
-        {mine: pc.coalesce(found[theirs], rows[mine]) for mine, theirs in pairs.items() if mine in rows.column_names},
+        {mine: pc.coalesce(matched[theirs], rows[mine]) for mine, theirs in pairs.items() if mine in rows.column_names},
     )
 
 
 def _inherit_time(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
     """Give each row its parent's time, if that is later. No question sees a row whose parent is missing."""
-    theirs = parents[TIME].take(matches(rows[key], parents[ID])).fill_null(np.inf)
-    theirs = pc.if_else(rows[key].is_null(), -np.inf, theirs)
-    return extended(rows, {TIME: pc.max_element_wise(rows[TIME], theirs)})
+    parent_times = parents[TIME].take(matches(rows[key], parents[ID])).fill_null(np.inf)
+    parent_times = pc.if_else(rows[key].is_null(), -np.inf, parent_times)
+    return extended(rows, {TIME: pc.max_element_wise(rows[TIME], parent_times)})

@@ -1,7 +1,8 @@
-"""Reads a table's files as hashed keys, times and float features, lazily and in pieces.
+"""Reads a table's files lazily, in partitions, as hashed keys, times and float features.
 
-The names of columns that are not features start with @. A feature's name is that of its group, which reasons show,
-followed by `DETAIL` and whatever sets the feature apart within the group.
+The names of columns that are not features start with @. The features that come from one source, such as the one-hot
+columns of a category, form a *group*, which is what the explanation of a prediction names. A feature's name is that of
+its group, followed by `DETAIL` and whatever sets the feature apart within the group.
 """
 
 from collections import Counter
@@ -25,14 +26,17 @@ from graphops.tables.clocks import Clock
 from graphops.tables.dataset import Dataset, Key, LinkedTable
 from graphops.tables.joins import ORDER, SHARD_BYTES, Rows
 
-ID = "@id"
-TIME = "@time"
+ID = "@id"  # the column with the hash of the primary key
+TIME = "@time"  # the column with the time from which a row exists, or with an example's cutoff
 WEIGHT = "@weight"
-DETAIL = "\x1f"
-DATE = DETAIL + "date"
-WIDEST_ATTRIBUTE = 32  # a wider vector describes only the question's own row
-_MOST_ROWS = 1 << 20  # of a batch
-_FEW_TASKS = 128  # Up to so many, each reads one batch, for more workers' sake. More would slow the shuffles.
+DETAIL = "\x1f"  # the ASCII unit separator, which ends the group in a feature's name
+DATE = DETAIL + "date"  # the suffix of a feature that holds dates
+WIDEST_ATTRIBUTE = 32  # A wider vector is a feature only in the entity table, and is not read along join paths.
+_MOST_ROWS = 1 << 20  # the most rows in a batch
+# A table of up to this many batches gets a task for each, which keeps more workers busy. A larger one gets a task for
+# every two, because many tasks slow the shuffles.
+_FEW_TASKS = 128
+_ROW_BITS = 36  # A row's `ORDER` has its task's number in the high bits, and its position in the task in these.
 
 Read = Callable[[Batch, np.ndarray], pa.Table]  # takes a batch, and its rows' positions in the table's files
 
@@ -70,20 +74,20 @@ def times_of(table: pa.Table) -> np.ndarray:
 def key_columns(batch: Batch, columns: Key, name: str, *, spelled: bool = False) -> dict[str, pa.Array]:
     """Return the key's hash under `name`, and with `spelled` its text too. A key is null if any of its columns is."""
     parts = [canonical_ids(batch.table[column], batch.where(column)).values for column in columns]
-    keys = _hashed(parts[0])
+    keys = _hash_ids(parts[0])
     is_null = parts[0].is_null()
     for part in parts[1:]:
-        keys = mix(keys * GOLDEN + _hashed(part))
+        keys = mix(keys * GOLDEN + _hash_ids(part))
         is_null = pc.or_(is_null, part.is_null())
-    found = {name: pa.array(keys.view(np.int64), mask=is_null.to_numpy(zero_copy_only=False))}
+    hashed = {name: pa.array(keys.view(np.int64), mask=is_null.to_numpy(zero_copy_only=False))}
     if spelled:
-        found[spelling_of(name)] = pc.binary_join_element_wise(
+        hashed[spelling_of(name)] = pc.binary_join_element_wise(
             *(part.cast(TEXT) for part in parts), pa.scalar(",", TEXT)
         )
-    return found
+    return hashed
 
 
-def _hashed(ids: pa.Array) -> np.ndarray:
+def _hash_ids(ids: pa.Array) -> np.ndarray:
     """Hash ids without their trailing spaces, which SQL's CHAR columns add and its comparisons ignore."""
     return node_keys(pc.utf8_rtrim(ids.fill_null(""), " ") if ids.type == TEXT else ids.fill_null(0))
 
@@ -99,7 +103,8 @@ def scan(table: Table, columns: Sequence[str], ids: Sequence[str], row_bytes: in
         read: Turns a batch into the wanted columns.
     """
     names = list(dict.fromkeys(columns)) or list(table.files[0].types)[:1]
-    stored_bytes = 4 * sum(file.found.size for file in table.files) // max(table.rows, 1)  # long text, for one
+    # A row may be larger as it is read than as it is returned, for example if it holds long text.
+    stored_bytes = 4 * sum(file.found.size for file in table.files) // max(table.rows, 1)
     rows = int(np.clip(SHARD_BYTES // max(row_bytes, stored_bytes), 1, _MOST_ROWS))
     task_rows = rows if table.rows <= _FEW_TASKS * rows else 2 * rows
     # A range of a text file's bytes does not know the number of its first row.
@@ -112,17 +117,17 @@ def _read(
     first_file: TableFile, names: list[str], ids: Sequence[str], rows: int, read: Read, spans: Sequence[Span], task: int
 ) -> Iterator[pa.Table]:
     """Yield one task's rows. Small batches are joined, and even no rows give a table, which shows the columns."""
-    first = task << 36
-    held: list[pa.Table] = []
+    first = task << _ROW_BITS
+    pending: list[pa.Table] = []
     for batch in (batch for span in spans for batch in read_span(span, names, ids, rows, Counter())):
-        if sum(map(len, held)) >= rows // 2:
-            yield pa.concat_tables(held, promote_options="permissive").combine_chunks()
-            held.clear()
-        held.append(read(batch, first + np.arange(len(batch.table))))
+        if sum(map(len, pending)) >= rows // 2:
+            yield pa.concat_tables(pending, promote_options="permissive").combine_chunks()
+            pending.clear()
+        pending.append(read(batch, first + np.arange(len(batch.table))))
         first += len(batch.table)
     empty = pa.table({name: pa.array([], first_file.types.get(first_file.column(name) or "")) for name in names})
-    held = held or [read(Batch(empty, first_file, 0), np.arange(0))]
-    yield pa.concat_tables(held, promote_options="permissive").combine_chunks()
+    pending = pending or [read(Batch(empty, first_file, 0), np.arange(0))]
+    yield pa.concat_tables(pending, promote_options="permissive").combine_chunks()
 
 
 def is_date(batch: Batch, feature: FeatureColumn) -> bool:
@@ -191,7 +196,7 @@ class _TableReader:
     features: tuple[FeatureColumn, ...]
     spelled: Sequence[str]
     zone: str | None
-    is_looked_up: bool
+    is_looked_up: bool  # The table has children and no parents, so a row without a time counts as always there.
     more: Read | None
 
     def __call__(self, batch: Batch, order: np.ndarray) -> pa.Table:

@@ -1,4 +1,7 @@
-"""Sorting events by their keys and times, and computing running totals within each key."""
+"""Sorting events by their keys and times, and computing running totals within each key.
+
+These are the array routines behind `history.py`.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MOST_TIME_BITS = 40  # of a rounded time, which is well within the precision of a float64
+_MOST_TIME_BITS = 40  # The most bits for a rounded time. This is well within the precision of a float64.
 
 
 def _sorted_places(codes: np.ndarray, times: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -17,6 +20,7 @@ def _sorted_places(codes: np.ndarray, times: np.ndarray, order: np.ndarray) -> n
     NumPy sorts plain integers fastest, so each event's code, rounded time and position are packed into one. Events
     whose rounded times tie are then put in their exact order.
     """
+    # From the highest bits to the lowest, an int64 holds the key's code, the scaled time and the position.
     place_bits = len(codes).bit_length()
     is_finite = np.isfinite(times)
     time_bits = min(63 - place_bits - int(codes.max(initial=0)).bit_length(), _MOST_TIME_BITS)
@@ -31,21 +35,28 @@ def _sorted_places(codes: np.ndarray, times: np.ndarray, order: np.ndarray) -> n
     places = packed & ((1 << place_bits) - 1)
     packed >>= place_bits
 
+    # Each group of ties that has a pair of neighbours in the wrong order is sorted again, exactly.
     is_tied = packed[1:] == packed[:-1]
     ties = np.flatnonzero(is_tied)
     left = places[ties]
     right = places[ties + 1]
-    is_wrong = (times[left] > times[right]) | ((times[left] == times[right]) & (order[left] > order[right]))
-    if is_wrong.any():
+    is_misordered = (times[left] > times[right]) | ((times[left] == times[right]) & (order[left] > order[right]))
+    if is_misordered.any():
         groups = np.append(0, np.cumsum(~is_tied))
-        again = np.flatnonzero(np.isin(groups, groups[ties[is_wrong]], kind="table"))
-        some = places[again]
-        places[again] = some[np.lexsort((order[some], times[some], groups[again]))]
+        to_resort = np.flatnonzero(np.isin(groups, groups[ties[is_misordered]], kind="table"))
+        tied_places = places[to_resort]
+        places[to_resort] = tied_places[np.lexsort((order[tied_places], times[tied_places], groups[to_resort]))]
     return places
 
 
 class Events:
-    """An index of events, sorted by key and then by time. `order` breaks ties."""
+    """An index of events, sorted by key and then by time. The argument `order` breaks ties.
+
+    Attributes:
+        order: The permutation that sorts the events.
+        times: The times in that order.
+        starts: The position of each key's first event, followed by the number of events.
+    """
 
     def __init__(self, keys: np.ndarray, times: np.ndarray, order: np.ndarray) -> None:
         coded = pa.array(keys).dictionary_encode()
@@ -58,25 +69,36 @@ class Events:
     def of(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions at which each key's events begin and end."""
         codes = pc.index_in(pa.array(keys, self._keys.type), self._keys).fill_null(-1).to_numpy()
+        # An unknown key has the code -1, and gets the empty range from 0 to 0.
         return np.where(codes >= 0, self.starts[codes], 0), self.starts[codes + 1]
 
     def until(self, first: np.ndarray, end: np.ndarray, moments: np.ndarray) -> np.ndarray:
-        """Return the position after the last event at or before each moment, searching from `first` to `end`."""
-        found = first.copy()
+        """Return the position after the last event at or before each moment, searching from `first` to `end`.
+
+        This is a binary search for all ranges at once. It tries steps of 2^k, ..., 2, 1, and takes each that fits.
+        """
+        stops = first.copy()
         length = end - first
         last = max(len(self.times) - 1, 0)
         for bit in reversed(range(int(length.max(initial=0)).bit_length())):
-            further = found + (1 << bit)
-            found = np.where((further <= end) & (self.times[np.minimum(further - 1, last)] <= moments), further, found)
-        return found
+            further = stops + (1 << bit)
+            stops = np.where((further <= end) & (self.times[np.minimum(further - 1, last)] <= moments), further, stops)
+        return stops
 
 
 class Runs:
-    """Running totals over runs of events, which are the stretches between the positions that questions ask about.
+    """Segmented prefix sums: running totals of the sorted events, which start again at each key.
 
-    Few cutoffs make few runs, however many events there are. Each key's runs get a row of their own, padded to a power
-    of two, so that no total spans two keys. One total over all keys would carry the rounding errors of other keys'
-    events, including later ones, into each answer.
+    Totals are needed only at the positions of cutoffs. So the events between two such positions, called a *run*, are
+    first reduced to one value. Few cutoffs make few runs, however many events there are.
+
+    Each key's runs are laid out in a row of *cells*, padded to a power of two. Rows of equal width form a matrix, which
+    one NumPy call accumulates. A single total over all keys would be simpler, but would carry the rounding errors of
+    other keys' events, including later ones, into each result.
+
+    Args:
+        starts: The position of each key's first event, followed by the number of events.
+        places: Arrays of the positions at which totals will be read.
     """
 
     def __init__(self, starts: np.ndarray, places: Sequence[np.ndarray]) -> None:
@@ -84,27 +106,27 @@ class Runs:
         for some in (starts, *places):
             is_cut[some] = True
         self._starts = starts
-        self._cuts = np.flatnonzero(is_cut)
-        self._run_at = np.cumsum(is_cut) - 1
-        self._first_runs = self._run_at[starts]
+        self._cuts = np.flatnonzero(is_cut)  # the position at which each run begins
+        self._run_at = np.cumsum(is_cut) - 1  # the run of each position
+        self._first_runs = self._run_at[starts]  # the first run of each key
         counts = np.diff(self._first_runs)
         widths = 1 << np.ceil(np.log2(counts + 1)).astype(np.int64)  # The first cell stands for no event yet.
         by_width = np.argsort(widths, kind="stable")
-        self._origins = np.zeros(len(starts), np.int64)
-        self._origins[by_width] = np.cumsum(widths[by_width]) - widths[by_width]
-        self._run_cells = np.repeat(self._origins[:-1] + 1 - self._first_runs[:-1], counts) + np.arange(counts.sum())
-        self._widths, keys = np.unique(widths, return_counts=True)
-        self._rows = np.append(0, np.cumsum(self._widths * keys))
+        self._row_starts = np.zeros(len(starts), np.int64)  # the first cell of each key's row
+        self._row_starts[by_width] = np.cumsum(widths[by_width]) - widths[by_width]
+        self._run_cells = np.repeat(self._row_starts[:-1] + 1 - self._first_runs[:-1], counts) + np.arange(counts.sum())
+        self._widths, keys_per_width = np.unique(widths, return_counts=True)
+        self._matrix_starts = np.append(0, np.cumsum(self._widths * keys_per_width))  # the first cell of each matrix
 
     def cells(self, first: np.ndarray, places: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Return where `running` holds the total up to each position, for keys whose events begin at `first`."""
-        keys = self._starts.searchsorted(first)
-        return [self._origins[keys] + self._run_at[some] - self._first_runs[keys] for some in places]
+        key_numbers = self._starts.searchsorted(first)
+        return [self._row_starts[key_numbers] + self._run_at[some] - self._first_runs[key_numbers] for some in places]
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """The running count of events."""
-        return self._accumulated(np.diff(self._cuts), np.add, 0)
+        return self._accumulate(np.diff(self._cuts), np.add, 0)
 
     def code_counts(self, codes: np.ndarray, size: int, places: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Return how many events before each place have each of `size` codes, with shape (size, places).
@@ -121,12 +143,13 @@ class Runs:
         """Accumulate the events' values within each key with `combine`, starting from `empty`."""
         if len(values) > len(self._run_cells):
             values = combine.reduceat(values, self._cuts[:-1], dtype=np.float64 if combine is np.add else None)
-        return self._accumulated(values, combine, empty)
+        return self._accumulate(values, combine, empty)
 
-    def _accumulated(self, of_runs: np.ndarray, combine: np.ufunc, empty: float) -> np.ndarray:
-        cells = np.full(self._rows[-1] + 1, empty, np.float64)
-        cells[self._run_cells] = of_runs
-        for width, (start, stop) in zip(self._widths, pairwise(self._rows), strict=True):
+    def _accumulate(self, run_values: np.ndarray, combine: np.ufunc, empty: float) -> np.ndarray:
+        """Place one value for each run in its cell, and accumulate along each key's row."""
+        cells = np.full(self._matrix_starts[-1] + 1, empty, np.float64)
+        cells[self._run_cells] = run_values
+        for width, (start, stop) in zip(self._widths, pairwise(self._matrix_starts), strict=True):
             rows = cells[start:stop].reshape(-1, width)
             combine.accumulate(rows, axis=1, out=rows)
         return cells

@@ -1,4 +1,9 @@
-"""Profiling the tables' columns, and choosing which values of each category get a feature."""
+"""Profiles the tables' columns in one pass, called the survey, and settles how they are encoded.
+
+The survey chooses the values of each categorical column that get a one-hot column, and finds the date columns that are
+set in advance. In this module a *word* is one value of a categorical column, `of` is the name of the entity table, and
+`is_own` says that a table is that one. The *last question* is the latest cutoff.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,14 +32,15 @@ from graphops.tables.text_fit import OTHER_COMPONENTS, with_fitted_text
 from graphops.tables.timeline import profile_tables
 
 # All of these limits are judgements.
-_OWN_CATEGORIES = 512  # the most values of an entity's own category that get a column
+_OWN_CATEGORIES = 512  # the most one-hot columns for a categorical column of the entity table
 _EVENT_CATEGORIES = 12  # the same in other tables, where each value has several statistics along each path
 _RARE_WORDS = 244  # Further values get one column of recency each, if there are at most this many of them.
-_LEAST_RARE = 5  # the rows that such a value needs
+_LEAST_RARE = 5  # A rare value needs this many rows to get its column of recency.
 _SHOWN_WORDS = 64  # The profile counts the values of a category that has at most this many.
 _SHOWN_DAYS = 400  # the days for which the profile counts the rows
-_SCHEDULED = 0.02  # A column holds scheduled dates if this share of them lies past the end of the data.
-_NEVER = 50 * 365 * DAY  # A date this far past the end of the data, such as 9999-12-31, is a placeholder.
+_MIN_FUTURE_SHARE = 0.02  # A column holds scheduled dates if this share of them lies past the end of the data.
+# A date this far past the end of the data, such as 9999-12-31, is a placeholder.
+_PLACEHOLDER_DISTANCE = 50 * 365 * DAY
 
 
 class Extent(NamedTuple):
@@ -48,8 +54,8 @@ class ColumnProfile(TypedDict):
     """The counts of one column's missing values, zeros and common values."""
 
     missing: int
-    words: dict[str, int]  # the commonest, if it has few
-    zeros: NotRequired[int]  # of a column of numbers
+    words: dict[str, int]  # the count of each value, if the column has at most `_SHOWN_WORDS` values
+    zeros: NotRequired[int]  # the number of zeros, for a column of numbers
 
 
 class GapSummary(TypedDict):
@@ -89,12 +95,14 @@ class TableProfile(TypedDict):
     days: dict[str, int]  # the rows of each recent day, by its number since 1970
     untimed: int  # rows that lack their time
     columns: dict[str, ColumnProfile]
-    dangling: dict[str, int]
+    dangling: dict[str, int]  # for each foreign key, the number of rows that point to no row
     stored: NotRequired[int]  # all the rows in its files, whatever their time
     timeline: NotRequired[TimelineSummary]
 
 
 class _Counts(TypedDict):
+    """The counts of one piece of a table, which are added up into a `TableProfile`."""
+
     stored: int
     rows: int
     untimed: int
@@ -103,8 +111,8 @@ class _Counts(TypedDict):
     missing: dict[str, int]
     zeros: dict[str, int]
     words: dict[str, dict[str, int]]
-    dates: dict[str, int]  # of all rows
-    scheduled: dict[str, int]
+    dates: dict[str, int]  # the filled cells of each date column, in all rows whatever their time
+    scheduled: dict[str, int]  # those of them that lie after the end of the data
 
 
 def extents(tables: Tables) -> Plan[dict[str, Extent]]:
@@ -114,7 +122,10 @@ def extents(tables: Tables) -> Plan[dict[str, Extent]]:
 
 
 def with_expected_words(dataset: Dataset, of: str) -> Dataset:
-    """Return the data set with the few categories and text components that tables other than `of` will get."""
+    """Return the data set with fewer categories and text components for the tables other than `of`.
+
+    The survey chooses the categories later. Limiting their number now lets the number of features be estimated.
+    """
     for name, table in dataset.tables.items():
         if name != of and not table.features.is_fixed:
             columns = tuple(
@@ -162,7 +173,7 @@ def survey_table(
     columns = [each for each in table.features.columns if each.kind != "vector"]
     links = [link.columns[0] for link in table.links.values()]
     names = [*(each.name for each in columns), *links, *([table.clock.column] if table.clock else [])]
-    read = partial(_surveyed, table=table, columns=columns, links=links, zone=tables.dataset.zone)
+    read = partial(_read_for_survey, table=table, columns=columns, links=links, zone=tables.dataset.zone)
     count = partial(_count, until=until, end=end, is_dated=tables.dataset.is_dated)
     parts: list[_Counts] = yield from tables.joins.each(scan(table, names, links, 32 * len(names) + 8, read), count)
 
@@ -181,8 +192,10 @@ def survey_table(
     else:
         dates = total("dates")
         scheduled = total("scheduled")
-        schedules = tuple(name for name in dates if scheduled[name] > max(_SCHEDULED * dates[name], 2))
-        table = replace(_with_words(table, words, is_own=is_own, has_wide_paths=has_wide_paths), schedules=schedules)
+        schedules = tuple(name for name in dates if scheduled[name] > max(_MIN_FUTURE_SHARE * dates[name], 2))
+        table = replace(
+            _choose_categories(table, words, is_own=is_own, has_wide_paths=has_wide_paths), schedules=schedules
+        )
         table = yield from with_fitted_text(tables.joins, table, until)
     missing = total("missing")
     shown = {name: dict(counts) for name, counts in words.items() if len(counts) <= _SHOWN_WORDS}
@@ -209,30 +222,34 @@ def _least_rows(counts: Counter[str], *, is_own: bool) -> int:
     return 2 if is_own else max(2, counts.total() // 1000)
 
 
-def _with_words(
+def _choose_categories(
     table: LinkedTable, words: dict[str, Counter[str]], *, is_own: bool, has_wide_paths: bool
 ) -> LinkedTable:
     """Return the table with the values of each category that get a column, and the rare ones that get a recency."""
     columns = {each.name: each for each in table.features.columns}
     rare = {}
-    many_valued = sum(len(counts) > MAX_CATEGORIES for counts in words.values())
-    most_own = _OWN_CATEGORIES if many_valued <= 2 else MAX_CATEGORIES  # or names and towns would fill the width
-    if has_wide_paths and many_valued > 2:  # A model then learns from too few rows to use their rarer values.
-        most_own = max(MAX_CATEGORIES // many_valued, _EVENT_CATEGORIES)
-    most = most_own if is_own else _EVENT_CATEGORIES
+    high_cardinality_columns = sum(len(counts) > MAX_CATEGORIES for counts in words.values())
+    # If several columns have many values, as names and towns do, the higher limit would give too many features.
+    entity_limit = _OWN_CATEGORIES if high_cardinality_columns <= 2 else MAX_CATEGORIES
+    if has_wide_paths and high_cardinality_columns > 2:
+        # A model then learns from too few rows to use their rarer values.
+        entity_limit = max(MAX_CATEGORIES // high_cardinality_columns, _EVENT_CATEGORIES)
+    limit = entity_limit if is_own else _EVENT_CATEGORIES
     for name, counts in words.items():
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
-        least = _least_rows(counts, is_own=is_own)
-        common = [word for word in ranked if counts[word] >= least][:most]
+        min_rows = _least_rows(counts, is_own=is_own)
+        common = [word for word in ranked if counts[word] >= min_rows][:limit]
         columns[name] = replace(columns[name], categories=tuple(sorted(common)))
-        others = [word for word in ranked[len(common) :] if counts[word] >= _LEAST_RARE]
-        is_a_kind = columns[name].kind == "category" and not names_a_thing(name) and len(others) <= _RARE_WORDS
-        if others and is_a_kind and not is_own:
-            rare[name] = tuple(sorted(others))
+        rare_values = [word for word in ranked[len(common) :] if counts[word] >= _LEAST_RARE]
+        gets_recencies = (
+            columns[name].kind == "category" and not names_a_thing(name) and len(rare_values) <= _RARE_WORDS
+        )
+        if rare_values and gets_recencies and not is_own:
+            rare[name] = tuple(sorted(rare_values))
     return replace(table, features=replace(table.features, columns=tuple(columns.values())), rare_words=rare)
 
 
-def _surveyed(
+def _read_for_survey(
     batch: Batch,
     order: np.ndarray,
     *,
@@ -242,18 +259,18 @@ def _surveyed(
     zone: str | None,
 ) -> pa.Table:
     """Reduce a batch to what is counted: each column's missing values, zeros, categories and dates."""
-    found = {TIME: times_in(batch, table)}
+    marks = {TIME: times_in(batch, table)}
     for name in (*(each.name for each in columns), *links):
         values = plain(batch.table[name])
         is_missing = values.is_null(nan_is_null=True)
-        found[f"missing/{name}"] = (
+        marks[f"missing/{name}"] = (
             pc.or_kleene(is_missing, pc.equal(values, "")) if is_text(values.type) else is_missing
         )
     for each in (each for each in columns if each.kind == "number"):
-        found[f"zeros/{each.name}"] = numbers_of(batch, each, table.key) == 0
-    found |= {f"words/{each.name}": column_words(batch, each) for each in columns if not each.width}
-    found |= {f"dates/{each.name}": dates_of(batch, each, zone) for each in columns if is_date(batch, each)}
-    return pa.table(found)
+        marks[f"zeros/{each.name}"] = numbers_of(batch, each, table.key) == 0
+    marks |= {f"words/{each.name}": column_words(batch, each) for each in columns if not each.width}
+    marks |= {f"dates/{each.name}": dates_of(batch, each, zone) for each in columns if is_date(batch, each)}
+    return pa.table(marks)
 
 
 def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_dated: bool) -> _Counts:
@@ -283,7 +300,7 @@ def _count(writer: BundleWriter, piece: Piece, until: float, end: float, is_date
             elif kind == "dates":
                 dates = table[f"dates/{name}"].to_numpy()
                 counts[kind][name] += int(np.isfinite(dates).sum())
-                counts["scheduled"][name] += int(((dates > end + DAY) & (dates < end + _NEVER)).sum())
+                counts["scheduled"][name] += int(((dates > end + DAY) & (dates < end + _PLACEHOLDER_DISTANCE)).sum())
     return _Counts(
         stored=stored,
         rows=rows,

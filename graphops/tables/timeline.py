@@ -1,6 +1,9 @@
 """The profile of a table over time: its rows, filled cells and repeated rows in each day.
 
 One pass over a table's times and keys makes it. `coverage.py` reads it to decide which stretches of time are complete.
+
+A *window* is the stretch after a cutoff over which a label is computed. A *stray* is a row whose time lies far from all
+others, such as one with a mistyped year.
 """
 
 import math
@@ -25,8 +28,8 @@ from graphops.tables.scan import TIME, key_of, keys_of, scan_table
 
 HOUR = DAY / HOURS_IN_A_DAY
 _LONGEST_HOURLY_WINDOW = 2 * DAY  # Windows up to this length are profiled by the hour.
-_PERIODS_IN_A_WINDOW = 30  # where times are plain numbers, as a month has days
-_MOST_PERIODS = 8192  # with rows. Past this, the periods are doubled in length.
+_PERIODS_IN_A_WINDOW = 30  # Where times are plain numbers, a window is cut into this many periods, as a month is.
+_MOST_PERIODS = 8192  # If more periods than this have rows, the periods are doubled in length.
 _FINGERPRINTED_ROWS = 100_000  # Repeated rows are counted in a sample of about this size.
 
 
@@ -59,6 +62,7 @@ class Timeline:
 
     @property
     def periods(self) -> np.ndarray:
+        """The number of each period, counted from time 0."""
         return np.floor(self.earliest / self.step)
 
     @property
@@ -97,8 +101,8 @@ class Timeline:
 
     def before(self, moment: float) -> "Timeline":
         """Return the periods that began before that moment."""
-        found = self._take(slice(0, int(self.earliest.searchsorted(moment))))
-        return replace(found, latest=np.minimum(found.latest, np.nextafter(moment, -np.inf)))
+        earlier = self._take(slice(0, int(self.earliest.searchsorted(moment))))
+        return replace(earlier, latest=np.minimum(earlier.latest, np.nextafter(moment, -np.inf)))
 
     def _take(self, periods: slice) -> "Timeline":
         counts = {name: getattr(self, name)[periods] for name in ("earliest", "latest", "rows", "sampled", "single")}
@@ -149,6 +153,7 @@ def profile_rows(
 
 
 def _step(dataset: Dataset, name: str, window: float | None) -> float:
+    """Return the length of the periods in which a table is profiled."""
     if not dataset.is_dated:
         return max((window or 0) // _PERIODS_IN_A_WINDOW, 1)
     clock = dataset.tables[name].clock or dataset.clocks[0]
@@ -156,7 +161,12 @@ def _step(dataset: Dataset, name: str, window: float | None) -> float:
 
 
 def _summarise(rows: pa.Table, *, step: float, keys: Sequence[str], filled: Sequence[str], share: float) -> pa.Table:
-    """Return a row for each period, and one more for each distinct sampled row."""
+    """Return a row of counts for each period, and one more for each distinct sampled row.
+
+    Duplicates are found by a fingerprint, which hashes a row's time and keys. Sampling the given `share` of
+    fingerprints keeps either all copies of a row or none. Rows outside the sample get the fingerprint 0, so they
+    collapse into one row for each period.
+    """
     is_timed = np.isfinite(rows[TIME].to_numpy())
     rows = rows if is_timed.all() else rows.filter(is_timed)
     times = rows[TIME].to_numpy()
@@ -166,11 +176,11 @@ def _summarise(rows: pa.Table, *, step: float, keys: Sequence[str], filled: Sequ
         for key in keys:
             fingerprints = fingerprints * GOLDEN + rows[key].fill_null(0).to_numpy().view(np.uint64)
         fingerprints = mix(fingerprints)
-        fingerprints *= to_unit(fingerprints) < share
+        fingerprints *= to_unit(fingerprints) < share  # This sets those outside the sample to 0.
     counts = {"fingerprint": fingerprints, "earliest": times, "latest": times, "rows": np.ones(len(rows), np.int32)}
     counts |= {column: pc.invert(rows[column].is_null(nan_is_null=True)).cast(pa.int8()) for column in filled}
-    found, step = _by_period(pa.table(counts), step)
-    return found.append_column("step", [np.full(len(found), step)]).append_column(ORDER, [np.arange(len(found))])
+    summary, step = _by_period(pa.table(counts), step)
+    return summary.append_column("step", [np.full(len(summary), step)]).append_column(ORDER, [np.arange(len(summary))])
 
 
 def _by_period(counts: pa.Table, step: float) -> tuple[pa.Table, float]:
@@ -188,12 +198,14 @@ def _by_period(counts: pa.Table, step: float) -> tuple[pa.Table, float]:
 
 
 def _merge(writer: BundleWriter, summaries: Piece) -> dict[str, Any] | None:
+    """Merge the summaries of all pieces into the arrays of a `Timeline`, or return None if there are no rows."""
     counts = whole(summaries)
     if not len(counts):
         return None
     counts, step = _by_period(counts.drop_columns(["step", ORDER]), pc.max(counts["step"]).as_py())
     rows = counts["rows"].to_numpy()
     is_sampled = counts["fingerprint"].to_numpy() != 0
+    # The duplicates are now counted. Clearing the fingerprints lets the second grouping give one row for each period.
     counts = counts.drop_columns("fingerprint").append_column("fingerprint", [np.zeros(len(counts), np.uint64)])
     counts = counts.append_column("sampled", [rows * is_sampled]).append_column(
         "single", [is_sampled * (rows == 1) * 1]
