@@ -53,6 +53,7 @@ def _checksums(sample: Piece, writer: BundleWriter) -> Checksums:
     hashes: dict[str, np.ndarray] = {}
     for name, feature in features_in(rows).items():
         if feature.origin and (column := feature.origin.column):
+            # Equal values must have equal bits: every NaN becomes infinity, and adding 0.0 turns -0.0 into 0.0.
             values = np.nan_to_num(rows[name].to_numpy().astype(np.float64), nan=np.inf) + 0.0
             hashes[column] = mix(hashes.get(column, keys.view(np.uint64)) * GOLDEN + values.view(np.uint64))
     # A one-byte checksum misses only one change in 256, and reveals almost nothing about the value.

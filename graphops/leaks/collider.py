@@ -3,6 +3,9 @@
 Among entities with the same total, more early events mean fewer late events. In causal inference such a column is
 called a collider. Conditioning on a cause of the events, such as the type of contract, never makes early and late
 events negatively correlated.
+
+An undated column has one value for each entity, whatever the cutoff. A `Panel` holds the same entities' features on
+several dates.
 """
 
 from collections.abc import Iterator
@@ -78,12 +81,12 @@ def _early_and_late(evidence: Evidence, panel: Panel) -> Iterator[tuple[np.ndarr
         early = np.column_stack([np.expm1(then[:, count_column]).round(), then[:, total_columns]])
         late = np.column_stack([np.expm1(now[:, count_column]).round(), now[:, total_columns]]) - early
         rows = early[:, 0] > 0
-        yield _ranked(rows, early, late, then[:, recency_columns])
+        yield _rank_selected(rows, early, late, then[:, recency_columns])
         if total_columns:
             with np.errstate(divide="ignore", invalid="ignore"):
                 means = [each[:, 1:] / each[:, :1] for each in (early, late)]
-            yield _ranked(rows & (late[:, 0] > 0), *means, then[:, []])
+            yield _rank_selected(rows & (late[:, 0] > 0), *means, then[:, []])
 
 
-def _ranked(rows: np.ndarray, *matrices: np.ndarray) -> tuple[np.ndarray, ...]:
+def _rank_selected(rows: np.ndarray, *matrices: np.ndarray) -> tuple[np.ndarray, ...]:
     return rows, *(ranked(each[rows]) for each in matrices)

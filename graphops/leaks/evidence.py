@@ -1,4 +1,8 @@
-"""The data that the leakage checks read: feature matrices of answered questions, open questions and a panel."""
+"""The data that the leakage checks read: feature matrices of answered questions, open questions and a panel.
+
+A question is an entity at a cutoff. It is answered if its label is known, and open if it is still to be predicted. A
+*probe* is a question that is asked only to fill a `Panel`.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -117,23 +121,24 @@ class Evidence:
 
         These include a column of an event table that only repeats a property of the entity, such as its lifetime count.
         """
-        found = []
+        # A dated feature can be constant only if it is the last event's value, and `_changes` tests whether it is.
+        candidates = []
         for column in self.suspects:
             feature = self.features[column]
             if not (feature.is_date or feature.window == SCHEDULED) and (
                 not feature.is_dated or feature.statistic == LAST
             ):
-                found.append(column)
-        changing = {self._source(column) for column in found if self._changes(column)}
-        return [column for column in found if self._source(column) not in changing]
+                candidates.append(column)
+        changing = {self._source(column) for column in candidates if self._changes(column)}
+        return [column for column in candidates if self._source(column) not in changing]
 
     @cached_property
     def undated_by_origin(self) -> dict[Origin, list[int]]:
         """The undated matrix columns, grouped by the user's column that they are made from."""
-        found: dict[Origin, list[int]] = {}
+        by_origin: dict[Origin, list[int]] = {}
         for column in self.undated:
-            found.setdefault(self.suspects[column], []).append(column)
-        return found
+            by_origin.setdefault(self.suspects[column], []).append(column)
+        return by_origin
 
     @cached_property
     def dated(self) -> list[int]:
@@ -174,6 +179,7 @@ class Evidence:
         now = self.panels[-1].final[:, column]
         then = self.panels[-1].earlier[-1][:, column]
         is_known = np.isfinite(now) & np.isfinite(then)
+        # Changes are measured against the entities without the commonest value, so that a rare flag can count too.
         non_modal_count = is_known.sum() - np.unique(now[is_known], return_counts=True)[1].max(initial=0)
         return is_known.sum() < LEAST_ROWS or (now != then)[is_known].sum() > MAX_CHANGING_SHARE * non_modal_count
 

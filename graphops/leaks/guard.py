@@ -1,4 +1,8 @@
-"""Runs the leakage checks for timed questions, and decides which features are dropped."""
+"""Runs the leakage checks for timed questions, and decides which features are dropped.
+
+A timed question is an entity at a cutoff. The checks read a sample of them with their features, and blame each leaky
+feature on an `Origin`: the user's column, or whole table, that it is made from. Every feature from it is dropped.
+"""
 
 from collections.abc import Set
 from dataclasses import dataclass

@@ -80,7 +80,7 @@ def judge_grouping(groups: np.ndarray, events: Events) -> str | None:
 
     def mean_affinities(is_late: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the entities that have both early and late events, and the mean affinity of each kind."""
-        cells = 2 * entities + is_late
+        cells = 2 * entities + is_late  # Each entity has one cell for its early events, and one for its late ones.
         counts, sums = (np.bincount(cells, each, 2 * len(groups)).reshape(-1, 2) for each in (None, affinities))
         compared = np.flatnonzero(counts.all(axis=1))
         return compared, *(sums[compared] / counts[compared]).T
@@ -122,5 +122,6 @@ def _affinities(groups: np.ndarray, events: Events) -> np.ndarray:
         group = groups[events.entities[is_held_out]]
         item = events.items[is_held_out]
         overall = counts.sum(axis=0)[item] / len(training_cells[0])
+        # The group's frequency is smoothed towards the overall one, with the weight of one event.
         affinities[is_held_out] = (counts[group, item] + overall) / (counts.sum(axis=1)[group] + 1) - overall
     return affinities

@@ -1,9 +1,13 @@
-"""The check for the columns of a row question that are filled in with its outcome, or on the way to it.
+"""Detects the columns of a table that are filled in with a row's outcome, or on the way to it.
 
-The tables show each row only as it is today. A column that is written later is still empty in the open rows, or holds
-a placeholder such as 0 or "pending". So the values of the settled rows have vanished from the open and the newest ones,
-which is the test of `vanished.py`. Where the open rows are too few to tell, a column that predicts the outcome is left
-out in doubt.
+This check serves row questions, which predict an outcome of each row, such as whether an invoice is paid late. A row is
+*settled* if its outcome is known, and *open* if not. A column such as `reminders_sent` predicts the settled rows well,
+but is not yet written when a prediction is needed.
+
+The tables show each row only as it is today. A column that is written later is still empty in the open rows, or holds a
+placeholder such as 0 or "pending". So values that are common in the settled rows are rare in the open and the newest
+ones. That is called a *decline*, and `vanished.py` tests for it. Where the open rows are too few to tell, a column that
+predicts the outcome is left out as a precaution.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -32,25 +36,35 @@ from graphops.tasks.row_columns import LateColumns
 from graphops.tasks.row_groups import MISSING, choose_groups, value_codes
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first
 
-_EARLIER_STRETCHES = 5  # of settled rows. A value that is lacking in any of them comes and goes, as a month does.
+# The open rows are compared with this many stretches of settled rows. A value that is lacking in any of those comes and
+# goes, as the name of a month does, and is no evidence.
+_EARLIER_STRETCHES = 5
 _PERIODS = 12  # A column is judged by what it predicts within a period, so that a common trend does not count.
-_NEARLY_NONE = 0.1
-_HINT = 0.1  # A decline with a lower chance proves nothing, and still leaves its column in doubt.
+_NEARLY_NONE = 0.1  # Up to this share, a column counts as empty, or a value as gone.
+_HINT_P_VALUE = (
+    0.1  # A decline with a p-value below this need not be significant, but keeps its column from being proven safe.
+)
 
-_LINKS = ("link", "end")
+# These are the kinds of column that point to something. An "end" is one of two columns that name the same kind of
+# thing, such as the home and the away team.
+_LINK_KINDS = ("link", "end")
+# These prefixes name the sample's columns with the hashes, the numbers and the dates of a user's column.
 _CODE = "@code/"
 _NUMBER = "@number/"
 _DATE = "@date/"
 
 
 def find_late_columns(tables: Tables, of: str, labelling: Labelling, shares: Sequence[float]) -> Plan[LateColumns]:
-    """Test the features and the foreign keys of the table `of`, on a sample with the given `sample_shares`."""
+    """Test the features and the foreign keys of the table `of`, on a sample of its rows.
+
+    `shares` holds the shares of the settled and of the open rows to sample, as `sample_shares` returns them.
+    """
     table = tables.dataset.tables[of]
     kinds: dict[str, str] = {each.name: each.kind for each in table.features.columns}
     kinds |= {column: "link" for link in table.links.values() for column in link.columns if column not in table.id}
     for end in choose_groups(table)["ends"]:
         kinds |= dict.fromkeys(table.links[end].columns if end in table.links else [end], "end")
-    read = partial(_read, labelling, table, list(kinds), tables.dataset.zone)
+    read = partial(_read_sample_columns, labelling, table, list(kinds), tables.dataset.zone)
     rows = yield from tables.timed(of, only=[ID], more=([*kinds, *labelling.outcome.columns], read))
     sample = yield from gather_sample(tables.joins, rows, shares)
     find = partial(_find, sample=sample, kinds=kinds, preferred=labelling.outcome.columns)
@@ -58,16 +72,16 @@ def find_late_columns(tables: Tables, of: str, labelling: Labelling, shares: Seq
     return found.info
 
 
-def _read(
+def _read_sample_columns(
     labelling: Labelling, table: LinkedTable, columns: Sequence[str], zone: str | None, batch: Batch, order: np.ndarray
 ) -> pa.Table:
     """Return each row's label, a hash of each column's value, and its numbers and dates."""
     labels = labelling.labels(batch, labelling.outcome.values(batch))
-    found = {IS_OPEN: ~is_labelled(labels), LABEL: label_column(labels)}
-    found |= {_CODE + column: value_codes(batch, column) for column in columns}
+    output = {IS_OPEN: ~is_labelled(labels), LABEL: label_column(labels)}
+    output |= {_CODE + column: value_codes(batch, column) for column in columns}
     for feature in table.features.columns:
-        found |= _as_numbers(batch, feature, table.key, zone)
-    return pa.table(found)
+        output |= _as_numbers(batch, feature, table.key, zone)
+    return pa.table(output)
 
 
 def _as_numbers(batch: Batch, feature: FeatureColumn, section: str, zone: str | None) -> dict[str, np.ndarray]:
@@ -86,33 +100,35 @@ def _find(writer: BundleWriter, sample: Piece, kinds: dict[str, str], preferred:
     `preferred` holds the outcome's own columns, whose dates are the likeliest to say so.
     """
     rows = _Sample(newest_first(sample))
-    found = LateColumns(reasons={}, proven=[], unchecked=[], empty=[], known=None)
+    result = LateColumns(reasons={}, proven=[], unchecked=[], empty=[], known=None)
     if rows.is_open.all():
-        return found
+        return result
     late = []
     for name, kind in kinds.items():
         column = _Column(rows, name, kind)
         if rows.is_open.any() and np.isfinite(column.values[rows.is_open]).mean() <= _NEARLY_NONE:
-            found["empty"].append(name)
+            result["empty"].append(name)
         if evidence := column.evidence():
-            found["reasons"][name] = f"it seems to be filled in later, as {evidence}"
+            result["reasons"][name] = f"it seems to be filled in later, as {evidence}"
             late.append(name)
         elif column.is_proven:
-            found["proven"].append(name)
+            result["proven"].append(name)
         elif doubt := column.doubt():
-            found["reasons"][name] = f"{doubt}, and the open rows do not show that it exists before the outcome does"
+            result["reasons"][name] = f"{doubt}, and the open rows do not show that it exists before the outcome does"
         else:
-            found["unchecked"].append(name)
+            result["unchecked"].append(name)
 
-    def fitness(column: str) -> tuple[bool, float, float]:
+    def rank_as_outcome_time(column: str) -> tuple[bool, float, float]:
+        """Rank a date as the time of the outcome: by being preferred, then by its filled share, then by its delay."""
         delays = (rows.table[_DATE + column].to_numpy() - rows.table[TIME].to_numpy())[~rows.is_open]
         is_filled = np.isfinite(delays)
         return column in preferred, round(is_filled.mean(), 1), np.median(delays[is_filled]) if is_filled.any() else 0
 
-    dates = [each for each in found["empty"] if _DATE + each in rows.table.column_names]
-    dates = [each for each in dates if each in (*late, *preferred) or fitness(each)[1] >= 1 - _NEARLY_NONE]
-    found["known"] = max(dates, key=fitness, default=None)
-    return found
+    # That date is empty in the open rows. It must also be written late, be preferred, or be in nearly all settled rows.
+    dates = [each for each in result["empty"] if _DATE + each in rows.table.column_names]
+    dates = [each for each in dates if each in (*late, *preferred) or rank_as_outcome_time(each)[1] >= 1 - _NEARLY_NONE]
+    result["known"] = max(dates, key=rank_as_outcome_time, default=None)
+    return result
 
 
 @dataclass(frozen=True)
@@ -129,32 +145,40 @@ class _Sample:
     def labels(self) -> list[Labels]:
         """The labels of the settled rows, once for each outcome."""
         settled = self.table.filter(~self.is_open)
+        # The periods hold equally many rows, at least `LEAST_ROWS` each, and are numbered from the oldest.
         periods = np.arange(len(settled))[::-1] * _PERIODS // max(len(settled), _PERIODS * LEAST_ROWS)
         entities = np.unique(settled[ID].to_numpy(), return_inverse=True)[1]
         return [Labels(outcomes, periods, entities) for outcomes in outcomes_of(labels_of(settled))]
 
     @cached_property
     def comparisons(self) -> dict[str, list[np.ndarray]]:
-        """The open rows, and the newest rows, each followed by stretches of older settled rows that are as long."""
-        opened = np.flatnonzero(self.is_open)
-        if not len(opened):
+        """The sets of rows to compare, under the names "open" and "newest".
+
+        Each list holds the positions of those rows, followed by evenly spaced stretches of settled rows. A stretch
+        stands for about as many of the table's rows as the first set does. The newest rows reach back to the median
+        open row.
+        """
+        open_rows = np.flatnonzero(self.is_open)
+        if not len(open_rows):
             return {}
-        newest = np.arange(int(np.median(opened)) + 1)
+        newest = np.arange(int(np.median(open_rows)) + 1)
         settled = np.flatnonzero(~self.is_open)
         older = settled[settled >= len(newest)]
         weights = self.table[WEIGHT].to_numpy()
-        found = {}
-        for name, some, others in (("open", opened, settled), ("newest", newest, older)):
-            if len(others):
-                length = int(min(max(weights[some].sum() / weights[others[0]], LEAST_ROWS), len(others)))
-                starts = np.unique(np.linspace(0, len(others) - length, _EARLIER_STRETCHES).astype(int))
-                found[name] = [some, *(others[start : start + length] for start in starts)]
-        return found
+        comparisons = {}
+        for name, tested_rows, reference_rows in (("open", open_rows, settled), ("newest", newest, older)):
+            if len(reference_rows):
+                length = int(
+                    min(max(weights[tested_rows].sum() / weights[reference_rows[0]], LEAST_ROWS), len(reference_rows))
+                )
+                starts = np.unique(np.linspace(0, len(reference_rows) - length, _EARLIER_STRETCHES).astype(int))
+                comparisons[name] = [tested_rows, *(reference_rows[start : start + length] for start in starts)]
+        return comparisons
 
 
 @dataclass(frozen=True)
 class _Column:
-    """One column of the sample. Its `kind` is that of a feature, or "link", or "end" for one of two ends."""
+    """One column of the sample. Its `kind` is that of a feature, such as "number", or one of `_LINK_KINDS`."""
 
     sample: _Sample
     name: str
@@ -171,6 +195,7 @@ class _Column:
             return self.sample.table[_NUMBER + self.name].to_numpy().astype(float)
         codes = self.sample.table[_CODE + self.name].to_numpy()
         distinct, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        # The count of missing values is set to 0, so that they rank last.
         ranks = np.argsort(np.argsort(-counts * (distinct != MISSING), kind="stable"))
         return np.where(codes == MISSING, np.nan, ranks[places])
 
@@ -185,11 +210,12 @@ class _Column:
             values = [self.values[rows] for rows in stretches]
             # Old parents give way to new ones, as last year's courses do. Only a placeholder is suspect in a link.
             has_values = (
-                self.kind not in _LINKS or np.unique(values[0], return_counts=True)[1].max() > len(values[0]) / 2
+                self.kind not in _LINK_KINDS or np.unique(values[0], return_counts=True)[1].max() > len(values[0]) / 2
             )
             has_extremes = self.is_number and name == "newest"
             for flags in value_flags(values, has_values=has_values, has_extremes=has_extremes):
-                # Being open selects rows, as it does slow payers, so there a value must have all but gone.
+                # Open rows are a biased sample, with too many slow payers for example. So among them a value counts
+                # only if it has nearly gone.
                 if (decline := decline_of(flags)) and (name == "newest" or _has_gone(decline)):
                     yield name, decline
 
@@ -198,6 +224,7 @@ class _Column:
         for name, decline in self.declines:
             if decline.p_value < BY_CHANCE and (_has_gone(decline) or self.explained):
                 now, *earlier = (np.isnan(self.values[rows]).mean() for rows in self.sample.comparisons[name])
+                # If empty cells account for at least half of the decline, the message speaks of them.
                 if now - np.mean(earlier) >= (decline.usual - decline.share) / 2:
                     return (
                         f"it is empty in {now:.0%} of the {name} rows and in {np.mean(earlier):.0%} of the settled ones"
@@ -210,9 +237,12 @@ class _Column:
 
     @property
     def is_proven(self) -> bool:
-        """Whether the open rows have several values, which rules out a placeholder, and lack no common value."""
+        """Whether the column is shown to exist before the outcome does.
+
+        The open rows must have several values, which rules out a placeholder, and must lack no common value.
+        """
         values = self.values[self.sample.is_open]
-        lacks_the_usual = any(decline.usual > 0.5 and decline.p_value < _HINT for _, decline in self.declines)
+        lacks_the_usual = any(decline.usual > 0.5 and decline.p_value < _HINT_P_VALUE for _, decline in self.declines)
         return len(np.unique(values[np.isfinite(values)])) > 1 and not lacks_the_usual
 
     def doubt(self) -> str | None:
@@ -236,15 +266,18 @@ class _Column:
         if self.is_number:
             bins = binned(values, values)
         else:
-            is_name = self.kind in _LINKS or np.nanmax(values, initial=0) >= BINS - 1
-            if is_name:
-                values = values.clip(max=int(self.kind != "end" and (values == 0).mean() > 0.5))
+            is_identifier = self.kind in _LINK_KINDS or np.nanmax(values, initial=0) >= BINS - 1
+            if is_identifier:
+                # Rank 0, the commonest value, keeps a bin of its own only if most rows have it.
+                may_be_placeholder = self.kind != "end" and (values == 0).mean() > 0.5
+                values = values.clip(max=int(may_be_placeholder))
             bins = np.nan_to_num(values, nan=BINS - 1).astype(int)
         return max(explained_share(bins, labels) for labels in self.sample.labels)
 
     def _spells_out_the_outcome(self) -> bool:
         """Return whether rows with one value nearly always have one outcome, as with a code for its reason."""
         groups = np.unique(self.values[~self.sample.is_open], return_inverse=True)[1]
+        # This is the number of rows less the number of values: the degrees of freedom of the variance within groups.
         repeats = len(groups) - groups.max() - 1
         return repeats >= len(groups) / 2 and any(
             np.square(outcomes - group_means(groups, outcomes)[groups]).sum() < COPY_OF_LABEL * repeats * outcomes.var()

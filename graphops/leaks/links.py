@@ -16,10 +16,11 @@ def links_to_later_rows(dataset: Dataset, of: str) -> Iterator[Finding]:
     """Yield each link to a timed table that links back. `of` is the name of the entity table."""
     for name, table in dataset.tables.items():
         for key, link in table.links.items():
-            target = dataset.tables[link.parent]
-            # When two tables point to each other, the parent is the entity table, the untimed one or the smaller one.
-            is_parent = link.parent != of and (name == of or not table.clock or table.rows < target.rows)
-            if is_parent and link.parent != name and target.clock and name in _ancestors(dataset, link.parent):
+            linked = dataset.tables[link.parent]
+            # When two tables point to each other, only one is the true parent: the entity table, the untimed one or the
+            # smaller one. Its link is the suspect one, since a parent's row is created before its children.
+            is_true_parent = link.parent != of and (name == of or not table.clock or table.rows < linked.rows)
+            if is_true_parent and link.parent != name and linked.clock and name in _ancestors(dataset, link.parent):
                 yield Finding(
                     Origin(name, key),
                     f"it points to rows of {link.parent}, which point back to {name}. So it was written after its own "
@@ -38,10 +39,10 @@ def without_links(dataset: Dataset, links: Collection[Origin]) -> Dataset:
 
 def _ancestors(dataset: Dataset, name: str) -> set[str]:
     """Return the tables that can be reached from the table `name` by following links."""
-    found: set[str] = set()
+    ancestors: set[str] = set()
     to_visit = [name]
     while to_visit:
-        parents = {link.parent for link in dataset.tables[to_visit.pop()].links.values()} - found
-        found |= parents
+        parents = {link.parent for link in dataset.tables[to_visit.pop()].links.values()} - ancestors
+        ancestors |= parents
         to_visit += parents
-    return found
+    return ancestors

@@ -58,7 +58,7 @@ def _check_columns(writer: BundleWriter, context: Context) -> LabelLeaks:
     found = LabelLeaks(leaks=[], copies=[])
     for position, column in enumerate(graph.encoding.columns):
         encoded, open_encoded = (each[:, owners == position] for each in (rows, open_rows))
-        if column.kind == "category":
+        if column.kind == "category":  # Its one-hot columns are turned into one column of category numbers.
             encoded, open_encoded = (
                 each @ np.arange(1, 1 + each.shape[1])[:, None] for each in (encoded, open_encoded)
             )

@@ -2,6 +2,9 @@
 
 A legitimate column has both high and low values among the open questions, as it had among the answered ones. A column
 that is filled in after the label is constant on the open questions, or makes them all look like a single outcome.
+
+A question is an entity at a cutoff. It is answered if its label is known, and open if it is still to be predicted.
+Columns are compared by their *effects*, which are their target encodings: the mean label in each bin of values.
 """
 
 from collections.abc import Iterator
@@ -103,6 +106,7 @@ def is_constant_on_open(values: np.ndarray, labels: Labels, open_values: np.ndar
     answered_effects, open_effects, is_recent = encoded
     if open_effects.var() >= MIN_VARIANCE_RATIO * answered_effects[is_recent].var():
         return False
+    # A binomial test asks whether too few open questions differ from their median for that to be chance.
     answered_differs, open_differs = (
         np.abs(each - np.median(open_effects)) > answered_effects[is_recent].std() / 2
         for each in (answered_effects, open_effects)
@@ -191,12 +195,11 @@ def _comparisons(evidence: Evidence, *, is_same_population: bool) -> Iterator[tu
 
 def _equally_active(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     """Return the answered and the open questions whose entities were idle no longer than 90% of the answered ones."""
-    found = np.arange(len(evidence.answered)), np.arange(len(evidence.open))
+    narrowest = np.arange(len(evidence.answered)), np.arange(len(evidence.open))
     for column in evidence.waits:
-        limit = np.sort(evidence.answered[:, column])[
-            9 * len(evidence.answered) // 10
-        ]  # It is NaN if over 10% have no events.
+        # The limit is NaN if over 10% have no events.
+        limit = np.sort(evidence.answered[:, column])[9 * len(evidence.answered) // 10]
         rows, open_rows = (np.flatnonzero(each[:, column] <= limit) for each in (evidence.answered, evidence.open))
-        if np.isfinite(limit) and len(open_rows) < len(found[1]):
-            found = rows, open_rows
-    return found
+        if np.isfinite(limit) and len(open_rows) < len(narrowest[1]):
+            narrowest = rows, open_rows
+    return narrowest

@@ -56,6 +56,7 @@ def unexplained(columns: np.ndarray, together: np.ndarray, alone: np.ndarray) ->
     error = np.square(Ridge((x - x.mean(axis=0)) / (x.std(axis=0) + 1e-6), y).left_out() - y).mean(axis=0)
     shuffled = np.random.default_rng(0).permutation(len(y))  # The rows' order must not break ties.
     for feature in alone[shuffled].T:
+        # Half the mean squared difference between neighbours estimates the variance that the feature leaves.
         squared_differences = np.square(np.diff(y[shuffled][np.argsort(feature, kind="stable")], axis=0))
         error = np.minimum(error, squared_differences.mean(axis=0) / 2)
     mode_counts = np.array([np.unique(column, return_counts=True)[1].max() for column in y.T])

@@ -4,6 +4,9 @@ When events are rare, the other checks cannot tell a noisy total from a legitima
 many events an entity has had. A cause also shows in how quickly they came or in whether they have stopped, and it
 varies among entities with no events. A column with none of those signs is dropped if, as a leak, it would inflate the
 score by much.
+
+An undated column has one value for each entity, whatever the cutoff. Its *gain* is how much it raises the correlation
+between the labels and a ridge regression on the entities' histories.
 """
 
 from collections.abc import Iterator
@@ -26,8 +29,9 @@ def unproven_gains(evidence: Evidence) -> Iterator[Finding]:
     }
     # A cause is easiest to recognise when each entity's age is known, so the allowed gain is then halved.
     knows_ages = any(feature.statistic == AGE for feature in evidence.features)
+    allowed_gain = MAX_UNPROVEN_GAIN / 2 if knows_ages else MAX_UNPROVEN_GAIN
     for origin, (score_without, score_with) in _gains(evidence, suspects).items() if suspects else ():
-        if score_with - score_without > MAX_UNPROVEN_GAIN / (1 + knows_ages):
+        if score_with - score_without > allowed_gain:
             yield Finding(
                 origin,
                 "it has no date, and nothing shows that it is a cause of the events rather than a summary of them. It "
@@ -63,7 +67,7 @@ def follows_the_count_alone(column: np.ndarray, counts: np.ndarray, timing: np.n
         counts: The logarithm of each entity's lifetime count, for each kind of event.
         timing: The times since each entity's first and last events.
     """
-    centred = residuals(ranked(counts), counts[:, :0])
+    centred = residuals(ranked(counts), counts[:, :0])  # With no controls, this only subtracts the means.
     fitted = centred - residuals(centred, column)
     explained = np.square(fitted).sum(axis=0) / np.square(centred).sum(axis=0).clip(1e-9)
     if not is_beyond_chance(explained.max(), len(column), column.shape[1]):

@@ -1,7 +1,11 @@
-"""The check for a value that is filled in later, such as `paid` on an invoice or `cancelled` on a customer.
+"""Detects a value that is filled in later, such as `paid` on an invoice or `cancelled` on a customer.
 
-On each earlier date, some of the entities with the newest events already carry the value, because the export knows what
-became of them. On the day of the export, hardly any do.
+Take the entities with the newest events as of some date. On an earlier date, some of them already carry the value,
+because the export knows what became of them. On the day of the export, hardly any do: the value has *vanished*. A
+one-sided binomial test compares the two shares.
+
+A *panel* holds the features of the same entities on all of those dates. A *wait* is a column with the time since an
+entity's last event. A *flag* marks the rows that have some value, such as "is empty" or "is in the top quarter".
 """
 
 import re
@@ -17,41 +21,48 @@ from graphops.leaks.statistics import BY_CHANCE, tolerated_chance
 from graphops.leaks.thresholds import LEAST_ROWS, RARER
 from graphops.tables.features import LAST, SCHEDULED, Origin
 
-_NEWEST = (16, 48, 150, 450, 1400)  # entities, since a value may take an hour or a month to arrive
+# The numbers of most recently active entities to test. There are several, since a value may take an hour or a month to
+# arrive.
+_NEWEST = (16, 48, 150, 450, 1400)
 _NAMES_A_CHANGE = re.compile(r"(?i)updat|modif|chang|edit|last|latest|recent")
 
 
 class Decline(NamedTuple):
     """How much rarer a value has become at the end of the data, and the chance of that by sampling error."""
 
-    share: float  # of the most recently active entities that have the value, at the end of the data
-    usual: float  # the same on the earlier dates
+    share: float  # the share of the most recently active entities that have the value, at the end of the data
+    usual: float  # the same share on the earlier dates
     p_value: float
 
 
 def vanished_values(evidence: Evidence, deciding: Collection[Origin] = ()) -> Iterator[Finding]:
-    """Yield the columns with such a value, if they predict the labels or are among those `deciding` the labels."""
+    """Yield the columns with a vanished value, if they predict the labels or are used to compute them.
+
+    `deciding` holds the columns from which the labels are computed.
+    """
     # Rows after the last question may differ for reasons of their own, so there only the very newest events count.
     for panel, counts in zip(evidence.panels, (_NEWEST, _NEWEST[:3]), strict=False):
         for wait in evidence.waits:
-            for dates in _newest(panel, wait, counts):
-                for column, flags in _flags(evidence, wait, dates):
+            for dates in _most_recently_active(panel, wait, counts):
+                for column, flags in _candidate_flags(evidence, wait, dates):
                     decline = decline_of(flags, is_of_events=column not in evidence.undated)
                     if decline and _counts_against(evidence, column, decline, deciding):
                         yield Finding(evidence.suspects[column], _describe(evidence, column, decline))
 
 
 def decline_of(flags: list[np.ndarray], *, is_of_events: bool = False) -> Decline | None:
-    """Return how a flag has declined, if it is far rarer in `flags[0]` than in each of the others.
+    """Return how a flag has declined if it is far rarer in `flags[0]` than in each of the others, or else None.
 
-    A value that comes and goes, such as the name of a campaign, is missing on some earlier date too, or is found there
-    only on old events. The flags of each date are in order, the entity with the newest event first.
+    A value that comes and goes, such as the name of a campaign, does not count. It is missing on some earlier date too,
+    or is found there only on old events. So with `is_of_events`, it must be common in the newer half of each earlier
+    date's rows. The flags of each date are in order, the entity with the newest event first.
     """
     now, *earlier = flags
     share = now.mean()
     usual = sum(each.sum() for each in earlier) / (sum(map(len, earlier)) + 1)
 
     def is_rarer(than: float, times: float) -> bool:
+        """Return whether the odds of the flag are now lower, by the factor `times`, than at the share `than`."""
         return share < than and times * share * (1 - than) <= than * (1 - share)
 
     newer = [each[: (len(each) + 1) // 2] for each in earlier] if is_of_events else earlier
@@ -59,8 +70,11 @@ def decline_of(flags: list[np.ndarray], *, is_of_events: bool = False) -> Declin
     return Decline(share, usual, bdtr(now.sum(), len(now), usual)) if has_gone else None
 
 
-def _newest(panel: Panel, wait: int, counts: Sequence[int]) -> Iterator[list[np.ndarray]]:
-    """Yield, for each date, the rows of the entities whose last event was at most so long ago."""
+def _most_recently_active(panel: Panel, wait: int, counts: Sequence[int]) -> Iterator[list[np.ndarray]]:
+    """Yield, for each of `counts`, the rows of about that many most recently active entities on each date.
+
+    The final date comes first. Its rows set a limit on the time since the last event, which all dates then share.
+    """
     dates = [
         rows[np.argsort(rows[:, wait], kind="stable")[: np.isfinite(rows[:, wait]).sum()]]
         for rows in (panel.final, *panel.earlier)
@@ -73,7 +87,7 @@ def _newest(panel: Panel, wait: int, counts: Sequence[int]) -> Iterator[list[np.
         yield [rows[: rows[:, wait].searchsorted(limit, "right")] for rows, limit in zip(dates, limits, strict=True)]
 
 
-def _flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[tuple[int, list[np.ndarray]]]:
+def _candidate_flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[tuple[int, list[np.ndarray]]]:
     """Yield the values that could vanish: each as a column, and as whether the rows of each date have that value."""
     categories: dict[tuple[Origin, tuple[str, ...]], list[int]] = {}
     for column, origin in evidence.suspects.items():
@@ -91,15 +105,15 @@ def _flags(evidence: Evidence, wait: int, dates: list[np.ndarray]) -> Iterator[t
         is_a_time = feature.is_date or feature.window == SCHEDULED
         for flags in value_flags(values, has_values=not is_a_time, has_extremes=not is_undated):
             yield column, flags
-    for columns in categories.values():  # Any reason for leaving, whichever it is.
+    for columns in categories.values():  # This flag marks any category of a column, such as any reason for leaving.
         yield max(columns, key=evidence.explained_share), [np.nansum(rows[:, columns], axis=1) > 0 for rows in dates]
 
 
 def value_flags(values: list[np.ndarray], *, has_values: bool = True, has_extremes: bool) -> Iterator[list[np.ndarray]]:
-    """Yield what could vanish from a column, each as a mark on the rows of each date. The first date is the latest.
+    """Yield each flag that could vanish from a column, as one mask for each date. The first date is the latest.
 
     Without `has_values`, only whether a cell is filled is compared. With `has_extremes`, so are the lowest and the
-    highest quarter, which a figure lacks while it is still growing, as the days until a payment do.
+    highest quarter. A number that is still growing, such as the days until a payment, lacks those.
     """
     yield [np.isnan(each) for each in values]
     yield [~np.isnan(each) for each in values]
@@ -141,6 +155,7 @@ def _counts_against(evidence: Evidence, column: int, decline: Decline, deciding:
     has_gone_entirely = decline.share == 0  # Only then does weaker evidence count, as it must in a small table.
     if decline.p_value >= tolerated_chance(has_gone_entirely):
         return False
+    # The more a column explains, the more harm it can do, and the weaker the evidence against it may be.
     explained = evidence.explained_share(column)
     return explained > 0 and decline.p_value < tolerated_chance(explained * has_gone_entirely)
 
