@@ -1,8 +1,11 @@
-"""The file format in which units store their results.
+"""The file format in which units, the idempotent tasks of a job, store their results.
 
 A bundle is a sequence of named sections, each a NumPy array or an Arrow table, followed by a JSON index. Every section
 has its own checksum, so a reader verifies only what it reads. A bundle may also hold *cells*: numbered byte strings
 with a compact offset table, for data that is cut into thousands of small parts.
+
+A unit's *receipt* is the small file beside its bundle which records that it finished. A *tile* is a section that holds
+one block of a larger matrix.
 """
 
 import contextlib
@@ -27,7 +30,7 @@ _ALIGNMENT = 64  # sections start on a cache line, so that memory-mapped arrays 
 # times as fast.
 _HASH_CHUNK_BYTES = 1 << 19
 _LARGE_CELLS_BYTES = 1 << 18  # From this size on, cells are memory-mapped or cached. It is a judgement.
-_SMALL_ARRAY_BYTES = 1 << 20  # A larger array is mostly a tile, which is read once. It is a judgement.
+_SMALL_ARRAY_BYTES = 1 << 20  # A larger remote array is usually read once, so it is not cached. It is a judgement.
 _CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])  # one row of the cells' offset table
 
 
@@ -68,10 +71,10 @@ class BundleRef:
     """A small handle to a finished bundle, which is passed between processes in place of the data."""
 
     receipt: Location
-    name: str = ""  # of the data file, which is in the same folder as the receipt
+    name: str = ""  # the name of the data file, which is in the same folder as the receipt
     size: int = 0
     index_at: int = 0  # the byte offset of the index
-    checksum: str = ""  # of the index
+    checksum: str = ""  # the checksum of the index
     # The index and the values of a bundle that is kept in memory and has no file.
     held: tuple[dict[str, Section], Mapping[str, Any]] | None = field(default=None, compare=False, repr=False)
 
@@ -188,7 +191,7 @@ def _remote_file(ref: BundleRef) -> pa.NativeFile:
 
 def _read(ref: BundleRef, at: int, size: int) -> pa.Buffer:
     """Read a byte range. A local file stays memory-mapped while the buffer lives, but holds no file descriptor."""
-    with _opened(ref, pa.memory_map) as file:
+    with _open_bundle(ref, pa.memory_map) as file:
         return _read_range(file, ref, at, size)
 
 
@@ -205,7 +208,7 @@ def _read_range(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.B
 
 
 @contextlib.contextmanager
-def _opened(ref: BundleRef, open_local: Callable[[str], pa.NativeFile]) -> Iterator[pa.NativeFile]:
+def _open_bundle(ref: BundleRef, open_local: Callable[[str], pa.NativeFile]) -> Iterator[pa.NativeFile]:
     """Open a bundle's file, raising `CorruptUnit` if it is missing or has the wrong size."""
     location = ref.location
     try:
@@ -221,7 +224,7 @@ def _opened(ref: BundleRef, open_local: Callable[[str], pa.NativeFile]) -> Itera
         raise
 
 
-def _verified(ref: BundleRef, data: pa.Buffer, checksum: str) -> pa.Buffer:
+def _verify(ref: BundleRef, data: pa.Buffer, checksum: str) -> pa.Buffer:
     if xxhash.xxh3_64_hexdigest(data) != checksum:
         raise CorruptUnit(ref.receipt)
     return data
@@ -229,7 +232,7 @@ def _verified(ref: BundleRef, data: pa.Buffer, checksum: str) -> pa.Buffer:
 
 @lru_cache(maxsize=1024)
 def _index(ref: BundleRef) -> dict[str, Section]:
-    return json.loads(bytes(_verified(ref, _read(ref, ref.index_at, ref.size - ref.index_at), ref.checksum)))
+    return json.loads(bytes(_verify(ref, _read(ref, ref.index_at, ref.size - ref.index_at), ref.checksum)))
 
 
 class Bundle:
@@ -242,7 +245,7 @@ class Bundle:
     def __init__(self, ref: BundleRef, *, cache: bool = False) -> None:
         self._ref = ref
         self._cache = cache
-        self._verified: set[int] = set()
+        self._verified: set[int] = set()  # the offsets of the local sections whose checksums have been verified
 
     @cached_property
     def index(self) -> dict[str, Section]:
@@ -266,7 +269,7 @@ class Bundle:
         assert len(data) == entry["size"]
         checksum = xxhash.xxh3_64()
         step = _HASH_CHUNK_BYTES if ref.location.is_local else len(data)
-        with _opened(ref, pa.OSFile) as file:
+        with _open_bundle(ref, pa.OSFile) as file:
             stream = file.get_stream(entry["at"], len(data))
             for first in range(0, len(data), step):
                 stream.readinto(chunk := data[first : first + step])
@@ -299,7 +302,7 @@ class Bundle:
         entry_bytes = _CELL_ENTRY.itemsize
         if ref.held:
             return ref.held[1][f"cells@{at}"][wanted]
-        with _opened(ref, pa.OSFile) as file:
+        with _open_bundle(ref, pa.OSFile) as file:
             table = _read_range(file, ref, at + wanted.start * entry_bytes, (wanted.stop - wanted.start) * entry_bytes)
             entries = np.frombuffer(table, _CELL_ENTRY).tolist()
             first = entries[0][0]
@@ -317,13 +320,18 @@ class Bundle:
         return cells
 
     def _section(self, entry: Section, *, cache: bool) -> pa.Buffer:
+        """Return a section's verified bytes.
+
+        A remote section is copied to local disk if the caller asks for a cache. Otherwise, tables and small arrays go
+        through the cache of recent downloads. A local section is verified only the first time that it is read.
+        """
         ref = self._ref
         at = entry["at"]
         is_large_array = "dtype" in entry and entry["size"] > _SMALL_ARRAY_BYTES
         read = _read if is_large_array or cache or self._cache else _read_cached
 
         def fetch() -> pa.Buffer:
-            return _verified(ref, read(ref, at, entry["size"]), entry["checksum"])
+            return _verify(ref, read(ref, at, entry["size"]), entry["checksum"])
 
         if not entry["size"]:
             return pa.py_buffer(b"")

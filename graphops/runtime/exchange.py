@@ -87,6 +87,7 @@ def deliver(folder: Location, name: str, outboxes: Sequence[Outbox], receivers: 
 
 
 def _fan(folder: Location) -> int:
+    """Return the largest number of senders, or of receivers, for which a shuffle needs no relay."""
     return LOCAL_FAN if folder.is_local else REMOTE_FAN
 
 

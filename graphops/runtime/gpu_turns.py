@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class _Turn(threading.local):
-    lock: "threading.RLock | None" = None  # of the GPU that this thread shares
+    lock: "threading.RLock | None" = None  # the lock of the GPU that this thread shares, if it shares one
     is_held = False
 
 
@@ -50,7 +50,7 @@ def gpu_released() -> Iterator[None]:
 
 
 def made_on_gpu(items: Iterator[T]) -> Iterator[T]:
-    """Within `gpu_released`, take a turn on the GPU for the making of each item."""
+    """Yield the items, holding the GPU only while each is computed. Use it within `gpu_released`."""
     while True:
         _set_held(is_held=True)
         try:

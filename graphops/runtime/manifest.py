@@ -3,6 +3,8 @@
 Format 1 has only the arrays of the embedding's fits. Format 2 adds the predictor and the nodes' records. Format 3 gives
 timed questions a model of their own, and adds the text encoders. A key that a file lacks gets its default as the file
 is read, so no other code needs to know which release wrote it.
+
+A *recipe* is a saved model together with its job. *Timed questions* are examples that each have a cutoff time.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
@@ -18,7 +20,7 @@ MANIFEST = "recipe.json"
 class SavedRows(TypedDict):
     """A table of records by node key, as `KeyedRows` reads it."""
 
-    fields: Any
+    fields: Any  # the layout of one record
     parts: list[tuple[str, int]]  # each file's name, and its number of records
 
 
@@ -37,7 +39,7 @@ class PredictorManifest(TypedDict):
 class Contents(TypedDict, total=False):
     """The keys that depend on what the run fitted."""
 
-    name: str  # of the saved embedding
+    name: str  # the name of the saved embedding
     width: int  # its number of columns
     similarity: str  # the similarity that its vectors are meant for
     direction: Literal["incoming", "outgoing", "undirected"]  # the edges over which its nodes aggregate
@@ -58,8 +60,8 @@ class Manifest(Contents):
     """A manifest as it is after loading, when it has every key that applies to its kind of model."""
 
     format: int
-    checksum: str  # of the file of arrays
-    arrays: list[str]  # their names
+    checksum: str  # the checksum of the file of arrays
+    arrays: list[str]  # the names of the arrays
 
 
 _DEFAULTS = Contents(

@@ -1,4 +1,8 @@
-"""Reading the folder of a saved model: its manifest, its arrays, and its records for single nodes."""
+"""Reading the folder of a saved model: its manifest, its arrays, and its records for single nodes.
+
+A *recipe* is the job file `recipe.yaml` together with that folder. With it, a later run makes comparable outputs
+without fitting anything again.
+"""
 
 import io
 from collections.abc import Mapping
@@ -40,7 +44,7 @@ class FittedModel:
         description = read_manifest(folder)
         kept = FittedModel(description["checksum"], folder, description)
         _load.cache_clear()
-        kept.arrays("anchors/keys")
+        kept.arrays("anchors/keys")  # Reading any array verifies the checksum of the whole file.
         return kept
 
     @property
@@ -56,10 +60,10 @@ class FittedModel:
 
     def rows(self, table: str) -> KeyedRows | None:
         """Open one of the tables of records by node key, or return None if the model lacks it."""
-        if not (found := self.description["rows"].get(table)):
+        if not (saved_rows := self.description["rows"].get(table)):
             return None
-        parts = [RowPart(self.folder / name, rows) for name, rows in found["parts"]]
-        return KeyedRows(found["fields"], parts, self.arrays("fences/")[table])
+        parts = [RowPart(self.folder / name, rows) for name, rows in saved_rows["parts"]]
+        return KeyedRows(saved_rows["fields"], parts, self.arrays("fences/")[table])
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
         """Return the read-only arrays whose names start with `prefix`, with the prefix removed."""

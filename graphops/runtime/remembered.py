@@ -27,7 +27,7 @@ class Shelf:
         """
         with self._lock:
             if key in self._values:
-                self._values[key] = self._values.pop(key)
+                self._values[key] = self._values.pop(key)  # This moves it to the end, as the most recently used.
                 return self._values[key][0]
             room = capacity() - size
             while self._values and sum(each for _, each in self._values.values()) > room:

@@ -1,7 +1,8 @@
 """Units of work, the receipts that record their completion, and the plans that order them.
 
-A unit writes one bundle and then a receipt. Only the receipt marks the unit as finished, since an object store can
-publish a partly written file.
+A *unit* is an idempotent task. It writes one data file, called a *bundle*, and then a *receipt*. Only the receipt marks
+the unit as finished, since an object store can publish a partly written file. A *plan* is a generator that yields units
+and is sent their receipts, so the same code can run on Ray, in one thread, or as a dry run.
 """
 
 import math
@@ -37,7 +38,7 @@ class Receipt(Generic[Info]):
     info: Info
     ref: BundleRef
     covers: str = ""
-    seconds: float = field(default=0.0, compare=False)  # that the unit took; 0 if an earlier run finished it
+    seconds: float = field(default=0.0, compare=False)  # the unit's run time; 0 if an earlier run finished it
 
     @staticmethod
     def load(location: Location) -> "Receipt[Any] | None":

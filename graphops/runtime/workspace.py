@@ -1,4 +1,8 @@
-"""The scratch folders in which plans store their work, and the resources that they may use."""
+"""The scratch folders in which plans store their work, and the resources that they may use.
+
+A *plan* is a generator of *units*, which are idempotent tasks, and a *stage* is a plan with a scratch folder of its
+own. An *actor* is a long-lived worker process.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,1 +1,5 @@
-"""Sampling the nodes and pairs that are scored. This precedes embedding, so that only their rows need be stored."""
+"""Samples the nodes and pairs on which embeddings are scored.
+
+Sampling precedes embedding, so that only the sampled nodes' vectors need be stored. A *candidate* is one of the
+embeddings that a job compares, and all candidates are scored on the same samples.
+"""

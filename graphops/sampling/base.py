@@ -54,7 +54,10 @@ class Sample(ABC):
 
 @dataclass(frozen=True)
 class Calibration(Sample):
-    """A uniform sample of the nodes, on which readouts are fitted. It is always drawn."""
+    """A uniform sample of the nodes, which is always drawn.
+
+    Readouts, which are the last steps of an embedding such as whitening, are fitted on it.
+    """
 
     name = "calibration"
 

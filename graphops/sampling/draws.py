@@ -1,4 +1,8 @@
-"""Bottom-k sampling of nodes and edges by hash, which gives the same sample for all candidates and any sharding."""
+"""Bottom-k sampling: each node or edge is hashed, and the sample is the k items with the smallest hashes.
+
+The result is a uniform sample that does not depend on how the graph is sharded. Each shard is sampled on its own, and
+the smallest hashes of those samples are the smallest of the whole graph.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ from graphops.graph import TEST, TRAIN, ByNode, Shard
 from graphops.hashing import edge_hash, node_hash, smallest, to_unit
 
 SAMPLER = 1  # the version of the sampling; scores from different versions are not comparable
-CALIBRATION_ROWS = 16384  # the size of the sample that readouts are fitted on; a judgement
+CALIBRATION_ROWS = 16384  # The size of the sample on which steps such as whitening are fitted. It is a judgement.
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,11 @@ def draw_edges(shard: Shard, keys: ByNode, count: int, seed: int, *, directed: b
     # Small pieces save memory, but if the keys are sharded, each piece's look-up would read all shards.
     pieces = shard.in_pieces() if isinstance(keys, np.ndarray) else [shard]
     draw = Draw(np.empty(0, np.uint64), np.empty((0, 2), np.int64))
-    limit = np.iinfo(np.uint64).max
+    limit = np.iinfo(np.uint64).max  # An edge with a larger hash can no longer enter the sample.
     for piece in pieces:
         sources, targets = piece.ends_in(keys)
         hashes = edge_hash(sources, targets, seed, "edges", ordered=True)
+        # An undirected edge is stored in both directions, and only one of them is eligible.
         edges = np.flatnonzero((hashes <= limit) & (directed or sources < targets))
         ends = np.stack([piece.indices[edges], piece.start + np.searchsorted(piece.indptr, edges, "right") - 1], 1)
         draw = Draw.join([draw, Draw(hashes[edges], ends)])
@@ -73,7 +78,7 @@ def draw_edges(shard: Shard, keys: ByNode, count: int, seed: int, *, directed: b
             limit = draw.hashes[-1]
     draw = draw.smallest(count)
     pairs = draw.items
-    if not directed:
+    if not directed:  # The hash's lowest bit chooses the direction.
         pairs = np.where(draw.hashes[:, None] & np.uint64(1), pairs[:, ::-1], pairs)
     return Draw(draw.hashes, pairs)
 

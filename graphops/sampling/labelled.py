@@ -1,4 +1,9 @@
-"""Samples of labelled nodes: equal batches for the recoverability estimator, and training and test sets for probes."""
+"""Samples of labelled nodes, on which embeddings are scored and predictors are trained.
+
+`Batches` serves the recoverability metric, which estimates batch by batch how well the labels can be recovered from the
+vectors. `Labelled` serves the classification probe, a small classifier that is trained on the vectors in order to score
+them. `LabelSample` serves the choice of an embedding for prediction, and the predictor itself.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,12 +15,12 @@ from graphops.partition.stored import StoredGraph
 from graphops.sampling.base import Group, Sample, Unusable
 from graphops.sampling.draws import Draw, default_split, draw_nodes
 
-BATCHES_IN_GROUP = 4  # the batches that one unit scores, and so the number that adaptive scoring starts with
+BATCHES_IN_GROUP = 4  # One task scores this many batches, so adaptive scoring also starts with this many.
 NO_LABELS = "the graph has no labels"
-# The names of the label samples that select an embedding, train a predictor, and test it.
-KNOWN = "known"
-TRAINING = "taught"
-TESTED = "tested"
+# The names of the three `LabelSample`s.
+KNOWN = "known"  # the sample on which an embedding is selected
+TRAINING = "taught"  # the sample on which the predictor is trained
+TESTED = "tested"  # the sample on which the predictor is tested
 
 
 def _draw_labelled(
@@ -115,7 +120,7 @@ class LabelSample(Sample):
         return self.rows if graph.target and (graph.has_split or TRAIN in self.splits) else 0
 
     def draw(self, graph: StoredGraph, shard: int, seed: int) -> Draw:
-        # Shared, so that the selection sample lies within the training one.
+        # The selection and the training sample use the same hashes, so that the first lies within the second.
         purpose = TESTED if self.name == TESTED else KNOWN
         return _draw_labelled(graph, shard, self.count(graph), seed, purpose=purpose, splits=self.splits)
 
@@ -125,5 +130,5 @@ class LabelSample(Sample):
         labels = graph.take("labels", items)
         if reason := why_unscorable(labels):
             raise Unusable(reason)
-        known = {"labels": labels, "keys": graph.take("keys", items), "degrees": graph.degrees_of(items)}
-        return {self.name: Group(items, known)}
+        arrays = {"labels": labels, "keys": graph.take("keys", items), "degrees": graph.degrees_of(items)}
+        return {self.name: Group(items, arrays)}

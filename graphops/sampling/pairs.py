@@ -61,12 +61,13 @@ class PairSample:
     """Edges and non-edges, each of shape (count, 2), and (node, neighbour, non-neighbour) triples."""
 
     edges: np.ndarray
-    uniform: np.ndarray
+    uniform: np.ndarray  # non-edges whose ends are drawn uniformly
     matched: np.ndarray  # non-edges whose ends are drawn in proportion to their degrees
     triples: np.ndarray
 
     @staticmethod
     def of(known: Mapping[str, np.ndarray]) -> "PairSample":
+        """Rebuild the sample from the arrays that are stored with its group."""
         return PairSample(known["edges"], known["uniform"], known["matched"], known["triples"])
 
     def compact(self) -> tuple[np.ndarray, "PairSample"]:
@@ -91,24 +92,25 @@ def sample_pairs(adjacency: Adjacency, edges: np.ndarray, pool: np.ndarray, coun
         lacking = np.flatnonzero(non_neighbours < 0)
         if min(len(uniform), len(matched)) >= count and not len(lacking):
             break
-        trial_count = count + count // 8
+        # Each round proposes uniform pairs, degree-matched pairs, and a non-neighbour for each edge that lacks one.
+        trial_count = count + count // 8  # Some proposals will be rejected.
         trials = [
             random.choice(pool, (trial_count, 2)),
             np.stack([random.choice(edges[:, 0], trial_count), random.choice(edges[:, 1], trial_count)], 1),
             np.stack([edges[lacking, 1], random.choice(pool, len(lacking))], 1),
         ]
-        is_non_edge = np.split(_unlinked(adjacency, np.concatenate(trials)), [trial_count, 2 * trial_count])
+        is_non_edge = np.split(_are_non_edges(adjacency, np.concatenate(trials)), [trial_count, 2 * trial_count])
         uniform = np.concatenate([uniform, trials[0][is_non_edge[0]]])
         matched = np.concatenate([matched, trials[1][is_non_edge[1]]])
         non_neighbours[lacking[is_non_edge[2]]] = trials[2][is_non_edge[2], 1]
     if len(uniform) < count // 10 and len(pool) <= _ENUMERATE_NODES:  # a nearly complete graph
         every_pair = pool[np.stack(np.triu_indices(len(pool), 1), 1)]
-        uniform = random.permutation(every_pair[_unlinked(adjacency, every_pair)])
+        uniform = random.permutation(every_pair[_are_non_edges(adjacency, every_pair)])
     triples = np.column_stack([edges[:, ::-1], non_neighbours])[non_neighbours >= 0]
     return PairSample(edges, uniform[:count], matched[:count], triples)
 
 
-def _unlinked(adjacency: Adjacency, pairs: np.ndarray) -> np.ndarray:
+def _are_non_edges(adjacency: Adjacency, pairs: np.ndarray) -> np.ndarray:
     """Mark the pairs of two different nodes that have no edge in either direction."""
     both_ways = np.concatenate([pairs, pairs[:, ::-1]])
     order = np.argsort(both_ways[:, 1])

@@ -1,4 +1,7 @@
-"""Drawing all of a job's samples: each shard keeps its items with the smallest hashes, and one unit merges them."""
+"""Draws all of a job's samples: each shard keeps its items with the smallest hashes, and one task merges them.
+
+A sample is stored as named *groups*, each a set of nodes whose vectors are read together.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,10 +33,10 @@ class Drawn(TypedDict):
 class Samples:
     """A handle to all drawn samples, from which workers read each group's nodes and arrays."""
 
-    key: str
+    key: str  # a name that changes with the graph and the samples, for use in cache keys
     ref: BundleRef = field(repr=False)
-    drawn: dict[str, Drawn] = field(repr=False)
-    nodes: int = field(repr=False)
+    drawn: dict[str, Drawn] = field(repr=False)  # the summary of each sample, by its name
+    nodes: int = field(repr=False)  # the number of nodes in the graph
 
     def size(self, group: str) -> int:
         if group == ALL_ROWS:
@@ -52,6 +55,7 @@ class Samples:
         return Bundle(self.ref).arrays(f"known/{group}/")
 
     def known_on(self, device: str, group: str) -> dict[str, Array]:
+        """Return the arrays of `known` on the given device."""
         return stored_arrays(device, self.ref, f"known/{group}/")
 
 
@@ -63,7 +67,7 @@ class Context:
     graph: StoredGraph
     samples: Samples
     whole: StoredGraph  # the original graph; `graph` may be a view of it with fewer edges
-    # A recipe's fits, by input, propagation or expression.
+    # The fitted parameters of a saved model, keyed by the part of the embedding that each belongs to.
     fits: Mapping[object, BundleRef] = field(default_factory=dict)
 
 
@@ -99,16 +103,16 @@ def _merge(
     """Merge the shards' draws of each sample, and store its groups. A sample that is unusable records why."""
     bundles = [Bundle(ref) for ref in shard_draws]
 
-    def merged(sample: Sample) -> np.ndarray:
+    def merge_items(sample: Sample) -> np.ndarray:
         return Draw.merge((Draw(**bundle.arrays(f"{sample.name}/")) for bundle in bundles), sample.count(graph)).items
 
-    pool = merged(Calibration())
-    drawn = {}
+    pool = merge_items(Calibration())
+    summaries = {}
     for sample in samples:
         try:
-            groups = sample.groups(graph, pool if sample == Calibration() else merged(sample), pool, seed)
+            groups = sample.groups(graph, pool if sample == Calibration() else merge_items(sample), pool, seed)
         except Unusable as reason:
-            drawn[sample.name] = Drawn(sizes={}, distinct=0, batch_size=0, reason=str(reason))
+            summaries[sample.name] = Drawn(sizes={}, distinct=0, batch_size=0, reason=str(reason))
             continue
         for name, group in groups.items():
             writer.add(f"rows/{name}", group.rows)
@@ -116,5 +120,7 @@ def _merge(
                 writer.add(f"known/{name}/{array_name}", values)
         distinct = len(np.unique(np.concatenate([group.rows for group in groups.values()])))
         sizes = {name: len(group.rows) for name, group in groups.items()}
-        drawn[sample.name] = Drawn(sizes=sizes, distinct=distinct, batch_size=sample.batch_size(distinct), reason=None)
-    return drawn
+        summaries[sample.name] = Drawn(
+            sizes=sizes, distinct=distinct, batch_size=sample.batch_size(distinct), reason=None
+        )
+    return summaries

@@ -1,4 +1,8 @@
-"""Sampling the query nodes of retrieval, each with the test edges to find and the training edges to exclude."""
+"""Samples the query nodes on which retrieval is scored.
+
+Retrieval lists the likeliest new neighbours, called *targets*, of a query node. Each sampled query comes with its test
+edges, which its list should find, and its training edges, which are `known` and so are excluded from the list.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -75,7 +79,7 @@ def draw_queries(context: Context, count: int, *, from_table: bool) -> Plan[Rece
     return (yield from run_unit(Unit(folder / "merged.json", merge, expected=empty)))
 
 
-def _from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray]:
+def _test_edges_from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the queries and targets of one shard of the test table, as node numbers of `graph`, or −1 if absent.
 
     Both graphs shard and order their nodes by key, so a node is in the same shard of each.
@@ -94,7 +98,10 @@ def _from_table(graph: StoredGraph, number: int) -> tuple[np.ndarray, np.ndarray
 
 
 def _roles(graph: StoredGraph, shard: int) -> np.ndarray:
-    """Return each node's role flags: `SOURCE` if it has a training edge, plus `TARGET` if it is also on that side."""
+    """Return each node's role as bit flags.
+
+    It is 0 for a node without a training edge. Any other node has `SOURCE`, plus `TARGET` if it may be listed.
+    """
     is_linked = np.diff(graph.adjacency().row_starts(shard)) > 0
     return (is_linked * (SOURCE + TARGET * graph.on_side(TARGET, shard))).astype(np.int8)
 
@@ -104,15 +111,17 @@ def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_
     graph = context.graph
     known = context.graph.adjacency()[number]
     if from_table:
-        queries, targets = _from_table(graph, number)
+        queries, targets = _test_edges_from_table(graph, number)
     else:
-        whole = context.whole.adjacency()[number]
-        queries = whole.targets()
-        targets = whole.indices
-        hidden = ~known.has_edges(targets, queries) & graph.on_side(SOURCE, number)[queries - known.start]
-        queries = queries[hidden]
-        targets = targets[hidden]
+        all_edges = context.whole.adjacency()[number]
+        queries = all_edges.targets()
+        targets = all_edges.indices
+        is_held_out = ~known.has_edges(targets, queries) & graph.on_side(SOURCE, number)[queries - known.start]
+        queries = queries[is_held_out]
+        targets = targets[is_held_out]
     roles = graph.by_node(f"roles in {graph.key}", partial(_roles, graph))
+    # A test edge is new if its query has no training edge, or if its target cannot be listed. An end that the graph
+    # lacks is -1, and is clipped only to keep the look-up in range.
     has_new_query = (queries < 0) | (roles[queries.clip(known.start)] == 0)
     is_new = has_new_query | (targets < 0) | (roles[targets.clip(graph.starts[0])] < TARGET)
     # A target that lost all its edges to a random holdout is skipped. One that is new in time counts as a miss.
@@ -133,14 +142,15 @@ def _draw(writer: BundleWriter, context: Context, number: int, count: int, from_
 def _merge(
     writer: BundleWriter, shard_draws: Sequence[BundleRef], counts: Sequence[EdgeCounts], count: int
 ) -> EdgeCounts:
+    """Merge the shards' draws, and store the `count` queries with the smallest hashes."""
     hashes = [Bundle(ref).array("hashes") for ref in shard_draws]
-    joined = np.concatenate(hashes)
-    last = joined[smallest(joined, count)].max(initial=0)
+    all_hashes = np.concatenate(hashes)
+    largest_hash = all_hashes[smallest(all_hashes, count)].max(initial=0)
     parts = [
-        Queries.load(ref).take(np.flatnonzero(shard_hashes <= last))
+        Queries.load(ref).take(np.flatnonzero(shard_hashes <= largest_hash))
         for ref, shard_hashes in zip(shard_draws, hashes, strict=True)
     ]
-    order = np.argsort(joined[joined <= last])
+    order = np.argsort(all_hashes[all_hashes <= largest_hash])
     tests = Shard.stack([part.tests for part in parts])
     known = Shard.stack([part.known for part in parts])
     nodes, unlistable = (np.concatenate([getattr(part, name) for part in parts]) for name in ("nodes", "unlistable"))
