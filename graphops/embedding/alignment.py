@@ -1,7 +1,9 @@
-"""Rotating a night's vectors into the space of the night on which their recipe was made.
+"""Rotating a run's vectors into the space of the run that made its recipe (the saved model).
 
-The recipe keeps the vectors of a few thousand anchor nodes. Each later night finds the rotation that brings its own
-vectors of those nodes closest to the kept ones (orthogonal Procrustes), and applies it to every node.
+The axes of some embeddings drift as the graph changes, which would make vectors from different runs incomparable. The
+recipe therefore saves the vectors of a sample of a few thousand nodes, the *anchors*. Each later run finds the rotation
+that brings its own vectors of those nodes closest to the saved ones (orthogonal Procrustes), and applies it to all
+nodes.
 """
 
 from dataclasses import dataclass
@@ -63,32 +65,36 @@ def align_onto_anchors(context: Context, expr: Expr, result: Embedded) -> Plan[E
 
 
 def anchor_vectors_to_keep(context: Context, rows: np.ndarray) -> np.ndarray:
-    """Return tonight's anchor rows, with the kept vector for each node that has one, so that nights cannot wander."""
-    positions, kept = _kept_anchors(context, rows)
+    """Return the anchor vectors for the next recipe: this run's `rows`, but the saved vector wherever there is one.
+
+    Every run then aligns on the same vectors, so alignment errors do not accumulate from run to run.
+    """
+    positions, kept = _match_saved_anchors(context, rows)
     vectors = rows.copy()
     vectors[positions] = kept
     return vectors
 
 
-def _kept_anchors(context: Context, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions among tonight's anchors of those that the recipe has, and the recipe's vectors of them."""
+def _match_saved_anchors(context: Context, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions among this run's anchors of those that the recipe also has, and their saved vectors."""
     stored = Bundle(context.fits[Anchors.name]).arrays() if Anchors.name in context.fits else {}
     if not stored:
         return np.empty(0, int), rows[:0]
     keys = context.samples.known(Anchors.name)["keys"]
-    _, here, there = np.intersect1d(keys, stored["keys"], return_indices=True)
-    vectors = stored["vectors"][there]
+    _, positions, saved_positions = np.intersect1d(keys, stored["keys"], return_indices=True)
+    vectors = stored["vectors"][saved_positions]
     if "is_rounded" in stored:
-        # Where tonight's row rounds to the kept one, it is the better record of what that was.
+        # Recipes of release 0.3.0 may have only float16 vectors. A new row that agrees within that rounding error is
+        # the more precise record, and replaces the saved one.
         precision = _FLOAT16_PRECISION * np.abs(vectors).max(axis=1)
-        is_same = np.abs(rows[here] - vectors).max(axis=1) <= precision
-        vectors[is_same] = rows[here][is_same]
-    return here, vectors
+        is_same = np.abs(rows[positions] - vectors).max(axis=1) <= precision
+        vectors[is_same] = rows[positions][is_same]
+    return positions, vectors
 
 
 def _fit_rotation(writer: BundleWriter, context: Context, result: Embedded) -> None:
     rows = result.rows(Anchors.name)
-    positions, kept = _kept_anchors(context, rows)
+    positions, kept = _match_saved_anchors(context, rows)
     rotation = fit_rotation(rows[positions], kept) if len(kept) else np.eye(result.width)
     writer.add("0/rotation", rotation.astype(np.float32))
 

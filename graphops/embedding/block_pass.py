@@ -1,6 +1,7 @@
-"""Propagation for graphs that are too large for one actor to hold a slab of all nodes.
+"""Propagation for graphs that are too large for one worker to hold a slab (a few columns) of all nodes.
 
-The nodes are cut into ranges, and each unit computes one layer of one slab for one range.
+The nodes are cut into ranges, and the edges into blocks by the ranges of their two ends. Each unit of work computes one
+layer of one slab for one range, and passes it to the next layer through files.
 """
 
 import math
@@ -88,12 +89,12 @@ class _SlabInBlocks:
     Any unit returns None if float16 is not precise enough, and the slab is then redone in float32.
     """
 
-    whole: ColumnPass
-    cut: Blocks
+    whole: ColumnPass  # the pass that this slab is a part of
+    cut: Blocks  # the graph's edges, cut into blocks
     columns: slice
     precision: str
-    coefficients: Parts
-    growth: float
+    coefficients: Parts  # the layer's coefficients, in one bundle for each range
+    growth: float  # log₂ of the largest factor by which one layer can grow a value
     folder: Location
 
     @property
@@ -108,8 +109,8 @@ class _SlabInBlocks:
         """Compute each layer from the previous one, write the requested rows, and free the previous layer."""
         parts: Parts = ()
         previous: Parts = ()
-        exponent = 0
-        shift = 0
+        exponent = 0  # the true values are the stored ones times 2^exponent
+        shift = 0  # the next layer is divided by 2^shift, to keep it from overflowing
         for layer in range(self.whole.first, max(self.whole.groups) + 1):
             computed = yield from run_units(self._layer_units(layer, previous, shift))
             yield from self._release(layer - 1, previous)

@@ -1,4 +1,7 @@
-"""An embedding candidate: the settings that a job file gives for one way to embed the graph."""
+"""An embedding candidate: the settings that a job file gives for one way to embed the graph.
+
+docs/method.md explains the inputs (`features`), the aggregators and the readouts that these settings choose among.
+"""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar

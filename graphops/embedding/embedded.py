@@ -1,4 +1,8 @@
-"""An expression whose layers have been computed and whose readouts have been fitted."""
+"""An expression whose layers have been computed and whose readouts have been fitted.
+
+The layers are stored, but the embedding itself is not: its readouts (the steps that post-process each row) are applied
+as rows are read. Rows are read by *group*, which is the name of a sample of nodes, or `ALL_ROWS`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,7 +30,7 @@ class Embedded:
     parts: tuple["Tiles | Embedded", ...]
     readouts: tuple[Readout, ...]
     width: int = field(repr=False)
-    fitted: BundleRef | None = field(default=None, repr=False)
+    fitted: BundleRef | None = field(default=None, repr=False)  # the fitted arrays of the readouts, named "step/name"
     device: str = field(default="cpu", repr=False)
 
     @property
@@ -41,7 +45,7 @@ class Embedded:
 
     @property
     def uses_columns(self) -> bool:
-        """Whether it depends on node features or outside vectors, and not only on the edges."""
+        """Whether the embedding depends on node features or on the user's own vectors, and not only on the edges."""
         return any(tiles.uses_columns for tiles in self.tiles())
 
     def tiles(self) -> Iterator[Tiles]:

@@ -1,4 +1,9 @@
-"""Evaluating expressions on demand. Shared layers are computed once, and freed when nothing will read them again."""
+"""Evaluating expressions on demand. Shared layers are computed once, and freed when nothing will read them again.
+
+Scoring a candidate reads only samples of the nodes, so a layer usually stores just the rows of some *groups*: named
+samples, or `ALL_ROWS`. A *relation* is the edges of one group of types in one direction, and a *view* is a relation
+whose edges may also be reweighted or thinned out. A method that returns a `Plan` is a generator of units of work.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -74,7 +79,7 @@ class Evaluator:
         self._views: dict[EdgeView, StoredGraph] = {}
         self._inputs: dict[_InputKey, Input] = {}
         self._layers: dict[Layer, Tiles] = {}
-        self._written: list[Parts] = []
+        self._written: list[Parts] = []  # the stored matrices that have not been freed
         self._resumable: set[Layer] = set()  # the layers that deeper ones can continue from
 
     def expect(self, exprs: Iterable[Expr]) -> Plan[None]:
@@ -92,8 +97,9 @@ class Evaluator:
         and, if one of `exprs` may be `saved`, of the layers that would be expensive to compute again.
         """
         nested = list(dict.fromkeys(inner for expr in exprs for inner in expr.exprs()))
+        # The layers under a readout that is yet to be fitted must also store the calibration sample, to fit it on.
         calibrated = layers_of(expr for expr in nested if expr.has_fit and expr not in self.context.fits)
-        missing: dict[Propagation, dict[int, Sequence[str]]] = defaultdict(dict)
+        missing: dict[Propagation, dict[int, Sequence[str]]] = defaultdict(dict)  # the groups to store, by depth
         # Deepest first, so short work fills the gaps.
         for layer in sorted(layers_of(exprs), key=lambda layer: -layer.depth):
             wanted = sorted({*groups, Calibration.name} if groups and layer in calibrated else groups)
@@ -112,6 +118,8 @@ class Evaluator:
 
         def propagate_from(start: _InputKey) -> Plan[None]:
             propagations = [each for each in missing if _InputKey.of(each) == start]
+            # Layers that mix columns always read the input. Others read it only if rows are requested, and there is no
+            # stored layer to continue from.
             if any(
                 each.mixes_columns or (groups and not self._resumed_from(each, missing[each])) for each in propagations
             ):
@@ -126,15 +134,18 @@ class Evaluator:
         layers = set[Layer | None]()
         inputs = set[_InputKey]()
         for layer in layers_of(exprs):
-            below = self._resumed_from(layer.propagation, [layer.depth])
-            layers |= {layer} if layer in self._layers else {below}
-            if not (below or (layer in self._layers and self._layers[layer].is_whole)):
+            resume_layer = self._resumed_from(layer.propagation, [layer.depth])
+            layers |= {layer} if layer in self._layers else {resume_layer}
+            # The input is still needed unless this layer, or one that it can continue from, is stored with all rows.
+            if not (resume_layer or (layer in self._layers and self._layers[layer].is_whole)):
                 inputs.add(_InputKey.of(layer.propagation))
         self._layers = {layer: tiles for layer, tiles in self._layers.items() if layer in layers}
         self._resumable &= layers
-        self._inputs = {key: made for key, made in self._inputs.items() if key in inputs or not key.input.is_refitted}
+        self._inputs = {
+            key: prepared for key, prepared in self._inputs.items() if key in inputs or not key.input.is_refitted
+        }
         live = {tiles.refs for tiles in self._layers.values()}
-        live |= {made.matrix.parts for made in self._inputs.values() if isinstance(made, Stored)}
+        live |= {prepared.matrix.parts for prepared in self._inputs.values() if isinstance(prepared, Stored)}
         dead = [parts for parts in self._written if parts not in live]
         self._written = [parts for parts in self._written if parts in live]
         yield from self._residency.release(dead)
@@ -185,10 +196,12 @@ class Evaluator:
         is_continued = any(layer.propagation == propagation and layer.depth > deepest for layer in later)
         size = value_bytes(propagation.precision) * graph.nodes * propagation.input.width * len(depths)
         for depth, groups in depths.items():
-            sampled = sum(map(samples.size, groups))
-            overlap = graph.shards == 1 and graph.nodes <= min(sampled, _SMALL_GRAPH_NODES)
-            is_expensive = saved and depth > _CHEAP_LAYERS and (bool(later) or self._residency.fits(size))
-            if groups and (ALL_ROWS in groups or overlap or is_expensive or (is_continued and depth == deepest)):
+            sampled_rows = sum(map(samples.size, groups))
+            samples_cover_graph = graph.shards == 1 and graph.nodes <= min(sampled_rows, _SMALL_GRAPH_NODES)
+            is_costly_to_redo = saved and depth > _CHEAP_LAYERS and (bool(later) or self._residency.fits(size))
+            if groups and (
+                ALL_ROWS in groups or samples_cover_graph or is_costly_to_redo or (is_continued and depth == deepest)
+            ):
                 depths[depth] = [ALL_ROWS]
         if is_continued and depths[deepest] and not propagation.mixes_columns:
             self._resumable.add(Layer(propagation, deepest))
@@ -253,6 +266,7 @@ class Evaluator:
                 )
 
     def _write(self, propagation: Propagation, columns: ColumnPass) -> Plan[Parts]:
+        """Run a column pass, and return the bundles of its output, or none if no rows are requested."""
         if not any(columns.groups.values()):
             return ()
         context = columns.context
@@ -284,6 +298,7 @@ class Evaluator:
 
 
 def _fit_unit(context: Context, result: Embedded) -> Unit[None]:
+    """Return the unit of work that fits an embedding's readouts on the calibration sample."""
     rows = context.samples.size(Calibration.name)
     width = sum(part.width for part in result.parts)
     return Unit(

@@ -1,6 +1,7 @@
 """The expression graph of an embedding: an input, layers of one aggregator, and readouts of their rows.
 
-Expressions are immutable values. Equal ones are computed once, whichever candidates they came from:
+Expressions are immutable values. Equal ones are computed once, whichever candidates they came from. This one passes
+256 random features through 16 layers, and whitens the result:
 
     deep = Propagation(Norf(256), Grnn("mean", -0.7))
     Expr((Layer(deep, 16),), (UnitRows(), Whiten(), UnitRows()))  # whitened-16, which shares its layers with deep-16
@@ -30,8 +31,9 @@ class Readout(Method):
     NumPy arrays or torch tensors: see `matrix/arrays.py`.
     """
 
-    is_fitted: ClassVar[bool] = False
-    is_refitted: ClassVar[bool] = False  # whether it must be fitted to each new graph, which rotates its axes
+    is_fitted: ClassVar[bool] = False  # whether it learns arrays from a sample of rows, in `fit`
+    # Whether a saved fit cannot be reused, so that it is fitted again to each new graph. That rotates its axes.
+    is_refitted: ClassVar[bool] = False
     # Whether its fit cancels the shift that new nodes' random features cause. Refitting it then preserves the space.
     follows_random_features: ClassVar[bool] = False
 
@@ -67,13 +69,13 @@ class Propagation:
     input: Input
     aggregator: Aggregator
     hidden: int | None = None  # the width of each layer's MLP, if there is one
-    renormalize: bool = False
+    renormalize: bool = False  # whether rows are scaled to unit length after every layer
     precision: str = "float32"
     sparsify: Sparsify | None = None
     train: Training | None = None
-    trained_depth: int = 0
+    trained_depth: int = 0  # the number of layers that are trained together, or 0 without training
     half_life: float | None = None
-    relation: Relation = field(default_factory=Relation)
+    relation: Relation = field(default_factory=Relation)  # the types and direction of the edges that it uses
 
     @property
     def view(self) -> "EdgeView":
@@ -90,7 +92,7 @@ class Propagation:
 
     @property
     def mixes_columns(self) -> bool:
-        """Whether a layer needs whole rows, so that slabs cannot run through all layers alone."""
+        """Whether a layer needs whole rows, so that columns cannot be propagated independently."""
         return bool(self.hidden or self.attention or self.renormalize)
 
     def width(self, layer: int) -> int:
@@ -157,14 +159,16 @@ class Expr:
 
     @property
     def keeps_its_fit(self) -> bool:
-        """Whether a recipe stores the fit of this expression's own readouts, instead of refitting them on each run."""
+        """Whether a saved model stores the fit of this expression's own readouts, so that no later run refits them."""
         is_random = any(layer.propagation.input.is_random for layer in self.layers())
         return not any(each.is_refitted or (each.follows_random_features and is_random) for each in self.readouts)
 
     def then(self, *readouts: Readout) -> "Expr":
+        """Return this expression with further readouts appended."""
         return replace(self, readouts=self.readouts + readouts)
 
     def layers(self) -> Iterator[Layer]:
+        """Yield the layers that this expression reads, including those of nested expressions."""
         for part in self.parts:
             yield from part.layers() if isinstance(part, Expr) else [part]
 

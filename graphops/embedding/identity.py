@@ -1,18 +1,21 @@
-"""The hash of a candidate's settings, which identifies it in a history across runs and releases."""
+"""The hash of a candidate's settings, which identifies it in a history across runs and releases.
+
+A history is the folder in which `graphops check` records each run, to compare later runs with.
+"""
 
 from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any
 
 from graphops.hashing import digest
 
-_FIRST_KEYS = """name features distribution dim confidence feature_scale aggregator weights epsilon layers depth_weights
-concat renormalize whiten normalize mlp hidden train sparsify precision embeddings columns"""
+_ORIGINAL_KEYS = """name features distribution dim confidence feature_scale aggregator weights epsilon layers
+depth_weights concat renormalize whiten normalize mlp hidden train sparsify precision embeddings columns"""
 
 # The keys that the digests of earlier releases always included. Any other key is included only if it differs from its
 # default, so that adding a key changes no existing digest.
 _ALWAYS_HASHED = {
-    "candidate": _FIRST_KEYS,
-    "parts": f"{_FIRST_KEYS} options parts share readout",
+    "candidate": _ORIGINAL_KEYS,
+    "parts": f"{_ORIGINAL_KEYS} options parts share readout",
     "train": "objective steps batch_size learning_rate weight_decay dropout negatives fanout checkpoint_steps",
     "sparsify": "method keep",
     "columns": "id embedding",
@@ -27,7 +30,8 @@ def candidate_digest(candidate: Any) -> str:
     """Hash a candidate's settings, ignoring its name and paths, and its depths unless it is trained."""
     settings = _hashed_settings(candidate, "candidate") | {"name": None, "layers": None}
     settings["embeddings"] = bool(candidate.embeddings)
-    # These settings correct how a candidate is written or scored, and it stays the same candidate in its history.
+    # `trained_on` and the `centre` readout only correct how a candidate is scored or written. They are left out, so
+    # that adding them does not make it a new candidate in its history.
     settings.pop("trained_on", None)
     if steps := [step for step in settings.pop("readout", ()) if step != "centre"]:
         settings["readout"] = steps

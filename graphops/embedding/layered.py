@@ -1,4 +1,8 @@
-"""Running a column pass in whichever layout suits the graph and the actors: whole slabs, or blocks of edges."""
+"""Running a column pass in whichever layout suits the graph and the actors: whole slabs, or blocks of edges.
+
+A column pass propagates a matrix through layers. A slab is a few of its columns for all nodes, and an actor is a worker
+process. `propagate/layout.py` describes the two layouts and chooses between them.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,10 @@
-"""The two ways to compute a matrix of nodes × columns: by slabs of columns through layers, and by shards of rows."""
+"""The two ways to compute a matrix of nodes × columns: by slabs of columns through layers, and by shards of rows.
+
+Aggregation over neighbours treats each column alone, so a `ColumnPass` takes a *slab* (a few columns of all nodes)
+through all layers. Steps that mix columns need whole rows, so a `RowPass` computes one shard (a range of nodes) at a
+time. Both are split into *units* of work, each of which writes one file, its *bundle*. A *group* is a named sample of
+nodes, or `ALL_ROWS`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,10 +52,10 @@ class Tiles:
     groups: tuple[str, ...] = field(repr=False)  # the stored groups; any other is picked out of all rows
     samples: Samples = field(repr=False)
     edges: int = field(repr=False)  # the number of edges in the graph that it was computed on
-    start: Input = field(repr=False)
+    start: Input = field(repr=False)  # the input of its propagation, which is layer 0
     has_mlp: bool = field(default=False, repr=False)
-    is_of_group: bool = field(default=False, repr=False)  # whether it is zero for nodes without some types of edge
-    uses_columns: bool = field(default=False, repr=False)  # whether its input has node features or outside vectors
+    is_of_group: bool = field(default=False, repr=False)  # whether it used only one group of edge types
+    uses_columns: bool = field(default=False, repr=False)  # whether its input has node features or user vectors
     trained: Trained | None = field(default=None, repr=False)
 
     @property
@@ -139,29 +145,29 @@ class ColumnPass:
         from graphops.propagate.layers import TooLittleRange, narrowing_on_oom, propagate
 
         context = self.context
-        steps = [layer - self.first for layer in self.groups]
+        relative_depths = [layer - self.first for layer in self.groups]
         source = self.start.open(context.graph, context.workspace.seed)
-        operator = self.operator() if self.operator and max(steps) else None
-        names = {group for groups in self.groups.values() for group in groups}
-        sampled = {group: context.samples.rows(group) for group in names - {ALL_ROWS}}
-        step = (
+        operator = self.operator() if self.operator and max(relative_depths) else None
+        group_names = {group for groups in self.groups.values() for group in groups}
+        sampled = {group: context.samples.rows(group) for group in group_names - {ALL_ROWS}}
+        # A result that stays on a GPU is stored as one tile for all nodes. Any other is cut at the shards' borders.
+        tile_rows = (
             context.graph.nodes + ROW_BLOCK if writer.is_in_memory and context.workspace.device != "cpu" else ROW_BLOCK
         )
-        # Tiles are cut as they will be read.
-        borders = (0, context.graph.nodes) if step > ROW_BLOCK else context.graph.starts
-        by_shard = [block for shard in pairwise(borders) for block in blocks(*shard, step)]
-        slabs = partial(
+        borders = (0, context.graph.nodes) if tile_rows > ROW_BLOCK else context.graph.starts
+        all_row_blocks = [block for shard in pairwise(borders) for block in blocks(*shard, tile_rows)]
+        propagate_slabs = partial(
             propagate,
             device=require_device(context.workspace.device),
-            read=None if ALL_ROWS in names else np.concatenate(list(sampled.values())),
+            read=None if ALL_ROWS in group_names else np.concatenate(list(sampled.values())),
             every_row_counts=self.every_row_counts,
         )
 
         def tiles(width: int, precision: str) -> Iterator[tuple[Corner, Array]]:
-            for slab in slabs(source, operator, columns, steps, width=width, precision=precision):
+            for slab in propagate_slabs(source, operator, columns, relative_depths, width=width, precision=precision):
                 layer = self.first + slab.layer
                 for group in self.groups[layer]:
-                    for block in blocks(0, len(sampled[group]), step) if group in sampled else by_shard:
+                    for block in blocks(0, len(sampled[group]), tile_rows) if group in sampled else all_row_blocks:
                         corner = Corner(
                             f"{layer}/{group}", block.start, slab.columns.start, slab.exponent, slab.is_lasting
                         )
@@ -188,7 +194,7 @@ class RowPass:
     open_rows: Callable[[], Callable[[slice], Array]]
     width: int
     read_width: int
-    held_bytes: int = 0
+    held_bytes: int = 0  # the memory that a unit needs besides its blocks of rows
     precision: str = "float32"  # the type in which the rows are produced
 
     @property

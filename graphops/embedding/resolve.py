@@ -1,4 +1,10 @@
-"""Compiling a candidate to an expression for one graph, with every `auto` and `theory` resolved to a number."""
+"""Compiling a candidate (the settings of one embedding) to an expression for one graph.
+
+Settings that depend on the graph become numbers here. `dim: auto` and `epsilon: theory` ask for the values that the
+paper on graph reconstructable neural networks (GRNN) derives from the graph's size and degrees; see docs/method.md.
+
+*Outside* vectors are those that the user computed elsewhere, and gave as a candidate's `embeddings`.
+"""
 
 from dataclasses import replace
 
@@ -51,13 +57,14 @@ def expression_for(candidate: Candidate, depth: int, size: GraphSize, outside: S
     `outside` holds the vectors of a candidate that has `embeddings`.
     """
     if candidate.parts:
+        # Each part contributes one block of columns for each of its own depths, scaled to the part's `share`.
         parts = [(part, depth) for part in candidate.parts for depth in part.depths]
         balance = Balance(tuple(part.share or 1.0 for part, _ in parts))
         expr = Expr(tuple(expression_for(part, depth, size) for part, depth in parts), (balance, Concat()))
     elif candidate.apart:
-        expr = _apart(candidate, depth, size)
+        expr = _concatenate_relations(candidate, depth, size)
     else:
-        expr = _from_layers(candidate, depth, propagation_for(candidate, size, outside))
+        expr = _combine_layers(candidate, depth, propagation_for(candidate, size, outside))
     if candidate.whiten:
         expr = expr.then(Whiten())
     for readout in candidate.make_readouts():
@@ -71,19 +78,23 @@ def expression_for(candidate: Candidate, depth: int, size: GraphSize, outside: S
     return expr
 
 
-def _apart(candidate: Candidate, depth: int, size: GraphSize) -> Expr:
-    """Return the expression that concatenates the candidate's results on each of the relations that it keeps apart."""
+def _concatenate_relations(candidate: Candidate, depth: int, size: GraphSize) -> Expr:
+    """Return the expression of a candidate with `apart`: one propagation for each relation, with results side by side.
+
+    A relation is the edges of one group of types in one direction. The relations divide the candidate's `dim` equally.
+    """
     groups = range(size.types.count) if "types" in candidate.apart and size.types else [None]
     directions = directions_of(size.directed) if "directions" in candidate.apart else [candidate.direction]
     relations = [Relation(group, direction) for group in groups for direction in directions]
     dim = int(candidate.dim)
-    share = max(dim // len(relations) // NARROWEST_SLAB, 1) * NARROWEST_SLAB
-    propagation = propagation_for(replace(candidate, dim=min(share, dim)), size)
-    parts = tuple(_from_layers(candidate, depth, replace(propagation, relation=each)) for each in relations)
+    # Round down to a multiple of NARROWEST_SLAB, since the kernels pad their columns to such a multiple anyway.
+    relation_dim = max(dim // len(relations) // NARROWEST_SLAB, 1) * NARROWEST_SLAB
+    propagation = propagation_for(replace(candidate, dim=min(relation_dim, dim)), size)
+    parts = tuple(_combine_layers(candidate, depth, replace(propagation, relation=each)) for each in relations)
     return Expr(parts, (UnitRows(), Concat()) if candidate.normalize else (Concat(),))
 
 
-def _from_layers(candidate: Candidate, depth: int, propagation: Propagation) -> Expr:
+def _combine_layers(candidate: Candidate, depth: int, propagation: Propagation) -> Expr:
     """Return the expression that combines the layers of the result at `depth` into one block."""
     terms = candidate.terms(depth)
     expr = Expr(tuple(Layer(propagation, layer) for layer in terms))
@@ -91,4 +102,5 @@ def _from_layers(candidate: Candidate, depth: int, propagation: Propagation) -> 
         return expr.then(UnitRows(), Concat())
     if candidate.depth_weights and depth:
         return expr.then(DepthSum(tuple(terms.values())))
+    # Rows are normalised before whitening, so that long rows do not dominate the covariance.
     return expr.then(UnitRows()) if candidate.whiten else expr

@@ -47,9 +47,9 @@ class Input(Method):
 
 @dataclass(frozen=True)
 class Stored(Input):
-    """An input that is read from storage: outside vectors, or the output of an earlier pass."""
+    """An input that is read from storage: vectors from the user, or the output of an earlier pass."""
 
-    key: str
+    key: str  # identifies the values, in cache keys
     matrix: Matrix = field(repr=False, compare=False)
     # The feature scaling that produced it, if any.
     fitted: BundleRef | None = field(default=None, repr=False, compare=False)
@@ -74,7 +74,7 @@ class SubspaceIteration(Input):
     aggregator: Aggregator
     rounds: int
     layers: int
-    centred: bool
+    centred: bool  # whether the columns are centred before they are orthonormalised
     precision: str = "float32"
 
     @property

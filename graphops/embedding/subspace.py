@@ -1,4 +1,8 @@
-"""Subspace iteration over a whole graph: propagation by columns, then whitening by rows with the exact covariance."""
+"""Subspace iteration over a whole graph: propagation by columns, then whitening by rows with the exact covariance.
+
+Repeated propagation turns all columns towards the graph's leading eigenvector. Whitening between rounds of layers keeps
+the columns orthogonal, so that together they converge on the span of the leading eigenvectors instead.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,7 +28,7 @@ from graphops.sampling.plan import Context
 
 # The ridge of the whitening, as a fraction of the mean variance. It is larger than the `whiten` readout's, since every
 # round amplifies the rounding error in weak directions again. The value is a judgement.
-_FLOOR = 1e-4
+_RIDGE = 1e-4
 
 
 def iterate(context: Context, residency: Residency, iteration: SubspaceIteration) -> Plan[Input]:
@@ -80,9 +84,9 @@ def _solve_whitening(writer: BundleWriter, moments: Sequence[BundleRef], nodes: 
     def mean_of(name: str) -> Array:
         return sum(Bundle(ref).array(name) for ref in moments) / nodes
 
-    mean = mean_of("sums") * centred
+    mean = mean_of("sums") * centred  # zero if the columns are not to be centred
     add_array(writer, "mean", cast(mean, "float32"))
-    add_array(writer, "matrix", inverse_root(mean_of("products") - mean[:, None] * mean, _FLOOR))
+    add_array(writer, "matrix", inverse_root(mean_of("products") - mean[:, None] * mean, _RIDGE))
 
 
 def _open_whitened(h: Matrix, fitted: BundleRef, device: str, precision: str) -> Callable[[slice], Array]:

@@ -116,9 +116,8 @@ def from_data(data: Data, *, directed: bool | None = None) -> Graph:
     split = None
     kind: TargetKind | None = None
     if data.y is not None:
-        is_class_column = (
-            data.y.ndim == 2 and data.y.shape[1] == 1 and not data.y.is_floating_point()
-        )  # as OGB stores it
+        # The Open Graph Benchmark stores classes as a single integer column.
+        is_class_column = data.y.ndim == 2 and data.y.shape[1] == 1 and not data.y.is_floating_point()
         labels = as_labels(data.y[:, 0] if is_class_column else data.y, nodes)
         kind = (
             "classes" if labels.ndim == 1 else "multilabel" if np.isin(np.nan_to_num(labels), (0, 1)).all() else "real"

@@ -1,4 +1,8 @@
-"""Recoverability ρ as a differentiable loss."""
+"""Recoverability ρ as a differentiable loss.
+
+ρ is the part of the labels that an embedding's geometry leaves unexplained: the residual of the labels y after they are
+smoothed with the Gaussian kernel matrix K of the embedding. docs/method.md has the formula.
+"""
 
 from typing import Any
 
@@ -16,7 +20,8 @@ from graphops.scoring.targets import as_embedding, as_labels, target_columns
 class _Residuals(torch.autograd.Function):
     """Computes y·f(K), with a gradient that stays finite at repeated eigenvalues, unlike that of `eigh`.
 
-    The gradient uses divided differences of f (the Daleckii–Krein formula).
+    f is `residual_filter`, applied to K's eigenvalues. The gradient uses divided differences of f (the
+    Daleckii–Krein formula).
     """
 
     @staticmethod
@@ -59,11 +64,11 @@ def recoverability_loss(h: Any, y: Any, *, bandwidth: float = 1.0, p: float = 2.
     """
     h = as_embedding(h)
     labels = as_labels(y, len(h))
-    known = is_labelled(labels)
-    if known.sum() < 2:
-        raise InputError(f"the loss needs at least two labelled rows, and got {known.sum()}")
-    EstimatorSettings(batch_size=int(known.sum()), bandwidth=bandwidth, p=p)  # validates the settings
+    has_label = is_labelled(labels)
+    if has_label.sum() < 2:
+        raise InputError(f"the loss needs at least two labelled rows, and got {has_label.sum()}")
+    EstimatorSettings(batch_size=int(has_label.sum()), bandwidth=bandwidth, p=p)  # validates the settings
     with torch.autocast(h.device.type, enabled=False):  # an eigendecomposition needs float32
-        kernel, _ = gaussian_kernel(h[torch.from_numpy(known).to(h.device)], bandwidth)
-        residuals = _Residuals.apply(kernel, torch.from_numpy(target_columns(labels[known])).to(h.device, h.dtype))
+        kernel, _ = gaussian_kernel(h[torch.from_numpy(has_label).to(h.device)], bandwidth)
+        residuals = _Residuals.apply(kernel, torch.from_numpy(target_columns(labels[has_label])).to(h.device, h.dtype))
     return torch.linalg.vector_norm(residuals, p, dim=1).sum() / (len(kernel) ** (1 / p) * count_columns(labels))

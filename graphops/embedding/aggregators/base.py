@@ -18,7 +18,7 @@ class Coefficients(NamedTuple):
     """The scalars of one layer, each given for every node of a shard or as one number for all.
 
     `own` multiplies the node's own vector, and `factor` the sum over its neighbours. With `conjugate` = s, the layer is
-    diag(s)⁻¹·M·diag(s). Slabs hold s·h between layers, so a symmetric normalisation needs no weight on each edge.
+    diag(s)⁻¹·M·diag(s). The kernels hold s·h between layers, so a symmetric normalisation needs no edge weights.
     """
 
     own: np.ndarray | float

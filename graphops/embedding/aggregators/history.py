@@ -26,4 +26,5 @@ class UserHistory(Aggregator):
 
     def coefficients(self, shard: Shard) -> Coefficients:
         damping = inverse(shard.weight_sums()) ** self.exponent
+        # The conjugation multiplies each neighbour by its own damping, and cancels the `factor` of the target.
         return Coefficients(np.where(shard.degrees > 0, 1 / damping, 0), damping, conjugate=damping)

@@ -1,4 +1,7 @@
-"""Inputs that use the node table's features without scaling their columns, alone or concatenated with NORF."""
+"""Inputs that use the node table's features without scaling their columns.
+
+They use them alone, or concatenated with nearly orthogonal random features (NORF).
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,4 +1,7 @@
-"""An input that approximates the graph's leading singular vectors, as spectral collaborative filtering does."""
+"""An input that approximates the graph's leading singular vectors, as spectral collaborative filtering does.
+
+It starts from nearly orthogonal random features (NORF). In a bipartite graph, sources are users and targets are items.
+"""
 
 from dataclasses import dataclass
 from functools import partial

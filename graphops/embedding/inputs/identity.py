@@ -14,7 +14,10 @@ from graphops.settings import MAX_WIDTH
 
 @dataclass(frozen=True)
 class Identity(Input):
-    """The identity matrix, with one column for each node. NORF approximates it on graphs that are too large for it."""
+    """The identity matrix, with one column for each node.
+
+    It suits only small graphs. On larger ones, nearly orthogonal random features (`norf`) approximate it.
+    """
 
     name = "identity"
     nodes: int = 0

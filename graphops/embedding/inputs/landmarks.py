@@ -33,13 +33,14 @@ class Landmarks(Norf):
 
     def open(self, graph: StoredGraph, seed: int) -> Table2D:
         draw = partial(self._draw, graph, seed)
-        drawn = draw() if graph.edges.refs[0].held else remembered((graph.edges.refs[0], self, seed), draw)
-        return Scattered((graph.nodes, self.width), drawn["node"].copy(), drawn["column"], drawn["value"])
+        # The sample is cached in the process, unless the graph is held in memory instead of in files.
+        landmarks = draw() if graph.edges.refs[0].held else remembered((graph.edges.refs[0], self, seed), draw)
+        return Scattered((graph.nodes, self.width), landmarks["node"].copy(), landmarks["column"], landmarks["value"])
 
     def _draw(self, graph: StoredGraph, seed: int) -> np.ndarray:
         """Sample the landmarks of every column, and return them as `_LANDMARK` records sorted by node."""
         per_column = -(-graph.nodes // (self.width * _NODES_PER_LANDMARK))
-        nodes, columns, times, degrees = (np.empty(0, kind) for kind in (np.int64, np.int64, float, float))
+        nodes, columns, arrival_times, degrees = (np.empty(0, kind) for kind in (np.int64, np.int64, float, float))
         for number, shard in enumerate(graph.adjacency()):
             linked = np.flatnonzero(shard.degrees)
             keys = graph.column("keys", number)[linked]
@@ -48,13 +49,13 @@ class Landmarks(Norf):
             degrees = np.append(degrees, sums)
             columns = np.append(columns, (node_hash(keys, seed, "landmark column") % self.width).astype(np.int64))
             # Weighted sampling: give each node an exponential time whose rate is its degree, and keep the earliest.
-            times = np.append(times, -np.log1p(-to_unit(node_hash(keys, seed, "landmarks"))) / sums)
-            order = np.lexsort((times, columns))
+            arrival_times = np.append(arrival_times, -np.log1p(-to_unit(node_hash(keys, seed, "landmarks"))) / sums)
+            order = np.lexsort((arrival_times, columns))
             rank = np.arange(len(order)) - np.searchsorted(columns[order], columns[order])
             kept = order[rank < per_column]
             nodes = nodes[kept]
             columns = columns[kept]
-            times = times[kept]
+            arrival_times = arrival_times[kept]
             degrees = degrees[kept]
         values = graph.edges.weight / degrees / np.bincount(columns, minlength=1)[columns]
         return np.rec.fromarrays([nodes, columns, values], _LANDMARK)[np.argsort(nodes)]

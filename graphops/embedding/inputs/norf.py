@@ -12,7 +12,11 @@ from graphops.settings import MAX_WIDTH, require_range
 
 
 def corollary_dim(nodes: int, confidence: float, weight_norm: float = 1.0) -> int:
-    """Return the width d that Corollary 1 of the GRNN paper requires: (169‖w‖₁⁴/8)·(ln(n(n−1)/2) − ln(1−p))."""
+    """Return the width d that Corollary 1 of the GRNN paper requires: (169‖w‖₁⁴/8)·(ln(n(n−1)/2) − ln(1−p)).
+
+    Here n is `nodes`, p is `confidence`, and ‖w‖₁ is `weight_norm`, the largest sum of a node's aggregation weights.
+    GRNN is the graph reconstructable neural network; see docs/papers.md.
+    """
     pairs = max(nodes * (nodes - 1) / 2, 1)
     return math.ceil(169 * weight_norm**4 / 8 * (math.log(pairs) - math.log(1 - confidence)))
 

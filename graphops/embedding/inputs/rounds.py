@@ -1,4 +1,7 @@
-"""An input that approximates the graph's leading eigenvectors by subspace iteration from NORF."""
+"""An input that approximates the graph's leading eigenvectors by subspace iteration.
+
+The iteration starts from nearly orthogonal random features (NORF).
+"""
 
 from dataclasses import dataclass
 from typing import Literal

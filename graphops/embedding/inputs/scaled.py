@@ -56,6 +56,7 @@ class ScaledFeatures(Input):
     def prepare(self, context: Context) -> Plan[Stored]:
         graph = context.graph
         folder = context.workspace.folder("scale", context.graph, self)
+        # A recipe (a saved model) brings its own scaling.
         if self in context.fits:
             fitted = Receipt(["as the recipe has it"] * len(graph.encoding.columns), context.fits[self])
         else:
@@ -97,21 +98,22 @@ class ScaledFeatures(Input):
         fitted = fit_scaling(rows)
         scaled = apply_scaling(rows, fitted)
         fitted["mean"] = scaled.mean(axis=0, dtype=np.float64).astype(np.float32)
-        reduced = "; sparse columns are weighted by TF-IDF" if fitted["length"].any() else ""
+        table_note = "; sparse columns are weighted by TF-IDF" if fitted["length"].any() else ""
         if self.feature_width >= self.width:
             values = scaled.shape[0] * scaled.shape[1]
+            # PCA runs on a dense copy if over a quarter of the values are non-zero, or if the copy fits on a GPU.
             if 4 * scaled.nnz > values or (workspace.device != "cpu" and values <= _DENSE_DEVICE_VALUES):
                 scaled = dense_on(workspace.device, scaled)
             fitted["axes"] = on_host(principal_axes(scaled, self.width - 1, workspace.seed))
-            reduced += f"; the table is reduced to {self.width - 1} principal components"
+            table_note += f"; the table is reduced to {self.width - 1} principal components"
         for name, values in fitted.items():
             writer.add(name, values)
-        owners = graph.encoding.owners()
+        source_columns = graph.encoding.owners()
         treatments = []
         for position in range(len(graph.encoding.columns)):
-            counts = Counter(TREATMENTS[kind] for kind in fitted["kinds"][owners == position])
+            counts = Counter(TREATMENTS[kind] for kind in fitted["kinds"][source_columns == position])
             listed = (words if len(counts) == 1 else f"{count:,} {words}" for words, count in counts.most_common())
-            treatments.append((", ".join(listed) or "left out, as no two nodes share a value") + reduced)
+            treatments.append((", ".join(listed) or "left out, as no two nodes share a value") + table_note)
         return treatments
 
 

@@ -48,15 +48,15 @@ def fit_scaling(rows: Numeric, *, sparse_bags: bool = True) -> dict[str, np.ndar
     idf = np.ones(width)
     knots = []
     for column in np.flatnonzero(np.diff(by_column.indptr)):
-        stored = by_column.data[by_column.indptr[column] : by_column.indptr[column + 1]].astype(np.float64)
-        if len(stored) < count and (2 * len(stored) <= count or np.ptp(stored) == 0):
+        nonzero = by_column.data[by_column.indptr[column] : by_column.indptr[column + 1]].astype(np.float64)
+        if len(nonzero) < count and (2 * len(nonzero) <= count or np.ptp(nonzero) == 0):
             kinds[column] = SPARSE
-            spreads[column] = np.exp(np.log(np.abs(stored)).mean())
-            multiples = stored / np.abs(stored).min()
+            spreads[column] = np.exp(np.log(np.abs(nonzero)).mean())
+            multiples = nonzero / np.abs(nonzero).min()
             if np.allclose(multiples, multiples.round(), atol=1e-3):  # only counts get an IDF weight
-                idf[column] = np.log(count / len(stored))
+                idf[column] = np.log(count / len(nonzero))
             continue
-        values = np.append(stored, np.zeros(count - len(stored)))
+        values = np.append(nonzero, np.zeros(count - len(nonzero)))
         if np.ptp(values) == 0:
             continue
         centres[column] = values.mean()
@@ -67,8 +67,10 @@ def fit_scaling(rows: Numeric, *, sparse_bags: bool = True) -> dict[str, np.ndar
             kinds[column] = QUANTILE
             knots.append(np.quantile(values, special.ndtr(_LEVELS), method="nearest"))
     is_sparse = kinds == SPARSE
+    # Sparse values pass through arcsinh, and this weight maps a typical one to 1. Standardised columns get the weight
+    # 1. The others get 0, since they are constant or are overwritten by their quantiles.
     weights = np.where(is_sparse, 1 / np.arcsinh(1), kinds == STANDARD)
-    length = 0.0
+    length = 0.0  # the length to which each row's sparse columns are rescaled, or 0 for no rescaling
     if sparse_bags and is_sparse.sum() >= _BAG_COLUMNS:  # TF-IDF, with rows rescaled to their typical length
         weights *= idf
         length = np.sqrt(np.diff(by_column.indptr)[is_sparse].sum() / count)
@@ -106,7 +108,7 @@ def _scale_values(values: np.ndarray, columns: np.ndarray, scaling: Scaling, sta
         scaled = (values - centres) / spreads
     np.arcsinh(scaled, out=scaled, where=kinds == SPARSE)
     scaled.clip(-_CLIP, _CLIP, out=scaled)
-    scaled -= (-centres / spreads).clip(-_CLIP, _CLIP)
+    scaled -= (-centres / spreads).clip(-_CLIP, _CLIP)  # shifts the columns so that 0 maps to 0
     scaled *= scaling["weights"].astype(np.float32)[columns]
     for column, knots in zip(np.flatnonzero(scaling["kinds"] == QUANTILE), scaling["knots"], strict=True):
         distinct, place = np.unique(knots, return_inverse=True)

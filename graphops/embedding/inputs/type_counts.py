@@ -29,7 +29,7 @@ class TypeCounts(Input):
 
     name = "type_counts"
     reads_types = True
-    counters: int = 0  # over all directions
+    counters: int = 0  # the number of separately counted types, times the number of directions
 
     @property
     def width(self) -> int:
@@ -47,14 +47,21 @@ class TypeCounts(Input):
 
 
 def type_count_columns(rows: TypedShard, types: TypeGroups, *, directed: bool) -> np.ndarray:
-    """Return the columns of `TypeCounts` for the nodes of a typed shard. Types that have no counter are left out."""
+    """Return the columns of `TypeCounts` for the nodes of a typed shard. Types that have no counter are left out.
+
+    A counter is the column in which one type, or several rare ones, are counted. A neighbour counts once in each
+    column.
+    """
     _, counters = types.by_code(rows.names)
     rows = rows.keep(counters.take(rows.codes) >= 0)
     width = types.counters * len(directions_of(directed))
+    # The columns of outgoing edges follow those of incoming ones.
     columns = counters.take(rows.codes) + types.counters * decode(rows.codes)[2]
-    edges = np.cumsum(rows.starts_pair()) * width + columns
-    order = np.argsort(edges, kind="stable")
-    firsts = np.flatnonzero(np.diff(edges[order], prepend=-1))
+    # Rows that repeat a pair of nodes in the same column get the same key, and are merged.
+    edge_keys = np.cumsum(rows.starts_pair()) * width + columns
+    order = np.argsort(edge_keys, kind="stable")
+    firsts = np.flatnonzero(np.diff(edge_keys[order], prepend=-1))
+    # Each merged edge's position in the flattened matrix of nodes × columns.
     cells = (np.repeat(np.arange(rows.size) * width, rows.degrees) + columns)[order[firsts]]
     amounts = counts = np.bincount(cells, minlength=rows.size * width).reshape(-1, width)
     if rows.weights is not None and len(cells):

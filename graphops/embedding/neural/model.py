@@ -86,7 +86,7 @@ class _WeightedEdges(NamedTuple):
     """Weighted edges, from positions among a hop's sources to positions among its targets."""
 
     sources: np.ndarray
-    owners: np.ndarray
+    owners: np.ndarray  # each edge's target
     weights: Tensor
 
 
@@ -115,6 +115,7 @@ class _SampledSteps:
         targets = to_tensor(owners, rows.device)
         ends = _select_rows(rows, sources), _select_rows(rows, hop.own_position[owners])
         logits = attention.finish_logits(attention.logit_terms(self.weights, *ends, slice(None)))
+        # A softmax over each target's edges. Subtracting the largest logit prevents overflow.
         max_logits = logits.new_zeros(count).scatter_reduce(0, targets, logits.detach(), "amax", include_self=False)
         shares = (logits - max_logits[targets]).exp()
         totals = shares.new_zeros(count).index_add(0, targets, shares)

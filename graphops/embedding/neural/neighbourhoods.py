@@ -63,15 +63,20 @@ class NeighbourSampler:
             in_shard = np.flatnonzero(shard_numbers == number)
             first = shard.indptr[targets[in_shard] - shard.start]
             degrees = shard.indptr[targets[in_shard] - shard.start + 1] - first
-            taken = np.minimum(degrees, fanout)
-            owner = np.repeat(np.arange(len(in_shard)), taken)
-            drawn = (random.random(len(owner)) * degrees[owner]).astype(np.int64)
+            sample_sizes = np.minimum(degrees, fanout)
+            # For each sampled edge, the position of its target among this shard's targets.
+            owner = np.repeat(np.arange(len(in_shard)), sample_sizes)
+            random_offsets = (random.random(len(owner)) * degrees[owner]).astype(np.int64)
             edges = first[owner] + np.where(
-                degrees[owner] > fanout, drawn, np.arange(len(owner)) - (taken.cumsum() - taken)[owner]
+                degrees[owner] > fanout,
+                random_offsets,
+                np.arange(len(owner)) - (sample_sizes.cumsum() - sample_sizes)[owner],
             )
             sources.append(shard.indices[edges])
             owners.append(in_shard[owner])
-            weights.append(degrees[owner] / taken[owner] * (1 if shard.weights is None else shard.weights[edges]))
+            weights.append(
+                degrees[owner] / sample_sizes[owner] * (1 if shard.weights is None else shard.weights[edges])
+            )
         needed, positions = np.unique(np.concatenate([targets, *sources]), return_inverse=True)
         target_positions, source_positions = np.split(positions, [len(targets)])
         return Hop(

@@ -1,4 +1,8 @@
-"""Computing a neural layer over a whole stored graph, as alternating passes over columns and over rows."""
+"""Computing a neural layer over a whole stored graph, as alternating passes over columns and over rows.
+
+Aggregation runs by *slabs*, which are a few columns of all nodes. The MLP needs whole rows, and runs shard by shard. An
+attention logit is a sum over columns, so each slab writes its part, and each shard then adds up the parts.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -132,8 +132,8 @@ class Trainer:
             return target_loss(supervision.kind, output, to_tensor(supervision.labels[chosen], self._device).float())
         negative_nodes = random.integers(self._source.shape[0], size=max(size, settings.negatives))
         h = self.embed(np.concatenate([*self._sampler.edges(size, random), negative_nodes]), random, dropout)
-        neighbours, anchors, negatives = normalize(h).tensor_split([size, 2 * size])
-        linked = logsigmoid(_LOGIT_SCALE * ((anchors * neighbours).sum(dim=1) - _COSINE_OFFSET))
+        neighbours, centres, negatives = normalize(h).tensor_split([size, 2 * size])
+        linked = logsigmoid(_LOGIT_SCALE * ((centres * neighbours).sum(dim=1) - _COSINE_OFFSET))
         # The batch shares its negatives, which saves sampling a neighbourhood for each.
-        unlinked = logsigmoid(_LOGIT_SCALE * (_COSINE_OFFSET - anchors @ negatives.T))
+        unlinked = logsigmoid(_LOGIT_SCALE * (_COSINE_OFFSET - centres @ negatives.T))
         return -(linked.mean() + settings.negatives * unlinked.mean())

@@ -10,10 +10,10 @@ from graphops.matrix.tiled import Scaled
 
 @dataclass(frozen=True)
 class Balance(Readout):
-    """Centres each block, and scales it so that the root mean square of its rows' lengths is its share."""
+    """Centres each block of columns, and scales it so that the root mean square length of its rows is its share."""
 
     is_fitted = True
-    shares: tuple[float, ...]
+    shares: tuple[float, ...]  # the target length for each block
 
     def fit(self, blocks: list[Scaled], seed: int) -> Fitted:
         fitted = {}

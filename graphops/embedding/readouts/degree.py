@@ -23,6 +23,7 @@ class Degree(Readout):
         require_range("the scale of degree", self.scale, 0, 1_000_000)
 
     def extend(self, expr: Expr) -> Expr:
+        # The degree is read as layer 0 of a propagation, so the aggregator named here is never applied.
         return Expr(
             (expr, Layer(Propagation(LogDegree(), Grnn(), relation=Relation(direction=expr.direction)), 0)), (self,)
         )

@@ -10,7 +10,7 @@ from graphops.matrix.tiled import Scaled
 from graphops.matrix.whitening import inverse_root
 
 # The ridge, as a fraction of the mean variance. Weaker directions are mostly rounding error. The value is a judgement.
-_FLOOR = 1e-6
+_RIDGE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Whiten(Readout):
         rows = true_values(*blocks[0])
         mean = column_means(rows)
         centred = rows - mean
-        matrix = inverse_root(centred.T @ centred / len(rows), _FLOOR, 1e-12)
+        matrix = inverse_root(centred.T @ centred / len(rows), _RIDGE, 1e-12)
         return {"mean": cast(mean, "float32"), "matrix": matrix}
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:

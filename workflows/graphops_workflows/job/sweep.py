@@ -2,6 +2,9 @@
 
 docs/choosing.md gives the reason for each, and the graphs that their settings were designed on. A released candidate
 changes only to correct a wrong result.
+
+A *candidate* is one way to embed the graph, and gives one result for each of its depths. The candidates below are built
+from each other with `replace`. One with `parts` concatenates the results of those parts.
 """
 
 from collections.abc import Mapping
@@ -20,14 +23,15 @@ class Situation:
 
     has_edges: bool = True
     has_features: bool = False
-    purposes: tuple[str, ...] = ()
-    edge_rows: int = 0
+    purposes: tuple[str, ...] = ()  # what the vectors are for, such as "labels", "edges", "links" or "retrieval"
+    edge_rows: int = 0  # the number of rows in the edge table
     has_times: bool = False
     is_directed: bool = False
     implies_types: bool = False  # whether the edges' only types are those that the types of their nodes imply
 
 
-def _centred(candidate: Candidate) -> Candidate:
+def _with_centring(candidate: Candidate) -> Candidate:
+    """Return the candidate with the `centre` readout appended, which removes a dominant mean."""
     return replace(candidate, readout=(*candidate.readout, "centre"))
 
 
@@ -48,6 +52,8 @@ def _with_degree(candidate: Candidate) -> Candidate:
     return replace(candidate, readout=(*candidate.readout, "unit", "degree"), normalize=False)
 
 
+# Candidates that use the edges alone: random features after many layers, the leading eigenvectors (`rounds`), the
+# proximity to landmark nodes, and a blend of all three. A width of 255 leaves one column for the degree.
 _DEEP = Candidate("deep", weights="mean", epsilon=-0.7, layers=(4, 8, 16, 32))
 _WHITENED = replace(_DEEP, name="whitened", layers=(16, 32), whiten=True)
 _SMOOTHED = Candidate("smoothed", features="contextual", weights="mean", epsilon=0.0, layers=(1, 2))
@@ -60,6 +66,7 @@ _BLEND = Candidate(
     parts=(replace(_ROUNDS, layers=2), _LANDMARKS, replace(_WHITENED, layers=16)),
     readout=({"name": "components", "width": 255},),
 )
+# Candidates that use the node features: alone (`table`), with the neighbours' means (`context`), and with the blend.
 _TABLE = Candidate("table", features="scaled", dim=512, aggregator="walk", layers=0, normalize=False)
 _NEIGHBOUR_MEANS = replace(_TABLE, layers=(1, 2), readout=({"name": "components", "width": 128},))
 _CONTEXT = Candidate("context", parts=(replace(_TABLE, share=2.0), _NEIGHBOUR_MEANS), normalize=False)
@@ -87,7 +94,8 @@ SOUND_DEFAULTS = (
 # On a directed graph these are also tried in each single direction. They are the cheapest of their kinds.
 _IN_EACH_DIRECTION = ("shallow", "narrow", "deep", "deep_half", "context")
 
-_FOR_RETRIEVAL = [
+# Item factors for recommendations. A larger exponent favours popular items more.
+_RETRIEVAL_CANDIDATES = [
     Candidate(
         f"{name}{dim}", "factors", dim=dim, aggregator="history", options={"exponent": a}, layers=1, normalize=False
     )
@@ -97,8 +105,8 @@ _FOR_RETRIEVAL = [
 
 # The half-lives are spaced by factors of four, around the tenth of the edges that is held out.
 _HALF_LIVES = {"latest": 0.0125, "recent": 0.05, "fading": 0.2}
-_OVER_TIME = [
-    *(replace(_FOR_RETRIEVAL[0], name=f"{name}256", half_life=share) for name, share in _HALF_LIVES.items()),
+_RECENCY_CANDIDATES = [
+    *(replace(_RETRIEVAL_CANDIDATES[0], name=f"{name}256", half_life=share) for name, share in _HALF_LIVES.items()),
     *(
         Candidate(f"{name}_popularity", "activity", layers=0, normalize=False, half_life=share)
         for name, share in _HALF_LIVES.items()
@@ -109,7 +117,8 @@ _OVER_TIME = [
 _TYPE_COUNTS = Candidate("type_counts", features="type_counts", aggregator="walk", layers=0, normalize=False)
 
 
-def _reduced(candidate: Candidate, width: int) -> Candidate:
+def _with_pca(candidate: Candidate, width: int) -> Candidate:
+    """Return the candidate with its readouts replaced by a projection on `width` principal components."""
     return replace(candidate, readout=({"name": "components", "width": width},))
 
 
@@ -120,22 +129,22 @@ def _typed_candidates(situation: Situation) -> list[Candidate]:
     blend = _in_direction(blend, either_way) if situation.is_directed else blend
     # Without a self weight, `rounds` also finds the groups of nodes that a type sets against each other.
     by_type = (
-        _reduced(_TYPE_COUNTS, 128),
-        _reduced(replace(_TYPE_COUNTS, layers=1, direction=either_way), 64),
+        _with_pca(_TYPE_COUNTS, 128),
+        _with_pca(replace(_TYPE_COUNTS, layers=1, direction=either_way), 64),
         replace(_ROUNDS, dim=256, layers=1, direction=either_way, apart=("types",), options={"round_self_weight": 0}),
         Candidate("neighbours", aggregator="walk", layers=1, apart=("types", "directions")),
     )
-    diffused = _centred(replace(_DIFFUSED, direction=either_way))
+    diffused = _with_centring(replace(_DIFFUSED, direction=either_way))
     near = Candidate("near", layers=1, direction=either_way)
     near_by_type = Candidate("near_by_type", layers=1, apart=("types", "directions"))
     means = replace(_NEIGHBOUR_MEANS, dim=256, apart=("types", "directions"))
-    brief_by_type = _reduced(Candidate("by_type", parts=by_type, normalize=False), 64)
+    reduced_by_type = _with_pca(Candidate("by_type", parts=by_type, normalize=False), 64)
     return [
         _TYPE_COUNTS,
         Candidate("typed_shallow", parts=(near, near_by_type, replace(by_type[0], share=0.5))),
         Candidate("typed", parts=(blend, *by_type), normalize=False),
         Candidate("typed_diffused", parts=(diffused, replace(diffused, dim=256, apart=("types",))), normalize=False),
-        Candidate("typed_joined", parts=(_CONTEXT.parts[0], means, blend, brief_by_type), normalize=False),
+        Candidate("typed_joined", parts=(_CONTEXT.parts[0], means, blend, reduced_by_type), normalize=False),
     ]
 
 
@@ -145,12 +154,12 @@ def catalogue(situation: Situation) -> Mapping[str, Candidate]:
     whitened_depths = (16, 32, 64) if "links" in situation.purposes else (16, 32)
     candidates = (
         Candidate("paper", weights="mean", layers=2),
-        _centred(Candidate("shallow", dim=512, layers=(1, 2))),
-        _centred(Candidate("narrow", layers=(1, 2))),
+        _with_centring(Candidate("shallow", dim=512, layers=(1, 2))),
+        _with_centring(Candidate("narrow", layers=(1, 2))),
         Candidate("fastrp", aggregator="fastrp"),
-        *map(_centred, (_DEEP, _DEEP_HALF)),
+        *map(_with_centring, (_DEEP, _DEEP_HALF)),
         *(replace(each, layers=whitened_depths) for each in (_WHITENED, _WHITENED_HALF)),
-        *(_with_degree(_centred(each)) for each in (_ROUNDS, _ROUNDS_HALF, _LANDMARKS)),
+        *(_with_degree(_with_centring(each)) for each in (_ROUNDS, _ROUNDS_HALF, _LANDMARKS)),
         *map(_with_degree, (_BLEND, _BLEND_HALF)),
         Candidate("features", features="contextual", layers=0),
         _SMOOTHED,
@@ -158,23 +167,25 @@ def catalogue(situation: Situation) -> Mapping[str, Candidate]:
         Candidate("mixed", features="norf+contextual", weights="mean", layers=(1, 2)),
         _TABLE,
         _CONTEXT,
-        _centred(_DIFFUSED),
+        _with_centring(_DIFFUSED),
         _JOINED,
         _JOINED_HALF,
-        *_FOR_RETRIEVAL,
-        *_OVER_TIME,
+        *_RETRIEVAL_CANDIDATES,
+        *_RECENCY_CANDIDATES,
         Candidate("noise", layers=0),
     )
-    with_layers = [each for each in candidates if each.depths[-1] and each not in (*_FOR_RETRIEVAL, *_OVER_TIME)]
+    with_layers = [
+        each for each in candidates if each.depths[-1] and each not in (*_RETRIEVAL_CANDIDATES, *_RECENCY_CANDIDATES)
+    ]
     directed = [_in_direction(each, direction) for direction in ("undirected", "outgoing") for each in with_layers]
     return {candidate.name: candidate for candidate in (*candidates, *directed, *_typed_candidates(situation))}
 
 
 def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
     """Return the default candidates for a job, ending with the control `noise`."""
-    names = [candidate.name for candidate in _FOR_RETRIEVAL] if "retrieval" in situation.purposes else []
+    names = [candidate.name for candidate in _RETRIEVAL_CANDIDATES] if "retrieval" in situation.purposes else []
     if names and situation.has_times:
-        names += [candidate.name for candidate in _OVER_TIME]
+        names += [candidate.name for candidate in _RECENCY_CANDIDATES]
     if set(situation.purposes) == {"retrieval"}:
         names += ["fastrp"]
     elif situation.has_edges:
@@ -193,9 +204,9 @@ def sweep_for(situation: Situation) -> tuple[Candidate, ...]:
 
 
 def for_types(sweep: tuple[Candidate, ...], situation: Situation, *, has_types: bool) -> tuple[Candidate, ...]:
-    """Return a default sweep with the candidates for typed edges if the graph has several types, or else without.
+    """Return a default sweep with the candidates for typed edges added if the graph `has_types`, or else removed.
 
-    This is a step of its own, since only the partition shows for certain whether any weight is negative.
+    This is a step of its own, since only reading all edges shows for certain whether any weight is negative.
     """
     typed = _typed_candidates(situation)
     # Reconstruction ignores the types, so by itself it would choose vectors that ignore them too.
@@ -205,4 +216,5 @@ def for_types(sweep: tuple[Candidate, ...], situation: Situation, *, has_types: 
         return usual
     has_features = any(each.uses_features for each in usual)
     added = tuple(each for each in typed if has_features or not each.uses_features)
+    # The last of the usual candidates is the control `noise`, which always stays.
     return (*added, usual[-1]) if is_only_reconstructed else usual + added

@@ -1,7 +1,10 @@
 """The race: results are embedded and scored in rounds, cheapest first, and those that cannot win are skipped.
 
-Only the default sweep is raced. The order depends on estimated work and the skips on the scores, so neither depends on
-timing or on resources.
+A *result* is an embedding candidate at one depth, and a round is also called a *rung*. The *leaders* are the results
+that would be written if the race ended now. *Final* metrics score only the finalists, which the other metrics choose.
+
+Only the default candidates are raced. The order depends on estimated work and the skips on the scores, so neither
+depends on timing or on resources.
 """
 
 import math
@@ -30,13 +33,13 @@ class Race:
     def __init__(self, job: ResolvedJob, variants: list[GraphVariant]) -> None:
         self._job = job
         self._variants = variants
-        self.whole = variants[0]
+        self.whole = variants[0]  # the whole graph; the other variants are the metrics' views of it
         self._waiting = list(self.whole.exprs)
         self._leaders: list[ResultName] = []
-        self._embedded: list[Results] = []
+        self._embedded: list[Results] = []  # this round's results, for each variant
         self.results: dict[ResultName, Embedded] = {}
         self.scores: Scores = {}
-        self.dropped: dict[ResultName, str] = {}
+        self.dropped: dict[ResultName, str] = {}  # the skipped results, each with the reason
 
     def rungs(self) -> Iterator[list[ResultName]]:
         """Yield the results to compute in each round. A job that is not raced has one round with all of them."""
@@ -83,12 +86,12 @@ class Race:
         names = [name for name in self.whole.exprs if name in self.results]
         self.scores = {name: self.scores.get(name, {}) for name in names}
         for final in (False, True):
-            for found in (yield from side_by_side(self.score_plans(final=final))):
-                for name, measured in found.items():
-                    known = self.scores[name]
+            for plan_scores in (yield from side_by_side(self.score_plans(final=final))):
+                for name, measured in plan_scores.items():
+                    best_so_far = self.scores[name]
                     for score, new in measured.items():  # keep the score that used the most batches
-                        if score not in known or (new.batches or 0) > (known[score].batches or 0):
-                            known[score] = new
+                        if score not in best_so_far or (new.batches or 0) > (best_so_far[score].batches or 0):
+                            best_so_far[score] = new
 
     def judge(self) -> list[ResultName]:
         """Drop the waiting results that cannot win, and return those that would be written if the race ended now."""
@@ -98,6 +101,7 @@ class Race:
         deciding = [score for purpose in job.asked_purposes if (score := deciding_score([purpose], rankings))]
         if deciding:
             verdicts = [hopeless(self._waiting, self.whole.exprs, self.scores, score, controls) for score in deciding]
+            # A result is dropped only if it is hopeless for every purpose of the job.
             self.dropped |= {name: why for name, why in verdicts[0].items() if all(name in each for each in verdicts)}
             self._waiting = [name for name in self._waiting if name not in self.dropped]
         chosen = [recommended_for(job, self.scores, rankings, controls, purpose) for purpose in job.purposes]
@@ -123,6 +127,7 @@ class Race:
         return score_groups(self.whole.evaluator, [self.whole.exprs[name] for name in self.results])
 
     def _saw_all_edges(self, name: ResultName) -> bool:
+        """Return whether the result is a user's own vectors that were trained on all edges, so none can test it."""
         seen = self._job.exposure.get(name.candidate)
         return seen is not None and seen.edges_before == math.inf
 

@@ -1,4 +1,8 @@
-"""The graphs on which candidates are embedded: the whole graph, and each view of it that a metric asks for."""
+"""The graphs on which candidates are embedded: the whole graph, and each view of it that a metric asks for.
+
+A *view* is a copy of the graph with other edges. Link prediction, for example, embeds each candidate again without the
+edges that it tests on. A *result* is a candidate at one depth, and a *group* is a named sample of nodes.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -53,7 +57,9 @@ class GraphVariant:
         *,
         saved: bool = False,
     ) -> Plan[Results]:
-        """Compute the named results, aligned with the recipe's space if `groups` has the anchors.
+        """Compute the named results.
+
+        If `groups` includes the anchor nodes, the results are rotated to match the saved model's vectors of them.
 
         `groups`, `later` and `saved` are as in `Evaluator.evaluate`.
         """
@@ -69,25 +75,30 @@ class GraphVariant:
 def prepare_variants(
     job: ResolvedJob, workspace: Workspace, graph: StoredGraph, outside: Mapping[str, Stored]
 ) -> Plan[list[GraphVariant]]:
-    """Draw the samples, restore any recipe, and build each metric's view. The first variant is the whole graph."""
+    """Draw the samples, restore any recipe, and build each metric's view. The first variant is the whole graph.
+
+    A recipe is a saved model. `outside` holds the vectors that the user computed elsewhere, by candidate.
+    """
     graph = graph.within(workspace.room).holding_out_from(latest_edge_cutoff(job.exposure.values()))
-    wanted = [metric.samples(job.job) for metric in job.metrics]
-    for_outputs = [output.samples(workspace.kept) for output in job.job.outputs]
+    metric_samples = [metric.samples(job.job) for metric in job.metrics]
+    output_samples = [output.samples(workspace.kept) for output in job.job.outputs]
     # All candidates are scored on the same labels, which must be those that none of them was trained on.
-    scored = graph.without_labels_of(seen_splits(job.exposure.values()))
-    context = yield from draw_samples(workspace, scored, chain(*wanted, *for_outputs, [Anchors(workspace.kept)]))
+    scoring_graph = graph.without_labels_of(seen_splits(job.exposure.values()))
+    context = yield from draw_samples(
+        workspace, scoring_graph, chain(*metric_samples, *output_samples, [Anchors(workspace.kept)])
+    )
     context = replace(context, graph=graph, whole=graph)
-    of_recipe = next(iter(job.exprs(graph.size, outside).values()))  # a job with a recipe has only one
-    context = yield from restore_fits(context, of_recipe)
+    recipe_expr = next(iter(job.exprs(graph.size, outside).values()))  # a job with a recipe has only one
+    context = yield from restore_fits(context, recipe_expr)
     predict = job.job.predict if isinstance(job.job.predict, Predictions) else Predictions()
-    context = yield from restore_anchors(context, of_recipe, predict.rows)
+    context = yield from restore_anchors(context, recipe_expr, predict.rows)
     views = yield from side_by_side(metric.view(context) for metric in job.metrics)
     residency = Residency(workspace)
     variants = {}
     for view in (graph, *views):
-        on_view = replace(context, graph=view, fits=context.fits if view is graph else {})
-        variants[view.key] = GraphVariant(Evaluator(on_view, residency), job.exprs(view.size, outside), [])
-    for metric, samples, view in zip(job.metrics, wanted, views, strict=True):
+        view_context = replace(context, graph=view, fits=context.fits if view is graph else {})
+        variants[view.key] = GraphVariant(Evaluator(view_context, residency), job.exprs(view.size, outside), [])
+    for metric, samples, view in zip(job.metrics, metric_samples, views, strict=True):
         groups = context.samples.groups(samples) + ([ALL_ROWS] if metric.reads_all_rows else [])
         variants[view.key].metrics.append((metric, groups))
     return list(variants.values())
