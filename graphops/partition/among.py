@@ -1,4 +1,4 @@
-"""Marking the nodes that `neighbours.among` allows in a list, given the user's table of their ids."""
+"""Marking the nodes that may appear in lists of nearest neighbours, given the table of ids in `neighbours.among`."""
 
 from dataclasses import replace
 from functools import partial
@@ -28,11 +28,12 @@ def with_among(graph: StoredGraph, among: GraphInputs, scratch: Location) -> Pla
     inboxes = yield from deliver(folder, "ids", outboxes_of(scans), graph.shards)
     marking = (partial(_mark, graph=graph, shard=shard, inbox=inbox) for shard, inbox in enumerate(inboxes))
     marked = yield from run_units(units_for(folder, "shard", marking))
-    found, given = np.sum([receipt.info for receipt in marked], axis=0).tolist()
-    if not found:
+    matched_count, given_count = np.sum([receipt.info for receipt in marked], axis=0).tolist()
+    if not matched_count:
         raise InputError(f"{table.key}: none of its ids is a node of the graph. Check their spelling")
-    warning = f"{table.key}: {given - found:,} of its {given:,} ids are no nodes, so they cannot be listed"
-    return replace(graph, among=refs(marked)), [warning] * (found < given)
+    unmatched = given_count - matched_count
+    warning = f"{table.key}: {unmatched:,} of its {given_count:,} ids are no nodes, so they cannot be listed"
+    return replace(graph, among=refs(marked)), [warning] * (matched_count < given_count)
 
 
 def _mark(writer: BundleWriter, graph: StoredGraph, shard: int, inbox: Inbox) -> tuple[int, int]:

@@ -54,7 +54,7 @@ class Blocks:
 
     ranges: Ranges
     refs: tuple[BundleRef, ...]  # one bundle for each range of targets
-    pieces: tuple[Sequence[int], ...]  # for each range and piece, the outbox that lists the source rows that it uses
+    pieces: tuple[Sequence[int], ...]  # for each range and piece, where its bundle lists the source rows that it uses
     sends_used_rows: bool  # whether a range sends each piece only the rows that it uses, instead of all its rows
 
     def between(self, source: int, target: int) -> Iterator[Block]:
@@ -101,13 +101,13 @@ def _by_source(piece: Shard, ranges: Ranges, target: int) -> Iterator[Block]:
     targets = np.repeat(rows, piece.degrees)
     for source, (first, stop) in enumerate(pairwise([0, *cuts])):
         edges = order[first:stop]
-        ends = targets[edges]
+        edge_targets = targets[edges]
         if source == target:
-            listed = rows
-            indptr = np.append(0, np.cumsum(np.bincount(ends - rows[0], minlength=len(rows))))
+            block_rows = rows
+            indptr = np.append(0, np.cumsum(np.bincount(edge_targets - rows[0], minlength=len(rows))))
         else:
-            firsts = np.flatnonzero(np.diff(ends, prepend=-1))
-            listed = ends[firsts]
-            indptr = np.append(firsts, len(ends))
+            firsts = np.flatnonzero(np.diff(edge_targets, prepend=-1))
+            block_rows = edge_targets[firsts]
+            indptr = np.append(firsts, len(edge_targets))
         indices = (piece.indices[edges] - ranges.nodes(source).start).astype(np.int32)
-        yield Block(listed, Shard(0, indptr, indices, None if piece.weights is None else piece.weights[edges]))
+        yield Block(block_rows, Shard(0, indptr, indices, None if piece.weights is None else piece.weights[edges]))

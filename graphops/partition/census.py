@@ -1,4 +1,7 @@
-"""Estimating the number of nodes and the largest degree from a sample of the edge table."""
+"""Estimating the number of nodes and the largest degree from a sample of the edge table.
+
+`graphops plan` uses this *census* to size a job without reading the whole table. A *key* is the hash of a node's id.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -18,7 +21,8 @@ from graphops.partition.scan import end_ids
 from graphops.partition.tally import Tally
 
 SAMPLED_ROWS = 1 << 22  # about 4M; a judgement that keeps `graphops plan` quick
-_PLACES = 16  # The sample is read from this many places in the table, whose order may not be random. It is a judgement.
+# The sample is read from this many places in the table, whose order may not be random. The number is a judgement.
+_SAMPLE_SITES = 16
 
 
 class Census(NamedTuple):
@@ -35,29 +39,33 @@ def take_census(inputs: GraphInputs) -> Census | None:
     edges = inputs.edges
     if not edges:
         return None
-    parts = group_spans(edges.files, max(edges.rows // _PLACES, 1), cut_text=False)
+    parts = group_spans(edges.files, max(edges.rows // _SAMPLE_SITES, 1), cut_text=False)
     places = (
         [[span for part in parts for span in part]]
         if edges.rows <= SAMPLED_ROWS
-        else parts[:: -(-len(parts) // _PLACES)]
+        else parts[:: -(-len(parts) // _SAMPLE_SITES)]
     )
     types = Counter[EdgeType]()
     try:
         samples = [_keys_of_ends(spans, edges, inputs, SAMPLED_ROWS // len(places), types) for spans in places]
     except InputError:
         return None
-    if not (read := sum(len(sources) for sources, _ in samples)):
+    if not (rows_read := sum(len(sources) for sources, _ in samples)):
         return None
-    share = min(read / edges.rows, 1) if edges.rows > SAMPLED_ROWS else 1
+    share = min(rows_read / edges.rows, 1) if edges.rows > SAMPLED_ROWS else 1
     sources, targets = (np.concatenate([_without_runs(keys) for keys in end]) for end in zip(*samples, strict=True))
+    # If no source is also a target, the graph looks bipartite, and the nodes of each side are estimated separately.
     sides = (
         [np.concatenate([sources, targets])]
         if pc.any(pc.is_in(sources, pa.array(targets))).as_py()
         else [sources, targets]
     )
-    counted = [ends[1] if inputs.source.directed else np.concatenate(ends) for ends in samples]
+    degree_samples = [ends[1] if inputs.source.directed else np.concatenate(ends) for ends in samples]
     return Census(
-        max(sum(_estimate_distinct(side, share) for side in sides), 2), _largest_degree(counted, share), share, types
+        max(sum(_estimate_distinct(side, share) for side in sides), 2),
+        _largest_degree(degree_samples, share),
+        share,
+        types,
     )
 
 
@@ -88,6 +96,7 @@ def _without_runs(keys: np.ndarray) -> np.ndarray:
 def _estimate_distinct(sightings: np.ndarray, share: float) -> int:
     """Estimate the number of distinct nodes from how many were seen once and twice, after Chao and Lin (2012).
 
+    `sightings` holds a key for each time that a node was seen, and `share` is the fraction of the table that was read.
     The estimate is too low if the degrees have a long tail.
     """
     counts = np.unique(sightings, return_counts=True)[1]

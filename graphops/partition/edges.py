@@ -1,6 +1,8 @@
 """Passes 3 and 4: bucket the numbered edges by the shard of their target, then merge each bucket into a CSR.
 
 An edge is packed into one int64, with its target above `NODE_BITS` bits of its source, so that one sort orders both.
+
+A *piece* is a bounded part of the edge table, as pass 1 read it. A *code* holds an edge's type, sign and direction.
 """
 
 from collections.abc import Sequence
@@ -21,7 +23,7 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.exchange import Inbox, add_outbox
 
 HUBS = 5  # the number of highest-degree nodes that the profile lists
-_SOURCE_BITS = (1 << NODE_BITS) - 1
+_SOURCE_MASK = (1 << NODE_BITS) - 1
 _HEAVY_SHARDS = 8  # the number of heaviest shards whose loads a receipt lists one by one; a judgement
 _ATTRIBUTES = {"types": np.uint16, "weights": np.float32, "times": np.float64}
 
@@ -50,7 +52,7 @@ def shard_memory(edges: int, attributes: int) -> int:
     return edges * (18 + 28 * attributes)
 
 
-def _sorted(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:
+def _sort_edges(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:
     """Sort packed edges by target and then source. Duplicate edges are ordered by time, if they have times."""
     if not attributes:
         packed.sort()
@@ -90,9 +92,9 @@ def bucket_edges(
     loads = np.zeros(len(starts) - 1, np.int64)
     for piece, inbox in enumerate(answers):
         tables = inbox.tables()
+        counts = list(map(len, tables))  # the number of the piece's ids in each shard
         # Each id's number within its shard, or −1 if the node was dropped.
-        counts = list(map(len, tables))
-        row = pa.concat_tables(tables)["number"].to_numpy()
+        local_numbers = pa.concat_tables(tables)["number"].to_numpy()
         ends = bundle.array(f"{piece}/ends")  # positions among the piece's ids, which are in the order of the shards
         attributes = {
             name: bundle.array(f"{piece}/{name}") for name in _ATTRIBUTES if f"{piece}/{name}" in bundle.index
@@ -101,13 +103,14 @@ def bucket_edges(
             attributes["types"] = piece_codes(bundle, piece, type_names)
             if "weights" in attributes:
                 attributes["weights"] = np.abs(attributes["weights"])
-        if (row < 0).any():
-            known = row.take(ends).min(axis=0) >= 0
-            tally.count(tally.dropped, "missing_node", len(known) - known.sum())
-            ends = ends[:, known]
-            attributes = {name: values[known] for name, values in attributes.items()}
-        number = row + np.repeat(np.array(starts[:-1], node_type(starts[-1])), counts)
+        if (local_numbers < 0).any():
+            has_both_nodes = local_numbers.take(ends).min(axis=0) >= 0
+            tally.count(tally.dropped, "missing_node", len(has_both_nodes) - has_both_nodes.sum())
+            ends = ends[:, has_both_nodes]
+            attributes = {name: values[has_both_nodes] for name, values in attributes.items()}
+        global_numbers = local_numbers + np.repeat(np.array(starts[:-1], node_type(starts[-1])), counts)
         sources, targets = ends
+        # List each edge a second time, with its ends swapped.
         if type_names or not directed:
             sources = ends.reshape(-1)
             targets = ends[::-1].reshape(-1)
@@ -116,10 +119,11 @@ def bucket_edges(
             attributes["types"][ends.shape[1] :] |= OUTGOING
         packed = targets.astype(np.int64)
         packed <<= NODE_BITS
-        packed |= number.take(sources)
-        packed, attributes = _sorted(packed, attributes)
+        packed |= global_numbers.take(sources)
+        packed, attributes = _sort_edges(packed, attributes)
+        # The targets are still positions among ids that are grouped by shard, so the sort has grouped the edges too.
         cuts = np.searchsorted(packed, np.cumsum([0, *counts]) << NODE_BITS)
-        _renumber_targets(packed, row)
+        _renumber_targets(packed, local_numbers)
         loads += np.diff(cuts)
         edges = pa.table({"edges": packed} | attributes)
         outboxes.append(add_outbox(writer, (edges[first:stop] for first, stop in pairwise(cuts.tolist()))))
@@ -129,11 +133,11 @@ def bucket_edges(
     return Bucketed(tally=tally.to_json(), outboxes=outboxes, usual_load=usual, excess=excess)
 
 
-def _renumber_targets(packed: np.ndarray, row: np.ndarray) -> None:
+def _renumber_targets(packed: np.ndarray, local_numbers: np.ndarray) -> None:
     """Replace each packed target, which is a position among the piece's ids, by its number within its shard."""
     for block in blocks(0, len(packed)):
-        targets = row.take(packed[block] >> NODE_BITS).astype(np.int64)
-        packed[block] = targets << NODE_BITS | packed[block] & _SOURCE_BITS
+        targets = local_numbers.take(packed[block] >> NODE_BITS).astype(np.int64)
+        packed[block] = targets << NODE_BITS | packed[block] & _SOURCE_MASK
 
 
 def build_shard(
@@ -146,12 +150,12 @@ def build_shard(
     attributes: Sequence[str],
 ) -> Built:
     """Sort one shard's edges, merge the duplicates, and store the result as a CSR."""
-    packed, values = _sorted(*_gather(bucket, attributes))
+    packed, values = _sort_edges(*_gather(bucket, attributes))
     start = starts[shard]
     ids = Bundle(nodes).table("ids")["id"]
     type_counts = []
     if "types" in values:
-        every_row = _unpacked(packed.copy(), values.get("weights"), start, len(ids), starts[-1])
+        every_row = _unpack_edges(packed.copy(), values.get("weights"), start, len(ids), starts[-1])
         add_typed_rows(writer, every_row, values["types"], values.get("times"))
         del every_row
         is_incoming = values["types"] & OUTGOING == 0
@@ -170,6 +174,7 @@ def build_shard(
     # Edges of different types between two nodes become one edge of the CSR, but are no duplicates.
     if (codes := values.get("types")) is not None:
         is_distinct = np.zeros(len(packed), bool)
+        # The key of an edge is the number of its pair of nodes, followed by its 16-bit code.
         is_distinct[np.unique(np.cumsum(is_first) << 16 | codes, return_index=True)[1]] = True
         type_counts = np.column_stack(np.unique(codes[is_distinct], return_counts=True)).tolist()
     tally = _count_duplicates(packed[~is_distinct], start, ids, source)
@@ -177,16 +182,16 @@ def build_shard(
         packed = packed[is_first]
         if weights is not None:
             weights = merge_weights(weights, np.flatnonzero(is_first), source.duplicate_edges)
-    built = _unpacked(packed, weights, start, len(ids), starts[-1])
-    largest = np.argsort(-built.degrees, kind="stable")[:HUBS]
-    hubs = zip(built.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
-    return Built(**add_shard(writer, built), hubs=list(hubs), tally=tally.to_json(), type_counts=type_counts)
+    csr = _unpack_edges(packed, weights, start, len(ids), starts[-1])
+    largest = np.argsort(-csr.degrees, kind="stable")[:HUBS]
+    hubs = zip(csr.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
+    return Built(**add_shard(writer, csr), hubs=list(hubs), tally=tally.to_json(), type_counts=type_counts)
 
 
-def _unpacked(packed: np.ndarray, weights: np.ndarray | None, start: int, rows: int, nodes: int) -> Shard:
+def _unpack_edges(packed: np.ndarray, weights: np.ndarray | None, start: int, rows: int, nodes: int) -> Shard:
     """Convert sorted, packed edges to a shard of `rows` nodes, in a graph of `nodes`. This overwrites `packed`."""
     indptr = np.searchsorted(packed, np.arange(rows + 1) << NODE_BITS)
-    packed &= _SOURCE_BITS
+    packed &= _SOURCE_MASK
     return Shard(start, indptr, packed.astype(node_type(nodes)), weights)
 
 
@@ -197,7 +202,7 @@ def _count_duplicates(repeats: np.ndarray, start: int, ids: pa.ChunkedArray, sou
     if examples and source.duplicate_edges == "stop":
         raise InputError(f"graph.edges lists {examples[0]} more than once. Set graph.duplicate_edges to merge them")
     # An undirected edge is in two buckets, and only one of them may count it.
-    counted = len(repeats) if source.directed else ((repeats & _SOURCE_BITS) < start + (repeats >> NODE_BITS)).sum()
+    counted = len(repeats) if source.directed else ((repeats & _SOURCE_MASK) < start + (repeats >> NODE_BITS)).sum()
     tally.count(tally.dropped, "duplicate", counted, examples)
     return tally
 

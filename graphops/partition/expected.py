@@ -1,4 +1,7 @@
-"""Estimating the partition's result from file metadata, so that later stages can be sized before it runs."""
+"""Estimating the partition's result from file metadata, so that later stages can be sized before it runs.
+
+A *census* is an estimate of the graph's size from a sample of its edge table, and a *recipe* is a saved model.
+"""
 
 import math
 from collections import Counter
@@ -60,6 +63,7 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
     """Return a graph of that size that holds no data, for a dry run of the plans."""
     empty = (BundleRef(IN_MEMORY),) * shards
     edges = (inputs.edges.rows if inputs.edges else 0) * (1 if inputs.source.directed else 2)
+    # One node gets the largest degree, and the other nodes divide the remaining edges evenly.
     hub = min(size.max_degree, edges)
     usual, with_one_more = divmod(edges - hub, max(size.nodes - 1, 1))
     degrees = Counter({usual: max(size.nodes - 1, 1) - with_one_more, usual + 1: with_one_more}) + Counter([hub])
@@ -90,16 +94,21 @@ def expected_graph(inputs: GraphInputs, size: GraphSize, shards: int) -> StoredG
 
 
 def partition_disk(inputs: GraphInputs, graph: StoredGraph, features: int, scratch: Location) -> tuple[int, int]:
-    """Estimate the partition's scratch bytes: at its peak, and after it has finished."""
+    """Estimate the partition's scratch bytes: at its peak, and after it has finished.
+
+    `features` is the number of feature values that are stored for a node. The small factors are bytes for each value.
+    """
     edge_rows = inputs.edges.rows if inputs.edges else 0
     nodes = graph.nodes
     # Each piece of edges stores its own distinct ids, among which a hub counts once.
     ends = 2 * edge_piece_rows(inputs.id_bytes)
     non_hub_ends = max(2 * edge_rows - graph.size.max_degree, 1)
     ends_per_piece = min(ends * non_hub_ends / max(2 * edge_rows, 1), non_hub_ends)
+    # The expected number of (piece, id) pairs. Of n nodes, a piece with k random ends names n·(1 − exp(−k/n)).
     mentions = max(
         nodes * non_hub_ends / ends_per_piece * -math.expm1(-ends_per_piece / nodes), min(nodes, non_hub_ends)
     )
+    # An id takes one more byte for its side, and four fewer if it fits in 32 bits.
     id_lists = mentions * (inputs.id_bytes + 1 - 4 * inputs.has_short_ids)
     typed = graph.typed if graph.types.is_split else None
     buckets = 10 * typed.count if typed else 8 * graph.edges.count
@@ -109,5 +118,6 @@ def partition_disk(inputs: GraphInputs, graph: StoredGraph, features: int, scrat
     relayed = relay_levels(scratch, math.ceil(2 * edge_rows / ends), graph.shards) * (id_lists + 4 * mentions + buckets)
     numbered = nodes * (inputs.id_bytes + 13 + 4 * features) + 4 * mentions + relayed
     built = numbered + 4 * graph.edges.count + 8 * nodes + (typed.size if typed else 0)
+    # The output of a pass stays on disk only if it is too small to be worth deleting.
     kept_scans, kept_buckets = (size * (size < LEAST_RELEASED_BYTES) for size in (scans, buckets))
     return int(buckets + max(scans + numbered, kept_scans + built)), int(built + kept_scans + kept_buckets)

@@ -43,6 +43,7 @@ def _distinct_by_sorting(
     for block in blocks(0, len(values)):
         id_shards = shard_of(mix(values[block]), shards).astype(np.uint64)
         places = np.arange(block.start, block.stop, dtype=np.uint64)
+        # From the highest bits to the lowest: the shard, the id's offset from the smallest id, and its position.
         packed[block] = (id_shards << id_bits | values[block] - smallest_id) << position_bits | places
     packed.sort()
     positions = np.empty(len(values), np.int32)
@@ -50,6 +51,7 @@ def _distinct_by_sorting(
     for block in blocks(0, len(values)):
         places = (packed[block] & (1 << position_bits) - 1).view(np.int64)
         shard_and_id = packed[block] >> position_bits
+        # A block's first word is compared with the last distinct id of the blocks before it.
         is_first = np.append(not count or shard_and_id[0] != packed[count - 1], shard_and_id[1:] != shard_and_id[:-1])
         positions[places] = np.cumsum(is_first, dtype=np.int32) + (count - 1)
         firsts = shard_and_id[is_first]

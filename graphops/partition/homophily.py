@@ -23,12 +23,12 @@ def homophily(workspace: Workspace, graph: StoredGraph) -> Plan[float | None]:
 
 
 def _count_same_class(writer: BundleWriter, graph: StoredGraph, number: int) -> tuple[int, int]:
-    """Count one shard's edges within a class, and its edges between labelled nodes."""
+    """Return how many of a shard's edges join two nodes of one class, and how many join two labelled nodes."""
     assert graph.target
-    # The narrowest integer type keeps more of the labels in the cache.
     shard = graph.adjacency()[number]
-    narrowest = np.min_scalar_type(-graph.target.columns)
-    labels = graph.by_node("classes", lambda each: graph.column("labels", each).astype(narrowest))
+    # The narrowest signed integer type keeps more of the labels in the CPU cache. An unknown label is −1.
+    label_type = np.min_scalar_type(-graph.target.columns)
+    labels = graph.by_node("classes", lambda each: graph.column("labels", each).astype(label_type))
     sources, targets = shard.ends_in(labels)
-    known = (sources >= 0) & (targets >= 0)
-    return int(np.count_nonzero(known & (sources == targets))), int(np.count_nonzero(known))
+    both_labelled = (sources >= 0) & (targets >= 0)
+    return int(np.count_nonzero(both_labelled & (sources == targets))), int(np.count_nonzero(both_labelled))

@@ -26,18 +26,18 @@ def neighbours_of(inputs: GraphInputs, node: str) -> pa.Table:
     if not (edges := inputs.edges):
         return pa.table({NEIGHBOUR: pa.array([], TEXT)})
     columns = edges.columns
-    found = []
+    matches = []
     for batch in _batches(edges, columns.names, [columns.source, columns.target]):
         sources, targets = (ids.cast(TEXT) for ids in end_ids(batch, columns, inputs.source, Tally()))
-        is_known = pc.not_equal(sources, targets)
+        is_usable = pc.not_equal(sources, targets)
         if inputs.source.as_of is not None and columns.time:
             is_dated = bool(columns.time_form) or pa.types.is_temporal(plain(batch.table[columns.time]).type)
             moments = read_moments(batch, columns.time, columns.time_form).to_numpy(zero_copy_only=False)
-            is_known = pc.and_(is_known, moments <= moment_of(inputs.source.as_of, is_dated=is_dated))
+            is_usable = pc.and_(is_usable, moments <= moment_of(inputs.source.as_of, is_dated=is_dated))
         types = {"edge type": plain(batch.table[columns.type]).cast(TEXT)} if columns.type else {}
         for own, other in ((sources, targets), (targets, sources)):
-            found.append(pa.table({NEIGHBOUR: other, **types}).filter(pc.and_(is_known, pc.equal(own, node))))
-    neighbours = pa.concat_tables(found)
+            matches.append(pa.table({NEIGHBOUR: other, **types}).filter(pc.and_(is_usable, pc.equal(own, node))))
+    neighbours = pa.concat_tables(matches)
     return neighbours.group_by(neighbours.column_names, use_threads=False).aggregate([])
 
 
@@ -54,10 +54,10 @@ def node_rows(inputs: GraphInputs, nodes: pa.Array, columns: Sequence[str]) -> p
     names = list(dict.fromkeys([key, *filter(None, [space_column]), *columns]))
     for batch in _batches(table, names, [key]):
         space = plain(batch.table[space_column]) if space_column else id_spaces and id_spaces.nodes
-        own = canonical_ids(batch.table[key], batch.where(key)).values.cast(TEXT)
-        own = own if space is None else in_space(space, own)
-        is_wanted = pc.is_in(own, nodes)
-        ids.append(own.filter(is_wanted))
+        batch_ids = canonical_ids(batch.table[key], batch.where(key)).values.cast(TEXT)
+        batch_ids = batch_ids if space is None else in_space(space, batch_ids)
+        is_wanted = pc.is_in(batch_ids, nodes)
+        ids.append(batch_ids.filter(is_wanted))
         rows.append(pa.table({name: plain(batch.table[name]) for name in columns}).filter(is_wanted))
     return pa.concat_tables(rows, promote_options="permissive").take(pc.index_in(nodes, pa.concat_arrays(ids)))
 

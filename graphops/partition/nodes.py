@@ -1,4 +1,8 @@
-"""Pass 2: number one shard's nodes, and send every piece of edges the numbers of its ids."""
+"""Pass 2: number one shard's nodes, and send every piece of edges the numbers of its ids.
+
+A *piece* is a bounded part of the edge table, as pass 1 read it, and a *mention* is an id in one piece. A node's *key*
+is the hash of its id. *Outside* vectors are embeddings that the user computed elsewhere.
+"""
 
 from itertools import accumulate, pairwise
 from typing import TypedDict
@@ -69,7 +73,7 @@ def _distinct_rows(rows: Inbox, key: str, source: GraphSource, tally: Tally) -> 
     return table.filter(is_first)
 
 
-def _encoded(table: pa.Table, encoding: Features) -> Numeric:
+def _encode_scanned_features(table: pa.Table, encoding: Features) -> Numeric:
     """Encode the scanned features of `table`. A node that the user's table lacks has a row of nulls there."""
     width = sum(column.width for column in encoding.numeric)
     if encoding.entries is None:
@@ -92,12 +96,12 @@ def _add_features(writer: BundleWriter, table: pa.Table, rows: np.ndarray, encod
     table = table.drop_columns([name for name in ("id", "label") if name in table.column_names])
     positions = pa.array(rows, mask=rows < 0)
     if encoding.entries is not None:
-        encoded = _encoded(table.take(positions), encoding)
+        encoded = _encode_scanned_features(table.take(positions), encoding)
         add_sparse_rows(writer, "features", encoded)
         return np.sqrt(encoded.power(2, np.float64).sum(axis=1)).astype(np.float32)
     norms = np.zeros(len(rows), np.float32)
     for block in blocks(0, len(rows), node_piece_rows(4 * encoding.width)):
-        values = _encoded(table.take(positions[block]), encoding)
+        values = _encode_scanned_features(table.take(positions[block]), encoding)
         norms[block] = row_norms(values)
         add_rows(writer, "features", block.start, values)
     return norms
@@ -120,28 +124,30 @@ def number_nodes(
     tally = Tally()
     id_type = TEXT if text_ids else pa.int64()
     table = _distinct_rows(rows, "graph.nodes", source, tally) if rows else None
-    listed = 0 if table is None else len(table)
+    table_rows = 0 if table is None else len(table)
     mentions = named.tables()
     parts = [plain(part["id"]).cast(id_type) for part in ([] if table is None else [table]) + mentions]
     encoded = pa.concat_arrays([pa.array([], id_type), *parts]).dictionary_encode()
-    # The ids of the node table come first.
+    # The first `table_rows` ids, and as many codes, are those of the node table. The remaining codes are the mentions.
     ids = encoded.dictionary
     codes = encoded.indices.to_numpy()
 
-    if rows and len(ids) > listed:
-        examples = ids[listed : listed + 3].to_pylist()
+    if rows and len(ids) > table_rows:
+        examples = ids[table_rows : table_rows + 3].to_pylist()
         if source.missing_nodes == "stop":
             raise InputError(
                 f"graph.edges names the node {examples[0]!r}, which graph.nodes lacks. "
                 "Set graph.missing_nodes to add or drop"
             )
         if source.missing_nodes == "add":
-            tally.count(tally.mended, "missing_node", len(ids) - listed, examples)
+            tally.count(tally.mended, "missing_node", len(ids) - table_rows, examples)
         else:
             tally.examples["missing_node"] = list(map(str, examples))
-            ids = ids[:listed]
+            ids = ids[:table_rows]
     if mentions and "type" in mentions[0].column_names:
-        single_types(encoded.dictionary, codes[listed:], np.concatenate([part["type"].to_numpy() for part in mentions]))
+        single_types(
+            encoded.dictionary, codes[table_rows:], np.concatenate([part["type"].to_numpy() for part in mentions])
+        )
     keys = node_keys(ids)
     order = np.argsort(keys)
     if (np.diff(keys[order]) == 0).any():  # a hash collision between two strings
@@ -149,12 +155,13 @@ def number_nodes(
         order = pc.sort_indices(pa.table({"key": keys, "id": ids}), by_key_then_id).to_numpy().astype(np.int64)
     number = np.full(len(encoded.dictionary), -1, np.int32)
     number[order] = np.arange(len(order), dtype=np.int32)
-    answers = pa.table({"number": number.take(codes[listed:])})
+    answers = pa.table({"number": number.take(codes[table_rows:])})
     borders = accumulate(map(len, mentions), initial=0)
     outbox = add_outbox(writer, (answers[first:stop] for first, stop in pairwise(borders)))
     mention_sides = np.concatenate([np.empty(0, np.int8), *(part["side"].to_numpy() for part in mentions)])
+    # A node's side is the bitwise OR of its mentions' SOURCE and TARGET flags, which together take four values.
     has_side = np.zeros((len(encoded.dictionary), 4), bool)
-    has_side.ravel()[4 * codes[listed:].astype(np.int64) + mention_sides] = True
+    has_side.ravel()[4 * codes[table_rows:].astype(np.int64) + mention_sides] = True
     sides = np.bitwise_or.reduce(has_side * np.arange(4, dtype=np.int8), axis=1)
     if (spaces := source.id_spaces) and spaces.source != spaces.target:
         sides = np.where(pc.equal(split_space(ids)[0], spaces.source), SOURCE, TARGET).astype(np.int8)
@@ -164,13 +171,13 @@ def number_nodes(
     writer.add("keys", keys[order])
     attributes = Attributes()
     if table is not None:
-        attributes = _add_attributes(writer, table, np.where(order < listed, order, -1), target, encoding)
+        attributes = _add_attributes(writer, table, np.where(order < table_rows, order, -1), target, encoding)
     return Numbered(
         **attributes,
         nodes=len(ids),
         outbox=outbox,
         sides=np.bincount(sides[order], minlength=4).tolist(),
-        linked=bool((codes[listed:] < listed).any()),
+        linked=bool((codes[table_rows:] < table_rows).any()),
         tally=tally.to_json(),
     )
 
@@ -180,21 +187,21 @@ def _add_attributes(
 ) -> Attributes:
     """Store the nodes' labels, split, segments and features. `rows` gives each node's row of `table`, or −1."""
     info = Attributes()
-    listed = rows >= 0
-    writer.add("listed", listed)
+    is_in_table = rows >= 0
+    writer.add("listed", is_in_table)
     if target:
         labels = unlabelled_rows(target, len(rows))
-        labels[listed] = encode_labels(plain(table["label"]), target)[rows[listed]]
+        labels[is_in_table] = encode_labels(plain(table["label"]), target)[rows[is_in_table]]
         writer.add("labels", labels)
         info["labelled"] = int(is_labelled(labels).sum())
     if "split" in table.column_names:
         split = np.full(len(rows), NO_SPLIT, np.int8)
-        split[listed] = table["split"].to_numpy()[rows[listed]]
+        split[is_in_table] = table["split"].to_numpy()[rows[is_in_table]]
         writer.add("split", split)
         if target:
             info["split_sizes"] = np.bincount(split[is_labelled(labels) & (split >= 0)], minlength=3).tolist()
     if segments := [name for name in table.column_names if name.startswith(SEGMENT_PREFIX)]:
-        writer.add("segments", table.select(segments).take(pa.array(rows, mask=~listed)))
+        writer.add("segments", table.select(segments).take(pa.array(rows, mask=~is_in_table)))
         table = table.drop_columns(segments)
     if encoding.columns:
         norms = _add_features(writer, table, rows, encoding)

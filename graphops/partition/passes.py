@@ -1,4 +1,7 @@
-"""The units of the partition's first three passes, and the shuffles between them."""
+"""The units of the partition's first three passes, and the shuffles between them.
+
+The package's docstring describes the passes, and the terms unit, bundle and outbox.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -66,9 +69,9 @@ def _scan(
     files are scanned again from their starts, which either succeeds or reports the true cause and line.
     """
     tasks = group_spans(table.files, rows, cut_text=ROW_NUMBER not in table.columns.names)
-    found = yield from run_units(units_for(folder, name, (partial(_try_scan, scan, spans) for spans in tasks)))
-    if all(receipt.info is not None for receipt in found):
-        return cast(list[Receipt[Scanned]], found)
+    receipts = yield from run_units(units_for(folder, name, (partial(_try_scan, scan, spans) for spans in tasks)))
+    if all(receipt.info is not None for receipt in receipts):
+        return cast(list[Receipt[Scanned]], receipts)
     tasks = group_spans(table.files, rows, cut_text=False)
     return (yield from run_units(units_for(folder, f"{name}-whole", (partial(scan, spans=spans) for spans in tasks))))
 

@@ -1,4 +1,8 @@
-"""The plan that runs the partition's passes in order. The driver sees only their receipts, and never the data."""
+"""The plan that runs the partition's passes in order. The driver sees only their receipts, and never the data.
+
+A *plan* is a generator that yields units of work, and is sent a *receipt* with the summary of each. *Outside* vectors
+are embeddings that the user computed elsewhere.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -91,12 +95,12 @@ def default_shards(inputs: GraphInputs, outside: Iterable[NodeTable] = (), worke
     A graph that is large enough also gets a shard for each of the `workers`, so that none of them idles.
     """
     node_tables = [table for table in (inputs.nodes, *outside) if table]
-    needs = [
+    shard_counts = [
         table.rows * (_row_bytes(table.features) + 56 + inputs.id_bytes) / SHARD_FEATURE_BYTES for table in node_tables
     ]
-    needs.append(inputs.edges.rows * max(1, inputs.id_bytes / 24) / SHARD_EDGE_ROWS if inputs.edges else 1)
-    needs.append(min(workers, max(table.rows for table in inputs.tables) // _LEAST_SHARD_ROWS))
-    return min(math.ceil(max(needs)), MAX_SHARDS)
+    shard_counts.append(inputs.edges.rows * max(1, inputs.id_bytes / 24) / SHARD_EDGE_ROWS if inputs.edges else 1)
+    shard_counts.append(min(workers, max(table.rows for table in inputs.tables) // _LEAST_SHARD_ROWS))
+    return min(math.ceil(max(shard_counts)), MAX_SHARDS)
 
 
 def partition_folder(scratch: Location, inputs: GraphInputs) -> Location:
@@ -111,23 +115,26 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     folder = partition_folder(scratch, inputs)
     shards = fixed_layout(folder, {"shards": shards})["shards"]
 
+    # Pass 1: scan the tables.
     edge_scans, node_scans = yield from side_by_side(
         [scan_edge_table(folder, inputs, shards), scan_node_table(folder, nodes, inputs, shards) if nodes else done([])]
     )
-    seen = Tally.merge(scan.info["tally"] for scan in edge_scans + node_scans)
-    if edges and seen.dropped["zero_weight"] == seen.rows > 0:
-        raise _no_edges_error(seen)
+    scan_tally = Tally.merge(scan.info["tally"] for scan in edge_scans + node_scans)
+    if edges and scan_tally.dropped["zero_weight"] == scan_tally.rows > 0:
+        raise _no_edges_error(scan_tally)
     if not source.id_spaces:
-        require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, seen.not_integer)
+        require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, scan_tally.not_integer)
     target = _decide_target(inputs, node_scans)
     encoding = _decide_encoding(inputs, node_scans)
 
-    number = partial(number_nodes, source=source, target=target, encoding=encoding, text_ids=seen.text_ids)
+    # Pass 2: number the nodes.
+    number = partial(number_nodes, source=source, target=target, encoding=encoding, text_ids=scan_tally.text_ids)
     numbered = yield from number_shards(folder, edge_scans, node_scans, shards, number)
     starts = tuple(accumulate((receipt.info["nodes"] for receipt in numbered), initial=FIRST_NODE))
     node_refs = refs(numbered)
     _check_nodes(inputs, starts[-1], numbered)
 
+    # Passes 3 and 4: bucket the edges, and build the shards.
     type_names = names_of_types(inputs, edge_scans)
     bucketed = yield from bucket_pieces(folder, edge_scans, numbered, starts, source.directed, type_names)
     yield from release_if_large(folder / "released-scans.json", edge_scans + node_scans)
@@ -145,6 +152,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
     yield from release_if_large(folder / "released-buckets.json", bucketed)
 
     type_counts = count_edges_by_type(built, type_names, directed=source.directed)
+    # Every row of a typed edge table is stored at both of its ends, and duplicates are kept.
     typed_rows = 2 * (
         sum(type_counts.values()) + sum(shard.info["tally"]["dropped"].get("duplicate", 0) for shard in built)
     )
@@ -159,7 +167,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         target=target,
         has_split=bool(nodes and nodes.columns.split),
         split_sizes=tuple(np.sum([each.info.get("split_sizes", [0] * 3) for each in numbered], axis=0).tolist()),
-        id_type=_users_id_type(inputs, seen),
+        id_type=_users_id_type(inputs, scan_tally),
         id_spaces=source.id_spaces is not None,
         sides=Sides.of(np.sum([receipt.info["sides"] for receipt in numbered], axis=0).tolist(), source.id_spaces),
         has_times="times" in attributes,
@@ -167,6 +175,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         types=TypeGroups.of(type_counts) if inputs.saved_types is None else inputs.saved_types,
         typed=TypedEdges(refs(built), starts, type_names, source.duplicate_edges, typed_rows) if type_names else None,
     )
+    # Account for every row, and look for signs of bad input.
     edge_counts = [scan.info["tally"] for scan in edge_scans] + [bucket.info["tally"] for bucket in bucketed]
     edge_tally = Tally.merge(edge_counts + [shard.info["tally"] for shard in built])
     node_tally = Tally.merge([scan.info["tally"] for scan in node_scans] + [shard.info["tally"] for shard in numbered])
@@ -259,8 +268,8 @@ def _users_id_type(inputs: GraphInputs, seen: Tally) -> pa.DataType:
         return declared[0]
     if seen.not_integer or (declared and is_text(declared[0])):
         return pa.string()
-    wide = seen.text_ids and (not inputs.source.id_spaces or pa.uint64() in declared)
-    return pa.int64() if not wide else pa.decimal128(38, 0) if declared and all_declared else pa.string()
+    may_exceed_int64 = seen.text_ids and (not inputs.source.id_spaces or pa.uint64() in declared)
+    return pa.int64() if not may_exceed_int64 else pa.decimal128(38, 0) if declared and all_declared else pa.string()
 
 
 def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location) -> Plan[Outside]:

@@ -69,7 +69,7 @@ class Profile(TypedDict):
     nodes: int
     edges: int
     labelled: int
-    dropped: dict[str, int]
+    dropped: dict[str, int]  # the number of edge rows that were dropped, by reason
     directed: bool
     id_type: str
     rows: dict[str, Account]
@@ -80,7 +80,7 @@ class Profile(TypedDict):
     target: TargetProfile | None
     features: FeatureProfile | None
     shards: int
-    shard_skew: float
+    shard_skew: float  # the edges of the largest shard, divided by the mean over the shards
     warnings: list[str]
     homophily: NotRequired[float | None]  # set once the samples are drawn
     edge_types: NotRequired[list[GroupProfile]]  # the groups of edge types, if there are several

@@ -59,15 +59,22 @@ def relation_graphs(workspace: Workspace, graph: StoredGraph, relations: Sequenc
 
 
 def typed_edges(workspace: Workspace, graph: StoredGraph) -> Plan[TypedEdges]:
-    """Return a graph's typed edges. For a view with fewer edges, those that it has are stored first."""
+    """Return a graph's typed edges.
+
+    A view with fewer edges inherits all typed edges of its original. Those that remain in the view are then stored
+    first.
+    """
     rows = graph.typed
     assert rows, "the graph has no types, or its edges were reversed"
     if not rows.is_stale:
         return rows
     outgoing = yield from in_direction(workspace, graph, "outgoing")
-    work = (partial(_thin, graph=graph, outgoing=outgoing, number=number) for number in range(graph.shards))
+    work = (
+        partial(_store_remaining_typed_edges, graph=graph, outgoing=outgoing, number=number)
+        for number in range(graph.shards)
+    )
     units = units_for(
-        workspace.folder("typed", graph), "shard", work, holds=_holdings(rows), disk=rows.size // graph.shards
+        workspace.folder("typed", graph), "shard", work, holds=_working_bytes(rows), disk=rows.size // graph.shards
     )
     return replace(rows, refs=refs((yield from run_units(units))), is_stale=False)
 
@@ -90,7 +97,7 @@ def edges_of_relation(rows: TypedShard, types: TypeGroups, relation: Relation) -
 
 
 def has_edge_of_new_type(graph: StoredGraph, nodes: np.ndarray) -> np.ndarray:
-    """Mark those of `nodes` that have an edge of a type whose name the graph's recipe does not know."""
+    """Mark those of `nodes` that have an edge of a type whose name the saved model does not know."""
     rows = graph.typed
     known = {each.name for each in graph.types.placements}
     if rows is None or known.issuperset(rows.names):
@@ -104,7 +111,7 @@ def has_edge_of_new_type(graph: StoredGraph, nodes: np.ndarray) -> np.ndarray:
     return ShardedColumn(graph.starts, of_shard).take(nodes)
 
 
-def _holdings(rows: TypedEdges) -> int:
+def _working_bytes(rows: TypedEdges) -> int:
     return max(USUAL_HOLDINGS, shard_memory(rows.count // len(rows.refs), 1))
 
 
@@ -112,13 +119,14 @@ def _group_graph(workspace: Workspace, graph: StoredGraph, rows: TypedEdges, rel
     if not graph.directed:
         relation = relation._replace(direction="undirected")
     folder = workspace.folder("relation", graph, relation)
+    # These estimates of the relation's size assume that all groups have equally many edges.
     share = (2 if graph.directed and relation.direction == "undirected" else 1) / graph.types.count
     degrees = [[round(share * degree), nodes // graph.shards] for degree, nodes in graph.edges.degree_counts.items()]
     units = units_for(
         folder,
         "shard",
         (partial(_add_group, graph=graph, rows=rows, relation=relation, number=i) for i in range(graph.shards)),
-        holds=_holdings(rows),
+        holds=_working_bytes(rows),
         disk=round(4 * share * graph.edges.count + 8 * graph.nodes) // graph.shards,
         expected=ShardSummary(degrees=degrees, weight=share * graph.edges.weight / graph.shards),
     )
@@ -132,7 +140,7 @@ def _add_group(
     return add_shard(writer, edges_of_relation(rows.shard(number), graph.types, relation))
 
 
-def _thin(writer: BundleWriter, graph: StoredGraph, outgoing: StoredGraph, number: int) -> None:
+def _store_remaining_typed_edges(writer: BundleWriter, graph: StoredGraph, outgoing: StoredGraph, number: int) -> None:
     """Store those of one shard's typed edges whose pair is in the view `graph`, and which precede its cutoff."""
     assert graph.typed
     rows = graph.typed.shard(number)

@@ -1,4 +1,8 @@
-"""Pass 1: read part of a table, and bucket its ids by shard, in pieces of bounded size."""
+"""Pass 1: read part of a table, and bucket its ids by shard, in pieces of bounded size.
+
+A *span* is a range of one file, and a `Tally` counts the rows that were read, dropped or repaired. An *id space* is a
+prefix, as in "user:7", that keeps equal ids of different kinds of node apart.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -107,7 +111,7 @@ def _pieces(tables: Iterable[pa.Table], rows: int) -> Iterator[list[pa.Table]]:
         yield held
 
 
-def _ids(batch: Batch, column: str, source: GraphSource, tally: Tally, space: str | pa.Array | None) -> pa.Array:
+def _read_ids(batch: Batch, column: str, source: GraphSource, tally: Tally, space: str | pa.Array | None) -> pa.Array:
     """Read a column of ids in canonical form, with placeholders as nulls and any id space as a prefix."""
     ids = canonical_ids(batch.table[column], batch.where(column))
     if ids.not_integer is not None:
@@ -177,12 +181,12 @@ def scan_edges(
         sides = np.zeros((2, len(distinct)), np.int8)
         sides[0, positions[0]] = SOURCE
         sides[1, positions[1]] = TARGET
-        mentioned = pa.table({"id": _narrowed(distinct), "side": sides[0] | sides[1]} | types)
+        mentioned = pa.table({"id": _shrink_ids(distinct), "side": sides[0] | sides[1]} | types)
         outboxes.append(add_outbox(writer, (mentioned[first:stop] for first, stop in pairwise(starts.tolist()))))
     return Scanned(outboxes=outboxes, tally=tally.to_json(), type_names=sorted(names_seen), has_negative=has_negative)
 
 
-def _narrowed(ids: pa.Array) -> pa.Array:
+def _shrink_ids(ids: pa.Array) -> pa.Array:
     """Cast ids to 32 bits if they fit. In a large graph most end points are distinct, so they fill much scratch."""
     return ids.cast(pa.uint32(), safe=False) if is_short(ids) else ids
 
@@ -194,8 +198,8 @@ def end_ids(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: Tall
         spaces = [node_type_names(batch, name) for name in columns.node_types]
     elif source.id_spaces:
         spaces = source.id_spaces.source, source.id_spaces.target
-    sources = _ids(batch, columns.source, source, tally, spaces[0])
-    targets = _ids(batch, columns.target, source, tally, spaces[1])
+    sources = _read_ids(batch, columns.source, source, tally, spaces[0])
+    targets = _read_ids(batch, columns.target, source, tally, spaces[1])
     return sources, targets
 
 
@@ -216,21 +220,21 @@ def clean_edges(batch: Batch, columns: EdgeColumns, source: GraphSource, tally: 
             weights = numbers(batch.table[columns.weight], batch.where(columns.weight), batch.first_row).astype(
                 np.float32
             )
-        bad = ~dropped & ~np.isfinite(weights)
+        is_bad = ~dropped & ~np.isfinite(weights)
         if source.bad_weights == "drop":
-            bad |= ~dropped & (weights < 0)
-        rows = np.flatnonzero(bad)[:EXAMPLES]
+            is_bad |= ~dropped & (weights < 0)
+        rows = np.flatnonzero(is_bad)[:EXAMPLES]
         if len(rows) and source.bad_weights == "stop":
             problem = "an empty or NaN weight" if np.isnan(weights[rows[0]]) else f"the weight {weights[rows[0]]}"
             raise InputError(
                 f"{batch.where(columns.weight, int(rows[0]))} has {problem}; weights must be "
                 "finite. Set graph.bad_weights to drop, or graph.columns.weight to false"
             )
-        zero = ~dropped & ~bad & (np.abs(weights) < np.finfo(np.float32).tiny)
-        tally.count(tally.dropped, "bad_weight", bad.sum(), (f"{sources[row]} → {targets[row]}" for row in rows))
-        tally.count(tally.dropped, "zero_weight", zero.sum())
+        is_zero = ~dropped & ~is_bad & (np.abs(weights) < np.finfo(np.float32).tiny)
+        tally.count(tally.dropped, "bad_weight", is_bad.sum(), (f"{sources[row]} → {targets[row]}" for row in rows))
+        tally.count(tally.dropped, "zero_weight", is_zero.sum())
         table = table.append_column("weights", pa.array(weights))
-        dropped = dropped | bad | zero
+        dropped = dropped | is_bad | is_zero
     if columns.time:
         times = read_scalars(batch, columns.time, "time", columns.time_form).astype(np.float64)
         for row in np.flatnonzero(~np.isfinite(times) & ~dropped)[:1]:
@@ -257,19 +261,23 @@ def scan_nodes(
     shards: int,
     id_bytes: float,
 ) -> Scanned:
-    """Store each piece's rows of a node table by shard. Tables of outside vectors are scanned in the same way."""
+    """Store each piece's rows of a node table by shard. Tables of the user's own vectors are scanned likewise."""
     tally = Tally()
-    seen = _Summaries()
+    summaries = _Summaries()
     outboxes = []
     rows = node_piece_rows(features.stored_width + len(columns.label) + int(id_bytes) // 4)
     batches = _batches(spans, columns.names, [columns.id], min(rows, node_piece_rows(features.width)) // 4, tally)
-    for tables in _pieces((_clean_nodes(batch, columns, features, source, tally, seen) for batch in batches), rows):
+    for tables in _pieces(
+        (_clean_nodes(batch, columns, features, source, tally, summaries) for batch in batches), rows
+    ):
         table = join_node_rows(tables)
         order, starts = by_shard(plain(table["id"]), shards)
         outboxes.append(add_outbox(writer, (table.take(order[first:stop]) for first, stop in pairwise(starts))))
-        seen.labels[:] = [merge_label_summaries(seen.labels)]
-    labels = merge_label_summaries(seen.labels)
-    return Scanned(outboxes=outboxes, tally=tally.to_json(), labels=labels, features=seen.features, rows=seen.rows)
+        summaries.labels[:] = [merge_label_summaries(summaries.labels)]
+    labels = merge_label_summaries(summaries.labels)
+    return Scanned(
+        outboxes=outboxes, tally=tally.to_json(), labels=labels, features=summaries.features, rows=summaries.rows
+    )
 
 
 def join_node_rows(tables: Sequence[pa.Table]) -> pa.Table:
@@ -290,12 +298,12 @@ def _clean_nodes(
     seen: _Summaries,
 ) -> pa.Table:
     """Return a batch's rows that have an id, with their labels, split, segments and features."""
-    ids = _ids(
+    ids = _read_ids(
         batch,
         columns.id,
         source,
         tally,
-        _spaces(batch, columns.space, source) if columns.space else source.id_spaces and source.id_spaces.nodes,
+        _read_id_spaces(batch, columns.space, source) if columns.space else source.id_spaces and source.id_spaces.nodes,
     )
     dropped = _null_ids(batch, {columns.id: ids}, source, tally)
     table = {"id": ids}
@@ -358,7 +366,7 @@ def _feature_columns(
     return scanned
 
 
-def _spaces(batch: Batch, name: str, source: GraphSource) -> pa.Array:
+def _read_id_spaces(batch: Batch, name: str, source: GraphSource) -> pa.Array:
     """Return the id space of each row of the node table, refusing any that the job does not declare."""
     assert source.id_spaces
     if source.id_spaces == SPACES_BY_TYPE:

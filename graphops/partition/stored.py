@@ -1,4 +1,8 @@
-"""The handle to a partitioned graph: a small description from which each worker opens the shards that it needs."""
+"""The handle to a partitioned graph: a small description from which each worker opens the shards that it needs.
+
+A *shard* is a range of nodes with their incoming edges. It is stored in *bundles*, which are files of named arrays. A
+node's *key* is the hash of its id, whereas a graph's `key` identifies its content.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -27,8 +31,8 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter, Tile
 from graphops.runtime.remembered import remembered
 from graphops.runtime.units import USUAL_HOLDINGS, Receipt, refs
 
-EXCLUDED = -2  # The split of a node whose label must not be used, because outside vectors were trained on it.
-_OWN_SPLITS = (TRAIN, VALID, TEST)
+EXCLUDED = -2  # The split of a node whose label must not be used, because the user's vectors were trained on it.
+_UNCHANGED_SPLITS = (TRAIN, VALID, TEST)
 _MIN_VALIDATION_LABELS = 100  # With fewer, the test labels have to help in ranking. The value is a judgement.
 _LOOKUP_BYTES = 10  # the bytes that a look-up holds for each node: its 8-byte key, and a label or a role
 
@@ -158,11 +162,11 @@ class StoredGraph:
     edges: Edges
     directed: bool
     features: Matrix | SparseMatrix | None
-    encoding: Features
-    target: Target | None
+    encoding: Features  # how the node table's columns became `features`
+    target: Target | None  # the kind and the classes of the labels, if there are any
     has_split: bool
     id_type: pa.DataType
-    id_spaces: bool
+    id_spaces: bool  # whether stored ids have a prefix for their kind of node, as in "user:7"
     sides: Sides | None = None
     has_times: bool = False
     duplicate_edges: str = "max"  # how the weights of duplicate edges were merged
@@ -171,7 +175,7 @@ class StoredGraph:
     among: tuple[BundleRef, ...] = ()  # for each shard, a mask of the nodes that may be listed; empty if all may
     subject: Subject | None = None  # the table that the labels are about, if the nodes come from linked tables
     split_sizes: tuple[int, ...] = (0, 0, 0)  # the numbers of labelled nodes in the train, valid and test splits
-    split_codes: tuple[int, ...] = _OWN_SPLITS  # the split that each of those three is read as
+    split_codes: tuple[int, ...] = _UNCHANGED_SPLITS  # the splits that train, valid and test labels are read as
     held_out_from: float | None = None  # metrics hold out the edges from this time on, instead of a share of them
     is_vast: bool = False  # whether a value for every node is too much for one process's memory
     types: TypeGroups = field(default_factory=TypeGroups)  # the types and signs of the edges, and their groups
@@ -253,7 +257,11 @@ class StoredGraph:
         return TimedShard(**vars(self.adjacency()[number]), times=Bundle(self.edges.refs[number]).array("times"))
 
     def within(self, room: int) -> "StoredGraph":
-        """Return the graph with `is_vast` set for units of `room` bytes, a quarter of which may go to look-ups."""
+        """Return the graph as seen by workers that have `room` bytes of memory.
+
+        It `is_vast` if a value for every node would take over a quarter of that. `by_node` then loads one shard at a
+        time.
+        """
         return replace(self, is_vast=_LOOKUP_BYTES * self.nodes > max(room, USUAL_HOLDINGS) // 4)
 
     def column(self, name: str, shard: int | None = None) -> np.ndarray:
@@ -261,7 +269,7 @@ class StoredGraph:
         if shard is None:
             return self._joined(name, partial(self.column, name))
         values = Bundle(self.node_refs[shard], cache=True).array(name)
-        if name == "split" and self.split_codes != _OWN_SPLITS:
+        if name == "split" and self.split_codes != _UNCHANGED_SPLITS:
             return np.where(values < 0, values, np.array(self.split_codes, np.int8)[values])
         return values
 
@@ -270,9 +278,9 @@ class StoredGraph:
         return sum(size for code, size in enumerate(self.split_sizes) if code not in splits) >= 2
 
     def without_labels_of(self, splits: Collection[int]) -> "StoredGraph":
-        """Return the graph in which those splits are `EXCLUDED`, and the remaining ones take their place.
+        """Return the graph in which the labels of `splits` are `EXCLUDED`, and all others are training labels.
 
-        The test labels stay test labels if enough others remain.
+        As an exception, the test labels stay test labels if enough others remain.
         """
         if not (splits and self.has_split):
             return self

@@ -1,4 +1,4 @@
-"""Accounting for every row that is read."""
+"""Counting the rows of a table, so that every row that is read is reported as either used or dropped for a reason."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -35,9 +35,9 @@ class Tally:
 
     rows: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
-    mended: Counter[str] = field(default_factory=Counter)
+    mended: Counter[str] = field(default_factory=Counter)  # the rows in which values were filled in, by reason
     examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    not_integer: str | None = None
+    not_integer: str | None = None  # a message that says where the first non-integer id was found, if any was
     text_ids: bool = False  # whether any id is stored as text
 
     def count(self, counter: Counter[str], reason: str, rows: int, examples: Iterable[object] = ()) -> None:

@@ -1,4 +1,7 @@
-"""Views of a graph with edge times: without its latest edges, and with recent edges weighted more."""
+"""Views of a graph with edge times: without its latest edges, and with recent edges weighted more.
+
+A *view* is a stored copy of a graph that has the same nodes and other edges.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -58,6 +61,7 @@ def _sampled_times(graph: StoredGraph, folder: Location) -> Plan[tuple[BundleRef
 
 def _sample_times(writer: BundleWriter, graph: StoredGraph, number: int) -> None:
     shard = graph.adjacency()[number]
+    # An edge is sampled by a hash of its target's key and its position in that row, so the sharding has no effect.
     places = np.arange(len(shard.indices)) - np.repeat(shard.indptr[:-1], shard.degrees)
     hashes = mix(np.repeat(mix(graph.column("keys", number)), shard.degrees) + places.astype(np.uint64))
     times = Bundle(graph.edges.refs[number]).array("times")

@@ -1,4 +1,7 @@
-"""Summarising the edge types that the partition's passes found, and comparing them with those of a recipe."""
+"""Summarising the edge types that the partition's passes found, and comparing them with those of a recipe.
+
+A recipe is a saved model. A *group* is one type, or several rare ones, whose edges are propagated together.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +31,7 @@ class GroupProfile(TypedDict):
 def names_of_types(inputs: GraphInputs, scans: Sequence[Receipt[Scanned]]) -> tuple[str, ...]:
     """Return the sorted names of the edges' types, or none if the graph needs no typed edges.
 
-    A graph with signs alone has one name, which is empty. So has one whose recipe expects types that it lacks.
+    Unnamed edges get the single name "" if some have negative weights, or if the recipe expects types.
     """
     names = {name for scan in scans for name in scan.info["type_names"]}
     require_few_types(len(names))

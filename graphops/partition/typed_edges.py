@@ -1,4 +1,7 @@
-"""Storing the rows of a typed edge table beside the graph's shards, so that any relation can be cut from them."""
+"""Storing the rows of a typed edge table beside the graph's shards, so that any relation can be cut from them.
+
+A *relation* is the edges of one group of types in one direction. An edge's *code* holds its type, sign and direction.
+"""
 
 import math
 from dataclasses import dataclass

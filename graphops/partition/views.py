@@ -1,4 +1,7 @@
-"""Views of a graph with fewer edges, which are dropped by a hash of their ends: for sparsifying, or as a holdout."""
+"""Views of a graph with fewer edges, which are dropped by a hash of their ends: for sparsifying, or as a holdout.
+
+A *view* is a stored copy of a graph that has the same nodes and other edges.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -11,7 +11,7 @@ from graphops.io.labels import LabelSummary, Target
 from graphops.io.settings import GraphSource
 from graphops.partition.tally import Tally
 
-_NULLS = ("\\N", "NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>")
+_NULL_WORDS = ("\\N", "NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>")
 _PLACEHOLDER = re.compile(
     r"(?i)-1|-9+|0{8}[0-]{24,28}|\s*|\\N|null|nan|none|n/a|<na>|\(?(unknown|missing|undefined)\)?"
 )
@@ -37,10 +37,11 @@ def warnings_about_ids(edges: Tally, nodes: Tally) -> Iterator[str]:
 
 def refuse_null_words(edges: Tally, hub_degrees: Mapping[str, int]) -> None:
     """Refuse a word such as NULL that seems to mark missing ids, since as a node it would join unrelated nodes."""
-    for word in _NULLS:
-        is_the_only_word = (edges.not_integer or "").endswith(f" {word!r}") and word == _NULLS[0]
+    for word in _NULL_WORDS:
+        # \N, the null marker of database dumps, is refused even at a low degree if it is the first non-integer id.
+        is_dump_null = (edges.not_integer or "").endswith(f" {word!r}") and word == _NULL_WORDS[0]
         is_hub = hub_degrees.get(word, 0) > max((each for hub, each in hub_degrees.items() if hub != word), default=0)
-        if is_the_only_word or (is_hub and hub_degrees[word] >= _MIN_HUB_DEGREE):
+        if is_dump_null or (is_hub and hub_degrees[word] >= _MIN_HUB_DEGREE):
             raise InputError(
                 f"graph.edges: {word} would be read as a node. Set graph.text.null_id to '{word}' if it means a "
                 "missing id, or else to ''"
@@ -52,12 +53,14 @@ def check_for_placeholder(hub_degrees: Mapping[str, int], nodes: int, source: Gr
 
     `hub_degrees` holds the largest hubs, in descending order of degree.
     """
+    # The second largest degree, or 0 if there are fewer than two hubs.
     second_degree = [*hub_degrees.values(), 0, 0][1]
     for hub, degree in hub_degrees.items():
         name = hub.partition(SPACE_SEPARATOR)[2] if source.id_spaces else hub
         advice = f"Set graph.placeholder_ids to [{json.dumps(name)}] to drop its edges, or to [] if it is a real node"
+        # The largest hub is suspected from a lower degree than the others.
         is_prominent = degree >= (_MIN_HUB_DEGREE if degree > second_degree else _MIN_HUB_DEGREE**2)
-        is_declared_real = source.text.null_id is not None and name in _NULLS
+        is_declared_real = source.text.null_id is not None and name in _NULL_WORDS
         if is_prominent and _PLACEHOLDER.fullmatch(name) and not is_declared_real:
             raise InputError(
                 f"graph.edges: the id {name!r} has {degree:,} edges, and looks like a placeholder for a missing id. "
