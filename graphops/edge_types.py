@@ -1,4 +1,9 @@
-"""The types of a graph's edges, and the grouping that bounds how many of them are propagated apart."""
+"""The types of a graph's edges, and their assignment to a bounded number of groups.
+
+Each *group* of types is propagated separately, which is expensive, so rare types share a group. Each type also has a
+*counter*: the feature column that counts a node's edges of that type. Counters are cheap, so there are more of them. A
+recipe (a saved model) stores both assignments.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-MAX_TYPE_NAMES = 10_000  # A column with more values is probably no type. The codes below allow 16,384.
+MAX_TYPE_NAMES = 10_000  # A column with more values is probably not a type. The codes below allow 16,384.
 # Each group costs a pass over all nodes for each layer, and takes its share of a candidate's columns. With more types
 # than groups, the rarer ones share a few groups. Both values are judgements.
 MAX_GROUPS = 16
@@ -47,19 +52,19 @@ class Placement(NamedTuple):
     counter: int
 
 
-def _deal(ranked: list[EdgeType], limit: int, shared: int) -> list[int]:
+def _assign_slots(ranked: list[EdgeType], limit: int, shared: int) -> list[int]:
     """Give each type one of at most `limit` slots. If there are too many, the rarer ones take turns in `shared` slots.
 
     Types of different signs never share a slot.
     """
-    own = len(ranked) if len(ranked) <= limit else limit - shared
-    slots = list(range(own))
-    signs = {each.is_negative for each in ranked[own:]}
+    unshared = len(ranked) if len(ranked) <= limit else limit - shared
+    slots = list(range(unshared))
+    signs = {each.is_negative for each in ranked[unshared:]}
     turns = {sign: cycle(range(shared // len(signs))) for sign in signs}
     shared_slots: dict[tuple[bool, int], int] = {}
-    for each in ranked[own:]:
+    for each in ranked[unshared:]:
         turn = next(turns[each.is_negative])
-        slots.append(shared_slots.setdefault((each.is_negative, turn), own + len(shared_slots)))
+        slots.append(shared_slots.setdefault((each.is_negative, turn), unshared + len(shared_slots)))
     return slots
 
 
@@ -67,7 +72,7 @@ def _deal(ranked: list[EdgeType], limit: int, shared: int) -> list[int]:
 class TypeGroups:
     """The placement of every type of edge, from the most frequent type to the rarest. An untyped graph has none.
 
-    A recipe stores it, so that later nights have the same groups and the same columns.
+    A recipe stores it, so that later runs have the same groups and the same columns.
 
     Examples:
         >>> TypeGroups.of({EdgeType("pays"): 5, EdgeType("calls"): 9}).names
@@ -80,8 +85,8 @@ class TypeGroups:
     def of(counts: Mapping[EdgeType, int]) -> "TypeGroups":
         """Group the types by their numbers of edges. No label takes part."""
         ranked = sorted(counts, key=lambda each: (-counts[each], each))
-        groups = _deal(ranked, MAX_GROUPS, _SHARED_GROUPS)
-        counters = _deal(ranked, MAX_COUNTERS, _SHARED_COUNTERS)
+        groups = _assign_slots(ranked, MAX_GROUPS, _SHARED_GROUPS)
+        counters = _assign_slots(ranked, MAX_COUNTERS, _SHARED_COUNTERS)
         return TypeGroups(tuple(zip(ranked, map(Placement, groups, counters), strict=True)))
 
     @staticmethod

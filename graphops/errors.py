@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 HIDDEN = "***"
 _URI = re.compile(r"[A-Za-z][\w+.-]*://.*")
+# Matches "user:password" before a URI's host, or a query parameter with its value.
 _SECRET = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)|(?<=[?&])(?P<key>[\w.-]+=)[^&\s'\"]+")
 # People leave @ and / unescaped in a database's password, and @ in the user name.
 _DATABASE_PASSWORD = re.compile(r"(?i)(postgres(?:ql)?(?:\+\w+)?://[^:/\s]*):.*@")

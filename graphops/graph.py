@@ -290,6 +290,8 @@ class Graph:
 
     Attributes:
         ids: The node ids, as they are in the user's tables.
+        keys: A 64-bit hash of each id, from which the node's random features and its place in samples are derived.
+        adjacency: The incoming edges of every node, in compressed sparse row form.
         features: The node table's columns, encoded as float32.
         labels: Class codes with −1 for unknown, or float rows with NaN.
         classes: The user's value for each class code or multi-label column.

@@ -53,13 +53,14 @@ def node_hash(keys: np.ndarray, seed: int, *purpose: str | int) -> np.ndarray:
 
 def edge_hash(sources: np.ndarray, targets: np.ndarray, seed: int, purpose: str, *, ordered: bool) -> np.ndarray:
     """Hash each edge by the keys of its end points. Unless `ordered`, both directions get the same hash."""
+    # A plain sum is symmetric in the two ends, and multiplying one of them breaks the symmetry.
     pair = sources * GOLDEN + targets if ordered else sources + targets
     return node_hash(pair, seed, purpose)
 
 
 def to_unit(hashes: np.ndarray) -> np.ndarray:
     """Map uint64 hashes to floats that are uniform in [0, 1)."""
-    return (hashes >> np.uint64(11)) * 2.0**-53
+    return (hashes >> np.uint64(11)) * 2.0**-53  # the top 53 bits, which a float64 holds exactly
 
 
 def smallest(hashes: np.ndarray, count: int) -> np.ndarray:
@@ -84,6 +85,7 @@ def node_keys(ids: pa.Array) -> np.ndarray:
 
 def shard_of(keys: np.ndarray, shards: int) -> np.ndarray:
     """Return each key's shard. Shards are ranges of keys, so the nodes' order is the same for any number of them."""
+    # This is floor(key / 2^64 · shards), computed from the key's top 32 bits so that the product cannot overflow.
     return (((keys >> np.uint64(32)) * np.uint64(shards)) >> np.uint64(32)).astype(np.uint16)
 
 
@@ -96,6 +98,7 @@ def _text_keys(ids: pa.Array) -> np.ndarray:
     data = np.concatenate(
         [np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]], np.zeros(8, np.uint8)]
     )
+    # A view in which entry i is the eight bytes that start at byte i. The padding above keeps the last ones in bounds.
     words: np.ndarray = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
     positions = offsets[:-1] - offsets[0]
     remaining = np.diff(offsets)

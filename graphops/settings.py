@@ -110,7 +110,7 @@ class Training(Settings):
 
 @dataclass(frozen=True)
 class EmbeddingColumns(Settings):
-    """The columns of a table of outside vectors, as in a candidate's `columns`. None detects a column by name."""
+    """The columns of a table of the user's own vectors, as in a candidate's `columns`. None detects one by name."""
 
     id: str | None = None
     embedding: str | tuple[str, ...] | None = None
@@ -118,7 +118,7 @@ class EmbeddingColumns(Settings):
 
 @dataclass(frozen=True)
 class TrainedOn(Settings):
-    """The data that outside vectors were trained on, as in a candidate's `trained_on`. They are scored on the rest.
+    """The data that the user's own vectors were trained on, as in `trained_on`. They are scored on the rest.
 
     Attributes:
         labels: `none`, or the values of the split column whose labels they saw.

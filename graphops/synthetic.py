@@ -110,6 +110,7 @@ class BlockModel:
 
     def _edges(self, count: int, random: np.random.Generator) -> pa.Table:
         classes = random.integers(self.classes, size=count)
+        # The shift is 0 for an edge within a class, and otherwise leads to a uniformly chosen other class.
         shift = (random.random(count) >= self.homophily) * random.integers(1, max(self.classes, 2), size=count)
         target_classes = (classes + shift) % self.classes
         sources = self._members(classes, random)
@@ -119,9 +120,8 @@ class BlockModel:
             targets = (sources // self.classes + steps) % (self.nodes // self.classes) * self.classes + target_classes
         while len(self_loops := np.flatnonzero(sources == targets)):
             sources[self_loops] = self._members(classes[self_loops], random)
-            stuck = self_loops[
-                sources[self_loops] == targets[self_loops]
-            ]  # one hub can hold nearly all of its class's weight
+            # One hub can hold nearly all of its class's weight, so a source that was drawn again is replaced directly.
+            stuck = self_loops[sources[self_loops] == targets[self_loops]]
             sources[stuck] = np.where(sources[stuck] < self.classes, sources[stuck] + self.classes, classes[stuck])
         return pa.table({"src": self._ids(sources), "dst": self._ids(targets)})
 

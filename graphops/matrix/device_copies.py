@@ -1,4 +1,4 @@
-"""A per-process GPU cache of stored arrays, so that the next unit need not upload them again."""
+"""A per-process GPU cache of stored arrays, so that the process's next task need not upload them again."""
 
 from collections.abc import Callable, Hashable
 from typing import TypeVar

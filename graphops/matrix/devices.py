@@ -14,6 +14,8 @@ from graphops.errors import InputError
 # Smaller uploads use the compute stream, as switching streams would cost more than the copy. The size is a judgement.
 _MIN_OVERLAPPED_BYTES = 1 << 20
 
+_CACHE_LINE = 64  # bytes
+
 T = TypeVar("T")
 
 
@@ -109,8 +111,9 @@ def allocate(elements: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return an uninitialised flat tensor. On the CPU it starts on a cache line, as the compiled kernel requires."""
     if device.type != "cpu":
         return torch.empty(elements, dtype=dtype, device=device)
-    raw = np.empty(elements * dtype.itemsize + 64, np.uint8)  # NumPy asks for huge pages, which speed random reads
-    skip = -raw.ctypes.data % 64
+    # NumPy asks for huge pages, which speed up random reads.
+    raw = np.empty(elements * dtype.itemsize + _CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % _CACHE_LINE
     return torch.from_numpy(raw[skip : skip + elements * dtype.itemsize]).view(dtype)
 
 

@@ -1,6 +1,6 @@
 """Nearly orthogonal random features (NORF): random vectors that are generated on demand by hashing node keys.
 
-A node's vector depends only on the seed and its key, so it is the same in any shard and on any night.
+A node's vector depends only on the seed and its key (the hash of its id), so it is the same in any shard and any run.
 """
 
 import numpy as np
@@ -66,6 +66,7 @@ def norf_sphere(keys: np.ndarray, dim: int, seed: int, columns: slice | None = N
     values = np.empty((len(keys), stop - first), np.float32)
     for rows in blocks(0, len(keys), max(1, (1 << 17) // dim)):
         halves = mix(keys[rows, None] ^ pair_salts).astype("<u8", copy=False).view("<u4")
+        # The top 23 bits of each half of a hash give a float32 that lies strictly between 0 and 1.
         uniform = ((halves >> 9).astype(np.float32) + 0.5) * np.float32(2**-23)
         radius = np.sqrt(-2 * np.log(uniform[:, 0::2]))
         angle = np.float32(2 * np.pi) * uniform[:, 1::2]

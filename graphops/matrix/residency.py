@@ -1,4 +1,8 @@
-"""Deciding whether each matrix of a run stays in device memory or goes to files, and freeing it after its last use."""
+"""Deciding whether each matrix of a run stays in device memory or goes to files, and freeing it after its last use.
+
+A matrix that stays in memory is *resident*. A matrix is written by *units* of work, each of which produces one *bundle*
+of arrays, and a *receipt* that marks the unit as finished.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence

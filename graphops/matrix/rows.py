@@ -8,13 +8,14 @@ from graphops.matrix.arrays import Array, cast, is_on_host, namespace
 # Propagation keeps stored values below 2^80, so with an exponent up to this they are far below float32's limit of
 # 2^128. The overflow check, which synchronises the GPU, is then skipped.
 _SAFE_EXPONENT = 24
+_MAX_FACTOR_EXPONENT = 120  # Up to this magnitude of the exponent, 2^exponent is a normal float32, with some margin.
 
 
 def unit_rows(values: Array) -> Array:
     """Scale float32 rows to unit length, in place, and return them. A zero row stays zero."""
     if not is_on_host(values):
         norms = values.double().norm(dim=1, keepdim=True)
-        return values.div_(norms + (norms == 0))
+        return values.div_(norms + (norms == 0))  # a zero row is divided by 1
     with np.errstate(over="ignore", under="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->i", values, values))
     extreme = np.flatnonzero(~((norms > 1e-15) & (norms < 1e15)))  # their squares may not fit in float32
@@ -35,11 +36,11 @@ def times_power_of_two(values: Array, exponent: int) -> Array:
     if not is_on_host(values):
         return (
             values.copy_(values.double() * 2.0 ** min(exponent, 1000))
-            if abs(exponent) > 120
+            if abs(exponent) > _MAX_FACTOR_EXPONENT
             else values.mul_(2.0**exponent)
         )
     with np.errstate(over="ignore", under="ignore"):
-        if abs(exponent) > 120:
+        if abs(exponent) > _MAX_FACTOR_EXPONENT:
             return np.ldexp(values, exponent, out=values)
         return np.multiply(values, np.float32(2.0**exponent), out=values)
 

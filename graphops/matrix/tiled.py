@@ -2,6 +2,8 @@
 
 A matrix may be written by ranges of columns or by ranges of rows, in float32 or float16. Any rows and columns can then
 be read as float32, on any device. `Residency` decides whether the bundles are in memory or in files.
+
+A *bundle* is a collection of named arrays that one task wrote.
 """
 
 from bisect import bisect_left, bisect_right

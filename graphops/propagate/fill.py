@@ -1,4 +1,7 @@
-"""Loading input features into a slab, in the form that the first layer reads."""
+"""Loading input features into a slab, in the form that the first layer reads.
+
+A slab is a range of columns for all nodes.
+"""
 
 import numpy as np
 import torch

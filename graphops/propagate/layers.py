@@ -1,4 +1,7 @@
-"""Propagating a range of columns through every layer, one slab at a time."""
+"""Propagating a range of columns through every layer, one slab at a time.
+
+A slab is a few columns for all nodes. Two buffers take turns as the input and the output of a layer.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterator
@@ -99,8 +102,9 @@ def propagate(
     buffers = [allocate(nodes * padded(width), dtype, device) for _ in range(2 if max(layers) else 1)]
     kernel = kernel_for(operator, device) if operator else None
     log2_growth = math.log2(operator.growth) if operator else 0.0
+    # Only the compiled CPU kernel has the two shortcuts: computing just the needed rows, and reading signs as bits.
     compiled_operator = operator if isinstance(kernel, CompiledKernel) else None
-    needed = (
+    needed_by_layer = (
         needed_rows(compiled_operator, read, max(layers))
         if compiled_operator and read is not None and dtype == torch.float32
         else {}
@@ -114,15 +118,19 @@ def propagate(
             fill(slabs[0][:, :used_columns], source, slab_columns, operator)
             slabs[0][:, used_columns:] = 0
         exponent = 0
+        # An upper bound on log2 of the slab's largest magnitude. It grows by `log2_growth` with each layer, and the
+        # slab is measured only when the bound says that it might overflow.
         log2_bound = math.log2(bits.magnitude) if bits else math.inf
         for layer in range(max(layers) + 1):
             if layer:
                 assert kernel, "only layer 0 needs no operator"
                 if outgrows(log2_bound, log2_growth, precision) and not bits:
-                    log2_bound = log2_of_largest(slabs[0][needed[layer - 1].nodes] if layer - 1 in needed else slabs[0])
+                    log2_bound = log2_of_largest(
+                        slabs[0][needed_by_layer[layer - 1].nodes] if layer - 1 in needed_by_layer else slabs[0]
+                    )
                 shift = shift_before_layer(log2_bound, log2_growth, precision)
                 if isinstance(kernel, CompiledKernel):
-                    kernel(bits or slabs[0], slabs[1], 2.0**-shift, needed.get(layer))
+                    kernel(bits or slabs[0], slabs[1], 2.0**-shift, needed_by_layer.get(layer))
                 else:
                     kernel(slabs[0], slabs[1], 2.0**-shift)
                 slabs.reverse()

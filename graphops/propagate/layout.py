@@ -3,6 +3,8 @@
 With slabs, one unit takes some columns of all nodes through every layer. With blocks, one unit computes one layer for
 one range of nodes, and layers are passed on through files. The model picks the layout that fits an actor's memory and
 moves the fewest bytes through the busiest actor. Its constants are judgements, except for sizes of data types.
+
+A *slab* is a few columns of all nodes, a *unit* is one task, and an *actor* is a worker process that runs units.
 """
 
 import math
@@ -119,6 +121,7 @@ def range_count(graph: StoredGraph, workspace: Workspace) -> int:
     room = _range_budget(graph, workspace)
     needs = (range_memory(_node_count(graph), width, precision) for width in _WIDTHS for precision in _PRECISIONS)
     loads = {}
+    # For each width and precision, try the fewest ranges that fit, rounded up to a multiple of the actors.
     for count in sorted({actors * math.ceil(need / max(room, 1) / actors + 1e-6) for need in needs}):
         layouts = [_in_blocks(graph, count, USUAL_COLUMNS, each, workspace) for each in _PRECISIONS]
         if count <= MAX_RANGES and all(layouts):
@@ -133,12 +136,12 @@ def _in_blocks(graph: StoredGraph, ranges: int, columns: int, precision: str, wo
     rows = _ranges(graph, ranges).size
     width = min(workspace.slab_width or widest_slab(workspace.device.partition(":")[0], precision), columns)
     while range_memory(rows, width, precision) > _range_budget(graph, workspace) and width > NARROWEST_SLAB:
-        width = max(1 << (width - 1).bit_length() - 1, NARROWEST_SLAB)
+        width = max(1 << (width - 1).bit_length() - 1, NARROWEST_SLAB)  # the next smaller power of two
     if range_memory(rows, width, precision) > _range_budget(graph, workspace) and not workspace.ranges:
         return None
     slabs = -(-columns // width)
     row_bytes = width * value_bytes(precision)
-    listed = _listed_rows(graph, ranges)
+    listed = _total_block_rows(graph, ranges)
     rows_sent = 2 * edges if sends_used_rows(graph, ranges) else (ranges - 1) * nodes
     in_files = slabs * ((rows_sent + 2 * nodes) * row_bytes + 4 * edges + 8 * listed)
     in_memory = slabs * (edges * max(row_bytes, _CACHE_LINE) + 8 * width * listed + ranges * _UNIT_COST)
@@ -155,9 +158,10 @@ def sends_used_rows(graph: StoredGraph, ranges: int) -> bool:
     return 2 * graph.edges.count < (ranges - 1) * _node_count(graph)
 
 
-def _listed_rows(graph: StoredGraph, ranges: int) -> int:
+def _total_block_rows(graph: StoredGraph, ranges: int) -> int:
     """Estimate the total rows of all blocks. A block between different ranges lists only the targets with edges."""
     nodes = _node_count(graph)
+    # With random edges, a target has an edge from a given range with probability 1 − exp(−mean degree / ranges).
     return int(nodes * (1 - (ranges - 1) * math.expm1(-graph.edges.count / nodes / ranges)))
 
 
@@ -197,7 +201,7 @@ def with_blocks(workspace: Workspace, graph: StoredGraph) -> Plan[StoredGraph]:
             (partial(_write_blocks, graph=graph, ranges=ranges, target=i, sends=sends) for i in range(len(ranges))),
             holds=_CUTTING_BYTES * (graph.edges.count // graph.shards + graph.size.max_degree),
             advice="set more resources.shards",
-            disk=(4 * (1 + sends) * graph.edges.count + 8 * _listed_rows(graph, len(ranges))) // len(ranges),
+            disk=(4 * (1 + sends) * graph.edges.count + 8 * _total_block_rows(graph, len(ranges))) // len(ranges),
             expected=[0],
         )
     )

@@ -1,7 +1,9 @@
 """Reordering the nodes by reverse Cuthill–McKee, so that a node's neighbours tend to be in the CPU cache.
 
-Only the slabs use the new order. Each row keeps the order of its edges, so every sum is bit-for-bit the same. The
-thresholds here are judgements; docs/performance.md has the measured cost and gain of reordering.
+Only the slabs (the columns that are being propagated) use the new order. Each row keeps the order of its edges, so
+every sum is bit-for-bit the same.
+
+The thresholds here are judgements; docs/performance.md has the measured cost and gain of reordering.
 """
 
 from dataclasses import replace

@@ -19,7 +19,7 @@ class Operator:
     factor: np.ndarray
     growth: float  # an upper bound on the factor by which one layer can raise the largest magnitude
     reduce: Literal["sum", "max"] = "sum"
-    # A scale for each row, applied on input and undone on output; see `Coefficients`.
+    # A scale for each row, applied on input and undone on output; see `embedding.aggregators.Coefficients`.
     conjugate: np.ndarray | None = None
     # If the nodes were reordered, each node's row. `conjugate` stays in the original order, and all else is in the new
     # one.

@@ -1,4 +1,8 @@
-"""Propagation in blocks: computing one layer of a slab for one range of nodes, and storing it for the next layer."""
+"""Propagation in blocks: computing one layer of a slab for one range of nodes, and storing it for the next layer.
+
+A slab is a few columns of all nodes, and a block is the edges from one range of nodes to another. A range holds its own
+sums, and reads the rows of the source ranges one at a time, so memory does not depend on the size of the graph.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

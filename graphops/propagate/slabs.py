@@ -1,4 +1,7 @@
-"""The width of a slab, the memory that it takes, and the rescaling that keeps its values from overflowing."""
+"""The width of a slab, the memory that it takes, and the rescaling that keeps its values from overflowing.
+
+A slab is a range of columns for all nodes, which one worker process (an *actor*) takes through every layer.
+"""
 
 import math
 
@@ -38,7 +41,8 @@ def padded(width: int) -> int:
 
 def slab_memory(nodes: int, width: int, precision: str, device: str = "cpu") -> int:
     """Return the host memory that propagation needs: data for each node and, except on a GPU, two slabs."""
-    return nodes * (2 * padded(width) * value_bytes(precision) * (device == "cpu") + _NODE_BYTES)
+    slabs_on_host = 2 if device == "cpu" else 0
+    return nodes * (slabs_on_host * padded(width) * value_bytes(precision) + _NODE_BYTES)
 
 
 def width_on_gpu(nodes: int, width: int, precision: str, free_bytes: int) -> int:

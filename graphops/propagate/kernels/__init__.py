@@ -1,4 +1,4 @@
-"""The kernels that apply one layer to one slab, and the choice among them."""
+"""The kernels that apply one layer to one slab (a few columns of all nodes), and the choice among them."""
 
 import warnings
 from functools import cache

@@ -1,4 +1,7 @@
-"""Calling the compiled CPU kernel for each shard, with the rows shared among threads."""
+"""Calling the compiled CPU kernel for each shard, with the rows shared among threads.
+
+The kernel works on a slab, which is a few columns of all nodes.
+"""
 
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +37,7 @@ class CompiledKernel:
     def __call__(self, source: Tensor | Bits, target: Tensor, scale: float, only: SomeRows | None = None) -> None:
         """Write scale · operator(source) to `target`: every row, or just the rows in `only`."""
         values = source.packed if isinstance(source, Bits) else source
+        # The kernel checks no bounds, and needs its output to start on a 64-byte cache line.
         assert values.is_contiguous() and target.is_contiguous() and target.data_ptr() % 64 == 0
         assert values.shape == (len(self._operator.own), target.shape[1] / (8 if isinstance(source, Bits) else 1))
         assert len(values) == len(target)

@@ -3,6 +3,8 @@
 A row's sum stays in vector registers and the rows of later edges are prefetched, so memory bandwidth is the only limit.
 It is written in LLVM IR because that compiles in milliseconds, for this very CPU, with no compiler installed.
 `TorchKernel` computes the same thing, and the tests compare the two.
+
+A slab is a few columns of all nodes. `_source` fills in the template's `$names` for one `Variant` of the kernel.
 """
 
 import ctypes
