@@ -17,6 +17,8 @@ _TITLES = {
     "calibration_error": "calibration error",
     "mae": "MAE",
 }
+# Earlier releases stored R² and micro-F1 under "accuracy". This maps a stored key and `measure` to the current key.
+_RENAMED: dict[tuple[str, str | None], str] = {("accuracy", _TITLES[key]): key for key in MAIN_SCORES.values()}
 
 
 def score_title(key: str, score: EstimateJson | None = None) -> str:
@@ -25,6 +27,5 @@ def score_title(key: str, score: EstimateJson | None = None) -> str:
 
 
 def current_key(key: str, score: EstimateJson | None) -> str:
-    """Return today's key of a stored score. Earlier releases stored R² and micro-F1 under "accuracy"."""
-    keys = {_TITLES[name]: name for name in MAIN_SCORES.values()}
-    return keys.get(score.get("measure", ""), key) if score and key == "accuracy" else key
+    """Return the current key of a score that a run has stored under `key`."""
+    return _RENAMED.get((key, score.get("measure") if score else None), key)
