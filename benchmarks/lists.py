@@ -97,7 +97,7 @@ def lists() -> str:
 
 def _recall(listed: pd.DataFrame, wanted: pd.DataFrame) -> float:
     """Return the mean over the sources of the share of their `wanted` pairs that are among the `listed` ones."""
-    is_found = pd.MultiIndex.from_frame(wanted).isin(pd.MultiIndex.from_frame(listed))
+    is_found = pd.MultiIndex.from_frame(wanted.astype(str)).isin(pd.MultiIndex.from_frame(listed.astype(str)))
     return float(pd.Series(is_found).groupby(wanted.iloc[:, 0].to_numpy()).mean().mean())
 
 

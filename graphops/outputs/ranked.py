@@ -51,7 +51,7 @@ from graphops.sampling.plan import Context
 from graphops.sampling.queries import Queries, draw_queries
 
 MIN_QUERIES = 500  # with fewer nodes that have a held-out edge, no ranker is fitted; a judgement
-_TRAINING_CANDIDATES = 800_000  # about the most candidates of all sampled queries; a judgement
+_TRAINING_BYTES = 384 << 20  # the most that the features of all sampled queries' candidates may take; a judgement
 _FEATURE_BYTES = 4 * 60  # of one candidate. A log's features double it.
 _ADVICE = "set neighbours.rerank to false"
 
@@ -102,7 +102,8 @@ def train_ranker(
     # The metric has made and freed layers on the same graph, so these get a folder of their own.
     workspace = replace(context.workspace, scratch=context.workspace.folder("ranker", whole, retrieved.expr, k))
     context = Context(workspace, graph, context.samples, whole)
-    wanted = min(max(_TRAINING_CANDIDATES // most_candidates(k), MIN_QUERIES), graph.nodes)
+    query_bytes = _FEATURE_BYTES * (2 if whole.has_times else 1) * most_candidates(k)
+    wanted = min(max(_TRAINING_BYTES // query_bytes, MIN_QUERIES), graph.nodes)
     drawn = yield from draw_queries(context, wanted, from_table=False)
     if (count := drawn.info["queries"]) < MIN_QUERIES:
         return None
@@ -138,7 +139,7 @@ def train_ranker(
         return None
     fit = partial(fit_ranker, stored=refs(examples), features=features, costly=block.parts, k=k, seed=workspace.seed)
     expected = FittedRanker(dropped=[], assessment=Assessment(scores={}, beats={BASELINE: True}))
-    holds = 3 * _FEATURE_BYTES * (1 + whole.has_times) * count * most_candidates(k) // 2
+    holds = 3 * count * query_bytes // 2  # the features, and the sample of them that is learnt from
     fitted = yield from run_unit(
         Unit(workspace.scratch / "ranker.json", fit, holds=holds, advice=_ADVICE, expected=expected)
     )

@@ -1,6 +1,7 @@
 """The second stage of retrieval on a graph: a ranker that orders each node's candidates by the pair block.
 
-The candidates are the best by the vectors, the best by short walks, and the most popular nodes.
+A *query* is a node that gets a list. Its candidates are the best by the vectors, the best by short walks, and the
+most popular nodes.
 """
 
 import math
@@ -194,7 +195,8 @@ def fit_ranker(
 ) -> FittedRanker:
     """Fit a ranker on most of the queries, and compare its recall with that of the vectors on the others.
 
-    A `costly` part of the block that the ranker hardly uses is dropped, and it is fitted again.
+    The ranker that is stored is then fitted on all the queries, without the `costly` parts of the block that the first
+    one hardly used.
     """
     bundles = [Bundle(ref) for ref in stored]
     to_find = np.concatenate([bundle.array(TO_FIND) for bundle in bundles])
@@ -207,21 +209,19 @@ def fit_ranker(
     is_tested = queries <= tested[-1]
     has_edge = np.bincount(queries, is_edge)[queries] > 0
     is_drawn = generator(seed, "list negatives").random(len(queries)) < _NEGATIVE_SAMPLING_RATE
-    learnt = ~is_tested & has_edge & (is_edge | is_drawn)
-    known = {"labels": is_edge[learnt].astype(int), "keys": queries[learnt], "asked": np.zeros(learnt.sum())}
+    is_example = has_edge & (is_edge | is_drawn)
     parts = np.array([part for part, _ in features])
 
-    def fit(is_used: np.ndarray) -> tuple[Ranker, dict[str, np.ndarray], dict[str, float]]:
+    def fit(rows: np.ndarray, is_used: np.ndarray) -> tuple[Ranker, dict[str, np.ndarray], dict[str, float]]:
         head = _head([name for name, used in zip(features, is_used, strict=True) if used])
-        model = dict(head.fit(x[np.ix_(learnt, is_used)], np.full(is_used.sum(), Role.NARROW), known, Folds(0, seed)))
+        known = {"labels": is_edge[rows].astype(int), "keys": queries[rows], "asked": np.zeros(rows.sum())}
+        model = dict(head.fit(x[np.ix_(rows, is_used)], np.full(is_used.sum(), Role.NARROW), known, Folds(0, seed)))
         return head, model, shares_of_gain(model["text"], parts[is_used].tolist()) if len(model["text"]) else {}
 
-    head, model, shares = fit(np.ones(len(parts), bool))
+    head, model, shares = fit(is_example & ~is_tested, np.ones(len(parts), bool))
     dropped = [part for part in costly if shares.get(part, 0) < _MIN_GAIN_SHARE]
-    is_used = ~np.isin(parts, dropped)
-    if dropped:
-        head, model, shares = fit(is_used)
-    add_arrays(writer, model)
+    _, final_model, shares = fit(is_example, ~np.isin(parts, dropped))
+    add_arrays(writer, final_model)
 
     ranks = x[is_tested, [tuple(name) for name in features].index(VECTORS_RANK)]
 
@@ -233,7 +233,7 @@ def fit_ranker(
     def measured(values: np.ndarray) -> Measured:
         return replace(Measured.of(values.mean(), values), measure=f"recall@{k}")
 
-    own = recalls(head.predict(model, x[np.ix_(is_tested, is_used)])[:, 0])
+    own = recalls(head.predict(model, x[is_tested])[:, 0])
     by_vectors = recalls(-ranks)
     lead = measured(own - by_vectors).estimate
     assessment = Assessment(
