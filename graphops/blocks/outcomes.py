@@ -214,7 +214,7 @@ class _Summary:
 
     def _decayed_sums(self, history: History, targets: Mapping[str, Feature]) -> Iterator[tuple[Column, Figure]]:
         """Yield the decayed count of the outcomes, and their decayed sums."""
-        timelines = counts.Timelines.of_sorted(history.sorted(_PAIR), history.sorted(TIME))
+        timelines = counts.GroupedTimes.of_sorted(history.sorted(_PAIR), history.sorted(TIME))
         weights = np.column_stack([np.ones(len(history.rows)), *map(history.sorted, targets)])
         running = counts.running_sums(timelines, weights, self.half_lives)
         waits = history.since(1).values
