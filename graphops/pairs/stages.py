@@ -20,7 +20,7 @@ POSITIVES = 20_000  # about the most edges that one model learns from; a judgeme
 _EXAMPLE_BYTES = 6 * POSITIVES * 4 * 150  # for six examples to each positive, with 150 features
 _COSTLY_FROM_EDGES = 1 << 20  # on a smaller graph, testing a part of the block costs more than computing it
 
-# Given pairs, it returns their scores, and marks those that are fallbacks.
+# A function that returns the scores of some pairs, and a mask of the pairs that are fallbacks.
 Scorer = Callable[[PairEvents], tuple[np.ndarray, np.ndarray]]
 
 

@@ -1,7 +1,8 @@
 """Propagated vectors whose inner products describe a pair of nodes.
 
-NORF vectors are nearly orthogonal, so the product of one node's vector after i layers with another's after j layers
-estimates the weight of the walks of length i + j between the two. No matrix of nodes × nodes is ever formed.
+Each node starts with nearly orthogonal random features (NORF). The product of one node's vector after i layers with
+another's after j layers therefore estimates the weight of the walks of length i + j between the two, and no matrix of
+nodes × nodes is ever formed.
 """
 
 from collections.abc import Callable, Mapping, Sequence

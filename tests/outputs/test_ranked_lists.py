@@ -48,7 +48,7 @@ def test_ranked_lists_find_what_the_vectors_miss_with_any_number_of_shards():
 
 
 def test_lists_go_from_one_type_of_node_to_another():
-    edges = friendships().assign(src_type="user")
+    edges = friendships(edges=9000).assign(src_type="user")
     edges["dst_type"] = np.where(edges.index % 3, "item", "user")
     graph = {"columns": {"source_type": "src_type", "target_type": "dst_type"}}
 
