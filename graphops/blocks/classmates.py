@@ -22,7 +22,7 @@ from graphops.tables.dataset import Dataset
 from graphops.tables.features import Column, Feature, features_in, group_name, with_features
 from graphops.tables.joins import ORDER, Rows, extended, matches
 from graphops.tables.scan import DETAIL, ID
-from graphops.tasks.base import ASKED, Task
+from graphops.tasks.base import CUTOFF, Task
 from graphops.tasks.row_cohorts import LEAST_CLASS_ROWS
 from graphops.tasks.row_groups import GROUP
 from graphops.tasks.row_task import RowTask
@@ -63,7 +63,7 @@ class Classmates(Block):
 def _with_class(link: str, rows: pa.Table) -> pa.Table:
     """Add the key of each row's class and date. The rows that are added for the leakage checks (probes) get none."""
     keys = rows[GROUP + link]
-    hashes = mix(keys.fill_null(0).to_numpy().view(np.uint64) * GOLDEN + rows[ASKED].to_numpy().view(np.uint64))
+    hashes = mix(keys.fill_null(0).to_numpy().view(np.uint64) * GOLDEN + rows[CUTOFF].to_numpy().view(np.uint64))
     is_null = keys.is_null().to_numpy() | (rows[ROLE].to_numpy() == PROBE)
     return extended(rows, {_CLASS: pa.array(hashes.view(np.int64), mask=is_null)})
 

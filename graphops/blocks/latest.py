@@ -12,11 +12,11 @@ from graphops.blocks.base import Block, BlockContext
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import LAST, Column, Feature, with_features
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import Rows
 from graphops.tables.scan import DETAIL, ID, times_of
-from graphops.tasks.asked import AskedTask
-from graphops.tasks.base import ASKED, ENTITY, VALUE, Task, just_before
+from graphops.tasks.base import CUTOFF, ENTITY, VALUE, Task, just_before
+from graphops.tasks.window_task import WindowTask
 from graphops.tasks.windows import NO_TIME, Duration
 
 # The statistics for a numeric target and for a target of classes, each with the name of its feature.
@@ -49,7 +49,7 @@ class Latest(Block):
     needs_target = True
 
     def width(self, dataset: Dataset, task: Task) -> int:
-        return len(_OF_CLASSES) * _USUAL_CLASSES * (isinstance(task, AskedTask) and task.question.kind == "next")
+        return len(_OF_CLASSES) * _USUAL_CLASSES * (isinstance(task, WindowTask) and task.question.kind == "next")
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
         window = context.questions.window
@@ -63,19 +63,19 @@ class Latest(Block):
             lag=dataset.tables[window.column[0]].coverage.lag,
             zone=dataset.zone,
         )
-        return context.tables.joins.join(rows, ID, window.events, ENTITY, combine, partial(Timelines, link=ENTITY))
+        return context.tables.joins.join(rows, ID, window.events, ENTITY, combine, partial(ShardEvents, link=ENTITY))
 
 
 def _with_latest(
-    rows: pa.Table, events: Timelines, *, classes: Sequence[str], settles: Duration, lag: float, zone: str | None
+    rows: pa.Table, events: ShardEvents, *, classes: Sequence[str], settles: Duration, lag: float, zone: str | None
 ) -> pa.Table:
     """Add the columns, from the events that were final and complete at each cutoff."""
-    moments = np.minimum(times_of(rows), just_before(settles.after(rows[ASKED].to_numpy(), -1, zone) - lag))
+    moments = np.minimum(times_of(rows), just_before(settles.after(rows[CUTOFF].to_numpy(), -1, zone) - lag))
     figures = events.figures(rows[ID].to_numpy(), moments, partial(_measure, classes=classes))
     return with_features(rows, {column: values.astype(np.float32) for column, values in figures.items()})
 
 
-def _measure(history: History, *, classes: Sequence[str]) -> dict[Column, Figure]:
+def _measure(history: EventHistory, *, classes: Sequence[str]) -> dict[Column, PartialAggregate]:
     names = [LAST] if classes else list(_OF_NUMBERS)
     columns = (_column(_OF_NUMBERS[name], name) for name in names)
     figures = dict(zip(columns, history.statistics(VALUE, names), strict=True))

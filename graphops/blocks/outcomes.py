@@ -24,7 +24,7 @@ from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import LAST, Column, Feature, features_in, with_features
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import Piece, Rows, extended
 from graphops.tables.scan import DETAIL, TIME, key_of, times_of
 from graphops.tables.timeline import profile_rows
@@ -123,7 +123,7 @@ class EarlierOutcomes(Block):
                 sharded[their_key] = yield from joins.route(outcomes, their_key)
             events = sharded[their_key].map(partial(_with_key, match.theirs))
             summary = _Summary(match, ratings, np.array(fitted["half_lives"]), context.questions.is_dated)
-            read = partial(Timelines, link=_PAIR)
+            read = partial(ShardEvents, link=_PAIR)
             rows = yield from joins.join(rows, GROUP + match.mine[0], events, their_key, summary.add_to, read)
         return rows.map(partial(_with_rating_features, ratings, fitted["rated"]))
 
@@ -168,7 +168,7 @@ class _Summary:
     half_lives: np.ndarray
     is_dated: bool
 
-    def add_to(self, rows: pa.Table, outcomes: Timelines) -> pa.Table:
+    def add_to(self, rows: pa.Table, outcomes: ShardEvents) -> pa.Table:
         """Add the features of this match to the rows, and the latest ratings as columns that are no features."""
         keys = _with_key(self.match.mine, rows)[_PAIR]
         moments = np.where(keys.is_valid().to_numpy(), times_of(rows), np.nan)
@@ -190,9 +190,9 @@ class _Summary:
             columns[Column(f"{path}: {name}", of_the_group)] = values.astype(np.float32)
         return with_features(extended(rows, ratings), columns)
 
-    def _measure(self, history: History) -> dict[tuple[str, Feature | None], Figure]:
+    def _measure(self, history: EventHistory) -> dict[tuple[str, Feature | None], PartialAggregate]:
         """Return the statistics by their names and `Feature` records. Ratings are not features yet, and have None."""
-        figures: dict[tuple[str, Feature | None], Figure] = {
+        figures: dict[tuple[str, Feature | None], PartialAggregate] = {
             Column(OUTCOME_COUNT + DETAIL, Feature(None, statistic=OUTCOME_COUNT)): history.count(),
             Column(OUTCOME_WAIT + DETAIL, Feature(None, statistic=OUTCOME_WAIT)): history.since(1),
         }
@@ -212,7 +212,9 @@ class _Summary:
                     figures[_WAIT + their_key, None] = history.since(1)
         return figures
 
-    def _decayed_sums(self, history: History, targets: Mapping[str, Feature]) -> Iterator[tuple[Column, Figure]]:
+    def _decayed_sums(
+        self, history: EventHistory, targets: Mapping[str, Feature]
+    ) -> Iterator[tuple[Column, PartialAggregate]]:
         """Yield the decayed count of the outcomes, and their decayed sums."""
         timelines = counts.GroupedTimes.of_sorted(history.sorted(_PAIR), history.sorted(TIME))
         weights = np.column_stack([np.ones(len(history.rows)), *map(history.sorted, targets)])
@@ -222,10 +224,13 @@ class _Summary:
         sums = np.zeros((len(waits), *running.shape[1:]), np.float32)
         sums[seen] = running[history.stop[seen] - 1] * counts.decay(waits[seen], self.half_lives)[:, None]
         for place, window in enumerate(map(self._in_words, self.half_lives)):
-            yield _decayed_count(window), Figure(sums[:, 0, place], np.add)
+            yield _decayed_count(window), PartialAggregate(sums[:, 0, place], np.add)
             for number, (name, feature) in enumerate(targets.items(), 1):
                 mean = replace(feature, statistic="mean", window=window, is_target=False)
-                yield Column(f"{name}{DETAIL}half-life {window}", mean), Figure(sums[:, number, place], np.add)
+                yield (
+                    Column(f"{name}{DETAIL}half-life {window}", mean),
+                    PartialAggregate(sums[:, number, place], np.add),
+                )
 
     def _in_words(self, length: float) -> str:
         if not self.is_dated:

@@ -22,21 +22,21 @@ from graphops.tables.describe import Describer
 from graphops.tables.features import Column, Feature, features_in, group_name, with_features
 from graphops.tables.joins import Rows
 from graphops.tables.paths import (
-    TRIED_FROM,
+    MIN_ROWS_FOR_TRIAL,
     Source,
     View,
     choose_view,
     is_wide,
-    narrowed,
     paths_in,
+    restrict_view,
     returning_rows,
     width_of,
     without_returns,
 )
-from graphops.tables.rows import Draw, Tables
+from graphops.tables.rows import EntitySample, Tables
 from graphops.tables.scan import ID, group_of, key_of
-from graphops.tasks.base import ASKED, Task
-from graphops.tasks.sample import ROLE, TO_LEARN, with_roles
+from graphops.tasks.base import CUTOFF, Task
+from graphops.tasks.sample import ROLE, TO_TRAIN, with_roles
 
 _WINDOWS = (1, 3)  # Events are also counted over these multiples of the question's window length.
 _TRIAL_ENTITIES = 3000  # the most entities on which the returning paths are tried; a judgement
@@ -61,7 +61,7 @@ class Paths(Block):
         """
         tables = _with_past_labels(context)
         view, hops = choose_view(tables.dataset, context.of)
-        is_expensive = returning_rows(tables.dataset, view) > TRIED_FROM
+        is_expensive = returning_rows(tables.dataset, view) > MIN_ROWS_FOR_TRIAL
         fitted = {
             "hops": hops,
             "returns": not is_expensive or (yield from _do_returning_paths_help(context, tables, view)),
@@ -78,7 +78,7 @@ class Paths(Block):
         view, _ = choose_view(replace(tables.dataset, hops=fitted["hops"]), context.of)
         view = view if fitted["returns"] else without_returns(view)
         if "sources" in fitted:
-            view = narrowed(view, [Source(tuple(path), column) for path, column in fitted["sources"]])
+            view = restrict_view(view, [Source(tuple(path), column) for path, column in fitted["sources"]])
         rows = yield from _add_path_features(context, tables, rows, view)
         return rows.map(partial(_mark_choice_time, fitted["chosen at"])) if "chosen at" in fitted else rows
 
@@ -122,11 +122,11 @@ def _do_returning_paths_help(context: BlockContext, tables: Tables, view: View) 
     target = context.questions.target
     seed = context.workspace.seed
     assert target
-    drawn = Draw(context.of, TRIED_FROM / returning_rows(dataset, view))
-    asked = Draw(context.of, min(drawn.share, _TRIAL_ENTITIES / max(dataset.tables[context.of].seen, 1)))
+    drawn = EntitySample(context.of, MIN_ROWS_FOR_TRIAL / returning_rows(dataset, view))
+    asked = EntitySample(context.of, min(drawn.share, _TRIAL_ENTITIES / max(dataset.tables[context.of].seen, 1)))
     rows = asked.among(context.questions.rows, ID).map(partial(with_roles, seed=seed, learnt_until=None))
     rows = yield from _add_path_features(
-        context, replace(tables, drawn=drawn), rows.where(pc.field(ROLE) == TO_LEARN), view
+        context, replace(tables, drawn=drawn), rows.where(pc.field(ROLE) == TO_TRAIN), view
     )
     paths = set(paths_in(view)) - set(paths_in(without_returns(view)))
     judge = partial(judge_paths, paths=paths, columns=target.columns, seed=seed)
@@ -145,4 +145,4 @@ def _with_past_labels(context: BlockContext) -> Tables:
 
 
 def _as_child(link: str, answers: pa.Table) -> pa.Table:
-    return answers.drop_columns(ASKED).rename_columns({ID: key_of(link)})
+    return answers.drop_columns(CUTOFF).rename_columns({ID: key_of(link)})

@@ -15,12 +15,12 @@ from graphops.metrics.recoverability import GAIN
 from graphops.predict.scaler import Scaler
 from graphops.runtime.bundle import BundleWriter
 from graphops.scoring.batches import EstimatorSettings, reduce_batches
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.scoring.estimate import Measured
 from graphops.scoring.ridge import leave_one_out
 from graphops.tables.features import group_name
 from graphops.tables.joins import Piece
-from graphops.tasks.sample import TO_LEARN, Sample
+from graphops.tasks.sample import TO_TRAIN, QuestionSample
 
 EVERYTHING = "table"
 OWN_COLUMNS = "own columns"
@@ -52,7 +52,9 @@ def gain(x: np.ndarray, labels: np.ndarray, columns: int, seed: int) -> Measured
     return reduce_batches(score_batches(h, labels, batches, columns, settings, seed=seed, first=0)).gain
 
 
-def rank_sources(sample: Sample, names: Sequence[str], columns: int, seed: int) -> dict[str, tuple[int, Measured]]:
+def rank_sources(
+    sample: QuestionSample, names: Sequence[str], columns: int, seed: int
+) -> dict[str, tuple[int, Measured]]:
     """Return the width and the gain of all columns, and of those of each source: the first step of their paths."""
     sources = {group_name(name): (*feature.path, OWN_COLUMNS)[0] for name, feature in sample.features.items()}
     sample = sample.latest_of_each_entity(ROWS)
@@ -71,12 +73,12 @@ def judge_paths(
     writer: BundleWriter, *, sample: Piece, paths: Collection[tuple[str, ...]], columns: int, seed: int
 ) -> bool:
     """Return whether the features of those paths tell anything about the labels that the other features do not."""
-    labelled = Sample.load(sample).having(TO_LEARN)
+    labelled = QuestionSample.load(sample).having(TO_TRAIN)
     own = [name for name, feature in labelled.features.items() if feature.path in paths]
     return _explains_residuals(labelled, own, columns, seed)
 
 
-def _explains_residuals(sample: Sample, new_columns: Sequence[str], columns: int, seed: int) -> bool:
+def _explains_residuals(sample: QuestionSample, new_columns: Sequence[str], columns: int, seed: int) -> bool:
     """Return whether `new_columns` explain the leave-one-out residuals of a ridge regression on all other columns.
 
     Each entity's residuals are pooled into one, or a block would get credit for merely telling entities apart.
@@ -88,7 +90,7 @@ def _explains_residuals(sample: Sample, new_columns: Sequence[str], columns: int
     sample = sample.take(np.flatnonzero(np.isin(sample.known["keys"], entities.known["keys"]))[:_MOST_QUESTIONS])
     entities = sample.latest_of_each_entity(ROWS)
     rest = Scaler.fit(sample.rows, [name for name in sample.features if name not in new_columns])(sample.rows)
-    y = as_matrix(sample.known["labels"], columns).astype(np.float32)
+    y = labels_as_matrix(sample.known["labels"], columns).astype(np.float32)
     residuals = y - (leave_one_out(rest, y, seed) if rest.shape[1] else y.mean(axis=0))
     owners = pc.index_in(sample.known["keys"], pa.array(entities.known["keys"])).to_numpy()
     entity_residuals = np.column_stack([np.bincount(owners, each) / np.bincount(owners) ** 0.5 for each in residuals.T])

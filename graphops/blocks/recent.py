@@ -15,21 +15,21 @@ import pyarrow as pa
 
 from graphops.blocks.base import Block, BlockContext
 from graphops.blocks.latest import LAST_VALUE
-from graphops.blocks.seasons import YEAR, Seasons, a_year_for
+from graphops.blocks.seasons import YEAR, Seasons, year_offset
 from graphops.blocks.waiting import baseline_column
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
-from graphops.tables.clocks import DAY, WEEK, on_the_wall
+from graphops.tables.clocks import DAY, WEEK, to_local_time
 from graphops.tables.dataset import Dataset
 from graphops.tables.describe import on_observed_clock
 from graphops.tables.features import RECENCY, Column, Feature, with_features
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import Rows, extended
 from graphops.tables.observed import Coverage
 from graphops.tables.scan import DETAIL, ID, times_of
-from graphops.tasks.asked import AskedTask
-from graphops.tasks.base import ASKED, ASKS_FOR_NONE, ENTITY, LABEL_SEASON, SEASON_FACTOR, VALUE, Task, just_before
+from graphops.tasks.base import ASKS_FOR_NONE, CUTOFF, ENTITY, LABEL_SEASON, SEASON_FACTOR, VALUE, Task, just_before
 from graphops.tasks.window_statistics import figure_between
+from graphops.tasks.window_task import WindowTask
 from graphops.tasks.windows import Duration
 
 AMOUNT = "the target in earlier windows"
@@ -94,7 +94,7 @@ class Recent(Block):
     needs_target = True
 
     def width(self, dataset: Dataset, task: Task) -> int:
-        return (2 * len(_SPANS) + len(_BACK) + 4 + _MOST_CALENDAR_COLUMNS) * isinstance(task, AskedTask)
+        return (2 * len(_SPANS) + len(_BACK) + 4 + _MOST_CALENDAR_COLUMNS) * isinstance(task, WindowTask)
 
     def fit(self, context: BlockContext, rows: Rows) -> Plan[dict[str, Any] | None]:
         """Choose the cycles that are longer than the window and that past questions cover, and weigh the seasons."""
@@ -136,7 +136,7 @@ class Recent(Block):
             has_classes=window.has_classes,
         )
         events = window.events.map(partial(on_observed_clock, coverage)) if coverage else window.events
-        return (yield from joins.join(rows, ID, events, ENTITY, describer, partial(Timelines, link=ENTITY)))
+        return (yield from joins.join(rows, ID, events, ENTITY, describer, partial(ShardEvents, link=ENTITY)))
 
 
 @dataclass(frozen=True)
@@ -157,8 +157,8 @@ class _Describer:
     is_by_age: bool
     has_classes: bool
 
-    def __call__(self, rows: pa.Table, events: Timelines) -> pa.Table:
-        asked, date_of = np.unique(rows[ASKED].to_numpy(), return_inverse=True)
+    def __call__(self, rows: pa.Table, events: ShardEvents) -> pa.Table:
+        asked, date_of = np.unique(rows[CUTOFF].to_numpy(), return_inverse=True)
         dates = asked
         moments = times_of(rows)
         if self.settles:  # The windows end with the last events that were final by then.
@@ -212,7 +212,7 @@ class _Describer:
         """Yield the question's own window as it lay a year or some weeks earlier, for yearly fees and weekly habits."""
         shifts = {f"{weeks} weeks ago": Duration(weeks, "w") for weeks in (1, 2, 3) if "week" in self.cycles}
         if "year" in self.cycles:
-            is_by_date = a_year_for(self.length.usual_length) == YEAR
+            is_by_date = year_offset(self.length.usual_length) == YEAR
             shifts["a year ago"] = Duration(1, "y") if is_by_date else Duration(52, "w")
         for name, shift in shifts.items():
             first = shift.after(asked, -1, self.zone)
@@ -223,7 +223,7 @@ class _Describer:
 
     def _calendar(self, asked: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
         """Yield the place of each window's middle in its day, week and month."""
-        days = on_the_wall(asked + self.length.usual_length / 2, self.zone) / DAY if self.cycles else asked
+        days = to_local_time(asked + self.length.usual_length / 2, self.zone) / DAY if self.cycles else asked
         if "day" in self.cycles:
             for wave in (np.sin, np.cos):
                 yield (
@@ -258,8 +258,12 @@ class _Describer:
         return columns
 
     def _measure(
-        self, history: History, *, starts: Mapping[int, np.ndarray], same_windows: Mapping[Column, list[np.ndarray]]
-    ) -> dict[Column, Figure]:
+        self,
+        history: EventHistory,
+        *,
+        starts: Mapping[int, np.ndarray],
+        same_windows: Mapping[Column, list[np.ndarray]],
+    ) -> dict[Column, PartialAggregate]:
         places = {back: history.place_at(moments) for back, moments in starts.items()}
         figures = {_AGE: history.since(None)} | {_recency_column(back): history.since(back) for back in _BACK}
         for span in (*_SPANS, None):

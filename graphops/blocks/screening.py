@@ -15,15 +15,15 @@ import pyarrow as pa
 
 from graphops.blocks.base import BlockContext
 from graphops.predict.folds import Folds, folds_over_time
-from graphops.predict.selection import in_neutral_order, is_scalar, most_telling
+from graphops.predict.selection import forward_select, in_neutral_order, is_scalar
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.features import Feature
 from graphops.tables.joins import Piece, Rows
 from graphops.tables.paths import Source
-from graphops.tables.rows import Draw, Tables
+from graphops.tables.rows import EntitySample, Tables
 from graphops.tables.scan import ID
-from graphops.tasks.sample import OPEN, ROLE, TO_LEARN, TO_TEST, Sample, in_sample, known_of
+from graphops.tasks.sample import OPEN, ROLE, TO_TEST, TO_TRAIN, QuestionSample, in_sample, keys_labels_and_times
 
 # These are judgements.
 _LEAST_LABELS = 500  # Fewer cannot choose, and are quick to describe in full.
@@ -58,12 +58,14 @@ def screen_paths(
     joins = tables.joins
     questions = context.questions
     assert questions.target
-    plan = partial(_plan_trial, end=questions.end, seed=context.workspace.seed, knows_when=questions.knows_when)
+    plan = partial(
+        _plan_trial, end=questions.end, seed=context.workspace.seed, has_label_times=questions.has_label_times
+    )
     (planned,) = yield from joins.run([partial(plan, sample=(yield from joins.gather(rows.map(in_sample))))])
     if (trial := planned.info) is None:
         return {}
     folds = Folds(**trial["folds"])
-    drawn = Draw(context.of, min(_TRIAL_LABELS / trial["labels"], 1))
+    drawn = EntitySample(context.of, min(_TRIAL_LABELS / trial["labels"], 1))
     rows = drawn.among(rows, ID).map(partial(_known_to, folds, trial["model"]))
     described = yield from describe(replace(tables, drawn=drawn), rows)
     choose = partial(_choose_sources, outputs=questions.target.columns)
@@ -71,14 +73,14 @@ def screen_paths(
     return {"sources": chosen.info, "chosen at": folds.starts[trial["model"]]}
 
 
-def _plan_trial(writer: BundleWriter, *, sample: Piece, end: float, seed: int, knows_when: bool) -> _Trial | None:
+def _plan_trial(writer: BundleWriter, *, sample: Piece, end: float, seed: int, has_label_times: bool) -> _Trial | None:
     """Choose the fold whose labels make the choice. There is none unless the validation runs forward in time."""
-    everything = Sample.load(sample)
-    known = everything.having(TO_LEARN).known
+    everything = QuestionSample.load(sample)
+    known = everything.having(TO_TRAIN).known
     if len(known["labels"]) < _LEAST_LABELS:
         return None
     others_asked = everything.having(TO_TEST, OPEN).known["asked"]
-    folds, _ = folds_over_time(known, others_asked, end, seed, knows_when=knows_when)
+    folds, _ = folds_over_time(known, others_asked, end, seed, has_label_times=has_label_times)
     model = int(np.searchsorted(folds.starts, np.quantile(known["asked"], _EARLIER_SHARE), "right")) - 1
     if model < 0 or (labels := int(folds.known_to(known, model).sum())) < _LEAST_LABELS:
         return None
@@ -86,7 +88,7 @@ def _plan_trial(writer: BundleWriter, *, sample: Piece, end: float, seed: int, k
 
 
 def _known_to(folds: Folds, model: int, rows: pa.Table) -> pa.Table:
-    return rows.filter((rows[ROLE].to_numpy() == TO_LEARN) & folds.known_to(known_of(rows), model))
+    return rows.filter((rows[ROLE].to_numpy() == TO_TRAIN) & folds.known_to(keys_labels_and_times(rows), model))
 
 
 def _choose_sources(writer: BundleWriter, *, sample: Piece, outputs: int) -> list[Source]:
@@ -94,12 +96,12 @@ def _choose_sources(writer: BundleWriter, *, sample: Piece, outputs: int) -> lis
 
     Undated columns are left out of the comparison. One may be a leak, which would make the honest ones look useless.
     """
-    labelled = Sample.load(sample)
+    labelled = QuestionSample.load(sample)
     features = in_neutral_order(labelled, labelled.features)
     candidates = [
         name for name, each in features.items() if (each.is_dated or is_screened(each)) and is_scalar(labelled, name)
     ]
     every_row = np.ones(len(labelled), bool)
-    chosen = most_telling(labelled, every_row, outputs, given=(), candidates=candidates, count=_CHOSEN_COLUMNS)
+    chosen = forward_select(labelled, every_row, outputs, given=(), candidates=candidates, count=_CHOSEN_COLUMNS)
     kept = [feature for name, feature in labelled.features.items() if not is_screened(feature) or name in chosen]
     return list(dict.fromkeys(map(source_of, kept)))

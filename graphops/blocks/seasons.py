@@ -32,7 +32,7 @@ _LEAST_SWING = 0.05  # the standard deviation of the logarithm of the index
 _FIXED_POINT = 1024  # Logarithms are summed as whole multiples of 1 / this, so that any sharding gives the same total.
 
 
-def a_year_for(length: float) -> float:
+def year_offset(length: float) -> float:
     """Return how far back the same window of last year lies."""
     return _YEAR_IN_WEEKS if length < _FORTNIGHT else YEAR
 
@@ -103,7 +103,7 @@ class Seasons:
 
         For spans of up to a year, it reads no day after their start.
         """
-        year = a_year_for(float(np.max(ends - starts, initial=0)))
+        year = year_offset(float(np.max(ends - starts, initial=0)))
         shifts = (np.round(back * year / DAY) * DAY for back in range(1, _YEARS_READ + 1))
         ratios = np.array([self._log_ratio(starts - shift, ends - shift) for shift in shifts])
         years = np.isfinite(ratios).sum(axis=0)

@@ -41,7 +41,7 @@ from graphops.tables.flatten import edge_ends
 from graphops.tables.joins import ORDER, Piece, Rows, matches, stored_rows, whole
 from graphops.tables.scan import DETAIL, ID, TIME, times_of
 from graphops.tasks.base import Task
-from graphops.tasks.sample import PROBE, ROLE, TO_LEARN
+from graphops.tasks.sample import PROBE, ROLE, TO_TRAIN
 
 GROUP = "place in the graph"
 _COLUMN = GROUP + DETAIL
@@ -74,7 +74,7 @@ class Vectors(Block):
         assert target
         if context.questions.outcomes is not None:  # A row is asked about before any of the dates has a vector for it.
             return None
-        labelled = rows.where(pc.field(ROLE) == TO_LEARN)
+        labelled = rows.where(pc.field(ROLE) == TO_TRAIN)
         cutoffs = yield from joins.gather(rows.map(_cutoffs_to_learn))
         (times,) = yield from joins.each(Rows((cutoffs,), 0), _times_to_learn)
         if not times:
@@ -108,7 +108,7 @@ class Vectors(Block):
 
 
 def _cutoffs_to_learn(rows: pa.Table) -> pa.Table:
-    return rows.select([ORDER, TIME, ROLE]).filter(pc.field(ROLE) == TO_LEARN)
+    return rows.select([ORDER, TIME, ROLE]).filter(pc.field(ROLE) == TO_TRAIN)
 
 
 def _times_to_learn(writer: BundleWriter, piece: Piece) -> list[float]:

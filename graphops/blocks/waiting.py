@@ -12,12 +12,12 @@ from graphops.blocks.base import Block, BlockContext
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import TOTAL, Column, Feature, with_features
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import Rows
 from graphops.tables.scan import DETAIL, ID, times_of
-from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import ENTITY, Task
 from graphops.tasks.when import AMOUNT_OF, DUE, RECENT_WINDOWS, RECENTLY_WAITING, WAITING
+from graphops.tasks.window_task import WindowTask
 
 _WORDS = {
     WAITING: "that do not count yet",
@@ -43,18 +43,18 @@ class Waiting(Block):
     needs_target = True
 
     def width(self, dataset: Dataset, task: Task) -> int:
-        return 2 * len(_WORDS) * (isinstance(task, AskedTask) and task.rows.when is not None)
+        return 2 * len(_WORDS) * (isinstance(task, WindowTask) and task.rows.when is not None)
 
     def describe(self, context: BlockContext, rows: Rows, fitted: dict[str, Any]) -> Plan[Rows]:
         window = context.questions.window
         assert window and window.waiting
         lag = context.tables.dataset.tables[window.column[0]].coverage.lag
         combine = partial(_with_waiting, table=window.column[0], lag=lag)
-        read = partial(Timelines, link=ENTITY)
+        read = partial(ShardEvents, link=ENTITY)
         return context.tables.joins.join(rows, ID, window.waiting, ENTITY, combine, read)
 
 
-def _with_waiting(rows: pa.Table, changes: Timelines, *, table: str, lag: float) -> pa.Table:
+def _with_waiting(rows: pa.Table, changes: ShardEvents, *, table: str, lag: float) -> pa.Table:
     totals = changes.figures(rows[ID].to_numpy(), times_of(rows) - lag, _totals)
     columns = {}
     for name, total in totals.items():
@@ -66,6 +66,6 @@ def _with_waiting(rows: pa.Table, changes: Timelines, *, table: str, lag: float)
     return with_features(rows, columns)
 
 
-def _totals(history: History) -> dict[str, Figure]:
+def _totals(history: EventHistory) -> dict[str, PartialAggregate]:
     names = [name for name in history.rows.column_names if name.removeprefix(AMOUNT_OF) in _WORDS]
     return {name: next(history.statistics(name, [TOTAL])) for name in names}

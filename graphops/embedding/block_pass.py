@@ -19,9 +19,9 @@ from graphops.io.location import Location
 from graphops.matrix.residency import Parts, release_unit
 from graphops.matrix.tiled import Corner, add_tiles
 from graphops.partition.blocks import Blocks
-from graphops.propagate.layout import BESIDE_RANGE, LANES, range_memory
+from graphops.propagate.layout import LANES, RANGE_OVERHEAD_BYTES, range_memory
 from graphops.propagate.operator import Operator
-from graphops.propagate.slabs import TooLittleRange, padded, shift_before_layer, value_bytes
+from graphops.propagate.slabs import Float16RangeError, padded, shift_before_layer, value_bytes
 from graphops.runtime.bundle import Bundle, BundleWriter
 from graphops.runtime.units import Plan, Unit, refs, run_unit, run_units, side_by_side, units_for
 from graphops.sampling.base import ALL_ROWS
@@ -76,7 +76,7 @@ def _run_unless_out_of_range(writer: BundleWriter, work: Callable[[BundleWriter]
     """Run `work`, or discard its output and return None if the values do not fit float16's range."""
     try:
         return work(writer)
-    except TooLittleRange:
+    except Float16RangeError:
         writer.discard()
         return None
 
@@ -147,7 +147,7 @@ class _SlabInBlocks:
         return rows * padded(self._width) * value_bytes(self.precision)
 
     def _unit(self, receipt: Location, work: Callable[[BundleWriter], float], disk: int) -> Unit[float | None]:
-        holds = BESIDE_RANGE + range_memory(self.cut.ranges.size, self._width, self.precision)
+        holds = RANGE_OVERHEAD_BYTES + range_memory(self.cut.ranges.size, self._width, self.precision)
         guarded = partial(_run_unless_out_of_range, work=work)
         return Unit(
             receipt, guarded, on_actor=True, holds=holds, advice="set more resources.ranges", disk=disk, expected=1.0
@@ -212,12 +212,12 @@ class _SlabInBlocks:
         return add_range(writer, rows, self._stored(()), number, is_last=is_last)
 
     def _slab(self, computed: Parts, layer: int, exponent: int, number: int) -> "Slab":
-        """Read one range of a finished layer, raising `TooLittleRange` if float16 lost too much precision."""
+        """Read one range of a finished layer, raising `Float16RangeError` if float16 lost too much precision."""
         from graphops.propagate.layers import Slab, is_precise
 
         rows = self._stored(computed).rows_of(number)
         if self.precision == "float16" and self.whole.every_row_counts and not is_precise(rows):
-            raise TooLittleRange
+            raise Float16RangeError
         return Slab(layer, self.columns, exponent, rows[:, : self._width], self._operator(number))
 
     def _add_all_rows(self, writer: BundleWriter, slabs: Callable[[int], "Slab"], number: int) -> float:

@@ -57,7 +57,7 @@ def _parts_with_fits(expr: Expr, result: Embedded) -> Iterator[tuple[object, Bun
             yield part.propagation, computed.trained.checkpoint if computed.trained else None
 
 
-def is_fitted_afresh(context: Context, expr: Expr, result: Embedded) -> bool:
+def space_changes_between_runs(context: Context, expr: Expr, result: Embedded) -> bool:
     """Return whether the next run of the same job would put its vectors in another space.
 
     That happens if the job has no recipe, and the embedding's axes depend on something that is fitted to the graph.

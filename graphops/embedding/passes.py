@@ -32,7 +32,7 @@ Groups = Mapping[int, Sequence[str]]  # for each layer, the groups of rows to wr
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedLayers:
     """The outcome of training a propagation's MLPs."""
 
     checkpoint: BundleRef
@@ -56,7 +56,7 @@ class Tiles:
     has_mlp: bool = field(default=False, repr=False)
     is_of_group: bool = field(default=False, repr=False)  # whether it used only one group of edge types
     uses_columns: bool = field(default=False, repr=False)  # whether its input has node features or user vectors
-    trained: Trained | None = field(default=None, repr=False)
+    trained: TrainedLayers | None = field(default=None, repr=False)
 
     @property
     def is_whole(self) -> bool:
@@ -142,7 +142,7 @@ class ColumnPass:
 
     def _run(self, writer: BundleWriter, *, columns: slice, width: int) -> None:
         from graphops.matrix.devices import require_device
-        from graphops.propagate.layers import TooLittleRange, narrowing_on_oom, propagate
+        from graphops.propagate.layers import Float16RangeError, narrowing_on_oom, propagate
 
         context = self.context
         relative_depths = [layer - self.first for layer in self.groups]
@@ -179,7 +179,7 @@ class ColumnPass:
 
         try:
             narrowing_on_oom(partial(write, precision=self.precision), width)
-        except TooLittleRange:
+        except Float16RangeError:
             narrowing_on_oom(partial(write, precision="float32"), max(width // 2, 1))
 
 

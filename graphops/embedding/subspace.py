@@ -16,7 +16,7 @@ from graphops.graph import blocks
 from graphops.io.location import Location
 from graphops.matrix.arrays import Array, cast, namespace, zeros
 from graphops.matrix.device_copies import add_array, stored_arrays
-from graphops.matrix.halves import halved
+from graphops.matrix.halves import to_float16
 from graphops.matrix.residency import Residency
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Matrix
@@ -95,6 +95,6 @@ def _open_whitened(h: Matrix, fitted: BundleRef, device: str, precision: str) ->
 
     def whitened(rows: slice) -> Array:
         values = (true_values(*reader.scaled(rows)) - arrays["mean"]) @ arrays["matrix"]
-        return halved(values) if precision == "float16" else values
+        return to_float16(values) if precision == "float16" else values
 
     return whitened

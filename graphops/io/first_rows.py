@@ -75,7 +75,9 @@ def first_features(
     return features
 
 
-def as_kept(file: TableFile, names: Sequence[str], read: Read, text: TextFormat, kept: Features, key: str) -> Features:
+def saved_encoding_for(
+    file: TableFile, names: Sequence[str], read: Read, text: TextFormat, kept: Features, key: str
+) -> Features:
     """Return a saved model's encoding, `kept`, with the column names spelled as they are in this file."""
     spelled = {name.casefold(): name for name in names}
     for column in (column for column in kept.columns if column.name.casefold() not in spelled):

@@ -27,7 +27,7 @@ from graphops.io.columns import (
 from graphops.io.discovery import find_files
 from graphops.io.edge_types import count_types, id_with_two_types
 from graphops.io.features import Features, could_be_feature
-from graphops.io.first_rows import as_kept, describe_kinds, first_features
+from graphops.io.first_rows import describe_kinds, first_features, saved_encoding_for
 from graphops.io.ids import IdKind, canonical_ids, id_kind, is_short, value_type
 from graphops.io.kinds import decide, read_scalars
 from graphops.io.labels import Target, choose_target, read_labels, summarise_labels
@@ -365,7 +365,7 @@ def _node_table(
         raise InputError(f"{key} has more than {MAX_NODES:,} rows, the limit")
     _note_choices(key, files, vars(columns), notes)
     read = partial(first_batches, key, files)
-    features = as_kept(files[0], columns.features, read, source.text, kept, key) if kept else Features()
+    features = saved_encoding_for(files[0], columns.features, read, source.text, kept, key) if kept else Features()
     if columns.features and not kept:
         features = first_features(
             files[0],

@@ -19,7 +19,7 @@ from graphops.tables.describe import with_records
 from graphops.tables.features import Origin, features_in
 from graphops.tables.joins import Piece, whole
 from graphops.tables.paths import attributes
-from graphops.tables.rows import Draw, Tables
+from graphops.tables.rows import EntitySample, Tables
 from graphops.tables.scan import ID
 
 _SAMPLED_ENTITIES = 500  # A column that changes for one entity in twenty then shows about 25 changes.
@@ -38,7 +38,7 @@ def checksums(tables: Tables, of: str) -> Plan[Checksums | None]:
     rows = yield from tables.keyed(of, columns, only=[ID])
     sampling_rate = min(_SAMPLED_ENTITIES / max(table.rows, 1), 1)
     sampled_rows = (
-        Draw(of, sampling_rate)
+        EntitySample(of, sampling_rate)
         .among(rows.where(pc.field(ID).is_valid()), ID)
         .map(partial(with_records, table=of, columns=columns))
     )

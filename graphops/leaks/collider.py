@@ -14,7 +14,7 @@ import numpy as np
 
 from graphops.leaks.evidence import Evidence, Panel
 from graphops.leaks.finding import Finding
-from graphops.leaks.statistics import correlations, flexible, ranked, residuals
+from graphops.leaks.statistics import correlations, encode_ranks_and_bins, ranked, residuals
 from graphops.leaks.thresholds import COLLIDER_CORRELATION, LEAST_ROWS, SIGNIFICANCE
 from graphops.tables.features import RECENCY, TOTAL
 
@@ -25,7 +25,7 @@ def effects_of_events(evidence: Evidence) -> Iterator[Finding]:
     for panel in evidence.panels if columns else ():
         for rows, early, late, controls in _early_and_late(evidence, panel):
             for origin, feature_columns in columns.items():
-                encoded = flexible(panel.final[rows][:, feature_columns])
+                encoded = encode_ranks_and_bins(panel.final[rows][:, feature_columns])
                 if (correlation := collision(early, late, encoded, controls)) is not None:
                     yield Finding(
                         origin,
@@ -40,7 +40,7 @@ def collision(early: np.ndarray, late: np.ndarray, given: np.ndarray, controls: 
     Args:
         early: Statistics of each entity's early events, with shape (entities, statistics).
         late: The same statistics of its late events.
-        given: The column under test, as `flexible` encodes it.
+        given: The column under test, as `encode_ranks_and_bins` encodes it.
         controls: Further variables that are always regressed out.
 
     Returns:

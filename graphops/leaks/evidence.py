@@ -15,7 +15,7 @@ from graphops.leaks.thresholds import LEAST_ROWS, MAX_CHANGING_SHARE
 from graphops.predict.scaler import as_matrix
 from graphops.scoring.leaks import outcomes_of
 from graphops.tables.features import LAST, SCHEDULED, Feature, Origin
-from graphops.tasks.sample import CLUSTER, OPEN, PROBE, REFERENCE_DATES, Sample
+from graphops.tasks.sample import CLUSTER, OPEN, PROBE, REFERENCE_DATES, QuestionSample
 
 # This limit on answered questions bounds the time that the checks take. These three values are judgements.
 _MAX_ROWS = 12_000
@@ -64,7 +64,7 @@ class Evidence:
     is_single_cohort: bool = False
 
     @staticmethod
-    def of(sample: Sample, blame: Callable[[Feature], Origin | None]) -> "Evidence":
+    def of(sample: QuestionSample, blame: Callable[[Feature], Origin | None]) -> "Evidence":
         """Build the matrices from a sample of questions with features.
 
         `blame` returns the user's column through which a feature could leak, or None if the feature is trusted.
@@ -197,7 +197,7 @@ def _periods(cutoffs: np.ndarray) -> np.ndarray:
     return np.unique(periods, return_inverse=True)[1]
 
 
-def _panels(probes: Sample, columns: list[tuple[str, int]]) -> list[Panel]:
+def _panels(probes: QuestionSample, columns: list[tuple[str, int]]) -> list[Panel]:
     """Split the probe rows into panels. `probe_times` lists each final date, followed by its reference dates."""
     numbers = probes.probe_numbers
     order = np.lexsort((probes.known["keys"], numbers))

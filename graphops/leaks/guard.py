@@ -22,7 +22,7 @@ from graphops.leaks.vanished import vanished_values
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import Feature, Origin
 from graphops.tables.inspection import QUESTION_COLUMNS
-from graphops.tasks.sample import Sample
+from graphops.tasks.sample import QuestionSample
 from graphops.tasks.window_target import Window
 
 
@@ -40,7 +40,7 @@ def known_to_change(dataset: Dataset, of: str) -> list[Finding]:
 
 
 @dataclass(frozen=True)
-class Guard:
+class LeakageChecks:
     """Runs the leakage checks for one task.
 
     Attributes:
@@ -55,7 +55,7 @@ class Guard:
     vouched: frozenset[str]
     window: Window | None
 
-    def find_leaks(self, sample: Sample) -> dict[str, str]:
+    def find_leaks(self, sample: QuestionSample) -> dict[str, str]:
         """Return the user's columns to drop, each with the evidence against it.
 
         Raises:

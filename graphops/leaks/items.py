@@ -25,7 +25,7 @@ from graphops.tasks.base import ENTITY, ITEM
 _FOLDS = 5  # Affinities are computed out of fold, so that an entity's own events never count towards them.
 
 
-class Events(NamedTuple):
+class ItemEvents(NamedTuple):
     """The events of some entities. Entities and items are numbered from 0."""
 
     entities: np.ndarray
@@ -45,9 +45,9 @@ def made_from_items(entities: pa.Table, events: pa.Table, at: float, trusted: Co
     entity_rows = pc.index_in(events[ENTITY], entities[ID].combine_chunks())
     events = events.filter(entity_rows.is_valid())
     items = np.unique(events[ITEM].to_numpy(), return_inverse=True)[1]
-    all_events = Events(entity_rows.drop_null().to_numpy(), items, events[TIME].to_numpy())
+    all_events = ItemEvents(entity_rows.drop_null().to_numpy(), items, events[TIME].to_numpy())
     is_before = all_events.times < at
-    logs = [all_events] if is_before.all() else [all_events, Events(*(each[is_before] for each in all_events))]
+    logs = [all_events] if is_before.all() else [all_events, ItemEvents(*(each[is_before] for each in all_events))]
     for origin, groups in _groupings(entities):
         for log in logs if origin not in trusted else ():
             if evidence := judge_grouping(groups, log):
@@ -67,7 +67,7 @@ def _groupings(entities: pa.Table) -> Iterator[tuple[Origin, np.ndarray]]:
         yield origin, np.where(one_hot.any(axis=1), 1 + one_hot.argmax(axis=1), 0)
 
 
-def judge_grouping(groups: np.ndarray, events: Events) -> str | None:
+def judge_grouping(groups: np.ndarray, events: ItemEvents) -> str | None:
     """Return a message with the evidence that the entities' groups were computed from their items, or None."""
     if len(np.unique(events.entities)) < LEAST_ROWS:
         return None
@@ -109,7 +109,7 @@ def judge_grouping(groups: np.ndarray, events: Events) -> str | None:
     return None
 
 
-def _affinities(groups: np.ndarray, events: Events) -> np.ndarray:
+def _affinities(groups: np.ndarray, events: ItemEvents) -> np.ndarray:
     """Return each event's affinity: its item's out-of-fold frequency in the entity's group, minus that overall."""
     affinities = np.zeros(len(events.items))
     shape = groups.max() + 1, events.items.max() + 1

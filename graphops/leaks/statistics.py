@@ -63,7 +63,7 @@ def ranked(columns: np.ndarray) -> np.ndarray:
     return result
 
 
-def flexible(columns: np.ndarray) -> np.ndarray:
+def encode_ranks_and_bins(columns: np.ndarray) -> np.ndarray:
     """Encode columns as ranks and one-hot quantile bins, so that a linear model can fit any function of each."""
     one_hot = [np.eye(BINS)[binned(column, column)] for column in columns.T if len(np.unique(column)) > 2]
     encoded = np.hstack([ranked(columns), *one_hot])

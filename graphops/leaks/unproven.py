@@ -15,7 +15,7 @@ import numpy as np
 
 from graphops.leaks.evidence import Evidence
 from graphops.leaks.finding import Finding
-from graphops.leaks.statistics import correlations, flexible, is_beyond_chance, ranked, residuals
+from graphops.leaks.statistics import correlations, encode_ranks_and_bins, is_beyond_chance, ranked, residuals
 from graphops.leaks.thresholds import LEAST_ROWS, MAX_UNPROVEN_GAIN, SIGNIFICANCE
 from graphops.scoring.ridge import Ridge
 from graphops.tables.describe import AGE
@@ -48,7 +48,7 @@ def _may_be_a_total(evidence: Evidence, columns: list[int]) -> bool:
         rows = panel.final[has_events]
         if len(rows) < LEAST_ROWS or _are_diverse(panel.final[~has_events][:, columns]):
             continue
-        if follows_the_count_alone(flexible(rows[:, columns]), rows[:, evidence.counts], rows[:, timing]):
+        if follows_the_count_alone(encode_ranks_and_bins(rows[:, columns]), rows[:, evidence.counts], rows[:, timing]):
             return True
     return False
 
@@ -63,7 +63,7 @@ def follows_the_count_alone(column: np.ndarray, counts: np.ndarray, timing: np.n
     """Return whether a column correlates with the entities' event counts, but not with their timing given the counts.
 
     Args:
-        column: The column, as `flexible` encodes it.
+        column: The column, as `encode_ranks_and_bins` encodes it.
         counts: The logarithm of each entity's lifetime count, for each kind of event.
         timing: The times since each entity's first and last events.
     """
@@ -73,7 +73,7 @@ def follows_the_count_alone(column: np.ndarray, counts: np.ndarray, timing: np.n
     if not is_beyond_chance(explained.max(), len(column), column.shape[1]):
         return False
     best_explained = [explained.argmax()]
-    controls = np.hstack([flexible(counts[:, best_explained]), np.nan_to_num(counts), centred])
+    controls = np.hstack([encode_ranks_and_bins(counts[:, best_explained]), np.nan_to_num(counts), centred])
     correlation, error = correlations(
         residuals(fitted[:, best_explained], controls), residuals(ranked(timing), controls)
     )
@@ -94,7 +94,8 @@ def _gains(evidence: Evidence, columns: dict[Origin, list[int]]) -> dict[Origin,
     scores: dict[Origin, tuple[float, float]] = {}
     rows = evidence.labels[0].latest(len(evidence.answered) // 3)
     encoded = {
-        origin: flexible(evidence.answered[rows][:, matrix_columns]) for origin, matrix_columns in columns.items()
+        origin: encode_ranks_and_bins(evidence.answered[rows][:, matrix_columns])
+        for origin, matrix_columns in columns.items()
     }
     centred_outcomes = np.column_stack([labels.take(rows).centred_outcomes for labels in evidence.labels])
     targets = np.hstack([centred_outcomes, *encoded.values()]).astype(np.float32)

@@ -64,7 +64,7 @@ def on_device(values: Array, device: str) -> Array:
     return to_tensor(values, require_device(device))
 
 
-def beside(values: Array, other: Array) -> Array:
+def to_device_of(values: Array, other: Array) -> Array:
     """Move `values` to the device that `other` is on."""
     return on_device(values, device_of(other))
 
@@ -107,7 +107,7 @@ def index_for(values: Array, index: Rows) -> Any:
     """Convert a slice, positions or a boolean mask to a form that indexes `values` without synchronising the GPU."""
     if isinstance(index, slice) or is_on_host(values) or not is_on_host(index):
         return index
-    return beside(np.flatnonzero(index) if index.dtype == bool else index, values)
+    return to_device_of(np.flatnonzero(index) if index.dtype == bool else index, values)
 
 
 def take_rows(values: Array, rows: Rows) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphops.hashing import generator
-from graphops.matrix.arrays import Array, beside, cast, column_means, namespace
+from graphops.matrix.arrays import Array, cast, column_means, namespace, to_device_of
 
 # Up to this many columns the covariance matrix is decomposed exactly. Wider data uses randomised subspace iteration,
 # with the oversampling and the number of iterations below. All three values are judgements.
@@ -26,7 +26,7 @@ def principal_axes(rows: Any, count: int, seed: int) -> Array:
     linalg = namespace(mean).linalg
     reference = generator(seed, "axes").standard_normal((width, count + _OVERSAMPLING))
     if mean.device != "cpu":  # uploading float32 halves the transfer
-        reference = cast(beside(reference.astype(np.float32), mean), "float64")
+        reference = cast(to_device_of(reference.astype(np.float32), mean), "float64")
     if width <= _MAX_EXACT_WIDTH:
         centred = (rows.toarray() if is_sparse else rows) - mean
         axes = linalg.eigh(centred.T @ centred)[1][:, -count:]

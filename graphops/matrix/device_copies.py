@@ -5,12 +5,12 @@ from typing import TypeVar
 
 from graphops.matrix.arrays import Array, on_device, on_host
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
-from graphops.runtime.remembered import Shelf
+from graphops.runtime.remembered import LruCache
 
 T = TypeVar("T")
 
 _GPU_MEMORY_SHARE = 0.15  # the cache's share of the GPU's total memory; a judgement
-_copies = Shelf()
+_copies = LruCache()
 
 
 def device_copy(device: str, key: Hashable, size: int, load: Callable[[], T]) -> T:

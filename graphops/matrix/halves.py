@@ -8,14 +8,14 @@ import numpy as np
 from graphops.matrix.arrays import Array, is_on_host
 
 
-def widened(values: np.ndarray) -> np.ndarray:
+def to_float32(values: np.ndarray) -> np.ndarray:
     """Convert an array to float32."""
     import torch
 
     return torch.from_numpy(np.require(values, requirements="W")).float().numpy()
 
 
-def halved(values: Array) -> Array:
+def to_float16(values: Array) -> Array:
     """Convert an array or a GPU tensor to float16."""
     import torch
 

@@ -26,7 +26,7 @@ from graphops.matrix.arrays import (
     streamed_to_host,
 )
 from graphops.matrix.device_copies import stored_array
-from graphops.matrix.halves import widened
+from graphops.matrix.halves import to_float32
 from graphops.matrix.rows import times_power_of_two
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter, Tile
 
@@ -224,7 +224,7 @@ class MatrixReader:
             else:
                 stored = stored_array(assembly_device, tile.ref, tile.section)
             piece = stored[in_tile, first - tile.left : stop - tile.left]
-            piece = widened(piece) if is_on_host(piece) and piece.dtype == np.float16 else piece
+            piece = to_float32(piece) if is_on_host(piece) and piece.dtype == np.float16 else piece
             if shift := tile.exponent - exponent:
                 piece = times_power_of_two(cast(piece, "float32", copy=True), shift)
             values[in_result, first - left : stop - left] = (

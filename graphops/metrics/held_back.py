@@ -16,7 +16,7 @@ from graphops.runtime.units import Plan
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import KNOWN, NO_LABELS, LabelSample
 from graphops.sampling.plan import Context
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.scoring.estimate import COLLAPSED, Measured, with_degrees
 from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import MAX_COLUMNS, leave_one_out, without_share_bias
@@ -86,7 +86,7 @@ class HeldBack(Metric):
         if reason or not target:
             return self.undefined(reason or NO_LABELS)
         labels = context.samples.known(KNOWN)["labels"]
-        y = as_matrix(labels, target.columns)
+        y = labels_as_matrix(labels, target.columns)
         h = result.device_rows(KNOWN)
         degrees = context.samples.known(KNOWN)["degrees"]
         output, is_collapsed = all_on_host([leave_one_out(h, y, context.workspace.seed), has_collapsed(h)])

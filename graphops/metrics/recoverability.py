@@ -17,7 +17,7 @@ from graphops.runtime.units import Plan, Unit, run_units
 from graphops.sampling.base import Sample
 from graphops.sampling.labelled import BATCHES_IN_GROUP, NO_LABELS, Batches
 from graphops.sampling.plan import Context
-from graphops.scoring.batches import BatchScore, EstimatorSettings, Reduced, reduce_batches
+from graphops.scoring.batches import BatchScore, EstimatorSettings, PooledRecoverability, reduce_batches
 from graphops.scoring.estimate import Estimate, Measured, paired_difference
 
 # A result gets no more batches once it trails the leader by this many standard errors and by this much gain. Both
@@ -95,7 +95,7 @@ class Recoverability(EstimatorSettings, Metric):
             return {name: self.undefined(batch_sample["reason"] or NO_LABELS) for name in results}
         distinct_share = batch_sample["distinct"] / sum(batch_sample["sizes"].values())
         batches: dict[ResultName, list[BatchScore]] = {name: [] for name in results}
-        reduced: dict[ResultName, Reduced] = {}
+        reduced: dict[ResultName, PooledRecoverability] = {}
         running = list(results)
         groups_scored = 0
         while groups_scored < len(groups):

@@ -19,9 +19,9 @@ from graphops.io.ids import in_users_type, plain
 from graphops.io.vectors import as_lists
 from graphops.model.feature_names import DistinctNames, FeatureNamer
 from graphops.outputs.highlights import MarkedTables
-from graphops.predict.answerer import Answerer, Answerers
 from graphops.predict.decisions import DecisionRule, Payoff
 from graphops.predict.folds import NO_MODEL
+from graphops.predict.question_predictor import FoldPredictors, QuestionPredictor
 from graphops.predict.readable import ReadableFeature, readable_group
 from graphops.predict.reasons import Explainer, FeatureGroup, Importance, explained_column, no_reasons
 from graphops.predict.scaler import as_matrix
@@ -29,7 +29,7 @@ from graphops.predict.table import class_metadata, in_row_order, prediction_colu
 from graphops.tables.features import features_in, group_name
 from graphops.tables.joins import Piece
 from graphops.tables.scan import ID, spelling_of
-from graphops.tasks.base import ANSWER, IS_OUTPUT, IS_UNSEEN, LABEL, SEASON_FACTOR, STATED, labels_of
+from graphops.tasks.base import IS_FALLBACK, IS_OUTPUT, LABEL, RAW_LABEL, SEASON_FACTOR, USER_CUTOFF, labels_of
 from graphops.tasks.sample import NOT_SAMPLED, PROBE, ROLE
 
 _BLOCK_ROWS = 1 << 15  # the most questions that are predicted at once; a judgement
@@ -37,7 +37,7 @@ _BLOCK_ROWS = 1 << 15  # the most questions that are predicted at once; a judgem
 
 def named(rows: pa.Table, id_type: pa.DataType) -> dict[str, pa.Array]:
     """Return the columns `id` and `time`, which say what each question is about."""
-    return {"id": in_users_type(plain(rows[spelling_of(ID)]), id_type), "time": plain(rows[STATED])}
+    return {"id": in_users_type(plain(rows[spelling_of(ID)]), id_type), "time": plain(rows[USER_CUTOFF])}
 
 
 def _in_blocks(piece: Piece, is_wanted: pc.Expression) -> Iterator[pa.Table]:
@@ -52,7 +52,7 @@ class Answers:
     """Makes each output table from a piece of the questions and their features.
 
     Attributes:
-        answerers: The fitted models.
+        predictors: The fitted models.
         id_type: The type of the entities' key in the user's table.
         namer: Gives the features their readable names.
         payoff: The job's `predict.payoff`.
@@ -60,7 +60,7 @@ class Answers:
         importance: The groups of features from which the reasons are chosen.
     """
 
-    answerers: Answerers
+    predictors: FoldPredictors
     id_type: pa.DataType
     namer: FeatureNamer
     payoff: Payoff | None = None
@@ -68,8 +68,8 @@ class Answers:
     importance: Sequence[Importance] = ()
 
     @cached_property
-    def final(self) -> Answerer:
-        return self.answerers[self.answerers.folds.count]
+    def final(self) -> QuestionPredictor:
+        return self.predictors[self.predictors.folds.count]
 
     @property
     def rule(self) -> DecisionRule | None:
@@ -79,21 +79,21 @@ class Answers:
     def predictions(self, piece: Piece) -> MarkedTables:
         """Yield the rows of `predictions/`, with a mask of those that are still open."""
         for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
-            models = self.answerers.answering(rows)
+            models = self.predictors.answering(rows)
             columns = named(rows, self.id_type) | self._predict_columns(rows, models, self.reasons)
-            columns["fallback"] = pa.array((models == NO_MODEL) | rows[IS_UNSEEN].to_numpy())
+            columns["fallback"] = pa.array((models == NO_MODEL) | rows[IS_FALLBACK].to_numpy())
             if self.reasons:  # The widest column goes last.
                 columns["reasons"] = columns.pop("reasons")
-            yield pa.table(columns, metadata=class_metadata(self.answerers.target)), ~is_labelled(labels_of(rows))
+            yield pa.table(columns, metadata=class_metadata(self.predictors.target)), ~is_labelled(labels_of(rows))
 
     def backtest(self, piece: Piece) -> Iterator[pa.Table]:
         """Yield the past questions. One that was not in the sample has no features, and so no prediction."""
         for rows in _in_blocks(piece, ~pc.field(IS_OUTPUT) & (pc.field(ROLE) != PROBE)):
-            models = np.where(rows[ROLE].to_numpy() == NOT_SAMPLED, NO_MODEL, self.answerers.answering(rows))
+            models = np.where(rows[ROLE].to_numpy() == NOT_SAMPLED, NO_MODEL, self.predictors.answering(rows))
             columns = (
-                named(rows, self.id_type) | {"label": plain(rows[ANSWER])} | self._predict_columns(rows, models, 0)
+                named(rows, self.id_type) | {"label": plain(rows[RAW_LABEL])} | self._predict_columns(rows, models, 0)
             )
-            yield pa.table(columns, metadata=class_metadata(self.answerers.target))
+            yield pa.table(columns, metadata=class_metadata(self.predictors.target))
 
     def features(self, piece: Piece) -> Iterator[pa.Table]:
         """Yield the past and the open questions, with a named column for each feature that the final model reads."""
@@ -121,15 +121,15 @@ class Answers:
             columns = named(rows, self.id_type) | {"embedding": as_lists(self.final.scaler(rows))}
             yield pa.table(columns, metadata={"similarity": "cosine"})
 
-    def explainer(self, answerer: Answerer, rows: pa.Table, x: np.ndarray) -> Explainer:
+    def explainer(self, predictor: QuestionPredictor, rows: pa.Table, x: np.ndarray) -> Explainer:
         """Return the explainer of one model for these questions, whose scaled features are `x`."""
         members: dict[str, dict[str, ReadableFeature]] = defaultdict(dict)
         for key, feature in self._readable_features(rows).items():
             members[feature.group][key] = feature
-        groups = {key: _feature_group(features, answerer, rows) for key, features in members.items()}
+        groups = {key: _feature_group(features, predictor, rows) for key, features in members.items()}
         rule = self.rule
-        column = explained_column(answerer.target.kind, rule.positive if rule else None)
-        return Explainer(partial(answerer.predict_scaled, rows), x, answerer.arrays["typical"], groups, column)
+        column = explained_column(predictor.target.kind, rule.positive if rule else None)
+        return Explainer(partial(predictor.predict_scaled, rows), x, predictor.arrays["typical"], groups, column)
 
     def _readable_features(self, rows: pa.Table) -> dict[str, ReadableFeature]:
         """Name the features that the final model reads. The columns that were dropped as leaks are not among them."""
@@ -138,9 +138,9 @@ class Answers:
 
     def _labels(self, rows: pa.Table) -> pa.Array:
         """Return each question's label in the user's own values, or null if it is open."""
-        if ANSWER in rows.column_names:
-            return plain(rows[ANSWER])
-        target = self.answerers.target
+        if RAW_LABEL in rows.column_names:
+            return plain(rows[RAW_LABEL])
+        target = self.predictors.target
         labels = labels_of(rows)
         if target.kind == "classes":
             return target.class_values().take(pa.array(labels, mask=(labels < 0) | (labels >= target.columns)))
@@ -152,37 +152,39 @@ class Answers:
         parts = [self._null_predictions(int(is_unanswered.sum()), reasons)]
         positions = [np.flatnonzero(is_unanswered)]
         for model in np.unique(models[~is_unanswered]).tolist():
-            answerer = self.answerers[model]
+            predictor = self.predictors[model]
             positions.append(np.flatnonzero(models == model))
             model_rows = rows if len(positions[-1]) == len(rows) else rows.take(positions[-1])
-            x = answerer.scaler(model_rows)
-            output = answerer.predict_scaled(model_rows, x)
-            columns = self._columns(answerer, output)
+            x = predictor.scaler(model_rows)
+            output = predictor.predict_scaled(model_rows, x)
+            columns = self._columns(predictor, output)
             if reasons:
-                columns["reasons"] = self.explainer(answerer, model_rows, x).reasons(self.importance, reasons, output)
+                columns["reasons"] = self.explainer(predictor, model_rows, x).reasons(self.importance, reasons, output)
             parts.append(pa.table(columns))
         return in_row_order(parts, positions)
 
     def _null_predictions(self, count: int, reasons: int) -> pa.Table:
         """Return rows for questions that no model can answer: a null prediction, and NaN for each probability."""
-        columns = self._columns(self.final, np.full((count, self.answerers.target.columns), np.nan, np.float32))
+        columns = self._columns(self.final, np.full((count, self.predictors.target.columns), np.nan, np.float32))
         if not pa.types.is_fixed_size_list(kind := columns["prediction"].type):
             columns["prediction"] = pa.nulls(count, kind)
         return pa.table(columns | ({"reasons": no_reasons(count)} if reasons else {}))
 
-    def _columns(self, answerer: Answerer, output: np.ndarray) -> dict[str, pa.Array]:
-        target = answerer.target
-        rule = answerer.decision_rule(self.payoff, self.final.arrays["shares"])
-        columns = prediction_columns(target, output, answerer.stack.arrays, rule)
+    def _columns(self, predictor: QuestionPredictor, output: np.ndarray) -> dict[str, pa.Array]:
+        target = predictor.target
+        rule = predictor.decision_rule(self.payoff, self.final.arrays["shares"])
+        columns = prediction_columns(target, output, predictor.stack.arrays, rule)
         if target.kind == "real" and target.columns == 1:
-            low, high = answerer.intervals(output)
+            low, high = predictor.intervals(output)
             columns |= {"low": pa.array(low, from_pandas=True), "high": pa.array(high, from_pandas=True)}
         return columns
 
 
-def _feature_group(features: Mapping[str, ReadableFeature], answerer: Answerer, rows: pa.Table) -> FeatureGroup:
+def _feature_group(
+    features: Mapping[str, ReadableFeature], predictor: QuestionPredictor, rows: pa.Table
+) -> FeatureGroup:
     """Return the group of some features. An earlier fold's model may read only some of them, or none."""
-    positions = [answerer.scaler.groups.get(key, np.arange(0)) for key in dict.fromkeys(map(group_name, features))]
+    positions = [predictor.scaler.groups.get(key, np.arange(0)) for key in dict.fromkeys(map(group_name, features))]
     members = [
         (feature, None if pa.types.is_nested(rows[key].type) else rows[key].to_numpy())
         for key, feature in features.items()

@@ -12,22 +12,22 @@ import numpy as np
 from graphops.blocks import recent
 from graphops.errors import InputError
 from graphops.model.format_2 import Format2Model
-from graphops.predict.answerer import Answerer, Answerers
 from graphops.predict.assessment import Assessment, with_new_classes
 from graphops.predict.baselines import predict_by_baseline
 from graphops.predict.decisions import Payoff
 from graphops.predict.folds import NO_MODEL, recent_rows
 from graphops.predict.heads import BlendingHead
-from graphops.predict.periods import Scored, assess_periods, periods_of
+from graphops.predict.periods import BacktestRows, assess_periods, periods_of
 from graphops.predict.pipeline import FeatureTable, FoldModels
 from graphops.predict.predictors import Arrays
+from graphops.predict.question_predictor import FoldPredictors, QuestionPredictor
 from graphops.predict.scaler import columns_in
 from graphops.predict.selection import features_for_model
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.features import Feature
 from graphops.tables.joins import Piece
-from graphops.tasks.sample import CLUSTER, TO_LEARN, TO_TEST, Sample
+from graphops.tasks.sample import CLUSTER, TO_TEST, TO_TRAIN, QuestionSample
 
 _BASELINE = "baseline/"  # the prefix, among a model's arrays, of the past values and labels that a baseline goes by
 _BASELINE_ROWS = 10_000  # the most of those that are stored; a judgement
@@ -49,18 +49,20 @@ class QuestionFeatures(FeatureTable):
     def resources(self) -> Mapping[str, Any]:
         return {"holds": self.holds, "advice": "lower predict.rows"}
 
-    def open(self, models: FoldModels) -> Answerers:
+    def open(self, models: FoldModels) -> FoldPredictors:
         """Return the models in the form that predicts from a table of questions."""
-        return Answerers(self.head.target, models)
+        return FoldPredictors(self.head.target, models)
 
     def fit(self, model: int, tuned: Sequence[BundleRef] = ()) -> Arrays:
         """Fit one model. Its arrays also hold what its baselines need."""
-        labelled = Sample.load(self.sample, lambda all_: self._to_learn(all_) & self.folds.known_to(all_.known, model))
+        labelled = QuestionSample.load(
+            self.sample, lambda all_: self._to_learn(all_) & self.folds.known_to(all_.known, model)
+        )
         if len(labelled) < 3:
             raise InputError("predict needs answers about more entities, so that some can be held back")
         allowed = {name: feature for name, feature in labelled.features.items() if not self.is_left_out(feature)}
         features = features_for_model(labelled, allowed, self.head.target.columns, self.folds, model)
-        arrays = dict(Answerer.fit(self.head, labelled.rows, features, self.folds).arrays)
+        arrays = dict(QuestionPredictor.fit(self.head, labelled.rows, features, self.folds).arrays)
         for name, baseline in recent.baselines(labelled.features, is_a_number=False).items():
             pairs = np.column_stack([labelled.rows[baseline.column].to_numpy(), labelled.known["labels"]])
             arrays[_BASELINE + name] = pairs[:_BASELINE_ROWS].astype(np.float32)
@@ -69,57 +71,57 @@ class QuestionFeatures(FeatureTable):
     def restore(self, model: int, saved: FittedModel) -> Arrays:
         if not isinstance(saved, Format2Model):
             return super().restore(model, saved)
-        sample = Sample.load(self.sample)
+        sample = QuestionSample.load(self.sample)
         return saved.arrays_of(model, columns_in(sample.rows, list(sample.features)))
 
     def assess(self, models: FoldModels, *, only_headline: bool = False) -> Assessment:
         """Score the models on the test labels if there are any, and otherwise each on its own fold."""
-        answerers = self.open(models)
-        everything = Sample.load(self.sample)
+        predictors = self.open(models)
+        everything = QuestionSample.load(self.sample)
         tested = everything.having(TO_TEST)
         labelled = tested if len(tested) else everything.take(self._to_learn(everything))
-        labelled = labelled.take(answerers.answering(labelled.rows) != NO_MODEL)
+        labelled = labelled.take(predictors.answering(labelled.rows) != NO_MODEL)
         if len(labelled) < 2:
             return Assessment(scores={})
-        model_of_row = answerers.answering(labelled.rows)
+        model_of_row = predictors.answering(labelled.rows)
         is_forward = bool(self.folds.starts)
         is_recent = recent_rows(model_of_row) if is_forward and not len(tested) else np.ones(len(labelled), bool)
         periods = np.zeros(len(labelled), int)
-        if is_forward and not (len(tested) and len(everything.having(TO_LEARN))):  # A test split is scored whole.
+        if is_forward and not (len(tested) and len(everything.having(TO_TRAIN))):  # A test split is scored whole.
             periods = periods_of(model_of_row, labelled.known["asked"])
         rows = is_recent if only_headline else np.ones(len(labelled), bool)
-        scored = self._backtest(labelled.take(rows), answerers, periods[rows])
+        scored = self._backtest(labelled.take(rows), predictors, periods[rows])
         open_questions = 0 if len(tested) else self.open_questions
         is_forecast = is_forward and not len(tested)
         kind = self.head.target.kind
         assessment = assess_periods(kind, scored, is_recent[rows], open_questions, is_forecast=is_forecast)
-        if not only_headline and (rule := answerers[self.folds.count].decision_rule(self.payoff)):
+        if not only_headline and (rule := predictors[self.folds.count].decision_rule(self.payoff)):
             assessment.update(rule.evaluate(scored.y, scored.output, scored.periods, is_recent))
         return assessment
 
-    def _to_learn(self, sample: Sample) -> np.ndarray:
+    def _to_learn(self, sample: QuestionSample) -> np.ndarray:
         """Mark the questions whose labels may be trained on."""
-        return sample.has_role(TO_LEARN) & ((sample.known["asked"] <= self.last_asked) | sample.is_extra)
+        return sample.has_role(TO_TRAIN) & ((sample.known["asked"] <= self.last_asked) | sample.is_extra)
 
-    def _backtest(self, labelled: Sample, answerers: Answerers, periods: np.ndarray) -> Scored:
+    def _backtest(self, labelled: QuestionSample, predictors: FoldPredictors, periods: np.ndarray) -> BacktestRows:
         """Predict each labelled question with the model that answers it, and with that model's baselines."""
         known = labelled.known
-        model_of_row = answerers.answering(labelled.rows)
+        model_of_row = predictors.answering(labelled.rows)
         baselines = recent.baselines(labelled.features, is_a_number=self.head.predicts_amounts)
         # The model's own output has the empty name, and the constant baseline is "shares".
         outputs = {name: np.empty((len(labelled), self.head.target.columns)) for name in ("", "shares", *baselines)}
         for model in np.unique(model_of_row).tolist():
-            answerer = answerers[model]
+            predictor = predictors[model]
             is_own = model_of_row == model
             rows = labelled.rows.filter(is_own)
-            outputs[""][is_own] = answerer(rows)
-            outputs["shares"][is_own] = answerer.arrays["shares"]
+            outputs[""][is_own] = predictor(rows)
+            outputs["shares"][is_own] = predictor.arrays["shares"]
             for name, baseline in baselines.items():
-                past_values, past_labels = answerer.arrays[_BASELINE + name].T
+                past_values, past_labels = predictor.arrays[_BASELINE + name].T
                 values = rows[baseline.column].to_numpy()
                 outputs[name][is_own] = predict_by_baseline(baseline, self.head, past_values, past_labels, values)
         outputs = {name: with_new_classes(each, known["labels"]) for name, each in outputs.items()}
         keys = known["keys"]
         if CLUSTER in labelled.rows.column_names:
             keys = labelled.rows[CLUSTER].to_numpy().view(np.uint64)
-        return Scored(known["labels"], outputs.pop(""), outputs, keys, known["asked"], periods)
+        return BacktestRows(known["labels"], outputs.pop(""), outputs, keys, known["asked"], periods)

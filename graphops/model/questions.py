@@ -15,7 +15,7 @@ from graphops.recommend.ends import SelfListing
 from graphops.runtime.manifest import Contents, PredictorManifest
 from graphops.runtime.recipe import FittedModel
 from graphops.tables.dataset import SavedTables
-from graphops.tasks.base import Fitted
+from graphops.tasks.base import SavedTaskState
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class QuestionModel:
     # model that lacks the key.
     doubted: Sequence[str] = ()  # columns that an earlier release suspected of leakage, but still trained on
     has_distinct_groups: bool = False  # whether its features went through `with_distinct_groups`
-    active_ignores_where: bool = False  # see `Fitted`
+    active_ignores_where: bool = False  # see `SavedTaskState`
     reads_reverse_pairs: bool = False  # whether a list's ranker has the features of `Histories.received`
     self_listing: SelfListing = "by habit"  # whether a list may hold its own entity
 
@@ -63,9 +63,9 @@ class QuestionModel:
         predictor = PredictorManifest(target=self.target.to_json() if self.target else None, folds=asdict(self.folds))
         return Contents(tables=self.tables, predictor=predictor, questions=own, features=None)
 
-    def for_its_task(self, kept: FittedModel) -> Fitted:
+    def for_its_task(self, kept: FittedModel) -> SavedTaskState:
         """Return what the task must know in order to make its questions as it did for this model."""
         answers = [kept.folder / name for name in self.answers]
-        return Fitted(
+        return SavedTaskState(
             self.target, self.learnt_until, self.past_labels, answers, self.active_ignores_where, self.task_state
         )

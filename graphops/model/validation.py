@@ -13,10 +13,10 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.joins import Joins, Piece
 from graphops.tasks.base import Questions
-from graphops.tasks.sample import OPEN, TO_LEARN, TO_TEST, Sample
+from graphops.tasks.sample import OPEN, TO_TEST, TO_TRAIN, QuestionSample
 
 
-class Validation(NamedTuple):
+class ValidationPlan(NamedTuple):
     """The folds of timed questions, and the span of the labels in them."""
 
     folds: Folds
@@ -30,26 +30,33 @@ class _StoredValidation(TypedDict):
     last_asked: float
 
 
-def plan_validation(joins: Joins, sample: Piece, questions: Questions, seed: int) -> Plan[Validation]:
+def plan_validation(joins: Joins, sample: Piece, questions: Questions, seed: int) -> Plan[ValidationPlan]:
     """Choose the folds on a worker. Refuse a sample with too few labels, or whose labels are all the same."""
     choose = partial(
         _choose_folds,
         sample=sample,
         end=questions.end,
         seed=seed,
-        knows_when=questions.knows_when,
+        has_label_times=questions.has_label_times,
         is_backtest=questions.is_backtest,
         must_vary=questions.target is not None,
     )
     stored = (yield from joins.run([choose]))[0].info
-    return Validation(Folds(**stored["folds"]), stored["learnt_until"], stored["last_asked"])
+    return ValidationPlan(Folds(**stored["folds"]), stored["learnt_until"], stored["last_asked"])
 
 
 def _choose_folds(
-    writer: BundleWriter, *, sample: Piece, end: float, seed: int, knows_when: bool, is_backtest: bool, must_vary: bool
+    writer: BundleWriter,
+    *,
+    sample: Piece,
+    end: float,
+    seed: int,
+    has_label_times: bool,
+    is_backtest: bool,
+    must_vary: bool,
 ) -> _StoredValidation:
-    everything = Sample.load(sample)
-    known = everything.having(TO_LEARN).known
+    everything = QuestionSample.load(sample)
+    known = everything.having(TO_TRAIN).known
     others_asked = everything.having(TO_TEST, OPEN).known["asked"]
     labels = known["labels"]
     if len(labels) < LEAST_LABELS:
@@ -58,7 +65,9 @@ def _choose_folds(
         )
     if must_vary and (labels == labels[0]).all():
         raise InputError(f"the target never varies: all {len(labels):,} past questions have the same answer")
-    folds, is_mature = folds_over_time(known, others_asked, end, seed, knows_when=knows_when, is_backtest=is_backtest)
+    folds, is_mature = folds_over_time(
+        known, others_asked, end, seed, has_label_times=has_label_times, is_backtest=is_backtest
+    )
     return _StoredValidation(
         folds=asdict(folds),
         learnt_until=float(max([*folds.starts[-1:], known["known"].max()])),

@@ -9,7 +9,7 @@ from graphops.io.location import Location
 from graphops.outputs.listable import Listable
 from graphops.outputs.monitoring import NodeScores
 from graphops.predict.assessment import Assessment
-from graphops.predict.training import Models
+from graphops.predict.node_predictor import Models
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import Plan
 from graphops.sampling.base import Sample

@@ -29,18 +29,18 @@ from graphops.predict.inputs import InputReader, Inputs, label_free_inputs
 from graphops.predict.memory import fit_memory
 from graphops.predict.messages import BELIEF, GraphLabels, Labels, fit_belief, with_messages
 from graphops.predict.node_explainer import node_rule
+from graphops.predict.node_predictor import OUT_OF_FOLD, OWN_COLUMNS, Models, stored_trial
 from graphops.predict.pipeline import FeatureTable, FoldModels, PredictionTask, saved_prefix
 from graphops.predict.predictors import Arrays, Examples, Predictor, Role
 from graphops.predict.saving import SavedLabels, Unseen, saved_folds, saved_layout, saved_target
 from graphops.predict.stack import add_arrays, prefixed
-from graphops.predict.training import OWN_COLUMNS, TRIED, Models, stored_trial
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.labelled import NO_LABELS, TESTED, TRAINING
 from graphops.sampling.plan import Context
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.scoring.grades import grade_ranking
 from graphops.scoring.ridge import leave_one_out
 
@@ -117,7 +117,7 @@ class NodeFeatures(FeatureTable):
         for part, examples in self._parts(self._examples(x, model)).items():
             stack = self.head.tune(examples, self._predictors(part, examples))
             trial = self.head.trial(stack, take_rows(x, is_in_fold), known["labels"][is_in_fold])
-            arrays |= prefixed(part, stack.arrays) | prefixed(TRIED + part, {**trial.logits, "y": trial.y})
+            arrays |= prefixed(part, stack.arrays) | prefixed(OUT_OF_FOLD + part, {**trial.logits, "y": trial.y})
         return arrays
 
     def _fit_final(self, x: Array, tuned: Sequence[BundleRef]) -> Arrays:
@@ -254,7 +254,7 @@ def _screen(writer: BundleWriter, context: Context, embedding: Embedded) -> bool
     assert target
     y = context.samples.known(TRAINING)["labels"][:_SCREENED_ROWS]
     vectors = embedding.open_on(embedding.device, ALL_ROWS)(context.samples.rows(TRAINING)[:_SCREENED_ROWS]).values
-    output = on_host(leave_one_out(vectors, as_matrix(y, target.columns), context.workspace.seed))
+    output = on_host(leave_one_out(vectors, labels_as_matrix(y, target.columns), context.workspace.seed))
     score = grade_ranking(target.kind, output, y)
     chance = (score.chance.value or 0) if score.chance else 0
     return 1 - (score.estimate.value or 0) <= (1 - _NEARLY_PERFECT) * (1 - chance)

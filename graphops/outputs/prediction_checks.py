@@ -20,15 +20,15 @@ from graphops.partition.stored import EXCLUDED, StoredGraph
 from graphops.predict.assessment import Confirmation, headline_score, with_new_classes
 from graphops.predict.estimation import Predicted, estimate_score
 from graphops.predict.inputs import InputReader
+from graphops.predict.node_predictor import Models
 from graphops.predict.saving import Learnt, SavedLabels
-from graphops.predict.training import Models
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.recipe import FittedModel
 from graphops.sampling.base import ALL_ROWS, Group, Sample
 from graphops.sampling.draws import Draw, draw_nodes
 from graphops.sampling.labelled import TRAINING
 from graphops.sampling.plan import Context
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.scoring.estimate import EstimateJson
 from graphops.scoring.ridge import leave_one_out
 
@@ -174,9 +174,9 @@ def _predict_out_of_fold(context: Context, models: Models, nodes: np.ndarray) ->
     outputs = np.empty((2, len(nodes), models.target.columns), np.float32)
     if not len(nodes):
         return outputs
-    answerer = models.open()
-    for rows, x, stack in answerer.rows(nodes, answerer.reader.label_free(nodes)):
-        blends = stack, stack.with_blend_of(answerer.stacks[-1])
+    predictor = models.open()
+    for rows, x, stack in predictor.rows(nodes, predictor.reader.label_free(nodes)):
+        blends = stack, stack.with_blend_of(predictor.stacks[-1])
         logits = {name: stack.member_logits(name, x) for name in {*blends[0].used, *blends[1].used}}
         outputs[:, rows] = all_on_host(each.blended(logits) for each in blends)
     return outputs
@@ -184,7 +184,7 @@ def _predict_out_of_fold(context: Context, models: Models, nodes: np.ndarray) ->
 
 def _squared_errors(output: np.ndarray, labels: np.ndarray) -> np.ndarray:
     output = with_new_classes(output, labels)
-    return ((output - as_matrix(labels, output.shape[1])) ** 2).sum(axis=1, dtype=np.float64)
+    return ((output - labels_as_matrix(labels, output.shape[1])) ** 2).sum(axis=1, dtype=np.float64)
 
 
 def _node_scores(output: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -203,5 +203,5 @@ def _errors_of_linear_probe(models: Models, nodes: np.ndarray, labels: np.ndarra
     """
     if len(nodes) >= LEAST_TESTED_NODES and models.inputs.layout.embedding:
         rows = models.inputs.embedding.open(ALL_ROWS)(nodes).values
-        output = leave_one_out(rows, as_matrix(labels, models.target.columns), seed=0)
+        output = leave_one_out(rows, labels_as_matrix(labels, models.target.columns), seed=0)
     return _squared_errors(output, labels)

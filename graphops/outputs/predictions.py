@@ -33,13 +33,13 @@ from graphops.predict.assessment import Assessment, describe, distribution
 from graphops.predict.decisions import DecisionRule, Payoff, has_two_classes
 from graphops.predict.folds import LEAST_LABELS
 from graphops.predict.node_explainer import LABEL_CODE, NodeExplainer, node_rule, readable_node_columns
-from graphops.predict.pipeline import SavedPredictor, score_and_write, train
+from graphops.predict.node_predictor import Models, NodePredictor
+from graphops.predict.pipeline import SavedModels, score_and_write, train
 from graphops.predict.predictors import PREDICTORS
 from graphops.predict.readable import ReadableFeature, ReadableSubject
 from graphops.predict.reasons import MOST_REASONS, Importance, sample_size
 from graphops.predict.saving import Learnt, Unseen, saved_target
 from graphops.predict.table import class_metadata, prediction_columns
-from graphops.predict.training import Models, NodeAnswerer
 from graphops.runtime.bundle import Bundle, BundleWriter
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import Plan, Unit, run_unit, run_units
@@ -110,7 +110,7 @@ class Predictions(Output):
         kept = context.workspace.kept if self.is_saved_in(context.workspace.kept) else None
         if target := saved_target(kept) if kept else context.graph.target:
             self.require_applies(target, is_timed=False)
-        saved = SavedPredictor(kept, {}) if kept else None
+        saved = SavedModels(kept, {}) if kept else None
         trained = yield from train(NodeTask(context, result, self.model, kept, self.payoff), saved)
         models = trained.table.open(trained.models)
         writing = self._write_predictions(trained.table, models, staging)
@@ -168,7 +168,9 @@ def _block_rows(models: Models) -> int:
     return block_rows(models.inputs.layout.width + models.target.columns)
 
 
-def _explainer(graph: StoredGraph, models: Models, answerer: NodeAnswerer, rule: DecisionRule | None) -> NodeExplainer:
+def _explainer(
+    graph: StoredGraph, models: Models, predictor: NodePredictor, rule: DecisionRule | None
+) -> NodeExplainer:
     brief = models.inputs.own.brief
     return NodeExplainer(
         layout=models.inputs.layout,
@@ -180,7 +182,7 @@ def _explainer(graph: StoredGraph, models: Models, answerer: NodeAnswerer, rule:
         positive=rule.positive if rule else None,
         scaling=Bundle(brief.fitted).arrays() if brief and brief.fitted else {},
         typical=Bundle(models.stacks[-1]).array("typical"),
-        stacks=answerer.stacks,
+        stacks=predictor.stacks,
         label_codes=[Bundle(ref).arrays(LABEL_CODE) for ref in models.beliefs],
     )
 
@@ -198,21 +200,21 @@ def _table_rows(graph: StoredGraph, nodes: np.ndarray) -> Numeric | None:
 def _summarise(writer: BundleWriter, context: Context, models: Models, payoff: Payoff | None) -> Assessment:
     """Describe the final model without using labels: its members, its feature importance and its outputs' quantiles."""
     graph = context.graph
-    answerer = models.open()
+    predictor = models.open()
     rule = node_rule(models, payoff)
-    summary = Assessment(scores={}, model="+".join(answerer.stacks[-1].used), predicts=models.target.kind)
+    summary = Assessment(scores={}, model="+".join(predictor.stacks[-1].used), predicts=models.target.kind)
     if rule:
         summary.update(rule.describe())
     nodes = context.samples.rows(Anchors.name)
     if (is_answered := _is_asked(graph, nodes)).any():
         nodes = nodes[is_answered]
-    x = answerer.reader.label_free(nodes)
+    x = predictor.reader.label_free(nodes)
     explained = nodes[: sample_size(len(models.inputs.layout.groups()))]
     final = models.folds.count
-    inputs = answerer.reader.complete(x[: len(explained)], explained, final)
-    explainer = _explainer(graph, models, answerer, rule).for_rows(final, inputs, _table_rows(graph, explained))
+    inputs = predictor.reader.complete(x[: len(explained)], explained, final)
+    explainer = _explainer(graph, models, predictor, rule).for_rows(final, inputs, _table_rows(graph, explained))
     summary["importance"] = explainer.importance()
-    summary["distribution"] = distribution(np.nan_to_num(answerer(nodes, x)))
+    summary["distribution"] = distribution(np.nan_to_num(predictor(nodes, x)))
     return summary
 
 
@@ -248,14 +250,14 @@ class _PartWriter:
         """Yield the predictions block by block, and mark the nodes without a label, or all nodes if there is none."""
         graph = self.context.graph
         models = self.models
-        answerer = models.open()
-        explainer = _explainer(graph, models, answerer, rule) if self.settings.reasons else None
+        predictor = models.open()
+        explainer = _explainer(graph, models, predictor, rule) if self.settings.reasons else None
         has_unlabelled = self.context.samples.size(Unlabelled.name) > 0
         ids = graph.stored_ids(shard)
         first = graph.starts[shard]
         for rows in blocks(part.start, part.stop, _block_rows(models)):
             nodes = np.arange(rows.start, rows.stop)
-            x = answerer.reader.label_free(rows)
+            x = predictor.reader.label_free(rows)
             block_ids = ids[rows.start - first : rows.stop - first]
             if graph.subject:
                 is_asked = _is_asked(graph, nodes)
@@ -263,10 +265,10 @@ class _PartWriter:
                 x = take_rows(x, is_asked)
                 block_ids = block_ids.filter(is_asked)
             columns = graph.subject.columns(block_ids) if graph.subject else graph.id_columns(block_ids)
-            columns |= prediction_columns(models.target, answerer(nodes, x), answerer.stacks[-1].arrays, rule)
+            columns |= prediction_columns(models.target, predictor(nodes, x), predictor.stacks[-1].arrays, rule)
             if explainer:
                 numbers = np.unique(models.folds.answered_by(models.labels(nodes))).tolist()
-                by_model = zip(numbers, answerer.rows(nodes, x), strict=True)
+                by_model = zip(numbers, predictor.rows(nodes, x), strict=True)
                 inputs = [(number, positions, complete) for number, (positions, complete, _) in by_model]
                 columns["reasons"] = explainer.reasons(
                     inputs, _table_rows(graph, nodes), self.importance, self.settings.reasons

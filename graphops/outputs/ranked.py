@@ -16,7 +16,7 @@ from graphops.matrix.residency import Residency
 from graphops.metrics.retrieval import Retrieval
 from graphops.outputs.approximate import Found
 from graphops.outputs.search import Search
-from graphops.pairs.block import GraphSnapshot, PairBlock, as_matrix
+from graphops.pairs.block import GraphSnapshot, PairBlock, stack_features
 from graphops.pairs.counts import HALF_LIVES
 from graphops.pairs.log import EventLog, count_log, read_log
 from graphops.pairs.neighbourhoods import Neighbourhoods
@@ -232,7 +232,7 @@ def _write_examples(
         is_edge = is_link(nodes[candidates.queries], candidates.targets)
         places = rows.start + order[candidates.queries]
         by_place = np.argsort(places, kind="stable")
-        examples = ListExamples(as_matrix(candidates.features)[by_place], places[by_place], is_edge[by_place])
+        examples = ListExamples(stack_features(candidates.features)[by_place], places[by_place], is_edge[by_place])
         add_arrays(writer, examples._asdict())
     return list(candidates.features)
 

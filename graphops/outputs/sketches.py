@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from graphops.hashing import generator
-from graphops.matrix.arrays import Array, beside
+from graphops.matrix.arrays import Array, to_device_of
 from graphops.matrix.inliers import distances_from
 
 SKETCH_WIDTH = 16  # A projection to 16 columns gets a distance right to about 18%.
@@ -22,7 +22,7 @@ def projection(width: int, columns: int) -> np.ndarray:
 
 
 def sketch_rows(rows: Array) -> Array:
-    return rows @ beside(projection(rows.shape[1], SKETCH_WIDTH), rows)
+    return rows @ to_device_of(projection(rows.shape[1], SKETCH_WIDTH), rows)
 
 
 def relative_moves(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ Features = dict[tuple[str, str], np.ndarray]  # one value for each pair, by part
 T = TypeVar("T")
 
 
-def as_matrix(features: Features) -> np.ndarray:
+def stack_features(features: Features) -> np.ndarray:
     """Return the features as a float32 matrix with one row for each pair."""
     return np.ascontiguousarray(np.array(list(features.values()), np.float32).T)
 

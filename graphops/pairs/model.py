@@ -14,7 +14,7 @@ import numpy as np
 
 from graphops.graph import blocks
 from graphops.io.labels import Target
-from graphops.pairs.block import Features, as_matrix
+from graphops.pairs.block import Features, stack_features
 from graphops.predict.assessment import Assessment, Grades
 from graphops.predict.heads import Classifier
 from graphops.predict.predictors.base import Arrays, Examples, Role
@@ -84,7 +84,7 @@ class PairModel:
         if self.ref is None:
             return offsets
         arrays = Bundle(self.ref, cache=True).arrays()
-        return _log_odds(Stack(arrays, _IS_EDGE.kind), _compressed(as_matrix(features), arrays)) + offsets
+        return _log_odds(Stack(arrays, _IS_EDGE.kind), _compressed(stack_features(features), arrays)) + offsets
 
 
 def _log_odds(stack: Stack, x: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from graphops.pairs.block import (
     Features,
     GraphSnapshot,
     PairBlock,
-    as_matrix,
+    stack_features,
 )
 from graphops.pairs.counts import HALF_LIVES, pair_keys
 from graphops.pairs.log import RECENCY, SHARE_OF_CONTACTS, CountedLog, EventLog, PairEvents, count_log, read_log
@@ -182,7 +182,7 @@ def _write_examples(
     is_drawn = ~np.isnan(pairs.times)
     features, offsets, is_fallback = describer(pairs.take(is_drawn))
     recency = -np.nan_to_num(features[RECENCY], nan=sys.float_info.max)
-    examples = PairExamples(as_matrix(features), kinds[is_drawn], offsets, recency, is_fallback, order[is_drawn])
+    examples = PairExamples(stack_features(features), kinds[is_drawn], offsets, recency, is_fallback, order[is_drawn])
     return write_examples(writer, features, examples)
 
 

@@ -19,7 +19,7 @@ from graphops.pairs.block import (
     GraphSnapshot,
     PairBlock,
     PairReader,
-    as_matrix,
+    stack_features,
 )
 from graphops.pairs.log import PairEvents
 from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, PairExamples, PairModel, write_examples
@@ -139,7 +139,7 @@ def _write_examples(
     hashes = mix(ends.view(np.uint64))
     order = to_unit(edge_hash(hashes[0], hashes[1], fold.seed, "held out", ordered=False))
     examples = PairExamples(
-        x=as_matrix(features),
+        x=stack_features(features),
         kinds=kinds[is_kept],
         offsets=np.concatenate([offsets for _, offsets in parts]),
         baseline=features[RESOURCE_ALLOCATION],

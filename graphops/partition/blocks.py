@@ -17,7 +17,7 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.exchange import Inbox, Outbox, add_outbox
 
 
-class Block(NamedTuple):
+class EdgeBlock(NamedTuple):
     """The edges from one range of sources to one piece of a range of targets.
 
     A block on the diagonal has a row for every target of its piece. Any other has rows only for targets with edges.
@@ -57,12 +57,12 @@ class Blocks:
     pieces: tuple[Sequence[int], ...]  # for each range and piece, where its bundle lists the source rows that it uses
     sends_used_rows: bool  # whether a range sends each piece only the rows that it uses, instead of all its rows
 
-    def between(self, source: int, target: int) -> Iterator[Block]:
+    def between(self, source: int, target: int) -> Iterator[EdgeBlock]:
         """Yield the blocks from one range of sources to each piece of one range of targets."""
         bundle = Bundle(self.refs[target], cache=True)
         for piece in range(len(self.pieces[target])):
             rows, indptr, indices = (bundle.array(f"{piece}/{source}/{name}") for name in ("rows", "indptr", "indices"))
-            yield Block(rows, Shard(0, indptr, indices, bundle.optional(f"{piece}/{source}/weights")))
+            yield EdgeBlock(rows, Shard(0, indptr, indices, bundle.optional(f"{piece}/{source}/weights")))
 
     def used_rows(self, source: int, target: int) -> Iterator[np.ndarray]:
         """Yield, for each piece of the target range, the rows of the source range that its edges use."""
@@ -92,7 +92,7 @@ def add_blocks(
     return outboxes
 
 
-def _by_source(piece: Shard, ranges: Ranges, target: int) -> Iterator[Block]:
+def _by_source(piece: Shard, ranges: Ranges, target: int) -> Iterator[EdgeBlock]:
     """Split a piece's edges into one block for each range of sources."""
     source_ranges = ((piece.indices - ranges.first) // ranges.size).astype(np.uint16)
     order = np.argsort(source_ranges, kind="stable")
@@ -110,4 +110,4 @@ def _by_source(piece: Shard, ranges: Ranges, target: int) -> Iterator[Block]:
             block_rows = edge_targets[firsts]
             indptr = np.append(firsts, len(edge_targets))
         indices = (piece.indices[edges] - ranges.nodes(source).start).astype(np.int32)
-        yield Block(block_rows, Shard(0, indptr, indices, None if piece.weights is None else piece.weights[edges]))
+        yield EdgeBlock(block_rows, Shard(0, indptr, indices, None if piece.weights is None else piece.weights[edges]))

@@ -30,7 +30,7 @@ _ATTRIBUTES = {"types": np.uint16, "weights": np.float32, "times": np.float64}
 Attributes = dict[str, np.ndarray]  # one value for each edge
 
 
-class Built(ShardSummary):
+class BuildSummary(ShardSummary):
     """The summary of a finished shard."""
 
     hubs: list[tuple[int, str]]  # the degree and id of its highest-degree nodes
@@ -148,7 +148,7 @@ def build_shard(
     starts: Sequence[int],
     source: GraphSource,
     attributes: Sequence[str],
-) -> Built:
+) -> BuildSummary:
     """Sort one shard's edges, merge the duplicates, and store the result as a CSR."""
     packed, values = _sort_edges(*_gather(bucket, attributes))
     start = starts[shard]
@@ -185,7 +185,7 @@ def build_shard(
     csr = _unpack_edges(packed, weights, start, len(ids), starts[-1])
     largest = np.argsort(-csr.degrees, kind="stable")[:HUBS]
     hubs = zip(csr.degrees[largest].tolist(), map(str, ids.take(largest).to_pylist()), strict=True)
-    return Built(**add_shard(writer, csr), hubs=list(hubs), tally=tally.to_json(), type_counts=type_counts)
+    return BuildSummary(**add_shard(writer, csr), hubs=list(hubs), tally=tally.to_json(), type_counts=type_counts)
 
 
 def _unpack_edges(packed: np.ndarray, weights: np.ndarray | None, start: int, rows: int, nodes: int) -> Shard:

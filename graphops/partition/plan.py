@@ -68,7 +68,7 @@ class Partitioned:
     profile: Profile
 
 
-class Coverage(TypedDict):
+class VectorCoverage(TypedDict):
     """The fraction of the nodes that have an outside vector, and what became of the rows of that table."""
 
     share: float
@@ -76,12 +76,12 @@ class Coverage(TypedDict):
 
 
 @dataclass(frozen=True)
-class Outside:
+class JoinedVectors:
     """Vectors that the user computed elsewhere, stored in the graph's node order."""
 
     key: str
     matrix: Matrix
-    coverage: Coverage
+    coverage: VectorCoverage
 
 
 def _row_bytes(features: Features) -> int:
@@ -272,7 +272,7 @@ def _users_id_type(inputs: GraphInputs, seen: Tally) -> pa.DataType:
     return pa.int64() if not may_exceed_int64 else pa.decimal128(38, 0) if declared and all_declared else pa.string()
 
 
-def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location) -> Plan[Outside]:
+def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scratch: Location) -> Plan[JoinedVectors]:
     """Read a table of outside vectors, and store them in the graph's node order."""
     folder = stage_folder(scratch, "outside", graph.key, table.fingerprints(), table.columns)
     scans = yield from scan_node_table(folder, table, inputs, graph.shards)
@@ -289,4 +289,4 @@ def join_outside(table: NodeTable, inputs: GraphInputs, graph: StoredGraph, scra
     if not covered:
         raise InputError(f"{table.key}: none of its ids is a node of the graph; it has {tally.examples['unknown_id']}")
     matrix = Matrix("features", (graph.nodes, table.width), refs(joined), graph.starts)
-    return Outside(folder.name, matrix, Coverage(share=covered / graph.nodes, rows=account(tally, covered)))
+    return JoinedVectors(folder.name, matrix, VectorCoverage(share=covered / graph.nodes, rows=account(tally, covered)))

@@ -9,7 +9,7 @@ import numpy as np
 from graphops.edge_types import EdgeType
 from graphops.graph import TargetKind
 from graphops.io.kinds import Kind
-from graphops.partition.edges import HUBS, Built
+from graphops.partition.edges import HUBS, BuildSummary
 from graphops.partition.nodes import Numbered
 from graphops.partition.stored import StoredGraph
 from graphops.partition.tally import Account, Tally, account
@@ -89,7 +89,7 @@ class Profile(TypedDict):
 def profile_graph(
     graph: StoredGraph,
     numbered: Sequence[Numbered],
-    built: Sequence[Built],
+    built: Sequence[BuildSummary],
     edges: Tally,
     nodes: Tally | None,
     type_counts: Mapping[EdgeType, int],

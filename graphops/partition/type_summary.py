@@ -13,7 +13,7 @@ from graphops.edge_types import EdgeType, TypeGroups, decode
 from graphops.errors import InputError
 from graphops.io.edge_types import require_few_types
 from graphops.io.inputs import GraphInputs
-from graphops.partition.edges import Built
+from graphops.partition.edges import BuildSummary
 from graphops.partition.scan import Scanned
 from graphops.partition.tally import EXAMPLES
 from graphops.runtime.units import Receipt
@@ -45,7 +45,7 @@ def names_of_types(inputs: GraphInputs, scans: Sequence[Receipt[Scanned]]) -> tu
 
 
 def count_edges_by_type(
-    built: Sequence[Receipt[Built]], names: tuple[str, ...], *, directed: bool
+    built: Sequence[Receipt[BuildSummary]], names: tuple[str, ...], *, directed: bool
 ) -> dict[EdgeType, int]:
     """Add up the shards' numbers of distinct edges of each type. An undirected edge counts once."""
     by_code = Counter[int]()

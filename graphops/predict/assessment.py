@@ -14,7 +14,7 @@ from graphops.graph import TargetKind
 from graphops.metrics.classification import ROC_AUC
 from graphops.predict.decisions import DecisionReport
 from graphops.predict.reasons import Importance, RowReason
-from graphops.scoring.calibration import calibration_error, losses, reliability, stated_and_true
+from graphops.scoring.calibration import calibration_error, losses, probabilities_and_outcomes, reliability
 from graphops.scoring.estimate import Z95, Estimate, EstimateJson, Measured, paired_difference
 from graphops.scoring.grades import grade, grade_classes, grade_ranking
 from graphops.scoring.titles import MAIN_SCORES, score_title
@@ -134,7 +134,7 @@ def assess(kind: TargetKind, y: np.ndarray, output: np.ndarray, baselines: dict[
         beats_baseline=_is_significantly_better(scores[deciding], baseline_scores["shares"][deciding]),
     )
     if kind == "classes":
-        predicted, is_positive = stated_and_true(output, y)
+        predicted, is_positive = probabilities_and_outcomes(output, y)
         curve = reliability(predicted, is_positive)
         assessment["calibration"] = np.column_stack([curve.stated, curve.observed]).round(4).tolist()
         if is_ranked and is_positive.mean() < _RARE_SHARE:

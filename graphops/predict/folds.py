@@ -40,7 +40,7 @@ NO_MODEL = -1  # the model number of a question that was asked before there were
 
 # Arrays about some rows: their entities' `keys`, the `labels` that may be trained on, and for timed questions the times
 # at which each was `asked` and its label became `known`.
-Known = Mapping[str, np.ndarray]
+ExampleArrays = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Folds:
     def models(self) -> range:
         return range(self.count + 1)
 
-    def answered_by(self, known: Known) -> np.ndarray:
+    def answered_by(self, known: ExampleArrays) -> np.ndarray:
         """Return the number of the model that predicts each row."""
         if self.starts:
             return np.searchsorted(self.starts, known["asked"], "right") - 1
@@ -72,16 +72,16 @@ class Folds:
         """Return the number of the model that predicts the open questions with this cutoff."""
         return int(np.searchsorted(self.starts, cutoff, "right")) - 1 if self.starts else self.count
 
-    def known_to(self, known: Known, model: int) -> np.ndarray:
+    def known_to(self, known: ExampleArrays, model: int) -> np.ndarray:
         """Mark the rows whose labels the given model may train on."""
         is_known = self.usable_from(known) <= self.starts[model] if self.starts else self.answered_by(known) != model
         return is_labelled(known["labels"]) & is_known
 
-    def usable_from(self, known: Known) -> np.ndarray:
+    def usable_from(self, known: ExampleArrays) -> np.ndarray:
         """Return the time from which each label may be trained on, which is always after its question."""
         return np.maximum(np.nextafter(known["asked"], np.inf), np.fmax(known["known"], known["asked"] + self.delay))
 
-    def held_back(self, known: Known) -> tuple[np.ndarray, np.ndarray]:
+    def held_back(self, known: ExampleArrays) -> tuple[np.ndarray, np.ndarray]:
         """Split one model's training rows for tuning, and return masks of the held-out rows and of those to fit.
 
         With times, the latest rows are held out, unless too few labels were known before them. Otherwise the split is
@@ -101,20 +101,26 @@ class Folds:
 
 
 def folds_over_time(
-    labelled: Known, others_asked: np.ndarray, end: float, seed: int, *, knows_when: bool, is_backtest: bool = False
+    labelled: ExampleArrays,
+    others_asked: np.ndarray,
+    end: float,
+    seed: int,
+    *,
+    has_label_times: bool,
+    is_backtest: bool = False,
 ) -> tuple[Folds, np.ndarray]:
     """Return walk-forward folds if the labels allow them, or else folds by entity, and a mask of the mature labels.
 
     A label is mature if enough time has passed for either outcome to be recorded. `others_asked` holds the times of the
-    questions that are not trained on, and `end` is the end of the data. `knows_when` says whether the time at which
-    each label became known is given; if not, the delay is inferred from the gap after the last label. With
+    questions that are not trained on, and `end` is the end of the data. `has_label_times` says whether the time at
+    which each label became known is given; if not, the delay is inferred from the gap after the last label. With
     `is_backtest` the prediction of every past question is wanted, so the early ones get models of their own.
     """
     asked = labelled["asked"]
     by_entity = Folds.for_labels(len(labelled["asked"]), seed)
     later_cutoffs = others_asked[others_asked > asked.max()]
     is_mature = np.ones(len(asked), bool)
-    if knows_when:
+    if has_label_times:
         delay = _slowest_outcome(labelled)
         is_mature = asked + delay <= labelled["known"].max() if delay else is_mature
     elif (gap := _usual_gap(labelled)) is None:
@@ -140,14 +146,14 @@ def folds_over_time(
     return replace(forward, count=len(starts) - 1, starts=starts), is_mature
 
 
-def _usual_gap(labelled: Known) -> float | None:
+def _usual_gap(labelled: ExampleArrays) -> float | None:
     """Return the median time between one entity's questions, or None if hardly any entity is asked about twice."""
     order = np.lexsort((labelled["asked"], labelled["keys"]))
     gaps = np.diff(labelled["asked"][order])[np.diff(labelled["keys"][order]) == 0]
     return float(np.median(gaps)) if len(gaps) > 0.02 * len(order) else None
 
 
-def _slowest_outcome(labelled: Known) -> float:
+def _slowest_outcome(labelled: ExampleArrays) -> float:
     """Return the 95th percentile of the slower outcome's delay, or 0 if delays do not depend on the outcome.
 
     They do depend on it if, for example, a positive label is known at once and a negative one only after a deadline.

@@ -16,7 +16,7 @@ from graphops.graph import Rows
 from graphops.io.labels import Target
 from graphops.matrix.arrays import Array, zeros
 from graphops.predict.layout import FeatureLayout, Hops
-from graphops.predict.neighbourhood import Spread, relations_of, spread
+from graphops.predict.neighbourhood import NeighbourhoodMeans, relations_of, spread
 from graphops.predict.own_columns import OwnColumns, column_names, own_columns
 from graphops.runtime.units import Plan
 from graphops.sampling.base import ALL_ROWS
@@ -34,8 +34,8 @@ class Inputs:
     layout: FeatureLayout
     embedding: Embedded
     own: OwnColumns
-    around: Spread  # the neighbours' means of the reduced node features
-    messages: Spread | None = None  # the same for labels and beliefs, with one copy for each model
+    around: NeighbourhoodMeans  # the neighbours' means of the reduced node features
+    messages: NeighbourhoodMeans | None = None  # the same for labels and beliefs, with one copy for each model
 
 
 class InputReader:

@@ -20,7 +20,7 @@ from graphops.runtime.workspace import Workspace
 from graphops.sampling.base import Calibration
 from graphops.sampling.labelled import TRAINING, LabelSample
 from graphops.sampling.plan import Context, draw_samples
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.scoring.edges import auc
 from graphops.scoring.estimate import Estimate
 from graphops.scoring.grades import grade_ranking
@@ -111,7 +111,7 @@ def _probe(context: Context, vectors: Matrix) -> _ProbeOutput | None:
     lengths = np.linalg.norm(rows[with_vector], axis=1)
     rows = unit_rows(rows[with_vector])  # Otherwise a few rows with a large norm would dominate the fit.
     labels = graph.take("labels", nodes[with_vector])
-    probe = Ridge(rows[is_training], as_matrix(labels[is_training], graph.target.columns))
+    probe = Ridge(rows[is_training], labels_as_matrix(labels[is_training], graph.target.columns))
     output = (rows - probe.mean) @ probe.coefficients() + probe.intercept
     output[is_training] = probe.left_out()
     confidence = _confidence(graph.target.kind, output, probe.intercept)

@@ -16,9 +16,9 @@ from graphops.graph import TEST, TargetKind
 from graphops.hashing import generator
 from graphops.io.labels import Target, unlabelled_rows
 from graphops.io.location import Location
-from graphops.matrix.arrays import Array, beside, cast, index_for, namespace
+from graphops.matrix.arrays import Array, cast, index_for, namespace, to_device_of
 from graphops.partition.stored import StoredGraph
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.heads import BlendingHead
 from graphops.predict.inputs import InputReader, Inputs
 from graphops.predict.neighbourhood import spread
@@ -27,7 +27,7 @@ from graphops.predict.stack import Stack, stored_on
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.units import Plan
 from graphops.sampling.plan import Context
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 
 BELIEF = "belief/"  # the prefix of the linear model of beliefs among a model's arrays
 _CLIP = 4.0  # real labels are clipped at this many standard deviations; a judgement
@@ -39,7 +39,7 @@ class GraphLabels:
 
     graph: StoredGraph
 
-    def __call__(self, nodes: np.ndarray) -> Known:
+    def __call__(self, nodes: np.ndarray) -> ExampleArrays:
         graph = self.graph
         assert graph.target
         labels = graph.take("labels", nodes)
@@ -50,7 +50,7 @@ class GraphLabels:
         return {"keys": graph.take("keys", nodes), "labels": labels}
 
 
-Labels = Callable[[np.ndarray], Known]
+Labels = Callable[[np.ndarray], ExampleArrays]
 
 
 def fit_belief(head: BlendingHead, examples: Examples, width: int) -> dict[str, np.ndarray]:
@@ -59,7 +59,7 @@ def fit_belief(head: BlendingHead, examples: Examples, width: int) -> dict[str, 
     It reads only a few features that no label enters, so a node's label cannot leak back through its neighbours.
     """
     narrow = replace(examples, roles=np.where(examples.roles & Role.NARROW, Role.AROUND | Role.NARROW, 0))
-    y = as_matrix(examples.y, examples.columns)
+    y = labels_as_matrix(examples.y, examples.columns)
     _, scaling = head.standardise(examples)
     projection = np.eye(examples.columns)[:, -width:]
     if examples.columns > max(width, 2):
@@ -74,9 +74,11 @@ def fit_belief(head: BlendingHead, examples: Examples, width: int) -> dict[str, 
 def messages_of(belief: Arrays, kind: TargetKind, x: Array, labels: np.ndarray, is_sent: np.ndarray) -> Array:
     """Return each node's message: its encoded label or zeros, the flag `is_sent`, and its label or else its belief."""
     values = Stack(belief, kind)(x)
-    sent = beside(is_sent[:, None], x)
-    values[index_for(x, is_sent)] = cast(beside(as_matrix(labels[is_sent], values.shape[1]), x), "float32")
-    encoded = ((values - beside(belief["code/mean"], x)) @ beside(belief["code/matrix"], x)).clip(-_CLIP, _CLIP)
+    sent = to_device_of(is_sent[:, None], x)
+    values[index_for(x, is_sent)] = cast(to_device_of(labels_as_matrix(labels[is_sent], values.shape[1]), x), "float32")
+    encoded = ((values - to_device_of(belief["code/mean"], x)) @ to_device_of(belief["code/matrix"], x)).clip(
+        -_CLIP, _CLIP
+    )
     return cast(namespace(x).hstack([encoded * sent, sent, encoded]), "float32")
 
 

@@ -14,7 +14,7 @@ from graphops.embedding.operators import GraphOperator
 from graphops.embedding.passes import ColumnPass, RowPass
 from graphops.embedding.source import Stored
 from graphops.graph import ByNode, Rows, Shard
-from graphops.matrix.arrays import Array, beside, empty, is_on_host, namespace
+from graphops.matrix.arrays import Array, empty, is_on_host, namespace, to_device_of
 from graphops.matrix.tiled import Matrix
 from graphops.partition.relations import relation_graphs, relations_within
 from graphops.partition.stored import StoredGraph
@@ -78,7 +78,9 @@ def neighbour_means(edges: Shard, rows: Array) -> Array:
     from torch.nn.functional import embedding_bag
 
     weights = np.repeat(inverse_sums, edges.degrees) * (1 if edges.weights is None else edges.weights)
-    indices, offsets, weights = (beside(each, rows) for each in (edges.indices.astype(int), edges.indptr, weights))
+    indices, offsets, weights = (
+        to_device_of(each, rows) for each in (edges.indices.astype(int), edges.indptr, weights)
+    )
     return embedding_bag(indices, rows, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True)
 
 
@@ -126,7 +128,7 @@ def _open_degrees(graph: StoredGraph, back: StoredGraph, every: Sequence[StoredG
 
 
 @dataclass(frozen=True)
-class Spread:
+class NeighbourhoodMeans:
     """A matrix (`own`), and for each relation its means over one hop and over two hops."""
 
     own: Matrix | None
@@ -156,7 +158,7 @@ class Spread:
         return read
 
 
-def spread(context: Context, rows: Stored | None, relations: Sequence[EdgeRelation]) -> Plan[Spread]:
+def spread(context: Context, rows: Stored | None, relations: Sequence[EdgeRelation]) -> Plan[NeighbourhoodMeans]:
     """Average a stored matrix over one hop and over two hops, in each relation."""
 
     def along(relation: EdgeRelation) -> Plan[tuple[Matrix, Matrix]]:
@@ -168,4 +170,4 @@ def spread(context: Context, rows: Stored | None, relations: Sequence[EdgeRelati
         return Matrix(f"1/{ALL_ROWS}", rows.matrix.shape, parts), Matrix(f"2/{ALL_ROWS}", rows.matrix.shape, parts)
 
     means = yield from side_by_side(map(along, relations if rows else ()))
-    return Spread(rows.matrix if rows else None, tuple(relations), tuple(means))
+    return NeighbourhoodMeans(rows.matrix if rows else None, tuple(relations), tuple(means))

@@ -21,6 +21,7 @@ from graphops.predict.decisions import DecisionRule, Payoff
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.layout import DEGREES, NEIGHBOURS_LABELS, FeatureLayout
 from graphops.predict.messages import BELIEF
+from graphops.predict.node_predictor import Models
 from graphops.predict.pipeline import saved_prefix
 from graphops.predict.predictors import Arrays, Role
 from graphops.predict.readable import ReadableFeature, is_flag, readable_group
@@ -36,7 +37,6 @@ from graphops.predict.reasons import (
 from graphops.predict.saving import saved_layout, saved_target
 from graphops.predict.stack import Stack
 from graphops.predict.table import in_row_order
-from graphops.predict.training import Models
 from graphops.runtime.bundle import Bundle
 from graphops.runtime.recipe import FittedModel
 

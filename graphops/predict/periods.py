@@ -47,7 +47,7 @@ class QuestionAssessment(Assessment):
     freak_periods: NotRequired[list[float]]  # the starts of the recent periods that the headline leaves out
 
 
-class Scored(NamedTuple):
+class BacktestRows(NamedTuple):
     """Labelled questions, each with the prediction of a model that did not know its label.
 
     Attributes:
@@ -66,9 +66,11 @@ class Scored(NamedTuple):
     asked: np.ndarray
     periods: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Scored":
+    def take(self, rows: np.ndarray) -> "BacktestRows":
         baselines = {name: each[rows] for name, each in self.baselines.items()}
-        return Scored(self.y[rows], self.output[rows], baselines, self.keys[rows], self.asked[rows], self.periods[rows])
+        return BacktestRows(
+            self.y[rows], self.output[rows], baselines, self.keys[rows], self.asked[rows], self.periods[rows]
+        )
 
 
 def periods_of(models: np.ndarray, asked: np.ndarray) -> np.ndarray:
@@ -84,7 +86,7 @@ def _have_common_dates(asked: np.ndarray) -> bool:
 
 
 def assess_periods(
-    kind: TargetKind, scored: Scored, is_recent: np.ndarray, open_rows: int, *, is_forecast: bool = False
+    kind: TargetKind, scored: BacktestRows, is_recent: np.ndarray, open_rows: int, *, is_forecast: bool = False
 ) -> QuestionAssessment:
     """Return the scores of the recent rows. Their errors include the sampling error of `open_rows` new predictions.
 
@@ -143,7 +145,7 @@ def assess_periods(
     return assessment
 
 
-def _in_freak_periods(scored: Scored, is_recent: np.ndarray) -> np.ndarray:
+def _in_freak_periods(scored: BacktestRows, is_recent: np.ndarray) -> np.ndarray:
     """Return which recent rows lie in a period whose R² is negative, and far below that of the others.
 
     R² has no lower bound, so one such period would outweigh all the rest. If the last two periods are both like that,
@@ -163,7 +165,7 @@ def _in_freak_periods(scored: Scored, is_recent: np.ndarray) -> np.ndarray:
     return is_in_freak & (not has_changed)
 
 
-def _beats_baseline_in_regression(scored: Scored, baseline: str, r_squared: Measured, *, is_clear: bool) -> bool:
+def _beats_baseline_in_regression(scored: BacktestRows, baseline: str, r_squared: Measured, *, is_clear: bool) -> bool:
     """Return whether predicted numbers beat a baseline, given whether the lead in R² `is_clear` by itself.
 
     A few huge amounts leave any R² in doubt, so a lead also counts if it shows in capped errors or in ranks.
@@ -183,7 +185,7 @@ def _reported(scores: Mapping[str, Measured]) -> Grades:
 
 
 def _score_by_period(
-    kind: TargetKind, scored: Scored, output: np.ndarray
+    kind: TargetKind, scored: BacktestRows, output: np.ndarray
 ) -> tuple[dict[str, Measured], dict[str, list[Estimate]]]:
     """Return each score's mean over the periods, weighted by their rows, and the periods' own scores."""
     members = [scored.periods == period for period in np.unique(scored.periods)]
@@ -224,7 +226,7 @@ def _measure_headline(kind: TargetKind, name: str, output: np.ndarray, y: np.nda
     return grade_classes(kind, output - 0.5, y).roc_auc.estimate
 
 
-def _jackknife(kind: TargetKind, name: str, scored: Scored, output: np.ndarray) -> np.ndarray:
+def _jackknife(kind: TargetKind, name: str, scored: BacktestRows, output: np.ndarray) -> np.ndarray:
     """Return the headline score with each group of entities left out in turn."""
     groups = node_hash(scored.keys, 0, "entities") % np.uint64(_GROUPS)
     scores = []
@@ -267,7 +269,7 @@ def _drift(periods: list[Estimate]) -> float:
     return max(values.var(ddof=1) - np.square(errors).mean(), 0)
 
 
-def _drifts_in_a_stream(kind: TargetKind, scored: Scored) -> dict[str, float]:
+def _drifts_in_a_stream(kind: TargetKind, scored: BacktestRows) -> dict[str, float]:
     """Return the drift of each score, for questions that have no common dates, such as the events of a log.
 
     Their headline often rests on one period, which shows no drift. So the later periods are cut into shorter stretches.
@@ -292,7 +294,7 @@ def _drifts_in_a_stream(kind: TargetKind, scored: Scored) -> dict[str, float]:
     }
 
 
-def _describe_period(kind: TargetKind, headline: str, scored: Scored, is_recent: np.bool_) -> Period:
+def _describe_period(kind: TargetKind, headline: str, scored: BacktestRows, is_recent: np.bool_) -> Period:
     """Return one period's headline score and those of its baselines, as the results store them."""
     estimate = _measure_headline(kind, headline, scored.output, scored.y)
     return Period(

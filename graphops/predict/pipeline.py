@@ -98,7 +98,7 @@ class PredictionTask(Generic[Table]):
         raise NotImplementedError
 
 
-class SavedPredictor(NamedTuple):
+class SavedModels(NamedTuple):
     """A recipe's predictor, which answers in place of one that is fitted now."""
 
     model: FittedModel
@@ -122,7 +122,7 @@ class Trained(Generic[Table]):
     score_with_left_out: float | None = None
 
 
-def train(task: PredictionTask[Table], saved: SavedPredictor | None) -> Plan[Trained[Table]]:
+def train(task: PredictionTask[Table], saved: SavedModels | None) -> Plan[Trained[Table]]:
     """Check for leakage, build the features, and fit a model for each fold. With `saved` models, load those instead."""
     if saved:
         table = yield from task.features(saved.left_out)

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.graph import TargetKind
-from graphops.matrix.arrays import Array, beside, cast, device_of, empty, index_for, namespace, on_host
+from graphops.matrix.arrays import Array, cast, device_of, empty, index_for, namespace, on_host, to_device_of
 
 MOST_REASONS = 20  # Only this many of the most important groups can be reasons. The limit is a judgement.
 QUESTION_REASONS = 3  # the default of `predict.reasons` for a question
@@ -124,7 +124,7 @@ class Explainer:
         row_effects = empty((len(x), len(self.groups)), "float32", device_of(x))
         for number, group in enumerate(self.groups.values()):
             index = index_for(x, group.columns)
-            ablated[:, index] = beside(self.typical[group.columns], x)
+            ablated[:, index] = to_device_of(self.typical[group.columns], x)
             row_effects[:, number] = effect_of(ablated)
             ablated[:, index] = x[:, index]
         return on_host(row_effects)
@@ -195,9 +195,9 @@ class Explainer:
         group_of_column = np.full(x.shape[1], -1)
         for number, group in enumerate(groups):
             group_of_column[group.columns] = number
-        owners = beside(group_of_column, x)
-        on_device = beside(np.ascontiguousarray(candidates), x)
-        typical = beside(self.typical.astype(np.float32), x)
+        owners = to_device_of(group_of_column, x)
+        on_device = to_device_of(np.ascontiguousarray(candidates), x)
+        typical = to_device_of(self.typical.astype(np.float32), x)
         effect_of = self._effect_function(self.model(x) if output is None else output)
         measured = empty(candidates.shape, "float32", device_of(x))
         for place in range(candidates.shape[1]):
@@ -207,7 +207,7 @@ class Explainer:
     def _effect_function(self, output: Array) -> Callable[[Array], Array]:
         """Return a function that maps an ablated copy of `x` to each row's `output` less its ablated output."""
         column = output.argmax(axis=1) if self.output_column is None else self.output_column
-        cells = beside(np.arange(len(self.x)), self.x), column
+        cells = to_device_of(np.arange(len(self.x)), self.x), column
         return lambda ablated: output[cells] - self.model(ablated)[cells]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphops.graph import blocks
 from graphops.io.labels import Target
-from graphops.matrix.halves import halved
+from graphops.matrix.halves import to_float16
 from graphops.predict.layout import FeatureLayout
 from graphops.runtime.keyed_rows import Fields
 
@@ -30,7 +30,7 @@ def vector_values(vectors: np.ndarray) -> dict[str, np.ndarray]:
     fractions = np.empty(vectors.shape, np.float16)
     for rows in blocks(0, len(vectors), max(_CACHED_VALUES // vectors.shape[1], 1)):
         scales[rows] = np.abs(vectors[rows]).max(axis=1).clip(1e-30)
-        fractions[rows] = halved(vectors[rows] / scales[rows, None])
+        fractions[rows] = to_float16(vectors[rows] / scales[rows, None])
     return {"scale": scales, "vector": fractions}
 
 

@@ -13,17 +13,17 @@ import numpy as np
 from graphops.graph import is_labelled
 from graphops.io.labels import Target, recoded, unlabelled_rows
 from graphops.matrix.arrays import all_on_host, namespace
-from graphops.matrix.halves import halved
+from graphops.matrix.halves import to_float16
 from graphops.partition.stored import EXCLUDED, StoredGraph
 from graphops.predict.decisions import Payoff
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.inputs import InputReader
 from graphops.predict.layout import FeatureLayout
+from graphops.predict.node_predictor import OUT_OF_FOLD, Models
 from graphops.predict.pipeline import saved_prefix
 from graphops.predict.reasons import Importance
 from graphops.predict.saved_rows import LABELS
 from graphops.predict.stack import prefixed
-from graphops.predict.training import TRIED, Models
 from graphops.runtime.bundle import Bundle
 from graphops.runtime.manifest import PredictorManifest
 from graphops.runtime.recipe import FittedModel
@@ -66,7 +66,7 @@ def model_arrays(models: Models) -> dict[str, np.ndarray]:
     arrays = models.inputs.own.arrays()
     for bundles in (models.stacks, models.beliefs):
         for number, ref in enumerate(bundles):
-            fitted = {name: values for name, values in Bundle(ref).arrays().items() if not name.startswith(TRIED)}
+            fitted = {name: values for name, values in Bundle(ref).arrays().items() if not name.startswith(OUT_OF_FOLD)}
             arrays |= prefixed(saved_prefix(number), fitted)
     return arrays
 
@@ -102,7 +102,11 @@ def open_passed_on(graph: StoredGraph, models: Models) -> Callable[[slice], Valu
         ]
         xp = namespace(brief)
         own = [brief, sent[rows, slice(final_model * width, None)]]
-        fields = [xp.log1p(sum(each.degrees.count for each in hops)), halved(xp.hstack(own)), halved(xp.hstack(near))]
+        fields = [
+            xp.log1p(sum(each.degrees.count for each in hops)),
+            to_float16(xp.hstack(own)),
+            to_float16(xp.hstack(near)),
+        ]
         keys = graph.take("keys", np.arange(rows.start, rows.stop))
         return keys, dict(zip(("log_degree", "own", "near"), all_on_host(fields), strict=True))
 
@@ -116,7 +120,7 @@ class SavedLabels:
     graph: StoredGraph
     kept: FittedModel
 
-    def __call__(self, nodes: np.ndarray) -> Known:
+    def __call__(self, nodes: np.ndarray) -> ExampleArrays:
         keys = self.graph.take("keys", nodes)
         rows = self.kept.rows(LABELS)
         assert rows

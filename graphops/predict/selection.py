@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from graphops.predict.folds import Folds
 from graphops.predict.scaler import as_matrix
-from graphops.scoring.calibration import as_matrix as label_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.tables.features import VALUE, Feature
-from graphops.tasks.sample import Sample
+from graphops.tasks.sample import QuestionSample
 
 CHOSEN_COLUMNS = 64  # the most optional columns that a model keeps; a judgement
 # Selection reads the first rows of a sample, up to about this many values, but at least this many rows. Both are
@@ -26,7 +26,7 @@ _PENALTY = 0.5
 
 
 def features_for_model(
-    labelled: Sample, features: Mapping[str, Feature], outputs: int, folds: Folds, model: int
+    labelled: QuestionSample, features: Mapping[str, Feature], outputs: int, folds: Folds, model: int
 ) -> dict[str, Feature]:
     """Return the features that one model reads, in a neutral order. Only that model's own labels choose them.
 
@@ -48,16 +48,16 @@ def features_for_model(
     # The rows that tune the model take no part, or they would flatter the columns that were chosen for them.
     _, is_fitted = folds.held_back(labelled.known)
     given = [name for name in scalars if features[name].is_dated and not _is_optional(features[name])]
-    chosen = most_telling(labelled, is_fitted, outputs, given=given, candidates=candidates, count=CHOSEN_COLUMNS)
+    chosen = forward_select(labelled, is_fitted, outputs, given=given, candidates=candidates, count=CHOSEN_COLUMNS)
     dropped = set(candidates) - set(chosen)
     return {name: feature for name, feature in features.items() if name not in dropped}
 
 
-def is_scalar(sample: Sample, name: str) -> bool:
+def is_scalar(sample: QuestionSample, name: str) -> bool:
     return not pa.types.is_nested(sample.rows[name].type)
 
 
-def in_neutral_order(sample: Sample, features: Mapping[str, Feature]) -> dict[str, Feature]:
+def in_neutral_order(sample: QuestionSample, features: Mapping[str, Feature]) -> dict[str, Feature]:
     """Return the features ordered by their meaning and their values.
 
     Trees draw columns by position, and selection breaks ties by it. In this order, neither the names of a user's
@@ -85,8 +85,8 @@ def _is_optional(feature: Feature) -> bool:
     return feature.origin is not None and feature.statistic != VALUE and bool(feature.path) and not is_basic
 
 
-def most_telling(
-    labelled: Sample,
+def forward_select(
+    labelled: QuestionSample,
     is_read: np.ndarray,
     outputs: int,
     *,
@@ -104,7 +104,7 @@ def most_telling(
     # The inverse hyperbolic sine shortens long tails, so that no column is chosen for a few freak values.
     columns = _standardised(np.arcsinh(_standardised(values)))
     columns = np.vstack([columns, _standardised(np.square(columns[len(given) :]))])
-    targets = _standardised(label_matrix(labelled.known["labels"][positions], outputs).T.astype(np.float32))
+    targets = _standardised(labels_as_matrix(labelled.known["labels"][positions], outputs).T.astype(np.float32))
     owners = [*names, *candidates]
     selection = _ForwardSelection(columns, targets, most_steps=len(given) + 2 * count)
     for column in range(len(given)):

@@ -15,7 +15,6 @@ from graphops.graph import Shard, edges_into
 from graphops.matrix.arrays import (
     Array,
     all_on_host,
-    beside,
     cast,
     column_variances,
     device_of,
@@ -23,6 +22,7 @@ from graphops.matrix.arrays import (
     namespace,
     on_host,
     take_rows,
+    to_device_of,
     zeros,
 )
 from graphops.matrix.rows import unit_rows
@@ -51,7 +51,7 @@ class Closeness(TypedDict):
 def design_matrix(own: Array, means: Array, degrees: np.ndarray) -> Array:
     """Return the regression's inputs: a node's features, its neighbours' mean vector, and two degree terms."""
     degree_terms = np.column_stack([np.log1p(degrees), degrees.clip(1) ** -0.5]).astype(np.float32)
-    return cast(namespace(own).hstack([own, means, beside(degree_terms, own)]), "float32")
+    return cast(namespace(own).hstack([own, means, to_device_of(degree_terms, own)]), "float32")
 
 
 def shortcut_vectors(fitted: Arrays, own: Array, means: Array, degrees: np.ndarray, known: np.ndarray) -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.graph import TargetKind
-from graphops.matrix.arrays import Array, all_on_host, beside, cast
+from graphops.matrix.arrays import Array, all_on_host, cast, to_device_of
 from graphops.matrix.device_copies import stored_array
 from graphops.predict.predictors import PREDICTORS, Arrays
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
@@ -76,11 +76,11 @@ class Stack:
     def blended(self, logits: Mapping[str, Array]) -> Array:
         """Combine the members' logits into predictions. Real targets are clipped to their range in training."""
         first = logits[self.used[0]]
-        bias, scale, shift = (beside(self.arrays[name], first) for name in ("bias", "scale", "shift"))
+        bias, scale, shift = (to_device_of(self.arrays[name], first) for name in ("bias", "scale", "shift"))
         terms = (float(self.arrays[f"{name}/weight"][0]) * logits[name] for name in self.used)
         output = cast(activate(sum(terms, bias), self.kind) * scale + shift, "float32")
         if "least" in self.arrays:
-            return output.clip(beside(self.arrays["least"], first), beside(self.arrays["most"], first))
+            return output.clip(to_device_of(self.arrays["least"], first), to_device_of(self.arrays["most"], first))
         return output
 
 

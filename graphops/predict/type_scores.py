@@ -21,7 +21,7 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan, Unit, run_unit
 from graphops.sampling.labelled import KNOWN
 from graphops.sampling.plan import Context
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.scoring.estimate import EstimateJson, Measured, paired_difference
 from graphops.scoring.ridge import leave_one_out
 
@@ -95,7 +95,7 @@ def _score(writer: BundleWriter, context: Context, layers: Mapping[Layer, Embedd
     seed = context.workspace.seed
     assert target
     known = {name: values[:_ROWS] for name, values in context.samples.known(KNOWN).items()}
-    y = as_matrix(known["labels"], target.columns)
+    y = labels_as_matrix(known["labels"], target.columns)
     rows = {layer: result.open(KNOWN)(slice(len(y))).values for layer, result in layers.items()}
     blocks = [_group_columns(rows, types, group, seed) for group in range(types.count)]
 

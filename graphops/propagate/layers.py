@@ -22,7 +22,7 @@ from graphops.propagate.kernels.llvm import converts_halves
 from graphops.propagate.operator import Operator, needed_rows
 from graphops.propagate.slabs import (
     NARROWEST_SLAB,
-    TooLittleRange,
+    Float16RangeError,
     outgrows,
     padded,
     shift_before_layer,
@@ -90,7 +90,7 @@ def propagate(
         device: Where to compute.
         precision: The type in which slabs are stored, "float32" or "float16".
         read: If given, the only nodes whose rows the caller will read. The other rows may be left uncomputed.
-        every_row_counts: Whether to raise `TooLittleRange` when float16 underflows in any row.
+        every_row_counts: Whether to raise `Float16RangeError` when float16 underflows in any row.
     """
     nodes = source.shape[0]
     dtype = getattr(torch, precision)
@@ -98,7 +98,7 @@ def propagate(
     if device.type == "cuda":
         width = width_on_gpu(nodes, width, precision, free_bytes(device))
     elif dtype == torch.float16 and not converts_halves():
-        raise TooLittleRange
+        raise Float16RangeError
     buffers = [allocate(nodes * padded(width), dtype, device) for _ in range(2 if max(layers) else 1)]
     kernel = kernel_for(operator, device) if operator else None
     log2_growth = math.log2(operator.growth) if operator else 0.0
@@ -139,7 +139,7 @@ def propagate(
                 log2_bound = log2_bound + log2_growth - shift
             if layer in layers:
                 if dtype == torch.float16 and every_row_counts and not is_precise(slabs[0]):
-                    raise TooLittleRange
+                    raise Float16RangeError
                 is_lasting = layer == max(layers) and slab_columns.stop == columns.stop and shape[1] == padded(width)
                 yield Slab(layer, slab_columns, exponent, slabs[0][:, :used_columns], operator, is_lasting)
 
@@ -166,5 +166,5 @@ def log2_of_largest(slab: Tensor) -> float:
     low, high = torch.stack(torch.aminmax(slab)).tolist()
     largest = max(-low, high)
     if not math.isfinite(largest):
-        raise TooLittleRange if slab.dtype == torch.float16 else overflow_error()
+        raise Float16RangeError if slab.dtype == torch.float16 else overflow_error()
     return math.log2(largest) if largest else -math.inf

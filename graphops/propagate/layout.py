@@ -21,7 +21,7 @@ from graphops.runtime.workspace import Workspace
 
 MAX_RANGES = 4096
 LANES = 2  # slabs in progress at a time, so that one has work while the other waits for its last range
-BESIDE_RANGE = 100 << 20  # bytes allowed for the blocks of edges in use, and for what the allocator retains
+RANGE_OVERHEAD_BYTES = 100 << 20  # bytes allowed for the blocks of edges in use, and for what the allocator retains
 _PRECISIONS = ("float16", "float32")
 _WIDTHS = (8, 16, 32, 64, 128)
 USUAL_COLUMNS = 256  # the embedding width that is assumed when choosing the number of ranges
@@ -171,7 +171,7 @@ def _node_count(graph: StoredGraph) -> int:
 
 def _range_budget(graph: StoredGraph, workspace: Workspace) -> int:
     """Return the bytes that are left for one range's rows, after the process's overhead and its edges."""
-    return workspace.room - BESIDE_RANGE - (graph.edge_task_holdings - USUAL_HOLDINGS)
+    return workspace.room - RANGE_OVERHEAD_BYTES - (graph.edge_task_holdings - USUAL_HOLDINGS)
 
 
 def _ranges(graph: StoredGraph, count: int) -> Ranges:

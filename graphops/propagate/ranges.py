@@ -15,14 +15,14 @@ from torch import Tensor
 from graphops.graph import Table2D
 from graphops.matrix.arrays import on_host
 from graphops.matrix.devices import allocate, as_array, to_tensor
-from graphops.partition.blocks import Block, Blocks
+from graphops.partition.blocks import Blocks, EdgeBlock
 from graphops.propagate.fill import fill
 from graphops.propagate.kernels.bags import TorchKernel
 from graphops.propagate.kernels.cpu import CompiledKernel
 from graphops.propagate.kernels.llvm import converts_halves
 from graphops.propagate.layers import log2_of_largest
 from graphops.propagate.operator import Operator
-from graphops.propagate.slabs import TooLittleRange, padded
+from graphops.propagate.slabs import Float16RangeError, padded
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 
 _HOST = torch.device("cpu")
@@ -52,7 +52,7 @@ class StoredSlab:
         """Allocate host memory for the rows of one range."""
         return allocate(self.blocks.ranges.size * self.width, self.dtype, _HOST)
 
-    def sources_of(self, target: int, device: torch.device) -> Iterator[tuple[int, Block, Tensor]]:
+    def sources_of(self, target: int, device: torch.device) -> Iterator[tuple[int, EdgeBlock, Tensor]]:
         """Yield (source range, block of edges, source rows) for each block into the range `target`.
 
         The range's own blocks come first. The rows may be overwritten once the next source range is reached.
@@ -76,7 +76,7 @@ def add_range(writer: BundleWriter, rows: Tensor, slab: StoredSlab, number: int,
     needs.
     """
     if slab.dtype == torch.float16 and not (rows.is_cuda or converts_halves()):
-        raise TooLittleRange
+        raise Float16RangeError
     stored = (
         allocate(rows.numel(), slab.dtype, rows.device).view(rows.shape).copy_(rows)
         if rows.dtype != slab.dtype
@@ -127,7 +127,7 @@ def next_layer(before: StoredSlab, target: int, operator: Operator, scale: float
     return sums
 
 
-def _add_blocks(kernel: TorchKernel, sources: Iterator[tuple[int, Block, Tensor]], sums: Tensor) -> None:
+def _add_blocks(kernel: TorchKernel, sources: Iterator[tuple[int, EdgeBlock, Tensor]], sums: Tensor) -> None:
     for _, block, rows in sources:
         linked = np.flatnonzero(block.edges.degrees)  # the maximum of an empty bag would be 0
-        kernel.add_block(Block(block.rows[linked], block.edges.take(linked)), rows, sums)
+        kernel.add_block(EdgeBlock(block.rows[linked], block.edges.take(linked)), rows, sums)

@@ -21,7 +21,7 @@ _NODE_BYTES = 24  # for each node's key, coefficients and norm
 _UNIT_VALUES = 1 << 24
 
 
-class TooLittleRange(Exception):
+class Float16RangeError(Exception):
     """float16 cannot be used: the slab's values overflow or underflow in it, or this CPU does not support it."""
 
 

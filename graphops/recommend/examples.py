@@ -12,7 +12,7 @@ from graphops.hashing import node_hash, to_unit
 from graphops.io.ids import plain
 from graphops.io.vectors import as_lists
 from graphops.pairs.counts import pair_keys
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.scaler import Columns, as_matrix
 from graphops.recommend.candidates import OWN, POPULAR, Candidates, Proposer, proposals
 from graphops.recommend.catalogue import Catalogue
@@ -21,8 +21,8 @@ from graphops.recommend.log import Histories, InteractionLog, places_in
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.tables.joins import Piece, extended, whole
 from graphops.tables.scan import ID, is_feature, spelling_of
-from graphops.tasks.base import ASKED, ENTITY, ITEM, KNOWN
-from graphops.tasks.sample import known_of
+from graphops.tasks.base import CUTOFF, ENTITY, ITEM, LABEL_TIME
+from graphops.tasks.sample import keys_labels_and_times
 from graphops.tasks.window_labels import WINDOW_START
 
 # The columns that hold a question's relevant items, and a candidate's features.
@@ -73,10 +73,10 @@ def write_examples(
     names = []
     for number, catalogue in enumerate(catalogues):
         date = catalogue.moment.date
-        at_cutoff = asked.filter(pc.equal(asked[ASKED], date)).sort_by(ID)
+        at_cutoff = asked.filter(pc.equal(asked[CUTOFF], date)).sort_by(ID)
         if not len(at_cutoff):
             continue
-        window = (at_cutoff[name][0].as_py() for name in (WINDOW_START, KNOWN))
+        window = (at_cutoff[name][0].as_py() for name in (WINDOW_START, LABEL_TIME))
         is_in_window = (log.counts(*window) > 0) & (places_in(at_cutoff[ID].to_numpy(), log.entities) >= 0)
         relevant = np.flatnonzero(is_in_window & (log.counts(-np.inf, date) == 0) if settings.new else is_in_window)
         relevant = relevant[np.lexsort((log.items[relevant], log.entities[relevant]))]
@@ -132,12 +132,12 @@ class DateExamples:
 
     def model_in(self, folds: Folds) -> np.ndarray:
         """Return, for each question, the number of the fold whose model predicts it."""
-        return folds.answered_by(known_of(self.questions))
+        return folds.answered_by(keys_labels_and_times(self.questions))
 
-    def to_learn(self, folds: Folds, model: int) -> tuple[np.ndarray, Known]:
+    def to_learn(self, folds: Folds, model: int) -> tuple[np.ndarray, ExampleArrays]:
         """Return the features and labels of the candidates that one model may know, with the negatives subsampled."""
         draws = to_unit(node_hash(self.candidates["pair"].to_numpy(), folds.seed, f"false on {self.number}"))
-        of_questions = known_of(self.questions)
+        of_questions = keys_labels_and_times(self.questions)
         rows = folds.known_to(of_questions, model)[self.owners] & (self.is_true | (draws < _NEGATIVE_SAMPLING_RATE))
         known = {name: values[self.owners[rows]] for name, values in of_questions.items()}
         return self.x[rows], known | {"labels": self.is_true[rows].astype(np.int64)}

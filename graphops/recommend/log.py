@@ -10,7 +10,7 @@ from graphops.pairs.counts import pair_keys
 from graphops.tables.clocks import DAY
 from graphops.tables.joins import ORDER
 from graphops.tables.scan import TIME
-from graphops.tables.sorting import Events
+from graphops.tables.sorting import EventIndex
 from graphops.tasks.base import ENTITY, ITEM
 
 _WINDOWS = (0.25, 1, 3, 12)  # the look-back periods, in multiples of the prediction window; a judgement
@@ -66,7 +66,7 @@ class InteractionLog:
     def __init__(self, events: pa.Table) -> None:
         entities = events[ENTITY].to_numpy()
         items = events[ITEM].to_numpy()
-        self._events = Events(pair_keys(entities, items), events[TIME].to_numpy(), events[ORDER].to_numpy())
+        self._events = EventIndex(pair_keys(entities, items), events[TIME].to_numpy(), events[ORDER].to_numpy())
         self._starts = self._events.starts[:-1]
         self.rows = self._events.order[self._starts]  # the table row of each pair's first event
         self.entities = entities[self.rows]

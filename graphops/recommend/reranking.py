@@ -14,7 +14,7 @@ from scipy import sparse
 
 from graphops.graph import ByNode, blocks
 from graphops.hashing import generator
-from graphops.pairs.block import TARGET_DEGREE, Features, GraphSnapshot, as_matrix
+from graphops.pairs.block import TARGET_DEGREE, Features, GraphSnapshot, stack_features
 from graphops.pairs.log import CountedLog, PairEvents
 from graphops.pairs.model import importance_of, shares_of_gain
 from graphops.pairs.types import ANY_TYPE
@@ -156,7 +156,7 @@ def _head(features: Sequence[tuple[str, str]]) -> Ranker:
 
 
 def ranker_scores(model: BundleRef, features: Features) -> np.ndarray:
-    return _head(list(features)).predict(Bundle(model, cache=True).arrays(), as_matrix(features))[:, 0]
+    return _head(list(features)).predict(Bundle(model, cache=True).arrays(), stack_features(features))[:, 0]
 
 
 def top_k(questions: np.ndarray, scores: np.ndarray, tie_breaks: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,6 @@ without fitting anything again.
 """
 
 import io
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -15,19 +14,11 @@ import xxhash
 from graphops.errors import InputError
 from graphops.io.location import Location
 from graphops.runtime.keyed_rows import KeyedRows, RowPart
-from graphops.runtime.manifest import MANIFEST, Manifest, PredictorManifest, read_manifest
+from graphops.runtime.manifest import Manifest, PredictorManifest, read_manifest
 
-DESCRIPTION = MANIFEST
 RECIPE = "recipe.yaml"
 RECIPE_FOLDER = "recipe"
 ARRAYS = "arrays.npz"
-
-
-def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
-    """Serialise arrays as the bytes of an .npz file."""
-    sink = io.BytesIO()
-    np.savez(sink, **arrays)  # type: ignore[arg-type]
-    return sink.getvalue()
 
 
 @dataclass(frozen=True)

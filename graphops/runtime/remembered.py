@@ -9,10 +9,10 @@ import numpy as np
 T = TypeVar("T")
 
 _MAX_ARRAYS = 3  # a judgement: each has a value for every node, so only a few are kept
-_caches: list["Shelf"] = []
+_caches: list["LruCache"] = []
 
 
-class Shelf:
+class LruCache:
     """A thread-safe LRU cache, which `forget` empties."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Shelf:
             self._values.clear()
 
 
-_arrays = Shelf()
+_arrays = LruCache()
 
 
 def remembered(key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
@@ -53,6 +53,6 @@ def remembered(key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def forget() -> None:
-    """Empty every `Shelf` in this process."""
+    """Empty every `LruCache` in this process."""
     for shelf in _caches:
         shelf.clear()

@@ -50,7 +50,7 @@ class BatchScore(TypedDict):
     collapsed: bool
 
 
-class Reduced(NamedTuple):
+class PooledRecoverability(NamedTuple):
     """The recoverability of an embedding, pooled over all batches."""
 
     rho: Measured
@@ -58,7 +58,7 @@ class Reduced(NamedTuple):
     gain: Measured
 
 
-def reduce_batches(batches: list[BatchScore], distinct: float = 1.0) -> Reduced:
+def reduce_batches(batches: list[BatchScore], distinct: float = 1.0) -> PooledRecoverability:
     """Pool the batches' scores. `distinct` is the number of distinct rows over the total size of the batches.
 
     Gain is a ratio, so its standard error comes from the delta method.
@@ -74,8 +74,8 @@ def reduce_batches(batches: list[BatchScore], distinct: float = 1.0) -> Reduced:
     mean_null = null[:, 0].mean()
     if mean_null <= 1e-30:
         undefined = Measured.undefined("shuffled labels are recovered perfectly too; try a larger bandwidth")
-        return Reduced(pooled(rho, note), pooled(null, None), undefined)
+        return PooledRecoverability(pooled(rho, note), pooled(null, None), undefined)
     gain = advantage[:, 0].mean() / mean_null
     linearised = (advantage - gain * null) / mean_null
     linearised[:, 0] += gain
-    return Reduced(pooled(rho, note), pooled(null, None), pooled(linearised, note))
+    return PooledRecoverability(pooled(rho, note), pooled(null, None), pooled(linearised, note))

@@ -17,7 +17,7 @@ _UNDERPREDICTED_RATIO = 0.25
 _MAX_BLEND_VALUES = 1 << 21  # limits rows × columns when fitting a blend, to bound its time; a judgement
 
 
-def as_matrix(y: np.ndarray, columns: int) -> np.ndarray:
+def labels_as_matrix(y: np.ndarray, columns: int) -> np.ndarray:
     """Return class codes one-hot encoded, and any other targets unchanged."""
     return y[:, None] == np.arange(columns) if y.ndim == 1 else y
 
@@ -69,7 +69,7 @@ def fit_blend(
     rows = slice(max(_MAX_BLEND_VALUES // columns, 1000))
     logits = logits[:, rows].astype(np.float64)
     y = y[rows]
-    truth = as_matrix(y, columns)
+    truth = labels_as_matrix(y, columns)
     start = np.concatenate(expected)
     precisions = np.repeat(np.array(spreads) ** -2.0, [models, columns])
 
@@ -93,7 +93,7 @@ class Reliability(NamedTuple):
     shares: np.ndarray
 
 
-def stated_and_true(output: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def probabilities_and_outcomes(output: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's predicted probability for one class, and whether the row is of that class.
 
     With two classes, the rarer class is used for every row. With more, each row's own predicted class is used.
@@ -112,7 +112,7 @@ def reliability(stated: np.ndarray, true: np.ndarray) -> Reliability:
 
 def calibration_error(output: np.ndarray, y: np.ndarray) -> Measured:
     """Return the expected calibration error (ECE). Sampling noise alone makes it positive when rows are few."""
-    stated, true = stated_and_true(output, y)
+    stated, true = probabilities_and_outcomes(output, y)
     diagram = reliability(stated, true)
     return Measured.of(float(diagram.shares @ np.abs(diagram.stated - diagram.observed)), stated - true)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.graph import blocks
-from graphops.matrix.arrays import Array, all_on_host, beside, cast, empty, is_on_host, namespace
+from graphops.matrix.arrays import Array, all_on_host, cast, empty, is_on_host, namespace, to_device_of
 from graphops.matrix.rows import has_collapsed, unit_rows
 from graphops.sampling.pairs import PairSample
 from graphops.scoring.estimate import COLLAPSED, Estimate, Measured, pool, summarise, with_degrees
@@ -25,7 +25,7 @@ def similarities(h: Array, pairs: Array, similarity: str) -> Array:
     does, and stays precise where the cosine is near 1.
     """
     xp = namespace(h)
-    pairs = beside(pairs, h)
+    pairs = to_device_of(pairs, h)
     scores = empty(len(pairs), "float32" if similarity == "cosine" else "float64", str(h.device))
     for chunk in blocks(0, len(pairs), max(1, (_HOST_VALUES if is_on_host(h) else _DEVICE_VALUES) // h.shape[1])):
         first = h[pairs[chunk, 0]]

@@ -6,13 +6,13 @@ from graphops.graph import blocks
 from graphops.hashing import generator
 from graphops.matrix.arrays import (
     Array,
-    beside,
     cast,
     column_means,
     column_variances,
     device_of,
     is_on_host,
     namespace,
+    to_device_of,
     zeros,
 )
 
@@ -39,7 +39,7 @@ class Ridge:
     def __init__(self, h: Array, y: Array) -> None:
         xp = namespace(h)
         rows, width = h.shape
-        self._y = y = y if is_on_host(h) else cast(beside(y, h), "float64")  # torch cannot subtract from bools
+        self._y = y = y if is_on_host(h) else cast(to_device_of(y, h), "float64")  # torch cannot subtract from bools
         self.mean = column_means(h)
         self.intercept = column_means(y)
         precision = (
@@ -86,7 +86,7 @@ class Ridge:
 
     def _best_penalty(self) -> Array:
         at_once = max(1, self._block_values // (self._blocks[0].stop * self._y.shape[1]))
-        penalties = beside(PENALTIES, self._y)
+        penalties = to_device_of(PENALTIES, self._y)
         losses = zeros(len(PENALTIES), "float64", device_of(self._y))
         for some in blocks(0, len(PENALTIES), at_once):
             for rows in self._blocks:
@@ -105,7 +105,7 @@ class Ridge:
 def leave_one_out(h: Array, y: np.ndarray, seed: int) -> Array:
     """Return the leave-one-out predictions of ridge regression of `y` on `h`, at the best penalty."""
     if min(h.shape) > MAX_COLUMNS:
-        h = h @ beside(generator(seed, "ridge").standard_normal((h.shape[1], MAX_COLUMNS), np.float32), h)
+        h = h @ to_device_of(generator(seed, "ridge").standard_normal((h.shape[1], MAX_COLUMNS), np.float32), h)
     return Ridge(h, y).left_out()
 
 

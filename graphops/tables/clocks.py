@@ -70,7 +70,7 @@ class Clock:
         wall_times = self._as_written(batch)
         if not self.is_daily:
             return in_utc(wall_times, self.assumed_zone)
-        is_date = (on_the_wall(wall_times, self.zone) % DAY) == 0
+        is_date = (to_local_time(wall_times, self.zone) % DAY) == 0
         # A date becomes the last microsecond of its day: the next midnight, minus 1.
         return in_utc(wall_times + DAY * is_date, self.assumed_zone) - is_date
 
@@ -95,7 +95,7 @@ def in_utc(wall: np.ndarray, zone: str | None) -> np.ndarray:
     return found.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def on_the_wall(moments: np.ndarray, zone: str | None) -> np.ndarray:
+def to_local_time(moments: np.ndarray, zone: str | None) -> np.ndarray:
     """Convert times in UTC to local wall-clock times in `zone`."""
     if zone in (None, "UTC"):
         return moments
@@ -143,7 +143,7 @@ def find_clock(key: str, files: Sequence[TableFile], column: str, text: TextForm
 
 def _are_midnights(moments: np.ndarray, zone: str | None) -> bool:
     """Return whether most of the times are midnight in `zone`."""
-    return bool(len(moments) and (on_the_wall(moments, zone) % DAY == 0).mean() > _MIN_MIDNIGHT_SHARE)
+    return bool(len(moments) and (to_local_time(moments, zone) % DAY == 0).mean() > _MIN_MIDNIGHT_SHARE)
 
 
 def on_one_clock(clocks: Sequence[Clock], timezone: str | None, *, wants_dates: bool) -> dict[Clock, Clock]:

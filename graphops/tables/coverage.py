@@ -102,7 +102,7 @@ def coverage_from(gaps: Iterable[Gap], now: float, window: float | None) -> Cove
     return Coverage(tuple(kept), now - complete_until)
 
 
-def side_coverage(
+def event_table_coverage(
     dataset: Dataset, timelines: Mapping[str, Timeline], of: str, now: float, end: float, window: float | None
 ) -> dict[str, Coverage]:
     """Return the coverage at `now` of each table of events, which is any with links but the entity table `of`.

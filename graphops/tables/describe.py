@@ -35,7 +35,7 @@ from graphops.tables.features import (
     group_name,
     with_features,
 )
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import SHARD_BYTES, Joins, Rows, extended, matches
 from graphops.tables.observed import Coverage
 from graphops.tables.paths import BACK, DAYS, OWN_AGE, Children, View, columns_read, width_of
@@ -168,7 +168,7 @@ class Describer:
                 are_parts=key == ID and not child.clock,
                 have_own_times=bool(child.clock or other_parents & dataset.timed),
             )
-            rows = yield from joins.join(rows, key, children, link, combine, partial(Timelines, link=link))
+            rows = yield from joins.join(rows, key, children, link, combine, partial(ShardEvents, link=link))
         for link, parent in view.parents:
             rows = yield from self._look_up(rows, key_of(_prefix(links) + link), parent, (*links, link))
         return rows
@@ -297,7 +297,7 @@ def _add_parent_columns(
 
 def _aggregate(
     rows: pa.Table,
-    children: Timelines,
+    children: ShardEvents,
     *,
     key: str,
     each: Children,
@@ -351,8 +351,8 @@ def _on_path(path: tuple[str, ...], feature: Feature, *, reading: _Reading, have
 
 
 def _child_statistics(
-    history: History, *, each: Children, reading: _Reading, spans: Mapping[str, float]
-) -> dict[Column, Figure]:
+    history: EventHistory, *, each: Children, reading: _Reading, spans: Mapping[str, float]
+) -> dict[Column, PartialAggregate]:
     """Return the aggregates of the children. Each name is what follows the path in the column's full name."""
     count = Feature(reading.origin(None), statistic=COUNT)
     figures = {Column(f" count{DETAIL}", count): history.count()}
@@ -384,8 +384,8 @@ def _child_statistics(
 
 
 def _recency_and_frequency(
-    history: History, reading: _Reading, spans: Mapping[str, float]
-) -> Iterator[tuple[Column, Figure]]:
+    history: EventHistory, reading: _Reading, spans: Mapping[str, float]
+) -> Iterator[tuple[Column, PartialAggregate]]:
     """Yield the recency and frequency features: the counts of recent events, and the times since earlier ones."""
     origin = reading.origin(None)
     for window, span in ({f"{days} days": days * reading.day for days in DAYS} | dict(spans)).items():

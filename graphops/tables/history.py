@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from graphops.tables.joins import ORDER, Piece
 from graphops.tables.scan import times_of
-from graphops.tables.sorting import Events, Runs
+from graphops.tables.sorting import EventIndex, Runs
 
 _LAST_FEW = {"mean of last 4": 4, "mean of last 16": 16}  # The number of events that each statistic reads.
 _LATEST = max(_LAST_FEW.values())
@@ -26,7 +26,7 @@ _EXTREMES = {"min": np.fmin, "max": np.fmax}
 Name = TypeVar("Name")  # The type of the keys by which the caller names its figures.
 
 
-class Figure(NamedTuple):
+class PartialAggregate(NamedTuple):
     """One statistic for each question, computed from a part of the events so that parts can be merged."""
 
     values: np.ndarray  # a mean has two rows: the sums and the counts
@@ -41,14 +41,14 @@ def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return sums / np.where(counts > 0, counts, np.nan)
 
 
-class History:
+class EventHistory:
     """The events of each question's key up to its cutoff. An event exactly at the cutoff is included.
 
     Question `i` has the key `asked[i]` and the cutoff `moments[i]`. In the sorted order, its events are those from
     `first[i]` up to, but not including, `stop[i]`.
     """
 
-    def __init__(self, rows: pa.Table, events: Events, asked: np.ndarray, moments: np.ndarray) -> None:
+    def __init__(self, rows: pa.Table, events: EventIndex, asked: np.ndarray, moments: np.ndarray) -> None:
         self.rows = rows
         self._events = events
         self._moments = moments
@@ -60,16 +60,18 @@ class History:
         """Return the position after each question's last event up to another moment."""
         return self._events.until(self.first, self._end, moments)
 
-    def count(self, span: float | None = None) -> Figure:
+    def count(self, span: float | None = None) -> PartialAggregate:
         """Return the number of events, or of those within `span` before the cutoff."""
-        return Figure(self._event_counts if span is None else self.stop - self.place_at(self._moments - span), np.add)
+        return PartialAggregate(
+            self._event_counts if span is None else self.stop - self.place_at(self._moments - span), np.add
+        )
 
-    def since(self, back: int | None) -> Figure:
+    def since(self, back: int | None) -> PartialAggregate:
         """Return the time since the event `back` events ago, or since the first. It is NaN if there is none."""
         waited = self._moments - self._value_back(self._events.times, self._event_counts if back is None else back)
-        return Figure(waited, np.fmax if back is None else None)
+        return PartialAggregate(waited, np.fmax if back is None else None)
 
-    def since_each(self, column: str, count: int) -> Iterator[Figure]:
+    def since_each(self, column: str, count: int) -> Iterator[PartialAggregate]:
         """Yield, for each of `count` codes, the time since the last event with that code, or infinity."""
         codes = self.sorted(column)
         positions_by_code = np.flatnonzero(codes >= 0)
@@ -79,9 +81,11 @@ class History:
             places = np.append(-1, positions_by_code[first:stop])
             times = np.append(-np.inf, self._events.times[places[1:]])
             latest = places.searchsorted(self.stop) - 1
-            yield Figure(self._moments - np.where(places[latest] >= self.first, times[latest], -np.inf), np.fmin)
+            yield PartialAggregate(
+                self._moments - np.where(places[latest] >= self.first, times[latest], -np.inf), np.fmin
+            )
 
-    def statistics(self, column: str, names: Sequence[str]) -> Iterator[Figure]:
+    def statistics(self, column: str, names: Sequence[str]) -> Iterator[PartialAggregate]:
         """Yield the named statistics of a column. Missing values are skipped, and no values give NaN."""
         values = self.sorted(column)
         runs = self._runs
@@ -95,15 +99,15 @@ class History:
         count_now = counts[now]
         for name in names:
             if name == "last":
-                yield Figure(self._value_back(values, 1))
+                yield PartialAggregate(self._value_back(values, 1))
             elif name in _EXTREMES:
-                yield Figure(runs.running(values, _EXTREMES[name], np.nan)[now], _EXTREMES[name])
+                yield PartialAggregate(runs.running(values, _EXTREMES[name], np.nan)[now], _EXTREMES[name])
             elif name in _LAST_FEW:
-                yield Figure(_mean(sum_now - sums[self._cells[name]], count_now - counts[self._cells[name]]))
+                yield PartialAggregate(_mean(sum_now - sums[self._cells[name]], count_now - counts[self._cells[name]]))
             else:
-                yield Figure(np.stack([sum_now, count_now]) if name == "mean" else sum_now, np.add)
+                yield PartialAggregate(np.stack([sum_now, count_now]) if name == "mean" else sum_now, np.add)
 
-    def category_statistics(self, codes: pa.Array, count: int, names: Sequence[str]) -> list[list[Figure]]:
+    def category_statistics(self, codes: pa.Array, count: int, names: Sequence[str]) -> list[list[PartialAggregate]]:
         """Return the `statistics` of the one-hot column of each of `count` categories, by statistic and then category.
 
         The code `count` stands for any other value, and a null for a missing one.
@@ -116,26 +120,32 @@ class History:
         sums = tallies["all"][:count]
         known_counts = tallies["all"][:missing_code].sum(axis=0)
 
-        def figures_of(name: str) -> list[Figure]:
+        def figures_of(name: str) -> list[PartialAggregate]:
             if name == "last":
                 last = self._value_back(ordered, 1)
-                return list(map(Figure, np.where(last < missing_code, last == np.arange(count)[:, None], np.nan)))
+                return list(
+                    map(PartialAggregate, np.where(last < missing_code, last == np.arange(count)[:, None], np.nan))
+                )
             if name in _EXTREMES:
                 extremes = np.where(known_counts > 0, sums > 0 if name == "max" else sums == known_counts, np.nan)
-                return [Figure(each, _EXTREMES[name]) for each in extremes]
+                return [PartialAggregate(each, _EXTREMES[name]) for each in extremes]
             if name in _LAST_FEW:
-                return list(map(Figure, _mean(tallies[name][:count], tallies[name][:missing_code].sum(axis=0))))
-            return [Figure(np.stack([each, known_counts]) if name == "mean" else each, np.add) for each in sums]
+                return list(
+                    map(PartialAggregate, _mean(tallies[name][:count], tallies[name][:missing_code].sum(axis=0)))
+                )
+            return [
+                PartialAggregate(np.stack([each, known_counts]) if name == "mean" else each, np.add) for each in sums
+            ]
 
         return [figures_of(name) for name in names]
 
-    def between(self, first: np.ndarray, stop: np.ndarray, column: str, statistic: str) -> Figure:
+    def between(self, first: np.ndarray, stop: np.ndarray, column: str, statistic: str) -> PartialAggregate:
         """Return a statistic of the events between two positions.
 
         As in SQL, missing values are skipped. Unlike in SQL, the sum of no values is 0.
         """
         if statistic == "count":
-            return Figure((stop - first).astype(np.float64), np.add)
+            return PartialAggregate((stop - first).astype(np.float64), np.add)
         # `reduceat` reduces between all consecutive indices, so it is given first, stop, first, stop and so on, and
         # every second result is dropped. Sorting the pairs keeps the dropped work to one pass over the events.
         values = np.append(self.sorted(column), np.nan)
@@ -148,11 +158,11 @@ class History:
             return np.where(stop > first, results, if_empty)
 
         if statistic in _EXTREMES:
-            return Figure(reduce_ranges(_EXTREMES[statistic], values, np.nan), _EXTREMES[statistic])
+            return PartialAggregate(reduce_ranges(_EXTREMES[statistic], values, np.nan), _EXTREMES[statistic])
         is_known = ~np.isnan(values)
         sums = reduce_ranges(np.add, np.where(is_known, values, 0), 0)
         counts = np.append(0, np.cumsum(is_known))
-        return Figure(sums if statistic == "sum" else np.stack([sums, counts[stop] - counts[first]]), np.add)
+        return PartialAggregate(sums if statistic == "sum" else np.stack([sums, counts[stop] - counts[first]]), np.add)
 
     def sorted(self, column: str) -> np.ndarray:
         """Return a column's values in the order of the events' keys and times."""
@@ -191,7 +201,7 @@ class History:
         return dict(zip(self._bounds, self._runs.cells(self.first, list(self._bounds.values())), strict=True))
 
 
-class Timelines:
+class ShardEvents:
     """The events of one shard, from which aggregates are computed. `link` is the column that holds their key.
 
     If a hot key makes the shard too large for memory, it is read in parts. Aggregates such as sums are then merged
@@ -205,24 +215,26 @@ class Timelines:
         self._single_part = [self._index_events(parts[0])] if len(parts) == 1 else None
 
     def figures(
-        self, asked: np.ndarray, moments: np.ndarray, measure: Callable[[History], Mapping[Name, Figure]]
+        self, asked: np.ndarray, moments: np.ndarray, measure: Callable[[EventHistory], Mapping[Name, PartialAggregate]]
     ) -> dict[Name, np.ndarray]:
         """Return what `measure` would give for those keys and cutoffs if it saw all the events at once."""
-        parts: Iterable[tuple[pa.Table, Events]] = self._single_part or map(self._index_events, self._piece())
-        merged = dict[Name, Figure]()
+        parts: Iterable[tuple[pa.Table, EventIndex]] = self._single_part or map(self._index_events, self._piece())
+        merged = dict[Name, PartialAggregate]()
         latest = list[pa.Table]()
         for part in parts:
-            history = History(*part, asked, moments)
+            history = EventHistory(*part, asked, moments)
             for name, (values, merge) in measure(history).items():
-                merged[name] = Figure(merge(merged[name].values, values) if merge and name in merged else values, merge)
+                merged[name] = PartialAggregate(
+                    merge(merged[name].values, values) if merge and name in merged else values, merge
+                )
             if not self._single_part:
                 both = pa.concat_tables([*latest, history.latest_rows()], promote_options="permissive")
-                history = History(*self._index_events(both), asked, moments)
+                history = EventHistory(*self._index_events(both), asked, moments)
                 latest = [history.latest_rows()]
         if latest:
             merged |= {name: figure for name, figure in measure(history).items() if not figure.merge}
         return {name: figure.finished() for name, figure in merged.items()}
 
-    def _index_events(self, rows: pa.Table) -> tuple[pa.Table, Events]:
+    def _index_events(self, rows: pa.Table) -> tuple[pa.Table, EventIndex]:
         rows = rows.filter(rows[self._link].is_valid()) if rows[self._link].null_count else rows
-        return rows, Events(rows[self._link].to_numpy(), times_of(rows), rows[ORDER].to_numpy())
+        return rows, EventIndex(rows[self._link].to_numpy(), times_of(rows), rows[ORDER].to_numpy())

@@ -17,7 +17,7 @@ from graphops.errors import InputError, did_you_mean
 from graphops.io.columns import is_split_name, require_columns
 from graphops.io.discovery import find_files
 from graphops.io.features import Features, could_be_feature
-from graphops.io.first_rows import as_kept, describe_kinds, first_features
+from graphops.io.first_rows import describe_kinds, first_features, saved_encoding_for
 from graphops.io.ids import is_text, plain
 from graphops.io.inputs import Table, first_batches, has_rows, id_types_of, with_rows
 from graphops.io.kinds import decide
@@ -72,7 +72,7 @@ def key_of_setting(given: str | Sequence[str] | bool | None, file: TableFile | N
     return (given,) if file and file.column(given) else tuple(part.strip() for part in given.split(","))
 
 
-def names_a_thing(column: str) -> bool:
+def is_identifier_name(column: str) -> bool:
     """Return whether a column's name says that its numbers identify something, such as a store or a phone."""
     return _NAMES_A_THING.search(column.strip()) is not None
 
@@ -127,13 +127,17 @@ class Inspector:
             if name not in self.saved["features"]:
                 raise InputError(f"the recipe was not fitted with the table {name!r}")
             saved = Features.from_json(self.saved["features"][name])
-            return as_kept(first, names, read, self.source.text, saved, key) if saved.columns and first.rows else saved
+            return (
+                saved_encoding_for(first, names, read, self.source.text, saved, key)
+                if saved.columns and first.rows
+                else saved
+            )
         if not (names and first.rows):
             return Features()
         id_kinds: dict[str, ColumnKind] = {
             column: "category"
             for column in names
-            if names_a_thing(column) and not pa.types.is_nested(first.types[column])
+            if is_identifier_name(column) and not pa.types.is_nested(first.types[column])
         }
         columns = first_features(
             first, names, read, self.source.text, id_kinds | dict(kinds), text_model=self.source.text_model, section=key

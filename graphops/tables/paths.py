@@ -19,7 +19,7 @@ from graphops.tables.scan import WIDEST_ATTRIBUTE
 MAX_HOPS = 3
 MAX_PATHS = 256
 MAX_WIDTH = 4096
-TRIED_FROM = 500_000  # Above this many `returning_rows`, the paths that return to a table must pass a trial.
+MIN_ROWS_FOR_TRIAL = 500_000  # Above this many `returning_rows`, the paths that return to a table must pass a trial.
 # With so many columns along its paths a database is wide: choosing among them costs less than building them all.
 WIDE_FROM = 800
 _GOOD_WIDTH = 380  # A further hop is taken only if all features then fit in this many columns.
@@ -98,16 +98,16 @@ def paths_in(view: View, start: tuple[str, ...] = ()) -> Iterator[tuple[str, ...
         yield from paths_in(further, (*start, step))
 
 
-def narrowed(view: View, sources: Collection[Source], path: tuple[str, ...] = ()) -> View:
+def restrict_view(view: View, sources: Collection[Source], path: tuple[str, ...] = ()) -> View:
     """Return the view with only the steps and the columns that `sources` need, and the entity's own columns.
 
     `path` is the path that led to this view, and is given only in the recursion.
     """
     # These are the next steps of the sources that lie beyond `path`.
     steps = {each.path[len(path)] for each in sources if each.path[:-1][: len(path)] == path and each.path}
-    parents = ((link, narrowed(parent, sources, (*path, link))) for link, parent in view.parents if link in steps)
+    parents = ((link, restrict_view(parent, sources, (*path, link))) for link, parent in view.parents if link in steps)
     children = (
-        replace(each, view=narrowed(each.view, sources, (*path, each.name)))
+        replace(each, view=restrict_view(each.view, sources, (*path, each.name)))
         for each in view.children
         if each.name in steps
     )

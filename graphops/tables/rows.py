@@ -22,7 +22,7 @@ _DRAW_STEPS = 1 << 24  # A sample is chosen by a key's low 24 bits, since the hi
 
 
 @dataclass(frozen=True)
-class Draw:
+class EntitySample:
     """A hash sample of the entity table, whose name is `of`. It holds about the given `share` of the entities."""
 
     of: str
@@ -56,7 +56,7 @@ class Tables:
     dataset: Dataset
     joins: Joins
     supplied: Mapping[str, Rows] = field(default_factory=dict)
-    drawn: Draw | None = None
+    drawn: EntitySample | None = None
 
     def keyed(
         self,

@@ -49,7 +49,7 @@ def _sorted_places(codes: np.ndarray, times: np.ndarray, order: np.ndarray) -> n
     return places
 
 
-class Events:
+class EventIndex:
     """An index of events, sorted by key and then by time. The argument `order` breaks ties.
 
     Attributes:

@@ -23,7 +23,7 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import DAY
 from graphops.tables.dataset import Dataset, LinkedTable
-from graphops.tables.inspection import names_a_thing
+from graphops.tables.inspection import is_identifier_name
 from graphops.tables.joins import Joins, Piece
 from graphops.tables.paths import choose_view, is_wide
 from graphops.tables.rows import Tables
@@ -121,7 +121,7 @@ def extents(tables: Tables) -> Plan[dict[str, Extent]]:
     return {name: Extent(timeline.first, timeline.last) for name, timeline in timelines.items()}
 
 
-def with_expected_words(dataset: Dataset, of: str) -> Dataset:
+def limit_event_encodings(dataset: Dataset, of: str) -> Dataset:
     """Return the data set with fewer categories and text components for the tables other than `of`.
 
     The survey chooses the categories later. Limiting their number now lets the number of features be estimated.
@@ -242,7 +242,7 @@ def _choose_categories(
         columns[name] = replace(columns[name], categories=tuple(sorted(common)))
         rare_values = [word for word in ranked[len(common) :] if counts[word] >= _LEAST_RARE]
         gets_recencies = (
-            columns[name].kind == "category" and not names_a_thing(name) and len(rare_values) <= _RARE_WORDS
+            columns[name].kind == "category" and not is_identifier_name(name) and len(rare_values) <= _RARE_WORDS
         )
         if rare_values and gets_recencies and not is_own:
             rare[name] = tuple(sorted(rare_values))

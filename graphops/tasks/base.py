@@ -24,16 +24,16 @@ from graphops.tables.timeline import Timeline
 from graphops.tasks.window_target import Window
 
 # The columns of a question. It also has its entity's `ID`, and in `TIME` the latest time that its features may read.
-ASKED = "@asked"  # The cutoff time.
-KNOWN = "@known"  # The time at which the label became known.
-STATED = "@stated"  # The cutoff, in the type of the user's own time column.
+CUTOFF = "@asked"  # The cutoff time.
+LABEL_TIME = "@known"  # The time at which the label became known.
+USER_CUTOFF = "@stated"  # The cutoff, in the type of the user's own time column.
 LABEL = "@label"  # The label, as `encode_labels` encodes it.
 SPLIT = "@split"  # `TRAIN`, `VALID` or `TEST`, as in a graph's split.
-ANSWER = "@answer"  # The label as the task computed it, before encoding.
+RAW_LABEL = "@answer"  # The label as the task computed it, before encoding.
 IS_OUTPUT = "@is output"  # Whether the user wants its prediction. The other questions are only for training.
 # Whether it is unlike all labelled examples, so that its prediction is marked `fallback`: its entity has no row before
 # the cutoff, or is asked about at an age that the model has not learnt from.
-IS_UNSEEN = "@is unseen"
+IS_FALLBACK = "@is unseen"
 
 # The additional columns of a question whose target is seasonal.
 SEASON_FACTOR = "@season factor"  # The expected activity in its window, as a multiple of the usual activity.
@@ -48,7 +48,7 @@ ITEM = "@item"
 QUESTION_BYTES = 96  # An estimate of the stored size of one question, without its features.
 
 
-class Fitted(NamedTuple):
+class SavedTaskState(NamedTuple):
     """The state of a saved model that its task needs in order to build new questions.
 
     Attributes:
@@ -91,7 +91,7 @@ class Questions:
     sentence: str  # The question in words.
     warnings: Sequence[str] = ()
     is_listed: bool = False  # Whether the user listed the questions, in which case some ids may be misspelled.
-    knows_when: bool = True  # Whether the time at which each label became known is available.
+    has_label_times: bool = True  # Whether the time at which each label became known is available.
     past: PastLabels | None = None
     window: Window | None = None  # How the labels are computed from events, if they are.
     own: LinkedTable | None = None  # The feature columns that come with the questions themselves.
@@ -147,7 +147,9 @@ class Task:
         """Return an estimate of the scratch space for the questions and the events behind their labels."""
         return QUESTION_BYTES * self.expected_questions(dataset)
 
-    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+    def questions(
+        self, tables: Tables, timelines: Mapping[str, Timeline], fitted: SavedTaskState | None
+    ) -> Plan[Questions]:
         """Build the questions, either for training or for the saved model that `fitted` describes."""
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from graphops.errors import InputError
 from graphops.io.kinds import moment_of
 from graphops.runtime.units import Plan
-from graphops.tables.clocks import DAY, in_utc, on_the_wall
+from graphops.tables.clocks import DAY, in_utc, to_local_time
 from graphops.tables.coverage import NEGLIGIBLE_SHARE, coverage_from, end_of_data, find_gaps
 from graphops.tables.dataset import Dataset
 from graphops.tables.flatten import as_of_moment
@@ -81,7 +81,7 @@ class Schedule:
         length = self.question.length
         end = self.end
         if length.unit not in ("", "h"):  # A day's last row comes before its end.
-            end = float(in_utc(np.ceil(on_the_wall(np.array([end]), self.zone) / DAY) * DAY, self.zone)[0])
+            end = float(in_utc(np.ceil(to_local_time(np.array([end]), self.zone) / DAY) * DAY, self.zone)[0])
         end = float(self.question.delay.after(np.array([min(self.at, end)]), -1, self.zone)[0])
         if self.coverage.lag > NEGLIGIBLE_SHARE * length.usual_length:
             end = min(end, self.at - self.coverage.lag + NEGLIGIBLE_SHARE * length.usual_length)

@@ -28,7 +28,7 @@ from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, key_columns, key_of, scan_table, spelling_of, times_of
 from graphops.tasks.base import ENTITY, ITEM, VALUE
 from graphops.tasks.formula import Formula
-from graphops.tasks.routes import Route, climb, since_of, timed_steps, two_routes
+from graphops.tasks.routes import Route, ambiguous_routes_error, climb, since_of, timed_steps
 from graphops.tasks.when import WHEN, CountingTime
 from graphops.tasks.where import Condition
 from graphops.tasks.windows import Duration
@@ -131,7 +131,7 @@ class TargetRows:
                 (yield from climb(tables, rows, route, _OTHER_ENTITY)), _count_disagreements
             )
             if sum(differing for differing, _ in counts) > _DISAGREEING * sum(both for _, both in counts):
-                raise two_routes(routes[0], route, self.of)
+                raise ambiguous_routes_error(routes[0], route, self.of)
         return rows
 
     def wait_for_parents(self, tables: Tables, rows: Rows, at: float) -> Plan[str | None]:

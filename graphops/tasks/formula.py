@@ -30,10 +30,10 @@ from graphops.tables.scan import key_of
 from graphops.tasks.routes import Route, describe_route, end_of, read_along, routes_from, since_of
 from graphops.tasks.where import (
     TRIAL_ROWS,
-    composed,
     first_that_works,
     kept_words_of,
     missing_column,
+    normalise_accents,
     parse_for_duckdb,
     read_column,
     readings_of,
@@ -145,7 +145,9 @@ class Formula:
         sources = {each: find_source(dataset, table, *each, setting) for each in column_references(sql, setting)}
         if not sources:
             raise InputError(f"{setting} reads no column of {table!r}")
-        as_stored = Formula(composed(sql), setting, sources, {}, dataset.zone, kept_words_of(parsed), pa.null())
+        as_stored = Formula(
+            normalise_accents(sql), setting, sources, {}, dataset.zone, kept_words_of(parsed), pa.null()
+        )
         batches = {}
         readings = {}
         for source in sources.values():

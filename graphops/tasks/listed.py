@@ -51,16 +51,16 @@ from graphops.tables.scan import DETAIL, ID, TIME, encoded, group_of, is_date, s
 from graphops.tables.survey import survey_table
 from graphops.tables.timeline import Timeline
 from graphops.tasks.base import (
-    ASKED,
+    CUTOFF,
+    IS_FALLBACK,
     IS_OUTPUT,
-    IS_UNSEEN,
-    KNOWN,
     LABEL,
+    LABEL_TIME,
     SPLIT,
-    STATED,
-    Fitted,
+    USER_CUTOFF,
     PastLabels,
     Questions,
+    SavedTaskState,
     Task,
     just_before,
     label_column,
@@ -96,7 +96,9 @@ class ListedTask(Task):
     def expected_questions(self, dataset: Dataset) -> int:
         return self.labels.rows
 
-    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+    def questions(
+        self, tables: Tables, timelines: Mapping[str, Timeline], fitted: SavedTaskState | None
+    ) -> Plan[Questions]:
         labels = self.labels
         dataset = tables.dataset
         joins = tables.joins
@@ -133,7 +135,7 @@ class ListedTask(Task):
             sentence=f"What is the {' and '.join(labels.label) or 'label'} of each question about {labels.of}?",
             warnings=warnings,
             is_listed=True,
-            knows_when=labels.known is not None,
+            has_label_times=labels.known is not None,
             past=(yield from self._past_labels(tables, rows, model_target, fitted)),
             own=own,
             vouched=frozenset(filter(None, vouched)),
@@ -147,7 +149,7 @@ class ListedTask(Task):
         return target and target.declared_in(self.labels.files, columns)
 
     def _past_labels(
-        self, tables: Tables, rows: Rows, target: Target, fitted: Fitted | None
+        self, tables: Tables, rows: Rows, target: Target, fitted: SavedTaskState | None
     ) -> Plan[PastLabels | None]:
         """Return the earlier labels as a table of events, each dated when it became known.
 
@@ -206,8 +208,8 @@ class _Reader:
         if labels.known:  # A date lasts its whole day, unless the questions are asked by the day too.
             known = labels.known.moments(batch) if labels.clock.is_daily else labels.known.endings(batch)
         moments = np.minimum(just_before(asked), self.as_of)
-        columns = ids_in(batch, order, labels) | {TIME: moments, ASKED: asked, KNOWN: known}
-        columns |= {STATED: labels.clock.stated(batch), LABEL: self._labels(batch)}
+        columns = ids_in(batch, order, labels) | {TIME: moments, CUTOFF: asked, LABEL_TIME: known}
+        columns |= {USER_CUTOFF: labels.clock.stated(batch), LABEL: self._labels(batch)}
         columns[SPLIT] = split_codes(batch, labels.split) if labels.split else np.full(len(order), TRAIN, np.int8)
         features = {}
         for column in own.features.columns if own else ():
@@ -244,7 +246,7 @@ def _summarise(writer: BundleWriter, piece: Piece, untyped: bool) -> _Summary:
         labels = plain(rows[LABEL])
         summaries.append(summarise_labels(labels, untyped=untyped))
         until.append(pc.max(rows[TIME]).as_py())
-        end.append(pc.max(rows[ASKED]).as_py())
+        end.append(pc.max(rows[CUTOFF]).as_py())
     until, end = ([each for each in some if each is not None] for some in (until, end))
     return _Summary(labels=merge_label_summaries(summaries), until=max(until, default=None), end=max(end, default=None))
 
@@ -258,13 +260,13 @@ def _encode_and_hide_labels(target: Target | None, saved: Target, as_of: float, 
     if target:
         labels = encode_labels(plain(rows[LABEL]), target)
         labels = labels if target is saved else recoded(saved, target, labels)
-    known = rows[KNOWN].to_numpy()
+    known = rows[LABEL_TIME].to_numpy()
     for row in np.flatnonzero(is_labelled(labels) & np.isnan(known))[:1]:
-        when = rows[STATED][row].as_py()
+        when = rows[USER_CUTOFF][row].as_py()
         raise InputError(f"graph.labels: a question of {when} has its label, but no time in `known`. Fill that in")
     is_hidden = (known > as_of) & (rows[SPLIT].to_numpy() != TEST)  # Test labels are only scored.
     labels[is_hidden] = unlabelled_rows(saved, int(is_hidden.sum()))
-    flags = {IS_OUTPUT: np.ones(len(rows), bool), IS_UNSEEN: np.zeros(len(rows), bool)}
+    flags = {IS_OUTPUT: np.ones(len(rows), bool), IS_FALLBACK: np.zeros(len(rows), bool)}
     return extended(rows, {LABEL: label_column(labels), **flags})
 
 
@@ -292,10 +294,10 @@ def _as_past(target: Target, features: Features, rows: pa.Table) -> pa.Table:
         columns = {mark + word: (labels == code).astype(np.float32) for code, word in enumerate(feature.categories)}
         if target.numeric:
             columns[f"{group_of(feature.name)}{DETAIL}=0"] = np.array(target.classes, np.float32)[labels]
-    asked = rows[ASKED].to_numpy()
+    asked = rows[CUTOFF].to_numpy()
     # An answer may be used from the moment it is known, but never by its own question.
-    usable_from = np.maximum(just_before(rows[KNOWN].to_numpy()), asked)
-    return pa.table({ID: rows[ID], ORDER: asked.astype(np.int64), ASKED: asked, TIME: usable_from, **columns})
+    usable_from = np.maximum(just_before(rows[LABEL_TIME].to_numpy()), asked)
+    return pa.table({ID: rows[ID], ORDER: asked.astype(np.int64), CUTOFF: asked, TIME: usable_from, **columns})
 
 
 def _saved_answers(file: Location) -> Iterator[pa.Table]:
@@ -310,7 +312,7 @@ def _with_saved(given: pa.Table, saved: pa.Table) -> pa.Table:
     """Add a saved model's earlier labels to the given ones. A label that is given again replaces the saved one."""
 
     def question_keys(rows: pa.Table) -> np.ndarray:
-        return mix(rows[ID].to_numpy().view(np.uint64) ^ mix(rows[ASKED].to_numpy().view(np.uint64)))
+        return mix(rows[ID].to_numpy().view(np.uint64) ^ mix(rows[CUTOFF].to_numpy().view(np.uint64)))
 
     return pa.concat_tables(
         [given, saved.filter(~np.isin(question_keys(saved), question_keys(given))).select(given.column_names)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphops.errors import InputError
 from graphops.io.cells import MONTH_FORMS
-from graphops.tables.clocks import DAY, in_utc, on_the_wall
+from graphops.tables.clocks import DAY, in_utc, to_local_time
 from graphops.tables.dataset import Dataset
 from graphops.tables.period_keys import MONTH_KEY, PERIOD_KEYS, WEEK_KEY, last_days
 from graphops.tasks.question import Question
@@ -45,7 +45,7 @@ def whole_periods(dates: np.ndarray, dataset: Dataset, target: str) -> np.ndarra
     """Move each cutoff back to the start of its month or week, if the target's times are such periods."""
     if (unit := _unit_of(dataset, target)) is None:
         return dates
-    days = (on_the_wall(dates, dataset.zone) // DAY).astype(np.int64).astype("datetime64[D]")
+    days = (to_local_time(dates, dataset.zone) // DAY).astype(np.int64).astype("datetime64[D]")
     starts = _starts(days, unit).astype("datetime64[us]").astype(np.int64)
     return np.unique(in_utc(starts.astype(np.float64), dataset.zone))
 

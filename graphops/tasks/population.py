@@ -25,11 +25,11 @@ from graphops.hashing import mix, node_hash, to_unit
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import Joins, Piece, Rows, extended, whole
-from graphops.tables.rows import Draw, Tables
+from graphops.tables.rows import EntitySample, Tables
 from graphops.tables.scan import ID, times_of
-from graphops.tasks.base import ASKED, ENTITY, IS_OUTPUT
+from graphops.tasks.base import CUTOFF, ENTITY, IS_OUTPUT
 from graphops.tasks.cutoffs import Schedule
 from graphops.tasks.entities import count_before, read_entities
 from graphops.tasks.events import TargetRows
@@ -152,18 +152,18 @@ class AskedEntities:
 def _compare_with_events(joins: Joins, entities: Rows, count: int, events: Rows, schedule: Schedule) -> Plan[Change]:
     """Return how the choice among `count` entities seems to change with their events. No label is read."""
     moments = [schedule.end - share * (schedule.end - schedule.timeline.first) for share in (0, *_EARLIER)]
-    drawn = Draw("", min(SAMPLED_ENTITIES / max(count, 1), 1)).among(entities, ID)
+    drawn = EntitySample("", min(SAMPLED_ENTITIES / max(count, 1), 1)).among(entities, ID)
     sample = yield from joins.gather((yield from _with_activity(joins, drawn, events, moments)))
     return (yield from joins.run([partial(_change_of_choice, sample=sample)]))[0].info
 
 
 def _with_activity(joins: Joins, rows: Rows, events: Rows, moments: Sequence[float | None]) -> Plan[Rows]:
     """Add each entity's idle time and number of events at each of the moments. None stands for each row's own."""
-    return joins.join(rows, ID, events, ENTITY, partial(_add_activity, moments), partial(Timelines, link=ENTITY))
+    return joins.join(rows, ID, events, ENTITY, partial(_add_activity, moments), partial(ShardEvents, link=ENTITY))
 
 
-def _add_activity(moments: Sequence[float | None], rows: pa.Table, events: Timelines) -> pa.Table:
-    def measure(history: History) -> dict[str, Figure]:
+def _add_activity(moments: Sequence[float | None], rows: pa.Table, events: ShardEvents) -> pa.Table:
+    def measure(history: EventHistory) -> dict[str, PartialAggregate]:
         return {_IDLE: history.since(1), _EVENTS: history.count()}
 
     for number, moment in enumerate(moments):
@@ -262,6 +262,6 @@ def _draw_past_questions(chances: Mapping[int, tuple[float, float]], rows: pa.Ta
     """
     groups, places = np.unique(rows[_GROUP].to_numpy(), return_inverse=True)
     by_group = np.array([chances.get(group, (0, 0)) for group in groups.tolist()]).reshape(-1, 2)
-    question_keys = rows[ID].to_numpy().view(np.uint64) ^ mix(rows[ASKED].to_numpy().view(np.uint64))
+    question_keys = rows[ID].to_numpy().view(np.uint64) ^ mix(rows[CUTOFF].to_numpy().view(np.uint64))
     is_drawn = to_unit(node_hash(question_keys, 0, "only")) < by_group[places, rows[_FLAG].to_numpy().astype(int)]
     return rows.drop_columns([_GROUP, _FLAG]).filter(is_drawn | rows[IS_OUTPUT].to_numpy())

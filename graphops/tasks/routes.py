@@ -80,7 +80,7 @@ def routes_to_entities(dataset: Dataset, target: str, of: str, via: str | None) 
         routes = [route for route in routes if any(f"{table}.{link}".casefold() == wanted for table, link in route)]
         routes = [route for route in routes if len(route) == len(routes[0])]
     if len(routes) > 1 and len(routes[0]) == len(routes[1]):
-        raise two_routes(routes[0], routes[1], of)
+        raise ambiguous_routes_error(routes[0], routes[1], of)
     return routes
 
 
@@ -101,7 +101,7 @@ def _rephrasing_advice(dataset: Dataset, target: str, of: str) -> str:
     return f"If one of its columns points there, say so in graph.tables.{target}.links"
 
 
-def two_routes(first: Route, second: Route, of: str) -> InputError:
+def ambiguous_routes_error(first: Route, second: Route, of: str) -> InputError:
     """Return the error for two routes to the entities, between which the user must choose."""
     table, link = next(step for step in first if step not in second)
     return InputError(

@@ -19,7 +19,7 @@ import pyarrow as pa
 from graphops.graph import is_labelled
 from graphops.hashing import node_hash, to_unit
 from graphops.tables.scan import ID, TIME, WEIGHT
-from graphops.tasks.base import KNOWN, labels_of
+from graphops.tasks.base import LABEL_TIME, labels_of
 from graphops.tasks.row_cohorts import dates_like_today
 from graphops.tasks.row_sample import weighted_quantiles
 
@@ -52,7 +52,7 @@ class RowFacts(NamedTuple):
     @staticmethod
     def of(rows: pa.Table) -> "RowFacts":
         labels = labels_of(rows)
-        began, exists, known = (rows[name].to_numpy() for name in (BEGAN, TIME, KNOWN))
+        began, exists, known = (rows[name].to_numpy() for name in (BEGAN, TIME, LABEL_TIME))
         keys = rows[ID].to_numpy().view(np.uint64)
         return RowFacts(keys, began, exists, known, is_labelled(labels), labels if labels.ndim == 1 else labels[:, 0])
 
@@ -104,7 +104,7 @@ class Cutoff:
 
 
 @dataclass(frozen=True)
-class Stated:
+class TimingInputs:
     """What the job and the whole tables say before the sample is studied.
 
     Attributes:
@@ -128,7 +128,7 @@ class Stated:
     is_timeless: bool | None = None
 
 
-def find_cutoff(sample: pa.Table, stated: Stated) -> Cutoff:
+def find_cutoff(sample: pa.Table, stated: TimingInputs) -> Cutoff:
     """Find the end of the data and the horizon, from a weighted sample whose newest row comes first."""
     rows = RowFacts.of(sample)
     weights = sample[WEIGHT].to_numpy()
@@ -239,7 +239,7 @@ class Ages:
             yield chosen, rows.began[chosen] + np.array(self.values)[places[chosen]]
 
 
-def choose_ages(sample: pa.Table, cutoff: Cutoff, stated: Stated) -> Ages:
+def choose_ages(sample: pa.Table, cutoff: Cutoff, stated: TimingInputs) -> Ages:
     """Choose the ages to ask at, so that the past questions have the same distribution of ages as the open ones.
 
     A past question is dropped if its row had already settled. To make up for that, each age is weighted by the inverse

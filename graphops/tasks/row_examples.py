@@ -15,20 +15,20 @@ import pyarrow as pa
 from graphops.graph import TRAIN
 from graphops.hashing import node_hash
 from graphops.io.labels import Target, unlabelled_rows
-from graphops.tables.clocks import DAY, on_the_wall
+from graphops.tables.clocks import DAY, to_local_time
 from graphops.tables.describe import IS_SCHEDULED
 from graphops.tables.features import Column, Feature, with_features
 from graphops.tables.joins import ORDER, extended
 from graphops.tables.scan import DETAIL, ID, TIME, spelling_of
 from graphops.tasks.base import (
-    ANSWER,
-    ASKED,
+    CUTOFF,
+    IS_FALLBACK,
     IS_OUTPUT,
-    IS_UNSEEN,
-    KNOWN,
     LABEL,
+    LABEL_TIME,
+    RAW_LABEL,
     SPLIT,
-    STATED,
+    USER_CUTOFF,
     just_before,
     label_column,
     labels_of,
@@ -55,7 +55,7 @@ class RowExamples:
         ages: The ages at which settled rows are asked about.
         age: The one age at which the job asks about every row, if it states one.
         usual_ages: The least and the greatest age that the model learnt from. A prediction at any other age is marked
-            `IS_UNSEEN`, which the outputs show as `fallback`.
+            `IS_FALLBACK`, which the outputs show as `fallback`.
         learnt_until: The time up to which a saved model has seen outcomes. Earlier outcomes make no past question.
         target: The kind of label.
         time_type: The Arrow type of the times in the outputs.
@@ -88,7 +88,7 @@ class RowExamples:
         return self._make_questions(rows, np.full(len(rows), self.cutoff.at), np.full(len(rows), np.nan))
 
     def _open(self, rows: pa.Table) -> pa.Table:
-        """Return an unlabelled question for each open row. `IS_UNSEEN` marks the rows at an age that was not learnt."""
+        """Return an unlabelled question for each open row. `IS_FALLBACK` marks those at an age that was not learnt."""
         rows = rows.filter(self.cutoff.is_open(RowFacts.of(rows)))
         facts = RowFacts.of(rows)
         asked = np.full(len(rows), self.cutoff.at)
@@ -101,9 +101,9 @@ class RowExamples:
             is_unusual |= (asked - facts.began < self.usual_ages[0]) | (asked - facts.exists > self.usual_ages[1])
         hidden = {
             LABEL: label_column(unlabelled_rows(self.target, len(rows))),
-            ANSWER: pa.nulls(len(rows), rows[ANSWER].type),
+            RAW_LABEL: pa.nulls(len(rows), rows[RAW_LABEL].type),
         }
-        flags = {IS_OUTPUT: np.ones(len(rows), bool), IS_UNSEEN: is_unusual}
+        flags = {IS_OUTPUT: np.ones(len(rows), bool), IS_FALLBACK: is_unusual}
         return extended(self._make_questions(rows, asked, np.full(len(rows), np.nan)), hidden | flags)
 
     def _past(self, rows: pa.Table) -> list[pa.Table]:
@@ -142,17 +142,17 @@ class RowExamples:
     def _make_questions(self, rows: pa.Table, asked: np.ndarray, known: np.ndarray) -> pa.Table:
         """Return a question for each row, with its cutoff `asked` and the time at which its label was `known`."""
         began = RowFacts.of(rows).began
-        kept = [ID, spelling_of(ID), LABEL, ANSWER, *(name for name in rows.column_names if name.startswith(GROUP))]
+        kept = [ID, spelling_of(ID), LABEL, RAW_LABEL, *(name for name in rows.column_names if name.startswith(GROUP))]
         columns = {
             ORDER: rows[ID],
             TIME: just_before(asked),
-            ASKED: asked,
+            CUTOFF: asked,
             AGE: asked - began,
-            KNOWN: known,
-            STATED: as_stated(asked, self.time_type, self.zone),
+            LABEL_TIME: known,
+            USER_CUTOFF: as_stated(asked, self.time_type, self.zone),
             SPLIT: np.full(len(rows), TRAIN, np.int8),
             IS_OUTPUT: np.zeros(len(rows), bool),
-            IS_UNSEEN: np.zeros(len(rows), bool),
+            IS_FALLBACK: np.zeros(len(rows), bool),
             IS_SCHEDULED: (began >= asked) | np.isinf(began),
         }
         if self.ages.reach:
@@ -167,7 +167,7 @@ class RowExamples:
         is_dated = pa.types.is_timestamp(self.time_type)
         features = {"time until the row": (began - asked).clip(0) / (DAY if is_dated else 1)}
         if is_dated:
-            days = on_the_wall(began, self.zone) / DAY
+            days = to_local_time(began, self.zone) / DAY
             features["hour of the row"] = days % 1 * 24
             features["weekday of the row"] = (np.floor(days) + _THURSDAY) % 7
         return {
@@ -186,7 +186,7 @@ class RowExamples:
             first_code = 1 if self.target.columns == 2 else 0  # Of two classes, the second says it all.
             codes = range(first_code, self.target.columns)
             values = {str(self.target.classes[code]): labels == code for code in codes}
-            if pa.types.is_boolean(rows[ANSWER].type):
+            if pa.types.is_boolean(rows[RAW_LABEL].type):
                 values = {"true": labels == 1}
         else:
             values = {str(number): column for number, column in enumerate(labels.T)}

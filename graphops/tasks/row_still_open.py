@@ -19,7 +19,7 @@ from graphops.graph import is_labelled
 from graphops.hashing import node_hash, to_unit
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import ORDER, Piece, Rows, extended, stacked, whole
 from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, WEIGHT, key_of, times_of
@@ -52,7 +52,7 @@ def only_still_open(
     events = [(child, key_of(link)) for child, link in dataset.children(of) if dataset.tables[child].clock]
     for child, key in events:
         rows = yield from joins.route((yield from tables.timed(child, only=[key])), key)
-        read = partial(Timelines, link=key)
+        read = partial(ShardEvents, link=key)
         questions = yield from joins.join(questions, ID, rows, key, _with_silence, read)
         young = yield from joins.join(young, ID, rows, key, _with_silence, read)
     past = questions.where(~pc.field(IS_OUTPUT))
@@ -66,12 +66,12 @@ def _with_no_events(rows: pa.Table) -> pa.Table:
     return extended(rows, {_SILENCE: np.full(len(rows), _NEVER)})
 
 
-def _with_silence(rows: pa.Table, events: Timelines) -> pa.Table:
+def _with_silence(rows: pa.Table, events: ShardEvents) -> pa.Table:
     (waits,) = events.figures(rows[ID].to_numpy(), times_of(rows), _time_since_the_last).values()
     return extended(rows, {_SILENCE: np.fmin(rows[_SILENCE].to_numpy(), waits)})
 
 
-def _time_since_the_last(history: History) -> dict[str, Figure]:
+def _time_since_the_last(history: EventHistory) -> dict[str, PartialAggregate]:
     return {_SILENCE: history.since(1)}
 
 

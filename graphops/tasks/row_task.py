@@ -36,14 +36,14 @@ from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, key_of, numbers_of
 from graphops.tables.timeline import Timeline, profile_rows
 from graphops.tasks.base import (
-    ANSWER,
+    IS_FALLBACK,
     IS_OUTPUT,
-    IS_UNSEEN,
-    KNOWN,
     LABEL,
+    LABEL_TIME,
     QUESTION_BYTES,
-    Fitted,
+    RAW_LABEL,
     Questions,
+    SavedTaskState,
     Task,
     just_before,
     label_column,
@@ -51,7 +51,7 @@ from graphops.tasks.base import (
 from graphops.tasks.completeness import Completeness
 from graphops.tasks.outcome import Labelling, OutcomeReader, column_named
 from graphops.tasks.question import Question
-from graphops.tasks.row_ages import BEGAN, Ages, Cutoff, RowFacts, Stated, choose_ages, find_cutoff
+from graphops.tasks.row_ages import BEGAN, Ages, Cutoff, RowFacts, TimingInputs, choose_ages, find_cutoff
 from graphops.tasks.row_cohorts import class_link
 from graphops.tasks.row_columns import ColumnRoles, FindLateColumns, choose_roles, visible_table, warn_of_unchecked
 from graphops.tasks.row_examples import INGREDIENT, RowExamples
@@ -150,7 +150,9 @@ class RowTask(Task):
     def notes(self) -> list[str]:
         return [f"question: {self.describe()}"]
 
-    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+    def questions(
+        self, tables: Tables, timelines: Mapping[str, Timeline], fitted: SavedTaskState | None
+    ) -> Plan[Questions]:
         """Decide what a row may see and when it is asked about, and make the past and the open questions."""
         dataset = tables.dataset
         joins = tables.joins
@@ -214,7 +216,7 @@ class RowTask(Task):
             is_dated=dataset.is_dated,
             sentence=" ".join([self.describe(words.moment(cutoff.at)), _describe_settling(cutoff, columns, words)]),
             warnings=warnings,
-            knows_when=not cutoff.is_timeless,
+            has_label_times=not cutoff.is_timeless,
             dataset=dataset.with_table(self.of, visible_table(dataset.tables[self.of], columns)),
             left_out={f"{self.of}.{column}": why for column, why in columns["hidden"].items() if why},
             state={
@@ -249,7 +251,7 @@ class RowTask(Task):
 
     def _collect_timing_inputs(
         self, tables: Tables, timelines: Mapping[str, Timeline], rows: Rows, *, has_known: bool
-    ) -> Plan[Stated]:
+    ) -> Plan[TimingInputs]:
         """Collect the job's settings for the timing, and the times of the last row and of the last outcome."""
         dataset = tables.dataset
         profile = partial(profile_rows, tables, self.of, window=None, keys=(), filled={})
@@ -264,7 +266,7 @@ class RowTask(Task):
         if self.question.at is not None:
             at = moment_of(self.question.at, is_dated=dataset.is_dated, zone=dataset.zone, setting="question.at")
         age = self.question.row_age
-        return Stated(
+        return TimingInputs(
             last_fact=max(facts, default=last_row),
             last_row=last_row,
             at=at if np.isfinite(at) else None,
@@ -324,10 +326,10 @@ class _Reader:
         is_settled = is_labelled(labels)
         columns = {
             LABEL: label_column(labels),
-            ANSWER: values,
+            RAW_LABEL: values,
             IS_OPEN: ~is_settled,
             BEGAN: self.table.clock.moments(batch) if self.table.clock else np.full(len(order), np.nan),
-            KNOWN: np.where(is_settled, self.known.endings(batch) if self.known else np.nan, np.nan),
+            LABEL_TIME: np.where(is_settled, self.known.endings(batch) if self.known else np.nan, np.nan),
         }
         for name in self.categories:
             codes = value_codes(batch, name)
@@ -367,7 +369,7 @@ def _at_settling_times(rows: pa.Table) -> pa.Table:
     return extended(rows, {TIME: np.where(np.isnan(facts.known), facts.exists, facts.known)})
 
 
-def _study_sample(writer: BundleWriter, sample: Piece, stated: Stated, parents: Sequence[str]) -> dict[str, Any]:
+def _study_sample(writer: BundleWriter, sample: Piece, stated: TimingInputs, parents: Sequence[str]) -> dict[str, Any]:
     """Find the cutoff and the ages from a sample of the rows, and return them as JSON.
 
     `parents` are the table's foreign keys. If there are any, the leakage checks examine one row of each parent.
@@ -407,7 +409,7 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
     counts = np.zeros(3, int)
     for rows in piece():
         open_rows = rows[IS_OUTPUT].to_numpy().sum()
-        counts += [len(rows) - open_rows, open_rows, rows[IS_UNSEEN].to_numpy().sum()]
+        counts += [len(rows) - open_rows, open_rows, rows[IS_FALLBACK].to_numpy().sum()]
     return counts.tolist()
 
 

@@ -20,11 +20,11 @@ from graphops.tables.clocks import WEEK
 from graphops.tables.features import Feature, features_in
 from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
 from graphops.tables.scan import ID, TIME
-from graphops.tasks.base import ASKED, IS_OUTPUT, IS_UNSEEN, KNOWN, SPLIT, Questions, labels_of
+from graphops.tasks.base import CUTOFF, IS_FALLBACK, IS_OUTPUT, LABEL_TIME, SPLIT, Questions, labels_of
 
 # What each question is used for. A probe is an unlabelled row that describes an entity for the leakage checks.
 ROLE = "@role"
-NOT_SAMPLED, TO_LEARN, TO_TEST, OPEN, PROBE = range(5)
+NOT_SAMPLED, TO_TRAIN, TO_TEST, OPEN, PROBE = range(5)
 REFERENCE_DATES = 3  # The number of earlier dates with which a possible export date is compared.
 IS_PROBED = "@is probed"  # A task may add this column to choose the entities that get probes.
 IS_EXTRA = "@is extra"  # It marks questions that are unlike the open ones, and are used only for training.
@@ -51,18 +51,18 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Sample:
+class QuestionSample:
     """The sampled questions in memory, with their roles, labels and features."""
 
     rows: pa.Table
 
     @staticmethod
-    def load(piece: Piece, is_wanted: Callable[["Sample"], np.ndarray] | None = None) -> "Sample":
+    def load(piece: Piece, is_wanted: Callable[["QuestionSample"], np.ndarray] | None = None) -> "QuestionSample":
         """Read the rows that `is_wanted` marks, in a random order that does not depend on the sharding.
 
         By default, all rows are read except those marked `IS_EXTRA`.
         """
-        stored = Sample(whole(piece))
+        stored = QuestionSample(whole(piece))
         order = pc.sort_indices(stored.rows, [(_RANDOM_RANK, "ascending"), (ORDER, "ascending")]).to_numpy()
         is_read = is_wanted(stored) if is_wanted else ~stored.is_extra
         return stored.take(order[is_read[order]])
@@ -74,24 +74,24 @@ class Sample:
     def has_role(self, *roles: int) -> np.ndarray:
         return np.isin(self.rows[ROLE].to_numpy(), roles)
 
-    def having(self, *roles: int) -> "Sample":
+    def having(self, *roles: int) -> "QuestionSample":
         """Return the questions that have one of those roles."""
         return self.take(self.has_role(*roles))
 
-    def having_labels(self) -> "Sample":
-        return self.having(TO_LEARN, TO_TEST)
+    def having_labels(self) -> "QuestionSample":
+        return self.having(TO_TRAIN, TO_TEST)
 
     @property
     def probe_numbers(self) -> np.ndarray:
         return self.rows[_PROBE_NUMBER].to_numpy()
 
-    def take(self, rows: np.ndarray) -> "Sample":
+    def take(self, rows: np.ndarray) -> "QuestionSample":
         """Return the questions at some positions, or those that a boolean mask marks."""
         if rows.dtype != bool:
-            return Sample(self.rows.take(rows))
-        return self if rows.all() else Sample(self.rows.filter(rows))
+            return QuestionSample(self.rows.take(rows))
+        return self if rows.all() else QuestionSample(self.rows.filter(rows))
 
-    def latest_of_each_entity(self, most: int) -> "Sample":
+    def latest_of_each_entity(self, most: int) -> "QuestionSample":
         """Return each entity's latest question, for at most `most` entities, preferring the latest cutoffs."""
         by_time = np.argsort(-self.known["asked"], kind="stable")
         firsts = np.sort(np.unique(self.known["keys"][by_time], return_index=True)[1])
@@ -107,17 +107,17 @@ class Sample:
 
     @cached_property
     def known(self) -> dict[str, np.ndarray]:
-        """The entity keys, labels and times of the questions, as `known_of` returns them."""
-        return known_of(self.rows)
+        """The entity keys, labels and times of the questions, as `keys_labels_and_times` returns them."""
+        return keys_labels_and_times(self.rows)
 
 
-def known_of(rows: pa.Table) -> dict[str, np.ndarray]:
+def keys_labels_and_times(rows: pa.Table) -> dict[str, np.ndarray]:
     """Return the questions' entity keys, labels and times, in the form that `Folds` takes."""
-    times = {"asked": rows[ASKED].to_numpy(), "known": rows[KNOWN].to_numpy()}
+    times = {"asked": rows[CUTOFF].to_numpy(), "known": rows[LABEL_TIME].to_numpy()}
     return {"keys": rows[ID].to_numpy().view(np.uint64), "labels": labels_of(rows), **times}
 
 
-def may_be_learnt(rows: pa.Table) -> np.ndarray:
+def is_trainable(rows: pa.Table) -> np.ndarray:
     """Return a mask of the questions that have a label and are in the training or validation split."""
     return is_labelled(labels_of(rows)) & np.isin(rows[SPLIT].to_numpy(), (TRAIN, VALID))
 
@@ -173,15 +173,15 @@ def all_to_test(rows: pa.Table) -> pa.Table:
 
 def with_roles(rows: pa.Table, *, seed: int, learnt_until: float | None) -> pa.Table:
     """Add each question's role before sampling, and the hash by which it is sampled."""
-    known = known_of(rows)
+    known = keys_labels_and_times(rows)
     has_label = is_labelled(known["labels"])
-    is_learnt = may_be_learnt(rows)
+    is_learnt = is_trainable(rows)
     is_test = has_label & (rows[SPLIT].to_numpy() == TEST)
     if learnt_until is not None:
         is_test = has_label & (is_test | (known["known"] > learnt_until))
         is_learnt = np.zeros(len(rows), bool)
-    is_open = ~has_label & ~rows[IS_UNSEEN].to_numpy()
-    roles = np.select([is_learnt, is_test, is_open], [TO_LEARN, TO_TEST, OPEN], NOT_SAMPLED).astype(np.int8)
+    is_open = ~has_label & ~rows[IS_FALLBACK].to_numpy()
+    roles = np.select([is_learnt, is_test, is_open], [TO_TRAIN, TO_TEST, OPEN], NOT_SAMPLED).astype(np.int8)
     draws = to_unit(node_hash(known["keys"] ^ mix(known["asked"].view(np.uint64)), seed, "questions"))
     return extended(rows, {ROLE: roles, _RANDOM_RANK: draws})
 
@@ -225,6 +225,6 @@ def _sample_and_add_probes(
         probes = extended(rows.take(first_rows[is_probed]), probe_columns)
         parts = [extended(rows, {ROLE: roles, _PROBE_NUMBER: np.zeros(len(rows), np.int8)})]
         for number, time in enumerate(times):
-            moment = {TIME: np.full(count, time), ASKED: np.full(count, np.nextafter(time, np.inf))}
+            moment = {TIME: np.full(count, time), CUTOFF: np.full(count, np.nextafter(time, np.inf))}
             parts.append(extended(probes, moment | {_PROBE_NUMBER: np.full(count, number, np.int8)}))
         yield pa.concat_tables(parts)

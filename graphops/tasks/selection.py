@@ -21,7 +21,7 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset
 from graphops.tables.joins import ORDER, Piece, Rows, extended, stacked, whole
-from graphops.tables.rows import Draw, Tables
+from graphops.tables.rows import EntitySample, Tables
 from graphops.tables.scan import ID, TIME, key_of
 from graphops.tasks.base import IS_OUTPUT
 from graphops.tasks.formula import Formula
@@ -150,7 +150,7 @@ def among_chosen_rows(
     late = {(of, dataset.tables[of].files[0].column(column)) for column in hidden}
     changes = not late.isdisjoint(columns)
     if columns and not changes:
-        drawn = Draw(of, min(SAMPLED_ENTITIES / dataset.tables[of].rows, 1)).among(rows, ID)
+        drawn = EntitySample(of, min(SAMPLED_ENTITIES / dataset.tables[of].rows, 1)).among(rows, ID)
         sample = yield from joins.gather((yield from selection.marked(tables, drawn)))
         changes = (yield from joins.run([partial(_differs_in_new_rows, sample=sample)]))[0].info
     questions = yield from selection.marked(tables, questions)

@@ -20,28 +20,30 @@ from graphops.tables.joins import Piece
 from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, WEIGHT
 from graphops.tables.timeline import Timeline
-from graphops.tasks.asked import AskedTask
-from graphops.tasks.base import Fitted, Questions
+from graphops.tasks.base import Questions, SavedTaskState
 from graphops.tasks.row_ages import oldest_wait
 from graphops.tasks.row_groups import MISSING, value_codes
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
+from graphops.tasks.window_task import WindowTask
 
 _NEARLY_ALL = 0.9
 _LEAST_OPEN_ROWS = 20  # Fewer cannot show how long rows take. It is a judgement.
 
 
 @dataclass(frozen=True)
-class SettlingTask(AskedTask):
+class SettlingTask(WindowTask):
     """A window question that sets its own `settles`, if the rows clearly show how long they take.
 
     The rows show it if nearly all old rows have the columns of `where`, nearly all of the newest lack them, and rows
     in between get them one by one. A column that stopped on one day may be a broken feed, and is left to other checks.
     """
 
-    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+    def questions(
+        self, tables: Tables, timelines: Mapping[str, Timeline], fitted: SavedTaskState | None
+    ) -> Plan[Questions]:
         """Make the window question's examples, with the saved or the newly found `settles`."""
         settles = (fitted.state or {}).get("settles") if fitted else (yield from self._find_settles(tables))
-        task = AskedTask(replace(self.question, settles=settles), self.rows, self.most_labels)
+        task = WindowTask(replace(self.question, settles=settles), self.rows, self.most_labels)
         questions = yield from task.questions(tables, timelines, fitted)
         if settles is None:
             return questions

@@ -54,7 +54,9 @@ class Expression:
         """Check an expression by the rules of `where`, and try it on the table's first rows. DuckDB evaluates it."""
         parsed = parse_for_duckdb(sql, setting)
         columns, rows = _first_rows(parsed, setting, name, table)
-        as_stored = Expression(composed(sql), name, dict.fromkeys(columns), zone, kept_words_of(parsed), setting)
+        as_stored = Expression(
+            normalise_accents(sql), name, dict.fromkeys(columns), zone, kept_words_of(parsed), setting
+        )
         return _best_reading(as_stored, text_with_types(table, columns, text), rows)
 
     def evaluate(self, batch: Batch) -> pa.Array:
@@ -84,7 +86,7 @@ class Condition(Expression):
         parsed = parse_condition(sql)
         file = table.files[0]
         columns, rows = _first_rows(parsed, WHERE, name, table)
-        as_stored = Condition(composed(sql), name, dict.fromkeys(columns), zone, kept_words_of(parsed))
+        as_stored = Condition(normalise_accents(sql), name, dict.fromkeys(columns), zone, kept_words_of(parsed))
         evaluation = None if file.dialect or file.is_array else read_evaluation(file.found.location, sql)
         if evaluation and not evaluation.rejection:
             evaluated = replace(as_stored, is_evaluated=True)
@@ -161,7 +163,7 @@ def _first_rows(parsed: RowFilter, setting: str, name: str, table: Table) -> tup
     return columns, next(first_batches(table.key, table.files, columns or list(file.types)[:1], (), TRIAL_ROWS))
 
 
-def composed(sql: str) -> str:
+def normalise_accents(sql: str) -> str:
     """Return the SQL with each accent joined to its letter, as `read_column` returns text."""
     return unicodedata.normalize("NFC", sql)
 

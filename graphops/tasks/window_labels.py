@@ -17,20 +17,20 @@ from graphops.graph import TRAIN
 from graphops.io.labels import Target
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
-from graphops.tables.history import Timelines
+from graphops.tables.history import ShardEvents
 from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
 from graphops.tables.observed import Coverage
 from graphops.tables.scan import ID, TIME, spelling_of, times_of
 from graphops.tasks.base import (
-    ANSWER,
-    ASKED,
+    CUTOFF,
     ENTITY,
+    IS_FALLBACK,
     IS_OUTPUT,
-    IS_UNSEEN,
-    KNOWN,
     LABEL,
+    LABEL_TIME,
+    RAW_LABEL,
     SPLIT,
-    STATED,
+    USER_CUTOFF,
     VALUE,
     just_before,
     label_column,
@@ -134,8 +134,8 @@ class WindowQuestions:
     def __call__(self, entities: Piece, events: Piece, activity: Piece | None) -> Iterator[pa.Table]:
         """Yield the questions. `events` are the rows that count, and `activity` is all rows, if those differ."""
         rows = whole(entities)
-        counted = Timelines(events, ENTITY)
-        ask = partial(self._make_questions, rows, counted, Timelines(activity, ENTITY) if activity else counted)
+        counted = ShardEvents(events, ENTITY)
+        ask = partial(self._make_questions, rows, counted, ShardEvents(activity, ENTITY) if activity else counted)
         yield from (
             ask(*each) for each in (self._by_age(rows) if self.schedule.question.row_age else self._by_date(rows))
         )
@@ -169,8 +169,8 @@ class WindowQuestions:
     def _make_questions(
         self,
         entities: pa.Table,
-        events: Timelines,
-        activity: Timelines,
+        events: ShardEvents,
+        activity: ShardEvents,
         entity_positions: np.ndarray,
         cutoffs: np.ndarray,
         is_fallback: np.ndarray | None,
@@ -203,14 +203,14 @@ class WindowQuestions:
         columns = {
             ORDER: rows[ID],
             TIME: just_before(cutoffs),
-            ASKED: cutoffs,
-            KNOWN: schedule.known(dates)[date_positions],
-            STATED: as_stated(dates, self.time_type, schedule.zone).take(date_positions),
+            CUTOFF: cutoffs,
+            LABEL_TIME: schedule.known(dates)[date_positions],
+            USER_CUTOFF: as_stated(dates, self.time_type, schedule.zone).take(date_positions),
             LABEL: label_column(labels),
-            ANSWER: answer,
+            RAW_LABEL: answer,
             SPLIT: np.full(len(entity_positions), TRAIN, np.int8),
             IS_OUTPUT: np.full(len(entity_positions), is_open),
-            IS_UNSEEN: np.zeros(len(entity_positions), bool) if is_fallback is None else is_fallback,
+            IS_FALLBACK: np.zeros(len(entity_positions), bool) if is_fallback is None else is_fallback,
         }
         if question.list:
             columns[WINDOW_START] = schedule.starts(dates)[date_positions]

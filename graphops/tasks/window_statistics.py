@@ -1,7 +1,7 @@
-"""Computes statistics of each entity's events in a window: those of `History`, `distinct` and `next`.
+"""Computes statistics of each entity's events in a window: those of `EventHistory`, `distinct` and `next`.
 
-A `Figure` is a statistic's value for each example, with the function that merges its values from several parts of an
-entity's events. A place is a position in the events, which are sorted by entity and time.
+A `PartialAggregate` is a statistic's value for each example, with the function that merges its values from
+several parts of an entity's events. A place is a position in the events, which are sorted by entity and time.
 """
 
 from functools import partial
@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from graphops.hashing import GOLDEN, mix
 from graphops.runtime.units import Plan
-from graphops.tables.history import Figure, History, Timelines
+from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import ORDER, Joins, Rows, extended
 from graphops.tables.scan import TIME, times_of
-from graphops.tables.sorting import Events
+from graphops.tables.sorting import EventIndex
 from graphops.tasks.base import ENTITY, ITEM, VALUE
 
 _PAIR = "@pair"
@@ -38,15 +38,15 @@ def _with_pairs(events: pa.Table) -> pa.Table:
 
 
 def _with_repeat_times(events: pa.Table) -> pa.Table:
-    by_pair = Events(events[_PAIR].to_numpy(), times_of(events), events[ORDER].to_numpy())
+    by_pair = EventIndex(events[_PAIR].to_numpy(), times_of(events), events[ORDER].to_numpy())
     waits = np.diff(by_pair.times, prepend=-np.inf)
     waits[by_pair.starts[:-1]] = np.inf
     return extended(events.drop_columns(_PAIR).take(by_pair.order), {VALUE: waits})
 
 
 def figure_between(
-    history: History, first: np.ndarray, stop: np.ndarray, statistic: str, starts: np.ndarray | None
-) -> Figure:
+    history: EventHistory, first: np.ndarray, stop: np.ndarray, statistic: str, starts: np.ndarray | None
+) -> PartialAggregate:
     """Return a statistic of each question's events between two places.
 
     `starts` holds the moments that the places in `first` stand for, or is None if those are before all events.
@@ -56,7 +56,7 @@ def figure_between(
     waits = history.sorted(VALUE)
     if starts is None:
         firsts = np.append(0, np.cumsum(np.isinf(waits)))
-        return Figure((firsts[stop] - firsts[first]).astype(np.float64), np.add)
+        return PartialAggregate((firsts[stop] - firsts[first]).astype(np.float64), np.add)
     times = history.sorted(TIME)
     opens = np.nextafter(starts, np.inf)
     sizes = (stop - first).clip(0)
@@ -67,11 +67,11 @@ def figure_between(
         owners = np.repeat(np.arange(len(batch)), sizes[batch])
         places = np.arange(len(owners)) + (first[batch] - np.cumsum(sizes[batch]) + sizes[batch])[owners]
         distinct_counts[batch] = np.bincount(owners, waits[places] > times[places] - opens[batch][owners], len(batch))
-    return Figure(distinct_counts, np.add)
+    return PartialAggregate(distinct_counts, np.add)
 
 
 def statistic_between(
-    events: Timelines, keys: np.ndarray, starts: np.ndarray, ends: np.ndarray, statistic: str
+    events: ShardEvents, keys: np.ndarray, starts: np.ndarray, ends: np.ndarray, statistic: str
 ) -> np.ndarray:
     """Return a statistic of each key's events after its start and up to its end. `next` is the first one's value."""
     if statistic == "next":
@@ -79,24 +79,24 @@ def statistic_between(
         earliest = events.figures(keys, starts, partial(_earliest, ends=ends))[TIME]
         return events.figures(keys, starts, partial(_value_of, ends=ends, wanted=earliest))[VALUE]
 
-    def measure(history: History) -> dict[str, Figure]:
+    def measure(history: EventHistory) -> dict[str, PartialAggregate]:
         return {statistic: figure_between(history, history.stop, history.place_at(ends), statistic, starts)}
 
     return events.figures(keys, starts, measure)[statistic]
 
 
-def _of_next_event(history: History, ends: np.ndarray, column: str, missing: float) -> np.ndarray:
+def _of_next_event(history: EventHistory, ends: np.ndarray, column: str, missing: float) -> np.ndarray:
     """Return a column of each question's first event after its start, or `missing` if none comes by its end."""
     has_event = history.place_at(ends) > history.stop
     return np.where(has_event, np.append(history.sorted(column), missing)[history.stop], missing)
 
 
-def _earliest(history: History, *, ends: np.ndarray) -> dict[str, Figure]:
+def _earliest(history: EventHistory, *, ends: np.ndarray) -> dict[str, PartialAggregate]:
     """Return the next event's time and its place in the files as a complex number, which NumPy orders as a pair."""
     rank = _of_next_event(history, ends, TIME, np.inf) + 1j * _of_next_event(history, ends, ORDER, 0)
-    return {TIME: Figure(rank, np.minimum)}
+    return {TIME: PartialAggregate(rank, np.minimum)}
 
 
-def _value_of(history: History, *, ends: np.ndarray, wanted: np.ndarray) -> dict[str, Figure]:
+def _value_of(history: EventHistory, *, ends: np.ndarray, wanted: np.ndarray) -> dict[str, PartialAggregate]:
     is_here = _earliest(history, ends=ends)[TIME].values == wanted
-    return {VALUE: Figure(np.where(is_here, _of_next_event(history, ends, VALUE, np.nan), np.nan), np.fmax)}
+    return {VALUE: PartialAggregate(np.where(is_here, _of_next_event(history, ends, VALUE, np.nan), np.nan), np.fmax)}

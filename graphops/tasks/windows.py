@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.tables.clocks import DAY, in_utc, on_the_wall
+from graphops.tables.clocks import DAY, in_utc, to_local_time
 from graphops.tables.dataset import Dataset
 
 _UNITS = {"h": "hour", "d": "day", "w": "week", "mo": "month", "y": "year", "": "unit"}
@@ -59,7 +59,7 @@ class Duration:
         """Add this length to each moment so many `times`. A month after January 31 is February's last day."""
         if self.unit in ("", "h"):
             return moments + times * round(self.usual_length)
-        wall = on_the_wall(moments, zone)
+        wall = to_local_time(moments, zone)
         if self.unit not in _MONTHS:
             return in_utc(wall + times * self.usual_length, zone)
         days = np.floor(wall / DAY).astype(np.int64).astype("datetime64[D]")
@@ -76,7 +76,7 @@ def describe_moment(moment: float, zone: str | None, *, is_dated: bool) -> str:
     """Return a moment as the user would write it, without the time of day if that is midnight."""
     if not is_dated:
         return f"{moment:g}"
-    wall = np.datetime64(int(on_the_wall(np.array([moment]), zone)[0]), "us").astype("datetime64[s]")
+    wall = np.datetime64(int(to_local_time(np.array([moment]), zone)[0]), "us").astype("datetime64[s]")
     return str(wall).removesuffix("T00:00:00").replace("T", " ")
 
 
@@ -92,4 +92,4 @@ def as_stated(moments: np.ndarray, kind: pa.DataType, zone: str | None) -> pa.Ar
     """Return moments in the `time_type` of the outputs."""
     if not pa.types.is_timestamp(kind):
         return pa.array(moments)
-    return pa.array((moments if kind.tz else on_the_wall(moments, zone)).astype(np.int64), kind)
+    return pa.array((moments if kind.tz else to_local_time(moments, zone)).astype(np.int64), kind)

@@ -10,13 +10,13 @@ from functools import partial
 import numpy as np
 
 from graphops.io.location import Location
-from graphops.matrix.arrays import Array, all_on_host, beside, namespace
-from graphops.matrix.halves import halved, widened
+from graphops.matrix.arrays import Array, all_on_host, namespace, to_device_of
+from graphops.matrix.halves import to_float16, to_float32
 from graphops.outputs.node_rows import StagedRows, Values, write_rows
 from graphops.partition.stored import StoredGraph
 from graphops.predict.layout import DegreeStatistics
+from graphops.predict.node_predictor import Models
 from graphops.predict.own_columns import OwnColumns
-from graphops.predict.training import Models
 from graphops.runtime.bundle import Bundle
 from graphops.runtime.keyed_rows import Fields
 from graphops.runtime.units import Plan
@@ -84,7 +84,7 @@ def _open_values(graph: StoredGraph, own: OwnColumns, models: Models | None, dev
         edges = adjacency[shard].within(rows)
         on_device = predictor_values(rows) if predictor_values else {}
         if features:
-            on_device["features"] = halved(features.rows(rows))
+            on_device["features"] = to_float16(features.rows(rows))
         # A predictor without relations has fields of no width, for which this stands.
         found = dict.fromkeys(kinds, np.empty((edges.size, 0)))
         found |= zip(on_device, all_on_host(on_device.values()), strict=True)
@@ -92,7 +92,9 @@ def _open_values(graph: StoredGraph, own: OwnColumns, models: Models | None, dev
         found["aggregated_degree"] = edges.degrees
         found["is_listed"] = listed_nodes(graph, shard)[in_shard]
         if features:
-            found["feature_scale"], found["features"] = quantised(widened(found["features"])[:, :-1], kinds["features"])
+            found["feature_scale"], found["features"] = quantised(
+                to_float32(found["features"])[:, :-1], kinds["features"]
+            )
         if relations:
             found["relation_weights"] = np.column_stack([each[shard].within(rows).weight_sums() for each in relations])
         return graph.column("keys", shard)[in_shard], found
@@ -113,7 +115,7 @@ def _open_predictor_values(models: Models, device: str) -> Callable[[slice], dic
         features = read_features(rows)
         messages = read_messages(rows)
         xp = namespace(messages[0].near)
-        own_copies = beside(np.arange(len(answering)) * len(models.folds.models) + answering, messages[0].near)
+        own_copies = to_device_of(np.arange(len(answering)) * len(models.folds.models) + answering, messages[0].near)
 
         def of_own_model(means: Array) -> Array:
             return means.reshape(-1, width)[own_copies]
@@ -121,8 +123,8 @@ def _open_predictor_values(models: Models, device: str) -> Callable[[slice], dic
         far = [xp.hstack([own.far, of_own_model(sent.far)]) for own, sent in zip(features, messages, strict=True)]
         return {
             "statistics": xp.column_stack([column for hops in features for column in hops.degrees]),
-            "far": halved(xp.hstack(far)),
-            "held_out_near": halved(xp.hstack([of_own_model(hops.near) for hops in messages])),
+            "far": to_float16(xp.hstack(far)),
+            "held_out_near": to_float16(xp.hstack([of_own_model(hops.near) for hops in messages])),
         }
 
     return values

@@ -7,9 +7,9 @@ from graphops.leaks import thresholds
 from graphops.leaks.collider import collision
 from graphops.leaks.empty_entities import missing_empty_entities
 from graphops.leaks.evidence import Evidence, Panel
-from graphops.leaks.items import Events, judge_grouping
+from graphops.leaks.items import ItemEvents, judge_grouping
 from graphops.leaks.open_questions import is_constant_on_open, likeness_to_one_outcome
-from graphops.leaks.statistics import BY_CHANCE, Labels, flexible, ranked
+from graphops.leaks.statistics import BY_CHANCE, Labels, encode_ranks_and_bins, ranked
 from graphops.leaks.summaries import unexplained
 from graphops.leaks.unproven import follows_the_count_alone
 from graphops.leaks.vanished import decline_of, vanished_values
@@ -67,7 +67,9 @@ def test_a_tier_of_the_total_is_a_collider_and_a_tier_of_the_rate_is_not(random)
     early, late = random.poisson(rate, (2, COUNT))
 
     def correlation(column):
-        return collision(ranked(early[:, None]), ranked(late[:, None]), flexible(column[:, None]), np.empty((COUNT, 0)))
+        return collision(
+            ranked(early[:, None]), ranked(late[:, None]), encode_ranks_and_bins(column[:, None]), np.empty((COUNT, 0))
+        )
 
     assert correlation(thirds((early + late) * random.lognormal(0, 0.15, COUNT))) < -0.15
     assert correlation(thirds(rate)) is None and correlation(rate) is None
@@ -91,7 +93,7 @@ def test_a_cause_shows_in_how_long_the_events_took(random):
     counts = random.poisson(rate * age)
 
     def follows(column):
-        return follows_the_count_alone(flexible(column[:, None]), np.log1p(counts)[:, None], age[:, None])
+        return follows_the_count_alone(encode_ranks_and_bins(column[:, None]), np.log1p(counts)[:, None], age[:, None])
 
     assert follows(counts + random.normal(0, 3, COUNT))
     assert not follows(rate) and not follows(random.random(COUNT))
@@ -122,7 +124,7 @@ def test_a_category_that_went_out_of_use_is_no_leak(random):
 def test_a_column_that_was_made_from_the_items_is_told_from_a_taste(random):
     taste = random.integers(0, 20, COUNT)
     items = np.where(random.random((COUNT, 6)) < 0.2, taste[:, None], random.integers(0, 20, (COUNT, 6)))
-    events = Events(np.repeat(np.arange(COUNT), 6), items.ravel(), np.tile(np.arange(6.0), COUNT))
+    events = ItemEvents(np.repeat(np.arange(COUNT), 6), items.ravel(), np.tile(np.arange(6.0), COUNT))
     favourite = np.array([(np.bincount(own, minlength=20) + random.random(20)).argmax() for own in items])
     assert "latest events" in judge_grouping(items[:, -1], events)
     assert "effect of the events" in judge_grouping(favourite, events)

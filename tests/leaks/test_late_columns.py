@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from graphops.leaks.guard import Guard
+from graphops.leaks.guard import LeakageChecks
 from graphops.tables.features import Feature
 from graphops_workflows import ask
 
@@ -60,7 +60,7 @@ def test_a_count_that_grows_while_a_row_is_open_is_left_out():
 
 
 def test_outcomes_that_are_grouped_by_a_leaking_column_are_left_out_with_it():
-    guard = Guard(None, "claims", frozenset(), None)
+    guard = LeakageChecks(None, "claims", frozenset(), None)
     of_the_status = Feature(None, statistic="mean", relative_to="status")
     assert guard.is_made_from({"claims.status"}, of_the_status)
     assert not guard.is_made_from({"claims.fee"}, of_the_status)

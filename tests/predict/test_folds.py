@@ -38,7 +38,7 @@ def test_an_unlabelled_row_is_predicted_by_the_final_model_and_learnt_by_none():
 @given(seeds, st.sampled_from([0.0, 3.0, 25.0]))
 def test_a_model_knows_only_labels_that_were_known_before_its_first_question(seed, horizon):
     known = timed_labels(seed, horizon=horizon)
-    folds, _ = folds_over_time(known, np.array([130.0]), 130.0, seed, knows_when=True)
+    folds, _ = folds_over_time(known, np.array([130.0]), 130.0, seed, has_label_times=True)
     assert folds.starts
     answered_by = folds.answered_by(known)
     for model in set(answered_by) - {NO_MODEL}:
@@ -60,7 +60,7 @@ def test_labels_that_arrive_sooner_when_they_are_positive_wait_for_the_slow_outc
     known = timed_labels(0)
     known["known"] = known["asked"] + np.where(known["labels"], 1.0, 20.0)
     arrived = {name: values[known["known"] <= 100] for name, values in known.items()}
-    folds, is_mature = folds_over_time(arrived, np.array([100.0]), 100.0, 0, knows_when=True)
+    folds, is_mature = folds_over_time(arrived, np.array([100.0]), 100.0, 0, has_label_times=True)
     assert folds.delay == 20
     assert arrived["labels"][~is_mature].all() and abs(arrived["labels"][is_mature].mean() - 0.5) < 0.06
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from graphops.predict.periods import Scored, assess_periods, periods_of
+from graphops.predict.periods import BacktestRows, assess_periods, periods_of
 
 
 def backtest(yes, labels, keys, periods):
     output = np.column_stack([1 - yes, yes])
     constant = np.tile([0.5, 0.5], (len(yes), 1))
-    return Scored(labels, output, {"shares": constant}, keys.astype(np.uint64), periods * 30.0, periods)
+    return BacktestRows(labels, output, {"shares": constant}, keys.astype(np.uint64), periods * 30.0, periods)
 
 
 def assess(scored, is_recent=None):

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.predict.folds import Folds
-from graphops.predict.selection import CHOSEN_COLUMNS, features_for_model, most_telling
+from graphops.predict.selection import CHOSEN_COLUMNS, features_for_model, forward_select
 from graphops.tables.features import COUNT, Feature, Origin
 from graphops.tables.scan import ID
-from graphops.tasks.base import ASKED, KNOWN, LABEL, label_column
-from graphops.tasks.sample import Sample
+from graphops.tasks.base import CUTOFF, LABEL, LABEL_TIME, label_column
+from graphops.tasks.sample import QuestionSample
 
 ROWS = 1500
 MEAN = Feature(Origin("orders", "price"), ("orders",), "mean", is_dated=True)
@@ -21,7 +21,9 @@ def noise(columns):
 
 def sample_of(columns, labels):
     times = np.arange(ROWS) / ROWS
-    return Sample(pa.table(columns | {ID: np.arange(ROWS), ASKED: times, KNOWN: times, LABEL: label_column(labels)}))
+    return QuestionSample(
+        pa.table(columns | {ID: np.arange(ROWS), CUTOFF: times, LABEL_TIME: times, LABEL: label_column(labels)})
+    )
 
 
 def test_each_kind_of_effect_is_found_before_any_noise():
@@ -35,7 +37,7 @@ def test_each_kind_of_effect_is_found_before_any_noise():
 
     def chosen(given, count):
         candidates = [name for name in columns if name not in given]
-        found = most_telling(sample, np.ones(ROWS, bool), 1, given=given, candidates=candidates, count=count)
+        found = forward_select(sample, np.ones(ROWS, bool), 1, given=given, candidates=candidates, count=count)
         return sorted(name.split()[0] for name in found)
 
     assert chosen([], 1) == ["strong"]

@@ -17,13 +17,13 @@ from graphops.io.location import Location
 from graphops.io.settings import GraphSource, LabelSource, TableSource
 from graphops.runtime.units import run_plan
 from graphops.tables import joins
-from graphops.tables.history import History
+from graphops.tables.history import EventHistory
 from graphops.tables.inspection import inspect_tables
 from graphops.tables.rows import Tables
 from graphops.tables.scan import DETAIL, ID, is_feature, spelling_of
-from graphops.tables.sorting import Events
+from graphops.tables.sorting import EventIndex
 from graphops.tables.timeline import profile_tables
-from graphops.tasks.base import STATED
+from graphops.tasks.base import USER_CUTOFF
 from graphops.tasks.listed import ListedTask
 
 MOMENT = 50
@@ -82,7 +82,7 @@ def described(frames, shards=1, of="users", hops=3):
         )
         rows = [row for piece in found.pieces for row in joins.whole(piece).to_pylist()]
     return {
-        (row[STATED], int(row[spelling_of(ID)])): {
+        (row[USER_CUTOFF], int(row[spelling_of(ID)])): {
             name.replace(DETAIL, "/"): np.nan if value is None else value
             for name, value in row.items()
             if is_feature(name)
@@ -173,14 +173,14 @@ def test_a_category_gives_what_a_column_of_ones_and_zeros_gives(monkeypatch, mos
 def test_a_huge_value_of_another_key_does_not_round_this_one_away():
     keys, times = np.array([1, 2, 2]), np.array([9.0, 1, 2])
     rows = pa.table({"amount": [1e30, 1, 2]})
-    history = History(rows, Events(keys, times, np.arange(3)), np.array([2, 3]), np.array([5.0, 5]))
+    history = EventHistory(rows, EventIndex(keys, times, np.arange(3)), np.array([2, 3]), np.array([5.0, 5]))
     (means,) = history.statistics("amount", ["mean"])
     np.testing.assert_equal(means.finished(), [1.5, np.nan])
 
 
 def test_no_events_at_all():
-    events = Events(np.empty(0, int), np.empty(0), np.empty(0, int))
-    history = History(pa.table({"amount": np.empty(0)}), events, np.array([2]), np.array([5.0]))
+    events = EventIndex(np.empty(0, int), np.empty(0), np.empty(0, int))
+    history = EventHistory(pa.table({"amount": np.empty(0)}), events, np.array([2]), np.array([5.0]))
     figures = [history.count(), *history.statistics("amount", ["max"])]
     np.testing.assert_equal([figure.values for figure in figures], [[0], [np.nan]])
 
@@ -190,7 +190,7 @@ def test_events_are_sorted_exactly_though_their_times_are_rounded(seed):
     random = np.random.default_rng(seed)
     keys, order = np.sort(random.integers(4, size=200)), random.permutation(200)
     times = random.choice([-np.inf, 0, 1e-9, 2e-9, 1, 1 + 1e-15, 1e15, np.inf][: 1 + seed % 8], 200)
-    np.testing.assert_equal(Events(keys, times, order).order, np.lexsort((order, times, keys)))
+    np.testing.assert_equal(EventIndex(keys, times, order).order, np.lexsort((order, times, keys)))
 
 
 @settings(max_examples=3, deadline=None)

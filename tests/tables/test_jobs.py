@@ -98,13 +98,13 @@ def test_a_period_learns_only_from_labels_known_before_it():
     asked = random.integers(0, 20, 500).astype(float)
     known = {"asked": asked, "known": asked + random.integers(0, 4, 500), "labels": np.zeros(500, np.int32)}
     known["keys"] = np.arange(500, dtype=np.uint64)
-    folds, _ = folds_over_time(known, np.empty(0), 30, 0, knows_when=True)
+    folds, _ = folds_over_time(known, np.empty(0), 30, 0, has_label_times=True)
     assert folds.count > 2
     for model in np.unique(folds.answered_by(known).clip(0)):
         learnt, first = folds.known_to(known, model), asked[folds.answered_by(known) == model].min()
         assert asked[learnt].max() < first >= known["known"][learnt].max()
     assert folds.known_to(known, folds.count).all()
-    assert not folds_over_time(known | {"asked": np.zeros(500)}, np.empty(0), 30, 0, knows_when=True)[0].starts
+    assert not folds_over_time(known | {"asked": np.zeros(500)}, np.empty(0), 30, 0, has_label_times=True)[0].starts
 
 
 def test_faults_in_the_tables_are_named(frames):

@@ -265,16 +265,16 @@ def test_times_with_and_without_a_zone_need_a_setting(clinic):
 
 
 @pytest.mark.parametrize("knows_when", [True, False])
-def test_overlapping_windows_do_not_foretell_each_other(clinic, knows_when):
+def test_overlapping_windows_do_not_foretell_each_other(clinic, has_label_times):
     events = np.cumsum(clinic.random.exponential(120, (200, 1, 20)), axis=2)
-    dates = np.arange(200, 260 if knows_when else 400, 6)
+    dates = np.arange(200, 260 if has_label_times else 400, 6)
     truth = ((events >= dates[:, None]) & (events < dates[:, None] + 80)).any(axis=2)
     asked = np.tile(dates, 200)
     labels = pd.DataFrame({"id": np.repeat(range(200), len(dates)), "time": day(asked), "label": truth.ravel()})
     clinic.visits = pd.DataFrame({"patient": np.repeat(range(200), 20), "on": day(events.ravel())}).query(
         "on < @day(480)"
     )
-    if knows_when:
+    if has_label_times:
         labels["known"] = day(asked + 80)
     else:
         del clinic.roles["known"]

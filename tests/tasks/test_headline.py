@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from graphops.predict.periods import Scored, assess_periods
+from graphops.predict.periods import BacktestRows, assess_periods
 from graphops_workflows import ask
 from support import steady_shop
 
@@ -16,7 +16,7 @@ def headline(levels):
     output = random.gamma(2, 5, (2000, 1))
     y = random.poisson(output * np.array(levels)[periods, None]).astype(np.float32)
     keys = np.tile(np.arange(200, dtype=np.uint64), 10)
-    scored = Scored(y, output, {"shares": np.full_like(output, 10)}, keys, 1.0 * periods, periods)
+    scored = BacktestRows(y, output, {"shares": np.full_like(output, 10)}, keys, 1.0 * periods, periods)
     found = assess_periods("real", scored, periods >= 6, 0)
     return found["scores"]["r2"]["value"], found.get("freak_periods")
 
@@ -64,7 +64,7 @@ def stream_error(separations):
     periods = np.searchsorted([10_000, 16_000], np.arange(len(y)), "right")
     rows = np.arange(len(y))
     output = np.column_stack([1 - chances, chances])
-    scored = Scored(y, output, {"shares": np.full_like(output, 0.5)}, rows.astype(np.uint64), rows * 1.0, periods)
+    scored = BacktestRows(y, output, {"shares": np.full_like(output, 0.5)}, rows.astype(np.uint64), rows * 1.0, periods)
     return assess_periods("classes", scored, periods == 2, 0, is_forecast=True)["scores"]["roc_auc"]["stderr"]
 
 

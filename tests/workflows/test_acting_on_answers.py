@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphops import InputError
-from graphops.io.export.rows import Rows
+from graphops.io.export.rows import ExportRows
 from graphops.io.export.short_names import with_short_names
 from graphops.io.location import Location
 from graphops.scoring.edges import auc
@@ -112,7 +112,7 @@ def test_lightgbm_on_the_exported_features_is_as_good(shop, predictions, tmp_pat
 
 def test_long_names_are_shortened_apart_for_a_database(shop):
     table = pq.read_table(shop / "churn/features")
-    names = with_short_names(Rows(table.schema, [table]), 63).schema.names
+    names = with_short_names(ExportRows(table.schema, [table]), 63).schema.names
     assert len(set(names)) == len(names) and max(len(name.encode()) for name in names) <= 63 < max(
         map(len, table.column_names)
     )

@@ -14,7 +14,7 @@ from typing import Any
 from graphops.blocks import BlockContext
 from graphops.blocks.paths import building_only
 from graphops.io.location import Location
-from graphops.predict.pipeline import SavedPredictor, score_and_write, train
+from graphops.predict.pipeline import SavedModels, score_and_write, train
 from graphops.runtime.units import TASK_BYTES, Plan
 from graphops_workflows.executor.scheduler import Executor
 from graphops_workflows.job.questions import QuestionJob
@@ -47,7 +47,7 @@ def answer(
     Intermediate files go to `scratch`. The outputs are written to `staging`, from which the caller publishes them.
     """
     executor.backend.size_actors(max(job.job.resources.memory // 2, TASK_BYTES))
-    saved = SavedPredictor(job.kept, job.model.left_out) if job.kept and job.model else None
+    saved = SavedModels(job.kept, job.model.left_out) if job.kept and job.model else None
     with executor.stage("questions"):
         context, profiles, warnings, history = executor.run(ask_questions(job, scratch))
     for warning in warnings:

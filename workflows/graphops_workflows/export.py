@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from graphops.errors import InputError, RunError, did_you_mean
 from graphops.hashing import CANONICAL_INTEGER, node_keys
 from graphops.io.databases.connection_strings import is_connection_string
-from graphops.io.export import Rows, write_rows
+from graphops.io.export import ExportRows, write_rows
 from graphops.io.export.postgres_table import LONGEST_NAME_BYTES
 from graphops.io.export.short_names import with_short_names
 from graphops.io.ids import canonical_ids, in_space, plain
@@ -89,7 +89,7 @@ def export(run: str, output: str, destination: str, table: str | None = None) ->
             raise RunError(f"another run replaced the results in {folder.root} during the export. Export them again")
 
     schema = name_key(_with_plain_probabilities(empty)).schema
-    rows = Rows(schema, batches(), name_key(empty.drop_columns("embedding")).column_names if is_upsert else ())
+    rows = ExportRows(schema, batches(), name_key(empty.drop_columns("embedding")).column_names if is_upsert else ())
     if output.strip("/") == FEATURES and is_connection_string(destination):
         rows = with_short_names(rows, LONGEST_NAME_BYTES)
     described = write_rows(rows, destination, table, default_table=output.partition("/")[0])

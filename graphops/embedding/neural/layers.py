@@ -4,7 +4,7 @@ from graphops.embedding.expression import Propagation
 from graphops.embedding.neural.layer import run_layer
 from graphops.embedding.neural.sharded_layer import ShardedSteps
 from graphops.embedding.neural.training import train
-from graphops.embedding.passes import Trained
+from graphops.embedding.passes import TrainedLayers
 from graphops.embedding.source import Input
 from graphops.runtime.units import Plan
 from graphops.sampling.plan import Context
@@ -12,7 +12,7 @@ from graphops.sampling.plan import Context
 
 def neural_layers(
     context: Context, propagation: Propagation, start: Input, depth: int
-) -> Plan[tuple[list[Input], Trained | None]]:
+) -> Plan[tuple[list[Input], TrainedLayers | None]]:
     """Return the stored outputs of layers 0 to `depth`, and the trained weights, or None if there is no training."""
     trained = (yield from train(context, propagation, start)) if propagation.train else None
     layers = [start]

@@ -3,7 +3,7 @@
 from functools import partial
 
 from graphops.embedding.expression import Propagation
-from graphops.embedding.passes import Trained
+from graphops.embedding.passes import TrainedLayers
 from graphops.embedding.source import Input
 from graphops.graph import blocks
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
@@ -11,13 +11,13 @@ from graphops.runtime.units import USUAL_HOLDINGS, Plan, Unit, run_unit
 from graphops.sampling.plan import Context
 
 
-def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trained]:
+def train(context: Context, propagation: Propagation, start: Input) -> Plan[TrainedLayers]:
     """Train a propagation's weights on the input features `start`, unless a saved model already has them."""
     settings = propagation.train
     assert settings
     is_supervised = settings.objective == "supervised"
     if propagation in context.fits:
-        return Trained(context.fits[propagation], (), propagation.trained_depth, is_supervised)
+        return TrainedLayers(context.fits[propagation], (), propagation.trained_depth, is_supervised)
     folder = context.workspace.folder("train", context.graph, propagation)
     weight_count = sum(propagation.width(i) * propagation.width(i + 1) for i in range(propagation.trained_depth))
     holds = USUAL_HOLDINGS + 24 * context.graph.nodes + 48 * weight_count
@@ -32,7 +32,7 @@ def train(context: Context, propagation: Propagation, start: Input) -> Plan[Trai
         checkpoint = receipt.ref
         losses.append(receipt.info)
     assert checkpoint
-    return Trained(checkpoint, tuple(losses), propagation.trained_depth, is_supervised)
+    return TrainedLayers(checkpoint, tuple(losses), propagation.trained_depth, is_supervised)
 
 
 def _train_steps(

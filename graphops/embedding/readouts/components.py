@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.embedding.expression import Fitted, Readout
-from graphops.matrix.arrays import beside, cast, column_means
+from graphops.matrix.arrays import cast, column_means, to_device_of
 from graphops.matrix.axes import principal_axes
 from graphops.matrix.rows import true_values
 from graphops.matrix.tiled import Scaled
@@ -32,7 +32,7 @@ class Components(Readout):
             axes = principal_axes(rows, self.width, seed)
         else:
             axes = np.eye(rows.shape[1], dtype=np.float32)
-        return {"mean": cast(column_means(rows), "float32"), "axes": beside(axes, rows)}
+        return {"mean": cast(column_means(rows), "float32"), "axes": to_device_of(axes, rows)}
 
     def apply(self, blocks: list[Scaled], fitted: Fitted) -> list[Scaled]:
         return [Scaled((true_values(*blocks[0]) - fitted["mean"]) @ fitted["axes"])]

@@ -18,7 +18,7 @@ Place = tuple[str, str]  # A schema, and the name of a table or view in it.
 
 
 @dataclass(frozen=True)
-class Relation:
+class DatabaseRelation:
     """A table or a view, with the keys that the database declares for it.
 
     A "part" is a partition or an inheriting table, whose rows are already among those of its parent. An
@@ -39,7 +39,7 @@ class Relation:
 
 
 @dataclass(frozen=True)
-class Column:
+class CopiedColumn:
     """A column of a copy: the SQL expression that selects it, and the Arrow type of the result."""
 
     name: str
@@ -49,10 +49,10 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Columns:
+class CopiedColumns:
     """The columns of a relation that are copied, and the reason why each of the others is not."""
 
-    read: list[Column]
+    read: list[CopiedColumn]
     unread: dict[str, str] = field(default_factory=dict)
 
 
@@ -73,11 +73,11 @@ class Database(ABC):
     zones: Sequence[str]  # The time zones in which timestamps may have been written, the likeliest first.
 
     @abstractmethod
-    def relations(self) -> list[Relation]:
+    def relations(self) -> list[DatabaseRelation]:
         """List the user's tables and views."""
 
     @abstractmethod
-    def columns(self, relation: Relation, limit: int | None) -> Columns:
+    def columns(self, relation: DatabaseRelation, limit: int | None) -> CopiedColumns:
         """Describe how to select the relation's first `limit` rows, or all of them."""
 
     @abstractmethod
@@ -88,14 +88,14 @@ class Database(ABC):
     def trial(self) -> AbstractContextManager[None]:
         """Return a context for queries that may fail without ending the transaction."""
 
-    def lock(self, relation: Relation) -> None:  # noqa: B027
+    def lock(self, relation: DatabaseRelation) -> None:  # noqa: B027
         """Keep other sessions from replacing the relation's rows. Raise `TableRewritten` if one already has."""
 
     def pure_functions(self) -> Collection[str]:
         """Return the names of built-in functions that depend only on their arguments, and that DuckDB may lack."""
         return ()
 
-    def full_name(self, relation: Relation) -> str:
+    def full_name(self, relation: DatabaseRelation) -> str:
         """Return the SQL that names the relation without ambiguity."""
         return f"{quoted(relation.schema)}.{quoted(relation.name)}"
 
@@ -103,7 +103,7 @@ class Database(ABC):
         """Return one line that says what went wrong, and what to do about it where that is known."""
         return first_line(error)
 
-    def select(self, relation: Relation, columns: Iterable[Column], limit: int | None) -> str:
+    def select(self, relation: DatabaseRelation, columns: Iterable[CopiedColumn], limit: int | None) -> str:
         """Return the query for some columns of the relation's first `limit` rows, or of all its rows."""
         selected = ", ".join(f"{column.sql} as {quoted(column.name)}" for column in columns)
         return f"select {selected} from {self.full_name(relation)}" + ("" if limit is None else f" limit {limit}")
@@ -126,7 +126,7 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def name_relations(relations: Iterable[Relation], mentions: Collection[str]) -> dict[str, Relation]:
+def name_relations(relations: Iterable[DatabaseRelation], mentions: Collection[str]) -> dict[str, DatabaseRelation]:
     """Give each relation the name under which a job knows it.
 
     That is `schema.name` where the job spells it so, or where another relation has as good a claim to the bare name.
@@ -136,7 +136,7 @@ def name_relations(relations: Iterable[Relation], mentions: Collection[str]) -> 
         mentions: The job's references to tables, such as `orders`, `sales.orders` or `sales.orders.price`.
     """
 
-    def rank(relation: Relation) -> tuple[bool, ...]:
+    def rank(relation: DatabaseRelation) -> tuple[bool, ...]:
         return not relation.is_readable, not relation.is_on_search_path, relation.kind != "table"
 
     by_name = defaultdict(list)

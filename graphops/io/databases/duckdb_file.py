@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 from graphops.errors import InputError
 from graphops.io.databases.catalog import (
     EXPORT_MARK,
-    Column,
-    Columns,
+    CopiedColumn,
+    CopiedColumns,
     Database,
+    DatabaseRelation,
     Key,
     Place,
-    Relation,
     first_line,
     quoted,
 )
@@ -75,11 +75,11 @@ class DuckDB(Database):
         self.errors = (duckdb.Error, OSError)  # Arrow reports a failure in the middle of a stream as OSError
         (self.catalog,) = connection.execute("select current_database()").fetchone()
 
-    def full_name(self, relation: Relation) -> str:
+    def full_name(self, relation: DatabaseRelation) -> str:
         # Without the catalog, the name is ambiguous when a schema is called the same as the file.
         return f"{quoted(self.catalog)}.{super().full_name(relation)}"
 
-    def relations(self) -> list[Relation]:
+    def relations(self) -> list[DatabaseRelation]:
         primary_keys: dict[Place, Key] = {}
         foreign_keys: dict[Place, dict[Key, tuple[Place, Key]]] = defaultdict(dict)
         for schema, table, child_columns, parent, parent_columns in self.connection.execute(_KEYS).fetchall():
@@ -88,7 +88,7 @@ class DuckDB(Database):
             else:
                 primary_keys[schema, table] = tuple(child_columns)
         return [
-            Relation(
+            DatabaseRelation(
                 schema,
                 name,
                 kind,
@@ -99,17 +99,17 @@ class DuckDB(Database):
             for schema, name, kind in self.connection.execute(_RELATIONS).fetchall()
         ]
 
-    def columns(self, relation: Relation, limit: int | None) -> Columns:
+    def columns(self, relation: DatabaseRelation, limit: int | None) -> CopiedColumns:
         empty = self.connection.sql(f"from {self.full_name(relation)} limit 0")
-        columns = Columns([])
+        columns = CopiedColumns([])
         for declared, field in zip(empty.types, pa.table(empty).schema, strict=True):
             name = quoted(field.name)
             if field.type == pa.month_day_nano_interval():  # a month counts as 30 days, as in DuckDB's comparisons
-                columns.read.append(Column(field.name, f"epoch_us({name})", pa.duration("us")))
+                columns.read.append(CopiedColumn(field.name, f"epoch_us({name})", pa.duration("us")))
             elif pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
-                columns.read.append(Column(field.name, f"case when isfinite({name}) then {name} end", field.type))
+                columns.read.append(CopiedColumn(field.name, f"case when isfinite({name}) then {name} end", field.type))
             elif _fits_parquet(field):
-                columns.read.append(Column(field.name, name, field.type))
+                columns.read.append(CopiedColumn(field.name, name, field.type))
             else:
                 columns.unread[field.name] = f"its type is {declared}"
         return columns

@@ -14,11 +14,11 @@ from graphops.errors import InputError
 from graphops.io.databases import connection_strings
 from graphops.io.databases.catalog import (
     EXPORT_MARK,
-    Columns,
+    CopiedColumns,
     Database,
+    DatabaseRelation,
     Key,
     Place,
-    Relation,
     TableRewritten,
     first_line,
 )
@@ -153,7 +153,7 @@ class Postgres(Database):
         self._oids: dict[Place, int] = {}
         self._key_columns: dict[int, set[str]] = defaultdict(set)
 
-    def relations(self) -> list[Relation]:
+    def relations(self) -> list[DatabaseRelation]:
         rows = self.connection.execute(_RELATIONS).fetchall()
         places = {oid: (schema, name) for oid, schema, name, *_ in rows}
         self._oids = {place: oid for oid, place in places.items()}
@@ -167,13 +167,13 @@ class Postgres(Database):
             elif parent in places:
                 foreign_keys[oid].setdefault(tuple(key_columns), (places[parent], tuple(parent_columns)))
         return [
-            Relation(schema, name, kind, is_visible, is_readable, primary_keys.get(oid, ()), foreign_keys[oid])
+            DatabaseRelation(schema, name, kind, is_visible, is_readable, primary_keys.get(oid, ()), foreign_keys[oid])
             for oid, schema, name, kind, is_visible, is_readable in rows
         ]
 
-    def columns(self, relation: Relation, limit: int | None) -> Columns:
+    def columns(self, relation: DatabaseRelation, limit: int | None) -> CopiedColumns:
         oid = self._oids[relation.place]
-        columns = Columns([])
+        columns = CopiedColumns([])
         for name, type_name, category, modifier, is_granted in self.connection.execute(_COLUMNS, {"table": oid}):
             column = column_for(name, type_name, category, modifier, is_key=name in self._key_columns[oid])
             if column and is_granted:
@@ -207,7 +207,7 @@ class Postgres(Database):
             set_locally(self.connection, _TRIAL_SETTINGS)
             yield
 
-    def lock(self, relation: Relation) -> None:
+    def lock(self, relation: DatabaseRelation) -> None:
         from psycopg.errors import DeadlockDetected
 
         name = self.full_name(relation)

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from graphops.io.databases.catalog import Column, quoted
+from graphops.io.databases.catalog import CopiedColumn, quoted
 
 # Each template has the column in place of {0}.
 _FINITE = "case when isfinite({0}) then %s end"
@@ -33,16 +33,16 @@ _MOST_DECIMAL_DIGITS = 38  # of Arrow's decimal128
 _MODIFIER_OFFSET = 4  # PostgreSQL's VARHDRSZ
 
 
-def column_for(name: str, type_name: str, category: str, modifier: int, *, is_key: bool) -> Column | None:
+def column_for(name: str, type_name: str, category: str, modifier: int, *, is_key: bool) -> CopiedColumn | None:
     """Return how to copy a column of the given base type, or None if its values are of no use to a model."""
     column = quoted(name)
     if type_name == "numeric" and _is_whole_number(modifier):  # it may be a key, which must not pass through a float
-        return Column(name, f"nullif({column}::numeric, 'NaN')", pa.decimal128(_MOST_DECIMAL_DIGITS, 0))
+        return CopiedColumn(name, f"nullif({column}::numeric, 'NaN')", pa.decimal128(_MOST_DECIMAL_DIGITS, 0))
     if type_name in _CONVERSIONS:
         template, arrow_type = _CONVERSIONS[type_name]
-        return Column(name, template.format(f"({column}::pg_catalog.{type_name})"), arrow_type)
+        return CopiedColumn(name, template.format(f"({column}::pg_catalog.{type_name})"), arrow_type)
     if category in _CATEGORIES_READ_AS_TEXT or type_name in _TYPES_READ_AS_TEXT or is_key:
-        return Column(name, column, pa.string(), compares_differently=True)
+        return CopiedColumn(name, column, pa.string(), compares_differently=True)
     return None
 
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from graphops.errors import InputError
-from graphops.io.databases.catalog import Column, Columns, Database, Relation
+from graphops.io.databases.catalog import CopiedColumn, CopiedColumns, Database, DatabaseRelation
 from graphops.io.location import Location
 
 MATCHES_SUFFIX = ".matches"
@@ -49,11 +49,13 @@ class Recorder:
     """Adds the condition to a copy's query as an extra column, and collects that column from the result."""
 
     evaluation: Evaluation | None = None
-    columns: list[Column] = field(default_factory=list)
+    columns: list[CopiedColumn] = field(default_factory=list)
     _matches: list[pa.Array] = field(default_factory=list)
 
     @staticmethod
-    def start(database: Database, relation: Relation, columns: Columns, where: RowFilter | None) -> "Recorder":
+    def start(
+        database: Database, relation: DatabaseRelation, columns: CopiedColumns, where: RowFilter | None
+    ) -> "Recorder":
         """Test whether the database accepts the condition, with a query for no rows.
 
         If it does not, DuckDB evaluates the condition later. An error is raised if that could change its meaning.
@@ -71,7 +73,7 @@ class Recorder:
         if len(used) < len(wanted):  # the question's own check names the missing column
             return Recorder()
         # The line break ends any comment at the end of the condition.
-        matches = Column("graphops: where", f"case when ({where.sql}\n) then true else false end", pa.bool_())
+        matches = CopiedColumn("graphops: where", f"case when ({where.sql}\n) then true else false end", pa.bool_())
         rejection = _rejection(database, relation, matches, where)
         differs = any(column.compares_differently for column in used) or where.functions & database.differing_functions
         if rejection and differs:
@@ -103,7 +105,7 @@ class Recorder:
         }
 
 
-def _rejection(database: Database, relation: Relation, matches: Column, where: RowFilter) -> str | None:
+def _rejection(database: Database, relation: DatabaseRelation, matches: CopiedColumn, where: RowFilter) -> str | None:
     """Return the reason why the database cannot or must not evaluate the condition, or None."""
     for word in where.strings:
         if word.strip().casefold() in _CLOCK_WORDS:

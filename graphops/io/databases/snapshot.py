@@ -13,7 +13,7 @@ import xxhash
 
 from graphops.errors import InputError
 from graphops.io.databases import row_filter
-from graphops.io.databases.catalog import Columns, Database, Key, Relation
+from graphops.io.databases.catalog import CopiedColumns, Database, DatabaseRelation, Key
 from graphops.io.databases.row_filter import RowFilter
 from graphops.io.location import Location
 
@@ -42,7 +42,7 @@ class LocalCopy:
     """A table's rows in a temporary file on this machine."""
 
     file: Path
-    columns: Columns
+    columns: CopiedColumns
     is_complete: bool
 
     def publish(self, name: str, folder: Location) -> Location:
@@ -63,7 +63,12 @@ class LocalCopy:
 
 
 def copy_relation(
-    database: Database, relation: Relation, file: Path, *, limit: int | None = None, where: RowFilter | None = None
+    database: Database,
+    relation: DatabaseRelation,
+    file: Path,
+    *,
+    limit: int | None = None,
+    where: RowFilter | None = None,
 ) -> LocalCopy:
     """Write the relation's first `limit` rows, or all of them, to `file`.
 
@@ -87,14 +92,14 @@ def copy_relation(
     return LocalCopy(file, columns, is_complete=limit is None or rows < limit)
 
 
-def copy_header(database: Database, relation: Relation, file: Path) -> LocalCopy:
+def copy_header(database: Database, relation: DatabaseRelation, file: Path) -> LocalCopy:
     """Write a file that has the relation's columns and none of its rows."""
     columns = database.columns(relation, 0)
     pq.write_table(_schema_of(columns).empty_table(), file)
     return LocalCopy(file, columns, is_complete=False)
 
 
-def _schema_of(columns: Columns) -> pa.Schema:
+def _schema_of(columns: CopiedColumns) -> pa.Schema:
     return pa.schema((column.name, column.type) for column in columns.read)
 
 

@@ -9,7 +9,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from graphops.errors import InputError
-from graphops.io.databases.catalog import EXPORT_MARK, Column, Columns, Database, Key, Place, Relation, quoted
+from graphops.io.databases.catalog import (
+    EXPORT_MARK,
+    CopiedColumn,
+    CopiedColumns,
+    Database,
+    DatabaseRelation,
+    Key,
+    Place,
+    quoted,
+)
 
 _BATCH_ROWS = 1 << 17
 # The time to wait for a writer's lock. The driver's default of 5 seconds is shorter than many nightly loads.
@@ -54,15 +63,15 @@ class SQLite(Database):
         self.connection = connection
         self.description = description
 
-    def relations(self) -> list[Relation]:
+    def relations(self) -> list[DatabaseRelation]:
         kinds = dict(self.connection.execute(_RELATIONS))
         spellings = {name.casefold(): name for name in kinds}
         return [
-            self._table(name, spellings) if kind == "table" else Relation(_SCHEMA, name, kind)
+            self._table(name, spellings) if kind == "table" else DatabaseRelation(_SCHEMA, name, kind)
             for name, kind in kinds.items()
         ]
 
-    def _table(self, name: str, spellings: dict[str, str]) -> Relation:
+    def _table(self, name: str, spellings: dict[str, str]) -> DatabaseRelation:
         """Return a table with its declared keys. `spellings` maps each lower-case table name to its real spelling."""
         primary_key = tuple(column for (column,) in self.connection.execute(_PRIMARY_KEY, [name]))
         foreign_keys: dict[Key, tuple[Place, Key]] = {}
@@ -70,9 +79,9 @@ class SQLite(Database):
             _, parents, child_columns, parent_columns = zip(*rows, strict=True)
             parent = spellings.get(parents[0].casefold(), parents[0])
             foreign_keys[child_columns] = (_SCHEMA, parent), tuple(filter(None, parent_columns))
-        return Relation(_SCHEMA, name, "table", primary_key=primary_key, foreign_keys=foreign_keys)
+        return DatabaseRelation(_SCHEMA, name, "table", primary_key=primary_key, foreign_keys=foreign_keys)
 
-    def columns(self, relation: Relation, limit: int | None) -> Columns:
+    def columns(self, relation: DatabaseRelation, limit: int | None) -> CopiedColumns:
         names = [name for (name,) in self.connection.execute(_COLUMNS, [relation.name])]
         (has_collation,) = self.connection.execute(_HAS_COLLATION, [relation.name]).fetchone()
         # An import from CSV leaves '' for a missing number, so '' says nothing about the type.
@@ -84,8 +93,8 @@ class SQLite(Database):
             widest = next((each for each in _STORAGE_CLASSES if each in (present or "")), "text")
             value = quoted(name) if widest == "text" else f"nullif({quoted(name)}, '')"
             is_collated = widest == "text" and bool(has_collation)
-            columns.append(Column(name, f"cast({value} as {widest})", _STORAGE_CLASSES[widest], is_collated))
-        return Columns(columns)
+            columns.append(CopiedColumn(name, f"cast({value} as {widest})", _STORAGE_CLASSES[widest], is_collated))
+        return CopiedColumns(columns)
 
     def batches(self, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         cursor = self.connection.execute(query)

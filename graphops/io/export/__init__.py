@@ -8,17 +8,17 @@ import os
 from graphops.errors import InputError
 from graphops.io.databases import connection_strings, file_format
 from graphops.io.export import duckdb_table, files, postgres_table, sqlite_table
-from graphops.io.export.rows import Rows
+from graphops.io.export.rows import ExportRows
 from graphops.io.location import Location
 
-__all__ = ["Rows", "write_rows"]
+__all__ = ["ExportRows", "write_rows"]
 
 _FILE_WRITERS = {".csv": files.write_csv, ".parquet": files.write_parquet}
 _DATABASE_WRITERS = {"SQLite": sqlite_table.write, "DuckDB": duckdb_table.write}
 _DATABASE_SUFFIXES = {".sqlite": "SQLite", ".sqlite3": "SQLite", ".db": "SQLite", ".duckdb": "DuckDB", ".ddb": "DuckDB"}
 
 
-def write_rows(rows: Rows, destination: str, table: str | None, default_table: str) -> str:
+def write_rows(rows: ExportRows, destination: str, table: str | None, default_table: str) -> str:
     """Write the rows, and return a description of where they went that holds no password.
 
     Args:

@@ -8,7 +8,7 @@ from graphops.errors import InputError
 from graphops.io.databases.catalog import first_line, quoted
 from graphops.io.databases.duckdb_file import open_file
 from graphops.io.export.replacing import Definition, Existing, schema_and_name
-from graphops.io.export.rows import Rows
+from graphops.io.export.rows import ExportRows
 
 # Without a limit, DuckDB keeps what it has written in memory. The second way is how a notebook in the same process is
 # likely to have the file open.
@@ -22,7 +22,7 @@ where table_catalog = current_database() and lower(table_schema) = lower(?) and 
 group by 1"""
 
 
-def write(rows: Rows, path: str, table: str) -> str:
+def write(rows: ExportRows, path: str, table: str) -> str:
     """Write the rows in one transaction, and return a description of the table."""
     import duckdb
 

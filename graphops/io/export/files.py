@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from pyarrow import csv, fs
 
 from graphops.errors import InputError
-from graphops.io.export.rows import Rows, as_scalars
+from graphops.io.export.rows import ExportRows, as_scalars
 from graphops.io.ids import is_text
 from graphops.io.location import Location
 
@@ -19,7 +19,7 @@ _STARTS_A_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
-def write_csv(rows: Rows, file: Location) -> None:
+def write_csv(rows: ExportRows, file: Location) -> None:
     """Write UTF-8 with a header row. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     rows = rows.converted(lambda values: _defused(as_scalars(values)))
     names = _defused(pa.array(rows.schema.names)).to_pylist()
@@ -29,7 +29,7 @@ def write_csv(rows: Rows, file: Location) -> None:
             writer.write_table(batch.rename_columns(names))
 
 
-def write_parquet(rows: Rows, file: Location) -> None:
+def write_parquet(rows: ExportRows, file: Location) -> None:
     """Write one file, with the types and the metadata of the run's own."""
     # A dictionary of floats never pays, and trying one takes most of the time.
     has_dictionary = [field.name for field in rows.schema if is_text(field.type)]

@@ -7,7 +7,7 @@ from graphops.io.databases import postgres
 from graphops.io.databases.catalog import first_line, quoted
 from graphops.io.export import postgres_binary
 from graphops.io.export.replacing import Definition, Existing, schema_and_name
-from graphops.io.export.rows import Rows
+from graphops.io.export.rows import ExportRows
 
 LONGEST_NAME_BYTES = 63  # PostgreSQL silently cuts a longer identifier
 _VECTOR_TYPE = """select pg_type.oid::regtype::text from pg_extension join pg_type on typnamespace = extnamespace
@@ -17,7 +17,7 @@ _EXISTING = """select coalesce(obj_description(oid, 'pg_class'), ''),
 from pg_class where oid = to_regclass(%s)"""
 
 
-def write(rows: Rows, source: str, table: str) -> str:
+def write(rows: ExportRows, source: str, table: str) -> str:
     """Write the rows in one transaction, and return a description of the table."""
     import psycopg
 

@@ -11,20 +11,20 @@ from graphops.io.vectors import is_list
 
 
 @dataclass(frozen=True)
-class Rows:
+class ExportRows:
     """A stream of tables with one schema. It can be read once, and an error in it aborts the export."""
 
     schema: pa.Schema
     batches: Iterable[pa.Table]
     upsert_on: Sequence[str] = ()  # if set, a database table keeps its rows with other values in these columns
 
-    def converted(self, convert: Callable[[pa.Array], pa.Array]) -> "Rows":
+    def converted(self, convert: Callable[[pa.Array], pa.Array]) -> "ExportRows":
         """Apply a function to every column. The type of its result may depend only on the column's type."""
 
         def convert_all(batch: pa.Table) -> pa.Table:
             return pa.table([convert(plain(column)) for column in batch.columns], batch.column_names)
 
-        return Rows(convert_all(self.schema.empty_table()).schema, map(convert_all, self.batches), self.upsert_on)
+        return ExportRows(convert_all(self.schema.empty_table()).schema, map(convert_all, self.batches), self.upsert_on)
 
 
 def is_float_list(arrow_type: pa.DataType) -> bool:

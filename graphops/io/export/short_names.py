@@ -3,16 +3,16 @@
 import pyarrow as pa
 
 from graphops.hashing import digest
-from graphops.io.export.rows import Rows
+from graphops.io.export.rows import ExportRows
 
 _DIGEST_LETTERS = 8  # Two of 4,096 names that start and end alike then collide in one table of 500.
 
 
-def with_short_names(rows: Rows, longest: int) -> Rows:
+def with_short_names(rows: ExportRows, longest: int) -> ExportRows:
     """Replace the middle of each name of over `longest` bytes by its digest, which is the same every night."""
     names = [_shortened(name, longest) for name in rows.schema.names]
     schema = pa.schema(field.with_name(name) for field, name in zip(rows.schema, names, strict=True))
-    return Rows(schema, (batch.rename_columns(names) for batch in rows.batches))
+    return ExportRows(schema, (batch.rename_columns(names) for batch in rows.batches))
 
 
 def _shortened(name: str, longest: int) -> str:

@@ -11,13 +11,13 @@ from graphops.errors import InputError
 from graphops.io.databases.catalog import quoted
 from graphops.io.databases.sqlite_file import BUSY_SECONDS
 from graphops.io.export.replacing import Definition, Existing
-from graphops.io.export.rows import Rows, as_scalars
+from graphops.io.export.rows import ExportRows, as_scalars
 from graphops.io.ids import TEXT
 
 _ROWS_AS_OBJECTS = 1 << 14  # at a time, since Python's objects take ten times the memory of Arrow's values
 
 
-def write(rows: Rows, path: str, table: str) -> str:
+def write(rows: ExportRows, path: str, table: str) -> str:
     """Write the rows in one transaction, and return a description of the table."""
     rows = rows.converted(_stored)
     definition = Definition(

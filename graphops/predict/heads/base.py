@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.matrix.arrays import Array
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.predictors import Arrays
 
 
@@ -24,7 +24,7 @@ class Head:
 
     predictor: str
 
-    def fit(self, x: np.ndarray, roles: np.ndarray, known: Known, folds: Folds) -> Arrays:
+    def fit(self, x: np.ndarray, roles: np.ndarray, known: ExampleArrays, folds: Folds) -> Arrays:
         """Fit a model on examples that are each an entity at a cutoff time, and return the model's arrays.
 
         Args:

@@ -14,11 +14,11 @@ import numpy as np
 from graphops.hashing import generator
 from graphops.io.labels import Target
 from graphops.matrix.arrays import Array, all_on_host
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.heads.base import Head
 from graphops.predict.predictors import PREDICTORS, Arrays, Examples, Moments, Predictor
 from graphops.predict.stack import Stack, Trial, blend_arrays, prefixed, under
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 
 MAIN = "main/"  # the prefix of the stack among a model's arrays
 CALIBRATION_STEPS = 8  # the steps of the fixed-point iteration that matches the mean prediction to the mean label
@@ -41,7 +41,7 @@ class BlendingHead(Head):
     def predict(self, model: Arrays, x: Array) -> Array:
         return Stack(under(MAIN, model), self.target.kind)(x)
 
-    def fit(self, x: np.ndarray, roles: np.ndarray, known: Known, folds: Folds) -> Arrays:
+    def fit(self, x: np.ndarray, roles: np.ndarray, known: ExampleArrays, folds: Folds) -> Arrays:
         """Tune on the latest rows, refit on all rows, and calibrate the mean prediction to the latest labels."""
         y = self.training_labels(known, folds)
         examples = replace(self.examples(x, roles, y, folds.seed), rows_repeat=True)
@@ -70,7 +70,7 @@ class BlendingHead(Head):
 
     def mean_label(self, y: np.ndarray) -> np.ndarray:
         """Return each class's share, or each number's mean. That is what the constant baseline predicts."""
-        return as_matrix(y, self.target.columns).mean(axis=0, dtype=np.float64)
+        return labels_as_matrix(y, self.target.columns).mean(axis=0, dtype=np.float64)
 
     def predictors_for(self, examples: Examples) -> list[Predictor]:
         """Return the predictor that the job names, or for "auto" every one that suits the training set."""
@@ -120,7 +120,7 @@ class BlendingHead(Head):
 
     # The methods below are where the classifier and the regressor differ.
 
-    def training_labels(self, known: Known, folds: Folds) -> np.ndarray:
+    def training_labels(self, known: ExampleArrays, folds: Folds) -> np.ndarray:
         """Return the labels in the form in which they are learnt."""
         return known["labels"]
 
@@ -140,7 +140,7 @@ class BlendingHead(Head):
         """Return the stack, adjusted so that its mean prediction for the rows `x` equals `mean_label`."""
         raise NotImplementedError
 
-    def remove_seasons(self, known: Known, factors: np.ndarray) -> tuple[Known, dict[str, np.ndarray]]:
+    def remove_seasons(self, known: ExampleArrays, factors: np.ndarray) -> tuple[ExampleArrays, dict[str, np.ndarray]]:
         """Prepare to learn from labels whose windows were `factors` times as busy as usual.
 
         Return the examples to learn from, and the arrays to add to the model. With only a December or two in the data,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphops.predict.folds import Known
+from graphops.predict.folds import ExampleArrays
 from graphops.predict.heads.blending import CALIBRATION_STEPS, BlendingHead
 from graphops.predict.predictors import Arrays
 from graphops.predict.stack import Stack
@@ -40,7 +40,7 @@ class Classifier(BlendingHead):
         logits = np.log(probabilities.clip(1e-6))
         return logits - np.log((1 - probabilities).clip(1e-6)) if self.target.kind == "multilabel" else logits
 
-    def remove_seasons(self, known: Known, factors: np.ndarray) -> tuple[Known, dict[str, np.ndarray]]:
+    def remove_seasons(self, known: ExampleArrays, factors: np.ndarray) -> tuple[ExampleArrays, dict[str, np.ndarray]]:
         """A yes or no cannot be divided by a factor, so only record the factor to which the model is calibrated."""
         is_latest = known["asked"] >= np.quantile(known["asked"], 0.75, method="lower")
         return known, {_USUAL_SEASON: np.exp(np.log(factors[is_latest]).mean(keepdims=True))}

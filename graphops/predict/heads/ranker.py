@@ -7,7 +7,7 @@ import numpy as np
 
 from graphops.io.labels import Target
 from graphops.matrix.arrays import Array
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.heads.base import Head
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.heads.classifier import Classifier
@@ -50,7 +50,7 @@ class Ranker(Head):
 
     directions: Sequence[int]
 
-    def fit(self, x: np.ndarray, roles: np.ndarray, known: Known, folds: Folds) -> Arrays:
+    def fit(self, x: np.ndarray, roles: np.ndarray, known: ExampleArrays, folds: Folds) -> Arrays:
         """Fit a ranker. If all labels are the same, return an empty model, which scores every candidate 0."""
         is_relevant = known["labels"] > 0
         if is_relevant.all() or not is_relevant.any():
@@ -75,7 +75,7 @@ class Ranker(Head):
         """Return the name of the predictor that a fitted model uses."""
         return "trees" if "text" in model else Stack(under(MAIN, model), "classes").used[0]
 
-    def _fit_lambdarank(self, x: np.ndarray, known: Known, seed: int) -> Arrays:
+    def _fit_lambdarank(self, x: np.ndarray, known: ExampleArrays, seed: int) -> Arrays:
         """Fit boosted trees, with more weight on later cutoffs, and return them as text."""
         lightgbm = import_lightgbm()
         cutoffs, cutoff_of_row = np.unique(known["asked"], return_inverse=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphops.matrix.arrays import Array
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.heads.blending import CALIBRATION_STEPS, BlendingHead
 from graphops.predict.intervals import INTERVALS, fit_intervals
 from graphops.predict.outliers import winsorize_targets
@@ -21,7 +21,7 @@ class Regressor(BlendingHead):
 
     predicts_amounts = True
 
-    def training_labels(self, known: Known, folds: Folds) -> np.ndarray:
+    def training_labels(self, known: ExampleArrays, folds: Folds) -> np.ndarray:
         return winsorize_targets(known["labels"], known["keys"], known["asked"], folds.usable_from(known))
 
     def standardise(self, examples: Examples) -> tuple[Examples, dict[str, np.ndarray]]:
@@ -60,7 +60,7 @@ class Regressor(BlendingHead):
                 arrays["shift"] = arrays["shift"] + mean_label - output.mean(axis=0)
         return Stack(arrays, stack.kind)
 
-    def remove_seasons(self, known: Known, factors: np.ndarray) -> tuple[Known, dict[str, np.ndarray]]:
+    def remove_seasons(self, known: ExampleArrays, factors: np.ndarray) -> tuple[ExampleArrays, dict[str, np.ndarray]]:
         """Divide the amounts by their factors. The constant baseline knows no seasons, so it keeps the plain mean."""
         return {**known, "labels": known["labels"] / factors[:, None]}, {"shares": self.mean_label(known["labels"])}
 

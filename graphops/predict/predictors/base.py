@@ -11,11 +11,11 @@ from graphops.graph import TargetKind
 from graphops.matrix.arrays import (
     Array,
     all_on_host,
-    beside,
     column_means,
     column_variances,
     device_of,
     take_columns,
+    to_device_of,
     zeros,
 )
 from graphops.registry import Method
@@ -105,8 +105,8 @@ def scaled_columns(x: Array, used: np.ndarray, mean: np.ndarray, factors: np.nda
     if not len(used):
         return zeros((len(x), 1), "float32", device_of(x))
     scaled = take_columns(x, used)
-    scaled -= beside(mean, x)
-    scaled *= beside(factors, x)
+    scaled -= to_device_of(mean, x)
+    scaled *= to_device_of(factors, x)
     return scaled
 
 

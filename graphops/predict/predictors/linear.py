@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphops.hashing import generator
-from graphops.matrix.arrays import Array, all_on_host, beside
+from graphops.matrix.arrays import Array, all_on_host, to_device_of
 from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, Role, scaled_columns
-from graphops.scoring.calibration import Blend, as_matrix, fit_blend, prior_logits
+from graphops.scoring.calibration import Blend, fit_blend, labels_as_matrix, prior_logits
 from graphops.scoring.ridge import MAX_COLUMNS, Ridge
 
 _FEW_LABELS = 1500  # below this, scalings that favour the embedding are also tried; a judgement
@@ -37,7 +37,7 @@ class Linear(Predictor):
         if len(examples.y) < _FEW_LABELS and len(examples.having(Role.EMBEDDING)):
             embedding_only = examples.scaling({Role.EMBEDDING: 1.0}, with_copies=True)
             scalings = [embedding_only, variants[0].scaling(_MOSTLY_EMBEDDING), *scalings]
-        y = as_matrix(examples.y, examples.columns)
+        y = labels_as_matrix(examples.y, examples.columns)
         fits = (_ridge(examples, y, scaling) for scaling in scalings)
         left_out, matrix, bias = min(fits, key=lambda found: np.square(found[0] - y).sum(dtype=np.float64))
         if examples.kind != "real":
@@ -53,7 +53,7 @@ class Linear(Predictor):
         return Fit({"matrix": matrix.astype(np.float32), "bias": bias.astype(np.float32)}, left_out[examples.held])
 
     def logits(self, fitted: Arrays, x: Array) -> Array:
-        return x @ beside(fitted["matrix"], x) + beside(fitted["bias"], x)
+        return x @ to_device_of(fitted["matrix"], x) + to_device_of(fitted["bias"], x)
 
 
 def _ridge(examples: Examples, y: np.ndarray, scaling: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
@@ -63,7 +63,7 @@ def _ridge(examples: Examples, y: np.ndarray, scaling: tuple[np.ndarray, ...]) -
     projection = None
     if min(x.shape) > 2 * MAX_COLUMNS:
         projection = generator(examples.seed, "ridge").standard_normal((len(used), MAX_COLUMNS), np.float32)
-        x = x @ beside(projection, x)
+        x = x @ to_device_of(projection, x)
     ridge = Ridge(x, y)
     left_out, coefficients, intercept = all_on_host([ridge.left_out(), ridge.coefficients(), ridge.intercept])
     matrix = np.zeros((len(examples.roles), y.shape[1]))

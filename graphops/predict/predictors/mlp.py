@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.hashing import generator
-from graphops.matrix.arrays import Array, beside, namespace, on_host, take_columns, take_rows
+from graphops.matrix.arrays import Array, namespace, on_host, take_columns, take_rows, to_device_of
 from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, Role, scaled_columns
 
 _MIN_LABELS = 200  # `auto` tries the MLP from this many labels on; a judgement
@@ -50,11 +50,13 @@ class Mlp(Predictor):
             stopping=examples.held,
             random=generator(examples.seed, "mlp"),
         )
-        weights["first"] = weights["first"][: len(used)] * beside(factors[:, None], examples.x)
+        weights["first"] = weights["first"][: len(used)] * to_device_of(factors[:, None], examples.x)
         arrays = weights | {"used": used, "mean": mean}
         return Fit(arrays, on_host(self.logits(arrays, take_rows(examples.x, examples.held))), epochs)
 
     def logits(self, fitted: Arrays, x: Array) -> Array:
-        on_device = {name: beside(fitted[name], x) for name in ("mean", "first", "first_bias", "last", "last_bias")}
+        on_device = {
+            name: to_device_of(fitted[name], x) for name in ("mean", "first", "first_bias", "last", "last_bias")
+        }
         hidden = (take_columns(x, fitted["used"]) - on_device["mean"]) @ on_device["first"] + on_device["first_bias"]
         return namespace(x).clip(hidden, 0, None, out=hidden) @ on_device["last"] + on_device["last_bias"]

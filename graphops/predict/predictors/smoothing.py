@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphops.errors import InputError
-from graphops.matrix.arrays import Array, beside, on_host, take_columns, take_rows
+from graphops.matrix.arrays import Array, on_host, take_columns, take_rows, to_device_of
 from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, Role
 
 
@@ -40,7 +40,7 @@ class Smoothing(Predictor):
         return Fit(arrays, on_host(self.logits(arrays, take_rows(examples.x, held))))
 
     def logits(self, fitted: Arrays, x: Array) -> Array:
-        return take_columns(x, fitted["used"]) @ beside(fitted["shares"], x) + beside(fitted["bias"], x)
+        return take_columns(x, fitted["used"]) @ to_device_of(fitted["shares"], x) + to_device_of(fitted["bias"], x)
 
 
 def _non_negative_fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:

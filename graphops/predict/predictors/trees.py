@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphops.errors import InputError
-from graphops.matrix.arrays import Array, beside, is_on_host, on_host, take_columns
+from graphops.matrix.arrays import Array, is_on_host, on_host, take_columns, to_device_of
 from graphops.predict.predictors.base import Arrays, Examples, Fit, Predictor, Role
 from graphops.predict.tree_tables import TreeTables
 from graphops.runtime.gpu_turns import gpu_released
@@ -75,7 +75,7 @@ class Trees(Predictor):
         used = fitted["used"]
         if is_on_host(x):
             return _logits(fitted, x, used)
-        return beside(_logits(fitted, on_host(take_columns(x, used)), np.arange(len(used))), x)
+        return to_device_of(_logits(fitted, on_host(take_columns(x, used)), np.arange(len(used))), x)
 
 
 @gpu_released()

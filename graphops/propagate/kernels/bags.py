@@ -12,7 +12,7 @@ from torch.nn.functional import embedding_bag
 from graphops.graph import Adjacency, Shard, blocks
 from graphops.matrix.device_copies import device_copy
 from graphops.matrix.devices import to_tensor
-from graphops.partition.blocks import Block
+from graphops.partition.blocks import EdgeBlock
 from graphops.partition.stored import ShardFiles
 from graphops.propagate.kernels.llvm import SUM_CHUNK
 from graphops.propagate.operator import Operator
@@ -63,7 +63,7 @@ class TorchKernel:
             factor = self._factor[bags.nodes, None]
             target[bags.nodes] = total.mul_(factor * scale).addcmul_(source[bags.nodes], own * scale)
 
-    def add_block(self, block: Block, source: Tensor, totals: Tensor) -> None:
+    def add_block(self, block: EdgeBlock, source: Tensor, totals: Tensor) -> None:
         """Accumulate one block of edges into `totals`. Its rows are distinct, so the result is deterministic."""
         summed = self._widen_for_sums(source)
         for bags in _stream([block.edges], source.device):

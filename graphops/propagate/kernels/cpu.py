@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from graphops.graph import Shard
-from graphops.partition.blocks import Block
+from graphops.partition.blocks import EdgeBlock
 from graphops.propagate.kernels.llvm import Variant, compile_layer
 from graphops.propagate.operator import Operator, SomeRows
 
@@ -44,7 +44,7 @@ class CompiledKernel:
         for shard in [only.edges] if only else self._operator.adjacency:
             self._apply(shard, only.nodes if only else None, source, target, scale)
 
-    def add_block(self, block: Block, source: Tensor, sums: Tensor, scale: float, *, is_own: bool) -> None:
+    def add_block(self, block: EdgeBlock, source: Tensor, sums: Tensor, scale: float, *, is_own: bool) -> None:
         """Accumulate one block of edges into the float32 `sums` of a range of nodes.
 
         The operator must hold that range's coefficients. Blocks from the range to itself (`is_own`) must come first,

@@ -20,7 +20,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphops import InputError
-from graphops.io.export import Rows, write_rows
+from graphops.io.export import ExportRows, write_rows
 from servers import postgres
 
 SCORES = pa.table({"customer_id": range(12), "score": np.arange(12) / 4})
@@ -48,7 +48,7 @@ EVERY_TYPE = pa.table(
 
 def export(table, destination, name=None):
     batches = [table.slice(start, 5) for start in range(0, len(table), 5)]
-    return write_rows(Rows(table.schema, batches), str(destination), name, "predictions")
+    return write_rows(ExportRows(table.schema, batches), str(destination), name, "predictions")
 
 
 def select(shop, query):
@@ -115,7 +115,7 @@ def test_embeddings_are_vectors_where_postgres_has_pgvector():
         query = "select embedding::text, extensions.vector_dims(embedding) from predictions order by id"
         assert client.execute(query).fetchall() == [("[3,4]", 2), ("[0.5,-1]", 2)]
         changes = vectors([2, 3], [[7, 7], [0, 1]])
-        write_rows(Rows(changes.schema, [changes], upsert_on=["id"]), url, None, "predictions")
+        write_rows(ExportRows(changes.schema, [changes], upsert_on=["id"]), url, None, "predictions")
         assert client.execute(query).fetchall() == [("[3,4]", 2), ("[7,7]", 2), ("[0,1]", 2)]
 
 
@@ -233,7 +233,7 @@ def test_an_unsuitable_destination_is_refused_and_left_alone(tmp_path, name, tab
 
 def test_an_upsert_replaces_the_rows_of_its_keys_and_keeps_the_others(shop):
     def upsert(rows):
-        write_rows(Rows(rows.schema, [rows], ("id", "space")), str(shop.source), "vectors", "changes")
+        write_rows(ExportRows(rows.schema, [rows], ("id", "space")), str(shop.source), "vectors", "changes")
 
     upsert(pa.table({"id": [1, 1, 2], "space": ["user", "item", "user"], "value": [10, 11, 12]}))
     upsert(pa.table({"id": [1, 3], "space": ["user", "user"], "value": [20, 21]}))

@@ -7,7 +7,7 @@ from graphops.metrics import score_info
 from graphops.metrics.base import ResultName
 from graphops.scoring.estimate import Measured
 from graphops_workflows.job.sweep import Situation, sweep_for
-from graphops_workflows.results.drops import hopeless
+from graphops_workflows.results.drops import results_to_skip
 
 EXPRS = {
     ResultName(each.name, depth): expression_for(each, depth, GraphSize(1000, 9, 0))
@@ -35,5 +35,5 @@ def test_only_what_is_clearly_without_hope_is_dropped(rows, deep_8, deep_16, whi
     for name, share in shares.items():
         right = random.permutation(np.arange(rows) < share * rows).astype(float)
         scores[ResultName(*name)] = {"held_back": Measured.of(right.mean(), right).of_trials(rows)}
-    found = hopeless(WAITING, EXPRS, scores, score_info("held_back"), [ResultName("noise", 0)])
+    found = results_to_skip(WAITING, EXPRS, scores, score_info("held_back"), [ResultName("noise", 0)])
     assert list(map(str, found)) == dropped

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from graphops.errors import InputError, RunError, did_you_mean
 from graphops.io.databases import Connector, StoredTable
-from graphops.io.databases.catalog import Database, Relation, TableRewritten, name_relations
+from graphops.io.databases.catalog import Database, DatabaseRelation, TableRewritten, name_relations
 from graphops.io.databases.snapshot import LocalCopy, copy_header, copy_relation
 from graphops.io.location import Location
 from graphops.io.settings import GraphSource, is_table_name
@@ -222,7 +222,7 @@ class _Copier:
         }
         return dict(sorted((self.copied | samples).items()))
 
-    def _stored(self, relation: Relation, copy: LocalCopy, path: str) -> StoredTable:
+    def _stored(self, relation: DatabaseRelation, copy: LocalCopy, path: str) -> StoredTable:
         """Describe a copy, with those of the declared keys whose columns it has."""
         unread: Mapping[str, str] = copy.columns.unread
         links = {

@@ -28,12 +28,12 @@ from graphops.runtime.recipe import FittedModel
 from graphops.runtime.workspace import stage_folder
 from graphops.tables.features import Origin
 from graphops.tables.paths import choose_view, describe_paths
-from graphops.tasks.asked import AskedTask
 from graphops.tasks.base import Task
 from graphops.tasks.listed import ListedTask
 from graphops.tasks.period_units import require_fitted_on_dates
 from graphops.tasks.row_task import RowTask
 from graphops.tasks.settling import SettlingTask
+from graphops.tasks.window_task import WindowTask
 from graphops_workflows.job.applicable import require_keys_of_questions
 from graphops_workflows.job.config import Job
 from graphops_workflows.job.machine import actor_count, resident_bytes
@@ -99,7 +99,7 @@ class QuestionJob(Prepared):
 class ListJob(QuestionJob):
     """A job that predicts a list of items for each timed question."""
 
-    task: AskedTask
+    task: WindowTask
     among: tuple[Table, str] | None  # the only items that may be listed, and the column of their ids
 
     @property
@@ -132,7 +132,7 @@ def task_of(job: Job, linked: Linked) -> Task | None:
     question = linked.question
     if question.outcome is not None:
         return RowTask.on(linked.dataset, question, linked.of, rows, find_late_columns)
-    task = AskedTask.on(linked.dataset, question, linked.of, rows)
+    task = WindowTask.on(linked.dataset, question, linked.of, rows)
     may_be_unsettled = question.where and question.settles is None and not question.list
     return SettlingTask(task.question, task.rows, task.most_labels) if may_be_unsettled else task
 
@@ -191,13 +191,13 @@ def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | 
         dropped_links=dropped,
         why_dropped=link_reasons,
     )
-    if isinstance(task, AskedTask) and task.question.list:
+    if isinstance(task, WindowTask) and task.question.list:
         return _as_list_job(prepared, task)
     widths = ", ".join(f"{block.name} ({block.width(linked.dataset, task):,})" for block in prepared.blocks)
     return replace(prepared, notes=(*prepared.notes, f"blocks, with their columns at most: {widths}"))
 
 
-def _as_list_job(prepared: QuestionJob, task: AskedTask) -> ListJob:
+def _as_list_job(prepared: QuestionJob, task: WindowTask) -> ListJob:
     """Return the job as one of lists, with the table of the only items that may be listed if it names one."""
     prepared.settings.require_applies(None, is_timed=True)
     neighbours = prepared.job.neighbours

@@ -24,7 +24,7 @@ from graphops.tables.finding.finder import Finder
 from graphops.tables.finding.times import time_columns
 from graphops.tables.from_graph import inspect_as_tables
 from graphops.tables.inspection import LabelTable, inspect_tables, key_of_setting
-from graphops.tables.survey import with_expected_words
+from graphops.tables.survey import limit_event_encodings
 from graphops.tasks.question import OF_A_ROW, Question, split_name, table_and_column
 from graphops.tasks.target import target_names, target_table
 from graphops_workflows.job.database import SourceTables, copy_needed_tables
@@ -98,7 +98,7 @@ def link_tables(
     if not (graph.tables or graph.database):
         dataset, labels = inspect_as_tables(graph, saved)
         assert labels
-        return Linked(graph, with_expected_words(dataset, labels.of), labels, labels.of, {})
+        return Linked(graph, limit_event_encodings(dataset, labels.of), labels, labels.of, {})
     if not (question or graph.labels):
         raise InputError(
             "graph.tables needs a question, or graph.labels, whose `of` names the table that they are about"
@@ -131,7 +131,7 @@ def link_tables(
         for name, table in with_roles.tables.items()
     }
     stated = replace(with_roles, tables=tables)
-    return Linked(stated, with_expected_words(dataset, of), labels, of, finder.reasons, question)
+    return Linked(stated, limit_event_encodings(dataset, of), labels, of, finder.reasons, question)
 
 
 def _find_roles(

@@ -124,7 +124,7 @@ class FallenFigure(TypedDict):
     baseline: float
 
 
-class Finding(NamedTuple):
+class CheckFinding(NamedTuple):
     """One difference from the baseline, in words. If it is no regression, it is only mentioned."""
 
     is_regression: bool

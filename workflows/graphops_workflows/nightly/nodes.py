@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphops.outputs.predictions import Predictions
-from graphops_workflows.nightly.history import FallenFigure, Finding, SegmentVerdict
+from graphops_workflows.nightly.history import CheckFinding, FallenFigure, SegmentVerdict
 from graphops_workflows.nightly.probes import transfer_probe
 from graphops_workflows.nightly.segments import (
     ALL,
@@ -44,7 +44,7 @@ class EarlierNights(NamedTuple):
 class NodeFindings:
     """The results of all tests of single nodes, and the figures that the history keeps of them."""
 
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[CheckFinding] = field(default_factory=list)
     segments: list[SegmentVerdict] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)  # Each test's score on each segment, for the charts.
     shortfalls: dict[str, float] = field(default_factory=dict)  # The new nodes' shortfalls, for later baselines.
@@ -132,7 +132,7 @@ def _prediction_test(
     )
 
 
-def _describe(fall: Comparison) -> Finding:
+def _describe(fall: Comparison) -> CheckFinding:
     test = fall.test
     assert fall.baseline is not None
     what = f"{test.of}/" if test.of == Predictions.folder else f"the vectors of {test.of}"
@@ -140,7 +140,9 @@ def _describe(fall: Comparison) -> Finding:
         f"{what}, on {fall.segment} ({len(fall.segment.rows):,}): {test.cause(fall.rows)}. "
         f"The {test.measure} is {fall.score:.2f}, against a baseline of {fall.baseline:.2f}"
     )
-    return Finding(True, text, FallenFigure(name=test.figure(fall.segment), value=fall.score, baseline=fall.baseline))
+    return CheckFinding(
+        True, text, FallenFigure(name=test.figure(fall.segment), value=fall.score, baseline=fall.baseline)
+    )
 
 
 def _mark_suspects(reasons: np.ndarray, test: NodeTest, causes: list[Comparison]) -> None:
@@ -157,7 +159,7 @@ def _mark_suspects(reasons: np.ndarray, test: NodeTest, causes: list[Comparison]
 
 def _probe_finding(
     vectors: WatchedVectors, tonight: Snapshot, past: EarlierNights, thresholds: Thresholds, found: NodeFindings
-) -> Finding | None:
+) -> CheckFinding | None:
     """Apply probes from the last good night and from the first, since a slow drift shows only against the first."""
     for earlier in (past.last, past.first):
         if not (earlier and earlier.has(vectors) and (probe := transfer_probe(vectors, earlier, tonight))):
@@ -180,7 +182,7 @@ def _probe_finding(
                 f"fitted then no longer apply. A probe's {probe.measure} is {probe.accuracy:.2f}, where "
                 f"{probe.attainable:.2f} is attainable{advice}"
             )
-            return Finding(True, text, FallenFigure(name=figure, value=probe.accuracy, baseline=probe.attainable))
+            return CheckFinding(True, text, FallenFigure(name=figure, value=probe.accuracy, baseline=probe.attainable))
     return None
 
 

@@ -6,17 +6,24 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphops.scoring.estimate import EstimateJson
-from graphops_workflows.nightly.history import FallenFigure, Finding, Record, Watched, headline_figure, retested_figure
+from graphops_workflows.nightly.history import (
+    CheckFinding,
+    FallenFigure,
+    Record,
+    Watched,
+    headline_figure,
+    retested_figure,
+)
 from graphops_workflows.nightly.thresholds import Thresholds, usual_value
 
 _SHIFT = 0.3  # In standard deviations of the predictions.
 _ESTIMATE_BIAS = 0.02  # A typical error of the estimate while the labels mean the same. See docs/nightly.md.
 
 
-def output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+def output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[CheckFinding]:
     """Yield each output that is missing, whose score has fallen, or whose distribution has moved."""
     for name in baseline[0].outputs.keys() - run.outputs.keys():
-        yield Finding(True, f"{name}/ was not written, as it was on {baseline[0].date}")
+        yield CheckFinding(True, f"{name}/ was not written, as it was on {baseline[0].date}")
     yield from retest_findings(run, baseline, thresholds)
     for name, now in run.outputs.items():
         olds = [old.outputs[name] for old in baseline if name in old.outputs]
@@ -28,7 +35,7 @@ def output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
         ]
         alike = [each for each in alike if np.shape(each) == np.shape(now["distribution"])]
         if alike and now["distribution"] and (shift := _shift(np.median(alike, axis=0), now["distribution"])) > _SHIFT:
-            yield Finding(True, f"the distribution of {name}/ has moved by {shift:.2f} standard deviations")
+            yield CheckFinding(True, f"the distribution of {name}/ has moved by {shift:.2f} standard deviations")
         if now.get("is_from_saved_predictor"):
             # Its score is of whichever nodes were labelled lately, so it is compared with their own estimate.
             yield from _confirmation_findings(name, now, olds, thresholds)
@@ -37,10 +44,10 @@ def output_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
             yield from _fall(headline_figure(name, now), now["score"], scores, thresholds)
         estimates = [old.get("estimated") for old in olds]
         for fall in _fall(f"the estimated score of {name}/", now.get("estimated"), estimates, thresholds):
-            yield Finding(False, f"{fall.text}: the nodes without labels are harder to predict")
+            yield CheckFinding(False, f"{fall.text}: the nodes without labels are harder to predict")
 
 
-def retest_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+def retest_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[CheckFinding]:
     """Compare a saved predictor's score on the labels that it learnt from, which are the same nodes each night."""
     for name, now in run.outputs.items():
         if now.get("is_from_saved_predictor"):
@@ -50,14 +57,14 @@ def retest_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
 
 def _fall(
     figure: str, now: EstimateJson | None, earlier: Sequence[EstimateJson | None], thresholds: Thresholds
-) -> Iterator[Finding]:
+) -> Iterator[CheckFinding]:
     before = usual_value(each["value"] for each in earlier if each)
     if now is None or now["value"] is None or before is None:
         return
     error = math.hypot(usual_value(each["stderr"] for each in earlier if each) or 0, now["stderr"] or 0)
     if before - now["value"] > max(thresholds.min_effect, thresholds.errors * error):
         text = f"{figure} fell from {before:.3f} to {now['value']:.3f}"
-        yield Finding(True, text, FallenFigure(name=figure, value=now["value"], baseline=before))
+        yield CheckFinding(True, text, FallenFigure(name=figure, value=now["value"], baseline=before))
 
 
 def _overestimate(output: Watched) -> float | None:
@@ -71,7 +78,7 @@ def _overestimate(output: Watched) -> float | None:
 
 def _confirmation_findings(
     name: str, now: Watched, olds: Sequence[Watched], thresholds: Thresholds
-) -> Iterator[Finding]:
+) -> Iterator[CheckFinding]:
     """Yield a regression if newly arrived labels show a score well below the one estimated for those nodes."""
     if (gap := _overestimate(now)) is None:
         return
@@ -90,7 +97,7 @@ def _confirmation_findings(
         figure = FallenFigure(
             name=headline_figure(name, now), value=measured["value"], baseline=measured["value"] + gap
         )
-        yield Finding(True, text, figure)
+        yield CheckFinding(True, text, figure)
 
 
 def _shift(before: np.ndarray, now: list[list[float]]) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from graphops.hashing import generator
 from graphops.matrix.inliers import inlier_mean, inlier_weights
 from graphops.matrix.whitening import inverse_root
-from graphops.scoring.calibration import as_matrix
+from graphops.scoring.calibration import labels_as_matrix
 from graphops.scoring.ridge import Ridge
 from graphops_workflows.nightly.snapshots import Snapshot
 from graphops_workflows.results.document import WatchedVectors
@@ -51,7 +51,7 @@ def transfer_probe(vectors: WatchedVectors, earlier: Snapshot, tonight: Snapshot
     if classes is not None and (classes[old_rows] >= 0).sum() >= _LEAST_ROWS:
         classes = classes[old_rows]
         common = np.argsort(-np.bincount(classes[classes >= 0]), kind="stable")[:_MOST_CLASSES]
-        targets = as_matrix(classes, classes.max() + 1)[:, common].astype(np.float64)
+        targets = labels_as_matrix(classes, classes.max() + 1)[:, common].astype(np.float64)
         rows = np.flatnonzero(targets.any(axis=1))
         result = _compare(before[rows], now[rows], targets[rows], is_one_hot=True)
         return ProbeResult("accuracy on the labels", *result, least_tolerance=0.0)

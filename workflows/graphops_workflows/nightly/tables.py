@@ -8,7 +8,7 @@ import numpy as np
 
 from graphops.tables.clocks import DAY
 from graphops.tables.survey import TableProfile
-from graphops_workflows.nightly.history import Finding, Record
+from graphops_workflows.nightly.history import CheckFinding, Record
 
 # The values of these constants are judgements.
 _WEEKS_COMPARED = 4  # the number of earlier weeks with which a table's new rows are compared
@@ -19,17 +19,17 @@ _FRESH_DAYS = 2  # data that ends within this many days of each run's date follo
 _ERRORS = 4.0  # a share must rise by this many standard errors
 
 
-def table_findings(run: Record, baseline: Sequence[Record], max_shrink: float) -> Iterator[Finding]:
+def table_findings(run: Record, baseline: Sequence[Record], max_shrink: float) -> Iterator[CheckFinding]:
     """Yield each table that is gone, has shrunk or has stopped growing, and each column that has gone bad."""
     last = baseline[0]
     for name in sorted(last.tables.keys() - run.tables.keys()):
-        yield Finding(True, f"the table {name} is no longer read")
+        yield CheckFinding(True, f"the table {name} is no longer read")
     for name in sorted(last.tables.keys() & run.tables.keys()):
         before = last.tables[name]
         now = run.tables[name]
         days = _new_days(name, run, baseline)
         if now["rows"] < (1 - max_shrink) * before["rows"]:
-            yield Finding(True, f"{name} has {now['rows']:,} rows, down from {before['rows']:,}")
+            yield CheckFinding(True, f"{name} has {now['rows']:,} rows, down from {before['rows']:,}")
         yield from _feed(name, now, days, last.date)
         yield from _new_gaps(before, now)
         change = _Change(before, now, max(now["rows"] - before["rows"], _rows_on(now, days)), max_shrink)
@@ -37,7 +37,7 @@ def table_findings(run: Record, baseline: Sequence[Record], max_shrink: float) -
         yield from change.new_categories(name)
 
 
-def _new_gaps(before: TableProfile, now: TableProfile) -> Iterator[Finding]:
+def _new_gaps(before: TableProfile, now: TableProfile) -> Iterator[CheckFinding]:
     """Yield each repeated load and each stretch of empty cells that the last good night did not have.
 
     A feed that has stopped or thinned out is judged by `_feed`, which knows how late the table usually is.
@@ -46,7 +46,7 @@ def _new_gaps(before: TableProfile, now: TableProfile) -> Iterator[Finding]:
         known = before["timeline"]["gaps"]
         for gap in (gap for gap in now["timeline"]["gaps"] if gap["cause"] != "rows"):
             if not any(old["start"] < gap["end"] and gap["start"] < old["end"] for old in known):
-                yield Finding(True, gap["text"])
+                yield CheckFinding(True, gap["text"])
 
 
 def _new_days(name: str, run: Record, baseline: Sequence[Record]) -> range:
@@ -75,7 +75,7 @@ def _rows_on(table: TableProfile, days: range) -> int:
     return sum(rows for day, rows in table["days"].items() if int(day) in days)
 
 
-def _feed(name: str, now: TableProfile, days: range, since: str) -> Iterator[Finding]:
+def _feed(name: str, now: TableProfile, days: range, since: str) -> Iterator[CheckFinding]:
     """Yield a finding if the new days have far fewer rows than the same days of earlier weeks."""
     step = 7 * math.ceil(len(days) / 7)
     earliest = min(map(int, now["days"]), default=0)
@@ -83,7 +83,7 @@ def _feed(name: str, now: TableProfile, days: range, since: str) -> Iterator[Fin
     usual = min((_rows_on(now, span) for span in spans if span.start >= earliest), default=0)
     if usual >= _LEAST_ROWS and (rows := _rows_on(now, days)) < _THIN * usual:
         text = f"{name} has {rows:,} new rows since {since}, where the same days of earlier weeks had {usual:,} or more"
-        yield Finding(rows < _DEAD * usual, text)
+        yield CheckFinding(rows < _DEAD * usual, text)
 
 
 @dataclass(frozen=True)
@@ -104,25 +104,25 @@ class _Change:
                 return f"{share:.0%} of the {which}, up from {usual:.0%}"
         return None
 
-    def missing_values(self, name: str) -> Iterator[Finding]:
+    def missing_values(self, name: str) -> Iterator[CheckFinding]:
         """Yield each rise in missing times, nulls, zeros and foreign keys that point to no row."""
         before = self.before
         now = self.now
         if (untimed := now["untimed"] - before["untimed"]) > max(self.limit * (self.new_rows + untimed), _LEAST_ROWS):
-            yield Finding(True, f"{name} has {untimed:,} more rows without a time")
+            yield CheckFinding(True, f"{name} has {untimed:,} more rows without a time")
         for column in sorted(before["columns"].keys() & now["columns"].keys()):
             if rise := self._rise(before["columns"][column]["missing"], now["columns"][column]["missing"]):
-                yield Finding(True, f"{name}.{column} is null in {rise}")
+                yield CheckFinding(True, f"{name}.{column} is null in {rise}")
             zeros = [table["columns"][column].get("zeros") for table in (before, now)]
             if zeros[0] is not None and zeros[1] is not None and (rise := self._rise(zeros[0], zeros[1])):
-                yield Finding(True, f"{name}.{column} is 0 in {rise}")
+                yield CheckFinding(True, f"{name}.{column} is 0 in {rise}")
         for column in sorted(before["columns"].keys() - now["columns"].keys()):
-            yield Finding(True, f"{name}.{column} is no longer read: it is gone, or has no values")
+            yield CheckFinding(True, f"{name}.{column} is no longer read: it is gone, or has no values")
         for link in sorted(before["dangling"].keys() & now["dangling"].keys()):
             if rise := self._rise(before["dangling"][link], now["dangling"][link]):
-                yield Finding(True, f"{name}.{link} points to no row in {rise}")
+                yield CheckFinding(True, f"{name}.{link} points to no row in {rise}")
 
-    def new_categories(self, name: str) -> Iterator[Finding]:
+    def new_categories(self, name: str) -> Iterator[CheckFinding]:
         """Yield each unseen category. It is a regression if another stops, as after a rename, or if it is frequent."""
         for column in sorted(self.before["columns"].keys() & self.now["columns"].keys()):
             before, now = (table["columns"][column]["words"] for table in (self.before, self.now))
@@ -138,4 +138,4 @@ class _Change:
             ]
             text = f"{name}.{column} has the unseen category {max(unseen, key=unseen.__getitem__)!r} in {count:,} rows"
             text += f", and {max(stopped, key=before.__getitem__)!r} has stopped" if stopped else ""
-            yield Finding(bool(stopped or self._rise(0, count)), text)
+            yield CheckFinding(bool(stopped or self._rise(0, count)), text)

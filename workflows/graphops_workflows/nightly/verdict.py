@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from graphops.metrics import score_info
 from graphops.outputs.summary import likeness
-from graphops_workflows.nightly.history import FallenFigure, Finding, Record, Verdict
+from graphops_workflows.nightly.history import CheckFinding, FallenFigure, Record, Verdict
 from graphops_workflows.nightly.nodes import NodeFindings
 from graphops_workflows.nightly.outputs import output_findings, retest_findings
 from graphops_workflows.nightly.tables import table_findings
@@ -58,7 +58,7 @@ def judge(
     return Verdict("fine", f"as good as {against}", [], changes, dates, drift, nodes.segments)
 
 
-def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[CheckFinding]:
     """Yield the changes in the input's size and shape. Lost data is a regression, since it can even raise a score."""
 
     def then_and_now(name: str) -> tuple[float | None, float | None]:
@@ -72,30 +72,32 @@ def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thres
             if lost or abs(change) > (_NOTABLE if name in _SIZES else 5 * _NOTABLE):
                 figures = f"{before:,.0f} to {now:,}" if isinstance(now, int) else f"{before:.3g} to {now:.3g}"
                 text = f"{words} {'up' if change > 0 else 'down'} {abs(change):.0%} ({figures})"
-                yield Finding(lost, text, FallenFigure(name=name, value=now, baseline=before))
+                yield CheckFinding(lost, text, FallenFigure(name=name, value=now, baseline=before))
     if run.tables:
         return
     before, now = then_and_now("feature_zero_share")
     if before is not None and now is None:
-        yield Finding(True, "the node features are gone")
+        yield CheckFinding(True, "the node features are gone")
     elif before is not None and now is not None and now - before > min(_NOTABLE, thresholds.max_shrink):
         text = f"features are all zero on {now:.0%} of the nodes, up from {before:.0%}"
         figure = FallenFigure(name="feature_zero_share", value=now, baseline=before)
-        yield Finding(now - before > thresholds.max_shrink, text, figure)
+        yield CheckFinding(now - before > thresholds.max_shrink, text, figure)
     before, now = then_and_now("homophily")
     if before is not None and now is not None and abs(now - before) > _NOTABLE:
         direction, words = ("down", "less") if now < before else ("up", "more")
-        yield Finding(False, f"homophily {direction} from {before:.2f} to {now:.2f}: labels follow the edges {words}")
+        yield CheckFinding(
+            False, f"homophily {direction} from {before:.2f} to {now:.2f}: labels follow the edges {words}"
+        )
     isolated = usual_value(map(_isolated_share, baseline)) or 0
     if _isolated_share(run) - isolated > _NOTABLE:
-        yield Finding(False, f"{_isolated_share(run):.0%} of the nodes are isolated, up from {isolated:.0%}")
+        yield CheckFinding(False, f"{_isolated_share(run):.0%} of the nodes are isolated, up from {isolated:.0%}")
 
 
 def _isolated_share(run: Record) -> float:
     return (run.profile["isolated"] or 0) / (run.profile["nodes"] or 1)
 
 
-def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[Finding]:
+def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[CheckFinding]:
     """Yield the scores that have fallen, the worst first, and any loss of coverage by outside vectors."""
     earlier = defaultdict(list)
     for score in (score for old in baseline for score in old.scores if score.value is not None):
@@ -111,15 +113,15 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
         error = math.hypot(usual_value(old.stderr for old in olds) or 0, score.stderr or 0)
         what = f"{score.metric} of {score.result}"
         if score.value is None:
-            falls.append((math.inf, Finding(True, f"{what} is undefined, and was {before:.3f}")))
+            falls.append((math.inf, CheckFinding(True, f"{what} is undefined, and was {before:.3f}")))
         elif (fall := info.sign * (before - score.value)) > max(thresholds.min_effect, thresholds.errors * error):
             verb = "fell" if info.higher_is_better else "rose"
             figure = FallenFigure(name=what, value=score.value, baseline=before)
-            falls.append((fall, Finding(True, f"{what} {verb} from {before:.3f} to {score.value:.3f}", figure)))
+            falls.append((fall, CheckFinding(True, f"{what} {verb} from {before:.3f} to {score.value:.3f}", figure)))
         covered = usual_value(old.coverage for old in olds)
         if covered and (loss := 1 - (score.coverage or 0) / covered) > min(_NOTABLE, thresholds.max_shrink):
             text = f"{score.candidate} covers {score.coverage:.0%} of the nodes, down from {covered:.0%}"
-            coverage[score.candidate] = Finding(loss > thresholds.max_shrink, text)
+            coverage[score.candidate] = CheckFinding(loss > thresholds.max_shrink, text)
     yield from coverage.values()
     yield from (finding for _, finding in sorted(falls, key=lambda fall: -fall[0]))
     scored = {score.identity for score in run.scores}
@@ -130,10 +132,10 @@ def _score_findings(run: Record, baseline: Sequence[Record], thresholds: Thresho
         for score in baseline[0].scores
         if score.identity not in scored and score.result not in run.dropped and score_info(score.metric).watched
     ):
-        yield Finding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")
+        yield CheckFinding(False, f"{name} was not fully compared: it is gone, or its settings or metrics changed")
 
 
-def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> list[Finding]:
+def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> list[CheckFinding]:
     """Return the winners' falls since the first runs, which a moving baseline would have followed."""
     if not first:
         return []
@@ -142,10 +144,12 @@ def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> lis
     return [each._replace(text=f"{each.text}, slowly, since {first[0].date}") for each in found if each.is_regression]
 
 
-def _moves(run: Record, baseline: Sequence[Record], compared: Collection[str]) -> Iterator[Finding]:
+def _moves(run: Record, baseline: Sequence[Record], compared: Collection[str]) -> Iterator[CheckFinding]:
     """Say how far each saved embedding has moved. That decides only for those that were not `compared` node by node."""
     if baseline[0].seed not in (None, run.seed):
-        yield Finding(True, f"the seed is {run.seed}, and was {baseline[0].seed}, so the vectors are in another space")
+        yield CheckFinding(
+            True, f"the seed is {run.seed}, and was {baseline[0].seed}, so the vectors are in another space"
+        )
     for key, sketch in run.sketches.items():
         old = next((old for old in baseline if key in old.sketches), None)
         if old is None:
@@ -153,11 +157,11 @@ def _moves(run: Record, baseline: Sequence[Record], compared: Collection[str]) -
         name = key.rpartition(" ")[0]
         cosine = likeness(old.sketches[key], sketch)
         if cosine is None:
-            yield Finding(False, f"{name} shares too few nodes with {old.date} to tell how far it moved")
+            yield CheckFinding(False, f"{name} shares too few nodes with {old.date} to tell how far it moved")
             continue
         text = f"the vectors of {name} have a median cosine of {cosine:.2f} with the same nodes' on {old.date}"
         if sketch["afresh"]:
-            yield Finding(False, f"{text}. It is fitted afresh each night; run recipe.yaml to stay in one space")
+            yield CheckFinding(False, f"{text}. It is fitted afresh each night; run recipe.yaml to stay in one space")
         else:
             is_lost = cosine < _SAME_SPACE and name not in compared
-            yield Finding(is_lost, f"{text}, so models fitted on those no longer apply" if is_lost else text)
+            yield CheckFinding(is_lost, f"{text}, so models fitted on those no longer apply" if is_lost else text)

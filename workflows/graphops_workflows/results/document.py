@@ -5,7 +5,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from graphops.io.inputs import Fingerprint
 from graphops.metrics.base import ResultName
 from graphops.outputs.summary import Picture, Sketch
-from graphops.partition.plan import Coverage
+from graphops.partition.plan import VectorCoverage
 from graphops.partition.profile import Profile
 from graphops.partition.views import Sparsified
 from graphops.predict.assessment import Assessment
@@ -35,7 +35,7 @@ class Result(Named):
     theorem_3: NotRequired[str]  # for an embedding, whether Theorem 3 applies to it; see docs/method.md
     batches: NotRequired[int]
     sparsify: NotRequired[Sparsified]
-    coverage: NotRequired[Coverage]
+    coverage: NotRequired[VectorCoverage]
     training_loss: NotRequired[list[float]]
 
 

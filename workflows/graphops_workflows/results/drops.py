@@ -20,7 +20,7 @@ _MIN_GAIN = 0.002  # a smaller gain in score is not worth computing; a judgement
 Summaries = Mapping[ResultName, np.ndarray]
 
 
-def hopeless(
+def results_to_skip(
     waiting: Iterable[ResultName],
     exprs: Mapping[ResultName, Expr],
     scores: Scores,

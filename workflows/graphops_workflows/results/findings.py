@@ -8,7 +8,7 @@ from graphops.embedding.inputs import Stored
 from graphops.embedding.theory import theorem_status
 from graphops.metrics.base import ResultName, Scores
 from graphops.outputs.base import Output, Written
-from graphops.partition.plan import Outside, Partitioned
+from graphops.partition.plan import JoinedVectors, Partitioned
 from graphops.partition.profile import Profile
 from graphops.partition.tally import describe_account
 from graphops.partition.views import describe_sparsifier
@@ -20,7 +20,7 @@ from graphops_workflows.results.document import Findings, OutputSummary, Ranking
 from graphops_workflows.results.ranking import winners
 
 
-def log_profile(partitioned: Partitioned, joined: Mapping[str, Outside]) -> None:
+def log_profile(partitioned: Partitioned, joined: Mapping[str, JoinedVectors]) -> None:
     """Log how many input rows were used, what the labels are, and any warnings."""
     profile = partitioned.profile
     target = partitioned.graph.target
@@ -42,7 +42,7 @@ def findings(
     context: Context,
     profile: Profile,
     *,
-    joined: Mapping[str, Outside],
+    joined: Mapping[str, JoinedVectors],
     results: Mapping[ResultName, Embedded],
     scores: Scores,
     rankings: dict[str, Ranking],

@@ -23,18 +23,18 @@ from graphops.model.question_features import QuestionFeatures
 from graphops.outputs.highlights import HighlightedPart, highlights_of_parts, write_with_highlights
 from graphops.outputs.parts import FOR_ANSWERS, Part, is_staged, write_pieces, write_tables
 from graphops.outputs.predictions import FEATURES, Predictions
-from graphops.predict.answerer import Answerers
 from graphops.predict.assessment import Assessment, distribution
 from graphops.predict.pipeline import Trained
+from graphops.predict.question_predictor import FoldPredictors
 from graphops.predict.reasons import sample_size
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.scoring.estimate import Measured, MeasuredJson
 from graphops.tables.joins import Piece, Rows, stacked
 from graphops.tables.paths import Source
-from graphops.tasks.sample import OPEN, TO_LEARN, TO_TEST, Sample
+from graphops.tasks.sample import OPEN, TO_TEST, TO_TRAIN, QuestionSample
 from graphops_workflows.job.questions import VECTORS, QuestionJob
-from graphops_workflows.stages.timed_task import Answered
+from graphops_workflows.stages.timed_task import StagedAnswers
 
 _DISTRIBUTION_ROWS = 4000  # `check` compares the quantiles of this many predictions. It is a judgement.
 
@@ -46,19 +46,19 @@ def write_answers(
     described: Rows,
     others: Rows,
     staging: Location,
-) -> Plan[Answered]:
+) -> Plan[StagedAnswers]:
     """Write each of the job's output folders. `described` are the questions that have features, and `others` not."""
     joins = context.tables.joins
     questions = context.questions
     table = trained.table
-    answerers = table.open(trained.models)
+    predictors = table.open(trained.models)
     namer = FeatureNamer.of_table(context.tables.dataset, context.of, questions)
     # Models of earlier releases saved only the names of their groups, so their importance is measured again.
     saved = [group for group in job.model.reasons if isinstance(group, dict)] if job.model else []
-    answers = Answers(answerers, questions.id_type, namer, job.settings.payoff, job.settings.reasons, saved)
+    answers = Answers(predictors, questions.id_type, namer, job.settings.payoff, job.settings.reasons, saved)
     works: list[Any] = [partial(_summarise, sample=table.sample, answers=answers)]
     if not job.model:
-        works.append(partial(_rank_sources, sample=table.sample, answerers=answerers, seed=job.job.seed))
+        works.append(partial(_rank_sources, sample=table.sample, predictors=predictors, seed=job.job.seed))
     summarised, *ranked = yield from joins.run(works, holds=table.holds // 2)
     summary = summarised.info
     gains, sources_read = ranked[0].info if ranked else ({}, None)
@@ -79,7 +79,7 @@ def write_answers(
         if folder in job.folders:
             parts[folder] = yield from write_pieces(joins, rows, tables, staging)
     past = (yield from write_pieces(joins, questions.past.rows, _unchanged, staging)) if questions.past else []
-    return Answered(parts, summary, answers.importance, sources, past, sources_read)
+    return StagedAnswers(parts, summary, answers.importance, sources, past, sources_read)
 
 
 def _unchanged(piece: Piece) -> Iterator[pa.Table]:
@@ -95,12 +95,12 @@ def _write_predictions(writer: BundleWriter, piece: Piece, answers: Answers, sta
 
 def _summarise(writer: BundleWriter, sample: Piece, answers: Answers) -> Assessment:
     """Describe the final model without using labels: its members, its feature importance and its outputs' quantiles."""
-    everything = Sample.load(sample)
+    everything = QuestionSample.load(sample)
     final = answers.final
     summary = Assessment(scores={}, model="+".join(final.stack.used), predicts=final.target.kind)
     if answers.rule:
         summary.update(answers.rule.describe())
-    questions = everything.having(OPEN, TO_LEARN, TO_TEST).rows
+    questions = everything.having(OPEN, TO_TRAIN, TO_TEST).rows
     if not len(questions):
         return summary
     explained = questions[: sample_size(len(final.scaler.groups))]
@@ -114,11 +114,13 @@ def _summarise(writer: BundleWriter, sample: Piece, answers: Answers) -> Assessm
 
 
 def _rank_sources(
-    writer: BundleWriter, sample: Piece, answerers: Answerers, seed: int
+    writer: BundleWriter, sample: Piece, predictors: FoldPredictors, seed: int
 ) -> tuple[dict[str, tuple[int, MeasuredJson]], list[Source] | None]:
     """Return the width and the gain of the final model's features from each table, and what any model reads."""
-    labelled = Sample.load(sample, lambda stored: stored.has_role(TO_LEARN) & ~stored.is_extra)
-    columns_by_model = [sorted(name for name, _ in answerers[model].scaler.columns) for model in answerers.folds.models]
-    ranked_sources = rank_sources(labelled, columns_by_model[-1], answerers.target.columns, seed)
+    labelled = QuestionSample.load(sample, lambda stored: stored.has_role(TO_TRAIN) & ~stored.is_extra)
+    columns_by_model = [
+        sorted(name for name, _ in predictors[model].scaler.columns) for model in predictors.folds.models
+    ]
+    ranked_sources = rank_sources(labelled, columns_by_model[-1], predictors.target.columns, seed)
     gains = {name: (width, gain.to_json()) for name, (width, gain) in ranked_sources.items()}
     return gains, sources_of({name: labelled.features[name] for names in columns_by_model for name in names})

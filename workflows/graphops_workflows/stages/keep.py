@@ -10,7 +10,7 @@ import numpy as np
 from graphops.embedding.alignment import needs_alignment
 from graphops.embedding.embedded import Embedded
 from graphops.embedding.expression import Expr
-from graphops.embedding.model import arrays_to_keep, is_fitted_afresh
+from graphops.embedding.model import arrays_to_keep, space_changes_between_runs
 from graphops.embedding.source import Stored
 from graphops.errors import RunError
 from graphops.io.location import Location
@@ -24,6 +24,7 @@ from graphops.outputs.sketches import sketch_rows
 from graphops.outputs.summary import Picture, Sketch, picture, sketch
 from graphops.outputs.vectors import save_ids
 from graphops.partition.stored import StoredGraph
+from graphops.predict.node_predictor import Models
 from graphops.predict.own_columns import OwnColumns, own_columns
 from graphops.predict.saved_rows import (
     LABELS,
@@ -37,7 +38,6 @@ from graphops.predict.saved_rows import (
 from graphops.predict.saving import model_arrays, open_labels, open_passed_on
 from graphops.predict.shortcut import READ_VALUES, Closeness, fit_shortcut
 from graphops.predict.stack import prefixed
-from graphops.predict.training import Models
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Unit, side_by_side
 from graphops.sampling.anchors import Anchors
@@ -153,7 +153,7 @@ def _predictor_rows(context: Context, models: Models, staging: Location) -> Plan
 
 def _sketch(context: Context, expr: Expr, result: Embedded, writer: BundleWriter) -> Sketch:
     keys = context.samples.known(Anchors.name)["keys"]
-    return sketch(keys, result.device_rows(Anchors.name), afresh=is_fitted_afresh(context, expr, result))
+    return sketch(keys, result.device_rows(Anchors.name), afresh=space_changes_between_runs(context, expr, result))
 
 
 def _pack(

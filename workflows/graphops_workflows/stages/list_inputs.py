@@ -26,9 +26,9 @@ from graphops.tables.features import Origin
 from graphops.tables.joins import ORDER, Piece, Rows, stacked, whole
 from graphops.tables.labels import settled_id_type
 from graphops.tables.paths import attributes
-from graphops.tables.rows import Draw
+from graphops.tables.rows import EntitySample
 from graphops.tables.scan import ID, TIME, key_columns, scan, spelling_of
-from graphops.tasks.base import ANSWER, ASKED, ENTITY, ITEM
+from graphops.tasks.base import CUTOFF, ENTITY, ITEM, RAW_LABEL
 from graphops.tasks.entities import read_entities
 from graphops_workflows.job.questions import ListJob
 
@@ -50,7 +50,7 @@ def cutoffs_to_learn_from(context: BlockContext, wanted_questions: int) -> Plan[
 
 
 def _count_by_cutoff(writer: BundleWriter, piece: Piece) -> list[tuple[float, int]]:
-    asked = np.concatenate([rows.filter(pc.field(ANSWER) > 0)[ASKED].to_numpy() for rows in piece()])
+    asked = np.concatenate([rows.filter(pc.field(RAW_LABEL) > 0)[CUTOFF].to_numpy() for rows in piece()])
     cutoffs, counts = np.unique(asked, return_counts=True)
     return list(zip(cutoffs.tolist(), counts.tolist(), strict=True))
 
@@ -65,7 +65,7 @@ def columns_made_from_items(context: BlockContext) -> Plan[dict[str, str]]:
         return {}
     events = dataset.tables[window.column[0]].rows
     share = min(_CHECKED_ENTITIES / max(dataset.tables[context.of].rows, 1), _CHECKED_EVENTS / events, 1)
-    drawn = Draw(context.of, share)
+    drawn = EntitySample(context.of, share)
     entities = drawn.among((yield from tables.keyed(context.of, own, only=[ID])), ID)
     check = partial(
         _check_columns,
@@ -91,7 +91,7 @@ def ends_of(job: ListJob, context: BlockContext) -> Plan[Ends]:
         return ONE_KIND if item_table == context.of else TWO_KINDS
     window = context.questions.window
     assert window
-    drawn = Draw(context.of, min(_CHECKED_EVENTS / dataset.tables[window.column[0]].rows, 1) ** 0.5)
+    drawn = EntitySample(context.of, min(_CHECKED_EVENTS / dataset.tables[window.column[0]].rows, 1) ** 0.5)
     earlier = window.events.where(pc.field(ITEM).is_valid() & (pc.field(TIME) < window.at))
     events = yield from context.tables.joins.gather(drawn.among(drawn.among(earlier, ENTITY), ITEM))
     return Ends(*(yield from context.tables.joins.run([partial(_judge_ends, events=events)]))[0].info)
@@ -127,7 +127,9 @@ def read_sources(job: ListJob, context: BlockContext, left_out: Collection[str],
     received = None
     if ends.reads_reverse_pairs:
         received = yield from tables.joins.route(replace(events.map(_reversed), by=None), ENTITY)
-    return Sources(events, entities, items, received, counts_own_events=bool(received) and ends.self_listing != "by habit")
+    return Sources(
+        events, entities, items, received, counts_own_events=bool(received) and ends.self_listing != "by habit"
+    )
 
 
 def _reversed(events: pa.Table) -> pa.Table:

@@ -29,8 +29,8 @@ from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Receipt, refs
 from graphops.tables.joins import Piece, extended, matches
 from graphops.tables.scan import ID, is_feature
-from graphops.tasks.base import ANSWER, ASKED, IS_OUTPUT
-from graphops.tasks.sample import ROLE, TO_LEARN, TO_TEST, Sample
+from graphops.tasks.base import CUTOFF, IS_OUTPUT, RAW_LABEL
+from graphops.tasks.sample import ROLE, TO_TEST, TO_TRAIN, QuestionSample
 from graphops_workflows.job.questions import ListJob
 from graphops_workflows.stages.list_inputs import (
     columns_made_from_items,
@@ -41,7 +41,7 @@ from graphops_workflows.stages.list_inputs import (
     read_sources,
 )
 from graphops_workflows.stages.timed_task import (
-    Answered,
+    StagedAnswers,
     TimedTask,
     add_block_features,
     choose_validation,
@@ -49,7 +49,7 @@ from graphops_workflows.stages.timed_task import (
 )
 
 _IS_LISTED = "is listed"  # the array in which a shard's unit marks the items of its lists
-_HAS_LABEL = pc.field(ROLE).isin([TO_LEARN, TO_TEST])
+_HAS_LABEL = pc.field(ROLE).isin([TO_TRAIN, TO_TEST])
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class ListTask(TimedTask[ListFeatures]):
         cutoffs = yield from cutoffs_to_learn_from(context, job.most_learnt)
         if not (cutoffs or job.model):
             raise _nothing_to_learn(question.new)
-        is_past = (pc.field(ANSWER) > 0) & pc.field(ASKED).isin(pa.array(cutoffs, pa.float64()))
+        is_past = (pc.field(RAW_LABEL) > 0) & pc.field(CUTOFF).isin(pa.array(cutoffs, pa.float64()))
         wanted = replace(context.questions, rows=context.questions.rows.where(pc.field(IS_OUTPUT) | is_past))
         rows, counts = yield from sample_questions(job, joins, wanted)
         blocks = yield from add_block_features(job, context, rows.where(pc.field(IS_OUTPUT) | _HAS_LABEL))
@@ -115,7 +115,7 @@ class ListTask(TimedTask[ListFeatures]):
             holds=self.job.fit_bytes(self.counts.to_learn),
         )
 
-    def write(self, trained: Trained[ListFeatures], staging: Location) -> Plan[Answered]:
+    def write(self, trained: Trained[ListFeatures], staging: Location) -> Plan[StagedAnswers]:
         table = trained.table
         item_type = yield from item_id_type(self.job, self.context, table.sources)
         lists = Lists(table, trained.models, self.context.questions.id_type, item_type)
@@ -133,7 +133,7 @@ class ListTask(TimedTask[ListFeatures]):
             folder: [staging / receipt.info["name"] for receipt in receipts]
             for folder, receipts in (("neighbours", written), ("backtest", backtest))
         }
-        return Answered(parts, summary.info, importance)
+        return StagedAnswers(parts, summary.info, importance)
 
     def model_to_save(self, trained: Trained[ListFeatures]) -> QuestionModel:
         return QuestionModel(
@@ -167,7 +167,7 @@ def _nothing_to_learn(only_new: bool) -> InputError:
 
 
 def _feature_columns(sample: Piece, writer: BundleWriter) -> Columns:
-    described = Sample.load(sample)
+    described = QuestionSample.load(sample)
     return columns_in(described.rows, list(described.features))
 
 

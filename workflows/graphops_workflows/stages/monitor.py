@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from graphops.embedding.inputs import Stored
-from graphops.embedding.model import is_fitted_afresh
+from graphops.embedding.model import space_changes_between_runs
 from graphops.io.location import Location
 from graphops.outputs.monitoring import summarise_outside_vectors, write_monitoring_files
 from graphops.runtime.units import Plan, side_by_side
@@ -30,7 +30,7 @@ def stage_monitoring(
             settings=job.results[name].settings_digest(),
             is_outside=name.candidate in outside,
             is_fitted_afresh=name in staged.summaries
-            and is_fitted_afresh(context, whole.exprs[name], staged.results[name]),
+            and space_changes_between_runs(context, whole.exprs[name], staged.results[name]),
         )
         for name in summaries
     ]

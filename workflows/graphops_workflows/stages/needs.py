@@ -27,7 +27,7 @@ from graphops.runtime.units import PROCESS_BYTES, TASK_BYTES, USUAL_HOLDINGS, Pl
 from graphops.tables.as_graph import flat_disk
 from graphops.tables.flatten import shuffled_bytes
 from graphops.tables.joins import SHARD_BYTES
-from graphops.tables.paths import TRIED_FROM, choose_view, returning_rows, without_returns
+from graphops.tables.paths import MIN_ROWS_FOR_TRIAL, choose_view, returning_rows, without_returns
 from graphops_workflows.job.preflight import ResolvedJob
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.keep import keep
@@ -104,7 +104,9 @@ def question_needs(job: QuestionJob) -> Needs:
     if PROCESS_BYTES + fit > max(job.job.resources.memory, TASK_BYTES):
         raise too_large(unit, job.job.resources.memory)
     view, _ = choose_view(dataset, task.of)
-    view = without_returns(view) if returning_rows(dataset, view) > TRIED_FROM else view  # trials usually drop them
+    view = (
+        without_returns(view) if returning_rows(dataset, view) > MIN_ROWS_FOR_TRIAL else view
+    )  # trials usually drop them
     total = sum(shuffled_bytes(dataset, view, questions)) + task.expected_bytes(dataset)
     answer_bytes = _ANSWER_BYTES * len(job.folders) + _REASON_BYTES * job.settings.reasons
     feature_bytes = 4 * job.width if job.settings.features else 0

@@ -16,7 +16,7 @@ from graphops.io.location import Location
 from graphops.leaks.changed import changed_columns, checksums
 from graphops.leaks.fixed import fixed_origins
 from graphops.runtime.units import Plan
-from graphops.tables.coverage import side_coverage
+from graphops.tables.coverage import event_table_coverage
 from graphops.tables.dataset import Checksums, Dataset, SavedTables
 from graphops.tables.features import Origin
 from graphops.tables.flatten import start_joins
@@ -29,7 +29,7 @@ from graphops.tasks.completeness import Completeness
 from graphops_workflows.job.questions import QuestionJob
 
 
-class Asked(NamedTuple):
+class PreparedQuestions(NamedTuple):
     """The questions, with what was learnt about the tables while they were made."""
 
     context: BlockContext
@@ -38,7 +38,7 @@ class Asked(NamedTuple):
     history: SavedTables  # what a saved model needs to recognise tables that were cut short or overwritten
 
 
-def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
+def ask_questions(job: QuestionJob, scratch: Location) -> Plan[PreparedQuestions]:
     """Profile the tables, and make the past questions with their labels and the open questions."""
     dataset = job.linked.dataset
     task = job.task
@@ -71,7 +71,7 @@ def ask_questions(job: QuestionJob, scratch: Location) -> Plan[Asked]:
         if model and (name := str(Origin(task.of, column))) not in model.left_out
     ]
     dataset = tables.dataset.with_table(task.of, replace(tables.dataset.tables[task.of], mutable=mutable))
-    return Asked(
+    return PreparedQuestions(
         BlockContext(Tables(dataset, joins), task.of, questions, job.workspace(scratch)),
         profiles,
         [*questions.warnings, *completeness.warnings(), *warnings],
@@ -112,7 +112,7 @@ def _completeness(
         ends = [each.just_after(each.last) for name, each in timelines.items() if dataset.tables[name].links]
         end = max(ends, default=now)
         now = min(now, end)
-    coverage = side_coverage(dataset, timelines, job.task.of, now, end, job.task.window_length)
+    coverage = event_table_coverage(dataset, timelines, job.task.of, now, end, job.task.window_length)
     if job.model:  # A saved model was trained with these lags, so it is shown no rows that are newer.
         lags = job.model.tables.get("lags", {})
         coverage = {name: replace(each, lag=max(each.lag, lags.get(name, 0))) for name, each in coverage.items()}

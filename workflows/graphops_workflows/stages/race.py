@@ -18,7 +18,7 @@ from graphops.runtime.units import Plan, done, side_by_side
 from graphops.sampling.anchors import Anchors
 from graphops.sampling.base import ALL_ROWS
 from graphops_workflows.job.preflight import ResolvedJob
-from graphops_workflows.results.drops import hopeless
+from graphops_workflows.results.drops import results_to_skip
 from graphops_workflows.results.ranking import rank_all, winners
 from graphops_workflows.results.recommendation import deciding_score, recommended_for
 from graphops_workflows.stages.variants import GraphVariant, Results
@@ -100,7 +100,9 @@ class Race:
         rankings = rank_all(self.scores, controls)
         deciding = [score for purpose in job.asked_purposes if (score := deciding_score([purpose], rankings))]
         if deciding:
-            verdicts = [hopeless(self._waiting, self.whole.exprs, self.scores, score, controls) for score in deciding]
+            verdicts = [
+                results_to_skip(self._waiting, self.whole.exprs, self.scores, score, controls) for score in deciding
+            ]
             # A result is dropped only if it is hopeless for every purpose of the job.
             self.dropped |= {name: why for name, why in verdicts[0].items() if all(name in each for each in verdicts)}
             self._waiting = [name for name in self._waiting if name not in self.dropped]

@@ -14,7 +14,7 @@ from graphops.errors import InputError
 from graphops.io.location import Location
 from graphops.metrics.base import ResultName
 from graphops.model.questions import QuestionModel
-from graphops.model.validation import Validation, plan_validation
+from graphops.model.validation import ValidationPlan, plan_validation
 from graphops.predict.assessment import Assessment
 from graphops.predict.pipeline import PredictionTask, Table, Trained
 from graphops.predict.reasons import Importance
@@ -37,7 +37,7 @@ class BlockFeatures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answered:
+class StagedAnswers:
     """What a task's writer has staged and found.
 
     Attributes:
@@ -66,13 +66,13 @@ class TimedTask(PredictionTask[Table]):
     counts: Counts
     blocks: BlockFeatures
     sample: Piece
-    validation: Validation
+    validation: ValidationPlan
 
     @property
     def joins(self) -> Joins:
         return self.context.tables.joins
 
-    def write(self, trained: Trained[Table], staging: Location) -> Plan[Answered]:
+    def write(self, trained: Trained[Table], staging: Location) -> Plan[StagedAnswers]:
         """Write the answers and the backtest to `staging`."""
         raise NotImplementedError
 
@@ -122,8 +122,8 @@ def add_block_features(job: QuestionJob, context: BlockContext, rows: Rows) -> P
     return BlockFeatures(rows, fits, unused)
 
 
-def choose_validation(job: QuestionJob, context: BlockContext, sample: Piece) -> Plan[Validation]:
+def choose_validation(job: QuestionJob, context: BlockContext, sample: Piece) -> Plan[ValidationPlan]:
     """Return the saved model's folds, or choose them from the sample."""
     if job.model:
-        return Validation(job.model.folds, job.model.learnt_until, context.questions.end)
+        return ValidationPlan(job.model.folds, job.model.learnt_until, context.questions.end)
     return (yield from plan_validation(context.tables.joins, sample, context.questions, job.job.seed))

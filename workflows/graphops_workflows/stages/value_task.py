@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from graphops.blocks import BlockContext
 from graphops.io.location import Location
-from graphops.leaks.guard import Guard
+from graphops.leaks.guard import LeakageChecks
 from graphops.model.question_features import QuestionFeatures
 from graphops.model.questions import QuestionModel
 from graphops.predict.heads import head_for
@@ -24,11 +24,11 @@ from graphops.runtime.units import Plan, done
 from graphops.tables.inspection import QUESTION_COLUMNS
 from graphops.tables.joins import Piece, Rows
 from graphops.tasks.base import IS_OUTPUT
-from graphops.tasks.sample import NOT_SAMPLED, PROBE, ROLE, Sample, all_to_test, in_sample
+from graphops.tasks.sample import NOT_SAMPLED, PROBE, ROLE, QuestionSample, all_to_test, in_sample
 from graphops_workflows.job.questions import QuestionJob
 from graphops_workflows.stages.answers import write_answers
 from graphops_workflows.stages.timed_task import (
-    Answered,
+    StagedAnswers,
     TimedTask,
     add_block_features,
     choose_validation,
@@ -71,9 +71,9 @@ class ValueTask(TimedTask[QuestionFeatures]):
         return self.job.fit_bytes(max(self.counts.to_learn, self.counts.to_test, _LEAST_COUNTED))
 
     @property
-    def _guard(self) -> Guard:
+    def _guard(self) -> LeakageChecks:
         questions = self.context.questions
-        return Guard(self.context.tables.dataset, self.context.of, questions.vouched, questions.window)
+        return LeakageChecks(self.context.tables.dataset, self.context.of, questions.vouched, questions.window)
 
     def find_leaks(self) -> Plan[dict[str, str]]:
         check = partial(_find_leaks, self._guard, self.sample, self.probes)
@@ -96,7 +96,7 @@ class ValueTask(TimedTask[QuestionFeatures]):
         )
         return done(table)
 
-    def write(self, trained: Trained[QuestionFeatures], staging: Location) -> Plan[Answered]:
+    def write(self, trained: Trained[QuestionFeatures], staging: Location) -> Plan[StagedAnswers]:
         return write_answers(self.job, self.context, trained, self.blocks.rows, self.others, staging)
 
     def model_to_save(self, trained: Trained[QuestionFeatures]) -> QuestionModel:
@@ -115,5 +115,5 @@ class ValueTask(TimedTask[QuestionFeatures]):
         )
 
 
-def _find_leaks(guard: Guard, sample: Piece, probes: Piece, writer: BundleWriter) -> dict[str, str]:
-    return guard.find_leaks(Sample.load(lambda: chain(sample(), probes())))
+def _find_leaks(guard: LeakageChecks, sample: Piece, probes: Piece, writer: BundleWriter) -> dict[str, str]:
+    return guard.find_leaks(QuestionSample.load(lambda: chain(sample(), probes())))

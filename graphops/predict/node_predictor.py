@@ -9,7 +9,7 @@ import numpy as np
 
 from graphops.io.labels import Target
 from graphops.matrix.arrays import Array, all_on_host, take_rows
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.inputs import InputReader, Inputs
 from graphops.predict.messages import Labels
@@ -20,7 +20,7 @@ from graphops.runtime.bundle import Bundle, BundleRef
 # The prefixes, among a model's arrays, of the baseline that reads only the nodes' own columns, and of a fold's
 # predictions for its own rows.
 OWN_COLUMNS = "own/"
-TRIED = "tried/"
+OUT_OF_FOLD = "tried/"
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Models:
     stacks: tuple[BundleRef, ...]  # each model's `main/` stack, and any baseline stack of `own/` features
     beliefs: tuple[BundleRef, ...] = ()  # each model's simple predictor of unseen labels; see `messages.py`
 
-    def open(self, part: str = MAIN) -> "NodeAnswerer":
-        return NodeAnswerer(self, part)
+    def open(self, part: str = MAIN) -> "NodePredictor":
+        return NodePredictor(self, part)
 
-    def out_of_fold(self, known: Known, part: str, *, with_last_blend: bool = False) -> np.ndarray:
+    def out_of_fold(self, known: ExampleArrays, part: str, *, with_last_blend: bool = False) -> np.ndarray:
         """Return each training row's prediction from the model of its own fold, which did not see its label.
 
         `part` is the prefix of the stack to use. With `with_last_blend`, that model's predictors are combined with the
@@ -53,7 +53,7 @@ class Models:
         return output
 
 
-class NodeAnswerer:
+class NodePredictor:
     """Predicts for nodes on a worker, giving each node to the model that did not see its label."""
 
     def __init__(self, models: Models, part: str) -> None:
@@ -80,7 +80,7 @@ class NodeAnswerer:
 
 def stored_trial(bundle: Bundle, part: str) -> Trial:
     """Load the predictions that the members of a fold's stack made for that fold's rows."""
-    tried = bundle.arrays(TRIED + part)
+    tried = bundle.arrays(OUT_OF_FOLD + part)
     arrays = bundle.arrays(part)
     logits = {kind.name: tried[kind.name] for kind in PREDICTORS if kind.name in tried}
     return Trial(logits, tried["y"], {name: int(under(f"{name}/", arrays)["iterations"][0]) for name in logits})

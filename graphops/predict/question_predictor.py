@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from graphops.io.labels import Target, unlabelled_rows
 from graphops.predict.decisions import DecisionRule, Payoff
-from graphops.predict.folds import Folds, Known
+from graphops.predict.folds import ExampleArrays, Folds
 from graphops.predict.heads import BlendingHead, head_for
 from graphops.predict.heads.blending import MAIN
 from graphops.predict.intervals import INTERVALS, intervals
@@ -24,27 +24,27 @@ from graphops.predict.scaler import SCALER, Scaler
 from graphops.predict.stack import Stack, prefixed, under
 from graphops.tables.features import Feature
 from graphops.tasks.base import ASKS_FOR_NONE, LABEL_SEASON, SEASON_FACTOR
-from graphops.tasks.sample import known_of, may_be_learnt
+from graphops.tasks.sample import is_trainable, keys_labels_and_times
 
 
 @dataclass(frozen=True)
-class Answerer:
+class QuestionPredictor:
     """One model: its scaler, its blend of predictors, and any seasons and intervals. `arrays` holds all of them."""
 
     arrays: Arrays
     target: Target
 
     @staticmethod
-    def fit(head: BlendingHead, rows: pa.Table, features: Mapping[str, Feature], folds: Folds) -> "Answerer":
+    def fit(head: BlendingHead, rows: pa.Table, features: Mapping[str, Feature], folds: Folds) -> "QuestionPredictor":
         """Fit a model on the labelled questions `rows`, from the columns that `features` names, in that order."""
         amounts = [name for name, feature in features.items() if feature.is_target and head.predicts_amounts]
         scaler = Scaler.fit(rows, list(features), amounts)
-        known: Known = known_of(rows)
+        known: ExampleArrays = keys_labels_and_times(rows)
         seasonal: Arrays = {}
         if SEASON_FACTOR in rows.column_names:
             known, seasonal = head.remove_seasons(known, rows[LABEL_SEASON].to_numpy().astype(np.float32))
         model = head.fit(scaler(rows), scaler.arrays["roles"], known, folds)
-        return Answerer({**prefixed(SCALER, scaler.arrays), **model, **seasonal}, head.target)
+        return QuestionPredictor({**prefixed(SCALER, scaler.arrays), **model, **seasonal}, head.target)
 
     @cached_property
     def scaler(self) -> Scaler:
@@ -84,7 +84,7 @@ class Answerer:
 
 
 @dataclass(frozen=True)
-class Answerers:
+class FoldPredictors:
     """The model of each fold and the final model, indexed by the models' numbers."""
 
     target: Target
@@ -94,12 +94,12 @@ class Answerers:
     def folds(self) -> Folds:
         return self.models.folds
 
-    def __getitem__(self, model: int) -> Answerer:
-        return Answerer(self.models.arrays(model), self.target)
+    def __getitem__(self, model: int) -> QuestionPredictor:
+        return QuestionPredictor(self.models.arrays(model), self.target)
 
     def answering(self, rows: pa.Table) -> np.ndarray:
         """Return the number of the model that answers each row. That model has not seen the row's label."""
-        known = known_of(rows)
+        known = keys_labels_and_times(rows)
         labels = known["labels"].copy()
-        labels[~may_be_learnt(rows)] = unlabelled_rows(self.target, 1)
+        labels[~is_trainable(rows)] = unlabelled_rows(self.target, 1)
         return self.folds.answered_by(known | {"labels": labels})

@@ -26,7 +26,7 @@ from graphops.tables.observed import Coverage
 from graphops.tables.rows import Tables
 from graphops.tables.scan import ID
 from graphops.tables.timeline import Timeline
-from graphops.tasks.base import QUESTION_BYTES, Fitted, Questions, Task, just_before
+from graphops.tasks.base import QUESTION_BYTES, Questions, SavedTaskState, Task, just_before
 from graphops.tasks.cutoffs import Schedule, find_schedule, stated_cutoff
 from graphops.tasks.events import TargetRows
 from graphops.tasks.period_units import in_period_units, whole_periods
@@ -59,7 +59,7 @@ class _Findings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class AskedTask(Task):
+class WindowTask(Task):
     """Makes an open question for each entity, and past ones whose labels come from the target's rows."""
 
     question: Question
@@ -67,7 +67,7 @@ class AskedTask(Task):
     most_labels: int
 
     @staticmethod
-    def on(dataset: Dataset, question: Question, of: str, most_labels: int) -> "AskedTask":
+    def on(dataset: Dataset, question: Question, of: str, most_labels: int) -> "WindowTask":
         """Check a question against the tables' columns and first rows, and return its task."""
         rows = target_rows(dataset, question, of)
         question = in_period_units(question, dataset, rows.table)
@@ -82,7 +82,7 @@ class AskedTask(Task):
             )
         if question.only:
             EntityFilter.on(dataset, of, question.only)
-        return AskedTask(question, rows, most_labels)
+        return WindowTask(question, rows, most_labels)
 
     @property
     def of(self) -> str:
@@ -137,7 +137,9 @@ class AskedTask(Task):
     def notes(self) -> list[str]:
         return [f"question: {self.describe()}", f"question: the route is {describe_route(self.rows.routes[0])}"]
 
-    def questions(self, tables: Tables, timelines: Mapping[str, Timeline], fitted: Fitted | None) -> Plan[Questions]:
+    def questions(
+        self, tables: Tables, timelines: Mapping[str, Timeline], fitted: SavedTaskState | None
+    ) -> Plan[Questions]:
         dataset = tables.dataset
         joins = tables.joins
         saved = _Findings(**(fitted.state or {}).get(_STATE, {})) if fitted else None
@@ -183,7 +185,9 @@ class AskedTask(Task):
         has_values = self.rows.has_values_from_the_start(tables.dataset, late)
         return findings._replace(waiting_amounts=has_values, filled_with_when=late)
 
-    def _past_dates(self, dataset: Dataset, schedule: Schedule, entities: int, fitted: Fitted | None) -> np.ndarray:
+    def _past_dates(
+        self, dataset: Dataset, schedule: Schedule, entities: int, fitted: SavedTaskState | None
+    ) -> np.ndarray:
         """Return the cutoffs of the past questions. With `age`, they only show the span of the entities' own."""
         dates = whole_periods(schedule.past_dates(entities), dataset, self.rows.table)
         dates = dates[schedule.makes_label(dates)]
@@ -199,7 +203,7 @@ class AskedTask(Task):
         schedule: Schedule,
         dates: np.ndarray,
         target: Target | None,
-        fitted: Fitted | None,
+        fitted: SavedTaskState | None,
         sources: tuple[AskedEntities, Rows, Rows],
     ) -> Rows:
         """Return the past and the open questions. `sources` are the entities, the events and all target rows."""
