@@ -1,6 +1,7 @@
 """What an update costs beside a full night, and how close 30 nights of updates stay to recomputing.
 
-`--edges N...` sets the sizes of the generated graphs for the first of those.
+`update-costs` times the default job, and `update-scale` one narrow candidate, which makes larger graphs affordable.
+`--edges N...` sets the sizes of their generated graphs.
 """
 
 import argparse
@@ -29,11 +30,16 @@ from graphops_workflows.export import export
 from graphops_workflows.generate import generate
 
 SIZES = [1_000_000, 10_000_000]  # in edges; `--edges` replaces them
+NARROW_SIZES = [10_000_000, 100_000_000]  # likewise
 NIGHTS = 30
 GROWTH = 0.01
 GRAPHS = ["cora", "lastfm-asia", "airports-usa", "patents-over-time", "dblp-over-time"]
 _DEGREE = 20
 _CLASSES = 5
+_NARROW = {"name": "deep", "weights": "mean", "epsilon": -0.7, "dim": 32, "layers": 8}  # as in benchmarks/scale.py
+# The CPU time of Ray's workers is not counted as the command's, so every command runs in one process.
+_RESOURCES = ("--set", "resources.executor=inline", "--set", "resources.memory=4GiB")
+_COST_COLUMNS = ["Edges", "Night", "Nodes written", "CPU time", "Output", "Beside the full night"]
 
 
 class _Cost(NamedTuple):
@@ -45,7 +51,7 @@ class _Cost(NamedTuple):
 def _command(out: Path, *arguments: object) -> _Cost:
     """Run `graphops` in a process of its own, so that its imports count too."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = [sys.executable, "-m", "graphops_workflows", *map(str, arguments), "--out", str(out)]
+    command = [sys.executable, "-m", "graphops_workflows", *map(str, arguments), *_RESOURCES, "--out", str(out)]
     subprocess.run(command, check=True, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     results = json.loads((out / "metrics.json").read_text())
@@ -53,12 +59,13 @@ def _command(out: Path, *arguments: object) -> _Cost:
     return _Cost(cpu_seconds, sum((results["files"] | results["recipe_files"]).values()), results)
 
 
-def _costs(edges: int, work: Path, *, predict: bool) -> list[list[str]]:
-    """Time a full night, and updates with 1% and 0.01% more edges, after the default job on a block model."""
+def _costs(edges: int, work: Path, *, predict: bool = False, candidates: list[dict] | None = None) -> list[list[str]]:
+    """Time a full night, and updates with 1% and 0.01% more edges, after a first run on a block model."""
     nodes = 2 * edges // _DEGREE
     generate(BlockModel(nodes, _DEGREE, _CLASSES, 0.7), Location.of(work / "data"))
     tables = ["--edges", work / "data/edges", "--nodes", work / "data/nodes"]
-    _command(work / "first", "run", *tables, "--set", f"predict={predict}")
+    settings = ["--set", f"predict={predict}"] + ["--set", f"candidates={json.dumps(candidates)}"] * bool(candidates)
+    _command(work / "first", "run", *tables, *settings)
     updates = {}
     for share in (GROWTH / 100, GROWTH):
         more = BlockModel(nodes, _DEGREE * share, _CLASSES, 0.7, seed=1)
@@ -67,6 +74,8 @@ def _costs(edges: int, work: Path, *, predict: bool) -> list[list[str]]:
                 more.write_part(name, part, edge_rows, Location.of(work / f"data/edges/new-{part}.parquet"))
         updates[share] = _command(work / f"update-{share}", "update", work / "first")
         assert not updates[share].results["update"]["is_full"]
+        shutil.rmtree(work / f"update-{share}")
+    shutil.rmtree(work / "first/embeddings")  # A full night does not read them, and needs the disk.
     full = _command(work / "full", "run", work / "first/recipe.yaml")
     files = full.results["recipe_files"]
     kept = sum(size for name, size in files.items() if name.startswith((f"recipe/{EDGES}", f"recipe/{RUNNING}")))
@@ -96,7 +105,16 @@ def costs() -> str:
     for edges, predict in product(SIZES, (False, True)):
         with tempfile.TemporaryDirectory() as work:
             rows += _costs(edges, Path(work), predict=predict)
-    return table(["Edges", "Night", "Nodes written", "CPU time", "Output", "Beside the full night"], rows)
+    return table(_COST_COLUMNS, rows)
+
+
+def narrow_costs() -> str:
+    """Return the same table for a job with one narrow candidate and no predictor."""
+    rows = []
+    for edges in NARROW_SIZES:
+        with tempfile.TemporaryDirectory() as work:
+            rows += _costs(edges, Path(work), candidates=[_NARROW])
+    return table(_COST_COLUMNS, rows)
 
 
 def write_nights(name: str, work: Path) -> pd.Series:
@@ -195,11 +213,12 @@ def accuracy() -> str:
     return table([*header, "Largest error: stated, real", "Alarms"], rows)
 
 
-SECTIONS = {"update-costs": costs, "update-accuracy": accuracy}
+SECTIONS = {"update-costs": costs, "update-scale": narrow_costs, "update-accuracy": accuracy}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("--edges", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--edges", type=int, nargs="+")
     given, sys.argv[1:] = parser.parse_known_args()
-    SIZES[:] = given.edges
+    for sizes in (SIZES, NARROW_SIZES):
+        sizes[:] = given.edges or sizes
     main(__doc__, SECTIONS)

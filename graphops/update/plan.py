@@ -124,6 +124,11 @@ def shards_for(kept: FittedModel, edge_rows: int, node_rows: int) -> int:
     return min(max(math.ceil(states / USUAL_HOLDINGS), 1), MAX_SHARDS)
 
 
+def state_holdings(kept: FittedModel, graph: StoredGraph, ends: int) -> int:
+    """Return the bytes that a unit holds for a shard of tonight's `graph` in which `ends` edges end."""
+    return max(_STATE_COPIES * max(ends, graph.nodes // graph.shards) * state_type(kept).itemsize, USUAL_HOLDINGS)
+
+
 def update_chain(
     workspace: Workspace,
     chain: ModelChain,
@@ -153,8 +158,7 @@ def update_chain(
     night = _Night(chain, graph, compared.gains, refuses_unlisted)
     folder = workspace.folder("update", graph, chain.identity, staging)
     ends = sum(each.edges.count // graph.shards + each.size.max_degree for each in compared.gains.relations)
-    holds = _STATE_COPIES * max(ends, graph.nodes // graph.shards) * state_type(chain.base).itemsize
-    declared = {"holds": max(holds, USUAL_HOLDINGS), "advice": "set more resources.shards"}
+    declared = {"holds": state_holdings(chain.base, graph, ends), "advice": "set more resources.shards"}
 
     def exchange(name: str, units: list[Unit[_Sent]]) -> Plan[tuple[list[Receipt[_Sent]], list[Inbox]]]:
         sent = yield from run_units(units)

@@ -27,6 +27,7 @@ _EXIT_CODES = """exit codes:
   2  A job file, a flag or an input is wrong.
   3  `check` found a regression.
   4  `check` could not read or write its storage."""
+_JOB_HELP = "the job file (default: compare the usual embeddings)"
 _EXAMPLES = {
     "ask": """
   graphops ask shop --for-each customers --none orders --within 30d --out churn
@@ -38,6 +39,9 @@ _EXAMPLES = {
   graphops run --edges edges.parquet --pairs candidates.parquet --out scored
   graphops run job.yaml --set resources.shards=8 --set 'metrics=[recoverability, link_prediction]'
   graphops run nightly.yaml --date 2026-03-01""",
+    "plan": """
+  graphops plan job.yaml
+  graphops plan --update runs/monday""",
     "update": """
   graphops update runs/monday --out runs/tuesday""",
     "export": """
@@ -128,15 +132,18 @@ def _add_ask(command: Parser) -> None:
 
 
 def _add_plan(command: Parser) -> None:
-    command.add_argument(
-        "job", nargs="?", metavar="JOB.yaml", help="the job file (default: compare the usual embeddings)"
-    )
+    job = command.add_mutually_exclusive_group()
+    job.add_argument("job", nargs="?", metavar="JOB.yaml", help=_JOB_HELP)
+    job.add_argument("--job", dest="job_flag", metavar="JOB.yaml", help="the same, as `update` takes it")
+    command.add_argument("--update", metavar="RUN", help="plan `graphops update RUN`: an update or a full run, and why")
     _add_graph_tables(command)
     _add_job_settings(command)
 
 
 def _add_run(command: Parser) -> None:
-    _add_plan(command)
+    command.add_argument("job", nargs="?", metavar="JOB.yaml", help=_JOB_HELP)
+    _add_graph_tables(command)
+    _add_job_settings(command)
     _add_verbose(command)
 
 

@@ -10,7 +10,9 @@ import os
 import signal
 import sys
 import tempfile
+import uuid
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from graphops import GraphopsError, InputError
@@ -102,6 +104,9 @@ def _print_results(given: argparse.Namespace, job: "Job", results: "Document") -
 
 
 def _plan(given: argparse.Namespace) -> int:
+    given.job = given.job or given.job_flag
+    if given.update is not None:
+        return _plan_update(given)
     job = _job(given)
     from graphops.io.location import Location
     from graphops_workflows.job.preflight import refuse_lost_paths
@@ -115,6 +120,28 @@ def _plan(given: argparse.Namespace) -> int:
         prepared = checked_job(job, Location.of(snapshots))
         check_output(prepared, folder)
         _print("\n".join(describe_plan(prepared, folder)))
+    return DONE
+
+
+def _plan_update(given: argparse.Namespace) -> int:
+    from graphops.io.location import Location
+    from graphops.update.plan import CHANGES
+    from graphops_workflows.job.preflight import refuse_lost_paths
+    from graphops_workflows.lifecycle import check_output
+    from graphops_workflows.results.output import OutputFolder
+    from graphops_workflows.updating.night import choose_night
+    from graphops_workflows.updating.preview import describe_night
+
+    if given.out is None and given.job is None:  # Only the work itself needs a place, so any unused one will do.
+        given.out = os.path.join(tempfile.gettempdir(), f"graphops-{uuid.uuid4().hex}")
+    job, night = choose_night(given.update, given.job, _flags(given), on_refusal=nullcontext)
+    refuse_lost_paths(job)
+    folder = OutputFolder(job.out, job.scratch)
+    with tempfile.TemporaryDirectory(prefix="graphops-") as snapshots:
+        prepared = night.prepare(job, Location.of(snapshots))
+        check_output(prepared, folder)
+        folder.check_usable([CHANGES], ())
+        _print("\n".join(describe_night(night, prepared, folder)))
     return DONE
 
 

@@ -20,6 +20,7 @@ from graphops_workflows.results.sentences import (
     score_table,
     shortfall,
 )
+from graphops_workflows.stages.needs import Needs
 from graphops_workflows.stages.preview import aligned, describe_text
 
 
@@ -89,19 +90,27 @@ def ranked_table(document: Document) -> str:
     return "\n".join([*answer(document), "", *(aligned(rows) if rows else ()), "", *table_notes(document)]).strip("\n")
 
 
-def describe_plan(prepared: Prepared, folder: OutputFolder) -> Iterator[str]:
-    """Yield the lines of `graphops plan`: what the job reads, what it needs, and what is already done."""
+def describe_plan(prepared: Prepared, folder: OutputFolder, key: str | None = None) -> Iterator[str]:
+    """Yield the lines of `graphops plan`: what the job reads, what it needs, and what is already done.
+
+    `key` is as in `finished_in`.
+    """
     yield from prepared.notes
     needs = yield from procedure_for(prepared).describe(prepared, folder)
     yield from describe_text(prepared)
+    yield from describe_needs(needs)
+    yield f"already done: {_already_done(prepared, folder, key)}"
+
+
+def describe_needs(needs: Needs) -> Iterator[str]:
+    """Yield the plan's lines on memory and disk."""
     yield f"memory: {format_bytes(needs.actor_memory)} for each actor, {format_bytes(needs.total_memory)} in all"
     yield f"  that is {needs.memory.describe()}"
     yield f"disk: {format_bytes(needs.scratch_disk)} of scratch and {format_bytes(needs.output_disk)} of output"
-    yield f"already done: {_already_done(prepared, folder)}"
 
 
-def _already_done(prepared: Prepared, folder: OutputFolder) -> str:
-    if finished_in(prepared, folder):
+def _already_done(prepared: Prepared, folder: OutputFolder, key: str | None) -> str:
+    if finished_in(prepared, folder, key):
         return f"everything; {folder.root} holds the results"
     current = prepared.partition_folder(folder.scratch).name
     receipts = [name for name in folder.scratch.files() if re.fullmatch(r"[^/]+/(?!manifest)[^.]+\.json", name)]

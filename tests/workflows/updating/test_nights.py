@@ -43,6 +43,7 @@ def assert_recomputed(graph, previous, reason, **flags):
     graph.recompute("0", "expected")
     updated, expected = (np.stack(graph.current(run, "embeddings").embedding) for run in ("updated", "expected"))
     np.testing.assert_allclose(updated, expected, atol=1e-5)
+    np.testing.assert_array_equal(np.stack(graph.read("updated", "changes").embedding), updated)
 
 
 def test_only_new_files_are_scanned_and_the_same_input_twice_changes_nothing(graph, monkeypatch, capsys):

@@ -22,7 +22,7 @@ from graphops.scoring.estimate import EstimateJson
 from graphops.scoring.titles import current_key, score_title
 from graphops.tables.survey import TableProfile
 from graphops_workflows.nightly.snapshots import Snapshot
-from graphops_workflows.results.chain import is_incremental
+from graphops_workflows.results.chain import bytes_written, is_incremental
 from graphops_workflows.results.document import Document, Monitoring, OutputSummary, graph_profile, name_of
 from graphops_workflows.results.liveness import RunState
 
@@ -253,7 +253,7 @@ class Record:
             cost={
                 "seconds": results["timings"]["total"],
                 "work_seconds": results["timings"].get("work"),
-                "bytes_written": sum((results["files"] | results.get("recipe_files", {})).values()),
+                "bytes_written": bytes_written(results),
                 "is_full": not is_incremental(results),
             },
             needs_no_labels=bool(job.get("recipe")),

@@ -2,6 +2,7 @@
 
 from graphops.io.location import Location
 from graphops.runtime.chain import BrokenChain, ModelChain
+from graphops.update.plan import CHANGES
 from graphops_workflows.results.document import Document
 from graphops_workflows.results.output import METRICS, OutputFolder
 
@@ -9,6 +10,12 @@ from graphops_workflows.results.output import METRICS, OutputFolder
 def is_incremental(results: Document) -> bool:
     """Return whether a run holds only what has changed since earlier ones."""
     return "update" in results and not results["update"]["is_full"]
+
+
+def bytes_written(results: Document) -> int:
+    """Return the size of a run's output. A full run's `changes/` only duplicates its vectors, and is not counted."""
+    sizes = results["files"] | results.get("recipe_files", {})
+    return sum(size for name, size in sizes.items() if is_incremental(results) or not name.startswith(f"{CHANGES}/"))
 
 
 def whole_chain(folder: OutputFolder, results: Document) -> ModelChain | None:

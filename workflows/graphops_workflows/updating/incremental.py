@@ -3,6 +3,7 @@
 import copy
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 import pyarrow as pa
@@ -71,16 +72,14 @@ class Increment:
 
     def run(self, executor: Executor, scratch: Location, staging: Location) -> Outcome:
         """Stage the night's outputs. Raise `InputError` with the reason if it needs a full run instead."""
-        full = OutputFolder(self.chain.runs[0].uri).results()
-        assert full
+        full = self._full_results
         inputs = self.inputs
         profile = None
         updated = Updated(_NO_CHANGES, {}, None, None)
         with executor.stage("partition"):
-            partitioned = executor.run(partition(inputs, scratch, self._shards(inputs))) if inputs.tables else None
+            partitioned = executor.run(partition(inputs, scratch, self.shards)) if inputs.tables else None
         if partitioned:
             profile = partitioned.profile
-            edges_allowed = int((1 + MOST_GROWTH) * profile_of(full)["edges"]) - profile_of(self.results)["edges"]
             plan = update_chain(
                 self.prepared.workspace(scratch),
                 self.chain,
@@ -88,7 +87,7 @@ class Increment:
                 staging,
                 map_cosine=(full.get("new_nodes") or {}).get("median_cosine") or 0.0,  # type: ignore[call-overload]
                 refuses_unlisted=bool(self.prepared.inputs.nodes) and self.prepared.job.graph.missing_nodes != "add",
-                most_new_edges=edges_allowed,
+                most_new_edges=self.edges_allowed,
             )
             with executor.stage("update"):
                 updated = executor.run(plan)
@@ -97,7 +96,20 @@ class Increment:
         findings = self._findings(full, profile, updated)
         return Outcome(findings, updated.outputs or self._empty_outputs(full, staging), self._recipe(updated, staging))
 
-    def _shards(self, inputs: GraphInputs) -> int:
+    @cached_property
+    def _full_results(self) -> Document:
+        results = OutputFolder(self.chain.runs[0].uri).results()
+        assert results
+        return results
+
+    @property
+    def edges_allowed(self) -> int:
+        """The number of edges that may still be added before the next full run."""
+        return int((1 + MOST_GROWTH) * profile_of(self._full_results)["edges"]) - profile_of(self.results)["edges"]
+
+    @property
+    def shards(self) -> int:
+        inputs = self.inputs
         edge_rows, node_rows = (table.rows if table else 0 for table in (inputs.edges, inputs.nodes))
         needed = max(default_shards(inputs), shards_for(self.chain.base, edge_rows, node_rows))
         return self.prepared.job.resources.shards or needed
