@@ -37,7 +37,7 @@ GRAPHS = ["cora", "lastfm-asia", "airports-usa", "patents-over-time", "dblp-over
 _DEGREE = 20
 _CLASSES = 5
 _NARROW = {"name": "deep", "weights": "mean", "epsilon": -0.7, "dim": 32, "layers": 8}  # as in benchmarks/scale.py
-# The CPU time of Ray's workers is not counted as the command's, so every command runs in one process.
+# The CPU time of Ray's workers is not counted as the command's, so the large graphs run in one process too.
 _RESOURCES = ("--set", "resources.executor=inline", "--set", "resources.memory=4GiB")
 _COST_COLUMNS = ["Edges", "Night", "Nodes written", "CPU time", "Output", "Beside the full night"]
 
@@ -51,7 +51,7 @@ class _Cost(NamedTuple):
 def _command(out: Path, *arguments: object) -> _Cost:
     """Run `graphops` in a process of its own, so that its imports count too."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = [sys.executable, "-m", "graphops_workflows", *map(str, arguments), *_RESOURCES, "--out", str(out)]
+    command = [sys.executable, "-m", "graphops_workflows", *map(str, arguments), "--out", str(out)]
     subprocess.run(command, check=True, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     results = json.loads((out / "metrics.json").read_text())
@@ -59,24 +59,25 @@ def _command(out: Path, *arguments: object) -> _Cost:
     return _Cost(cpu_seconds, sum((results["files"] | results["recipe_files"]).values()), results)
 
 
-def _costs(edges: int, work: Path, *, predict: bool = False, candidates: list[dict] | None = None) -> list[list[str]]:
+def _costs(edges: int, work: Path, *, predict: bool = False, is_narrow: bool = False) -> list[list[str]]:
     """Time a full night, and updates with 1% and 0.01% more edges, after a first run on a block model."""
     nodes = 2 * edges // _DEGREE
     generate(BlockModel(nodes, _DEGREE, _CLASSES, 0.7), Location.of(work / "data"))
     tables = ["--edges", work / "data/edges", "--nodes", work / "data/nodes"]
-    settings = ["--set", f"predict={predict}"] + ["--set", f"candidates={json.dumps(candidates)}"] * bool(candidates)
-    _command(work / "first", "run", *tables, *settings)
+    resources = _RESOURCES if is_narrow else ()
+    candidates = ("--set", f"candidates={json.dumps([_NARROW])}") if is_narrow else ()
+    _command(work / "first", "run", *tables, "--set", f"predict={predict}", *candidates, *resources)
     updates = {}
     for share in (GROWTH / 100, GROWTH):
         more = BlockModel(nodes, _DEGREE * share, _CLASSES, 0.7, seed=1)
         for name, part, edge_rows in more.parts():
             if name == "edges":
                 more.write_part(name, part, edge_rows, Location.of(work / f"data/edges/new-{part}.parquet"))
-        updates[share] = _command(work / f"update-{share}", "update", work / "first")
+        updates[share] = _command(work / f"update-{share}", "update", work / "first", *resources)
         assert not updates[share].results["update"]["is_full"]
         shutil.rmtree(work / f"update-{share}")
     shutil.rmtree(work / "first/embeddings")  # A full night does not read them, and needs the disk.
-    full = _command(work / "full", "run", work / "first/recipe.yaml")
+    full = _command(work / "full", "run", work / "first/recipe.yaml", *resources)
     files = full.results["recipe_files"]
     kept = sum(size for name, size in files.items() if name.startswith((f"recipe/{EDGES}", f"recipe/{RUNNING}")))
 
@@ -113,7 +114,7 @@ def narrow_costs() -> str:
     rows = []
     for edges in NARROW_SIZES:
         with tempfile.TemporaryDirectory() as work:
-            rows += _costs(edges, Path(work), candidates=[_NARROW])
+            rows += _costs(edges, Path(work), is_narrow=True)
     return table(_COST_COLUMNS, rows)
 
 
