@@ -1,4 +1,8 @@
-"""Reading a recipe's anchor vectors. Recipes that were stored without them are migrated here."""
+"""Reads the anchor vectors of a saved model, and rebuilds them for models that were stored without them.
+
+The *anchors* are a sample of nodes whose vectors a saved model keeps. A later run rotates its own vectors onto them, so
+that all runs share one space. A *recipe* is a job with its saved model, and `kept` is that model once loaded.
+"""
 
 from dataclasses import replace
 from functools import partial

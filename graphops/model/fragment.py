@@ -1,4 +1,7 @@
-"""Reading new edges and new rows of the node table, in the same way as the model's own run read its tables."""
+"""Reading new edges and new rows of the node table, in the same way as the model's own run read its tables.
+
+They form a small graph, the *fragment*. `kept` is the loaded saved model.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,7 +40,7 @@ class Fragment:
         return self.graph.column("keys", 0)
 
     def first_relations(self, count: int) -> list[Shard]:
-        """Return the edges of the first `count` relations, which after `relations` are those of the groups of types."""
+        """Return the edges of the first `count` relations: those in `relations`, and then each group of edge types."""
         graph = self.graph
         if count <= len(self.relations):
             return self.relations
@@ -70,8 +73,10 @@ def read_fragment(kept: FittedModel, edges: Any, nodes: Any) -> Fragment:
             raise InputError(f"apply takes up to {MAX_EDGE_ROWS:,} rows. For more, run the recipe on the whole graph")
         graph = run_plan(partition(inputs, IN_MEMORY, 1)).graph
     has_integers = any("integer" in table.id_kinds for table in inputs.tables)
-    if has_integers if kept.description["text_ids"] else is_text(graph.id_type) and not _are_integers(graph):
-        was, now = ("strings", "integers") if kept.description["text_ids"] else ("integers", "strings")
+    had_text_ids = kept.description["text_ids"]
+    ids_differ = has_integers if had_text_ids else is_text(graph.id_type) and not _are_integers(graph)
+    if ids_differ:
+        was, now = ("strings", "integers") if had_text_ids else ("integers", "strings")
         raise InputError(f"the model's ids are {was}, and the new ones are {now}. Give them in the same type")
     incoming = graph.adjacency()[0]
     outgoing = Shard.from_edges(graph.nodes, incoming.targets(), incoming.indices, incoming.weights)

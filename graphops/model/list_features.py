@@ -1,4 +1,9 @@
-"""The feature table of timed questions that ask for a list: how its rankers are fitted and scored."""
+"""The feature table of a top-k recommendation task, with the fitting and the scoring of its rankers.
+
+A *question* is one entity at one cutoff, and its *list* holds the recommended items. Past questions have known
+outcomes, and open ones are to be predicted. Each fold has a ranker, which learns only from the labels that its fold
+allows.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -63,6 +68,7 @@ class ListFeatures(FeatureTable):
         model_of_row = np.concatenate([np.empty(0, int), *by_cutoff])
         if (model_of_row != NO_MODEL).sum() < 2:
             return Assessment(scores={})
+        # With folds in time, the headline score covers only the latest models, from the number `first_recent` on.
         first_recent = 0
         if self.folds.starts:
             answered = model_of_row[model_of_row != NO_MODEL]
@@ -93,8 +99,8 @@ class ListFeatures(FeatureTable):
         model_of_row = examples.model_in(self.folds)[examples.owners]
         scores = np.zeros(len(x), np.float32)
         for model in np.unique(model_of_row[model_of_row != NO_MODEL]).tolist():
-            is_own = model_of_row == model
-            scores[is_own] = self.head.predict(models.arrays(model), x[is_own])[:, 0]
+            is_of_model = model_of_row == model
+            scores[is_of_model] = self.head.predict(models.arrays(model), x[is_of_model])[:, 0]
         scores_by: dict[str, np.ndarray] = {MODEL: scores, "popularity": np.zeros(len(x))}
         if not self.settings.new:
             scores_by["own_history"] = x[:, self.figures.index(OWN_COUNT)]

@@ -1,4 +1,8 @@
-"""Explaining why an item is on a list, by the effect of each source's features on its ranking score."""
+"""Explaining why an item is on a list, by the effect of each source's features on its ranking score.
+
+A *source* is one way of finding candidates, such as popularity, and a *figure* is the (source, name) of one feature. In
+the names below, "it" is the entity that gets the list.
+"""
 
 from functools import partial
 

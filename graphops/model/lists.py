@@ -1,4 +1,7 @@
-"""Recommended lists as tables in the user's own ids: today's lists, and the backtest of past ones."""
+"""Recommended lists as tables in the user's own ids: today's lists, and the backtest of past ones.
+
+A *question* is one entity at one cutoff, and its *list* holds the top k items. Open questions are those of today.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -88,18 +91,18 @@ class Lists:
             x = settings.features(candidates, rows)
             scores = self.table.head.predict(ranker, x)[:, 0]
             listed, ranks = top_k(candidates.questions, scores, candidates.figures[POPULARITY], settings.k)
-            owners = candidates.questions[listed]
+            question_of_item = candidates.questions[listed]
             items = candidates.items[listed]
             is_listed[items] = True
-            asked = named(rows, self.id_type)
+            ids_and_times = named(rows, self.id_type)
             has_no_history = places_in(histories.own.entities, rows[ID].to_numpy()) < 0
             columns = {
-                "id": asked["id"].take(owners),
+                "id": ids_and_times["id"].take(question_of_item),
                 "neighbour": in_users_type(catalogue.names.take(items), self.item_type),
                 "rank": pa.array(ranks + 1, pa.int32()),
                 "score": scores[listed],
-                "time": asked["time"].take(owners),
-                "fallback": has_no_history[owners],
+                "time": ids_and_times["time"].take(question_of_item),
+                "fallback": has_no_history[question_of_item],
                 "reason": pc.take(pa.array(SOURCES), candidates.sources[listed]),
             }
             if self.reasons and "typical" in ranker:

@@ -1,4 +1,8 @@
-"""Opening a saved model, and applying it to new nodes without embedding the whole graph again."""
+"""Opening a saved model, and applying it to new nodes without embedding the whole graph again.
+
+A new node's vector is estimated by the *shortcut*, a linear map from its features and its neighbours' mean vector (see
+`predict.shortcut`). `_kept` is the loaded model of the last full run, and `_chain` adds the updates since.
+"""
 
 import os
 from dataclasses import dataclass
@@ -143,6 +147,7 @@ class Model(SavedModel):
         vectors = np.zeros((len(is_old), rows["vector"].shape[1]), np.float32)
         is_known = is_old.copy()
         vectors[is_old] = vectors_in(rows)
+        # Further passes are needed only if some new nodes have new neighbours.
         for _ in range(PLACING_PASSES if (~is_old[incoming.indices]).any() else 1):
             usable = incoming.keep(is_known[incoming.indices])
             means = neighbour_means(usable, vectors)

@@ -23,7 +23,7 @@ _QUERY_BLOCK = 512
 def nearest_old_nodes(
     kept: FittedModel, old: KeyedRows, fragment: Fragment, new: np.ndarray, vectors: np.ndarray, is_alone: np.ndarray
 ) -> pa.Table:
-    """Return the top-k lists of the `new` nodes, whose vectors are given.
+    """Return the top-k lists of the `new` nodes, whose vectors are given. `kept` is the loaded saved model.
 
     A node that `is_alone` gets the most popular nodes instead, unless its vector comes from its features.
     """
@@ -31,6 +31,7 @@ def nearest_old_nodes(
     assert settings
     graph = fragment.graph
     sides = graph.column("sides", 0)[new]
+    # Sides are bit flags. A node that has no side yet gets a list too.
     is_query = (sides == 0) | (sides & settings["from_side"] > 0) if settings["from_side"] else np.ones(len(new), bool)
     new = new[is_query]
     queries = vectors[is_query]
@@ -59,6 +60,7 @@ def nearest_old_nodes(
             in_block = is_excluded & (excluded_rows >= block.start) & (excluded_rows < block.stop)
             scores[excluded_rows[in_block] - block.start, columns[in_block]] = -np.inf
             best = np.argpartition(-scores, min(settings["k"], len(rows) - 1), axis=1)[:, : settings["k"]]
+            # A saved row is identified by its part in the upper 32 bits, and its position in that part in the lower.
             found.add(block, np.take_along_axis(scores, best, 1), part << 32 | first + places[best])
 
     found.scores[is_cold[:, None] & (found.scores > -np.inf)] = 0

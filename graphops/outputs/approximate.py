@@ -2,6 +2,9 @@
 
 Targets are assigned to inverted lists by their direction. The longest targets are searched exactly instead, since they
 can have the highest inner product with a query that points elsewhere.
+
+A *target* is a node that may be returned, and its *length* is its vector's norm. In this file, a *list* is one of
+FAISS's inverted lists (a cluster of targets), and `probes` is the number of them that a query scans.
 """
 
 from collections.abc import Iterable, Sequence
@@ -24,7 +27,7 @@ _LONG_SHARE = 0.05  # but at most this share of all targets; a judgement
 
 
 class Found(NamedTuple):
-    """The top k results of each query, by descending score and then by node. A short list is padded with −∞."""
+    """The top k results of each query, by descending score and then by node. Missing results score −∞."""
 
     scores: np.ndarray
     nodes: np.ndarray
@@ -34,7 +37,7 @@ class Found(NamedTuple):
         return Found(np.full((queries, k), -np.inf, np.float32), np.zeros((queries, k), np.int64))
 
     def add(self, rows: slice | np.ndarray, scores: np.ndarray, nodes: np.ndarray) -> None:
-        """Merge further results into the lists of the given queries, in place."""
+        """Merge further results into those of the given queries, in place."""
         scores = np.hstack([self.scores[rows], scores])
         nodes = np.hstack([self.nodes[rows], nodes])
         best = np.lexsort((nodes, -scores), axis=1)[:, : self.scores.shape[1]]
@@ -105,6 +108,7 @@ def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: 
     """
     faiss = _faiss()
     found = Found.nothing(len(queries), k)
+    # The numbers of results are rounded up to powers of two, so that queries can be searched in a few batches.
     depths = 2 ** np.ceil(np.log2(k + excluded.degrees)).astype(int)
     excluded_pairs = excluded.targets().astype(np.int64) << NODE_BITS | excluded.indices
     excluded_pairs.sort()

@@ -28,7 +28,7 @@ from graphops.sampling.draws import CALIBRATION_ROWS, Draw, draw_nodes
 from graphops.sampling.plan import Context
 from graphops.scoring.search import Targets, target_blocks
 
-_HALF_LIFE = 0.05  # the half-life of popularity in a timed graph, as a share of its edges; that of `recent256`
+_HALF_LIFE = 0.05  # in a timed graph, popularity halves over this share of the edges, as in `recent256`
 _MOST_POPULAR = 1 << 14  # the number of popular nodes that are stored for fallback lists; a judgement
 
 
@@ -66,7 +66,7 @@ class Listable:
     selection: Selection
     count: int
     popularities: tuple[BundleRef, ...]  # each shard's `popularity`, which is −1 for a node that may not be listed
-    popular: BundleRef
+    popular: BundleRef  # the most popular nodes, in descending order
     columns: OwnColumns = field(default_factory=OwnColumns)
     from_columns: BundleRef | None = None  # a linear map that estimates an isolated node's vector from its features
 
@@ -134,7 +134,8 @@ class Listable:
 
         nodes = draw_marked(self.context, is_linked, min(CALIBRATION_ROWS, READ_VALUES // self.result.read_width))
         vectors = self.result.open_on(device, ALL_ROWS)(nodes).values
-        matrix, bias = all_on_host(fit_map(self._columns_of(nodes, device), vectors, np.arange(len(nodes)) % 8 == 7))
+        is_held_out = np.arange(len(nodes)) % 8 == 7
+        matrix, bias = all_on_host(fit_map(self._columns_of(nodes, device), vectors, is_held_out))
         writer.add("matrix", matrix)
         writer.add("bias", bias)
 

@@ -2,6 +2,9 @@
 
 Nodes are numbered in the order of their keys, which are hashes of their ids. The first `MONITORED_NODES` are
 therefore a uniform sample, and the same sample from night to night.
+
+A *sketch* is a short random projection of a vector, and a *probe* is a linear model that `check` fits to the vectors.
+*Outside* vectors are those that the user made elsewhere.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +29,7 @@ from graphops.sampling.plan import Context
 MONITORED_NODES = 1 << 20  # It keeps `check` within a few seconds and about 1 GiB, on a graph of any size.
 NODES_FILE = "nodes.pq"
 IDS_FILE = "ids.pq"
-_NEIGHBOURS = 4  # For each node. Their vectors show whether a new node's vector is plausible.
+_NEIGHBOURS = 4  # This many neighbours of each node are stored, to judge whether a new node's vector is plausible.
 PROBE_ROWS = 4096
 _PROBE_WIDTH = 256
 PARQUET_OPTIONS = {
@@ -88,7 +91,7 @@ def _summarise(writer: BundleWriter, graph: StoredGraph, matrix: Matrix, rows: s
 def write_monitoring_files(
     context: Context, summaries: Sequence[Sequence[BundleRef]], scores: NodeScores | None, staging: Location
 ) -> Plan[dict[str, Location]]:
-    """Stage the files that `check` reads, and return them by name. Each item of `summaries` is of one embedding."""
+    """Stage the files that `check` reads, and return them by name. `summaries` has one item per embedding."""
     graph = context.graph
     count = min(graph.nodes, MONITORED_NODES)
     files: dict[str, tuple[Callable[[], Iterator[pa.Table]], int]] = {

@@ -29,7 +29,7 @@ from graphops.scoring.estimate import Estimate, EstimateJson
 from graphops.settings import require_range
 
 _CHEAP_PRODUCTS = 5e12  # exact search is used up to this many multiplications, which take one core a few minutes
-_WORTHWHILE_LISTS = 0.1  # scanning a larger share of the lists is slower than exact search
+_WORTHWHILE_LISTS = 0.1  # scanning a larger share of FAISS's inverted lists is slower than exact search
 _RERANKED_ROWS = 1 << 14  # ranking is far slower than searching, so its parts are smaller; a judgement
 _MAX_RERANKED_NODES = 1 << 24  # Ranking takes 16 bytes for each node in every unit, which this bounds; a judgement.
 _QUERY_VALUES = 1 << 25  # bounds the values that one part's queries hold in memory; a judgement
@@ -67,10 +67,10 @@ class Neighbours(Output):
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:
         search = yield from self._search(context, result, similarity)
-        return (yield from self._write(search, 0, staging=staging, similarity=similarity))
+        return (yield from self._write(search, extra_bytes=0, staging=staging, similarity=similarity))
 
     def is_reranked(self, graph: StoredGraph, similarity: str) -> bool:
-        """Return whether the lists predict new edges, which a ranker can learn, and are no search for similar nodes."""
+        """Return whether a ranker may order the lists. It may if they predict new edges, and not similar nodes."""
         resolved = self._resolve(graph, similarity)
         sides = resolved.queries.side, resolved.targets.side
         is_along_edges = sides == (SOURCE, TARGET) or not graph.sides or bool(resolved.targets.node_type)
@@ -85,13 +85,13 @@ class Neighbours(Output):
     def write_reranked(
         self, context: Context, result: Embedded, staging: Location, retrieved: Retrieved
     ) -> Plan[Written]:
-        """Write lists that a ranker orders, if it beats the vectors on held-out edges, and otherwise theirs."""
+        """Write lists in a ranker's order if it beats the vectors on held-out edges, or else in the vectors' order."""
         search_in = partial(self._search, similarity="dot")
         write = partial(self._write, staging=staging, similarity="dot")
         ranker = yield from train_ranker(context, retrieved, search_in, self.k)
         search = yield from search_in(context, result)
         if not (ranker and ranker.is_better):
-            written = yield from write(search, 0)
+            written = yield from write(search, extra_bytes=0)
             return written._replace(
                 statement=written.statement + ". A ranker did no better on held-out edges" * bool(ranker)
             )
@@ -158,13 +158,13 @@ class Neighbours(Output):
 
     def as_saved(self, context: Context, result: Embedded, similarity: str) -> dict[str, Any]:
         """Return the settings for a saved model, with their defaults resolved for this graph."""
-        queries, targets, exclude_linked, chosen = self._resolve(context.graph, similarity)
+        queries, targets, exclude_linked, resolved_similarity = self._resolve(context.graph, similarity)
         sides = {"from_side": queries.side, "to_side": targets.side}
         return {
             "k": self.k,
             **sides,
             "exclude_linked": exclude_linked,
-            "similarity": chosen,
+            "similarity": resolved_similarity,
             "uses_columns": result.uses_columns,
         }
 
@@ -179,8 +179,8 @@ class Neighbours(Output):
         return _Resolved(queries, targets, exclude_linked, self.similarity or similarity)
 
     def _search(self, context: Context, result: Embedded, similarity: str) -> Plan["Search"]:
-        queries, targets, exclude_linked, chosen = self._resolve(context.graph, similarity)
-        if chosen == "cosine":
+        queries, targets, exclude_linked, resolved_similarity = self._resolve(context.graph, similarity)
+        if resolved_similarity == "cosine":
             result = Embedded((result,), (UnitRows(),), result.width, device=result.device)
         needs_edges = (similarity == "dot" or queries != targets) and not result.uses_columns
         yield from require_nodes(context, queries, "neighbours.from")
@@ -212,14 +212,14 @@ def _select(graph: StoredGraph, key: str, name: str | None, default: int) -> Sel
     is_by_type = graph.id_spaces and (not graph.sides or graph.sides.names[0] == SPACES_BY_TYPE.source)
     if is_by_type and name not in (None, "all"):
         return Selection(node_type=name)
-    known = dict(zip(graph.sides.names, (SOURCE, TARGET), strict=True)) if graph.sides else {}
+    sides = dict(zip(graph.sides.names, (SOURCE, TARGET), strict=True)) if graph.sides else {}
     if name is None:
-        return Selection(default if known else None)
-    if name not in known and name != "all":
+        return Selection(default if sides else None)
+    if name not in sides and name != "all":
         raise InputError(
-            f"neighbours.{key} is {name!r}, which is no id space of this graph. {did_you_mean(name, [*known, 'all'])}"
+            f"neighbours.{key} is {name!r}, which is no id space of this graph. {did_you_mean(name, [*sides, 'all'])}"
         )
-    return Selection(known.get(name))
+    return Selection(sides.get(name))
 
 
 def _side_size(graph: StoredGraph, side: int | None) -> int:

@@ -1,4 +1,9 @@
-"""Training the ranker of a graph's lists on held-out edges, and applying it to the results of a search."""
+"""Trains the ranker of a graph's top-k recommendations on held-out edges, and applies it to a search's results.
+
+A *query* is a node that gets a list. The search proposes candidates by their vectors, the pair block
+(`graphops.pairs.block`) computes their features, and `graphops.recommend.reranking` fits the ranker. A *snapshot* is
+the graph without its held-out edges, or the whole graph when the final lists are made.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -52,14 +57,14 @@ from graphops.sampling.queries import Queries, draw_queries
 
 MIN_QUERIES = 500  # with fewer nodes that have a held-out edge, no ranker is fitted; a judgement
 _TRAINING_BYTES = 384 << 20  # the most that the features of all sampled queries' candidates may take; a judgement
-_FEATURE_BYTES = 4 * 60  # of one candidate. A log's features double it.
+_FEATURE_BYTES = 4 * 60  # one candidate's 60 or so float32 features; timed edges double it
 _ADVICE = "set neighbours.rerank to false"
 
 T = TypeVar("T")
 
 
 class Retrieved(NamedTuple):
-    """What ranking needs beside a search: how its vectors are made, and the tables of the graph."""
+    """What the ranker needs to embed the graph again without some edges: the expression, and the input tables."""
 
     expr: Expr
     inputs: GraphInputs
@@ -93,7 +98,7 @@ class TrainedRanker:
 def train_ranker(
     context: Context, retrieved: Retrieved, search_in: Callable[..., Plan[Search]], k: int
 ) -> Plan[TrainedRanker | None]:
-    """Hold out edges as the retrieval metric does, and learn which candidates of the remaining graph they are.
+    """Hold out edges as the retrieval metric does, and train a ranker to pick them out among the candidates.
 
     `search_in(context, result)` prepares a search of some vectors. The result is None if too few edges are held out.
     """
@@ -168,6 +173,7 @@ def _with_snapshot(
     if log:
         folder = block.context.workspace.folder("log", graph)
         find = partial(period_after, log=log, graph=None if graph.key == block.context.graph.key else graph)
+        # This stands in for the result when the job is only planned.
         typical = PairPeriod(cutoff=0, last=0, is_open=True, starts=[], half_lives=[1] * HALF_LIVES)
         period = (yield from run_unit(Unit(folder / "period.json", find, expected=typical))).info
         moment = period["cutoff"]
@@ -216,14 +222,14 @@ def _write_examples(
     def is_link(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.any([Neighbourhoods(each).has_edges(targets, sources) for each in linking], axis=0)
 
-    owners = sample.tests.targets()
+    query_of_edge = sample.tests.targets()
     targets = sample.tests.indices
-    is_wanted = is_link(sample.nodes[owners], targets) & _may_be_listed(search).take(targets)
+    is_wanted = is_link(sample.nodes[query_of_edge], targets) & _may_be_listed(search).take(targets)
     is_query = graph.by_node(f"selected by {search.queries}", partial(search.queries.marks, graph)).take(sample.nodes)
-    to_find = (np.bincount(owners, is_wanted, len(sample.nodes)) + sample.unlistable) * is_query
-    writer.add(TO_FIND, to_find)
+    hidden_counts = (np.bincount(query_of_edge, is_wanted, len(sample.nodes)) + sample.unlistable) * is_query
+    writer.add(TO_FIND, hidden_counts)
     order = np.argsort(sample.nodes)
-    order = order[to_find[order] > 0]
+    order = order[hidden_counts[order] > 0]
     if not len(nodes := sample.nodes[order]):
         return []
     vectors = search.result.open_on(search.result.device, ALL_ROWS)(nodes).values

@@ -103,6 +103,7 @@ class Search:
         )
 
     def train(self, writer: BundleWriter) -> None:
+        """Cluster a sample of the listable vectors, and store the centres of FAISS's inverted lists."""
         lists = approximate.list_count(self.listable.count)
         nodes = draw_marked(
             self.context, self.listable.marked, min(40 * lists, _TRAINING_VALUES // self.result.read_width)
@@ -110,6 +111,7 @@ class Search:
         approximate.train_lists(writer, self.listable.open_on("cpu")(nodes).values, lists)
 
     def build(self, writer: BundleWriter, centres: BundleRef, shards: range) -> None:
+        """Store the FAISS indexes of the listable nodes of some shards."""
         approximate.build_index(writer, centres, self.listable.blocks(shards))
 
     def tune(self, writer: BundleWriter, wanted: float, most: float) -> Tuned:
@@ -121,23 +123,23 @@ class Search:
         queries = self.result.open(ALL_ROWS)(nodes).values
         excluded = self.excluded(nodes)
         exact = self.exactly(queries, excluded).scores
-        listed = exact > -np.inf
-        kth_score = np.where(listed, exact, np.inf).min(axis=1, keepdims=True)
+        has_result = exact > -np.inf
+        kth_score = np.where(has_result, exact, np.inf).min(axis=1, keepdims=True)
         # A tie with the k-th counts as a hit.
-        kth_score -= 1e-5 * np.abs(np.where(listed, exact, 0)).max(axis=1, keepdims=True)
+        kth_score -= 1e-5 * np.abs(np.where(has_result, exact, 0)).max(axis=1, keepdims=True)
         probes = 1
         lists = approximate.list_count(self.listable.count)
         while True:
             found = approximate.search_indexes(self.indexes, queries, excluded, self.k, probes)
             recalls = np.where(
-                listed.any(axis=1), (found.scores >= kth_score).sum(axis=1) / listed.sum(axis=1).clip(1), 1
+                has_result.any(axis=1), (found.scores >= kth_score).sum(axis=1) / has_result.sum(axis=1).clip(1), 1
             )
             reached = bool(recalls[::2].mean() >= wanted)
             if reached or probes >= most * lists:
                 checked = recalls[1::2] if len(recalls) > 1 else recalls
                 recall = Measured.of(checked.mean(), checked).estimate.to_json()
                 return Tuned(probes=probes, recall=recall, reached=reached)
-            probes = min(probes + (probes + 1) // 2, lists)
+            probes = min(probes + (probes + 1) // 2, lists)  # grows by half in each round
 
     def excluded(self, nodes: np.ndarray) -> Shard:
         """Return what each of the ascending `nodes` must not list: itself, and with `exclude_linked` its neighbours."""
@@ -170,7 +172,7 @@ class Search:
             target_nodes = to_tensor(targets.nodes, device)
             for rows, scores in score_blocks(h, excluded, targets, queries_at_once):
                 values, columns = top_scores(scores, self.k)
-                # Targets arrive in node order.
+                # Targets arrive in node order, and earlier ones come first here, so ties go to the lower node.
                 best[rows], places = top_scores(torch.hstack([best[rows], values]), self.k)
                 nodes[rows] = torch.hstack([nodes[rows], target_nodes[columns]]).gather(1, places)
         return Found(*Download([best, nodes]).finish())

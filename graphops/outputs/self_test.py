@@ -1,4 +1,8 @@
-"""The test that a run of a recipe makes of itself: nodes that did not change must keep their vectors and scores."""
+"""The test that a run of a recipe makes of itself: nodes that did not change must keep their vectors and scores.
+
+A *recipe* is a job with its saved model, which is run again on newer data. Each such run is called a *night*. A result
+has *collapsed* if it changed so much that it must not be published.
+"""
 
 from collections.abc import Mapping
 
@@ -13,7 +17,7 @@ Arrays = Mapping[str, np.ndarray]
 LEAST_TESTED_NODES = 50
 _DEGREE_TOLERANCE = 0.1  # A hub gains edges every night, and is still the same node.
 _COLLAPSED_MOVE = 0.8  # Healthy nights move the median node by less than 0.3, and unrelated vectors lie 1.4 apart.
-_COLLAPSED_SHARE = 0.25  # Of the predictor's lead over the constant baseline.
+_COLLAPSED_SHARE = 0.25  # A predictor has collapsed if it lost this share of its lead over the constant baseline.
 _LEAST_LOST_SKILL = 0.05
 _STANDARD_ERRORS = 4.0
 
@@ -34,29 +38,29 @@ def has_same_degree(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 def unchanged_nodes(before: Arrays, after: Arrays) -> tuple[np.ndarray, np.ndarray]:
     """Given `node_inputs` of two nights, return the positions in each of the nodes whose inputs are the same."""
-    _, there, here = np.intersect1d(before["keys"], after["keys"], return_indices=True)
-    is_same = has_same_degree(before["degrees"][there], after["degrees"][here])
+    _, rows_before, rows_after = np.intersect1d(before["keys"], after["keys"], return_indices=True)
+    is_same = has_same_degree(before["degrees"][rows_before], after["degrees"][rows_after])
     if "feature_norms" in before and "feature_norms" in after:
-        is_same &= np.isclose(before["feature_norms"][there], after["feature_norms"][here], rtol=1e-4)
-    return there[is_same], here[is_same]
+        is_same &= np.isclose(before["feature_norms"][rows_before], after["feature_norms"][rows_after], rtol=1e-4)
+    return rows_before[is_same], rows_after[is_same]
 
 
 def vector_collapse(before: Arrays, after: Arrays) -> str | None:
     """Return why tonight's vectors must not be published, or None. Both nights have `node_inputs` and `sketches`."""
-    there, here = unchanged_nodes(before, after)
+    rows_before, rows_after = unchanged_nodes(before, after)
     if "has_new_type" in after:  # An edge of a new type is a change of input, of which the run has warned.
-        is_known = ~after["has_new_type"][here]
-        there = there[is_known]
-        here = here[is_known]
-    if len(here) < LEAST_TESTED_NODES:
+        is_known = ~after["has_new_type"][rows_after]
+        rows_before = rows_before[is_known]
+        rows_after = rows_after[is_known]
+    if len(rows_after) < LEAST_TESTED_NODES:
         return None
-    move = float(np.median(relative_moves(before["sketches"][there], after["sketches"][here])))
+    move = float(np.median(relative_moves(before["sketches"][rows_before], after["sketches"][rows_after])))
     if move < _COLLAPSED_MOVE:
         return None
     return (
-        f"the vectors have left the recipe's space. On {len(here):,} nodes whose degree and features did not change, "
-        f"they moved by {move:.1f} times their spread. Check that the ids, the edges and the seed mean what they did. "
-        "If the change is intended, run the original job to start a new space"
+        f"the vectors have left the recipe's space. On {len(rows_after):,} nodes whose degree and features did not "
+        f"change, they moved by {move:.1f} times their spread. Check that the ids, the edges and the seed mean what "
+        "they did. If the change is intended, run the original job to start a new space"
     )
 
 

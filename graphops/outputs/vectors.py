@@ -92,7 +92,8 @@ def _write(
 ) -> Part:
     """Write one part of the vectors, and if asked also its records for the saved model and its summaries."""
     model_rows = RowWriter(writer, vector_fields(result.width), staging) if with_rows else None
-    # Sums of random features are never all zero. Node features, missing outside vectors, a ReLU and one type can be.
+    # Sums of random features are never all zero, so zeros there mean underflow. Zeros can be genuine with node
+    # features, missing external vectors, a ReLU, or layers over only one group of edge types.
     must_be_non_zero = all(
         tiles.start.is_noise and tiles.width >= _MIN_CHECKED_WIDTH and not (tiles.has_mlp or tiles.is_of_group)
         for tiles in result.tiles()

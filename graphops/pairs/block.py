@@ -65,12 +65,12 @@ class GraphSnapshot:
     graph: StoredGraph
     undirected: StoredGraph  # the same edges, each in both directions
     capped: StoredGraph  # `undirected` with its hubs capped
-    products: Mapping[str, tuple[Products, Mapping[str, Embedded]]]  # by part
+    products: Mapping[str, tuple[Products, Mapping[str, Embedded]]]  # for each part, its products and their vectors
     relations: Mapping[Relation, StoredGraph]  # the edges of each group of types, if they are told apart
 
     @property
     def holds(self) -> int:
-        """The bytes that describing pairs takes: one block of them, and what is looked up for any node."""
+        """The memory in bytes for computing features: that of one block of pairs, and the lookups by node."""
         return BLOCK_BYTES + _RELATION_BYTES * len(self.relations) + 10 * self.graph.held_nodes
 
     def open(self) -> "PairReader":
@@ -78,7 +78,11 @@ class GraphSnapshot:
 
 
 class PairReader:
-    """Computes the features of pairs in one snapshot."""
+    """Computes the features of pairs in one snapshot.
+
+    `edges` reads the edges in their own direction, `links` reads them as undirected, and `capped` is like `links` with
+    a limit on each node's neighbours.
+    """
 
     def __init__(self, snapshot: GraphSnapshot) -> None:
         self.edges = Neighbourhoods(snapshot.graph)
@@ -98,7 +102,7 @@ class PairReader:
         return (nodes != UNKNOWN) & listed.take(nodes.clip(0))
 
     def describe(self, ends: np.ndarray, groups: np.ndarray) -> Features:
-        """Return the features of at least one pair, given rows of their sources' and targets' numbers, and their types.
+        """Return the features of at least one pair, given their node numbers and their groups of edge types.
 
         A node that has no edge in the snapshot and no row in the node table is read exactly like an `UNKNOWN` one.
         """
@@ -117,9 +121,9 @@ class PairReader:
         if self._snapshot.graph.directed:
             incoming = self.edges.degrees(ends.ravel()).reshape(2, -1)
             features[HAS_REVERSE] = self.edges.has_edges(targets, sources)
-            for name, own, total in zip(("source", "target"), incoming, degrees, strict=True):
-                features[NEIGHBOURS, f"{name}'s in-degree"] = own
-                features[NEIGHBOURS, f"{name}'s neighbours that do not link to it"] = total - own
+            for name, in_degrees, total in zip(("source", "target"), incoming, degrees, strict=True):
+                features[NEIGHBOURS, f"{name}'s in-degree"] = in_degrees
+                features[NEIGHBOURS, f"{name}'s neighbours that do not link to it"] = total - in_degrees
         features |= {(TYPES, name): values for name, values in type_features(self._relations, ends, groups).items()}
         for part, read in self._products.items():
             is_seen = degrees > 0
@@ -127,8 +131,8 @@ class PairReader:
             if part == COLUMNS:
                 is_seen |= self.is_listed(ends.ravel()).reshape(2, -1)
                 factors = np.ones_like(factors)
-            found = read(np.where(is_seen, ends, UNKNOWN), factors)
-            features |= {(part, name): values for name, values in found.items()}
+            products = read(np.where(is_seen, ends, UNKNOWN), factors)
+            features |= {(part, name): values for name, values in products.items()}
         return features
 
 
@@ -150,7 +154,7 @@ class PairBlock:
         return PairBlock(context, walks, columns, residency or Residency(context.workspace))
 
     def with_types_of(self, graph: StoredGraph) -> Plan["PairBlock"]:
-        """Return the block that tells apart the types which this snapshot has."""
+        """Return a copy of the block with separate features for each group of edge types that `graph` has."""
         return replace(self, groups=(yield from groups_with_edges(self.context.workspace, graph)))
 
     @property

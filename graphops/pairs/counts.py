@@ -23,7 +23,10 @@ def half_lives_for(span: float) -> np.ndarray:
 
 
 class EventCounts(NamedTuple):
-    """The earlier events of each query's group. The ages are NaN where there are none."""
+    """For each queried key, the number of earlier events, the time since the last and the first, and decayed counts.
+
+    The times are NaN where there is no earlier event.
+    """
 
     total: np.ndarray
     since_last: np.ndarray
@@ -50,6 +53,7 @@ class GroupedTimes(NamedTuple):
         start = self.starts[self.keys.searchsorted(keys)]
         low = start.copy()
         high = self.starts[self.keys.searchsorted(keys, "right")]
+        # This is a binary search within each group, for all queries at once.
         searching = np.flatnonzero(low < high)
         while len(searching):
             middle = (low[searching] + high[searching]) // 2

@@ -2,6 +2,8 @@
 
 Each event is stored with both its ends, in *buckets* by the hashed id of the end. The number of buckets follows the
 size of the log, and changes no result.
+
+A *contact* of a node is the other end of one of its events.
 """
 
 import math
@@ -45,7 +47,7 @@ SHARE_OF_CONTACTS = HISTORY, "share of the source's events either way"
 _BUCKET_EVENTS = 400_000  # keeps a bucket's unit within `USUAL_HOLDINGS`
 _BYTES_TO_BUILD = 200  # the peak for one end of an event, while its bucket is sorted or counted
 _SCANNED_ROWS = 1 << 19
-_LATEST_CONTACTS = 24  # of each end, which are compared with the other's; a judgement
+_LATEST_CONTACTS = 24  # this many of each end's latest events are compared with the other end's; a judgement
 _NEGATIVE = -3  # the group that is stored for an event of a negative weight, which is no link to be predicted
 
 Columns = TypeVar("Columns", bound=tuple[np.ndarray, ...])
@@ -57,7 +59,7 @@ class PairEvents(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     times: np.ndarray
-    groups: np.ndarray  # of their types
+    groups: np.ndarray  # the group of edge types of each
 
     def take(self, rows: np.ndarray | slice) -> "PairEvents":
         return PairEvents(*(column[rows] for column in self))
@@ -72,7 +74,7 @@ class EventLog:
     """A handle to the buckets of a log. If it `is_mirrored`, each event counts as sent by both its ends."""
 
     buckets: tuple[BundleRef, ...]
-    sizes: tuple[int, ...]  # the ends in each bucket
+    sizes: tuple[int, ...]  # the number of event ends in each bucket
     is_mirrored: bool
 
     def sent_between(self, start: float, stop: float) -> Iterator[PairEvents]:
@@ -134,9 +136,9 @@ def _scan(
                 "is_sent": np.repeat(np.array([1, is_mirrored], np.uint8), len(edges)),
             }
         )
-        homes = shard_of(nodes, buckets)
-        ends = ends.take(np.argsort(homes, kind="stable"))
-        counts = np.bincount(homes, minlength=buckets)
+        bucket_of_end = shard_of(nodes, buckets)
+        ends = ends.take(np.argsort(bucket_of_end, kind="stable"))
+        counts = np.bincount(bucket_of_end, minlength=buckets)
         outboxes.append(add_outbox(writer, (ends[start:stop] for start, stop in pairwise([0, *np.cumsum(counts)]))))
         sizes += counts
     return outboxes, sizes.tolist()
@@ -173,6 +175,7 @@ class CountedLog:
 
 
 def _counter_bytes(log: EventLog) -> int:
+    """Estimate the bytes of all counters. An event counts for its pair, its sender and its receiver."""
     return (3 + log.is_mirrored) * (16 + 4 * HALF_LIVES) * sum(log.sizes) // 2
 
 
@@ -196,6 +199,7 @@ def _count(
     is_mirrored: bool,
     by_type: bool,
 ) -> None:
+    """Store one bucket's decayed counts by pair, by sender and by receiver, for the events before `until`."""
     ends = Bundle(bucket).arrays("ends/")
     sent = (ends["times"] < until) & ends["is_sent"]
     received = (ends["times"] < until) & (is_mirrored | ~ends["is_sent"])
@@ -222,7 +226,7 @@ class LogReader:
         self._contacts = cache(self._open_contacts)
 
     def describe(self, pairs: PairEvents) -> tuple[Features, np.ndarray]:
-        """Return the features of at least one pair, and two rows that mark the ends which have an earlier event."""
+        """Return the features of at least one pair, and a (2, pairs) mask of the ends that have an earlier event."""
         counts = PairCounts.read(
             lambda first, second: self._count("pair", first, pair_keys(first, second), pairs.times),
             lambda nodes: self._count("sent", nodes, nodes, pairs.times),
@@ -231,21 +235,21 @@ class LogReader:
             pairs.targets,
         )
         features: Features = {}
-        named = counts._asdict()
+        counts_by_name = counts._asdict()
         if self._counted.by_type:
             keys = _with_group(pair_keys(pairs.sources, pairs.targets), pairs.groups)
-            named["typed pair"] = self._count("typed pair", pairs.sources, keys, pairs.times)
-        for name, each in named.items():
+            counts_by_name["typed pair"] = self._count("typed pair", pairs.sources, keys, pairs.times)
+        for name, each in counts_by_name.items():
             part = HISTORY if name in ("pair", "reverse", "typed pair") else ACTIVITY
             features[part, f"{name}: total"] = each.total
             features[part, f"{name}: time since the last"] = each.since_last
             features[part, f"{name}: time since the first"] = each.since_first
             features |= {(part, f"{name}: decayed {rate}"): values for rate, values in enumerate(each.decayed.T)}
-        for name, own, among in (
+        for name, with_target, with_anyone in (
             ("sent", counts.pair, counts.from_source),
             ("received", counts.reverse, counts.to_source),
         ):
-            shares = own.decayed / (among.decayed + np.float32(1e-9))
+            shares = with_target.decayed / (with_anyone.decayed + np.float32(1e-9))
             features |= {
                 (HISTORY, f"share of what the source {name} {rate}"): each for rate, each in enumerate(shares.T)
             }
@@ -271,9 +275,10 @@ class LogReader:
         return self._by_bucket(nodes, draw)
 
     def _compare_contacts(self, pairs: PairEvents) -> Features:
-        """Compare the ends' latest contacts, which a snapshot is too old to have."""
+        """Return features of the recent contacts that the two ends share, which may be newer than the snapshot."""
         source_contacts, source_ages = self._latest_contacts(pairs.sources, pairs.times)
         target_contacts, target_ages = self._latest_contacts(pairs.targets, pairs.times)
+        # The shape is (pairs, contacts of the source, contacts of the target). A NaN age marks padding.
         is_shared = source_contacts[:, :, None] == target_contacts[:, None, :]
         is_shared &= np.isfinite(source_ages)[:, :, None] & np.isfinite(target_ages)[:, None, :]
         features: Features = {}

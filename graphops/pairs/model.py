@@ -27,10 +27,10 @@ from graphops.scoring.estimate import Z95, Measured, paired_difference
 from graphops.scoring.grades import grade_classes
 
 MIN_POSITIVES = 40  # with fewer edges to learn from, no model is fitted; a judgement
-HELD_SHARE = 1 / 6  # of the examples, which stop the boosting and measure the model; a judgement
+HELD_SHARE = 1 / 6  # the share of examples held out for early stopping and for testing; a judgement
 _MIN_TESTED = 10  # with fewer held-out edges, no score is stated; a judgement
-# A ROC AUC is at chance up to this value and this many standard errors more. A random log has a little over 0.5, since
-# a pair that it has had does not come again.
+# A ROC AUC counts as chance up to this value plus this many standard errors. The value is over 0.5 because even in a
+# random log a pair hardly ever repeats, which a model can learn.
 _CHANCE_AUC = 0.52
 _CHANCE_STDERRS = 3.0
 _MIN_LOSS_GAIN = 0.01  # the dropped parts together may raise the held-out log loss by this share; a judgement
@@ -38,17 +38,17 @@ _MLP_ROWS = 4096  # keeps the MLP's hidden layer in the CPU's cache
 _SCALED_ROWS = 10_000  # about the most rows from which the columns' units are taken
 _IS_EDGE = Target("classes", 2)
 
-# The kinds of example.
+# The kinds of example: a true edge, a uniformly drawn negative, and a negative that is drawn to resemble an edge.
 POSITIVE = 0
 UNIFORM = 1
 HARD = 2
 
 
 class PairExamples(NamedTuple):
-    """Examples: edges that their snapshot lacks, and sampled negatives."""
+    """Training examples, one in each row: true edges that are missing from their snapshot, and sampled negatives."""
 
     x: np.ndarray
-    kinds: np.ndarray
+    kinds: np.ndarray  # POSITIVE, UNIFORM or HARD
     offsets: np.ndarray
     baseline: np.ndarray  # the score of the heuristic that the model is compared with
     is_fallback: np.ndarray  # whether an end had no edge to describe it
@@ -88,9 +88,10 @@ class PairModel:
 
 
 def _log_odds(stack: Stack, x: np.ndarray) -> np.ndarray:
-    """Return the classifier's logits.
+    """Return the classifier's log odds that each pair is an edge.
 
-    A matrix product rounds a row by its place among the others. In float64, that does not reach a float32 score.
+    The rounding of a matrix product depends on a row's position in its batch. The MLP therefore runs in float64, so
+    that a pair's float32 score does not depend on the other pairs.
     """
     logits = np.tile(stack.arrays["bias"].astype(np.float64), (len(x), 1))
     for name in stack.used:
@@ -102,14 +103,18 @@ def _log_odds(stack: Stack, x: np.ndarray) -> np.ndarray:
 
 
 def _fit_compression(x: np.ndarray) -> dict[str, np.ndarray]:
-    """Return a unit for each column, and the value that stands for a missing one, which is an event that never was."""
+    """Fit each column's unit for `_compressed`, and the value that replaces NaN in it.
+
+    The unit is the lower quartile of the nonzero magnitudes. NaN is the time since an event that never happened, so it
+    is replaced by a value well above the largest.
+    """
     sizes = np.abs(np.nan_to_num(x[:: max(len(x) // _SCALED_ROWS, 1)])).T
     units = [np.quantile(each[each > 0], 0.25) if each.any() else 1 for each in sizes]
     return {"units": np.maximum(units, 1e-3 * sizes.mean(axis=1)).astype(np.float32), "missing": 4 * sizes.max(axis=1)}
 
 
 def _compressed(x: np.ndarray, arrays: Arrays) -> np.ndarray:
-    """Put counts and times on a logarithmic scale for the MLP. Trees alone need none, and their `arrays` have none."""
+    """Put counts and times on a logarithmic scale for the MLP. A model of trees alone has no units, and skips this."""
     if "units" not in arrays:
         return x
     return np.arcsinh(np.where(np.isnan(x), arrays["missing"], x) / arrays["units"])
@@ -135,14 +140,15 @@ def fit_model(
 ) -> FittedPairModel:
     """Measure a model on the held-out examples, and store one that is fitted on all of them.
 
-    On a small graph, it blends trees and an MLP. On a large one, trees alone score the many pairs, and each of the
-    `costly` parts is dropped in turn if the labels are recovered as well without it.
+    `costly` names the parts of the pair block that are worth dropping to save time, and is empty for a small graph,
+    whose model blends trees and an MLP. A large graph gets trees alone, and each costly part is dropped in turn if the
+    held-out log loss is nearly as low without it.
     """
     labelled = PairExamples(
         *(np.concatenate([Bundle(ref).array(name) for ref in stored]) for name in PairExamples._fields)
     )
     y = (labelled.kinds == POSITIVE).astype(int)
-    held = labelled.order > np.quantile(labelled.order[y == 1], 1 - HELD_SHARE)
+    is_held_out = labelled.order > np.quantile(labelled.order[y == 1], 1 - HELD_SHARE)
     parts = [part for part, _ in features]
     head = Classifier("auto", _IS_EDGE)
     compression = {} if costly else _fit_compression(labelled.x)
@@ -150,10 +156,10 @@ def fit_model(
     def tune_without(dropped: Sequence[str]) -> _Tuned:
         x = _compressed(labelled.x.compress(~np.isin(parts, dropped), axis=1), compression)
         examples = head.examples(x, np.full(x.shape[1], Role.NARROW | Role.AROUND), y, seed)
-        examples = replace(examples, held=held, rows_repeat=True)
+        examples = replace(examples, held=is_held_out, rows_repeat=True)
         stack = head.tune(examples, [Trees()] if costly else [Mlp(), Trees()])
-        log_odds = _log_odds(stack, x[held])
-        return _Tuned(examples, stack, log_odds, float(np.logaddexp(0, log_odds * (1 - 2 * y[held])).mean()))
+        log_odds = _log_odds(stack, x[is_held_out])
+        return _Tuned(examples, stack, log_odds, float(np.logaddexp(0, log_odds * (1 - 2 * y[is_held_out])).mean()))
 
     dropped: list[str] = []
     tuned = tune_without(dropped)
@@ -163,10 +169,10 @@ def fit_model(
         if without.loss < allowed_loss:
             dropped.append(part)
             tuned = without
-    final = head.refit(tuned.examples, [head.trial(tuned.stack, tuned.examples.x[held], y[held])])
+    final = head.refit(tuned.examples, [head.trial(tuned.stack, tuned.examples.x[is_held_out], y[is_held_out])])
     add_arrays(writer, {**final.arrays, **compression})
 
-    tested = PairExamples(*(column[held] for column in labelled))
+    tested = PairExamples(*(column[is_held_out] for column in labelled))
     assessment = _assess(tested, tuned.log_odds + tested.offsets, baseline)
     assessment["model"] = " + ".join(final.used)
     used = [part for part in parts if part not in dropped]
@@ -187,12 +193,12 @@ def importance_of(shares: Mapping[str, float]) -> list[Importance]:
 def _assess(tested: PairExamples, scores: np.ndarray, baseline: str) -> Assessment:
     """Score held-out edges against as many uniform negatives, leaving out the pairs that would be fallbacks."""
 
-    def distinct(kind: int) -> np.ndarray:
+    def distinct_rows(kind: int) -> np.ndarray:
         rows = np.flatnonzero((tested.kinds == kind) & ~tested.is_fallback)
         return rows[np.unique(tested.order[rows], return_index=True)[1]]
 
-    positives = distinct(POSITIVE)
-    negatives = distinct(UNIFORM)
+    positives = distinct_rows(POSITIVE)
+    negatives = distinct_rows(UNIFORM)
     count = min(len(positives), len(negatives))
     if count < _MIN_TESTED:
         return Assessment(scores={})
@@ -209,17 +215,17 @@ def _assess(tested: PairExamples, scores: np.ndarray, baseline: str) -> Assessme
     def reported(measured: dict[str, Measured]) -> Grades:
         return {name: each.reported() for name, each in measured.items()}
 
-    own = measure(scores)
-    other = measure(tested.baseline)
-    auc = own["roc_auc"]
-    baseline_auc = other["roc_auc"]
+    model_scores = measure(scores)
+    baseline_scores = measure(tested.baseline)
+    auc = model_scores["roc_auc"]
+    baseline_auc = baseline_scores["roc_auc"]
     assert auc.chance and auc.summaries is not None and baseline_auc.summaries is not None
     lead = paired_difference(auc.summaries, baseline_auc.summaries)
     return Assessment(
-        scores=reported(own),
+        scores=reported(model_scores),
         scored=count,
         headline="roc_auc",
-        baseline={baseline: reported(other)},
+        baseline={baseline: reported(baseline_scores)},
         beats={baseline: (lead.value or 0) > Z95 * (lead.stderr or 0)},
         beats_baseline=(auc.estimate.value or 0) > _CHANCE_AUC + _CHANCE_STDERRS * (auc.chance.stderr or 0),
     )

@@ -77,10 +77,10 @@ class Neighbourhoods:
         return degrees
 
     def has_edges(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        found = np.zeros(len(sources), bool)
+        is_edge = np.zeros(len(sources), bool)
         for shard, positions in self._by_shard(targets):
-            found[positions] = shard.has_edges(sources[positions], targets[positions])
-        return found
+            is_edge[positions] = shard.has_edges(sources[positions], targets[positions])
+        return is_edge
 
     def random_neighbours(self, nodes: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Return a uniformly drawn neighbour of each node, or `UNKNOWN` if it has none."""
@@ -92,7 +92,7 @@ class Neighbourhoods:
         return neighbours
 
     def edges_at(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sources and targets of the edges at these places in their order, which no sharding changes."""
+        """Return the sources and targets of the edges at these positions among all edges, in the order of targets."""
         firsts = np.cumsum([0, *(self._shards.row_starts(number)[-1] for number in range(self.graph.shards))])
         sources = np.empty(len(places), np.int64)
         targets = np.empty(len(places), np.int64)
@@ -111,17 +111,17 @@ class Neighbourhoods:
         that was compared then estimates the whole sum.
         """
         first, second = ends
-        linked = np.flatnonzero(degrees.all(axis=0))
-        entries = np.cumsum(degrees[:, linked].clip(max=MAX_NEIGHBOURS).sum(axis=0))
+        with_edges = np.flatnonzero(degrees.all(axis=0))
+        entries = np.cumsum(degrees[:, with_edges].clip(max=MAX_NEIGHBOURS).sum(axis=0))
         cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
-        found = np.zeros((2, len(first)))
-        for start, stop in pairwise([0, *cuts, len(linked)] if len(linked) else []):
-            pairs = linked[start:stop]
+        sums = np.zeros((2, len(first)))
+        for start, stop in pairwise([0, *cuts, len(with_edges)] if len(with_edges) else []):
+            pairs = with_edges[start:stop]
             shared = capped.rows(first[pairs]).multiply(capped.rows(second[pairs]))
             counts = np.diff(shared.indptr)
-            owners = np.repeat(np.arange(len(pairs)), counts)
-            found[:, pairs] = counts, np.bincount(owners, 1 / self.degrees(shared.indices), len(pairs))
-        return CommonNeighbours(*found * (degrees.max(axis=0) / MAX_NEIGHBOURS).clip(1))
+            pair_of_entry = np.repeat(np.arange(len(pairs)), counts)
+            sums[:, pairs] = counts, np.bincount(pair_of_entry, 1 / self.degrees(shared.indices), len(pairs))
+        return CommonNeighbours(*sums * (degrees.max(axis=0) / MAX_NEIGHBOURS).clip(1))
 
     def rows(self, nodes: np.ndarray) -> "csr_array":
         """Return the adjacency matrix's rows of nodes that are known, in their order."""

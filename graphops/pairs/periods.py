@@ -30,7 +30,7 @@ class PairPeriod(TypedDict):
     cutoff: float
     last: float
     is_open: bool  # True for the pairs without a time, which ask about the time after the log's end
-    starts: list[float]  # of the training intervals
+    starts: list[float]  # the start of each training interval
     half_lives: list[float]
 
 
@@ -47,7 +47,8 @@ class _Times:
     def at_rank(self, rank: int) -> float:
         """Return the time that has `rank` times before it in ascending order, or infinity if there are too few.
 
-        Each round takes the middle of the widest range that may still hold it, and narrows every array's range.
+        This is selection without merging the arrays. Each round takes as its pivot the middle of the widest range that
+        may still hold the answer, and narrows every array's range.
         """
         ranges = np.array([[0, len(each)] for each in self._arrays])
         while rank < self.size:
@@ -72,15 +73,15 @@ _SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 def find_periods(writer: BundleWriter, log: EventLog, pieces: Sequence[Piece]) -> list[PairPeriod]:
     """Start a period at the earliest pair, and another at the first pair by whose time the log has grown enough."""
     events = _Times(log.sorted_times())
-    asked = _Times([piece.distinct_times() for piece in pieces])
+    pair_times = _Times([piece.distinct_times() for piece in pieces])
     periods = []
-    cutoff = asked.at_rank(0)
+    cutoff = pair_times.at_rank(0)
     while cutoff < math.inf:
-        grown = max(math.ceil(_GROWTH * events.count_before(cutoff)), 2 * MIN_POSITIVES)
-        last = min(events.at_rank(grown), sys.float_info.max)
+        events_at_end = max(math.ceil(_GROWTH * events.count_before(cutoff)), 2 * MIN_POSITIVES)
+        last = min(events.at_rank(events_at_end), sys.float_info.max)
         periods.append(_period(events, cutoff, last, is_open=False))
-        cutoff = asked.first_after(last)
-    if asked.count_before(math.inf) < asked.size:
+        cutoff = pair_times.first_after(last)
+    if pair_times.count_before(math.inf) < pair_times.size:
         periods.append(_open_period(events, events.at_rank(events.size - 1)))
     return periods
 

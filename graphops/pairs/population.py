@@ -29,7 +29,7 @@ class Population:
     """
 
     ref: BundleRef
-    sizes: dict[int, int]  # by side
+    sizes: dict[int, int]  # the estimated number of nodes on each side, `SOURCE` and `TARGET`
 
     def draw(self, side: int, count: int, random: np.random.Generator) -> np.ndarray:
         return random.choice(Bundle(self.ref, cache=True).array(str(side)), count)
@@ -44,6 +44,7 @@ def find_population(workspace: Workspace, undirected: StoredGraph) -> Plan[Popul
 
 
 def _sample(writer: BundleWriter, graph: StoredGraph, seed: int) -> list[int]:
+    """Store a sample of each side's nodes, with `UNKNOWN` in proportion to the unseen ones, and return the totals."""
     sizes = []
     for side in (SOURCE, TARGET):
         pool = Draw(np.empty(0, np.uint64), np.empty(0, np.int64))

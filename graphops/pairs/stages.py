@@ -17,7 +17,7 @@ from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
 
 POSITIVES = 20_000  # about the most edges that one model learns from; a judgement
-_EXAMPLE_BYTES = 6 * POSITIVES * 4 * 150  # for six examples to each positive, with 150 features
+_EXAMPLE_BYTES = 6 * POSITIVES * 4 * 150  # six examples for each positive, with 150 float32 features
 _COSTLY_FROM_EDGES = 1 << 20  # on a smaller graph, testing a part of the block costs more than computing it
 
 # A function that returns the scores of some pairs, and a mask of the pairs that are fallbacks.

@@ -74,21 +74,21 @@ def inspect_pairs(paths: Paths, graph: GraphInputs, notes: list[str]) -> EdgeTab
 
 
 def _choose_columns(file: TableFile, edges: EdgeTable, source: GraphSource) -> EdgeColumns:
-    """Take the edges' names for the ends, or else any well-known names."""
-    own = edges.columns
-    ends = file.column(own.source), file.column(own.target)
+    """Choose the source and target columns by their names in the edge table, or else by well-known names."""
+    edge_columns = edges.columns
+    ends = file.column(edge_columns.source), file.column(edge_columns.target)
     if not all(ends):
         try:
-            found = choose_edge_columns(file, Columns(weight=False), source.id_spaces)
+            recognised = choose_edge_columns(file, Columns(weight=False), source.id_spaces)
         except InputError:
             raise InputError(
-                f"{PAIRS}: {file.name} needs the edges' columns {own.source!r} and {own.target!r}. "
+                f"{PAIRS}: {file.name} needs the edges' columns {edge_columns.source!r} and {edge_columns.target!r}. "
                 f"Its columns are {', '.join(map(repr, file.types))}"
             ) from None
-        ends = found.source, found.target
+        ends = recognised.source, recognised.target
     assert ends[0] and ends[1]
-    node_types = own.node_types if source.id_spaces == SPACES_BY_TYPE else ()
-    time, edge_type = (file.column(name) if name else None for name in (own.time, own.type))
+    node_types = edge_columns.node_types if source.id_spaces == SPACES_BY_TYPE else ()
+    time, edge_type = (file.column(name) if name else None for name in (edge_columns.time, edge_columns.type))
     return EdgeColumns(ends[0], ends[1], None, time, node_types=node_types, type=edge_type)
 
 
@@ -169,11 +169,11 @@ class ScannedPairs:
     pieces: tuple[Piece, ...]
     rows: int
     has_types: bool  # whether its pairs ask about types of edge
-    types: dict[str, pa.DataType]  # of the output's columns, where a piece may store another
+    types: dict[str, pa.DataType]  # the types of the output's columns, to which the pieces are cast
 
 
 class _Scanned(TypedDict):
-    pieces: list[int]  # the rows of each
+    pieces: list[int]  # the number of rows in each piece
     forms: dict[str, list[str]]  # for each column of a text file, those of `_NUMBER_FORMS` that all its cells have
 
 
@@ -205,8 +205,10 @@ def scan_pairs(workspace: Workspace, table: EdgeTable, inputs: GraphInputs, grap
         if name in (table.columns.source, table.columns.target):
             forms = [form for form in forms if form == "int64" and pa.types.is_integer(graph.id_type)]
         types[names[name]] = pa.type_for_alias(forms[0] if forms else "string")
-    found = [Piece(each.ref, number) for each in scanned for number in range(len(each.info["pieces"]))]
-    return ScannedPairs(folder.name, tuple(found), sum(sum(each.info["pieces"]) for each in scanned), has_types, types)
+    all_pieces = [Piece(each.ref, number) for each in scanned for number in range(len(each.info["pieces"]))]
+    return ScannedPairs(
+        folder.name, tuple(all_pieces), sum(sum(each.info["pieces"]) for each in scanned), has_types, types
+    )
 
 
 def row_bytes(table: EdgeTable) -> int:
@@ -217,31 +219,35 @@ def row_bytes(table: EdgeTable) -> int:
 def _scan(
     writer: BundleWriter, spans: Sequence[Span], table: EdgeTable, source: GraphSource, types: TypeGroups | None
 ) -> _Scanned:
+    """Store the rows of some spans in pieces, and note which columns of a text file hold only numbers."""
     names = _output_names(table)
     ends = table.columns.names[:2]
     forms = {name: list(_NUMBER_FORMS) for name in names if table.files[0].dialect}
     sizes: list[int] = []
-    held: list[tuple[pa.Table, PairEvents]] = []
+    buffered: list[tuple[pa.Table, PairEvents]] = []
 
     def write_piece() -> None:
-        pairs = PairEvents.join([pairs for _, pairs in held])
-        rows = pa.concat_tables([rows for rows, _ in held], promote_options="permissive")
+        pairs = PairEvents.join([pairs for _, pairs in buffered])
+        rows = pa.concat_tables([rows for rows, _ in buffered], promote_options="permissive")
         writer.add(f"{len(sizes)}/rows", rows.rename_columns(list(names.values())))
         for name, values in pairs._asdict().items():
             writer.add(f"{len(sizes)}/pairs/{name}", values)
         writer.add(f"{len(sizes)}/distinct times", np.unique(pairs.times))
         sizes.append(len(rows))
-        held.clear()
+        buffered.clear()
 
     for batch in (batch for span in spans for batch in read_span(span, list(names), ends, _BATCH_ROWS, Counter())):
         rows = batch.table
         if forms:
             rows = pa.table({name: _empty_as_null(rows[name]) for name in names})
             forms = {name: [form for form in forms[name] if _has_form(rows[name], form)] for name in names}
-        held.append((rows, _read_pairs(batch, table.columns, source, types)))
-        if sum(len(each) for each, _ in held) >= PIECE_ROWS or sum(each.nbytes for each, _ in held) >= _PIECE_BYTES:
+        buffered.append((rows, _read_pairs(batch, table.columns, source, types)))
+        if (
+            sum(len(each) for each, _ in buffered) >= PIECE_ROWS
+            or sum(each.nbytes for each, _ in buffered) >= _PIECE_BYTES
+        ):
             write_piece()
-    if held:
+    if buffered:
         write_piece()
     return _Scanned(pieces=sizes, forms=forms)
 
@@ -254,7 +260,7 @@ def _empty_as_null(cells: pa.ChunkedArray) -> pa.Array:
 def _has_form(cells: pa.ChunkedArray, form: str) -> bool:
     fits = pc.match_substring_regex(cells, _NUMBER_FORMS[form])
     if form == "int64":
-        fits = pc.and_(fits, pc.less(pc.utf8_length(cells), 19))
+        fits = pc.and_(fits, pc.less(pc.utf8_length(cells), 19))  # up to 18 characters always fit in an int64
     return not plain(fits).false_count
 
 

@@ -1,4 +1,9 @@
-"""Learning from a timed log: describe each past event by what came strictly before it."""
+"""Link prediction on a log of timed events, in which each example is described by the events strictly before it.
+
+The pairs to score are divided into periods, each with its own model (see `periods`). The positives are a sample of the
+events before the period, and each gets several negatives at the same moment. `model` explains the *offset* that
+corrects for how the negatives are drawn.
+"""
 
 import math
 import sys
@@ -49,6 +54,7 @@ def score_timed(block: PairBlock, pairs: ScannedPairs, inputs: GraphInputs) -> P
     workspace = block.context.workspace
     folder = workspace.folder("pairs-log", graph)
     log = yield from read_log(inputs, graph.types, folder, is_mirrored=not (graph.directed or graph.sides))
+    # This stands in for the result when the job is only planned. Its times are arbitrary.
     typical = PairPeriod(cutoff=9, last=9, is_open=True, starts=[1, 2, 3, 4], half_lives=[1] * HALF_LIVES)
     find = partial(find_periods, log=log, pieces=pairs.pieces)
     periods = yield from run_unit(Unit(folder / f"periods-{pairs.key}.json", find, expected=[typical]))
@@ -100,6 +106,7 @@ class _Describer:
         ends = node_numbers(self.graph, np.concatenate([pairs.sources, pairs.targets]))
         features, has_events = self.log.describe(pairs)
         features |= self.snapshot.describe(ends.reshape(2, -1), pairs.groups)
+        # The terms are for a target that is drawn by degree, by a walk of two steps, and among the earlier contacts.
         probabilities = (
             features[TARGET_DEGREE] / degree_total(self.snapshot.links.graph)
             + features[RESOURCE_ALLOCATION] / features[SOURCE_DEGREE].clip(1)
@@ -137,9 +144,10 @@ class _Interval:
         for events in log.sent_between(self.start, self.stop):
             if self.is_open:
                 events = events._replace(times=np.full(len(events.times), self.start))
-            own = pair_keys(events.sources, events.targets) + (events.times + 0.0).view(np.uint64)
-            own, distinct = np.unique(own + name_hashes[events.groups], return_index=True)
-            hashes = np.append(hashes, node_hash(own, self.seed, "pairs"))
+            # Adding 0.0 turns -0.0 into 0.0, so that equal times have equal bits.
+            event_keys = pair_keys(events.sources, events.targets) + (events.times + 0.0).view(np.uint64)
+            event_keys, distinct = np.unique(event_keys + name_hashes[events.groups], return_index=True)
+            hashes = np.append(hashes, node_hash(event_keys, self.seed, "pairs"))
             chosen = smallest(hashes, self.size)
             hashes = hashes[chosen]
             sample = PairEvents.join([sample, events.take(distinct)]).take(chosen)
@@ -149,7 +157,11 @@ class _Interval:
 def _write_examples(
     writer: BundleWriter, snapshot: GraphSnapshot, *, interval: _Interval, counted: CountedLog, population: Population
 ) -> Described:
-    """Describe the interval's positives, each with negatives at its own moment."""
+    """Write the interval's positives, each with negatives at its own moment.
+
+    Two negatives have uniform targets. The hard ones have a target that is drawn by degree, one among the source's
+    earlier contacts, and, unless the graph is bipartite, one that is two random steps away.
+    """
     positives = interval.positives(counted.log, snapshot.graph.types)
     if not (count := len(positives.times)):
         return Described(features=[], positives=0)
@@ -159,26 +171,28 @@ def _write_examples(
     moments = positives.times
     groups = some_untyped(positives.groups, random) if counted.by_type else np.full(count, ANY_TYPE, np.int8)
 
-    def sources() -> np.ndarray:
+    def draw_sources() -> np.ndarray:
         others = describer.keys_of(population.draw(SOURCE, count, random))
         return np.where(random.random(count) < _OTHER_SOURCES, others, positives.sources)
 
     def with_ends(source_keys: np.ndarray, target_keys: np.ndarray, is_drawn: np.ndarray | bool = True) -> PairEvents:
+        """Return pairs at the positives' moments. A failed draw gets the time NaN, and is removed below."""
         return PairEvents(source_keys, target_keys, np.where(is_drawn, moments, np.nan), groups)
 
-    drawn = [with_ends(positives.sources, positives.targets)]
-    for keys in (positives.sources, sources()):  # The model is measured against the first of these.
-        drawn.append(with_ends(keys, describer.keys_of(population.draw(TARGET, count, random))))
-    drawn.append(with_ends(sources(), describer.keys_of(ends_by_degree(links, TARGET, count, random))))
-    keys = sources()
-    drawn.append(with_ends(keys, *describer.log.random_contacts(keys, moments, random)))
+    pair_sets = [with_ends(positives.sources, positives.targets)]
+    for keys in (positives.sources, draw_sources()):  # These have uniform targets. The first set also tests the model.
+        pair_sets.append(with_ends(keys, describer.keys_of(population.draw(TARGET, count, random))))
+    pair_sets.append(with_ends(draw_sources(), describer.keys_of(ends_by_degree(links, TARGET, count, random))))
+    keys = draw_sources()
+    pair_sets.append(with_ends(keys, *describer.log.random_contacts(keys, moments, random)))
     if not links.graph.sides:
-        keys = sources()
+        keys = draw_sources()
         reached = links.random_neighbours(links.random_neighbours(node_numbers(snapshot.graph, keys), random), random)
-        drawn.append(with_ends(keys, describer.keys_of(reached), reached != UNKNOWN))
-    pairs = PairEvents.join(drawn)
-    kinds = np.repeat([POSITIVE, UNIFORM, *[HARD] * (len(drawn) - 2)], count)
-    order = np.tile(interval.number + np.arange(count) / count, len(drawn))
+        pair_sets.append(with_ends(keys, describer.keys_of(reached), reached != UNKNOWN))
+    pairs = PairEvents.join(pair_sets)
+    kinds = np.repeat([POSITIVE, UNIFORM, *[HARD] * (len(pair_sets) - 2)], count)
+    # A positive and its negatives share one place in the order of time, so they are held out together.
+    order = np.tile(interval.number + np.arange(count) / count, len(pair_sets))
     is_drawn = ~np.isnan(pairs.times)
     features, offsets, is_fallback = describer(pairs.take(is_drawn))
     recency = -np.nan_to_num(features[RECENCY], nan=sys.float_info.max)

@@ -1,6 +1,7 @@
 """The features of a pair in a graph with several types of edge.
 
-Types are told apart by their *group*, as everywhere else. A pair may ask about one group, or about any link.
+Edge types are merged into a few numbered *groups*, and a *relation* is the edges of one group in one direction. A pair
+may ask whether there is an edge of one group, or of any. A group is *negative* if its edges have negative weights.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,30 +18,30 @@ from graphops.runtime.workspace import Workspace
 
 ANY_TYPE = -1  # the group of a pair that names no type
 UNSEEN_TYPE = -2  # the group of a type that no edge has
-_UNTYPED_SHARE = 0.15  # of the examples, which teach a model of typed pairs to score one without a type; a judgement
+_UNTYPED_SHARE = 0.15  # this share of the examples has no type, so that the model can score such pairs; a judgement
 
 
 def groups_of(names: pa.Array | None, types: TypeGroups, rows: int) -> np.ndarray:
-    """Return the group of the positive edges with each type name, of which None means that the table has none."""
+    """Return the group of each type name, for edges of positive weight. `names` is None if there is no type column."""
     if names is None:
         return np.full(rows, ANY_TYPE, np.int8)
     encoded = names.dictionary_encode()
-    found = {name: types.group_of(EdgeType(name)) for name in encoded.dictionary.to_pylist()}
-    groups = [(UNSEEN_TYPE if name else ANY_TYPE) if group is None else group for name, group in found.items()]
+    group_by_name = {name: types.group_of(EdgeType(name)) for name in encoded.dictionary.to_pylist()}
+    groups = [(UNSEEN_TYPE if name else ANY_TYPE) if group is None else group for name, group in group_by_name.items()]
     return np.array(groups, np.int8)[encoded.indices.to_numpy()]
 
 
 def groups_with_edges(workspace: Workspace, graph: StoredGraph) -> Plan[tuple[int, ...]]:
     """Return the groups that have an edge in this snapshot, or none if there are fewer than two.
 
-    They are in the order of their names. Their numbers follow their sizes, which later edges change.
+    They are sorted by name and not by number, since the numbers follow the sizes, which later edges change.
     """
     if not graph.types.is_split:
         return ()
     groups = sorted(range(graph.types.count), key=graph.types.members)
     graphs = yield from relation_graphs(workspace, graph, [Relation(group) for group in groups])
-    found = tuple(group for group, each in zip(groups, graphs, strict=True) if each.edges.count)
-    return found if len(found) > 1 else ()
+    nonempty = tuple(group for group, each in zip(groups, graphs, strict=True) if each.edges.count)
+    return nonempty if len(nonempty) > 1 else ()
 
 
 def linking_graphs(workspace: Workspace, graph: StoredGraph, groups: Sequence[int]) -> Plan[dict[int, StoredGraph]]:

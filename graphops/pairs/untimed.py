@@ -1,4 +1,8 @@
-"""Learning from a graph without times: hide a share of the edges, and describe them by the graph that remains."""
+"""Learning from a graph without times: hide a share of the edges, and describe them by the graph that remains.
+
+Each *fold* hides a different share. Its hidden edges are the positives, and sampled non-edges are the negatives.
+`model` explains the *offset* that corrects for how the negatives are drawn.
+"""
 
 import math
 from collections.abc import Mapping
@@ -49,7 +53,7 @@ def score_untimed(block: PairBlock, pairs: ScannedPairs) -> Plan[list[ScoredPeri
     workspace = block.context.workspace
     population = yield from find_population(workspace, (yield from in_direction(workspace, graph, "undirected")))
     block = yield from block.with_types_of(graph)
-    whole = _Whole(graph, (yield from linking_graphs(workspace, graph, block.groups)), pairs.has_types)
+    whole = _WholeGraph(graph, (yield from linking_graphs(workspace, graph, block.groups)), pairs.has_types)
     in_each_fold = max(graph.edges.count / (1 if graph.directed else 2) / _FOLDS_IN_A_ROUND, 1)
     folder = workspace.folder("pairs", graph, block.walks, pairs.has_types)
     examples = []
@@ -77,7 +81,7 @@ class _Fold:
 
 
 @dataclass(frozen=True)
-class _Whole:
+class _WholeGraph:
     """The graph with all its edges, from which the positives are drawn."""
 
     graph: StoredGraph
@@ -98,6 +102,7 @@ class _Whole:
             return ends, groups
         has_type = np.stack([Neighbourhoods(each).has_edges(*ends) for each in self.linking.values()])
         if self.keeps_types:
+            # The largest of random numbers picks one of each edge's types uniformly.
             drawn = (has_type * (1 + random.random(has_type.shape))).argmax(axis=0)
             groups = some_untyped(np.array(list(self.linking))[drawn], random)
         return ends[:, has_type.any(axis=0)], groups[has_type.any(axis=0)]
@@ -117,7 +122,7 @@ def _without_fold(graph: StoredGraph, number: int, fold: _Fold, seed: int) -> Sh
 
 
 def _write_examples(
-    writer: BundleWriter, snapshot: GraphSnapshot, *, whole: _Whole, fold: _Fold, population: Population
+    writer: BundleWriter, snapshot: GraphSnapshot, *, whole: _WholeGraph, fold: _Fold, population: Population
 ) -> Described:
     """Describe a sample of the fold's edges, and negatives that are no edges of the whole graph."""
     random = generator(fold.seed, "pairs", fold.number)
@@ -150,7 +155,11 @@ def _write_examples(
 
 
 def _hard_negatives(reader: PairReader, count: int, random: np.random.Generator) -> np.ndarray:
-    """Draw `count` pairs of each kind that `_describe` corrects for."""
+    """Draw `count` pairs of each kind that resembles an edge.
+
+    The kinds are two nodes drawn by degree, two neighbours of one node, and a reversed edge. A bipartite graph has only
+    the first, and an undirected one the first two. `_describe` corrects for exactly these kinds.
+    """
     links = reader.links
     drawn = [np.stack([ends_by_degree(links, side, count, random) for side in (SOURCE, TARGET)])]
     if not links.graph.sides:
@@ -224,6 +233,5 @@ class _UntimedScorer:
         scores = np.empty(ends.shape[1], np.float32)
         for rows in blocks(0, len(scores), PAIRS_AT_ONCE):
             scores[rows] = self._model.scores(*_describe(self._reader, ends[:, rows], groups[rows], self._population))
-        return np.where(_is_impossible(self._graph, ends), IMPOSSIBLE, scores), (ends == UNKNOWN).any(
-            axis=0
-        ) | is_new_type
+        is_fallback = (ends == UNKNOWN).any(axis=0) | is_new_type
+        return np.where(_is_impossible(self._graph, ends), IMPOSSIBLE, scores), is_fallback

@@ -30,18 +30,19 @@ from graphops.sampling.base import ALL_ROWS, Calibration
 from graphops.sampling.draws import CALIBRATION_ROWS, Draw, draw_nodes
 from graphops.sampling.plan import Context, Drawn, Samples
 
-MIN_WIDTH = 64  # one slab, which is the least that a layer costs
+MIN_WIDTH = 64  # layers run on this many columns at a time, so narrower vectors would be no cheaper
 _MAX_WIDTH = 512
 # A layer may take about this many additions, for which a node counts as this many edges. Both are judgements.
 _EDGE_VALUES = 1 << 27
 _EDGES_FOR_EACH_NODE = 8
 # The depths and the laziness were chosen on validation edges of the eight graphs in docs/pairs.md.
 LONG_DEPTHS = (32, 12, 4)
-_STAY = 0.3
+_STAY = 0.3  # the probability that a lazy walk stays where it is
 _COLUMN_WIDTH = 128  # the most principal components of the nodes' columns that are compared; a judgement
 _SINGLE_COLUMNS = 6  # this many of them are also features in themselves; a judgement
 _MAX_CROSSED_TYPES = 5  # with more groups of types, each is multiplied only with itself; a judgement
-_VALUES_AT_ONCE = 1 << 24  # of all layers in a block of pairs. Each read maps the tiles again, so blocks are large.
+# The vector entries, over all layers, that are read for one block of pairs. It is large, as each read maps files anew.
+_VALUES_AT_ONCE = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,8 @@ def scaled_columns(context: Context) -> Plan[Stored]:
     drawn = yield from run_unit(Unit(folder / "sample.json", draw, expected=min(graph.nodes, CALIBRATION_ROWS)))
     summary = Drawn(sizes={Calibration.name: drawn.info}, distinct=drawn.info, batch_size=0, reason=None)
     samples = Samples(folder.name, drawn.ref, {Calibration.name: summary}, graph.nodes)
-    own = Context(replace(context.workspace, scratch=folder), graph, samples, context.whole)
-    return (yield from ScaledFeatures(_COLUMN_WIDTH).on(graph.size).prepare(own))
+    sample_context = Context(replace(context.workspace, scratch=folder), graph, samples, context.whole)
+    return (yield from ScaledFeatures(_COLUMN_WIDTH).on(graph.size).prepare(sample_context))
 
 
 def _draw_listed(writer: BundleWriter, graph: StoredGraph, seed: int) -> int:
@@ -167,29 +168,30 @@ def open_products(
     readers = {name: each.open_on(each.device, ALL_ROWS) for name, each in embedded.items()}
     width = max(each.width for each in embedded.values())
     # The last scaled column is the degree in the whole graph, which counts the hidden edges too.
-    used = slice(-1 if products.are_columns else None)
+    used_columns = slice(-1 if products.are_columns else None)
     single_columns = min(_SINGLE_COLUMNS, width - 1) if products.are_columns else 0
 
     def of_block(ends: np.ndarray, factors: np.ndarray) -> dict[str, np.ndarray]:
         is_known = ends != UNKNOWN
         vectors = {
-            name: read(ends.clip(0).ravel()).values.reshape(2, ends.shape[1], -1)[..., used]
+            name: read(ends.clip(0).ravel()).values.reshape(2, ends.shape[1], -1)[..., used_columns]
             for name, read in readers.items()
         }
         einsum = namespace(next(iter(vectors.values()))).einsum
         squares = [einsum("eij,eij->ei", each, each) for each in vectors.values()]
         dots = [einsum("ij,ij->i", vectors[first][0], vectors[second][1]) for first, second in products.combinations]
         singles = [vectors["own"][..., column] for column in range(single_columns)]
-        found = iter(all_on_host([*squares, *dots, *singles]))
-        norms = {name: np.sqrt(next(found)) * is_known for name in vectors}
+        # All results leave the device in one transfer, and are taken below in the same order.
+        host_arrays = iter(all_on_host([*squares, *dots, *singles]))
+        norms = {name: np.sqrt(next(host_arrays)) * is_known for name in vectors}
         features: dict[str, np.ndarray] = {}
         for name, both in norms.items():
             features |= {f"source's norm {name}": both[0], f"target's norm {name}": both[1]}
         for first, second in products.combinations:
-            dot = next(found) * is_known.all(axis=0)
+            dot = next(host_arrays) * is_known.all(axis=0)
             features[f"product {first}, {second}"] = dot * factors
             features[f"cosine {first}, {second}"] = dot / (norms[first][0] * norms[second][1]).clip(1e-30)
-        for column, both in enumerate(found):
+        for column, both in enumerate(host_arrays):
             source, target = both * is_known
             features |= {f"source's {column}": source, f"target's {column}": target, f"gap {column}": source - target}
         return features

@@ -1,4 +1,9 @@
-"""Candidate generation: retrieving items for each question, and computing their ranking features."""
+"""Candidate generation: retrieving items for each question, and computing their ranking features.
+
+A *question* is one entity at one cutoff, and an entity *has had* an item if an event links the two. Several *sources*
+each propose their best items, and the union of those is what the ranker orders. An entity's *profile* is a vector to
+compare with the items' `vectors`, `traits` or `audience`, which `Catalogue` describes.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -91,7 +96,7 @@ class Proposer:
         catalogue = self.catalogue
         size = len(questions)
         entities = questions[ID].to_numpy()
-        pairs, received = histories
+        pairs, received = histories  # `received` has the reversed pairs, if the items are entities too
         rows = entities.searchsorted(pairs.entities)
         items = catalogue["keys"].searchsorted(pairs.items)
         recency_ranks = pairs.places
@@ -118,12 +123,13 @@ class Proposer:
             listable = self._listable(reverse, interactions)
             proposed += [(REVERSE, best) for best in self._most_frequent_and_latest(listable, received)]
         if received is not None and self._self_listing != "freely":
-            # Only its own history may propose an entity to itself. With "never", the log has no such events.
+            # An entity is a candidate for itself only if it has had itself before. With "never", such events have
+            # been removed from the log.
             itself = places_in(catalogue["keys"], entities)[:, None]
             proposed = [(source, np.where((best == itself) & (source != OWN), -1, best)) for source, best in proposed]
         candidate_rows, candidate_items, sources = _merge_proposals(proposed, len(catalogue))
-        pair = _entries(interactions, candidate_rows, candidate_items) - 1
-        features = _history_features(OWN, pairs, pair, catalogue)
+        pair_positions = _entries(interactions, candidate_rows, candidate_items) - 1
+        features = _history_features(OWN, pairs, pair_positions, catalogue)
         if received is not None:
             features |= _history_features(
                 REVERSE, received, _entries(reverse, candidate_rows, candidate_items) - 1, catalogue
@@ -140,7 +146,7 @@ class Proposer:
             cosines = (
                 np.einsum("ij,ij->i", profiles[name][candidate_rows], self._item_vectors[name][candidate_items])
                 if name in profiles
-                else 0 * candidate_rows
+                else np.zeros_like(candidate_rows)
             )
             features[VECTORS if name == "vectors" else COLUMNS, name] = cosines / _QUANTISATION_LEVELS**2
         products = features[VECTORS, "vectors"] * self._vector_norms[candidate_items]
@@ -150,9 +156,9 @@ class Proposer:
     def _positions_of(self, pairs: PairHistories, entities: np.ndarray) -> sparse.csr_array:
         """Return an entity × item matrix of each pair's position in `pairs`, plus 1 so that 0 can mean no pair."""
         places = entities.searchsorted(pairs.entities), self.catalogue["keys"].searchsorted(pairs.items)
-        found = sparse.csr_array((np.arange(1, len(pairs.items) + 1), places), (len(entities), len(self.catalogue)))
-        found.sort_indices()
-        return found
+        positions = sparse.csr_array((np.arange(1, len(pairs.items) + 1), places), (len(entities), len(self.catalogue)))
+        positions.sort_indices()
+        return positions
 
     def _listable(self, entries: sparse.csr_array, interactions: sparse.csr_array) -> sparse.csr_array:
         """Return an entity × item matrix without the items that each entity has had, if only new ones are listed."""
@@ -190,8 +196,8 @@ class Proposer:
             is_excluded[rows[in_pool >= 0], in_pool[in_pool >= 0]] = True
         proposed = [] if self._new else [(OWN, best) for best in self._most_frequent_and_latest(interactions, pairs)]
         # The pool starts with the most popular items. Look far enough into it to skip every excluded one.
-        reach = min(len(self._pool), count + int(is_excluded.sum(axis=1).max(initial=0)))
-        first_allowed = np.argsort(is_excluded[:, :reach], axis=1, kind="stable")[:, :count]
+        pool_depth = min(len(self._pool), count + int(is_excluded.sum(axis=1).max(initial=0)))
+        first_allowed = np.argsort(is_excluded[:, :pool_depth], axis=1, kind="stable")[:, :count]
         popular = np.where(np.take_along_axis(is_excluded, first_allowed, 1), -1, self._pool[first_allowed])
         proposed.append((POPULAR, popular))
         companions = self._listable(cooccurrence, interactions) @ self._allowed
@@ -235,9 +241,10 @@ class Proposer:
         shares = counts / counts.sum(axis=0).clip(1)
         features = dict(zip(STRETCHES, shares.T, strict=True)) | {"rank": self._popularity_rank}
         features["trend"] = (shares[:, LAST_WINDOW] + 1e-9) / (shares[:, LAST_THREE] + 1e-9)
+        # This is the share of its entities that came back for it, smoothed towards a tenth.
         features["repeated"] = (catalogue["repeaters"] + 0.5) / (catalogue["entities"] + 5)
         features |= {name: catalogue.moment.windows_since(catalogue[name]).clip(max=1e9) for name in ("first", "last")}
-        if "own counts" in catalogue.arrays:  # Whoever is active is likelier to be written to.
+        if "own counts" in catalogue.arrays:  # The items are entities too, and an active one is likelier to be chosen.
             own_shares = catalogue["own counts"] / catalogue["own counts"].sum(axis=0).clip(1)
             features |= {f"own {name}": values for name, values in zip(STRETCHES, own_shares.T, strict=True)}
             features["own last"] = catalogue.moment.windows_since(catalogue["own last"]).clip(max=1e9)
@@ -268,6 +275,7 @@ def _merge_proposals(proposed: list[tuple[str, np.ndarray]], items: int) -> tupl
     packed = []
     for source, best in proposed:
         rows, ranks = np.nonzero(best >= 0)
+        # Bits 0 to 2 hold the source, bits 3 to 15 the rank (always 0 for OWN), and the higher bits the pair.
         packed.append((rows * items + best[rows, ranks]) << 16 | ranks * (source != OWN) << 3 | SOURCES.index(source))
     ordered = np.sort(np.concatenate(packed))
     ordered = ordered[np.diff(ordered >> 16, prepend=-1) > 0]

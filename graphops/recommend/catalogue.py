@@ -1,6 +1,10 @@
 """The item catalogue: all that the recommender knows about the items as of one cutoff.
 
 Its size depends on the number of items, and not on the number of entities.
+
+An *entity* is whoever gets recommendations, and it *has had* an item if an event links the two. `STRETCHES` are the
+look-back periods over which events are counted. Each shard of entities is summarised first, and the summaries are then
+merged for each cutoff.
 """
 
 import json
@@ -158,8 +162,8 @@ def _is_sampled(entities: np.ndarray, share: float, seed: int) -> np.ndarray:
 def _totals(rows: pa.Table) -> pa.Table:
     """Aggregate rows of pairs, or partial totals, into one row for each item."""
     wanted = _TOTALS | {_NAME: "min"}
-    found = rows.group_by(ITEM, use_threads=False).aggregate(list(wanted.items()))
-    return found.rename_columns({f"{name}_{how}": name for name, how in wanted.items()})
+    totals = rows.group_by(ITEM, use_threads=False).aggregate(list(wanted.items()))
+    return totals.rename_columns({f"{name}_{how}": name for name, how in wanted.items()})
 
 
 def _build(
@@ -200,6 +204,7 @@ def _build(
         entity_rows = pa.concat_tables([bundle.table(f"{number}/entities") for bundle in bundles]).sort_by(ID)
         arrays |= _fit_traits(entity_rows, "entity", np.ones(len(entity_rows)), seed)
         traits = _align_to_keys(_traits(entity_rows, arrays, "entity"), entities, entity_rows)
+        # This is the mean over the item's sampled entities, shrunk towards 0 as if there were five more average ones.
         arrays["audience"] = (
             interactions.T @ traits / (arrays["entities"].clip(max=interactions.sum(axis=0)) + 5)[:, None]
         )
@@ -230,17 +235,18 @@ def _fit_traits(rows: pa.Table, side: str, weights: np.ndarray, seed: int) -> di
     """
     columns = columns_in(rows, sorted(filter(is_feature, rows.column_names))) if len(rows) else []
     x = as_matrix(rows, columns)
-    known = np.isfinite(x) * weights[:, None]
-    mean = (np.nan_to_num(x, posinf=0, neginf=0) * known).sum(axis=0) / known.sum(axis=0).clip(1e-9)
+    cell_weights = np.isfinite(x) * weights[:, None]
+    mean = (np.nan_to_num(x, posinf=0, neginf=0) * cell_weights).sum(axis=0) / cell_weights.sum(axis=0).clip(1e-9)
     spread = np.sqrt(
-        (np.nan_to_num(x - mean, posinf=0, neginf=0) ** 2 * known).sum(axis=0) / known.sum(axis=0).clip(1e-9)
+        (np.nan_to_num(x - mean, posinf=0, neginf=0) ** 2 * cell_weights).sum(axis=0)
+        / cell_weights.sum(axis=0).clip(1e-9)
     )
     projection = (
         np.eye(len(mean), max(len(mean), 1))
         if len(mean) <= DIM
         else norf(np.arange(len(mean), dtype=np.uint64), DIM, seed)
     )
-    factors = (spread > 1e-6 * np.abs(mean)) / spread.clip(1e-30)
+    factors = (spread > 1e-6 * np.abs(mean)) / spread.clip(1e-30)  # a constant column gets the factor 0
     fitted = {"columns": as_array(columns), "mean": mean, "factors": factors, "mixing": projection}
     return {f"{side}/{name}": values for name, values in fitted.items()}
 

@@ -1,4 +1,8 @@
-"""The ranker's training examples: the candidates of past questions, labelled by whether the entity then had them."""
+"""The ranker's training examples: the candidates of past questions, labelled by whether the entity then had them.
+
+A *question* is one entity at one cutoff. Its *relevant* or *true* items are those that the entity had in the window
+after the cutoff.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -65,15 +69,15 @@ def write_examples(
     Questions with no relevant item are dropped. The result is a list that holds the list of feature names, or is empty
     if the shard has no examples.
     """
-    asked = whole(questions)
-    is_asked_about = pc.field(ENTITY).isin(asked[ID].unique())
+    question_rows = whole(questions)
+    is_asked_about = pc.field(ENTITY).isin(question_rows[ID].unique())
     rows = whole(events).filter(is_asked_about)
     log = InteractionLog(rows)
     reverse_log = InteractionLog(whole(received).filter(is_asked_about)) if received else None
-    names = []
+    feature_names = []
     for number, catalogue in enumerate(catalogues):
         date = catalogue.moment.date
-        at_cutoff = asked.filter(pc.equal(asked[CUTOFF], date)).sort_by(ID)
+        at_cutoff = question_rows.filter(pc.equal(question_rows[CUTOFF], date)).sort_by(ID)
         if not len(at_cutoff):
             continue
         window = (at_cutoff[name][0].as_py() for name in (WINDOW_START, LABEL_TIME))
@@ -95,11 +99,11 @@ def write_examples(
             pairs = pair_keys(keys, proposer.catalogue["keys"][candidates.items])
             columns = {ID: keys, "item": candidates.items, "pair": pairs, "is true": np.isin(pairs, relevant_pairs)}
             parts.append(pa.table(columns | {FIGURES: as_lists(settings.features(candidates, block))}))
-            names = [list(candidates.figures)]
+            feature_names = [list(candidates.figures)]
         at_cutoff = at_cutoff.drop_columns(list(filter(is_feature, at_cutoff.column_names)))
         writer.add(f"{number}/questions", extended(at_cutoff, {TRUTH: truth}))
         writer.add(f"{number}/candidates", pa.concat_tables(parts))
-    return names
+    return feature_names
 
 
 @dataclass(frozen=True)
@@ -137,10 +141,10 @@ class DateExamples:
     def to_learn(self, folds: Folds, model: int) -> tuple[np.ndarray, ExampleArrays]:
         """Return the features and labels of the candidates that one model may know, with the negatives subsampled."""
         draws = to_unit(node_hash(self.candidates["pair"].to_numpy(), folds.seed, f"false on {self.number}"))
-        of_questions = keys_labels_and_times(self.questions)
-        rows = folds.known_to(of_questions, model)[self.owners] & (self.is_true | (draws < _NEGATIVE_SAMPLING_RATE))
-        known = {name: values[self.owners[rows]] for name, values in of_questions.items()}
-        return self.x[rows], known | {"labels": self.is_true[rows].astype(np.int64)}
+        question_arrays = keys_labels_and_times(self.questions)
+        rows = folds.known_to(question_arrays, model)[self.owners] & (self.is_true | (draws < _NEGATIVE_SAMPLING_RATE))
+        candidate_arrays = {name: values[self.owners[rows]] for name, values in question_arrays.items()}
+        return self.x[rows], candidate_arrays | {"labels": self.is_true[rows].astype(np.int64)}
 
 
 def read_examples(shards: Sequence[BundleRef], dates: int) -> Iterator[DateExamples]:

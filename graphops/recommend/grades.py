@@ -74,7 +74,11 @@ def _mean(values: np.ndarray, keys: np.ndarray) -> Estimate:
 
 
 def _expected(values: np.ndarray, keys: np.ndarray, asked: np.ndarray, open_rows: int) -> Estimate:
-    """Estimate the next period's score. Its error adds that period's sampling noise, or the drift between periods."""
+    """Estimate the next period's score, with an error that covers that period's own variation too.
+
+    The added variance is the larger of the variance between past periods (`drift`) and the sampling variance of one
+    period, up to the limit of `_MAX_NEXT_VARIANCE_RATIO`. `asked` holds each question's cutoff.
+    """
     mean = _mean(values, keys)
     periods = np.unique(asked, return_inverse=True)[1]
     if not open_rows:

@@ -25,6 +25,7 @@ def strongest_in_rows(matrix: sparse.csr_array, count: int) -> tuple[np.ndarray,
     # Positive floats sort as their bits do, and one sort of packed integers is far faster than a sort by two keys.
     position_in_row = np.arange(matrix.nnz) - matrix.indptr[rows]
     position_bits = int(matrix.shape[1]).bit_length()
+    # Subtracting from the largest int32 reverses the order, and the shift keeps 20 of the 31 bits.
     descending = (np.int64(0x7FFFFFFF) - matrix.data.astype(np.float32).view(np.int32)) >> 11
     packed = np.sort((rows << 20 | descending) << position_bits | position_in_row)
     is_kept = position_in_row < count

@@ -1,7 +1,8 @@
-"""The second stage of retrieval on a graph: a ranker that orders each node's candidates by the pair block.
+"""The second stage of top-k recommendation on a graph: a ranker that orders each node's candidates.
 
-A *query* is a node that gets a list. Its candidates are the best by the vectors, the best by short walks, and the
-most popular nodes.
+A *query* is a node that gets a list of recommended *targets*. Its candidates are the best by the embedding ("the
+vectors"), the best by short walks, and the most popular nodes. Their features come from the pair block,
+`graphops.pairs.block`. The ranker learns to find edges that were hidden from the graph.
 """
 
 import math
@@ -36,8 +37,8 @@ TO_FIND = "to find"  # the array with each sampled query's number of held-out ed
 CANDIDATES_AT_ONCE = 1 << 16
 WALK_BYTES = 120 << 20  # the working set of the walks from one block of nodes
 
-_NEGATIVE_SAMPLING_RATE = 0.4  # of the candidates that are no hidden edges, for training; a judgement
-_TESTED_SHARE = 0.25  # of the queries, which measure the ranker; a judgement
+_NEGATIVE_SAMPLING_RATE = 0.4  # the share of the negative candidates that is kept for training; a judgement
+_TESTED_SHARE = 0.25  # the share of the queries that is held out to test the ranker; a judgement
 _MIN_GAIN_SHARE = 0.02  # a costly part of the block with less of the ranker's gain is dropped; a judgement
 
 
@@ -51,10 +52,10 @@ def most_candidates(k: int) -> int:
 
 
 class Proposed(NamedTuple):
-    """What is known of some query nodes before the walks. The rows of a short list are padded with −∞."""
+    """The candidates of some query nodes from the vectors and from popularity, with one row for each query."""
 
     nodes: np.ndarray
-    scores: np.ndarray  # of the best targets by the vectors, descending
+    scores: np.ndarray  # the scores of `targets`, descending and padded with −∞
     targets: np.ndarray
     popular: np.ndarray  # the most popular targets that a query lacks, padded with −1
 
@@ -109,6 +110,7 @@ class CandidateReader:
         return GraphCandidates(queries, targets, features)
 
     def _with_walks(self, proposed: Proposed) -> GraphCandidates:
+        """Add the best targets by short walks, remove duplicates, and compute the features of vectors and walks."""
         walks = short_walks(self._reader, proposed.nodes)
         shape = walks.two_steps.shape
         starts = np.arange(shape[0] + 1, dtype=np.int32)
@@ -128,6 +130,8 @@ class CandidateReader:
         _, firsts = np.unique(queries * shape[1] + merged[queries, places], return_index=True)
         queries = queries[firsts]
         targets = merged[queries, places[firsts]]
+        # The vectors' list comes first in `merged`, so a position in it is a rank. Any other candidate gets the rank
+        # just past its end, and the score NaN.
         ranks = places[firsts].clip(max=by_vectors.shape[1])
 
         scores = np.column_stack([proposed.scores, np.full(shape[0], np.nan)])[queries, ranks]
@@ -136,14 +140,17 @@ class CandidateReader:
             (VECTORS, "score"): scores,
             (VECTORS, "share of the best"): scores / np.abs(proposed.scores[queries, 0]).clip(1e-30, 1e30),
         }
+        # The walks' weights are read at the candidates by multiplying with a sparse mask of them.
         indptr = queries.searchsorted(starts).astype(np.int32)
-        wanted = sparse.csr_array((np.ones(len(targets), bool), targets.astype(selves.indices.dtype), indptr), shape)
+        candidate_mask = sparse.csr_array(
+            (np.ones(len(targets), bool), targets.astype(selves.indices.dtype), indptr), shape
+        )
         for name in ("three_steps", "close_peers"):
             values = np.zeros(len(targets))
-            found = getattr(walks, name).multiply(wanted).tocoo()
-            values[(queries * shape[1] + targets).searchsorted(found.row.astype(np.int64) * shape[1] + found.col)] = (
-                found.data
-            )
+            weights = getattr(walks, name).multiply(candidate_mask).tocoo()
+            values[
+                (queries * shape[1] + targets).searchsorted(weights.row.astype(np.int64) * shape[1] + weights.col)
+            ] = weights.data
             best = np.full(shape[0], 1e-30)
             np.maximum.at(best, queries, values)
             features |= {(WALKS, name): values, (WALKS, f"{name}, share of the best"): values / best[queries]}
@@ -199,12 +206,12 @@ def fit_ranker(
     one hardly used.
     """
     bundles = [Bundle(ref) for ref in stored]
-    to_find = np.concatenate([bundle.array(TO_FIND) for bundle in bundles])
+    hidden_counts = np.concatenate([bundle.array(TO_FIND) for bundle in bundles])
     x, queries, is_edge = (
         np.concatenate([bundle.array(name) for bundle in bundles if name in bundle.index])
         for name in ListExamples._fields
     )
-    tested = np.flatnonzero(to_find)
+    tested = np.flatnonzero(hidden_counts)
     tested = tested[: math.ceil(_TESTED_SHARE * len(tested))]
     is_tested = queries <= tested[-1]
     has_edge = np.bincount(queries, is_edge)[queries] > 0
@@ -214,8 +221,10 @@ def fit_ranker(
 
     def fit(rows: np.ndarray, is_used: np.ndarray) -> tuple[Ranker, dict[str, np.ndarray], dict[str, float]]:
         head = _head([name for name, used in zip(features, is_used, strict=True) if used])
-        known = {"labels": is_edge[rows].astype(int), "keys": queries[rows], "asked": np.zeros(rows.sum())}
-        model = dict(head.fit(x[np.ix_(rows, is_used)], np.full(is_used.sum(), Role.NARROW), known, Folds(0, seed)))
+        example_arrays = {"labels": is_edge[rows].astype(int), "keys": queries[rows], "asked": np.zeros(rows.sum())}
+        model = dict(
+            head.fit(x[np.ix_(rows, is_used)], np.full(is_used.sum(), Role.NARROW), example_arrays, Folds(0, seed))
+        )
         return head, model, shares_of_gain(model["text"], parts[is_used].tolist()) if len(model["text"]) else {}
 
     head, model, shares = fit(is_example & ~is_tested, np.ones(len(parts), bool))
@@ -227,17 +236,17 @@ def fit_ranker(
 
     def recalls(scores: np.ndarray) -> np.ndarray:
         listed, _ = top_k(queries[is_tested], scores, ranks, k)
-        hits = np.bincount(queries[is_tested][listed], is_edge[is_tested][listed], len(to_find))
-        return hits[tested] / to_find[tested]
+        hits = np.bincount(queries[is_tested][listed], is_edge[is_tested][listed], len(hidden_counts))
+        return hits[tested] / hidden_counts[tested]
 
     def measured(values: np.ndarray) -> Measured:
         return replace(Measured.of(values.mean(), values), measure=f"recall@{k}")
 
-    own = recalls(head.predict(model, x[is_tested])[:, 0])
+    by_ranker = recalls(head.predict(model, x[is_tested])[:, 0])
     by_vectors = recalls(-ranks)
-    lead = measured(own - by_vectors).estimate
+    lead = measured(by_ranker - by_vectors).estimate
     assessment = Assessment(
-        scores={"recall": measured(own).reported()},
+        scores={"recall": measured(by_ranker).reported()},
         scored=len(tested),
         baseline={BASELINE: {"recall": measured(by_vectors).reported()}},
         beats={BASELINE: (lead.value or 0) > Z95 * (lead.stderr or 0)},

@@ -47,7 +47,10 @@ def findings(
     scores: Scores,
     rankings: dict[str, Ranking],
 ) -> Findings:
-    """Return the graph's profile, each result's scores, and the rankings."""
+    """Return the graph's profile, each result's scores, and the rankings.
+
+    This modifies `profile`: each feature column gets a description of how it was scaled.
+    """
 
     def describe(name: ResultName, candidate: Candidate) -> Result:
         result = Result(
@@ -68,15 +71,18 @@ def findings(
             result["training_loss"] = list(tiles.trained.losses)
         return result
 
-    treatments = (
+    # Each input that scaled the node features describes what it did to every column. The first such input is reported.
+    scalings_by_input = (
         tiles.start.treatments
         for result in results.values()
         for tiles in result.tiles()
         if isinstance(tiles.start, Stored)
     )
     if profile["features"]:
-        for column, treatment in zip(profile["features"]["columns"], next(filter(None, treatments), ()), strict=False):
-            column["scaling"] = treatment
+        for column, scaling in zip(
+            profile["features"]["columns"], next(filter(None, scalings_by_input), ()), strict=False
+        ):
+            column["scaling"] = scaling
     batch_size = max(drawn["batch_size"] for drawn in context.samples.drawn.values())
     return Findings(
         graph=profile,

@@ -1,4 +1,9 @@
-"""Computing what a run keeps for later runs: sketches of the chosen results, and the saved model's contents."""
+"""Computing what a run keeps for later runs: sketches of the chosen results, and the saved model's contents.
+
+A *result* is one candidate embedding, and its *sketch* summarises it on the *anchors*, a sample of nodes by which runs
+are compared. The *shortcut* is the linear map that estimates a new node's vector. A *recipe* is a job with its saved
+model, and `kept` is the loaded model of the recipe that is being run, if there is one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""Reading what a list question needs: the events, both sides' columns, and the cutoffs to learn from."""
+"""Reads the inputs of a top-k recommendation task: the events, the columns of entities and items, and the cutoffs.
+
+An event says that an entity, such as a customer, had an item at some time. A *question* is one entity at one cutoff,
+and `context.of` is the name of the entity table. In some logs the items are entities too, as when people write to
+people. `Ends` says whether that is so, and whether an entity may be recommended to itself (`self_listing`).
+"""
 
 from collections import Counter
 from collections.abc import Collection
@@ -38,10 +43,11 @@ _MOST_CUTOFFS = 60
 # The most entities and events in the sample for the leakage checks. Both are judgements.
 _CHECKED_ENTITIES = 10_000
 _CHECKED_EVENTS = 500_000
+_ID_ROW_BYTES = 16  # a row number and a hashed id
 
 
 def cutoffs_to_learn_from(context: BlockContext, wanted_questions: int) -> Plan[list[float]]:
-    """Return the fewest latest cutoffs that together have enough questions with at least one item."""
+    """Return the latest cutoffs, as few as have `wanted_questions` questions with an item between them."""
     parts = yield from context.tables.joins.each(context.questions.rows, _count_by_cutoff)
     counts = sum((Counter(dict(part)) for part in parts), Counter[float]())
     cutoffs = sorted(counts, reverse=True)[:_MOST_CUTOFFS]
@@ -50,8 +56,8 @@ def cutoffs_to_learn_from(context: BlockContext, wanted_questions: int) -> Plan[
 
 
 def _count_by_cutoff(writer: BundleWriter, piece: Piece) -> list[tuple[float, int]]:
-    asked = np.concatenate([rows.filter(pc.field(RAW_LABEL) > 0)[CUTOFF].to_numpy() for rows in piece()])
-    cutoffs, counts = np.unique(asked, return_counts=True)
+    question_cutoffs = np.concatenate([rows.filter(pc.field(RAW_LABEL) > 0)[CUTOFF].to_numpy() for rows in piece()])
+    cutoffs, counts = np.unique(question_cutoffs, return_counts=True)
     return list(zip(cutoffs.tolist(), counts.tolist(), strict=True))
 
 
@@ -61,16 +67,21 @@ def columns_made_from_items(context: BlockContext) -> Plan[dict[str, str]]:
     dataset = tables.dataset
     window = context.questions.window
     assert window
-    if not (dataset.tables[context.of].files and (own := attributes(dataset, context.of))):
+    if not (dataset.tables[context.of].files and (entity_columns := attributes(dataset, context.of))):
         return {}
-    events = dataset.tables[window.column[0]].rows
+    event_table, _ = window.column
+    events = dataset.tables[event_table].rows
     share = min(_CHECKED_ENTITIES / max(dataset.tables[context.of].rows, 1), _CHECKED_EVENTS / events, 1)
-    drawn = EntitySample(context.of, share)
-    entities = drawn.among((yield from tables.keyed(context.of, own, only=[ID])), ID)
+    sample = EntitySample(context.of, share)
+    entities = sample.among((yield from tables.keyed(context.of, entity_columns, only=[ID])), ID)
     check = partial(
         _check_columns,
-        entities=(yield from tables.joins.gather(entities.map(partial(with_records, table=context.of, columns=own)))),
-        events=(yield from tables.joins.gather(drawn.among(window.events.where(pc.field(ITEM).is_valid()), ENTITY))),
+        entities=(
+            yield from tables.joins.gather(
+                entities.map(partial(with_records, table=context.of, columns=entity_columns))
+            )
+        ),
+        events=(yield from tables.joins.gather(sample.among(window.events.where(pc.field(ITEM).is_valid()), ENTITY))),
         at=window.at,
         dataset=dataset,
     )
@@ -91,9 +102,11 @@ def ends_of(job: ListJob, context: BlockContext) -> Plan[Ends]:
         return ONE_KIND if item_table == context.of else TWO_KINDS
     window = context.questions.window
     assert window
-    drawn = EntitySample(context.of, min(_CHECKED_EVENTS / dataset.tables[window.column[0]].rows, 1) ** 0.5)
+    event_table, _ = window.column
+    # An event is kept only if both its entity and its item are sampled, so each is sampled at the root of the share.
+    sample = EntitySample(context.of, min(_CHECKED_EVENTS / dataset.tables[event_table].rows, 1) ** 0.5)
     earlier = window.events.where(pc.field(ITEM).is_valid() & (pc.field(TIME) < window.at))
-    events = yield from context.tables.joins.gather(drawn.among(drawn.among(earlier, ENTITY), ITEM))
+    events = yield from context.tables.joins.gather(sample.among(sample.among(earlier, ENTITY), ITEM))
     return Ends(*(yield from context.tables.joins.run([partial(_judge_ends, events=events)]))[0].info)
 
 
@@ -109,26 +122,34 @@ def read_sources(job: ListJob, context: BlockContext, left_out: Collection[str],
     dataset = tables.dataset
     window = context.questions.window
     assert window
-    own = attributes(dataset, context.of, is_own=True)
-    own = [column for column in own if str(Origin(context.of, column.name)) not in left_out]
+    entity_columns = attributes(dataset, context.of, is_own=True)
+    entity_columns = [column for column in entity_columns if str(Origin(context.of, column.name)) not in left_out]
     entities = None
-    if dataset.tables[context.of].files and own:
-        entities = yield from tables.joins.route((yield from tables.keyed(context.of, own, only=[ID])), ID)
+    if dataset.tables[context.of].files and entity_columns:
+        entities = yield from tables.joins.route((yield from tables.keyed(context.of, entity_columns, only=[ID])), ID)
     items = None
     if (item_table := job.task.item_table(dataset)) and dataset.tables[item_table].files:
         columns = attributes(dataset, item_table, is_own=True)
         items = yield from tables.joins.gather((yield from tables.keyed(item_table, columns, only=[ID], spelled=[ID])))
-    elif ends.self_listing == "never":  # Whoever has had an item can be listed, even before anybody has had it.
-        named = yield from read_entities(tables, context.of, job.task.rows.routes[0], window.events)
-        items = yield from tables.joins.gather(named)
+    elif ends.self_listing == "never":
+        # The items are entities, so every entity is a possible item, even one that no event has yet named as an item.
+        all_entities = yield from read_entities(tables, context.of, job.task.rows.routes[0], window.events)
+        items = yield from tables.joins.gather(all_entities)
     events = window.events.where(pc.field(ITEM).is_valid())
     if ends.self_listing == "never":
         events = events.where(pc.field(ITEM) != pc.field(ENTITY))
-    received = None
+    reversed_events = None
     if ends.reads_reverse_pairs:
-        received = yield from tables.joins.route(replace(events.map(_reversed), by=None), ENTITY)
+        # With the two ends swapped, the events say who has had each entity as an item.
+        reversed_events = yield from tables.joins.route(replace(events.map(_reversed), by=None), ENTITY)
+    # How active an item is as an entity is a feature too, except for older saved models ("by habit"), which were fitted
+    # without it.
     return Sources(
-        events, entities, items, received, counts_own_events=bool(received) and ends.self_listing != "by habit"
+        events,
+        entities,
+        items,
+        reversed_events,
+        counts_own_events=bool(reversed_events) and ends.self_listing != "by habit",
     )
 
 
@@ -152,7 +173,11 @@ def read_allowed_items(job: ListJob, context: BlockContext) -> Plan[Piece | None
     if not job.among:
         return None
     table, column = job.among
-    return (yield from context.tables.joins.gather(scan(table, [column], [column], 16, partial(_read_ids, column))))
+    return (
+        yield from context.tables.joins.gather(
+            scan(table, [column], [column], _ID_ROW_BYTES, partial(_read_ids, column))
+        )
+    )
 
 
 def _read_ids(column: str, batch: Batch, order: np.ndarray) -> pa.Table:

@@ -1,4 +1,9 @@
-"""Timed questions that ask for a list, as a task of the prediction pipeline. Its examples are candidate items."""
+"""Top-k recommendation as a task of the prediction pipeline.
+
+A *question* is one entity at one cutoff, and its answer is a *list* of the k items that the entity is likeliest to have
+in the following window. Past questions have known outcomes, and their candidate items are the training examples. Open
+questions are the ones to predict. `graphops.recommend` generates the candidates, and a ranker orders them.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -56,21 +61,23 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ListTask(TimedTask[ListFeatures]):
-    """For each entity, the items that it is likeliest to have in the next window."""
+    """Recommends to each entity the items that it is likeliest to have in the next window."""
 
     job: ListJob
-    cutoffs: Sequence[float]  # of the past questions that are learnt from
+    cutoffs: Sequence[float]  # the cutoffs of the training examples
     settings: ListSettings
-    ends: Ends
+    ends: Ends  # whether the items are entities too, as with people who write to people
 
     @staticmethod
     def of(job: ListJob, context: BlockContext) -> Plan["ListTask"]:
         """Sample the latest past questions that have any item, and add block features to them and the open ones."""
         joins = context.tables.joins
         question = job.task.question
+        # `most_learnt` is the largest number of past questions to train on.
         cutoffs = yield from cutoffs_to_learn_from(context, job.most_learnt)
         if not (cutoffs or job.model):
             raise _nothing_to_learn(question.new)
+        # The raw label is positive if the entity had any item in the window.
         is_past = (pc.field(RAW_LABEL) > 0) & pc.field(CUTOFF).isin(pa.array(cutoffs, pa.float64()))
         wanted = replace(context.questions, rows=context.questions.rows.where(pc.field(IS_OUTPUT) | is_past))
         rows, counts = yield from sample_questions(job, joins, wanted)
@@ -98,8 +105,8 @@ class ListTask(TimedTask[ListFeatures]):
         *past, today = yield from build_catalogues(self.joins, sources, moments, self.job.job.seed)
         write = partial(write_examples, catalogues=past, settings=self.settings)
         examples = yield from self._for_each_shard(write, _HAS_LABEL, sources)
-        figures = next(chain.from_iterable(receipt.info for receipt in examples), [])
-        if not (figures or self.job.model):
+        feature_names = next(chain.from_iterable(receipt.info for receipt in examples), [])
+        if not (feature_names or self.job.model):
             raise _nothing_to_learn(self.settings.new)
         return ListFeatures(
             folds=self.validation.folds,
@@ -110,17 +117,20 @@ class ListTask(TimedTask[ListFeatures]):
             catalogues=past,
             today=today,
             shards=refs(examples),
-            figures=[(source, name) for source, name in figures],
+            figures=[(source, name) for source, name in feature_names],
             open_questions=self.counts.open,
-            holds=self.job.fit_bytes(self.counts.to_learn),
+            holds=self.job.fit_bytes(self.counts.to_learn),  # the memory for fitting one ranker
         )
 
     def write(self, trained: Trained[ListFeatures], staging: Location) -> Plan[StagedAnswers]:
+        """Write the lists of the open questions and of the backtest to `staging`, and summarise them."""
         table = trained.table
         item_type = yield from item_id_type(self.job, self.context, table.sources)
         lists = Lists(table, trained.models, self.context.questions.id_type, item_type)
+        # A saved model keeps its feature importances under the name `reasons`. Without any, they are measured now.
         importance = [group for group in self.job.model.reasons if isinstance(group, dict)] if self.job.model else []
         importance = importance or (yield from self.joins.run([partial(_measure_importance, lists)]))[0].info
+        # This `reasons` is the number of explanations to write beside each recommended item.
         lists = replace(lists, reasons=self.job.settings.reasons, importance=importance)
         among = yield from read_allowed_items(self.job, self.context)
         intact = partial(is_staged, staging=staging)
@@ -129,6 +139,7 @@ class ListTask(TimedTask[ListFeatures]):
         backtests = [partial(_write_backtest, lists, staging)] if table.figures else []
         backtest = yield from self.joins.run(backtests, intact=intact)
         (summary,) = yield from self.joins.run([partial(_summarise, lists, refs(written))])
+        # The lists go to the same output folder as the nearest neighbours of a graph job do.
         parts = {
             folder: [staging / receipt.info["name"] for receipt in receipts]
             for folder, receipts in (("neighbours", written), ("backtest", backtest))
@@ -154,10 +165,12 @@ class ListTask(TimedTask[ListFeatures]):
         questions = self.blocks.rows.where(is_wanted)
         if sources.entities:
             questions = yield from self.joins.join(questions, ID, sources.entities, ID, _with_entity_columns)
-        reverse = sources.received.pieces if sources.received else [None] * len(questions.pieces)
+        reversed_events = sources.received.pieces if sources.received else [None] * len(questions.pieces)
         works = (
-            partial(work, questions=own, events=events, received=received)
-            for own, events, received in zip(questions.pieces, sources.events.pieces, reverse, strict=True)
+            partial(work, questions=shard_questions, events=events, received=received)
+            for shard_questions, events, received in zip(
+                questions.pieces, sources.events.pieces, reversed_events, strict=True
+            )
         )
         return (yield from self.joins.run(works, **declared))
 
@@ -172,8 +185,8 @@ def _feature_columns(sample: Piece, writer: BundleWriter) -> Columns:
 
 
 def _with_entity_columns(rows: pa.Table, entities: pa.Table) -> pa.Table:
-    found = entities.take(matches(rows[ID], entities[ID]))
-    return extended(rows, {name: found[name] for name in found.column_names if is_feature(name)})
+    matched = entities.take(matches(rows[ID], entities[ID]))
+    return extended(rows, {name: matched[name] for name in matched.column_names if is_feature(name)})
 
 
 def _measure_importance(lists: Lists, writer: BundleWriter) -> list[Importance]:

@@ -16,7 +16,10 @@ from graphops_workflows.stages.write import Staged
 def stage_monitoring(
     job: ResolvedJob, whole: GraphVariant, staged: Staged, outside: Mapping[str, Stored], staging: Location
 ) -> Plan[tuple[Monitoring | None, dict[str, Location]]]:
-    """Return what is watched, and the staged files by name. Outside vectors are watched whether or not they won."""
+    """Return a description of the monitored embeddings, and the staged files by name.
+
+    `outside` holds the vectors that the user made elsewhere. They are monitored even if another embedding won.
+    """
     context = whole.context
     of_outside = yield from side_by_side(
         summarise_outside_vectors(context, stored.key, stored.matrix) for stored in outside.values()

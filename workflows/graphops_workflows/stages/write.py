@@ -1,4 +1,8 @@
-"""Computing all rows of the chosen results, and writing them and the outputs that are made from them."""
+"""Computing all rows of the chosen results, and writing them and the outputs that are made from them.
+
+A *result* is one candidate embedding at one depth. Files go to the `staging` folder, from which a later step publishes
+them. *Outside* vectors are those that the user made elsewhere.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -50,17 +54,18 @@ def write_results(
     full = {**scored, **(yield from whole.embed(wanted, [ALL_ROWS, Anchors.name]))}
 
     def write(output: Output, name: ResultName) -> Plan[Written]:
-        is_own = name.candidate not in job.outside and not job.linked  # A ranker embeds the edge table again.
-        if isinstance(output, Neighbours) and output.is_reranked(context.graph, job.similarity) and is_own:
+        # Training a ranker needs the embedding again, without some of the edges.
+        can_embed_again = name.candidate not in job.outside and not job.linked
+        if isinstance(output, Neighbours) and output.is_reranked(context.graph, job.similarity) and can_embed_again:
             retrieved = Retrieved(whole.exprs[name], job.inputs)
             return (yield from output.write_reranked(context, full[name], staging, retrieved))
-        own_context = yield from _context_for(job, context, output, name)
-        return (yield from output.write(own_context, full[name], staging, job.similarity))
+        output_context = yield from _context_for(job, context, output, name)
+        return (yield from output.write(output_context, full[name], staging, job.similarity))
 
     writing = (write(output, name) for output, name in choice.outputs.items())
     # Outside vectors are monitored in their original form, by `stage_monitoring`.
-    own = [name for name in choice.saved if name.candidate not in job.outside]
-    watched = sorted(own, key=lambda name: name != choice.recommended)[:_MAX_MONITORED]
+    computed_here = [name for name in choice.saved if name.candidate not in job.outside]
+    watched = sorted(computed_here, key=lambda name: name != choice.recommended)[:_MAX_MONITORED]
     saving = (
         save(
             context,
@@ -78,7 +83,7 @@ def write_results(
     vectors = dict(zip(choice.saved, saved, strict=True))
     outputs = dict(zip(choice.outputs, written, strict=True))
     parts = {f"embeddings/{name}": each.parts for name, each in vectors.items()}
-    parts |= {output.folder: found.parts for output, found in outputs.items()}
+    parts |= {output.folder: output_files.parts for output, output_files in outputs.items()}
     rows = vectors[choice.recommended].rows if choice.recommended in vectors else None
     return Staged(parts, outputs, full, rows, {name: vectors[name].summaries for name in watched})
 
