@@ -70,6 +70,7 @@ class Embedded:
             for readout, arrays in zip(self.readouts, fitted, strict=True):
                 blocks = readout.apply(blocks, arrays)
             (block,) = blocks
+            # A block is (values, exponent). The power of two is multiplied in, so the result has the exponent 0.
             return Scaled(true_values(*block))
 
         return read

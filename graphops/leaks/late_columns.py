@@ -41,9 +41,8 @@ from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first
 _EARLIER_STRETCHES = 5
 _PERIODS = 12  # A column is judged by what it predicts within a period, so that a common trend does not count.
 _NEARLY_NONE = 0.1  # Up to this share, a column counts as empty, or a value as gone.
-_HINT_P_VALUE = (
-    0.1  # A decline with a p-value below this need not be significant, but keeps its column from being proven safe.
-)
+# A decline with a p-value below this need not be significant, but keeps its column from being proven safe.
+_HINT_P_VALUE = 0.1
 
 # These are the kinds of column that point to something. An "end" is one of two columns that name the same kind of
 # thing, such as the home and the away team.
@@ -98,6 +97,9 @@ def _find(writer: BundleWriter, sample: Piece, kinds: dict[str, str], preferred:
     """Judge each column, and choose the date that says when outcomes became known.
 
     `preferred` holds the outcome's own columns, whose dates are the likeliest to say so.
+
+    A column gets a reason to be left out, or is `proven` to exist before the outcome, or else stays as `unchecked`,
+    because it could do little harm. The chosen date column is returned as `known`.
     """
     rows = _Sample(newest_first(sample))
     result = LateColumns(reasons={}, proven=[], unchecked=[], empty=[], known=None)
@@ -155,8 +157,8 @@ class _Sample:
         """The sets of rows to compare, under the names "open" and "newest".
 
         Each list holds the positions of those rows, followed by evenly spaced stretches of settled rows. A stretch
-        stands for about as many of the table's rows as the first set does. The newest rows reach back to the median
-        open row.
+        stands for about as many of the table's rows as the first set does. The "newest" rows are all rows, open or
+        settled, that are at least as new as the median open row.
         """
         open_rows = np.flatnonzero(self.is_open)
         if not len(open_rows):
@@ -208,12 +210,14 @@ class _Column:
         """Yield each decline of a value, with the name of the rows that lack it."""
         for name, stretches in self.sample.comparisons.items():
             values = [self.values[rows] for rows in stretches]
-            # Old parents give way to new ones, as last year's courses do. Only a placeholder is suspect in a link.
-            has_values = (
+            # The values of a foreign key change naturally, as last year's courses give way to this year's. So they are
+            # compared only if one value fills most of the tested rows, as a placeholder would. Otherwise only the
+            # shares of empty cells are compared.
+            compares_values = (
                 self.kind not in _LINK_KINDS or np.unique(values[0], return_counts=True)[1].max() > len(values[0]) / 2
             )
             has_extremes = self.is_number and name == "newest"
-            for flags in value_flags(values, has_values=has_values, has_extremes=has_extremes):
+            for flags in value_flags(values, has_values=compares_values, has_extremes=has_extremes):
                 # Open rows are a biased sample, with too many slow payers for example. So among them a value counts
                 # only if it has nearly gone.
                 if (decline := decline_of(flags)) and (name == "newest" or _has_gone(decline)):
@@ -259,8 +263,10 @@ class _Column:
     def explained(self) -> float:
         """The largest share of an outcome's variance that the column explains.
 
-        A link, or a column with many values, says whom a row is about, which is meant to predict. There only a missing
-        value or the commonest one counts, as either may be a placeholder.
+        A foreign key, or a column with many values, identifies something such as the customer, and it is no leak that
+        some customers pay later than others. In such a column, only two things count as possible placeholders: a
+        missing value, and a value that most rows have. An "end" holds one of the row's two parties, such as a team, so
+        its commonest value is not taken for a placeholder.
         """
         values = self.values[~self.sample.is_open]
         if self.is_number:

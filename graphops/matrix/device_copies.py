@@ -28,7 +28,7 @@ def device_copy(device: str, key: Hashable, size: int, load: Callable[[], T]) ->
 def stored_array(device: str, ref: BundleRef, name: str) -> Array:
     """Return a bundle's array on a device, through the GPU cache. It must not be modified."""
     bundle = Bundle(ref)
-    if device == "cpu" or ref.held:
+    if device == "cpu" or ref.held:  # a `held` bundle lives in memory and not in a file, and is not cached
         return on_device(bundle.array(name), device)
     return device_copy(device, (ref, name), bundle.index[name]["size"], lambda: on_device(bundle.array(name), device))
 

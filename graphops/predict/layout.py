@@ -1,4 +1,8 @@
-"""The features of a node predictor: their order, how they are computed, and the names that users see."""
+"""The features of a node predictor: their order, how they are computed, and the names that users see.
+
+A *relation* is one group of edge types in one direction. A node's *own* features come from its columns, and their
+*brief* form has few enough columns to be averaged over the neighbours.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,8 +61,10 @@ def label_columns(hops: Hops) -> Array:
     count = hops.degrees.count[:, None]
     labels, known, beliefs = xp.hsplit(hops.near * count, [width, width + 1])
     far_labels, far_known, far_beliefs = xp.hsplit(hops.far, [width, width + 1])
+    # The constants in the denominators are the pseudo-counts that shrink the means.
     columns = [labels / (known + 0.5), far_labels / (far_known + 0.05), beliefs / count.clip(1), far_beliefs]
-    # Subtracting a node's own label from the second hop leaves a rounding error, which could leak it to trees.
+    # The result is rounded, because subtracting a node's own label from the second hop leaves a tiny error, from which
+    # trees could read that label. Adding 0.0 turns -0.0 into 0.0.
     return xp.hstack([*columns, xp.arcsinh(beliefs), xp.log1p(known.clip(0))]).round(decimals=3) + 0.0
 
 
@@ -108,6 +114,8 @@ class FeatureLayout:
         ]
         features += [(name, own_role) for name in self.own]
         features += [] if self.is_tabular else [(name, Role.NARROW) for name in self.brief]
+        # `around_columns` has three statistics of each brief column, and five of the degrees. `label_columns` has five
+        # of each label column, and one count.
         features += [(name, statistic_role) for name in [*neighbour_names * 3, *[DEGREES] * 5] * self.relations]
         return (
             features + [(NEIGHBOURS_LABELS, statistic_role | Role.LABELS)] * (5 * self.label_width + 1) * self.relations

@@ -1,6 +1,9 @@
 """Detects whether external embeddings were trained on the same labels or edges that would be used to test them.
 
 The thresholds are judgements. A detection only makes the run ask the user to state `trained_on`.
+
+External embeddings are vectors that the user made elsewhere. A *probe* is a linear model that predicts the labels from
+them.
 """
 
 import math
@@ -31,7 +34,7 @@ _MIN_NODES = 100
 # On Cora and Amazon Photo, embeddings of the nodes' text reach about 0.6, and those trained on the edges 0.79 or more.
 _SUSPICIOUS_AUC = 0.72
 _LOW_CONFIDENCE_QUANTILE = 0.02  # Confidence is low if it is below this quantile of the training nodes' confidence.
-_SUSPICIOUS_SHARE = 0.1  # This share of the other nodes has low confidence only if the two groups differ.
+_SUSPICIOUS_SHARE = 0.1  # It is suspicious if more than this share of the other nodes has low confidence.
 _HIGH_SKILL = 0.85  # A skill score is 0 for chance and 1 for perfect predictions.
 _PERFECT_SKILL = 0.99
 _MIN_SEPARATION = 0.8  # The share of variance between two clusters. Halving a normal distribution gives 0.64.
@@ -78,7 +81,7 @@ class _ProbeOutput(NamedTuple):
     output: np.ndarray
     confidence: np.ndarray
     labels: np.ndarray
-    lengths: np.ndarray
+    lengths: np.ndarray  # The norms of the nodes' vectors.
     degrees: np.ndarray
     is_training: np.ndarray  # The external model may have been trained on these nodes' labels.
 
@@ -146,12 +149,10 @@ def _label_evidence(context: Context, vectors: Matrix) -> str | None:
     confident, unconfident = (np.flatnonzero(is_training)[is_high == side] for side in (True, False))
     if separation < _MIN_SEPARATION or min(len(confident), len(unconfident)) < _MIN_NODES:
         return None
-    is_explained_by_degree = (
-        auc(probed.degrees[confident], probed.degrees[unconfident]).estimate.value or 0
-    ) > _SUSPICIOUS_AUC
-    is_contrast = (probed.skill(confident).value or 0) > _PERFECT_SKILL and (
-        probed.skill(unconfident).value or 0
-    ) < _HIGH_SKILL
+    degree_auc = auc(probed.degrees[confident], probed.degrees[unconfident]).estimate.value or 0
+    is_explained_by_degree = degree_auc > _SUSPICIOUS_AUC
+    is_nearly_perfect = (probed.skill(confident).value or 0) > _PERFECT_SKILL
+    is_contrast = is_nearly_perfect and (probed.skill(unconfident).value or 0) < _HIGH_SKILL
     if is_contrast and not is_explained_by_degree:
         return f"they predict {is_high.mean():.0%} of the labelled nodes almost perfectly, and the rest far worse"
     return None
@@ -167,13 +168,13 @@ def _confidence(kind: TargetKind, output: np.ndarray, mean: np.ndarray) -> np.nd
 
 def _share_below_at_equal_degree(values: np.ndarray, is_reference: np.ndarray, degrees: np.ndarray) -> float:
     """Return the share of the other nodes whose value is among the lowest of the reference nodes of their degree."""
-    bins = np.frexp(degrees)[1]
+    bins = np.frexp(degrees)[1]  # the binary exponent, so that each bin spans a doubling of the degree
     is_below = [np.empty(0, bool)]
     for number in np.unique(bins):
         if len(reference := values[(bins == number) & is_reference]) >= _MIN_NODES:
             is_below.append(values[(bins == number) & ~is_reference] < np.quantile(reference, _LOW_CONFIDENCE_QUANTILE))
-    found = np.concatenate(is_below)
-    return float(found.mean()) if len(found) >= _MIN_NODES else 0.0
+    all_below = np.concatenate(is_below)
+    return float(all_below.mean()) if len(all_below) >= _MIN_NODES else 0.0
 
 
 def _otsu_split(values: np.ndarray) -> tuple[np.ndarray, float]:
@@ -206,9 +207,8 @@ def _edge_evidence(context: Context, vectors: Matrix) -> str | None:
     is_usable &= node_vectors.any(axis=1) & neighbour_vectors.any(axis=1) & negative_vectors.any(axis=1)
     if is_usable.sum() < _MIN_NODES:
         return None
-    share = ((node_vectors * neighbour_vectors).sum(axis=1) > (node_vectors * negative_vectors).sum(axis=1))[
-        is_usable
-    ].mean()
+    is_neighbour_closer = (node_vectors * neighbour_vectors).sum(axis=1) > (node_vectors * negative_vectors).sum(axis=1)
+    share = is_neighbour_closer[is_usable].mean()
     if share <= _SUSPICIOUS_AUC:
         return None
     return f"they put a node closer to its neighbour than to an unlinked node nearby in {share:.0%} of the cases"

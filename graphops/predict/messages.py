@@ -56,12 +56,13 @@ Labels = Callable[[np.ndarray], ExampleArrays]
 def fit_belief(head: BlendingHead, examples: Examples, width: int) -> dict[str, np.ndarray]:
     """Fit the linear model of beliefs, and the encoding of labels as `width` columns.
 
-    It reads only a few features that no label enters, so a node's label cannot leak back through its neighbours.
+    The model reads only a few features, none of which depends on a label, so a node's label cannot leak back through
+    its neighbours. Labels with more columns than `width` are encoded by a random projection.
     """
     narrow = replace(examples, roles=np.where(examples.roles & Role.NARROW, Role.AROUND | Role.NARROW, 0))
     y = labels_as_matrix(examples.y, examples.columns)
     _, scaling = head.standardise(examples)
-    projection = np.eye(examples.columns)[:, -width:]
+    projection = np.eye(examples.columns)[:, -width:]  # of two classes, one column is enough
     if examples.columns > max(width, 2):
         projection = generator(0, "labels").standard_normal((examples.columns, width)) / width**0.5
     encoding = {
@@ -106,10 +107,13 @@ def _open_messages(
     reader = InputReader(inputs)
     fitted = [stored_on(reader.device, ref, BELIEF) for ref in beliefs]
 
-    def make(rows: slice) -> Array:
+    def of_rows(rows: slice) -> Array:
         x = reader.label_free(rows, with_embedding=False)
-        known = labels(np.arange(rows.start, rows.stop))
-        copies = (messages_of(fitted[i], kind, x, known["labels"], folds.known_to(known, i)) for i in folds.models)
-        return namespace(x).hstack(list(copies))
+        example_arrays = labels(np.arange(rows.start, rows.stop))
+        by_model = (
+            messages_of(fitted[i], kind, x, example_arrays["labels"], folds.known_to(example_arrays, i))
+            for i in folds.models
+        )
+        return namespace(x).hstack(list(by_model))
 
-    return make
+    return of_rows

@@ -1,4 +1,7 @@
-"""Computes one-hop and two-hop means, and statistics of the neighbours' degrees, for every node of a stored graph."""
+"""Computes one-hop and two-hop means, and statistics of the neighbours' degrees, for every node of a stored graph.
+
+A *relation* is the edges of all types, or of one group of types, in one direction. Each gets its own means.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +27,8 @@ from graphops.runtime.units import Plan, side_by_side
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 
+_ALWAYS_RETURNS = 0.999  # If a walk of two steps returns with this probability or more, the node has no second hop.
+
 
 @dataclass(frozen=True)
 class NeighbourMean(Aggregator):
@@ -47,6 +52,7 @@ def relations_of(context: Context, limit: int) -> Plan[list[EdgeRelation]]:
     graphs = yield from relation_graphs(
         context.workspace, whole, relations_within(whole, limit) if whole.edges.count else []
     )
+    # In a directed graph the two directions of a relation are adjacent, so flipping the lowest bit gives the reverse.
     reversed_graphs = [graphs[number ^ 1] for number in range(len(graphs))] if whole.directed else graphs
 
     def relation(graph: StoredGraph, back: StoredGraph) -> Plan[EdgeRelation]:
@@ -106,10 +112,10 @@ def _open_degrees(graph: StoredGraph, back: StoredGraph, every: Sequence[StoredG
         total = sum(np.diff(each.adjacency().row_starts(shard)) for each in every)
         return np.log1p(total).astype(np.float32)
 
-    logs = graph.by_node(f"log degrees in {len(every)} relations of {every[0].key}", log_degrees)
+    log_degree_of = graph.by_node(f"log degrees in {len(every)} relations of {every[0].key}", log_degrees)
     inverse_sums = graph.by_node(f"shares in {graph.key}", lambda shard: inverse(forwards[shard].weight_sums()))
 
-    def make(rows: slice) -> np.ndarray:
+    def of_rows(rows: slice) -> np.ndarray:
         shard = int(np.searchsorted(graph.starts, rows.start, "right")) - 1
         shard_rows = np.arange(rows.start, rows.stop) - graph.starts[shard]
         edges = forwards[shard].take(shard_rows)
@@ -122,9 +128,9 @@ def _open_degrees(graph: StoredGraph, back: StoredGraph, every: Sequence[StoredG
         returning = Shard(0, round_trip_weights.indptr, round_trip_weights.indices).reduce_rows(
             np.add, round_trip_weights.data * inverse_sums[round_trip_weights.indices]
         )
-        return np.column_stack(degree_statistics(edges, logs, returning * inverse_sums[rows]))
+        return np.column_stack(degree_statistics(edges, log_degree_of, returning * inverse_sums[rows]))
 
-    return make
+    return of_rows
 
 
 @dataclass(frozen=True)
@@ -149,8 +155,12 @@ class NeighbourhoodMeans:
             hops = []
             for each, (near, two_hop) in zip(statistics, means, strict=True):
                 returning = each.returning[:, None]
+                # The share `returning` of the two-hop mean is the node's own value. It is subtracted, and the rest is
+                # rescaled to a mean.
                 far = namespace(returning).where(
-                    returning < 0.999, (two_hop[rows, columns] - returning * own_values) / (1 - returning).clip(1e-3), 0
+                    returning < _ALWAYS_RETURNS,
+                    (two_hop[rows, columns] - returning * own_values) / (1 - returning).clip(1e-3),
+                    0,
                 )
                 hops.append(Hops(each, near[rows, columns], far))
             return hops

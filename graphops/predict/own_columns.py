@@ -59,7 +59,7 @@ def own_columns(context: Context, *, with_brief: bool = True) -> Plan[OwnColumns
 
 
 def _scaled(context: Context, form: str, dim: int) -> Plan[Stored]:
-    """Scale the node features to at most `dim` columns, with a saved model's scaling if there is one."""
+    """Scale the node features to at most `dim` columns, with the scaling of the saved model (`kept`) if it has one."""
     table = ScaledFeatures(dim).on(context.graph.size)
     kept = context.workspace.kept
     prefix = f"own/{form}/"
@@ -75,6 +75,6 @@ def column_names(encoding: Features, table: Stored | None) -> tuple[str, ...]:
     if table is None:
         return ()
     if table.width <= encoding.width:
-        mixed = encoding.columns[0].name if len(encoding.columns) == 1 else "own columns"
-        return (*[mixed] * (table.width - 1), DEGREES)
+        component_name = encoding.columns[0].name if len(encoding.columns) == 1 else "own columns"
+        return (*[component_name] * (table.width - 1), DEGREES)
     return (*(encoding.columns[owner].name for owner in encoding.owners()), DEGREES)

@@ -2,6 +2,9 @@
 
 They let a saved model predict for a new node without reading the graph again. Each field is a name, a NumPy type and a
 number of values.
+
+`PASSED_ON` is the table of the values that a node passes to its neighbours. A node's *message* is its label, or an
+estimate of it (see `predict.messages`).
 """
 
 import numpy as np

@@ -94,11 +94,11 @@ def open_passed_on(graph: StoredGraph, models: Models) -> Callable[[slice], Valu
 
     def values(rows: slice) -> Values:
         hops = around(rows)
-        brief = inputs.own.read(rows, rows.stop - rows.start, reader.device)[1]
+        _, brief = inputs.own.read(rows, rows.stop - rows.start, reader.device)
         near = [
             block
-            for pair in zip(hops, reader.messages(rows, final_model), strict=True)
-            for block in (pair[0].near, pair[1].near)
+            for of_features, of_messages in zip(hops, reader.messages(rows, final_model), strict=True)
+            for block in (of_features.near, of_messages.near)
         ]
         xp = namespace(brief)
         own = [brief, sent[rows, slice(final_model * width, None)]]
@@ -125,8 +125,8 @@ class SavedLabels:
         rows = self.kept.rows(LABELS)
         assert rows
         labels = unlabelled_rows(saved_target(self.kept), len(nodes))
-        (found, stored) = rows.find(keys)
-        labels[found] = stored["label"].reshape(-1, *labels.shape[1:])
+        (is_saved, stored) = rows.find(keys)
+        labels[is_saved] = stored["label"].reshape(-1, *labels.shape[1:])
         return {"keys": keys, "labels": labels}
 
 

@@ -61,18 +61,22 @@ def as_array(value: object) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Scaler:
-    """Imputes and scales features.
+    """Imputes missing values with the column's mean, and scales the features.
 
-    Its output has the `scaled` columns, a missing-value flag for each group that has any, and then the `plain` columns,
-    which are only scaled linearly. Vectors are plain, to preserve their distances. Past amounts of the target appear in
-    both forms.
+    The output has three parts, in this order. The `scaled` columns are scalars, transformed as `fit_scaling` chooses.
+    Then comes a missing-value flag for each feature group that has missing values. The `plain` columns are only centred
+    and multiplied by a constant.
+
+    Vectors are plain, to preserve their distances. The *amounts*, which are earlier values of the quantity to predict,
+    such as last month's spending, appear in both forms. The plain form lets a linear model predict in proportion to
+    them.
     """
 
     arrays: Arrays
 
     @staticmethod
     def fit(rows: pa.Table, names: Sequence[str], amounts: Sequence[str] = ()) -> "Scaler":
-        """Fit a scaler on the columns `names`, of which `amounts` are past amounts of the target.
+        """Fit a scaler on the columns `names`, of which `amounts` are earlier values of the quantity to predict.
 
         A column that is constant in these rows is left out, so that one which only later rows fill changes nothing.
         """
@@ -83,14 +87,16 @@ class Scaler:
         has_missing = ~np.isfinite(x).all(axis=0) & np.isfinite(x).any(axis=0)
         source_columns = np.repeat(np.arange(len(all_columns)), widths)
         groups = groups_of(all_columns)
+        # A constant column still says something if it is sometimes missing. It is kept if nothing else in its group
+        # varies.
         only_missing_varies = has_missing & ~np.isin(groups, groups[varies])
         is_kept = np.bincount(source_columns, varies | only_missing_varies, len(all_columns)) > 0
         columns = [each for each, keep in zip(all_columns, is_kept, strict=True) if keep]
-        kept = is_kept[source_columns]
-        x = x[:, kept]
-        varies = varies[kept]
-        has_missing = has_missing[kept]
-        groups = groups[kept]
+        is_kept_in_matrix = is_kept[source_columns]
+        x = x[:, is_kept_in_matrix]
+        varies = varies[is_kept_in_matrix]
+        has_missing = has_missing[is_kept_in_matrix]
+        groups = groups[is_kept_in_matrix]
 
         is_known = np.isfinite(x)
         fill = np.where(is_known, x, 0).sum(axis=0, dtype=np.float64) / is_known.sum(axis=0).clip(1)
@@ -99,23 +105,26 @@ class Scaler:
             bool
         )
         scaled = np.flatnonzero(varies & ~is_vector)
-        unscaled = np.flatnonzero(varies & (is_vector | is_amount))
+        linear = np.flatnonzero(varies & (is_vector | is_amount))
         flagged = list(dict.fromkeys(groups[has_missing]))
-        deviations = np.where(is_known[:, unscaled], x[:, unscaled], fill[unscaled]).std(axis=0)
-        for group in np.unique(groups[unscaled][is_vector[unscaled]]):
-            deviations[groups[unscaled] == group] = np.linalg.norm(deviations[groups[unscaled] == group])
+        deviations = np.where(is_known[:, linear], x[:, linear], fill[linear]).std(axis=0)
+        # All columns of a vector share one divisor, the root of their total variance, so that its shape is kept.
+        for group in np.unique(groups[linear][is_vector[linear]]):
+            deviations[groups[linear] == group] = np.linalg.norm(deviations[groups[linear] == group])
         arrays = {
             "columns": as_array(columns),
             "flagged": as_array(flagged),
-            "groups": as_array([*groups[scaled], *flagged, *groups[unscaled]]),
+            "groups": as_array([*groups[scaled], *flagged, *groups[linear]]),
+            # The roles tell each predictor how to treat a column. `OWN` columns are scaled together, trees may split on
+            # `NARROW` ones, and each `AROUND` column is standardised separately.
             "roles": np.array(
                 [Role.OWN | Role.NARROW] * (len(scaled) + len(flagged))
-                + [Role.EMBEDDING if each else Role.AROUND for each in is_vector[unscaled]],
+                + [Role.EMBEDDING if each else Role.AROUND for each in is_vector[linear]],
                 np.int64,
             ),
             "fill": fill.astype(np.float32),
             "scaled": scaled,
-            "plain": unscaled,
+            "plain": linear,
             "factors": (1 / deviations).astype(np.float32),
         }
         sample, _ = Scaler(arrays)._impute(x[:: -(-len(x) // _FITTED_ROWS)])
@@ -134,11 +143,13 @@ class Scaler:
         return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
     def __call__(self, rows: pa.Table) -> np.ndarray:
-        to_scale, unscaled = self._impute(as_matrix(rows, self.columns))
+        to_scale, linear = self._impute(as_matrix(rows, self.columns))
         scaling = {
             name.removeprefix("scaling/"): values for name, values in self.arrays.items() if name.startswith("scaling/")
         }
-        x = np.hstack([apply_scaling(to_scale, scaling) - scaling["mean"], unscaled])
+        x = np.hstack([apply_scaling(to_scale, scaling) - scaling["mean"], linear])
+        # Only a model that was migrated from format 2 has a `mixing` matrix, which rebuilds the columns that it
+        # expects.
         return np.ascontiguousarray(x @ self.arrays["mixing"] if "mixing" in self.arrays else x, np.float32)
 
     def _impute(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -95,7 +95,10 @@ class Trial(NamedTuple):
 def blend_arrays(
     logits: Mapping[str, np.ndarray], y: np.ndarray, kind: TargetKind, distinct_share: float = 1.0
 ) -> dict[str, np.ndarray]:
-    """Fit the members' weights and the bias, drop the members with a small weight, and fit the rest again."""
+    """Fit the members' weights and the bias, drop the members with a small weight, and fit the rest again.
+
+    `distinct_share` is the number of distinct entities as a share of the rows. A lower one keeps the weights more even.
+    """
     spreads = _PRIOR_SPREADS[0] * distinct_share**0.5, _PRIOR_SPREADS[1]
 
     def blend_of(names: list[str]) -> Blend:

@@ -1,6 +1,9 @@
 """Checks on the whole of each table: repeated primary keys, foreign keys that point to no row, and stray cells.
 
 A foreign key that points to no row is called *dangling*. A stray cell is a word in a column of numbers.
+
+Keys are compared by their 64-bit hashes. The *spelled* form of an id is the text that the user wrote, which only
+messages need.
 """
 
 from dataclasses import replace
@@ -21,6 +24,9 @@ from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, key_columns, key_of, scan, spelling_of
 from graphops.tables.stray_cells import check_stray_cells
 from graphops.tables.survey import TableProfile
+
+_HASHED_ROW_BYTES = 16  # a row number and a hashed id
+_SPELLED_ROW_BYTES = 40  # the same, and an estimate for the text of the id
 
 
 def require_distinct(joins: Joins, rows: Rows, what: str, advice: str = "") -> Plan[Rows]:
@@ -53,7 +59,8 @@ def _distinct_ids(joins: Joins, dataset: Dataset, name: str, *, is_needed: bool)
     table = dataset.tables[name]
 
     def ids(*, spelled: bool) -> Rows:
-        return scan(table, table.id, table.id, 40 if spelled else 16, partial(_read_ids, table.id, spelled))
+        row_bytes = _SPELLED_ROW_BYTES if spelled else _HASHED_ROW_BYTES
+        return scan(table, table.id, table.id, row_bytes, partial(_read_ids, table.id, spelled))
 
     hashes = yield from joins.route(ids(spelled=False), ID)
     if any((yield from joins.each(hashes, _has_repeats))):
@@ -111,6 +118,7 @@ def check_keys(
         if not (table.id and table.files):
             return messages
         ids = yield from _distinct_ids(joins, dataset, name, is_needed=name == of or any(dataset.children(name)))
+        # In an open table, such as a graph's nodes, every id that is mentioned counts as a row, so no key can dangle.
         for child, link in () if table.is_open else dataset.children(name):
             rows = yield from replace(tables, joins=joins).keyed(child, only=[key_of(link)])
             where = f"graph.tables.{child}, column {link!r}"

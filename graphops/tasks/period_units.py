@@ -72,6 +72,8 @@ def _first_day(key: float, unit: str) -> str:
 def require_fitted_on_dates(dataset: Dataset, learnt_until: float) -> None:
     """Refuse a saved model that took times such as 202301 for plain numbers, since its inputs have another unit."""
     for clock in dataset.clocks:
+        # Dates are held as microseconds since 1970. So a last training time within the first day is no date, but a
+        # plain number such as 202301.
         if clock.form in PERIOD_KEYS and 0 < learnt_until < DAY:
             raise InputError(
                 f"the saved model took the times in {clock.column!r} for plain numbers, which they are not: they have "

@@ -3,6 +3,9 @@
 The error has two parts. A node's old neighbours have moved since the full run, and it has not followed them. And the
 share of its vector that its new edges account for is only as good as the map that estimated it. Where that map has put
 a node further out than any in the full run, the node is wrong by at least the excess.
+
+The *chain* is the last full run with the incremental updates since. The *map* is the linear model that estimates a
+node's vector from its features and its neighbours' mean vector (see `predict.shortcut`).
 """
 
 import numpy as np
@@ -19,7 +22,7 @@ from graphops.update.running_rows import RUNNING
 
 ERROR_SAMPLE = "error sample/"  # the prefix of the sample's arrays in a saved model
 _SAMPLED_NODES = 1024  # enough to know the error to a tenth of the bound
-_SAMPLED_NEIGHBOURS = 16  # of each of them; a judgement
+_SAMPLED_NEIGHBOURS = 16  # the most neighbours that are kept for each sampled node; a judgement
 # The least share of an estimated vector's variance that is taken to be wrong. The map is tested on old nodes, whose
 # neighbours already echo them, so it looks better than it is on new edges. docs/updates.md compares the two errors.
 _LEAST_UNEXPLAINED = 0.3

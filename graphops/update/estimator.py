@@ -4,6 +4,10 @@ A node's vector is close to a linear map of its features and its neighbours' mea
 node whose new edges make up a share α of its weight moves that share of the way to where the map would put it by those
 edges alone. For a new node α is 1, and this is what `apply` computes. The predictor's means over one and two hops are
 continued in the same way.
+
+A node's *state* is one record of all that the saved model (`kept`) stores about it. `running_rows` and
+`predict.saved_rows` describe the fields. `near` and `far` are the means over one and two hops, and `brief` is the
+number of reduced features, which come before the label message in `own`, `near` and `far`.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,6 +39,7 @@ _FLAGS = (
     "includes_new_edges",  # its means already include tonight's edges
     "is_trained_on",  # the final predictor has seen its label
 )
+# The fields of its state that a node sends to its new neighbours.
 _SENT = (
     "number",
     "scale",
@@ -52,8 +57,8 @@ _LEAST_ONWARD_SHARE = 1e-3  # as in a full run, a neighbour that sends less of i
 class NewEdges(NamedTuple):
     """What some nodes' edges have gained in one direction."""
 
-    edges: Shard  # with the weight that each has gained
-    first_seen: Shard  # those of them that are no repeats of old edges
+    edges: Shard  # the new and the repeated edges, each with the weight that it has gained
+    first_seen: Shard  # only the edges that did not exist before
 
     def take(self, rows: np.ndarray) -> "NewEdges":
         return NewEdges(self.edges.take(rows), self.first_seen.take(rows))
@@ -110,7 +115,7 @@ class Estimator:
         states["feature_scale"][rows], states["features"][rows] = quantised(scaled, states["features"].dtype)
         if self.predictor:
             states["own"][rows, : len(self.predictor.layout.brief) - 1] = self._scaled(features, "brief")
-        is_old = ~states["is_new"][rows]  # its row of the node table has arrived later than its first edge
+        is_old = ~states["is_new"][rows]  # such a node had edges before it had a row in the node table
         old = states[rows[is_old]]
         shift = (self._own_columns(old) - before[is_old])[:, : self._mapped_features]
         vectors = vectors_in(old) + shift @ self._shortcut["linked/matrix"][: self._mapped_features]
@@ -185,9 +190,9 @@ class Estimator:
         inputs = design_matrix(own, means, after["aggregated_degree"][:, 0])
         # The old mean is not known, but its term is in the old vector, so only the other terms are taken out.
         own_before = self._own_columns(before)[:, : self._mapped_features]
-        others = (1 - share) * design_matrix(own_before, means[:, :0], before["aggregated_degree"][:, 0])
-        inputs[:, : own.shape[1]] -= others[:, : own.shape[1]]
-        inputs[:, own.shape[1] + means.shape[1] :] -= others[:, own.shape[1] :]
+        old_terms = (1 - share) * design_matrix(own_before, means[:, :0], before["aggregated_degree"][:, 0])
+        inputs[:, : own.shape[1]] -= old_terms[:, : own.shape[1]]
+        inputs[:, own.shape[1] + means.shape[1] :] -= old_terms[:, own.shape[1] :]
         vectors = inputs @ self._shortcut["linked/matrix"]
         vectors += share * self._shortcut["linked/bias"]
         vectors = within_reach(self._shortcut, vectors)
@@ -235,7 +240,11 @@ class Estimator:
     def _second_hop(
         self, before: np.ndarray, edges: Shard, ends: np.ndarray, relation: int, columns: slice
     ) -> tuple[Shard, np.ndarray]:
-        """Return the edges with the weight that does not come straight back, and the means over their ends' edges."""
+        """Return the edges, reweighted to leave out walks that come straight back, and each neighbour's one-hop mean.
+
+        In an undirected graph, the share `back` of a neighbour's weight is the edge to this node. If the neighbour's
+        mean already includes that edge, this node's own value is taken out of it.
+        """
         means = ends["near"][:, columns].astype(np.float32)
         if self._directed:
             return edges, means

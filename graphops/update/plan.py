@@ -53,7 +53,7 @@ from graphops.update.running_rows import listed_nodes
 
 CHANGES = "changes"
 _STATE_COPIES = 4  # a unit holds about this many states for each end of an edge: as read, joined, received and new
-_BLOCK_BYTES = 2 << 20  # of the states that are estimated at once, so that their float32 copies stay in the CPU cache
+_BLOCK_BYTES = 2 << 20  # states are estimated in blocks of this size, whose float32 copies stay in the CPU cache
 _IDS = "ids"
 
 
@@ -74,14 +74,14 @@ class Updated(NamedTuple):
     counts: ChangeCounts
     outputs: dict[str, list[Location]]  # the Parquet parts, by their folder in the output
     layer: ChainLayer | None
-    error: float | None  # of the whole chain, with this layer
+    error: float | None  # the estimated error of the whole chain, including this layer
 
 
 class _Sent(TypedDict):
     """The summary of a unit that sent states to other shards."""
 
     outbox: int
-    unplaced: int
+    unplaced: int  # how many of the sent states have no vector from their edges yet
 
 
 class _Written(TypedDict):
@@ -106,7 +106,7 @@ class _Night:
     """What every unit of an update needs."""
 
     chain: ModelChain
-    graph: StoredGraph  # of tonight's rows alone
+    graph: StoredGraph  # the graph of the new rows alone
     gains: Gains
     refuses_unlisted: bool
 
@@ -114,6 +114,7 @@ class _Night:
         return Estimator(self.chain.base, directed=self.graph.directed)
 
     def edges_of(self, shard: int, states: np.ndarray) -> tuple[NewEdges, list[NewEdges]]:
+        """Return these nodes' new edges in the embedding's direction, and their new edges in each relation."""
         rows = states["number"] - self.graph.starts[shard]
         return self.gains.of_shard(shard, rows, self.chain.base.description["direction"])
 
@@ -219,6 +220,7 @@ def _look_up(writer: BundleWriter, night: _Night, shard: int) -> _Sent:
     is_listed = listed_nodes(graph, shard)
     is_changed = is_listed | (sum(each.adjacency()[shard].degrees for each in night.gains.relations) > 0)
     tables = {name: table for name in stored_fields(chain.base) if (table := chain.rows(name))}
+    # A node that the saved model lacks counts as changed even without a new edge or row.
     is_changed[~is_changed] = ~tables[VECTORS].contains(keys[~is_changed])
     rows = np.flatnonzero(is_changed)
 
@@ -248,7 +250,7 @@ def _look_up(writer: BundleWriter, night: _Night, shard: int) -> _Sent:
             estimator.set_features(states, np.flatnonzero(is_listed), features)
     if estimator.predictor:
         states["is_trained_on"] = estimator.predictor.is_trained_on(states["key"])
-    relations = night.edges_of(shard, states)[1]
+    _, relations = night.edges_of(shard, states)
     estimator.set_degrees_for_neighbours(states, relations)
     writer.add("states", states.view(np.uint8))
     return _send(writer, night, states, relations)
@@ -301,7 +303,8 @@ def _place(writer: BundleWriter, night: _Night, shard: int, states: BundleRef, i
     before = before[~before["is_placed"]]
     estimates = _estimates(night, shard, night.estimator(), before, inboxes, placed_only=True)
     after = np.concatenate([before[:0], *(each.states for each in estimates)])
-    return _send(writer, night, after, night.edges_of(shard, after)[1])
+    _, relations = night.edges_of(shard, after)
+    return _send(writer, night, after, relations)
 
 
 def _write_changes(
@@ -343,7 +346,8 @@ def _write_changes(
     nodes = pa.table({"key": before["key"].copy(), **graph.id_columns(stored_ids.take(rows)), **segments})
     parts[_IDS] = staged(_IDS, iter([nodes]), **FOR_ANSWERS, use_dictionary=list(segments))
     old_degrees = before["degree"][:, 0]
-    degrees = old_degrees + night.edges_of(shard, before)[1][0].first_seen.degrees
+    _, (incoming, *_) = night.edges_of(shard, before)
+    degrees = old_degrees + incoming.first_seen.degrees
     return _Written(
         parts=parts,
         changed_nodes=len(before),

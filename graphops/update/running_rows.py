@@ -1,7 +1,12 @@
-"""What a full run stores about each node so that an update can continue its means without reading any old edge.
+"""The per-node state that a full run stores, so that an incremental update need not read any old edge.
 
-The saved model's other tables have the vector, and the values that a node passes to its neighbours. This one adds the
-total weight behind each mean, the node's own features, and the rest of its predictor's inputs.
+An update adds new edges to running means over each node's neighbours. The saved model's other tables hold each node's
+vector, and the values that it passes to its neighbours. The table here adds the total weight behind each mean, the
+node's own features, and the other inputs of its predictor.
+
+As in `predict.layout`, *near* means are over one hop and *far* means over two. A node's *brief* features are a reduced
+form of its own, and its *message* holds its label or an estimate of it. A *relation* is one group of edge types in one
+direction.
 """
 
 from collections.abc import Callable
@@ -26,22 +31,25 @@ RUNNING = "running"
 
 
 def running_fields(own: OwnColumns, models: Models | None) -> Fields:
-    """Return the fields of the table. Those with several values have them for one relation after the other."""
-    # The first two are of the edges that the embedding aggregates over.
+    """Return the name, the type and the width of each field. Values for several relations follow one another."""
+    # These are the total weight and the number of the edges that the embedding aggregates over.
     fields = [("aggregated_weight", "<f4", 1), ("aggregated_degree", "<u4", 1)]
     layout = models.inputs.layout if models else None
     if layout:
         width = len(layout.brief) + layout.message_width
         fields += [
-            ("relation_weights", "<f4", layout.relations),
-            ("statistics", "<f4", len(DegreeStatistics._fields) * layout.relations),
-            ("far", "<f2", width * layout.relations),
+            ("relation_weights", "<f4", layout.relations),  # the total weight of the node's edges
+            ("statistics", "<f4", len(DegreeStatistics._fields) * layout.relations),  # its `DegreeStatistics`
+            ("far", "<f2", width * layout.relations),  # the two-hop means of the brief features and the messages
             # For a labelled node, the one-hop means of the messages of its own fold's model, which lack its label.
             ("held_out_near", "<f2", layout.message_width * layout.relations),
         ]
-        if not layout.relations:  # The model has no table of what is passed on, which otherwise holds this field.
+        if not layout.relations:
+            # The brief features are usually in the table of values passed to neighbours, which this model lacks.
             fields.append(("own", "<f2", len(layout.brief)))
-    if own.full:  # Trees read tabular columns one by one. Other models take sums, in which rounding errors cancel.
+    if own.full:
+        # Tabular features are stored as float16, since trees split on single columns. Other features are stored as
+        # int8, since the models only use weighted sums of them, in which the rounding errors average out.
         kind = "<f2" if layout and layout.is_tabular else "i1"
         fields += [("feature_scale", "<f4", 1), ("features", kind, own.full.width - 1)]  # without the log degree
     return [*fields, ("is_listed", "i1", 1)]  # whether it has a row in the node table
@@ -72,7 +80,8 @@ def write_running_rows(
 
 
 def _open_values(graph: StoredGraph, own: OwnColumns, models: Models | None, device: str) -> Callable[[slice], Values]:
-    kinds = {name: kind for name, kind, _ in running_fields(own, models)}
+    """Return a function from a range of nodes within one shard to their keys and their values for each field."""
+    dtypes = {name: kind for name, kind, _ in running_fields(own, models)}
     adjacency = graph.adjacency()
     features = own.full.matrix.open(device=device) if own.full else None
     relations = [relation.graph.adjacency() for relation in models.inputs.around.relations] if models else []
@@ -85,24 +94,27 @@ def _open_values(graph: StoredGraph, own: OwnColumns, models: Models | None, dev
         on_device = predictor_values(rows) if predictor_values else {}
         if features:
             on_device["features"] = to_float16(features.rows(rows))
-        # A predictor without relations has fields of no width, for which this stands.
-        found = dict.fromkeys(kinds, np.empty((edges.size, 0)))
-        found |= zip(on_device, all_on_host(on_device.values()), strict=True)
-        found["aggregated_weight"] = edges.weight_sums()
-        found["aggregated_degree"] = edges.degrees
-        found["is_listed"] = listed_nodes(graph, shard)[in_shard]
+        # Every field starts with no columns. Those of the relations stay so, if the predictor has no relations.
+        by_field = dict.fromkeys(dtypes, np.empty((edges.size, 0)))
+        by_field |= zip(on_device, all_on_host(on_device.values()), strict=True)
+        by_field["aggregated_weight"] = edges.weight_sums()
+        by_field["aggregated_degree"] = edges.degrees
+        by_field["is_listed"] = listed_nodes(graph, shard)[in_shard]
         if features:
-            found["feature_scale"], found["features"] = quantised(
-                to_float32(found["features"])[:, :-1], kinds["features"]
+            by_field["feature_scale"], by_field["features"] = quantised(
+                to_float32(by_field["features"])[:, :-1], dtypes["features"]
             )
         if relations:
-            found["relation_weights"] = np.column_stack([each[shard].within(rows).weight_sums() for each in relations])
-        return graph.column("keys", shard)[in_shard], found
+            by_field["relation_weights"] = np.column_stack(
+                [each[shard].within(rows).weight_sums() for each in relations]
+            )
+        return graph.column("keys", shard)[in_shard], by_field
 
     return values
 
 
 def _open_predictor_values(models: Models, device: str) -> Callable[[slice], dict[str, Array]]:
+    """Return a function from a range of nodes to the fields that hold their predictor's inputs."""
     inputs = models.inputs
     if not inputs.messages:
         return lambda rows: {"own": inputs.own.read(rows, rows.stop - rows.start, device)[1]}
@@ -111,14 +123,18 @@ def _open_predictor_values(models: Models, device: str) -> Callable[[slice], dic
     width = inputs.layout.message_width
 
     def values(rows: slice) -> dict[str, Array]:
-        answering = models.folds.answered_by(models.labels(np.arange(rows.start, rows.stop)))
+        model_of_node = models.folds.answered_by(models.labels(np.arange(rows.start, rows.stop)))
         features = read_features(rows)
         messages = read_messages(rows)
         xp = namespace(messages[0].near)
-        own_copies = to_device_of(np.arange(len(answering)) * len(models.folds.models) + answering, messages[0].near)
+        # The means have the shape (nodes, models × width), as each fold's model has its own messages. Reshaped to
+        # (nodes × models, width), these rows hold the means of the model that predicts each node.
+        own_model_rows = to_device_of(
+            np.arange(len(model_of_node)) * len(models.folds.models) + model_of_node, messages[0].near
+        )
 
         def of_own_model(means: Array) -> Array:
-            return means.reshape(-1, width)[own_copies]
+            return means.reshape(-1, width)[own_model_rows]
 
         far = [xp.hstack([own.far, of_own_model(sent.far)]) for own, sent in zip(features, messages, strict=True)]
         return {

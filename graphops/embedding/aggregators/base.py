@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 class Coefficients(NamedTuple):
     """The scalars of one layer, each given for every node of a shard or as one number for all.
 
-    `own` multiplies the node's own vector, and `factor` the sum over its neighbours. With `conjugate` = s, the layer is
-    diag(s)⁻¹·M·diag(s). The kernels hold s·h between layers, so a symmetric normalisation needs no edge weights.
+    `own` multiplies the node's own vector, and `factor` the sum over its neighbours. As a matrix, the layer is M =
+    diag(own) + diag(factor)·A, where A is the adjacency matrix.
+
+    `conjugate` is an optional scale s for each node, which turns the layer into the similar matrix diag(s)⁻¹·M·diag(s).
+    For example, s = 1/√degree turns the mean D⁻¹·A into the symmetric D^−½·A·D^−½. The kernels hold s·h between layers,
+    so this needs no edge weights.
     """
 
     own: np.ndarray | float
@@ -84,7 +88,11 @@ class Aggregator(Method):
         raise NotImplementedError
 
     def theorem_terms(self, max_degree: int) -> tuple[float, float] | None:
-        """Return ε and the largest ‖w‖₁ if Theorem 3 of the GRNN paper covers this aggregator, and otherwise None."""
+        """Return the terms (ε, ‖w‖₁) of the reconstruction theorem, or None if it does not cover this aggregator.
+
+        That is Theorem 3 of the paper on graph reconstructable neural networks (GRNN), which docs/papers.md cites. ε is
+        the weight of a node's own vector, and ‖w‖₁ the largest sum of the weights of a node's neighbours.
+        """
         return None
 
 

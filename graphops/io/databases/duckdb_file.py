@@ -120,6 +120,7 @@ class DuckDB(Database):
 
     @contextmanager
     def trial(self) -> Iterator[None]:
+        """Return a context for queries that may fail. After a failure, a new transaction replaces the aborted one."""
         try:
             yield
         except self.errors:

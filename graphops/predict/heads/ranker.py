@@ -1,4 +1,7 @@
-"""The head that orders each question's candidates."""
+"""The head (the kind of model) that ranks candidate items for top-k recommendation.
+
+A *question* is one entity at one cutoff. In `known`, "keys" holds each candidate's entity, and "asked" its cutoff.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +68,7 @@ class Ranker(Head):
         return {**Classifier(self.predictor, _IS_RELEVANT).fit(_compressed(x[rows]), roles, latest, folds), **typical}
 
     def predict(self, model: Arrays, x: Array) -> np.ndarray:
+        # Trees are stored under "text". A model is empty if it has no arrays at all, or an empty text.
         if not (len(x) and len(model.get("text", model))):
             return np.zeros((len(x), 1), np.float32)
         if "text" in model:
