@@ -214,9 +214,14 @@ class FeatureNamer:
         return f"text of {column}" if kind == "text" else column
 
     def _events(self, steps: Sequence[Step]) -> _Events:
-        """Describe the rows that a path reaches with its last step, which goes down."""
+        """Describe the rows that a path reaches with its last step, which goes down.
+
+        From customers, the path down to orders gives "orders". Going on up to products and down to orders again gives
+        "orders of the same products".
+        """
         *before, last = steps
         through = f" as {last.link}" if last.needs_link else ""
+        # `earlier` is the path up to its previous step down.
         earlier = list(before)
         while earlier and earlier[-1].is_up:
             earlier.pop()
@@ -249,7 +254,10 @@ class FeatureNamer:
         return ReadableFeature(f"number of {events} in the last {span}", in_units=_count)
 
     def _time_since(self, window: str, events: _Events) -> str:
-        """Name a `RECENCY`, whose window is empty, a number of events back, or else the first event."""
+        """Name a `RECENCY` feature.
+
+        Its `window` is empty for the latest event, starts with n for the nth latest, and otherwise means the first.
+        """
         back = window.partition(" ")[0]
         which = "latest" if not window else f"{_ordinal(int(back))} latest" if back.isdigit() else "first"
         return f"{self._days} since {events.one(f'the {which}')}"
@@ -309,6 +317,7 @@ class FeatureNamer:
         """Return the way to the earlier rows that share a foreign key with this one. A shared category has none."""
         for name, step in self.steps[self.of].items():
             if step.is_up and feature.path == (f"same {name}",):
+                # The way back is the step down to this table, along the same foreign key.
                 back = (key for key, each in self.steps[step.table].items() if each[:3] == (self.of, name, False))
                 return FeatureSource(path=[name, next(back)], table=self.of, column=None)
         return None

@@ -26,13 +26,14 @@ def predictor_inputs(
     if passed_on is None:
         return layout.label_free(*blocks, []), np.zeros(len(new), bool)
     is_old, rows = passed_on.find(fragment.keys)
-    brief = len(layout.brief)
+    brief_width = len(layout.brief)
     width = rows["own"].shape[1]
+    # A row of `own` holds a node's reduced features, and then its label message, which stays zero for a new node.
     own = np.zeros((len(is_old), width), np.float32)
     relations = fragment.first_relations(layout.relations)
     log_degrees = np.log1p(sum(each.degrees for each in relations))
     own[is_old] = rows["own"]
-    own[new, :brief] = blocks[2]
+    own[new, :brief_width] = blocks[2]
     log_degrees[is_old] = rows["log_degree"][:, 0]
 
     hops = []
@@ -47,5 +48,5 @@ def predictor_inputs(
             Hops(degree_statistics(edges, log_degrees, np.zeros(len(new))), near[new], neighbour_means(edges, near))
         )
         has_neighbour |= edges.keep(is_old[edges.indices]).degrees > 0
-    label_free = layout.label_free(*blocks, [each.of(slice(brief)) for each in hops])
-    return layout.with_labels(label_free, [each.of(slice(brief, None)) for each in hops]), has_neighbour
+    label_free = layout.label_free(*blocks, [each.of(slice(brief_width)) for each in hops])
+    return layout.with_labels(label_free, [each.of(slice(brief_width, None)) for each in hops]), has_neighbour

@@ -19,7 +19,7 @@ from graphops.runtime.recipe import FittedModel
 
 
 class SavedPredictor:
-    """The folds' models and the final one, as a graph's run saved them."""
+    """The models of a graph's saved run (`kept`): one for each fold, and the final one that saw all labels."""
 
     def __init__(self, kept: FittedModel) -> None:
         self._settings = kept.predictor
@@ -73,8 +73,8 @@ class SavedPredictor:
         by_model = {model: np.flatnonzero(models == model) for model in np.unique(models).tolist()}
         inputs = [(model, rows, x[rows]) for model, rows in by_model.items()]
         output = np.empty((len(x), self._target.columns), np.float32)
-        for model, rows, own in inputs:
-            output[rows] = self._stacks[model](own)
+        for model, rows, model_x in inputs:
+            output[rows] = self._stacks[model](model_x)
         if is_unknown is not None:
             output[is_unknown] = self._final["shares"]
         columns = {**ids, **prediction_columns(self._target, output, self._stacks[-1].arrays, self._rule)}

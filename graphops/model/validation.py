@@ -57,6 +57,7 @@ def _choose_folds(
 ) -> _StoredValidation:
     everything = QuestionSample.load(sample)
     known = everything.having(TO_TRAIN).known
+    # Among an example's arrays, "asked" is its cutoff, and "known" is the time at which its label became known.
     others_asked = everything.having(TO_TEST, OPEN).known["asked"]
     labels = known["labels"]
     if len(labels) < LEAST_LABELS:

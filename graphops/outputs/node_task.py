@@ -5,6 +5,9 @@ device. The neighbours' labels are features too, so each fold has its own copy o
 
 Features that no label enters are called label-free. A belief is a simple model's prediction of a node's label, which
 stands in for a neighbour's label that a model may not see. A recipe is the saved model of an earlier run.
+
+A stack is a blend of predictors. Each model has a main stack, and may have a second one, on the node's own features
+alone, as a baseline. These two are its *parts*.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -278,6 +281,7 @@ def _assess(writer: BundleWriter, context: Context, models: Models, group: str, 
     nodes = samples.rows(group)
     known = samples.known(group)
     shares = final.array("shares")
+    # The model's own output has the empty name, and the constant baseline is "shares".
     parts = {name: part for name, part in {"": MAIN, "own_columns": OWN_COLUMNS}.items() if final.arrays(part)}
     outputs = {"shares": np.broadcast_to(shares, (len(nodes), len(shares)))}
     if group == TRAINING:

@@ -65,7 +65,7 @@ class Unlabelled(Sample):
 
 
 class PredictionChecks(TypedDict):
-    """The figures that join the predictions' `Assessment`, and the outcome of the self-test."""
+    """The measurements that are added to the predictions' `Assessment`, and the outcome of the self-test."""
 
     retested: NotRequired[EstimateJson]
     estimated: NotRequired[EstimateJson]

@@ -80,16 +80,16 @@ def picture(rows: Array, labels: np.ndarray | None, target: Target | None) -> Pi
     look better on them than it is.
     """
     rows = unit_rows(rows)
-    if labels is not None and len(guiding := np.flatnonzero(labels >= 0)[1::2]) > 1:
-        guide = _towards_class_means(take_rows(rows, guiding), labels[guiding])
-        others = np.setdiff1d(np.arange(len(rows)), guiding)
+    if labels is not None and len(axis_nodes := np.flatnonzero(labels >= 0)[1::2]) > 1:
+        axis_rows = _towards_class_means(take_rows(rows, axis_nodes), labels[axis_nodes])
+        others = np.setdiff1d(np.arange(len(rows)), axis_nodes)
         shown = others[np.argsort(labels[others] < 0, kind="stable")[:_PICTURED_NODES]]
     else:
-        guide = rows
+        axis_rows = rows
         shown = np.arange(min(len(rows), _PICTURED_NODES))
     plane = np.zeros((len(shown), 2))
     rows = take_rows(rows, shown)
-    plane[:, : rows.shape[1]] = on_host(rows @ principal_axes(guide, 2, 0) if rows.shape[1] > 2 else rows)
+    plane[:, : rows.shape[1]] = on_host(rows @ principal_axes(axis_rows, 2, 0) if rows.shape[1] > 2 else rows)
     plane = (plane - plane.min(axis=0)) / np.ptp(plane, axis=0).clip(1e-6)
     groups = np.full(len(shown), -1)
     names = []

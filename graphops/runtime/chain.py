@@ -41,7 +41,7 @@ class StoredFile(TypedDict):
 class LayerContent(TypedDict):
     """The files of a layer."""
 
-    fields: dict[str, Fields]  # of each table of rows
+    fields: dict[str, Fields]  # the fields of each table of rows
     tables: dict[str, list[StoredFile]]
     fences: StoredFile  # the tables' sparse indexes of keys
     ids: list[StoredFile]  # Parquet files with the key, the id and any segments of each changed node
@@ -50,7 +50,7 @@ class LayerContent(TypedDict):
 class ChainLink(TypedDict):
     """Where an earlier run's folder `recipe` is, and what it held."""
 
-    relative: str | None  # to the folder of the manifest, so that runs can be moved together
+    relative: str | None  # the path from the manifest's folder, so that runs can be moved together
     absolute: str
     checksum: str
 
@@ -70,18 +70,18 @@ class ChainLayer:
         """Return the content of a staged layer with the names to publish its files under, and those files by name."""
         files = {}
 
-        def named(file: StoredFile, name: str) -> StoredFile:
+        def renamed(file: StoredFile, name: str) -> StoredFile:
             files[name] = self.folder / file["name"]
             return file | {"name": name}
 
         content = LayerContent(
             fields=self.content["fields"],
             tables={
-                table: [named(part, f"{table}-{number:05}.rows") for number, part in enumerate(parts)]
+                table: [renamed(part, f"{table}-{number:05}.rows") for number, part in enumerate(parts)]
                 for table, parts in self.content["tables"].items()
             },
-            fences=named(self.content["fences"], "fences.npz"),
-            ids=[named(part, f"ids-{number:05}.pq") for number, part in enumerate(self.content["ids"])],
+            fences=renamed(self.content["fences"], "fences.npz"),
+            ids=[renamed(part, f"ids-{number:05}.pq") for number, part in enumerate(self.content["ids"])],
         )
         return content, files
 
@@ -156,7 +156,8 @@ def open_base(run: Location) -> FittedModel:
     folder = run / RECIPE_FOLDER
     if (manifest := _read_manifest(folder)) is None:
         return FittedModel.open(folder)
-    link = manifest[0][0]
+    links, _ = manifest
+    link = links[0]
     for place in _places(link, folder):
         if (place / MANIFEST).exists() and (base := FittedModel.open(place)).checksum == link["checksum"]:
             return base

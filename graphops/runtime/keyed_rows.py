@@ -155,6 +155,7 @@ class KeyedRows:
         records = np.frombuffer(data, dtype)
         if len(records) == len(positions):
             return records
+        # The reads also hold unwanted records. Each read's shift turns a position in the file into one in `records`.
         shifts = np.cumsum(counts) - counts - firsts
         return records.take(positions + np.repeat(shifts, np.diff(breaks, prepend=0, append=len(positions))))
 

@@ -1,4 +1,8 @@
-"""Finding what tonight's edges add to the old ones, under the job's rule for duplicates."""
+"""Finding what tonight's edges add to the old ones, under the job's rule for duplicates.
+
+*Tonight's* edges are those that this update reads, and the *chain* is the last full run with the updates since. An edge
+is *first seen* if the chain lacks it, and *repeated* otherwise.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +29,7 @@ from graphops.update.estimator import NewEdges
 class _Compared(ShardSummary):
     """The summary of a unit that compared one shard's edges with the old ones."""
 
-    index: Part
+    index: Part  # the shard's additions to the index of edges
     first_seen: int
     repeated: int
 
@@ -67,7 +71,8 @@ def compare_edges(
     work = (partial(_compare_edges, chain=chain, graph=graph, shard=i, staging=staging) for i in range(graph.shards))
     is_intact = partial(_is_intact, staging=staging)
     compared = yield from run_units(units_for(folder, "shard", work, holds=graph.edge_task_holdings, intact=is_intact))
-    # An undirected edge was looked up at one end only, so its other end learns the outcome as a directed edge's does.
+    # Each edge was looked up and stored at one end only. Treating those as directed and transposing them gives the
+    # other ends their copies.
     once = replace(graph.with_edges(folder.name, compared), directed=True)  # type: ignore[arg-type]
     other = yield from in_direction(workspace, once, "outgoing" if graph.directed else "undirected")
     return ComparedEdges(

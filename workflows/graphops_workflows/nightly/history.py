@@ -1,4 +1,9 @@
-"""The history of checked runs: one Parquet file for each, written once, with a row for every score."""
+"""The history of checked runs: one Parquet file for each, written once, with a row for every score.
+
+A *figure* is any named number that `check` compares, such as a score or a count. A *good* run is one whose verdict was
+`fine`. The user may *accept* a run, which starts a new baseline. A *snapshot* is what a run recorded about single nodes
+(see `snapshots`).
+"""
 
 import json
 import re
@@ -88,7 +93,7 @@ class ScoreRow(NamedTuple):
 class Watched(TypedDict):
     """What `check` compares of an output. The optional keys are those of a graph's predictions."""
 
-    score: EstimateJson | None  # its headline
+    score: EstimateJson | None  # its headline score
     measure: str | None
     distribution: list[list[float]]
     is_from_saved_predictor: NotRequired[bool]
@@ -195,19 +200,19 @@ class Record:
     profile: dict[str, float | None]  # the figures of PROFILE
     scores: list[ScoreRow]
     verdict: Verdict | None = None
-    seed: int | None = None  # unknown in the first release's files, like the sketches
+    seed: int | None = None  # the job's seed, which the first release did not store
     sketches: dict[str, Sketch] = field(default_factory=dict)  # by result and settings
     outputs: dict[str, Watched] = field(default_factory=dict)  # by folder; unknown in earlier releases' files
-    tables: dict[str, TableProfile] = field(default_factory=dict)  # of timed questions; likewise
-    until: float | None = None  # the last moment that those saw, if it is a date
-    monitoring: Monitoring | None = None  # what it recorded about single nodes
+    tables: dict[str, TableProfile] = field(default_factory=dict)  # the profile of each input table of a question job
+    until: float | None = None  # the latest time that its questions saw, if times are dates
+    monitoring: Monitoring | None = None  # what the run recorded about single nodes
     node_figures: dict[str, float] = field(default_factory=dict)  # the score of each test of each segment
     shortfalls: dict[str, float] = field(default_factory=dict)  # by how much its new nodes trailed the old ones
     changes: dict[str, float] = field(default_factory=dict)  # how its nodes had changed since the last good run
     cost: dict[str, float | None] = field(default_factory=dict)  # the figures of COST; unknown in earlier releases
-    leaders: frozenset[tuple[ResultName, str]] = frozenset()  # with the score that each won; not stored
-    dropped: frozenset[ResultName] = frozenset()  # by the race; not stored
-    needs_no_labels: bool = False  # it ran from a recipe; not stored
+    leaders: frozenset[tuple[ResultName, str]] = frozenset()  # each winning result with its metric; not stored
+    dropped: frozenset[ResultName] = frozenset()  # the results that the race dropped; not stored
+    needs_no_labels: bool = False  # whether it ran from a recipe; not stored
 
     @staticmethod
     def of(results: Document) -> "Record":

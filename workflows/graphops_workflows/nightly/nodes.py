@@ -1,4 +1,8 @@
-"""Judging a night node by node: which segments have regressed, why, and which nodes are suspect."""
+"""Judging a night node by node: which segments have regressed, why, and which nodes are suspect.
+
+A *night* is one run. `segments` defines a segment and its *shortfall*. A *fall* is a test that a segment has failed,
+and a *figure* is a named number that the history keeps.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -55,28 +59,29 @@ class NodeFindings:
 
 def judge_nodes(tonight: Snapshot, past: EarlierNights, thresholds: Thresholds) -> NodeFindings:
     """Run every test of single nodes on every segment, and name the segments and the nodes that explain a fall."""
-    found = NodeFindings()
+    results = NodeFindings()
     count = len(tonight.keys)
     positions, is_new = tonight.positions_in(past.last) if past.last else (np.full(count, -1), np.zeros(count, bool))
     segments = segments_of(tonight, is_new)
     errors = thresholds.errors + _EXTRA_ERRORS
-    reasons = np.full(count, None, object)
-    shown: dict[Segment, Comparison] = {}
+    reasons = np.full(count, None, object)  # why each node is suspect, if it is
+    shown: dict[Segment, Comparison] = {}  # the comparison that the verdict shows for each segment
     regressed: set[Segment] = set()
+    # For each embedding or output, this marks the nodes whose fall already has a cause.
     explained: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count, bool))
 
-    for test in _tests(tonight, past, positions, is_new, thresholds, found):
+    for test in _tests(tonight, past, positions, is_new, thresholds, results):
         comparisons = [each for segment in segments if (each := compare(test, segment, past.usual, errors))]
         for each in comparisons:
-            found.figures[test.figure(each.segment)] = round(each.score, 4)
+            results.figures[test.figure(each.segment)] = round(each.score, 4)
             if each.shortfall is not None and (test.is_of_change or each.segment.by == NEW):
-                remembered = found.changes if test.is_of_change else found.shortfalls
+                remembered = results.changes if test.is_of_change else results.shortfalls
                 remembered[test.figure(each.segment)] = round(each.shortfall, 4)
             if each.segment not in regressed and (each.segment not in shown or test.of == Predictions.folder):
                 shown[each.segment] = each
         falls = [each for each in comparisons if each.has_fallen]
         causes = explain_falls(falls, past.usual, errors, explained[test.of])
-        found.findings += map(_describe, causes)
+        results.findings += map(_describe, causes)
         for each in falls if any(cause.segment.by == ALL for cause in causes) else causes:
             if each.segment not in regressed:
                 regressed.add(each.segment)
@@ -84,14 +89,14 @@ def judge_nodes(tonight: Snapshot, past: EarlierNights, thresholds: Thresholds) 
         _mark_suspects(reasons, test, causes)
 
     for vectors in tonight.monitoring["vectors"]:
-        finding = None if vectors["is_fitted_afresh"] else _probe_finding(vectors, tonight, past, thresholds, found)
+        finding = None if vectors["is_fitted_afresh"] else _probe_finding(vectors, tonight, past, thresholds, results)
         if finding and not explained[vectors["name"]].any():
-            found.findings.append(finding)
+            results.findings.append(finding)
             regressed.add(segments[0])
-    found.segments = [_verdict_on(segment, shown.get(segment), segment in regressed) for segment in segments]
+    results.segments = [_verdict_on(segment, shown.get(segment), segment in regressed) for segment in segments]
     if len(rows := np.flatnonzero(reasons.astype(bool))):
-        found.suspects = tonight.ids().take(rows).append_column("reason", pa.array(reasons[rows], pa.string()))
-    return found
+        results.suspects = tonight.ids().take(rows).append_column("reason", pa.array(reasons[rows], pa.string()))
+    return results
 
 
 def _tests(
@@ -100,14 +105,14 @@ def _tests(
     positions: np.ndarray,
     is_new: np.ndarray,
     thresholds: Thresholds,
-    found: NodeFindings,
+    results: NodeFindings,
 ) -> Iterator[NodeTest]:
     """Yield the tests of each embedding that the last good night had too, and then that of the predictions."""
     for vectors in tonight.monitoring["vectors"]:
         if past.last and past.last.has(vectors):
             nights = VectorNights(vectors, tonight, past.last, positions, is_new, past.usual)
-            found.compared.add(vectors["name"])
-            found.changes[nights.typical_move_figure] = round(nights.typical_move, 4)
+            results.compared.add(vectors["name"])
+            results.changes[nights.typical_move_figure] = round(nights.typical_move, 4)
             yield from nights.tests()
     if (scores := tonight.column("score")) is not None:
         yield _prediction_test(scores, tonight, past.last, positions, thresholds)
@@ -158,7 +163,7 @@ def _mark_suspects(reasons: np.ndarray, test: NodeTest, causes: list[Comparison]
 
 
 def _probe_finding(
-    vectors: WatchedVectors, tonight: Snapshot, past: EarlierNights, thresholds: Thresholds, found: NodeFindings
+    vectors: WatchedVectors, tonight: Snapshot, past: EarlierNights, thresholds: Thresholds, results: NodeFindings
 ) -> CheckFinding | None:
     """Apply probes from the last good night and from the first, since a slow drift shows only against the first."""
     for earlier in (past.last, past.first):
@@ -167,12 +172,12 @@ def _probe_finding(
         night = "last" if earlier is past.last else "first"
         figure = f"{probe.measure} of a probe of {vectors['name']} from the {night} good night"
         loss = probe.attainable - probe.accuracy
-        found.figures[figure] = round(probe.accuracy, 4)
+        results.figures[figure] = round(probe.accuracy, 4)
         tolerance = max(
             thresholds.min_effect, probe.least_tolerance, (thresholds.errors + _EXTRA_ERRORS) * probe.stderr
         )
         if earlier is past.last:
-            found.changes[figure] = round(loss, 4)
+            results.changes[figure] = round(loss, 4)
             if past.usual.get(figure, 0) > tolerance / 2:
                 return None  # The accepted nights of this job each had a space of their own.
         if loss > tolerance:

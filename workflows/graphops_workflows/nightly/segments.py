@@ -141,7 +141,10 @@ class Comparison(NamedTuple):
 def compare(
     test: NodeTest, segment: Segment, usual: Mapping[str, float], errors: float, skipped: np.ndarray | None = None
 ) -> Comparison | None:
-    """Test one segment, without the `skipped` nodes. Return None if the test applies to too few of its nodes."""
+    """Test one segment, without the `skipped` nodes. Return None if the test applies to too few of its nodes.
+
+    `usual` holds the usual shortfalls by name, and `errors` is the number of standard errors that a fall must exceed.
+    """
     rows = segment.rows[~np.isnan(test.values[segment.rows])]
     if skipped is not None:
         rows = rows[~skipped[rows]]
@@ -169,8 +172,8 @@ def explain_falls(
 ) -> list[Comparison]:
     """Return those of one test's falls that explain the others, and mark their nodes as `explained`.
 
-    A fault in one country lowers the score of every degree too. So it takes the grouping whose fallen segments fit
-    the shortfall best, sets their nodes aside, and tests the remaining segments again.
+    A fault in one country also lowers the score of every range of degrees. So this greedily takes the grouping whose
+    fallen segments fit the shortfall best, sets their nodes aside, and tests the remaining segments again.
     """
     causes: list[Comparison] = []
     while True:

@@ -1,4 +1,7 @@
-"""Comparing a question's input tables with those of the last good night, above all in the rows added since."""
+"""Comparing a question's input tables with those of the last good night, above all in the rows added since.
+
+A *night* is one run, and a good one had the verdict `fine`. A table's *feed* is the new rows that it gets each day.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -62,7 +65,8 @@ def _new_days(name: str, run: Record, baseline: Sequence[Record]) -> range:
     first = round(last.until / DAY)
     stop = round(run.until / DAY)
     behind = min(_date(old) - round(old.until / DAY) for old in baseline if old.until is not None)
-    if abs(behind) <= _FRESH_DAYS:  # the data follows the calendar, so it is missed even where all of it has stopped
+    # If the data usually reaches the date of the run, rows are expected up to that date, even if all tables stopped.
+    if abs(behind) <= _FRESH_DAYS:
         stop = max(stop, _date(run) - max(behind, 0))
     return range(first - int(min(lags)), stop - int(min(lags)))
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,18 +23,25 @@ from graphops_workflows.results.document import WatchedVectors
 
 # These limits are judgements. `python -m benchmarks.faults` measures what they catch, and their false alarms.
 _LEAST_SHARE = 0.05  # A segment regresses only if the share of its bad rows rises by at least this much.
-_FIRST_SHARE = 0.1  # The share of odd rows that is taken as usual until a segment has a history.
-# One edge that joins two components moves many nodes whose own edges are the same. graphops computes all of its own
-# vectors alike, so a fault in them moves most of a segment.
+_FIRST_SHARE = 0.1  # The share of bad rows that is taken as usual until a segment has a history.
+# At least this share of a segment must have moved, for vectors made elsewhere and for those of graphops. The second is
+# high because one edge that joins two components moves many nodes, while a real fault would move most of a segment.
 _MOVED_SHARE = 0.1
 _OWN_MOVED_SHARE = 0.5
 _FAR = 0.4  # A move by this multiple of the rows' spread is far. A rotation by 24 degrees makes one.
 _RESCALED = 1.25  # A length that changes by this factor has been rescaled.
 _LOST_AGREEMENT = 0.35  # The share of their similarity to their neighbours that the new nodes may lose.
-_INTACT_AGREEMENT = 0.8
+_INTACT_AGREEMENT = 0.8  # New nodes that keep this share of that similarity need no further test.
 _LEAST_AGREEMENT = 0.05  # Below this mean cosine, neighbours say nothing about a node's vector.
-_ROUNDING = 1e-5
+_ROUNDING = 1e-5  # A move of up to this share of a vector's length is a rounding error.
 _SAMPLED_ROWS = 16_384  # Medians and quantiles are taken over this many rows, which are a random sample.
+
+
+class _Vectors(NamedTuple):
+    """Each node's sketch, and the length of its whole vector."""
+
+    sketches: np.ndarray
+    lengths: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class VectorNights:
     earlier: Snapshot
     positions: np.ndarray  # Each of tonight's nodes' row in `earlier`, or −1.
     is_new: np.ndarray
-    usual: Mapping[str, float]
+    usual: Mapping[str, float]  # The median of each figure over the baseline runs, by name.
 
     @property
     def typical_move_figure(self) -> str:
@@ -70,19 +78,20 @@ class VectorNights:
             yield from (replace(test, only_new=True) for test in self._tests_of_new_nodes())
 
     @cached_property
-    def _now(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.tonight.sketches_and_lengths(self.vectors)
+    def _now(self) -> _Vectors:
+        """Tonight's sketches and lengths."""
+        return _Vectors(*self.tonight.sketches_and_lengths(self.vectors))
 
     @cached_property
-    def _before(self) -> tuple[np.ndarray, np.ndarray]:
+    def _before(self) -> _Vectors:
         """The earlier night's sketches and lengths, in the order of tonight's nodes. A new node has length 0."""
         sketches, lengths = self.earlier.sketches_and_lengths(self.vectors)
-        return sketches[self.positions], lengths[self.positions] * (self.positions >= 0)
+        return _Vectors(sketches[self.positions], lengths[self.positions] * (self.positions >= 0))
 
     @cached_property
     def _has_both(self) -> np.ndarray:
         """A mask of the nodes that have a vector on both nights."""
-        return (self._now[1] > 0) & (self._before[1] > 0)
+        return (self._now.lengths > 0) & (self._before.lengths > 0)
 
     @cached_property
     def _is_comparable(self) -> np.ndarray:
@@ -93,7 +102,9 @@ class VectorNights:
     def _moves(self) -> np.ndarray:
         moves = np.zeros(len(self.positions), np.float32)
         if self._has_both.any():
-            moves[self._has_both] = relative_moves(self._before[0][self._has_both], self._now[0][self._has_both])
+            moves[self._has_both] = relative_moves(
+                self._before.sketches[self._has_both], self._now.sketches[self._has_both]
+            )
         return moves
 
     def _share_test(
@@ -124,17 +135,17 @@ class VectorNights:
 
     def _zero_test(self) -> NodeTest:
         """Return the test for nodes that had a vector, and now have a zero one or none."""
-        has_had_one = self._before[1] > 0
-        is_lost = (self._now[1] == 0) & (has_had_one | self.is_new)
+        has_had_one = self._before.lengths > 0
+        is_lost = (self._now.lengths == 0) & (has_had_one | self.is_new)
         text = "have a zero vector" + ", or are missing from the file" * self.vectors["is_outside"]
-        test = self._share_test("share of non-zero rows", "zero", is_lost, has_had_one, lambda _: text, 0.0)
+        test = self._share_test("share of non-zero rows", "zero", is_lost, has_had_one, lambda _: text, first_share=0.0)
         return replace(test, is_of_change=True)
 
     def _moved_test(self) -> NodeTest:
         """Return the test for nodes whose vector has moved far, or changed its length, without new edges."""
         # Some models move every vector a little each night. Before that is known, tonight's own median stands in.
         typical = self.usual.get(self.typical_move_figure, min(self.typical_move, _FAR))
-        ratios = np.divide(self._now[1], self._before[1], out=np.ones_like(self._moves), where=self._has_both)
+        ratios = np.divide(self._now.lengths, self._before.lengths, out=np.ones_like(self._moves), where=self._has_both)
         is_rescaled = np.abs(np.log(ratios)) > math.log(_RESCALED) + typical
         has_moved = is_rescaled | (self._moves > max(_FAR, 2 * typical))
         test = self._share_test(
@@ -157,6 +168,7 @@ class VectorNights:
         if np.median(distances_from(np.median(steps, axis=0), steps)) < distance / 2:
             advice = "" if self.vectors["is_outside"] else ". Add the readout `centre`, or run recipe.yaml each night"
             return f"have moved {since}, all in one shared direction{advice}"
+        # A rotation keeps lengths. If all lengths are equal, it cannot be told from a shuffle.
         if min(lengths_before.std() / lengths_before.mean(), lengths_now.std() / lengths_now.mean()) < 0.01:
             return f"have moved {since}: they are rotated, or belong to other nodes"
         if np.corrcoef(lengths_before, lengths_now)[0, 1] > 0.5:
@@ -165,7 +177,9 @@ class VectorNights:
 
     def _stale_tests(self) -> Iterator[NodeTest]:
         """Test for rows that are the same as before, among nodes whose rows otherwise change every night."""
-        is_same = self._has_both & (distances_from(self._before[0], self._now[0]) <= _ROUNDING * self._now[1])
+        is_same = self._has_both & (
+            distances_from(self._before.sketches, self._now.sketches) <= _ROUNDING * self._now.lengths
+        )
         has_new_edges = self._has_both & (self.earlier.degrees[self.positions] != self.tonight.degrees)
         text = f"are stale: they are exactly as on {self.earlier.date}"
         for measure, applies, words in (
@@ -195,7 +209,7 @@ class VectorNights:
         degrees = self.tonight.degrees
         is_old = self.positions >= 0
         missing_before = matched_by_degree(
-            np.where(is_old, self._before[1] == 0, np.nan), degrees, degrees, nearest=True
+            np.where(is_old, self._before.lengths == 0, np.nan), degrees, degrees, nearest=True
         )
         yield self._share_test(
             "share of new rows that are not zero",
@@ -216,7 +230,7 @@ class VectorNights:
         text = "have the same vector, so they have not been embedded yet"
         yield self._share_test("share of new rows of their own", "stale", is_placeholder, has_vector, lambda _: text)
 
-        log_lengths = np.log(np.where(self._before[1] > 0, self._before[1], np.nan))
+        log_lengths = np.log(np.where(self._before.lengths > 0, self._before.lengths, np.nan))
         usual_lengths = matched_by_degree(log_lengths, degrees, degrees, nearest=True)
         low, high = np.quantile((log_lengths - usual_lengths)[old_rows], [0.05, 0.95])
         excess = np.log(lengths.clip(1e-30)) - usual_lengths
@@ -254,10 +268,12 @@ class VectorNights:
                     return  # They may well lie apart from the old nodes, as a new community does.
                 break
         # Where nothing else vouches for it, a new vector should at least lie where old vectors lie.
-        distances = _mahalanobis_distances(self._before[0][old_rows], sketches)
+        distances = _mahalanobis_distances(self._before.sketches[old_rows], sketches)
         is_remote = has_vector & (distances > np.quantile(distances[old_rows], 0.95))
         text = "lie outside the region of the old nodes' vectors, as if they came from another model"
-        yield self._share_test("share of new rows among the old", "moved", is_remote, has_vector, lambda _: text, 0.2)
+        yield self._share_test(
+            "share of new rows among the old", "moved", is_remote, has_vector, lambda _: text, first_share=0.2
+        )
 
     def _cosines_with_neighbours(self, centred: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return each of those nodes' mean cosine with its old neighbours, or NaN if it has none."""

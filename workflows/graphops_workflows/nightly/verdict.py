@@ -1,4 +1,7 @@
-"""Deciding whether a run is worse than its baseline, and listing what else has changed."""
+"""Deciding whether a run is worse than its baseline, and listing what else has changed.
+
+A *good* run is one whose verdict was `fine`. A *figure* is any named number that is compared, such as a score.
+"""
 
 import math
 from collections import defaultdict
@@ -25,8 +28,8 @@ def judge(
 ) -> Verdict:
     """Compare each figure of a run with its median over the `baseline`, which holds good runs, the latest first.
 
-    A slow slide takes that median along, so the winners are also compared with the `first` runs since one was accepted.
-    What `nodes` found comes before the scores, since it names a cause.
+    That median follows a slow decline, so the winners are also compared with the `first` runs since the user accepted
+    a baseline. The findings about single `nodes` are listed before the scores, since they name a cause.
     """
     if not baseline:
         return Verdict("fine", "this is the job's first run, and it becomes the baseline", segments=nodes.segments)
@@ -145,7 +148,10 @@ def _slides(run: Record, first: Sequence[Record], thresholds: Thresholds) -> lis
 
 
 def _moves(run: Record, baseline: Sequence[Record], compared: Collection[str]) -> Iterator[CheckFinding]:
-    """Say how far each saved embedding has moved. That decides only for those that were not `compared` node by node."""
+    """Yield how far each saved embedding has moved.
+
+    A move is a regression only for an embedding that was not already `compared` node by node.
+    """
     if baseline[0].seed not in (None, run.seed):
         yield CheckFinding(
             True, f"the seed is {run.seed}, and was {baseline[0].seed}, so the vectors are in another space"

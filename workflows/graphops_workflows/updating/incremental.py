@@ -1,4 +1,8 @@
-"""The stages of a night that reads only its new files, and its sections of metrics.json."""
+"""The stages of a night that reads only its new files, and its sections of metrics.json.
+
+A *night* is one run of `graphops update`. The *chain* is the last full run with the updates since, each of which adds a
+*layer* of changed rows.
+"""
 
 import copy
 import os
@@ -143,12 +147,12 @@ class Increment:
 
     def _findings(self, full: Document, tonight: Profile | None, updated: Updated) -> Findings:
         """Return the full run's findings, marked as such, with the graph's current size and tonight's counts."""
-        carried = ("results", "recommended", "outputs", "monitoring", "new_nodes", "best", "ranking", "sampling")
-        found = cast(Findings, copy.deepcopy({key: value for key, value in full.items() if key in carried}))
+        copied_keys = ("results", "recommended", "outputs", "monitoring", "new_nodes", "best", "ranking", "sampling")
+        findings = cast(Findings, copy.deepcopy({key: value for key, value in full.items() if key in copied_keys}))
         date = full["job"]["date"] or full["run"]["finished"][:10]
-        for section in filter(None, [found.get("recommended"), *found.get("outputs", {}).values()]):
+        for section in filter(None, [findings.get("recommended"), *findings.get("outputs", {}).values()]):
             section["statement"] = f"On the full run of {date}: {section['statement']}"
-        if monitoring := found.get("monitoring"):
+        if monitoring := findings.get("monitoring"):
             name = self.chain.base.description["name"]
             updated_vectors = (each for each in monitoring["vectors"] if each["name"] == name)
             monitoring["vectors"] = [each | {"is_fitted_afresh": False} for each in updated_vectors]
@@ -156,9 +160,9 @@ class Increment:
         files = sum(len(table.files) for table in self.inputs.tables)
         earlier_error = self.results["update"].get("error", 0.0) if "update" in self.results else 0.0
         reason = "only new files were added" if counts["changed_nodes"] else "the new files only repeat old edges"
-        found["graph"] = _grown(profile_of(self.results), tonight, counts)
-        found["recipe"] = recipe_command(self.prepared.job)
-        found["update"] = UpdateSummary(
+        findings["graph"] = _grown(profile_of(self.results), tonight, counts)
+        findings["recipe"] = recipe_command(self.prepared.job)
+        findings["update"] = UpdateSummary(
             is_full=False,
             reason=reason if files else "there is no new file",
             previous=str(self.previous),
@@ -173,7 +177,7 @@ class Increment:
             full_date=date,
             full_seconds=full["timings"]["total"],
         )
-        return found
+        return findings
 
 
 def _with_id_type(graph: StoredGraph, earlier: str) -> StoredGraph:

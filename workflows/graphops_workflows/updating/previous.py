@@ -27,7 +27,7 @@ class Previous:
     results: Document | None  # a copy of a saved model has none
     model: Location  # the folder of the saved model at the start of its chain
     chain: ModelChain | None  # None if a link is missing or incomplete
-    damage: str | None  # which link that is
+    damage: str | None  # a description of the missing or incomplete link
 
     @staticmethod
     def open(root: Location) -> "Previous":
