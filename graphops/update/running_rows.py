@@ -94,7 +94,7 @@ def _open_values(graph: StoredGraph, own: OwnColumns, models: Models | None, dev
         on_device = predictor_values(rows) if predictor_values else {}
         if features:
             on_device["features"] = to_float16(features.rows(rows))
-        # Every field starts with no columns. Those of the relations stay so, if the predictor has no relations.
+        # Every field starts with no columns. The per-relation fields keep none if the predictor has no relations.
         by_field = dict.fromkeys(dtypes, np.empty((edges.size, 0)))
         by_field |= zip(on_device, all_on_host(on_device.values()), strict=True)
         by_field["aggregated_weight"] = edges.weight_sums()

@@ -47,7 +47,7 @@ _ID_ROW_BYTES = 16  # a row number and a hashed id
 
 
 def cutoffs_to_learn_from(context: BlockContext, wanted_questions: int) -> Plan[list[float]]:
-    """Return the latest cutoffs, as few as have `wanted_questions` questions with an item between them."""
+    """Return the latest cutoffs, going back until `wanted_questions` of their questions have at least one item."""
     parts = yield from context.tables.joins.each(context.questions.rows, _count_by_cutoff)
     counts = sum((Counter(dict(part)) for part in parts), Counter[float]())
     cutoffs = sorted(counts, reverse=True)[:_MOST_CUTOFFS]
