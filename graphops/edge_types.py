@@ -90,9 +90,9 @@ class TypeGroups:
         return TypeGroups(tuple(zip(ranked, map(Placement, groups, counters), strict=True)))
 
     @staticmethod
-    def saved_in(description: Mapping[str, Any]) -> "TypeGroups":
-        """Return the groups in a recipe's description. The recipes of earlier releases have none."""
-        stored = description.get("edge_types", ())
+    def saved_in(manifest: Mapping[str, Any]) -> "TypeGroups":
+        """Return the groups in a recipe's manifest. The recipes of earlier releases have none."""
+        stored = manifest.get("edge_types", ())
         return TypeGroups(
             tuple(
                 (EdgeType(each["name"], each["is_negative"]), Placement(each["group"], each["counter"]))

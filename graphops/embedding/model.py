@@ -114,10 +114,8 @@ def _require_compatible_recipe(writer: BundleWriter, context: Context, kept: Fit
 
     Half of the anchors must be left, but never more than the larger of `_ENOUGH_ANCHORS` and the embedding's width.
     """
-    if expr.width != kept.description["width"]:
-        raise InputError(
-            f"the recipe was fitted for {kept.description['width']} columns, and this job gives {expr.width}"
-        )
+    if expr.width != kept.manifest["width"]:
+        raise InputError(f"the recipe was fitted for {kept.manifest['width']} columns, and this job gives {expr.width}")
     if not expr.is_refitted and all(layer.propagation.input.uses_features for layer in expr.layers()):
         return  # the stored fits embed any node from its features, so no anchors are needed
     saved_keys = kept.arrays("anchors/")["keys"]

@@ -60,8 +60,8 @@ def _shift_since_training(kept: FittedModel, saved_vectors: KeyedRows, training_
     the exact mean of the rows that it learnt from, which shows how far they have moved together since.
     """
     labels = kept.rows(LABELS)
-    width = kept.description["width"]
-    if not (labels and kept.description.get("predictor") and len(saved_layout(kept).embedding) == width):
+    width = kept.manifest["width"]
+    if not (labels and kept.manifest.get("predictor") and len(saved_layout(kept).embedding) == width):
         return np.zeros(width, np.float32)
     keys = np.empty(0, np.uint64)
     for _, _, rows in labels.scan(_SCANNED_ROWS * 64):

@@ -35,7 +35,7 @@ from graphops.tasks.sample import NOT_SAMPLED, PROBE, ROLE
 _BLOCK_ROWS = 1 << 15  # the most questions that are predicted at once; a judgement
 
 
-def named(rows: pa.Table, id_type: pa.DataType) -> dict[str, pa.Array]:
+def id_and_time_columns(rows: pa.Table, id_type: pa.DataType) -> dict[str, pa.Array]:
     """Return the columns `id` and `time`, which say what each question is about."""
     return {"id": in_users_type(plain(rows[spelling_of(ID)]), id_type), "time": plain(rows[USER_CUTOFF])}
 
@@ -80,7 +80,7 @@ class Answers:
         """Yield the rows of `predictions/`, with a mask of those that are still open."""
         for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
             models = self.predictors.answering(rows)
-            columns = named(rows, self.id_type) | self._predict_columns(rows, models, self.reasons)
+            columns = id_and_time_columns(rows, self.id_type) | self._predict_columns(rows, models, self.reasons)
             columns["fallback"] = pa.array((models == NO_MODEL) | rows[IS_FALLBACK].to_numpy())
             if self.reasons:  # The widest column goes last.
                 columns["reasons"] = columns.pop("reasons")
@@ -91,7 +91,9 @@ class Answers:
         for rows in _in_blocks(piece, ~pc.field(IS_OUTPUT) & (pc.field(ROLE) != PROBE)):
             models = np.where(rows[ROLE].to_numpy() == NOT_SAMPLED, NO_MODEL, self.predictors.answering(rows))
             columns = (
-                named(rows, self.id_type) | {"label": plain(rows[RAW_LABEL])} | self._predict_columns(rows, models, 0)
+                id_and_time_columns(rows, self.id_type)
+                | {"label": plain(rows[RAW_LABEL])}
+                | self._predict_columns(rows, models, 0)
             )
             yield pa.table(columns, metadata=class_metadata(self.predictors.target))
 
@@ -113,12 +115,12 @@ class Answers:
             if SEASON_FACTOR in rows.column_names:
                 features[names.add("season factor of the window")] = rows[SEASON_FACTOR].to_numpy()
             columns = {name: pa.array(features[name].astype(np.float32), from_pandas=True) for name in sorted(features)}
-            yield pa.table(named(rows, self.id_type) | {"label": self._labels(rows)} | columns)
+            yield pa.table(id_and_time_columns(rows, self.id_type) | {"label": self._labels(rows)} | columns)
 
     def vectors(self, piece: Piece) -> Iterator[pa.Table]:
         """Yield the scaled features of each answered question as one vector, just as the final model reads them."""
         for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
-            columns = named(rows, self.id_type) | {"embedding": as_lists(self.final.scaler(rows))}
+            columns = id_and_time_columns(rows, self.id_type) | {"embedding": as_lists(self.final.scaler(rows))}
             yield pa.table(columns, metadata={"similarity": "cosine"})
 
     def explainer(self, predictor: QuestionPredictor, rows: pa.Table, x: np.ndarray) -> Explainer:

@@ -49,13 +49,13 @@ def migrated(kept: FittedModel) -> FittedModel:
 
     A predictor of format 2 is kept only if it read a default candidate. Otherwise only the tables' settings are.
     """
-    description = kept.description
-    if description["format"] >= 3:
+    manifest = kept.manifest
+    if manifest["format"] >= 3:
         return kept
-    predictor = description["predictor"]
-    tables = description["tables"]
-    if not predictor or description["name"] not in ("table-0", "noise-0"):
-        return replace(kept, description={**description, "predictor": None})
+    predictor = manifest["predictor"]
+    tables = manifest["tables"]
+    if not predictor or manifest["name"] not in ("table-0", "noise-0"):
+        return replace(kept, manifest={**manifest, "predictor": None})
     folds = Folds(**predictor["folds"])
     past = tables["features"].get(PAST_LABELS, {"columns": []})
     model = QuestionModel(
@@ -68,7 +68,7 @@ def migrated(kept: FittedModel) -> FittedModel:
         past_labels=[column["name"] for column in past["columns"]],
         reasons=predictor["named"],
     )
-    return Format2Model(kept.checksum, kept.folder, {**description, **model.describe()}, description)
+    return Format2Model(kept.checksum, kept.folder, {**manifest, **model.describe()}, manifest)
 
 
 def _scaler_arrays(kept: Format2Model, columns: Columns) -> dict[str, np.ndarray]:

@@ -65,15 +65,15 @@ def read_fragment(kept: FittedModel, edges: Any, nodes: Any) -> Fragment:
     tables = {key: table for key, table in tables.items() if is_path(table) or count_rows(table)}
     if not tables:
         raise InputError("there is nothing new: give edges, nodes or both")
-    encoding = Features.from_json(kept.description["features"]) if kept.description["features"] else None
-    saved_types = TypeGroups.saved_in(kept.description)
-    with as_files(kept.description["graph"] | tables) as (section, _):
+    encoding = Features.from_json(kept.manifest["features"]) if kept.manifest["features"] else None
+    saved_types = TypeGroups.saved_in(kept.manifest)
+    with as_files(kept.manifest["graph"] | tables) as (section, _):
         inputs = replace(inspect_graph(graph_source(section), encoding, saved_types=saved_types), is_fragment=True)
         if sum(table.rows for table in inputs.tables) > MAX_EDGE_ROWS:
             raise InputError(f"apply takes up to {MAX_EDGE_ROWS:,} rows. For more, run the recipe on the whole graph")
         graph = run_plan(partition(inputs, IN_MEMORY, 1)).graph
     has_integers = any("integer" in table.id_kinds for table in inputs.tables)
-    had_text_ids = kept.description["text_ids"]
+    had_text_ids = kept.manifest["text_ids"]
     ids_differ = has_integers if had_text_ids else is_text(graph.id_type) and not _are_integers(graph)
     if ids_differ:
         was, now = ("strings", "integers") if had_text_ids else ("integers", "strings")

@@ -18,7 +18,7 @@ from graphops.predict.heads import Ranker
 from graphops.predict.pipeline import FeatureTable, FoldModels
 from graphops.predict.predictors import Arrays, Role
 from graphops.predict.scaler import groups_of
-from graphops.recommend.candidates import direction
+from graphops.recommend.candidates import monotone_constraint
 from graphops.recommend.catalogue import Catalogue, Sources
 from graphops.recommend.examples import OWN_COUNT, POPULARITY, DateExamples, ListSettings, read_examples
 from graphops.recommend.grades import Graded, assess_lists, grade_lists
@@ -50,7 +50,7 @@ class ListFeatures(FeatureTable):
     @property
     def head(self) -> Ranker:
         unconstrained = [0] * len(groups_of(self.settings.block_columns))
-        return Ranker(self.predictor, [direction(*figure) for figure in self.figures] + unconstrained)
+        return Ranker(self.predictor, [monotone_constraint(*figure) for figure in self.figures] + unconstrained)
 
     def by_cutoff(self) -> Iterator[DateExamples]:
         """Yield the examples of each past cutoff that has any, the oldest first."""

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from graphops.hashing import generator
 from graphops.io.ids import in_users_type, plain
-from graphops.model.answers import named
+from graphops.model.answers import id_and_time_columns
 from graphops.model.list_features import MODEL, ListFeatures
 from graphops.model.list_reasons import candidate_explainer
 from graphops.predict.folds import NO_MODEL
@@ -21,7 +21,7 @@ from graphops.predict.reasons import Importance, no_reasons, sample_size
 from graphops.recommend.candidates import SOURCES, proposals
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.examples import POPULARITY, TRUTH
-from graphops.recommend.log import Histories, InteractionLog, places_in
+from graphops.recommend.log import Histories, InteractionLog, positions_in
 from graphops.recommend.reranking import top_k
 from graphops.tables.joins import Piece, whole
 from graphops.tables.scan import ID
@@ -68,7 +68,9 @@ class Lists:
             is_unanswered = pa.array(examples.model_in(self.table.folds) == NO_MODEL)
             label = pa.LargeListArray.from_arrays(truth.offsets, in_users_type(truth.values, self.item_type))
             prediction = pa.LargeListArray.from_arrays(starts, items, mask=is_unanswered)
-            yield pa.table(named(examples.questions, self.id_type) | {"label": label, "prediction": prediction})
+            yield pa.table(
+                id_and_time_columns(examples.questions, self.id_type) | {"label": label, "prediction": prediction}
+            )
 
     def answer(
         self, questions: Piece, events: Piece, received: Piece | None, among: Piece | None, is_listed: np.ndarray
@@ -94,8 +96,8 @@ class Lists:
             question_of_item = candidates.questions[listed]
             items = candidates.items[listed]
             is_listed[items] = True
-            ids_and_times = named(rows, self.id_type)
-            has_no_history = places_in(histories.own.entities, rows[ID].to_numpy()) < 0
+            ids_and_times = id_and_time_columns(rows, self.id_type)
+            has_no_history = positions_in(histories.own.entities, rows[ID].to_numpy()) < 0
             columns = {
                 "id": ids_and_times["id"].take(question_of_item),
                 "neighbour": in_users_type(catalogue.names.take(items), self.item_type),

@@ -63,7 +63,7 @@ class SavedModel:
     @property
     def is_of_tables(self) -> bool:
         """Whether it was fitted on linked tables, instead of on a graph."""
-        return bool(self._kept.description.get("tables"))
+        return bool(self._kept.manifest.get("tables"))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Copy the model to a folder from which `load`, `graphops apply` and `graphops run` can use it."""
@@ -92,9 +92,9 @@ class Model(SavedModel):
         if self.is_of_tables:
             raise InputError(f"{self._root} was fitted on linked tables. Open it with graphops_workflows.load")
         if (vectors := self._chain.rows(VECTORS)) is None:
-            cause = "was written by an earlier release" if kept.description["format"] < 2 else "ran with `save: none`"
+            cause = "was written by an earlier release" if kept.manifest["format"] < 2 else "ran with `save: none`"
             raise InputError(f"{self._root} {cause}, and has no rows to look old nodes up in. Run its recipe once")
-        if kept.description.get("reads_types"):
+        if kept.manifest.get("reads_types"):
             raise InputError(
                 f"the vectors in {self._root} tell the types of edges apart, which new nodes alone cannot reproduce. "
                 "Run its recipe on the whole graph instead"
@@ -104,8 +104,8 @@ class Model(SavedModel):
         self._vectors = vectors
         self._passed_on = self._chain.rows(PASSED_ON)
         self._arrays = kept.arrays("")
-        self.name: str = kept.description["name"]
-        self._predictor = SavedPredictor(kept) if kept.description["predictor"] else None
+        self.name: str = kept.manifest["name"]
+        self._predictor = SavedPredictor(kept) if kept.manifest["predictor"] else None
         if self._predictor:
             self._predictor.warm_up()
 
@@ -115,24 +115,24 @@ class Model(SavedModel):
 
     def predict(self, edges: Any, nodes: Any = None) -> pa.Table:
         """Return the new nodes' predictions, with the columns of the output `predictions/` and `fallback`."""
-        if not self._kept.description["predictor"]:
+        if not self._kept.manifest["predictor"]:
             raise InputError("the model has no predictor. Run its recipe once, with `predict: true`")
         return self._predictions(self._embed_new_nodes(edges, nodes))
 
     def neighbours(self, edges: Any, nodes: Any = None) -> pa.Table:
         """Return the best old nodes for each new one, as in `neighbours/`. This reads all the old vectors."""
-        if not self._kept.description["neighbours"]:
+        if not self._kept.manifest["neighbours"]:
             raise InputError("the model makes no lists. Run its job with `neighbours: true`")
         return self._neighbours(self._embed_new_nodes(edges, nodes))
 
     def outputs(self, edges: Any, nodes: Any = None) -> dict[str, pa.Table]:
         """Return every output that the model's run wrote, for the new nodes, by the name of its folder."""
         embedded = self._embed_new_nodes(edges, nodes)
-        description = self._kept.description
+        manifest = self._kept.manifest
         tables = {f"embeddings/{self.name}": self._embeddings(embedded)}
-        if description["predictor"]:
+        if manifest["predictor"]:
             tables["predictions"] = self._predictions(embedded)
-        if description["neighbours"]:
+        if manifest["neighbours"]:
             tables["neighbours"] = self._neighbours(embedded)
         return tables
 
@@ -143,7 +143,7 @@ class Model(SavedModel):
         new = np.flatnonzero(~is_old)
         shortcut = under("shortcut/", self._arrays)
         own, brief = self._own_columns(fragment, new, fragment.relations[0].take(new))
-        incoming = fragment.edges_in(self._kept.description.get("direction", "incoming")).take(new)
+        incoming = fragment.edges_in(self._kept.manifest.get("direction", "incoming")).take(new)
         vectors = np.zeros((len(is_old), rows["vector"].shape[1]), np.float32)
         is_known = is_old.copy()
         vectors[is_old] = vectors_in(rows)
@@ -161,7 +161,7 @@ class Model(SavedModel):
         if not (fragment.graph.features and under("own/", self._arrays)):
             return np.empty((len(new), 0), np.float32), np.empty((len(new), 0), np.float32)
         features = fragment.graph.features.open().rows(new)
-        scale = self._kept.description["log_degree"]
+        scale = self._kept.manifest["log_degree"]
         full, brief = (under(f"own/{form}/", self._arrays) for form in ("full", "brief"))
         return scaled_rows(features, full, incoming.degrees, scale), scaled_rows(
             features, brief, incoming.degrees, scale
@@ -169,7 +169,7 @@ class Model(SavedModel):
 
     def _embeddings(self, embedded: _NewNodes) -> pa.Table:
         columns = {"embedding": as_lists(embedded.vectors), "fallback": pa.array(~embedded.is_reached)}
-        return pa.table(embedded.ids() | columns, metadata={"similarity": self._kept.description["similarity"]})
+        return pa.table(embedded.ids() | columns, metadata={"similarity": self._kept.manifest["similarity"]})
 
     def _predictions(self, embedded: _NewNodes) -> pa.Table:
         assert self._predictor

@@ -1,7 +1,7 @@
 """The saved model of timed questions. `run` and `apply` answer through the same parts of it.
 
 A timed question is an entity at a cutoff time. A recipe is the folder in which a run saves its model, its manifest is
-the JSON description there, and `kept` is that recipe once it is loaded.
+the manifest there, and `kept` is that recipe once it is loaded.
 """
 
 from collections.abc import Mapping, Sequence
@@ -51,10 +51,10 @@ class QuestionModel:
         target = kept.predictor["target"]
         defaults: dict[str, Any] = {"task_kind": "predictions" if target else "neighbours"}
         return QuestionModel(
-            tables=kept.description["tables"],
+            tables=kept.manifest["tables"],
             target=Target.from_json(target) if target else None,
             folds=Folds(**kept.predictor["folds"]),
-            **defaults | (kept.description["questions"] or {}),
+            **defaults | (kept.manifest["questions"] or {}),
         )
 
     def describe(self) -> Contents:

@@ -9,7 +9,7 @@ from graphops.graph import blocks
 from graphops.io.location import Location
 from graphops.matrix.rows import unit_rows
 from graphops.model.fragment import Fragment
-from graphops.outputs.approximate import Found
+from graphops.outputs.approximate import TopK
 from graphops.outputs.search import list_table
 from graphops.predict.saved_rows import POPULARITIES, vectors_in
 from graphops.runtime.keyed_rows import KeyedRows
@@ -27,7 +27,7 @@ def nearest_old_nodes(
 
     A node that `is_alone` gets the most popular nodes instead, unless its vector comes from its features.
     """
-    settings = kept.description["neighbours"]
+    settings = kept.manifest["neighbours"]
     assert settings
     graph = fragment.graph
     sides = graph.column("sides", 0)[new]
@@ -40,7 +40,7 @@ def nearest_old_nodes(
     linked = fragment.relations[0].take(new)
     excluded_rows = linked.targets()
     excluded_keys = fragment.keys[linked.indices]
-    found = Found.nothing(len(new), settings["k"])
+    found = TopK.nothing(len(new), settings["k"])
     queries = prepare(queries)
 
     popularities = kept.rows(POPULARITIES)

@@ -26,15 +26,15 @@ _LONG_LISTS = 32  # as many of the longest targets as would fill this many lists
 _LONG_SHARE = 0.05  # but at most this share of all targets; a judgement
 
 
-class Found(NamedTuple):
+class TopK(NamedTuple):
     """The top k results of each query, by descending score and then by node. Missing results score −∞."""
 
     scores: np.ndarray
     nodes: np.ndarray
 
     @staticmethod
-    def nothing(queries: int, k: int) -> "Found":
-        return Found(np.full((queries, k), -np.inf, np.float32), np.zeros((queries, k), np.int64))
+    def nothing(queries: int, k: int) -> "TopK":
+        return TopK(np.full((queries, k), -np.inf, np.float32), np.zeros((queries, k), np.int64))
 
     def add(self, rows: slice | np.ndarray, scores: np.ndarray, nodes: np.ndarray) -> None:
         """Merge further results into those of the given queries, in place."""
@@ -101,13 +101,13 @@ def build_index(writer: BundleWriter, centres: BundleRef, targets: Iterable[Targ
 
 
 @gpu_released()
-def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: Shard, k: int, probes: int) -> Found:
+def search_indexes(indexes: Sequence[BundleRef], queries: np.ndarray, excluded: Shard, k: int, probes: int) -> TopK:
     """Search `probes` lists of each index for the top k of each query, leaving out its `excluded` targets.
 
     A query asks FAISS for at least as many extra results as it has excluded targets.
     """
     faiss = _faiss()
-    found = Found.nothing(len(queries), k)
+    found = TopK.nothing(len(queries), k)
     # The numbers of results are rounded up to powers of two, so that queries can be searched in a few batches.
     depths = 2 ** np.ceil(np.log2(k + excluded.degrees)).astype(int)
     excluded_pairs = excluded.targets().astype(np.int64) << NODE_BITS | excluded.indices

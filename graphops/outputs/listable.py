@@ -15,7 +15,7 @@ from graphops.io.ids import SPACE_SEPARATOR, space_prefix
 from graphops.matrix.arrays import Array, all_on_host, index_for
 from graphops.matrix.device_copies import stored_arrays
 from graphops.matrix.tiled import RowReader, Scaled
-from graphops.outputs.approximate import Found
+from graphops.outputs.approximate import TopK
 from graphops.outputs.node_rows import Values
 from graphops.partition.stored import StoredGraph
 from graphops.partition.times import recency_weighted
@@ -99,9 +99,9 @@ class Listable:
 
         return with_new_nodes
 
-    def most_popular(self, excluded: Shard, k: int) -> Found:
+    def most_popular(self, excluded: Shard, k: int) -> TopK:
         """Return, for each row of `excluded`, the k most popular nodes that are not in it, each with the score 0."""
-        found = Found.nothing(excluded.size, k)
+        found = TopK.nothing(excluded.size, k)
         popular = Bundle(self.popular).array("nodes")
         for row in range(excluded.size):
             row_excluded = excluded.indices[excluded.indptr[row] : excluded.indptr[row + 1]]

@@ -18,8 +18,8 @@ from graphops.outputs import approximate
 from graphops.outputs.base import Output, Written
 from graphops.outputs.listable import Selection, find_listable, require_nodes
 from graphops.outputs.parts import write_parts
-from graphops.outputs.ranked import Retrieved, train_ranker
-from graphops.outputs.search import Search, Tuned
+from graphops.outputs.ranked import RankerInputs, train_ranker
+from graphops.outputs.search import ProbeTuning, Search
 from graphops.partition.stored import StoredGraph
 from graphops.recommend.reranking import BASELINE
 from graphops.runtime.units import Plan, Unit, refs, run_unit, run_units, units_for
@@ -83,7 +83,7 @@ class Neighbours(Output):
         return is_retrieval and self.rerank is not False and graph.nodes <= _MAX_RERANKED_NODES
 
     def write_reranked(
-        self, context: Context, result: Embedded, staging: Location, retrieved: Retrieved
+        self, context: Context, result: Embedded, staging: Location, retrieved: RankerInputs
     ) -> Plan[Written]:
         """Write lists in a ranker's order if it beats the vectors on held-out edges, or else in the vectors' order."""
         search_in = partial(self._search, similarity="dot")
@@ -190,7 +190,7 @@ class Neighbours(Output):
 
     def _index(
         self, search: "Search", folder: Location, ranges: Sequence[slice], holds: int
-    ) -> Plan[tuple["Search", Tuned]]:
+    ) -> Plan[tuple["Search", ProbeTuning]]:
         """Build a FAISS index for each range of shards, and tune the number of lists to probe."""
         width = search.result.width
         centres = yield from run_unit(Unit(folder / "centres.json", search.train, on_actor=True, holds=holds))
@@ -201,7 +201,7 @@ class Neighbours(Output):
         disk = (4 * width + 8) * search.listable.count // len(ranges)
         built = yield from run_units(units_for(folder, "index", building, on_actor=True, holds=holds, disk=disk))
         search = replace(search, indexes=refs(built))
-        expected = Tuned(probes=1, recall=EstimateJson(value=None, stderr=None), reached=True)
+        expected = ProbeTuning(probes=1, recall=EstimateJson(value=None, stderr=None), reached=True)
         tune = partial(search.tune, wanted=self.recall, most=_WORTHWHILE_LISTS if self.search == "auto" else 1)
         tuned = yield from run_unit(Unit(folder / "tuned.json", tune, on_actor=True, holds=holds, expected=expected))
         return search, tuned.info

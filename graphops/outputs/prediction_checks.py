@@ -21,7 +21,7 @@ from graphops.predict.assessment import Confirmation, headline_score, with_new_c
 from graphops.predict.estimation import Predicted, estimate_score
 from graphops.predict.inputs import InputReader
 from graphops.predict.node_predictor import Models
-from graphops.predict.saving import Learnt, SavedLabels
+from graphops.predict.saving import SavedLabels, SavedTrainingSample
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.recipe import FittedModel
 from graphops.sampling.base import ALL_ROWS, Group, Sample
@@ -124,7 +124,7 @@ def check_predictions(
 
     tonight = node_inputs(graph, nodes) | {"errors": _squared_errors(output, saved_labels)}
     reference = tonight
-    if Learnt.name in samples.drawn:
+    if SavedTrainingSample.name in samples.drawn:
         assert context.workspace.kept
         reference = context.workspace.kept.arrays(REFERENCE) or tonight
         reference_rows, current_rows = unchanged_nodes(reference, tonight)
@@ -155,9 +155,9 @@ def _predict(models: Models, nodes: np.ndarray) -> np.ndarray:
 def _learnt_nodes(context: Context) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return some of the nodes that the predictor learnt from, with their labels then, and their labels now."""
     samples = context.samples
-    if Learnt.name in samples.drawn:
-        known = samples.known(Learnt.name)
-        return samples.rows(Learnt.name), known["saved_labels"], known["labels"]
+    if SavedTrainingSample.name in samples.drawn:
+        known = samples.known(SavedTrainingSample.name)
+        return samples.rows(SavedTrainingSample.name), known["saved_labels"], known["labels"]
     labels = samples.known(TRAINING)["labels"][:CHECKED_ROWS]
     return samples.rows(TRAINING)[:CHECKED_ROWS], labels, labels
 

@@ -38,7 +38,7 @@ from graphops.predict.pipeline import SavedModels, score_and_write, train
 from graphops.predict.predictors import PREDICTORS
 from graphops.predict.readable import ReadableFeature, ReadableSubject
 from graphops.predict.reasons import MOST_REASONS, Importance, sample_size
-from graphops.predict.saving import Learnt, Unseen, saved_target
+from graphops.predict.saving import SavedTrainingSample, Unseen, saved_target
 from graphops.predict.table import class_metadata, prediction_columns
 from graphops.runtime.bundle import Bundle, BundleWriter
 from graphops.runtime.recipe import FittedModel
@@ -86,7 +86,7 @@ class Predictions(Output):
 
     def is_saved_in(self, kept: FittedModel | None) -> bool:
         """Return whether the recipe's predictor is used, instead of training a new one."""
-        return bool(kept and kept.description.get("predictor") and not self.refit)
+        return bool(kept and kept.manifest.get("predictor") and not self.refit)
 
     def require_applies(self, target: Target | None, *, is_timed: bool) -> None:
         """Refuse the keys that do not apply to the job's target. A list question has no `target`."""
@@ -103,7 +103,7 @@ class Predictions(Output):
 
     def samples(self, kept: FittedModel | None) -> Sequence[Sample]:
         if kept and self.is_saved_in(kept):
-            return [Unseen(self.rows, kept), Learnt(min(self.rows, CHECKED_ROWS), kept), Unlabelled(kept)]
+            return [Unseen(self.rows, kept), SavedTrainingSample(min(self.rows, CHECKED_ROWS), kept), Unlabelled(kept)]
         return [LabelSample(TRAINING, self.rows), LabelSample(TESTED, self.rows, (TEST,)), Unlabelled(None)]
 
     def write(self, context: Context, result: Embedded, staging: Location, similarity: str) -> Plan[Written]:

@@ -19,7 +19,7 @@ from graphops.graph import ByNode, blocks
 from graphops.io.inputs import GraphInputs
 from graphops.matrix.residency import Residency
 from graphops.metrics.retrieval import Retrieval
-from graphops.outputs.approximate import Found
+from graphops.outputs.approximate import TopK
 from graphops.outputs.search import Search
 from graphops.pairs.block import GraphSnapshot, PairBlock, stack_features
 from graphops.pairs.counts import HALF_LIVES
@@ -40,13 +40,13 @@ from graphops.recommend.reranking import (
     CandidateReader,
     FittedRanker,
     GraphCandidates,
+    InitialCandidates,
     ListExamples,
     ListSnapshot,
-    Proposed,
     fit_ranker,
     most_candidates,
     ranker_scores,
-    searched_for,
+    search_depth,
     top_k,
 )
 from graphops.runtime.bundle import BundleRef, BundleWriter
@@ -63,7 +63,7 @@ _ADVICE = "set neighbours.rerank to false"
 T = TypeVar("T")
 
 
-class Retrieved(NamedTuple):
+class RankerInputs(NamedTuple):
     """What the ranker needs to embed the graph again without some edges: the expression, and the input tables."""
 
     expr: Expr
@@ -89,14 +89,14 @@ class TrainedRanker:
 
         def use(source: ListSnapshot) -> Plan[T]:
             reorder = partial(_reorder, source=source, model=self.model, k=search.k)
-            return write(replace(search, k=searched_for(search.k), reorder=reorder), _holds(source))
+            return write(replace(search, k=search_depth(search.k), reorder=reorder), _holds(source))
 
         parts = [part for part in self.block.parts if part not in self.fitted["dropped"]]
         return _with_snapshot(self.block, self.log, search.context.graph, parts, use)
 
 
 def train_ranker(
-    context: Context, retrieved: Retrieved, search_in: Callable[..., Plan[Search]], k: int
+    context: Context, retrieved: RankerInputs, search_in: Callable[..., Plan[Search]], k: int
 ) -> Plan[TrainedRanker | None]:
     """Hold out edges as the retrieval metric does, and train a ranker to pick them out among the candidates.
 
@@ -116,7 +116,7 @@ def train_ranker(
     in_files = Residency(replace(workspace, resident=0))  # The job's own results may be using all the memory.
     evaluator = Evaluator(context, in_files)
     result = (yield from evaluator.evaluate([retrieved.expr], [ALL_ROWS]))[retrieved.expr]
-    search = replace((yield from search_in(context, result)), k=searched_for(k))
+    search = replace((yield from search_in(context, result)), k=search_depth(k))
     block = yield from PairBlock.on(replace(context, graph=whole), Walks.for_size(whole), in_files)
     block = yield from block.with_types_of(graph)
     linking = list((yield from linking_graphs(workspace, whole, block.groups)).values()) or [whole]
@@ -189,14 +189,14 @@ def _may_be_listed(search: Search) -> ByNode:
     return search.context.graph.by_node(f"listable by {search.listable.popular.receipt}", search.listable.marked)
 
 
-def _open_candidates(search: Search, source: ListSnapshot, k: int) -> Callable[[np.ndarray, Found], GraphCandidates]:
+def _open_candidates(search: Search, source: ListSnapshot, k: int) -> Callable[[np.ndarray, TopK], GraphCandidates]:
     """Return a function from ascending nodes, and what the search found for them, to their candidates."""
     graph = search.context.graph
     read = CandidateReader(source, _may_be_listed(search), k)
 
-    def candidates(nodes: np.ndarray, found: Found) -> GraphCandidates:
+    def candidates(nodes: np.ndarray, found: TopK) -> GraphCandidates:
         popular = search.listable.most_popular(search.excluded(nodes), k if graph.has_times else math.ceil(k / 4))
-        return read(Proposed(nodes, *found, np.where(popular.scores > -np.inf, popular.nodes, -1)))
+        return read(InitialCandidates(nodes, *found, np.where(popular.scores > -np.inf, popular.nodes, -1)))
 
     return candidates
 
@@ -243,16 +243,14 @@ def _write_examples(
     return list(candidates.features)
 
 
-def _reorder(
-    search: Search, nodes: np.ndarray, found: Found, *, source: ListSnapshot, model: BundleRef, k: int
-) -> Found:
+def _reorder(search: Search, nodes: np.ndarray, found: TopK, *, source: ListSnapshot, model: BundleRef, k: int) -> TopK:
     """Return each node's k best candidates by the ranker. A node without edges keeps the order of the vectors."""
-    ranked = Found(found.scores[:, :k].copy(), found.nodes[:, :k].copy())
+    ranked = TopK(found.scores[:, :k].copy(), found.nodes[:, :k].copy())
     candidates_of = _open_candidates(search, source, k)
     linked = np.flatnonzero(search.context.graph.degrees_of(nodes))
     for block in blocks(0, len(linked), _queries_at_once(k)):
         rows = linked[block]
-        candidates = candidates_of(nodes[rows], Found(found.scores[rows], found.nodes[rows]))
+        candidates = candidates_of(nodes[rows], TopK(found.scores[rows], found.nodes[rows]))
         if candidates.features:
             scores = ranker_scores(model, candidates.features)
             listed, ranks = top_k(candidates.queries, scores, candidates.features[VECTORS_RANK], k)

@@ -12,7 +12,7 @@ from graphops.embedding.embedded import Embedded
 from graphops.graph import Shard
 from graphops.matrix.arrays import Array, on_host, take_rows
 from graphops.outputs import approximate
-from graphops.outputs.approximate import Found
+from graphops.outputs.approximate import TopK
 from graphops.outputs.listable import Listable, Selection, draw_marked
 from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.sampling.base import ALL_ROWS
@@ -34,7 +34,7 @@ _TRAINING_VALUES = 1 << 25  # bounds the values that k-means is trained on; a ju
 IdsOf = Callable[[np.ndarray], dict[str, pa.Array]]
 
 
-class Tuned(TypedDict):
+class ProbeTuning(TypedDict):
     """The number of inverted lists to probe, the recall that this gives, and whether it reached the wanted one."""
 
     probes: int
@@ -42,7 +42,7 @@ class Tuned(TypedDict):
     reached: bool
 
 
-def list_table(found: Found, is_fallback: np.ndarray, own_ids: IdsOf, listed_ids: IdsOf) -> pa.Table:
+def list_table(found: TopK, is_fallback: np.ndarray, own_ids: IdsOf, listed_ids: IdsOf) -> pa.Table:
     """Return the lists as a table with a row for each entry.
 
     `own_ids` gives the ids of the queries from their rows in `found`, and `listed_ids` those of the listed nodes.
@@ -69,7 +69,7 @@ class Search:
     needs_edges: bool  # whether an isolated node's vector is uninformative, so that it gets the fallback list
     indexes: tuple[BundleRef, ...] = ()
     probes: int = 0
-    reorder: "Callable[[Search, np.ndarray, Found], Found] | None" = None  # makes the lists from the nodes' top k
+    reorder: "Callable[[Search, np.ndarray, TopK], TopK] | None" = None  # makes the lists from the nodes' top k
 
     def holds(self, queries: int) -> int:
         """Return the bytes that an exact search for this many queries takes."""
@@ -114,7 +114,7 @@ class Search:
         """Store the FAISS indexes of the listable nodes of some shards."""
         approximate.build_index(writer, centres, self.listable.blocks(shards))
 
-    def tune(self, writer: BundleWriter, wanted: float, most: float) -> Tuned:
+    def tune(self, writer: BundleWriter, wanted: float, most: float) -> ProbeTuning:
         """Raise the number of probed lists until the recall is `wanted`, or the share `most` of the lists is probed.
 
         Half of a sample of queries decides when to stop, and the other half measures the recall.
@@ -138,7 +138,7 @@ class Search:
             if reached or probes >= most * lists:
                 checked = recalls[1::2] if len(recalls) > 1 else recalls
                 recall = Measured.of(checked.mean(), checked).estimate.to_json()
-                return Tuned(probes=probes, recall=recall, reached=reached)
+                return ProbeTuning(probes=probes, recall=recall, reached=reached)
             probes = min(probes + (probes + 1) // 2, lists)  # grows by half in each round
 
     def excluded(self, nodes: np.ndarray) -> Shard:
@@ -154,11 +154,11 @@ class Search:
         ]
         return with_selves(nodes, Shard.stack(rows))
 
-    def exactly(self, queries: Array, excluded: Shard) -> Found:
+    def exactly(self, queries: Array, excluded: Shard) -> TopK:
         """Return the top k of each query's vector among all listable nodes but its `excluded` ones."""
         return in_blocks_that_fit(partial(self._search_blocks, queries, excluded), self.result.device)
 
-    def _search_blocks(self, queries: Array, excluded: Shard, queries_at_once: int) -> Found:
+    def _search_blocks(self, queries: Array, excluded: Shard, queries_at_once: int) -> TopK:
         import torch
 
         from graphops.matrix.devices import Download, to_tensor
@@ -175,4 +175,4 @@ class Search:
                 # Targets arrive in node order, and earlier ones come first here, so ties go to the lower node.
                 best[rows], places = top_scores(torch.hstack([best[rows], values]), self.k)
                 nodes[rows] = torch.hstack([nodes[rows], target_nodes[columns]]).gather(1, places)
-        return Found(*Download([best, nodes]).finish())
+        return TopK(*Download([best, nodes]).finish())

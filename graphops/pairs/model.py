@@ -55,16 +55,16 @@ class PairExamples(NamedTuple):
     order: np.ndarray  # the examples with the highest values are held out; equal values stay together
 
 
-class Described(TypedDict):
+class ExamplesSummary(TypedDict):
     """The summary of a unit that wrote examples."""
 
     features: list[tuple[str, str]]
     positives: int
 
 
-def write_examples(writer: BundleWriter, features: Features, examples: PairExamples) -> Described:
+def write_examples(writer: BundleWriter, features: Features, examples: PairExamples) -> ExamplesSummary:
     add_arrays(writer, examples._asdict())
-    return Described(features=list(features), positives=int((examples.kinds == POSITIVE).sum()))
+    return ExamplesSummary(features=list(features), positives=int((examples.kinds == POSITIVE).sum()))
 
 
 class FittedPairModel(TypedDict):

@@ -9,7 +9,7 @@ import numpy as np
 from graphops.io.location import Location
 from graphops.pairs.block import GraphSnapshot, PairBlock
 from graphops.pairs.log import PairEvents
-from graphops.pairs.model import MIN_POSITIVES, Described, FittedPairModel, PairModel, fit_model
+from graphops.pairs.model import MIN_POSITIVES, ExamplesSummary, FittedPairModel, PairModel, fit_model
 from graphops.pairs.table import PIECE_ROWS, Piece, ScannedPairs
 from graphops.partition.stored import StoredGraph
 from graphops.predict.assessment import Assessment
@@ -33,13 +33,16 @@ class ScoredPeriod(NamedTuple):
 
 
 def describe_examples(
-    block: PairBlock, graph: StoredGraph, receipt: Location, work: Callable[[BundleWriter, GraphSnapshot], Described]
-) -> Plan[list[Receipt[Described]]]:
+    block: PairBlock,
+    graph: StoredGraph,
+    receipt: Location,
+    work: Callable[[BundleWriter, GraphSnapshot], ExamplesSummary],
+) -> Plan[list[Receipt[ExamplesSummary]]]:
     """Run `work` on the snapshot of `graph`. The result is empty if there is no edge, or no positive example."""
 
-    def describe(snapshot: GraphSnapshot) -> Plan[Receipt[Described]]:
+    def describe(snapshot: GraphSnapshot) -> Plan[Receipt[ExamplesSummary]]:
         holds = snapshot.holds + 3 * _EXAMPLE_BYTES
-        expected = Described(features=[], positives=POSITIVES)
+        expected = ExamplesSummary(features=[], positives=POSITIVES)
         return run_unit(Unit(receipt, work, (snapshot,), on_actor=True, holds=holds, expected=expected))
 
     if not graph.edges.count:
@@ -52,7 +55,7 @@ def fit_and_score(
     block: PairBlock,
     graph: StoredGraph,
     folder: Location,
-    examples: Sequence[Receipt[Described]],
+    examples: Sequence[Receipt[ExamplesSummary]],
     baseline: str,
     *,
     pairs: ScannedPairs,

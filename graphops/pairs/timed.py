@@ -29,7 +29,7 @@ from graphops.pairs.block import (
 )
 from graphops.pairs.counts import HALF_LIVES, pair_keys
 from graphops.pairs.log import RECENCY, SHARE_OF_CONTACTS, CountedLog, EventLog, PairEvents, count_log, read_log
-from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, PairExamples, PairModel, write_examples
+from graphops.pairs.model import HARD, POSITIVE, UNIFORM, ExamplesSummary, PairExamples, PairModel, write_examples
 from graphops.pairs.neighbourhoods import UNKNOWN, node_numbers
 from graphops.pairs.periods import PairPeriod, find_periods
 from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
@@ -156,7 +156,7 @@ class _Interval:
 
 def _write_examples(
     writer: BundleWriter, snapshot: GraphSnapshot, *, interval: _Interval, counted: CountedLog, population: Population
-) -> Described:
+) -> ExamplesSummary:
     """Write the interval's positives, each with negatives at its own moment.
 
     Two negatives have uniform targets. The hard ones have a target that is drawn by degree, one among the source's
@@ -164,7 +164,7 @@ def _write_examples(
     """
     positives = interval.positives(counted.log, snapshot.graph.types)
     if not (count := len(positives.times)):
-        return Described(features=[], positives=0)
+        return ExamplesSummary(features=[], positives=0)
     random = generator(interval.seed, "pairs", interval.number)
     describer = _Describer(snapshot, counted=counted, population=population)
     links = describer.snapshot.links

@@ -26,7 +26,7 @@ from graphops.pairs.block import (
     stack_features,
 )
 from graphops.pairs.log import PairEvents
-from graphops.pairs.model import HARD, POSITIVE, UNIFORM, Described, PairExamples, PairModel, write_examples
+from graphops.pairs.model import HARD, POSITIVE, UNIFORM, ExamplesSummary, PairExamples, PairModel, write_examples
 from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods, node_numbers
 from graphops.pairs.population import Population, degree_total, ends_by_degree, find_population
 from graphops.pairs.stages import POSITIVES, ScoredPeriod, describe_examples, fit_and_score
@@ -123,13 +123,13 @@ def _without_fold(graph: StoredGraph, number: int, fold: _Fold, seed: int) -> Sh
 
 def _write_examples(
     writer: BundleWriter, snapshot: GraphSnapshot, *, whole: _WholeGraph, fold: _Fold, population: Population
-) -> Described:
+) -> ExamplesSummary:
     """Describe a sample of the fold's edges, and negatives that are no edges of the whole graph."""
     random = generator(fold.seed, "pairs", fold.number)
     reader = snapshot.open()
     hidden, groups = whole.hidden_edges(fold, random)
     if not (count := len(groups)):
-        return Described(features=[], positives=0)
+        return ExamplesSummary(features=[], positives=0)
     uniform = np.stack([population.draw(side, _UNIFORM_NEGATIVES * count, random) for side in (SOURCE, TARGET)])
     drawn = [hidden, uniform, _hard_negatives(reader, count, random)]
     ends = np.hstack(drawn)

@@ -233,14 +233,14 @@ def node_rule(models: Models, payoff: Payoff | None) -> DecisionRule | None:
 
 def saved_explainer(kept: FittedModel, stacks: Sequence[Stack], rule: DecisionRule | None) -> NodeExplainer:
     """Return the explainer of the saved model `kept`, whose folds' and final models are `stacks`."""
-    stored = kept.description["features"]
+    stored = kept.manifest["features"]
     encoding = Features.from_json(stored) if stored else Features()
     return NodeExplainer(
         layout=saved_layout(kept),
         encoding=encoding,
         readable=readable_node_columns(encoding),
-        is_directed=bool(kept.description["graph"].get("directed")),
-        edge_types=TypeGroups.saved_in(kept.description).names,
+        is_directed=bool(kept.manifest["graph"].get("directed")),
+        edge_types=TypeGroups.saved_in(kept.manifest).names,
         target=saved_target(kept),
         positive=rule.positive if rule else None,
         scaling=kept.arrays("own/brief/"),

@@ -166,7 +166,7 @@ class Unseen(Sample):
 
 
 @dataclass(frozen=True)
-class Learnt(Sample):
+class SavedTrainingSample(Sample):
     """A sample of the saved predictor's training nodes, with their `saved_labels` and their current `labels`.
 
     It uses the same hash as the training sample, so both samples start with the same nodes.

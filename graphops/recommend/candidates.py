@@ -17,7 +17,15 @@ from graphops.graph import blocks
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.ends import SelfListing
 from graphops.recommend.item_graph import strongest_in_rows
-from graphops.recommend.log import EVER, LAST_THREE, LAST_WINDOW, STRETCHES, Histories, PairHistories, places_in
+from graphops.recommend.log import (
+    EVER,
+    LAST_THREE,
+    LAST_WINDOW,
+    LOOKBACK_PERIODS,
+    Histories,
+    PairHistories,
+    positions_in,
+)
 from graphops.tables.scan import ID
 
 # The sources of candidates. The one that ranked an item highest is shown to the user as the reason for listing it.
@@ -118,14 +126,14 @@ class Proposer:
 
         proposed = self._proposals(interactions, pairs, cooccurrence, profiles)
         if received is not None:
-            received = received.take(places_in(catalogue["keys"], received.items) >= 0)
+            received = received.take(positions_in(catalogue["keys"], received.items) >= 0)
             reverse = self._positions_of(received, entities)
             listable = self._listable(reverse, interactions)
             proposed += [(REVERSE, best) for best in self._most_frequent_and_latest(listable, received)]
         if received is not None and self._self_listing != "freely":
             # An entity is a candidate for itself only if it has had itself before. With "never", such events have
             # been removed from the log.
-            itself = places_in(catalogue["keys"], entities)[:, None]
+            itself = positions_in(catalogue["keys"], entities)[:, None]
             proposed = [(source, np.where((best == itself) & (source != OWN), -1, best)) for source, best in proposed]
         candidate_rows, candidate_items, sources = _merge_proposals(proposed, len(catalogue))
         pair_positions = _entries(interactions, candidate_rows, candidate_items) - 1
@@ -239,25 +247,25 @@ class Proposer:
         catalogue = self.catalogue
         counts = self.catalogue["counts"]
         shares = counts / counts.sum(axis=0).clip(1)
-        features = dict(zip(STRETCHES, shares.T, strict=True)) | {"rank": self._popularity_rank}
+        features = dict(zip(LOOKBACK_PERIODS, shares.T, strict=True)) | {"rank": self._popularity_rank}
         features["trend"] = (shares[:, LAST_WINDOW] + 1e-9) / (shares[:, LAST_THREE] + 1e-9)
         # This is the share of its entities that came back for it, smoothed towards a tenth.
         features["repeated"] = (catalogue["repeaters"] + 0.5) / (catalogue["entities"] + 5)
         features |= {name: catalogue.moment.windows_since(catalogue[name]).clip(max=1e9) for name in ("first", "last")}
         if "own counts" in catalogue.arrays:  # The items are entities too, and an active one is likelier to be chosen.
             own_shares = catalogue["own counts"] / catalogue["own counts"].sum(axis=0).clip(1)
-            features |= {f"own {name}": values for name, values in zip(STRETCHES, own_shares.T, strict=True)}
+            features |= {f"own {name}": values for name, values in zip(LOOKBACK_PERIODS, own_shares.T, strict=True)}
             features["own last"] = catalogue.moment.windows_since(catalogue["own last"]).clip(max=1e9)
         return {name: values.astype(np.float32) for name, values in features.items()}
 
 
-def direction(source: str, name: str) -> int:
+def monotone_constraint(source: str, name: str) -> int:
     """Return a feature's monotone constraint: 1 if it may only raise a score, -1 if only lower it, or 0 for none."""
     if source not in (OWN, REVERSE, POPULAR):
         return int(source != ACTIVITY)
     if name == "rank":
         return -1
-    return int(name == "pace" or (name in STRETCHES and (source, name) != (POPULAR, "ever")))
+    return int(name == "pace" or (name in LOOKBACK_PERIODS and (source, name) != (POPULAR, "ever")))
 
 
 def _quantise(vectors: np.ndarray) -> np.ndarray:
@@ -285,7 +293,7 @@ def _merge_proposals(proposed: list[tuple[str, np.ndarray]], items: int) -> tupl
 def _entries(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Return matrix[rows, columns] of a CSR array with sorted indices, with 0 where it has no entry."""
     keys = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)) * matrix.shape[1] + matrix.indices
-    return np.append(matrix.data, 0)[places_in(keys, rows * matrix.shape[1] + columns)]
+    return np.append(matrix.data, 0)[positions_in(keys, rows * matrix.shape[1] + columns)]
 
 
 def _relative_to_best(values: np.ndarray, questions: np.ndarray, size: int) -> np.ndarray:
@@ -303,7 +311,7 @@ def _history_features(
     `pair` is the candidate's position in `pairs`, or -1 if it is not among them.
     """
     first, last = (catalogue.moment.windows_since(times) for times in (pairs.first, pairs.last))
-    features = {name: np.append(counts, 0)[pair] for name, counts in zip(STRETCHES, pairs.counts.T, strict=True)}
+    features = {name: np.append(counts, 0)[pair] for name, counts in zip(LOOKBACK_PERIODS, pairs.counts.T, strict=True)}
     pace = pairs.counts[:, EVER] / (1 + first)  # events per window; "missed" is how many were due since the last
     times = {"first": first, "last": last, "place": pairs.places, "pace": pace, "missed": last * pace}
     features |= {name: np.append(values, np.nan)[pair] for name, values in times.items()}
@@ -314,7 +322,9 @@ def _activity_features(
     pairs: PairHistories, rows: np.ndarray, candidate_rows: np.ndarray, size: int, catalogue: Catalogue
 ) -> dict[tuple[str, str], np.ndarray]:
     """Return the features of each candidate's entity: its event counts, repeat rate and time since its last event."""
-    features = {STRETCHES[at]: np.bincount(rows, pairs.counts[:, at], size) for at in (LAST_WINDOW, LAST_THREE, EVER)}
+    features = {
+        LOOKBACK_PERIODS[at]: np.bincount(rows, pairs.counts[:, at], size) for at in (LAST_WINDOW, LAST_THREE, EVER)
+    }
     features["repeating"] = features["ever"] / np.bincount(rows, minlength=size).clip(1)
     features["last"] = np.full(size, np.nan)
     is_latest = np.diff(rows, prepend=-1) > 0

@@ -2,9 +2,8 @@
 
 Its size depends on the number of items, and not on the number of entities.
 
-An *entity* is whoever gets recommendations, and it *has had* an item if an event links the two. `STRETCHES` are the
-look-back periods over which events are counted. Each shard of entities is summarised first, and the summaries are then
-merged for each cutoff.
+An *entity* is whoever gets recommendations, and it *has had* an item if an event links the two. Events are counted
+over the `LOOKBACK_PERIODS`. Each shard of entities is summarised first, and then the summaries are merged by cutoff.
 """
 
 import json
@@ -21,8 +20,8 @@ from graphops.hashing import node_hash, to_unit
 from graphops.io.ids import TEXT, plain
 from graphops.matrix.norf import norf
 from graphops.predict.scaler import as_array, as_matrix, columns_in
-from graphops.recommend.item_graph import DIM, companions, propagated
-from graphops.recommend.log import EVER, STRETCHES, InteractionLog, Moment, in_order, places_in
+from graphops.recommend.item_graph import DIM, companions, embed_items
+from graphops.recommend.log import EVER, LOOKBACK_PERIODS, InteractionLog, Moment, in_order, positions_in
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, refs
 from graphops.tables.joins import Joins, Piece, Rows, whole
@@ -36,7 +35,7 @@ _MAX_ITEMS_PER_ENTITY = 100  # the most items of one entity in that graph
 _CLIP_DEVIATIONS = 4.0  # standardised attributes are clipped at this many standard deviations
 _MAX_BUILD_BYTES = 400 << 20  # the most memory declared for building one catalogue
 _NAME = spelling_of(ITEM)
-_TOTALS = dict.fromkeys((*STRETCHES, "entities", "repeaters"), "sum") | {"first": "min", "last": "max"}
+_TOTALS = dict.fromkeys((*LOOKBACK_PERIODS, "entities", "repeaters"), "sum") | {"first": "min", "last": "max"}
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,14 @@ class Catalogue:
     """Arrays with one row for each item, sorted by item key, which are read by name as `catalogue[name]`.
 
     - `keys`: the hashed item ids.
-    - `counts`: the item's events in each of `STRETCHES`.
+    - `counts`: the item's events in each of `LOOKBACK_PERIODS`.
     - `entities`, `repeaters`: how many entities have had it, and how many have had it at more than one time.
     - `first`, `last`: the times of its first and last events. An item without events is `first` at its creation.
     - `companions`, `closeness`: the items that co-occur with it most, and their similarities.
     - `vectors`: its embedding in the graph of entities and items.
     - `traits`: its own attributes, standardised.
     - `audience`: the mean attributes of the entities that have had it, if the entities have a table.
-    - `own counts`, `own last`: its events as an entity in each of `STRETCHES`, and the time of the last, if it is one.
+    - `own counts`, `own last`: if it is an entity too, its events in each look-back period, and the time of the last.
     """
 
     ref: BundleRef
@@ -134,7 +133,7 @@ def _summarise_shard(
     names = rows[_NAME].take(log.rows)
     for number, moment in enumerate(moments):
         pair_positions, pairs = log.before(moment)
-        columns = dict(zip(STRETCHES, pairs.counts.T, strict=True)) | {"first": pairs.first, "last": pairs.last}
+        columns = dict(zip(LOOKBACK_PERIODS, pairs.counts.T, strict=True)) | {"first": pairs.first, "last": pairs.last}
         columns |= {
             "entities": np.ones(len(pair_positions), np.int32),
             "repeaters": (pairs.last > pairs.first).astype(np.int32),
@@ -144,7 +143,9 @@ def _summarise_shard(
         )
         if counts_own_events:
             by_entity = pa.table({ITEM: pairs.entities} | columns).group_by(ITEM, use_threads=False)
-            writer.add(f"{number}/own", by_entity.aggregate([(name, _TOTALS[name]) for name in (*STRETCHES, "last")]))
+            writer.add(
+                f"{number}/own", by_entity.aggregate([(name, _TOTALS[name]) for name in (*LOOKBACK_PERIODS, "last")])
+            )
         sampled = in_order(pairs.take(_is_sampled(pairs.entities, shares[number], seed)))
         sampled = sampled.take(sampled.places < _MAX_ITEMS_PER_ENTITY)
         writer.add(f"{number}/pairs", np.column_stack([sampled.entities, sampled.items]))
@@ -189,16 +190,21 @@ def _build(
     interactions = sparse.csr_array((np.ones(len(pairs), np.float32), (rows, keys.searchsorted(pairs[:, 1]))), shape)
     interactions.sort_indices()
 
-    arrays = {"keys": keys, "counts": np.column_stack([totals[name].fill_null(0).to_numpy() for name in STRETCHES])}
+    arrays = {
+        "keys": keys,
+        "counts": np.column_stack([totals[name].fill_null(0).to_numpy() for name in LOOKBACK_PERIODS]),
+    }
     arrays |= {name: totals[name].fill_null(0).to_numpy() for name in ("entities", "repeaters")}
     arrays |= {name: totals[name].fill_null(-np.inf).to_numpy() for name in ("first", "last")}
     if f"{number}/own" in bundles[0].index:
         own = pa.concat_tables([bundle.table(f"{number}/own") for bundle in bundles])
         own = own.take(pc.index_in(totals[ITEM], plain(own[ITEM])))
-        arrays["own counts"] = np.column_stack([own[f"{name}_sum"].fill_null(0).to_numpy() for name in STRETCHES])
+        arrays["own counts"] = np.column_stack(
+            [own[f"{name}_sum"].fill_null(0).to_numpy() for name in LOOKBACK_PERIODS]
+        )
         arrays["own last"] = own["last_max"].fill_null(-np.inf).to_numpy()
     arrays["companions"], arrays["closeness"] = companions(interactions)
-    arrays["vectors"] = propagated(interactions, keys, seed)
+    arrays["vectors"] = embed_items(interactions, keys, seed)
     arrays["traits"] = _item_traits(item_rows, keys, arrays["counts"][:, EVER], seed)
     if f"{number}/entities" in bundles[0].index:
         entity_rows = pa.concat_tables([bundle.table(f"{number}/entities") for bundle in bundles]).sort_by(ID)
@@ -218,14 +224,14 @@ def _item_traits(item_rows: pa.Table, keys: np.ndarray, counts: np.ndarray, seed
 
     An average entity's profile is then zero, so a column that merely reflects sales gives no item an advantage.
     """
-    weights = counts[places_in(keys, item_rows[ID].to_numpy())] + 1e-3
+    weights = counts[positions_in(keys, item_rows[ID].to_numpy())] + 1e-3
     return _align_to_keys(_traits(item_rows, _fit_traits(item_rows, "item", weights, seed), "item"), keys, item_rows)
 
 
 def _align_to_keys(values: np.ndarray, keys: np.ndarray, rows: pa.Table) -> np.ndarray:
     """Reorder `values`, which has a row for each of the sorted `rows`, to match `keys`. A missing key gets zeros."""
     padded = np.vstack([values, np.zeros((1, values.shape[1]), np.float32)])
-    return padded[places_in(rows[ID].to_numpy(), keys)]
+    return padded[positions_in(rows[ID].to_numpy(), keys)]
 
 
 def _fit_traits(rows: pa.Table, side: str, weights: np.ndarray, seed: int) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ from graphops.predict.scaler import Columns, as_matrix
 from graphops.recommend.candidates import OWN, POPULAR, Candidates, Proposer, proposals
 from graphops.recommend.catalogue import Catalogue
 from graphops.recommend.ends import SelfListing
-from graphops.recommend.log import Histories, InteractionLog, places_in
+from graphops.recommend.log import Histories, InteractionLog, positions_in
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.tables.joins import Piece, extended, whole
 from graphops.tables.scan import ID, is_feature, spelling_of
@@ -81,7 +81,7 @@ def write_examples(
         if not len(at_cutoff):
             continue
         window = (at_cutoff[name][0].as_py() for name in (WINDOW_START, LABEL_TIME))
-        is_in_window = (log.counts(*window) > 0) & (places_in(at_cutoff[ID].to_numpy(), log.entities) >= 0)
+        is_in_window = (log.counts(*window) > 0) & (positions_in(at_cutoff[ID].to_numpy(), log.entities) >= 0)
         relevant = np.flatnonzero(is_in_window & (log.counts(-np.inf, date) == 0) if settings.new else is_in_window)
         relevant = relevant[np.lexsort((log.items[relevant], log.entities[relevant]))]
         entities, starts = np.unique(log.entities[relevant], return_index=True)

@@ -54,7 +54,7 @@ def companions(had: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     return np.vstack([columns for columns, _ in top_by_block]), np.vstack([values for _, values in top_by_block])
 
 
-def propagated(had: sparse.csr_array, keys: np.ndarray, seed: int) -> np.ndarray:
+def embed_items(had: sparse.csr_array, keys: np.ndarray, seed: int) -> np.ndarray:
     """Embed the items by propagating random features to their entities and back several times.
 
     This is subspace iteration: the columns are orthonormalised after each round, or they would all converge to the

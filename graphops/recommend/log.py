@@ -16,10 +16,10 @@ from graphops.tasks.base import ENTITY, ITEM
 _WINDOWS = (0.25, 1, 3, 12)  # the look-back periods, in multiples of the prediction window; a judgement
 _YEAR = 364 * DAY  # 52 whole weeks, so that the weekdays match
 # The names of the periods over which events are counted, and then the positions of three of them.
-STRETCHES = (*(f"last {count:g} windows" for count in _WINDOWS), "a year ago", "ever")
+LOOKBACK_PERIODS = (*(f"last {count:g} windows" for count in _WINDOWS), "a year ago", "ever")
 LAST_WINDOW = 1
 LAST_THREE = 2
-EVER = len(STRETCHES) - 1
+EVER = len(LOOKBACK_PERIODS) - 1
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Moment:
 
     @property
     def stretches(self) -> list[tuple[float, float]]:
-        """The (start, end) of each period in `STRETCHES`."""
+        """The (start, end) of each period in `LOOKBACK_PERIODS`."""
         a_year_ago = self.date - _YEAR * self.is_dated
         recent = [(self.date - count * self.window, self.date) for count in _WINDOWS]
         return [*recent, (a_year_ago, min(a_year_ago + self.window, self.date)), (-np.inf, self.date)]
@@ -109,7 +109,7 @@ class Histories(NamedTuple):
             if len(entities):
                 first = pairs.entities.searchsorted(entities[0])
                 pairs = pairs.take(slice(first, pairs.entities.searchsorted(entities[-1], "right")))
-            return pairs.take(places_in(entities, pairs.entities) >= 0)
+            return pairs.take(positions_in(entities, pairs.entities) >= 0)
 
         return Histories(selected(self.own), None if self.received is None else selected(self.received))
 
@@ -119,7 +119,7 @@ def in_order(pairs: PairHistories) -> PairHistories:
     return pairs.take(np.lexsort((pairs.items, -pairs.last, pairs.entities)))
 
 
-def places_in(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def positions_in(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return the position of each `wanted` value in the sorted `keys`, or -1 where it is absent."""
     positions = keys.searchsorted(wanted)
     return np.where((positions < len(keys)) & (np.append(keys, 0)[positions] == wanted), positions, -1)

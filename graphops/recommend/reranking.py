@@ -42,16 +42,16 @@ _TESTED_SHARE = 0.25  # the share of the queries that is held out to test the ra
 _MIN_GAIN_SHARE = 0.02  # a costly part of the block with less of the ranker's gain is dropped; a judgement
 
 
-def searched_for(k: int) -> int:
+def search_depth(k: int) -> int:
     """Return the number of candidates that the vectors give for a list of `k`. The factor is a judgement."""
     return max(2 * k + k // 2, 30)
 
 
 def most_candidates(k: int) -> int:
-    return searched_for(k) + 3 * k
+    return search_depth(k) + 3 * k
 
 
-class Proposed(NamedTuple):
+class InitialCandidates(NamedTuple):
     """The candidates of some query nodes from the vectors and from popularity, with one row for each query."""
 
     nodes: np.ndarray
@@ -59,8 +59,8 @@ class Proposed(NamedTuple):
     targets: np.ndarray
     popular: np.ndarray  # the most popular targets that a query lacks, padded with −1
 
-    def take(self, rows: slice) -> "Proposed":
-        return Proposed(*(column[rows] for column in self))
+    def take(self, rows: slice) -> "InitialCandidates":
+        return InitialCandidates(*(column[rows] for column in self))
 
 
 class GraphCandidates(NamedTuple):
@@ -90,7 +90,7 @@ class CandidateReader:
         self._may_be_listed = may_be_listed
         self._k = k
 
-    def __call__(self, proposed: Proposed) -> GraphCandidates:
+    def __call__(self, proposed: InitialCandidates) -> GraphCandidates:
         in_blocks = list(blocks(0, len(proposed.nodes), NODES_AT_ONCE))
         parts = [self._with_walks(proposed.take(rows)) for rows in in_blocks]
         queries = np.concatenate([part.queries + rows.start for part, rows in zip(parts, in_blocks, strict=True)])
@@ -109,7 +109,7 @@ class CandidateReader:
             features |= self._log.describe(PairEvents(keys.take(ends[0]), keys.take(ends[1]), moments, groups))[0]
         return GraphCandidates(queries, targets, features)
 
-    def _with_walks(self, proposed: Proposed) -> GraphCandidates:
+    def _with_walks(self, proposed: InitialCandidates) -> GraphCandidates:
         """Add the best targets by short walks, remove duplicates, and compute the features of vectors and walks."""
         walks = short_walks(self._reader, proposed.nodes)
         shape = walks.two_steps.shape

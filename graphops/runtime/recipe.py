@@ -27,13 +27,13 @@ class FittedModel:
 
     checksum: str  # the checksum of its arrays, which also identifies it in cache keys
     folder: Location = field(repr=False)
-    description: Manifest = field(repr=False, compare=False)
+    manifest: Manifest = field(repr=False, compare=False)
 
     @staticmethod
     def open(folder: Location) -> "FittedModel":
         """Open a saved model, refusing one that is damaged or was written in a later format."""
-        description = read_manifest(folder)
-        kept = FittedModel(description["checksum"], folder, description)
+        manifest = read_manifest(folder)
+        kept = FittedModel(manifest["checksum"], folder, manifest)
         _load.cache_clear()
         kept.arrays("anchors/keys")  # Reading any array verifies the checksum of the whole file.
         return kept
@@ -41,17 +41,17 @@ class FittedModel:
     @property
     def predictor(self) -> PredictorManifest:
         """The description of its predictor. The caller must know that it has one."""
-        predictor = self.description["predictor"]
+        predictor = self.manifest["predictor"]
         assert predictor
         return predictor
 
     def has(self, prefix: str) -> bool:
         """Return whether any array's name starts with `prefix`."""
-        return any(name.startswith(prefix) for name in self.description["arrays"])
+        return any(name.startswith(prefix) for name in self.manifest["arrays"])
 
     def rows(self, table: str) -> KeyedRows | None:
         """Open one of the tables of records by node key, or return None if the model lacks it."""
-        if not (saved_rows := self.description["rows"].get(table)):
+        if not (saved_rows := self.manifest["rows"].get(table)):
             return None
         parts = [RowPart(self.folder / name, rows) for name, rows in saved_rows["parts"]]
         return KeyedRows(saved_rows["fields"], parts, self.arrays("fences/")[table])

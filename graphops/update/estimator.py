@@ -78,7 +78,7 @@ NeighbourLookup = Callable[[np.ndarray], np.ndarray]
 
 def stored_fields(kept: FittedModel) -> dict[str, Fields]:
     """Return the fields of each of the saved model's tables that has a row for every node."""
-    tables = kept.description["rows"]
+    tables = kept.manifest["rows"]
     return {name: tables[name]["fields"] for name in (VECTORS, PASSED_ON, RUNNING) if name in tables}
 
 
@@ -103,7 +103,7 @@ class Estimator:
         self._shortcut = kept.arrays("shortcut/")
         self._mapped_features = len(self._shortcut["alone/matrix"])
         self.has_features = "features" in (state_type(kept).names or ())
-        self.predictor = SavedPredictor(kept) if kept.description["predictor"] else None
+        self.predictor = SavedPredictor(kept) if kept.manifest["predictor"] else None
 
     def set_features(self, states: np.ndarray, rows: np.ndarray, features: Numeric | None) -> None:
         """Give some of the states their encoded features. None stands for nodes that the node table lacks."""
@@ -264,7 +264,7 @@ class Estimator:
         return np.hstack([features, self._log_degrees(states["degree"][:, 0])])
 
     def _log_degrees(self, degrees: np.ndarray) -> np.ndarray:
-        return standard_log_degrees(self._kept.description["log_degree"], degrees)
+        return standard_log_degrees(self._kept.manifest["log_degree"], degrees)
 
     def _scaled(self, features: Numeric, form: str) -> np.ndarray:
         """Scale encoded features to their full or their brief form, without the log degree."""
@@ -276,7 +276,7 @@ class Estimator:
         """One row with the encoded features of a node that the node table lacks."""
         from scipy.sparse import csr_array
 
-        stored = self._kept.description["features"]
+        stored = self._kept.manifest["features"]
         assert stored
         encoding = Features.from_json(stored)
         shape = 1, sum(column.width for column in encoding.numeric)

@@ -93,7 +93,7 @@ def _compare_edges(
     edges = distinct_edges(graph.adjacency()[shard], directed=graph.directed)
     keys = edge_keys(edges, graph.by_node("keys"))
     weights = np.ones(len(keys), np.float32) if edges.weights is None else edges.weights
-    fields = chain.base.description["rows"][EDGES]["fields"]
+    fields = chain.base.manifest["rows"][EDGES]["fields"]
     old_edges = chain.rows(EDGES)
     assert old_edges
     if fields:

@@ -116,7 +116,7 @@ class _Night:
     def edges_of(self, shard: int, states: np.ndarray) -> tuple[NewEdges, list[NewEdges]]:
         """Return these nodes' new edges in the embedding's direction, and their new edges in each relation."""
         rows = states["number"] - self.graph.starts[shard]
-        return self.gains.of_shard(shard, rows, self.chain.base.description["direction"])
+        return self.gains.of_shard(shard, rows, self.chain.base.manifest["direction"])
 
 
 def shards_for(kept: FittedModel, edge_rows: int, node_rows: int) -> int:
@@ -329,7 +329,7 @@ def _write_changes(
             if estimator.predictor and x is not None:
                 models = estimator.predictor.models_for(after["key"], after["is_trained_on"])
                 predictions.append(estimator.predictor.predictions(ids, x, models))
-            metadata = {"similarity": kept.description["similarity"]}
+            metadata = {"similarity": kept.manifest["similarity"]}
             yield pa.table(ids | {"embedding": as_lists(vectors)}, metadata=metadata)
 
     def staged(name: str, tables: Iterator[pa.Table], **options: Any) -> Part:
@@ -374,7 +374,7 @@ def _seal_layer(
     map_cosine: float,
 ) -> _Sealed:
     """Join the parts' sparse indexes into the layer's last file, and measure the error of the chain with the layer."""
-    fields: dict[str, Fields] = {name: chain.base.description["rows"][name]["fields"] for name in tables}
+    fields: dict[str, Fields] = {name: chain.base.manifest["rows"][name]["fields"] for name in tables}
     fences = {
         name: np.concatenate([Bundle(ref).array(f"{name}-fences") for _, ref in parts])
         for name, parts in tables.items()

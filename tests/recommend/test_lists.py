@@ -9,7 +9,7 @@ from scipy import sparse
 
 import chaos
 from graphops.recommend.ends import ONE_KIND, TWO_KINDS, judge_ends
-from graphops.recommend.item_graph import propagated, strongest_in_rows
+from graphops.recommend.item_graph import embed_items, strongest_in_rows
 from graphops_workflows import ask, run
 from graphops_workflows.cli import main
 from support import day, read_results, write_tables
@@ -78,7 +78,7 @@ def test_the_scores_are_those_of_the_backtest_and_hold_in_the_next_window(first)
     assert abs(real - output["scores"]["map"]["value"]) < 2.5 * output["scores"]["map"]["stderr"]
     assert output["beats"] == {"popularity": True, "own_history": True}
     report = (folder / "first/report.html").read_text()
-    assert all(words in report for words in ("MAP@5", "hit rate@5", "from own history", "of the catalogue"))
+    assert all(words in report for words in ("MAP@5", "hit rate@5", "own history", "of all items appear in some list"))
 
 
 def test_new_users_and_new_items_are_listed_by_their_columns(first):
@@ -248,5 +248,5 @@ def test_propagated_vectors_span_the_graphs_strongest_directions():
     random = np.random.default_rng(0)
     had = random.random((400, 200)) < np.where(np.arange(400)[:, None] % 5 == np.arange(200) % 5, 0.4, 0.01)
     graph = had / had.sum(axis=1, keepdims=True) ** 0.25 / had.sum(axis=0) ** 0.25
-    vectors = propagated(sparse.csr_array(had.astype(np.float32)), np.arange(200), 0)
+    vectors = embed_items(sparse.csr_array(had.astype(np.float32)), np.arange(200), 0)
     np.testing.assert_allclose(np.linalg.norm(np.linalg.svd(graph)[2][:5] @ vectors, axis=1), 1, atol=1e-3)

@@ -107,7 +107,7 @@ def _current_parts(chain: ModelChain, output: str) -> Sources:
     folders = [OutputFolder(run.uri) for run in chain.runs]
     parts = _parts(folders[0], folders[0].results(), output)
     name = parts[0].parent.path.removeprefix(f"{folders[0].root.path}/")
-    updated_as = {f"embeddings/{chain.base.description['name']}": CHANGES, Predictions.folder: Predictions.folder}
+    updated_as = {f"embeddings/{chain.base.manifest['name']}": CHANGES, Predictions.folder: Predictions.folder}
     if name not in updated_as:
         raise InputError(
             f"updates keep only {' and '.join(updated_as)} current. {folders[0].root} has {name} as it was"

@@ -3,13 +3,14 @@
 A recipe is exempt, since an earlier release may have stored such keys in it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 from graphops.errors import InputError
 from graphops.metrics import METRICS
+from graphops.metrics.base import JobFacts
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import Predictions
 from graphops_workflows.job.config import Job
@@ -17,9 +18,14 @@ from graphops_workflows.job.config import Job
 _EDGE_SETTINGS = ("directed", "id_spaces", "missing_nodes", "duplicate_edges", "self_loops", "bad_weights")
 
 
-def require_keys_of_graph(job: Job, metrics: Collection[str]) -> None:
-    """Refuse the settings of a metric that a job on a graph does not compute. `metrics` names those that it does."""
-    unused = (kind.name for kind in METRICS if kind.selectable and kind.name not in metrics)
+def require_keys_of_graph(job: Job) -> None:
+    """Refuse the settings of a metric that a job on a graph cannot compute, whatever its data.
+
+    The default metrics depend on the data. A night that lacks labels must not fail for the settings of those.
+    """
+    any_data = JobFacts(has_edges=True, has_labels=True)
+    possible = job.metrics or [kind.name for kind in METRICS if kind.is_default(any_data)]
+    unused = (kind.name for kind in METRICS if kind.selectable and kind.name not in possible)
     _refuse(job, dict.fromkeys(unused, "it holds the settings of a metric that is not among the job's `metrics`"))
 
 

@@ -175,7 +175,7 @@ def refuse_lost_paths(job: Job) -> None:
 
 def kept_encoding(kept: FittedModel | None) -> Features | None:
     """Return the recipe's encoding of the node features, if there is a recipe and it uses any."""
-    return Features.from_json(kept.description["features"]) if kept and kept.description["features"] else None
+    return Features.from_json(kept.manifest["features"]) if kept and kept.manifest["features"] else None
 
 
 def _size(inputs: GraphInputs, linked: Linked | None) -> float:
@@ -216,7 +216,7 @@ def prepare(job: Job, scratch: Location) -> Prepared:
         require_device(job.resources.device)
     kept = FittedModel.open(Location.of(job.recipe)) if job.recipe else None
     is_linked = job.graph.is_relational or bool(job.question)
-    if kept and bool(kept.description["tables"]) != is_linked:
+    if kept and bool(kept.manifest["tables"]) != is_linked:
         raise InputError(f"the recipe was fitted {'without' if is_linked else 'on'} linked tables, unlike this job")
     if job.segments and is_linked:
         raise InputError("segments are columns of graph.nodes, and cannot be used with linked tables. Remove them")
@@ -225,7 +225,7 @@ def prepare(job: Job, scratch: Location) -> Prepared:
     if not is_linked:
         return _prepare_graph(job, _with_saved_label_kind(job, kept), kept, None)
     graph = _with_saved_label_kind(job, kept)
-    saved = kept.description["tables"] if kept else None
+    saved = kept.manifest["tables"] if kept else None
     linked = link_tables(graph, job.question, saved, scratch / "snapshot")
     linked = replace(
         linked, stated=replace(linked.stated, label_kind=job.graph.label_kind, unlabelled=job.graph.unlabelled)
@@ -244,7 +244,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
     if linked and linked.labels:
         inputs = expected_inputs(linked.dataset, linked.labels)
     else:
-        saved_types = TypeGroups.saved_in(kept.description) if kept else None
+        saved_types = TypeGroups.saved_in(kept.manifest) if kept else None
         inputs = inspect_graph(
             source, kept_encoding(kept), labels_optional=bool(kept), segments=job.segments, saved_types=saved_types
         )
@@ -264,7 +264,7 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         defaults = [name for name in defaults if METRICS[name].serves() == Predictions.purpose] or defaults
     if not (names := tuple(dict.fromkeys(job.metrics or defaults))) and not has_predictor:
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
-    require_keys_of_graph(job, names)
+    require_keys_of_graph(job)
     if job.predict and not (facts.has_labels or has_predictor):
         raise InputError("predict needs labels: give graph.nodes, and graph.columns.label")
     purposes = [METRICS[name].serves() for name in names]

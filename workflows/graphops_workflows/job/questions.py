@@ -145,7 +145,7 @@ def _leaking_links(linked: Linked, task: Task) -> list[Finding]:
 
 def _saved_model(kept: FittedModel, task: Task, linked: Linked) -> QuestionModel:
     """Load a recipe's model, and refuse it if it was fitted for another kind of task."""
-    if not kept.description["questions"]:
+    if not kept.manifest["questions"]:
         raise InputError("the recipe was fitted on labels without times, unlike this job")
     model = QuestionModel.load(kept)
     if model.task_kind != task.kind:

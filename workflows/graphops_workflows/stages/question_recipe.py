@@ -39,7 +39,7 @@ def stage_question_recipe(
     past_labels: Sequence[Location],
     staging: Location,
 ) -> Plan[dict[str, Location]]:
-    """Write the recipe's job, description and arrays, and return all its staged files by their paths in the output."""
+    """Write the recipe's job, manifest and arrays, and return all its staged files by their paths in the output."""
     (packed,) = yield from joins.run([partial(_pack, models, staging)], intact=partial(is_staged, staging=staging))
     answers = {f"answers-{number:05}.pq": part for number, part in enumerate(past_labels)}
     contents = replace(model, answers=list(answers)).describe()

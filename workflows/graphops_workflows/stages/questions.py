@@ -88,7 +88,7 @@ def _compare_exports(job: QuestionJob, tables: Tables) -> Plan[tuple[Checksums |
     evidence. Such a column may hold values from after a past cutoff.
     """
     of = job.task.of
-    saved: SavedTables = (job.kept.description["tables"] if job.kept else None) or SavedTables()
+    saved: SavedTables = (job.kept.manifest["tables"] if job.kept else None) or SavedTables()
     fixed = fixed_origins(tables.dataset)
     mutable = {column: why for column, why in saved.get("mutable", {}).items() if Origin(of, column) not in fixed}
     saved_checksums = saved.get("checksums")

@@ -43,7 +43,7 @@ def recipe_command(job: Job) -> str:
 def stage_recipe(
     job: ResolvedJob, whole: GraphVariant, staged: Staged, name: ResultName, artifacts: Artifacts, staging: Location
 ) -> dict[str, Location]:
-    """Write the recipe's job and description, and return all its staged files by their paths in the output."""
+    """Write the recipe's job and manifest, and return all its staged files by their paths in the output."""
     candidate = job.results[name]
     expr = whole.exprs[name]
     graph = whole.context.graph
@@ -61,7 +61,7 @@ def stage_recipe(
         counts = [part["size"] // (row_type(staged_rows.fields).itemsize + 8) for part in staged_rows.parts]
         rows[table] = SavedRows(fields=staged_rows.fields, parts=list(zip(names, counts, strict=True)))
     ids = {f"ids-{number:05}.pq": part for number, part in enumerate(artifacts.ids)}
-    description: Contents = {
+    manifest: Contents = {
         "name": str(name),
         "width": expr.width,
         "similarity": job.similarity,
@@ -78,11 +78,11 @@ def stage_recipe(
     for output, written in staged.outputs.items():
         if isinstance(output, Predictions) and artifacts.models:
             importance = output.importance_to_save(written.assessment)
-            description["predictor"] = describe_models(artifacts.models, output.reasons, importance, output.payoff)
+            manifest["predictor"] = describe_models(artifacts.models, output.reasons, importance, output.payoff)
         if isinstance(output, Neighbours) and ids:
             search = output.as_saved(whole.context, staged.results[name], job.similarity)
-            description["neighbours"] = search | {"ids": list(ids)}
-    files[MANIFEST] = write_manifest(staging, artifacts.packed["checksum"], artifacts.packed["arrays"], **description)
+            manifest["neighbours"] = search | {"ids": list(ids)}
+    files[MANIFEST] = write_manifest(staging, artifacts.packed["checksum"], artifacts.packed["arrays"], **manifest)
     write_job(settings, _HEADER, staging / RECIPE)
     return {f"{RECIPE_FOLDER}/{name}": file for name, file in (files | ids).items()} | {RECIPE: staging / RECIPE}
 

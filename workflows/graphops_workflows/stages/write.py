@@ -13,7 +13,7 @@ from graphops.metrics.base import ResultName
 from graphops.outputs.base import Output, Written
 from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.node_rows import StagedRows
-from graphops.outputs.ranked import Retrieved
+from graphops.outputs.ranked import RankerInputs
 from graphops.outputs.vectors import save
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.units import Plan, side_by_side
@@ -57,7 +57,7 @@ def write_results(
         # Training a ranker needs the embedding again, without some of the edges.
         can_embed_again = name.candidate not in job.outside and not job.linked
         if isinstance(output, Neighbours) and output.is_reranked(context.graph, job.similarity) and can_embed_again:
-            retrieved = Retrieved(whole.exprs[name], job.inputs)
+            retrieved = RankerInputs(whole.exprs[name], job.inputs)
             return (yield from output.write_reranked(context, full[name], staging, retrieved))
         output_context = yield from _context_for(job, context, output, name)
         return (yield from output.write(output_context, full[name], staging, job.similarity))

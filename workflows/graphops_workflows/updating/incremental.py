@@ -121,8 +121,8 @@ class Increment:
     def _empty_outputs(self, full: Document, staging: Location) -> dict[str, list[Location]]:
         """Stage a part without rows for each output, so that a reader finds the same columns on every night."""
         sources = {
-            CHANGES: f"embeddings/{self.chain.base.description['name']}",
-            Predictions.folder: Predictions.folder if self.chain.base.description["predictor"] else None,
+            CHANGES: f"embeddings/{self.chain.base.manifest['name']}",
+            Predictions.folder: Predictions.folder if self.chain.base.manifest["predictor"] else None,
         }
         outputs = {}
         for name, source in sources.items():
@@ -153,7 +153,7 @@ class Increment:
         for section in filter(None, [findings.get("recommended"), *findings.get("outputs", {}).values()]):
             section["statement"] = f"On the full run of {date}: {section['statement']}"
         if monitoring := findings.get("monitoring"):
-            name = self.chain.base.description["name"]
+            name = self.chain.base.manifest["name"]
             updated_vectors = (each for each in monitoring["vectors"] if each["name"] == name)
             monitoring["vectors"] = [each | {"is_fitted_afresh": False} for each in updated_vectors]
         counts = updated.counts

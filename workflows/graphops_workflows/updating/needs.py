@@ -41,11 +41,11 @@ def update_needs(increment: Increment) -> Needs:
     sent = min(ends, changed * graph.shards)  # A node's state goes once to each shard that has a new neighbour of it.
     states = changed * state_type(kept).itemsize + sent * sent_type(kept).itemsize
 
-    node_bytes = 4 * kept.description["width"] + 2 * inputs.id_bytes + _KEY_BYTES
+    node_bytes = 4 * kept.manifest["width"] + 2 * inputs.id_bytes + _KEY_BYTES
     node_bytes += sum(_KEY_BYTES + row_type(fields).itemsize for fields in stored_fields(kept).values())
-    if kept.description["predictor"]:
+    if kept.manifest["predictor"]:
         node_bytes += _PREDICTION_BYTES
-    edge_bytes = _KEY_BYTES + row_type(kept.description["rows"][EDGES]["fields"]).itemsize
+    edge_bytes = _KEY_BYTES + row_type(kept.manifest["rows"][EDGES]["fields"]).itemsize
     return Needs(
         slab_width=0,
         layers="",

@@ -43,14 +43,14 @@ def state_of_previous(previous: Previous) -> str | None:
         return previous.damage
     if (release := results["versions"]["graphops"]) != __version__:
         return f"the previous run is from another release, {release}"
-    description = previous.chain.base.description
-    if RUNNING in description["rows"]:
+    manifest = previous.chain.base.manifest
+    if RUNNING in manifest["rows"]:
         return None
-    if description.get("edge_types"):
+    if manifest.get("edge_types"):
         return "a graph with signed or typed edges cannot be updated"
     if results["job"]["save"] == "none":
         return "the previous run saved no vectors"
-    if VECTORS in description["rows"] and not previous.chain.base.has("shortcut/"):
+    if VECTORS in manifest["rows"] and not previous.chain.base.has("shortcut/"):
         return "the vectors are too wide to be updated"
     return "the previous run is from an earlier release, which kept nothing for updates"
 
