@@ -1,10 +1,13 @@
 """The exceptions that graphops raises on purpose, and helpers that keep secrets out of their messages."""
 
 import re
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 HIDDEN = "***"
+# These come from a mistake in the code, so another attempt would fail in the same way.
+PROGRAMMING_ERRORS = (AssertionError, AttributeError, LookupError, NameError, TypeError, ZeroDivisionError)
 _URI = re.compile(r"[A-Za-z][\w+.-]*://.*")
 # Matches "user:password" before a URI's host, or a query parameter with its value.
 _SECRET = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*(?=@)|(?<=[?&])(?P<key>[\w.-]+=)[^&\s'\"]+")
@@ -50,6 +53,17 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     known = list(known)
     nearest = get_close_matches(word.lower(), known, n=1, cutoff=0.6)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def internal_error(error: Exception) -> RunError:
+    """Return the error that ends a run after one of the `PROGRAMMING_ERRORS`. Its note holds the traceback."""
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    stopped = RunError(
+        f"internal error of graphops, or of a plug-in: {cause}. Trying again will not help. "
+        "Please report it, with the traceback that GRAPHOPS_TRACEBACK=1 prints"
+    )
+    stopped.add_note(redact("".join(traceback.format_exception(error))))  # Unlike a cause, a note survives pickling.
+    return stopped
 
 
 def overflow_error() -> InputError:

@@ -3,7 +3,9 @@
 A role is guessed only from a well-known name or layout. Otherwise an error says which setting to give.
 """
 
+import json
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -47,6 +49,8 @@ _NODE_TYPES = ("space", *_NODE_TYPE_SUFFIXES)
 _EDGE_TYPES = ("type", "edgetype", "etype", "relation", "relationtype", "relationship", "reltype", "predicate")
 _KNOWN = {name for names in (*_END_POINTS, _IDS, _WEIGHTS, _LABELS, _FEATURES) for name in names}
 _SPLIT = re.compile(r"(data|cv)?(split|fold)s?\d*|(is)?(train|val|valid|validation|test)(mask)?\d*")
+_ID_SUFFIX = re.compile(r"[_ ](?i:id)$|[a-z]I[dD]$")
+_PLAIN_YAML_TEXT = re.compile(r"(?!(?i:yes|no|on|off|true|false|null)$)[^\W\d]\w*( \w+)*")
 _NEO4J_ROLE = re.compile(r".*:(START_ID|END_ID|ID|LABEL)(\(.*\))?", re.IGNORECASE)
 _NEO4J_TYPE = re.compile(r":(int|long|float|double|string|boolean)(\[\])?$", re.IGNORECASE)
 
@@ -106,6 +110,29 @@ def _column_error(file: TableFile, problem: str, setting: str) -> InputError:
     return InputError(f"{file.name}: {problem}. Its columns are {listed}. Set {setting}")
 
 
+def _set_flag(role: str, column: str) -> str:
+    """Return the command-line flag that gives a column a role, quoted for YAML and for the shell."""
+    value = column if _PLAIN_YAML_TEXT.fullmatch(column) else json.dumps(column, ensure_ascii=False)
+    return "--set " + shlex.quote(f"graph.columns.{role}={value}")
+
+
+def _example_of_ends(file: TableFile, source: str | None, target: str | None) -> str:
+    """Return an example of the flags that name an edge's ends. It prefers columns such as `user_id`."""
+    others = [name for name in file.types if name not in (source, target, *file.index_columns)]
+    others.sort(key=lambda name: not _ID_SUFFIX.search(name))
+    missing = [role for role, given in (("source", source), ("target", target)) if not given]
+    return ", as in " + " ".join(map(_set_flag, missing, others)) if len(others) >= len(missing) else ""
+
+
+def missing_label_error(file: TableFile, columns: NodeColumns) -> InputError:
+    """Return the error for a job that predicts, when no column of its node table is known to be the label."""
+    unused = [name for name in file.types if name not in (*columns.names, *file.index_columns)]
+    example = f", as in {_set_flag('label', unused[0])}" if unused else ""
+    return _column_error(
+        file, "predict needs labels, and no column is known to hold them", f"graph.columns.label{example}"
+    )
+
+
 def _require_column(file: TableFile, name: str, setting: str) -> str:
     """Return the file's spelling of a column that the job names, or raise an error if there is none."""
     if (column := file.column(name)) is None:
@@ -142,7 +169,8 @@ def choose_edge_columns(file: TableFile, wanted: Columns, spaces: IdSpaces | Non
             pairs = [("0", "1")]  # pandas' default column names
         found = {pair for pair in pairs if all(pair)}
         if len(found) != 1:
-            raise _column_error(file, "cannot tell which columns hold the source and the target", both)
+            example = _example_of_ends(file, source, target)
+            raise _column_error(file, "cannot tell which columns hold the source and the target", both + example)
         source, target = found.pop()
     assert source and target
     if source == target:
@@ -336,7 +364,7 @@ def _implied_id(file: TableFile, taken: Collection[str], setting: str) -> str:
         index = file.index_columns[0]
         if not possible_ids or not index.startswith(("__index_level_", "Unnamed: ")):
             return index
-    id_like = [column for column in possible_ids if re.search(r"[_ ](?i:id)$|[a-z]I[dD]$", column.strip())]
+    id_like = [column for column in possible_ids if _ID_SUFFIX.search(column.strip())]
     if len(id_like) == 1 and (len(possible_ids) == 1 or id_like[0] == next(iter(file.types))):
         return id_like[0]
     raise _column_error(

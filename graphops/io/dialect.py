@@ -16,6 +16,7 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf)")
 _FLOAT_ID = re.compile(r"-?\d+[.,]0+|-?\d(\.\d+)?[eE]\+\d\d")
 _NUMBER_OR_DATE = re.compile(r"\W{0,2}\d[-\d.,:/ TZ+%]*\W?")
 _WHOLE_WITH_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_ID_COLUMN_NAME = re.compile(r"[_ .-](?i:id|uuid|key|code|name|number|no)$|[a-z](I[dD]|Key|Code|Name)$")
 # These three limits are judgements.
 _SAMPLE_LINES = 500
 _TITLE_LINES = 30  # The table is expected to start within this many lines.
@@ -63,7 +64,8 @@ def sniff(
         has_header = likely_header
     if has_header is None:
         raise InputError(
-            f"cannot tell whether the first row of {name}, {first[:4]}, is a header. Set graph.text.header"
+            f"cannot tell whether the first row of {name}, {first[:4]}, is a header. Set graph.text.header, "
+            "with --set graph.text.header=true if it is one, and =false if it is data"
         )
     names = tuple(f"column_{number}" for number in range(1, len(first) + 1))
     if has_header:
@@ -214,4 +216,10 @@ def _has_header(first: list[str], body: list[list[str]], is_known: Recogniser, s
         return True
     if sibling or (not known and (reappear or (len(words) < len(first) and all(first)))):
         return False
-    return None
+    return True if _names_id_columns(first, body) else None
+
+
+def _names_id_columns(first: list[str], body: list[list[str]]) -> bool:
+    """Return whether a row has several distinct names such as `user_id`, and no value below it looks like one."""
+    names = set(filter(_ID_COLUMN_NAME.search, first))
+    return len(names) > 1 and not any(_ID_COLUMN_NAME.search(value) for row in body for value in row)

@@ -234,8 +234,8 @@ class _Column:
                         f"it is empty in {now:.0%} of the {name} rows and in {np.mean(earlier):.0%} of the settled ones"
                     )
                 return (
-                    f"values that {decline.usual:.0%} of the settled rows have are in {decline.share:.0%} of the "
-                    f"{name} ones"
+                    f"{decline.usual:.0%} of the settled rows have certain values of it, but only "
+                    f"{decline.share:.0%} of the {name} rows do"
                 )
         return None
 

@@ -165,10 +165,12 @@ def _describe(evidence: Evidence, column: int, decline: Decline) -> str:
     share, usual, _ = decline
     if evidence.features[column].is_date:
         return (
-            f"later dates seem to overwrite earlier ones. Among the most recently active, {usual:.0%} on earlier "
-            f"dates and {share:.0%} at the end of the data are still waiting for it, or already have it"
+            "later dates seem to overwrite earlier ones. Of the entities that were active just before an earlier "
+            f"cutoff, {usual:.0%} were still waiting for this date then, or else already had it. Of those that were "
+            f"active just before the export, that is true of only {share:.0%}"
         )
     return (
-        f"it seems to be filled in or changed later. One of its values is on {usual:.0%} of the most recently "
-        f"active on earlier dates, and on {share:.0%} of them at the end of the data"
+        f"it seems to be filled in or changed later. Of the entities that were active just before an earlier date, "
+        f"{usual:.0%} now have one particular value of it. Of those that were active just before the export, only "
+        f"{share:.0%} do"
     )

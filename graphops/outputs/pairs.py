@@ -86,5 +86,6 @@ def _statement(assessment: Assessment, scored: Sequence[ScoredPeriod], pairs: Sc
     if fallbacks:
         cause = f"an id{' or a type' * pairs.has_types} that the graph lacks"
         cause += ", or too few edges before their time" * (scored[-1].cutoff is not None)
-        sentences.append(f"{fallbacks:,} of the pairs have {cause}, and are marked `{FALLBACK}`.")
+        have, are = ("has", "is") if fallbacks == 1 else ("have", "are")
+        sentences.append(f"{fallbacks:,} of the pairs {have} {cause}, and {are} marked `{FALLBACK}`.")
     return " ".join(sentences)

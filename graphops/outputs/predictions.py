@@ -157,11 +157,14 @@ def _sentences(assessment: Assessment, context: Context, group: str, result: Emb
         yield "That is no better than the constant baseline, so do not act on them"
     if result.saw_labels:
         yield "Its vectors were trained on the labels, so the predictor does not read them"
-    if (confirmed := assessment.get("confirmed")) and confirmed["estimated"]["value"] is not None:
-        yield f"Without those labels, the estimate for them was {Estimate.from_json(confirmed['estimated']).text()}"
+    if confirmed := assessment.get("confirmed"):
+        foreseen = confirmed["estimated"]["value"]
+        interval = Estimate.from_json(confirmed["measured"]).interval
+        if foreseen is not None and interval and not interval[0] <= foreseen <= interval[1]:
+            yield f"Without seeing those labels, the predictor had expected to score {foreseen:.3f} on them"
     estimated = assessment.get("estimated")
     if context.samples.size(Unlabelled.name) and estimated and estimated["value"] is not None:
-        yield f"For the nodes without a label, the estimate is {Estimate.from_json(estimated).text()}"
+        yield f"For the nodes without a label, the estimate is {Estimate.from_json(estimated).text_within()}"
 
 
 def _block_rows(models: Models) -> int:

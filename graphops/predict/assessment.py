@@ -168,7 +168,7 @@ def describe(assessment: Assessment, score_text: str | None = None) -> str:
         for key, scores in assessment["baseline"].items()
         if scores[name]["value"] is not None
     ]
-    text = f"{measure_of(assessment)} {score_text or Estimate.from_json(assessment['scores'][name]).text()}"
+    text = f"{measure_of(assessment)} {score_text or Estimate.from_json(assessment['scores'][name]).text_within()}"
     return text + (f", against {listed(others)}" if others else "")
 
 

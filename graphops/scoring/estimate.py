@@ -76,6 +76,12 @@ class Estimate:
         margin = max(math.ceil(Z95 * (self.stderr or 0) * 10**digits - 1e-9), 1) / 10**digits
         return "undefined" if self.value is None else f"{self.value:.{digits}f} ± {margin:.{digits}f}"
 
+    def text_within(self, least: float = -math.inf, most: float = 1.0) -> str:
+        """Format like `text`, but spell the interval out and cut it off if it would leave the score's range."""
+        if not (interval := self.interval) or least <= interval[0] <= interval[1] <= most:
+            return self.text()
+        return f"{self.value:.3f} (95% interval {max(interval[0], least):.3f} to {min(interval[1], most):.3f})"
+
     @staticmethod
     def from_json(stored: EstimateJson) -> "Estimate":
         return Estimate(stored["value"], stored["stderr"], stored.get("reason"))

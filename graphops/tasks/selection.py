@@ -28,10 +28,12 @@ from graphops.tasks.formula import Formula
 
 IS_CHOSEN = "@is chosen"
 _SETTING = "question.only"
+_ALL_PAST_ROWS = "all past rows"
 
 # The values of these constants are judgements. A false alarm costs little, so they lean towards one.
 SAMPLED_ENTITIES = 20_000
 _NEWEST_SHARE = 0.1  # The share of a table's rows that count as its newest.
+_HARDLY_ANY = 0.005  # A share of the older rows up to this counts as none of them.
 _LEAST_ENTITIES = 20  # The fewest entities on each side of a comparison.
 _ODDS_RATIO = 4  # The factor by which the odds of a flag must have fallen.
 _BY_CHANCE = 1e-3  # The largest p-value of such a decline.
@@ -148,24 +150,38 @@ def among_chosen_rows(
     selection = EntityFilter.on(dataset, of, sql)
     columns = selection.changing_columns(dataset)
     late = {(of, dataset.tables[of].files[0].column(column)) for column in hidden}
-    changes = not late.isdisjoint(columns)
-    if columns and not changes:
+    warning = None
+    if not late.isdisjoint(columns):
+        warning = changes_over_time(columns, _ALL_PAST_ROWS)
+    elif columns:
         drawn = EntitySample(of, min(SAMPLED_ENTITIES / dataset.tables[of].rows, 1)).among(rows, ID)
         sample = yield from joins.gather((yield from selection.marked(tables, drawn)))
-        changes = (yield from joins.run([partial(_differs_in_new_rows, sample=sample)]))[0].info
+        warning = (yield from joins.run([partial(_compare_new_rows, sample=sample, columns=columns)]))[0].info
     questions = yield from selection.marked(tables, questions)
-    if changes:
-        return questions.map(chosen_if_open), [changes_over_time(columns, "all past rows")]
+    if warning:
+        return questions.map(chosen_if_open), [warning]
     return questions.map(_keep_chosen), []
 
 
-def _differs_in_new_rows(writer: BundleWriter, sample: Piece) -> bool:
-    """Return whether the newest rows meet the filter far more or far less often than the older half does."""
+def _compare_new_rows(writer: BundleWriter, sample: Piece, columns: Sequence[tuple[str, str]]) -> str | None:
+    """Return a warning if the newest rows meet the filter far more or far less often than the older half does.
+
+    A filter that treats all older rows alike, as `due_on >= '2026-12-31'` does, goes by the rows' age. That is no sign
+    that its columns change, but it is no use for choosing past rows either.
+    """
     rows = whole(sample).sort_by([(TIME, "descending"), (ID, "ascending")])
     flags = rows[IS_CHOSEN].to_numpy()
     newest = flags[: int(_NEWEST_SHARE * len(flags))]
     older = flags[len(flags) // 2 :]
-    return has_become_rare(newest, older) or has_become_rare(~newest, ~older)
+    if not (has_become_rare(newest, older) or has_become_rare(~newest, ~older)):
+        return None
+    if min(older.mean(), 1 - older.mean()) > _HARDLY_ANY:
+        return changes_over_time(columns, _ALL_PAST_ROWS)
+    return (
+        f"question.only goes by how recent a row is: it holds for {newest.mean():.0%} of the newest rows, and for "
+        f"{older.mean():.0%} of the older half. So it chooses only the rows that get predictions. The model is fitted "
+        f"and scored on {_ALL_PAST_ROWS}"
+    )
 
 
 def _keep_chosen(rows: pa.Table) -> pa.Table:

@@ -129,10 +129,10 @@ class WindowTask(Task):
     def _expected_entities(self, dataset: Dataset) -> int:
         return dataset.tables[self.of].rows or dataset.tables[self.rows.table].rows // _USUAL_EVENTS
 
-    def describe(self, at: str | None = None) -> str:
+    def describe(self, at: str | None = None, *, active_ignores_where: bool = True) -> str:
         """Return the question in plain English."""
         cutoff = at or str(self.question.at or "the end of the data")
-        return describe_question(self.question, self.rows, cutoff)
+        return describe_question(self.question, self.rows, cutoff, active_ignores_where=active_ignores_where)
 
     def notes(self) -> list[str]:
         return [f"question: {self.describe()}", f"question: the route is {describe_route(self.rows.routes[0])}"]
@@ -163,7 +163,10 @@ class WindowTask(Task):
             end=schedule.end,
             id_type=(yield from settled_id_type(joins, population.everyone, ID, dataset.tables[self.of].id_types)),
             is_dated=dataset.is_dated,
-            sentence=self.describe(describe_moment(schedule.at, dataset.zone, is_dated=dataset.is_dated)),
+            sentence=self.describe(
+                describe_moment(schedule.at, dataset.zone, is_dated=dataset.is_dated),
+                active_ignores_where=not fitted or fitted.active_ignores_where,
+            ),
             warnings=[*self._warnings(dataset, schedule, findings), *population.warnings(dataset, schedule)],
             window=self._window(schedule, dates, target, findings, events, rows),
             dataset=when.hidden_in(dataset, findings.filled_with_when) if when else None,

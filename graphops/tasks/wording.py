@@ -41,8 +41,11 @@ def _length(duration: Duration) -> str:
     return str(duration).removeprefix("1 ")
 
 
-def describe_question(question: Question, target: TargetRows, at: str) -> str:
-    """Return a question as a sentence, with one more for each key that narrows it. `at` is the cutoff, in words."""
+def describe_question(question: Question, target: TargetRows, at: str, *, active_ignores_where: bool) -> str:
+    """Return a question as a sentence, with one more for each key that narrows it.
+
+    `at` is the cutoff, in words. `active_ignores_where` is false only for the saved models of earlier releases.
+    """
     entity, entities = _entity_nouns(target)
     row, rows = _nouns(target.table)
     sentences = []
@@ -64,6 +67,8 @@ def describe_question(question: Question, target: TargetRows, at: str) -> str:
         limits.append(f"with {rows} in the last {_length(Duration.parse(question.active, 'active'))}")
     if limits:
         sentences.append(f"Only {entities} {' and '.join(limits)} are asked about.")
+    if question.active and question.where and active_ignores_where:
+        sentences.append(f"Any {row} counts for that, whether or not it meets the condition on {rows}.")
     return " ".join(sentences)
 
 

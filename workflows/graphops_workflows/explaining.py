@@ -95,7 +95,7 @@ def explain_among(
     """Explain the latest of the `predictions` that is about `entity`. For a list question, they are its lists."""
     folder = _explained_folder(results)
     output = results["outputs"][folder]
-    rows = _rows_about(predictions, str(entity))
+    rows = _rows_about(results, predictions, str(entity))
     if folder == Neighbours.folder:
         listed = rows.sort_by("rank")
         lines = _describe_list(results, output, listed)
@@ -153,10 +153,15 @@ def _row_groups_with(parts: Sequence[Location], entity: str) -> Iterator[pa.Tabl
                     yield parquet.read_row_group(group)
 
 
-def _rows_about(predictions: Iterable[pa.Table], entity: str) -> pa.Table:
+def _rows_about(results: Document, predictions: Iterable[pa.Table], entity: str) -> pa.Table:
     found = [rows.filter(_has_id(rows, entity)) for rows in predictions]
     if not any(map(len, found)):
-        raise InputError(f"this run has no prediction for the id {entity!r}")
+        message = f"this run has no prediction for the id {entity!r}"
+        if question := results.get("question"):
+            message += (
+                f". Either the id is unknown, or it was not asked about. The question was: {question['sentence']}"
+            )
+        raise InputError(message)
     rows = pa.concat_tables(found)
     if len(names := ids_as_text(rows).unique()) > 1:
         raise InputError(f"several nodes have the id {entity!r}. Name one of: {', '.join(names.to_pylist())}")
@@ -199,8 +204,18 @@ def _headline(results: Document, output: OutputSummary, rows: pa.Table) -> Itera
         text += f" Its 80% interval is {number_text(row['low'])} to {number_text(row['high'])}."
     yield text
     if row.get("fallback"):
-        yield "There was no history for this id, so the prediction rests on little."
+        yield _fallback_text(results)
     yield from filter(None, [shortfall(output)])
+
+
+def _fallback_text(results: Document) -> str:
+    """Say why a prediction is marked `fallback`, which depends on the kind of question."""
+    asked = results["job"].get("question") or {}
+    if asked.get("outcome"):
+        return "This row's age is outside the ages that the model learnt from, so the prediction is less reliable."
+    if asked.get("age") is not None:
+        return "This id has no history, or is younger than the question's age, so the prediction rests on little."
+    return "There was no history for this id, so the prediction rests on little."
 
 
 def _describe_reasons(
@@ -260,7 +275,9 @@ def _evidence(
     assert isinstance(prepared, QuestionJob | ResolvedJob)
     if isinstance(prepared, ResolvedJob) and not prepared.linked:
         neighbours = neighbours_of(prepared.inputs, entity)
-        return {name: _neighbour_rows(prepared.inputs, neighbours, each["column"]) for name, each in sources.items()}
+        return {
+            name: _neighbour_rows(prepared.inputs, neighbours, name, each["column"]) for name, each in sources.items()
+        }
     assert prepared.linked
     dataset = prepared.linked.dataset
     last_seen = (
@@ -287,12 +304,22 @@ def _moment(times: pa.ChunkedArray, dataset: Dataset) -> float:
     return float(in_utc(microseconds, None if zone else dataset.zone)[0])
 
 
-def _neighbour_rows(inputs: GraphInputs, neighbours: pa.Table, column: str | None) -> SupportingRows:
-    """Return the first neighbours, with one of their columns or else with their labels."""
-    shown = neighbours[:_SHOWN_ROWS]
+def _neighbour_rows(inputs: GraphInputs, neighbours: pa.Table, reason: str, column: str | None) -> SupportingRows:
+    """Return the neighbours that bear most on a reason, with one of their columns or else with their labels."""
     roles = inputs.nodes and inputs.nodes.columns
     columns = [column] if column else [*roles.label, *filter(None, [roles.split])] if roles else []
-    rows = node_rows(inputs, plain(shown[NEIGHBOUR]), columns)
-    return SupportingRows(
-        NEIGHBOURS, pa.table(shown.columns + rows.columns, shown.column_names + rows.column_names), len(neighbours)
-    )
+    rows = node_rows(inputs, plain(neighbours[NEIGHBOUR]), columns)
+    joined = pa.table(neighbours.columns + rows.columns, neighbours.column_names + rows.column_names)
+    if rows.columns:
+        relevance = [_relevance(reason, columns[0], value) for value in rows.column(0).to_pylist()]
+        joined = joined.take(np.argsort(np.negative(relevance), kind="stable"))
+    return SupportingRows(NEIGHBOURS, joined[:_SHOWN_ROWS], len(neighbours))
+
+
+def _relevance(reason: str, column: str, value: Any) -> int:
+    """Return 2 for the label or category that a reason's name ends with, 1 for another value, and 0 for none."""
+    if value is None or value == "":
+        return 0
+    text = f"{value:.15g}" if isinstance(value, float) else str(value)
+    endings = (f" with the label {text}".casefold(), f" where {column} is {text}".casefold())
+    return 2 if reason.casefold().endswith(endings) else 1

@@ -1,3 +1,4 @@
+import pickle
 import threading
 import time
 from contextlib import suppress
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphops import InputError
+from graphops.errors import RunError
 from graphops.io.location import Location
 from graphops.matrix import residency
 from graphops.outputs.parts import write_tables
@@ -109,3 +111,16 @@ def test_a_large_local_job_has_an_actor_on_each_gpu(monkeypatch, gpus, size, exe
     settled = settle_executor(Resources(device="cuda"), size)
     assert settled.executor == executor
     assert executor == "inline" or machine.actor_count(settled, local=True) == gpus
+
+
+def test_a_programming_error_is_not_retried_and_is_called_internal(tmp_path):
+    attempts = []
+
+    def mistaken(writer):
+        attempts.append(1)
+        return writer.no_such_attribute
+
+    with pytest.raises(RunError, match=r"internal error of graphops.*AttributeError.*no_such_attribute") as raised:
+        run_on_threads(tmp_path, [mistaken])
+    assert len(attempts) == 1
+    assert "in mistaken" in pickle.loads(pickle.dumps(raised.value)).__notes__[0]  # as it comes back from a worker

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from graphops.errors import GraphopsError, RunError, redact
+from graphops.errors import PROGRAMMING_ERRORS, GraphopsError, RunError, internal_error, redact
 from graphops.runtime.units import TASK_BYTES, Fork, Plan, Receipt, Unit, too_large
 from graphops_workflows.progress import Position, Progress, log
 from graphops_workflows.results.critical_path import DRIVER, StepChain
@@ -237,6 +237,8 @@ class Executor:
         """Set the time of a failed unit's next attempt. Raise if the error is permanent or no retries are left."""
         if isinstance(error, GraphopsError):
             raise error
+        if isinstance(error, PROGRAMMING_ERRORS):
+            raise internal_error(error)
         name = ticket.unit.name
         cause = redact(f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}")
         ticket.failures += 1

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from graphops import __version__
-from graphops.errors import GraphopsError, InputError
+from graphops.errors import PROGRAMMING_ERRORS, GraphopsError, InputError, internal_error
 from graphops.io.local_copies import limit_local_copies
 from graphops.io.location import Location
 from graphops.runtime.remembered import forget
@@ -149,6 +149,8 @@ def _outcome_of(parcel: "Parcel", setup: WorkerSetup) -> Receipt | Exception:
             return unit.run()
     except (GraphopsError, OSError) as error:
         return error
+    except PROGRAMMING_ERRORS as error:
+        return internal_error(error)
     except Exception as error:
         return RuntimeError(f"{type(error).__name__}: {error}\n{traceback.format_exc()}")
     finally:

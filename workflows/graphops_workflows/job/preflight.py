@@ -18,6 +18,7 @@ from graphops.embedding.resolve import expression_for
 from graphops.errors import InputError
 from graphops.graph import GraphSize
 from graphops.io.among import inspect_among
+from graphops.io.columns import missing_label_error
 from graphops.io.features import Features
 from graphops.io.inputs import (
     EdgeTable,
@@ -266,6 +267,8 @@ def _prepare_graph(job: Job, source: GraphSource, kept: FittedModel | None, link
         raise InputError("there is nothing to score: give graph.edges, or labels in graph.columns.label")
     require_keys_of_graph(job)
     if job.predict and not (facts.has_labels or has_predictor):
+        if inputs.nodes:
+            raise missing_label_error(inputs.nodes.files[0], inputs.nodes.columns)
         raise InputError("predict needs labels: give graph.nodes, and graph.columns.label")
     purposes = [METRICS[name].serves() for name in names]
     if job.predict:

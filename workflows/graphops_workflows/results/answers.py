@@ -107,9 +107,7 @@ def _sentences(output: QuestionOutput, model: QuestionModel, counts: Counts, *, 
     """Yield the statement of a scored output: any warning, the score and its baselines, and how they were measured."""
     yield from filter(None, [shortfall(output)])
     score = Estimate.from_json(output["scores"][output["headline"]])
-    score_text = score.text()
-    if score.interval and (interval := output["intervals"][output["headline"]]) != list(score.interval):
-        score_text = f"{score.value:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
+    score_text = score.text_within(*output["intervals"].get(output["headline"], ()))
     yield f"Expect {describe(output, score_text)}."
     yield _how_measured(output["scored"], model, counts, is_saved=is_saved)
     for period in output.get("periods", ()):

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
-from graphops.predict.assessment import BASELINE_NAMES, Assessment
+from graphops.predict.assessment import BASELINE_NAMES, Assessment, listed
 from graphops.predict.reasons import EffectCurve, Importance, RowReason
 from graphops.scoring.estimate import Estimate
 from graphops.scoring.titles import score_title
 from graphops_workflows.results.document import Document, OutputSummary
 
 _MAIN_FEATURES = 3
+_LARGE_GAP = 0.05  # A model this far below a baseline is called behind it, however noisy its score. It is a judgement.
 
 
 class ReasonText(NamedTuple):
@@ -114,9 +115,22 @@ def shortfall(assessment: Assessment) -> str | None:
     beats = assessment.get("beats", {})
     if beats.get("shares") is False:
         return "The model is no better than the constant baseline, so do not act on it."
-    if rivals := [BASELINE_NAMES[name] for name, is_beaten in beats.items() if not is_beaten]:
-        return f"The model has no clear lead over {' or '.join(rivals)}."
+    rivals = [name for name, is_beaten in beats.items() if not is_beaten]
+    if ahead := [BASELINE_NAMES[name] for name in rivals if _is_behind(assessment, name)]:
+        return f"The model scores worse than {listed(ahead)}."
+    if rivals:
+        return f"The model has no clear lead over {' or '.join(BASELINE_NAMES[name] for name in rivals)}."
     return None
+
+
+def _is_behind(assessment: Assessment, baseline: str) -> bool:
+    """Return whether the headline score is below a baseline's by more than its standard error, or by a large gap."""
+    headline = assessment["headline"]
+    own = assessment["scores"][headline]
+    other = assessment["baseline"][baseline][headline]
+    if own["value"] is None or other["value"] is None:
+        return False
+    return other["value"] - own["value"] > min(own["stderr"] or 0, _LARGE_GAP)
 
 
 def prediction_summary(output: OutputSummary, entities: str) -> str | None:
