@@ -48,6 +48,7 @@ def test_the_other_examples_need_no_checkout(tmp_path, monkeypatch, capsys):
     exec("".join(snippets("README.md", "python")), {})
     printed, logged = capsys.readouterr()
     assert "neighbour: " in printed and "no clear lead" not in printed and "warning" not in logged
+    assert "scores worse" not in printed
     assert snippets("README.md", "text")[0].splitlines()[0] in printed
 
 

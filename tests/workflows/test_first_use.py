@@ -10,7 +10,8 @@ from graphops import InputError
 from graphops_workflows import explain
 from graphops_workflows.cli import main
 from graphops_workflows.results.sentences import shortfall
-from support import run, write_graph
+from graphops_workflows.terminal import answer
+from support import random_tables, run, write_graph
 
 
 @pytest.mark.parametrize("header", ["user_id,friend_id", "User ID,Friend's ID", "userId,friendId"])
@@ -58,7 +59,9 @@ def test_a_model_that_is_behind_a_baseline_is_called_worse(value, words):
     assert shortfall(assessment) == f"The model {words} the waiting rows alone."
 
 
-def test_an_entity_that_was_not_asked_about_is_told_who_was(tmp_path):
+@pytest.fixture
+def ask_about_churn(tmp_path):
+    """The command for a question that leaves out customer 0, who has no orders."""
     random = np.random.default_rng(0)
     times = pd.Timestamp("2025-01-01") + pd.to_timedelta(random.uniform(0, 300, 900), "D")
     orders = pd.DataFrame({"customer_id": random.integers(1, 100, 900), "at": times, "total": random.random(900)})
@@ -67,6 +70,34 @@ def test_an_entity_that_was_not_asked_about_is_told_who_was(tmp_path):
     pd.DataFrame({"customer_id": range(100)}).to_parquet(tmp_path / "db/customers.parquet")
     question = ["--for-each", "customers", "--none", "orders", "--within", "30d", "--active", "90d"]
     options = ["--where", "total > 0.1", "--set", "predict.model=linear", "--out", str(tmp_path / "out")]
-    assert main(["ask", str(tmp_path / "db"), *question, *options]) == 0
+    return ["ask", str(tmp_path / "db"), *question, *options]
+
+
+def test_an_entity_that_was_not_asked_about_is_told_who_was(tmp_path, ask_about_churn):
+    assert main(ask_about_churn) == 0
     with pytest.raises(InputError, match=r"no prediction.*last 90 days are asked about\. Any order counts for that"):
         explain(tmp_path / "out", 0)
+
+
+@pytest.mark.parametrize("date", ["2026-01-01", "2026-01-03"])
+def test_the_history_of_another_job_is_refused_with_advice_that_works(tmp_path, capsys, ask_about_churn, date):
+    history = ["--history", str(tmp_path / "history")]
+    graph = write_graph(tmp_path, *random_tables(nodes=200, edges=800))
+    run(tmp_path / "graph", graph, [{"name": "a", "dim": 8, "layers": 1}], date=date)
+    assert main(["check", str(tmp_path / "graph"), *history]) == 0
+    ask = [*ask_about_churn, "--date", "2026-01-02"]
+    assert main(ask) == 0
+    assert main(["check", str(tmp_path / "out"), *history]) == 2
+    assert "of another job" in capsys.readouterr().out and len(list(tmp_path.glob("history/*.parquet"))) == 1
+    assert main([*ask, "--set", "name=churn"]) == 0
+    assert main(["check", str(tmp_path / "out"), *history]) == 0
+
+
+def test_the_scores_of_pairs_are_stated_first(tmp_path):
+    sources, targets = np.random.default_rng(0).integers(100, size=(2, 800))
+    graph = write_graph(tmp_path, {"src": sources, "dst": targets})
+    pd.DataFrame({"src": [1, 2], "dst": [3, 999]}).to_parquet(tmp_path / "pairs.parquet")
+    candidates = [{"name": "a", "dim": 8, "layers": 1}]
+    first, second, *_ = answer(run(tmp_path / "out", graph, candidates, pairs=str(tmp_path / "pairs.parquet")))
+    assert first.startswith("pairs/ has") and "1 of the pairs has an id" in first
+    assert second.startswith("As for the embeddings")

@@ -168,7 +168,7 @@ def _add_apply(command: Parser) -> None:
     add("--at", metavar="DATE", help="the cutoff, from which to predict (default: the end of the data)")
     add("--tables", metavar="SOURCE", help="the tables to read (default: where the first run found them)")
     add("--labels", metavar="PATH", help="the table of questions, if the model was fitted on a label table")
-    add("--date", help="the date that replaces {date} in the model's job")
+    add("--date", help="the run's date in a history, which also replaces {date} in the model's job")
     add(
         "--set",
         action="append",
@@ -257,7 +257,11 @@ def _add_graph_tables(command: Parser) -> None:
 def _add_job_settings(command: Parser) -> None:
     add = command.add_argument
     add("--out", metavar="DIR", help="the folder or URI for the results and the report (default: out)")
-    add("--date", help="the date that replaces {date} in the job's paths: YYYY-MM-DD, today or yesterday, in UTC")
+    add(
+        "--date",
+        help="the run's date in a history, which also replaces {date} in the job's paths: "
+        "YYYY-MM-DD, today or yesterday, in UTC",
+    )
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="set any key of a job, as in predict.reasons=5")
 
 

@@ -15,7 +15,7 @@ from graphops_workflows.nightly.nodes import EarlierNights, NodeFindings, judge_
 from graphops_workflows.nightly.snapshots import Snapshot
 from graphops_workflows.nightly.thresholds import Thresholds
 from graphops_workflows.nightly.updated_snapshot import UpdatedSnapshot
-from graphops_workflows.nightly.verdict import judge
+from graphops_workflows.nightly.verdict import judge, refusal_of_other_job
 from graphops_workflows.progress import log
 from graphops_workflows.report import Trend, render_report
 from graphops_workflows.results.chain import whole_chain
@@ -109,6 +109,9 @@ def _judged(
 ) -> tuple[Record, pa.Table | None]:
     """Return the run with its verdict, and the table of its suspect nodes if it has any."""
     baseline = _baseline(store, run)
+    nearest = baseline[0] if baseline else store.next_after(run)
+    if nearest and (refusal := refusal_of_other_job(run, nearest)):
+        return replace(run, verdict=refusal), None
     good_runs = (old for old in store.since_accepted(run) if _standing(store, old).status == "fine")
     nodes = NodeFindings()
     if snapshot:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from graphops.pairs.table import PAIRS
 from graphops.runtime.units import format_bytes
 from graphops.scoring.estimate import Estimate, EstimateJson
 from graphops_workflows.job.prepared import Prepared
@@ -51,9 +52,9 @@ def table_rows(document: Document) -> list[list[str]]:
 
 def answer(document: Document) -> list[str]:
     """Return the paragraphs that say what a run found, how good that is, and what else it wrote."""
-    outputs = document.get("outputs", {}).values()
+    outputs = document.get("outputs", {})
     if question := document.get("question"):
-        (output,) = outputs
+        (output,) = outputs.values()
         warning = shortfall(output)
         lines = [
             warning,
@@ -66,9 +67,14 @@ def answer(document: Document) -> list[str]:
         ]
     else:
         recommended = document.get("recommended")
-        lines = [recommended["statement"], " ".join(recommended["controls"])] if recommended else []
-        for output in outputs:
-            lines += [output["statement"], prediction_summary(output, entities_of(document)), *decision_summary(output)]
+        subject = "As for the embeddings: " if PAIRS in outputs else ""
+        lines = [subject + recommended["statement"], " ".join(recommended["controls"])] if recommended else []
+        for folder, output in outputs.items():
+            said = [output["statement"], prediction_summary(output, entities_of(document)), *decision_summary(output)]
+            if folder == PAIRS:  # The scores of the pairs are the answer, and the ranking of embeddings is an aside.
+                lines = [*said, *lines]
+            else:
+                lines += said
     return [line for line in lines if line]
 
 

@@ -311,6 +311,10 @@ class History:
         """Yield the job's earlier runs, the latest first. A file is read only when its run is reached."""
         return map(self._read, reversed(self._earlier(record)))
 
+    def next_after(self, record: Record) -> Record | None:
+        """Return the job's first run after this one, if there is any."""
+        return next((self._read(name) for name in self._names_of_job(record) if name > record.file_name), None)
+
     def since_accepted(self, record: Record) -> Iterator[Record]:
         """Yield the job's earlier runs in order, from the last accepted one or else from its first."""
         return map(self._read, self._from_last_accepted(self._earlier(record)))

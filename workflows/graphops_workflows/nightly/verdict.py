@@ -21,6 +21,32 @@ _SAME_SPACE = 0.5  # the median cosine of the same nodes' vectors; unrelated spa
 _SIZES = {"edges": "edges", "nodes": "nodes", "labelled": "labelled nodes"}
 _OF_QUESTIONS = {"nodes": "questions", "labelled": "answered questions"}
 _OTHER_SIZES = {"max_degree": "largest degree", "feature_mean_norm": "mean length of the features"}
+_GRAPH = "embed a graph"
+_TIMED = "predict timed labels"
+
+
+def refusal_of_other_job(run: Record, other: Record) -> Verdict | None:
+    """Return a refusal if a run of the same name is of another kind of job, or asks another question."""
+    own = _purpose(run)
+    others = _purpose(other)
+    # Earlier releases did not record their question, so a run that has one may follow any run of timed questions.
+    if not (own and others) or own == others or (others == _TIMED and own != _GRAPH):
+        return None
+    return Verdict(
+        "incomparable",
+        f"the history's runs named {run.job!r} are of another job. Theirs is to {others}, and this run's is "
+        f"to {own}. Give --history another folder, or run this job again with a name of its own: --set name=NAME. "
+        "If it is meant to replace that job, use --accept to start a new baseline",
+    )
+
+
+def _purpose(record: Record) -> str | None:
+    """Return what a run's job does, in words. With 0 edges that is unknown, as earlier releases' questions had 0."""
+    if question := record.scoring.get("question"):
+        return f"answer the question ({question})"
+    if record.profile["edges"] is None:
+        return _TIMED
+    return _GRAPH if record.profile["edges"] else None
 
 
 def judge(

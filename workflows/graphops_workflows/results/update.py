@@ -30,6 +30,7 @@ def describe_update(update: UpdateSummary) -> str:
     repeats = f" Another {update['repeated_edges']:,} edges repeat old ones." if update["repeated_edges"] else ""
     return (
         f"Updated {update['changed_nodes']:,} nodes, {update['new_nodes']:,} of them new, for {update['new_edges']:,} "
-        f"new edges.{repeats} The error since the full run of {update['full_date']} is {update['error']:.2f}, and "
-        f"everything is recomputed above {update['error_bound']:.2f}."
+        f"new edges.{repeats} Since the full run of {update['full_date']}, the vectors have drifted from exact ones by "
+        f"an estimated {update['error']:.2f} of their spread. Above {update['error_bound']:.2f}, everything is "
+        "recomputed."
     )
