@@ -76,7 +76,7 @@ def copy_relation(
     """
     columns = database.columns(relation, limit)
     if not columns.read:
-        raise InputError(f"the table {relation.name!r} of {database.manifest} has no column that can be read")
+        raise InputError(f"the table {relation.name!r} of {database.description} has no column that can be read")
     recorder = row_filter.Recorder.start(database, relation, columns, where)
     selected = [*columns.read, *recorder.columns]
     batches = database.batches(

@@ -55,7 +55,7 @@ def copy_needed_tables(
                 if attempt == _ATTEMPTS:
                     raise RunError(
                         f"another session rewrote the table {error} during each of {_ATTEMPTS} attempts to read "
-                        f"{database.manifest}. Run the job when the load is over"
+                        f"{database.description}. Run the job when the load is over"
                     ) from None
     raise AssertionError("unreachable")
 
@@ -124,11 +124,11 @@ class _Copier:
             if name is None:
                 choices = did_you_mean(text.partition(".")[0], readable) if readable else "It has no readable tables."
                 raise InputError(
-                    f"{setting}: there is no table or view {text!r} in {self.database.manifest}. {choices}"
+                    f"{setting}: there is no table or view {text!r} in {self.database.description}. {choices}"
                 )
             if name not in (*readable, *self.with_paths):
                 raise InputError(
-                    f"{setting}: this role has no privilege to read {name!r} in {self.database.manifest}. "
+                    f"{setting}: this role has no privilege to read {name!r} in {self.database.description}. "
                     "Grant it SELECT on the table and USAGE on the schema"
                 )
             named.add(name)
