@@ -21,7 +21,7 @@ from graphops.io.location import Location
 from graphops.tables.shop import Shop
 from graphops_workflows.generate import generate
 
-RELEASE = "8ae43ba"
+RELEASE = "908db47"
 _checkout = tempfile.TemporaryDirectory(prefix="graphops-release-")
 
 

@@ -204,7 +204,7 @@ def _cpu_seconds() -> float:
 
 def scale() -> str:
     lines = []
-    for events in map(int, os.environ.get("ROW_EVENTS", "500000 5000000").split()):
+    for events in map(int, os.environ.get("ROW_EVENTS", "5000000 50000000").split()):
         with tempfile.TemporaryDirectory() as work:
             write_log(Path(work) / "payments", events)
             job = {
