@@ -41,7 +41,7 @@ def test_vectors_that_add_nothing_are_not_built():
     tables["logins"]["device_id"] = np.random.default_rng(0).permutation(tables["logins"].device_id)
     answer = ask(tables, "people", any="frauds", within="30d", predict={"model": "linear"})
     assert answer.metrics["question"]["blocks"] == {"paths": True, "recent": True, "vectors": False}
-    assert "vectors added nothing" in answer.report
+    assert "“vectors” added nothing" in answer.report
 
 
 def test_an_installed_block_is_planned_saved_applied_and_reported(tmp_path):

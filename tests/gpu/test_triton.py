@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from graphops.edge_types import EdgeType, TypeGroups
 from graphops.embedding.aggregators import AGGREGATORS
 from graphops.embedding.candidate import Candidate
 from graphops.embedding.operators import operator_for
@@ -52,7 +53,8 @@ def interpret():
 
 def default_slabs():
     """The width and precision of every slab of every named candidate."""
-    size, found = GraphSize(1000, 10, 37, 5.0), set()
+    types = TypeGroups.of({EdgeType(name): 5 for name in "abcdef"})
+    size, found = GraphSize(1000, 10, 37, 5.0, types=types), set()
     for candidate in catalogue(Situation()).values():
         for layer in expression_for(candidate, candidate.depths[-1], size).layers():
             columns = blocks(0, layer.width if layer.depth else 0, widest_slab("cuda", layer.propagation.precision))

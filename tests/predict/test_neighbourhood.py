@@ -18,7 +18,7 @@ from support import random_tables, write_graph
 def hops_of(graph):
     stored = StoredGraph.of(graph, with_features=True)
     context = run_plan(draw_samples(Workspace(), stored, []))
-    found = run_plan(spread(context, Stored("x", stored.features), run_plan(relations_of(context))))
+    found = run_plan(spread(context, Stored("x", stored.features), run_plan(relations_of(context, 2))))
     return found.open("cpu")(slice(None))
 
 

@@ -39,11 +39,14 @@ def fill(connection, mark="?"):
     connection.commit()
 
 
+def from_frames(**keys):
+    graph = {"tables": {"people": {"id": "nr"}, ORDERS: {"links": {"who": "people"}}}}
+    return ask(TABLES, **QUESTION, **keys, graph=graph).predictions
+
+
 @pytest.fixture(scope="module")
 def expected():
-    return ask(
-        TABLES, **QUESTION, graph={"tables": {"people": {"id": "nr"}, ORDERS: {"links": {"who": "people"}}}}
-    ).predictions
+    return from_frames()
 
 
 def assert_same(found, expected):
@@ -71,11 +74,11 @@ def test_a_relbench_folder_gives_the_same_answer(tmp_path, expected):
 
 
 @pytest.mark.servers
-def test_postgres_gives_the_same_answer_and_its_password_reaches_nothing(
-    new_database, tmp_path, expected, capsys, monkeypatch
-):
+def test_postgres_gives_the_same_answer_and_its_password_reaches_nothing(new_database, tmp_path, capsys, monkeypatch):
+    where = "channel <> 'https://example.com/?from=mail'"  # It looks like a secret, and must be kept.
+    expected = from_frames(where=where)
     words = ["--for-each=people", f"--sum={ORDERS}.price", "--within=30d", "--set=predict.model=linear", "-v"]
-    words += ["--where=channel <> 'https://example.com/?from=mail'"]  # it looks like a secret, and must be kept
+    words += [f"--where={where}"]
     with psycopg.connect(new_database) as connection:
         fill(connection, "%s")
     keywords = make_conninfo(new_database, sslpassword="s3cr-too", application_name="night@shop")

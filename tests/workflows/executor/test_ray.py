@@ -325,9 +325,9 @@ def test_the_warning_that_triton_failed_reaches_the_driver_once(cluster, tmp_pat
 
 def test_killed_tasks_actors_and_nodes(cluster, clean, tmp_path, caplog):
     def kill_workers():
-        wait_until(lambda: workers(cluster, "ray::run_unit"), "a task")[0].kill()
+        wait_until(lambda: workers(cluster, "ray::partition: "), "a task")[0].kill()
         wait_until(lambda: receipts(tmp_path, "embed"), "the first slab")
-        wait_until(lambda: workers(cluster, "ray::Actor.run"), "a busy actor")[0].kill()
+        wait_until(lambda: workers(cluster, "ray::embed: "), "a busy actor")[0].kill()
 
     with ThreadPoolExecutor(1) as pool, losing_nodes(cluster, 2, after="^score-"):
         killing = pool.submit(kill_workers)

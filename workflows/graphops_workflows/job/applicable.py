@@ -19,12 +19,12 @@ _EDGE_SETTINGS = ("directed", "id_spaces", "missing_nodes", "duplicate_edges", "
 
 
 def require_keys_of_graph(job: Job) -> None:
-    """Refuse the settings of a metric that a job on a graph cannot compute, whatever its data.
+    """Refuse the settings of a metric that runs only on request, if the job does not ask for it.
 
-    The default metrics depend on the data. A night that lacks labels must not fail for the settings of those.
+    The default metrics come and go with the data and with `--set metrics=…`, so their settings are always accepted.
     """
     any_data = JobFacts(has_edges=True, has_labels=True)
-    possible = job.metrics or [kind.name for kind in METRICS if kind.is_default(any_data)]
+    possible = [*(job.metrics or ()), *(kind.name for kind in METRICS if kind.is_default(any_data))]
     unused = (kind.name for kind in METRICS if kind.selectable and kind.name not in possible)
     _refuse(job, dict.fromkeys(unused, "it holds the settings of a metric that is not among the job's `metrics`"))
 
