@@ -17,11 +17,12 @@ from graphops.embedding.evaluate import Evaluator
 from graphops.embedding.expression import Expr
 from graphops.graph import ByNode, blocks
 from graphops.io.inputs import GraphInputs
+from graphops.io.location import Location
 from graphops.matrix.residency import Residency
 from graphops.metrics.retrieval import Retrieval
 from graphops.outputs.approximate import TopK
 from graphops.outputs.search import Search
-from graphops.pairs.block import GraphSnapshot, PairBlock, stack_features
+from graphops.pairs.block import Features, GraphSnapshot, PairBlock, stack_features
 from graphops.pairs.counts import HALF_LIVES
 from graphops.pairs.log import EventLog, count_log, read_log
 from graphops.pairs.neighbourhoods import Neighbourhoods
@@ -51,13 +52,17 @@ from graphops.recommend.reranking import (
 )
 from graphops.runtime.bundle import BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Receipt, Unit, refs, run_unit, run_units, units_for
+from graphops.runtime.workspace import Workspace
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
 from graphops.sampling.queries import Queries, draw_queries
+from graphops.scoring.estimate import Z95
 
 MIN_QUERIES = 500  # with fewer nodes that have a held-out edge, no ranker is fitted; a judgement
 _TRAINING_BYTES = 384 << 20  # the most that the features of all sampled queries' candidates may take; a judgement
 _FEATURE_BYTES = 4 * 60  # one candidate's 60 or so float32 features; timed edges double it
+# Candidates that are more than this share of all targets are too many to be told from a random choice; a judgement.
+_MAX_SCREENED_SHARE = 0.1
 _ADVICE = "set neighbours.rerank to false"
 
 T = TypeVar("T")
@@ -68,6 +73,20 @@ class RankerInputs(NamedTuple):
 
     expr: Expr
     inputs: GraphInputs
+
+
+class _RankerResidency(Residency):
+    """Keeps the ranker's vectors on a GPU beside the job's own results, which may be using all the resident budget.
+
+    They get the same sixteenth of that budget as in `Workspace.beside_embedding`. On a CPU they go to files.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(replace(workspace, resident=0 if workspace.device == "cpu" else workspace.resident // 16))
+
+    def _place(self, folder: Location, parent: Location) -> Location:
+        """Return a location of the ranker's own, since another stage may have made and freed the same matrix."""
+        return super()._place(folder, parent / self._workspace.scratch.name)
 
 
 @dataclass(frozen=True)
@@ -100,7 +119,8 @@ def train_ranker(
 ) -> Plan[TrainedRanker | None]:
     """Hold out edges as the retrieval metric does, and train a ranker to pick them out among the candidates.
 
-    `search_in(context, result)` prepares a search of some vectors. The result is None if too few edges are held out.
+    `search_in(context, result)` prepares a search of some vectors. The result is None if too few edges are held out,
+    or if the candidates include no more of them than a random choice would.
     """
     whole = replace(context.graph, among=())  # Every target teaches the ranker, whichever may be listed today.
     graph = yield from Retrieval().view(replace(context, graph=whole))
@@ -113,13 +133,27 @@ def train_ranker(
     if (count := drawn.info["queries"]) < MIN_QUERIES:
         return None
 
-    in_files = Residency(replace(workspace, resident=0))  # The job's own results may be using all the memory.
-    evaluator = Evaluator(context, in_files)
+    residency = _RankerResidency(workspace)
+    evaluator = Evaluator(context, residency)
     result = (yield from evaluator.evaluate([retrieved.expr], [ALL_ROWS]))[retrieved.expr]
     search = replace((yield from search_in(context, result)), k=search_depth(k))
-    block = yield from PairBlock.on(replace(context, graph=whole), Walks.for_size(whole), in_files)
+    block = yield from PairBlock.on(replace(context, graph=whole), Walks.for_size(whole), residency)
     block = yield from block.with_types_of(graph)
     linking = list((yield from linking_graphs(workspace, whole, block.groups)).values()) or [whole]
+    in_blocks = list(blocks(0, count, _queries_at_once(k)))
+
+    def screen(source: ListSnapshot) -> Plan[Receipt[bool]]:
+        work = partial(
+            _may_beat_chance, queries=drawn.ref, in_blocks=in_blocks, search=search, source=source, linking=linking, k=k
+        )
+        holds = _holds(source) + search.holds(_queries_at_once(k))
+        receipt = workspace.scratch / "screened.json"
+        return run_unit(Unit(receipt, work, on_actor=True, holds=holds, advice=_ADVICE, expected=True))
+
+    # The nodes' columns could pick out the edges even among random candidates, so such a graph is not screened.
+    if not whole.features and not (yield from _with_snapshot(block, None, graph, (), screen)).info:
+        yield from evaluator.retain([])
+        return None
     log = None
     if whole.has_times:
         log = yield from read_log(retrieved.inputs, whole.types, workspace.scratch / "log", is_mirrored=not whole.sides)
@@ -129,7 +163,7 @@ def train_ranker(
         units = units_for(
             workspace.scratch,
             "examples",
-            (partial(work, rows=rows) for rows in blocks(0, count, _queries_at_once(k))),
+            (partial(work, rows=rows) for rows in in_blocks),
             on_actor=True,
             holds=_holds(source) + search.holds(_queries_at_once(k)),
             advice=_ADVICE,
@@ -201,21 +235,20 @@ def _open_candidates(search: Search, source: ListSnapshot, k: int) -> Callable[[
     return candidates
 
 
-def _write_examples(
-    writer: BundleWriter,
-    *,
-    queries: BundleRef,
-    rows: slice,
-    search: Search,
-    source: ListSnapshot,
-    linking: Sequence[StoredGraph],
-    k: int,
-) -> list[tuple[str, str]]:
-    """Store the labelled candidates of some of the sampled queries, and return the names of their features.
+class _Labelled(NamedTuple):
+    """The candidates of some sampled queries. Edges of a negative weight, or of unselected nodes, do not count."""
 
-    Also store each query's number of edges to find. Those of a negative weight, or of nodes that are not selected, do
-    not count.
-    """
+    to_find: np.ndarray  # each query's number of held-out edges
+    listable: np.ndarray  # the number of those whose target may be listed
+    features: Features  # empty if there is no candidate
+    queries: np.ndarray  # each candidate's position among the queries
+    is_edge: np.ndarray
+
+
+def _labelled_candidates(
+    queries: BundleRef, rows: slice, search: Search, source: ListSnapshot, linking: Sequence[StoredGraph], k: int
+) -> _Labelled:
+    """Find and describe the candidates of some of the sampled queries, and mark those that are held-out edges."""
     graph = search.context.graph
     sample = Queries.load(queries).take(np.arange(rows.start, rows.stop))
 
@@ -226,21 +259,65 @@ def _write_examples(
     targets = sample.tests.indices
     is_wanted = is_link(sample.nodes[query_of_edge], targets) & _may_be_listed(search).take(targets)
     is_query = graph.by_node(f"selected by {search.queries}", partial(search.queries.marks, graph)).take(sample.nodes)
-    hidden_counts = (np.bincount(query_of_edge, is_wanted, len(sample.nodes)) + sample.unlistable) * is_query
-    writer.add(TO_FIND, hidden_counts)
+    listable = np.bincount(query_of_edge, is_wanted, len(sample.nodes)) * is_query
+    to_find = listable + sample.unlistable * is_query
     order = np.argsort(sample.nodes)
-    order = order[hidden_counts[order] > 0]
-    if not len(nodes := sample.nodes[order]):
-        return []
-    vectors = search.result.open_on(search.result.device, ALL_ROWS)(nodes).values
-    candidates = _open_candidates(search, source, k)(nodes, search.exactly(vectors, search.excluded(nodes)))
-    if candidates.features:
-        is_edge = is_link(nodes[candidates.queries], candidates.targets)
-        places = rows.start + order[candidates.queries]
-        by_place = np.argsort(places, kind="stable")
-        examples = ListExamples(stack_features(candidates.features)[by_place], places[by_place], is_edge[by_place])
-        add_arrays(writer, examples._asdict())
-    return list(candidates.features)
+    order = order[to_find[order] > 0]
+    if len(nodes := sample.nodes[order]):
+        vectors = search.result.open_on(search.result.device, ALL_ROWS)(nodes).values
+        candidates = _open_candidates(search, source, k)(nodes, search.exactly(vectors, search.excluded(nodes)))
+        if candidates.features:
+            is_edge = is_link(nodes[candidates.queries], candidates.targets)
+            return _Labelled(to_find, listable, candidates.features, order[candidates.queries], is_edge)
+    return _Labelled(to_find, listable, {}, np.empty(0, int), np.empty(0, bool))
+
+
+def _may_beat_chance(
+    writer: BundleWriter,
+    *,
+    queries: BundleRef,
+    in_blocks: Sequence[slice],
+    search: Search,
+    source: ListSnapshot,
+    linking: Sequence[StoredGraph],
+    k: int,
+) -> bool:
+    """Return False if the candidates include no more held-out edges than as many random targets would.
+
+    Neither the vectors, nor short walks, nor popularity then say anything about new edges. This reads only as many
+    blocks of queries as it takes to show otherwise, which is usually one.
+    """
+    if most_candidates(k) > _MAX_SCREENED_SHARE * search.listable.count:
+        return True
+    found = 0
+    by_chance = 0.0
+    for rows in in_blocks:
+        labelled = _labelled_candidates(queries, rows, search, source, linking, k)
+        found += labelled.is_edge.sum()
+        by_chance += labelled.listable[labelled.queries].sum() / search.listable.count
+        if found > by_chance + Z95 * math.sqrt(by_chance):  # Random hits follow a Poisson distribution.
+            return True
+    return False
+
+
+def _write_examples(
+    writer: BundleWriter,
+    *,
+    queries: BundleRef,
+    rows: slice,
+    search: Search,
+    source: ListSnapshot,
+    linking: Sequence[StoredGraph],
+    k: int,
+) -> list[tuple[str, str]]:
+    """Store some queries' labelled candidates and numbers of edges to find, and return the names of the features."""
+    labelled = _labelled_candidates(queries, rows, search, source, linking, k)
+    writer.add(TO_FIND, labelled.to_find)
+    if labelled.features:
+        order = np.argsort(labelled.queries, kind="stable")
+        x = stack_features(labelled.features)[order]
+        add_arrays(writer, ListExamples(x, rows.start + labelled.queries[order], labelled.is_edge[order])._asdict())
+    return list(labelled.features)
 
 
 def _reorder(search: Search, nodes: np.ndarray, found: TopK, *, source: ListSnapshot, model: BundleRef, k: int) -> TopK:

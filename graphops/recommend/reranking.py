@@ -5,7 +5,6 @@ vectors"), the best by short walks, and the most popular nodes. Their features c
 `graphops.pairs.block`. The ranker learns to find edges that were hidden from the graph.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
@@ -38,7 +37,8 @@ CANDIDATES_AT_ONCE = 1 << 16
 WALK_BYTES = 120 << 20  # the working set of the walks from one block of nodes
 
 _NEGATIVE_SAMPLING_RATE = 0.4  # the share of the negative candidates that is kept for training; a judgement
-_TESTED_SHARE = 0.25  # the share of the queries that is held out to test the ranker; a judgement
+_FOLDS = 4  # the queries are split into this many folds for cross-validation; a judgement
+_ENOUGH_TESTED = 1000  # no further fold is tested once this many queries have been; a judgement
 _MIN_GAIN_SHARE = 0.02  # a costly part of the block with less of the ranker's gain is dropped; a judgement
 
 
@@ -200,10 +200,11 @@ def fit_ranker(
     k: int,
     seed: int,
 ) -> FittedRanker:
-    """Fit a ranker on most of the queries, and compare its recall with that of the vectors on the others.
+    """Compare a ranker's recall with that of the vectors by cross-validation over the queries, and store a ranker.
 
-    The ranker that is stored is then fitted on all the queries, without the `costly` parts of the block that the first
-    one hardly used.
+    Folds are tested until the ranker is clearly better, or enough queries have been tested. One fold of a small sample
+    may not tell a much better ranker from luck. The stored ranker is fitted on all the queries, without the `costly`
+    parts of the block that the last fold's ranker hardly used.
     """
     bundles = [Bundle(ref) for ref in stored]
     hidden_counts = np.concatenate([bundle.array(TO_FIND) for bundle in bundles])
@@ -211,9 +212,6 @@ def fit_ranker(
         np.concatenate([bundle.array(name) for bundle in bundles if name in bundle.index])
         for name in ListExamples._fields
     )
-    tested = np.flatnonzero(hidden_counts)
-    tested = tested[: math.ceil(_TESTED_SHARE * len(tested))]
-    is_tested = queries <= tested[-1]
     has_edge = np.bincount(queries, is_edge)[queries] > 0
     is_drawn = generator(seed, "list negatives").random(len(queries)) < _NEGATIVE_SAMPLING_RATE
     is_example = has_edge & (is_edge | is_drawn)
@@ -227,29 +225,36 @@ def fit_ranker(
         )
         return head, model, shares_of_gain(model["text"], parts[is_used].tolist()) if len(model["text"]) else {}
 
-    head, model, shares = fit(is_example & ~is_tested, np.ones(len(parts), bool))
-    dropped = [part for part in costly if shares.get(part, 0) < _MIN_GAIN_SHARE]
-    _, final_model, shares = fit(is_example, ~np.isin(parts, dropped))
-    add_arrays(writer, final_model)
+    ranks = x[:, [tuple(name) for name in features].index(VECTORS_RANK)]
 
-    ranks = x[is_tested, [tuple(name) for name in features].index(VECTORS_RANK)]
-
-    def recalls(scores: np.ndarray) -> np.ndarray:
-        listed, _ = top_k(queries[is_tested], scores, ranks, k)
-        hits = np.bincount(queries[is_tested][listed], is_edge[is_tested][listed], len(hidden_counts))
-        return hits[tested] / hidden_counts[tested]
+    def recalls(fold: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        listed, _ = top_k(queries[rows], scores, ranks[rows], k)
+        hits = np.bincount(queries[rows][listed], is_edge[rows][listed], len(hidden_counts))
+        return hits[fold] / hidden_counts[fold]
 
     def measured(values: np.ndarray) -> Measured:
         return replace(Measured.of(values.mean(), values), measure=f"recall@{k}")
 
-    by_ranker = recalls(head.predict(model, x[is_tested])[:, 0])
-    by_vectors = recalls(-ranks)
-    lead = measured(by_ranker - by_vectors).estimate
+    by_ranker = np.empty(0)
+    by_vectors = np.empty(0)
+    for fold in filter(len, np.array_split(np.flatnonzero(hidden_counts), _FOLDS)):
+        in_fold = np.isin(queries, fold)
+        head, model, shares = fit(is_example & ~in_fold, np.ones(len(parts), bool))
+        by_ranker = np.append(by_ranker, recalls(fold, in_fold, head.predict(model, x[in_fold])[:, 0]))
+        by_vectors = np.append(by_vectors, recalls(fold, in_fold, -ranks[in_fold]))
+        lead = measured(by_ranker - by_vectors).estimate
+        is_better = (lead.value or 0) > Z95 * (lead.stderr or 0)
+        if is_better or len(by_ranker) >= _ENOUGH_TESTED:
+            break
+
+    dropped = [part for part in costly if shares.get(part, 0) < _MIN_GAIN_SHARE]
+    _, final_model, shares = fit(is_example, ~np.isin(parts, dropped))
+    add_arrays(writer, final_model)
     assessment = Assessment(
         scores={"recall": measured(by_ranker).reported()},
-        scored=len(tested),
+        scored=len(by_ranker),
         baseline={BASELINE: {"recall": measured(by_vectors).reported()}},
-        beats={BASELINE: (lead.value or 0) > Z95 * (lead.stderr or 0)},
+        beats={BASELINE: is_better},
         importance=importance_of(shares),
     )
     return FittedRanker(dropped=dropped, assessment=assessment)

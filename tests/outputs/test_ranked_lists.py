@@ -23,8 +23,8 @@ def friendships(nodes=800, edges=5000, groups=40):
     return pd.DataFrame(pairs[pairs[:, 0] != pairs[:, 1]], columns=["src", "dst"])
 
 
-def listed(edges, shards=1, **neighbours):
-    resources = {"shards": shards, "executor": "inline"}
+def listed(edges, shards=1, ranges=None, **neighbours):
+    resources = {"shards": shards, "ranges": ranges, "executor": "inline"}
     ranked = rank(
         edges, candidates=[NARROW], metrics=["retrieval"], neighbours={"k": 5} | neighbours, resources=resources
     )
@@ -47,8 +47,23 @@ def test_ranked_lists_find_what_the_vectors_miss_with_any_number_of_shards():
     pd.testing.assert_frame_equal(listed(edges, 3, among=allowed)[0], lists)
 
 
+def test_layers_in_blocks_give_nearly_the_same_ranked_lists():
+    (whole, expected), (in_blocks, found) = listed(friendships()), listed(friendships(), 3, ranges=2)
+    assert found["beats"] == expected["beats"] == {"vectors": True}
+    shared = len(whole.merge(in_blocks, on=["id", "neighbour"])) / len(whole)
+    assert shared > 0.8
+    recall = expected["scores"]["recall"]
+    assert found["scores"]["recall"]["value"] == pytest.approx(recall["value"], abs=recall["stderr"])
+
+
+def test_no_ranker_is_fitted_on_random_edges(monkeypatch):
+    monkeypatch.setattr("graphops.outputs.ranked.fit_ranker", lambda *_, **__: pytest.fail("a ranker was fitted"))
+    edges = friendships(groups=1)
+    pd.testing.assert_frame_equal(listed(edges)[0], listed(edges, rerank=False)[0])
+
+
 def test_lists_go_from_one_type_of_node_to_another():
-    edges = friendships(edges=9000).assign(src_type="user")
+    edges = friendships().assign(src_type="user")
     edges["dst_type"] = np.where(edges.index % 3, "item", "user")
     graph = {"columns": {"source_type": "src_type", "target_type": "dst_type"}}
 
