@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from statistics import median
 
 import pyarrow as pa
@@ -27,6 +27,7 @@ __all__ = ["Thresholds", "Verdict", "check"]
 
 BASELINE_RUNS = 7  # a week of nights
 _TREND_RUNS = 60  # the most runs in the report's charts; a judgement
+_NO_NEW_DATA = "no new data arrived, since the update found no new file"
 
 
 class Unrecorded(GraphopsError):
@@ -71,8 +72,10 @@ def check(
         chain = whole_chain(folder, results)
     except BrokenChain as error:
         return Verdict("unfinished", str(error))
+    has_no_new_data = "update" in results and results["update"].get("new_files") == 0
     if not history:
-        return Verdict("fine", "the run finished; give --history to compare it with earlier runs")
+        summary = "the run finished; give --history to compare it with earlier runs"
+        return Verdict("fine", summary, changes=[_NO_NEW_DATA] if has_no_new_data else [])
 
     store = History(str(history))
     run = Record.of(results)
@@ -83,6 +86,8 @@ def check(
         snapshot = Snapshot(folder.root / MONITORING, run.monitoring, run.date)
     if (record := store.stored(run)) is None:
         record, suspects = _judged(store, run, snapshot, thresholds or Thresholds())
+        if has_no_new_data:
+            record = _noting_no_new_data(store, record)
         assert record.verdict
         if record.verdict.status == "incomparable" and not accept:
             return record.verdict
@@ -125,6 +130,18 @@ def _judged(
         run, verdict=verdict, node_figures=nodes.figures, shortfalls=nodes.shortfalls, changes=nodes.changes
     )
     return record, nodes.suspects
+
+
+def _noting_no_new_data(store: History, record: Record) -> Record:
+    """Add a note to the verdict that no new data arrived, and for how many nights running that has been so."""
+
+    def has_note(old: Record) -> bool:
+        return old.verdict is not None and any(line.startswith(_NO_NEW_DATA) for line in old.verdict.changes)
+
+    assert record.verdict
+    nights = len({record.date, *(old.date for old in takewhile(has_note, store.before(record)))})
+    note = f"{_NO_NEW_DATA} ({nights} nights running)" if nights > 1 else _NO_NEW_DATA
+    return replace(record, verdict=replace(record.verdict, changes=[note, *record.verdict.changes]))
 
 
 def _usual_shortfalls(store: History, baseline: list[Record]) -> dict[str, float]:

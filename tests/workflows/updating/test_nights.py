@@ -76,6 +76,19 @@ def test_only_new_files_are_scanned_and_the_same_input_twice_changes_nothing(gra
     pd.testing.assert_frame_equal(graph.current("3", "embeddings"), graph.current("1", "embeddings"))
 
 
+def test_check_stays_fine_and_counts_the_nights_without_new_data(graph):
+    runs = graph.folder / "runs"
+    history = graph.folder / "history"
+    for night, ending in [(1, "no new file"), (2, "(2 nights running)")]:
+        graph.update(str(night - 1), str(night), date=f"2099-01-0{night}")
+        verdict = check(runs / str(night), history)
+        assert verdict.status == "fine" and verdict.changes[0].endswith(ending)
+    assert "no new data arrived" in check(runs / "2").text()
+    graph.grow()
+    graph.update("2", "3", date="2099-01-03")
+    assert "no new data arrived" not in check(runs / "3", history).text()
+
+
 def test_a_rewritten_or_deleted_file_recomputes(graph):
     graph.grow(0)
     graph.update("0", "1")
