@@ -85,6 +85,7 @@ _PRIVILEGE_ADVICE = (
     "Connect as a role that may read all of its rows. If row-level security is the cause, and only this role's own "
     "rows are wanted, add options=-crow_security%3Don to the URL's query"
 )
+_PASSWORD_ADVICE = ". A run never saves its password, so set the environment variable PGPASSWORD"
 _BLOCK_BYTES = 32 << 20  # This is also the largest size of one row.
 
 
@@ -117,7 +118,8 @@ def open_connection(source: str) -> Any:
     try:
         return psycopg.connect(prepare_threshold=None, **parameters)
     except psycopg.Error as error:
-        raise InputError(f"cannot connect to PostgreSQL: {first_line(error)}") from None
+        advice = _PASSWORD_ADVICE if "no password supplied" in str(error) else ""
+        raise InputError(f"cannot connect to PostgreSQL: {first_line(error)}{advice}") from None
 
 
 def set_locally(connection: Any, settings: dict[str, str]) -> None:

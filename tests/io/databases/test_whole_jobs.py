@@ -89,11 +89,12 @@ def test_postgres_gives_the_same_answer_and_its_password_reaches_nothing(new_dat
     recipe = yaml.safe_load((tmp_path / "first/recipe.yaml").read_text())
     assert recipe["question"]["where"].endswith("?from=mail'")
     assert recipe["graph"]["database"].endswith("?application_name=night%40shop")
+    assert main(["apply", str(tmp_path / "first"), "--out", str(tmp_path / "next")]) == 2
     monkeypatch.setenv("PGPASSWORD", conninfo_to_dict(new_database)["password"])
     assert main(["apply", str(tmp_path / "first"), "--out", str(tmp_path / "next")]) == 0
 
     said = "".join(capsys.readouterr())
-    assert "authentication failed" in said and "s3cr" not in said
+    assert "authentication failed" in said and "variable PGPASSWORD" in said and "s3cr" not in said
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"s3cr" in path.read_bytes()]
 
 
