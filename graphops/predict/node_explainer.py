@@ -181,6 +181,7 @@ class NodeExplainer:
             return
         classes = target.class_values().to_pylist() if target.classes else target.names or range(target.columns)
         values = {}
+        class_of = {}
         for neighbours, blocks in self._by_edge_type(columns):
             counts = [np.expm1(block[:, -1:]) for block in blocks]
             # `label_columns` divides each sum by the number of known labels plus one half.
@@ -194,11 +195,16 @@ class NodeExplainer:
             shares = (np.column_stack([1 - means, means]) if target.columns > width else means).round(2).clip(0, 1)
             for number, name in enumerate(classes):
                 if self.positive in (None, number):
-                    values[f"share of labelled {neighbours} with the label {name}"] = shares[:, number]
+                    feature = f"share of labelled {neighbours} with the label {name}"
+                    values[feature] = shares[:, number]
+                    if self.positive is None:
+                        class_of[feature] = number
         formats: dict[str, Format] = dict.fromkeys(values, "number" if target.kind == "real" else "share")
         yield (
             NEIGHBOURS_LABELS,
-            FeatureGroup(NEIGHBOURS_LABELS, np.arange(0), values, source=_OF_NEIGHBOURS, formats=formats),
+            FeatureGroup(
+                NEIGHBOURS_LABELS, np.arange(0), values, source=_OF_NEIGHBOURS, formats=formats, classes=class_of
+            ),
         )
 
 

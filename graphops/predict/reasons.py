@@ -83,6 +83,7 @@ class FeatureGroup:
         is_category: Whether those values are 1 for the categories that a row has, and 0 for the others.
         source: Where the rows behind the group are.
         formats: How the features that are no plain numbers are shown, by their names.
+        classes: The output column of each feature that is about one class, by the feature's name.
     """
 
     name: str
@@ -91,6 +92,7 @@ class FeatureGroup:
     is_category: bool = False
     source: FeatureSource | None = None
     formats: Mapping[str, Format] = field(default_factory=dict)
+    classes: Mapping[str, int] = field(default_factory=dict)
 
 
 def sample_size(groups: int) -> int:
@@ -165,6 +167,8 @@ class Explainer:
         readers = [_CurveReader(entry, self.groups[entry["group"]]) for entry in ranked]
         expected_sizes = np.column_stack([reader.expected_sizes(rows) for reader in readers])
         candidates = np.argsort(-expected_sizes, axis=1, kind="stable")[:, : count + _SPARE_CANDIDATES]
+        output = self.model(self.x) if output is None else output
+        predicted = on_host(output.argmax(axis=1))
         measured = self._effects_of([reader.group for reader in readers], candidates, output)
         order = np.argsort(-np.abs(measured), axis=1, kind="stable")[:, :count]
         chosen = np.take_along_axis(candidates, order, axis=1).ravel()
@@ -176,7 +180,8 @@ class Explainer:
         values = np.empty(len(chosen), np.float32)
         for number, reader in enumerate(readers):
             cells = np.flatnonzero(chosen == number)
-            features, values[cells] = reader.best_features(cells // order.shape[1], chosen_effects[cells])
+            own_rows = cells // order.shape[1]
+            features, values[cells] = reader.best_features(own_rows, chosen_effects[cells], predicted[own_rows])
             codes[cells] = len(names) + features
             names += [*(curve["name"] for curve in reader.curves), reader.group.name]
             typicals += [*(curve["typical"] for curve in reader.curves), None]
@@ -189,7 +194,7 @@ class Explainer:
         entries = pa.StructArray.from_arrays(fields, fields=list(REASONS_TYPE.value_type))
         return pa.ListArray.from_arrays(np.arange(rows + 1) * order.shape[1], entries)
 
-    def _effects_of(self, groups: Sequence[FeatureGroup], candidates: np.ndarray, output: Array | None) -> np.ndarray:
+    def _effects_of(self, groups: Sequence[FeatureGroup], candidates: np.ndarray, output: Array) -> np.ndarray:
         """Return the effect on each row of its own candidates. Each pass of the model takes one from every row."""
         x = self.x
         group_of_column = np.full(x.shape[1], -1)
@@ -198,7 +203,7 @@ class Explainer:
         owners = to_device_of(group_of_column, x)
         on_device = to_device_of(np.ascontiguousarray(candidates), x)
         typical = to_device_of(self.typical.astype(np.float32), x)
-        effect_of = self._effect_function(self.model(x) if output is None else output)
+        effect_of = self._effect_function(output)
         measured = empty(candidates.shape, "float32", device_of(x))
         for place in range(candidates.shape[1]):
             measured[:, place] = effect_of(namespace(x).where(on_device[:, place, None] == owners, typical, x))
@@ -238,9 +243,12 @@ class _CurveReader:
             sizes = np.fmax(sizes, self._read(curve, self._values[curve["name"]], absolute=True))
         return np.where(np.isnan(sizes), self._usual_size, sizes)
 
-    def best_features(self, rows: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def best_features(
+        self, rows: np.ndarray, effects: np.ndarray, predicted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each row, the index and the value of the feature that accounts best for its measured effect.
 
+        An effect in favour of the `predicted` class is never named by a feature that is about another class.
         If no feature can stand for the group, the index is `len(self.curves)` and the value is NaN.
         """
         numbers = np.full(len(rows), len(self.curves))
@@ -252,6 +260,8 @@ class _CurveReader:
             if not self.group.is_category:  # A typical value explains nothing, so it is named only as a last resort.
                 agreement -= np.abs(curve["effects"]).max() * 2 * (own == curve["typical"])
             is_better = agreement > best
+            if curve["name"] in self.group.classes:
+                is_better &= (effects <= 0) | (predicted == self.group.classes[curve["name"]])
             numbers[is_better] = number
             values[is_better] = own[is_better]
             best[is_better] = agreement[is_better]
@@ -280,6 +290,8 @@ def _curves(group: FeatureGroup, effects: np.ndarray) -> list[EffectCurve]:
         if np.isfinite(values).any()
     ]
     fitted.sort(key=lambda pair: -pair[1])
+    if group.classes:  # Any class may be the predicted one, so each needs its curve.
+        return [curve for curve, _ in fitted]
     return [curve for curve, explained in fitted[:_FEATURES_OF_A_GROUP] if explained >= fitted[0][1] / 3]
 
 

@@ -79,3 +79,12 @@ def test_the_gains_rank_rows_within_their_period_and_the_profit_counts_every_row
 def test_a_payoff_that_can_never_pay_is_refused():
     with pytest.raises(InputError, match="can never pay"):
         Payoff(gain=100, cost=100)
+
+
+def test_an_effect_in_favour_of_the_predicted_class_is_named_by_the_share_of_that_class():
+    shares = np.random.default_rng(0).dirichlet([4, 1, 1], 500).astype(np.float32)
+    classes = {"free": 0, "pro": 1, "team": 2}
+    group = FeatureGroup("labels", np.arange(3), dict(zip(classes, shares.T, strict=True)), classes=classes)
+    explainer = Explainer(lambda rows: rows.copy(), shares, np.full(3, 0.2, np.float32), {"labels": group}, None)
+    reasons = explainer.reasons(explainer.importance(), 1).flatten()
+    assert [classes[name] for name in reasons.field("name").to_pylist()] == shares.argmax(axis=1).tolist()
