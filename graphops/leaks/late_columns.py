@@ -234,8 +234,8 @@ class _Column:
                         f"it is empty in {now:.0%} of the {name} rows and in {np.mean(earlier):.0%} of the settled ones"
                     )
                 return (
-                    f"{decline.usual:.0%} of the settled rows have certain values of it, but only "
-                    f"{decline.share:.0%} of the {name} rows do"
+                    f"its values seem to change later: those found in {decline.usual:.0%} of the settled rows "
+                    f"are found in {decline.share:.0%} of the {name} rows"
                 )
         return None
 

@@ -165,7 +165,8 @@ class FeatureNamer:
         elif feature.path == (recent.CALENDAR,):
             return _name_calendar_feature(feature)
         elif feature.path and (feature.subject or feature.statistic in (outcomes.OUTCOME_COUNT, outcomes.OUTCOME_WAIT)):
-            return replace(self._name_earlier_outcomes(feature), source=self._source_of_outcomes(feature))
+            # It has no source: a path would also lead to the row itself, and to rows whose outcome was not yet known.
+            return self._name_earlier_outcomes(feature)
         elif feature.statistic == describe.AGE:
             return ReadableFeature(f"{self._days} since the {singular(self.of)} was created")
         elif not feature.path and feature.statistic != VALUE:
@@ -312,15 +313,6 @@ class FeatureNamer:
             return ReadableFeature(_statistic_of_number(feature.statistic, feature.subject, events))
         category = "yes" if self.is_yes_or_no else feature.category
         return _name_condition(feature.statistic, f"the {feature.subject} is {category}", events)
-
-    def _source_of_outcomes(self, feature: Feature) -> FeatureSource | None:
-        """Return the way to the earlier rows that share a foreign key with this one. A shared category has none."""
-        for name, step in self.steps[self.of].items():
-            if step.is_up and feature.path == (f"same {name}",):
-                # The way back is the step down to this table, along the same foreign key.
-                back = (key for key, each in self.steps[step.table].items() if each[:3] == (self.of, name, False))
-                return FeatureSource(path=[name, next(back)], table=self.of, column=None)
-        return None
 
 
 def readable_subject(dataset: Dataset, of: str, features: Mapping[str, Feature]) -> ReadableSubject:

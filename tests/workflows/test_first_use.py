@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from graphops import InputError
+from graphops_workflows import ask as ask_question
 from graphops_workflows import explain
 from graphops_workflows.cli import main
 from graphops_workflows.results.sentences import shortfall
@@ -101,3 +102,19 @@ def test_the_scores_of_pairs_are_stated_first(tmp_path):
     first, second, *_ = answer(run(tmp_path / "out", graph, candidates, pairs=str(tmp_path / "pairs.parquet")))
     assert first.startswith("pairs/ has") and "1 of the pairs has an id" in first
     assert second.startswith("As for the embeddings")
+    only_control = answer(run(tmp_path / "control", graph, ["noise"], pairs=str(tmp_path / "pairs.parquet")))
+    assert only_control[0].startswith("pairs/ has") and "As for the embeddings" not in " ".join(only_control)
+
+
+def test_a_reason_from_earlier_outcomes_claims_no_rows():
+    rng = np.random.default_rng(0)
+    who = rng.integers(0, 40, 800)
+    issued = pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(0, 365, 800), "D")
+    paid = issued + pd.to_timedelta(rng.normal(rng.normal(27, 9, 40)[who], 4).clip(1).round(), "D")
+    invoices = pd.DataFrame({"invoice_id": range(800), "customer_id": who, "issued_at": issued})
+    invoices = invoices.assign(due_at=issued + pd.Timedelta("30D"), paid_at=paid.where(paid < "2026-01-01"))
+    tables = {"invoices": invoices, "customers": pd.DataFrame({"customer_id": range(40)})}
+    asked = ask_question(tables, "invoices", outcome="paid_at > due_at", known="paid_at", predict={"model": "linear"})
+    explained = asked.explain(invoices.invoice_id[invoices.paid_at.isna()].iloc[0])
+    of_outcomes = {each["name"] for each in explained.prediction["reasons"] if "outcome" in each["name"]}
+    assert of_outcomes and not of_outcomes & set(explained.rows)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from graphops.metrics import score_info
 from graphops.pairs.table import PAIRS
 from graphops.runtime.units import format_bytes
 from graphops.scoring.estimate import Estimate, EstimateJson
@@ -67,6 +68,8 @@ def answer(document: Document) -> list[str]:
         ]
     else:
         recommended = document.get("recommended")
+        if PAIRS in outputs and recommended and recommended["candidate"] == score_info(recommended["by"]).control:
+            recommended = None  # The job asked only for the scores of pairs, and has no embedding to speak of.
         subject = "As for the embeddings: " if PAIRS in outputs else ""
         lines = [subject + recommended["statement"], " ".join(recommended["controls"])] if recommended else []
         for folder, output in outputs.items():

@@ -27,7 +27,10 @@ def describe_update(update: UpdateSummary) -> str:
         return f"Recomputed everything, because {update['reason']}."
     if not update["changed_nodes"]:
         return f"Nothing has changed: {update['reason']}."
-    repeats = f" Another {update['repeated_edges']:,} edges repeat old ones." if update["repeated_edges"] else ""
+    repeated = update["repeated_edges"]
+    repeats = {0: "", 1: " Another edge repeats an old one."}.get(
+        repeated, f" Another {repeated:,} edges repeat old ones."
+    )
     return (
         f"Updated {update['changed_nodes']:,} nodes, {update['new_nodes']:,} of them new, for {update['new_edges']:,} "
         f"new edges.{repeats} Since the full run of {update['full_date']}, the vectors have drifted from exact ones by "
