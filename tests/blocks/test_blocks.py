@@ -90,7 +90,7 @@ def test_paths_that_return_are_built_on_large_tables_only_if_they_add_something(
     tables = {"customers": pd.DataFrame({"customer_id": range(people)}), "orders": orders}
     tables["products"] = pd.DataFrame({"product_id": range(40)})
     tables["complaints"] = pd.DataFrame({"customer_id": who, "at": day(random.uniform(10, 100, len(who)))})
-    monkeypatch.setattr(paths, "TRIED_FROM", 4000)
+    monkeypatch.setattr(paths, "MIN_ROWS_FOR_TRIAL", 4000)
     monkeypatch.setattr(Vectors, "width", lambda *_: 0)
     answer = ask(tables, "customers", any="complaints", within="30d", predict={"model": "linear"})
     groups = [each["group"] for each in answer.metrics["outputs"]["predictions"]["importance"]]

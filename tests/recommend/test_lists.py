@@ -78,7 +78,8 @@ def test_the_scores_are_those_of_the_backtest_and_hold_in_the_next_window(first)
     assert abs(real - output["scores"]["map"]["value"]) < 2.5 * output["scores"]["map"]["stderr"]
     assert output["beats"] == {"popularity": True, "own_history": True}
     report = (folder / "first/report.html").read_text()
-    assert all(words in report for words in ("MAP@5", "hit rate@5", "own history", "of all items appear in some list"))
+    for words in ("MAP@5", "Hit rate@5", "own history", "of all items appear in some list"):
+        assert words in report
 
 
 def test_new_users_and_new_items_are_listed_by_their_columns(first):

@@ -264,7 +264,7 @@ def test_times_with_and_without_a_zone_need_a_setting(clinic):
     assert stated(clinic.fit(labels, timezone="America/Phoenix")) < 0.6
 
 
-@pytest.mark.parametrize("knows_when", [True, False])
+@pytest.mark.parametrize("has_label_times", [True, False])
 def test_overlapping_windows_do_not_foretell_each_other(clinic, has_label_times):
     events = np.cumsum(clinic.random.exponential(120, (200, 1, 20)), axis=2)
     dates = np.arange(200, 260 if has_label_times else 400, 6)

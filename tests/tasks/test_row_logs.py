@@ -61,11 +61,15 @@ def test_earlier_outcomes_are_those_of_plain_sql(backtested):
             regex=rf"^number of known outcomes of ratings with the {match} \(half-life [\d.]+ days"
         )
         half_life = float(fading.columns[-1].split()[-2])
-        expected = duckdb.sql(
-            f"""select count(b.id) as count, avg((b.rating < 0)::int) as share,
+        expected = (
+            duckdb.connect()
+            .sql(
+                f"""select count(b.id) as count, avg((b.rating < 0)::int) as share,
             coalesce(sum(0.5 ** ((epoch(a.time) - epoch(b.time)) / 86400 / {half_life})), 0) as faded
             from rows a left join rows b on {condition} and b.time < a.time group by a.id order by a.id"""
-        ).df()
+            )
+            .df()
+        )
         np.testing.assert_array_equal(
             features[f"number of known outcomes of ratings with the {match}"], expected["count"]
         )

@@ -171,13 +171,13 @@ def test_a_transaction_that_began_before_an_export_never_finds_the_table_empty(s
 
 KILLED_EXPORT = """import os, signal, sys
 import numpy as np, pyarrow as pa
-from graphops.io.export import Rows, write_rows
+from graphops.io.export import ExportRows, write_rows
 
 table = pa.table({sys.argv[2]: np.arange(300_000), "score": np.zeros(300_000)})
 def batches():
     yield table
     os.kill(os.getpid(), signal.SIGKILL)
-write_rows(Rows(table.schema, batches()), sys.argv[1], None, "predictions")
+write_rows(ExportRows(table.schema, batches()), sys.argv[1], None, "predictions")
 """
 
 
