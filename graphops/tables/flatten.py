@@ -135,6 +135,7 @@ def flatten(dataset: Dataset, labels: LabelTable, scratch: Location, shards: int
     folder = stage_folder(scratch, "tables", dataset.identity(), labels.fingerprints())
     joins = start_joins(folder, dataset, labels.of, labelled_rows(dataset, labels), shards)
 
+    # `as_of` is the last time that features may see, and `end` is the time of the last row in the files.
     end = max((extent.last for extent in (yield from extents(Tables(dataset, joins))).values()), default=-np.inf)
     dataset, profiles = yield from survey(Tables(dataset, joins), labels.of, as_of, end if dataset.clocks else np.inf)
     tables = Tables(dataset, joins)
@@ -174,6 +175,7 @@ def _every_row(tables: Tables, labels: LabelTable, labelled: Rows, as_of: float,
     of = labels.of
     labelled = yield from require_distinct(joins, labelled, labels.key)
     keys = [(of, ID)] if dataset.tables[of].files else []
+    # An "open" table also has a row for each id that occurs only in a foreign key to it.
     keys += [(child, key_of(link)) for child, link in dataset.children(of) if dataset.tables[of].is_open]
     id_sources = [labelled.map(partial(_distinct_ids, ID))] if dataset.tables[of].is_open else []
     for name, key in keys:

@@ -151,6 +151,7 @@ def _with_fewer_statistics(view: View) -> View:
 def without_returns(view: View, passed: frozenset[str] = frozenset()) -> View:
     """Return the view without paths that return to a table they have passed, as to a product's other orders."""
     passed |= {view.table}
+    # The first step is always kept, even if it leads from the entity table to itself.
     onward = (each for each in view.children if each.view.table not in passed or len(passed) == 1)
     return View(
         view.table,

@@ -80,6 +80,7 @@ def statistic_between(
         return events.figures(keys, starts, partial(_value_of, ends=ends, wanted=earliest))[VALUE]
 
     def measure(history: EventHistory) -> dict[str, PartialAggregate]:
+        # The window's events begin where the history before the cutoff stops.
         return {statistic: figure_between(history, history.stop, history.place_at(ends), statistic, starts)}
 
     return events.figures(keys, starts, measure)[statistic]

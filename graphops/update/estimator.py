@@ -191,12 +191,14 @@ class Estimator:
         # The old mean is not known, but its term is in the old vector, so only the other terms are taken out.
         own_before = self._own_columns(before)[:, : self._mapped_features]
         old_terms = (1 - share) * design_matrix(own_before, means[:, :0], before["aggregated_degree"][:, 0])
+        # The columns of `inputs` are the node's features, its neighbours' mean, and two terms of its degree.
+        # `old_terms` has the same columns without the mean.
         inputs[:, : own.shape[1]] -= old_terms[:, : own.shape[1]]
         inputs[:, own.shape[1] + means.shape[1] :] -= old_terms[:, own.shape[1] :]
         vectors = inputs @ self._shortcut["linked/matrix"]
         vectors += share * self._shortcut["linked/bias"]
         vectors = within_reach(self._shortcut, vectors)
-        vectors += means
+        vectors += means  # The map predicts a node's difference from its neighbours' mean.
         vectors += before["vector"].astype(np.float32) * ((1 - share) * before["scale"])
         if (is_alone := before["is_new"] & (edges.degrees == 0)).any():
             degrees = edges.degrees[is_alone]
@@ -269,6 +271,7 @@ class Estimator:
     def _scaled(self, features: Numeric, form: str) -> np.ndarray:
         """Scale encoded features to their full or their brief form, without the log degree."""
         scaling = self._kept.arrays(f"own/{form}/")
+        # `scaled_rows` appends the log degree. It is given placeholders for that column, which is then dropped.
         return scaled_rows(features, scaling, np.zeros(features.shape[0]), (0.0, 1.0))[:, :-1]
 
     @cached_property
