@@ -1,7 +1,7 @@
 """The saved model of timed questions. `run` and `apply` answer through the same parts of it.
 
 A timed question is an entity at a cutoff time. A recipe is the folder in which a run saves its model, its manifest is
-the manifest there, and `kept` is that recipe once it is loaded.
+the JSON file there that describes it, and `kept` is that recipe once it is loaded.
 """
 
 from collections.abc import Mapping, Sequence

@@ -22,7 +22,6 @@ from graphops.pairs.walks import (
     Products,
     Walks,
     column_similarities,
-    in_node_table,
     open_products,
     scaled_columns,
 )
@@ -98,7 +97,7 @@ class PairReader:
     def is_listed(self, nodes: np.ndarray) -> np.ndarray:
         """Mark the nodes that the node table has."""
         graph = self._snapshot.graph
-        listed = graph.by_node("in the node table", lambda shard: in_node_table(graph, shard))
+        listed = graph.by_node("in the node table", graph.in_node_table)
         return (nodes != UNKNOWN) & listed.take(nodes.clip(0))
 
     def describe(self, ends: np.ndarray, groups: np.ndarray) -> Features:

@@ -7,7 +7,6 @@ import numpy as np
 
 from graphops.graph import SOURCE, TARGET
 from graphops.pairs.neighbourhoods import UNKNOWN, Neighbourhoods
-from graphops.pairs.walks import in_node_table
 from graphops.partition.stored import StoredGraph
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
 from graphops.runtime.units import Plan, Unit, run_unit
@@ -51,7 +50,7 @@ def _sample(writer: BundleWriter, graph: StoredGraph, seed: int) -> list[int]:
         by_degree = np.zeros(3, np.int64)  # the nodes with no edge, with one, and with more
         for shard in range(graph.shards):
             degrees = np.diff(graph.adjacency().row_starts(shard))
-            exists = graph.on_side(side, shard) & ((degrees > 0) | in_node_table(graph, shard))
+            exists = graph.on_side(side, shard) & ((degrees > 0) | graph.in_node_table(shard))
             drawn = draw_nodes(graph.column("keys", shard), graph.starts[shard], _POOL_SIZE, seed, "pairs", exists)
             pool = Draw.merge([pool, drawn], _POOL_SIZE)
             by_degree += np.bincount(degrees[exists].clip(max=2), minlength=3)

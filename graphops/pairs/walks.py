@@ -24,7 +24,7 @@ from graphops.matrix.arrays import all_on_host, namespace
 from graphops.pairs.neighbourhoods import UNKNOWN
 from graphops.partition.relations import Relation
 from graphops.partition.stored import StoredGraph
-from graphops.runtime.bundle import Bundle, BundleWriter
+from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan, Unit, run_unit
 from graphops.sampling.base import ALL_ROWS, Calibration
 from graphops.sampling.draws import CALIBRATION_ROWS, Draw, draw_nodes
@@ -126,12 +126,6 @@ def column_similarities(columns: Stored, relation: Relation) -> Products:
     return Products(layers, tuple(product(layers, layers)), are_columns=True)
 
 
-def in_node_table(graph: StoredGraph, shard: int) -> np.ndarray:
-    """Mark the nodes of one shard that the node table lists. Unlike the others, they exist whatever the edges are."""
-    listed = Bundle(graph.node_refs[shard], cache=True).optional("listed")
-    return np.zeros(graph.starts[shard + 1] - graph.starts[shard], bool) if listed is None else listed
-
-
 def scaled_columns(context: Context) -> Plan[Stored]:
     """Standardise and reduce the nodes' columns.
 
@@ -149,7 +143,7 @@ def scaled_columns(context: Context) -> Plan[Stored]:
 
 def _draw_listed(writer: BundleWriter, graph: StoredGraph, seed: int) -> int:
     draws = (
-        draw_nodes(graph.column("keys", shard), start, CALIBRATION_ROWS, seed, "nodes", in_node_table(graph, shard))
+        draw_nodes(graph.column("keys", shard), start, CALIBRATION_ROWS, seed, "nodes", graph.in_node_table(shard))
         for shard, start in enumerate(graph.starts[:-1])
     )
     rows = Draw.merge(draws, CALIBRATION_ROWS).items

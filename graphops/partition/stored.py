@@ -337,6 +337,11 @@ class StoredGraph:
             degrees[node_shards == shard] = indptr[rows + 1] - indptr[rows]
         return degrees
 
+    def in_node_table(self, shard: int) -> np.ndarray:
+        """Mark the nodes of one shard that the node table lists. These exist whatever the edges are."""
+        listed = Bundle(self.node_refs[shard], cache=True).optional("listed")
+        return np.zeros(self.starts[shard + 1] - self.starts[shard], bool) if listed is None else listed
+
     def on_side(self, side: int | None, shard: int) -> np.ndarray:
         """Mark one shard's nodes that are on the given side. If the graph is not bipartite, every node is on both."""
         if self.sides and side:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphops.errors import InputError, did_you_mean
-from graphops.io.databases.catalog import first_line
+from graphops.io.databases.catalog import first_line, quoted
 from graphops.io.ids import plain
 from graphops.io.inputs import first_batches
 from graphops.io.kinds import Decision
@@ -39,7 +39,7 @@ from graphops.tasks.where import (
     readings_of,
     text_with_types,
 )
-from graphops.tasks.where_syntax import column_references, connect_sandboxed, quoted
+from graphops.tasks.where_syntax import column_references, connect_sandboxed
 
 
 class ColumnSource(NamedTuple):

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from graphops.errors import InputError
 from graphops.graph import is_labelled
+from graphops.io.databases.catalog import quoted
 from graphops.io.ids import plain
 from graphops.io.inputs import first_batches
 from graphops.io.labels import (
@@ -61,7 +62,7 @@ class OutcomeReader:
         column = column_named(text, of, table)
         expression = None
         if column is None or file.dialect:
-            sql = text if column is None else '"{}"'.format(column.strip().replace('"', '""'))
+            sql = text if column is None else quoted(column.strip())
             expression = Expression.checked(sql, _SETTING, of, table, dataset.source.text, dataset.zone)
         columns = tuple(expression.columns) if expression else (column or "",)
         if not columns:

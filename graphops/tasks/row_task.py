@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from graphops.errors import InputError, did_you_mean
 from graphops.graph import is_labelled
 from graphops.io.columns import require_columns
+from graphops.io.databases.catalog import quoted
 from graphops.io.features import FeatureColumn
 from graphops.io.inputs import first_batches
 from graphops.io.kinds import decide, moment_of
@@ -59,7 +60,6 @@ from graphops.tasks.row_groups import GROUP, MISSING, Groups, choose_groups, one
 from graphops.tasks.row_sample import IS_OPEN, gather_sample, newest_first, sample_shares
 from graphops.tasks.row_still_open import AGE, only_still_open
 from graphops.tasks.selection import EntityFilter, among_chosen_rows
-from graphops.tasks.where_syntax import quoted
 from graphops.tasks.windows import time_type
 
 _USUAL_EXAMPLES = 2  # The usual number of past questions for each row.

@@ -12,6 +12,7 @@ from functools import partial
 import pyarrow as pa
 
 from graphops.errors import InputError
+from graphops.io.databases.catalog import quoted
 from graphops.io.ids import is_text
 from graphops.io.inputs import first_batches
 from graphops.io.kinds import Decision, decide
@@ -25,7 +26,7 @@ from graphops.tasks.question import OF_A_TABLE, OF_A_VALUE, Question, split_name
 from graphops.tasks.routes import routes_to_entities, tables_above
 from graphops.tasks.when import CountingTime
 from graphops.tasks.where import Condition, missing_column
-from graphops.tasks.where_syntax import WHERE, column_references, quoted
+from graphops.tasks.where_syntax import WHERE, column_references
 
 
 def target_names(question: Question) -> list[str]:

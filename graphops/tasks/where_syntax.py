@@ -100,11 +100,6 @@ def column_references(sql: str, setting: str) -> list[tuple[str, str]]:
     return list(dict.fromkeys((".".join(parts[:-1]), parts[-1]) for parts in names))
 
 
-def quoted(name: str) -> str:
-    """Return a name as an SQL identifier, which no character of it can end."""
-    return '"{}"'.format(name.replace('"', '""'))
-
-
 def impure_function(name: str, setting: str = WHERE) -> InputError:
     return InputError(f"{setting} cannot call {name}: it must be a built-in function that depends on the row alone")
 

@@ -49,7 +49,6 @@ from graphops.update.estimator import (
     stored_fields,
 )
 from graphops.update.new_edges import Gains, compare_edges
-from graphops.update.running_rows import listed_nodes
 
 CHANGES = "changes"
 _STATE_COPIES = 4  # a unit holds about this many states for each end of an edge: as read, joined, received and new
@@ -217,7 +216,7 @@ def _look_up(writer: BundleWriter, night: _Night, shard: int) -> _Sent:
     chain = night.chain
     graph = night.graph
     keys = graph.column("keys", shard)
-    is_listed = listed_nodes(graph, shard)
+    is_listed = graph.in_node_table(shard)
     is_changed = is_listed | (sum(each.adjacency()[shard].degrees for each in night.gains.relations) > 0)
     tables = {name: table for name in stored_fields(chain.base) if (table := chain.rows(name))}
     # A node that the saved model lacks counts as changed even without a new edge or row.

@@ -22,7 +22,6 @@ from graphops.partition.stored import StoredGraph
 from graphops.predict.layout import DegreeStatistics
 from graphops.predict.node_predictor import Models
 from graphops.predict.own_columns import OwnColumns
-from graphops.runtime.bundle import Bundle
 from graphops.runtime.keyed_rows import Fields
 from graphops.runtime.units import Plan
 from graphops.sampling.plan import Context
@@ -64,12 +63,6 @@ def quantised(values: np.ndarray, kind: np.dtype | str) -> tuple[np.ndarray, np.
     return scales, np.rint(values / scales).astype(kind)
 
 
-def listed_nodes(graph: StoredGraph, shard: int) -> np.ndarray:
-    """Mark the nodes of a shard that have a row in the node table."""
-    listed = Bundle(graph.node_refs[shard], cache=True).optional("listed")
-    return np.zeros(graph.starts[shard + 1] - graph.starts[shard], bool) if listed is None else listed
-
-
 def write_running_rows(
     context: Context, aggregated: StoredGraph, own: OwnColumns, models: Models | None, staging: Location
 ) -> Plan[StagedRows]:
@@ -99,7 +92,7 @@ def _open_values(graph: StoredGraph, own: OwnColumns, models: Models | None, dev
         by_field |= zip(on_device, all_on_host(on_device.values()), strict=True)
         by_field["aggregated_weight"] = edges.weight_sums()
         by_field["aggregated_degree"] = edges.degrees
-        by_field["is_listed"] = listed_nodes(graph, shard)[in_shard]
+        by_field["is_listed"] = graph.in_node_table(shard)[in_shard]
         if features:
             by_field["feature_scale"], by_field["features"] = quantised(
                 to_float32(by_field["features"])[:, :-1], dtypes["features"]
