@@ -19,14 +19,18 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIXING_STEPS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)), (31, np.uint64(1)))
 # Entry n keeps the first n bytes of a word.
 _TAIL_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], dtype=np.uint64)
+_MIXED_AT_ONCE = 1 << 15  # So few values stay in the CPU cache through all the steps of `mix`.
 
 
 def mix(values: np.ndarray) -> np.ndarray:
-    """Hash uint64 values with SplitMix64's output function, which maps distinct values to distinct hashes."""
-    mixed = values + GOLDEN
-    for shift, factor in MIXING_STEPS:
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= factor
+    """Hash an array of uint64 with SplitMix64's output function, which maps distinct values to distinct hashes."""
+    mixed = np.add(values, GOLDEN, order="C")
+    flat = mixed.reshape(-1)
+    for first in range(0, len(flat), _MIXED_AT_ONCE):
+        block = flat[first : first + _MIXED_AT_ONCE]
+        for shift, factor in MIXING_STEPS:
+            block ^= block >> np.uint64(shift)
+            block *= factor
     return mixed
 
 
@@ -77,6 +81,9 @@ def node_keys(ids: pa.Array) -> np.ndarray:
     if pa.types.is_integer(ids.type):
         return mix(ids.to_numpy().astype(np.int64, copy=False).view(np.uint64))
     ids = ids.cast(pa.large_string())
+    if len(ids) > _MIXED_AT_ONCE and 2 * len(ids[:_MIXED_AT_ONCE].unique()) < _MIXED_AT_ONCE:
+        coded = ids.dictionary_encode()  # The ids repeat, as foreign keys do, so each is hashed only once.
+        return node_keys(coded.dictionary)[coded.indices.to_numpy()]
     keys = _text_keys(ids)
     numeric = _int64_positions(ids)
     keys[numeric] = node_keys(ids.take(numeric).cast(pa.int64()))

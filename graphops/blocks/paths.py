@@ -112,7 +112,8 @@ def _add_path_features(context: BlockContext, tables: Tables, rows: Rows, view: 
     window = context.questions.window
     spans = {f"{count} windows": count * window.length.usual_length for count in _WINDOWS} if window else {}
     describer = Describer(tables, context.questions.is_dated, spans, is_for_questions=True)
-    return describer.describe(rows, view)
+    describer = yield from describer.with_stored_tables(view)
+    return (yield from describer.describe(rows, view))
 
 
 def _do_returning_paths_help(context: BlockContext, tables: Tables, view: View) -> Plan[bool]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from graphops.metrics.recoverability import GAIN
 from graphops.predict.scaler import Scaler
+from graphops.predict.selection import CHOSEN_COLUMNS, forward_select, in_neutral_order, is_scalar
 from graphops.runtime.bundle import BundleWriter
 from graphops.scoring.batches import EstimatorSettings, reduce_batches
 from graphops.scoring.calibration import labels_as_matrix
@@ -81,6 +82,7 @@ def judge_paths(
 def _explains_residuals(sample: QuestionSample, new_columns: Sequence[str], columns: int, seed: int) -> bool:
     """Return whether `new_columns` explain the leave-one-out residuals of a ridge regression on all other columns.
 
+    Of very many other columns, only those that forward selection chooses are used, as in the models themselves.
     Each entity's residuals are pooled into one, or a block would get credit for merely telling entities apart.
     """
     sample = sample.take(np.any([sample.rows[name].is_valid().to_numpy() for name in new_columns], axis=0))
@@ -89,7 +91,12 @@ def _explains_residuals(sample: QuestionSample, new_columns: Sequence[str], colu
         return False
     sample = sample.take(np.flatnonzero(np.isin(sample.known["keys"], entities.known["keys"]))[:_MOST_QUESTIONS])
     entities = sample.latest_of_each_entity(ROWS)
-    rest = Scaler.fit(sample.rows, [name for name in sample.features if name not in new_columns])(sample.rows)
+    others = [name for name in in_neutral_order(sample, sample.features) if name not in new_columns]
+    if len(scalars := [name for name in others if is_scalar(sample, name)]) > 4 * CHOSEN_COLUMNS:
+        every_row = np.ones(len(sample), bool)
+        chosen = forward_select(sample, every_row, columns, given=(), candidates=scalars, count=CHOSEN_COLUMNS)
+        others = [name for name in others if name in chosen or not is_scalar(sample, name)]
+    rest = Scaler.fit(sample.rows, others)(sample.rows)
     y = labels_as_matrix(sample.known["labels"], columns).astype(np.float32)
     residuals = y - (leave_one_out(rest, y, seed) if rest.shape[1] else y.mean(axis=0))
     owners = pc.index_in(sample.known["keys"], pa.array(entities.known["keys"])).to_numpy()

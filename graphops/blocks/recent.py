@@ -19,7 +19,7 @@ from graphops.blocks.seasons import YEAR, Seasons, year_offset
 from graphops.blocks.waiting import baseline_column
 from graphops.predict.baselines import Baseline
 from graphops.runtime.units import Plan
-from graphops.tables.clocks import DAY, WEEK, to_local_time
+from graphops.tables.clocks import DAY, WEEK, to_local_time, weekday_of
 from graphops.tables.dataset import Dataset
 from graphops.tables.describe import on_observed_clock
 from graphops.tables.features import RECENCY, Column, Feature, with_features
@@ -230,10 +230,10 @@ class _Describer:
                     _named_column(CALENDAR, f"hour, {wave.__name__}", "hour", wave.__name__),
                     wave(2 * np.pi * (days % 1)),
                 )
-        for weekday in range(7) if "week" in self.cycles else ():  # Monday is 0, and 1970 began on a Thursday.
+        for weekday in range(7) if "week" in self.cycles else ():
             yield (
                 _named_column(CALENDAR, f"weekday {weekday}", "weekday", str(weekday)),
-                (np.floor(days) + 3) % 7 == weekday,
+                weekday_of(days) == weekday,
             )
         if "month" in self.cycles:
             dates = np.floor(days).astype(np.int64).astype("datetime64[D]")

@@ -86,7 +86,7 @@ class Vectors(Block):
         edges, earliest = yield from _write_edges(context, min(_TRIAL_EDGES / max(total, 1), 1), trial_date)
         if earliest > trial_date:
             return None
-        vectors = yield from _propagate(context, edges, trial_date, _TRIAL)
+        vectors = yield from _propagate(context, GraphSource(edges), _TRIAL)
         tried = yield from joins.join(
             labelled.where(pc.field(TIME) >= trial_date), ID, vectors, ID, partial(_look_up, np.array([trial_date]), 0)
         )
@@ -102,7 +102,8 @@ class Vectors(Block):
         rows = rows.map(_with_null_vectors)
         for number, date in enumerate(dates.tolist()):
             if earliest <= date:
-                vectors = yield from _propagate(context, edges, date, _FULL)
+                source = GraphSource(edges, columns=Columns(time="time"), as_of=date)
+                vectors = yield from _propagate(context, source, _FULL)
                 rows = yield from joins.join(rows, ID, vectors, ID, partial(_look_up, dates, number))
         return rows
 
@@ -178,11 +179,11 @@ def _write_part(
     return f"{writer.attempt}.parquet", pc.min(edges["time"]).as_py()
 
 
-def _propagate(context: BlockContext, edges: tuple[str, ...], date: float, candidate: Candidate) -> Plan[Rows]:
-    """Return the entities' vectors on that date. They are made on the actors, as any embedding is."""
+def _propagate(context: BlockContext, source: GraphSource, candidate: Candidate) -> Plan[Rows]:
+    """Return the entities' vectors in that graph. They are made on the actors, as any embedding is."""
     workspace = replace(context.workspace, kept=None)
     joins = context.tables.joins
-    inputs = inspect_graph(GraphSource(edges, columns=Columns(time="time"), as_of=date))
+    inputs = inspect_graph(source)
     graph = (yield from partition(inputs, workspace.scratch, default_shards(inputs))).graph
     graph, exprs = (
         graph.within(workspace.room),

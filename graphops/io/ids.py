@@ -99,8 +99,8 @@ def _as_text(array: pa.Array, where: str) -> pa.Array:
 
 def _iso_text(times: pa.Array) -> pa.Array:
     """Spell times in ISO 8601 without trailing zeros, so that a date, its midnight and its text are the same id."""
-    text = times.cast(pa.timestamp("us"), safe=False).cast(TEXT)
-    return pc.replace_substring_regex(text, r"( 00:00:00)?\.000000$", "")
+    coded = times.cast(pa.timestamp("us"), safe=False).dictionary_encode()  # Spelling is slow, and dates repeat.
+    return pc.replace_substring_regex(coded.dictionary.cast(TEXT), r"( 00:00:00)?\.000000$", "").take(coded.indices)
 
 
 def _uuid_text(array: pa.Array) -> pa.Array:

@@ -16,7 +16,7 @@ from graphops.leaks.evidence import Evidence, Panel
 from graphops.leaks.finding import Finding
 from graphops.leaks.statistics import correlations, encode_ranks_and_bins, ranked, residuals
 from graphops.leaks.thresholds import COLLIDER_CORRELATION, LEAST_ROWS, SIGNIFICANCE
-from graphops.tables.features import RECENCY, TOTAL
+from graphops.tables.features import TOTAL
 
 
 def effects_of_events(evidence: Evidence) -> Iterator[Finding]:
@@ -72,11 +72,7 @@ def _early_and_late(evidence: Evidence, panel: Panel) -> Iterator[tuple[np.ndarr
         same_path = {
             column: feature for column, feature in numeric_features.items() if feature.path == count_feature.path
         }
-        recency_columns = [
-            column
-            for column, feature in same_path.items()
-            if feature.statistic == RECENCY and "back" not in feature.window
-        ]
+        recency_columns = [column for column, feature in same_path.items() if feature.is_time_since_first_or_last_event]
         total_columns = [column for column, feature in same_path.items() if feature.statistic == TOTAL]
         early = np.column_stack([np.expm1(then[:, count_column]).round(), then[:, total_columns]])
         late = np.column_stack([np.expm1(now[:, count_column]).round(), now[:, total_columns]]) - early

@@ -36,7 +36,7 @@ def missing_empty_entities(values: np.ndarray, counts: np.ndarray) -> tuple[floa
     All bins of `values` are counted, except the one with the fewest events on average. A Poisson process leaves a share
     of exp(-mean) without events, and a mixture of rates or bursts of events only raise that share.
     """
-    total_empty = (counts == 0).sum()
+    total_empty = np.count_nonzero(counts == 0)
     if not total_empty or pdtr(total_empty, len(counts) * np.exp(-counts.mean())) < BY_CHANCE:
         return None  # Entities are created with their first event, so few of any kind are without events.
     bins = binned(values, values)

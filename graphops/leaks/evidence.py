@@ -5,7 +5,7 @@ A question is an entity at a cutoff. It is answered if its label is known, and o
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from graphops.leaks.thresholds import LEAST_ROWS, MAX_CHANGING_SHARE
 from graphops.predict.scaler import as_matrix
 from graphops.scoring.leaks import outcomes_of
 from graphops.tables.features import LAST, SCHEDULED, Feature, Origin
-from graphops.tasks.sample import CLUSTER, OPEN, PROBE, REFERENCE_DATES, QuestionSample
+from graphops.tasks.sample import CLUSTER, OPEN, REFERENCE_DATES, TO_TEST, TO_TRAIN, QuestionSample
 
 # This limit on answered questions bounds the time that the checks take. These three values are judgements.
 _MAX_ROWS = 12_000
@@ -62,18 +62,18 @@ class Evidence:
     open: np.ndarray
     panels: list[Panel]
     is_single_cohort: bool = False
+    _explained_shares: dict[int, float] = field(default_factory=dict, init=False)
 
     @staticmethod
-    def of(sample: QuestionSample, blame: Callable[[Feature], Origin | None]) -> "Evidence":
-        """Build the matrices from a sample of questions with features.
+    def of(sample: QuestionSample, probes: QuestionSample, blame: Callable[[Feature], Origin | None]) -> "Evidence":
+        """Build the matrices from a sample of questions and from the probes, all with their features.
 
         `blame` returns the user's column through which a feature could leak, or None if the feature is trusted.
         """
         names = [name for name in sample.features if not sample.rows.schema.field(name).type.num_fields]
         features = [sample.features[name] for name in names]
         columns = [(name, 0) for name in names]
-        answered = sample.having_labels()
-        answered = answered.take(np.arange(min(len(answered), _MAX_ROWS)))
+        answered = sample.take(np.flatnonzero(sample.has_role(TO_TRAIN, TO_TEST))[:_MAX_ROWS])
         open_questions = sample.having(OPEN)
         cutoffs = answered.known["asked"]
         periods = _periods(cutoffs)
@@ -86,7 +86,7 @@ class Evidence:
             labels=[Labels(each, periods, entities) for each in outcomes_of(answered.known["labels"])],
             times=np.append(np.bincount(periods, cutoffs) / np.bincount(periods), open_time),
             open=as_matrix(open_questions.rows, columns),
-            panels=_panels(sample.having(PROBE), columns),
+            panels=_panels(probes, columns),
             is_single_cohort=CLUSTER in sample.rows.column_names and not periods.any(),
         )
 
@@ -185,8 +185,10 @@ class Evidence:
 
     def explained_share(self, column: int) -> float:
         """Return the largest share of an outcome's variance that the column explains."""
-        values = self.answered[:, column]
-        return max(explained_share(binned(values, values), labels) for labels in self.labels)
+        if column not in self._explained_shares:
+            bins = binned(self.answered[:, column], self.answered[:, column])
+            self._explained_shares[column] = max(explained_share(bins, labels) for labels in self.labels)
+        return self._explained_shares[column]
 
 
 def _periods(cutoffs: np.ndarray) -> np.ndarray:
@@ -201,7 +203,11 @@ def _panels(probes: QuestionSample, columns: list[tuple[str, int]]) -> list[Pane
     """Split the probe rows into panels. `probe_times` lists each final date, followed by its reference dates."""
     numbers = probes.probe_numbers
     order = np.lexsort((probes.known["keys"], numbers))
-    by_date = np.split(as_matrix(probes.rows, columns)[order], len(np.unique(numbers))) if len(probes) else []
+    by_date = (
+        np.split(as_matrix(probes.rows, columns).T.take(order, axis=1).T, len(np.unique(numbers)))
+        if len(probes)
+        else []
+    )
     dates_per_panel = 1 + REFERENCE_DATES
     return [
         Panel(by_date[first], by_date[first + 1 : first + dates_per_panel])

@@ -22,7 +22,7 @@ from graphops.leaks.vanished import vanished_values
 from graphops.tables.dataset import Dataset
 from graphops.tables.features import Feature, Origin
 from graphops.tables.inspection import QUESTION_COLUMNS
-from graphops.tasks.sample import QuestionSample
+from graphops.tasks.sample import TO_TEST, TO_TRAIN, QuestionSample
 from graphops.tasks.window_target import Window
 
 
@@ -55,7 +55,7 @@ class LeakageChecks:
     vouched: frozenset[str]
     window: Window | None
 
-    def find_leaks(self, sample: QuestionSample) -> dict[str, str]:
+    def find_leaks(self, sample: QuestionSample, probes: QuestionSample) -> dict[str, str]:
         """Return the user's columns to drop, each with the evidence against it.
 
         Raises:
@@ -69,8 +69,8 @@ class LeakageChecks:
             return None if origin in trusted else origin
 
         findings = known_to_change(self.dataset, self.of)
-        if len(sample.having_labels()):
-            findings += self.findings(Evidence.of(sample, blame).without({each.origin for each in findings}))
+        if sample.has_role(TO_TRAIN, TO_TEST).any():
+            findings += self.findings(Evidence.of(sample, probes, blame).without({each.origin for each in findings}))
         return reasons_for(findings, self.dataset)
 
     def is_made_from(self, left_out: Set[str], feature: Feature) -> bool:

@@ -287,7 +287,7 @@ class _Column:
         repeats = len(groups) - groups.max() - 1
         return repeats >= len(groups) / 2 and any(
             np.square(outcomes - group_means(groups, outcomes)[groups]).sum() < COPY_OF_LABEL * repeats * outcomes.var()
-            for outcomes, _, _ in self.sample.labels
+            for outcomes in (labels.outcomes for labels in self.sample.labels)
         )
 
 

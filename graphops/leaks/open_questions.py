@@ -8,6 +8,7 @@ Columns are compared by their *effects*, which are their target encodings: the m
 """
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from scipy.special import bdtr
@@ -28,9 +29,6 @@ from graphops.scoring.ridge import Ridge
 from graphops.tables.features import COUNT, TOTAL, Feature
 
 _STRATA = 3  # Questions are also compared within thirds of a score from trusted features. This is a judgement.
-# A column's effects are measured on this many of the latest answered questions, or on a third of them if that is more.
-# This is a judgement.
-_RECENT_ROWS = 1500
 
 
 def shifts_on_open_questions(evidence: Evidence, *, is_same_population: bool) -> Iterator[Finding]:
@@ -42,13 +40,14 @@ def shifts_on_open_questions(evidence: Evidence, *, is_same_population: bool) ->
             for example: only entities with events have a label, but every entity gets a prediction.
     """
     for rows, open_rows, all_labels in _comparisons(evidence, is_same_population=is_same_population):
+        labels_where = cache(lambda mask, labels=all_labels: labels.take(np.frombuffer(mask, bool)))
         for column, origin in evidence.suspects.items():
             feature = evidence.features[column]
-            values = evidence.answered[rows, column]
-            open_values = evidence.open[open_rows, column]
+            values = evidence.answered[:, column].take(rows)
+            open_values = evidence.open[:, column].take(open_rows)
             labels = all_labels
             if feature.is_dated and not feature.is_date:  # A missing value usually means that there was no event yet.
-                labels = all_labels.take(np.isfinite(values))
+                labels = labels_where(np.isfinite(values).tobytes())  # One table's columns share their gaps.
                 values, open_values = (each[np.isfinite(each)] for each in (values, open_values))
             if not _is_comparable(feature, values, open_values):
                 continue
@@ -88,13 +87,13 @@ def _target_encode(values: np.ndarray, labels: Labels, open_values: np.ndarray) 
     """
     if min(len(open_values), len(values)) < LEAST_ROWS:
         return None
-    is_recent = labels.latest(max(_RECENT_ROWS, len(values) // 3))
-    recent = labels.take(is_recent)
-    bins = binned(values, values[is_recent])
-    if explained_share(bins[is_recent], recent) < LEAST_EXPLAINED:
+    is_recent, recent = labels.recent
+    recent_values = values[is_recent]
+    bins = binned(recent_values, recent_values)
+    if explained_share(bins, recent) < LEAST_EXPLAINED:
         return None
-    bin_effects = effects(bins[is_recent], recent.centred_outcomes)
-    return bin_effects[bins], bin_effects[binned(open_values, values[is_recent])], is_recent
+    encoded = effects(bins, recent.centred_outcomes)[binned(np.append(values, open_values), recent_values)]
+    return encoded[: len(values)], encoded[len(values) :], is_recent
 
 
 def is_constant_on_open(values: np.ndarray, labels: Labels, open_values: np.ndarray) -> bool:
@@ -153,7 +152,7 @@ def likeness_to_one_outcome(
     largest_step = np.abs(np.diff(means)).max(initial=0) * has_rhythm
     if abs(shift) <= max(SIGNIFICANCE * standard_error, MAX_STEP_RATIO * largest_step):
         return 0.0
-    recent = labels.take(is_recent)
+    _, recent = labels.recent
     slope = np.cov(answered_effects[is_recent], recent.centred_outcomes)[0, 1] / recent.centred_outcomes.var()
     distance_to_extreme = abs((recent.outcomes.max() if shift > 0 else recent.outcomes.min()) - recent.outcomes.mean())
     likeness = abs(shift) / (slope * distance_to_extreme)
@@ -178,15 +177,15 @@ def _comparisons(evidence: Evidence, *, is_same_population: bool) -> Iterator[tu
         yield rows, open_rows, labels
         if trusted and len(open_rows) >= _STRATA * LEAST_ROWS:
             # Ranks within each period are the same for a busy month and a quiet one.
-            x = np.empty((len(rows), len(trusted)), np.float32)
+            x = evidence.answered[:, trusted][rows]
             period_masks = [labels.periods == period for period in np.unique(labels.periods)]
             for in_period in period_masks:
-                x[in_period] = ranked(evidence.answered[rows[in_period]][:, trusted])
+                x[in_period] = ranked(x[in_period])
             coefficients = Ridge(x, labels.centred_outcomes[:, None]).coefficients()[:, 0]
             strata = np.empty(len(rows), int)
             for in_period in period_masks:
                 strata[in_period] = _STRATA * ranks(x[in_period] @ coefficients)
-            open_x = ranked(evidence.open[open_rows][:, trusted])
+            open_x = ranked(evidence.open[:, trusted][open_rows])
             open_strata = (_STRATA * ranks(open_x @ coefficients)).astype(int)
             for stratum in range(_STRATA):
                 if (strata == stratum).any() and (open_strata == stratum).any():

@@ -1,6 +1,7 @@
 """Small statistical tools that several checks share."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtrc, ndtr
@@ -13,9 +14,13 @@ _QUANTILES = 8  # This is a judgement, as is `_PRIOR_ROWS`.
 # There is a bin between each two quantiles, one on each quantile, and a last one for missing values.
 BINS = 2 * _QUANTILES + 1
 _PRIOR_ROWS = 5  # A bin's mean is shrunk towards zero as if the bin had this many more rows with no effect.
+# A column's effects are measured on this many of the latest answered questions, or on a third of them if that is more.
+# This is a judgement.
+_RECENT_ROWS = 1500
 
 
-class Labels(NamedTuple):
+@dataclass(frozen=True)
+class Labels:
     """The labels of the answered questions, for one outcome.
 
     Attributes:
@@ -29,16 +34,34 @@ class Labels(NamedTuple):
     entities: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Labels":
-        return Labels(*(each[rows] for each in self))
+        """Return the labels at some positions, or those that a boolean mask marks."""
+        if rows.dtype == bool and rows.all():
+            return self  # It keeps what has been computed, which hundreds of columns then share.
+        return Labels(self.outcomes[rows], self.periods[rows], self.entities[rows])
 
     def latest(self, count: int) -> np.ndarray:
         """Return a mask of the fewest latest periods that together hold at least `count` questions."""
-        return self.periods >= np.sort(self.periods)[-count:][0]
+        return self.periods >= self._sorted_periods[-count:][0]
 
-    @property
+    @cached_property
+    def recent(self) -> tuple[np.ndarray, "Labels"]:
+        """A mask of the latest questions, on which a column's effects are measured, and their labels."""
+        is_recent = self.latest(max(_RECENT_ROWS, len(self.periods) // 3))
+        return is_recent, self.take(is_recent)
+
+    @cached_property
     def centred_outcomes(self) -> np.ndarray:
         """The outcomes minus the mean of their period."""
         return self.outcomes - group_means(self.periods, self.outcomes)[self.periods]
+
+    @cached_property
+    def halves(self) -> np.ndarray:
+        """0 or 1 for each question, which splits the entities into two halves."""
+        return self.entities % 2
+
+    @cached_property
+    def _sorted_periods(self) -> np.ndarray:
+        return np.sort(self.periods)
 
 
 def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -70,9 +93,9 @@ def encode_ranks_and_bins(columns: np.ndarray) -> np.ndarray:
     return encoded[:, encoded.min(axis=0, initial=1) < encoded.max(axis=0, initial=0)]
 
 
-def effects(bins: np.ndarray, centred_outcomes: np.ndarray) -> np.ndarray:
-    """Return the shrunken mean of the centred outcomes in each bin."""
-    return np.bincount(bins, centred_outcomes, BINS) / (np.bincount(bins, minlength=BINS) + _PRIOR_ROWS)
+def effects(bins: np.ndarray, centred_outcomes: np.ndarray, count: int = BINS) -> np.ndarray:
+    """Return the shrunken mean of the centred outcomes in each of `count` bins."""
+    return np.bincount(bins, centred_outcomes, count) / (np.bincount(bins, minlength=count) + _PRIOR_ROWS)
 
 
 def explained_share(bins: np.ndarray, labels: Labels) -> float:
@@ -81,14 +104,13 @@ def explained_share(bins: np.ndarray, labels: Labels) -> float:
     It is cross-validated: each half of the entities is predicted from the other half.
     """
     centred_outcomes = labels.centred_outcomes
-    is_odd = labels.entities % 2 == 1
-    predicted = np.empty(len(bins))
-    for half in (is_odd, ~is_odd):
-        predicted[half] = effects(bins[~half], centred_outcomes[~half])[bins[half]]
+    cells = bins + BINS * labels.halves  # Each half has bins of its own, and is predicted from the other half's.
+    predicted = effects(cells, centred_outcomes, 2 * BINS).reshape(2, BINS)[::-1].ravel()[cells]
     products = predicted * centred_outcomes
     if not (products.sum() > SIGNIFICANCE * np.linalg.norm(products) and predicted.var()):
         return 0.0
-    return float(np.corrcoef(predicted, centred_outcomes)[0, 1] ** 2)
+    predicted -= predicted.mean()
+    return float((predicted @ centred_outcomes) ** 2 / (predicted @ predicted) / (centred_outcomes @ centred_outcomes))
 
 
 def tolerated_chance(explained: float) -> float:

@@ -19,7 +19,7 @@ from graphops.leaks.statistics import correlations, encode_ranks_and_bins, is_be
 from graphops.leaks.thresholds import LEAST_ROWS, MAX_UNPROVEN_GAIN, SIGNIFICANCE
 from graphops.scoring.ridge import Ridge
 from graphops.tables.describe import AGE
-from graphops.tables.features import RECENCY, Origin
+from graphops.tables.features import Origin
 
 
 def unproven_gains(evidence: Evidence) -> Iterator[Finding]:
@@ -83,7 +83,7 @@ def follows_the_count_alone(column: np.ndarray, counts: np.ndarray, timing: np.n
 
 def _is_timing(evidence: Evidence, column: int) -> bool:
     feature = evidence.features[column]
-    return feature.statistic == AGE or (feature.statistic == RECENCY and "back" not in feature.window)
+    return feature.statistic == AGE or feature.is_time_since_first_or_last_event
 
 
 def _gains(evidence: Evidence, columns: dict[Origin, list[int]]) -> dict[Origin, tuple[float, float]]:
@@ -94,7 +94,7 @@ def _gains(evidence: Evidence, columns: dict[Origin, list[int]]) -> dict[Origin,
     scores: dict[Origin, tuple[float, float]] = {}
     rows = evidence.labels[0].latest(len(evidence.answered) // 3)
     encoded = {
-        origin: encode_ranks_and_bins(evidence.answered[rows][:, matrix_columns])
+        origin: encode_ranks_and_bins(evidence.answered[:, matrix_columns][rows])
         for origin, matrix_columns in columns.items()
     }
     centred_outcomes = np.column_stack([labels.take(rows).centred_outcomes for labels in evidence.labels])

@@ -115,7 +115,8 @@ def take_rows(values: Array, rows: Rows) -> Array:
 
 
 def take_columns(values: Array, columns: Rows) -> Array:
-    if is_on_host(values) and isinstance(columns, np.ndarray) and columns.dtype != bool:
+    is_row_major = is_on_host(values) and values.strides[0] >= values.strides[1]
+    if is_row_major and isinstance(columns, np.ndarray) and columns.dtype != bool:
         return values.take(columns, axis=1)  # fancy indexing is five times slower, and gives column-major order
     return values[:, index_for(values, columns)]
 

@@ -40,13 +40,6 @@ def id_and_time_columns(rows: pa.Table, id_type: pa.DataType) -> dict[str, pa.Ar
     return {"id": in_users_type(plain(rows[spelling_of(ID)]), id_type), "time": plain(rows[USER_CUTOFF])}
 
 
-def _in_blocks(piece: Piece, is_wanted: pc.Expression) -> Iterator[pa.Table]:
-    """Yield the wanted rows of a piece in blocks. Even no rows give one block, which has the columns."""
-    for table in piece():
-        rows = table.filter(is_wanted)
-        yield from (rows[some] for some in list(blocks(0, len(rows), _BLOCK_ROWS)) or [slice(0, 0)])
-
-
 @dataclass(frozen=True)
 class Answers:
     """Makes each output table from a piece of the questions and their features.
@@ -78,7 +71,7 @@ class Answers:
 
     def predictions(self, piece: Piece) -> MarkedTables:
         """Yield the rows of `predictions/`, with a mask of those that are still open."""
-        for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
+        for rows in self._in_blocks(piece, pc.field(IS_OUTPUT)):
             models = self.predictors.answering(rows)
             columns = id_and_time_columns(rows, self.id_type) | self._predict_columns(rows, models, self.reasons)
             columns["fallback"] = pa.array((models == NO_MODEL) | rows[IS_FALLBACK].to_numpy())
@@ -88,7 +81,7 @@ class Answers:
 
     def backtest(self, piece: Piece) -> Iterator[pa.Table]:
         """Yield the past questions. One that was not in the sample has no features, and so no prediction."""
-        for rows in _in_blocks(piece, ~pc.field(IS_OUTPUT) & (pc.field(ROLE) != PROBE)):
+        for rows in self._in_blocks(piece, ~pc.field(IS_OUTPUT) & (pc.field(ROLE) != PROBE)):
             models = np.where(rows[ROLE].to_numpy() == NOT_SAMPLED, NO_MODEL, self.predictors.answering(rows))
             columns = (
                 id_and_time_columns(rows, self.id_type)
@@ -99,7 +92,7 @@ class Answers:
 
     def features(self, piece: Piece) -> Iterator[pa.Table]:
         """Yield the past and the open questions, with a named column for each feature that the final model reads."""
-        for rows in _in_blocks(piece, pc.field(ROLE) != PROBE):
+        for rows in self._in_blocks(piece, pc.field(ROLE) != PROBE):
             readable = self._readable_features(rows)
             names = DistinctNames(feature.name for feature in readable.values())
             features: dict[str, np.ndarray] = {}
@@ -119,7 +112,7 @@ class Answers:
 
     def vectors(self, piece: Piece) -> Iterator[pa.Table]:
         """Yield the scaled features of each answered question as one vector, just as the final model reads them."""
-        for rows in _in_blocks(piece, pc.field(IS_OUTPUT)):
+        for rows in self._in_blocks(piece, pc.field(IS_OUTPUT)):
             columns = id_and_time_columns(rows, self.id_type) | {"embedding": as_lists(self.final.scaler(rows))}
             yield pa.table(columns, metadata={"similarity": "cosine"})
 
@@ -132,6 +125,12 @@ class Answers:
         rule = self.rule
         column = explained_column(predictor.target.kind, rule.positive if rule else None)
         return Explainer(partial(predictor.predict_scaled, rows), x, predictor.arrays["typical"], groups, column)
+
+    def _in_blocks(self, piece: Piece, is_wanted: pc.Expression) -> Iterator[pa.Table]:
+        """Yield the wanted rows of a piece in blocks. Even no rows give one block, which has the columns."""
+        for table in self.predictors.narrowed(piece)():
+            rows = table.filter(is_wanted)
+            yield from (rows[some] for some in list(blocks(0, len(rows), _BLOCK_ROWS)) or [slice(0, 0)])
 
     def _readable_features(self, rows: pa.Table) -> dict[str, ReadableFeature]:
         """Name the features that the final model reads. The columns that were dropped as leaks are not among them."""

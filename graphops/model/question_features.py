@@ -25,7 +25,7 @@ from graphops.predict.scaler import columns_in
 from graphops.predict.selection import features_for_model
 from graphops.runtime.bundle import BundleRef
 from graphops.runtime.recipe import FittedModel
-from graphops.tables.features import Feature
+from graphops.tables.features import Feature, features_in
 from graphops.tables.joins import Piece
 from graphops.tasks.sample import CLUSTER, TO_TEST, TO_TRAIN, QuestionSample
 
@@ -77,7 +77,8 @@ class QuestionFeatures(FeatureTable):
     def assess(self, models: FoldModels, *, only_headline: bool = False) -> Assessment:
         """Score the models on the test labels if there are any, and otherwise each on its own fold."""
         predictors = self.open(models)
-        everything = QuestionSample.load(self.sample)
+        baselines = recent.baselines(features_in(next(self.sample())), is_a_number=self.head.predicts_amounts)
+        everything = QuestionSample.load(predictors.narrowed(self.sample, [each.column for each in baselines.values()]))
         tested = everything.having(TO_TEST)
         labelled = tested if len(tested) else everything.take(self._to_learn(everything))
         labelled = labelled.take(predictors.answering(labelled.rows) != NO_MODEL)

@@ -128,12 +128,20 @@ def write_tables(writer: BundleWriter, tables: Iterator[pa.Table], staging: Loca
     """Write one or more tables to a new Parquet file in `staging`. `options` are passed to the Parquet writer."""
     output = staging / f"{writer.attempt}.parquet"
     head = next(tables)
+    if options:  # Floats and ids seldom repeat, and a dictionary of them takes half of the writing time.
+        options = {"use_dictionary": _repeating_columns(head.schema)} | options
     with gpu_released(), output.create() as sink:
         checked = _Checksummed(sink)
         with pq.ParquetWriter(checked, head.schema, **options or _FOR_VECTORS) as parquet:
             for table in chain([head], made_on_gpu(tables)):
                 parquet.write_table(table)
         return Part(name=output.name, size=sink.tell(), checksum=checked.checksum.hexdigest())
+
+
+def _repeating_columns(schema: pa.Schema) -> list[str]:
+    """Return the Parquet paths of the columns whose values repeat: times, classes and the names of reasons."""
+    plain_columns = (each.name for each in schema if each.name != "id" and not pa.types.is_floating(each.type))
+    return [*plain_columns, "reasons.list.element.name", "reasons.list.element.typical"]
 
 
 def write_pieces(

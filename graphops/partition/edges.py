@@ -52,16 +52,20 @@ def shard_memory(edges: int, attributes: int) -> int:
     return edges * (18 + 28 * attributes)
 
 
-def _sort_edges(packed: np.ndarray, attributes: Attributes) -> tuple[np.ndarray, Attributes]:
-    """Sort packed edges by target and then source. Duplicate edges are ordered by time, if they have times."""
+def _sort_edges(packed: np.ndarray, attributes: Attributes, *, by_time: bool) -> tuple[np.ndarray, Attributes]:
+    """Sort packed edges by target and then source. With `by_time`, duplicate edges are ordered by their times."""
     if not attributes:
         packed.sort()
         return packed, attributes
-    if "times" in attributes:
-        order = np.lexsort((*(attributes[name] for name in ("weights", "times") if name in attributes), packed))
-    else:
-        order = np.argsort(packed)
-    return packed[order], {name: values[order] for name, values in attributes.items()}
+    order = np.argsort(packed)
+    packed = packed[order]
+    if by_time:  # Sorting by several keys is slow, so only the duplicates are sorted again.
+        is_repeat = np.append(False, packed[1:] == packed[:-1])
+        duplicates = np.flatnonzero(is_repeat | np.roll(is_repeat, -1))
+        places = order[duplicates]
+        keys = [attributes[name][places] for name in ("types", "weights", "times") if name in attributes]
+        order[duplicates] = places[np.lexsort((*keys, packed[duplicates]))]
+    return packed, {name: values[order] for name, values in attributes.items()}
 
 
 def shard_loads(bucketed: Sequence[Bucketed], shards: int) -> list[int]:
@@ -120,7 +124,7 @@ def bucket_edges(
         packed = targets.astype(np.int64)
         packed <<= NODE_BITS
         packed |= global_numbers.take(sources)
-        packed, attributes = _sort_edges(packed, attributes)
+        packed, attributes = _sort_edges(packed, attributes, by_time=False)
         # The targets are still positions among ids that are grouped by shard, so the sort has grouped the edges too.
         cuts = np.searchsorted(packed, np.cumsum([0, *counts]) << NODE_BITS)
         _renumber_targets(packed, local_numbers)
@@ -150,7 +154,7 @@ def build_shard(
     attributes: Sequence[str],
 ) -> BuildSummary:
     """Sort one shard's edges, merge the duplicates, and store the result as a CSR."""
-    packed, values = _sort_edges(*_gather(bucket, attributes))
+    packed, values = _sort_edges(*_gather(bucket, attributes), by_time="times" in attributes)
     start = starts[shard]
     ids = Bundle(nodes).table("ids")["id"]
     type_counts = []

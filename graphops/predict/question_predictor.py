@@ -5,7 +5,7 @@ procedure, so the backtest measures what is deployed. A question's season factor
 be, as a multiple of the usual level.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +23,8 @@ from graphops.predict.predictors import Arrays
 from graphops.predict.scaler import SCALER, Scaler
 from graphops.predict.stack import Stack, prefixed, under
 from graphops.tables.features import Feature
+from graphops.tables.joins import Piece
+from graphops.tables.scan import is_feature
 from graphops.tasks.base import ASKS_FOR_NONE, LABEL_SEASON, SEASON_FACTOR
 from graphops.tasks.sample import is_trainable, keys_labels_and_times
 
@@ -43,7 +45,7 @@ class QuestionPredictor:
         seasonal: Arrays = {}
         if SEASON_FACTOR in rows.column_names:
             known, seasonal = head.remove_seasons(known, rows[LABEL_SEASON].to_numpy().astype(np.float32))
-        model = head.fit(scaler(rows), scaler.arrays["roles"], known, folds)
+        model = head.fit(np.ascontiguousarray(scaler(rows)), scaler.arrays["roles"], known, folds)
         return QuestionPredictor({**prefixed(SCALER, scaler.arrays), **model, **seasonal}, head.target)
 
     @cached_property
@@ -96,6 +98,19 @@ class FoldPredictors:
 
     def __getitem__(self, model: int) -> QuestionPredictor:
         return QuestionPredictor(self.models.arrays(model), self.target)
+
+    @cached_property
+    def columns_read(self) -> frozenset[str]:
+        """The features that any of the models reads."""
+        return frozenset(name for model in self.folds.models for name, _ in self[model].scaler.columns)
+
+    def narrowed(self, piece: Piece, also: Collection[str] = ()) -> Piece:
+        """Return the piece without the features that no model reads, apart from those in `also`."""
+        wanted = self.columns_read.union(also)
+        return lambda: (
+            rows.select([name for name in rows.column_names if name in wanted or not is_feature(name)])
+            for rows in piece()
+        )
 
     def answering(self, rows: pa.Table) -> np.ndarray:
         """Return the number of the model that answers each row. That model has not seen the row's label."""

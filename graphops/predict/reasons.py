@@ -206,7 +206,9 @@ class Explainer:
         effect_of = self._effect_function(output)
         measured = empty(candidates.shape, "float32", device_of(x))
         for place in range(candidates.shape[1]):
-            measured[:, place] = effect_of(namespace(x).where(on_device[:, place, None] == owners, typical, x))
+            # The mask is built transposed, so that a column-major `x` gives a column-major result.
+            is_ablated = (owners[:, None] == on_device[:, place]).T
+            measured[:, place] = effect_of(namespace(x).where(is_ablated, typical, x))
         return on_host(measured)
 
     def _effect_function(self, output: Array) -> Callable[[Array], Array]:

@@ -143,14 +143,17 @@ class Scaler:
         return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
     def __call__(self, rows: pa.Table) -> np.ndarray:
+        """Return the scaled features as a column-major matrix, which is the order in which trees read them."""
         to_scale, linear = self._impute(as_matrix(rows, self.columns))
         scaling = {
             name.removeprefix("scaling/"): values for name, values in self.arrays.items() if name.startswith("scaling/")
         }
-        x = np.hstack([apply_scaling(to_scale, scaling) - scaling["mean"], linear])
+        x = np.empty((len(rows), to_scale.shape[1] + linear.shape[1]), np.float32, order="F")
+        np.subtract(apply_scaling(to_scale, scaling), scaling["mean"], out=x[:, : to_scale.shape[1]])
+        x[:, to_scale.shape[1] :] = linear
         # Only a model that was migrated from format 2 has a `mixing` matrix, which rebuilds the columns that it
         # expects.
-        return np.ascontiguousarray(x @ self.arrays["mixing"] if "mixing" in self.arrays else x, np.float32)
+        return (x @ self.arrays["mixing"]).astype(np.float32) if "mixing" in self.arrays else x
 
     def _impute(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Impute missing values. Return the columns that still need scaling, with the flags, and the plain ones."""
@@ -159,5 +162,5 @@ class Scaler:
         groups = groups_of(self.columns)
         flags = [is_missing[:, groups == group].any(axis=1) for group in json.loads(arrays["flagged"].tobytes())]
         x = np.where(is_missing, arrays["fill"], x)
-        to_scale = np.asfortranarray(np.column_stack([x[:, arrays["scaled"]], *flags]), np.float32)
+        to_scale = np.vstack([x.T[arrays["scaled"]], *flags], dtype=np.float32).T
         return to_scale, (x[:, arrays["plain"]] - arrays["fill"][arrays["plain"]]) * arrays["factors"]

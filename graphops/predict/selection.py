@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from graphops.graph import blocks
 from graphops.predict.folds import Folds
 from graphops.predict.scaler import as_matrix
 from graphops.scoring.calibration import labels_as_matrix
@@ -23,6 +24,7 @@ _LEAST_ROWS = 8000
 # The ridge penalty, as a share of a column's variance. A large one admits several statistics of a strong column, which
 # average out each other's noise. It was chosen on five questions about the racing, grocery and baseball databases.
 _PENALTY = 0.5
+_COLUMNS_AT_ONCE = 16  # So few columns stay in the CPU cache, and cost one matrix product little more than one does.
 
 
 def features_for_model(
@@ -101,12 +103,17 @@ def forward_select(
     names = [*given, *candidates]
     positions = np.flatnonzero(is_read)[: max(_MOST_VALUES // len(names), _LEAST_ROWS)]
     values = as_matrix(labelled.rows.select(names).take(positions), [(name, 0) for name in names]).T
-    # The inverse hyperbolic sine shortens long tails, so that no column is chosen for a few freak values.
-    columns = _standardised(np.arcsinh(_standardised(values)))
-    columns = np.vstack([columns, _standardised(np.square(columns[len(given) :]))])
+    columns = np.empty((len(names) + len(candidates), len(positions)), np.float32)
+    for some in blocks(0, len(names), _COLUMNS_AT_ONCE):
+        # The inverse hyperbolic sine shortens long tails, so that no column is chosen for a few freak values.
+        columns[some] = _standardised(np.arcsinh(_standardised(values[some])))
+    squares = columns[len(names) :]
+    for some in blocks(0, len(candidates), _COLUMNS_AT_ONCE):
+        squares[some] = _standardised(np.square(columns[len(given) :][some]))
     targets = _standardised(labels_as_matrix(labelled.known["labels"][positions], outputs).T.astype(np.float32))
     owners = [*names, *candidates]
     selection = _ForwardSelection(columns, targets, most_steps=len(given) + 2 * count)
+    selection.prepare(np.arange(len(given)))
     for column in range(len(given)):
         selection.add(column)
     chosen: dict[str, None] = {}
@@ -119,9 +126,12 @@ def forward_select(
 def _standardised(columns: np.ndarray) -> np.ndarray:
     """Give each row of `columns` a mean of 0 and a variance of 1. A missing value counts as the mean."""
     is_known = np.isfinite(columns)
-    centred = np.where(is_known, columns, 0)
-    centred -= (centred.sum(axis=1, dtype=np.float64) / is_known.sum(axis=1).clip(1)).astype(np.float32)[:, None]
-    centred *= is_known
+    if is_known.all():
+        centred = columns - columns.mean(axis=1, keepdims=True)
+    else:
+        centred = np.where(is_known, columns, 0)
+        centred -= (centred.sum(axis=1) / np.count_nonzero(is_known, axis=1).clip(1)).astype(np.float32)[:, None]
+        centred *= is_known
     spreads = np.sqrt(np.einsum("ij,ij->i", centred, centred) / columns.shape[1])
     centred /= np.where(spreads > 0, spreads, np.inf)[:, None]
     return centred
@@ -137,6 +147,7 @@ class _ForwardSelection:
         self._columns = columns
         self._factor = np.zeros((most_steps, len(columns)))
         self._steps = 0
+        self._correlations: dict[int, np.ndarray] = {}
         # What each column has of its own, and its covariance with the targets, beyond the columns that were added.
         self._variances = np.full(len(columns), 1 + _PENALTY)
         self._covariances = (columns @ targets.T).astype(np.float64) / columns.shape[1]
@@ -144,13 +155,23 @@ class _ForwardSelection:
     def best(self) -> int | None:
         """Return the column that would explain the most, or None if none explains anything."""
         gains = np.square(self._covariances).sum(axis=1) / self._variances
-        return int(gains.argmax()) if gains.max() > 0 else None
+        if not gains.max() > 0:
+            return None
+        best = int(gains.argmax())
+        if best not in self._correlations:  # The runners-up are likely to be chosen soon, so they are prepared too.
+            gains[list(self._correlations)] = -1
+            self.prepare(np.argsort(-gains, kind="stable")[:_COLUMNS_AT_ONCE])
+        return best
+
+    def prepare(self, columns: np.ndarray) -> None:
+        """Correlate these columns with all others, which `add` needs. It takes one pass over all the values."""
+        correlations = self._columns @ self._columns[columns].T / self._columns.shape[1]
+        self._correlations |= dict(zip(columns.tolist(), correlations.T, strict=True))
 
     def add(self, column: int) -> None:
         earlier = self._factor[: self._steps]
         length = np.sqrt(self._variances[column])
-        shared = self._columns @ self._columns[column] / self._columns.shape[1]
-        step = (shared - earlier[:, column] @ earlier) / length
+        step = (self._correlations[column] - earlier[:, column] @ earlier) / length
         self._covariances -= np.outer(step, self._covariances[column] / length)
         self._variances = (self._variances - np.square(step)).clip(_PENALTY)
         self._covariances[column] = 0

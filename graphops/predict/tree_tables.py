@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphops.graph import blocks
+from graphops.matrix.arrays import take_columns
 
 MOST_LEAVES = 9  # A tree of nine leaves has eight splits, whose outcomes fill a byte.
 _BLOCK_ROWS = 1 << 14  # the rows that are evaluated at once, so few that a tree's columns stay in the CPU cache
@@ -39,7 +40,8 @@ class TreeTables:
         features = sorted({feature for tree in self.trees for feature, _ in tree.splits})
         scores = np.zeros((self.outputs, len(x)))
         for rows in blocks(0, len(x), _BLOCK_ROWS):
-            values = dict(zip(features, x[rows].take(columns[features], axis=1).T.copy(), strict=True))
+            by_column = np.ascontiguousarray(take_columns(x[rows], columns[features]).T)
+            values = dict(zip(features, by_column, strict=True))
             for number, tree in enumerate(self.trees):
                 outcomes = np.zeros(rows.stop - rows.start, np.uint8)
                 for feature, threshold in tree.splits:

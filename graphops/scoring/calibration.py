@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphops.graph import TargetKind
-from graphops.matrix.arrays import Array, namespace
+from graphops.matrix.arrays import Array, is_on_host, namespace
 from graphops.scoring.estimate import Measured
 
 _BINS = 10  # in a reliability diagram; the customary number
@@ -14,6 +14,7 @@ _BINS = 10  # in a reliability diagram; the customary number
 _MIN_CLASS_ROWS = 5
 _RARE_SHARE = 0.2
 _UNDERPREDICTED_RATIO = 0.25
+_FEW_CLASSES = 8  # Below this, NumPy adds up a row in the same order whatever its layout.
 _MAX_BLEND_VALUES = 1 << 21  # limits rows × columns when fitting a blend, to bound its time; a judgement
 
 
@@ -34,6 +35,8 @@ def activate(logits: Array, kind: TargetKind) -> Array:
     """Turn logits into probabilities, by softmax for classes or sigmoid for multi-label. Real targets pass through."""
     xp = namespace(logits)
     if kind == "classes":
+        if is_on_host(logits) and logits.shape[1] < _FEW_CLASSES:
+            logits = np.asfortranarray(logits)  # NumPy is ten times slower at reducing many short rows.
         shares = xp.exp(logits - xp.amax(logits, axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)
     return 1 / (1 + xp.exp(-logits.clip(-60, 60))) if kind == "multilabel" else logits
@@ -67,17 +70,17 @@ def fit_blend(
 
     models, _, columns = logits.shape
     rows = slice(max(_MAX_BLEND_VALUES // columns, 1000))
-    logits = logits[:, rows].astype(np.float64)
+    by_column = np.ascontiguousarray(logits[:, rows].transpose(0, 2, 1), np.float64)  # Long rows reduce faster.
     y = y[rows]
-    truth = labels_as_matrix(y, columns)
+    truth = np.asfortranarray(labels_as_matrix(y, columns))
     start = np.concatenate(expected)
     precisions = np.repeat(np.array(spreads) ** -2.0, [models, columns])
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        output = activate(np.tensordot(values[:models], logits, 1) + values[models:], kind)
+        output = activate(np.tensordot(values[:models], by_column, 1).T + values[models:], kind)
         errors = output - truth
         from_prior = values - start
-        gradient = np.append(np.tensordot(logits, errors, 2), errors.sum(axis=0)) + precisions * from_prior
+        gradient = np.append(np.tensordot(by_column, errors.T, 2), errors.sum(axis=0)) + precisions * from_prior
         return (losses(output, y, kind).sum() + precisions @ from_prior**2 / 2) / len(y), gradient / len(y)
 
     bounds = [(0, None)] * models + [(None, None)] * columns

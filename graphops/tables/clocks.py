@@ -81,7 +81,14 @@ class Clock:
         values = found.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         if self.form in PERIOD_KEYS:
             return last_days(values, self.form, batch.where(self.column))
-        return _from_date_keys(values) if self.form == DATE_KEY else values * _EPOCH_UNITS.get(self.form, 1)
+        if self.form == DATE_KEY:
+            return _from_date_keys(values)
+        return values * _EPOCH_UNITS[self.form] if self.form in _EPOCH_UNITS else values
+
+
+def weekday_of(days: np.ndarray) -> np.ndarray:
+    """Return the weekday, with 0 for Monday, of times that are given in days since 1970, which began on a Thursday."""
+    return (np.floor(days) + 3) % 7
 
 
 def in_utc(wall: np.ndarray, zone: str | None) -> np.ndarray:

@@ -8,6 +8,7 @@ price, as of the order's own time. A question, which is a customer at a cutoff, 
 that cutoff. So each order is described only once, however many cutoffs read it.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -23,6 +24,7 @@ from graphops.tables.clocks import DAY
 from graphops.tables.dataset import PAST_LABELS
 from graphops.tables.features import (
     COUNT,
+    FIRST_EVENT,
     LAST,
     RECENCY,
     SCHEDULED,
@@ -38,9 +40,9 @@ from graphops.tables.features import (
 from graphops.tables.history import EventHistory, PartialAggregate, ShardEvents
 from graphops.tables.joins import SHARD_BYTES, Joins, Rows, extended, matches
 from graphops.tables.observed import Coverage
-from graphops.tables.paths import BACK, DAYS, OWN_AGE, Children, View, columns_read, width_of
+from graphops.tables.paths import BACK, DAYS, OWN_AGE, Children, View, columns_read, tables_below, width_of
 from graphops.tables.rows import Tables
-from graphops.tables.scan import DATE, DETAIL, ID, TIME, group_of, is_feature, key_of, rare_word_of, times_of
+from graphops.tables.scan import DATE, DETAIL, ID, TIME, group_of, is_feature, key_of, keys_of, rare_word_of, times_of
 
 AGE = "age"  # the statistic of the time since the entity's own row was created
 DAYS_LEFT = "days left"  # the statistic of the time until a scheduled date
@@ -107,6 +109,20 @@ class Describer:
         rows = rows.coalesced(SHARD_BYTES // (4 * max(width, 1)))
         return (yield from self._look_up(rows, ID, view, (), is_own=True)).map(with_one_hot_columns)
 
+    def with_stored_tables(self, view: View) -> Plan["Describer"]:
+        """Return a describer that reads a stored copy of each table which several of the view's paths step down to.
+
+        That pays in a trial, where the copy holds only the rows of a few entities. The view must read all columns.
+        """
+        supplied = dict(self.tables.supplied)
+        for name, steps in Counter(tables_below(view)).items():
+            table = self.tables.dataset.tables[name]
+            is_sampled = self.tables.drawn and self.tables.drawn.key_in(self.tables.dataset, name) not in (None, ID)
+            if steps > 1 and is_sampled and name not in supplied:
+                rows = yield from self._scan_columns(View(name, (), ()), list(keys_of(table)))
+                supplied[name] = yield from self.tables.joins.store(rows)
+        return replace(self, tables=replace(self.tables, supplied=supplied))
+
     def _look_up(self, rows: Rows, key: str, view: View, links: tuple[str, ...], *, is_own: bool = False) -> Plan[Rows]:
         """Add the features of the row that the column `key` points to.
 
@@ -124,6 +140,9 @@ class Describer:
         """Scan the columns and keys that the view needs of its table. `by` is the foreign key to the table above."""
         keys = [ID] if by is None or view.children else []
         keys += [key_of(link) for link in (by, *(link for link, _ in view.parents)) if link]
+        return self._scan_columns(view, keys, is_own=is_own)
+
+    def _scan_columns(self, view: View, keys: Sequence[str], *, is_own: bool = False) -> Plan[Rows]:
         table = self.tables.dataset.tables[view.table]
         columns = columns_read(self.tables.dataset, view, is_own=is_own)
         categorical = [each for each in columns if each.kind == "category"]
@@ -391,7 +410,7 @@ def _recency_and_frequency(
     for window, span in ({f"{days} days": days * reading.day for days in DAYS} | dict(spans)).items():
         yield Column(f" count{DETAIL}{window}", Feature(origin, (), COUNT, window)), history.count(span - reading.lag)
     for back in (*BACK, None):
-        window = "" if back == 1 else f"{back} events back" if back else "the first event"
+        window = "" if back == 1 else f"{back} events back" if back else FIRST_EVENT
         yield Column(f" recency{DETAIL}{back or 'first'}", Feature(origin, (), RECENCY, window)), history.since(back)
     for column, words in reading.rare_words.items():
         if rare_word_of(column) not in history.rows.column_names:  # The view does not read this column.

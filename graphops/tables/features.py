@@ -26,6 +26,8 @@ RECENCY = "recency"  # the time since an event
 LAST = "last"
 TOTAL = "total"
 
+FIRST_EVENT = "the first event"  # the `window` of the time since an entity's first event
+
 # The `window` of the days until a date that is set in advance, such as a contract's end.
 SCHEDULED = "scheduled"
 
@@ -79,6 +81,10 @@ class Feature:
     @property
     def is_time_since_last_event(self) -> bool:
         return self.statistic == RECENCY and not self.window
+
+    @property
+    def is_time_since_first_or_last_event(self) -> bool:
+        return self.statistic == RECENCY and self.window in ("", FIRST_EVENT)
 
     @property
     def is_count_of_own_events(self) -> bool:
@@ -137,8 +143,9 @@ def with_features(rows: pa.Table, columns: Mapping[Column, Any]) -> pa.Table:
     # A user's column may be spelled exactly like a generated one. It then moves to a longer name, and is not lost.
     displaced = {
         name: name + DETAIL
-        for name in records.keys() & rows.column_names
-        if (rows.field(name).metadata or {}).get(_METADATA_KEY, records[name]) != records[name]
+        for name in records
+        if rows.schema.get_field_index(name) >= 0
+        and (rows.field(name).metadata or {}).get(_METADATA_KEY, records[name]) != records[name]
     }
     added = {column.name: values for column, values in columns.items()}
     return extended(_renamed(rows, displaced), added, {name: {_METADATA_KEY: each} for name, each in records.items()})

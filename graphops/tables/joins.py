@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from graphops.hashing import shard_of
 from graphops.io.location import Location
 from graphops.runtime.bundle import Bundle, BundleRef, BundleWriter
-from graphops.runtime.exchange import Outbox, add_outbox, deliver
+from graphops.runtime.exchange import Inbox, Outbox, add_outbox, deliver
 from graphops.runtime.units import Plan, Receipt, run_units, side_by_side, units_for
 
 ORDER = "@order"  # a row's place in its files, which no sharding changes
@@ -71,6 +71,9 @@ def extended(
     """Return the table with those columns added or replaced, and given their `metadata`. The others keep their own."""
     added = pa.table(dict(columns))
     new_fields = [field.with_metadata(metadata[field.name]) if metadata else field for field in added.schema]
+    if all(table.schema.get_field_index(name) < 0 for name in columns):  # This way is quicker for a wide table.
+        schema = pa.unify_schemas([table.schema.remove_metadata(), pa.schema(new_fields)])
+        return pa.Table.from_arrays([*table.columns, *added.columns], schema=schema)
     names = [*table.column_names, *columns]
     fields = dict(zip(names, (*table.schema, *new_fields), strict=True))
     arrays = dict(zip(names, (*table.columns, *added.columns), strict=True))
@@ -124,21 +127,26 @@ class Joins:
 
     def gather(self, rows: Rows) -> Plan[Piece]:
         """Collect the rows into one piece. They must fit in one task's memory."""
-        return (yield from self.route(rows, ORDER, 1)).pieces[0]
+        (inbox,), _ = yield from self._shuffle(rows, ORDER, 1)
+        return inbox.__iter__
 
     def route(self, rows: Rows, key: str, shards: int | None = None) -> Plan[Rows]:
         """Shuffle the rows into shards by the hash in the column `key`, unless they are partitioned so already."""
         if rows.by == key and not shards:
             return rows
-        shards = shards or self.shards
+        inboxes, count = yield from self._shuffle(rows, key, shards or self.shards)
+        # A shard arrives as one table, unless some key has far more than its share.
+        max_rows = max(int(_UNEVEN * count / len(inboxes)), _LEAST_SPLIT)
+        return Rows(tuple(inbox.__iter__ for inbox in inboxes), rows.size, key).coalesced(max_rows)
+
+    def _shuffle(self, rows: Rows, key: str, shards: int) -> Plan[tuple[list[Inbox], int]]:
+        """Send the rows to their shards, and return each shard's inbox and the number of rows."""
         name = next(self._step_names)
         sending = (partial(_send, piece=piece, key=key, shards=shards) for piece in rows.pieces)
         sent = yield from run_units(units_for(self.folder, name, sending))
         outboxes = [Outbox(receipt.ref, at) for receipt in sent for at, _ in receipt.info]
-        max_rows = max(int(_UNEVEN * sum(size for receipt in sent for _, size in receipt.info) / shards), _LEAST_SPLIT)
         inboxes = yield from deliver(self.folder, f"{name}-relay", outboxes, shards)
-        # A shard arrives as one table, unless some key has far more than its share.
-        return Rows(tuple(inbox.__iter__ for inbox in inboxes), rows.size, key).coalesced(max_rows)
+        return inboxes, sum(size for receipt in sent for _, size in receipt.info)
 
     def join(
         self,
@@ -222,9 +230,14 @@ def _drain(tables: list[pa.Table]) -> pa.Table:
 
 
 def _concatenate(tables: Sequence[pa.Table]) -> pa.Table:
-    """Join tables into one whose columns are contiguous. Reconciling schemas is slow, and seldom needed."""
+    """Join tables into one whose columns are contiguous."""
+    return chunked(tables).combine_chunks()
+
+
+def chunked(tables: Sequence[pa.Table]) -> pa.Table:
+    """Join tables into one without copying them. Reconciling schemas is slow, and seldom needed."""
     are_alike = all(table.schema.equals(tables[0].schema) for table in tables[1:])
-    return pa.concat_tables(tables, promote_options="none" if are_alike else "permissive").combine_chunks()
+    return pa.concat_tables(tables, promote_options="none" if are_alike else "permissive")
 
 
 def _join_pieces(

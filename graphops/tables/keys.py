@@ -6,8 +6,10 @@ Keys are compared by their 64-bit hashes. The *spelled* form of an id is the tex
 messages need.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +21,7 @@ from graphops.io.tables import Batch
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset, Key
-from graphops.tables.joins import ORDER, Joins, Piece, Rows, matches, whole
+from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, matches, whole
 from graphops.tables.rows import Tables
 from graphops.tables.scan import ID, TIME, key_columns, key_of, scan, spelling_of
 from graphops.tables.stray_cells import check_stray_cells
@@ -107,7 +109,7 @@ def check_keys(
         if (alike := spelled_alike(sorted(column_profile["words"])))
     ]
 
-    def check_table(name: str, joins: Joins) -> Plan[list[str]]:
+    def check_table(name: str, joins: Joins) -> Plan[tuple[list[str], Rows | None]]:
         table = dataset.tables[name]
         messages = [
             f"{table.key}: the row {list(row[:4])} at the end of {file.name} is skipped, as it sums up the others"
@@ -116,41 +118,75 @@ def check_keys(
         ]
         messages += yield from check_stray_cells(joins, table)
         if not (table.id and table.files):
-            return messages
+            return messages, None
         ids = yield from _distinct_ids(joins, dataset, name, is_needed=name == of or any(dataset.children(name)))
         # In an open table, such as a graph's nodes, every id that is mentioned counts as a row, so no key can dangle.
-        for child, link in () if table.is_open else dataset.children(name):
-            rows = yield from replace(tables, joins=joins).keyed(child, only=[key_of(link)])
-            where = f"graph.tables.{child}, column {link!r}"
-            count, lines = yield from _check_foreign_key(joins, rows, key_of(link), ids, until, where, table.key)
-            profiles[child]["dangling"] = dict(sorted((profiles[child]["dangling"] | {link: count}).items()))
-            messages += lines
-        if name == of and questions and not table.is_open:
-            messages += (yield from _check_foreign_key(joins, questions, ID, ids, np.inf, "graph.labels", table.key))[1]
-        return messages
+        return messages, None if table.is_open else ids
 
     by_table = yield from tables.joins.side_by_side(partial(check_table, name) for name in dataset.tables)
-    return warnings + [line for lines in by_table for line in lines]
+    warnings += [line for lines, _ in by_table for line in lines]
+    parent_ids = {name: ids for name, (_, ids) in zip(dataset.tables, by_table, strict=True) if ids}
+
+    def check_links(name: str, joins: Joins) -> Plan[list[str]]:
+        links = {link: each.parent for link, each in dataset.tables[name].links.items() if each.parent in parent_ids}
+        if not links:
+            return []
+        rows = yield from replace(tables, joins=joins).keyed(name, only=list(map(key_of, links)))
+        ids_by_key = {key_of(link): parent_ids[parent] for link, parent in links.items()}
+        counts = dict(zip(links, (yield from _dangling_keys(joins, rows, ids_by_key, until)), strict=True))
+        profiles[name]["dangling"] = {link: counts[link].dangling for link in sorted(links)}
+        return [
+            line
+            for link, parent in links.items()
+            for line in counts[link].warnings(f"graph.tables.{name}, column {link!r}", dataset.tables[parent].key)
+        ]
+
+    by_child = yield from tables.joins.side_by_side(partial(check_links, name) for name in dataset.tables)
+    warnings += [line for lines in by_child for line in lines]
+    if questions and of in parent_ids:
+        (count,) = yield from _dangling_keys(tables.joins, questions, {ID: parent_ids[of]}, np.inf)
+        warnings += count.warnings("graph.labels", dataset.tables[of].key)
+    return warnings
 
 
-def _check_foreign_key(
-    joins: Joins, rows: Rows, key: str, ids: Rows, until: float, child: str, parent: str
-) -> Plan[tuple[int, list[str]]]:
-    """Count the keys that are not among `ids`, and return any warning. `child` and `parent` are for the messages."""
-    marks = yield from joins.join(rows, key, ids, ID, partial(_mark_dangling, key, until))
-    dangling, keys = np.sum((yield from joins.each(marks, _count_dangling)), axis=0).tolist()
-    if dangling == keys > 0:
-        raise InputError(f"{child}: none of its ids is in {parent}. Check the link and the ids' spelling")
-    return dangling, [f"{child}: {dangling:,} of {keys:,} keys point to no row of {parent}"] * bool(dangling)
+class _KeyCount(NamedTuple):
+    """The number of a foreign key's values that point to no row, and the number of all its values."""
+
+    dangling: int
+    keys: int
+
+    def warnings(self, child: str, parent: str) -> list[str]:
+        """Warn if some keys dangle, and raise if all do. `child` and `parent` are the settings to name."""
+        if self.dangling == self.keys > 0:
+            raise InputError(f"{child}: none of its ids is in {parent}. Check the link and the ids' spelling")
+        return [f"{child}: {self.dangling:,} of {self.keys:,} keys point to no row of {parent}"] * bool(self.dangling)
 
 
-def _mark_dangling(key: str, until: float, rows: pa.Table, parents: pa.Table) -> pa.Table:
-    """Mark whether each foreign key up to the time `until` is dangling. Null keys are left out."""
-    keys = rows[key].filter(pc.less_equal(rows[TIME], until)) if TIME in rows.column_names else rows[key]
-    return pa.table({"dangles": matches(keys.drop_null(), parents[ID]).is_null()})
+def _dangling_keys(joins: Joins, rows: Rows, ids_by_key: Mapping[str, Rows], until: float) -> Plan[list[_KeyCount]]:
+    """Count each column's keys up to the time `until` that are not among its parent's ids. The rows are read once."""
+    keys = list(ids_by_key)
+    rows = rows.map(partial(_keys_until, keys, until))
+    for key, ids in ids_by_key.items():
+        rows = yield from joins.join(rows, key, ids, ID, partial(_mark_dangling, key))
+    counts = np.sum((yield from joins.each(rows, partial(_count_dangling, keys=keys))), axis=0)
+    return [_KeyCount(*each) for each in counts.tolist()]
 
 
-def _count_dangling(writer: BundleWriter, piece: Piece) -> list[int]:
-    """Return the number of dangling keys in a piece, and the number of all its keys."""
-    counts = [(pc.sum(table["dangles"]).as_py() or 0, len(table)) for table in piece()]
-    return np.sum([(0, 0), *counts], axis=0).tolist()
+def _keys_until(keys: Sequence[str], until: float, rows: pa.Table) -> pa.Table:
+    is_later = rows[TIME].to_numpy() > until if TIME in rows.column_names else np.zeros(0, bool)
+    rows = rows.select([ORDER, *keys])
+    return rows.filter(~is_later) if is_later.any() else rows
+
+
+def _mark_dangling(key: str, rows: pa.Table, parents: pa.Table) -> pa.Table:
+    """Replace a foreign key by whether it is dangling. A null key stays null."""
+    dangles = matches(rows[key], parents[ID]).is_null()
+    return extended(rows, {key: pc.if_else(rows[key].is_valid(), dangles, None)})
+
+
+def _count_dangling(writer: BundleWriter, piece: Piece, keys: Sequence[str]) -> list[list[int]]:
+    """Return a `_KeyCount` for each of the marked keys in a piece."""
+    counts = np.zeros((len(keys), 2), np.int64)
+    for table in piece():
+        counts += [(pc.sum(table[key]).as_py() or 0, pc.count(table[key]).as_py()) for key in keys]
+    return counts.tolist()

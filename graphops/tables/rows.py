@@ -3,6 +3,7 @@
 A *clock* is a table's time column. The methods return plans (see `runtime/units.py`), because they may need joins.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -39,7 +40,7 @@ class EntitySample:
 
     def _keep_sampled(self, key: str, rows: pa.Table) -> pa.Table:
         keys = rows[key].fill_null(0).to_numpy().view(np.uint64)
-        return rows.filter(keys % np.uint64(_DRAW_STEPS) < self.share * _DRAW_STEPS)
+        return rows.filter(keys & np.uint64(_DRAW_STEPS - 1) < math.ceil(self.share * _DRAW_STEPS))
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ its group, followed by `DETAIL` and whatever sets the feature apart within the g
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -74,12 +74,9 @@ def times_of(table: pa.Table) -> np.ndarray:
 def key_columns(batch: Batch, columns: Key, name: str, *, spelled: bool = False) -> dict[str, pa.Array]:
     """Return the key's hash under `name`, and with `spelled` its text too. A key is null if any of its columns is."""
     parts = [canonical_ids(batch.table[column], batch.where(column)).values for column in columns]
-    keys = _hash_ids(parts[0])
-    is_null = parts[0].is_null()
-    for part in parts[1:]:
-        keys = mix(keys * GOLDEN + _hash_ids(part))
-        is_null = pc.or_(is_null, part.is_null())
-    hashed = {name: pa.array(keys.view(np.int64), mask=is_null.to_numpy(zero_copy_only=False))}
+    keys = combined_hash(map(_hash_ids, parts))
+    nulls = [part.is_null().to_numpy(zero_copy_only=False) for part in parts if part.null_count]
+    hashed = {name: pa.array(keys, mask=np.any(nulls, axis=0) if nulls else None)}
     if spelled:
         hashed[spelling_of(name)] = pc.binary_join_element_wise(
             *(part.cast(TEXT) for part in parts), pa.scalar(",", TEXT)
@@ -87,9 +84,16 @@ def key_columns(batch: Batch, columns: Key, name: str, *, spelled: bool = False)
     return hashed
 
 
+def combined_hash(hashes: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the hash of a key as int64, from the hashes of its columns."""
+    words = (each.view(np.uint64) for each in hashes)
+    return reduce(lambda keys, more: mix(keys * GOLDEN + more), words).view(np.int64)
+
+
 def _hash_ids(ids: pa.Array) -> np.ndarray:
     """Hash ids without their trailing spaces, which SQL's CHAR columns add and its comparisons ignore."""
-    return node_keys(pc.utf8_rtrim(ids.fill_null(""), " ") if ids.type == TEXT else ids.fill_null(0))
+    ids = ids.fill_null("" if ids.type == TEXT else 0) if ids.null_count else ids
+    return node_keys(pc.utf8_rtrim(ids, " ") if ids.type == TEXT else ids)
 
 
 def scan(table: Table, columns: Sequence[str], ids: Sequence[str], row_bytes: int, read: Read) -> Rows:
@@ -184,7 +188,7 @@ def times_in(batch: Batch, table: LinkedTable, *, if_missing: float = np.inf) ->
     if table.clock is None:
         return np.full(len(batch.table), -np.inf)
     times = table.clock.endings(batch)
-    return np.where(np.isnan(times), if_missing, times)
+    return np.where(is_missing, if_missing, times) if (is_missing := np.isnan(times)).any() else times
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphops.graph import blocks
+
+_SEARCHED_AT_ONCE = 1 << 13  # So few searches keep their events in the CPU cache from step to step.
 _MOST_TIME_BITS = 40  # The most bits for a rounded time. This is well within the precision of a float64.
 
 
@@ -78,11 +81,13 @@ class EventIndex:
         This is a binary search for all ranges at once. It tries steps of 2^k, ..., 2, 1, and takes each that fits.
         """
         stops = first.copy()
-        length = end - first
-        last = max(len(self.times) - 1, 0)
-        for bit in reversed(range(int(length.max(initial=0)).bit_length())):
-            further = stops + (1 << bit)
-            stops = np.where((further <= end) & (self.times[np.minimum(further - 1, last)] <= moments), further, stops)
+        moments = np.broadcast_to(moments, stops.shape)
+        for some in blocks(0, len(stops), _SEARCHED_AT_ONCE):
+            block = stops[some]
+            for bit in reversed(range(int((end[some] - block).max()).bit_length())):
+                last_passed = block + ((1 << bit) - 1)
+                fits = (last_passed < end[some]) & (self.times.take(last_passed, mode="clip") <= moments[some])
+                block += fits * (1 << bit)
         return stops
 
 

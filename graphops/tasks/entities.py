@@ -66,16 +66,14 @@ def _read_own_time(clock: Clock, batch: Batch, order: np.ndarray) -> pa.Table:
 
 def _first_mentions(key: str, rows: pa.Table) -> pa.Table:
     """Return each id once, with its earliest time, and with its spelling if any row spells it out."""
-    spelled = (
-        rows[spelling_of(key)] if spelling_of(key) in rows.column_names else pa.nulls(len(rows), pa.large_string())
-    )
-    times = pc.if_else(pc.is_finite(rows[TIME]), rows[TIME], np.inf)
-    mentions = pa.table({ID: rows[key], TIME: times, spelling_of(ID): spelled}).filter(rows[key].is_valid())
-    mentions = mentions.group_by(ID, use_threads=False).aggregate([(TIME, "min"), (spelling_of(ID), "min")])
-    mentions = mentions.select([ID, f"{TIME}_min", f"{spelling_of(ID)}_min"]).rename_columns(
-        [ID, TIME, spelling_of(ID)]
-    )
-    return extended(mentions, {ORDER: mentions[ID], APPEARS: mentions[TIME], IS_UNDATED: pc.is_inf(mentions[TIME])})
+    columns = {TIME: pc.if_else(pc.is_finite(rows[TIME]), rows[TIME], np.inf)}
+    if spelling_of(key) in rows.column_names:
+        columns[spelling_of(ID)] = rows[spelling_of(key)]
+    by_id = pa.table({ID: rows[key], **columns}).group_by(ID, use_threads=False)
+    firsts = by_id.aggregate([(name, "min") for name in columns]).filter(pc.field(ID).is_valid())
+    mentions = {ID: firsts[ID], spelling_of(ID): pa.nulls(len(firsts), pa.large_string())}
+    mentions |= {name: firsts[f"{name}_min"] for name in columns}
+    return pa.table(mentions | {ORDER: firsts[ID], APPEARS: mentions[TIME], IS_UNDATED: pc.is_inf(mentions[TIME])})
 
 
 def _with_first_mention(own: pa.Table, mentioned: pa.Table) -> pa.Table:

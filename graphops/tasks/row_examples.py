@@ -15,7 +15,7 @@ import pyarrow as pa
 from graphops.graph import TRAIN
 from graphops.hashing import node_hash
 from graphops.io.labels import Target, unlabelled_rows
-from graphops.tables.clocks import DAY, to_local_time
+from graphops.tables.clocks import DAY, to_local_time, weekday_of
 from graphops.tables.describe import IS_SCHEDULED
 from graphops.tables.features import Column, Feature, with_features
 from graphops.tables.joins import ORDER, extended
@@ -43,7 +43,6 @@ from graphops.tasks.windows import as_stated
 INGREDIENT = "@ingredient/"  # The prefix of the columns with the numbers that the outcome is computed from.
 _MOST_OUTCOME_COLUMNS = 12
 _LATER_AGES = 6  # The number of extra, higher ages. They are few, so that the rows of a cohort still share their dates.
-_THURSDAY = 3  # The weekday of 1970-01-01, where Monday is 0.
 
 
 @dataclass(frozen=True)
@@ -169,7 +168,7 @@ class RowExamples:
         if is_dated:
             days = to_local_time(began, self.zone) / DAY
             features["hour of the row"] = days % 1 * 24
-            features["weekday of the row"] = (np.floor(days) + _THURSDAY) % 7
+            features["weekday of the row"] = weekday_of(days)
         return {
             Column(name + DETAIL, Feature(None, statistic=name)): values.astype(np.float32)
             for name, values in features.items()

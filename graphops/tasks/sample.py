@@ -18,7 +18,7 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import WEEK
 from graphops.tables.features import Feature, features_in
-from graphops.tables.joins import ORDER, Joins, Piece, Rows, extended, whole
+from graphops.tables.joins import ORDER, Joins, Piece, Rows, chunked, extended
 from graphops.tables.scan import ID, TIME
 from graphops.tasks.base import CUTOFF, IS_FALLBACK, IS_OUTPUT, LABEL_TIME, SPLIT, Questions, labels_of
 
@@ -62,7 +62,7 @@ class QuestionSample:
 
         By default, all rows are read except those marked `IS_EXTRA`.
         """
-        stored = QuestionSample(whole(piece))
+        stored = QuestionSample(chunked(list(piece())))
         order = pc.sort_indices(stored.rows, [(_RANDOM_RANK, "ascending"), (ORDER, "ascending")]).to_numpy()
         is_read = is_wanted(stored) if is_wanted else ~stored.is_extra
         return stored.take(order[is_read[order]])
@@ -77,9 +77,6 @@ class QuestionSample:
     def having(self, *roles: int) -> "QuestionSample":
         """Return the questions that have one of those roles."""
         return self.take(self.has_role(*roles))
-
-    def having_labels(self) -> "QuestionSample":
-        return self.having(TO_TRAIN, TO_TEST)
 
     @property
     def probe_numbers(self) -> np.ndarray:
@@ -181,7 +178,9 @@ def with_roles(rows: pa.Table, *, seed: int, learnt_until: float | None) -> pa.T
         is_test = has_label & (is_test | (known["known"] > learnt_until))
         is_learnt = np.zeros(len(rows), bool)
     is_open = ~has_label & ~rows[IS_FALLBACK].to_numpy()
-    roles = np.select([is_learnt, is_test, is_open], [TO_TRAIN, TO_TEST, OPEN], NOT_SAMPLED).astype(np.int8)
+    roles = np.select(
+        [is_learnt, is_test, is_open], list(np.array([TO_TRAIN, TO_TEST, OPEN], np.int8)), np.int8(NOT_SAMPLED)
+    )
     draws = to_unit(node_hash(known["keys"] ^ mix(known["asked"].view(np.uint64)), seed, "questions"))
     return extended(rows, {ROLE: roles, _RANDOM_RANK: draws})
 
@@ -191,12 +190,12 @@ def _count(writer: BundleWriter, piece: Piece) -> list[int]:
     roles = np.zeros(PROBE, np.int64)
     outputs = 0
     labelled = 0
-    entities = np.empty(0, np.int64)
+    entities = pa.array([], pa.int64())
     for rows in piece():
         roles += np.bincount(rows[ROLE].to_numpy(), minlength=PROBE)
         outputs += int(rows[IS_OUTPUT].to_numpy().sum())
         labelled += int(is_labelled(labels_of(rows)).sum())
-        entities = np.union1d(entities, rows[ID].unique().to_numpy())
+        entities = pa.chunked_array([entities, *rows[ID].chunks]).unique()
     return [int(roles.sum()), outputs, labelled, *roles[1:].tolist(), len(entities)]
 
 
@@ -208,21 +207,21 @@ def _sample_and_add_probes(
     for rows in piece():
         roles = rows[ROLE].to_numpy()
         roles = np.where(rows[_RANDOM_RANK].to_numpy() < sampling_rates[roles], roles, NOT_SAMPLED).astype(np.int8)
-        keys, first_rows = np.unique(rows[ID].to_numpy(), return_index=True)
+        keys = rows[ID].to_numpy()
         draws = to_unit(node_hash(keys.view(np.uint64), seed, "probes"))
-        is_chosen = (
-            rows[IS_PROBED].to_numpy()[first_rows] if IS_PROBED in rows.column_names else draws < sampling_rates[PROBE]
-        )
-        is_probed = is_chosen & ~np.isin(keys, probed)
-        probed = np.append(probed, keys[is_probed])
-        count = int(is_probed.sum())
+        is_chosen = rows[IS_PROBED].to_numpy() if IS_PROBED in rows.column_names else draws < sampling_rates[PROBE]
+        chosen = np.flatnonzero(is_chosen)
+        first_rows = chosen[np.unique(keys[chosen], return_index=True)[1]]
+        first_rows = first_rows[~np.isin(keys[first_rows], probed)]
+        probed = np.append(probed, keys[first_rows])
+        count = len(first_rows)
         probe_columns = {
             ROLE: np.full(count, PROBE, np.int8),
             IS_OUTPUT: np.zeros(count, bool),
-            _RANDOM_RANK: draws[is_probed],
+            _RANDOM_RANK: draws[first_rows],
         }
         probe_columns |= {IS_EXTRA: np.zeros(count, bool)} if IS_EXTRA in rows.column_names else {}
-        probes = extended(rows.take(first_rows[is_probed]), probe_columns)
+        probes = extended(rows.take(first_rows), probe_columns)
         parts = [extended(rows, {ROLE: roles, _PROBE_NUMBER: np.zeros(len(rows), np.int8)})]
         for number, time in enumerate(times):
             moment = {TIME: np.full(count, time), CUTOFF: np.full(count, np.nextafter(time, np.inf))}

@@ -34,6 +34,10 @@ if TYPE_CHECKING:
     from graphops_workflows.job.config import Job
     from graphops_workflows.results.document import Document
 
+# Importing the libraries makes a million objects and no garbage. With Python's own threshold of 10, full collections
+# visit them again and again, which takes about half a second of every run.
+_RARE_FULL_COLLECTIONS = 1000
+
 
 def _parser() -> argparse.ArgumentParser:
     """Return the parser of the command line, with the function that carries out each command."""
@@ -277,6 +281,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     progress = logging.getLogger("graphops.progress")
     progress.setLevel(logging.INFO)
     on_termination = signal.signal(signal.SIGTERM, _interrupt)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], _RARE_FULL_COLLECTIONS)
     try:
         return given.function(given)
     except (GraphopsError, OSError) as error:
@@ -289,6 +295,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Ray raises its own KeyboardInterrupt in place of a handler's, so only the handler's trace tells them apart.
         return INTERRUPTED if signal.getsignal(signal.SIGTERM) is _interrupt else TERMINATED
     finally:
+        gc.set_threshold(*thresholds)
         signal.signal(signal.SIGTERM, on_termination)
         log.removeHandler(handler)
         log.setLevel(level)

@@ -47,6 +47,7 @@ def fit_scaling(rows: Numeric, *, sparse_bags: bool = True) -> dict[str, np.ndar
     spreads = np.ones(width)
     idf = np.ones(width)
     knots = []
+    knot_ranks = np.around((count - 1) * special.ndtr(_LEVELS)).astype(int)
     for column in np.flatnonzero(np.diff(by_column.indptr)):
         nonzero = by_column.data[by_column.indptr[column] : by_column.indptr[column + 1]].astype(np.float64)
         if len(nonzero) < count and (2 * len(nonzero) <= count or np.ptp(nonzero) == 0):
@@ -63,9 +64,10 @@ def fit_scaling(rows: Numeric, *, sparse_bags: bool = True) -> dict[str, np.ndar
         spreads[column] = values.std()
         standard = (values - centres[column]) / spreads[column]
         kinds[column] = STANDARD
-        if abs((standard**3).mean()) > _MAX_SKEW or (standard**4).mean() > _MAX_KURTOSIS:
+        squares = np.square(standard)
+        if abs(squares @ standard) / count > _MAX_SKEW or squares @ squares / count > _MAX_KURTOSIS:
             kinds[column] = QUANTILE
-            knots.append(np.quantile(values, special.ndtr(_LEVELS), method="nearest"))
+            knots.append(np.sort(values)[knot_ranks])
     is_sparse = kinds == SPARSE
     # Sparse values pass through arcsinh, and this weight maps a typical one to 1. Standardised columns get the weight
     # 1. The others get 0, since they are constant or are overwritten by their quantiles.

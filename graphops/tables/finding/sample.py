@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphops.errors import InputError
 from graphops.io.ids import canonical_ids, id_kind, is_text, plain, value_type
@@ -15,7 +16,7 @@ from graphops.io.tables import Batch, TableFile
 from graphops.tables.clocks import Clock, find_clock
 from graphops.tables.dataset import Key
 from graphops.tables.inspection import KIND_ROWS, is_unnamed
-from graphops.tables.scan import key_columns
+from graphops.tables.scan import combined_hash, key_columns
 
 SAMPLE_ROWS = 200_000  # enough to show repeats and strays, and read in a fraction of a second
 PARENT_ROWS = 5_000_000  # the keys of a parent table that are held in memory to look values up: 40 MB
@@ -45,9 +46,7 @@ class Keys:
 
     def contain(self, values: np.ndarray) -> np.ndarray:
         """Return whether each of `values` is among these keys."""
-        if not len(self.distinct):
-            return np.zeros(len(values), bool)
-        return self.distinct[self.distinct.searchsorted(values).clip(max=len(self.distinct) - 1)] == values
+        return pc.is_in(values, pa.array(self.distinct)).to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
@@ -108,9 +107,15 @@ class TableSample:
                 self._keys[request] = None
         return self._keys[request]
 
-    def _read_keys(self, columns: Key, most: int, *, hashed: bool) -> Keys:
+    def _read_keys(self, columns: Key, most: int, *, hashed: bool) -> Keys | None:
+        if len(columns) > 1:  # Many pairs are tried, so they are made from each column's remembered hashes.
+            each_column = [keys for column in columns if (keys := self.keys((column,), most, hashed=True))]
+            if len(each_column) < len(columns):
+                return None
+            is_valid = np.logical_and.reduce([keys.is_valid for keys in each_column])
+            return Keys(combined_hash(keys.values for keys in each_column), is_valid, are_integers=False)
         batches = self.batches(columns, most, are_ids=True)
-        are_integers = len(columns) == 1 and not hashed
+        are_integers = not hashed
         if are_integers:
             parts = [canonical_ids(batch.table[columns[0]], "").values for batch in batches]
             are_integers = all(part.type == pa.int64() for part in parts)

@@ -185,8 +185,6 @@ def _size(inputs: GraphInputs, linked: Linked | None) -> float:
 
 def _for_tables(job: Job, linked: Linked) -> Job:
     """Return the job with the linked tables' settings filled in, refusing options that do not apply to them."""
-    if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
-        raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
     if isinstance(job.neighbours, Neighbours) and job.neighbours.among:
         raise InputError("neighbours.among takes the ids of a graph's nodes, and cannot be used with linked tables")
     predict = Predictions(reasons=QUESTION_REASONS) if job.question and isinstance(job.predict, bool) else job.predict
@@ -227,6 +225,8 @@ def prepare(job: Job, scratch: Location) -> Prepared:
         return _prepare_graph(job, _with_saved_label_kind(job, kept), kept, None)
     graph = _with_saved_label_kind(job, kept)
     saved = kept.manifest["tables"] if kept else None
+    if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
+        raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
     linked = link_tables(graph, job.question, saved, scratch / "snapshot")
     linked = replace(
         linked, stated=replace(linked.stated, label_kind=job.graph.label_kind, unlabelled=job.graph.unlabelled)

@@ -23,7 +23,7 @@ from graphops.outputs.neighbours import Neighbours
 from graphops.outputs.predictions import FEATURES, Predictions
 from graphops.predict.folds import LEAST_LABELS
 from graphops.predict.memory import fit_memory
-from graphops.predict.reasons import QUESTION_REASONS
+from graphops.predict.reasons import QUESTION_REASONS, Importance
 from graphops.runtime.recipe import FittedModel
 from graphops.runtime.workspace import stage_folder
 from graphops.tables.features import Origin
@@ -79,6 +79,11 @@ class QuestionJob(Prepared):
         if self.model:
             return [BLOCKS[name]() for name in self.model.blocks]
         return [block for block in (kind() for kind in BLOCKS) if block.width(self.linked.dataset, self.task)]
+
+    @property
+    def saved_reasons(self) -> list[Importance]:
+        """The saved model's feature importances. Earlier releases saved only names, so theirs are measured again."""
+        return [group for group in self.model.reasons if isinstance(group, dict)] if self.model else []
 
     @property
     def width(self) -> int:
@@ -156,8 +161,6 @@ def _saved_model(kept: FittedModel, task: Task, linked: Linked) -> QuestionModel
 
 def prepare_questions(job: Job, linked: Linked, task: Task, kept: FittedModel | None) -> QuestionJob:
     """Check a job of timed questions, drop the links that leak, and fill in its defaults. `kept` is its recipe."""
-    if any(not isinstance(each, str) and each.embeddings for each in job.candidates or ()):
-        raise InputError("vectors made elsewhere cannot be matched to linked tables. Add them to a table as a column")
     require_keys_of_questions(job, asks_for_lists=Neighbours.folder in task.outputs())
     if job.question and job.question.at is not None and job.graph.as_of is not None:
         raise InputError("question.at hides every later row already, so leave graph.as_of out")

@@ -28,9 +28,9 @@ from graphops.predict.pipeline import Trained
 from graphops.predict.question_predictor import FoldPredictors
 from graphops.predict.reasons import sample_size
 from graphops.runtime.bundle import BundleWriter
-from graphops.runtime.units import Plan
+from graphops.runtime.units import Plan, done
 from graphops.scoring.estimate import Measured, MeasuredJson
-from graphops.tables.joins import Piece, Rows, stacked
+from graphops.tables.joins import Joins, Piece, Rows, stacked
 from graphops.tables.paths import Source
 from graphops.tasks.sample import OPEN, TO_TEST, TO_TRAIN, QuestionSample
 from graphops_workflows.job.questions import VECTORS, QuestionJob
@@ -53,33 +53,46 @@ def write_answers(
     table = trained.table
     predictors = table.open(trained.models)
     namer = FeatureNamer.of_table(context.tables.dataset, context.of, questions)
-    # Models of earlier releases saved only the names of their groups, so their importance is measured again.
-    saved = [group for group in job.model.reasons if isinstance(group, dict)] if job.model else []
-    answers = Answers(predictors, questions.id_type, namer, job.settings.payoff, job.settings.reasons, saved)
-    works: list[Any] = [partial(_summarise, sample=table.sample, answers=answers)]
-    if not job.model:
-        works.append(partial(_rank_sources, sample=table.sample, predictors=predictors, seed=job.job.seed))
-    summarised, *ranked = yield from joins.run(works, holds=table.holds // 2)
-    summary = summarised.info
-    gains, sources_read = ranked[0].info if ranked else ({}, None)
-    sources = {ResultName(name, 0): (width, Measured.from_json(gain)) for name, (width, gain) in gains.items()}
-    answers = replace(answers, importance=summary.get("importance", []))
-
-    write = partial(_write_predictions, answers=answers, staging=staging)
-    written = yield from joins.each(described, write, intact=partial(is_staged, staging=staging))
-    parts = {Predictions.folder: [staging / part["name"] for part in written]}
-    if highlights := highlights_of_parts(written):
-        summary["highlights"] = highlights
+    answers = Answers(
+        predictors, questions.id_type, namer, job.settings.payoff, job.settings.reasons, job.saved_reasons
+    )
     other_outputs = {
         "backtest": (stacked(described, others), answers.backtest),
         FEATURES: (described, answers.features),
         VECTORS: (described, answers.vectors),
     }
-    for folder, (rows, tables) in other_outputs.items():
-        if folder in job.folders:
-            parts[folder] = yield from write_pieces(joins, rows, tables, staging)
-    past = (yield from write_pieces(joins, questions.past.rows, _unchanged, staging)) if questions.past else []
-    return StagedAnswers(parts, summary, answers.importance, sources, past, sources_read)
+    folders = [folder for folder in other_outputs if folder in job.folders]
+
+    def summarise_and_predict(joins: Joins) -> Plan[tuple[Assessment, list[Location]]]:
+        summarise = partial(_summarise, sample=table.sample, answers=answers)
+        (summarised,) = yield from joins.run([summarise], holds=table.holds // 2)
+        summary = summarised.info
+        explained = replace(answers, importance=summary.get("importance", []))
+        write = partial(_write_predictions, answers=explained, staging=staging)
+        written = yield from joins.each(described, write, intact=partial(is_staged, staging=staging))
+        if highlights := highlights_of_parts(written):
+            summary["highlights"] = highlights
+        return summary, [staging / part["name"] for part in written]
+
+    def rank(joins: Joins) -> Plan[tuple[dict[ResultName, tuple[int, Measured]], list[Source] | None]]:
+        if job.model:
+            return {}, None
+        work = partial(_rank_sources, sample=table.sample, predictors=predictors, seed=job.job.seed)
+        (ranked,) = yield from joins.run([work], holds=table.holds // 2)
+        gains, read = ranked.info
+        return {ResultName(name, 0): (width, Measured.from_json(gain)) for name, (width, gain) in gains.items()}, read
+
+    def write_past_labels(joins: Joins) -> Plan[list[Location]]:
+        return write_pieces(joins, questions.past.rows, _unchanged, staging) if questions.past else done([])
+
+    def write_folder(folder: str, joins: Joins) -> Plan[list[Location]]:
+        return write_pieces(joins, *other_outputs[folder], staging)
+
+    branches: list[Any] = [summarise_and_predict, rank, write_past_labels]
+    branches += [partial(write_folder, folder) for folder in folders]
+    (summary, predictions), (sources, sources_read), past, *other_parts = yield from joins.side_by_side(branches)
+    parts = {Predictions.folder: predictions} | dict(zip(folders, other_parts, strict=True))
+    return StagedAnswers(parts, summary, summary.get("importance", []), sources, past, sources_read)
 
 
 def _unchanged(piece: Piece) -> Iterator[pa.Table]:
@@ -95,7 +108,7 @@ def _write_predictions(writer: BundleWriter, piece: Piece, answers: Answers, sta
 
 def _summarise(writer: BundleWriter, sample: Piece, answers: Answers) -> Assessment:
     """Describe the final model without using labels: its members, its feature importance and its outputs' quantiles."""
-    everything = QuestionSample.load(sample)
+    everything = QuestionSample.load(answers.predictors.narrowed(sample))
     final = answers.final
     summary = Assessment(scores={}, model="+".join(final.stack.used), predicts=final.target.kind)
     if answers.rule:
@@ -117,10 +130,8 @@ def _rank_sources(
     writer: BundleWriter, sample: Piece, predictors: FoldPredictors, seed: int
 ) -> tuple[dict[str, tuple[int, MeasuredJson]], list[Source] | None]:
     """Return the width and the gain of the final model's features from each table, and what any model reads."""
-    labelled = QuestionSample.load(sample, lambda stored: stored.has_role(TO_TRAIN) & ~stored.is_extra)
-    columns_by_model = [
-        sorted(name for name, _ in predictors[model].scaler.columns) for model in predictors.folds.models
-    ]
-    ranked_sources = rank_sources(labelled, columns_by_model[-1], predictors.target.columns, seed)
+    labelled = QuestionSample.load(predictors.narrowed(sample)).having(TO_TRAIN)
+    final_columns = sorted(name for name, _ in predictors[predictors.folds.count].scaler.columns)
+    ranked_sources = rank_sources(labelled, final_columns, predictors.target.columns, seed)
     gains = {name: (width, gain.to_json()) for name, (width, gain) in ranked_sources.items()}
-    return gains, sources_of({name: labelled.features[name] for names in columns_by_model for name in names})
+    return gains, sources_of(labelled.features)

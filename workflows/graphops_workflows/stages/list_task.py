@@ -127,9 +127,9 @@ class ListTask(TimedTask[ListFeatures]):
         table = trained.table
         item_type = yield from item_id_type(self.job, self.context, table.sources)
         lists = Lists(table, trained.models, self.context.questions.id_type, item_type)
-        # A saved model keeps its feature importances under the name `reasons`. Without any, they are measured now.
-        importance = [group for group in self.job.model.reasons if isinstance(group, dict)] if self.job.model else []
-        importance = importance or (yield from self.joins.run([partial(_measure_importance, lists)]))[0].info
+        importance = (
+            self.job.saved_reasons or (yield from self.joins.run([partial(_measure_importance, lists)]))[0].info
+        )
         # This `reasons` is the number of explanations to write beside each recommended item.
         lists = replace(lists, reasons=self.job.settings.reasons, importance=importance)
         among = yield from read_allowed_items(self.job, self.context)

@@ -7,7 +7,6 @@ leakage checks compare with the real ones.
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from operator import methodcaller
 
 import pyarrow.compute as pc
@@ -22,7 +21,7 @@ from graphops.predict.pipeline import Trained
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan, done
 from graphops.tables.inspection import QUESTION_COLUMNS
-from graphops.tables.joins import Piece, Rows
+from graphops.tables.joins import Piece, Rows, whole
 from graphops.tasks.base import IS_OUTPUT
 from graphops.tasks.sample import NOT_SAMPLED, PROBE, ROLE, QuestionSample, all_to_test, in_sample
 from graphops_workflows.job.questions import QuestionJob
@@ -116,4 +115,4 @@ class ValueTask(TimedTask[QuestionFeatures]):
 
 
 def _find_leaks(guard: LeakageChecks, sample: Piece, probes: Piece, writer: BundleWriter) -> dict[str, str]:
-    return guard.find_leaks(QuestionSample.load(lambda: chain(sample(), probes())))
+    return guard.find_leaks(QuestionSample.load(sample), QuestionSample(whole(probes)))
