@@ -56,11 +56,14 @@ class Waiting(Block):
 
 def _with_waiting(rows: pa.Table, changes: ShardEvents, *, table: str, lag: float) -> pa.Table:
     totals = changes.figures(rows[ID].to_numpy(), times_of(rows) - lag, _totals)
+    has_amounts = any(name.startswith(AMOUNT_OF) for name in totals)
     columns = {}
     for name, total in totals.items():
         kind = name.removeprefix(AMOUNT_OF)
         words = f"{'number' if kind == name else 'total value'} of {table} {_WORDS[kind]}"
-        feature = Feature(None, ("the rows that wait",), _STATISTIC, name, is_dated=True)
+        # What waits is on the scale of the label, so models may predict in proportion to it.
+        is_like_the_label = name.startswith(AMOUNT_OF) or not has_amounts
+        feature = Feature(None, ("the rows that wait",), _STATISTIC, name, is_dated=True, is_target=is_like_the_label)
         # Amounts that were added and taken away again leave a rounding error.
         columns[Column(words + DETAIL, feature)] = np.where(totals[kind] > 0, total, 0).astype(np.float32)
     return with_features(rows, columns)

@@ -106,6 +106,17 @@ def test_open_invoices_foretell_the_cash_and_their_payments_do_not_leak():
     assert real > 0.4 and stated["value"] - real < 2 * stated["stderr"]
 
 
+def test_a_large_open_invoice_raises_the_forecast_in_proportion():
+    tables, _ = books()
+    invoices = tables["invoices"]
+    invoices["amount"] = np.random.default_rng(0).lognormal(4, 1.3, len(invoices)).round()
+    invoices["paid_at"] = (invoices.issued_at + pd.Timedelta(days=29)).where(invoices.issued_at < day(331))
+    question = {"sum": "invoices.amount", "when": "paid_at", "within": "30d"}
+    answer = ask(tables | {"invoices": invoices.drop(columns="status")}, "customers", **question, **QUICK)
+    output = answer.metrics["outputs"]["predictions"]
+    assert output["scores"]["r2"]["value"] > output["baselines"]["waiting"]["r2"]["value"] - 0.03
+
+
 def test_a_time_that_is_set_in_advance_is_read_only_if_it_is_fixed(monkeypatch):
     tables = wholesaler(2)
     orders = tables["orders"].drop(columns="paid_at")
