@@ -202,9 +202,9 @@ def fit_ranker(
 ) -> FittedRanker:
     """Compare a ranker's recall with that of the vectors by cross-validation over the queries, and store a ranker.
 
-    Folds are tested until the ranker is clearly better, or enough queries have been tested. One fold of a small sample
-    may not tell a much better ranker from luck. The stored ranker is fitted on all the queries, without the `costly`
-    parts of the block that the last fold's ranker hardly used.
+    Folds are tested until enough queries have been. Their scores have no say in that, since stopping after a lucky
+    fold would overstate the recall. The stored ranker is fitted on all the queries, without the `costly` parts of the
+    block that the last fold's ranker hardly used.
     """
     bundles = [Bundle(ref) for ref in stored]
     hidden_counts = np.concatenate([bundle.array(TO_FIND) for bundle in bundles])
@@ -242,10 +242,9 @@ def fit_ranker(
         head, model, shares = fit(is_example & ~in_fold, np.ones(len(parts), bool))
         by_ranker = np.append(by_ranker, recalls(fold, in_fold, head.predict(model, x[in_fold])[:, 0]))
         by_vectors = np.append(by_vectors, recalls(fold, in_fold, -ranks[in_fold]))
-        lead = measured(by_ranker - by_vectors).estimate
-        is_better = (lead.value or 0) > Z95 * (lead.stderr or 0)
-        if is_better or len(by_ranker) >= _ENOUGH_TESTED:
+        if len(by_ranker) >= _ENOUGH_TESTED:
             break
+    lead = measured(by_ranker - by_vectors).estimate
 
     dropped = [part for part in costly if shares.get(part, 0) < _MIN_GAIN_SHARE]
     _, final_model, shares = fit(is_example, ~np.isin(parts, dropped))
@@ -254,7 +253,7 @@ def fit_ranker(
         scores={"recall": measured(by_ranker).reported()},
         scored=len(by_ranker),
         baseline={BASELINE: {"recall": measured(by_vectors).reported()}},
-        beats={BASELINE: is_better},
+        beats={BASELINE: (lead.value or 0) > Z95 * (lead.stderr or 0)},
         importance=importance_of(shares),
     )
     return FittedRanker(dropped=dropped, assessment=assessment)
