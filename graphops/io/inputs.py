@@ -313,7 +313,10 @@ def _edge_table(key: str, files: Sequence[TableFile], source: GraphSource, notes
         notes.append(f"{key}: if {likely!r} holds the edges' types, name it in graph.columns.type")
     id_types = id_types_of(files, [columns.source, columns.target])
     for kind in filter(pa.types.is_temporal, id_types):  # a date can be a table's key, but here it is likely a time
-        raise InputError(f"{key} has ends of type {kind}; ids must be integers or strings. Set graph.columns")
+        raise InputError(
+            f"{key} has ends of type {kind}; ids must be integers or strings. "
+            "Set graph.columns.source and graph.columns.target"
+        )
     is_positional = files[0].dialect and columns.source == "column_1" and len({len(file.types) for file in files}) == 1
     names = list(dict.fromkeys([*list(files[0].types)[:64] * bool(is_positional), *columns.names]))
     batch = next(first_batches(key, files, names, columns.names[:2], _INSPECTED_ROWS))

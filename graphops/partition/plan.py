@@ -120,7 +120,7 @@ def partition(inputs: GraphInputs, scratch: Location, shards: int) -> Plan[Parti
         [scan_edge_table(folder, inputs, shards), scan_node_table(folder, nodes, inputs, shards) if nodes else done([])]
     )
     scan_tally = Tally.merge(scan.info["tally"] for scan in edge_scans + node_scans)
-    if edges and scan_tally.dropped["zero_weight"] == scan_tally.rows > 0:
+    if scan_tally.dropped["zero_weight"] == Tally.merge(scan.info["tally"] for scan in edge_scans).rows > 0:
         raise _no_edges_error(scan_tally)
     if not source.id_spaces:
         require_matching_ids({kind for table in inputs.tables for kind in table.id_kinds}, scan_tally.not_integer)

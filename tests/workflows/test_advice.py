@@ -1,9 +1,14 @@
-"""Every dotted key that a message of the source names is a key of the job file."""
+"""Every key that a message names is a key of the job file, and following the advice ends the complaint."""
 
 import ast
 import re
 from typing import get_args, get_origin
 
+import pytest
+from advice_cases import CASES
+
+from graphops import InputError
+from graphops_workflows import run
 from graphops_workflows.job.config import Job
 from graphops_workflows.jobfile import _fields
 from support import ROOT
@@ -42,3 +47,22 @@ def test_every_advised_key_exists():
     advised = {(key, path.name) for path in paths for text in messages(path) for key in DOTTED_KEY.findall(text)}
     assert len(advised) > 100 and not exists("graph.columns.lable")
     assert [each for each in sorted(advised) if not exists(each[0])] == []
+
+
+def complaints(results):
+    statements = [output.get("statement", "") for output in results["outputs"].values()]
+    return [*results["notes"], *results["graph"]["warnings"], *statements]
+
+
+@pytest.mark.parametrize(
+    ("situation", "settings"), CASES, ids=lambda each: getattr(each, "__name__", None) or str(each)
+)
+def test_following_the_advice_ends_the_complaint(situation, settings, tmp_path):
+    job = situation(tmp_path)
+    try:
+        said = complaints(run(job, out=tmp_path / "first"))
+    except InputError as refusal:
+        said = [str(refusal)]
+    advising = {each for each in said if any(key in each for key in settings)}
+    assert advising, said
+    assert advising.isdisjoint(complaints(run(job, out=tmp_path / "second", overrides=settings)))
