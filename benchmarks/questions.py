@@ -1,10 +1,8 @@
-"""The speed of `ask`: beside a hand-written script, on a wide database, on many workers, and on an object store.
+"""The speed of `ask`: beside a hand-written script, on a wide database, and on an object store.
 
-`--graphs` is a folder with the databases `grocer-tables` and `baseball`, which `benchmarks.data` builds. ORDERS in the
-environment sets the size of the larger generated shop.
+`--graphs` is a folder with the databases `grocer-tables` and `baseball`, which `benchmarks.data` builds.
 """
 
-import os
 import resource
 import subprocess
 import sys
@@ -23,9 +21,9 @@ from graphops.io.location import Location
 from graphops.tables.shop import Shop
 from graphops_workflows.generate import generate
 
-_ORDERS_PER_CUSTOMER = 33
+ORDERS_PER_CUSTOMER = 33
 _SMALL_SHOP = Shop(45_000)
-_LARGE_SHOP = Shop(int(os.environ.get("ORDERS", "14850000")) // _ORDERS_PER_CUSTOMER)
+_LARGE_SHOP = Shop(450_000)
 _SHOP_CHURN = {"for_each": "customers", "none": "orders", "within": "30d"}
 _GROCER_CHURN = {"for_each": "transactions.household_id", "none": "transactions", "within": "14d"}
 _HOME_RUNS = {"for_each": "players", "sum": "batting.HR", "within": "1y", "active": "2y"}
@@ -62,7 +60,7 @@ def _cost(work: Callable[[], object]) -> _Cost:
     return _Cost(seconds(work), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
 
 
-def _shop_job(folder: str, shop: Shop) -> dict[str, Any]:
+def shop_job(folder: str, shop: Shop) -> dict[str, Any]:
     generate(shop, Location.of(folder))
     return {"graph": {"tables": Shop.job()["graph"]["tables"]}, "question": _SHOP_CHURN}
 
@@ -85,9 +83,9 @@ def against_a_script() -> str:
             rows.append(_beside_the_script("The grocer, 1.5M purchases", Path(folder), job, events, "14", *columns))
     for shop in (_SMALL_SHOP, _LARGE_SHOP):
         with tempfile.TemporaryDirectory() as folder:
-            title = f"A generated shop, {_ORDERS_PER_CUSTOMER * shop.customers / 1e6:.2g}M orders"
+            title = f"A generated shop, {ORDERS_PER_CUSTOMER * shop.customers / 1e6:.2g}M orders"
             arguments = (f"{folder}/orders", "30", "customer_id", "placed_at", "returned")
-            rows.append(_beside_the_script(title, Path(folder), _shop_job(folder, shop), *arguments))
+            rows.append(_beside_the_script(title, Path(folder), shop_job(folder, shop), *arguments))
     return table(["Churn", "`ask` (CPU seconds)", "pandas and LightGBM", "Ratio"], rows)
 
 
@@ -103,23 +101,14 @@ def wide_database() -> str:
     return table(["Question", "`ask` (CPU seconds)", "R²"], rows)
 
 
-def critical_path() -> str:
-    """The job is cut into shards as for 64 workers, and runs on one thread so that no unit slows another."""
-    resources = {"executor": "inline", "actors": 1, "shards": 64}
-    with tempfile.TemporaryDirectory() as folder:
-        timings = run_job(Path(folder), _shop_job(folder, _LARGE_SHOP) | {"resources": resources}).results["timings"]
-    waits = "; ".join(f"{each['stage']}: {each['step']}, {each['seconds']:.1f} s" for each in timings["waited_for"][:4])
-    work = timings["work"]
-    path = timings["critical_path"]
-    orders = f"{_ORDERS_PER_CUSTOMER * _LARGE_SHOP.customers / 1e6:.3g}M"
-    row = [orders, f"{work:.1f} s", f"{path:.1f} s", ratio([work], [path]), waits]
-    return table(["Orders", "Work", "Critical path", "Ratio", "The longest waits"], [row])
-
-
 def downloads() -> str:
     """The input and the scratch data are on an S3 server, and the job runs on a local Ray."""
+    return table(["Orders", "Input", "Downloaded", "Ratio"], map(_downloads_for, (_SMALL_SHOP, _LARGE_SHOP)))
+
+
+def _downloads_for(shop: Shop) -> list[str]:
     with tempfile.TemporaryDirectory() as folder, counting_s3("bucket") as traffic:
-        job = _shop_job(folder, _SMALL_SHOP)
+        job = shop_job(folder, shop)
         size = 0
         for settings in job["graph"]["tables"].values():
             for file in (Path(folder) / settings["path"]).glob("*.parquet"):
@@ -127,14 +116,13 @@ def downloads() -> str:
                 size += file.stat().st_size
             settings["path"] = f"s3://bucket/{settings['path']}"
         run_job(Path(folder), job | {"scratch": "s3://bucket/scratch", "resources": {"executor": "ray", "actors": 2}})
-    row = [f"{size / 1e6:.0f} MB", f"{traffic.downloaded / 1e6:.0f} MB", ratio([traffic.downloaded], [size])]
-    return table(["Input", "Downloaded", "Ratio"], [row])
+    sizes = (f"{each / 1e6:,.0f} MB" for each in (size, traffic.downloaded))
+    return [f"{ORDERS_PER_CUSTOMER * shop.customers / 1e6:.2g}M", *sizes, ratio([traffic.downloaded], [size])]
 
 
 SECTIONS = {
     "against_a_script": against_a_script,
     "wide_database": wide_database,
-    "critical_path": critical_path,
     "downloads": downloads,
 }
 

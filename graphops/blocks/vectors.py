@@ -39,6 +39,7 @@ from graphops.tables.dataset import Dataset
 from graphops.tables.features import Column, Feature, features_in, with_features
 from graphops.tables.flatten import edge_ends
 from graphops.tables.joins import ORDER, Piece, Rows, matches, stored_rows, whole
+from graphops.tables.rows import EntitySample
 from graphops.tables.scan import DETAIL, ID, TIME, times_of
 from graphops.tasks.base import Task
 from graphops.tasks.sample import PROBE, ROLE, TO_TRAIN
@@ -50,6 +51,7 @@ _FEATURE = Feature(None, (GROUP,), "embedding", is_dated=True)
 _FULL = Candidate("vectors", dim=64, weights="mean", epsilon=-0.7, layers=(8, 32))
 _TRIAL = replace(_FULL, dim=24)
 _TRIAL_EDGES = 2_000_000  # the most edges in the trial; a judgement
+_TRIAL_QUESTIONS = 12_000  # about the most questions on which the trial is judged; a judgement
 _DATES = 5  # the dates on which the graph is embedded, over the span of the questions; a judgement
 _ALWAYS = -1e30  # the time of an edge that has none
 
@@ -79,17 +81,16 @@ class Vectors(Block):
         (times,) = yield from joins.each(Rows((cutoffs,), 0), _times_to_learn)
         if not times:
             return None
-        first = times[0]
-        trial_date = times[1]
+        first, trial_date, later_questions = times
         last = context.questions.until
         total = sum(dataset.tables[name].seen for name, *_ in edge_ends(dataset, context.of))
         edges, earliest = yield from _write_edges(context, min(_TRIAL_EDGES / max(total, 1), 1), trial_date)
         if earliest > trial_date:
             return None
-        vectors = yield from _propagate(context, GraphSource(edges), _TRIAL)
-        tried = yield from joins.join(
-            labelled.where(pc.field(TIME) >= trial_date), ID, vectors, ID, partial(_look_up, np.array([trial_date]), 0)
-        )
+        judged_on = EntitySample(context.of, min(_TRIAL_QUESTIONS / later_questions, 1))
+        vectors = yield from _propagate(context, GraphSource(edges), _TRIAL, judged_on)
+        labelled = judged_on.among(labelled.where(pc.field(TIME) >= trial_date), ID)
+        tried = yield from joins.join(labelled, ID, vectors, ID, partial(_look_up, np.array([trial_date]), 0))
         judge = partial(judge_paths, paths=[_FEATURE.path], columns=target.columns, seed=context.workspace.seed)
         (judged,) = yield from joins.run([partial(judge, sample=(yield from joins.gather(tried)))])
         return {"last": last, "step": (last - first) / _DATES * (1 + 1e-9)} if judged.info else None
@@ -103,7 +104,7 @@ class Vectors(Block):
         for number, date in enumerate(dates.tolist()):
             if earliest <= date:
                 source = GraphSource(edges, columns=Columns(time="time"), as_of=date)
-                vectors = yield from _propagate(context, source, _FULL)
+                vectors = yield from _propagate(context, source, _FULL, EntitySample(context.of, 1))
                 rows = yield from joins.join(rows, ID, vectors, ID, partial(_look_up, dates, number))
         return rows
 
@@ -113,9 +114,12 @@ def _cutoffs_to_learn(rows: pa.Table) -> pa.Table:
 
 
 def _times_to_learn(writer: BundleWriter, piece: Piece) -> list[float]:
-    """Return the earliest cutoff of the training questions, and one that most of them come after."""
+    """Return the earliest cutoff of the training questions, one that most of them come after, and how many do."""
     times = times_of(whole(piece))
-    return np.quantile(times, [0, 0.4], method="lower").tolist() if len(times) else []
+    if not len(times):
+        return []
+    first, later = np.quantile(times, [0, 0.4], method="lower").tolist()
+    return [first, later, int((times >= later).sum())]
 
 
 def _dates_needed(writer: BundleWriter, piece: Piece, last: float, step: float) -> list[float]:
@@ -174,13 +178,14 @@ def _write_part(
         parts.append(edges.filter(is_drawn & (sources != targets) & (times_of(rows) <= until)))
     if not len(edges := pa.concat_tables(parts)):
         return None
+    encoding = {"compression": "none", "use_dictionary": False} if folder.is_local else {"compression": "zstd"}
     with (folder / f"{writer.attempt}.parquet").create() as sink:
-        pq.write_table(edges, sink, compression="none", use_dictionary=False)
+        pq.write_table(edges, sink, **encoding)
     return f"{writer.attempt}.parquet", pc.min(edges["time"]).as_py()
 
 
-def _propagate(context: BlockContext, source: GraphSource, candidate: Candidate) -> Plan[Rows]:
-    """Return the entities' vectors in that graph. They are made on the actors, as any embedding is."""
+def _propagate(context: BlockContext, source: GraphSource, candidate: Candidate, entities: EntitySample) -> Plan[Rows]:
+    """Return those entities' vectors in that graph. They are made on the actors, as any embedding is."""
     workspace = replace(context.workspace, kept=None)
     joins = context.tables.joins
     inputs = inspect_graph(source)
@@ -193,14 +198,17 @@ def _propagate(context: BlockContext, source: GraphSource, candidate: Candidate)
     found = yield from evaluator.evaluate(exprs, [ALL_ROWS])
     results = [found[expr] for expr in exprs]
     reading = (
-        partial(_entity_vectors, context=evaluator.context, results=results, shard=i) for i in range(graph.shards)
+        partial(_entity_vectors, context=evaluator.context, results=results, entities=entities, shard=i)
+        for i in range(graph.shards)
     )
     receipts = yield from joins.run(reading, on_actor=True)
     yield from evaluator.retain([])
-    return stored_rows(receipts, 4 * sum(each.width for each in results) * graph.nodes)
+    return stored_rows(receipts, 4 * sum(each.width for each in results) * int(graph.nodes * entities.share))
 
 
-def _entity_vectors(writer: BundleWriter, context: Context, results: list[Embedded], shard: int) -> int:
+def _entity_vectors(
+    writer: BundleWriter, context: Context, results: list[Embedded], entities: EntitySample, shard: int
+) -> int:
     """Write one shard's entity vectors, centred on their mean.
 
     The mean is all that deep layers leave of a large graph, and it moves from date to date.
@@ -212,7 +220,7 @@ def _entity_vectors(writer: BundleWriter, context: Context, results: list[Embedd
     ids = graph.stored_ids(shard).to_numpy()
     start = graph.starts[shard]
     for rows in list(blocks(0, len(ids), block_rows(len(results) * results[0].read_width))) or [slice(0, 0)]:
-        is_entity = ids[rows] & 1 == 1
+        is_entity = (ids[rows] & 1 == 1) & entities.contains(ids[rows])
         nodes = slice(start + rows.start, start + rows.stop)
         depths = [
             unit_rows(on_host(read(nodes).values - centre)[is_entity])

@@ -21,6 +21,7 @@ from graphops.outputs.parts import Part, part_units, write_part, write_parts
 from graphops.partition.stored import StoredGraph
 from graphops.predict.saved_rows import vector_fields, vector_values
 from graphops.runtime.bundle import BundleRef, BundleWriter
+from graphops.runtime.gpu_turns import gpu_released
 from graphops.runtime.units import Plan, refs, run_units
 from graphops.sampling.base import ALL_ROWS
 from graphops.sampling.plan import Context
@@ -110,20 +111,20 @@ def _write(
         for rows, vectors in streamed_to_host(computed):
             shard_rows = slice(rows.start - first, rows.stop - first)
             columns = graph.id_columns(ids[shard_rows])
-            if must_be_non_zero and len(vectors) >= _MIN_CHECKED_WIDTH:
-                _require_non_zero(vectors, columns["id"])
-            if is_watched:
-                add_summaries(writer, graph, rows, vectors)
-            if model_rows:
-                model_rows.add(
-                    keys[shard_rows],
-                    vector_values(vectors) | {"degree": degrees[shard_rows], "side": sides[shard_rows]},
-                )
+            with gpu_released():
+                if must_be_non_zero and len(vectors) >= _MIN_CHECKED_WIDTH:
+                    _require_non_zero(vectors, columns["id"])
+                if is_watched:
+                    add_summaries(writer, graph, rows, vectors)
+                if model_rows:
+                    node_values = {"degree": degrees[shard_rows], "side": sides[shard_rows]}
+                    model_rows.add(keys[shard_rows], vector_values(vectors) | node_values)
             yield pa.table(columns | {"embedding": as_lists(vectors)}, metadata={"similarity": similarity})
 
     written = write_part(writer, shard, part, tables=tables, staging=staging)
     if model_rows:
-        written["beside"] = model_rows.close()
+        with gpu_released():
+            written["beside"] = model_rows.close()
     return written
 
 

@@ -31,6 +31,7 @@ _ALIGNMENT = 64  # sections start on a cache line, so that memory-mapped arrays 
 _HASH_CHUNK_BYTES = 1 << 19
 _LARGE_CELLS_BYTES = 1 << 18  # From this size on, cells are memory-mapped or cached. It is a judgement.
 _SMALL_ARRAY_BYTES = 1 << 20  # A larger remote array is usually read once, so it is not cached. It is a judgement.
+_SMALL_BUNDLE_BYTES = 1 << 19  # A remote bundle up to this size is downloaded whole. It is a judgement.
 _CELL_ENTRY = np.dtype([("at", "<u8"), ("size", "<u8"), ("checksum", "<u8")])  # one row of the cells' offset table
 
 
@@ -197,8 +198,11 @@ def _read(ref: BundleRef, at: int, size: int) -> pa.Buffer:
 
 def _read_cached(ref: BundleRef, at: int, size: int) -> pa.Buffer:
     """Read a range that several steps may want, such as a table or a model. A remote one is cached."""
-    fetch = partial(_read, ref, at, size)
-    return fetch() if ref.location.is_local else cached_range(ref, at, size, fetch)
+    if ref.location.is_local:
+        return _read(ref, at, size)
+    if ref.size <= _SMALL_BUNDLE_BYTES:  # A model has a hundred small arrays, and each read is a request.
+        return cached_range(ref, 0, ref.size, partial(_read, ref, 0, ref.size)).slice(at, size)
+    return cached_range(ref, at, size, partial(_read, ref, at, size))
 
 
 def _read_range(file: pa.NativeFile, ref: BundleRef, at: int, size: int) -> pa.Buffer:

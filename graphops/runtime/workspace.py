@@ -15,7 +15,7 @@ from graphops.runtime.recipe import FittedModel
 from graphops.runtime.units import PROCESS_BYTES
 
 # Part of every stage's name. Raise it when stored data or an algorithm changes, and old scratch data is ignored.
-SCRATCH_VERSION = 11
+SCRATCH_VERSION = 12
 
 
 def stage_folder(scratch: Location, kind: str, *inputs: Any) -> Location:

@@ -38,9 +38,12 @@ class EntitySample:
         """Return the rows whose `key` is in the sample."""
         return replace(rows.map(partial(self._keep_sampled, key)), size=int(rows.size * self.share))
 
+    def contains(self, keys: np.ndarray) -> np.ndarray:
+        """Return whether each of the hashed keys is in the sample."""
+        return keys & (_DRAW_STEPS - 1) < math.ceil(self.share * _DRAW_STEPS)
+
     def _keep_sampled(self, key: str, rows: pa.Table) -> pa.Table:
-        keys = rows[key].fill_null(0).to_numpy().view(np.uint64)
-        return rows.filter(keys & np.uint64(_DRAW_STEPS - 1) < math.ceil(self.share * _DRAW_STEPS))
+        return rows.filter(self.contains(rows[key].fill_null(0).to_numpy()))
 
 
 @dataclass(frozen=True)

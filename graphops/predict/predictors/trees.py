@@ -17,7 +17,7 @@ _MAX_TARGET_COLUMNS = 20  # a judgement that bounds the time, since each class o
 # The most boosting rounds, and the rounds without improvement before stopping. Both are judgements.
 _ROUNDS = 600
 _PATIENCE = 20
-_MANY_ROWS = 8000  # From about this many rows, predicting with `TreeTables` repays its setup.
+_MANY_ROWS = 2000  # From about this many rows, predicting with `TreeTables` repays its setup.
 _MANY_LABELS = 20_000  # with this many labels, noise matters less and the learning rate can be higher; a judgement
 _MANY_LABELS_LEARNING_RATE = 0.1
 # On a graph, trees are seldom the strongest predictor. On the training folds of ten graphs, larger steps for them and
