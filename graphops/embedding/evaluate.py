@@ -33,6 +33,7 @@ from graphops.sampling.base import ALL_ROWS, Calibration
 from graphops.sampling.plan import Context
 
 _SMALL_GRAPH_NODES = 1 << 16  # above this, picking a group out of all rows reads too much; a judgement
+_NODES_FOR_EACH_SAMPLED = 8  # Samples are stored beside all rows only if they add at most an eighth; a judgement.
 _CHEAP_LAYERS = 3  # up to this depth, recomputing a layer is judged cheaper than storing all its rows
 
 
@@ -189,20 +190,23 @@ class Evaluator:
     def _request_all_rows_if_cheaper(
         self, propagation: Propagation, depths: dict[int, Sequence[str]], later: Sequence[Layer], *, saved: bool
     ) -> None:
-        """Request all rows in place of the sampled groups where that saves work later, by changing `depths`."""
+        """Request all rows of a layer where that saves work later, by changing `depths`."""
         graph = self.context.graph
         samples = self.context.samples
         deepest = max(depths)
         is_continued = any(layer.propagation == propagation and layer.depth > deepest for layer in later)
         size = value_bytes(propagation.precision) * graph.nodes * propagation.input.width * len(depths)
         for depth, groups in depths.items():
-            sampled_rows = sum(map(samples.size, groups))
+            sampled = [group for group in groups if group != ALL_ROWS]
+            sampled_rows = sum(map(samples.size, sampled))
             samples_cover_graph = graph.shards == 1 and graph.nodes <= min(sampled_rows, _SMALL_GRAPH_NODES)
             is_costly_to_redo = saved and depth > _CHEAP_LAYERS and (bool(later) or self._residency.fits(size))
             if groups and (
                 ALL_ROWS in groups or samples_cover_graph or is_costly_to_redo or (is_continued and depth == deepest)
             ):
-                depths[depth] = [ALL_ROWS]
+                # Picking a sample out of all rows reads every tile, so a large graph stores the samples as well.
+                is_large = graph.nodes > max(_SMALL_GRAPH_NODES, _NODES_FOR_EACH_SAMPLED * sampled_rows)
+                depths[depth] = [ALL_ROWS, *(sampled if is_large else ())]
         if is_continued and depths[deepest] and not propagation.mixes_columns:
             self._resumable.add(Layer(propagation, deepest))
 
@@ -270,7 +274,7 @@ class Evaluator:
         if not any(columns.groups.values()):
             return ()
         context = columns.context
-        is_sampled = any(ALL_ROWS not in groups for groups in columns.groups.values())
+        is_sampled = any(group != ALL_ROWS for groups in columns.groups.values() for group in groups)
         folder = context.workspace.folder(
             "embed", context.graph, propagation, columns.groups, context.samples if is_sampled else None
         )
