@@ -4,9 +4,8 @@ A timed question is an entity at a cutoff. The checks read a sample of them with
 feature on an `Origin`: the user's column, or whole table, that it is made from. Every feature from it is dropped.
 """
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
-from functools import partial
 
 from graphops.errors import InputError
 from graphops.leaks.collider import effects_of_events
@@ -48,12 +47,14 @@ class LeakageChecks:
         of: The name of the entity table.
         vouched: The columns of the label table that the job declares to be known at the cutoff.
         window: How the labels were computed from events, or None if the user supplied them.
+        narrowed: The columns by which the open questions alone were chosen. Their values are bound to differ there.
     """
 
     dataset: Dataset
     of: str
     vouched: frozenset[str]
     window: Window | None
+    narrowed: frozenset[Origin] = frozenset()
 
     def find_leaks(self, sample: QuestionSample, probes: QuestionSample) -> dict[str, str]:
         """Return the user's columns to drop, each with the evidence against it.
@@ -91,7 +92,11 @@ class LeakageChecks:
             _refuse_unsettled_labels([finding for finding in found if finding.origin in label_columns])
         _refuse_unchecked_columns(evidence)
         is_same_population = window is not None and window.statistic in ("count", "sum", "distinct")
-        compare_with_open = partial(shifts_on_open_questions, is_same_population=is_same_population)
+
+        def compare_with_open(evidence: Evidence) -> Iterator[Finding]:
+            shifts = shifts_on_open_questions(evidence, is_same_population=is_same_population)
+            return (finding for finding in shifts if finding.origin not in self.narrowed)
+
         # The target column is what is being predicted, so a shift in its level is a real change rather than a leak.
         target = Origin(*window.column) if window else None
         for check in (

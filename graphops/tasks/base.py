@@ -18,6 +18,7 @@ from graphops.io.location import Location
 from graphops.io.vectors import as_lists
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset, LinkedTable
+from graphops.tables.features import Origin
 from graphops.tables.joins import Rows
 from graphops.tables.rows import Tables
 from graphops.tables.timeline import Timeline
@@ -96,6 +97,7 @@ class Questions:
     window: Window | None = None  # How the labels are computed from events, if they are.
     own: LinkedTable | None = None  # The feature columns that come with the questions themselves.
     vouched: frozenset[str] = frozenset()  # The columns of `own` that the job declares to be known at the cutoff.
+    narrowed: frozenset[Origin] = frozenset()  # The columns by which the open questions alone were chosen.
     dataset: Dataset | None = None  # The tables without the columns that the task hides, if it hides any.
     left_out: Mapping[str, str] = field(default_factory=dict)  # The reason for hiding each of those columns.
     state: Mapping[str, Any] = field(default_factory=dict)  # What the task learned, as JSON to save with the model.

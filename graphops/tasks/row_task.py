@@ -29,6 +29,7 @@ from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.clocks import Clock, find_clock, on_one_clock
 from graphops.tables.dataset import Dataset, LinkedTable
+from graphops.tables.features import Origin
 from graphops.tables.flatten import as_of_moment
 from graphops.tables.inspection import KIND_ROWS
 from graphops.tables.joins import Piece, Rows, extended
@@ -198,8 +199,11 @@ class RowTask(Task):
             classes = labelling.target.columns if labelling.target.kind == "classes" else None
             young = rows.map(examples.young)
             questions = yield from only_still_open(tables, self.of, questions, young, timing.ages.values, classes)
+        narrowed = frozenset[Origin]()
         if only := self.question.only:
-            questions, changes = yield from among_chosen_rows(tables, self.of, only, rows, questions, columns["hidden"])
+            questions, changes, narrowed = yield from among_chosen_rows(
+                tables, self.of, only, rows, questions, columns["hidden"]
+            )
             warnings += changes
         questions = yield from joins.store(questions.map(methodcaller("drop_columns", AGE)))
         past, open_rows, fallbacks = np.sum((yield from joins.each(questions, _count)), axis=0).tolist()
@@ -229,6 +233,7 @@ class RowTask(Task):
             },
             outcomes=None if cutoff.is_timeless else rows.map(examples.outcomes),
             is_backtest=self.question.age is not None,
+            narrowed=narrowed,
         )
 
     def _read(self, tables: Tables, labelling: Labelling, columns: ColumnRoles) -> Plan[Rows]:
@@ -291,6 +296,7 @@ class RowTask(Task):
                 f"no past row of {self.of!r} can be learnt from. It must be {words.length(cutoff.horizon)} old on "
                 f"{words.moment(cutoff.at)} to have settled, and have been open at the age that is asked about. "
                 "Give more history, or check question.known, question.settles and question.age"
+                + (". It must also meet question.only" if self.question.only else "")
             )
 
     def _warnings(self, timing: _Timing, fallback_share: float, *, is_saved: bool) -> list[str]:

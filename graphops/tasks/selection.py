@@ -9,6 +9,7 @@ window questions, and this file for row questions.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from graphops.io.tables import Batch
 from graphops.runtime.bundle import BundleWriter
 from graphops.runtime.units import Plan
 from graphops.tables.dataset import Dataset
+from graphops.tables.features import Origin
 from graphops.tables.joins import ORDER, Piece, Rows, extended, stacked, whole
 from graphops.tables.rows import EntitySample, Tables
 from graphops.tables.scan import ID, TIME, key_of
@@ -132,10 +134,34 @@ def chosen_if_open(rows: pa.Table) -> pa.Table:
     return rows.filter(pc.or_(rows[IS_CHOSEN], pc.invert(rows[IS_OUTPUT]))).drop_columns(IS_CHOSEN)
 
 
+class ChosenRows(NamedTuple):
+    """The questions that remain after `only`.
+
+    Attributes:
+        questions: The past and the open questions.
+        warnings: Says so, if the filter chose among the open questions alone.
+        narrowed: The columns whose range it narrowed on the open questions alone, although they do not seem to change.
+    """
+
+    questions: Rows
+    warnings: list[str]
+    narrowed: frozenset[Origin] = frozenset()
+
+
+class _Comparison(TypedDict):
+    """The shares of the newest rows, and of the older half, that meet a filter."""
+
+    newest: float
+    older: float
+
+
 def among_chosen_rows(
     tables: Tables, of: str, sql: str, rows: Rows, questions: Rows, hidden: Collection[str]
-) -> Plan[tuple[Rows, list[str]]]:
-    """Apply `only` to the questions about a table's rows, and return them with any warning.
+) -> Plan[ChosenRows]:
+    """Apply `only` to the questions about a table's rows.
+
+    A filter that treats all older rows alike, as `due_on >= '2026-12-31'` does, goes by the rows' age. That is no sign
+    that its columns change, but it is no use for choosing past rows either.
 
     Args:
         tables: The data set.
@@ -150,38 +176,40 @@ def among_chosen_rows(
     selection = EntityFilter.on(dataset, of, sql)
     columns = selection.changing_columns(dataset)
     late = {(of, dataset.tables[of].files[0].column(column)) for column in hidden}
-    warning = None
+    questions = yield from selection.marked(tables, questions)
+    changing = ChosenRows(
+        questions.map(chosen_if_open), [changes_over_time(columns, _ALL_PAST_ROWS)] if columns else []
+    )
     if not late.isdisjoint(columns):
-        warning = changes_over_time(columns, _ALL_PAST_ROWS)
-    elif columns:
+        return changing
+    shares = None
+    if columns or sum((yield from joins.each(questions, _count_chosen_past))) < _LEAST_ENTITIES:
         drawn = EntitySample(of, min(SAMPLED_ENTITIES / dataset.tables[of].rows, 1)).among(rows, ID)
         sample = yield from joins.gather((yield from selection.marked(tables, drawn)))
-        warning = (yield from joins.run([partial(_compare_new_rows, sample=sample, columns=columns)]))[0].info
-    questions = yield from selection.marked(tables, questions)
-    if warning:
-        return questions.map(chosen_if_open), [warning]
-    return questions.map(_keep_chosen), []
+        shares = (yield from joins.run([partial(_compare_new_rows, sample=sample)]))[0].info
+    if shares and min(shares["older"], 1 - shares["older"]) <= _HARDLY_ANY:
+        warning = (
+            f"question.only goes by how recent a row is: it holds for {shares['newest']:.0%} of the newest rows, and "
+            f"for {shares['older']:.0%} of the older half. So it chooses only the rows that get predictions. The model "
+            f"is fitted and scored on {_ALL_PAST_ROWS}"
+        )
+        return ChosenRows(changing.questions, [warning], frozenset(Origin(*each) for each in columns))
+    return changing if shares and columns else ChosenRows(questions.map(_keep_chosen), [])
 
 
-def _compare_new_rows(writer: BundleWriter, sample: Piece, columns: Sequence[tuple[str, str]]) -> str | None:
-    """Return a warning if the newest rows meet the filter far more or far less often than the older half does.
+def _count_chosen_past(writer: BundleWriter, piece: Piece) -> int:
+    return sum(int((rows[IS_CHOSEN].to_numpy() & ~rows[IS_OUTPUT].to_numpy()).sum()) for rows in piece())
 
-    A filter that treats all older rows alike, as `due_on >= '2026-12-31'` does, goes by the rows' age. That is no sign
-    that its columns change, but it is no use for choosing past rows either.
-    """
+
+def _compare_new_rows(writer: BundleWriter, sample: Piece) -> _Comparison | None:
+    """Compare the newest rows with the older half. Return None unless they meet the filter far more or less often."""
     rows = whole(sample).sort_by([(TIME, "descending"), (ID, "ascending")])
     flags = rows[IS_CHOSEN].to_numpy()
     newest = flags[: int(_NEWEST_SHARE * len(flags))]
     older = flags[len(flags) // 2 :]
-    if not (has_become_rare(newest, older) or has_become_rare(~newest, ~older)):
-        return None
-    if min(older.mean(), 1 - older.mean()) > _HARDLY_ANY:
-        return changes_over_time(columns, _ALL_PAST_ROWS)
-    return (
-        f"question.only goes by how recent a row is: it holds for {newest.mean():.0%} of the newest rows, and for "
-        f"{older.mean():.0%} of the older half. So it chooses only the rows that get predictions. The model is fitted "
-        f"and scored on {_ALL_PAST_ROWS}"
-    )
+    if has_become_rare(newest, older) or has_become_rare(~newest, ~older):
+        return _Comparison(newest=float(newest.mean()), older=float(older.mean()))
+    return None
 
 
 def _keep_chosen(rows: pa.Table) -> pa.Table:

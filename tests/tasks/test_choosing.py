@@ -148,14 +148,17 @@ def test_only_and_above_in_a_question_about_rows():
     assert len(ask(tables, "invoices", only="status = 'open'", **question).backtest) > len(past)
 
 
-def test_a_choice_of_recent_rows_is_not_said_to_change():
-    tables, _ = books(1500)
+@pytest.mark.parametrize("fixed", [[], ["due_at"]])
+def test_a_choice_of_recent_rows_is_not_taken_for_a_change_or_a_leak(fixed):
+    tables, _ = books(4000)
     invoices = tables["invoices"].assign(due_at=lambda rows: rows.issued_at + pd.Timedelta("30D"))
     tables["invoices"] = invoices
     only = f"due_at >= '{invoices.issued_at.max():%Y-%m-%d}'"
-    answer = ask(tables, "invoices", outcome="paid_at > due_at", known="paid_at", only=only, **QUICK)
+    question = {"outcome": "paid_at > due_at", "known": "paid_at", "only": only}
+    answer = ask(tables, "invoices", **question, graph={"tables": {"invoices": {"fixed": fixed}}}, **QUICK)
     warnings = " ".join(answer.metrics["graph"]["warnings"])
     assert "goes by how recent a row is" in warnings and "seems to change" not in warnings
+    assert list(answer.metrics["question"]["left_out"]) == ["invoices.status"]
     assert set(answer.predictions["id"].to_pylist()) == set(invoices.query(f"{only} and paid_at.isna()").invoice_id)
 
 

@@ -72,7 +72,9 @@ class ValueTask(TimedTask[QuestionFeatures]):
     @property
     def _guard(self) -> LeakageChecks:
         questions = self.context.questions
-        return LeakageChecks(self.context.tables.dataset, self.context.of, questions.vouched, questions.window)
+        return LeakageChecks(
+            self.context.tables.dataset, self.context.of, questions.vouched, questions.window, questions.narrowed
+        )
 
     def find_leaks(self) -> Plan[dict[str, str]]:
         check = partial(_find_leaks, self._guard, self.sample, self.probes)
