@@ -33,7 +33,7 @@ QUESTION_COLUMNS = "labels"  # the name under which a label table's other column
 KIND_ROWS = 4096  # the number of rows in each batch from which a column's kind is decided
 # This matches the names of identifiers, such as `store_id`, `zip`, `storeNo` and `phone_number`.
 _NAMES_A_THING = re.compile(
-    r"(?i:^|[\W_])(?i:id|key|code|zip|zipcode|postcode|sku|no)$|[a-z](Id|ID|Key|Code|No)$"
+    r"(?i:^|[\W_])(?i:id|key|code|zip|zipcode|postcode|sku|no)$|[a-z](Id|ID|Key|Code|No)$|#$"
     r"|(?i:(phone|\bfax|\btel|^mobile|^ssn|^iban)$|(phone|fax|mobile|account|card|serial|tracking)[\W_]?(number|num|nr)$)"
 )
 

@@ -1,8 +1,13 @@
-"""Whole jobs on workbooks, and on folders that hold more than tables."""
+"""Whole jobs on workbooks, on folders that hold more than tables, and on columns with awkward names."""
 
 import pandas as pd
+import pytest
 
+from graphops import InputError
+from graphops.io.location import Location
 from graphops_workflows import ask
+from graphops_workflows.job.preflight import prepare
+from graphops_workflows.jobfile import load_job
 from support import steady_shop, write_tables
 
 SHOP = steady_shop(60, days=150)
@@ -35,3 +40,27 @@ def test_a_file_for_each_month_gives_the_answer_of_the_whole_table(tmp_path):
     months = {f"orders_{month}": rows for month, rows in orders.groupby(orders.placed_at.dt.to_period("M"))}
     answer = ask(write_tables(tmp_path / "shop", {"customers": SHOP["customers"]} | months), **QUESTION)
     assert answer.predictions.sort_by("id") == ask(SHOP | {"orders": orders}, **QUESTION).predictions.sort_by("id")
+
+
+def shop_with_receipts(folder):
+    tables = steady_shop(100)
+    tables["orders"].insert(0, "Receipt #", range(len(tables["orders"])))
+    return {
+        "graph": {"tables": str(write_tables(folder, tables))},
+        "question": {"for_each": "customers", "none": "orders", "within": "30d"},
+    }
+
+
+@pytest.mark.parametrize("overrides", [[], ["graph.tables.orders.id=Receipt #"]], ids=["found", "stated"])
+def test_a_column_that_ends_in_a_hash_sign_is_a_key(tmp_path, overrides):
+    job = load_job(shop_with_receipts(tmp_path), overrides=overrides)
+    assert prepare(job, Location.of(tmp_path / "scratch")).linked.dataset.tables["orders"].id == ("Receipt #",)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"id": "prize"}, {"time": "prize"}, {"links": {"prize": "customers"}}, {"kinds": {"prize": "number"}}]
+)
+def test_a_mistyped_column_is_named_with_the_nearest_one(tmp_path, setting):
+    job = load_job(shop_with_receipts(tmp_path), overrides={"graph.tables.orders": setting})
+    with pytest.raises(InputError, match=r"orders has no column 'prize'\. Did you mean 'price'"):
+        prepare(job, Location.of(tmp_path / "scratch"))

@@ -221,6 +221,8 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (key.strip() and equals):
         raise InputError(f"--set takes KEY=VALUE, such as resources.shards=8, and got {text!r}")
+    if "#" in value and not value.lstrip().startswith(("'", '"', "[", "{")):
+        return key.strip(), value.strip()  # YAML would cut the text short, as if the rest were a comment.
     return key.strip(), _parse(value, f"--set {key}")
 
 

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from graphops.errors import InputError
+from graphops.errors import InputError, did_you_mean
 from graphops.io.databases import StoredTable
-from graphops.io.settings import GraphSource, TableSource
+from graphops.io.settings import ROW_NUMBER, GraphSource, TableSource
 from graphops.tables.clocks import Clock, on_one_clock
 from graphops.tables.dataset import MAX_TABLES, Key
 from graphops.tables.finding.candidates import Resolution, RoleCandidate, resolve
@@ -76,6 +76,12 @@ class Finder:
             raise InputError(f"graph.tables.{name}.path is required, unless graph.database has that table")
         stated = [*key_of_setting(given.id), *given.links, str(given.time), "id"]
         files = table_files(f"graph.tables.{name}", given.path, self.source, stated, [])
+        columns = [column for key in (given.id, *given.links) for column in key_of_setting(key, files[0])]
+        for column in (*columns, *([given.time] if isinstance(given.time, str) else ()), *given.kinds):
+            if column != ROW_NUMBER and files[0].column(column) is None:
+                raise InputError(
+                    f"graph.tables.{name} has no column {column!r}. {did_you_mean(column, files[0].types)}"
+                )
         return TableSample(name, files, self.source.text, is_excerpt=self._declared(name).is_sample)
 
     def _declared(self, name: str) -> StoredTable:

@@ -26,7 +26,7 @@ class Match(IntEnum):
 @lru_cache(maxsize=4096)
 def words_of(name: str) -> tuple[str, ...]:
     """Split a name in snake case, camel case or plain words into lower-case words."""
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name)
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", re.sub(r"#\s*$", " no", name))  # `Order #` is an order's number.
     return tuple(word.casefold() for word in re.findall(r"[^\W_]+", spaced))
 
 
