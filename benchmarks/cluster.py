@@ -5,6 +5,7 @@ EDGES and ORDERS in the environment set smaller sizes than 100M.
 
 import functools
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,8 +37,8 @@ _work = tempfile.TemporaryDirectory(prefix="graphops-benchmark-")
 
 
 @functools.cache
-def _jobs() -> dict[str, tuple[Path, dict[str, Any]]]:
-    """Generate the data, and return the folder and the job of each row."""
+def _jobs() -> dict[str, dict[str, Any]]:
+    """Generate the data, and return the job of each row."""
     graph = Path(_work.name, "graph")
     shop = Path(_work.name, "shop")
     generate(BlockModel(2 * _EDGES // _DEGREE, _DEGREE, 7, 0.8), Location.of(graph))
@@ -45,8 +46,8 @@ def _jobs() -> dict[str, tuple[Path, dict[str, Any]]]:
     for settings in question["graph"]["tables"].values():
         settings["path"] = str(shop / settings["path"])
     return {
-        f"The default job on {_EDGES / 1e6:.0f}M edges": (graph, {"graph": files_of(graph)}),
-        f"Churn from {_ORDERS / 1e6:.0f}M orders": (shop, question),
+        f"The default job on {_EDGES / 1e6:.0f}M edges": {"graph": files_of(graph)},
+        f"Churn from {_ORDERS / 1e6:.0f}M orders": question,
     }
 
 
@@ -60,7 +61,7 @@ def _one_unit_at_a_time(resources: Resources, *_: Any) -> Iterator[Executor]:
 def critical_path() -> str:
     """Each job is planned for a cluster, but its units run one at a time so that none slows another."""
     rows = []
-    for title, (_, job) in _jobs().items():
+    for title, job in _jobs().items():
         resources = {"executor": "ray", "actors": _PLANNED_WORKERS, "address": "127.0.0.1:1"}
         with tempfile.TemporaryDirectory() as out, mock.patch.object(lifecycle, "open_executor", _one_unit_at_a_time):
             timings = lifecycle.load_and_run(job | {"resources": resources}, out=out)[1]["timings"]
@@ -70,41 +71,45 @@ def critical_path() -> str:
         work = timings["work"]
         path = timings["critical_path"]
         rows.append([title, f"{work:.0f} s", f"{path:.1f} s", ratio([work], [path]), waits])
-        print(rows[-1], timings, flush=True)
+        print(timings, file=sys.stderr, flush=True)
     return table(["Job", "Work", "Critical path", "Ratio", "The longest waits"], rows)
 
 
 @contextmanager
 def _cluster(nodes: int) -> Iterator[str]:
     """Run a head without CPUs and some Ray nodes, each bound to a core of its own. Yield the head's address."""
-    cores = sorted(os.sched_getaffinity(0))
-    with (
-        tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home,
-        mock.patch.dict(os.environ, loopback_environment(Path(home))),
-    ):
-        from ray.cluster_utils import Cluster
+    from ray.cluster_utils import Cluster
 
-        cluster = Cluster(initialize_head=True, head_node_args=_NODE | {"num_cpus": 0, "memory": 0, "temp_dir": home})
-        try:
-            for core in cores[:nodes]:
-                os.sched_setaffinity(0, {core})  # The node's processes inherit it.
-                cluster.add_node(**_NODE, num_cpus=1)
-            os.sched_setaffinity(0, cores)
-            yield cluster.address
-        finally:
-            cluster.shutdown()
+    cores = sorted(os.sched_getaffinity(0))
+    cluster = Cluster(initialize_head=True, head_node_args=_NODE | {"num_cpus": 0, "memory": 0})
+    try:
+        for core in cores[:nodes]:
+            os.sched_setaffinity(0, {core})  # The node's processes inherit it.
+            cluster.add_node(**_NODE, num_cpus=1)
+        os.sched_setaffinity(0, cores)
+        yield cluster.address
+    finally:
+        cluster.shutdown()
+
+
+def _seconds_on(nodes: int, job: dict[str, Any]) -> float:
+    with _cluster(nodes) as address, tempfile.TemporaryDirectory() as work:
+        run = run_job(Path(work), job | {"resources": {"address": address, "actors": nodes}})
+    print(nodes, run.results["timings"], file=sys.stderr, flush=True)
+    return run.seconds
 
 
 def two_nodes() -> str:
     rows = []
-    for title, (folder, job) in _jobs().items():
-        times = []
-        for nodes in (1, 2):
-            with _cluster(nodes) as address, tempfile.TemporaryDirectory(dir=folder) as work:
-                run = run_job(Path(work), job | {"resources": {"address": address, "actors": nodes}})
-            times.append(run.seconds)
-            print(title, nodes, run.results["timings"], flush=True)
-        rows.append([title, *(f"{each:.0f} s" for each in times), ratio(times[:1], times[1:])])
+    # The folder's name is short because the path of a socket has a limit.
+    with (
+        tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home,
+        mock.patch.dict(os.environ, loopback_environment(Path(home)) | {"RAY_TMPDIR": home}),
+    ):
+        for title, job in _jobs().items():
+            one = _seconds_on(1, job)
+            two = _seconds_on(2, job)
+            rows.append([title, f"{one:.0f} s", f"{two:.0f} s", ratio([one], [two])])
     return table(["Job", "One node", "Two nodes", "Ratio"], rows)
 
 

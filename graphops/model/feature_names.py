@@ -40,7 +40,7 @@ _ADJECTIVES = ADJECTIVES | {TOTAL: "total", "distinct": "number of distinct"}
 _LAST_FEW = {"mean of last 4": "the last 4", "mean of last 16": "the last 16"}
 _UNADJUSTED = "unadjusted"  # the statistic of the last window's amount, which only a target with seasons has
 
-ColumnKind = Literal["number", "flag", "date", "text", "vector"]
+ColumnKind = Literal["number", "flag", "date", "schedule", "text", "vector"]
 
 
 def _count(logarithms: np.ndarray) -> np.ndarray:
@@ -197,6 +197,9 @@ class FeatureNamer:
         if feature.statistic == describe.RARE_RECENCY:
             name = f"{self._days} since {events.one('the latest')} where {quantity}"
             return ReadableFeature(name, topic, _days_from_fading)
+        if feature.window == SCHEDULED and (which := {"min": "earliest", "max": "latest"}.get(feature.statistic)):
+            name = f"days until the {which} {owner}{origin.column} in {events} (negative if past)"
+            return ReadableFeature(name, topic)
         if feature.category is not None or kind == "flag":
             condition = f"{quantity} is true" if feature.category is None else quantity
             return replace(_name_condition(feature.statistic, condition, events), topic=topic)
@@ -208,9 +211,11 @@ class FeatureNamer:
             return f"{column} is {feature.category}"
         if feature.window == SCHEDULED:
             return f"days until {column}"
-        if kind == "date" and not self.is_dated:
+        if kind == "schedule" and self.is_dated and feature.is_date:
+            return f"days past {column}"
+        if kind in ("date", "schedule") and not self.is_dated:
             return f"{column} in days from 1970"
-        if kind == "date":
+        if kind in ("date", "schedule"):
             return f"days since {column}" if feature.is_date else f"age of {column} in days"
         return f"text of {column}" if kind == "text" else column
 
@@ -270,7 +275,7 @@ class FeatureNamer:
             days = target.length.usual_length / (DAY if self.is_dated else 1)
             return ReadableFeature(self._time_since(feature.window, events), in_units=lambda windows: windows * days)
         if feature.path == (recent.PACE,) and feature.statistic != "rate":
-            return ReadableFeature(f"{events} missed since the latest one at the usual rate")
+            return ReadableFeature(f"number of {events} that would usually have come since the latest one")
         statistic = COUNT if feature.path == (recent.PACE,) else target.statistic
         quantity = f"number of {events}"
         if statistic != COUNT:
@@ -356,7 +361,9 @@ def _kind_of(table: LinkedTable, column: FeatureColumn) -> ColumnKind:
     if column.kind == "time":
         file = table.files[0]
         stored = file.types.get(file.column(column.name) or "", pa.null())
-        return "number" if pa.types.is_duration(stored) or pa.types.is_time(stored) else "date"
+        if pa.types.is_duration(stored) or pa.types.is_time(stored):
+            return "number"
+        return "schedule" if column.name in table.schedules else "date"
     if column.kind == "text":
         return "text"
     if column.width > 1:

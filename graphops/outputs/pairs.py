@@ -20,7 +20,10 @@ from graphops.runtime.units import Plan, run_units, units_for
 from graphops.sampling.plan import Context
 from graphops.scoring.estimate import Estimate
 
-_BASELINE_NAMES = {untimed.BASELINE: "resource allocation", timed.BASELINE: "the pair's recency"}
+_BASELINE_NAMES = {
+    untimed.BASELINE: "a baseline of weighted common neighbours (resource allocation)",
+    timed.BASELINE: "a baseline of the pair's recency alone",
+}
 
 
 def write_pairs(context: Context, inputs: GraphInputs, table: EdgeTable, staging: Location) -> Plan[Written]:

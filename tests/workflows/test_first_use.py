@@ -101,9 +101,9 @@ def test_the_scores_of_pairs_are_stated_first(tmp_path):
     candidates = [{"name": "a", "dim": 8, "layers": 1}]
     first, second, *_ = answer(run(tmp_path / "out", graph, candidates, pairs=str(tmp_path / "pairs.parquet")))
     assert first.startswith("pairs/ has") and "1 of the pairs has an id" in first
-    assert second.startswith("As for the embeddings")
+    assert second.startswith("The job also ranked")
     only_control = answer(run(tmp_path / "control", graph, ["noise"], pairs=str(tmp_path / "pairs.parquet")))
-    assert only_control[0].startswith("pairs/ has") and "As for the embeddings" not in " ".join(only_control)
+    assert only_control[0].startswith("pairs/ has") and "The job also ranked" not in " ".join(only_control)
 
 
 def test_a_reason_from_earlier_outcomes_claims_no_rows():

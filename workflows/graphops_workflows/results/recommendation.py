@@ -69,7 +69,7 @@ def with_predictors_score(recommended: Recommended, predictions: OutputSummary) 
     The ranking's score is that of a model fitted to the current vectors, and says nothing about an older one.
     """
     sources = {
-        "on the labels that it learnt from, each by a model that did not see it": predictions.get("retested"),
+        "on its original labels, by cross-validation": predictions.get("retested"),
         "on labels that it has not seen": predictions.get("confirmed", {}).get("measured"),
         "by its own estimate": predictions.get("estimated"),
     }
