@@ -1,4 +1,7 @@
+import os
 import pickle
+import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -124,3 +127,17 @@ def test_a_programming_error_is_not_retried_and_is_called_internal(tmp_path):
         run_on_threads(tmp_path, [mistaken])
     assert len(attempts) == 1
     assert "in mistaken" in pickle.loads(pickle.dumps(raised.value)).__notes__[0]  # as it comes back from a worker
+
+
+def test_torch_is_limited_in_the_workers_without_being_imported_for_them():
+    script = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from graphops_workflows.executor.threads import on_threads
+from graphops_workflows.job.machine import local_cores
+with on_threads(2, 1), ThreadPoolExecutor(1) as pool:
+    assert "torch" not in sys.modules
+    assert pool.submit(lambda: __import__("torch").get_num_threads()).result() == 1
+assert sys.modules["torch"].get_num_threads() == local_cores()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"OMP_NUM_THREADS": "2"})

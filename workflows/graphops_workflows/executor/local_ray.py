@@ -12,11 +12,12 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from graphops_workflows.executor import janitor
+from graphops_workflows.job.machine import environment_set
 
 _OBJECT_STORE_BYTES = 100 << 20  # small, since Ray carries only descriptions of work and the data stays in files
 
@@ -37,26 +38,11 @@ def loopback_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Set environment variables within this context, and restore them afterwards."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-@contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
     """Keep this process's SIGTERM handler while Ray starts. Ray's own would exit without letting the run clean up."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        with _environment({"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}):
+        with environment_set({"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}):
             yield
     except SystemExit:  # from Ray's handlers
         if callable(handler):
@@ -84,7 +70,7 @@ def local_ray(cpus: int) -> Iterator[None]:
         environment = loopback_environment(Path(home))
         # The janitor knows Ray's processes by their HOME, which a new process title would otherwise overwrite.
         startup_environment = {"HOME": environment.pop("HOME"), "SPT_NOENV": "1"}
-        with _environment(environment):
+        with environment_set(environment):
             imported_before = "ray" in sys.modules
             import ray
             from ray._private import ray_constants
@@ -94,7 +80,7 @@ def local_ray(cpus: int) -> Iterator[None]:
             # Ray reads these switches once, on import.
             ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
             try:
-                with _environment(startup_environment), keeping_signal_handlers():
+                with environment_set(startup_environment), keeping_signal_handlers():
                     ray.init(
                         "local",
                         num_cpus=cpus,

@@ -2,6 +2,7 @@
 
 import ctypes
 import queue
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from graphops.runtime.gpu_turns import sharing_gpu
 from graphops.runtime.units import Receipt
 from graphops_workflows.executor.scheduler import Ticket
+from graphops_workflows.job.machine import environment_set, local_cores
 
 
 class _Abandoned(BaseException):
@@ -77,14 +79,27 @@ class ThreadBackend:
 @contextmanager
 def on_threads(workers: int, threads: int, *, share_a_gpu: bool = False) -> Iterator[ThreadBackend]:
     """Provide a `ThreadBackend`, with torch and BLAS limited to `threads` threads for each worker, as in an actor."""
-    import torch
-
     backend = ThreadBackend(workers, share_a_gpu=share_a_gpu)
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with threadpool_limits(threads, "blas"):
+    with _limiting_torch(threads), threadpool_limits(threads, "blas"):
+        try:
             yield backend
+        finally:
+            backend.reset()
+
+
+@contextmanager
+def _limiting_torch(threads: int) -> Iterator[None]:
+    """Limit torch's threads without importing it, which takes a second and which applying a saved model seldom needs.
+
+    If a unit imports torch, it takes the limit from the environment.
+    """
+    before = local_cores()
+    if torch := sys.modules.get("torch"):
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+    try:
+        with environment_set({"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}):
+            yield
     finally:
-        backend.reset()
-        torch.set_num_threads(before)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(before)

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -62,6 +64,21 @@ def local_memory() -> int:
     """Return the bytes of memory that this process may use, allowing for a container's limit."""
     files = [*(folder / "memory.max" for folder in _control_groups()), CONTROL_GROUPS / "memory/memory.limit_in_bytes"]
     return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(file))])
+
+
+@contextmanager
+def environment_set(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables within this context, and restore them afterwards."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def require_room(needed: int, actors: int) -> None:
