@@ -3,24 +3,24 @@
 `--graphs` is a folder with the databases `grocer-tables` and `baseball`, which `benchmarks.data` builds.
 """
 
-import resource
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import boto3
 
-from benchmarks.common import GRAPH_FOLDERS, at_hand, main, ratio, seconds, table
+from benchmarks.common import GRAPH_FOLDERS, at_hand, duration, main, ratio, seconds, table
 from benchmarks.jobs import run_job
 from benchmarks.object_store import counting_s3
+from benchmarks.release import last_release
 from graphops.io.location import Location
 from graphops.tables.shop import Shop
 from graphops_workflows.generate import generate
 
+_REPEATS = 3
 ORDERS_PER_CUSTOMER = 33
 _SMALL_SHOP = Shop(45_000)
 _LARGE_SHOP = Shop(450_000)
@@ -46,29 +46,19 @@ model.predict_proba(described(events[time].max()).drop(columns="label"))
 """
 
 
-class _Cost(NamedTuple):
-    wall: float
-    cpu: float
-
-    def __str__(self) -> str:
-        return f"{self.wall:.1f} s ({self.cpu:.1f})"
-
-
-def _cost(work: Callable[[], object]) -> _Cost:
-    """Time some work that runs in child processes."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    return _Cost(seconds(work), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-
-
 def shop_job(folder: str, shop: Shop) -> dict[str, Any]:
     generate(shop, Location.of(folder))
     return {"graph": {"tables": Shop.job()["graph"]["tables"]}, "question": _SHOP_CHURN}
 
 
 def _beside_the_script(title: str, work: Path, job: dict[str, Any], *arguments: str) -> list[object]:
-    theirs = _cost(partial(subprocess.run, [sys.executable, "-c", _SCRIPT, *arguments], check=True))
-    ours = _cost(partial(run_job, work, job))
-    return [title, ours, theirs, f"{ratio([ours.wall], [theirs.wall])} ({ours.cpu / theirs.cpu:.2f})"]
+    script = partial(subprocess.run, [sys.executable, "-c", _SCRIPT, *arguments], check=True)
+    ours: list[float] = []
+    theirs = []
+    for _ in range(_REPEATS):
+        ours.append(run_job(work, job).seconds)
+        theirs.append(seconds(script))
+    return [title, duration(ours), duration(theirs), ratio(ours, theirs)]
 
 
 def against_a_script() -> str:
@@ -86,7 +76,7 @@ def against_a_script() -> str:
             title = f"A generated shop, {ORDERS_PER_CUSTOMER * shop.customers / 1e6:.2g}M orders"
             arguments = (f"{folder}/orders", "30", "customer_id", "placed_at", "returned")
             rows.append(_beside_the_script(title, Path(folder), shop_job(folder, shop), *arguments))
-    return table(["Churn", "`ask` (CPU seconds)", "pandas and LightGBM", "Ratio"], rows)
+    return table(["Churn", "`ask`", "pandas and LightGBM", "Ratio"], rows)
 
 
 def wide_database() -> str:
@@ -94,11 +84,15 @@ def wide_database() -> str:
     for name in at_hand(["baseball"]):
         job = {"graph": {"tables": str(GRAPH_FOLDERS[0] / name)}, "question": _HOME_RUNS}
         with tempfile.TemporaryDirectory() as folder:
-            runs = []
-            cost = _cost(lambda job=job, folder=folder, runs=runs: runs.append(run_job(Path(folder), job)))
-        score = runs[0].results["outputs"]["predictions"]["scores"]["accuracy"]["value"]
-        rows.append(["Next year's home runs", cost, f"{score:.3f}"])
-    return table(["Question", "`ask` (CPU seconds)", "R²"], rows)
+            runs = [run_job(Path(folder), job, source=source) for source in (None, last_release())]
+        # The release stored R² under the name `accuracy`.
+        scores = (
+            run.results["outputs"]["predictions"]["scores"][key]
+            for run, key in zip(runs, ("r2", "accuracy"), strict=True)
+        )
+        cells = (f"{run.seconds:.1f} s, R² {score['value']:.3f}" for run, score in zip(runs, scores, strict=True))
+        rows.append(["Next year's home runs", *cells, ratio([runs[1].seconds], [runs[0].seconds])])
+    return table(["Question", "`ask`", "The last release", "Speed-up"], rows)
 
 
 def downloads() -> str:

@@ -26,7 +26,7 @@ _checkout = tempfile.TemporaryDirectory(prefix="graphops-release-")
 
 
 @cache
-def _release() -> Path:
+def last_release() -> Path:
     archive = subprocess.check_output(["git", "archive", RELEASE, "graphops", "workflows"], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(_checkout.name, filter="data")
@@ -48,7 +48,7 @@ def _predicted(name: str, source: Path | None) -> tuple[float, float]:
 def release_graphs() -> str:
     found = {}
     for name in at_hand(PUBLISHED):
-        found[name] = _predicted(name, None), _predicted(name, _release())
+        found[name] = _predicted(name, None), _predicted(name, last_release())
         print(name, found[name], file=sys.stderr, flush=True)
     scores, times = np.array(list(found.values())).T
     changes = scores[0] - scores[1]
@@ -64,7 +64,7 @@ def release_orders() -> str:
     with tempfile.TemporaryDirectory() as folder:
         generate(Shop(700_000, orders=173, months=2), Location.of(folder))
         orders = pq.ParquetDataset(f"{folder}/orders").read([]).num_rows
-        for name, source in (("Today", None), ("The last release", _release())):
+        for name, source in (("Today", None), ("The last release", last_release())):
             run = run_job(Path(folder), Shop.job() | {"predict": {"rows": 5000}}, watch=True, source=source)
             stated = run.results["outputs"]["predictions"]["scores"]["roc_auc"]["value"]
             rows.append([name, f"{run.seconds:.0f} s", gib(run.memory), gib(run.disk), f"{stated:.3f}"])

@@ -92,18 +92,22 @@ class EventHistory:
         is_known = np.isfinite(values)
         has_no_missing = is_known.all()
         sums = runs.running(values if has_no_missing else np.where(is_known, values, 0), np.add, 0)
-        counts = runs.lengths if has_no_missing else runs.running(is_known, np.add, 0)
+        running_counts = None if has_no_missing else runs.running(is_known, np.add, 0)
         values = values if has_no_missing else np.where(is_known, values, np.nan)
+
+        def count_until(bound: str) -> np.ndarray:
+            return self._bounds[bound] - self.first if running_counts is None else running_counts[self._cells[bound]]
+
         now = self._cells["now"]
         sum_now = sums[now]
-        count_now = counts[now]
+        count_now = count_until("now")
         for name in names:
             if name == "last":
                 yield PartialAggregate(self._value_back(values, 1))
             elif name in _EXTREMES:
                 yield PartialAggregate(runs.running(values, _EXTREMES[name], np.nan)[now], _EXTREMES[name])
             elif name in _LAST_FEW:
-                yield PartialAggregate(_mean(sum_now - sums[self._cells[name]], count_now - counts[self._cells[name]]))
+                yield PartialAggregate(_mean(sum_now - sums[self._cells[name]], count_now - count_until(name)))
             else:
                 yield PartialAggregate(np.stack([sum_now, count_now]) if name == "mean" else sum_now, np.add)
 
@@ -114,11 +118,11 @@ class EventHistory:
         """
         missing_code = count + 1
         ordered = codes.fill_null(missing_code).to_numpy()[self._events.order]
-        bounds = {"all": self.first} | {name: self._bounds[name] for name in names if name in _LAST_FEW}
-        at_cutoff, *earlier = self._runs.code_counts(ordered, missing_code + 1, [self.stop, *bounds.values()])
-        tallies = {name: at_cutoff - before for name, before in zip(bounds, earlier, strict=True)}
-        sums = tallies["all"][:count]
-        known_counts = tallies["all"][:missing_code].sum(axis=0)
+        # The events that a statistic reads begin with the key's first, unless it is one of `_LAST_FEW`.
+        windows = {name: name if name in _LAST_FEW else "all" for name in names if name != "last"}
+        starts = {window: self._bounds.get(window, self.first) for window in windows.values()}
+        at_cutoff, *earlier = self._runs.code_counts(ordered, missing_code + 1, [self.stop, *starts.values()])
+        tallies = {window: at_cutoff - before for window, before in zip(starts, earlier, strict=True)}
 
         def figures_of(name: str) -> list[PartialAggregate]:
             if name == "last":
@@ -126,13 +130,14 @@ class EventHistory:
                 return list(
                     map(PartialAggregate, np.where(last < missing_code, last == np.arange(count)[:, None], np.nan))
                 )
+            window = windows[name]
+            sums = np.ascontiguousarray(tallies[window][:count])
+            known_counts = self.stop - starts[window] - tallies[window][missing_code]
             if name in _EXTREMES:
                 extremes = np.where(known_counts > 0, sums > 0 if name == "max" else sums == known_counts, np.nan)
                 return [PartialAggregate(each, _EXTREMES[name]) for each in extremes]
             if name in _LAST_FEW:
-                return list(
-                    map(PartialAggregate, _mean(tallies[name][:count], tallies[name][:missing_code].sum(axis=0)))
-                )
+                return list(map(PartialAggregate, _mean(sums, known_counts)))
             return [
                 PartialAggregate(np.stack([each, known_counts]) if name == "mean" else each, np.add) for each in sums
             ]

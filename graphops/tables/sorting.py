@@ -4,7 +4,6 @@ These are the array routines behind `history.py`.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -110,28 +109,24 @@ class Runs:
         is_cut = np.zeros(starts[-1] + 1, bool)
         for some in (starts, *places):
             is_cut[some] = True
-        self._starts = starts
         self._cuts = np.flatnonzero(is_cut)  # the position at which each run begins
         self._run_at = np.cumsum(is_cut) - 1  # the run of each position
-        self._first_runs = self._run_at[starts]  # the first run of each key
-        counts = np.diff(self._first_runs)
+        first_runs = self._run_at[starts]  # the first run of each key
+        counts = np.diff(first_runs)
         widths = 1 << np.ceil(np.log2(counts + 1)).astype(np.int64)  # The first cell stands for no event yet.
         by_width = np.argsort(widths, kind="stable")
-        self._row_starts = np.zeros(len(starts), np.int64)  # the first cell of each key's row
-        self._row_starts[by_width] = np.cumsum(widths[by_width]) - widths[by_width]
-        self._run_cells = np.repeat(self._row_starts[:-1] + 1 - self._first_runs[:-1], counts) + np.arange(counts.sum())
+        row_starts = np.zeros(len(counts), np.int64)  # the first cell of each key's row
+        row_starts[by_width] = np.cumsum(widths[by_width]) - widths[by_width]
+        self._run_cells = np.repeat(row_starts + 1 - first_runs[:-1], counts) + np.arange(counts.sum())
         self._widths, keys_per_width = np.unique(widths, return_counts=True)
         self._matrix_starts = np.append(0, np.cumsum(self._widths * keys_per_width))  # the first cell of each matrix
 
     def cells(self, first: np.ndarray, places: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Return where `running` holds the total up to each position, for keys whose events begin at `first`."""
-        key_numbers = self._starts.searchsorted(first)
-        return [self._row_starts[key_numbers] + self._run_at[some] - self._first_runs[key_numbers] for some in places]
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        """The running count of events."""
-        return self._accumulate(np.diff(self._cuts), np.add, 0)
+        first_runs = self._run_at[first]
+        # A key's row has one cell for no events, and then one for each run. The 1 serves a table without events.
+        offsets = np.append(self._run_cells, 1)[first_runs] - 1 - first_runs
+        return [offsets + self._run_at[some] for some in places]
 
     def code_counts(self, codes: np.ndarray, size: int, places: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Return how many events before each place have each of `size` codes, with shape (size, places).
@@ -139,10 +134,10 @@ class Runs:
         Counts are exact, so one running total over all keys serves.
         """
         width = len(self._cuts)
-        cells = codes.astype(np.int64) * width + self._run_at[:-1] + 1
-        counts = np.bincount(cells, minlength=size * width).reshape(size, width)
-        np.cumsum(counts, axis=1, out=counts)
-        return [counts.take(self._run_at[some], axis=1) for some in places]
+        # Each run's counts lie side by side, so that a look-up reads one cache line and not one for each code.
+        counts = np.bincount((self._run_at[:-1] + 1) * size + codes, minlength=width * size).reshape(width, size)
+        counts = np.cumsum(counts, axis=0, dtype=np.int32)
+        return [counts.take(self._run_at[some], axis=0).T for some in places]
 
     def running(self, values: np.ndarray, combine: np.ufunc, empty: float) -> np.ndarray:
         """Accumulate the events' values within each key with `combine`, starting from `empty`."""
