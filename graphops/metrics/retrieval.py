@@ -134,10 +134,12 @@ class Retrieval(Metric):
             for name, vectors in zip(results, refs(gathered), strict=True)
             for shard in range(shards)
         )
-        reduced = yield from run_units(
+        reducing = (
             unit(name, "scores", self._reduce, tops=refs(ranked[at * shards : (at + 1) * shards]), note=note)
             for at, name in enumerate(results)
         )
+        unknown = {score.name: Measured.undefined("the job is only planned").to_json() for score in self.scores}
+        reduced = yield from run_units(replace(each, expected=unknown) for each in reducing)
         return {
             name: {score: Measured.from_json(stored) for score, stored in receipt.info.items()}
             for name, receipt in zip(results, reduced, strict=True)

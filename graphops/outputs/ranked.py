@@ -21,6 +21,7 @@ from graphops.io.location import Location
 from graphops.matrix.residency import Residency
 from graphops.metrics.retrieval import Retrieval
 from graphops.outputs.approximate import TopK
+from graphops.outputs.recall_drift import allowing_for_drift, recall_a_period_earlier, recall_of
 from graphops.outputs.search import Search
 from graphops.pairs.block import Features, GraphSnapshot, PairBlock, stack_features
 from graphops.pairs.counts import HALF_LIVES
@@ -173,6 +174,7 @@ def train_ranker(
         return run_units(units)
 
     examples = yield from _with_snapshot(block, log, graph, block.parts, describe)
+    latest = (yield from recall_of(context, result, k)) if whole.has_times else None
     yield from evaluator.retain([])
     if not (features := next((each.info for each in examples if each.info), None)):
         return None
@@ -182,7 +184,13 @@ def train_ranker(
     fitted = yield from run_unit(
         Unit(workspace.scratch / "ranker.json", fit, holds=holds, advice=_ADVICE, expected=expected)
     )
-    return TrainedRanker(block, log, fitted.ref, fitted.info)
+    ranker = TrainedRanker(block, log, fitted.ref, fitted.info)
+    if not (latest and ranker.is_better):
+        return ranker
+    earlier = yield from recall_a_period_earlier(context, retrieved.expr, residency, k)
+    assessment = fitted.info["assessment"]
+    scores = {name: allowing_for_drift(score, earlier, latest) for name, score in assessment["scores"].items()}
+    return replace(ranker, fitted=fitted.info | {"assessment": assessment | {"scores": scores}})
 
 
 def _queries_at_once(k: int) -> int:

@@ -29,10 +29,17 @@ def before_latest(workspace: Workspace, graph: StoredGraph, share: float) -> Pla
     """Return the graph without about that share of its latest edges, or without those from `held_out_from` on."""
     if graph.held_out_from is not None:
         return (yield from before(workspace, graph, graph.held_out_from))
+    cutoff = yield from latest_cutoff(workspace, graph, share)
+    if cutoff is None:
+        raise InputError("all edges have the same time, so none is the latest. Unset graph.columns.time")
+    return (yield from before(workspace, graph, cutoff))
+
+
+def latest_cutoff(workspace: Workspace, graph: StoredGraph, share: float) -> Plan[float | None]:
+    """Return the time from which about `share` of the edges date, or None if they all have the same time."""
     folder = workspace.folder("times", graph, share)
     find = partial(_cutoff, parts=(yield from _sampled_times(graph, folder)), share=share)
-    cutoff = yield from run_unit(Unit(folder / "cutoff.json", find, expected=0.0))
-    return (yield from before(workspace, graph, cutoff.info))
+    return (yield from run_unit(Unit[float | None](folder / "cutoff.json", find, expected=0.0))).info
 
 
 def before(workspace: Workspace, graph: StoredGraph, cutoff: float) -> Plan[StoredGraph]:
@@ -68,11 +75,11 @@ def _sample_times(writer: BundleWriter, graph: StoredGraph, number: int) -> None
     writer.add("times", times[to_unit(hashes) * graph.edges.count < _SAMPLED_EDGES])
 
 
-def _cutoff(writer: BundleWriter, parts: Sequence[BundleRef], share: float) -> float:
-    """Return the time from which about `share` of the edges date. At least the earliest edges precede it."""
+def _cutoff(writer: BundleWriter, parts: Sequence[BundleRef], share: float) -> float | None:
+    """Return the cutoff among the sampled times. At least the earliest edges precede it."""
     times = np.sort(np.concatenate([Bundle(ref).array("times") for ref in parts]))
-    if times[0] == times[-1]:
-        raise InputError("all edges have the same time, so none is the latest. Unset graph.columns.time")
+    if not len(times) or times[0] == times[-1]:
+        return None
     return float(times[max(int((1 - share) * len(times)), np.searchsorted(times, times[0], "right"))])
 
 
