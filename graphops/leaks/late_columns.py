@@ -234,8 +234,8 @@ class _Column:
                         f"it is empty in {now:.0%} of the {name} rows and in {np.mean(earlier):.0%} of the settled ones"
                     )
                 return (
-                    f"its values seem to change later: those found in {decline.usual:.0%} of the settled rows "
-                    f"are found in {decline.share:.0%} of the {name} rows"
+                    f"some of its values are found in {decline.usual:.0%} of the settled rows, "
+                    f"but in {decline.share:.0%} of the {name} rows"
                 )
         return None
 

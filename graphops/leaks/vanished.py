@@ -167,10 +167,10 @@ def _describe(evidence: Evidence, column: int, decline: Decline) -> str:
         return (
             "later dates seem to overwrite earlier ones. Of the entities that were active just before an earlier "
             f"cutoff, {usual:.0%} were still waiting for this date then, or else already had it. Of those that were "
-            f"active just before the export, that is true of only {share:.0%}"
+            f"active at the end of the data, that is true of only {share:.0%}"
         )
     return (
-        f"it seems to be filled in or changed later. Of the entities that were active just before an earlier date, "
-        f"{usual:.0%} now have one particular value of it. Of those that were active just before the export, only "
-        f"{share:.0%} do"
+        f"it seems to be filled in or changed later. One of its values, such as a mark for those who have left, is "
+        f"found in {usual:.0%} of the entities that were active at an earlier date, but in only {share:.0%} of those "
+        "that are active at the end of the data"
     )

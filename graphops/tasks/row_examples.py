@@ -194,8 +194,11 @@ class RowExamples:
             outcome = Feature(None, is_target=True, subject="outcome", category=name if labels.ndim == 1 else None)
             columns[Column(f"outcome{DETAIL}={name}", outcome)] = column
         if self.has_known:
-            delays = (facts.known - facts.began) / (DAY if pa.types.is_timestamp(self.time_type) else 1)
-            columns[Column(f"time to the outcome{DETAIL}", Feature(None, subject="time to the outcome"))] = delays
+            is_dated = pa.types.is_timestamp(self.time_type)
+            delay = Feature(None, subject=f"{'number of days' if is_dated else 'time'} to the outcome")
+            columns[Column(f"time to the outcome{DETAIL}", delay)] = (facts.known - facts.began) / (
+                DAY if is_dated else 1
+            )
         for name in (name for name in rows.column_names if name.startswith(INGREDIENT)):
             subject = f"{name.removeprefix(INGREDIENT)} at the outcome"
             columns[Column(subject + DETAIL, Feature(None, subject=subject))] = rows[name].to_numpy()

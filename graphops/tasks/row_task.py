@@ -142,7 +142,7 @@ class RowTask(Task):
         subject = f"What will {question.outcome} be"
         if question.above is not None:
             subject = f"Will {question.outcome} be above {question.above:,.15g}"
-        only = f" Only rows where {question.only} are asked about." if question.only else ""
+        only = f" Only rows where {question.only} get a prediction." if question.only else ""
         if age := question.row_age:
             return f"{subject} for each row of {self.of}, as seen {age} its own time?{only}"
         cutoff = at or question.at or "the day of the export"

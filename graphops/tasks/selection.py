@@ -191,7 +191,7 @@ def among_chosen_rows(
         warning = (
             f"question.only goes by how recent a row is: it holds for {shares['newest']:.0%} of the newest rows, and "
             f"for {shares['older']:.0%} of the older half. So it chooses only the rows that get predictions. The model "
-            f"is fitted and scored on {_ALL_PAST_ROWS}"
+            f"is fitted and scored on {_ALL_PAST_ROWS}, so its score on the chosen rows may be lower than stated"
         )
         return ChosenRows(changing.questions, [warning], frozenset(Origin(*each) for each in columns))
     return changing if shares and columns else ChosenRows(questions.map(_keep_chosen), [])

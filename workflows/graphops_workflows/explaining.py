@@ -109,7 +109,10 @@ def explain_among(
     notes = []
     evidence: dict[str, SupportingRows] = {}
     if "reasons" not in prediction:
-        notes.append("This run wrote no reasons. To get them, run it again with --set predict.reasons=3.")
+        notes.append(
+            "This run wrote no reasons. To get them, run it again with --set predict.reasons=3 and a new --out. "
+            "That computes the predictions again, so they may change."
+        )
         if "question" not in results:
             with_paths[NEIGHBOURS] = FeatureSource(path=[NEIGHBOURS], table=NODES, column=None)
     try:

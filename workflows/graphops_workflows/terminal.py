@@ -70,7 +70,7 @@ def answer(document: Document) -> list[str]:
         recommended = document.get("recommended")
         if PAIRS in outputs and recommended and recommended["candidate"] == score_info(recommended["by"]).control:
             recommended = None  # The job asked only for the scores of pairs, and has no embedding to speak of.
-        subject = "The job also ranked embeddings of the nodes. " if PAIRS in outputs else ""
+        subject = "The job also ranked embeddings, which the pairs' scores do not use. " if PAIRS in outputs else ""
         lines = [subject + recommended["statement"], " ".join(recommended["controls"])] if recommended else []
         for folder, output in outputs.items():
             said = [output["statement"], prediction_summary(output, entities_of(document)), *decision_summary(output)]

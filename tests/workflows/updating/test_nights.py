@@ -86,7 +86,8 @@ def test_check_stays_fine_and_counts_the_nights_without_new_data(graph):
     assert "no new data arrived" in check(runs / "2").text()
     graph.grow()
     graph.update("2", "3", date="2099-01-03")
-    assert "no new data arrived" not in check(runs / "3", history).text()
+    verdict = check(runs / "3", history).text()
+    assert "no new data arrived" not in verdict and "Its accuracy was not measured" in verdict
 
 
 def test_a_rewritten_or_deleted_file_recomputes(graph):

@@ -84,7 +84,10 @@ def judge(
         return Verdict(
             "regressed", f"worse than {against}", regressions, changes, dates, drift, nodes.segments, figures
         )
-    return Verdict("fine", f"as good as {against}", [], changes, dates, drift, nodes.segments)
+    summary = f"as good as {against}"
+    if not run.cost.get("is_full", True):
+        summary += " in its data and vectors. Its accuracy was not measured, since an update reads no labels"
+    return Verdict("fine", summary, [], changes, dates, drift, nodes.segments)
 
 
 def _profile_findings(run: Record, baseline: Sequence[Record], thresholds: Thresholds) -> Iterator[CheckFinding]:
