@@ -98,7 +98,7 @@ def summary(faulty: list[Outcome], clean: list[Outcome]) -> str:
     losses = np.array([each.real_if_fixed - each.real for each in clean])
     return (
         f"{table(header, [*rows, _row('Clean', clean)])}\n\nOn the clean ones, declaring every column `fixed` changes "
-        f"the real score by {np.nanmean(losses):+.4f} on average, and by {np.nanmax(losses):+.3f} at most."
+        f"the real score by {np.nanmean(losses):+z.4f} on average, and by {np.nanmax(losses):+.3f} at most."
     )
 
 
