@@ -119,8 +119,9 @@ def write_part(
         return table
 
     part = write_tables(writer, map(record_ids, tables(shard, rows)), staging)
-    if one_row_each and not sum(map(len, ids)) == _count_distinct(pa.concat_tables(ids)) == count:
-        raise RunError(f"a part of the output does not hold each of its {count:,} ids once")
+    with gpu_released():
+        if one_row_each and not sum(map(len, ids)) == _count_distinct(pa.concat_tables(ids)) == count:
+            raise RunError(f"a part of the output does not hold each of its {count:,} ids once")
     return part
 
 

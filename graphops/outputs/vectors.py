@@ -76,7 +76,9 @@ def save_ids(context: Context, staging: Location, read_width: int) -> Plan[list[
 
 
 def _ids(graph: StoredGraph, shard: int, part: slice) -> Iterator[pa.Table]:
-    yield pa.table(graph.id_columns(graph.take_ids(np.arange(part.start, part.stop))))
+    with gpu_released():
+        ids = graph.take_ids(np.arange(part.start, part.stop))
+    yield pa.table(graph.id_columns(ids))
 
 
 def _write(
