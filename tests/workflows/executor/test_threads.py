@@ -15,7 +15,7 @@ from graphops import InputError
 from graphops.errors import RunError
 from graphops.io.location import Location
 from graphops.matrix import residency
-from graphops.outputs.parts import write_tables
+from graphops.outputs.parts import write_part, write_tables
 from graphops.runtime.units import run_units, units_for
 from graphops_workflows.executor.start import open_executor
 from graphops_workflows.job import machine
@@ -96,6 +96,23 @@ def test_parts_are_written_side_by_side_and_made_in_turns(tmp_path, monkeypatch)
     units = units_for(folder, "part", [lambda writer: write_tables(writer, tables(), folder)] * 2, on_actor=True)
     with open_executor(Resources(executor="inline", device="cuda", retries=0), 2, ()) as executor:
         assert len(executor.run(run_units(units))) == 2
+
+
+def test_parts_check_their_ids_side_by_side(tmp_path, monkeypatch):
+    meeting = threading.Barrier(2, timeout=10)
+
+    def count_together(ids):
+        meeting.wait()
+        return len(ids)
+
+    monkeypatch.setattr("graphops.outputs.parts._count_distinct", count_together)
+    folder = Location.of(tmp_path)
+
+    def write(writer):
+        return write_part(writer, 0, slice(0, 1), tables=lambda *_: iter([pa.table({"id": [1]})]), staging=folder)
+
+    with open_executor(Resources(executor="inline", device="cuda", retries=0), 2, ()) as executor:
+        assert len(executor.run(run_units(units_for(folder, "part", [write] * 2, on_actor=True)))) == 2
 
 
 def test_a_task_does_not_queue_behind_units_that_wait_for_the_gpu(tmp_path):
