@@ -94,7 +94,7 @@ def default_peers() -> str:
     text = peers.write_edge_text(pq.read_table(folder / "edges"), folder / "edges.txt")
     job = {"graph": files_of(folder)}
     one, ours, predicting, fastrp, cleora = alternate(
-        3,
+        REPEATS,
         lambda: run_job(WORK, one_candidate(files_of(folder))),
         lambda: run_job(WORK, job),
         lambda: run_job(WORK, job | {"predict": True}),

@@ -76,8 +76,9 @@ def save_ids(context: Context, staging: Location, read_width: int) -> Plan[list[
 
 
 def _ids(graph: StoredGraph, shard: int, part: slice) -> Iterator[pa.Table]:
+    first = graph.starts[shard]
     with gpu_released():
-        ids = graph.take_ids(np.arange(part.start, part.stop))
+        ids = graph.stored_ids(shard)[part.start - first : part.stop - first]
     yield pa.table(graph.id_columns(ids))
 
 
